@@ -1,0 +1,49 @@
+package llm
+
+import (
+	"fmt"
+	"time"
+)
+
+// ErrorKind says what the caller should do about an [Error].
+type ErrorKind string
+
+// The kinds of failure.
+const (
+	// Transient is a server's error, or a stream that was cut or went silent.
+	// Try again.
+	Transient ErrorKind = "transient"
+	// RateLimited asks for patience. Try again, after [Error.RetryAfter] if set.
+	RateLimited ErrorKind = "rate_limited"
+	// Unreachable is a refused connection or an unknown host. The server may be
+	// restarting, but the address may as well be wrong, so give up sooner.
+	Unreachable ErrorKind = "unreachable"
+	// Overflow is a conversation too long for the model. Only a shorter one helps.
+	Overflow ErrorKind = "overflow"
+	// Permanent is what no retry mends: a bad key, an unknown model, a spent quota.
+	Permanent ErrorKind = "permanent"
+)
+
+// An Error is a failed request.
+type Error struct {
+	Kind ErrorKind
+	// Status is the HTTP status of a refusal, and 0 for any other failure.
+	Status int
+	// Message is the provider's own words, capped and with any key removed. It
+	// ends with the mend, where there is one.
+	Message string
+	// RetryAfter is how long the provider asked to be left alone, if it did.
+	RetryAfter time.Duration
+}
+
+func (e *Error) Error() string {
+	if e.Status == 0 {
+		return e.Message
+	}
+	return fmt.Sprintf("HTTP %d: %s", e.Status, e.Message)
+}
+
+// Retryable reports whether the same request may succeed later.
+func (e *Error) Retryable() bool {
+	return e.Kind != Overflow && e.Kind != Permanent
+}

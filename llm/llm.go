@@ -1,0 +1,102 @@
+// Package llm says what a model provider is: a conversation goes in, and one
+// streamed reply comes out.
+//
+// The providers are in the packages below this one. None of them retries or
+// knows of Temporal: a failure is an [Error] whose kind tells the caller what
+// to do about it.
+package llm
+
+import (
+	"context"
+	"encoding/json"
+)
+
+// A Provider asks a model for replies. It is safe for concurrent use.
+type Provider interface {
+	// Generate makes exactly one request and returns the whole reply. It calls
+	// onDelta, which may be nil, with each piece as it arrives, in order, on the
+	// calling goroutine.
+	//
+	// A reply that the provider did not say was complete is an error, whatever
+	// was streamed before it. When ctx ends, the request is closed and ctx's
+	// error is returned. Any other failure is an [*Error].
+	Generate(ctx context.Context, req Request, onDelta func(Delta)) (Response, error)
+
+	// URL says where requests go, for usage records. It never holds a key, user
+	// info or a query.
+	URL() string
+}
+
+// A Request is everything that the model sees. Providers do not modify it.
+type Request struct {
+	// Model is the provider's own name for the model.
+	Model    string    `json:"model"`
+	Messages []Message `json:"messages"`
+	Tools    []Tool    `json:"tools,omitempty"`
+	Options  Options   `json:"options,omitzero"`
+}
+
+// A Tool is a function that the model may call.
+type Tool struct {
+	Name        string `json:"name"`
+	Description string `json:"description,omitempty"`
+	// Parameters is the JSON Schema of the arguments. Empty means none.
+	Parameters json.RawMessage `json:"parameters,omitempty"`
+}
+
+// Options tune one request. A field left at its zero value is not sent, so the
+// server's default applies.
+type Options struct {
+	// Temperature and TopP are pointers because a real 0 must reach the server.
+	Temperature *float64 `json:"temperature,omitempty"`
+	TopP        *float64 `json:"top_p,omitempty"`
+	// MaxTokens bounds the reply. One that is cut there ends with [FinishLength].
+	MaxTokens int      `json:"max_tokens,omitempty"`
+	Stop      []string `json:"stop,omitempty"`
+	// ReasoningEffort is in the provider's words, such as "none", "low" or "high".
+	ReasoningEffort string `json:"reasoning_effort,omitempty"`
+	// ToolChoice is "auto", "none", "required" or the name of a tool. Not every
+	// server obeys it.
+	ToolChoice string `json:"tool_choice,omitempty"`
+}
+
+// A Response is a complete reply.
+type Response struct {
+	Message Message `json:"message"`
+	// FinishReason is in the provider's words. Servers disagree on it when there
+	// are tool calls, so look at the message for those.
+	FinishReason string `json:"finish_reason"`
+	// Usage is nil when the provider reported none. It is also set beside an
+	// error, if it was reported before the failure.
+	Usage *Usage `json:"usage"`
+}
+
+// FinishLength is the finish reason of a reply that was cut at a token limit.
+const FinishLength = "length"
+
+// Usage counts the tokens of one request. CachedTokens are part of
+// InputTokens, and ReasoningTokens are part of OutputTokens.
+type Usage struct {
+	InputTokens     int64 `json:"input_tokens"`
+	OutputTokens    int64 `json:"output_tokens"`
+	CachedTokens    int64 `json:"cached_tokens,omitempty"`
+	ReasoningTokens int64 `json:"reasoning_tokens,omitempty"`
+}
+
+// A Delta is a piece of a reply that is still being written.
+type Delta struct {
+	Kind DeltaKind `json:"kind"`
+	// Call is the tool call's position in the reply, for [DeltaArguments].
+	Call int    `json:"call,omitempty"`
+	Text string `json:"text"`
+}
+
+// DeltaKind says which part of the reply a [Delta] adds to.
+type DeltaKind string
+
+// The parts of a reply.
+const (
+	DeltaReasoning DeltaKind = "reasoning"
+	DeltaContent   DeltaKind = "content"
+	DeltaArguments DeltaKind = "arguments"
+)
