@@ -1,0 +1,72 @@
+// Package testenv gives tests and benchmarks the real programs that they need: the built dormouse
+// binary, an engine, and outside tools.
+//
+// It reaches all of them as separate processes. It may not import the Temporal server, so that
+// neither the race detector nor each test binary builds the server again.
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Patience bounds every wait in this package. It turns a hang into a failure that shows the
+// process's output, and is long enough that a busy machine never reaches it.
+const Patience = 2 * time.Minute
+
+// Missing skips a test that lacks something from outside. With DORMOUSE_TEST_ALL=1 it fails the
+// test instead, so that CI cannot pass by skipping.
+func Missing(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("DORMOUSE_TEST_ALL") == "1" {
+		t.Fatalf("%s, and DORMOUSE_TEST_ALL=1 allows no skip", reason)
+	}
+	t.Skip(reason)
+}
+
+// Program returns the path of a program on PATH, or calls [Missing].
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, name+" is not on PATH (.ci/install installs it)")
+	}
+	return path
+}
+
+// FreePort returns a loopback TCP port that nothing listens on.
+func FreePort(t testing.TB) int {
+	t.Helper()
+	port, err := freePort()
+	require.NoError(t, err)
+	return port
+}
+
+var handedOut sync.Map
+
+// freePort picks below the kernel's ephemeral range. A port inside it could go to any outgoing
+// connection before its server starts, or while that server is down between a kill and a restart.
+func freePort() (int, error) {
+	const low, high = 10000, 32000
+	for range 100 {
+		port := low + rand.IntN(high-low)
+		if _, used := handedOut.LoadOrStore(port, true); used {
+			continue
+		}
+		if l, err := net.Listen("tcp", loopback(port)); err == nil {
+			return port, l.Close()
+		}
+	}
+	return 0, errors.New("found no free port on loopback")
+}
+
+func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
