@@ -1,0 +1,78 @@
+package api
+
+import "time"
+
+// Status says where a turn stands.
+type Status string
+
+// The statuses of a turn. Starting the session again goes on from any of them.
+const (
+	StatusRunning   Status = "running"
+	StatusYielded   Status = "yielded"   // asleep in runtime.wait
+	StatusCompleted Status = "completed" // the model has nothing more to do
+	StatusExhausted Status = "exhausted" // max_steps is spent
+	StatusTimeout   Status = "timeout"   // a model call outran step_timeout
+	StatusCancelled Status = "cancelled"
+	StatusFailed    Status = "failed" // an error that retrying cannot mend
+)
+
+// Open reports whether a turn with this status has yet to end.
+func (s Status) Open() bool { return s == StatusRunning || s == StatusYielded }
+
+// State is the answer to [QueryStatus].
+type State struct {
+	Status Status `json:"status"`
+	// Step counts the turn's model calls, the one under way included.
+	Step int `json:"step"`
+	// Reason is what a yielded turn waits for, or why a turn failed.
+	Reason string `json:"reason,omitempty"`
+	// WakeAt is when a yielded turn's timer fires. It is zero when only a wake ends the wait.
+	WakeAt time.Time `json:"wake_at,omitzero"`
+}
+
+// TurnResult is what [WorkflowAgentTurn] returns. A turn that fails or is cancelled carries it as
+// the details of its error.
+type TurnResult struct {
+	Session string `json:"session"`
+	Status  Status `json:"status"`
+	Steps   int    `json:"steps"`
+	// Said is the turn's confirmed speech. Past 256 KiB in all, the oldest messages give way to a
+	// note; the transcript keeps every one.
+	Said []string `json:"said"`
+	// Notes is the model's last prose. It is a scratchpad, not speech.
+	Notes string `json:"notes"`
+	Usage Usage  `json:"usage"`
+	// Files names the workspace files that the turn wrote.
+	Files []string `json:"files"`
+}
+
+// Tokens is what a provider counted for one or more requests.
+type Tokens struct {
+	InputTokens  int64 `json:"input_tokens"`
+	OutputTokens int64 `json:"output_tokens"`
+	// CachedTokens is the part of InputTokens that the provider had cached.
+	CachedTokens int64 `json:"cached_tokens,omitempty"`
+	// ReasoningTokens is the part of OutputTokens spent on reasoning.
+	ReasoningTokens int64 `json:"reasoning_tokens,omitempty"`
+}
+
+// Usage sums provider requests, failed ones included.
+type Usage struct {
+	Tokens
+	Requests int `json:"requests"`
+	// Unreported counts the requests that came with no token counts, and so are not in the sums.
+	Unreported int `json:"unreported_requests"`
+}
+
+// Add counts one request. Its tokens are nil if the provider reported none.
+func (u *Usage) Add(t *Tokens) {
+	u.Requests++
+	if t == nil {
+		u.Unreported++
+		return
+	}
+	u.InputTokens += t.InputTokens
+	u.OutputTokens += t.OutputTokens
+	u.CachedTokens += t.CachedTokens
+	u.ReasoningTokens += t.ReasoningTokens
+}

@@ -1,0 +1,126 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The values that a [TurnInput] leaves unset.
+const (
+	DefaultMaxSteps   = 25
+	DefaultCellBudget = Duration(30 * time.Second)
+	DefaultPurpose    = "interactive"
+)
+
+const (
+	maxSystemBytes = 256 << 10
+	maxLabelBytes  = 1 << 10
+	maxDuration    = Duration(365 * 24 * time.Hour)
+)
+
+// TurnInput starts a turn. In JSON, a bare string means the same as {"prompt": …}.
+type TurnInput struct {
+	// Prompt is what the user says. With none, an unfinished turn goes on.
+	Prompt string `json:"prompt,omitempty"`
+	// PromptBlob names a blob in the store that holds a prompt too large for Temporal's history.
+	PromptBlob string `json:"prompt_blob,omitempty"`
+	// System follows dormouse's own instructions in the system prompt. The session remembers it.
+	System string `json:"system,omitempty"`
+	// Model is "provider/name". It defaults to the session's last model, then to the worker's.
+	Model string `json:"model,omitempty"`
+	// MaxSteps bounds the model calls between two sleeps. It defaults to 25. A turn that spends
+	// them ends as exhausted.
+	MaxSteps int `json:"max_steps,omitempty"`
+	// CellBudget is how long one cell may run before it is stopped. It defaults to 30 seconds.
+	CellBudget Duration `json:"cell_budget,omitempty"`
+	// StepTimeout bounds one model call with its retries. By default nothing does.
+	StepTimeout Duration `json:"step_timeout,omitempty"`
+	// Purpose labels the turn's usage records. It defaults to "interactive".
+	Purpose string `json:"purpose,omitempty"`
+	// Nudge reminds the model, once, to speak if it would finish having said nothing.
+	Nudge bool `json:"nudge,omitempty"`
+}
+
+// UnmarshalJSON reads strictly: an unknown key or a bad value is an error that names the key.
+// A null stands for a key that is absent.
+func (in *TurnInput) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &in.Prompt) == nil {
+		return nil
+	}
+	var object map[string]json.RawMessage
+	if json.Unmarshal(data, &object) != nil {
+		return errors.New(`want one JSON object such as {"prompt": "…"}, or a string`)
+	}
+	fields := map[string]func(json.RawMessage) error{
+		"prompt":       into(&in.Prompt, "a string"),
+		"prompt_blob":  into(&in.PromptBlob, "a string"),
+		"system":       into(&in.System, "a string"),
+		"model":        into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
+		"max_steps":    positive(&in.MaxSteps, "a whole number above zero"),
+		"cell_budget":  positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
+		"step_timeout": positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
+		"purpose":      into(&in.Purpose, "a string"),
+		"nudge":        into(&in.Nudge, "true or false"),
+	}
+	for _, key := range slices.Sorted(maps.Keys(object)) {
+		read, known := fields[key]
+		if !known {
+			return fmt.Errorf("unknown key %.60q: the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+		}
+		if value := object[key]; !bytes.Equal(value, []byte("null")) {
+			if err := read(value); err != nil {
+				return fmt.Errorf("%s: %w", key, err)
+			}
+		}
+	}
+	return in.Validate()
+}
+
+// Validate reports the first value that a turn cannot use, by its JSON key.
+func (in TurnInput) Validate() error {
+	provider, name, _ := strings.Cut(in.Model, "/")
+	switch {
+	case in.Prompt != "" && in.PromptBlob != "":
+		return errors.New("prompt and prompt_blob are both set: give one")
+	case len(in.System) > maxSystemBytes:
+		return fmt.Errorf("system: %d bytes is over the limit of %d: shorten it", len(in.System), maxSystemBytes)
+	case len(in.Model) > maxLabelBytes:
+		return fmt.Errorf("model: want at most %d bytes", maxLabelBytes)
+	case in.Model != "" && (provider == "" || name == ""):
+		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-4o-mini"`, in.Model)
+	case in.MaxSteps < 0:
+		return errors.New("max_steps: want a whole number above zero")
+	case in.CellBudget < 0 || in.CellBudget > maxDuration:
+		return errors.New("cell_budget: want a duration above zero, and at most 365d")
+	case in.StepTimeout < 0 || in.StepTimeout > maxDuration:
+		return errors.New("step_timeout: want a duration above zero, and at most 365d")
+	case len(in.Purpose) > maxLabelBytes:
+		return fmt.Errorf("purpose: want at most %d bytes", maxLabelBytes)
+	}
+	return nil
+}
+
+func into[T any](field *T, want string) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		if json.Unmarshal(value, field) != nil {
+			return fmt.Errorf("got %.60s, want %s", value, want)
+		}
+		return nil
+	}
+}
+
+// positive refuses an explicit zero too, which would otherwise pass for "use the default".
+func positive[T int | Duration](field *T, want string) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		if json.Unmarshal(value, field) != nil || *field <= 0 {
+			return fmt.Errorf("got %.60s, want %s", value, want)
+		}
+		return nil
+	}
+}

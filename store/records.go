@@ -1,0 +1,122 @@
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Session is a conversation's row.
+type Session struct {
+	// Name is the session's workflow id.
+	Name string `json:"session"`
+	// ID is random, made of lower-case letters and digits. It tells this session from an earlier
+	// one of the same name.
+	ID string `json:"id"`
+	Profile
+	api.State
+	// Usage sums the transcript's [RequestUsage] events.
+	Usage api.Usage `json:"usage"`
+	// Head is the Seq of the last event, or 0.
+	Head int64 `json:"head"`
+	// Owner is the id of the only run that may write.
+	Owner string `json:"run_id"`
+	// Kernel is the kernel that ran the last cell. Any other has missed one, and must not be used.
+	Kernel string `json:"-"`
+	// Draft is the provider request that is under way, if one is.
+	Draft     *Draft    `json:"-"`
+	CreatedAt time.Time `json:"created_at"`
+	// UpdatedAt is the time of the last claim or commit.
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Profile is what a session remembers from one turn to the next.
+type Profile struct {
+	Model  string `json:"model"`
+	System string `json:"system,omitempty"`
+}
+
+// Fence is what a writer believes of a session. If it is wrong, the write fails with ErrNotFound,
+// ErrNotOwner or ErrConflict, checked in that order.
+type Fence struct {
+	Session string
+	Run     string
+	Head    int64
+}
+
+// Commit is one atomic change to a session.
+type Commit struct {
+	Fence
+	// Op names the operation that made the events, so that it commits once. It may be empty.
+	Op     string
+	Events []Event
+	// State, if set, replaces the session's.
+	State *api.State
+	// ReadThrough marks the inbox's letters as read, up to and including this Seq.
+	ReadThrough int64
+	// CloseExecution, if set, drops that execution and its calls from the ledger.
+	CloseExecution string
+}
+
+// Draft is a provider request that has begun. If its worker dies, whoever finds the draft records
+// the request's usage from it.
+type Draft struct {
+	// ID is the id that the request's [RequestUsage] event will have.
+	ID      string       `json:"id"`
+	Request RequestUsage `json:"request"`
+}
+
+// ChunkKind says which part of a response a chunk belongs to.
+type ChunkKind string
+
+// The parts of a response.
+const (
+	ChunkReasoning ChunkKind = "reasoning"
+	ChunkContent   ChunkKind = "content"
+	ChunkArguments ChunkKind = "arguments"
+)
+
+// Chunk is a piece of a draft.
+type Chunk struct {
+	Kind ChunkKind `json:"kind"`
+	// Call is the position of the tool call whose arguments these are.
+	Call int    `json:"call,omitempty"`
+	Text string `json:"text"`
+}
+
+// Letter is a message in an inbox.
+type Letter struct {
+	// Seq is set by the store. It rises with each letter of an inbox, and is above 0.
+	Seq int64 `json:"-"`
+	// Key makes delivery idempotent.
+	Key string    `json:"-"`
+	At  time.Time `json:"at"`
+	UserMessage
+}
+
+// Execution is the ledger's record that a cell may have started.
+type Execution struct {
+	ID string
+	// Kernel is the only kernel that may run the cell. With none, the cell is never to run.
+	Kernel string
+	// Notes is what the model must be told beside the cell's result.
+	Notes []string
+	Calls []Call
+}
+
+// Call is something that a cell asked of the host, with the answer that it got.
+type Call struct {
+	Seq    int
+	Method string
+	Args   json.RawMessage
+	Reply  json.RawMessage
+}
+
+// BlobHash returns the name that data is stored under.
+func BlobHash(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,99 @@
+// Package store defines what dormouse keeps outside Temporal's history, and the interfaces that a
+// database must meet to keep it. It holds no database code: see store/sqlite for a back end, and
+// store/storetest for the suite that every back end passes.
+package store
+
+import (
+	"context"
+	"errors"
+)
+
+var (
+	// ErrNotFound means that there is no such session, execution or blob.
+	ErrNotFound = errors.New("not found")
+	// ErrNotOwner means that another run has claimed the session.
+	ErrNotOwner = errors.New("another run owns the session")
+	// ErrConflict means that the transcript has grown since the caller read it.
+	ErrConflict = errors.New("the transcript has moved on")
+)
+
+// Store is a whole back end. It is safe for concurrent use, by several processes too. A write that
+// has returned survives a crash and, unless its method says otherwise, a power cut.
+//
+// Store gains methods as dormouse grows. To change what one does, embed a Store and override it.
+type Store interface {
+	Sessions
+	Transcripts
+	Drafts
+	Inboxes
+	Ledger
+	Blobs
+	Close() error
+}
+
+// Sessions keeps one row for each conversation.
+type Sessions interface {
+	// Claim makes run the session's owner, which fences every earlier run out. It creates the
+	// session, as running, if there is none. The fields of profile that are set replace the session's.
+	Claim(ctx context.Context, session, run string, profile Profile) (Session, error)
+	// Session returns one session, or ErrNotFound.
+	Session(ctx context.Context, session string) (Session, error)
+	// Sessions returns all of them, the most recently updated first.
+	Sessions(ctx context.Context) ([]Session, error)
+	// DeleteSession removes the session and all that is kept under its name. It returns
+	// ErrNotFound if nothing is.
+	DeleteSession(ctx context.Context, session string) error
+}
+
+// Transcripts keeps each session's events, which are only ever appended.
+type Transcripts interface {
+	// Append applies the whole commit or none of it, and returns its events with Seq set. If the
+	// commit's operation was committed before, Append changes nothing and returns the events of
+	// that time, whatever the fence says. A commit with events closes the session's draft.
+	Append(ctx context.Context, commit Commit) ([]Event, error)
+	// Committed returns the events of an operation, or none if it has not been committed.
+	Committed(ctx context.Context, session, op string) ([]Event, error)
+	// Events returns, in order, up to limit events whose Seq is above after.
+	Events(ctx context.Context, session string, after int64, limit int) ([]Event, error)
+}
+
+// Drafts keeps the response that is streaming in, for followers. A session has at most one draft.
+// These writes are on the path of every token, so they need not survive a power cut.
+type Drafts interface {
+	// StartDraft replaces the session's draft, and drops the chunks of the old one.
+	StartDraft(ctx context.Context, fence Fence, draft Draft) error
+	// ExtendDraft adds chunks to the draft. It does nothing if that draft is no longer open.
+	ExtendDraft(ctx context.Context, session, draftID string, chunks []Chunk) error
+	// Chunks returns the draft's chunks after the first skip, or none if it is no longer open.
+	Chunks(ctx context.Context, session, draftID string, skip int) ([]Chunk, error)
+}
+
+// Inboxes keeps the prompts and wakes that the model has yet to see. An inbox needs no session.
+type Inboxes interface {
+	// Deliver adds, in order, each letter whose Key this inbox has never held. It returns the Seq
+	// of the newest unread letter, or 0 if there is none. With no letters it writes nothing.
+	Deliver(ctx context.Context, session string, letters []Letter) (int64, error)
+	// Inbox returns the unread letters, oldest first.
+	Inbox(ctx context.Context, session string) ([]Letter, error)
+}
+
+// Ledger keeps the executions that have started and have no result yet. It is what lets a retried
+// activity tell a cell that never ran from one that may have.
+type Ledger interface {
+	// BeginExecution records the execution if it is absent, and returns the record that stands,
+	// with its calls. A new record's Kernel, if set, becomes the session's.
+	BeginExecution(ctx context.Context, fence Fence, execution Execution) (Execution, error)
+	// Execution returns an open execution with its calls in order of Seq, or ErrNotFound.
+	Execution(ctx context.Context, session, id string) (Execution, error)
+	// RecordCall records the call if its Seq is absent, and returns the record that stands. It
+	// returns ErrNotFound if the execution is not open.
+	RecordCall(ctx context.Context, session, executionID string, call Call) (Call, error)
+}
+
+// Blobs keeps bytes under their hash, apart for each session. A blob needs no session.
+type Blobs interface {
+	// PutBlob stores data, once however often it is put, and returns [BlobHash] of it.
+	PutBlob(ctx context.Context, session string, data []byte) (string, error)
+	// Blob returns what was put, or ErrNotFound.
+	Blob(ctx context.Context, session, hash string) ([]byte, error)
+}
