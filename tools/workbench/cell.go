@@ -1,0 +1,106 @@
+package workbench
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+)
+
+const (
+	// MaxSpeech is the most bytes that one local.send may carry. More raises in the cell.
+	MaxSpeech = 256 << 10
+
+	maxCode       = 8 << 20
+	defaultBudget = 30 * time.Second
+)
+
+var (
+	// ErrGone means that a kernel has ended, and its variables with it.
+	ErrGone = errors.New("the kernel is gone")
+
+	// ErrSpent means that a cell has run and that its outcome was acknowledged, so the kernel no
+	// longer has it. Whoever acknowledged it has recorded it.
+	ErrSpent = errors.New("the cell has run, and its outcome was acknowledged")
+)
+
+// A Cell is a piece of Python to run at most once.
+type Cell struct {
+	// ID names this execution. A kernel never runs two cells with the same ID.
+	ID   string
+	Code string
+
+	// Budget is how long the cell may run, by the wall clock, with its calls to the host. It holds
+	// even while no worker is attached. The default is 30 seconds.
+	Budget time.Duration
+}
+
+// Status says how a cell ended.
+type Status string
+
+// The ways in which a cell ends. Variables survive all but Unknown.
+const (
+	Completed   Status = "completed"   // it ran to its end
+	Raised      Status = "raised"      // an exception left it
+	OverBudget  Status = "over_budget" // it outran its budget and was stopped
+	Yielded     Status = "yielded"     // it called runtime.wait
+	Interrupted Status = "interrupted" // Kernel.Interrupt stopped it
+	NotStarted  Status = "not_started" // none of it ran
+	Unknown     Status = "unknown"     // nobody saw it end, and the kernel is gone
+)
+
+// An Outcome is all that is known of a cell once it has ended. Its texts are valid UTF-8 with no NUL.
+type Outcome struct {
+	Status Status
+
+	// Output is what the cell and its children wrote, then the repr of its last value. Over 16 KiB,
+	// it is the start and the end, around a line "[truncated N bytes]".
+	Output string
+
+	// Error is the traceback of the cell's own lines, when Status is Raised. It is cut as Output is.
+	Error string
+
+	// Why gives the cause, when Status is Unknown or NotStarted.
+	Why string
+
+	// Wait is what the cell asked for, when Status is Yielded.
+	Wait *Wait
+
+	// Notes are sentences for the model, such as that a call was never awaited.
+	Notes []string
+
+	Ran time.Duration
+}
+
+// A Wait holds the arguments of runtime.wait.
+type Wait struct {
+	For    *time.Duration // nil when only a wake ends the wait
+	Reason string
+}
+
+// The methods that a cell can call on its host.
+const (
+	MethodSend    = "local.send"      // Args is {"text": "…"}
+	MethodInspect = "runtime.inspect" // Args is {}
+)
+
+// A Call is a cell's request to its host.
+type Call struct {
+	// Seq counts the calls of one cell, from 1. A call is delivered until it is answered, to every
+	// attached Run, so a Host must key its effects by the cell's ID and Seq.
+	Seq    int
+	Method string
+	Args   json.RawMessage
+}
+
+// A Host answers a cell's calls, one at a time, on the goroutine of the Run that it was given to.
+// A *CallError is raised in the cell. Any other error makes Run detach and return it, and leaves the
+// call unanswered for the next Run.
+type Host func(ctx context.Context, call Call) (json.RawMessage, error)
+
+// A CallError is a host's refusal of a call. The cell sees it as a RuntimeError.
+type CallError struct {
+	Message string
+}
+
+func (e *CallError) Error() string { return e.Message }

@@ -1,0 +1,241 @@
+package workbench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// exitPatience is how long a supervisor that has hung up, or was asked to, may take to exit.
+const exitPatience = 3 * time.Second
+
+// A Kernel is a handle on one Python namespace and the processes that hold it. It is safe for
+// concurrent use. Cells run one at a time: a second one waits for the first to end.
+type Kernel struct {
+	id     string
+	bench  *Workbench
+	folder folder
+
+	// spare is the connection of the last exchange. Reusing it saves a dial, and keeps an Ack
+	// ahead of whatever its caller asks next.
+	spare atomic.Pointer[conn]
+}
+
+// ID names the kernel for Workbench.Attach.
+func (k *Kernel) ID() string { return k.id }
+
+// Run returns the cell's outcome, and runs the cell only if this kernel has never seen its ID. If
+// the cell is running, Run waits for it, and host gets the call that is unanswered, if there is one.
+// If it has ended, Run returns the kept outcome, or ErrSpent after Ack.
+//
+// When ctx is done, Run detaches: it returns ctx's error and the cell runs on. A kernel that dies
+// is not an error but an outcome, Unknown.
+func (k *Kernel) Run(ctx context.Context, cell Cell, host Host) (Outcome, error) {
+	if len(cell.Code) > maxCode {
+		why := fmt.Sprintf("the code is %d bytes, and the limit is %d: split it into smaller cells", len(cell.Code), maxCode)
+		return Outcome{Status: NotStarted, Why: why}, nil
+	}
+	budget := cmp.Or(cell.Budget, defaultBudget)
+	return k.outcome(ctx, request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}, host)
+}
+
+// Interrupt stops a cell and returns its outcome: Interrupted, or Unknown if the kernel had to be
+// killed, or the real outcome if the cell had already ended. A cell that the kernel has never seen
+// is NotStarted, now and for every later Run. Host answers the calls that clean-up code makes.
+func (k *Kernel) Interrupt(ctx context.Context, cellID string, host Host) (Outcome, error) {
+	return k.outcome(ctx, request{Op: "interrupt", Cell: cellID}, host)
+}
+
+// Ack tells the kernel that a cell's outcome is recorded, so that it need not keep it. Ack does not
+// wait for a reply, and a kernel that is gone needs none.
+func (k *Kernel) Ack(ctx context.Context, cellID string) error {
+	err := k.exchange(ctx, func(c *conn) error { return c.send(request{Op: "ack", Cell: cellID}) })
+	if err != nil && !errors.Is(err, ErrGone) {
+		return fmt.Errorf("acknowledge cell %s: %w", cellID, err)
+	}
+	return nil
+}
+
+// Kill ends the kernel and every process that its cells started, and returns once they have ended.
+// A cell that was running is Unknown.
+func (k *Kernel) Kill(ctx context.Context) error {
+	if err := k.kill(ctx); err != nil {
+		return fmt.Errorf("kill kernel %s: %w", k.id, err)
+	}
+	return nil
+}
+
+func (k *Kernel) kill(ctx context.Context) error {
+	// Ask first, because only the supervisor can find the children that left their process group.
+	// Whether the request arrived does not matter: the lock tells what came of it.
+	if c, err := dial(ctx, k.folder.socket()); err == nil {
+		defer c.close()
+		_ = c.send(request{Op: "kill"})
+	}
+	err := k.folder.awaitExit(ctx)
+	if stuck, ok := errors.AsType[*stillAliveError](err); ok && stuck.pid > 0 {
+		k.bench.config.Logger.WarnContext(ctx, "kernel ignored the request to end", "kernel", k.id, "pid", stuck.pid)
+		_ = syscall.Kill(stuck.pid, syscall.SIGKILL) // it may just have exited
+		err = k.folder.awaitExit(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return k.bury(ctx)
+}
+
+// bury clears away a kernel that has ended. A supervisor that was killed could not do so itself.
+func (k *Kernel) bury(ctx context.Context) error {
+	k.bench.config.Logger.DebugContext(ctx, "kernel ended", "kernel", k.id)
+	k.bench.forget(k)
+	return os.RemoveAll(string(k.folder))
+}
+
+// bind gives a launched kernel its workspace. Until then nothing in it belongs to any session.
+func (k *Kernel) bind(ctx context.Context, workspace string) error {
+	if err := k.folder.setWorkspace(workspace); err != nil {
+		return err
+	}
+	binding := k.bench.layout.binding(workspace)
+	for _, dir := range binding.dirs() {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	return k.confirm(ctx, request{Op: "bind", Binding: &binding})
+}
+
+// confirm sends a request whose only reply is whether the kernel lives.
+func (k *Kernel) confirm(ctx context.Context, req request) error {
+	return k.exchange(ctx, func(c *conn) error {
+		if err := c.send(req); err != nil {
+			return err
+		}
+		r, err := c.receive()
+		if err == nil && r.Op != "alive" {
+			return r.asError()
+		}
+		return err
+	})
+}
+
+// outcome sends a request about a cell, and serves the cell's calls until its outcome comes.
+func (k *Kernel) outcome(ctx context.Context, req request, host Host) (Outcome, error) {
+	if req.Cell == "" {
+		return Outcome{}, errors.New("the cell has no ID")
+	}
+	var outcome Outcome
+	err := k.exchange(ctx, func(c *conn) error {
+		if err := c.send(req); err != nil {
+			return err
+		}
+		for {
+			r, err := c.receive()
+			if err != nil {
+				return err
+			}
+			switch r.Op {
+			case "outcome":
+				outcome = r.Outcome.decode()
+				return nil
+			case "call":
+				answer, err := ask(ctx, host, req.Cell, r.Call)
+				if err != nil {
+					return err
+				}
+				// If the kernel died meanwhile, the next read has its last words.
+				if err := c.send(answer); err != nil && !errors.Is(err, errHungUp) {
+					return err
+				}
+			default:
+				return r.asError()
+			}
+		}
+	})
+	if gone, ok := errors.AsType[*goneError](err); ok {
+		return Outcome{Status: Unknown, Why: gone.why}, nil
+	}
+	return outcome, err
+}
+
+func ask(ctx context.Context, host Host, cellID string, call Call) (request, error) {
+	answer := request{Op: "answer", Cell: cellID, Seq: call.Seq}
+	result, err := host(ctx, call)
+	if refusal, ok := errors.AsType[*CallError](err); ok {
+		answer.Error = &refusal.Message
+		return answer, nil
+	}
+	answer.Result = result
+	return answer, err
+}
+
+// exchange lends talk a connection of its own. To detach is to close that connection, so nothing
+// of an abandoned exchange can reach the next one.
+func (k *Kernel) exchange(ctx context.Context, talk func(*conn) error) error {
+	if err := k.detached(ctx); err != nil {
+		return err
+	}
+	c := k.spare.Swap(nil)
+	if c == nil {
+		var err error
+		if c, err = dial(ctx, k.folder.socket()); err != nil {
+			return k.diagnose(ctx, err)
+		}
+	}
+
+	stopCaller := context.AfterFunc(ctx, c.close)
+	stopBench := context.AfterFunc(k.bench.closed, c.close)
+	err := talk(c)
+	keptByCaller, keptByBench := stopCaller(), stopBench()
+	if err != nil || !keptByCaller || !keptByBench || !k.spare.CompareAndSwap(nil, c) {
+		c.close()
+	}
+	if errors.Is(err, errHungUp) {
+		return k.diagnose(ctx, err)
+	}
+	return err
+}
+
+// diagnose explains a lost connection. That alone does not prove the kernel gone; its lock does.
+func (k *Kernel) diagnose(ctx context.Context, lost error) error {
+	if err := k.detached(ctx); err != nil {
+		return err
+	}
+	if err := k.folder.awaitExit(ctx); err != nil {
+		return cmp.Or(ctx.Err(), fmt.Errorf("%w (%w)", lost, err))
+	}
+	if err := k.bury(ctx); err != nil {
+		k.bench.config.Logger.WarnContext(ctx, "kernel's folder was not removed", "kernel", k.id, "error", err)
+	}
+	return &goneError{why: "the kernel's process ended"}
+}
+
+// detached returns the reason to stop talking to the kernel, if there is one.
+func (k *Kernel) detached(ctx context.Context) error {
+	if k.bench.closed.Err() != nil {
+		return errClosed
+	}
+	return ctx.Err()
+}
+
+// hangUp closes the spare connection, and reports whether there was one.
+func (k *Kernel) hangUp() bool {
+	c := k.spare.Swap(nil)
+	if c != nil {
+		c.close()
+	}
+	return c != nil
+}
+
+// A goneError is ErrGone with its cause.
+type goneError struct {
+	why string
+}
+
+func (e *goneError) Error() string { return ErrGone.Error() + ": " + e.why }
+func (e *goneError) Unwrap() error { return ErrGone }
