@@ -1,0 +1,27 @@
+package sqlite
+
+import (
+	"context"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// PutBlob implements [store.Blobs].
+func (s *Store) PutBlob(ctx context.Context, session string, data []byte) (string, error) {
+	hash := store.BlobHash(data)
+	err := s.write(ctx, survivesPowerCut, func(c *conn) error {
+		return c.exec(`INSERT INTO blobs (session, hash, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING`, session, hash, data)
+	})
+	if err != nil {
+		return "", err
+	}
+	return hash, nil
+}
+
+// Blob implements [store.Blobs].
+func (s *Store) Blob(ctx context.Context, session, hash string) ([]byte, error) {
+	return read(ctx, s, func(c *conn) (data []byte, err error) {
+		err = c.row(`SELECT data FROM blobs WHERE session = ? AND hash = ?`, session, hash).Scan(&data)
+		return data, orNotFound(err, "blob", hash)
+	})
+}

@@ -1,0 +1,160 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// conn is one connection, which prepares each statement once.
+//
+// Its methods take no context, on purpose. Every statement is short, and one that is interrupted
+// spoils its connection and leaves the caller unsure whether the transaction committed.
+type conn struct {
+	raw        *sql.Conn
+	statements map[string]*sql.Stmt
+	durability durability
+}
+
+// durability is a value of SQLite's "synchronous" setting.
+type durability string
+
+const (
+	survivesPowerCut durability = "FULL"   // syncs the log at each commit
+	survivesCrash    durability = "NORMAL" // leaves that to the next commit that does
+)
+
+func (c *conn) setDurability(d durability) error {
+	if c.durability == d {
+		return nil
+	}
+	if err := c.script("PRAGMA synchronous = " + string(d)); err != nil {
+		return err
+	}
+	c.durability = d
+	return nil
+}
+
+// transact keeps all that body does, or none of it.
+func (c *conn) transact(begin string, body func(*conn) error) error {
+	if err := c.exec(begin); err != nil {
+		return err
+	}
+	committed := false
+	defer func() {
+		if !committed {
+			_ = c.exec("ROLLBACK") // It fails if SQLite has rolled back already, as on a full disk.
+		}
+	}()
+	if err := body(c); err != nil {
+		return err
+	}
+	err := c.exec("COMMIT")
+	committed = err == nil
+	return err
+}
+
+// script runs statements without keeping them. A pragma needs this, as it acts when it is prepared.
+func (c *conn) script(statements string) error {
+	_, err := c.raw.ExecContext(context.Background(), statements)
+	return err
+}
+
+func (c *conn) exec(query string, args ...any) error {
+	_, err := c.change(query, args...)
+	return err
+}
+
+// change runs a statement, and reports whether it changed any row.
+func (c *conn) change(query string, args ...any) (bool, error) {
+	statement, err := c.prepare(query)
+	if err != nil {
+		return false, err
+	}
+	result, err := statement.Exec(args...)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
+}
+
+// scanner is one row of a result.
+type scanner interface{ Scan(dest ...any) error }
+
+type failedRow struct{ err error }
+
+func (r failedRow) Scan(...any) error { return r.err }
+
+// row returns a query's first row. With none, scanning it gives [sql.ErrNoRows].
+func (c *conn) row(query string, args ...any) scanner {
+	statement, err := c.prepare(query)
+	if err != nil {
+		return failedRow{err}
+	}
+	return statement.QueryRow(args...)
+}
+
+// collect returns all of a query's rows, each as scan reads it.
+func collect[T any](c *conn, scan func(scanner) (T, error), query string, args ...any) ([]T, error) {
+	statement, err := c.prepare(query)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := statement.Query(args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var all []T
+	for rows.Next() {
+		one, err := scan(rows)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, one)
+	}
+	return all, rows.Err()
+}
+
+func (c *conn) prepare(query string) (*sql.Stmt, error) {
+	if statement, ok := c.statements[query]; ok {
+		return statement, nil
+	}
+	statement, err := c.raw.PrepareContext(context.Background(), query)
+	if err != nil {
+		return nil, err
+	}
+	c.statements[query] = statement
+	return statement, nil
+}
+
+func (c *conn) close() error {
+	var err error
+	for _, statement := range c.statements {
+		err = errors.Join(err, statement.Close())
+	}
+	return errors.Join(err, c.raw.Close())
+}
+
+// asJSON binds a value to a column of JSON, or scans such a column into a pointer. NULL leaves
+// the pointer's target as it is.
+type asJSON struct{ v any }
+
+func (j asJSON) Value() (driver.Value, error) {
+	data, err := json.Marshal(j.v)
+	return string(data), err
+}
+
+func (j asJSON) Scan(column any) error {
+	switch column := column.(type) {
+	case nil:
+		return nil
+	case string:
+		return json.Unmarshal([]byte(column), j.v)
+	}
+	return fmt.Errorf("got %T, want JSON text", column)
+}

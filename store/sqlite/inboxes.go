@@ -1,0 +1,56 @@
+package sqlite
+
+import (
+	"context"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// Deliver implements [store.Inboxes].
+func (s *Store) Deliver(ctx context.Context, session string, letters []store.Letter) (int64, error) {
+	if len(letters) == 0 {
+		return read(ctx, s, func(c *conn) (int64, error) { return c.newestUnread(session) })
+	}
+	var newest int64
+	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
+		for _, letter := range letters {
+			if err := c.deliver(session, letter); err != nil {
+				return err
+			}
+		}
+		newest, err = c.newestUnread(session)
+		return err
+	})
+	return newest, err
+}
+
+// Inbox implements [store.Inboxes].
+func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, error) {
+	return read(ctx, s, func(c *conn) ([]store.Letter, error) {
+		return collect(c, scanLetter, `SELECT seq, key, letter FROM letters WHERE session = ? ORDER BY seq`, session)
+	})
+}
+
+func scanLetter(row scanner) (letter store.Letter, err error) {
+	err = row.Scan(&letter.Seq, &letter.Key, asJSON{&letter})
+	letter.At = letter.At.UTC()
+	return letter, err
+}
+
+func (c *conn) deliver(session string, letter store.Letter) error {
+	fresh, err := c.change(`INSERT INTO letter_keys (session, key) VALUES (?, ?) ON CONFLICT DO NOTHING`, session, letter.Key)
+	if err != nil || !fresh {
+		return err
+	}
+	return c.exec(`INSERT INTO letters (session, key, letter) VALUES (?, ?, ?)`, session, letter.Key, asJSON{letter})
+}
+
+func (c *conn) newestUnread(session string) (seq int64, err error) {
+	err = c.row(`SELECT coalesce(max(seq), 0) FROM letters WHERE session = ?`, session).Scan(&seq)
+	return seq, err
+}
+
+// markRead deletes the letters, whose text is in the transcript now. Their keys stay.
+func (c *conn) markRead(session string, through int64) error {
+	return c.exec(`DELETE FROM letters WHERE session = ? AND seq <= ?`, session, through)
+}

@@ -1,0 +1,123 @@
+package sqlite
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// sessionTables lists every table that keeps something under a session's name.
+var sessionTables = []string{
+	"sessions", "profiles", "events", "operations", "drafts", "chunks",
+	"letters", "letter_keys", "executions", "calls", "blobs",
+}
+
+const selectSessions = `
+	SELECT session, sessions.id, model, system, state, usage, head, owner, kernel,
+	       drafts.id, drafts.request, created_at, updated_at
+	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session)`
+
+// Claim implements [store.Sessions].
+func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
+	var claimed store.Session
+	err := s.write(ctx, survivesPowerCut, func(c *conn) error {
+		err := c.exec(`
+			INSERT INTO sessions (session, id, owner, state, usage, created_at, updated_at)
+			VALUES (?1, ?2, ?3, ?4, '{}', ?5, ?5)
+			ON CONFLICT DO UPDATE SET owner = ?3, updated_at = ?5`,
+			session, strings.ToLower(rand.Text()), run, asJSON{api.State{Status: api.StatusRunning}}, time.Now().UnixNano())
+		if err != nil {
+			return err
+		}
+		err = c.exec(`
+			INSERT INTO profiles (session, model, system) VALUES (?1, ?2, ?3)
+			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3)
+			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system)`,
+			session, profile.Model, profile.System)
+		if err != nil {
+			return err
+		}
+		claimed, err = c.session(session)
+		return err
+	})
+	return claimed, err
+}
+
+// Session implements [store.Sessions].
+func (s *Store) Session(ctx context.Context, session string) (store.Session, error) {
+	return read(ctx, s, func(c *conn) (store.Session, error) { return c.session(session) })
+}
+
+// Sessions implements [store.Sessions].
+func (s *Store) Sessions(ctx context.Context) ([]store.Session, error) {
+	return read(ctx, s, func(c *conn) ([]store.Session, error) {
+		return collect(c, scanSession, selectSessions+` ORDER BY updated_at DESC, session`)
+	})
+}
+
+// DeleteSession implements [store.Sessions].
+func (s *Store) DeleteSession(ctx context.Context, session string) error {
+	return s.write(ctx, survivesPowerCut, func(c *conn) error {
+		found := false
+		for _, table := range sessionTables {
+			deleted, err := c.change(`DELETE FROM `+table+` WHERE session = ?`, session)
+			if err != nil {
+				return err
+			}
+			found = found || deleted
+		}
+		if !found {
+			return fmt.Errorf("session %q: %w", session, store.ErrNotFound)
+		}
+		return nil
+	})
+}
+
+func (c *conn) session(name string) (store.Session, error) {
+	session, err := scanSession(c.row(selectSessions+` WHERE session = ?`, name))
+	return session, orNotFound(err, "session", name)
+}
+
+func scanSession(row scanner) (store.Session, error) {
+	var (
+		s                store.Session
+		draftID          sql.NullString
+		request          store.RequestUsage
+		created, updated int64
+	)
+	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
+		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, &created, &updated)
+	if err != nil {
+		return store.Session{}, err
+	}
+	if draftID.Valid {
+		s.Draft = &store.Draft{ID: draftID.String, Request: request}
+	}
+	s.WakeAt = s.WakeAt.UTC()
+	s.CreatedAt, s.UpdatedAt = time.Unix(0, created).UTC(), time.Unix(0, updated).UTC()
+	return s, nil
+}
+
+// check returns the first thing that the fence is wrong about.
+func (c *conn) check(fence store.Fence) error {
+	var (
+		owner string
+		head  int64
+	)
+	err := c.row(`SELECT owner, head FROM sessions WHERE session = ?`, fence.Session).Scan(&owner, &head)
+	switch {
+	case err != nil:
+		return orNotFound(err, "session", fence.Session)
+	case owner != fence.Run:
+		return fmt.Errorf("session %q: %w", fence.Session, store.ErrNotOwner)
+	case head != fence.Head:
+		return fmt.Errorf("session %q is at event %d, not %d: %w", fence.Session, head, fence.Head, store.ErrConflict)
+	}
+	return nil
+}
