@@ -1,0 +1,125 @@
+package exchange
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+)
+
+// Servers agree on no shape for errors, so these look for their codes and
+// phrases anywhere in the body.
+var (
+	spentQuota = regexp.MustCompile(
+		`insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded|billing_hard_limit`)
+	overflow = regexp.MustCompile(`(?i)context_length_exceeded|exceed_context_size|maximum context length|` +
+		`(exceeds?|longer than|greater than) the (available |model's )?context|context size has been exceeded|` +
+		`prompt is too long|input token count.* exceeds|maximum (prompt|model) length|request too large`)
+	rateLimit = regexp.MustCompile(`(?i)rate_limit|slow_down|resource_exhausted`)
+	hopeless  = regexp.MustCompile(`(?i)invalid_request_error|invalid_api_key|authentication_error|` +
+		`permission_error|model_not_found|unexpected endpoint`)
+)
+
+// maxRetryAfter keeps a wrong clock or unit from parking a turn for good.
+const maxRetryAfter = time.Hour
+
+// Reported classifies an error that a server sent inside a successful response.
+func Reported(payload []byte) *llm.Error {
+	payload = payload[:min(len(payload), maxErrorBody)]
+	message, code := describe(payload)
+	return &llm.Error{Kind: classify(code, payload), Message: message}
+}
+
+func refusal(status int, header http.Header, body []byte) *llm.Error {
+	message, _ := describe(body)
+	failure := &llm.Error{
+		Kind:       classify(status, body),
+		Status:     status,
+		Message:    cmp.Or(message, http.StatusText(status)),
+		RetryAfter: retryAfter(header),
+	}
+	if status == http.StatusPaymentRequired && failure.RetryAfter > 0 {
+		failure.Kind = llm.RateLimited // OpenRouter: the credit is only reserved by other requests.
+	}
+	return failure
+}
+
+// classify takes a status of 0 for none.
+func classify(status int, body []byte) llm.ErrorKind {
+	switch {
+	case spentQuota.Match(body):
+		return llm.Permanent
+	case overflow.Match(body), status == http.StatusRequestEntityTooLarge:
+		return llm.Overflow
+	case status == http.StatusTooManyRequests, status == 0 && rateLimit.Match(body):
+		return llm.RateLimited
+	case status == http.StatusNotImplemented, status == 0 && hopeless.Match(body):
+		return llm.Permanent
+	case bytes.Contains(body, []byte("--jinja")): // llama.cpp reports this missing flag as a 500.
+		return llm.Permanent
+	case status == 0, status >= 500, status == http.StatusRequestTimeout, status == http.StatusConflict:
+		return llm.Transient
+	default:
+		return llm.Permanent
+	}
+}
+
+// describe digs the message out of an error body, and the status if it names
+// one. A body with no message is its own.
+func describe(body []byte) (message string, status int) {
+	var text string
+	if json.Unmarshal(body, &text) == nil && text != "" {
+		return describe([]byte(text)) // Ollama passes on its runner's JSON as a string.
+	}
+	var list []json.RawMessage
+	if json.Unmarshal(body, &list) == nil && len(list) > 0 {
+		return describe(list[0])
+	}
+
+	var fields struct {
+		Error, Detail json.RawMessage
+		Message       string
+		Code          any
+		Metadata      struct{ Raw string } // OpenRouter: what the real provider said.
+	}
+	_ = json.Unmarshal(body, &fields) // Whatever fits is used.
+	if code, ok := fields.Code.(float64); ok && code >= 400 && code < 600 {
+		status = int(code)
+	}
+	switch {
+	case fields.Message != "":
+		return strings.TrimSpace(fields.Message + " " + fields.Metadata.Raw), status
+	case fields.Error != nil:
+		return describe(fields.Error)
+	case bytes.HasPrefix(fields.Detail, []byte(`"`)):
+		return describe(fields.Detail)
+	default:
+		return string(bytes.TrimSpace(body)), status
+	}
+}
+
+func retryAfter(header http.Header) time.Duration {
+	var seconds float64
+	if ms, err := strconv.ParseFloat(header.Get("Retry-After-Ms"), 64); err == nil {
+		seconds = ms / 1000
+	} else if s, err := strconv.ParseFloat(header.Get("Retry-After"), 64); err == nil {
+		seconds = s
+	} else if at, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		// Measure on the server's clock, which need not agree with ours.
+		now, err := http.ParseTime(header.Get("Date"))
+		if err != nil {
+			now = time.Now()
+		}
+		seconds = at.Sub(now).Seconds()
+	}
+	if seconds > 0 { // Not NaN, nor the past.
+		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+	}
+	return 0
+}

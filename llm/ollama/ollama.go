@@ -1,0 +1,123 @@
+// Package ollama is the provider for an Ollama server.
+//
+// It uses Ollama's own API. Through the OpenAI-compatible one, a conversation
+// that outgrows the context loses its oldest messages in silence. Here it is an
+// [llm.Overflow] error.
+package ollama
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/internal/exchange"
+)
+
+const defaultIdle = 5 * time.Minute
+
+// Config says which server to use, and how.
+type Config struct {
+	// Host is the server's address, in any form that OLLAMA_HOST takes. The
+	// default is 127.0.0.1:11434.
+	Host string
+	// APIKey is sent as a bearer token, for ollama.com or a proxy.
+	APIKey string
+	// ContextLength is the context to ask for, in tokens. By default the server
+	// picks one to suit its memory, which on most machines is only 4,096.
+	ContextLength int
+	// IdleTimeout is how long a stream may send nothing once the model has begun
+	// to write. The default is 5 minutes, since Ollama is silent while the model
+	// writes a tool call. The wait for the first token may be five times as long.
+	IdleTimeout time.Duration
+}
+
+// A Provider is an [llm.Provider] for one server.
+type Provider struct {
+	endpoint      exchange.Endpoint
+	key           string
+	contextLength int
+	versionOK     atomic.Bool
+}
+
+var _ llm.Provider = (*Provider)(nil)
+
+// New returns a provider. It makes no request.
+func New(config Config) (*Provider, error) {
+	host, err := parseHost(config.Host)
+	if err != nil {
+		return nil, err
+	}
+	p := &Provider{key: strings.TrimSpace(config.APIKey), contextLength: config.ContextLength}
+	p.endpoint = exchange.Endpoint{
+		URL:     host,
+		Idle:    cmp.Or(config.IdleTimeout, defaultIdle),
+		Secrets: []string{p.key},
+		Mend:    p.mend,
+	}
+	return p, nil
+}
+
+// URL returns the server's address.
+func (p *Provider) URL() string { return p.endpoint.Public() }
+
+// Generate implements [llm.Provider]. The first call also asks the server for
+// its version.
+func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
+	response, err := p.chat(ctx, req, onDelta)
+	if err != nil {
+		return llm.Response{}, p.endpoint.Explain(ctx, req.Model, err)
+	}
+	return response, nil
+}
+
+func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
+	body, err := encode(req, p.contextLength)
+	if err != nil {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
+	}
+	if err := p.checkVersion(ctx); err != nil {
+		return llm.Response{}, err
+	}
+	call, err := p.open(ctx, http.MethodPost, "/api/chat", body)
+	if err != nil {
+		return llm.Response{}, err
+	}
+	defer call.Close()
+	return receive(call, onDelta)
+}
+
+func (p *Provider) open(ctx context.Context, method, path string, body []byte) (*exchange.Call, error) {
+	req, err := http.NewRequestWithContext(ctx, method, p.URL()+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, &llm.Error{Kind: llm.Permanent, Message: errHost.Error()}
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if p.key != "" {
+		req.Header.Set("Authorization", "Bearer "+p.key)
+	}
+	return p.endpoint.Open(req)
+}
+
+func (p *Provider) mend(failure *llm.Error, model string) string {
+	switch {
+	case failure.Kind == llm.Unreachable:
+		return "start it with `ollama serve`, or correct OLLAMA_HOST"
+	case failure.Kind == llm.Overflow && p.contextLength > 0:
+		return "raise the provider's context length"
+	case failure.Kind == llm.Overflow:
+		return "give Ollama more room, as with `OLLAMA_CONTEXT_LENGTH=32768 ollama serve`"
+	case failure.Status == http.StatusNotFound && strings.Contains(failure.Message, "model"):
+		return "run `ollama pull " + model + "`"
+	case failure.Status == http.StatusNotFound:
+		return "check OLLAMA_HOST, which should not end in /v1 or /api"
+	case strings.Contains(failure.Message, "does not support tools"):
+		return "pick a model for which `ollama show` lists tools"
+	default:
+		return ""
+	}
+}

@@ -1,0 +1,105 @@
+package ollama
+
+import (
+	"encoding/json"
+
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/internal/draft"
+)
+
+type request struct {
+	Model    string    `json:"model"`
+	Messages []message `json:"messages"`
+	Tools    []tool    `json:"tools,omitempty"`
+	Options  options   `json:"options"`
+	Think    any       `json:"think,omitempty"`
+	// Both default to true, and must be sent as false. Truncate drops old messages
+	// from a long prompt, and Shift drops old tokens during a long reply.
+	Truncate bool `json:"truncate"`
+	Shift    bool `json:"shift"`
+}
+
+type options struct {
+	Temperature *float64 `json:"temperature,omitempty"`
+	TopP        *float64 `json:"top_p,omitempty"`
+	NumPredict  int      `json:"num_predict,omitempty"`
+	NumCtx      int      `json:"num_ctx,omitempty"`
+	Stop        []string `json:"stop,omitempty"`
+}
+
+type message struct {
+	Role       llm.Role   `json:"role"`
+	Content    string     `json:"content"`
+	Thinking   string     `json:"thinking,omitempty"`
+	ToolCalls  []toolCall `json:"tool_calls,omitempty"`
+	ToolName   string     `json:"tool_name,omitempty"`
+	ToolCallID string     `json:"tool_call_id,omitempty"`
+}
+
+type toolCall struct {
+	ID       string   `json:"id,omitempty"`
+	Function function `json:"function"`
+}
+
+type function struct {
+	Index     int             `json:"index"`
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments"`
+}
+
+type tool struct {
+	Type     string   `json:"type"`
+	Function llm.Tool `json:"function"`
+}
+
+func encode(req llm.Request, contextLength int) ([]byte, error) {
+	body := request{
+		Model:    req.Model,
+		Messages: messages(req.Messages),
+		Think:    think(req.Options.ReasoningEffort),
+		Options: options{
+			Temperature: req.Options.Temperature,
+			TopP:        req.Options.TopP,
+			NumPredict:  req.Options.MaxTokens,
+			NumCtx:      contextLength,
+			Stop:        req.Options.Stop,
+		},
+	}
+	// Ollama has no tool choice, but offering no tools comes to the same as "none".
+	if req.Options.ToolChoice != "none" {
+		for _, t := range req.Tools {
+			body.Tools = append(body.Tools, tool{Type: "function", Function: t})
+		}
+	}
+	return json.Marshal(body)
+}
+
+func messages(conversation []llm.Message) []message {
+	out := make([]message, len(conversation))
+	names := map[string]string{} // Many chat templates know a result by its tool's name alone.
+	for i, m := range conversation {
+		out[i] = message{Role: m.Role, Content: m.Content, Thinking: m.Reasoning, ToolCallID: m.ToolCallID}
+		if m.Role == llm.RoleTool {
+			out[i].ToolName = names[m.ToolCallID]
+		}
+		for j, call := range m.ToolCalls {
+			names[call.ID] = call.Name
+			out[i].ToolCalls = append(out[i].ToolCalls, toolCall{
+				ID:       call.ID,
+				Function: function{Index: j, Name: call.Name, Arguments: json.RawMessage(draft.Replay(call.Arguments))},
+			})
+		}
+	}
+	return out
+}
+
+func think(effort string) any {
+	switch effort {
+	case "":
+		return nil
+	case "none":
+		return false
+	default:
+		return effort
+	}
+}

@@ -1,0 +1,91 @@
+package openai
+
+import (
+	"bytes"
+	"encoding/json"
+
+	goopenai "github.com/sashabaranov/go-openai"
+)
+
+// A chunk is one payload of a stream. go-openai's own type drops errors and
+// reasoning, and refuses shapes that compatible servers send.
+type chunk struct {
+	Choices []choice        `json:"choices"`
+	Usage   *goopenai.Usage `json:"usage"`
+	Error   optional        `json:"error"`
+	// Object is "error" in older vLLM, whose errors have no key of that name.
+	Object string `json:"object"`
+}
+
+type choice struct {
+	Index int    `json:"index"`
+	Delta *delta `json:"delta"`
+	// Message stands for Delta when the server did not stream.
+	Message      *delta   `json:"message"`
+	FinishReason string   `json:"finish_reason"`
+	Error        optional `json:"error"`
+}
+
+type delta struct {
+	Content          content                      `json:"content"`
+	Refusal          string                       `json:"refusal"`
+	ReasoningContent *string                      `json:"reasoning_content"`
+	Reasoning        string                       `json:"reasoning"`
+	ReasoningDetails []map[string]json.RawMessage `json:"reasoning_details"`
+	ToolCalls        []callDelta                  `json:"tool_calls"`
+}
+
+type callDelta struct {
+	Index    *int   `json:"index"`
+	ID       string `json:"id"`
+	Function struct {
+		Name      string    `json:"name"`
+		Arguments arguments `json:"arguments"`
+	} `json:"function"`
+	ExtraContent optional `json:"extra_content"`
+}
+
+// optional is raw JSON for which null means absent.
+type optional []byte
+
+func (o *optional) UnmarshalJSON(data []byte) error {
+	if string(data) != "null" {
+		*o = bytes.Clone(data)
+	}
+	return nil
+}
+
+// arguments is a string of JSON or, from some servers, that JSON itself.
+type arguments string
+
+func (a *arguments) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' || string(data) == "null" {
+		return json.Unmarshal(data, (*string)(a))
+	}
+	*a = arguments(data)
+	return nil
+}
+
+// content is a string, or a list of parts of text and of thinking.
+type content struct {
+	text, thinking []byte
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		var text string
+		err := json.Unmarshal(data, &text)
+		c.text = []byte(text)
+		return err
+	}
+	var parts []struct {
+		Text     string  `json:"text"`
+		Thinking content `json:"thinking"`
+	}
+	err := json.Unmarshal(data, &parts)
+	for _, part := range parts {
+		c.text = append(c.text, part.Text...)
+		c.thinking = append(c.thinking, part.Thinking.text...)
+	}
+	return err
+}

@@ -1,0 +1,132 @@
+package scripted
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+)
+
+type script struct {
+	pace    time.Duration
+	replies []llm.Message
+}
+
+// parse checks a decoded file. A script's path comes from workflow input and its
+// errors go to history, so they quote nothing from the file but a key's name.
+func parse(document any) (script, error) {
+	var s script
+	replies := document
+	if _, isMap := document.(map[string]any); isMap {
+		top, err := fields(document, "pace", "replies")
+		if err != nil {
+			return s, err
+		}
+		if s.pace, err = parsePace(top["pace"]); err != nil {
+			return s, err
+		}
+		replies = top["replies"]
+	}
+
+	list, ok := replies.([]any)
+	if !ok {
+		return s, errors.New(`it holds no replies; write a list of them, each with "reasoning", "content" or "code"`)
+	}
+	for i, entry := range list {
+		reply, err := parseReply(entry, i+1)
+		if err != nil {
+			return s, fmt.Errorf("reply %d: %w", i+1, err)
+		}
+		s.replies = append(s.replies, reply)
+	}
+	return s, nil
+}
+
+func parsePace(value any) (time.Duration, error) {
+	var written string
+	switch value := value.(type) {
+	case nil:
+		return 0, nil
+	case string:
+		written = value
+	case uint64, float64:
+		written = fmt.Sprint(value, "s")
+	}
+	pace, err := time.ParseDuration(written)
+	if err != nil || pace < 0 {
+		return 0, errors.New(`"pace" is not a duration; write it like 15ms`)
+	}
+	return pace, nil
+}
+
+func parseReply(entry any, n int) (llm.Message, error) {
+	reply := llm.Message{Role: llm.RoleAssistant}
+	values, err := fields(entry, "reasoning", "content", "code")
+	if err != nil {
+		return reply, err
+	}
+	if reply.Reasoning, err = text("reasoning", values["reasoning"]); err != nil {
+		return reply, err
+	}
+	if reply.Content, err = text("content", values["content"]); err != nil {
+		return reply, err
+	}
+
+	cells, isList := values["code"].([]any)
+	if !isList && values["code"] != nil {
+		cells = []any{values["code"]}
+	}
+	for i, cell := range cells {
+		code, err := text("code", cell)
+		if err != nil {
+			return reply, err
+		}
+		reply.ToolCalls = append(reply.ToolCalls,
+			llm.ToolCall{ID: fmt.Sprintf("call_%d_%d", n, i+1), Name: "python", Arguments: arguments(code)})
+	}
+	return reply, nil
+}
+
+// fields returns a map's values under its keys in lower case, all of them known.
+func fields(value any, known ...string) (map[string]any, error) {
+	mend := `use "` + strings.Join(known, `", "`) + `"`
+	entries, ok := value.(map[string]any)
+	if !ok {
+		return nil, errors.New("it has no keys; " + mend)
+	}
+	values := map[string]any{}
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		name := strings.ToLower(key)
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("unknown key %.20q; %s", key, mend)
+		}
+		if _, twice := values[name]; twice {
+			return nil, fmt.Errorf("%q is given twice; remove one", name)
+		}
+		values[name] = entries[key]
+	}
+	return values, nil
+}
+
+func text(key string, value any) (string, error) {
+	text, ok := value.(string)
+	if !ok && value != nil {
+		return "", fmt.Errorf("%q is not text; put it in quotes", key)
+	}
+	return text, nil
+}
+
+// arguments encodes a call as a model would, with < and & left as they are.
+func arguments(code string) string {
+	var buffer bytes.Buffer
+	encoder := json.NewEncoder(&buffer)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(map[string]string{"code": code}) // Strings always encode.
+	return strings.TrimSuffix(buffer.String(), "\n")
+}

@@ -1,0 +1,96 @@
+// Package scripted is a provider that is no model: it reads its replies from a
+// YAML or JSON file, for demos and for tests of your own agents.
+//
+// The file is a list of replies, or a map with that list under "replies" and a
+// "pace" at which to stream each word:
+//
+//	pace: 15ms
+//	replies:
+//	  - reasoning: I should compute this.
+//	    code: await local.send(str(6 * 7))
+//	  - content: Done.
+//
+// Code is a cell or a list of cells, each one call of the python tool.
+package scripted
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+)
+
+// A Provider is an [llm.Provider] whose model names are paths of scripts.
+//
+// It keeps no state. A request that holds n assistant messages gets reply n+1,
+// so a conversation keeps its place through retries and restarts.
+type Provider struct{}
+
+var _ llm.Provider = (*Provider)(nil)
+
+// New returns a provider.
+func New() *Provider { return &Provider{} }
+
+// URL returns "scripted:", as requests go nowhere.
+func (*Provider) URL() string { return "scripted:" }
+
+// Generate implements [llm.Provider]. It reports no usage.
+func (*Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
+	if err := ctx.Err(); err != nil {
+		return llm.Response{}, err
+	}
+	script, err := load(req.Model)
+	if err != nil {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf("script %s: %v", req.Model, err)}
+	}
+
+	n := 0
+	for _, m := range req.Messages {
+		if m.Role == llm.RoleAssistant {
+			n++
+		}
+	}
+	if n >= len(script.replies) {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf(
+			"script %s has no reply %d; add one, or start a new session", req.Model, n+1)}
+	}
+
+	response := llm.Response{Message: script.replies[n], FinishReason: "stop"}
+	if len(response.Message.ToolCalls) > 0 {
+		response.FinishReason = "tool_calls"
+	}
+	if onDelta != nil {
+		if err := stream(ctx, response.Message, script.pace, onDelta); err != nil {
+			return llm.Response{}, err
+		}
+	}
+	return response, nil
+}
+
+// stream reports each part of a message whole or, at a pace, word by word.
+func stream(ctx context.Context, m llm.Message, pace time.Duration, onDelta func(llm.Delta)) error {
+	parts := []llm.Delta{{Kind: llm.DeltaReasoning, Text: m.Reasoning}, {Kind: llm.DeltaContent, Text: m.Content}}
+	for i, call := range m.ToolCalls {
+		parts = append(parts, llm.Delta{Kind: llm.DeltaArguments, Call: i, Text: call.Arguments})
+	}
+	for _, part := range parts {
+		if pace == 0 && part.Text != "" {
+			onDelta(part)
+			continue
+		}
+		for word := range strings.SplitAfterSeq(part.Text, " ") {
+			if word == "" {
+				continue
+			}
+			onDelta(llm.Delta{Kind: part.Kind, Call: part.Call, Text: word})
+			select {
+			case <-time.After(pace):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return nil
+}
