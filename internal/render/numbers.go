@@ -1,0 +1,69 @@
+package render
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// tokensInAndOut spells usage out. What a provider did not report is never shown as zero.
+func tokensInAndOut(u api.Usage) string {
+	if u.Unreported == u.Requests {
+		return "tokens not reported"
+	}
+	text := fmt.Sprintf("%s tokens in, %s out", thousands(u.InputTokens), thousands(u.OutputTokens))
+	if u.Unreported > 0 {
+		text += fmt.Sprintf(" (%s not reported)", count(u.Unreported, "request"))
+	}
+	return text
+}
+
+// totalTokens is usage for a table: "1,200", "1,200+" if some was not reported, "?" if none was.
+func totalTokens(u api.Usage) string {
+	total := thousands(u.InputTokens + u.OutputTokens)
+	switch u.Unreported {
+	case 0:
+		return total
+	case u.Requests:
+		return "?"
+	}
+	return total + "+"
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return thousands(int64(n)) + " " + noun
+}
+
+func thousands(n int64) string {
+	if n < 1000 {
+		return strconv.FormatInt(n, 10)
+	}
+	return fmt.Sprintf("%s,%03d", thousands(n/1000), n%1000)
+}
+
+// relative says roughly how far t is from now, as "5m ago" or "in 2d".
+func relative(t, now time.Time) string {
+	const day = 24 * time.Hour
+	var span string
+	switch d := t.Sub(now).Abs(); {
+	case d < time.Second:
+		return "now"
+	case d < 2*time.Minute:
+		span = fmt.Sprintf("%ds", d/time.Second)
+	case d < 2*time.Hour:
+		span = fmt.Sprintf("%dm", d/time.Minute)
+	case d < 2*day:
+		span = fmt.Sprintf("%dh", d/time.Hour)
+	default:
+		span = fmt.Sprintf("%dd", d/day)
+	}
+	if t.After(now) {
+		return "in " + span
+	}
+	return span + " ago"
+}

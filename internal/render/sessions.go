@@ -1,0 +1,84 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/clipperhouse/displaywidth"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+var statusStyles = map[api.Status]style{
+	api.StatusRunning:   cyan,
+	api.StatusYielded:   magenta,
+	api.StatusCompleted: green,
+	api.StatusExhausted: yellow,
+	api.StatusTimeout:   yellow,
+	api.StatusCancelled: yellow,
+	api.StatusFailed:    red,
+}
+
+// Sessions writes a table of sessions, with times as seen from now.
+func Sessions(w io.Writer, sessions []store.Session, now time.Time) {
+	var heading []cell
+	for _, title := range []string{"SESSION", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "WAITING FOR"} {
+		heading = append(heading, cell{title, dim})
+	}
+	rows := [][]cell{heading}
+	for _, s := range sessions {
+		rows = append(rows, []cell{
+			{Line(s.Name, 0), bold}, // Whole, as the next command needs it.
+			{Line(string(s.Status), 0), statusStyles[s.Status]},
+			{strconv.Itoa(s.Step), plain},
+			{cmp.Or(Line(s.Model, 40), "-"), plain},
+			{totalTokens(s.Usage), plain},
+			{relative(s.UpdatedAt, now), plain},
+			{waitingFor(s.State, now), plain},
+		})
+	}
+	writeTable(w, rows)
+}
+
+func waitingFor(state api.State, now time.Time) string {
+	reason := Line(cmp.Or(state.Reason, "wait"), 40)
+	switch {
+	case state.Status != api.StatusYielded:
+		return ""
+	case state.WakeAt.IsZero():
+		return reason + " (until woken)"
+	case state.WakeAt.After(now):
+		return fmt.Sprintf("%s (wakes %s)", reason, relative(state.WakeAt, now))
+	}
+	return fmt.Sprintf("%s (due %s)", reason, relative(state.WakeAt, now))
+}
+
+// cell is a table's entry. Its text is one clean line.
+type cell struct {
+	text  string
+	style style
+}
+
+// writeTable aligns by display width, which text/tabwriter does not know.
+func writeTable(w io.Writer, rows [][]cell) {
+	widths := map[int]int{}
+	for _, row := range rows {
+		for i, c := range row {
+			widths[i] = max(widths[i], displaywidth.String(c.text))
+		}
+	}
+	p := paletteFor(w)
+	for _, row := range rows {
+		var line strings.Builder
+		for i, c := range row {
+			line.WriteString(p.paint(c.style, c.text))
+			line.WriteString(strings.Repeat(" ", widths[i]-displaywidth.String(c.text)+2))
+		}
+		fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
+	}
+}

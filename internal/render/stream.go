@@ -1,0 +1,228 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/clipperhouse/displaywidth"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// What a [Stream] keeps of a long message or observation.
+const (
+	headLines  = 20
+	tailLines  = 10
+	lineLength = 400
+)
+
+// The heavy gutter is for confirmed speech alone.
+var (
+	promptLane   = lane{label: "prompt", gutter: ">", margin: blue, text: bold, apart: true}
+	wakeLane     = lane{label: "wake", gutter: ">", margin: blue, text: bold, apart: true}
+	timerLane    = lane{label: "timer", gutter: ">", margin: blue, apart: true}
+	reminderLane = lane{label: "reminder", gutter: ">", margin: dim, text: dim, apart: true}
+	thinkingLane = lane{label: "thinking", gutter: "┊", margin: dim, text: dim}
+	notesLane    = lane{label: "notes", caption: "(scratchpad)", gutter: "┊", margin: dim, text: dim}
+	pythonLane   = lane{label: "python", gutter: "│", margin: cyan}
+	badCallLane  = lane{label: "bad call", gutter: "│", margin: yellow}
+	resultLane   = lane{label: "result", gutter: "╎", margin: dim}
+	speechLane   = lane{label: "says", gutter: "┃", margin: green, text: bold, apart: true}
+	asleepLane   = lane{label: "asleep", gutter: "·", margin: magenta, text: magenta}
+	warningLane  = lane{label: "warning", gutter: "!", margin: yellow, text: yellow}
+)
+
+// Stream shows a session: live, from chunks and events, or from a stored transcript's events
+// alone. Both read the same. It is not safe for concurrent use.
+type Stream struct {
+	// Full shows long messages and observations whole. By default their middle is left out.
+	Full bool
+	// HideSpeech leaves out confirmed speech. Held and rejected speech is always shown.
+	HideSpeech bool
+	// HidePrompts leaves out prompts. Wakes are always shown.
+	HidePrompts bool
+
+	w     io.Writer
+	err   error
+	page  *page
+	draft *draft
+}
+
+// NewStream returns a stream that writes to w as soon as it has something to show.
+func NewStream(w io.Writer) *Stream {
+	return newStream(w, &page{palette: paletteFor(w), columns: func() int { return columns(w) }})
+}
+
+func newStream(w io.Writer, p *page) *Stream { return &Stream{w: w, page: p} }
+
+// Chunk shows a piece of the response that is streaming in.
+func (s *Stream) Chunk(chunk store.Chunk) {
+	defer s.send()
+	s.currentDraft().add(chunk)
+}
+
+// Discard says that the chunks since the last response are void. With none, it says nothing.
+func (s *Stream) Discard() {
+	defer s.send()
+	if s.draft == nil {
+		return
+	}
+	s.draft.abandon()
+	s.draft = nil
+	s.page.show(warningLane, "the unfinished reply above was discarded")
+}
+
+// Event shows an event. Of a response, it shows only what its chunks have not.
+func (s *Stream) Event(event store.Event) {
+	defer s.send()
+	switch body := event.Body.(type) {
+	case store.UserMessage:
+		s.message(body)
+	case store.ModelResponse:
+		s.response(body)
+	case store.RequestUsage:
+		s.request(body)
+	case store.ToolResult:
+		s.result(body)
+	case store.Speech:
+		s.speech(body)
+	}
+}
+
+// Close ends the last line, and returns the first error that writing met.
+func (s *Stream) Close() error {
+	if s.draft != nil {
+		s.draft.abandon()
+		s.draft = nil
+	}
+	s.send()
+	return s.err
+}
+
+func (s *Stream) send() {
+	if text := s.page.take(); text != "" && s.err == nil {
+		_, s.err = io.WriteString(s.w, text)
+	}
+}
+
+func (s *Stream) currentDraft() *draft {
+	if s.draft == nil {
+		s.draft = newDraft(s.page)
+	}
+	return s.draft
+}
+
+func (s *Stream) message(m store.UserMessage) {
+	switch m.Source {
+	case store.SourceSignal:
+		s.excerpt(wakeLane, orElse(m.Text, "(no text)"))
+	case store.SourceTimer:
+		s.excerpt(timerLane, "time is up: "+orElse(m.Text, "wait"))
+	case store.SourceReminder:
+		s.excerpt(reminderLane, m.Text)
+	default:
+		if !s.HidePrompts {
+			s.excerpt(promptLane, m.Text)
+		}
+	}
+}
+
+func (s *Stream) response(r store.ModelResponse) {
+	if s.draft != nil && !s.draft.leadsTo(r) {
+		s.Discard()
+	}
+	s.currentDraft().complete(r)
+	s.draft = nil
+}
+
+func (s *Stream) request(r store.RequestUsage) {
+	if r.ResponseEventID != "" {
+		return
+	}
+	s.Discard()
+	warning := "the request failed"
+	if r.Interrupted {
+		warning = "the request was interrupted"
+	}
+	if r.Error != "" {
+		warning += ": " + r.Error
+	}
+	if !s.Full {
+		warning = Line(warning, lineLength)
+	}
+	s.page.show(warningLane, warning)
+}
+
+func (s *Stream) result(r store.ToolResult) {
+	l := resultLane
+	switch r.Status {
+	case store.ResultError:
+		l.label, l.margin = "error", red
+	case store.ResultUnknown:
+		l.label, l.margin = "unknown", red
+	case store.ResultInterrupted:
+		l.label, l.margin = "stopped", yellow
+	case store.ResultSkipped:
+		l.label, l.margin = "skipped", yellow
+	}
+	facts, output, _ := strings.Cut(s.shorten(r.Content), "\n")
+	s.page.begin(l)
+	s.page.writeStyled(dim, facts+"\n")
+	s.page.write(output)
+	s.page.end()
+
+	if r.Wait != nil {
+		until := "woken"
+		if !r.Wait.Until.IsZero() {
+			until = r.Wait.Until.UTC().Format(time.RFC3339)
+		}
+		s.page.show(asleepLane, fmt.Sprintf("%s (until %s)", Line(cmp.Or(r.Wait.Reason, "wait"), lineLength), until))
+	}
+}
+
+func (s *Stream) speech(speech store.Speech) {
+	text := orElse(speech.Text, "(no text)")
+	if speech.Status == store.SpeechConfirmed {
+		if !s.HideSpeech {
+			s.page.show(speechLane, text)
+		}
+		return
+	}
+	l := lane{label: "held", gutter: "┆", margin: yellow, apart: true}
+	if speech.Status == store.SpeechRejected {
+		l.label, l.margin = "rejected", red
+	}
+	s.page.begin(l)
+	s.page.writeStyled(l.margin, "not said: "+Line(cmp.Or(speech.Reason, "no reason was given"), 0)+"\n")
+	s.page.write(text)
+	s.page.end()
+}
+
+func (s *Stream) excerpt(l lane, text string) { s.page.show(l, s.shorten(text)) }
+
+// shorten keeps the start and the end of a long text. The end is where a traceback is.
+func (s *Stream) shorten(text string) string {
+	if s.Full {
+		return text
+	}
+	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
+	if cut := len(lines) - headLines - tailLines; cut > 1 {
+		lines[headLines] = fmt.Sprintf("… %s more lines …", thousands(int64(cut)))
+		lines = append(lines[:headLines+1], lines[headLines+cut:]...)
+	}
+	for i, line := range lines {
+		lines[i] = displaywidth.TruncateString(line, lineLength, "…")
+	}
+	return strings.Join(lines, "\n")
+}
+
+// orElse returns text, or the stand-in if text is blank.
+func orElse(text, standIn string) string {
+	if strings.TrimSpace(text) == "" {
+		return standIn
+	}
+	return text
+}

@@ -1,0 +1,23 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Summary writes the line that closes a turn. If the turn stopped short, it says how to go on.
+func Summary(w io.Writer, result api.TurnResult) {
+	facts := []string{"", count(result.Steps, "step")}
+	if result.Usage.Requests > 0 {
+		facts = append(facts, tokensInAndOut(result.Usage))
+	}
+	p := paletteFor(w)
+	line := p.paint(statusStyles[result.Status], Line(string(result.Status), 0)) + p.paint(dim, strings.Join(facts, " · "))
+	if result.Status == api.StatusExhausted || result.Status == api.StatusTimeout {
+		line += p.paint(dim, " · to go on: ") + "dormouse run --session " + Quote(result.Session)
+	}
+	fmt.Fprintln(w, line)
+}
