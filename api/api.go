@@ -22,6 +22,8 @@ const (
 	ErrorInvalidInput = "InvalidInput"
 	// ErrorModel means that the provider refused a request, or kept failing it.
 	ErrorModel = "ModelError"
-	// ErrorSuperseded means that another run has taken the session over, or that it was removed.
+	// ErrorSuperseded means that another run has taken the session over.
 	ErrorSuperseded = "Superseded"
+	// ErrorRemoved means that the session was removed during its turn.
+	ErrorRemoved = "SessionRemoved"
 )

@@ -1,0 +1,60 @@
+// Package activities adapts dormouse's work to Temporal: it heartbeats, tells a cancellation from a
+// shutdown, and sorts errors by what a retry can mend. It holds no logic of its own. Package worker
+// registers it; programs have no need to import it.
+package activities
+
+import (
+	"context"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+)
+
+// Agent holds the activities of an agent's turn. Each may be retried any number of times.
+type Agent struct{ agent *agent.Agent }
+
+// NewAgent returns the activities that do a's work.
+func NewAgent(a *agent.Agent) *Agent { return &Agent{a} }
+
+// Open takes the session over. It is a local activity.
+func (a *Agent) Open(ctx context.Context, in agent.OpenInput) (agent.OpenResult, error) {
+	return call(ctx, a.agent.Open, in)
+}
+
+// Deliver stores prompts and wakes. It is a local activity.
+func (a *Agent) Deliver(ctx context.Context, in agent.DeliverInput) (agent.DeliverResult, error) {
+	return call(ctx, a.agent.Deliver, in)
+}
+
+// Generate asks the model for one response.
+func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.GenerateResult, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	result, err := a.agent.Generate(ctx, runOf(ctx), in)
+	return result, modelFailure(ctx, err, in.Step == 1)
+}
+
+// RunCell runs one cell, at most once however often it is retried.
+func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCellResult, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	return call(ctx, a.agent.RunCell, in)
+}
+
+// Settle records how the turn ended. It is a local activity.
+func (a *Agent) Settle(ctx context.Context, in agent.SettleInput) (api.TurnResult, error) {
+	return call(ctx, a.agent.Settle, in)
+}
+
+func call[In, Result any](ctx context.Context, method func(context.Context, agent.Run, In) (Result, error), in In) (Result, error) {
+	result, err := method(ctx, runOf(ctx), in)
+	return result, failure(ctx, err)
+}
+
+// runOf asks Temporal rather than the input, which after a reset would name the run before it.
+func runOf(ctx context.Context) agent.Run {
+	execution := activity.GetInfo(ctx).WorkflowExecution
+	return agent.Run{Session: execution.ID, ID: execution.RunID}
+}

@@ -1,0 +1,107 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// maxCalls bounds the cells of one response, and so the history that one step can add.
+const maxCalls = 32
+
+// RunCellInput is what [Agent.RunCell] takes.
+type RunCellInput struct {
+	// Code is a preview, for people who read the history. The cell comes from the transcript.
+	Code      string       `json:"code"`
+	Response  string       `json:"response_event_id"`
+	Index     int          `json:"index"`
+	Budget    api.Duration `json:"budget"`
+	StepsLeft int          `json:"steps_left"`
+}
+
+// RunCellResult is what [Agent.RunCell] returns. Its texts are previews.
+type RunCellResult struct {
+	Status      store.ResultStatus `json:"status"`
+	Observation string             `json:"observation"`
+	Said        []string           `json:"said,omitempty"`
+	// Spoke means that the cell called local.send, whatever the review said.
+	Spoke bool   `json:"spoke,omitempty"`
+	Sleep *Sleep `json:"sleep,omitempty"`
+	// Skipped counts the later calls of the response, if this one kept them from running.
+	Skipped int `json:"skipped,omitempty"`
+}
+
+// RunCell runs one tool call, at most once, and commits its result. If the call has a result
+// already, it returns that one. Cancelling ctx with the cause [ErrStop] stops the cell.
+func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellResult, error) {
+	id := executionID(in.Response, in.Index)
+	s, loadErr := a.load(ctx, run)
+	if loadErr != nil || len(s.open) == 0 || s.open[0].executionID() != id {
+		events, err := a.Store.Committed(ctx, run.Session, id)
+		switch {
+		case err != nil || len(events) > 0:
+			return ran(events), err
+		case loadErr != nil:
+			return RunCellResult{}, loadErr
+		default:
+			return RunCellResult{}, ErrSuperseded
+		}
+	}
+
+	call := s.open[0]
+	events, err := s.execute(ctx, call, in)
+	if err != nil && errors.Is(context.Cause(ctx), ErrStop) {
+		ctx, cancel := uncancelled(ctx)
+		defer cancel()
+		events, err = s.stop(ctx, call)
+	}
+	return ran(events), err
+}
+
+// record commits a call's result, the speech of its execution, and the results of the later calls
+// if it halts them. The first result recorded for a call stands.
+func (s *session) record(ctx context.Context, c call, seen observation, calls []store.Call) ([]store.Event, error) {
+	now := time.Now()
+	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID()}
+	commit.Events = append(speechEvents(now, c, calls, seen.status), seen.event(now, c))
+	if c.index+1 == maxCalls && seen.halt == "" {
+		seen.halt = fmt.Sprintf("a response may make at most %d calls", maxCalls)
+	}
+	if seen.halt != "" {
+		for _, later := range s.open[1:] {
+			commit.Events = append(commit.Events, skipped(seen.halt).event(now, later))
+		}
+	}
+	if wait := seen.waitFrom(now); wait != nil {
+		commit.State = new(asleep(s.row.Step, *wait))
+	}
+	return s.commit(ctx, commit)
+}
+
+func ran(events []store.Event) (result RunCellResult) {
+	var said speechLog
+	for _, event := range events {
+		switch body := event.Body.(type) {
+		case store.Speech:
+			result.Spoke = true
+			if body.Status == store.SpeechConfirmed {
+				said.add(body.Text, smallPreviewBytes)
+			}
+		case store.ToolResult:
+			if result.Status != "" {
+				result.Skipped++
+				continue
+			}
+			result.Status, result.Observation = body.Status, clip(body.Content, previewBytes)
+			if body.Wait != nil {
+				result.Sleep = &Sleep{body.ExecutionID, *body.Wait}
+			}
+		}
+	}
+	result.Said = said.texts()
+	return result
+}

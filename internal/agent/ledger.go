@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// This file is what makes a retried cell run at most once. Before a cell is sent, the ledger
+// durably names the one kernel that may run it, and that kernel runs an execution id only once.
+// So whoever comes later asks that kernel, or finds it gone and says that nobody knows.
+
+const variablesGone = "This cell ran in a new Python process: the variables, imports and functions " +
+	"of earlier cells are gone. Their files remain."
+
+// execute sees a call through to its result, from wherever an earlier attempt left it.
+func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store.Event, error) {
+	code, err := parseCall(c.ToolCall)
+	if err != nil {
+		return s.record(ctx, c, badCall(err, c.cut), nil)
+	}
+	unstarted := notStarted()
+	execution, err := s.Store.Execution(ctx, s.run.Session, c.executionID())
+	if errors.Is(err, store.ErrNotFound) {
+		var failure error
+		if execution, failure = s.prepare(ctx, c); ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if failure != nil {
+			unstarted = failedToStart(failure)
+		}
+		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
+	}
+	if err != nil {
+		return nil, fenced(err)
+	}
+	if execution.Kernel == "" {
+		return s.record(ctx, c, unstarted, nil)
+	}
+	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget)}
+	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
+		return kernel.Run(ctx, cell, s.host(execution, in.StepsLeft))
+	})
+}
+
+// stop gives a call its result without starting it: a running cell is interrupted, and one that
+// was never sent never will be.
+func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
+	execution, err := s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: c.executionID()})
+	if err != nil {
+		return nil, fenced(err)
+	}
+	if execution.Kernel == "" {
+		return s.record(ctx, c, notStarted(), nil)
+	}
+	return s.collect(ctx, c, execution, 0, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
+		return kernel.Interrupt(ctx, execution.ID, s.host(execution, 0))
+	})
+}
+
+// prepare finds the kernel that is to run a call: the session's own, or else a new one.
+func (s *session) prepare(ctx context.Context, c call) (store.Execution, error) {
+	execution := store.Execution{ID: c.executionID()}
+	if s.row.Kernel != "" {
+		_, err := s.Workbench.Attach(ctx, s.row.Kernel)
+		if err == nil {
+			execution.Kernel = s.row.Kernel
+		}
+		if !errors.Is(err, workbench.ErrGone) {
+			return execution, err
+		}
+		execution.Notes = []string{variablesGone}
+	}
+	kernel, err := s.Workbench.Start(ctx, s.row.ID)
+	if err == nil {
+		execution.Kernel = kernel.ID()
+	}
+	return execution, err
+}
+
+// collect gets an execution's outcome from its kernel, records it, and lets the kernel forget it.
+func (s *session) collect(ctx context.Context, c call, execution store.Execution, budget time.Duration,
+	await func(*workbench.Kernel) (workbench.Outcome, error),
+) ([]store.Event, error) {
+	outcome := workbench.Outcome{Status: workbench.Unknown, Why: "the kernel was gone before its outcome was recorded"}
+	kernel, err := s.Workbench.Attach(ctx, execution.Kernel)
+	if err == nil {
+		outcome, err = await(kernel)
+	} else if errors.Is(err, workbench.ErrGone) {
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	// Read the ledger again for the cell's speech. If the execution has been closed meanwhile,
+	// recording returns the result that closed it.
+	latest, err := s.Store.Execution(ctx, s.run.Session, execution.ID)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+	outcome.Notes = append(outcome.Notes, execution.Notes...)
+	events, err := s.record(ctx, c, observe(outcome, budget), latest.Calls)
+	if err == nil && kernel != nil {
+		_ = kernel.Ack(ctx, execution.ID) // Unheard, it only keeps an idle kernel a while longer.
+	}
+	return events, err
+}

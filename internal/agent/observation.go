@@ -1,0 +1,136 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// observation is what the model is told of one tool call.
+type observation struct {
+	status store.ResultStatus
+	// ran is nil unless the cell is known to have run.
+	ran  *time.Duration
+	body string
+	wait *workbench.Wait
+	// halt, if set, is why the response's later calls are skipped.
+	halt string
+}
+
+// parseCall returns a call's code, or says what is wrong with the call.
+func parseCall(c store.ToolCall) (string, error) {
+	const form = `write them as {"code": "…"}`
+	if c.Name != pythonTool.Name {
+		return "", fmt.Errorf("unknown tool %.60q: the only tool is python", c.Name)
+	}
+	var arguments any
+	if err := json.Unmarshal([]byte(c.Arguments), &arguments); err != nil {
+		return "", fmt.Errorf("the arguments are not valid JSON (%w): %s", err, form)
+	}
+	object, ok := arguments.(map[string]any)
+	if !ok {
+		return "", errors.New("the arguments are not a JSON object: " + form)
+	}
+	code, ok := object["code"].(string)
+	if !ok {
+		return "", errors.New("the arguments lack a string `code`: " + form)
+	}
+	return code, nil
+}
+
+func badCall(problem error, cut bool) observation {
+	body := "Error: " + problem.Error()
+	if cut {
+		body += "\nYour response was cut at its token limit, so write a shorter cell."
+	}
+	return observation{status: store.ResultError, body: body, halt: "an earlier call in this response was not valid"}
+}
+
+func failedToStart(why error) observation {
+	return observation{
+		status: store.ResultError,
+		body:   "Execution failed: " + clip(why.Error(), previewBytes),
+		halt:   "an earlier cell in this response could not start",
+	}
+}
+
+const haltInterrupted = "the step was interrupted"
+
+func notStarted() observation {
+	return observation{status: store.ResultInterrupted, body: "Interrupted: the cell did not run.", halt: haltInterrupted}
+}
+
+func skipped(why string) observation {
+	return observation{status: store.ResultSkipped, body: "Skipped: " + why}
+}
+
+// observe words a kernel's outcome. The budget is 0 where the caller does not know it.
+func observe(outcome workbench.Outcome, budget time.Duration) observation {
+	seen := observation{ran: &outcome.Ran}
+	output := strings.TrimSuffix(outcome.Output, "\n")
+	var last string
+	switch outcome.Status {
+	case workbench.Completed:
+		seen.status, output = store.ResultCompleted, cmp.Or(output, "(executed with no output)")
+	case workbench.Raised:
+		seen.status, last = store.ResultError, "Error: "+strings.TrimSuffix(outcome.Error, "\n")
+	case workbench.OverBudget:
+		seen.status, last = store.ResultError, "Error: the cell outran its budget and was stopped"
+		if budget > 0 {
+			last = fmt.Sprintf("Error: the cell outran its budget of %s and was stopped", budget)
+		}
+	case workbench.Yielded:
+		seen.status, last = store.ResultYielded, "Yielded: "+outcome.Wait.Reason
+		seen.wait, seen.halt = outcome.Wait, "an earlier cell in this response called runtime.wait"
+	case workbench.Interrupted:
+		seen.status, last = store.ResultInterrupted, "Interrupted: the cell was stopped before its end. What it had done stays done."
+		seen.halt = haltInterrupted
+	case workbench.NotStarted:
+		if outcome.Why != "" {
+			return failedToStart(errors.New(outcome.Why))
+		}
+		return notStarted()
+	default:
+		seen = observation{status: store.ResultUnknown, halt: "the outcome of an earlier cell in this response is unknown"}
+		output = "Execution outcome UNKNOWN: " + outcome.Why
+		last = "Nobody saw the cell end: it may or may not have run, so do not repeat it. Because of that, its speech is held. " +
+			"Before you go on, inspect first: call `await runtime.inspect()`, and check what the cell would have changed."
+	}
+	seen.body = strings.Trim(output+"\n"+last, "\n")
+	for _, note := range outcome.Notes {
+		seen.body += "\nNote: " + note
+	}
+	return seen
+}
+
+func (o observation) waitFrom(now time.Time) *store.Wait {
+	if o.wait == nil {
+		return nil
+	}
+	wait := &store.Wait{Reason: o.wait.Reason}
+	if o.wait.For != nil {
+		wait.Until = now.Add(*o.wait.For).UTC()
+	}
+	return wait
+}
+
+func (o observation) event(now time.Time, c call) store.Event {
+	facts := instant(now)
+	if o.ran != nil {
+		facts += " · ran " + elapsed(*o.ran)
+	}
+	return store.Event{ID: derivedID("out", c.executionID()), At: now, Body: store.ToolResult{
+		CallID:          c.ID,
+		ResponseEventID: c.response,
+		ExecutionID:     c.executionID(),
+		Content:         "[" + facts + "]\n" + o.body,
+		Status:          o.status,
+		Wait:            o.waitFrom(now),
+	}}
+}

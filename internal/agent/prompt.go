@@ -1,0 +1,44 @@
+package agent
+
+import (
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+)
+
+//go:embed system.md
+var instructions string
+
+var pythonTool = llm.Tool{
+	Name:        "python",
+	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",
+	Parameters: json.RawMessage(`{"type":"object","properties":{"code":{"type":"string",` +
+		`"description":"The Python code to run."}},"required":["code"]}`),
+}
+
+const reminder = "You have said nothing to the user: they cannot read your prose. " +
+	`Call the python tool with the code await local.send("your answer") now.`
+
+func systemMessage(profile store.Profile) llm.Message {
+	return llm.Message{Role: llm.RoleSystem, Content: strings.TrimSpace(instructions + "\n" + profile.System)}
+}
+
+// userContent is what the model reads of a prompt or a wake.
+func userContent(at time.Time, message store.UserMessage) string {
+	text := clip(message.Text, maxMessageBytes)
+	switch {
+	case message.Source == store.SourceTimer:
+		return fmt.Sprintf("[%s]\nWoken by the timer: %s", instant(at), text)
+	case message.Source == store.SourceSignal && text == "":
+		return fmt.Sprintf("[%s]\nWoken by a signal, with no message.", instant(at))
+	case message.Source == store.SourceSignal:
+		return fmt.Sprintf("[%s]\nWoken by a signal: %s", instant(at), text)
+	default:
+		return text
+	}
+}

@@ -1,0 +1,148 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// What a turn's result may hold, so that it fits in one of Temporal's payloads even when every
+// byte needs an escape.
+const (
+	maxSaidBytes  = 256 << 10
+	maxNotesBytes = 16 << 10
+)
+
+// OpenInput is what [Agent.Open] takes.
+type OpenInput struct {
+	store.Profile
+	// Step is how many steps the turn has taken so far.
+	Step int `json:"step"`
+}
+
+// OpenResult is what [Agent.Open] returns.
+type OpenResult struct {
+	// Head is where the transcript stood before this run added anything.
+	Head int64 `json:"head"`
+	// Unread is the inbox's newest unread letter, or 0.
+	Unread int64 `json:"unread"`
+	// Unfinished means that the model has something to answer.
+	Unfinished bool `json:"unfinished,omitempty"`
+	// Sleep is set if the session was left asleep.
+	Sleep *Sleep `json:"sleep,omitempty"`
+}
+
+// Open makes run the session's owner, and closes whatever an earlier run left open.
+func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, error) {
+	before, err := a.Store.Session(ctx, run.Session)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return OpenResult{}, err
+	}
+	in.Model = cmp.Or(in.Model, before.Model, a.Model)
+	if _, _, err := Resolve(a.Providers, in.Model); err != nil {
+		return OpenResult{}, err
+	}
+	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
+		return OpenResult{}, err
+	}
+	s, err := a.loadTidy(ctx, run)
+	if err != nil {
+		return OpenResult{}, err
+	}
+	unread, err := a.Store.Deliver(ctx, run.Session, nil)
+	if err != nil {
+		return OpenResult{}, err
+	}
+	state := api.State{Status: api.StatusRunning, Step: in.Step}
+	if s.sleep != nil && unread == 0 {
+		state = asleep(in.Step, s.sleep.Wait)
+	}
+	err = s.setState(ctx, state)
+	return OpenResult{Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep}, err
+}
+
+// SettleInput is what [Agent.Settle] takes.
+type SettleInput struct {
+	api.State
+	// Start is the transcript's head when the turn began.
+	Start int64 `json:"start"`
+}
+
+// Settle ends a turn, however it went: it stops what still runs, records the status, and sums the
+// turn up. A wake may yet make the same run go on.
+func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
+	s, err := a.loadTidy(ctx, run)
+	if err != nil {
+		return api.TurnResult{}, err
+	}
+	if err := s.setState(ctx, in.State); err != nil {
+		return api.TurnResult{}, err
+	}
+	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step, Files: []string{}}
+	var said speechLog
+	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
+		switch body := event.Body.(type) {
+		case store.ModelResponse:
+			result.Notes = cmp.Or(clip(body.Content, maxNotesBytes), result.Notes)
+		case store.RequestUsage:
+			result.Usage.Add(body.Usage)
+		case store.Speech:
+			if body.Status == store.SpeechConfirmed {
+				said.add(body.Text, maxSaidBytes)
+			}
+		}
+	})
+	result.Said = said.texts()
+	return result, err
+}
+
+func (a *Agent) loadTidy(ctx context.Context, run Run) (*session, error) {
+	s, err := a.load(ctx, run)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.tidy(ctx)
+}
+
+func (s *session) setState(ctx context.Context, state api.State) error {
+	if s.row.State == state {
+		return nil
+	}
+	_, err := s.commit(ctx, store.Commit{State: &state})
+	return err
+}
+
+func asleep(step int, wait store.Wait) api.State {
+	return api.State{Status: api.StatusYielded, Step: step, Reason: wait.Reason, WakeAt: wait.Until}
+}
+
+// speechLog keeps the newest messages that fit in a limit.
+type speechLog struct {
+	kept    []string
+	size    int
+	dropped int
+}
+
+func (l *speechLog) add(text string, limit int) {
+	const overhead = len(`"",`)
+	text = clip(text, limit)
+	l.kept = append(l.kept, text)
+	l.size += len(text) + overhead
+	for l.size > limit && len(l.kept) > 1 {
+		l.size -= len(l.kept[0]) + overhead
+		l.kept = l.kept[1:]
+		l.dropped++
+	}
+}
+
+func (l *speechLog) texts() []string {
+	if l.dropped > 0 {
+		return slices.Insert(l.kept, 0, fmt.Sprintf("[%d earlier messages are left out here; dormouse show has them]", l.dropped))
+	}
+	return append([]string{}, l.kept...)
+}

@@ -1,0 +1,92 @@
+// Package worker builds a Temporal worker that runs dormouse's workflows. It is where a program
+// plugs in parts of its own, such as a model provider or a reviewer of speech. It embeds no
+// Temporal server: give it a client of any.
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/interceptor"
+	temporal "go.temporal.io/sdk/worker"
+
+	"github.com/dormouse/dormouse/activities"
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/workflows"
+)
+
+// drainTimeout is how long Stop lets activities finish before it lets go of them.
+const drainTimeout = 5 * time.Second
+
+// Config says where a worker works. Only DataDir is required.
+type Config struct {
+	// DataDir holds the kernels and the workspaces.
+	DataDir string
+	// TaskQueue defaults to "dormouse".
+	TaskQueue string
+	// Model, as "provider/name", serves the sessions that name none. Without it, those fail.
+	Model string
+	// Python is the interpreter for cells. It defaults to the python3 on PATH.
+	Python string
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Worker polls a task queue, and does the work of the agents on it.
+type Worker struct {
+	temporal  temporal.Worker
+	workbench *workbench.Workbench
+}
+
+// New returns a worker that has yet to start. The caller still owns c and s, and closes them after
+// [Worker.Stop].
+func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker, error) {
+	if cfg.DataDir == "" {
+		return nil, errors.New("worker: set Config.DataDir to a folder for the kernels and workspaces")
+	}
+	parts, err := assemble(options)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Model != "" {
+		if _, _, err := agent.Resolve(parts.Providers, cfg.Model); err != nil {
+			return nil, err
+		}
+	}
+	parts.Store, parts.Model, parts.Logger = s, cfg.Model, cmp.Or(cfg.Logger, slog.Default())
+	parts.Workbench, err = workbench.New(workbench.Config{Dir: cfg.DataDir, Python: cfg.Python, Logger: parts.Logger})
+	if err != nil {
+		return nil, err
+	}
+
+	w := temporal.New(c, cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue), temporal.Options{
+		Interceptors:                 []interceptor.WorkerInterceptor{workflows.Interceptor()},
+		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
+		WorkerStopTimeout:            drainTimeout,
+	})
+	workflows.Register(w)
+	w.RegisterActivity(activities.NewAgent(agent.New(parts)))
+	return &Worker{temporal: w, workbench: parts.Workbench}, nil
+}
+
+// Start begins to poll, and returns.
+func (w *Worker) Start() error {
+	if err := w.temporal.Start(); err != nil {
+		return fmt.Errorf("start the worker: %w", err)
+	}
+	return nil
+}
+
+// Stop ends polling, and gives the steps under way five seconds to finish. A cell that takes longer
+// runs on in its kernel, and the next worker on this data folder collects its result.
+func (w *Worker) Stop() {
+	w.temporal.Stop()
+	_ = w.workbench.Close() // It only hangs up.
+}

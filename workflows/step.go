@@ -1,0 +1,125 @@
+package workflows
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/activities"
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+)
+
+const (
+	// heartbeatTimeout is how soon a dead worker's activity goes to another.
+	heartbeatTimeout = 5 * time.Second
+	// attemptTimeout is only a backstop: a silent model and a runaway cell have limits of their own.
+	attemptTimeout = 24 * time.Hour
+	summaryRunes   = 80
+)
+
+var (
+	errInterrupted = errors.New("a wake interrupted the step")
+	errStepTimeout = errors.New("the model call outran step_timeout")
+)
+
+// agentActivities is nil, and serves only to name its methods.
+var agentActivities *activities.Agent
+
+// bookkeeping returns the context for local activities. They are retried until the store answers.
+func bookkeeping(ctx workflow.Context) workflow.Context {
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	return workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
+		StartToCloseTimeout:    5 * time.Minute,
+		ScheduleToCloseTimeout: 365 * 24 * time.Hour,
+		RetryPolicy:            &temporal.RetryPolicy{InitialInterval: 100 * time.Millisecond, MaximumInterval: time.Minute},
+	})
+}
+
+func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, err error) {
+	t.Steps++
+	t.StepsLeft--
+	t.state = api.State{Status: api.StatusRunning}
+	in := agent.GenerateInput{Step: t.Steps, Purpose: t.settings.Purpose, Inbox: t.unread}
+	t.unread, t.interrupted, t.Unfinished, t.stepped = 0, false, true, true
+
+	ctx, cancel := workflow.WithCancel(ctx)
+	defer cancel()
+	var deadline workflow.Future
+	if limit := time.Duration(t.settings.StepTimeout); limit > 0 {
+		deadline = workflow.NewTimerWithOptions(ctx, limit, workflow.TimerOptions{Summary: t.summary("step_timeout")})
+	}
+	call := workflow.ExecuteActivity(withActivity(ctx, t.summary("ask the model"), attemptTimeout), agentActivities.Generate, in)
+	err = t.await(call, deadline, cancel, &response)
+	return response, err
+}
+
+func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, index int) (cell agent.RunCellResult, err error) {
+	in := agent.RunCellInput{
+		Code:      response.Cells[index],
+		Response:  response.Response,
+		Index:     index,
+		Budget:    t.settings.CellBudget,
+		StepsLeft: t.StepsLeft,
+	}
+	ctx, cancel := workflow.WithCancel(ctx)
+	defer cancel()
+	call := workflow.ExecuteActivity(withActivity(ctx, t.summary(in.Code), time.Duration(in.Budget)+attemptTimeout), agentActivities.RunCell, in)
+	err = t.await(call, nil, cancel, &cell)
+	return cell, err
+}
+
+// await gets an activity's result, and stores the wakes that come meanwhile. An interrupt or the
+// deadline, which may be nil, cancels the activity; a result that comes all the same stands.
+func (t *turn) await(call, deadline workflow.Future, cancel workflow.CancelFunc, result any) error {
+	var stopped error
+	for !call.IsReady() {
+		_ = workflow.Await(t.books, func() bool { // It fails only if its context is cancelled.
+			return call.IsReady() || t.signals.Len() > 0 || stopped == nil && (t.interrupted || fired(deadline))
+		})
+		t.receiveWakes()
+		switch {
+		case stopped != nil || call.IsReady():
+		case t.interrupted:
+			stopped = errInterrupted
+			cancel()
+		case fired(deadline):
+			stopped = errStepTimeout
+			cancel()
+		}
+		t.collectWakes()
+	}
+	err := call.Get(t.books, result)
+	if err != nil && stopped != nil {
+		return stopped
+	}
+	return err
+}
+
+func fired(timer workflow.Future) bool { return timer != nil && timer.IsReady() }
+
+// withActivity sets no limit on attempts: the activity knows which of its errors are final.
+func withActivity(ctx workflow.Context, summary string, timeout time.Duration) workflow.Context {
+	return workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		Summary:             summary,
+		StartToCloseTimeout: timeout,
+		HeartbeatTimeout:    heartbeatTimeout,
+		WaitForCancellation: true,
+		RetryPolicy:         &temporal.RetryPolicy{InitialInterval: time.Second, MaximumInterval: time.Minute},
+	})
+}
+
+func (t *turn) summary(what string) string { return oneLine(fmt.Sprintf("step %d: %s", t.Steps, what)) }
+
+// oneLine fits text on a line of the Web UI's timeline.
+func oneLine(text string) string {
+	runes := []rune(strings.Join(strings.Fields(text), " "))
+	if len(runes) > summaryRunes {
+		return string(runes[:summaryRunes-1]) + "…"
+	}
+	return string(runes)
+}

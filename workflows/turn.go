@@ -1,0 +1,212 @@
+package workflows
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/store"
+)
+
+// maxTakeovers bounds how often a run takes its session back without making a step. Only two
+// Temporal servers that share one store should ever get there.
+const maxTakeovers = 5
+
+// turn is the state of an AgentTurn run.
+type turn struct {
+	progress
+	mailbox
+	// settings holds no prompt, and its profile only until the session has been told of it.
+	settings api.TurnInput
+	state    api.State
+	sleep    *agent.Sleep
+
+	// books is for bookkeeping, which goes on when the turn is cancelled.
+	books workflow.Context
+	// opened means that the run owns the session, as far as it knows.
+	opened    bool
+	takeovers int
+	// stepped means that this run has made a step, so that continuing as new is progress.
+	stepped bool
+}
+
+// progress is what a run hands to the next when it continues as new.
+type progress struct {
+	// Start is the transcript's head when the turn began. It is nil until the session is open.
+	Start     *int64 `json:"start"`
+	Steps     int    `json:"steps"`
+	StepsLeft int    `json:"steps_left"`
+	// Unfinished means that the model has something to answer, wakes aside.
+	Unfinished bool `json:"unfinished"`
+	Spoke      bool `json:"spoke"`
+	Nudged     bool `json:"nudged"`
+}
+
+// newTurn returns a turn even beside an error, so that the wakes sent to it can be kept.
+func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, error) {
+	t := &turn{
+		mailbox:  mailbox{signals: workflow.GetSignalChannel(ctx, api.SignalWake)},
+		settings: api.TurnInput{MaxSteps: api.DefaultMaxSteps, CellBudget: api.DefaultCellBudget, Purpose: api.DefaultPurpose},
+		state:    api.State{Status: api.StatusRunning},
+		books:    bookkeeping(ctx),
+	}
+	if err := workflow.SetQueryHandler(ctx, api.QueryStatus, t.status); err != nil {
+		return t, err
+	}
+	var in api.TurnInput
+	if err := decode(input, &in); err != nil {
+		return t, err
+	}
+	t.configure(in)
+	t.queuePrompt("prompt", in)
+
+	if carried.Payload() != nil && workflow.GetInfo(ctx).ContinuedExecutionRunID == "" {
+		return t, errors.New("got two inputs, want one JSON object")
+	}
+	return t, decode(carried, &t.progress)
+}
+
+func (t *turn) status() (api.State, error) {
+	state := t.state
+	state.Step = t.Steps
+	return state, nil
+}
+
+// configure takes on the settings that in gives, and renews the turn's steps.
+func (t *turn) configure(in api.TurnInput) {
+	t.settings = api.TurnInput{
+		System:      cmp.Or(in.System, t.settings.System),
+		Model:       cmp.Or(in.Model, t.settings.Model),
+		MaxSteps:    cmp.Or(in.MaxSteps, t.settings.MaxSteps),
+		CellBudget:  cmp.Or(in.CellBudget, t.settings.CellBudget),
+		StepTimeout: cmp.Or(in.StepTimeout, t.settings.StepTimeout),
+		Purpose:     cmp.Or(in.Purpose, t.settings.Purpose),
+		Nudge:       in.Nudge,
+	}
+	t.Spoke, t.Nudged = false, false
+	t.renew()
+	if in.System != "" || in.Model != "" {
+		t.opened = false
+	}
+}
+
+func (t *turn) renew() { t.StepsLeft = t.settings.MaxSteps }
+
+// open takes the session over, unless the run has it already, and learns where it stands.
+func (t *turn) open() error {
+	if t.opened {
+		return nil
+	}
+	in := agent.OpenInput{Profile: store.Profile{Model: t.settings.Model, System: t.settings.System}, Step: t.Steps}
+	t.settings.Model, t.settings.System = "", ""
+	var session agent.OpenResult
+	if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session); err != nil {
+		return err
+	}
+	t.opened, t.Start = true, cmp.Or(t.Start, &session.Head)
+	t.unread, t.Unfinished, t.sleep = session.Unread, session.Unfinished, session.Sleep
+	return nil
+}
+
+// judge says where a step's error leaves the turn.
+func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
+	switch {
+	case err == nil:
+		t.takeovers = 0
+	case ctx.Err() != nil:
+		return api.StatusCancelled, ctx.Err()
+	case errors.Is(err, errStepTimeout):
+		return api.StatusTimeout, nil
+	case errors.Is(err, errInterrupted):
+		// An attempt that was cut short may have committed, or read the inbox, unseen.
+		t.opened = false
+	case t.lostSession(err):
+		t.StepsLeft++
+	default:
+		return api.StatusFailed, err
+	}
+	return api.StatusRunning, nil
+}
+
+// lostSession reports whether err means that the run must open its session again, as it must after
+// a reset: the new run replays the old one's opening.
+func (t *turn) lostSession(err error) bool {
+	if errorType(err) != api.ErrorSuperseded || t.takeovers == maxTakeovers {
+		return false
+	}
+	t.opened = false
+	t.takeovers++
+	return true
+}
+
+// settle records how the turn ended, and returns what the workflow is to return.
+func (t *turn) settle(status api.Status, cause error) (api.TurnResult, error) {
+	t.state = api.State{Status: status, Step: t.Steps}
+	if status == api.StatusFailed {
+		t.state.Reason = errorMessage(cause)
+	}
+	result := api.TurnResult{Session: workflow.GetInfo(t.books).WorkflowExecution.ID, Status: status, Steps: t.Steps, Said: []string{}, Files: []string{}}
+	if t.Start == nil {
+		t.queue = nil // The session never opened, so its prompt was not accepted.
+	} else if err := t.recordEnd(&result); err != nil {
+		workflow.GetLogger(t.books).Warn("could not settle the session", "error", err)
+	}
+	switch status {
+	case api.StatusCancelled:
+		return result, temporal.NewCanceledError(result)
+	case api.StatusFailed:
+		return result, temporal.NewNonRetryableApplicationError(t.state.Reason, errorType(cause), nil, result)
+	default:
+		return result, nil
+	}
+}
+
+func (t *turn) recordEnd(result *api.TurnResult) error {
+	for {
+		in := agent.SettleInput{State: t.state, Start: *t.Start}
+		err := workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
+		if !t.lostSession(err) {
+			return err
+		}
+		if err := t.open(); err != nil {
+			return err
+		}
+	}
+}
+
+// goesOn reports whether a wake or a prompt that came while the turn settled undoes its end.
+func (t *turn) goesOn(status api.Status) bool {
+	return t.woken() && (status == api.StatusCompleted || status == api.StatusExhausted && t.StepsLeft > 0)
+}
+
+// refuse fails a turn whose input is bad. Wakes that came with it wait for the next turn.
+func (t *turn) refuse(cause error) (api.TurnResult, error) {
+	result, err := t.settle(api.StatusFailed, temporal.NewApplicationError(fmt.Sprintf("invalid input: %s", cause), api.ErrorInvalidInput))
+	t.collectWakes()
+	return result, err
+}
+
+func (t *turn) continueAsNew(ctx workflow.Context) error {
+	return workflow.NewContinueAsNewError(ctx, api.WorkflowAgentTurn, t.settings, t.progress)
+}
+
+func errorType(err error) string {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.Type()
+	}
+	return ""
+}
+
+// errorMessage leaves out Temporal's wrapping, which says nothing to a user.
+func errorMessage(err error) string {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.Message()
+	}
+	return err.Error()
+}

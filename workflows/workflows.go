@@ -1,0 +1,16 @@
+// Package workflows holds dormouse's Temporal workflows. They only orchestrate: the code here is
+// deterministic, does no I/O, and keeps no conversation in history. Package worker registers them;
+// programs start them by the names in package api.
+package workflows
+
+import (
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Register adds every workflow to a worker or a replayer. Either also needs [Interceptor].
+func Register(registry worker.WorkflowRegistry) {
+	registry.RegisterWorkflowWithOptions(agentTurn, workflow.RegisterOptions{Name: api.WorkflowAgentTurn})
+}
