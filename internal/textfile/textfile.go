@@ -15,7 +15,7 @@ import (
 // Read returns the decoded text of a file, and refuses one that holds more than
 // limit bytes. Pipes can be read too.
 func Read(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // Reading the caller's path is the job.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
