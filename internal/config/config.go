@@ -1,0 +1,169 @@
+// Package config decides each setting's value: a flag beats its DORMOUSE_ variable, which beats the
+// config file, which beats the default. It acts on none of them.
+package config
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/adrg/xdg"
+	"github.com/spf13/pflag"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Settings are what all commands share. docs/settings.md describes each one.
+type Settings struct {
+	Config   string // the config file that was read, or ""
+	DataDir  string
+	Address  string // an outside Temporal, or "" for the embedded one
+	Model    string
+	JSON     bool
+	IdleExit time.Duration
+
+	Port      int
+	UIPort    int
+	Namespace string
+	TaskQueue string
+	Store     string
+
+	Python string
+
+	// Providers are the model providers that the config file names.
+	Providers map[string]Provider
+	// Engine overrides the embedded Temporal's dynamic config, by key.
+	Engine map[string]any
+
+	all, engine, worker *pflag.FlagSet
+	sources             map[string]string
+}
+
+// Bind declares the settings as flags. A line here gives a setting its flag, its variable and its
+// key in the config file, and hands it on to a background engine.
+func (s *Settings) Bind(flags *pflag.FlagSet) {
+	s.all, s.engine, s.worker = new(pflag.FlagSet), new(pflag.FlagSet), new(pflag.FlagSet)
+
+	// Each command has its own.
+	s.all.Var(path(&s.Config, ""), "config", "YAML config file (default "+defaultFile()+", if it exists)")
+	s.all.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
+	s.all.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
+	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-4o-mini or ollama/qwen3")
+	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
+	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
+
+	// A running engine has fixed these.
+	s.engine.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
+	s.engine.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
+	s.engine.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
+	s.engine.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
+	s.engine.Var(store(&s.Store), "store", "SQLite file for transcripts (default store.db in the data folder)")
+
+	// These belong to whichever process is the worker.
+	s.worker.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
+
+	s.all.AddFlagSet(s.engine)
+	s.all.AddFlagSet(s.worker)
+	flags.AddFlagSet(s.all)
+}
+
+// Load completes a command's parsed flags. Each flag that was not given, the command's own too,
+// takes its variable's value and then counts as changed. The config file fills the settings left.
+func (s *Settings) Load(flags *pflag.FlagSet) error {
+	s.sources = map[string]string{}
+	for _, flag := range list(flags) {
+		if err := s.loadVariable(flag); err != nil {
+			return err
+		}
+	}
+	if err := s.loadFile(); err != nil {
+		return err
+	}
+	if s.Store == "" {
+		s.Store = filepath.Join(s.DataDir, "store.db")
+	}
+	for _, name := range []string{"port", "ui-port", "idle-exit"} {
+		if s.Address != "" && s.GivenAsFlag(name) {
+			return fmt.Errorf("--%s is for the embedded engine, and %s names an outside one: drop one of them", name, s.Source("address"))
+		}
+	}
+	return nil
+}
+
+func (s *Settings) loadVariable(flag *pflag.Flag) error {
+	if flag.Changed {
+		s.sources[flag.Name] = "--" + flag.Name
+		return nil
+	}
+	variable := "DORMOUSE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+	text := os.Getenv(variable)
+	if text == "" || flag.Hidden || flag.Name == "help" || flag.Name == "version" {
+		return nil
+	}
+	return s.set(flag, text, variable)
+}
+
+func (s *Settings) set(flag *pflag.Flag, text, source string) error {
+	if err := flag.Value.Set(text); err != nil {
+		return fmt.Errorf("%s: %w", source, Explain(flag, text, err))
+	}
+	flag.Changed = true
+	s.sources[flag.Name] = source
+	return nil
+}
+
+// Source says where a setting was given, as the user would look for it: "--port", "DORMOUSE_PORT"
+// or "port in FILE". It is "" for a default.
+func (s *Settings) Source(name string) string { return s.sources[name] }
+
+// Given reports whether a setting has more than its default behind it.
+func (s *Settings) Given(name string) bool { return s.sources[name] != "" }
+
+// GivenAsFlag reports whether a setting was on this command's own line. A variable or the config
+// file may be meant for other commands.
+func (s *Settings) GivenAsFlag(name string) bool { return s.sources[name] == "--"+name }
+
+// EngineValues returns, by name, the settings that a running engine has fixed.
+func (s *Settings) EngineValues() map[string]string { return values(s.engine) }
+
+// WorkerValues returns, by name, the settings that belong to the worker.
+func (s *Settings) WorkerValues() map[string]string {
+	worker := values(s.worker)
+	// "python3" means something else in a shell with a virtual environment active.
+	if found, err := exec.LookPath(s.Python); err == nil {
+		worker["python"] = found
+	}
+	return worker
+}
+
+// Args returns flags that give another dormouse process these settings, but for the output format.
+func (s *Settings) Args() []string {
+	args := []string{"--json=false"}
+	for _, flag := range list(s.all) {
+		if flag.Name == "json" || !s.Given(flag.Name) {
+			continue
+		}
+		texts := []string{flag.Value.String()}
+		if repeated, ok := flag.Value.(pflag.SliceValue); ok {
+			texts = repeated.GetSlice()
+		}
+		for _, text := range texts {
+			args = append(args, "--"+flag.Name+"="+text)
+		}
+	}
+	return args
+}
+
+func values(flags *pflag.FlagSet) map[string]string {
+	byName := map[string]string{}
+	flags.VisitAll(func(flag *pflag.Flag) { byName[flag.Name] = flag.Value.String() })
+	return byName
+}
+
+func list(flags *pflag.FlagSet) (all []*pflag.Flag) {
+	flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag) })
+	return all
+}

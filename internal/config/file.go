@@ -1,0 +1,154 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/adrg/xdg"
+	"github.com/goccy/go-yaml"
+	"github.com/spf13/pflag"
+
+	"github.com/dormouse/dormouse/internal/textfile"
+)
+
+const maxFileSize = 1 << 20
+
+func defaultFile() string { return filepath.Join(xdg.ConfigHome, "dormouse", "config.yaml") }
+
+func (s *Settings) loadFile() error {
+	file := s.Config
+	if file == "" {
+		file = defaultFile()
+	}
+	text, err := textfile.Read(file, maxFileSize)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && s.Config == "":
+		return nil
+	case err != nil:
+		return fmt.Errorf("config file: %w: name a YAML file with --config", err)
+	}
+	s.Config = file
+
+	var document any
+	if err := yaml.Unmarshal(text, &document); err != nil {
+		// Without the quoted source lines, which may hold a key.
+		return fmt.Errorf("%s is not valid YAML: %s", file, yaml.FormatError(err, false, false))
+	}
+	readers := map[string]reader{
+		"providers": s.readProviders,
+		"engine":    func(n node) (err error) { s.Engine, err = n.mapping(); return err },
+	}
+	for _, flag := range list(s.all) {
+		if flag.Name != "config" {
+			readers[flag.Name] = func(n node) error { return s.readSetting(flag, n) }
+		}
+	}
+	return node{file: file, value: document}.fields(readers)
+}
+
+func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
+	if s.Given(flag.Name) {
+		return nil
+	}
+	items := []any{n.value}
+	if _, repeatable := flag.Value.(pflag.SliceValue); repeatable {
+		if many, ok := n.value.([]any); ok {
+			items = many
+		}
+	}
+	for _, n.value = range items {
+		text, err := n.text()
+		if err != nil {
+			return err
+		}
+		if path, ok := flag.Value.(pathValue); ok {
+			text = path.from(filepath.Dir(n.file), text)
+		}
+		if err := s.set(flag, text, n.String()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A node is a value in the config file that knows its place, for errors.
+type node struct {
+	file, key string
+	value     any
+}
+
+// A reader takes one key's value.
+type reader func(node) error
+
+func (n node) String() string {
+	if n.key == "" {
+		return n.file
+	}
+	return n.key + " in " + n.file
+}
+
+func (n node) errorf(format string, args ...any) error {
+	return fmt.Errorf("%v: %w", n, fmt.Errorf(format, args...))
+}
+
+func (n node) text() (string, error) {
+	switch n.value.(type) {
+	case map[string]any, []any, nil:
+		return "", n.errorf("it takes a single value: write it as key: value")
+	default:
+		return fmt.Sprint(n.value), nil
+	}
+}
+
+func (n node) mapping() (map[string]any, error) {
+	entries, ok := n.value.(map[string]any)
+	if !ok && n.value != nil {
+		return nil, n.errorf("it takes keys and values: write one key: value on each line")
+	}
+	return entries, nil
+}
+
+// each visits a mapping's entries, in a fixed order so that the first error is always the same.
+func (n node) each(visit func(key string, child node) error) error {
+	entries, err := n.mapping()
+	if err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		child := node{file: n.file, key: strings.TrimPrefix(n.key+"."+key, "."), value: entries[key]}
+		if err := visit(key, child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fields hands each key to its reader, however the key is spelt. A null is an absent key.
+func (n node) fields(readers map[string]reader) error {
+	known := slices.Sorted(maps.Keys(readers))
+	seen := map[int]string{}
+	return n.each(func(key string, child node) error {
+		i := slices.IndexFunc(known, func(name string) bool { return fold(name) == fold(key) })
+		if i < 0 {
+			return child.errorf("unknown key: use one of %s", strings.Join(known, ", "))
+		}
+		if other, twice := seen[i]; twice {
+			return child.errorf("it is the same key as %s: keep one of them", other)
+		}
+		seen[i] = key
+		if child.value == nil {
+			return nil
+		}
+		return readers[known[i]](child)
+	})
+}
+
+var separators = strings.NewReplacer("-", "", "_", "")
+
+// fold makes task-queue, TASK_QUEUE and taskQueue one key.
+func fold(key string) string { return separators.Replace(strings.ToLower(key)) }

@@ -1,0 +1,96 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Claim is an engine's hold on its data folder.
+type Claim struct {
+	folder Folder
+	lock   *flock.Flock
+	state  State
+	// Each state file ever published stays locked, for a reader that opened it just before the next.
+	files []*os.File
+}
+
+// Claim takes the folder for this process, which is then [Starting]. It fails if another has it.
+func (f Folder) Claim(state State) (*Claim, error) {
+	if err := f.Create(); err != nil {
+		return nil, err
+	}
+	c := &Claim{folder: f, lock: flock.New(f.path(engineLock)), state: state}
+	switch locked, err := c.lock.TryLock(); {
+	case err != nil:
+		return nil, fmt.Errorf("lock the data folder: %w", err)
+	case !locked:
+		return nil, fmt.Errorf("an engine is already running on %s: end it with `dormouse stop`, or choose another --data-dir", f)
+	}
+	c.state.PID = os.Getpid()
+	if err := c.Publish(Starting); err != nil {
+		return nil, errors.Join(err, c.lock.Close())
+	}
+	return c, nil
+}
+
+// Publish tells commands the engine's phase.
+func (c *Claim) Publish(phase Phase) error {
+	c.state.Phase = phase
+	file, err := c.folder.writeState(c.state)
+	if err != nil {
+		return fmt.Errorf("write the engine's state: %w", err)
+	}
+	c.files = append(c.files, file)
+	return nil
+}
+
+// Release gives the folder up. Stop waits on the state files, so they go last.
+func (c *Claim) Release() error {
+	err := errors.Join(os.Remove(c.folder.path(stateFile)), c.lock.Close())
+	for _, file := range c.files {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}
+
+// WaitIdle returns once the engine has not been busy, and no command has needed it, for a whole
+// period. The engine is [Stopping] by then, so a command that comes later starts a new one.
+// It returns an error if ctx ends first.
+func (c *Claim) WaitIdle(ctx context.Context, period time.Duration, busy func(context.Context) bool) error {
+	ticker := time.NewTicker(min(max(period/4, 100*time.Millisecond), 15*time.Second))
+	defer ticker.Stop()
+	lastBusy := time.Now()
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-ticker.C:
+		}
+		if busy(ctx) {
+			lastBusy = time.Now()
+		} else if time.Since(lastBusy) >= period {
+			if retired, err := c.retire(period); retired || err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// retire shuts the door if no command is inside. A command that has only just left also keeps it
+// open: the work which it started may not be visible yet.
+func (c *Claim) retire(period time.Duration) (bool, error) {
+	users := flock.New(c.folder.path(usersLock))
+	defer users.Close()
+	if alone, err := users.TryLock(); !alone {
+		return false, err
+	}
+	if info, err := users.Stat(); err != nil || time.Since(info.ModTime()).Abs() < period {
+		return false, err
+	}
+	return true, c.Publish(Stopping)
+}

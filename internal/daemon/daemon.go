@@ -1,0 +1,76 @@
+// Package daemon keeps track of the one engine that a data folder may have. It finds that engine,
+// starts one in the background, and stops it. It knows nothing of Temporal.
+//
+// Every fact about a process rests on a file lock, which the kernel drops when the process dies.
+// So nothing is left to clean up after kill -9, and no process id is trusted after its owner's death.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+const (
+	engineLock = "engine.lock" // held by serve for its whole life
+	stateFile  = "engine.json" // true only while serve holds a lock on it
+	startLock  = "start.lock"  // held by the command that is starting an engine
+	usersLock  = "users.lock"  // shared by the commands that use the engine; touched at each use
+	logFile    = "engine.log"
+
+	pollInterval = 10 * time.Millisecond
+	// patience bounds the wait for an engine to start, or to stop.
+	patience = time.Minute
+)
+
+// ErrNoEngine says that no engine runs on the data folder.
+var ErrNoEngine = errors.New("no engine is running")
+
+// Folder is the path of a data folder.
+type Folder string
+
+func (f Folder) path(name string) string { return filepath.Join(string(f), name) }
+
+// Log is the path of the background engine's log.
+func (f Folder) Log() string { return f.path(logFile) }
+
+// Create makes the folder, for its owner's eyes only. One that already holds files keeps its mode,
+// since it may be a folder that others rely on.
+func (f Folder) Create() error {
+	entries, err := os.ReadDir(string(f))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = os.MkdirAll(string(f), 0o700)
+	case err == nil && len(entries) == 0:
+		// A mounted volume may be writable and yet not ours to change. Private tells of that.
+		_ = os.Chmod(string(f), 0o700)
+	}
+	if err != nil {
+		return fmt.Errorf("data folder: %w: choose another with --data-dir", err)
+	}
+	return nil
+}
+
+// Private reports whether only its owner can enter the folder.
+func (f Folder) Private() bool {
+	info, err := os.Stat(string(f))
+	return err == nil && info.Mode().Perm()&0o077 == 0
+}
+
+// poll calls done until it says so or fails, or ctx ends.
+func poll(ctx context.Context, done func() (bool, error)) error {
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pollInterval):
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package daemon
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+)
+
+// Phase is how far an engine is in its life.
+type Phase string
+
+// The phases, in order.
+const (
+	Starting Phase = "starting"
+	Ready    Phase = "ready"
+	Stopping Phase = "stopping"
+)
+
+// State is what an engine tells commands about itself.
+type State struct {
+	PID        int    `json:"pid"`
+	Phase      Phase  `json:"phase"`
+	Background bool   `json:"background"`
+	Version    string `json:"version"`
+	Address    string `json:"address"`
+	UIURL      string `json:"ui_url"`
+	Model      string `json:"model"`
+	// Settings are those that a command cannot change, by flag name: namespace, task-queue, store,
+	// python and the like.
+	Settings map[string]string `json:"settings"`
+	// Secrets stand for what else the engine was started with.
+	Secrets Fingerprints `json:"secrets"`
+}
+
+// Fingerprints tell whether named values have changed, without holding them.
+type Fingerprints struct {
+	Salt   string            `json:"salt"`
+	Hashes map[string]string `json:"hashes"`
+}
+
+// Fingerprint hashes values under a fresh salt.
+func Fingerprint(values map[string]string) Fingerprints {
+	f := Fingerprints{Salt: rand.Text(), Hashes: map[string]string{}}
+	for name, value := range values {
+		f.Hashes[name] = f.hash(value)
+	}
+	return f
+}
+
+// Differing returns the names, sorted, of the values that are new or are not as they were.
+func (f Fingerprints) Differing(values map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(name string) bool {
+		return f.Hashes[name] == f.hash(values[name])
+	})
+}
+
+func (f Fingerprints) hash(value string) string {
+	mac := hmac.New(sha256.New, []byte(f.Salt))
+	mac.Write([]byte(value))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// writeState replaces the state file and returns it, locked. The lock comes before the name, so
+// that no reader can take a live engine's state for a dead one's.
+func (f Folder) writeState(state State) (*os.File, error) {
+	file, err := os.OpenFile(f.path(stateFile+".new"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(json.NewEncoder(file).Encode(state), syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
+	if err == nil {
+		err = os.Rename(file.Name(), f.path(stateFile))
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// openState returns a live engine's state, and its file for asking [held] again later.
+func (f Folder) openState() (State, *os.File, error) {
+	var state State
+	file, err := os.Open(f.path(stateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return state, nil, ErrNoEngine
+	} else if err != nil {
+		return state, nil, err
+	}
+	if !held(file) {
+		err = ErrNoEngine
+	} else if err = json.NewDecoder(file).Decode(&state); err != nil {
+		err = fmt.Errorf("read %s: %w", file.Name(), err)
+	}
+	if err != nil {
+		file.Close()
+		return state, nil, err
+	}
+	return state, file, nil
+}
+
+func (f Folder) readState() (State, error) {
+	state, file, err := f.openState()
+	if err != nil {
+		return state, err
+	}
+	return state, file.Close()
+}
+
+// held reports whether the engine that wrote a state file still has the folder.
+func held(file *os.File) bool {
+	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}

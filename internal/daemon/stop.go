@@ -1,0 +1,65 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+)
+
+var errStuck = errors.New("the engine is stuck")
+
+// Stop asks the folder's engine to end, waits until it has, and returns what it was. With no engine
+// it returns [ErrNoEngine]. An engine that does not answer is killed, which loses nothing.
+func (f Folder) Stop(ctx context.Context) (State, error) {
+	state, file, err := f.openState()
+	if err != nil {
+		return state, err
+	}
+	defer file.Close()
+	gone := func() (bool, error) { return !held(file), nil }
+
+	// On Linux this handle names one process for good. The lock, still held after the handle is
+	// taken, shows that this process is the engine and not an heir to its id.
+	process, err := os.FindProcess(state.PID)
+	if err != nil {
+		return state, err
+	}
+	defer func() { _ = process.Release() }()
+	signal := func(sig os.Signal) error {
+		if !held(file) {
+			return nil
+		}
+		if err := process.Signal(sig); err != nil && held(file) {
+			return fmt.Errorf("signal the engine (pid %d): %w", state.PID, err)
+		}
+		return nil
+	}
+
+	// One that is already stopping would take another signal as "at once".
+	if state.Phase != Stopping {
+		if err := signal(syscall.SIGTERM); err != nil {
+			return state, err
+		}
+	}
+	graceful, cancel := context.WithTimeoutCause(ctx, patience, errStuck)
+	defer cancel()
+	if err := poll(graceful, gone); !errors.Is(err, errStuck) {
+		return state, err
+	}
+	if err := signal(syscall.SIGKILL); err != nil {
+		return state, err
+	}
+	return state, poll(ctx, gone)
+}
+
+// Abandoned reports whether the folder's last engine died before it could tidy up.
+func (f Folder) Abandoned() bool {
+	file, err := os.Open(f.path(stateFile))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return !held(file)
+}
