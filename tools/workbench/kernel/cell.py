@@ -1,0 +1,106 @@
+"""The running cell as the supervisor sees it: its budget, its call and who waits for it."""
+
+import time
+
+from . import limits, processes, reports
+from .child import Child
+from .peer import Peer
+from .wire import Message, ProtocolError
+
+
+class Cell:
+    def __init__(self, request: Message, child: Child, runner: Peer) -> None:
+        """Starts the cell."""
+        self.id: str = request["cell"]
+        self._child = child
+        self._runner = runner
+        self._workers: list[Peer] = []
+        self._call: reports.Call | None = None
+        self._seq = 0
+        self._sends = 0
+        self._stopped_as: str | None = None
+        self._kill_at = float("inf")
+        self._spared = frozenset(child.offspring())  # such as a server from an earlier cell
+        self._started = time.monotonic()
+        self.next_stop: float = self._started + request["budget"]
+        runner.send({"op": "run", "code": request["code"]})
+
+    def attach(self, worker: Peer) -> None:
+        self._workers = [w for w in self._workers if not w.closed] + [worker]
+        if self._call:
+            worker.send({"op": "call", "call": vars(self._call)})
+
+    def tell(self, message: Message) -> None:
+        # Every worker, because nobody here can tell the live attempt from a zombie.
+        for worker in self._workers:
+            worker.send(message)
+
+    def ask(self, call: reports.Call) -> None:
+        self._seq += 1
+        if call.seq != self._seq:
+            raise ProtocolError("a call is out of order")
+        self._call = call
+        self._sends += call.method == "local.send"
+        if call.method == "local.send" and self._sends > limits.SENDS_PER_CELL:
+            error = f"a cell may call local.send {limits.SENDS_PER_CELL} times: join the texts"
+            self.answer({"op": "answer", "seq": call.seq, "error": error})
+        else:
+            self.tell({"op": "call", "call": vars(call)})
+
+    def answer(self, answer: Message) -> None:
+        """Passes on the first answer to the open call, and drops any other."""
+        if self._call and self._call.seq == answer["seq"]:
+            self._call = None
+            self._runner.send(answer)
+
+    def interrupt(self) -> None:
+        if not self._stopped_as:
+            self.stop("interrupted")
+
+    def stop(self, status: str = "over_budget") -> None:
+        """Asks the cell to stop. The supervisor asks again at next_stop, until it is overdue."""
+        now = time.monotonic()
+        if not self._stopped_as:
+            self._stopped_as = status
+            self._kill_at = now + limits.STOP_GRACE_SECONDS
+        self.next_stop = now + limits.STOP_REPEAT_SECONDS
+
+        # The signal goes first. Otherwise the cell would see its child end, and carry on.
+        self._child.signal_stop()
+        self._kill_offspring()
+        if self._call:
+            self.answer({"op": "answer", "seq": self._call.seq, "stopped": True})
+
+    def overdue(self) -> str | None:
+        """Says why the kernel must be killed, if it must."""
+        if time.monotonic() < self._kill_at:
+            return None
+        cause = "outran its budget" if self._stopped_as == "over_budget" else "was interrupted"
+        return f"the cell {cause} and would not stop, so the kernel was killed"
+
+    def outcome(self, done: reports.Done) -> Message:
+        status = done.status
+        if status == "stopped":
+            status = self._stopped_as or "interrupted"
+            self._kill_offspring()
+        output = self._child.take_output()
+        output.append_line(done.value)
+        return {
+            "status": status,
+            "output": output.to_wire(),
+            "error": done.error.to_wire(),
+            "wait": done.wait,
+            "notes": done.notes,
+            "ran": time.monotonic() - self._started,
+        }
+
+    def unknown(self, why: str) -> Message:
+        return {
+            "status": "unknown",
+            "why": why,
+            "output": self._child.take_output().to_wire(),
+            "ran": time.monotonic() - self._started,
+        }
+
+    def _kill_offspring(self) -> None:
+        processes.kill(self._child.offspring(self._spared))

@@ -1,0 +1,124 @@
+"""Ends a cell early, for runtime.wait or for the supervisor's signal, whatever it catches.
+
+An exception alone is not enough, because models write bare excepts. So a halt also marks the frames
+that are live, and rewrite.py puts checks in each cell that raise again in a marked frame. A function
+that clean-up code calls has a new frame, and so runs as usual.
+"""
+
+import asyncio
+import builtins
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any, NoReturn
+
+from .tracebacks import is_cell
+from .wire import Message
+
+# The global that the checks call. It is None until a halt, so a check costs one look-up, and a
+# function that is pickled for another process takes nothing of the kernel with it.
+CHECK = "__halt__"
+
+
+class Halted(asyncio.CancelledError):
+    """As a cancellation, it passes `except Exception` and ends a task quietly."""
+
+
+class Halt:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self._namespace = namespace
+        self._deferring = False
+        self.reset()
+
+    def reset(self) -> None:
+        self.wait: Message | None = None  # what the cell asked of runtime.wait
+        self.stopped = False  # whether the supervisor's signal hit the cell
+        self.tasks: set[asyncio.Task[Any]] = set()  # those that the halt cancelled
+        self._marked: set[FrameType] = set()
+        self._owed = False
+        self._publish(None)
+
+    async def for_wait(self, wait: Message) -> NoReturn:
+        if not self.wait and not self.stopped:
+            self.wait = wait
+            if self._begin(sys._getframe()):
+                # Cancelling a task that awaits this one cancels this one too. Take that here, or
+                # it would hit the first await of the clean-up.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0)
+        raise Halted
+
+    def on_signal(self, _: int, frame: FrameType | None) -> None:
+        loop = _running_loop()
+        in_cell = any(is_cell(f.f_code.co_filename) for f in _stack(frame))
+        if not in_cell and not loop:
+            return  # The cell has ended, or has not begun and the signal will come again.
+        self.stopped = True
+        self._begin(frame)
+        if self._deferring:
+            self._owed = True
+        elif in_cell or asyncio.current_task(loop):
+            raise Halted
+        elif loop:
+            # Raising would tear the loop itself. Wake it instead, to deliver the cancellations.
+            loop.call_soon_threadsafe(lambda: None)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Holds back the signal's exception until the block ends."""
+        if threading.current_thread() is not threading.main_thread():
+            yield  # Python runs signal handlers only on the main thread.
+            return
+        try:
+            self._deferring = True
+            yield
+        finally:
+            self._deferring = False
+            if self._owed:
+                self._owed = False
+                raise Halted
+
+    def _begin(self, frame: FrameType | None) -> bool:
+        """Marks the live frames, cancels the other tasks, and says whether there were any."""
+        self._publish(self._check)
+        self._marked.update(_stack(frame))
+        loop = _running_loop()
+        others = asyncio.all_tasks(loop) - {asyncio.current_task(loop)} if loop else set()
+        for task in others:
+            self._marked.update(_awaiting(task.get_coro()))
+            task.cancel()
+        self.tasks |= others
+        return bool(others)
+
+    def _check(self, cleaning_up: bool = False) -> None:
+        if sys._getframe(1) not in self._marked:
+            return
+        # Clean-up code may catch errors of its own, but not the halt.
+        if not cleaning_up or isinstance(sys.exc_info()[1], Halted):
+            raise Halted
+
+    def _publish(self, check: object) -> None:
+        self._namespace[CHECK] = check
+        setattr(builtins, CHECK, check)  # for a cell that clears its globals
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _awaiting(coroutine: object) -> Iterator[FrameType]:
+    """Yields the frames of a suspended coroutine and of those that it awaits."""
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = getattr(coroutine, "cr_await", None)

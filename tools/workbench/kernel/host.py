@@ -1,0 +1,63 @@
+"""The runner's end of its channel to the supervisor, and the calls that cells make through it."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from . import wire
+from .halt import Halt, Halted
+
+
+class Host:
+    """A call blocks until it is answered, so it works from any thread and any event loop."""
+
+    def __init__(self, channel: socket.socket, halt: Halt) -> None:
+        self._channel = channel
+        self._lines = channel.makefile("rb")
+        self._halt = halt
+        self._lock = threading.Lock()
+        self._seq: int | None = None  # None between cells
+        os.register_at_fork(after_in_child=self._disown)
+
+    def send(self, message: wire.Message) -> None:
+        self._channel.sendall(wire.encode(message))
+
+    def receive(self) -> wire.Message:
+        line = self._lines.readline()
+        if not line:
+            raise EOFError("the supervisor has gone")
+        return wire.decode(line)
+
+    @contextmanager
+    def taking_calls(self) -> Iterator[None]:
+        self._seq = 0
+        try:
+            yield
+        finally:
+            with self._lock:  # A thread's call ends before the cell does.
+                self._seq = None
+
+    def call(self, method: str, **args: object) -> Any:
+        with self._lock, self._halt.deferred():
+            if self._seq is None:
+                raise RuntimeError(f"{method} works only during a cell, and not in a subprocess")
+            self._seq += 1
+            self.send({"op": "call", "seq": self._seq, "method": method, "args": args})
+            # A cell's own signal handler may have broken off an earlier call, and left its answer.
+            while (answer := self.receive()).get("seq") != self._seq:
+                pass
+        if answer.get("stopped"):
+            raise Halted
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer.get("result")
+
+    def _disown(self) -> None:
+        """Keeps a forked process from speaking for the cell."""
+        self._lock = threading.Lock()
+        self._seq = None
+        if (descriptor := self._channel.detach()) >= 0:
+            os.close(descriptor)

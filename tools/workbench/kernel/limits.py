@@ -1,0 +1,16 @@
+"""Every limit that a kernel enforces. docs/workbench.md lists them for users."""
+
+OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
+SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
+SENDS_PER_CELL = 1000
+WAIT_SECONDS = 10 * 365 * 24 * 3600
+REASON_CHARS = 1000
+NOTES = 10
+NOTE_CHARS = 1000
+
+# The longest message from the runner: speech in which every byte needs a six-byte escape.
+REPORT_BYTES = 7 * SPEECH_BYTES
+
+STOP_REPEAT_SECONDS = 0.5  # how long a stopped cell may clean up before it is stopped again
+STOP_GRACE_SECONDS = 2.0  # and before the kernel is killed
+UNACKNOWLEDGED_SECONDS = 24 * 3600.0

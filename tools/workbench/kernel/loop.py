@@ -1,0 +1,35 @@
+"""The event loop for top-level await. It lasts from cell to cell, and so do objects tied to it."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+
+    def restore(self) -> None:
+        """Undoes a cell's asyncio.run, which unsets the loop, or its loop.close."""
+        if self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self._loop)
+
+    def run(self, coroutine: Coroutine[Any, Any, object]) -> None:
+        task = self._loop.create_task(coroutine)
+        task.add_done_callback(lambda _: self._loop.stop())
+        while not task.done():
+            # sys.exit() in any task breaks out of the loop. Whoever awaits that task still sees it.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        task.result()
+
+    def settle(self, cancelled: set[asyncio.Task[Any]]) -> None:
+        """Lets tasks clean up. The supervisor's next signal cuts that short."""
+        if tasks := cancelled & self.unfinished():
+            with suppress(asyncio.CancelledError):
+                self.run(asyncio.wait(tasks))
+
+    def unfinished(self) -> set[asyncio.Task[Any]]:
+        return set() if self._loop.is_closed() else asyncio.all_tasks(self._loop)

@@ -1,0 +1,79 @@
+"""Checks what the runner sends. A cell can write anything there, so nothing passes on unchecked."""
+
+from base64 import b64decode
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from . import limits
+from .ends import SIDE, Ends
+from .wire import Message, ProtocolError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    seq: int
+    method: str
+    args: Message
+
+
+@dataclass(frozen=True)
+class Done:
+    status: str
+    value: Ends
+    error: Ends
+    wait: Message | None
+    notes: list[str]
+
+
+def call(report: Message) -> Call:
+    seq, method = _field(report, "seq", int), _field(report, "method", str)
+    if method == "runtime.inspect":
+        return Call(seq, method, {})
+    _require(method == "local.send", "method")
+    text = _field(_field(report, "args", dict), "text", str)
+    _require(len(text.encode(errors="surrogatepass")) <= limits.SPEECH_BYTES, "text")
+    return Call(seq, method, {"text": text})
+
+
+def done(report: Message) -> Done:
+    status = _field(report, "status", str)
+    _require(status in ("completed", "raised", "yielded", "stopped"), "status")
+    notes = _field(report, "notes", list)[: limits.NOTES]
+    _require(all(isinstance(note, str) for note in notes), "notes")
+    return Done(
+        status=status,
+        value=_ends(_field(report, "value", dict)),
+        error=_ends(_field(report, "error", dict)),
+        wait=_wait(_field(report, "wait", dict)) if status == "yielded" else None,
+        notes=[note[: limits.NOTE_CHARS] for note in notes],
+    )
+
+
+def _wait(wait: Message) -> Message:
+    seconds = None if wait.get("seconds") is None else _field(wait, "seconds", float)
+    _require(seconds is None or 0 <= seconds <= limits.WAIT_SECONDS, "seconds")
+    return {"seconds": seconds, "reason": _field(wait, "reason", str)[: limits.REASON_CHARS]}
+
+
+def _ends(ends: Message) -> Ends:
+    try:
+        kept = b64decode(_field(ends, "kept", str))
+    except ValueError as error:
+        raise ProtocolError("a message has a bad 'kept'") from error
+    size = _field(ends, "size", int)
+    _require(len(kept) == min(size, 2 * SIDE) and size < 1 << 50, "size")
+    return Ends(kept, size)
+
+
+def _field(message: dict[Any, Any], name: str, kind: type[T]) -> T:
+    value = message.get(name)
+    if not isinstance(value, kind) or isinstance(value, bool):
+        raise ProtocolError(f"a message has a bad {name!r}")
+    return value
+
+
+def _require(valid: bool, name: str) -> None:
+    if not valid:
+        raise ProtocolError(f"a message has a bad {name!r}")

@@ -1,0 +1,204 @@
+"""Serves workers, so that a cell runs at most once and its outcome waits for whoever comes back.
+
+It runs no cell's code and no thread, so it answers whatever the runner is doing. protocol.go is the
+other side of its socket.
+"""
+
+import os
+import selectors
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from . import limits, reports
+from .cell import Cell
+from .child import Child
+from .peer import Peer
+from .wire import Message, ProtocolError
+
+_FOLDER_CHECK_SECONDS = 2.0
+
+
+class Ended(Exception):
+    """The kernel ends, for the reason given."""
+
+
+class Supervisor:
+    def __init__(self, folder: str, listener: socket.socket, child: Child, idle: float) -> None:
+        self._folder = folder
+        self._listener = listener
+        self._child = child
+        self._idle_timeout = idle
+        self._last_used = time.monotonic()
+
+        self._binder: Peer | None = None  # the worker that waits to hear that the runner is bound
+        self._cell: Cell | None = None
+        self._queue: list[tuple[Peer, Message]] = []  # cells that came while another ran
+        self._latest: str | None = None
+        self._seen: set[str] = set()
+        self._refused: set[str] = set()  # interrupted before they came
+        self._kept: dict[str, Message] = {}  # outcomes that nobody has acknowledged
+
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(listener, selectors.EVENT_READ, self._accept)
+        self._selector.register(child.output_pipe, selectors.EVENT_READ, child.read_output)
+        self._runner = Peer(child.channel, self._selector, self._on_report, limits.REPORT_BYTES)
+        self._watch_signals()
+
+    def serve(self) -> None:
+        try:
+            while True:
+                self._check_runner()
+                for key, _ in self._selector.select(self._check_clock()):
+                    key.data()
+        except Ended as end:
+            self._end(str(end))
+        except ProtocolError as error:
+            self._end(f"the kernel was killed because it broke its protocol: {error}")
+        except Exception as error:
+            self._end(f"the kernel's supervisor failed: {error!r}")
+
+    # What workers ask.
+
+    def _accept(self) -> None:
+        with suppress(ConnectionError):
+            Peer(self._listener.accept()[0], self._selector, self._on_request)
+
+    def _on_request(self, worker: Peer, request: Message) -> None:
+        self._last_used = time.monotonic()
+        match request["op"]:
+            case "bind":
+                self._binder = worker
+                self._runner.send(request)
+            case "ping":
+                self._child.reap()
+                self._check_runner()
+                worker.send({"op": "alive"})
+            case "run" | "interrupt":
+                self._serve_cell(worker, request)
+            case "answer":
+                if self._cell and self._cell.id == request["cell"]:
+                    self._cell.answer(request)
+            case "ack":
+                self._kept.pop(request["cell"], None)
+            case "kill":
+                raise Ended("the kernel was shut down")
+            case _:
+                worker.send({"op": "unsupported"})  # A newer worker than the one that started us.
+
+    def _serve_cell(self, worker: Peer, request: Message) -> None:
+        cell_id, interrupt = request["cell"], request["op"] == "interrupt"
+        if self._cell and self._cell.id == cell_id:
+            if interrupt:
+                self._cell.interrupt()
+            self._cell.attach(worker)
+        elif cell_id in self._kept:
+            worker.send({"op": "outcome", "outcome": self._kept[cell_id]})
+        elif cell_id in self._seen:
+            worker.send({"op": "spent"})
+        elif interrupt or cell_id in self._refused:
+            self._refused.add(cell_id)
+            worker.send(_not_started("the cell was interrupted before it began"))
+        elif self._cell:
+            self._queue.append((worker, request))
+        elif self._runner.closed:
+            why = self._child.cause_of_death()
+            self._leave_folder()
+            worker.send(_not_started(f"{why}, before the cell began"))
+            raise Ended(why)
+        else:
+            self._seen.add(cell_id)
+            self._latest = cell_id
+            self._cell = Cell(request, self._child, self._runner)
+            self._cell.attach(worker)
+
+    # What the runner reports.
+
+    def _on_report(self, _: Peer, report: Message) -> None:
+        match report["op"]:
+            case "bound" if self._binder:
+                self._binder.send({"op": "alive"})
+                self._binder = None
+            case "call" if self._cell:
+                self._cell.ask(reports.call(report))
+            case "done" if self._cell:
+                self._finish(self._cell, reports.done(report))
+            case _:
+                raise ProtocolError("a message came out of turn")
+
+    def _finish(self, cell: Cell, done: reports.Done) -> None:
+        self._kept[cell.id] = outcome = cell.outcome(done)
+        cell.tell({"op": "outcome", "outcome": outcome})
+        self._cell = None
+        self._last_used = time.monotonic()
+        queue, self._queue = self._queue, []
+        for worker, request in queue:
+            if not worker.closed:
+                self._serve_cell(worker, request)
+
+    # What happens unasked.
+
+    def _watch_signals(self) -> None:
+        read, write = os.pipe()
+        os.set_blocking(write, False)
+        signal.set_wakeup_fd(write, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)
+
+        def on_signals() -> None:
+            if set(os.read(read, 4096)) != {signal.SIGCHLD}:
+                raise Ended("the kernel was terminated")
+            self._child.reap()
+
+        self._selector.register(read, selectors.EVENT_READ, on_signals)
+
+    def _check_runner(self) -> None:
+        if self._child.exit_code is None and not self._runner.closed:
+            return
+        self._child.bury()
+        while self._runner.pump():  # It may have finished its cell before it died.
+            pass
+        self._runner.close()
+        # An outcome that was seen must not turn into "unknown", so stay until it is collected.
+        if self._cell or self._latest not in self._kept:
+            raise Ended(self._child.cause_of_death())
+
+    def _check_clock(self) -> float:
+        """Does what is due, and returns the seconds until something else may be."""
+        if not os.path.exists(self._folder):
+            raise Ended("the kernel's data folder was deleted")
+        if self._cell:
+            if why := self._cell.overdue():
+                raise Ended(why)
+            if time.monotonic() >= self._cell.next_stop:
+                self._cell.stop()
+            due = self._cell.next_stop
+        else:
+            least = limits.UNACKNOWLEDGED_SECONDS if self._latest in self._kept else 0
+            due = self._last_used + max(self._idle_timeout, least)
+            if time.monotonic() >= due and not self._binder:
+                raise Ended("the kernel was idle")
+        return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
+
+    def _end(self, why: str) -> None:
+        # In this order, whoever learns of the end finds no process and no kernel to attach to.
+        self._child.bury()
+        self._leave_folder()
+        if self._cell:
+            self._cell.tell({"op": "outcome", "outcome": self._cell.unknown(why)})
+        for worker, _ in self._queue:
+            worker.send(_not_started(f"{why}, before the cell began"))
+        if self._binder:
+            last_words = self._child.take_output().kept.decode(errors="replace").splitlines()[-1:]
+            self._binder.send({"op": "gone", "why": ": ".join([why, *last_words])})
+
+    def _leave_folder(self) -> None:
+        with suppress(OSError):  # A worker may be clearing it too.
+            for name in os.listdir(self._folder):
+                os.unlink(os.path.join(self._folder, name))
+            os.rmdir(self._folder)
+
+
+def _not_started(why: str) -> Message:
+    return {"op": "outcome", "outcome": {"status": "not_started", "why": why}}

@@ -1,0 +1,32 @@
+"""Names cells, and shows an exception by the lines that the model wrote."""
+
+import io
+import itertools
+import linecache
+import traceback
+
+_PREFIX = "<cell "
+_numbers = itertools.count(1)
+
+
+def register(source: str) -> str:
+    """Returns a file name for a cell, under which tracebacks and inspect find its lines."""
+    filename = f"{_PREFIX}{next(_numbers)}>"
+    lines = io.StringIO(source + "\n", newline=None).readlines()
+    linecache.cache[filename] = (len(source), None, lines, filename)
+    return filename
+
+
+def is_cell(filename: str) -> bool:
+    return filename.startswith(_PREFIX)
+
+
+def describe(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    parts = [summary]
+    while parts:
+        part = parts.pop()
+        part.stack[:] = [frame for frame in part.stack if is_cell(frame.filename)]
+        members = getattr(part, "exceptions", None) or []  # of a group, from Python 3.11
+        parts += filter(None, [part.__cause__, part.__context__, *members])
+    return "".join(summary.format()).rstrip()

@@ -1,0 +1,158 @@
+package workbench_test
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// patience bounds a wait for something that must happen. Only a failing test spends it.
+const patience = time.Minute
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// interpreter is resolved once, because a shim such as pyenv's is slower than a kernel's whole start.
+var interpreter = sync.OnceValues(func() (workbench.Interpreter, error) {
+	w, err := workbench.New(workbench.Config{Dir: os.TempDir(), Python: os.Getenv("DORMOUSE_TEST_PYTHON")})
+	if err != nil {
+		return workbench.Interpreter{}, err
+	}
+	return w.Check(context.Background())
+})
+
+// open returns a workbench, as a new worker process would have. The test's end kills its kernels.
+func open(t testing.TB, config workbench.Config) *workbench.Workbench {
+	t.Helper()
+	python, err := interpreter()
+	require.NoError(t, err)
+	if config.Python == "" {
+		config.Python = python.Path
+	}
+	w, err := workbench.New(config)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, w.Shutdown(context.Background()))
+		require.NoError(t, w.Close())
+	})
+	return w
+}
+
+// A session is a kernel, with a host that confirms and remembers its speech.
+type session struct {
+	*workbench.Kernel
+	dir   string
+	bench *workbench.Workbench
+
+	mu   sync.Mutex
+	said []string
+}
+
+func start(t testing.TB) *session {
+	t.Helper()
+	return startWith(t, workbench.Config{Dir: t.TempDir()})
+}
+
+func startWith(t testing.TB, config workbench.Config) *session {
+	t.Helper()
+	w := open(t, config)
+	k, err := w.Start(t.Context(), "alice")
+	require.NoError(t, err)
+	return &session{Kernel: k, dir: config.Dir, bench: w}
+}
+
+func (s *session) host(_ context.Context, call workbench.Call) (json.RawMessage, error) {
+	if call.Method == workbench.MethodInspect {
+		return json.RawMessage(`{"step": 7}`), nil
+	}
+	var args struct{ Text string }
+	if err := json.Unmarshal(call.Args, &args); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.said = append(s.said, args.Text)
+	return fmt.Appendf(nil, `{"id": "s%d", "status": "confirmed", "reason": ""}`, call.Seq), nil
+}
+
+func cell(code string) workbench.Cell {
+	return workbench.Cell{ID: rand.Text(), Code: code, Budget: patience}
+}
+
+// run runs and acknowledges a cell, and leaves in said only what that cell said.
+func (s *session) run(t testing.TB, code string) workbench.Outcome {
+	t.Helper()
+	return s.runCell(t, cell(code))
+}
+
+func (s *session) runCell(t testing.TB, c workbench.Cell) workbench.Outcome {
+	t.Helper()
+	s.said = nil
+	outcome, err := s.Run(t.Context(), c, s.host)
+	require.NoError(t, err)
+	require.NoError(t, s.Ack(t.Context(), c.ID))
+	return outcome
+}
+
+// eval returns the output of a cell that must complete.
+func (s *session) eval(t testing.TB, code string) string {
+	t.Helper()
+	outcome := s.run(t, code)
+	require.Equal(t, workbench.Completed, outcome.Status, "%+v", outcome)
+	return outcome.Output
+}
+
+func (s *session) pid(t testing.TB, code string) int {
+	t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(s.eval(t, "import os, subprocess\n"+code)))
+	require.NoError(t, err)
+	return pid
+}
+
+// detachAtCall starts a cell, and leaves it waiting for the answer to its first call, as a worker
+// that died would.
+func (s *session) detachAtCall(t testing.TB, c workbench.Cell) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := s.Run(ctx, c, func(context.Context, workbench.Call) (json.RawMessage, error) {
+		cancel()
+		return nil, ctx.Err()
+	})
+	require.ErrorIs(t, err, context.Canceled)
+}
+
+func eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, patience, 5*time.Millisecond, what)
+}
+
+// requireEnds waits for a process to end. A zombie has: it is only init that has yet to collect it.
+func requireEnds(t testing.TB, pid int) {
+	t.Helper()
+	eventually(t, fmt.Sprintf("process %d ends", pid), func() bool { return !running(pid) })
+}
+
+func running(pid int) bool {
+	if syscall.Kill(pid, 0) != nil {
+		return false
+	}
+	if stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); err == nil {
+		return !strings.Contains(string(stat), ") Z ")
+	}
+	state, err := exec.CommandContext(context.Background(), "ps", "-o", "stat=", "-p", strconv.Itoa(pid)).Output()
+	return err == nil && !strings.Contains(string(state), "Z")
+}
