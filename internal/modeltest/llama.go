@@ -1,0 +1,33 @@
+package modeltest
+
+import (
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/dormouse/dormouse/internal/testenv"
+)
+
+// GGUF returns the path of the real model, which .ci/model/fetch makes.
+func GGUF(t testing.TB) string {
+	t.Helper()
+	path := os.Getenv("DORMOUSE_TEST_GGUF")
+	if _, err := os.Stat(path); err != nil {
+		testenv.Missing(t, "DORMOUSE_TEST_GGUF names no model; run .ci/model/fetch DIR, and set it to DIR/model.gguf")
+	}
+	return path
+}
+
+// Llama runs the real model in llama.cpp's server until the test ends, and
+// returns its base URL. The server takes any model name and needs no key.
+func Llama(t testing.TB) (baseURL string) {
+	t.Helper()
+	program, model := testenv.Program(t, "llama-server"), GGUF(t)
+	port := strconv.Itoa(testenv.FreePort(t))
+	server := testenv.StartProgram(t, testenv.Env{"HOME=" + t.TempDir()}, program,
+		"--model", model, "--host", "127.0.0.1", "--port", port, "--jinja", "--temp", "0",
+		"--ctx-size", "4096", "--parallel", "1", "--no-warmup",
+		"--n-predict", "256") // A small model that repeats itself would go on for minutes.
+	server.WaitFor(t, "server is listening")
+	return "http://127.0.0.1:" + port + "/v1"
+}
