@@ -62,8 +62,17 @@ func (w *Workbench) unpack() (string, error) {
 		return "", err
 	}
 	dir := w.layout.source(digest)
-	if exists(dir) {
-		return dir, nil
+	intact := func() bool {
+		found, err := digestOf(os.DirFS(filepath.Join(dir, kernelPackage)))
+		return err == nil && found == digest
+	}
+	if _, err := os.Stat(dir); err == nil {
+		if intact() {
+			return dir, nil
+		}
+		if err := os.RemoveAll(dir); err != nil { // A power cut can leave new files empty.
+			return "", err
+		}
 	}
 
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
@@ -77,14 +86,14 @@ func (w *Workbench) unpack() (string, error) {
 	if err := os.CopyFS(filepath.Join(draft, kernelPackage), files); err != nil {
 		return "", err
 	}
-	if err := os.Rename(draft, dir); err != nil && !exists(dir) { // another Start may have won
+	if err := os.Rename(draft, dir); err != nil && !intact() { // another Start may have won
 		return "", err
 	}
 	return dir, nil
 }
 
 func digestOf(files fs.FS) (string, error) {
-	names, err := fs.Glob(files, "*")
+	names, err := fs.Glob(files, "*.py")
 	if err != nil {
 		return "", err
 	}
@@ -97,9 +106,4 @@ func digestOf(files fs.FS) (string, error) {
 		all = fmt.Appendf(all, "%s\x00%s\x00", name, text)
 	}
 	return fmt.Sprintf("%.8x", sha256.Sum256(all)), nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

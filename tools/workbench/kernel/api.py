@@ -15,13 +15,12 @@ from .host import Host
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The coroutines that this cell has made. Python's own warning misses one that is kept in a variable.
-_made: list[Coroutine[Any, Any, Any]] = []
+# The coroutines that this cell has made. Python's own warning misses one kept in a variable.
+_made: list[Any] = []
 
 
-def watch(coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+def watch(coroutine: Coroutine[Any, Any, Any]) -> None:
     _made.append(coroutine)
-    return coroutine
 
 
 def never_awaited() -> list[str]:
@@ -42,7 +41,9 @@ def _watched(
 
     @functools.wraps(method)
     def call(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
-        return watch(method(*args, **kwargs))
+        coroutine = method(*args, **kwargs)
+        watch(coroutine)
+        return coroutine
 
     return call
 

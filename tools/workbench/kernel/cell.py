@@ -37,8 +37,8 @@ class Cell:
 
     def ask(self, call: reports.Call) -> None:
         self._seq += 1
-        if call.seq != self._seq:
-            raise ProtocolError("a call is out of order")
+        if self._call or call.seq != self._seq:
+            raise ProtocolError("a call came out of turn")
         self._call = call
         self._sends += call.method == "local.send"
         if call.method == "local.send" and self._sends > limits.SENDS_PER_CELL:

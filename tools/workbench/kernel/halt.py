@@ -1,8 +1,8 @@
 """Ends a cell early, for runtime.wait or for the supervisor's signal, whatever it catches.
 
 An exception alone is not enough, because models write bare excepts. So a halt also marks the frames
-that are live, and rewrite.py puts checks in each cell that raise again in a marked frame. A function
-that clean-up code calls has a new frame, and so runs as usual.
+that are live, and rewrite.py puts checks in each cell that raise again in a marked frame. A
+function that clean-up code calls has a new frame, and so runs as usual.
 """
 
 import asyncio

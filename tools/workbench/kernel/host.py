@@ -20,6 +20,7 @@ class Host:
         self._halt = halt
         self._lock = threading.Lock()
         self._seq: int | None = None  # None between cells
+        self._unanswered = False
         os.register_at_fork(after_in_child=self._disown)
 
     def send(self, message: wire.Message) -> None:
@@ -33,7 +34,7 @@ class Host:
 
     @contextmanager
     def taking_calls(self) -> Iterator[None]:
-        self._seq = 0
+        self._seq, self._unanswered = 0, False
         try:
             yield
         finally:
@@ -44,11 +45,13 @@ class Host:
         with self._lock, self._halt.deferred():
             if self._seq is None:
                 raise RuntimeError(f"{method} works only during a cell, and not in a subprocess")
+            if self._unanswered:  # A cell's own signal handler broke off the last call.
+                self.receive()
             self._seq += 1
             self.send({"op": "call", "seq": self._seq, "method": method, "args": args})
-            # A cell's own signal handler may have broken off an earlier call, and left its answer.
-            while (answer := self.receive()).get("seq") != self._seq:
-                pass
+            self._unanswered = True
+            answer = self.receive()
+            self._unanswered = False
         if answer.get("stopped"):
             raise Halted
         if "error" in answer:

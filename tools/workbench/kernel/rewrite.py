@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from .halt import CHECK
 
-# The builtin that is given the last value. The cell calls it, so that an endless repr can be halted.
+# The builtin that gets the last value. The cell calls it, so that an endless repr can be halted.
 SHOW = "__show__"
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -22,7 +22,9 @@ def compile_cell(source: str, filename: str) -> CodeType:
         show.args.append(last.value)
         last.value = show
     _Checks().visit(tree)
-    return compile(tree, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    code: CodeType = compile(tree, filename, "exec", flags, dont_inherit=True)
+    return code
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import threading
 from types import CodeType, ModuleType
 from typing import NoReturn
 
-from . import api, rewrite, tracebacks
+from . import api, limits, rewrite, tracebacks
 from .ends import Ends
 from .halt import Halt
 from .host import Host
@@ -35,18 +35,18 @@ class Runner:
         self._value = Ends()
 
     def serve(self) -> NoReturn:
-        while True:
-            try:
+        try:
+            while True:
                 request = self._host.receive()
-            except EOFError:
-                os.killpg(self._pid, signal.SIGKILL)  # Nobody else is left to end the children.
-                raise
-            match request["op"]:
-                case "bind":
-                    self._bind(**request["binding"])
-                    self._host.send({"op": "bound"})
-                case "run":
-                    self._host.send(self._run(request["code"]))
+                match request["op"]:
+                    case "bind":
+                        self._bind(**request["binding"])
+                        self._host.send({"op": "bound"})
+                    case "run":
+                        self._host.send(self._run(request["code"]))
+        except (EOFError, ConnectionError):
+            os.killpg(self._pid, signal.SIGKILL)  # No supervisor is left to end the children.
+            raise
 
     def _bind(self, workspace: str, home: str, tmp: str) -> None:
         """Gives the process to one workspace. It has one thread, and has run no cell."""
@@ -82,18 +82,17 @@ class Runner:
                 f"This cell left {len(unfinished)} asyncio task(s) unfinished."
                 " They run only while a later cell awaits something."
             )
-        report = {
+        traceback = tracebacks.describe(error) if error is not None and status == "raised" else ""
+        wait = self._halt.wait
+        self._halt.reset()
+        return {
             "op": "done",
             "status": status,
             "value": self._value.to_wire(),
-            "error": Ends.of(
-                tracebacks.describe(error) if error is not None and status == "raised" else ""
-            ).to_wire(),
-            "wait": self._halt.wait,
-            "notes": notes,
+            "error": Ends.of(traceback).to_wire(),
+            "wait": wait,
+            "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
         }
-        self._halt.reset()
-        return report
 
     def _restore(self) -> None:
         """Puts back what the kernel needs and the last cell may have changed."""
@@ -102,7 +101,7 @@ class Runner:
         self._loop.restore()
         signal.signal(STOP_SIGNAL, self._halt.on_signal)
         vars(builtins).update(self._api, **{rewrite.SHOW: self._show})
-        # Import's cached listing misses a module written within one tick of the file system's clock.
+        # Import's cached listing misses a module written in the same tick of the file system.
         sys.path_importer_cache.pop(self._workspace, None)
 
     def _execute(self, source: str) -> BaseException | None:
