@@ -1,0 +1,59 @@
+package storetest
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+var draftTests = []test{
+	{"TheSessionShowsItsDraft", func(t *testing.T, s fixture) {
+		draft := store.Draft{ID: "d", Request: store.RequestUsage{Purpose: "test", Step: 2, Route: store.Route{URL: "u", Model: "m"}}}
+		require.NoError(t, s.StartDraft(s.ctx, s.claim("alice", "run"), draft))
+		assert.Equal(t, &draft, s.session("alice").Draft)
+		assert.Zero(t, s.session("alice").Usage, "a draft is not a request yet")
+	}},
+
+	{"ChunksComeInOrderAfterTheSkipped", func(t *testing.T, s fixture) {
+		all := []store.Chunk{{Kind: store.ChunkReasoning, Text: "hm"}, chunk("so"), {Kind: store.ChunkArguments, Call: 1, Text: "{"}}
+		s.startDraft(s.claim("alice", "run"), "d", all[:2]...)
+		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "d", nil))
+		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "d", all[2:]))
+		for skip := range len(all) + 2 {
+			assert.Equal(t, orNil(all[min(skip, len(all)):]), orNil(s.chunks("alice", "d", skip)), "skip %d", skip)
+		}
+	}},
+
+	{"ANewDraftReplacesTheOld", func(t *testing.T, s fixture) {
+		fence := s.claim("alice", "run")
+		s.startDraft(fence, "old", chunk("void"))
+		s.startDraft(fence, "new", chunk("fresh"))
+		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "old", []store.Chunk{chunk("from a zombie")}))
+
+		assert.Empty(t, s.chunks("alice", "old", 0))
+		assert.Equal(t, []store.Chunk{chunk("fresh")}, s.chunks("alice", "new", 0))
+		s.startDraft(fence, "new")
+		assert.Empty(t, s.chunks("alice", "new", 0), "even one with the same id")
+	}},
+
+	{"OnlyACommitWithEventsClosesTheDraft", func(t *testing.T, s fixture) {
+		fence := s.claim("alice", "run")
+		s.startDraft(fence, "d", chunk("so far"))
+		s.commit(&fence, store.Commit{State: &api.State{Status: api.StatusRunning, Step: 1}})
+		assert.Len(t, s.chunks("alice", "d", 0), 1)
+
+		s.commit(&fence, store.Commit{Events: messages("hello")})
+		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "d", []store.Chunk{chunk("too late")}))
+		assert.Nil(t, s.session("alice").Draft)
+		assert.Empty(t, s.chunks("alice", "d", 0))
+	}},
+
+	{"ExtendingWithNoSessionKeepsNothing", func(t *testing.T, s fixture) {
+		require.NoError(t, s.ExtendDraft(s.ctx, "nobody", "d", []store.Chunk{chunk("lost")}))
+		assert.ErrorIs(t, s.DeleteSession(s.ctx, "nobody"), store.ErrNotFound)
+	}},
+}
