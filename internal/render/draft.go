@@ -10,6 +10,7 @@ import (
 type draft struct {
 	page  *page
 	parts map[partID]*part
+	fed   *part // the part that had the last chunk
 	last  *part // the part that wrote last
 }
 
@@ -27,6 +28,18 @@ type part struct {
 
 	code   *codeReader // nil, unless it is a call
 	python highlighter
+}
+
+// rest returns what whole adds to the part, if it goes on from it. A provider may have trimmed the
+// white space around whole.
+func (p *part) rest(whole string) (string, bool) {
+	const space = " \t\r\n"
+	for _, start := range []string{p.text.String(), strings.TrimLeft(p.text.String(), space)} {
+		if rest, ok := strings.CutPrefix(whole, start); ok {
+			return rest, true
+		}
+	}
+	return "", strings.Trim(whole, space) == strings.Trim(p.text.String(), space)
 }
 
 func newDraft(p *page) *draft {
@@ -51,6 +64,10 @@ func (d *draft) part(id partID) *part {
 // add shows as much of a chunk as can be shown yet.
 func (d *draft) add(chunk store.Chunk) {
 	p := d.part(partID{chunk.Kind, chunk.Call})
+	if d.fed != p {
+		d.release()
+		d.fed = p
+	}
 	p.text.WriteString(chunk.Text)
 	text := p.text.String()
 	if p.code != nil {
@@ -72,8 +89,7 @@ func (d *draft) leadsTo(r store.ModelResponse) bool {
 		case id.call >= 0 && id.call < len(r.ToolCalls):
 			whole = r.ToolCalls[id.call].Arguments
 		}
-		// A provider may trim the white space around a part once it is whole.
-		if !strings.HasPrefix(strings.TrimSpace(whole), strings.TrimSpace(p.text.String())) {
+		if _, ok := p.rest(whole); !ok {
 			return false
 		}
 	}
@@ -91,11 +107,8 @@ func (d *draft) complete(r store.ModelResponse) {
 }
 
 func (d *draft) completeProse(p *part, whole string) {
-	sofar := p.text.String()
-	if !strings.HasPrefix(whole, sofar) {
-		whole = strings.TrimRight(sofar, " \t\r\n") + strings.TrimPrefix(strings.TrimSpace(whole), strings.TrimSpace(sofar))
-	}
-	d.showUpTo(p, whole)
+	rest, _ := p.rest(whole)
+	d.showUpTo(p, p.text.String()+rest)
 }
 
 func (d *draft) completeCall(p *part, call store.ToolCall) {
@@ -107,16 +120,21 @@ func (d *draft) completeCall(p *part, call store.ToolCall) {
 		// The arguments gave "code" twice. The last is what runs, so it is shown whole.
 		d.showUpTo(&part{lane: pythonLane, code: p.code}, code)
 	default:
-		d.showUpTo(p, orElse(code, code+"# (no code)"))
+		d.showUpTo(p, code)
 	}
 }
 
-// abandon shows the prose that was held back, as no more will come.
+// abandon ends a draft that will get no more.
 func (d *draft) abandon() {
-	if d.last != nil && d.last.code == nil {
-		d.showUpTo(d.last, d.last.text.String())
-	}
+	d.release()
 	d.page.end()
+}
+
+// release shows the bytes of prose that were held back for the next chunk.
+func (d *draft) release() {
+	if d.fed != nil && d.fed.code == nil {
+		d.showUpTo(d.fed, d.fed.text.String())
+	}
 }
 
 // showUpTo shows the end of text, whose start the part has shown already.
