@@ -1,0 +1,94 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/engine"
+)
+
+// An engine keeps the settings that it started with. This file sees to it that a later command
+// which asks for others is told so.
+
+// describe is what serve tells later commands about itself.
+func (a *app) describe(cfg engine.Config, background bool) daemon.State {
+	settings := a.settings.EngineValues()
+	maps.Copy(settings, a.settings.WorkerValues())
+	return daemon.State{
+		Background: background,
+		Version:    version(),
+		Address:    cfg.Address(),
+		UIURL:      cfg.UIURL(),
+		Model:      a.settings.Model,
+		Settings:   settings,
+		Secrets:    daemon.Fingerprint(a.surroundings()),
+	}
+}
+
+// surroundings are what a worker takes from its shell and config file, beyond the settings. They
+// hold keys. What is unset is left out: a shell with no key does not disagree with an engine's.
+func (a *app) surroundings() map[string]string {
+	values := map[string]string{}
+	variables := []string{"OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_HOST"}
+	for name, provider := range a.settings.Providers {
+		values["providers."+name] = fmt.Sprint(provider)
+		variables = append(variables, provider.APIKeyEnv)
+	}
+	for key, value := range a.settings.Engine {
+		values["engine."+key] = fmt.Sprint(value)
+	}
+	for _, name := range variables {
+		if value := os.Getenv(name); value != "" {
+			values[name] = value
+		}
+	}
+	return values
+}
+
+func (a *app) checkRunningEngine(running daemon.State) error {
+	return a.refuseOthers(running, a.settings.EngineValues(), "")
+}
+
+func (a *app) checkRunningWorker(running daemon.State) error {
+	if err := a.checkRunningEngine(running); err != nil {
+		return err
+	}
+	if err := a.refuseOthers(running, a.settings.WorkerValues(), "pick a profile with --agent, "); err != nil {
+		return err
+	}
+	if differing := running.Secrets.Differing(a.surroundings()); len(differing) > 0 {
+		a.notef("warning: the running engine was started with another %s: to use this shell's, run `dormouse stop` first",
+			strings.Join(differing, " and "))
+	}
+	if running.Version != version() {
+		a.notef("warning: the running engine is dormouse %s, and this is %s: to replace it, run `dormouse stop`", running.Version, version())
+	}
+	return nil
+}
+
+// refuseOthers fails on the first setting that was asked for and that the engine does not have.
+func (a *app) refuseOthers(running daemon.State, wanted map[string]string, otherMend string) error {
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if a.settings.Given(name) && wanted[name] != running.Settings[name] {
+			return usagef("%s asks for %s, but the running engine has --%s %s: drop it, %sor end that engine with `dormouse stop`",
+				a.settings.Source(name), wanted[name], name, running.Settings[name], otherMend)
+		}
+	}
+	return nil
+}
+
+// checkOutsideWorker refuses flags that this command could only ignore. A variable or the config
+// file is let be, since the worker is likely to read the same one.
+func (a *app) checkOutsideWorker() error {
+	for _, name := range slices.Sorted(maps.Keys(a.settings.WorkerValues())) {
+		if a.settings.GivenAsFlag(name) {
+			return usagef("--%[1]s belongs to the worker, which with --address is another process: "+
+				"drop it, pick a profile with --agent, or stop that worker and start it with --%[1]s", name)
+		}
+	}
+	return nil
+}

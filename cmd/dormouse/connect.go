@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/sqlite"
+)
+
+// connection is a command's way to Temporal and the store. While it is open, a background engine stays.
+type connection struct {
+	Temporal  client.Client // nil from look when no engine runs
+	Store     store.Store
+	Address   string // Temporal's; "" when no engine runs
+	Namespace string
+	TaskQueue string
+	UIURL     string // "" unless the embedded engine runs
+	Model     string // the running worker's default model, if known
+	Started   bool   // whether this command started the engine
+
+	storePath string
+	closers   []func() error
+}
+
+// Close lets go of everything. Nothing that a command did depends on it, so it reports nothing.
+func (c *connection) Close() {
+	for _, release := range slices.Backward(c.closers) {
+		_ = release()
+	}
+	c.closers = nil
+}
+
+// connect is for a command that needs a worker. With no --address it finds the data folder's
+// engine, or starts one in the background.
+func (a *app) connect(ctx context.Context) (*connection, error) {
+	return a.open(ctx, a.ensureEngine, a.createStore)
+}
+
+// look is for a command that only looks. It starts nothing, and creates no data folder.
+func (a *app) look(ctx context.Context) (*connection, error) {
+	return a.open(ctx, a.findEngine, peekStore)
+}
+
+// A part fills in its share of a connection.
+type part func(context.Context, *connection) error
+
+func (a *app) open(ctx context.Context, findEngine, openStore part) (*connection, error) {
+	s := &a.settings
+	c := &connection{Address: s.Address, Namespace: s.Namespace, TaskQueue: s.TaskQueue, storePath: s.Store}
+	for _, fill := range []part{findEngine, a.dialEngine, openStore} {
+		if err := fill(ctx, c); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+func (a *app) ensureEngine(ctx context.Context, c *connection) error {
+	if a.settings.Address != "" {
+		return a.checkOutsideWorker()
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("start the engine: %w: run `dormouse serve` yourself", err)
+	}
+	serve := exec.Command(self, append([]string{"serve", "--background"}, a.settings.Args()...)...)
+	lease, err := a.folder().Ensure(ctx, serve)
+	if failed, ok := errors.AsType[*daemon.StartError](err); ok {
+		failed.Output = strings.TrimPrefix(failed.Output, notePrefix)
+		if failed.Code == exitUsage {
+			return usageError{failed}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	c.adopt(lease)
+	if lease.Started {
+		a.notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", c.UIURL)
+		return nil
+	}
+	return a.checkRunningWorker(lease.State)
+}
+
+func (a *app) findEngine(ctx context.Context, c *connection) error {
+	if a.settings.Address != "" {
+		return nil
+	}
+	lease, err := a.folder().Find(ctx)
+	if errors.Is(err, daemon.ErrNoEngine) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	c.adopt(lease)
+	return a.checkRunningEngine(lease.State)
+}
+
+// adopt takes the running engine's word for where things are.
+func (c *connection) adopt(lease *daemon.Lease) {
+	c.closers = append(c.closers, lease.Close)
+	c.Address, c.UIURL, c.Model, c.Started = lease.Address, lease.UIURL, lease.Model, lease.Started
+	c.Namespace = cmp.Or(lease.Settings["namespace"], c.Namespace)
+	c.TaskQueue = cmp.Or(lease.Settings["task-queue"], c.TaskQueue)
+	c.storePath = cmp.Or(lease.Settings["store"], c.storePath)
+}
+
+func (a *app) dialEngine(ctx context.Context, c *connection) (err error) {
+	if c.Address == "" {
+		return nil
+	}
+	if c.Temporal, err = a.dial(ctx, c.Address, c.Namespace); err == nil {
+		c.closers = append(c.closers, func() error { c.Temporal.Close(); return nil })
+	}
+	return err
+}
+
+func (a *app) createStore(ctx context.Context, c *connection) error {
+	if err := a.folder().Create(); err != nil {
+		return err
+	}
+	return c.openStore(ctx)
+}
+
+// peekStore reads a store that was never made as an empty one, so that no command needs a case for it.
+func peekStore(ctx context.Context, c *connection) error {
+	if _, err := os.Stat(c.storePath); errors.Is(err, fs.ErrNotExist) {
+		scratch, err := os.MkdirTemp("", "dormouse-empty-")
+		if err != nil {
+			return err
+		}
+		c.closers = append(c.closers, func() error { return os.RemoveAll(scratch) })
+		c.storePath = filepath.Join(scratch, "store.db")
+	}
+	return c.openStore(ctx)
+}
+
+func (c *connection) openStore(ctx context.Context) error {
+	s, err := sqlite.Open(ctx, c.storePath)
+	if err != nil {
+		return err
+	}
+	c.Store, c.closers = s, append(c.closers, s.Close)
+	return nil
+}
+
+// openStore opens the store that the settings name, and creates it and the data folder if need be.
+func (a *app) openStore(ctx context.Context) (store.Store, error) {
+	c := connection{storePath: a.settings.Store}
+	err := a.createStore(ctx, &c)
+	return c.Store, err
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/log"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// workerPatience is how long a worker waits for a Temporal that was started along with it.
+	workerPatience = time.Minute
+)
+
+// dial connects to Temporal and checks that the namespace is there, or says what to mend.
+func (a *app) dial(ctx context.Context, address, namespace string) (client.Client, error) {
+	attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := client.DialContext(attempt, client.Options{
+		HostPort: address, Namespace: namespace, Logger: log.NewStructuredLogger(a.logger()),
+	})
+	if err == nil {
+		_, err = c.WorkflowService().DescribeNamespace(attempt, &workflowservice.DescribeNamespaceRequest{Namespace: namespace})
+		if err == nil {
+			return c, nil
+		}
+		c.Close()
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case errors.As(err, new(*serviceerror.NamespaceNotFound)):
+		return nil, fmt.Errorf("the Temporal at %s has no namespace %q: create it with `temporal operator namespace create`, or choose another with --namespace", address, namespace)
+	case a.settings.Address == "":
+		return nil, fmt.Errorf("the engine at %s does not answer: %w: see %s, and end it with `dormouse stop`", address, err, a.folder().Log())
+	default:
+		return nil, fmt.Errorf("cannot reach Temporal at %s: %w: start it, or check --address", address, err)
+	}
+}
+
+// dialPatiently is dial for a worker, which may come up before Temporal and its namespace do.
+func (a *app) dialPatiently(ctx context.Context, address string) (client.Client, error) {
+	deadline := time.Now().Add(workerPatience)
+	for first := true; ; first = false {
+		c, err := a.dial(ctx, address, a.settings.Namespace)
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return c, err
+		}
+		if first {
+			a.notef("waiting up to %v: %v", workerPatience, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}

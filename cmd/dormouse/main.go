@@ -1,0 +1,31 @@
+// Command dormouse runs durable LLM agents that think in Python.
+//
+// It takes flags in and renders results out. The work is done by packages starter and worker.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+func main() {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(a.execute(untilSignal(), os.Args[1:]))
+}
+
+// untilSignal returns a context that ends at the first SIGINT or SIGTERM, so that a command can
+// tidy up. A second signal ends the process at once, which is safe: nothing is kept only in memory.
+func untilSignal() context.Context {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		cancel()
+		<-signals
+		os.Exit(exitFailed)
+	}()
+	return ctx
+}

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/daemon"
+)
+
+const (
+	exitDone   = 0
+	exitFailed = 1 // the work failed or did not finish
+	exitUsage  = 2 // wrong usage or bad input
+)
+
+// usageError marks an error as the user's to mend. The process exits with [exitUsage].
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// app is what all commands share.
+type app struct {
+	settings config.Settings
+	stdin    io.Reader
+	stdout   io.Writer // results
+	stderr   io.Writer // progress and logs
+
+	// parsed says that cobra has accepted the command line. Its errors have no type to tell them by.
+	parsed bool
+}
+
+// execute runs one command line and returns the exit status.
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return exitDone
+	case !a.parsed:
+		a.notef("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		return exitUsage
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		a.notef("interrupted")
+		return exitFailed
+	}
+	a.notef("%v", err)
+	if errors.As(err, new(usageError)) {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "dormouse",
+		Short: "Durable LLM agents that think in Python",
+		Long: "dormouse runs LLM agents that think in Python, sleep for days at no cost, and survive\n" +
+			"any crash without doing anything twice.\n\n" +
+			"A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the config file.",
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.prepare,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetVersionTemplate("dormouse {{.Version}}\n")
+	root.SetFlagErrorFunc(explainFlag)
+	a.settings.Bind(root.PersistentFlags())
+
+	root.AddCommand(a.sessionCommands()...)
+	root.AddCommand(a.serveCommand(), a.stopCommand(), a.workerCommand(), a.versionCommand())
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if !cmd.Runnable() { // Left alone, a group answers a mistyped subcommand with its help, and success.
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+			cmd.Args = cobra.NoArgs
+		}
+	}
+	return root
+}
+
+// prepare loads the settings, for every command that could need them.
+func (a *app) prepare(cmd *cobra.Command, _ []string) error {
+	switch strings.Fields(cmd.CommandPath())[1] {
+	case "help", "completion", cobra.ShellCompRequestCmd:
+		a.parsed = true
+		return nil
+	}
+	if err := a.settings.Load(cmd.Flags()); err != nil {
+		a.parsed = true
+		return usageError{err}
+	}
+	// Cobra checks these only later, when its errors would pass for the command's own.
+	err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+	a.parsed = err == nil
+	return err
+}
+
+// explainFlag words a flag's bad value as a variable's is. That also keeps a URL's password unsaid.
+func explainFlag(_ *cobra.Command, err error) error {
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return fmt.Errorf("--%s: %w", bad.GetFlag().Name, config.Explain(bad.GetFlag(), bad.GetValue(), bad.Unwrap()))
+	}
+	return err
+}
+
+func (a *app) folder() daemon.Folder { return daemon.Folder(a.settings.DataDir) }
+
+// logger is for a worker and the libraries under it, which say nothing in normal life.
+func (a *app) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+// report prints a command's result: the line, or with --json the document.
+func (a *app) report(line string, document any) error {
+	if a.settings.JSON {
+		return json.NewEncoder(a.stdout).Encode(document)
+	}
+	_, err := fmt.Fprintln(a.stdout, line)
+	return err
+}
+
+const notePrefix = "dormouse: "
+
+// notef tells the user something on standard error. The text may quote a model or a server, so no
+// control character in it reaches the terminal.
+func (a *app) notef(format string, args ...any) {
+	var text strings.Builder
+	for _, r := range fmt.Sprintf(format, args...) {
+		if (unicode.IsControl(r) && r != '\n' && r != '\t') || unicode.Is(unicode.Bidi_Control, r) {
+			text.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			text.WriteRune(r)
+		}
+	}
+	fmt.Fprintln(a.stderr, notePrefix+text.String())
+}

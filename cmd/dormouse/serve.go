@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var background bool
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the embedded engine, its Web UI and a worker",
+		Long: "Run the embedded Temporal, its Web UI and a worker, until Ctrl-C or `dormouse stop`.\n" +
+			"With --address nothing is embedded, and serve is the same as worker.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if a.settings.Address != "" {
+				return a.work(cmd.Context())
+			}
+			return a.serve(cmd.Context(), background)
+		},
+	}
+	cmd.Flags().BoolVar(&background, "background", false, "exit when idle, as the engine that a command starts does")
+	cmd.Flag("background").Hidden = true
+	return cmd
+}
+
+// serve is an engine's whole life. What it starts, it ends in the reverse order.
+func (a *app) serve(ctx context.Context, background bool) (err error) {
+	tidy := func(end func() error) { err = errors.Join(err, end()) }
+	cfg := engine.Config{
+		DataDir: a.settings.DataDir, Port: a.settings.Port, UIPort: a.settings.UIPort,
+		Namespace: a.settings.Namespace, Overrides: a.settings.Engine, Logger: a.logger(),
+	}
+
+	claim, err := a.folder().Claim(a.describe(cfg, background))
+	if err != nil {
+		return err
+	}
+	defer tidy(claim.Release)
+	if !a.folder().Private() {
+		a.notef("warning: other users can enter the data folder: run chmod 700 %s", cfg.DataDir)
+	}
+
+	store, err := a.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	defer tidy(store.Close)
+
+	temporal, err := engine.Start(ctx, cfg)
+	if errors.As(err, new(*engine.OverrideError)) {
+		return usageError{err}
+	} else if err != nil {
+		return err
+	}
+	defer tidy(temporal.Stop)
+
+	c, err := a.dialPatiently(ctx, cfg.Address())
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	w, err := a.startWorker(c, store)
+	if err != nil {
+		return err
+	}
+	defer tidy(func() error { return a.endKernels(context.WithoutCancel(ctx)) })
+	defer w.Stop()
+
+	if err := claim.Publish(daemon.Ready); err != nil {
+		return err
+	}
+	defer tidy(func() error { return claim.Publish(daemon.Stopping) })
+	if err := a.reportReady(cfg.Address(), cfg.UIURL()); err != nil {
+		return err
+	}
+
+	running, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() { end(temporal.Wait(running)) }()
+	if background {
+		end(claim.WaitIdle(running, a.settings.IdleExit, func(ctx context.Context) bool {
+			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c)
+		}))
+	}
+	<-running.Done()
+	if cause := context.Cause(running); !errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return nil // A signal and idleness are both good ends.
+}
+
+// hasOpenWork reports whether any workflow or schedule is open. In doubt it says yes, since an
+// engine that left too soon would let an agent oversleep.
+func hasOpenWork(ctx context.Context, c client.Client) bool {
+	open, err := c.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
+		Query: `ExecutionStatus = "Running"`, PageSize: 1,
+	})
+	if err != nil || len(open.GetExecutions()) > 0 {
+		return true
+	}
+	schedules, err := c.ScheduleClient().List(ctx, client.ScheduleListOptions{PageSize: 1})
+	return err != nil || schedules.HasNext()
+}
+
+// endKernels ends every Python process of the data folder.
+func (a *app) endKernels(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
+	if err == nil {
+		err = errors.Join(bench.Shutdown(ctx), bench.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("end the kernels: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/worker"
+)
+
+func (a *app) workerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "worker --address HOST:PORT",
+		Short: "Run a worker alone, for an outside Temporal",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.work(cmd.Context()) },
+	}
+}
+
+// work runs a worker until ctx ends. Its kernels outlive it, for the worker that comes next.
+func (a *app) work(ctx context.Context) (err error) {
+	if a.settings.Address == "" {
+		return usagef("a worker joins an outside Temporal: name it with --address, or run `dormouse serve` to embed one")
+	}
+	store, err := a.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+
+	c, err := a.dialPatiently(ctx, a.settings.Address)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	w, err := a.startWorker(c, store)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+
+	if err := a.reportReady(a.settings.Address, ""); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error) {
+	options, err := a.providerOptions()
+	if err != nil {
+		return nil, err
+	}
+	w, err := worker.New(c, s, worker.Config{
+		DataDir:   a.settings.DataDir,
+		TaskQueue: a.settings.TaskQueue,
+		Model:     a.settings.Model,
+		Python:    a.settings.Python,
+		Logger:    a.logger(),
+	}, options...)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.Start()
+}
+
+// reportReady prints the line that scripts wait for.
+func (a *app) reportReady(address, uiURL string) error {
+	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", address, a.settings.Namespace, a.settings.TaskQueue)
+	if uiURL != "" {
+		line += ", Web UI at " + uiURL
+	}
+	return a.report(line, struct {
+		Status    string `json:"status"`
+		PID       int    `json:"pid"`
+		Address   string `json:"address"`
+		Namespace string `json:"namespace"`
+		TaskQueue string `json:"task_queue"`
+		UIURL     string `json:"ui_url,omitempty"`
+	}{"ready", os.Getpid(), address, a.settings.Namespace, a.settings.TaskQueue, uiURL})
+}
