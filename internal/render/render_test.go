@@ -90,6 +90,7 @@ func TestJSONEscapesControlCodesAndNothingElse(t *testing.T) {
 	var out strings.Builder
 	text := "<é> & 鼠 \\u003c \x1b\x7f\u009b\u202e"
 	require.NoError(t, JSON(&out, store.Event{ID: "e", At: now, Body: store.UserMessage{Text: text}}))
+	//nolint:testifylint // JSONEq would not see how the text is escaped.
 	assert.Equal(t, `{
   "id": "e",
   "seq": 0,
