@@ -8,21 +8,14 @@ import (
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
-// GGUF returns the path of the real model, which .ci/model/fetch makes.
-func GGUF(t testing.TB) string {
-	t.Helper()
-	path := os.Getenv("DORMOUSE_TEST_GGUF")
-	if _, err := os.Stat(path); err != nil {
-		testenv.Missing(t, "DORMOUSE_TEST_GGUF names no model; run .ci/model/fetch DIR, and set it to DIR/model.gguf")
-	}
-	return path
-}
-
 // Llama runs the real model in llama.cpp's server until the test ends, and
 // returns its base URL. The server takes any model name and needs no key.
 func Llama(t testing.TB) (baseURL string) {
 	t.Helper()
-	program, model := testenv.Program(t, "llama-server"), GGUF(t)
+	program, model := testenv.Program(t, "llama-server"), os.Getenv("DORMOUSE_TEST_GGUF")
+	if _, err := os.Stat(model); err != nil {
+		testenv.Missing(t, "DORMOUSE_TEST_GGUF names no model; run .ci/model/fetch DIR, and set it to DIR/model.gguf")
+	}
 	port := strconv.Itoa(testenv.FreePort(t))
 	server := testenv.StartProgram(t, testenv.Env{"HOME=" + t.TempDir()}, program,
 		"--model", model, "--host", "127.0.0.1", "--port", port, "--jinja", "--temp", "0",

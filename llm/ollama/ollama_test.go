@@ -77,7 +77,7 @@ func TestHostIsReadAsOllamaReadsIt(t *testing.T) {
 		"::1":                       "http://[::1]:11434",
 		"[::1]":                     "http://[::1]:11434",
 		"example.com":               "http://example.com:11434",
-		` "example.com:1234/" `:     "http://example.com:1234",
+		`" example.com:1234/ "`:     "http://example.com:1234",
 		"http://example.com":        "http://example.com:80",
 		"https://example.com/llms/": "https://example.com:443/llms",
 		"ollama.com":                "https://ollama.com:443",

@@ -161,16 +161,22 @@ func TestServerThatStaysOpenAfterDoneIsLeft(t *testing.T) {
 	assert.Equal(t, "a", response.Message.Content)
 }
 
-func TestConnectionIsReused(t *testing.T) {
-	server := modeltest.New(t, modeltest.Sequence(modeltest.Text("a"), modeltest.Refusal(500, "no"), modeltest.Text("b")))
-	var reused []bool
-	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) { reused = append(reused, info.Reused) },
-	})
-	for range 3 {
-		_, _ = provider(t, openai.Config{BaseURL: server.URL}).Generate(ctx, hello, nil)
+func TestConnectionIsReusedUnlessTheServerHangsUp(t *testing.T) {
+	for name, want := range map[string][]bool{"nginx": {false, true, true}, "llama.cpp": {false, false, false}} {
+		t.Run(name, func(t *testing.T) {
+			first := modeltest.Reply{Content: "a", Header: http.Header{"Server": {name}}}
+			server := modeltest.New(t, modeltest.Sequence(first, modeltest.Refusal(500, "no")))
+			p := provider(t, openai.Config{BaseURL: server.URL})
+			var reused []bool
+			ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+				GotConn: func(info httptrace.GotConnInfo) { reused = append(reused, info.Reused) },
+			})
+			for range 3 {
+				_, _ = p.Generate(ctx, hello, nil)
+			}
+			assert.Equal(t, want, reused)
+		})
 	}
-	assert.Equal(t, []bool{false, true, true}, reused)
 }
 
 func TestReplyThatNeverEndsIsCapped(t *testing.T) {

@@ -51,7 +51,7 @@ func (e *Endpoint) Open(req *http.Request) (*Call, error) {
 	c.deadline = time.Now().Add(c.stall)
 	c.timer = time.AfterFunc(c.stall, func() { c.cancel(errSilent) })
 
-	resp, err := client.Do(req.WithContext(c.ctx)) //nolint:bodyclose // Call.Close does.
+	resp, err := e.do(req.WithContext(c.ctx)) //nolint:bodyclose // Call.Close does.
 	c.timer.Stop()
 	if err != nil {
 		defer c.cancel(nil)

@@ -6,9 +6,9 @@ package exchange
 import (
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
@@ -23,23 +23,8 @@ type Endpoint struct {
 	Secrets []string
 	// Mend says what a user can do about a failure of a request for model, or "".
 	Mend func(failure *llm.Error, model string) string
-}
 
-// client is shared, so that connections outlive calls and providers.
-var client = &http.Client{
-	Transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
-		ForceAttemptHTTP2:   true,
-		TLSHandshakeTimeout: 30 * time.Second,
-		IdleConnTimeout:     90 * time.Second,
-		// The default of 2 would make most concurrent agents dial at every step.
-		MaxIdleConnsPerHost: 128,
-		// Without pings, retries would keep landing on a dead connection.
-		HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
-	},
-	// A redirect would turn the POST into a GET, or carry the prompt elsewhere.
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	hangsUp atomic.Bool // the server closes each connection after one reply
 }
 
 // Public returns the URL with no user info or query.

@@ -8,15 +8,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/dormouse/dormouse/llm"
 )
 
 // ErrTooLong is the failure of a server that sends more than [MaxLine] at once.
 var ErrTooLong = &llm.Error{Kind: llm.Permanent, Message: "one piece of the reply is larger than 64 MiB"}
-
-var dialer = &net.Dialer{Timeout: 30 * time.Second}
 
 // networkFailure classifies an error about which the server said nothing.
 func (e *Endpoint) networkFailure(err error) *llm.Error {
