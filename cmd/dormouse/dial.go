@@ -4,27 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
 	"time"
 
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/log"
 )
 
 const (
 	dialTimeout = 5 * time.Second
-	// workerPatience is how long a worker waits for a Temporal that was started along with it.
-	workerPatience = time.Minute
+	// temporalPatience is how long a worker waits for a Temporal that was started along with it.
+	temporalPatience = time.Minute
 )
 
 // dial connects to Temporal and checks that the namespace is there, or says what to mend.
 func (a *app) dial(ctx context.Context, address, namespace string) (client.Client, error) {
 	attempt, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	c, err := client.DialContext(attempt, client.Options{
-		HostPort: address, Namespace: namespace, Logger: log.NewStructuredLogger(a.logger()),
-	})
+	options := client.Options{HostPort: address, Namespace: namespace, Logger: sdkLog{a.logger()}}
+	if a.settings.Address == "" { // On loopback, gzip costs time and saves none.
+		options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
+	}
+	c, err := client.DialContext(attempt, options)
 	if err == nil {
 		_, err = c.WorkflowService().DescribeNamespace(attempt, &workflowservice.DescribeNamespaceRequest{Namespace: namespace})
 		if err == nil {
@@ -46,19 +49,28 @@ func (a *app) dial(ctx context.Context, address, namespace string) (client.Clien
 
 // dialPatiently is dial for a worker, which may come up before Temporal and its namespace do.
 func (a *app) dialPatiently(ctx context.Context, address string) (client.Client, error) {
-	deadline := time.Now().Add(workerPatience)
+	deadline := time.Now().Add(temporalPatience)
 	for first := true; ; first = false {
 		c, err := a.dial(ctx, address, a.settings.Namespace)
 		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
 			return c, err
 		}
 		if first {
-			a.notef("waiting up to %v: %v", workerPatience, err)
+			a.notef("waiting up to %v: %v", temporalPatience, err)
 		}
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(250 * time.Millisecond):
 		}
+	}
+}
+
+// sdkLog drops the SDK's warning about a poll that a stopping worker cancelled itself.
+type sdkLog struct{ *slog.Logger }
+
+func (l sdkLog) Warn(msg string, args ...any) {
+	if !strings.Contains(fmt.Sprint(args...), context.Canceled.Error()) {
+		l.Logger.Warn(msg, args...)
 	}
 }

@@ -8,9 +8,15 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"go.temporal.io/sdk/worker"
 )
 
 func main() {
+	// Histories name the build that wrote them. Left to itself, the SDK hashes the whole binary for
+	// that name, which takes a third of a second at each start.
+	worker.SetBinaryChecksum("dormouse " + version())
+
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(untilSignal(), os.Args[1:]))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
 )
@@ -64,7 +65,9 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		Python:    a.settings.Python,
 		Logger:    a.logger(),
 	}, options...)
-	if err != nil {
+	if errors.As(err, new(*agent.InputError)) {
+		return nil, usageError{err}
+	} else if err != nil {
 		return nil, err
 	}
 	return w, w.Start()

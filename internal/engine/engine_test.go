@@ -41,6 +41,7 @@ func start(t testing.TB, cfg Config) (*Engine, client.Client) {
 	t.Cleanup(func() { assert.NoError(t, e.Stop()) })
 	c, err := client.Dial(client.Options{
 		HostPort: cfg.Address(), Namespace: cfg.Namespace, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler)),
+		ConnectionOptions: client.ConnectionOptions{GrpcCompression: &client.GrpcCompressionNone{}},
 	})
 	require.NoError(t, err)
 	t.Cleanup(c.Close)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 
 	"go.temporal.io/server/common/log/tag"
@@ -39,7 +40,8 @@ func (*serverLog) Info(string, ...tag.Tag)  {}
 func (*serverLog) Warn(string, ...tag.Tag)  {}
 
 func (l *serverLog) Error(msg string, tags ...tag.Tag) {
-	if l.muted.Load() {
+	// The server also counts it an error when a caller hangs up, as each stopping worker does.
+	if l.muted.Load() || strings.Contains(cause(tags), context.Canceled.Error()) {
 		return
 	}
 	attrs := make([]slog.Attr, len(tags))
@@ -55,11 +57,15 @@ func (l *serverLog) Panic(msg string, tags ...tag.Tag)  { l.Fatal(msg, tags...) 
 // Fatal must not return: its callers count on os.Exit. It parks the goroutine instead, and leaves
 // the engine's owner to end the process in good order.
 func (l *serverLog) Fatal(msg string, tags ...tag.Tag) {
+	l.fail(fmt.Errorf("temporal: %s: %s", msg, cause(tags)))
+	select {}
+}
+
+func cause(tags []tag.Tag) string {
 	for _, t := range tags {
 		if t.Key() == "error" {
-			msg = fmt.Sprintf("%s: %v", msg, t.Value())
+			return fmt.Sprint(t.Value())
 		}
 	}
-	l.fail(fmt.Errorf("temporal: %s", msg))
-	select {}
+	return "no cause given"
 }

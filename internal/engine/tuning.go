@@ -40,6 +40,11 @@ var embeddedTuning = map[string]any{
 	// The defaults would keep every sleeping agent's state, and 256 MB of events, in memory.
 	"history.hostLevelCacheMaxSize":            4096,
 	"history.eventsHostLevelCacheMaxSizeBytes": 16 << 20,
+	// These system workers share out chores that only a large cluster has. Without them the
+	// engine stops a second sooner and holds 10 MB less; a parent still closes its own children.
+	"worker.taskQueueScannerEnabled":       false,
+	"worker.historyScannerEnabled":         false,
+	"system.enableParentClosePolicyWorker": false,
 	// The default of 10 lists a second is less than the Web UI and a script ask for together.
 	"frontend.namespaceRPS.visibility": 1000,
 }

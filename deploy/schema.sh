@@ -1,0 +1,10 @@
+#!/bin/sh
+# Brings Temporal's two PostgreSQL databases up to date. It is safe to run again.
+set -eu
+
+for pair in temporal:temporal temporal_visibility:visibility; do
+  export SQL_DATABASE="${pair%:*}"
+  temporal-sql-tool create
+  temporal-sql-tool setup-schema --version 0.0
+  temporal-sql-tool update-schema --schema-dir "/etc/temporal/schema/postgresql/v12/${pair#*:}/versioned"
+done
