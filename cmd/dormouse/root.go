@@ -7,15 +7,14 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/render"
 )
 
 const (
@@ -141,13 +140,5 @@ const notePrefix = "dormouse: "
 // notef tells the user something on standard error. The text may quote a model or a server, so no
 // control character in it reaches the terminal.
 func (a *app) notef(format string, args ...any) {
-	var text strings.Builder
-	for _, r := range fmt.Sprintf(format, args...) {
-		if (unicode.IsControl(r) && r != '\n' && r != '\t') || unicode.Is(unicode.Bidi_Control, r) {
-			text.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		} else {
-			text.WriteRune(r)
-		}
-	}
-	fmt.Fprintln(a.stderr, notePrefix+text.String())
+	fmt.Fprintln(a.stderr, notePrefix+render.Clean(fmt.Sprintf(format, args...)))
 }
