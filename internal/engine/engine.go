@@ -67,13 +67,17 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 		if err != nil {
 			return err
 		}
-		if e.ui, err = newWebUI(cfg); err != nil {
-			return fmt.Errorf("set up the Web UI: %w", err)
-		}
 		if e.server, err = newServer(cfg.Port, db, dynamic, e.log); err != nil {
 			return fmt.Errorf("set up Temporal: %w", err)
 		}
-		return e.server.Start()
+		if err := e.server.Start(); err != nil {
+			return fmt.Errorf("start Temporal: %w", err)
+		}
+		// Only now: the UI dials at once, and would back off from a server that was not there yet.
+		if e.ui, err = newWebUI(cfg); err != nil {
+			return errors.Join(fmt.Errorf("set up the Web UI: %w", err), e.server.Stop())
+		}
+		return nil
 	})
 	if err != nil {
 		uiListener.Close()
