@@ -53,7 +53,7 @@ func TestHelpAndCompletionSurviveABrokenConfigFile(t *testing.T) {
 		"--ui-port":    {"help", "serve"},
 		"#compdef":     {"completion", "zsh"},
 		"--task-queue": {"__complete", "serve", "--task"},
-		"dormouse ":    {"--version"},
+		"dormouse":     {"--version"},
 	} {
 		result := testenv.Run(t, env, args...)
 		assert.Zero(t, result.Code, result)

@@ -75,7 +75,7 @@ func (e *Engine) Kill() { e.Process.Kill() }
 // Stop ends the engine gracefully, if it runs, and keeps its data folder.
 func (e *Engine) Stop() error {
 	if e.Process == nil || e.Process.cmd.Process.Signal(syscall.SIGTERM) != nil {
-		return nil //nolint:nilerr // Only a process that has ended refuses the signal.
+		return nil // Only a process that has ended refuses the signal.
 	}
 	defer e.Process.Kill()
 	return e.Process.succeed()
