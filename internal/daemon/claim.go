@@ -25,17 +25,30 @@ func (f Folder) Claim(state State) (*Claim, error) {
 		return nil, err
 	}
 	c := &Claim{folder: f, lock: flock.New(f.path(engineLock)), state: state}
-	switch locked, err := c.lock.TryLock(); {
-	case err != nil:
-		return nil, fmt.Errorf("lock the data folder: %w", err)
-	case !locked:
-		return nil, fmt.Errorf("an engine is already running on %s: end it with `dormouse stop`, or choose another --data-dir", f)
+	if err := c.acquire(); err != nil {
+		return nil, err
 	}
 	c.state.PID = os.Getpid()
 	if err := c.Publish(Starting); err != nil {
 		return nil, errors.Join(err, c.lock.Close())
 	}
 	return c, nil
+}
+
+// acquire waits out a holder that has no state: it is in the instant of coming or of going.
+func (c *Claim) acquire() error {
+	taken := fmt.Errorf("an engine is already running on %s: end it with `dormouse stop`, or choose another --data-dir", c.folder)
+	ctx, cancel := context.WithTimeoutCause(context.Background(), 5*time.Second, taken)
+	defer cancel()
+	return poll(ctx, func() (bool, error) {
+		if locked, err := c.lock.TryLock(); locked || err != nil {
+			return locked, err
+		}
+		if _, err := c.folder.readState(); err == nil {
+			return false, taken
+		}
+		return false, nil
+	})
 }
 
 // Publish tells commands the engine's phase.
