@@ -27,6 +27,12 @@ type Provider interface {
 	URL() string
 }
 
+// A Checker is a [Provider] that can tell, without spending a token, whether it
+// could serve a model. The doctor command uses it.
+type Checker interface {
+	Check(ctx context.Context, model string) error
+}
+
 // A Request is everything that the model sees. Providers do not modify it.
 type Request struct {
 	// Model is the provider's own name for the model.

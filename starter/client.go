@@ -29,8 +29,8 @@ const (
 var (
 	// ErrInvalid means that a name, a text or a setting cannot be used.
 	ErrInvalid = errors.New("invalid input")
-	// ErrNotRunning means that the session has no open turn.
-	ErrNotRunning = errors.New("no turn is open")
+	// ErrNoTurn means that Temporal has no workflow for the session, or none any more.
+	ErrNoTurn = errors.New("no turn of it is on this Temporal")
 
 	errNoTemporal = errors.New("this client has no connection to Temporal, and can only read")
 )

@@ -29,7 +29,7 @@ type Update struct {
 
 // Follow calls see with each update until the turn ends, and then returns as [Turn.Result] does.
 // Called again after ctx has ended, it goes on from the last event that it gave.
-func (t *Turn) Follow(ctx context.Context, see func(Update)) (result api.TurnResult, err error) {
+func (t *Turn) Follow(ctx context.Context, see func(Update)) (api.TurnResult, error) {
 	var waiter sync.WaitGroup
 	defer waiter.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -59,7 +59,7 @@ func (t *Turn) Follow(ctx context.Context, see func(Update)) (result api.TurnRes
 		}
 		moved, err := f.poll(ctx)
 		if err != nil && ctx.Err() == nil {
-			return result, err
+			return api.TurnResult{Session: t.session}, err
 		}
 		if moved {
 			pause = busyPoll

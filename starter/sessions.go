@@ -2,7 +2,6 @@ package starter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 
@@ -118,11 +117,11 @@ func (c *Client) events(ctx context.Context, session string, after, through int6
 // Its workspace is the worker's, and its finished workflows stay until Temporal's retention ends.
 func (c *Client) Remove(ctx context.Context, session string) error {
 	if c.temporal != nil {
-		turn, err := c.Attach(ctx, session, 0)
-		if err == nil {
-			err = c.temporal.TerminateWorkflow(ctx, turn.session, "", "the session was removed")
+		_, status, err := c.describe(ctx, session)
+		if status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+			err = c.temporal.TerminateWorkflow(ctx, session, "", "the session was removed")
 		}
-		if err != nil && !errors.Is(err, ErrNotRunning) && !notFound(err) {
+		if err != nil && !notFound(err) {
 			return fmt.Errorf("end session %q: %w", session, err)
 		}
 	}

@@ -29,17 +29,17 @@ type TurnError struct {
 
 func (e *TurnError) Error() string { return e.Message }
 
-// Attach returns the session's open turn, to be followed from the event after seq. It returns
-// [ErrNotRunning] if there is none.
-func (c *Client) Attach(ctx context.Context, session string, seq int64) (*Turn, error) {
-	run, status, err := c.describe(ctx, session)
+// Attach returns the session's latest turn, whether it is open or has ended, to be followed from
+// now on. It returns [ErrNoTurn] if Temporal knows of none.
+func (c *Client) Attach(ctx context.Context, session string) (*Turn, error) {
+	turn, err := c.prepare(ctx, session, new(api.TurnInput))
 	if err != nil {
 		return nil, err
 	}
-	if status != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		return nil, fmt.Errorf("session %q: %w", session, ErrNotRunning)
+	if turn.run, _, err = c.describe(ctx, session); err == nil && turn.run == "" {
+		return nil, fmt.Errorf("session %q: %w", session, ErrNoTurn)
 	}
-	return &Turn{client: c, session: session, run: run, seen: seq}, nil
+	return turn, err
 }
 
 // describe returns the session's latest run. The status is unspecified if there has been none.
@@ -58,8 +58,16 @@ func (c *Client) describe(ctx context.Context, session string) (run string, _ en
 	return info.GetExecution().GetRunId(), info.GetStatus(), nil
 }
 
+// Session is the name of the turn's session.
+func (t *Turn) Session() string { return t.session }
+
 // RunID is the Temporal run that the turn was in when this handle was made.
 func (t *Turn) RunID() string { return t.run }
+
+// After returns a handle that follows the turn from the event after the one whose Seq is seq.
+func (t *Turn) After(seq int64) *Turn {
+	return &Turn{client: t.client, session: t.session, run: t.run, seen: seq}
+}
 
 // State asks the workflow where the session's turn stands. It needs a worker to answer.
 func (t *Turn) State(ctx context.Context) (state api.State, _ error) {

@@ -34,7 +34,8 @@ type Store interface {
 // Sessions keeps one row for each conversation.
 type Sessions interface {
 	// Claim makes run the session's owner, which fences every earlier run out. It creates the
-	// session, as running, if there is none. The fields of profile that are set replace the session's.
+	// session, as running, if there is none. The fields of profile that are set replace the session's,
+	// and all else stays.
 	Claim(ctx context.Context, session, run string, profile Profile) (Session, error)
 	// Session returns one session, or ErrNotFound.
 	Session(ctx context.Context, session string) (Session, error)
@@ -53,7 +54,8 @@ type Transcripts interface {
 	Append(ctx context.Context, commit Commit) ([]Event, error)
 	// Committed returns the events of an operation, or none if it has not been committed.
 	Committed(ctx context.Context, session, op string) ([]Event, error)
-	// Events returns, in order, up to limit events whose Seq is above after.
+	// Events returns, in order, up to limit events whose Seq is above after. A session that does
+	// not exist has none.
 	Events(ctx context.Context, session string, after int64, limit int) ([]Event, error)
 }
 
@@ -81,7 +83,8 @@ type Inboxes interface {
 // activity tell a cell that never ran from one that may have.
 type Ledger interface {
 	// BeginExecution records the execution if it is absent, and returns the record that stands,
-	// with its calls. A new record's Kernel, if set, becomes the session's.
+	// with its calls. The fence must hold either way. A new record has no calls, and its Kernel, if
+	// set, becomes the session's.
 	BeginExecution(ctx context.Context, fence Fence, execution Execution) (Execution, error)
 	// Execution returns an open execution with its calls in order of Seq, or ErrNotFound.
 	Execution(ctx context.Context, session, id string) (Execution, error)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the decoded text of a file, and refuses one that holds more than
@@ -66,4 +67,10 @@ func detect(data []byte) encoding.Encoding {
 	default:
 		return unicode.UTF8
 	}
+}
+
+// NewReader decodes a stream as it comes. It can tell UTF-16 only by its byte
+// order mark, for which it waits for three bytes, and it leaves line ends alone.
+func NewReader(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 }

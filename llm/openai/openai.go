@@ -97,10 +97,17 @@ func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(l
 	return reply.response(), nil
 }
 
-func (p *Provider) stream(ctx context.Context, req llm.Request, reply *reply) error {
+func (p *Provider) checkKey() error {
 	if p.endpoint.URL.Hostname() == openAIHost && p.key == "" && p.header.Get("Authorization") == "" {
 		return &llm.Error{Kind: llm.Permanent,
 			Message: "there is no API key; set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none"}
+	}
+	return nil
+}
+
+func (p *Provider) stream(ctx context.Context, req llm.Request, reply *reply) error {
+	if err := p.checkKey(); err != nil {
+		return err
 	}
 	body, err := p.encode(req)
 	if err != nil {

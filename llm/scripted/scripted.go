@@ -36,6 +36,12 @@ func New() *Provider { return &Provider{} }
 // URL returns "scripted:", as requests go nowhere.
 func (*Provider) URL() string { return "scripted:" }
 
+// Check implements [llm.Checker], by reading the script.
+func (*Provider) Check(_ context.Context, model string) error {
+	_, err := load(model)
+	return err
+}
+
 // Generate implements [llm.Provider]. It reports no usage.
 func (*Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	if err := ctx.Err(); err != nil {

@@ -67,6 +67,16 @@ func (e *Endpoint) Open(req *http.Request) (*Call, error) {
 	return c, nil
 }
 
+// Fetch sends a request whose answer is one document, and returns that.
+func (e *Endpoint) Fetch(req *http.Request) ([]byte, error) {
+	c, err := e.Open(req)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return io.ReadAll(io.LimitReader(c.lines, MaxLine))
+}
+
 func (e *Endpoint) check(resp *http.Response, body io.Reader) error {
 	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
 		return &llm.Error{Kind: llm.Permanent, Status: resp.StatusCode,

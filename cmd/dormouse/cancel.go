@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
+)
+
+// cancelPatience is how long cancel waits for a worker to end the turn.
+const cancelPatience = 30 * time.Second
+
+func (a *app) cancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "cancel SESSION",
+		Short:             "Cancel a session's turn",
+		Long:              "Stop a session's model call, cell or wait, and end its turn. The session stays, and can go on.",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeSession,
+		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.cancel(cmd.Context(), args[0])) },
+	}
+}
+
+func (a *app) cancel(ctx context.Context, session string) error {
+	c, err := a.reach(ctx, session, hasOpenTurn)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	status, err := c.cancel(ctx, session)
+	if err != nil {
+		return err
+	}
+	line := "cancelled " + render.Quote(session)
+	if status != api.StatusCancelled {
+		line = fmt.Sprintf("%s has no turn to cancel: its status is %s", render.Quote(session), status)
+	}
+	return a.report(line, map[string]any{"session": session, "status": status})
+}
+
+// cancel returns the status that the session is left with.
+func (c *connection) cancel(ctx context.Context, session string) (api.Status, error) {
+	turn, err := c.attach(ctx, session)
+	if errors.Is(err, starter.ErrNoTurn) {
+		row, err := c.Store.Session(ctx, session)
+		return row.Status, err
+	} else if err != nil {
+		return "", err
+	}
+	if err := turn.Cancel(ctx); err != nil {
+		return "", err
+	}
+	ctx, stop := context.WithTimeout(ctx, cancelPatience)
+	defer stop()
+	result, err := turn.Result(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "", errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
+	} else if err != nil && !errors.As(err, new(*starter.TurnError)) {
+		return "", err
+	}
+	return result.Status, nil
+}

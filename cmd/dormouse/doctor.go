@@ -1,0 +1,167 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/api/enums/v1"
+
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/worker"
+)
+
+// checkTimeout bounds each of the doctor's checks.
+const checkTimeout = 20 * time.Second
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check Python, the sandbox, the engine, the store and the model",
+		Long:  "Check what an agent needs, and say how to mend what is wrong. It starts nothing and spends no tokens.",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context()) },
+	}
+}
+
+func (a *app) doctor(ctx context.Context) error {
+	var checks []render.Check
+	for _, examine := range []struct {
+		name  string
+		check func(context.Context) render.Check
+	}{
+		{"python", a.examinePython},
+		{"sandbox", a.examineSandbox},
+		{"engine", a.examineEngine},
+		{"store", a.examineStore},
+		{"model", a.examineModel},
+	} {
+		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+		check := examine.check(ctx)
+		cancel()
+		check.Name = examine.name
+		checks = append(checks, check)
+	}
+
+	healthy := !slices.ContainsFunc(checks, func(check render.Check) bool { return check.Status == render.CheckFail })
+	if !a.settings.JSON {
+		render.Checks(a.stdout, checks)
+	} else if err := render.JSON(a.stdout, map[string]any{"ok": healthy, "checks": checks}); err != nil {
+		return err
+	}
+	if !healthy {
+		return errors.New("some checks failed")
+	}
+	return nil
+}
+
+func passed(format string, args ...any) render.Check {
+	return render.Check{Status: render.CheckOK, Detail: fmt.Sprintf(format, args...)}
+}
+
+func doubted(detail, mend string) render.Check {
+	return render.Check{Status: render.CheckWarn, Detail: detail, Mend: mend}
+}
+
+// failed needs no mend of its own for an error of ours, which ends with one.
+func failed(err error) render.Check {
+	return render.Check{Status: render.CheckFail, Detail: err.Error()}
+}
+
+func (a *app) examinePython(ctx context.Context) render.Check {
+	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir, Python: a.settings.Python})
+	if err != nil {
+		return failed(err)
+	}
+	defer bench.Close()
+	python, err := bench.Check(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	return passed("%s at %s", python.Version, python.Path)
+}
+
+func (*app) examineSandbox(context.Context) render.Check {
+	return doubted("cells get no keys in their environment, but can read, write and reach all that you can",
+		"run only models and prompts that you trust, or run the worker in a container")
+}
+
+func (a *app) examineEngine(ctx context.Context) render.Check {
+	c, err := a.open(ctx, a.findEngine, func(context.Context, *connection) error { return nil })
+	if err != nil {
+		return failed(err)
+	}
+	defer c.Close()
+	switch {
+	case c.Temporal == nil:
+		for flag, port := range map[string]int{"--port": a.settings.Port, "--ui-port": a.settings.UIPort} {
+			if !portFree(port) {
+				return failed(fmt.Errorf("none is running, and another program has port %d: pick another with %s", port, flag))
+			}
+		}
+		return passed("none is running; a command that needs one starts it on port %d", a.settings.Port)
+	case c.UIURL != "":
+		return passed("running at %s, Web UI at %s", c.Address, c.UIURL)
+	}
+	queue, err := c.Temporal.DescribeTaskQueue(ctx, c.TaskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
+	if err != nil {
+		return failed(fmt.Errorf("ask %s about task queue %s: %w: check --address and --namespace", c.Address, c.TaskQueue, err))
+	}
+	if len(queue.GetPollers()) == 0 {
+		return doubted(fmt.Sprintf("%s answers, but no worker polls task queue %s", c.Address, c.TaskQueue), "run: dormouse worker --address "+c.Address)
+	}
+	return passed("%s answers, and task queue %s has a worker", c.Address, c.TaskQueue)
+}
+
+func portFree(port int) bool {
+	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	return err == nil && listener.Close() == nil
+}
+
+func (a *app) examineStore(ctx context.Context) render.Check {
+	c := &connection{storePath: a.settings.Store}
+	defer c.Close()
+	if err := peekStore(ctx, c); err != nil {
+		return failed(err)
+	}
+	if c.storePath != a.settings.Store {
+		return passed("%s will be made on first use", a.settings.Store)
+	}
+	rows, err := c.Store.Sessions(ctx)
+	if err != nil {
+		return failed(err)
+	}
+	return passed("%s; sessions: %d", a.settings.Store, len(rows))
+}
+
+func (a *app) examineModel(ctx context.Context) render.Check {
+	engine := new(connection)
+	defer engine.Close()
+	_ = a.findEngine(ctx, engine) // The engine's own check has said what is wrong with it.
+	model := cmp.Or(a.settings.Model, engine.Model)
+	if model == "" {
+		return doubted("none is set", "give --model, such as openai/gpt-4o-mini or ollama/qwen3, or set DORMOUSE_MODEL")
+	}
+	options, err := a.providerOptions()
+	if err != nil {
+		return failed(err)
+	}
+	provider, name, err := worker.Provider(model, options...)
+	if err != nil {
+		return failed(err)
+	}
+	if checker, ok := provider.(llm.Checker); ok {
+		if err := checker.Check(ctx, name); err != nil {
+			return failed(fmt.Errorf("%s: %w", model, err))
+		}
+	}
+	return passed("%s at %s", model, provider.URL())
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/worker"
+)
+
+// turnFlags are what run and chat share.
+type turnFlags struct {
+	session string
+	input   api.TurnInput
+}
+
+func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
+	flags := cmd.Flags()
+	flags.StringVarP(&f.session, "session", "s", "", "the session to start or go on with (default: a new one)")
+	flags.StringVar(&f.input.System, "system", "", "more instructions for the system prompt; the session remembers them")
+	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
+	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
+	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
+	_ = cmd.RegisterFlagCompletionFunc("session", a.completeSession) // It fails only for a flag that is missing.
+}
+
+// complete checks the flags, and names the session if the user did not.
+func (f *turnFlags) complete(cmd *cobra.Command) error {
+	if cmd.Flags().Changed("max-steps") && f.input.MaxSteps < 1 {
+		return usagef("--max-steps: got %d, want a whole number above zero", f.input.MaxSteps)
+	}
+	if !cmd.Flags().Changed("session") {
+		f.session = newSessionName(cmd.Name())
+	}
+	return nil
+}
+
+func newSessionName(kind string) string { return kind + "-" + strings.ToLower(rand.Text()[:6]) }
+
+// durationFlag reads a duration as workflow input does.
+type durationFlag api.Duration
+
+func (*durationFlag) Type() string { return "duration" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return api.Duration(*d).String()
+}
+
+func (d *durationFlag) Set(text string) error {
+	parsed, err := api.ParseDuration(text)
+	if err == nil && parsed <= 0 {
+		err = errors.New("want a duration above zero")
+	}
+	*d = durationFlag(parsed)
+	return err
+}
+
+// readText returns an argument as it is, or standard input if it is "-".
+func (a *app) readText(argument string) (string, error) {
+	if argument != "-" {
+		return argument, nil
+	}
+	data, err := io.ReadAll(io.LimitReader(a.stdin, starter.MaxTextBytes+1))
+	if err != nil {
+		return "", fmt.Errorf("read standard input: %w", err)
+	}
+	if len(data) > starter.MaxTextBytes {
+		return "", usagef("standard input holds more than the limit of %d MiB: send less", starter.MaxTextBytes>>20)
+	}
+	return strings.TrimRight(string(textfile.Decode(data)), "\n"), nil
+}
+
+// connectFor settles a turn's model, and then connects. What it can tell is wrong, it refuses
+// before it starts an engine.
+func (a *app) connectFor(ctx context.Context, session string, in *api.TurnInput) (*connection, error) {
+	if err := starter.CheckName(session); err != nil {
+		return nil, usageError{err}
+	}
+	c, err := a.look(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	row, err := c.Store.Session(ctx, session)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+	// The config file's model is a default, so it gives way to the one that the session remembers.
+	if source := a.settings.Source("model"); row.Model == "" || source == "--model" || source == "DORMOUSE_MODEL" {
+		in.Model = anchorScript(a.settings.Model)
+	}
+	if err := in.Validate(); err != nil {
+		return nil, usageError{err}
+	}
+	if c.Temporal == nil { // The worker will have this process's providers.
+		if err := a.checkModel(cmp.Or(in.Model, row.Model)); err != nil {
+			return nil, err
+		}
+	}
+	return a.connect(ctx)
+}
+
+func (a *app) checkModel(model string) error {
+	if model == "" {
+		return usagef("no model is set: give --model, such as openai/gpt-4o-mini or ollama/qwen3, or try `dormouse demo`, which needs none")
+	}
+	options, err := a.quiet().providerOptions()
+	if err != nil {
+		return err
+	}
+	if _, _, err := worker.Provider(model, options...); err != nil {
+		return usageError{err}
+	}
+	return nil
+}
+
+// quiet returns an app that keeps its notes to itself.
+func (a *app) quiet() *app {
+	quiet := *a
+	quiet.stderr = io.Discard
+	return &quiet
+}
+
+// anchorScript makes a scripted model's path absolute, as the worker has another working folder.
+func anchorScript(model string) string {
+	path, ok := strings.CutPrefix(model, "scripted/")
+	if absolute, err := filepath.Abs(path); ok && path != "" && err == nil {
+		return "scripted/" + absolute
+	}
+	return model
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+)
+
+// view shows a turn as it goes. Speech is the result, and goes to standard output. The steps are
+// progress, and go to standard error.
+type view struct {
+	*app
+	steps *render.Stream
+	// plain means that a program reads standard output, and so gets the speech as bare text.
+	plain bool
+	// seen is the Seq of the last event shown.
+	seen int64
+}
+
+func (a *app) newView() *view {
+	v := &view{app: a, steps: render.NewStream(a.stderr)}
+	v.plain = !a.settings.JSON && (!render.IsTerminal(a.stdout) || !render.IsTerminal(a.stderr))
+	v.steps.HideSpeech = v.plain
+	return v
+}
+
+func (a *app) announce(c *connection, turn *starter.Turn) {
+	if c.UIURL == "" {
+		render.Note(a.stderr, "session %s", turn.Session())
+		return
+	}
+	render.Note(a.stderr, "session %s · %s", turn.Session(), c.pageOf(turn))
+}
+
+// pageOf is the turn's page in the Web UI.
+func (c *connection) pageOf(turn *starter.Turn) string {
+	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/history", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
+}
+
+func (v *view) show(update starter.Update) {
+	switch {
+	case update.Discard:
+		v.steps.Discard()
+	case update.Chunk != nil:
+		v.steps.Chunk(*update.Chunk)
+	default:
+		v.seen = update.Event.Seq
+		v.steps.Event(*update.Event)
+		if speech, ok := update.Event.Body.(store.Speech); ok && v.plain && speech.Status == store.SpeechConfirmed {
+			fmt.Fprintln(v.stdout, render.Clean(speech.Text))
+		}
+	}
+}
+
+// pause ends the current line, so that something else can be written.
+func (v *view) pause() {
+	v.steps.Discard()
+	_ = v.steps.Close() // If standard error is gone, there is nowhere to say so.
+}
+
+// finish shows how the turn ended. It returns an error unless the turn completed.
+func (v *view) finish(result api.TurnResult, err error) error {
+	v.pause()
+	if err != nil && !errors.As(err, new(*starter.TurnError)) {
+		return fmt.Errorf("%w; nothing is lost: `dormouse follow %s` picks the turn up", err, render.Quote(result.Session))
+	}
+	if v.settings.JSON {
+		document := struct {
+			api.TurnResult
+			Error string `json:"error,omitempty"`
+		}{TurnResult: result}
+		if err != nil {
+			document.Error = err.Error()
+		}
+		if err := render.JSON(v.stdout, document); err != nil {
+			return err
+		}
+	} else if len(result.Said) == 0 && result.Notes != "" {
+		v.showNotes(result.Notes)
+	}
+	fmt.Fprintln(v.stderr)
+	render.Summary(v.stderr, result)
+	switch {
+	case err != nil:
+		return err
+	case result.Status == api.StatusExhausted:
+		return errors.New("the turn spent its steps before it finished: go on with it, or raise --max-steps")
+	case result.Status == api.StatusTimeout:
+		return errors.New("a model call outran the step timeout: go on with the turn, or raise --step-timeout")
+	}
+	return nil
+}
+
+func (v *view) showNotes(notes string) {
+	if v.plain {
+		fmt.Fprintf(v.stdout, "The agent said nothing. Its notes (scratchpad, not speech):\n%s\n", render.Clean(notes))
+	} else {
+		render.Note(v.stderr, "the agent said nothing; its notes, above, are a scratchpad")
+	}
+}
+
+// leaveAsleep says how to come back to a sleeping turn.
+func (v *view) leaveAsleep(row store.Session) error {
+	if v.settings.JSON {
+		if err := render.JSON(v.stdout, sessionState{row.Name, row.State}); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%[1]s is asleep, and stays so\n"+
+		"  to wake it:    dormouse wake %[1]s \"a message\"\n"+
+		"  to watch it:   dormouse follow %[1]s\n"+
+		"  to cancel it:  dormouse cancel %[1]s", render.Quote(row.Name))
+}
+
+type sessionState struct {
+	Session string `json:"session"`
+	api.State
+}

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+)
+
+func (a *app) wakeCommand() *cobra.Command {
+	var wake api.Wake
+	cmd := &cobra.Command{
+		Use:   "wake SESSION [TEXT]",
+		Short: "Send an agent a message, and wake it",
+		Long: "Send an agent a message. One that is asleep wakes, one that is working reads it at its next step,\n" +
+			"and one that is not running starts. A TEXT of \"-\" is read from standard input.",
+		Args:              cobra.RangeArgs(1, 2),
+		ValidArgsFunction: a.completeSession,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if wake.Text, err = a.readText(strings.Join(args[1:], "")); err != nil {
+				return err
+			}
+			return blame(args[0], a.wake(cmd.Context(), args[0], wake))
+		},
+	}
+	cmd.Flags().BoolVar(&wake.Interrupt, "interrupt", false, "end the model call or cell under way first")
+	return cmd
+}
+
+func (a *app) wake(ctx context.Context, session string, wake api.Wake) error {
+	wake.Turn = new(api.TurnInput)
+	c, err := a.connectFor(ctx, session, wake.Turn)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	turn, err := c.starter().Wake(ctx, session, wake)
+	if err != nil {
+		return err
+	}
+	return a.leave(ctx, c, turn, "woke "+render.Quote(session))
+}
