@@ -41,8 +41,10 @@ func (p *Provider) check(ctx context.Context, model string) error {
 	var list goopenai.ModelsList
 	_ = json.Unmarshal(body, &list) // A list that cannot be read rules no model out.
 
+	// Some servers list a model under a folder, as in models/NAME.
+	matches := func(m goopenai.Model) bool { return m.ID == model || strings.HasSuffix(m.ID, "/"+model) }
 	// A server with one model, such as llama.cpp, answers to any name.
-	if len(list.Models) > 1 && !slices.ContainsFunc(list.Models, func(m goopenai.Model) bool { return strings.HasSuffix(m.ID, model) }) {
+	if len(list.Models) > 1 && !slices.ContainsFunc(list.Models, matches) {
 		return &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf(
 			"the server does not list %q; pick one that it has, such as %q", model, list.Models[0].ID)}
 	}
