@@ -18,6 +18,9 @@ import (
 func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 	settings := a.settings.EngineValues()
 	maps.Copy(settings, a.settings.WorkerValues())
+	for name := range a.settings.Providers {
+		settings["providers."+name] = "named" // The entry itself may hold a secret.
+	}
 	return daemon.State{
 		Background: background,
 		Version:    version(),

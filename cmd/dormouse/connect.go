@@ -30,6 +30,7 @@ type connection struct {
 	Model     string // the running worker's default model, if known
 	Started   bool   // whether this command started the engine
 
+	settings  map[string]string // the running engine's; nil unless the embedded one runs
 	storePath string
 	closers   []func() error
 }
@@ -113,6 +114,7 @@ func (a *app) findEngine(ctx context.Context, c *connection) error {
 func (c *connection) adopt(lease *daemon.Lease) {
 	c.closers = append(c.closers, lease.Close)
 	c.Address, c.UIURL, c.Model, c.Started = lease.Address, lease.UIURL, lease.Model, lease.Started
+	c.settings = lease.Settings
 	c.Namespace = cmp.Or(lease.Settings["namespace"], c.Namespace)
 	c.TaskQueue = cmp.Or(lease.Settings["task-queue"], c.TaskQueue)
 	c.storePath = cmp.Or(lease.Settings["store"], c.storePath)

@@ -44,6 +44,11 @@ func (a *app) demoCommand() *cobra.Command {
 }
 
 func (a *app) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
+	if !a.settings.JSON { // The tour is this command's result, so a pipe gets all of it.
+		stderr := a.stderr
+		a.stderr = a.stdout
+		defer func() { a.stderr = stderr }()
+	}
 	scratch, err := os.MkdirTemp("", "dormouse-demo-")
 	if err != nil {
 		return err
@@ -124,6 +129,7 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 // guide follows the demo's turn, and plays the user who wakes it.
 func (a *app) guide(ctx context.Context, c *connection, turn *starter.Turn) error {
 	v := a.newView()
+	v.plain, v.steps.HideSpeech = false, false
 	question := demoQuestion
 	for {
 		result, asleep, err := followToLongWait(ctx, turn, v)

@@ -102,10 +102,8 @@ func (a *app) examineEngine(ctx context.Context) render.Check {
 	defer c.Close()
 	switch {
 	case c.Temporal == nil:
-		for flag, port := range map[string]int{"--port": a.settings.Port, "--ui-port": a.settings.UIPort} {
-			if !portFree(port) {
-				return failed(fmt.Errorf("none is running, and another program has port %d: pick another with %s", port, flag))
-			}
+		if err := errors.Join(checkPort("--port", a.settings.Port), checkPort("--ui-port", a.settings.UIPort)); err != nil {
+			return failed(fmt.Errorf("none is running, and none can start\n%w", err))
 		}
 		return passed("none is running; a command that needs one starts it on port %d", a.settings.Port)
 	case c.UIURL != "":
@@ -119,6 +117,13 @@ func (a *app) examineEngine(ctx context.Context) render.Check {
 		return doubted(fmt.Sprintf("%s answers, but no worker polls task queue %s", c.Address, c.TaskQueue), "run: dormouse worker --address "+c.Address)
 	}
 	return passed("%s answers, and task queue %s has a worker", c.Address, c.TaskQueue)
+}
+
+func checkPort(flag string, port int) error {
+	if portFree(port) {
+		return nil
+	}
+	return fmt.Errorf("another program has port %d: pick another with %s", port, flag)
 }
 
 func portFree(port int) bool {

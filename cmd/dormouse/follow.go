@@ -36,7 +36,7 @@ func (a *app) follow(ctx context.Context, session string) error {
 	if err != nil {
 		return err
 	}
-	from, err := c.recapStart(ctx, session)
+	from, err := c.recapStart(ctx, turn)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (a *app) follow(ctx context.Context, session string) error {
 	v := a.newView()
 	result, err := turn.After(from).Follow(ctx, v.show)
 	if ctx.Err() != nil {
-		v.pause()
+		_ = v.steps.Close() // Not pause: a reply that is under way is not discarded.
 		return fmt.Errorf("stopped watching %s; its turn goes on", render.Quote(session))
 	}
 	return v.finish(result, err)
@@ -64,20 +64,34 @@ func (c *connection) attach(ctx context.Context, session string) (turn *starter.
 	return turn, err
 }
 
-// recapStart returns the Seq of the event before the last prompt, if that is recent.
-func (c *connection) recapStart(ctx context.Context, session string) (int64, error) {
-	row, err := c.Store.Session(ctx, session)
+// recapStart returns the Seq of the event before the turn's first, if that is recent.
+func (c *connection) recapStart(ctx context.Context, turn *starter.Turn) (int64, error) {
+	row, err := c.Store.Session(ctx, turn.Session())
 	if errors.Is(err, store.ErrNotFound) {
 		return 0, nil // No worker has opened it yet.
 	} else if err != nil {
 		return 0, err
 	}
+	if row.Owner != turn.RunID() {
+		return row.Head, nil // All that is there is from earlier runs.
+	}
 	from := max(0, row.Head-recapEvents)
-	events, err := c.Store.Events(ctx, session, from, recapEvents)
-	for _, event := range events {
-		if message, ok := event.Body.(store.UserMessage); ok && message.Source == store.SourcePrompt {
-			from = event.Seq - 1
+	events, err := c.Store.Events(ctx, row.Name, from, recapEvents)
+
+	// A prompt or a wake may start a turn, so its start is found by the messages that step 1 read.
+	step := row.Step
+	for i := len(events) - 1; i > 0; i-- {
+		if request, ok := events[i].Body.(store.RequestUsage); ok {
+			step = request.Step
+		}
+		if step <= 1 && isMessage(events[i]) && !isMessage(events[i-1]) {
+			return events[i-1].Seq, err
 		}
 	}
 	return from, err
+}
+
+func isMessage(event store.Event) bool {
+	_, ok := event.Body.(store.UserMessage)
+	return ok
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -106,17 +107,30 @@ func (a *app) connectFor(ctx context.Context, session string, in *api.TurnInput)
 	if err := in.Validate(); err != nil {
 		return nil, usageError{err}
 	}
-	if c.Temporal == nil { // The worker will have this process's providers.
-		if err := a.checkModel(cmp.Or(in.Model, row.Model)); err != nil {
+	if c.Temporal == nil || in.Model != "" && a.settings.Address == "" { // Only an outside worker's providers are unknown here.
+		if err := a.checkModel(ctx, c, cmp.Or(in.Model, row.Model)); err != nil {
 			return nil, err
 		}
 	}
 	return a.connect(ctx)
 }
 
-func (a *app) checkModel(model string) error {
+// checkModel refuses a model that the embedded worker could not use. Left to the workflow, a slip
+// of the hand would fail a turn that is asleep.
+func (a *app) checkModel(ctx context.Context, c *connection, model string) error {
 	if model == "" {
 		return usagef("no model is set: give --model, such as openai/gpt-4o-mini or ollama/qwen3, or try `dormouse demo`, which needs none")
+	}
+	provider, name, _ := strings.Cut(model, "/")
+	switch _, named := a.settings.Providers[provider]; {
+	case c.settings["providers."+provider] != "":
+		return nil
+	case named && c.Temporal != nil:
+		return usagef("the running engine was started without providers.%s: run `dormouse stop`, and the next one will have it", provider)
+	case provider == "scripted":
+		if err := scripted.New().Check(ctx, name); err != nil {
+			return usagef("script %s: %w", name, err)
+		}
 	}
 	options, err := a.quiet().providerOptions()
 	if err != nil {

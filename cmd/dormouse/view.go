@@ -37,9 +37,9 @@ func (a *app) announce(c *connection, turn *starter.Turn) {
 	render.Note(a.stderr, "session %s · %s", turn.Session(), c.pageOf(turn))
 }
 
-// pageOf is the turn's page in the Web UI.
+// pageOf is the turn's timeline in the Web UI, which labels each step with its code.
 func (c *connection) pageOf(turn *starter.Turn) string {
-	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/history", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
+	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
 }
 
 func (v *view) show(update starter.Update) {

@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/store"
 )
 
 func (a *app) wakeCommand() *cobra.Command {
@@ -37,9 +39,13 @@ func (a *app) wake(ctx context.Context, session string, wake api.Wake) error {
 		return err
 	}
 	defer c.Close()
+	_, missing := c.Store.Session(ctx, session)
 	turn, err := c.starter().Wake(ctx, session, wake)
 	if err != nil {
 		return err
+	}
+	if errors.Is(missing, store.ErrNotFound) { // The name may be a slip of the hand.
+		render.Note(a.stderr, "there was no session %s, so this starts one", render.Quote(session))
 	}
 	return a.leave(ctx, c, turn, "woke "+render.Quote(session))
 }

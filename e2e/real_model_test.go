@@ -1,0 +1,24 @@
+package e2e_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
+)
+
+// It is not parallel, since the model needs every core.
+func TestRealModelGetsAnAnswerByRunningPython(t *testing.T) {
+	u := user{t, testenv.NewEnv(t).With("OPENAI_BASE_URL=" + modeltest.Llama(t)), "alice"}
+	run := u.expect(0, "run", "--model", "openai/smollm2", "--session", u.session, "--max-steps", "4", "What is 48271 * 16807?")
+	t.Log(run)
+
+	// The model cannot know this product without Python. It may give it as speech or as notes.
+	assert.Regexp(t, `811,?290,?697`, run.Stdout)
+	shown := u.show()
+	require.Contains(t, shown.values("tool_result", "status"), "completed")
+	assert.NotContains(t, shown.values("request_usage", "usage_reported"), false)
+}
