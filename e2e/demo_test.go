@@ -21,10 +21,8 @@ import (
 func newcomer(t *testing.T) user {
 	t.Helper()
 	env := testenv.NewEnv(t)
-	temp, err := os.MkdirTemp(env.Home(), "tmp")
-	require.NoError(t, err)
 	env = slices.DeleteFunc(slices.Clone(env), func(v string) bool { return strings.HasPrefix(v, "DORMOUSE_DATA_DIR=") })
-	return user{t: t, env: env.With("TMPDIR=" + temp)}
+	return user{t: t, env: env.With("TMPDIR=" + t.TempDir())}
 }
 
 func assertDemoLeftNothing(t *testing.T, u user, output string) {

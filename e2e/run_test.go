@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"crypto/sha256"
 	"io/fs"
 	"net/http"
 	"os"
@@ -62,7 +63,7 @@ func TestRunReadsThePromptFromStandardInput(t *testing.T) {
 			assert.Less(t, len(run.Stderr), 10_000, "the prompt is echoed in short")
 			texts := u.show().values("user_message", "text")
 			require.Len(t, texts, 1)
-			assert.True(t, texts[0] == c.want, "the transcript has %.40q", texts[0])
+			assert.Equal(t, sha256.Sum256([]byte(c.want)), sha256.Sum256([]byte(texts[0].(string))), "the transcript has %.40q", texts[0])
 		})
 	}
 }
@@ -218,7 +219,7 @@ func TestKeyReachesNoHistoryStoreOrLog(t *testing.T) {
 			return err
 		}
 		data, err := fs.ReadFile(folder, path)
-		assert.False(t, strings.Contains(string(data), key), "%s holds the key", path)
+		assert.Zero(t, strings.Count(string(data), key), "%s holds the key", path)
 		read = append(read, filepath.Base(path))
 		return err
 	}))

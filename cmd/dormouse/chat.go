@@ -85,6 +85,16 @@ func (ch *chat) invite() {
 	}
 }
 
+// endLine ends the invitation's line, which Ctrl-C and Ctrl-D leave open.
+func (ch *chat) endLine() {
+	if ch.typed {
+		fmt.Fprintln(ch.stderr)
+	}
+}
+
+// errLeftAsleep means that the input ended while the agent slept.
+var errLeftAsleep = errors.New("the agent is asleep, and stays so")
+
 // talk returns the error of the last turn, if that one did not complete.
 func (ch *chat) talk(ctx context.Context) (last error) {
 	render.Note(ch.stderr, "session %s · to come back: dormouse chat --session %s", ch.session, render.Quote(ch.session))
@@ -92,18 +102,24 @@ func (ch *chat) talk(ctx context.Context) (last error) {
 		ch.invite()
 		select {
 		case <-ctx.Done():
+			ch.endLine()
 			return nil
 		case line, ok := <-ch.lines:
 			if !ok {
+				ch.endLine()
 				return errors.Join(last, ch.readErr)
 			}
 			if last != nil && !ch.typed {
 				ch.notef("%v", last)
 			}
-			if last = ch.converse(ctx, line); ctx.Err() != nil || errors.As(blame(ch.session, last), new(usageError)) {
+			switch last = ch.converse(ctx, line); {
+			case errors.Is(last, errLeftAsleep):
+				ch.endLine()
+				render.Note(ch.stderr, "%v · to wake it: dormouse wake %s", last, render.Quote(ch.session))
+				return ch.readErr
+			case ctx.Err() != nil || errors.As(blame(ch.session, last), new(usageError)):
 				return last
-			}
-			if last != nil && ch.typed {
+			case last != nil && ch.typed:
 				ch.notef("%v", last)
 				last = nil
 			}
@@ -130,8 +146,7 @@ func (ch *chat) converse(ctx context.Context, line string) error {
 			line = next
 		case errors.Is(err, context.Canceled):
 			ch.pause()
-			render.Note(ch.stderr, "the agent is asleep, and stays so")
-			return nil
+			return errLeftAsleep
 		default:
 			return ch.finish(result, err)
 		}
