@@ -18,7 +18,7 @@ import (
 // errorDetached is the type of an attempt that gave up through no fault of its work.
 const errorDetached = "Detached"
 
-// How many attempts a model call gets. With the workflow's back-off, the first comes to about six
+// How often a model call may fail in one way. With the workflow's back-off, the first comes to about six
 // minutes and the second to an hour and a half, unless the provider asks for other delays.
 const (
 	transientAttempts   = 12
@@ -52,23 +52,24 @@ func failure(ctx context.Context, err error) error {
 
 // modelFailure is [failure] for an activity that calls a provider.
 func modelFailure(ctx context.Context, err error, firstContact bool) error {
-	var refusal *llm.Error
-	if !errors.As(err, &refusal) || ctx.Err() != nil {
+	failed, ok := errors.AsType[*agent.ModelError](err)
+	if !ok || ctx.Err() != nil {
 		return failure(ctx, err)
 	}
-	attempts := int32(transientAttempts)
+	attempts := transientAttempts
 	switch {
-	case !refusal.Retryable():
-		return final(refusal.Error(), api.ErrorModel)
-	case refusal.Kind == llm.RateLimited:
+	case !failed.Cause.Retryable():
+		return final(failed.Error(), api.ErrorModel)
+	case failed.Cause.Kind == llm.RateLimited:
 		attempts = rateLimitedAttempts
-	case refusal.Kind == llm.Unreachable && firstContact:
+	case failed.Cause.Kind == llm.Unreachable && firstContact:
 		attempts = firstContactAttempts
 	}
-	if attempt := activity.GetInfo(ctx).Attempt; attempt >= attempts {
-		return final(fmt.Sprintf("gave up after %d attempts: %s", attempt, refusal), api.ErrorModel)
+	// The count may take in an earlier turn's failures, and the attempt those of other kinds.
+	if count := min(failed.Count, int(activity.GetInfo(ctx).Attempt)); count >= attempts {
+		return final(fmt.Sprintf("gave up after %d attempts: %s", count, failed), api.ErrorModel)
 	}
-	return retry(refusal.Error(), api.ErrorModel, refusal.RetryAfter)
+	return retry(failed.Error(), api.ErrorModel, failed.Cause.RetryAfter)
 }
 
 func final(message, errorType string) error {

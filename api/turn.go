@@ -44,6 +44,8 @@ type TurnResult struct {
 	Usage Usage  `json:"usage"`
 	// Files names the workspace files that the turn wrote.
 	Files []string `json:"files"`
+	// Unread means that the turn stopped short of a prompt or wake, which the next turn will read.
+	Unread bool `json:"unread,omitempty"`
 }
 
 // Tokens is what a provider counted for one or more requests.

@@ -9,6 +9,8 @@ import (
 // Wake is the payload of [SignalWake]. Any other payload wakes the agent too: see [ParseWake].
 type Wake struct {
 	Text string `json:"text,omitempty"`
+	// ID makes the wake safe to send again: the model sees one wake of each id and text.
+	ID string `json:"wake_id,omitempty"`
 	// TextBlob names a blob in the store that holds a text too large for Temporal's history.
 	TextBlob string `json:"text_blob,omitempty"`
 	// Interrupt ends the model call or cell under way, instead of waiting for the next step.
@@ -44,8 +46,10 @@ func isWake(object map[string]json.RawMessage) bool {
 		}
 	}
 	others := len(object) - texts
-	if _, ok := object["interrupt"]; ok {
-		others--
+	for _, key := range []string{"interrupt", "wake_id"} {
+		if _, ok := object[key]; ok {
+			others--
+		}
 	}
 	return texts <= 1 && others == 0
 }

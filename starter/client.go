@@ -5,6 +5,7 @@ package starter
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -72,7 +73,7 @@ func (c *Client) Start(ctx context.Context, session string, in api.TurnInput) (*
 			return nil, fmt.Errorf("start session %q: %w", session, err)
 		}
 		turn.run = open.RunId
-		err = c.temporal.SignalWorkflow(ctx, session, turn.run, api.SignalWake, api.Wake{Turn: &in})
+		err = c.temporal.SignalWorkflow(ctx, session, turn.run, api.SignalWake, api.Wake{ID: rand.Text(), Turn: &in})
 		if err == nil {
 			return turn, nil
 		}
@@ -104,6 +105,7 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 			return nil, fmt.Errorf("wake session %q: %w", session, err)
 		}
 	}
+	wake.ID = cmp.Or(wake.ID, rand.Text())
 	options := c.startOptions(session)
 	options.WorkflowExecutionErrorWhenAlreadyStarted = false
 	run, err := c.temporal.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, in)

@@ -72,13 +72,19 @@ func (c *Client) reconcile(ctx context.Context, row *store.Session) error {
 		return nil
 	}
 	_, status, err := c.describe(ctx, row.Name)
-	switch status {
-	case enums.WORKFLOW_EXECUTION_STATUS_TERMINATED:
-		row.State = api.State{Status: api.StatusCancelled, Step: row.Step, Reason: "terminated"}
-	case enums.WORKFLOW_EXECUTION_STATUS_TIMED_OUT:
-		row.State = api.State{Status: api.StatusTimeout, Step: row.Step, Reason: "the workflow timed out"}
+	if err != nil || status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		return err
 	}
-	return err
+	// The turn may have settled, or another begun, since the row was read.
+	fresh, err := c.store.Session(ctx, row.Name)
+	if err != nil {
+		return err
+	}
+	if fresh.Status.Open() && fresh.Owner == row.Owner {
+		fresh.State = api.State{Status: api.StatusCancelled, Step: fresh.Step, Reason: "terminated"}
+	}
+	*row = fresh
+	return nil
 }
 
 // Events yields the session's transcript as it stands, after the event whose Seq is after.

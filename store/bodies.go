@@ -60,6 +60,8 @@ type RequestUsage struct {
 	Usage *api.Tokens `json:"usage"`
 	// Error says why the request gave no response.
 	Error string `json:"error,omitempty"`
+	// ErrorKind is the provider's class of the error, such as "rate_limited".
+	ErrorKind string `json:"error_kind,omitempty"`
 	// Interrupted means that dormouse ended the request, not the provider.
 	Interrupted bool `json:"interrupted,omitempty"`
 }

@@ -19,12 +19,12 @@ func agentTurn(ctx workflow.Context, input, carried converter.RawValue) (api.Tur
 		if status == api.StatusRunning {
 			return api.TurnResult{}, t.continueAsNew(ctx)
 		}
-		result, err := t.settle(status, err)
+		result := t.settle(status, err)
 
 		// Nothing may block between this and the return, or a wake could be lost.
 		t.collectWakes()
 		if !t.goesOn(status) {
-			return result, err
+			return t.end(result, err)
 		}
 	}
 }

@@ -64,7 +64,7 @@ func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, er
 		return t, err
 	}
 	t.configure(in)
-	t.queuePrompt("prompt", in)
+	t.queuePrompt(t.key("prompt"), in)
 
 	if carried.Payload() != nil && workflow.GetInfo(ctx).ContinuedExecutionRunID == "" {
 		return t, errors.New("got two inputs, want one JSON object")
@@ -145,8 +145,8 @@ func (t *turn) lostSession(err error) bool {
 	return true
 }
 
-// settle records how the turn ended, and returns what the workflow is to return.
-func (t *turn) settle(status api.Status, cause error) (api.TurnResult, error) {
+// settle records how the turn ended, and sums it up.
+func (t *turn) settle(status api.Status, cause error) api.TurnResult {
 	t.state = api.State{Status: status, Step: t.Steps}
 	if status == api.StatusFailed {
 		t.state.Reason = errorMessage(cause)
@@ -157,7 +157,13 @@ func (t *turn) settle(status api.Status, cause error) (api.TurnResult, error) {
 	} else if err := t.recordEnd(&result); err != nil {
 		workflow.GetLogger(t.books).Warn("could not settle the session", "error", err)
 	}
-	switch status {
+	return result
+}
+
+// end returns what the workflow is to return.
+func (t *turn) end(result api.TurnResult, cause error) (api.TurnResult, error) {
+	result.Unread = t.woken()
+	switch result.Status {
 	case api.StatusCancelled:
 		return result, temporal.NewCanceledError(result)
 	case api.StatusFailed:
@@ -187,9 +193,10 @@ func (t *turn) goesOn(status api.Status) bool {
 
 // refuse fails a turn whose input is bad. Wakes that came with it wait for the next turn.
 func (t *turn) refuse(cause error) (api.TurnResult, error) {
-	result, err := t.settle(api.StatusFailed, temporal.NewApplicationError(fmt.Sprintf("invalid input: %s", cause), api.ErrorInvalidInput))
+	cause = temporal.NewApplicationError(fmt.Sprintf("invalid input: %s", cause), api.ErrorInvalidInput)
+	result := t.settle(api.StatusFailed, cause)
 	t.collectWakes()
-	return result, err
+	return t.end(result, cause)
 }
 
 func (t *turn) continueAsNew(ctx workflow.Context) error {

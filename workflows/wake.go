@@ -30,7 +30,7 @@ func (t *turn) wait(ctx workflow.Context) {
 	sleep := t.sleep
 	t.sleep = nil
 	defer t.renew()
-	if t.collectWakes(); t.woken() {
+	if t.collectWakes(); t.woken() || !t.opened {
 		return
 	}
 	t.state = api.State{Status: api.StatusYielded, Reason: sleep.Reason, WakeAt: sleep.Until}
@@ -44,12 +44,12 @@ func (t *turn) wait(ctx workflow.Context) {
 	if !sleep.Until.IsZero() {
 		timer = workflow.NewTimerWithOptions(ctx, max(0, sleep.Until.Sub(workflow.Now(ctx))), workflow.TimerOptions{Summary: summary})
 	}
-	for !t.woken() {
+	for !t.woken() && t.opened {
 		if workflow.Await(ctx, func() bool { return fired(timer) || t.signals.Len() > 0 }) != nil || ctx.Err() != nil {
 			return
 		}
 		if fired(timer) {
-			t.queue = append(t.queue, agent.Letter{Key: sleep.Execution, At: workflow.Now(ctx), Source: store.SourceTimer, Text: sleep.Reason})
+			t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceTimer, Text: sleep.Reason})
 			break
 		}
 		t.collectWakes() // A signal that only brings settings wakes nobody.
@@ -63,7 +63,7 @@ func (t *turn) nudge() bool {
 		return false
 	}
 	t.Nudged = true
-	t.enqueue(fmt.Sprint("reminder/", t.Steps), agent.Letter{Source: store.SourceReminder})
+	t.enqueue(t.key(fmt.Sprint("reminder/", t.Steps)), agent.Letter{Source: store.SourceReminder})
 	t.collectWakes()
 	return true
 }
@@ -78,7 +78,8 @@ func (t *turn) collectWakes() {
 			// Delivery is retried for a year. Failing the task, not the workflow, keeps the wakes.
 			panic(fmt.Errorf("deliver wakes: %w", err))
 		}
-		t.unread = inbox.Unread
+		// After a reset, this is where a run that replayed its way into an old wait finds out.
+		t.unread, t.opened = inbox.Unread, t.opened && inbox.Owned
 	}
 }
 
@@ -87,8 +88,11 @@ func (t *turn) receiveWakes() {
 	var raw converter.RawValue
 	for t.signals.ReceiveAsync(&raw) {
 		t.received++
-		key := fmt.Sprint("wake/", t.received)
 		wake := api.ParseWake(asJSON(raw.Payload()))
+		key := t.key(fmt.Sprint("wake/", t.received))
+		if wake.ID != "" {
+			key = "id/" + wake.ID
+		}
 		if wake.Turn != nil {
 			t.configure(*wake.Turn)
 			t.queuePrompt(key, *wake.Turn)
@@ -106,9 +110,11 @@ func (t *turn) queuePrompt(key string, in api.TurnInput) {
 	}
 }
 
-// enqueue keys a letter by the original run, which a reset keeps: the signals that the reset
-// applies again are then not delivered twice.
+// key names a letter by the original run, which a reset keeps: the signals that the reset applies
+// again are then not delivered twice.
+func (t *turn) key(name string) string { return workflow.GetInfo(t.books).OriginalRunID + "/" + name }
+
 func (t *turn) enqueue(key string, letter agent.Letter) {
-	letter.Key, letter.At = workflow.GetInfo(t.books).OriginalRunID+"/"+key, workflow.Now(t.books)
+	letter.Key, letter.At = key, workflow.Now(t.books)
 	t.queue = append(t.queue, letter)
 }

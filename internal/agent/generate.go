@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -95,21 +97,63 @@ func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit
 	}
 
 	relay := s.startRelay(ctx, draft.ID)
-	response, err := provider.Generate(ctx, request, relay.add)
+	response, err := generate(ctx, provider, request, relay.add)
 	relay.stop()
 	draft.Request.Usage, draft.Request.UsageReported = (*api.Tokens)(response.Usage), response.Usage != nil
 	draft.Request.Interrupted = err != nil && ctx.Err() != nil
 
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
-	if err != nil {
-		draft.Request.Error = clip(err.Error(), previewBytes)
-		if draft.Request.Interrupted {
-			draft.Request.Error = "the request was interrupted"
-		}
+	switch {
+	case draft.Request.Interrupted:
+		draft.Request.Error = "the request was interrupted"
 		return nil, errors.Join(err, s.recordFailure(ctx, draft))
+	case err != nil:
+		return nil, s.recordRefusal(ctx, draft, err)
 	}
 	return s.recordResponse(ctx, commit, draft, response)
+}
+
+// generate shields the turn from a provider of the user's own that panics, or gives what no store
+// can hold.
+func generate(ctx context.Context, provider llm.Provider, request llm.Request, onDelta func(llm.Delta)) (response llm.Response, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = &llm.Error{Kind: llm.Permanent, Message: fmt.Sprint("the provider panicked: ", cause)}
+		}
+	}()
+	if response, err = provider.Generate(ctx, request, onDelta); err != nil {
+		return response, err
+	}
+	invalid := func(extra json.RawMessage) bool { return len(extra) > 0 && !json.Valid(extra) }
+	if invalid(response.Message.Extra) || slices.ContainsFunc(response.Message.ToolCalls, func(c llm.ToolCall) bool { return invalid(c.Extra) }) {
+		return response, &llm.Error{Kind: llm.Permanent, Message: "the provider gave an Extra that is not JSON"}
+	}
+	return response, nil
+}
+
+// ModelError is a request that the provider failed.
+type ModelError struct {
+	Cause *llm.Error
+	// Count is how many requests for this response have failed in the same way, this one included.
+	Count int
+}
+
+func (e *ModelError) Error() string { return clip(e.Cause.Error(), previewBytes) }
+
+func (s *session) recordRefusal(ctx context.Context, draft store.Draft, err error) error {
+	cause, ok := errors.AsType[*llm.Error](err)
+	if !ok {
+		cause = &llm.Error{Kind: llm.Transient, Message: err.Error()}
+	}
+	failure := &ModelError{Cause: cause, Count: 1}
+	draft.Request.Error, draft.Request.ErrorKind = failure.Error(), string(cmp.Or(cause.Kind, llm.Transient))
+	for _, kind := range s.failures {
+		if kind == draft.Request.ErrorKind {
+			failure.Count++
+		}
+	}
+	return cmp.Or[error](s.recordFailure(ctx, draft), failure)
 }
 
 func (s *session) recordResponse(ctx context.Context, commit store.Commit, draft store.Draft, response llm.Response) ([]store.Event, error) {

@@ -30,6 +30,8 @@ type DeliverInput struct {
 type DeliverResult struct {
 	// Unread is the inbox's newest unread letter, or 0.
 	Unread int64 `json:"unread"`
+	// Owned means that the run owns the session.
+	Owned bool `json:"owned"`
 }
 
 // Deliver puts letters in the session's inbox, once each. The run need not own the session.
@@ -48,7 +50,14 @@ func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverR
 		}
 	}
 	unread, err := a.Store.Deliver(ctx, run.Session, letters)
-	return DeliverResult{unread}, err
+	if err != nil {
+		return DeliverResult{}, err
+	}
+	row, err := a.Store.Session(ctx, run.Session)
+	if errors.Is(err, store.ErrNotFound) {
+		return DeliverResult{Unread: unread, Owned: true}, nil // Nobody else has it.
+	}
+	return DeliverResult{Unread: unread, Owned: row.Owner == run.ID}, err
 }
 
 func (a *Agent) letterText(ctx context.Context, run Run, letter Letter) (string, error) {

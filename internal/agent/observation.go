@@ -92,10 +92,10 @@ func observe(outcome workbench.Outcome, budget time.Duration) observation {
 		seen.status, last = store.ResultInterrupted, "Interrupted: the cell was stopped before its end. What it had done stays done."
 		seen.halt = haltInterrupted
 	case workbench.NotStarted:
-		if outcome.Why != "" {
-			return failedToStart(errors.New(outcome.Why))
+		if seen = notStarted(); outcome.Why != "" {
+			seen = failedToStart(errors.New(outcome.Why))
 		}
-		return notStarted()
+		output = seen.body
 	default:
 		seen = observation{status: store.ResultUnknown, halt: "the outcome of an earlier cell in this response is unknown"}
 		output = "Execution outcome UNKNOWN: " + outcome.Why

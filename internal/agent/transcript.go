@@ -31,6 +31,8 @@ type transcript struct {
 	// speech is what the first open call said. Speech is committed just ahead of its result.
 	speech []receipt
 	recent []execution
+	// failures holds the kind of each request that has failed since the last message or response.
+	failures []string
 }
 
 // call is a tool call and its place in the transcript.
@@ -67,14 +69,18 @@ func (t *transcript) apply(event store.Event) {
 	t.head = event.Seq
 	switch body := event.Body.(type) {
 	case store.UserMessage:
-		t.sleep = nil
+		t.sleep, t.failures = nil, nil
 		t.add(llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body)})
 	case store.ModelResponse:
-		t.sleep, t.open = nil, nil
+		t.sleep, t.failures, t.open = nil, nil, nil
 		for i, toolCall := range body.ToolCalls {
 			t.open = append(t.open, call{toolCall, event.ID, i, body.FinishReason == llm.FinishLength})
 		}
 		t.add(assistantMessage(body))
+	case store.RequestUsage:
+		if body.ErrorKind != "" {
+			t.failures = append(t.failures, body.ErrorKind)
+		}
 	case store.Speech:
 		t.speech = append(t.speech, receipt{ID: event.ID, Status: body.Status, Reason: body.Reason, Text: clip(body.Text, 500)})
 	case store.ToolResult:

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/seeded"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/store"
 )
@@ -41,7 +42,7 @@ func requireHarmless(t *rapid.T, text string) {
 }
 
 func TestNoTextEscapesItsGutterOrCommandsTheTerminal(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text, colour := anyText.Draw(t, "text"), rapid.Bool().Draw(t, "colour")
 		width := rapid.SampledFrom([]int{0, 24, 80}).Draw(t, "width")
 		response := store.ModelResponse{Reasoning: text, Content: text, ToolCalls: []store.ToolCall{python(text), {Name: text, Arguments: text}}}
@@ -67,7 +68,7 @@ func TestNoTextEscapesItsGutterOrCommandsTheTerminal(t *testing.T) {
 }
 
 func TestNothingElsePrintsAControlCode(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := anyText.Draw(t, "text")
 		var out strings.Builder
 		state := api.State{Status: api.StatusYielded, Reason: text}
@@ -83,7 +84,7 @@ func TestNothingElsePrintsAControlCode(t *testing.T) {
 }
 
 func TestJSONMeansWhatTheStandardEncodingMeans(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		event := store.Event{Body: store.UserMessage{Text: anyText.Draw(t, "text")}}
 		want, err := json.Marshal(event)
 		require.NoError(t, err)

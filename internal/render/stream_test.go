@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/dormouse/dormouse/internal/seeded"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -213,7 +214,7 @@ func streamPrefix(t *rapid.T, s *screen, r store.ModelResponse) {
 }
 
 func TestLiveReadsTheSameAsStored(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		r := store.ModelResponse{Reasoning: anyText.Draw(t, "reasoning"), Content: anyText.Draw(t, "content")}
 		for _, code := range rapid.SliceOfN(anyText, 0, 3).Draw(t, "cells") {
 			r.ToolCalls = append(r.ToolCalls, python(code))

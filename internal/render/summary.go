@@ -14,9 +14,12 @@ func Summary(w io.Writer, result api.TurnResult) {
 	if result.Usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(result.Usage))
 	}
+	if result.Unread {
+		facts = append(facts, "a message waits for the next turn")
+	}
 	p := paletteFor(w)
 	line := p.paint(statusStyles[result.Status], Line(string(result.Status), 0)) + p.paint(dim, strings.Join(facts, " · "))
-	if result.Status == api.StatusExhausted || result.Status == api.StatusTimeout {
+	if result.Unread || result.Status == api.StatusExhausted || result.Status == api.StatusTimeout {
 		line += p.paint(dim, " · to go on: ") + "dormouse run --session " + Quote(result.Session)
 	}
 	fmt.Fprintln(w, line)

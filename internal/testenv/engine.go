@@ -2,12 +2,16 @@ package testenv
 
 import (
 	"errors"
+	"log/slog"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+// Silent is a logger for a Temporal client, whose own writes to standard output.
+var Silent = slog.New(slog.DiscardHandler)
 
 // Options say how to start an engine. The zero value gives the defaults.
 type Options struct {

@@ -1,7 +1,6 @@
 package openai_test
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"strings"
@@ -10,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/dormouse/dormouse/internal/seeded"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/openai"
 )
@@ -40,9 +40,6 @@ func splitThought(raw string) (reasoning, content string) {
 }
 
 func TestAnyChunkingGivesTheSameReply(t *testing.T) {
-	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		require.NoError(t, seed.Set("1"))
-	}
 	packets := make(chan [][]byte, 1)
 	p := provider(t, openai.Config{BaseURL: serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		for _, packet := range <-packets {
@@ -50,7 +47,7 @@ func TestAnyChunkingGivesTheSameReply(t *testing.T) {
 		}
 	})})
 
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		raw := rapid.SampledFrom([]string{"", "<think>", " \n<think>"}).Draw(t, "start") + tricky.Draw(t, "content")
 		want := llm.Message{Role: llm.RoleAssistant}
 		want.Reasoning, want.Content = splitThought(raw)

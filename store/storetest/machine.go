@@ -1,7 +1,6 @@
 package storetest
 
 import (
-	"flag"
 	"strconv"
 	"testing"
 	"time"
@@ -10,18 +9,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/seeded"
 	"github.com/dormouse/dormouse/store"
 )
 
 var modelTests = []test{
 	{"AnySequenceOfCallsAgreesWithTheModel", func(t *testing.T, s fixture) {
-		// The same sequences run each time, unless -rapid.seed picks others.
-		if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-			require.NoError(t, seed.Set("1"))
-			defer func() { require.NoError(t, seed.Set("0")) }()
-		}
 		sequence := 0
-		rapid.Check(t, func(t *rapid.T) {
+		seeded.Check(t, func(t *rapid.T) {
 			sequence++
 			m := &machine{s: fixture{Store: s.Store, t: t, ctx: s.ctx}, models: map[string]*model{}}
 			for _, name := range []string{"alice", "bob"} {

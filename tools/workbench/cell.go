@@ -60,7 +60,8 @@ type Outcome struct {
 	// Error is the traceback of the cell's own lines, when Status is Raised. It is cut as Output is.
 	Error string
 
-	// Why gives the cause, when Status is Unknown or NotStarted.
+	// Why gives the cause, when Status is Unknown or NotStarted. It is empty for a cell that was
+	// interrupted before it began.
 	Why string
 
 	// Wait is what the cell asked for, when Status is Yielded.

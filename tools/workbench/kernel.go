@@ -190,7 +190,9 @@ func (k *Kernel) exchange(ctx context.Context, talk func(*conn) error) error {
 
 	stopCaller := context.AfterFunc(ctx, c.close)
 	stopBench := context.AfterFunc(k.bench.closed, c.close)
+	stopWatching := k.watch(ctx)
 	err := talk(c)
+	stopWatching()
 	keptByCaller, keptByBench := stopCaller(), stopBench()
 	if err != nil || !keptByCaller || !keptByBench || !k.spare.CompareAndSwap(nil, c) {
 		c.close()

@@ -2,7 +2,6 @@ package workbench
 
 import (
 	"bytes"
-	"flag"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,16 +11,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/dormouse/dormouse/internal/seeded"
 )
 
 func TestCutOutputAccountsForEveryByte(t *testing.T) {
-	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		require.NoError(t, flag.Set("rapid.seed", "1"))
-	}
 	marker := regexp.MustCompile(`\n\[truncated (\d+) bytes\]\n`)
 	piece := rapid.SampledFrom([]string{"x", "\n", "é", "€", "🐭", "\x00", "\xff", "\x80", "\xf0\x9f"})
 
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var stream []byte
 		for range rapid.IntRange(0, 6).Draw(t, "runs") {
 			run := strings.Join(rapid.SliceOfN(piece, 1, 4).Draw(t, "pieces"), "")

@@ -99,7 +99,7 @@ class Supervisor:
             worker.send({"op": "spent"})
         elif interrupt or cell_id in self._refused:
             self._refused.add(cell_id)
-            worker.send(_not_started("the cell was interrupted before it began"))
+            worker.send(_not_started(""))
         elif self._cell:
             self._queue.append((worker, request))
         elif self._runner.closed:

@@ -1,0 +1,79 @@
+// Command bench measures dormouse through its built binary, against a model that answers at once.
+//
+//	go run ./bench            # every measurement
+//	go run ./bench step       # only those named
+//
+// docs/performance.md has the figures and says what each means.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"time"
+)
+
+type measurement struct {
+	name string
+	run  func(context.Context) error
+}
+
+var measurements = []measurement{
+	{"step", measureStep},
+	{"start", measureStart},
+}
+
+var rounds = flag.Int("rounds", 5, "how often to repeat each measurement")
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if err := run(flag.Args()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(names []string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	for _, name := range names {
+		if !slices.ContainsFunc(measurements, func(m measurement) bool { return m.name == name }) {
+			return fmt.Errorf("there is no measurement %q: run with no names for all of them", name)
+		}
+	}
+	fmt.Printf("%s/%s, %d cores; median (least to most) of %d rounds\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *rounds)
+	for _, m := range measurements {
+		if len(names) > 0 && !slices.Contains(names, m.name) {
+			continue
+		}
+		if err := m.run(ctx); err != nil {
+			return fmt.Errorf("%s: %w", m.name, err)
+		}
+	}
+	return nil
+}
+
+// samples are the results of one measurement's rounds.
+type samples []float64
+
+func (s *samples) add(d time.Duration) { *s = append(*s, float64(d)/float64(time.Millisecond)) }
+
+func (s samples) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
+
+// report prints one line. A target of 0 is none.
+func (s samples) report(what, unit string, target float64) {
+	line := fmt.Sprintf("%-46s %8.2f %-2s (%.2f to %.2f)", what, s.median(), unit, slices.Min(s), slices.Max(s))
+	switch {
+	case target == 0:
+	case s.median() <= target:
+		line += fmt.Sprintf("  within the target of %g", target)
+	default:
+		line += fmt.Sprintf("  MISSES the target of %g", target)
+	}
+	fmt.Println(line)
+}

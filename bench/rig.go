@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store/sqlite"
+)
+
+// rig is `dormouse serve` on a new data folder, and a client of it.
+type rig struct {
+	*testenv.Engine
+	temporal client.Client
+	agents   *starter.Client
+}
+
+// withRig runs measure on a rig whose model is the given one.
+func withRig(ctx context.Context, model *modeltest.Server, measure func(*rig) error, args ...string) error {
+	defer model.Close()
+	engine, err := testenv.StartEngine(testenv.Options{
+		Args: append([]string{"--model", "openai/instant"}, args...),
+		Env:  []string{"OPENAI_BASE_URL=" + model.URL},
+	})
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
+	options := client.Options{HostPort: engine.Address, Logger: testenv.Silent}
+	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{} // As serve's own worker does.
+	temporal, err := client.DialContext(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer temporal.Close()
+	db, err := sqlite.Open(ctx, filepath.Join(engine.DataDir, "store.db"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return measure(&rig{engine, temporal, starter.New(temporal, db, starter.Options{})})
+}
+
+// turn runs one turn to its end, which must have the status.
+func (r *rig) turn(ctx context.Context, session string, in api.TurnInput, status api.Status) error {
+	turn, err := r.agents.Start(ctx, session, in)
+	if err != nil {
+		return err
+	}
+	result, err := turn.Result(ctx)
+	if err == nil && result.Status != status {
+		return fmt.Errorf("the turn ended as %s, not %s", result.Status, status)
+	}
+	return err
+}
+
+// residentMB is the memory of the engine's process, which is also the worker's.
+func residentMB(engine *testenv.Engine) (float64, error) {
+	out, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(engine.Process.PID())).Output()
+	if err != nil {
+		return 0, fmt.Errorf("ps: %w", err)
+	}
+	kibibytes, err := strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
+	return kibibytes * 1024 / 1e6, err
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/modeltest"
+)
+
+// steps is how many are timed in a round. Two more come first, which pay for starting the workflow
+// and the kernel.
+const steps, warmUp = 100, 2
+
+// measureStep times an agent's step beside the floor: two empty activities on the same engine.
+// The two take turns, so that a busy machine slows both.
+func measureStep(ctx context.Context) error {
+	var clock stepClock
+	model := modeltest.Instant(func(n int) modeltest.Reply {
+		clock.tick()
+		return modeltest.Code(fmt.Sprintf("total = sum(range(%d))\nprint(total)", n))
+	})
+	return withRig(ctx, model, func(r *rig) error {
+		w := worker.New(r.temporal, "floor", worker.Options{})
+		w.RegisterWorkflow(floorWorkflow)
+		w.RegisterActivity(&floorActivities{&clock})
+		if err := w.Start(); err != nil {
+			return err
+		}
+		defer w.Stop()
+
+		var floor, agent, ratio samples
+		for round := range *rounds {
+			run, err := r.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "floor"}, floorWorkflow)
+			if err != nil {
+				return err
+			}
+			if err := run.Get(ctx, nil); err != nil {
+				return err
+			}
+			floor.add(clock.lap())
+
+			in := api.TurnInput{Prompt: "Count.", MaxSteps: warmUp + steps + 1}
+			if err := r.turn(ctx, fmt.Sprint("round-", round), in, api.StatusExhausted); err != nil {
+				return err
+			}
+			agent.add(clock.lap())
+			ratio = append(ratio, agent[round]/floor[round])
+		}
+		floor.report("two empty activities (the floor)", "ms", 0)
+		agent.report("a step: a model call and a cell", "ms", 0)
+		ratio.report("a step, against the floor", "x", 1.5)
+		return nil
+	})
+}
+
+// stepClock hears of the start of each step.
+type stepClock struct {
+	mu    sync.Mutex
+	ticks []time.Time
+}
+
+func (c *stepClock) tick() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ticks = append(c.ticks, time.Now())
+}
+
+// lap returns the mean time of the steps since the last lap.
+func (c *stepClock) lap() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	timed := c.ticks[warmUp:]
+	c.ticks = nil
+	return timed[len(timed)-1].Sub(timed[0]) / time.Duration(len(timed)-1)
+}
+
+type floorActivities struct{ clock *stepClock }
+
+func (a *floorActivities) First(context.Context) error  { a.clock.tick(); return nil }
+func (a *floorActivities) Second(context.Context) error { return nil }
+
+func floorWorkflow(ctx workflow.Context) error {
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: time.Minute})
+	var a *floorActivities
+	for range warmUp + steps + 1 {
+		for _, activity := range []any{a.First, a.Second} {
+			if err := workflow.ExecuteActivity(ctx, activity).Get(ctx, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
