@@ -30,6 +30,8 @@ type TurnInput struct {
 	Prompt string `json:"prompt,omitempty"`
 	// PromptBlob names a blob in the store that holds a prompt too large for Temporal's history.
 	PromptBlob string `json:"prompt_blob,omitempty"`
+	// FilesBlob names a blob in the store that lists files for the workspace. Package starter makes it.
+	FilesBlob string `json:"files_blob,omitempty"`
 	// System follows dormouse's own instructions in the system prompt. The session remembers it.
 	System string `json:"system,omitempty"`
 	// Model is "provider/name". It defaults to the session's last model, then to the worker's.
@@ -60,6 +62,7 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 	fields := map[string]func(json.RawMessage) error{
 		"prompt":       into(&in.Prompt, "a string"),
 		"prompt_blob":  into(&in.PromptBlob, "a string"),
+		"files_blob":   into(&in.FilesBlob, "a string"),
 		"system":       into(&in.System, "a string"),
 		"model":        into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
 		"max_steps":    positive(&in.MaxSteps, "a whole number above zero"),

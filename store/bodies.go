@@ -22,6 +22,8 @@ const (
 type UserMessage struct {
 	Text   string `json:"text"`
 	Source Source `json:"source"`
+	// Files were handed in with the message. They are in the workspace before the next cell.
+	Files []File `json:"files,omitempty"`
 }
 
 // ModelResponse is a whole reply. It is committed before any of its cells runs.
@@ -93,6 +95,8 @@ type ToolResult struct {
 	// Content is the observation, exactly as the model sees it.
 	Content string       `json:"content"`
 	Status  ResultStatus `json:"status"`
+	// Kernel is the kernel that the cell was sent to, if it was sent.
+	Kernel string `json:"kernel_id,omitempty"`
 	// Wait is set when the status is yielded.
 	Wait *Wait `json:"wait,omitempty"`
 }

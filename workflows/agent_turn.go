@@ -75,7 +75,7 @@ func (t *turn) step(ctx workflow.Context) error {
 
 	for index := range response.Cells {
 		if t.interrupted || ctx.Err() != nil {
-			break // Whatever comes next gives the remaining calls their results.
+			return ctx.Err() // Whatever comes next gives the remaining calls their results.
 		}
 		cell, err := t.runCell(ctx, response, index)
 		if err != nil {

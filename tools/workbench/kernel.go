@@ -24,6 +24,9 @@ type Kernel struct {
 	// spare is the connection of the last exchange. Reusing it saves a dial, and keeps an Ack
 	// ahead of whatever its caller asks next.
 	spare atomic.Pointer[conn]
+
+	// used is when this process last started or attached it, in Unix nanoseconds.
+	used atomic.Int64
 }
 
 // ID names the kernel for Workbench.Attach.
@@ -54,11 +57,7 @@ func (k *Kernel) Interrupt(ctx context.Context, cellID string, host Host) (Outco
 // Ack tells the kernel that a cell's outcome is recorded, so that it need not keep it. Ack does not
 // wait for a reply, and a kernel that is gone needs none.
 func (k *Kernel) Ack(ctx context.Context, cellID string) error {
-	err := k.exchange(ctx, func(c *conn) error { return c.send(request{Op: "ack", Cell: cellID}) })
-	if err != nil && !errors.Is(err, ErrGone) {
-		return fmt.Errorf("acknowledge cell %s: %w", cellID, err)
-	}
-	return nil
+	return k.tell(ctx, request{Op: "ack", Cell: cellID})
 }
 
 // Kill ends the kernel and every process that its cells started, and returns once they have ended.
@@ -96,18 +95,13 @@ func (k *Kernel) bury(ctx context.Context) error {
 	return os.RemoveAll(string(k.folder))
 }
 
-// bind gives a launched kernel its workspace. Until then nothing in it belongs to any session.
-func (k *Kernel) bind(ctx context.Context, workspace string) error {
-	if err := k.folder.setWorkspace(workspace); err != nil {
-		return err
+// tell sends a request that has no reply. A kernel that is gone needs none.
+func (k *Kernel) tell(ctx context.Context, req request) error {
+	err := k.exchange(ctx, func(c *conn) error { return c.send(req) })
+	if err != nil && !errors.Is(err, ErrGone) {
+		return fmt.Errorf("tell kernel %s %q: %w", k.id, req.Op, err)
 	}
-	binding := k.bench.layout.binding(workspace)
-	for _, dir := range binding.dirs() {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
-		}
-	}
-	return k.confirm(ctx, request{Op: "bind", Binding: &binding})
+	return nil
 }
 
 // confirm sends a request whose only reply is whether the kernel lives.

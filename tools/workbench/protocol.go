@@ -28,11 +28,12 @@ var errHungUp = errors.New("no connection to the kernel")
 
 // A request goes from the worker to a supervisor.
 type request struct {
-	Op      string          `json:"op"` // bind, ping, run, interrupt, answer, ack or kill
+	Op      string          `json:"op"` // one of those in Supervisor._on_request
 	Binding *binding        `json:"binding,omitempty"`
 	Cell    string          `json:"cell,omitempty"`
 	Code    string          `json:"code"`
 	Budget  float64         `json:"budget,omitempty"`
+	Grace   *float64        `json:"grace,omitempty"`
 	Seq     int             `json:"seq,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
 	Error   *string         `json:"error,omitempty"`

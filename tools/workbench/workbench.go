@@ -11,10 +11,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -29,8 +27,17 @@ type Config struct {
 	// Python is the interpreter for cells, as a path or a name on PATH. The default is python3.
 	Python string
 
-	// IdleTimeout is how long a kernel waits for its next cell before it exits, and its variables
-	// are lost. The default is 30 minutes. An outcome that nobody has acknowledged keeps it for a day.
+	Sandbox Sandbox
+
+	// Grace is how long a resting session keeps its kernel, in case it goes on soon. The default is
+	// 5 seconds.
+	Grace time.Duration
+
+	// MaxKernels caps the data folder's kernels, the spare aside. The default is 64.
+	MaxKernels int
+
+	// IdleTimeout is how long any kernel waits for its next cell before it exits, saved or not. The
+	// default is 30 minutes. An outcome that nobody has acknowledged keeps it for a day.
 	IdleTimeout time.Duration
 
 	// Logger hears of kernels that start and end. The default discards.
@@ -50,6 +57,9 @@ type Workbench struct {
 	pythonMu sync.Mutex
 	python   *python
 
+	pool pool
+	host host
+
 	mu      sync.Mutex
 	kernels map[string]*Kernel
 }
@@ -66,48 +76,96 @@ func New(config Config) (*Workbench, error) {
 		return nil, fmt.Errorf("find the data folder: %w", err)
 	}
 	config.Python = cmp.Or(config.Python, "python3")
+	config.Grace = cmp.Or(config.Grace, 5*time.Second)
+	config.MaxKernels = cmp.Or(config.MaxKernels, 64)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, 30*time.Minute)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 
 	w := &Workbench{config: config, layout: layout(dir), kernels: map[string]*Kernel{}}
+	w.pool.admission = make(chan struct{}, 1)
 	w.closed, w.setClose = context.WithCancel(context.Background())
 	return w, nil
 }
 
-// Start returns a new kernel whose working directory is the named workspace, which it makes if need be.
+// Start returns a new kernel whose working directory is the named workspace, which it makes if need
+// be. At the cap, it waits until a kernel can give way.
 func (w *Workbench) Start(ctx context.Context, workspace string) (*Kernel, error) {
 	if err := checkName("workspace", workspace); err != nil {
 		return nil, err
 	}
+	admitted, err := w.admit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer admitted()
+	w.forgetEnded()
+
+	// A spare can have died, or be of no use for another reason that a new kernel will show again.
+	if k := w.takeSpare(); k != nil && w.assign(ctx, k, workspace) == nil {
+		return k, nil
+	}
+	k, err := w.launchKernel(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.assign(ctx, k, workspace); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// launchKernel returns a kernel that belongs to no session yet.
+func (w *Workbench) launchKernel(ctx context.Context) (*Kernel, error) {
 	python, err := w.findPython(ctx)
 	if err != nil {
 		return nil, err
 	}
-	k := w.kernel(rand.Text()[:16])
-	err = w.launch(ctx, python, k.folder)
-	if err == nil {
-		err = k.bind(ctx, workspace)
-	}
+	host, err := w.hostID()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("start a kernel: %w", err), k.Kill(context.WithoutCancel(ctx)))
+		return nil, fmt.Errorf("start a kernel: %w", err)
 	}
-	w.config.Logger.DebugContext(ctx, "kernel started", "kernel", k.id, "workspace", workspace)
-	w.forgetEnded()
+	k := w.kernel(host + "-" + rand.Text()[:10])
+	if err := w.launch(ctx, python, k.folder); err != nil {
+		w.discard(ctx, k)
+		return nil, fmt.Errorf("start a kernel: %w", err)
+	}
 	return k, nil
+}
+
+func (w *Workbench) assign(ctx context.Context, k *Kernel, workspace string) error {
+	if err := k.bind(ctx, workspace); err != nil {
+		w.discard(ctx, k)
+		return fmt.Errorf("start a kernel: %w", err)
+	}
+	k.used.Store(time.Now().UnixNano())
+	w.config.Logger.DebugContext(ctx, "kernel started", "kernel", k.id, "workspace", workspace)
+	return nil
 }
 
 // Attach returns a live kernel, whichever process started it. It is cheap enough to call before
 // each cell. It returns ErrGone only for a kernel that has really ended: one that is merely out of
-// reach gives another error.
+// reach gives another error. For the next minute, or until it is saved again, the kernel will not
+// hibernate.
 func (w *Workbench) Attach(ctx context.Context, kernelID string) (*Kernel, error) {
 	if err := checkName("kernel", kernelID); err != nil {
 		return nil, err
 	}
 	k := w.kernel(kernelID)
-	if err := k.confirm(ctx, request{Op: "ping"}); err != nil {
+	if err := k.confirm(ctx, request{Op: "attach"}); err != nil {
 		return nil, fmt.Errorf("attach to kernel %s: %w", kernelID, err)
 	}
+	k.used.Store(time.Now().UnixNano())
 	return k, nil
+}
+
+// End ends a workspace's kernels, whichever process started them.
+func (w *Workbench) End(ctx context.Context, workspace string) error {
+	return w.each(func(k *Kernel) error {
+		if k.folder.workspace() != workspace {
+			return nil
+		}
+		return k.Kill(ctx)
+	})
 }
 
 // Remove ends a workspace's kernels, whichever process started them, and deletes its files.
@@ -115,7 +173,7 @@ func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 	if err := checkName("workspace", workspace); err != nil {
 		return err
 	}
-	if err := w.kill(ctx, func(f folder) bool { return f.workspace() == workspace }); err != nil {
+	if err := w.End(ctx, workspace); err != nil {
 		return err
 	}
 	for _, dir := range w.layout.binding(workspace).dirs() {
@@ -129,33 +187,36 @@ func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 // Shutdown ends every kernel of the data folder, whichever process started it, with its children.
 // Workspaces stay.
 func (w *Workbench) Shutdown(ctx context.Context) error {
-	return w.kill(ctx, func(folder) bool { return true })
+	return w.each(func(k *Kernel) error { return k.Kill(ctx) })
 }
 
-// Close detaches from every kernel. The kernels live on, and so do the cells that they are running.
+// Close ends the spare, and detaches from every other kernel.
+// The kernels live on, and so do the cells that they are running.
 func (w *Workbench) Close() error {
+	w.pool.mu.Lock()
 	w.setClose()
+	if w.pool.expiry != nil {
+		w.pool.expiry.Stop()
+	}
+	w.pool.mu.Unlock()
+	w.dropSpare()
+	w.pool.warming.Wait()
 	for _, k := range w.attached() {
 		w.forget(k)
 	}
 	return nil
 }
 
-// kill ends the chosen kernels, all at once.
-func (w *Workbench) kill(ctx context.Context, chosen func(folder) bool) error {
-	entries, err := os.ReadDir(w.layout.live())
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("list kernels: %w", err)
-	}
-	errs := make([]error, len(entries))
+// each visits every kernel of the data folder, all at once.
+func (w *Workbench) each(visit func(*Kernel) error) error {
+	ids, err := w.ids()
+	errs := make([]error, len(ids))
 	var wg sync.WaitGroup
-	for i, entry := range entries {
-		if id := entry.Name(); chosen(w.layout.kernel(id)) {
-			wg.Go(func() { errs[i] = w.kernel(id).Kill(ctx) })
-		}
+	for i, id := range ids {
+		wg.Go(func() { errs[i] = visit(w.kernel(id)) })
 	}
 	wg.Wait()
-	return errors.Join(errs...)
+	return errors.Join(append(errs, err)...)
 }
 
 // kernel returns the one handle for an id, whether or not such a kernel lives.
@@ -186,7 +247,7 @@ func (w *Workbench) forget(k *Kernel) {
 // forgetEnded keeps a long-lived worker from holding a connection for each kernel that has idled out.
 func (w *Workbench) forgetEnded() {
 	for _, k := range w.attached() {
-		if _, alive, err := k.folder.supervisor(); err == nil && !alive && k.hangUp() {
+		if _, alive, err := k.folder.supervisor(); err == nil && !alive {
 			w.forget(k)
 		}
 	}

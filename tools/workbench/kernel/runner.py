@@ -1,38 +1,18 @@
-"""Holds the variables and runs the cells, one at a time, on the main thread."""
+"""Does what the supervisor asks, one thing at a time, on the main thread."""
 
-import builtins
-import inspect
 import os
 import signal
-import site
 import socket
-import sys
-import threading
-from types import CodeType, ModuleType
 from typing import NoReturn
 
-from . import api, limits, rewrite, tracebacks
-from .ends import Ends
-from .halt import Halt
-from .host import Host
-from .loop import Loop
-from .streams import Streams
-from .wire import STOP_SIGNAL, Message
+from . import binding
+from .notebook import Notebook
 
 
 class Runner:
     def __init__(self, channel: socket.socket) -> None:
-        # Cells run in __main__, where pickle and multiprocessing look for what they define.
-        self._main = ModuleType("__main__")
-        self._namespace = vars(self._main)
-        self._halt = Halt(self._namespace)
-        self._host = Host(channel, self._halt)
-        self._api = {"local": api.Local(self._host), "runtime": api.Runtime(self._host, self._halt)}
-        self._loop = Loop()
-        self._streams = Streams()
-        self._pid = os.getpid()
-        self._workspace = ""
-        self._value = Ends()
+        self._notebook = Notebook(channel)
+        self._host = self._notebook.host
 
     def serve(self) -> NoReturn:
         try:
@@ -40,118 +20,11 @@ class Runner:
                 request = self._host.receive()
                 match request["op"]:
                     case "bind":
-                        self._bind(**request["binding"])
+                        binding.bind(**request["binding"])
+                        self._notebook.open(request["binding"]["workspace"])
                         self._host.send({"op": "bound"})
                     case "run":
-                        self._host.send(self._run(request["code"]))
+                        self._host.send(self._notebook.run(request["code"]))
         except (EOFError, ConnectionError):
-            os.killpg(self._pid, signal.SIGKILL)  # No supervisor is left to end the children.
+            os.killpg(os.getpid(), signal.SIGKILL)  # No supervisor is left to end the children.
             raise
-
-    def _bind(self, workspace: str, home: str, tmp: str) -> None:
-        """Gives the process to one workspace. It has one thread, and has run no cell."""
-        self._workspace = workspace
-        os.chdir(workspace)
-        os.environ.update(HOME=home, TMPDIR=tmp)
-        sys.argv = [""]
-        sys.modules["__main__"] = self._main
-        signal.signal(STOP_SIGNAL, self._halt.on_signal)
-
-        # The workspace takes the place of the kernel's own folder, but after the standard library,
-        # which a stray json.py must not hide.
-        kernel = os.path.dirname(os.path.dirname(__file__))
-        sys.path[:] = [path for path in sys.path if path != kernel]
-        packages = {*site.getsitepackages(), site.getusersitepackages()}
-        first = next((i for i, path in enumerate(sys.path) if path in packages), len(sys.path))
-        sys.path.insert(first, workspace)
-
-    def _run(self, source: str) -> Message:
-        self._restore()
-        threads, tasks = set(threading.enumerate()), self._loop.unfinished()
-        with self._host.taking_calls():
-            error = self._execute(source)
-            self._loop.settle(self._halt.tasks)
-        self._streams.flush()
-
-        status, notes = self._judge(error)
-        notes += self._api_notes()
-        if status == "stopped" and (left := set(threading.enumerate()) - threads):
-            notes.append(f"A stop does not end threads: {len(left)} of this cell's may still run.")
-        if unfinished := self._loop.unfinished() - tasks:
-            notes.append(
-                f"This cell left {len(unfinished)} asyncio task(s) unfinished."
-                " They run only while a later cell awaits something."
-            )
-        traceback = tracebacks.describe(error) if error is not None and status == "raised" else ""
-        wait = self._halt.wait
-        self._halt.reset()
-        return {
-            "op": "done",
-            "status": status,
-            "value": self._value.to_wire(),
-            "error": Ends.of(traceback).to_wire(),
-            "wait": wait,
-            "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
-        }
-
-    def _restore(self) -> None:
-        """Puts back what the kernel needs and the last cell may have changed."""
-        self._value = Ends()
-        self._streams.restore()
-        self._loop.restore()
-        signal.signal(STOP_SIGNAL, self._halt.on_signal)
-        vars(builtins).update(self._api, **{rewrite.SHOW: self._show})
-        # Import's cached listing misses a module written in the same tick of the file system.
-        sys.path_importer_cache.pop(self._workspace, None)
-
-    def _execute(self, source: str) -> BaseException | None:
-        """Runs a cell, and returns the exception that ended it."""
-        try:
-            code = rewrite.compile_cell(source, tracebacks.register(source))
-            if not code.co_flags & inspect.CO_COROUTINE:
-                exec(code, self._namespace)  # Outside the loop, so that asyncio.run works.
-                return None
-            errors: list[BaseException] = []
-            self._loop.run(self._await(code, errors))
-            return errors[0] if errors else None
-        except BaseException as error:
-            return error
-        finally:
-            if os.getpid() != self._pid:
-                os._exit(0)  # A fork of the cell has run off its end.
-
-    async def _await(self, code: CodeType, errors: list[BaseException]) -> None:
-        try:
-            await eval(code, self._namespace)
-        except BaseException as error:  # A task would replace a cancellation, and re-raise an exit.
-            errors.append(error)
-
-    def _show(self, value: object) -> None:
-        if inspect.iscoroutine(value):
-            api.watch(value)
-        if value is not None:
-            self._value = Ends.of(repr(value))
-
-    def _judge(self, error: BaseException | None) -> tuple[str, list[str]]:
-        """Returns the cell's status, and notes on what the status leaves out."""
-        if self._halt.wait or self._halt.stopped:
-            notes = []
-            if self._halt.wait and self._halt.stopped:
-                notes.append("The clean-up after runtime.wait was stopped before it finished.")
-            if isinstance(error, Exception):
-                notes.append(f"The cell's clean-up raised an error:\n{tracebacks.describe(error)}")
-            return "yielded" if self._halt.wait else "stopped", notes
-        if isinstance(error, SystemExit) and error.code in (None, 0):
-            return "completed", ["exit() ended the cell. The kernel and its variables remain."]
-        return "completed" if error is None else "raised", []
-
-    def _api_notes(self) -> list[str]:
-        notes = [
-            f"{name}(...) was never awaited, so it did nothing. Write: await {name}(...)"
-            for name in api.never_awaited()
-        ]
-        return notes + [
-            f"Your variable `{name}` hides the built-in one. `del {name}` brings that back."
-            for name, builtin in self._api.items()
-            if self._namespace.get(name, builtin) is not builtin
-        ]

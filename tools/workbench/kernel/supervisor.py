@@ -15,6 +15,7 @@ from . import limits, reports
 from .cell import Cell
 from .child import Child
 from .peer import Peer
+from .rest import Rest
 from .wire import Message, ProtocolError
 
 _FOLDER_CHECK_SECONDS = 2.0
@@ -29,8 +30,7 @@ class Supervisor:
         self._folder = folder
         self._listener = listener
         self._child = child
-        self._idle_timeout = idle
-        self._last_used = time.monotonic()
+        self._rest = Rest(idle)
 
         self._binder: Peer | None = None  # the worker that waits to hear that the runner is bound
         self._cell: Cell | None = None
@@ -66,12 +66,15 @@ class Supervisor:
             Peer(self._listener.accept()[0], self._selector, self._on_request)
 
     def _on_request(self, worker: Peer, request: Message) -> None:
-        self._last_used = time.monotonic()
         match request["op"]:
             case "bind":
                 self._binder = worker
+                self._rest.used()
                 self._runner.send(request)
             case "ping":
+                worker.send({"op": "alive"})
+            case "attach":
+                self._rest.hold()
                 self._child.reap()
                 self._check_runner()
                 worker.send({"op": "alive"})
@@ -82,6 +85,13 @@ class Supervisor:
                     self._cell.answer(request)
             case "ack":
                 self._kept.pop(request["cell"], None)
+            case "saved":
+                if not self._cell and request.get("cell") == self._latest:
+                    self._rest.saved(request.get("grace"))
+            case "retire":
+                if not self._cell and self._rest.may_end():
+                    raise Ended("the kernel was hibernated")  # Hanging up is the answer.
+                worker.send({"op": "alive"})
             case "kill":
                 raise Ended("the kernel was shut down")
             case _:
@@ -131,7 +141,7 @@ class Supervisor:
         self._kept[cell.id] = outcome = cell.outcome(done)
         cell.tell({"op": "outcome", "outcome": outcome})
         self._cell = None
-        self._last_used = time.monotonic()
+        self._rest.used()
         queue, self._queue = self._queue, []
         for worker, request in queue:
             if not worker.closed:
@@ -175,8 +185,7 @@ class Supervisor:
                 self._cell.stop()
             due = self._cell.next_stop
         else:
-            least = limits.UNACKNOWLEDGED_SECONDS if self._latest in self._kept else 0
-            due = self._last_used + max(self._idle_timeout, least)
+            due = self._rest.deadline(unacknowledged=self._latest in self._kept)
             if time.monotonic() >= due and not self._binder:
                 raise Ended("the kernel was idle")
         return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)

@@ -1,0 +1,41 @@
+// Package crashpoint names the places between two commits at which a worker can die. The chaos test
+// stops a worker at each, to kill it or its kernel exactly there. It does nothing unless a program
+// sets [Hook], which the dormouse binary never does.
+package crashpoint
+
+// A Point is a moment just after one step of the work and before the next.
+type Point string
+
+// The points, in the order of a turn.
+const (
+	Claimed          Point = "claimed"           // the run owns the session, and has closed nothing yet
+	Delivered        Point = "delivered"         // a wake is in the inbox, and the workflow has not heard so
+	InboxRead        Point = "inbox-read"        // wakes are in the transcript, and no request is made
+	Answered         Point = "answered"          // the model has answered, and nothing is committed
+	ResponseRecorded Point = "response-recorded" // the response is committed, and Temporal has not heard so
+	KernelReady      Point = "kernel-ready"      // a kernel is found or restored, and the ledger does not name it
+	Begun            Point = "begun"             // the ledger says "started", and the cell is not sent
+	Reviewed         Point = "reviewed"          // speech has its verdict, which is not recorded
+	CallRecorded     Point = "call-recorded"     // the verdict is recorded, and the cell has not heard it
+	CellEnded        Point = "cell-ended"        // the outcome is known, and not recorded
+	ResultRecorded   Point = "result-recorded"   // the result is committed, and neither acknowledged nor saved
+	Staged           Point = "staged"            // a snapshot's blobs are stored, and the snapshot is not
+	SnapshotSaved    Point = "snapshot-saved"    // the snapshot is stored, and the kernel has not heard so
+	Settled          Point = "settled"           // the turn's end is recorded, and the workflow is still open
+)
+
+// All lists every point.
+var All = []Point{
+	Claimed, Delivered, InboxRead, Answered, ResponseRecorded, KernelReady, Begun,
+	Reviewed, CallRecorded, CellEnded, ResultRecorded, Staged, SnapshotSaved, Settled,
+}
+
+// Hook hears of each point as a session passes it. Set it before the worker starts.
+var Hook func(point Point, session string)
+
+// Pass calls the hook, if there is one.
+func Pass(point Point, session string) {
+	if Hook != nil {
+		Hook(point, session)
+	}
+}

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"encoding/json"
+	"io/fs"
+	"time"
+)
+
+// BlobBytes is the size of the pieces that files are cut into.
+const BlobBytes = 1 << 20
+
+// Snapshot is what brings a session's Python back in a new process, on any host. Its two halves can
+// be of different ages: files can be saved when the kernel is gone, and variables cannot.
+type Snapshot struct {
+	Variables Variables `json:"variables"`
+	Workspace Workspace `json:"workspace"`
+}
+
+// Variables is a kernel's namespace, as it was after one cell.
+type Variables struct {
+	// Execution is that cell, and Seq its result's place in the transcript. Both are zero if no
+	// variables were ever saved.
+	Execution string `json:"execution_id,omitempty"`
+	Seq       int64  `json:"seq,omitempty"`
+	// Manifest is the kernel's own. Only a kernel of the same session reads it.
+	Manifest json.RawMessage `json:"manifest,omitempty"`
+	Blobs    []string        `json:"blobs,omitempty"`
+}
+
+// Workspace is a session's files, as they were after the event whose Seq this is.
+type Workspace struct {
+	Seq int64 `json:"seq,omitempty"`
+	// Files is in order of Path.
+	Files []File `json:"files,omitempty"`
+	// LeftOut names what was in the workspace and is not in Files, each with the reason.
+	LeftOut []string `json:"left_out,omitempty"`
+}
+
+// File is a file, folder or link in a workspace.
+type File struct {
+	// Path is relative to the workspace, with slashes.
+	Path    string      `json:"path"`
+	Mode    fs.FileMode `json:"mode"`
+	Size    int64       `json:"size,omitempty"`
+	ModTime time.Time   `json:"mod_time,omitzero"`
+	// Link is a link's target, as text. The host never follows it out of the workspace.
+	Link string `json:"link,omitempty"`
+	// Blobs holds a file's content, in order.
+	Blobs []string `json:"blobs,omitempty"`
+	// Written is the Seq of the first snapshot that had the file as a cell last left it. It is 0 for
+	// a file that was handed in and has not changed.
+	Written int64 `json:"written,omitempty"`
+}
+
+// Blobs returns the set of blobs that the snapshot needs.
+func (s Snapshot) Blobs() map[string]bool {
+	needed := map[string]bool{}
+	for _, hash := range s.Variables.Blobs {
+		needed[hash] = true
+	}
+	for _, file := range s.Workspace.Files {
+		for _, hash := range file.Blobs {
+			needed[hash] = true
+		}
+	}
+	return needed
+}
