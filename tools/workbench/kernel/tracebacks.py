@@ -1,17 +1,24 @@
 """Names cells, and shows an exception by the lines that the model wrote."""
 
 import io
-import itertools
 import linecache
 import traceback
 
 _PREFIX = "<cell "
-_numbers = itertools.count(1)
+_latest = 0  # the highest number that a cell has had
+
+
+def resume(after: int) -> None:
+    """Numbers later cells above `after`, so that restored functions keep their own lines."""
+    global _latest
+    _latest = max(_latest, after)
 
 
 def register(source: str) -> str:
     """Returns a file name for a cell, under which tracebacks and inspect find its lines."""
-    filename = f"{_PREFIX}{next(_numbers)}>"
+    global _latest
+    _latest += 1
+    filename = f"{_PREFIX}{_latest}>"
     lines = io.StringIO(source + "\n", newline=None).readlines()
     linecache.cache[filename] = (len(source), None, lines, filename)
     return filename
