@@ -1,0 +1,215 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+var (
+	errSpecial  = errors.New("it is a pipe, socket or device")
+	errNotUTF8  = errors.New("its name or target is not UTF-8")
+	errLongPath = fmt.Errorf("its path or target is longer than %d bytes", maxPathBytes)
+	errTooMany  = fmt.Errorf("some or all of it is past the limit of %d files", MaxFiles)
+	errTooLarge = fmt.Errorf("it is past the limit of %d GiB in all", MaxBytes>>30)
+	errReplaced = errors.New("it was replaced while it was read")
+)
+
+// An entry is something that a walk has found.
+type entry struct {
+	store.File
+	folder *os.Root
+	info   fs.FileInfo
+}
+
+// open opens a regular file, if it is still the one that was found.
+func (e entry) open() (*os.File, error) {
+	file, err := e.folder.OpenFile(e.info.Name(), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if now, err := file.Stat(); err != nil || !now.Mode().IsRegular() || !os.SameFile(e.info, now) {
+		_ = file.Close()
+		return nil, errReplaced
+	}
+	return file, nil
+}
+
+// A walk visits a tree level by level, so that a limit costs the depths of a package cache before
+// it costs the report beside it.
+type walk struct {
+	root  *os.Root
+	visit func(entry) error
+	// room is how many more entries may be looked at.
+	room    int
+	folders []entry
+	leftOut reasons
+}
+
+// under visits all that is in a folder. An error that is not [mendable] costs only its entry.
+func (w *walk) under(ctx context.Context, top string) error {
+	if err := w.list(ctx, entry{File: store.File{Path: top}}); errors.Is(err, errTooMany) {
+		w.leftOut.add(top, err)
+	} else if err != nil {
+		return err
+	}
+	for len(w.folders) > 0 {
+		folder := w.folders[0]
+		w.folders = w.folders[1:]
+		if err := w.excuse(folder.Path, w.list(ctx, folder)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *walk) excuse(name string, err error) error {
+	if err == nil || mendable(err) {
+		return err
+	}
+	if !errors.Is(err, fs.ErrNotExist) { // What has just been deleted is not missed.
+		w.leftOut.add(name, err)
+	}
+	return nil
+}
+
+func (w *walk) list(ctx context.Context, e entry) error {
+	folder, err := w.root.OpenRoot(e.Path + "/.") // With the dot, only a folder opens, and never a pipe.
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	names, err := readNames(folder, e.info, w.room+1)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if w.room == 0 {
+			return errTooMany
+		}
+		w.room--
+		if name == "__pycache__" || strings.HasPrefix(name, partPrefix) {
+			continue
+		}
+		name = path.Join(e.Path, name)
+		if err := w.excuse(name, w.take(folder, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readNames returns up to limit names, sorted. If found is set, the folder must still be that one.
+func readNames(folder *os.Root, found fs.FileInfo, limit int) ([]string, error) {
+	dir, err := folder.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	if found != nil {
+		if now, err := dir.Stat(); err != nil || !os.SameFile(found, now) {
+			return nil, errReplaced
+		}
+	}
+	names, err := dir.Readdirnames(limit)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+func (w *walk) take(folder *os.Root, name string) error {
+	e, err := describe(folder, name)
+	if err != nil {
+		return err
+	}
+	if err := w.visit(e); err != nil {
+		return err
+	}
+	if e.Mode.IsDir() {
+		w.folders = append(w.folders, e)
+	}
+	return nil
+}
+
+// describe looks at the last element of name, which is in folder.
+func describe(folder *os.Root, name string) (entry, error) {
+	info, err := folder.Lstat(path.Base(name))
+	if err != nil {
+		return entry{}, err
+	}
+	file := store.File{Path: name, Mode: info.Mode() & (fs.ModeType | fs.ModePerm)}
+	switch file.Mode.Type() {
+	case 0:
+		file.Size, file.ModTime = info.Size(), keepable(info.ModTime())
+	case fs.ModeDir:
+		file.ModTime = keepable(info.ModTime())
+	case fs.ModeSymlink:
+		if file.Link, err = folder.Readlink(info.Name()); err != nil {
+			return entry{}, err
+		}
+	}
+	return entry{file, folder, info}, check(file)
+}
+
+// check refuses a file that a workspace cannot keep.
+func check(file store.File) error {
+	switch {
+	case !utf8.ValidString(file.Path) || !utf8.ValidString(file.Link):
+		return errNotUTF8
+	case len(file.Path) > maxPathBytes || len(file.Link) > maxPathBytes:
+		return errLongPath
+	case !fs.ValidPath(file.Path) || file.Path == "." || file.Size < 0:
+		return fs.ErrInvalid
+	case !file.Mode.IsRegular() && !file.Mode.IsDir() && !isLink(file):
+		return errSpecial
+	}
+	return nil
+}
+
+// keepable returns the zero time for one that could not be set again, or written as JSON.
+func keepable(t time.Time) time.Time {
+	if !time.Unix(0, t.UnixNano()).Equal(t) {
+		return time.Time{}
+	}
+	return t.UTC()
+}
+
+// reasons says what was left out, and why, in bounded space.
+type reasons struct {
+	named []string
+	more  int
+}
+
+func (r *reasons) add(name string, why error) {
+	if len(r.named) == maxLeftOut {
+		r.more++
+		return
+	}
+	if failure, ok := errors.AsType[*fs.PathError](why); ok {
+		why = failure.Err
+	}
+	r.named = append(r.named, fmt.Sprintf("%.200s (%v)", strings.ToValidUTF8(name, "\uFFFD"), why))
+}
+
+func (r *reasons) lines() []string {
+	if r.more > 0 {
+		return append(r.named, fmt.Sprintf("and %d more", r.more))
+	}
+	return r.named
+}

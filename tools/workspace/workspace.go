@@ -1,0 +1,68 @@
+// Package workspace moves a session's files between a folder and a store.
+//
+// A cell controls the folder, and may be changing it meanwhile. So this package goes into it only
+// through an [os.Root], never follows a link, never waits on a pipe, and keeps no setuid bit. It
+// trusts a stored list of files no further.
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"syscall"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	// MaxFiles is the most files, folders and links that are kept of one workspace.
+	MaxFiles = 10_000
+	// MaxBytes is the most that they may hold in all. A sparse file counts at its full size.
+	MaxBytes = 2 << 30
+
+	maxPathBytes = 1024
+	// maxLeftOut is how many things are named as left out. The rest are counted.
+	maxLeftOut = 20
+)
+
+// Blobs is one session's blobs.
+type Blobs interface {
+	// Has reports whether the blob is known to be stored. It is asked often, and may say no in doubt.
+	Has(hash string) bool
+	// Put stores data, and returns [store.BlobHash] of it. It may keep data.
+	Put(ctx context.Context, data []byte) (string, error)
+	// Get returns what was put, or [store.ErrNotFound].
+	Get(ctx context.Context, hash string) ([]byte, error)
+}
+
+// Written names the regular files that cells wrote after the event whose Seq this is, in order.
+func Written(w store.Workspace, after int64) []string {
+	var names []string
+	for _, file := range w.Files {
+		if file.Mode.IsRegular() && file.Written > after {
+			names = append(names, file.Path)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func isLink(file store.File) bool { return file.Mode.Type() == fs.ModeSymlink }
+
+// A storeError is a failure of the store, and no fault of the file at hand.
+type storeError struct{ error }
+
+func (e storeError) Unwrap() error { return e.error }
+
+var hostErrors = []error{
+	context.Canceled, context.DeadlineExceeded,
+	syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
+}
+
+// mendable reports whether a retry could get past err. Any other error costs only the file that
+// met it, so that no cell can make a session's files impossible to save or restore.
+func mendable(err error) bool {
+	return errors.As(err, new(storeError)) ||
+		slices.ContainsFunc(hostErrors, func(target error) bool { return errors.Is(err, target) })
+}
