@@ -23,6 +23,11 @@ func (l layout) source(digest string) string { return l.join("kernels", "source"
 func (l layout) live() string                { return l.join("kernels", "live") }
 func (l layout) kernel(id string) folder     { return folder(filepath.Join(l.live(), id)) }
 
+// shared are the folders that every kernel reads: its source, and the packages that it needs.
+func (l layout) shared() []string {
+	return []string{l.join("kernels", "source"), l.join("kernels", "packages")}
+}
+
 func (l layout) binding(workspace string) binding {
 	return binding{
 		Workspace: l.join("workspaces", workspace),
@@ -37,6 +42,8 @@ type binding struct {
 	Workspace string `json:"workspace"`
 	Home      string `json:"home"`
 	Tmp       string `json:"tmp"`
+
+	Policy *policy `json:"policy"` // nil with the sandbox off
 }
 
 func (b binding) dirs() []string { return []string{b.Workspace, b.Home, b.Tmp} }
@@ -55,6 +62,16 @@ func (f folder) setWorkspace(name string) error {
 func (f folder) workspace() string {
 	name, _ := os.ReadFile(f.join("workspace"))
 	return string(name)
+}
+
+func (f folder) setTerms(digest string) error {
+	return os.WriteFile(f.join("terms"), []byte(digest), 0o600)
+}
+
+// terms is empty for a kernel that is not bound yet, or has just ended.
+func (f folder) terms() string {
+	digest, _ := os.ReadFile(f.join("terms"))
+	return string(digest)
 }
 
 // supervisor asks the system who holds the kernel's lock. Unlike a pid file, the answer is never

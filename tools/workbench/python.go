@@ -25,6 +25,9 @@ type python struct {
 	Path     string `json:"path"`
 	Version  [3]int `json:"version"`
 	UserBase string `json:"user_base"`
+
+	Prefixes []string `json:"prefixes"` // where it is installed, and its virtual environment
+	Imports  []string `json:"imports"`  // its sys.path, and the packages installed as editable
 }
 
 // probe also runs on Python 2, so that the error can name the version. It first drops the working
@@ -32,7 +35,13 @@ type python struct {
 const probe = `import sys
 sys.path = [p for p in sys.path if p]
 import json, site
-print(json.dumps({"path": sys.executable, "version": sys.version_info[:3], "user_base": site.getuserbase()}))`
+finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+editable = [path + end for f in finders for path in getattr(f, "MAPPING", {}).values() for end in ("", ".py")]
+print(json.dumps({
+    "path": sys.executable, "version": sys.version_info[:3], "user_base": site.getuserbase(),
+    "prefixes": list({getattr(sys, name, sys.prefix) for name in ("prefix", "base_prefix", "base_exec_prefix")}),
+    "imports": sys.path + editable,
+}))`
 
 // inherited names the only variables of the worker that reach a cell.
 var inherited = []string{
@@ -69,6 +78,8 @@ func (w *Workbench) findPython(ctx context.Context) (*python, error) {
 
 func probePython(ctx context.Context, name string) (*python, error) {
 	cmd := exec.CommandContext(ctx, name, "-c", probe)
+	// A kernel starts elsewhere, so a relative entry would only open the worker's folder to cells.
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+strings.Join(absolutePaths("PYTHONPATH"), string(filepath.ListSeparator)))
 	cmd.WaitDelay = exitPatience
 	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -89,6 +100,21 @@ func probePython(ctx context.Context, name string) (*python, error) {
 
 func (p *python) version() string {
 	return fmt.Sprintf("%d.%d.%d", p.Version[0], p.Version[1], p.Version[2])
+}
+
+// paths are what a cell must read for this Python to work. They need not exist.
+func (p *python) paths() []string {
+	paths := slices.Concat([]string{p.Path}, p.Imports, absolutePaths("LD_LIBRARY_PATH"), absolutePaths("SSL_CERT_DIR"), absolutePaths("SSL_CERT_FILE"))
+	for _, prefix := range p.Prefixes { // Not the whole of it, which may be a project's own folder.
+		for _, name := range []string{"pyvenv.cfg", "bin", "lib", "lib64", "libexec", "include", "share", "ssl", "etc/fonts"} {
+			paths = append(paths, filepath.Join(prefix, name))
+		}
+	}
+	return paths
+}
+
+func absolutePaths(variable string) []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv(variable)), func(path string) bool { return !filepath.IsAbs(path) })
 }
 
 // environment is all that a kernel starts with. Binding it adds HOME and TMPDIR.

@@ -5,7 +5,7 @@ import site
 import sys
 
 
-def bind(workspace: str, home: str, tmp: str) -> None:
+def bind(workspace: str, home: str, tmp: str, policy: object) -> None:
     """The process has one thread, and has run no cell."""
     os.chdir(workspace)
     os.environ.update(HOME=home, TMPDIR=tmp)
