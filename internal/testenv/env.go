@@ -54,6 +54,9 @@ func newEnv() (Env, error) {
 			env = append(env, key+"="+value)
 		}
 	}
+	if dir, err := pickler(); err == nil {
+		env = append(env, "PYTHONPATH="+dir)
+	}
 	return env, nil
 }
 

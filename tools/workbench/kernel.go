@@ -27,6 +27,10 @@ type Kernel struct {
 
 	// used is when this process last started or attached it, in Unix nanoseconds.
 	used atomic.Int64
+
+	// installed is closed when the install of cloudpickle ends. It is nil if the kernel needed none.
+	installed atomic.Pointer[chan struct{}]
+	limits    snapshotLimits
 }
 
 // ID names the kernel for Workbench.Attach.
@@ -107,12 +111,9 @@ func (k *Kernel) tell(ctx context.Context, req request) error {
 // confirm sends a request whose only reply is whether the kernel lives.
 func (k *Kernel) confirm(ctx context.Context, req request) error {
 	return k.exchange(ctx, func(c *conn) error {
-		if err := c.send(req); err != nil {
-			return err
-		}
-		r, err := c.receive()
-		if err == nil && r.Op != "alive" {
-			return r.asError()
+		r, err := c.call(req, "alive")
+		if r.NeedsPickler {
+			k.installPickler()
 		}
 		return err
 	})

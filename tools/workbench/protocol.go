@@ -37,14 +37,22 @@ type request struct {
 	Seq     int             `json:"seq,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
 	Error   *string         `json:"error,omitempty"`
+
+	Spool     string    `json:"spool,omitempty"`
+	MaxBytes  int64     `json:"max_bytes,omitempty"`
+	Restoring restoring `json:"restoring,omitzero"`
 }
 
 // A reply goes from a supervisor to the worker.
 type reply struct {
-	Op      string      `json:"op"` // alive, gone, call, outcome or spent
+	Op      string      `json:"op"` // alive, call, outcome, taken, restored, or one of those in asError
 	Why     string      `json:"why"`
 	Call    Call        `json:"call"`
 	Outcome wireOutcome `json:"outcome"`
+
+	NeedsPickler bool     `json:"needs_pickler"`
+	Taken        taken    `json:"taken"`
+	Notes        []string `json:"notes"`
 }
 
 // asError is the meaning of a reply that is not the one hoped for.
@@ -54,6 +62,14 @@ func (r reply) asError() error {
 		return &goneError{why: printable(r.Why)}
 	case "spent":
 		return ErrSpent
+	case "moved_on":
+		return ErrMovedOn
+	case "failed":
+		return &SnapshotError{Why: printable(r.Why)}
+	case "unsupported":
+		return &SnapshotError{Why: "an older version of dormouse started the kernel"}
+	case "used":
+		return errors.New("the kernel already has variables")
 	default:
 		return fmt.Errorf("unexpected %q from the kernel", r.Op)
 	}
@@ -78,10 +94,8 @@ func (w wireOutcome) decode() Outcome {
 		Output: w.Output.String(),
 		Error:  w.Error.String(),
 		Why:    printable(w.Why),
+		Notes:  printables(w.Notes),
 		Ran:    duration(w.Ran),
-	}
-	for _, note := range w.Notes {
-		o.Notes = append(o.Notes, printable(note))
 	}
 	if w.Wait != nil {
 		o.Wait = &Wait{Reason: printable(w.Wait.Reason)}
@@ -90,6 +104,13 @@ func (w wireOutcome) decode() Outcome {
 		}
 	}
 	return o
+}
+
+func printables(texts []string) (clean []string) {
+	for _, text := range texts {
+		clean = append(clean, printable(text))
+	}
+	return clean
 }
 
 func duration(seconds float64) time.Duration {
@@ -151,6 +172,18 @@ func (c *conn) receive() (reply, error) {
 		return r, fmt.Errorf("decode the kernel's reply: %w", err)
 	}
 	return r, nil
+}
+
+// call sends a request that has one reply, which is an error unless it is the one wanted.
+func (c *conn) call(req request, want string) (reply, error) {
+	if err := c.send(req); err != nil {
+		return reply{}, err
+	}
+	r, err := c.receive()
+	if err == nil && r.Op != want {
+		err = r.asError()
+	}
+	return r, err
 }
 
 func (c *conn) close() { _ = c.socket.Close() }

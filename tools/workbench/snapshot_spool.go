@@ -1,0 +1,69 @@
+package workbench
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+)
+
+// A spool is a file that carries a large snapshot between the worker and a runner. It lies in the
+// kernel's TMPDIR, where a cell can put anything in its place. kernel/spools.py clears away those
+// that a dead worker leaves.
+
+func (k *Kernel) spoolName() string { return ".snapshot." + k.id + "." + rand.Text() }
+
+func (k *Kernel) openTmp() (*os.Root, error) {
+	workspace := k.folder.workspace()
+	if workspace == "" {
+		return nil, ErrGone
+	}
+	return os.OpenRoot(k.bench.layout.binding(workspace).Tmp)
+}
+
+// takeSpool opens a spool and removes its name, so that nothing is left however this process ends.
+func (k *Kernel) takeSpool(name string) (*os.File, error) {
+	tmp, err := k.openTmp()
+	if err != nil {
+		return nil, err
+	}
+	defer tmp.Close()
+	defer tmp.Remove(name)
+
+	named, err := tmp.Lstat(name)
+	if err != nil {
+		return nil, err
+	}
+	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
+	file, err := tmp.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := file.Stat()
+	if err != nil || !opened.Mode().IsRegular() || !os.SameFile(named, opened) || opened.Sys().(*syscall.Stat_t).Nlink > 1 {
+		return nil, errors.Join(errors.New("it is not a plain file"), err, file.Close())
+	}
+	return file, nil
+}
+
+func (k *Kernel) fillSpool(name string, fill func(io.Writer) error) error {
+	tmp, err := k.openTmp()
+	if err != nil {
+		return err
+	}
+	defer tmp.Close()
+	file, err := tmp.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fill(file), file.Close())
+}
+
+// removeSpool may fail, because the supervisor removes what is left when the kernel ends.
+func (k *Kernel) removeSpool(name string) {
+	if tmp, err := k.openTmp(); err == nil {
+		defer tmp.Close()
+		_ = tmp.Remove(name)
+	}
+}
