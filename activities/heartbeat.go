@@ -3,6 +3,7 @@ package activities
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -15,6 +16,14 @@ import (
 // a heartbeat, so this is also how long an interrupt can take to arrive.
 const HeartbeatInterval = 250 * time.Millisecond
 
+// beating counts this process's long activities. Each heartbeat is a write to Temporal's database,
+// so many of them beat more slowly, down to once a second.
+var beating atomic.Int64
+
+func nextBeat() time.Duration {
+	return min(max(time.Duration(beating.Load())*10*time.Millisecond, HeartbeatInterval), time.Second)
+}
+
 // heartbeat beats until stop is called. The context that it returns has the cause [agent.ErrStop]
 // only if the workflow cancelled the activity: ctx also ends when the worker shuts down or a
 // heartbeat fails, and a cell must outlive those.
@@ -22,12 +31,15 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 	work, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	var beater sync.WaitGroup
 	beater.Go(func() {
-		ticker := time.NewTicker(HeartbeatInterval)
+		beating.Add(1)
+		defer beating.Add(-1)
+		ticker := time.NewTicker(nextBeat())
 		defer ticker.Stop()
 		for {
 			select {
 			case <-ticker.C:
 				activity.RecordHeartbeat(ctx)
+				ticker.Reset(nextBeat())
 			case <-work.Done():
 				return
 			case <-ctx.Done():

@@ -42,7 +42,7 @@ type TurnResult struct {
 	// Notes is the model's last prose. It is a scratchpad, not speech.
 	Notes string `json:"notes"`
 	Usage Usage  `json:"usage"`
-	// Files names the workspace files that the turn wrote.
+	// Files names the workspace files that the turn wrote: the first 1,000, or 64 KiB of names.
 	Files []string `json:"files"`
 	// Unread means that the turn stopped short of a prompt or wake, which the next turn will read.
 	Unread bool `json:"unread,omitempty"`

@@ -26,6 +26,10 @@ type measurement struct {
 var measurements = []measurement{
 	{"step", measureStep},
 	{"start", measureStart},
+	{"kernel", measureKernel},
+	{"wake", measureWake},
+	{"sleepers", measureSleepers},
+	{"flood", measureFlood},
 }
 
 var rounds = flag.Int("rounds", 5, "how often to repeat each measurement")
@@ -67,7 +71,7 @@ func (s samples) median() float64 { return slices.Sorted(slices.Values(s))[len(s
 
 // report prints one line. A target of 0 is none.
 func (s samples) report(what, unit string, target float64) {
-	line := fmt.Sprintf("%-46s %8.2f %-2s (%.2f to %.2f)", what, s.median(), unit, slices.Min(s), slices.Max(s))
+	line := fmt.Sprintf("%-52s %8.2f %-2s (%.2f to %.2f)", what, s.median(), unit, slices.Min(s), slices.Max(s))
 	switch {
 	case target == 0:
 	case s.median() <= target:

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.temporal.io/sdk/client"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
@@ -22,6 +24,7 @@ type rig struct {
 	*testenv.Engine
 	temporal client.Client
 	agents   *starter.Client
+	store    store.Store
 }
 
 // withRig runs measure on a rig whose model is the given one.
@@ -47,7 +50,7 @@ func withRig(ctx context.Context, model *modeltest.Server, measure func(*rig) er
 		return err
 	}
 	defer db.Close()
-	return measure(&rig{engine, temporal, starter.New(temporal, db, starter.Options{})})
+	return measure(&rig{engine, temporal, starter.New(temporal, db, starter.Options{}), db})
 }
 
 // turn runs one turn to its end, which must have the status.
@@ -71,4 +74,36 @@ func residentMB(engine *testenv.Engine) (float64, error) {
 	}
 	kibibytes, err := strconv.ParseFloat(strings.TrimSpace(string(out)), 64)
 	return kibibytes * 1024 / 1e6, err
+}
+
+// pythons counts the processes of the data folder's kernels, as the system sees them.
+func (r *rig) pythons() (int, error) {
+	out, err := exec.Command("ps", "-e", "-ww", "-o", "args=").Output()
+	if err != nil {
+		return 0, fmt.Errorf("ps: %w", err)
+	}
+	return strings.Count(string(out), filepath.Join(r.DataDir, "kernels", "live")), nil
+}
+
+// until waits for something that must happen.
+func until(ctx context.Context, done func() (bool, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
+	defer cancel()
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func (r *rig) untilNoPython(ctx context.Context) error {
+	return until(ctx, func() (bool, error) {
+		count, err := r.pythons()
+		return count == 0, err
+	})
 }

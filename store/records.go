@@ -37,6 +37,9 @@ type Session struct {
 type Profile struct {
 	Model  string `json:"model"`
 	System string `json:"system,omitempty"`
+	// Sandboxed means that the session has been opened by a worker with a sandbox, and needs one
+	// from then on.
+	Sandboxed bool `json:"sandboxed,omitempty"`
 }
 
 // Fence is what a writer believes of a session. If it is wrong, the write fails with ErrNotFound,

@@ -9,12 +9,14 @@ import (
 )
 
 var (
-	// ErrNotFound means that there is no such session, execution or blob.
+	// ErrNotFound means that there is no such session, execution, blob or snapshot.
 	ErrNotFound = errors.New("not found")
 	// ErrNotOwner means that another run has claimed the session.
 	ErrNotOwner = errors.New("another run owns the session")
 	// ErrConflict means that the transcript has grown since the caller read it.
 	ErrConflict = errors.New("the transcript has moved on")
+	// ErrDamaged means that a snapshot cannot be read, or lacks a blob.
+	ErrDamaged = errors.New("damaged")
 )
 
 // Store is a whole back end. It is safe for concurrent use, by several processes too. A write that
@@ -28,6 +30,7 @@ type Store interface {
 	Inboxes
 	Ledger
 	Blobs
+	Snapshots
 	Close() error
 }
 
@@ -99,4 +102,17 @@ type Blobs interface {
 	PutBlob(ctx context.Context, session string, data []byte) (string, error)
 	// Blob returns what was put, or ErrNotFound.
 	Blob(ctx context.Context, session, hash string) ([]byte, error)
+}
+
+// Snapshots keeps each session's latest snapshot. Its blobs are read with [Blobs.Blob].
+type Snapshots interface {
+	// StageBlobs stores blobs for the snapshot that is being made, over any damaged copy. They need
+	// not survive a power cut until that snapshot is saved.
+	StageBlobs(ctx context.Context, fence Fence, blobs [][]byte) error
+	// SaveSnapshot stages the blobs, replaces the session's snapshot, and deletes the staged blobs
+	// that it does not need. A blob from PutBlob always stays. If the snapshot needs a blob that
+	// is missing, SaveSnapshot changes nothing and returns ErrDamaged.
+	SaveSnapshot(ctx context.Context, fence Fence, snapshot Snapshot, blobs [][]byte) error
+	// Snapshot returns the session's snapshot, ErrNotFound or ErrDamaged.
+	Snapshot(ctx context.Context, session string) (Snapshot, error)
 }

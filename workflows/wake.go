@@ -105,8 +105,8 @@ func (t *turn) receiveWakes() {
 }
 
 func (t *turn) queuePrompt(key string, in api.TurnInput) {
-	if in.Prompt != "" || in.PromptBlob != "" {
-		t.enqueue(key, agent.Letter{Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob})
+	if in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != "" {
+		t.enqueue(key, agent.Letter{Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob})
 	}
 }
 

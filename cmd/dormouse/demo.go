@@ -1,43 +1,29 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	_ "embed"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/starter"
-	"github.com/dormouse/dormouse/store"
 )
 
 //go:embed demo.yaml
 var demoScript []byte
 
-const (
-	demoPrompt = "Find the primes below a million, and tell me how many there are. " +
-		"Then wait until I wake you with a question about them."
-	demoQuestion = "What is the 10,000th prime?"
-	// The demo lets a wait this short run out, and wakes the agent from a longer one.
-	demoNap = 10 * time.Second
-)
-
 func (a *app) demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
 		Short: "Take a tour that needs no model and no set-up",
-		Long: "Watch an agent compute in Python, sleep on a durable timer, wake and answer. The model is\n" +
-			"scripted unless you give --model; everything else is real. The demo uses a scratch data folder\n" +
-			"unless you name one, and leaves nothing running.",
+		Long: "Watch an agent compute in Python, sleep on a durable timer, lose every process, wake and answer.\n" +
+			"The model is scripted unless you give --model; everything else is real. The demo leaves nothing\n" +
+			"running. It uses a scratch data folder unless you name one, and then it leaves the crash out.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return blame("demo", a.demo(cmd.Context(), cmd.Flags())) },
 	}
@@ -62,28 +48,7 @@ func (a *app) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
 		return usagef("%s", python.Detail)
 	}
 
-	in := api.TurnInput{Prompt: demoPrompt, Nudge: true}
-	c, err := a.quiet().connectFor(ctx, session, &in)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if c.Close(); c.Started {
-			_, stopErr := a.folder().Stop(context.WithoutCancel(ctx))
-			err = errors.Join(err, stopErr)
-		}
-	}()
-	turn, err := c.starter().Start(ctx, session, in)
-	if err != nil {
-		return err
-	}
-	a.announce(c, turn)
-	fmt.Fprintln(a.stderr)
-	if err := a.guide(ctx, c, turn); err != nil {
-		return err
-	}
-	a.linger(ctx, c, turn)
-	return nil
+	return a.takeTour(ctx, session, a.settings.DataDir == scratch)
 }
 
 // setUpDemo fills in the settings that the user did not give, so that the demo gets in the way of
@@ -124,65 +89,4 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 		}
 	}
 	return session, a.settings.Load(flags)
-}
-
-// guide follows the demo's turn, and plays the user who wakes it.
-func (a *app) guide(ctx context.Context, c *connection, turn *starter.Turn) error {
-	v := a.newView()
-	v.plain, v.steps.HideSpeech = false, false
-	question := demoQuestion
-	for {
-		result, asleep, err := followToLongWait(ctx, turn, v)
-		if ctx.Err() != nil || asleep && question == "" {
-			ctx = context.WithoutCancel(ctx)
-			if err := turn.Cancel(ctx); err != nil {
-				return err
-			}
-			return v.finish(turn.Follow(ctx, v.show))
-		}
-		if !asleep {
-			return v.finish(result, err)
-		}
-		v.pause()
-		fmt.Fprintln(a.stderr)
-		render.Note(a.stderr, "The agent is asleep. The demo now runs: dormouse wake %s %s", turn.Session(), render.Quote(question))
-		if _, err := c.starter().Wake(ctx, turn.Session(), api.Wake{Text: question}); err != nil {
-			return err
-		}
-		question = ""
-	}
-}
-
-func followToLongWait(ctx context.Context, turn *starter.Turn, v *view) (result api.TurnResult, asleep bool, err error) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	result, err = turn.Follow(ctx, func(update starter.Update) {
-		v.show(update)
-		if wait, _ := sleepChange(update); isLong(wait) {
-			asleep = true
-			stop()
-		}
-	})
-	return result, asleep, err
-}
-
-func isLong(wait *store.Wait) bool {
-	return wait != nil && (wait.Until.IsZero() || time.Until(wait.Until) > demoNap)
-}
-
-// linger keeps the Web UI up for as long as a person at the keyboard wants to look.
-func (a *app) linger(ctx context.Context, c *connection, turn *starter.Turn) {
-	if keyboard, _ := a.stdin.(*os.File); !render.IsTerminal(keyboard) || !render.IsTerminal(a.stderr) || !c.Started {
-		return
-	}
-	fmt.Fprintf(a.stderr, "\nRead each step in the Temporal Web UI:\n  %s\nPress Enter to end the demo. ", c.pageOf(turn))
-	pressed := make(chan struct{})
-	go func() {
-		defer close(pressed)
-		_, _ = bufio.NewReader(a.stdin).ReadString('\n')
-	}()
-	select {
-	case <-pressed:
-	case <-ctx.Done():
-	}
 }

@@ -16,7 +16,7 @@ replies:
   - reasoning: Now to wait for the question. It could take days, and would cost nothing.
     code: |
       await runtime.wait(24 * 60 * 60, reason="the user's question")
-  - reasoning: My variables are still here.
+  - reasoning: Every process was killed, and my variables are still here.
     code: |
       await local.send(f"The 10,000th prime is {primes[9_999]:,}.")
   - content: Answered.

@@ -76,7 +76,7 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 	if err != nil {
 		return err
 	}
-	defer tidy(func() error { return a.endKernels(context.WithoutCancel(ctx)) })
+	defer tidy(func() error { return a.endKernels(ctx, (*workbench.Workbench).Hibernate) })
 	defer w.Stop()
 
 	if err := claim.Publish(daemon.Ready); err != nil {
@@ -115,13 +115,13 @@ func hasOpenWork(ctx context.Context, c client.Client) bool {
 	return err != nil || schedules.HasNext()
 }
 
-// endKernels ends every Python process of the data folder.
-func (a *app) endKernels(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+// endKernels ends the data folder's kernels in the given way, even after Ctrl-C.
+func (a *app) endKernels(ctx context.Context, end func(*workbench.Workbench, context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
 	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
 	if err == nil {
-		err = errors.Join(bench.Shutdown(ctx), bench.Close())
+		err = errors.Join(end(bench, ctx), bench.Close())
 	}
 	if err != nil {
 		return fmt.Errorf("end the kernels: %w", err)

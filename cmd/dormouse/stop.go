@@ -8,13 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 func (a *app) stopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "stop",
 		Short: "End the data folder's engine",
-		Long:  "End the data folder's engine and its kernels. Sleeping agents wake when an engine runs again.",
+		Long:  "End the data folder's engine. Sleeping agents wake when an engine runs again. A cell that is\n" +
+			"running goes on to its end or its budget, and that engine collects its result.",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return a.stop(cmd.Context()) },
 	}
@@ -41,7 +43,7 @@ func (a *app) stop(ctx context.Context) error {
 	)
 }
 
-// tidyAfterCrash ends the kernels that a killed engine left for its successor.
+// tidyAfterCrash ends the saved kernels that a killed engine left for its successor.
 func (a *app) tidyAfterCrash(ctx context.Context) error {
 	if !a.folder().Abandoned() {
 		return nil
@@ -50,5 +52,5 @@ func (a *app) tidyAfterCrash(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(a.endKernels(ctx), claim.Release())
+	return errors.Join(a.endKernels(ctx, (*workbench.Workbench).Hibernate), claim.Release())
 }

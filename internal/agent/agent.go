@@ -12,6 +12,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/llm"
@@ -50,11 +54,15 @@ type Config struct {
 type Agent struct {
 	Config
 	transcripts *transcriptCache
+	// unsavedUntil says, by session id, until when a dear snapshot excuses the next.
+	unsavedUntil *lru.Cache[string, time.Time]
+	// damaged is the set of blobs that a restore found wanting.
+	damaged sync.Map
 }
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	return &Agent{Config: cfg, transcripts: newTranscriptCache()}
+	return &Agent{Config: cfg, transcripts: &transcriptCache{newLRU[*cacheEntry]()}, unsavedUntil: newLRU[time.Time]()}
 }
 
 // Run is the workflow run that a call is made for.

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	cachedTranscripts = 256
-	eventsPerPage     = 500
+	cachedSessions = 256
+	eventsPerPage  = 500
 )
 
 // transcriptCache keeps the transcripts in use, by session id, so that a step reads only the
@@ -26,9 +26,10 @@ type cacheEntry struct {
 	transcript
 }
 
-func newTranscriptCache() *transcriptCache {
-	entries, _ := lru.New[string, *cacheEntry](cachedTranscripts) // It fails only for a size below 1.
-	return &transcriptCache{entries}
+// newLRU returns a cache with an entry for each session in use.
+func newLRU[V any]() *lru.Cache[string, V] {
+	cache, _ := lru.New[string, V](cachedSessions) // It fails only for a size below 1.
+	return cache
 }
 
 // read returns the session's transcript as of its head.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,28 +40,45 @@ type RunCellResult struct {
 // already, it returns that one. Cancelling ctx with the cause [ErrStop] stops the cell.
 func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellResult, error) {
 	id := executionID(in.Response, in.Index)
-	s, loadErr := a.load(ctx, run)
-	if loadErr != nil || len(s.open) == 0 || s.open[0].executionID() != id {
-		events, err := a.Store.Committed(ctx, run.Session, id)
-		switch {
-		case err != nil || len(events) > 0:
-			return ran(events), err
-		case loadErr != nil:
-			return RunCellResult{}, loadErr
-		default:
-			return RunCellResult{}, ErrSuperseded
-		}
+	s, err := a.load(ctx, run)
+	var events []store.Event
+	if err == nil && len(s.open) > 0 && s.open[0].executionID() == id {
+		events, err = s.executeOrStop(ctx, s.open[0], in)
+	} else {
+		events, err = s.recorded(ctx, id, err)
 	}
-
-	call := s.open[0]
-	events, err := s.execute(ctx, call, in)
-	if err != nil && errors.Is(context.Cause(ctx), ErrStop) {
-		ctx, cancel := uncancelled(ctx)
-		defer cancel()
-		events, err = s.stop(ctx, call)
+	if err == nil && s.last.id == id && !stopped(ctx) {
+		err = s.saveAfterCell(ctx)
 	}
 	return ran(events), err
 }
+
+// recorded returns the result of a call that is no longer open. It needs no ownership, so the error
+// from loading the session counts only if there is no result.
+func (s *session) recorded(ctx context.Context, id string, loadErr error) ([]store.Event, error) {
+	events, err := s.Store.Committed(ctx, s.run.Session, id)
+	if err != nil || len(events) == 0 {
+		return nil, cmp.Or(err, loadErr, ErrSuperseded)
+	}
+	if s.last.id == id { // The attempt that recorded it may have died before it told the kernel.
+		if kernel, err := s.Workbench.Attach(ctx, s.last.kernel); err == nil {
+			_ = kernel.Ack(ctx, id)
+		}
+	}
+	return events, nil
+}
+
+func (s *session) executeOrStop(ctx context.Context, c call, in RunCellInput) ([]store.Event, error) {
+	events, err := s.execute(ctx, c, in)
+	if err == nil || !stopped(ctx) {
+		return events, err
+	}
+	ctx, cancel := uncancelled(ctx)
+	defer cancel()
+	return s.stop(ctx, c)
+}
+
+func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrStop) }
 
 // record commits a call's result, the speech of its execution, and the results of the later calls
 // if it halts them. The first result recorded for a call stands.

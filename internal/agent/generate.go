@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -72,6 +73,9 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 		events, err := a.Store.Committed(ctx, run.Session, op)
 		return generated(events), err
 	}
+	if !a.Workbench.Lives(s.row.Kernel) {
+		a.Workbench.Warm() // Python starts while the model thinks.
+	}
 	events, err := s.ask(ctx, in, store.Commit{Op: op, State: &state})
 	return generated(events), err
 }
@@ -99,6 +103,7 @@ func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit
 	relay := s.startRelay(ctx, draft.ID)
 	response, err := generate(ctx, provider, request, relay.add)
 	relay.stop()
+	crashpoint.Pass(crashpoint.Answered, s.run.Session)
 	draft.Request.Usage, draft.Request.UsageReported = (*api.Tokens)(response.Usage), response.Usage != nil
 	draft.Request.Interrupted = err != nil && ctx.Err() != nil
 
@@ -173,6 +178,7 @@ func (s *session) recordResponse(ctx context.Context, commit store.Commit, draft
 	}
 	events, err := s.commit(ctx, commit)
 	if len(events) > 0 && events[len(events)-1].ID == draft.ID {
+		crashpoint.Pass(crashpoint.ResponseRecorded, s.run.Session)
 		return events, nil
 	}
 	// The response lost a race or could not be stored. Its request was made all the same.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -26,6 +27,13 @@ type execution struct {
 	At     string             `json:"at"`
 	Status store.ResultStatus `json:"status"`
 	Speech []receipt          `json:"speech"`
+	Step   int                `json:"step"`
+	// Code is the start of the cell.
+	Code string `json:"code"`
+
+	// sent means that it reached a kernel, and then seq is its result's.
+	sent bool
+	seq  int64
 }
 
 type sendArgs struct {
@@ -68,12 +76,14 @@ func (s *session) send(ctx context.Context, executionID string, request workbenc
 	if ctx.Err() != nil {
 		return nil, ctx.Err() // A review that we cut short is no verdict.
 	}
+	crashpoint.Pass(crashpoint.Reviewed, s.run.Session)
 	recorded, err := s.Store.RecordCall(ctx, s.run.Session, executionID, store.Call{
 		Seq:    request.Seq,
 		Method: request.Method,
 		Args:   encode(args),
 		Reply:  encode(receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason}),
 	})
+	crashpoint.Pass(crashpoint.CallRecorded, s.run.Session)
 	return recorded.Reply, err
 }
 

@@ -2,11 +2,12 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -19,6 +20,8 @@ type Letter struct {
 	Text   string       `json:"text,omitempty"`
 	// Blob names the text in the store, in place of Text.
 	Blob string `json:"blob,omitempty"`
+	// FilesBlob names the list of files that come with it.
+	FilesBlob string `json:"files_blob,omitempty"`
 }
 
 // DeliverInput is what [Agent.Deliver] takes.
@@ -38,21 +41,18 @@ type DeliverResult struct {
 func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverResult, error) {
 	letters := make([]store.Letter, len(in.Letters))
 	for i, letter := range in.Letters {
-		text, err := a.letterText(ctx, run, letter)
+		message, err := a.message(ctx, run, letter)
 		if err != nil {
 			return DeliverResult{}, err
 		}
-		letters[i] = store.Letter{
-			// After a reset that drops signals, a new wake can have an old one's key.
-			Key:         derivedID("letter", letter.Key, text),
-			At:          letter.At,
-			UserMessage: store.UserMessage{Text: text, Source: letter.Source},
-		}
+		// After a reset that drops signals, a new wake can have an old one's key.
+		letters[i] = store.Letter{Key: derivedID("letter", letter.Key, message.Text), At: letter.At, UserMessage: message}
 	}
 	unread, err := a.Store.Deliver(ctx, run.Session, letters)
 	if err != nil {
 		return DeliverResult{}, err
 	}
+	crashpoint.Pass(crashpoint.Delivered, run.Session)
 	row, err := a.Store.Session(ctx, run.Session)
 	if errors.Is(err, store.ErrNotFound) {
 		return DeliverResult{Unread: unread, Owned: true}, nil // Nobody else has it.
@@ -60,18 +60,31 @@ func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverR
 	return DeliverResult{Unread: unread, Owned: row.Owner == run.ID}, err
 }
 
-func (a *Agent) letterText(ctx context.Context, run Run, letter Letter) (string, error) {
-	switch {
-	case letter.Source == store.SourceReminder:
-		return reminder, nil
-	case letter.Blob == "":
-		return letter.Text, nil
+// message fetches what a letter only names. A blob that is missing costs only itself.
+func (a *Agent) message(ctx context.Context, run Run, letter Letter) (store.UserMessage, error) {
+	message := store.UserMessage{Text: letter.Text, Source: letter.Source}
+	if letter.Source == store.SourceReminder {
+		message.Text = reminder
 	}
-	text, err := a.Store.Blob(ctx, run.Session, letter.Blob)
-	if errors.Is(err, store.ErrNotFound) {
-		return fmt.Sprintf("(A long message was sent as blob %.80q, which is not in this worker's store.)", letter.Blob), nil
+	if letter.Blob != "" {
+		text, err := a.Store.Blob(ctx, run.Session, letter.Blob)
+		if message.Text = string(text); errors.Is(err, store.ErrNotFound) {
+			message.Text = "(A long message was sent, but it is not in this worker's store.)"
+		} else if err != nil {
+			return message, err
+		}
 	}
-	return string(text), err
+	if letter.FilesBlob != "" {
+		files, err := a.Store.Blob(ctx, run.Session, letter.FilesBlob)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return message, err
+		}
+		if json.Unmarshal(files, &message.Files) != nil {
+			message.Files = nil
+			message.Text += "\n(Files were sent, but they are not in this worker's store.)"
+		}
+	}
+	return message, nil
 }
 
 // readInbox moves the letters that the workflow knows of into the transcript. Later ones stay, so
@@ -92,5 +105,6 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 		return nil
 	}
 	_, err = s.commit(ctx, commit)
+	crashpoint.Pass(crashpoint.InboxRead, s.run.Session)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -12,9 +13,6 @@ import (
 // This file is what makes a retried cell run at most once. Before a cell is sent, the ledger
 // durably names the one kernel that may run it, and that kernel runs an execution id only once.
 // So whoever comes later asks that kernel, or finds it gone and says that nobody knows.
-
-const variablesGone = "This cell ran in a new Python process: the variables, imports and functions " +
-	"of earlier cells are gone. Their files remain."
 
 // execute sees a call through to its result, from wherever an earlier attempt left it.
 func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store.Event, error) {
@@ -25,12 +23,17 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	unstarted := notStarted()
 	execution, err := s.Store.Execution(ctx, s.run.Session, c.executionID())
 	if errors.Is(err, store.ErrNotFound) {
-		var failure error
-		if execution, failure = s.prepare(ctx, c); ctx.Err() != nil {
-			return nil, ctx.Err()
-		} else if failure != nil {
+		execution = store.Execution{ID: c.executionID()}
+		kernel, notes, failure := s.findKernel(ctx)
+		switch {
+		case failure == nil:
+			execution.Kernel, execution.Notes = kernel.ID(), notes
+		case errors.As(failure, new(startError)) && ctx.Err() == nil:
 			unstarted = failedToStart(failure)
+		default:
+			return nil, failure
 		}
+		crashpoint.Pass(crashpoint.KernelReady, s.run.Session)
 		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
 	}
 	if err != nil {
@@ -39,6 +42,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	if execution.Kernel == "" {
 		return s.record(ctx, c, unstarted, nil)
 	}
+	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget)}
 	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
 		return kernel.Run(ctx, cell, s.host(execution, in.StepsLeft))
@@ -60,26 +64,6 @@ func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
 	})
 }
 
-// prepare finds the kernel that is to run a call: the session's own, or else a new one.
-func (s *session) prepare(ctx context.Context, c call) (store.Execution, error) {
-	execution := store.Execution{ID: c.executionID()}
-	if s.row.Kernel != "" {
-		_, err := s.Workbench.Attach(ctx, s.row.Kernel)
-		if err == nil {
-			execution.Kernel = s.row.Kernel
-		}
-		if !errors.Is(err, workbench.ErrGone) {
-			return execution, err
-		}
-		execution.Notes = []string{variablesGone}
-	}
-	kernel, err := s.Workbench.Start(ctx, s.row.ID)
-	if err == nil {
-		execution.Kernel = kernel.ID()
-	}
-	return execution, err
-}
-
 // collect gets an execution's outcome from its kernel, records it, and lets the kernel forget it.
 func (s *session) collect(ctx context.Context, c call, execution store.Execution, budget time.Duration,
 	await func(*workbench.Kernel) (workbench.Outcome, error),
@@ -95,6 +79,7 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 		return nil, err
 	}
 
+	crashpoint.Pass(crashpoint.CellEnded, s.run.Session)
 	ctx, cancel := uncancelled(ctx)
 	defer cancel()
 	// Read the ledger again for the cell's speech. If the execution has been closed meanwhile,
@@ -104,7 +89,12 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 		return nil, err
 	}
 	outcome.Notes = append(outcome.Notes, execution.Notes...)
-	events, err := s.record(ctx, c, observe(outcome, budget), latest.Calls)
+	seen := observe(outcome, budget)
+	if outcome.Status != workbench.NotStarted {
+		seen.kernel = execution.Kernel
+	}
+	events, err := s.record(ctx, c, seen, latest.Calls)
+	crashpoint.Pass(crashpoint.ResultRecorded, s.run.Session)
 	if err == nil && kernel != nil {
 		_ = kernel.Ack(ctx, execution.ID) // Unheard, it only keeps an idle kernel a while longer.
 	}

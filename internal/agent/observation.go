@@ -19,6 +19,8 @@ type observation struct {
 	ran  *time.Duration
 	body string
 	wait *workbench.Wait
+	// kernel is set if the cell reached one.
+	kernel string
 	// halt, if set, is why the response's later calls are skipped.
 	halt string
 }
@@ -131,6 +133,7 @@ func (o observation) event(now time.Time, c call) store.Event {
 		ExecutionID:     c.executionID(),
 		Content:         "[" + facts + "]\n" + o.body,
 		Status:          o.status,
+		Kernel:          o.kernel,
 		Wait:            o.waitFrom(now),
 	}}
 }

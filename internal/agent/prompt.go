@@ -30,7 +30,7 @@ func systemMessage(profile store.Profile) llm.Message {
 
 // userContent is what the model reads of a prompt or a wake.
 func userContent(at time.Time, message store.UserMessage) string {
-	text := clip(message.Text, maxMessageBytes)
+	text := clip(message.Text, maxMessageBytes) + describeFiles(message.Files)
 	switch {
 	case message.Source == store.SourceTimer:
 		return fmt.Sprintf("[%s]\nWoken by the timer: %s", instant(at), text)
@@ -41,4 +41,17 @@ func userContent(at time.Time, message store.UserMessage) string {
 	default:
 		return text
 	}
+}
+
+func describeFiles(files []store.File) string {
+	var names []string
+	for _, file := range files {
+		if file.Mode.IsRegular() {
+			names = append(names, fmt.Sprintf("%q (%d bytes)", file.Path, file.Size))
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "\n\nThese files are now in your workspace, where cells start: " + list(names)
 }

@@ -90,7 +90,7 @@ func TestRetryFindsTheKernelGone(t *testing.T) {
 	assert.Empty(t, result.Said)
 	assert.Equal(t, store.SpeechHeld, bodies[store.Speech](r)[0].Status)
 	assert.Equal(t, ".", r.read("log"))
-	assert.Contains(t, r.step(), "are gone")
+	assert.Contains(t, r.step(), "are gone: step 1 `import os, time …`")
 }
 
 func TestAttemptsAtOnceRunTheCellOnce(t *testing.T) {

@@ -20,6 +20,7 @@ type session struct {
 	transcript
 }
 
+// load returns a session even beside an error, but then one that knows only its run.
 func (a *Agent) load(ctx context.Context, run Run) (*session, error) {
 	s := &session{Agent: a, run: run}
 	return s, s.refresh(ctx)

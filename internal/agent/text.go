@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -21,6 +22,26 @@ func clip(text string, limit int) string {
 		start++
 	}
 	return fmt.Sprintf("%s\n[truncated %d bytes]\n%s", text[:end], start-end, text[start:])
+}
+
+// firstLine is enough of a cell for the model to know it by.
+func firstLine(code string) string {
+	const width = 60
+	code = strings.TrimSpace(code)
+	line, _, _ := strings.Cut(code, "\n")
+	if line = fmt.Sprintf("%.*s", width, line); line != code {
+		line += " …"
+	}
+	return line
+}
+
+// list joins the first few items, and counts the rest.
+func list(items []string) string {
+	const most = 50
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
 }
 
 func instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -31,14 +31,40 @@ type transcript struct {
 	// speech is what the first open call said. Speech is committed just ahead of its result.
 	speech []receipt
 	recent []execution
+	// last is the latest cell that was sent to a kernel, and forgotten the Seq of the latest such
+	// that is no longer recent.
+	last      sentCell
+	forgotten int64
+	given     []givenFiles
 	// failures holds the kind of each request that has failed since the last message or response.
 	failures []string
+}
+
+type sentCell struct {
+	id, kernel string
+	seq        int64
+}
+
+// givenFiles came with the message whose Seq this is.
+type givenFiles struct {
+	seq   int64
+	files []store.File
+}
+
+func (t *transcript) givenAfter(seq int64) (files []store.File) {
+	for _, given := range t.given {
+		if given.seq > seq {
+			files = append(files, given.files...)
+		}
+	}
+	return files
 }
 
 // call is a tool call and its place in the transcript.
 type call struct {
 	store.ToolCall
 	response string
+	step     int
 	index    int
 	// cut means that the response ended at the model's token limit.
 	cut bool
@@ -70,11 +96,14 @@ func (t *transcript) apply(event store.Event) {
 	switch body := event.Body.(type) {
 	case store.UserMessage:
 		t.sleep, t.failures = nil, nil
+		if len(body.Files) > 0 {
+			t.given = append(t.given, givenFiles{event.Seq, body.Files})
+		}
 		t.add(llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body)})
 	case store.ModelResponse:
 		t.sleep, t.failures, t.open = nil, nil, nil
 		for i, toolCall := range body.ToolCalls {
-			t.open = append(t.open, call{toolCall, event.ID, i, body.FinishReason == llm.FinishLength})
+			t.open = append(t.open, call{toolCall, event.ID, body.Step, i, body.FinishReason == llm.FinishLength})
 		}
 		t.add(assistantMessage(body))
 	case store.RequestUsage:
@@ -89,14 +118,20 @@ func (t *transcript) apply(event store.Event) {
 }
 
 func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
+	cell := execution{ID: result.ExecutionID, At: instant(at), Status: result.Status, Speech: append([]receipt{}, t.speech...)}
 	if len(t.open) > 0 {
-		t.open = t.open[1:]
+		code, _ := parseCall(t.open[0].ToolCall)
+		cell.Step, cell.Code, t.open = t.open[0].step, firstLine(code), t.open[1:]
 	}
 	if result.Wait != nil {
 		t.sleep = &Sleep{result.ExecutionID, *result.Wait}
 	}
-	t.recent = append(t.recent, execution{result.ExecutionID, instant(at), result.Status, append([]receipt{}, t.speech...)})
-	t.recent = t.recent[max(0, len(t.recent)-recentExecutions):]
+	if result.Kernel != "" {
+		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head}
+	}
+	if t.recent = append(t.recent, cell); len(t.recent) > recentExecutions {
+		t.forgotten, t.recent = max(t.forgotten, t.recent[0].seq), t.recent[1:]
+	}
 	t.speech = nil
 	t.add(llm.Message{Role: llm.RoleTool, ToolCallID: result.CallID, Content: result.Content})
 }

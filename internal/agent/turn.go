@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // What a turn's result may hold, so that it fits in one of Temporal's payloads even when every
@@ -16,6 +18,8 @@ import (
 const (
 	maxSaidBytes  = 256 << 10
 	maxNotesBytes = 16 << 10
+	maxFiles      = 1000
+	maxFilesBytes = 64 << 10
 )
 
 // OpenInput is what [Agent.Open] takes.
@@ -47,9 +51,13 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if _, _, err := Resolve(a.Providers, in.Model); err != nil {
 		return OpenResult{}, err
 	}
+	if in.Sandboxed = a.Workbench.Confined(); before.Sandboxed && !in.Sandboxed {
+		return OpenResult{}, &InputError{"session", errNeedsSandbox.Error()}
+	}
 	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
 		return OpenResult{}, err
 	}
+	crashpoint.Pass(crashpoint.Claimed, run.Session)
 	s, err := a.loadTidy(ctx, run)
 	if err != nil {
 		return OpenResult{}, err
@@ -61,6 +69,9 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	state := api.State{Status: api.StatusRunning, Step: in.Step}
 	if s.sleep != nil && unread == 0 {
 		state = asleep(in.Step, s.sleep.Wait)
+		if _, err := s.save(ctx, true); err != nil {
+			return OpenResult{}, err
+		}
 	}
 	err = s.setState(ctx, state)
 	return OpenResult{Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep}, err
@@ -73,17 +84,22 @@ type SettleInput struct {
 	Start int64 `json:"start"`
 }
 
-// Settle ends a turn, however it went: it stops what still runs, records the status, and sums the
-// turn up. A wake may yet make the same run go on.
+// Settle ends a turn, however it went: it stops what still runs, saves a snapshot, records the
+// status, and sums the turn up. A wake may yet make the same run go on.
 func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
 	s, err := a.loadTidy(ctx, run)
+	if err != nil {
+		return api.TurnResult{}, err
+	}
+	snapshot, err := s.save(ctx, true)
 	if err != nil {
 		return api.TurnResult{}, err
 	}
 	if err := s.setState(ctx, in.State); err != nil {
 		return api.TurnResult{}, err
 	}
-	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step, Files: []string{}}
+	crashpoint.Pass(crashpoint.Settled, s.run.Session)
+	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step, Files: filesWritten(snapshot.Workspace, in.Start)}
 	var said speechLog
 	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
 		switch body := event.Body.(type) {
@@ -99,6 +115,17 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	})
 	result.Said = said.texts()
 	return result, err
+}
+
+func filesWritten(saved store.Workspace, after int64) []string {
+	files, size := []string{}, 0
+	for _, name := range workspace.Written(saved, after) {
+		if size += len(name); size > maxFilesBytes || len(files) == maxFiles {
+			break
+		}
+		files = append(files, name)
+	}
+	return files
 }
 
 func (a *Agent) loadTidy(ctx context.Context, run Run) (*session, error) {

@@ -12,7 +12,12 @@ var errStuck = errors.New("the engine is stuck")
 
 // Stop asks the folder's engine to end, waits until it has, and returns what it was. With no engine
 // it returns [ErrNoEngine]. An engine that does not answer is killed, which loses nothing.
-func (f Folder) Stop(ctx context.Context) (State, error) {
+func (f Folder) Stop(ctx context.Context) (State, error) { return f.end(ctx, syscall.SIGTERM) }
+
+// Kill is [Folder.Stop] by kill -9.
+func (f Folder) Kill(ctx context.Context) (State, error) { return f.end(ctx, syscall.SIGKILL) }
+
+func (f Folder) end(ctx context.Context, first os.Signal) (State, error) {
 	state, file, err := f.openState()
 	if err != nil {
 		return state, err
@@ -38,8 +43,8 @@ func (f Folder) Stop(ctx context.Context) (State, error) {
 	}
 
 	// One that is already stopping would take another signal as "at once".
-	if state.Phase != Stopping {
-		if err := signal(syscall.SIGTERM); err != nil {
+	if state.Phase != Stopping || first == syscall.SIGKILL {
+		if err := signal(first); err != nil {
 			return state, err
 		}
 	}

@@ -15,11 +15,11 @@ import (
 // sessionTables lists every table that keeps something under a session's name.
 var sessionTables = []string{
 	"sessions", "profiles", "events", "operations", "drafts", "chunks",
-	"letters", "letter_keys", "executions", "calls", "blobs",
+	"letters", "letter_keys", "executions", "calls", "blobs", "snapshots",
 }
 
 const selectSessions = `
-	SELECT session, sessions.id, model, system, state, usage, head, owner, kernel,
+	SELECT session, sessions.id, model, system, sandboxed, state, usage, head, owner, kernel,
 	       drafts.id, drafts.request, created_at, updated_at
 	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session)`
 
@@ -36,10 +36,10 @@ func (s *Store) Claim(ctx context.Context, session, run string, profile store.Pr
 			return err
 		}
 		err = c.exec(`
-			INSERT INTO profiles (session, model, system) VALUES (?1, ?2, ?3)
-			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3)
-			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system)`,
-			session, profile.Model, profile.System)
+			INSERT INTO profiles (session, model, system, sandboxed) VALUES (?1, ?2, ?3, ?4)
+			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4)
+			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed`,
+			session, profile.Model, profile.System, profile.Sandboxed)
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func scanSession(row scanner) (store.Session, error) {
 		request          store.RequestUsage
 		created, updated int64
 	)
-	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
+	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, &s.Sandboxed, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
 		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err

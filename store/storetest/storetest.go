@@ -24,6 +24,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"Inboxes", inboxTests},
 		{"Ledger", ledgerTests},
 		{"Blobs", blobTests},
+		{"Snapshots", snapshotTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},
 		{"Races", raceTests},

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,12 +18,19 @@ const (
 	spareLife = 15 * time.Second
 	// roomPoll is how often a Start that is waiting for room looks for some.
 	roomPoll = 20 * time.Millisecond
+	// roomPatience is how long it looks. Its caller may hold what the busy kernels need to go on.
+	roomPatience = 20 * time.Second
 )
+
+// ErrFull means that every kernel the cap allows is busy, or holds what has not been saved.
+var ErrFull = errors.New("all kernels are busy: the cell waits for one, unless --max-kernels is raised")
 
 // pool keeps the spare kernel, and the count of kernels within its cap.
 type pool struct {
 	// admission lets one Start at a time count the kernels and add one.
 	admission chan struct{}
+	// starting counts the Starts that have been admitted and have not ended.
+	starting atomic.Int64
 
 	mu sync.Mutex
 	// spare delivers the kernel that is launched ahead of need, or nil if that failed.
@@ -79,33 +87,41 @@ func (w *Workbench) discard(ctx context.Context, k *Kernel) {
 }
 
 // admit waits until there is room for another kernel, and ends the least recently used of those
-// that are saved if that makes it. The caller has the room to itself until it calls done.
+// that are saved if that makes it. The caller calls done once its kernel is bound, or has failed.
 func (w *Workbench) admit(ctx context.Context) (done func(), _ error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, roomPatience, ErrFull)
+	defer cancel()
 	select {
 	case w.pool.admission <- struct{}{}:
-		done = func() { <-w.pool.admission }
+		defer func() { <-w.pool.admission }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, context.Cause(ctx)
 	}
 	for {
+		starting := int(w.pool.starting.Load()) // First, so that none slips between the two counts.
 		bound, err := w.bound()
 		if err != nil {
-			done()
 			return nil, err
 		}
-		if len(bound) < w.config.MaxKernels {
-			return done, nil
+		if len(bound)+starting < w.config.MaxKernels {
+			w.pool.starting.Add(1)
+			return func() { w.pool.starting.Add(-1) }, nil
 		}
 		if slices.ContainsFunc(bound, func(k *Kernel) bool { return k.retire(ctx) }) {
 			continue
 		}
 		select {
 		case <-ctx.Done():
-			done()
-			return nil, ctx.Err()
+			return nil, context.Cause(ctx)
 		case <-time.After(roomPoll):
 		}
 	}
+}
+
+// Lives reports whether a kernel is there, without attaching to it.
+func (w *Workbench) Lives(kernelID string) bool {
+	_, alive, _ := w.layout.kernel(kernelID).supervisor()
+	return alive
 }
 
 // bound returns the data folder's live kernels that have a workspace, least recently used first.
@@ -113,8 +129,7 @@ func (w *Workbench) bound() ([]*Kernel, error) {
 	ids, err := w.ids()
 	var bound []*Kernel
 	for _, id := range ids {
-		f := w.layout.kernel(id)
-		if _, alive, _ := f.supervisor(); alive && f.workspace() != "" {
+		if w.Lives(id) && w.layout.kernel(id).workspace() != "" {
 			bound = append(bound, w.kernel(id))
 		}
 	}

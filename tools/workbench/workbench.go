@@ -88,7 +88,7 @@ func New(config Config) (*Workbench, error) {
 }
 
 // Start returns a new kernel whose working directory is the named workspace, which it makes if need
-// be. At the cap, it waits until a kernel can give way.
+// be. At the cap, it waits a while for a kernel to give way, and then returns [ErrFull].
 func (w *Workbench) Start(ctx context.Context, workspace string) (*Kernel, error) {
 	if err := checkName("workspace", workspace); err != nil {
 		return nil, err
@@ -247,7 +247,7 @@ func (w *Workbench) forget(k *Kernel) {
 // forgetEnded keeps a long-lived worker from holding a connection for each kernel that has idled out.
 func (w *Workbench) forgetEnded() {
 	for _, k := range w.attached() {
-		if _, alive, err := k.folder.supervisor(); err == nil && !alive {
+		if !w.Lives(k.id) {
 			w.forget(k)
 		}
 	}

@@ -15,9 +15,10 @@ CREATE TABLE sessions (
 ) STRICT, WITHOUT ROWID;
 
 CREATE TABLE profiles (
-    session TEXT PRIMARY KEY,
-    model   TEXT NOT NULL,
-    system  TEXT NOT NULL
+    session   TEXT PRIMARY KEY,
+    sandboxed INTEGER NOT NULL,
+    model     TEXT NOT NULL,
+    system    TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE events (
@@ -89,6 +90,12 @@ CREATE TABLE calls (
 CREATE TABLE blobs (
     session TEXT NOT NULL,
     hash    TEXT NOT NULL,
+    staged  INTEGER NOT NULL, -- 1 if it lasts only while the snapshot needs it
     data    BLOB,
     PRIMARY KEY (session, hash)
+) STRICT;
+
+CREATE TABLE snapshots (
+    session  TEXT PRIMARY KEY,
+    snapshot TEXT NOT NULL -- JSON
 ) STRICT;

@@ -1,0 +1,158 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/tools/workspace"
+)
+
+// startError is why a cell cannot start. The model is told; any other error is retried.
+type startError struct{ error }
+
+var errNeedsSandbox = errors.New("this session has run in the sandbox, and what it saved there must not be loaded outside one: " +
+	"run the worker with --sandbox on, or start a new session")
+
+// findKernel returns the kernel for the session's next cell: its own, or else a new one that has
+// been given its snapshot. The notes say what the model must know of the change.
+func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []string, _ error) {
+	if s.row.Sandboxed && !s.Workbench.Confined() {
+		return nil, nil, startError{errNeedsSandbox}
+	}
+	if s.row.Kernel == "" {
+		return s.revive(ctx)
+	}
+	kernel, err := s.Workbench.Attach(ctx, s.row.Kernel)
+	switch {
+	case errors.Is(err, workbench.ErrGone):
+		return s.revive(ctx)
+	case err != nil:
+		return nil, nil, startError{err}
+	case kernel.Outdated(): // It outlived a worker that had another sandbox or Python.
+		if _, err := s.save(ctx, false); err != nil {
+			return nil, nil, err
+		}
+		if err := kernel.Kill(ctx); err != nil {
+			return nil, nil, err
+		}
+		return s.revive(ctx)
+	}
+	notes, err = s.addFiles(ctx, s.last.seq)
+	return kernel, notes, err
+}
+
+// revive starts a kernel from the snapshot.
+func (s *session) revive(ctx context.Context) (*workbench.Kernel, []string, error) {
+	snapshot, err := s.snapshot(ctx)
+	var notes []string
+	if errors.Is(err, store.ErrDamaged) {
+		notes = append(notes, "The session's snapshot is damaged, and could not be used.")
+	} else if err != nil {
+		return nil, nil, err
+	}
+	fileNotes, err := s.restoreFiles(ctx, snapshot.Workspace)
+	if err != nil {
+		return nil, nil, err
+	}
+	kernel, variableNotes, err := s.restoreVariables(ctx, snapshot.Variables)
+	s.Workbench.Warm()
+	return kernel, append(append(notes, variableNotes...), fileNotes...), err
+}
+
+// restoreFiles leaves a workspace that this host last worked in as it is: it is at least as new as
+// the snapshot, and holds the effects of cells that nobody saw end.
+func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (notes []string, _ error) {
+	dir, current := s.Workbench.Workspace(s.row.ID, s.row.Kernel)
+	if current || s.row.Kernel == "" {
+		return s.addFiles(ctx, s.last.seq)
+	}
+	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(store.Snapshot{}))
+	if err != nil {
+		return nil, err
+	}
+	if lost = append(lost, saved.LeftOut...); len(lost) > 0 {
+		notes = append(notes, "The workspace was restored from a snapshot, and these files did not come back: "+list(lost)+".")
+	}
+	if later := s.cellsAfter(saved.Seq); later != "" {
+		notes = append(notes, "The workspace was restored from a snapshot, without what these cells did to its files: "+later+".")
+	}
+	added, err := s.addFiles(ctx, saved.Seq)
+	return append(notes, added...), err
+}
+
+// addFiles writes the files that were handed in after an event.
+func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ error) {
+	files := s.givenAfter(after)
+	if len(files) == 0 {
+		return nil, nil
+	}
+	dir, _ := s.Workbench.Workspace(s.row.ID, s.row.Kernel)
+	lost, err := workspace.Add(ctx, dir, files, s.newStage(store.Snapshot{}))
+	if len(lost) > 0 {
+		notes = append(notes, "These files could not be put in the workspace: "+list(lost)+".")
+	}
+	return notes, err
+}
+
+func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (_ *workbench.Kernel, notes []string, _ error) {
+	kernel, err := s.startKernel(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	later := s.cellsAfter(saved.Seq)
+	if saved.Seq == 0 {
+		if later != "" {
+			notes = append(notes, "This cell ran in a new Python process, with no snapshot to start from. "+
+				"The variables, imports and functions of these cells are gone: "+later+".")
+		}
+		return kernel, notes, nil
+	}
+
+	snapshot, blobs := workbench.Snapshot{Manifest: saved.Manifest, Blobs: saved.Blobs}, s.newStage(store.Snapshot{})
+	notes, err = kernel.Restore(ctx, snapshot, blobs)
+	if err != nil {
+		killErr := kernel.Kill(context.WithoutCancel(ctx))
+		failed, final := errors.AsType[*workbench.SnapshotError](err)
+		if !final || killErr != nil {
+			return nil, nil, cmp.Or(killErr, err)
+		}
+		if kernel, err = s.startKernel(ctx); err != nil {
+			return nil, nil, err
+		}
+		return kernel, []string{fmt.Sprintf("This cell ran in a new Python process, and the snapshot could not be loaded (%s). "+
+			"All earlier variables are gone, among them: %s.", failed.Why, list(snapshot.Names()))}, nil
+	}
+	if later != "" {
+		notes = append(notes, "This cell ran in a new Python process, restored from a snapshot. These cells ran after that snapshot, "+
+			"so their changes to variables are gone, though their other effects stand: "+later+".")
+	}
+	return kernel, notes, nil
+}
+
+func (s *session) startKernel(ctx context.Context) (*workbench.Kernel, error) {
+	kernel, err := s.Workbench.Start(ctx, s.row.ID)
+	if err != nil && !errors.Is(err, workbench.ErrFull) && !errors.Is(err, syscall.ENOSPC) {
+		err = startError{err}
+	}
+	return kernel, err
+}
+
+// cellsAfter names the cells that ran, or may have, after an event. It is empty if none did.
+func (t *transcript) cellsAfter(seq int64) string {
+	var cells []string
+	if t.forgotten > seq {
+		cells = append(cells, "some earlier ones")
+	}
+	for _, cell := range t.recent {
+		if cell.sent && cell.seq > seq {
+			cells = append(cells, fmt.Sprintf("step %d `%s`", cell.Step, cell.Code))
+		}
+	}
+	return strings.Join(cells, "; ")
+}

@@ -1,0 +1,282 @@
+package agent_test
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/store"
+)
+
+const nap = "\nawait runtime.wait(1)"
+
+func cells(codes ...string) (replies []modeltest.Reply) {
+	for _, code := range codes {
+		replies = append(replies, modeltest.Code(code))
+	}
+	return replies
+}
+
+// moveHost goes on with the same store and an empty data folder.
+func (r *rig) moveHost() {
+	r.bench.Dir = r.TempDir()
+	r.restart()
+}
+
+func (r *rig) settle(start int64) api.TurnResult {
+	result, err := r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: api.StatusCompleted, Step: r.steps}, Start: start})
+	require.NoError(r, err)
+	return result
+}
+
+// hand gives the session a file, as `run --file` does.
+func (r *rig) hand(name, content string) {
+	hash, err := r.Store.PutBlob(r.ctx, "s", []byte(content))
+	require.NoError(r, err)
+	list, err := json.Marshal([]store.File{{Path: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Unix(1e9, 0), Blobs: []string{hash}}})
+	require.NoError(r, err)
+	blob, err := r.Store.PutBlob(r.ctx, "s", list)
+	require.NoError(r, err)
+	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: name, Source: store.SourcePrompt, FilesBlob: blob}}})
+	require.NoError(r, err)
+	r.inbox = delivered.Unread
+}
+
+// faulty is a store whose snapshots can be made to fail.
+type faulty struct {
+	store.Store
+	saveErr, readErr error
+	garbled          bool
+}
+
+func (r *rig) makeFaulty() *faulty {
+	f := &faulty{Store: r.Store}
+	r.Store = f
+	return f
+}
+
+func (f *faulty) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot store.Snapshot, blobs [][]byte) error {
+	if f.saveErr != nil {
+		return f.saveErr
+	}
+	return f.Store.SaveSnapshot(ctx, fence, snapshot, blobs)
+}
+
+func (f *faulty) Snapshot(ctx context.Context, session string) (store.Snapshot, error) {
+	if f.readErr != nil {
+		return store.Snapshot{}, f.readErr
+	}
+	return f.Store.Snapshot(ctx, session)
+}
+
+func (f *faulty) Blob(ctx context.Context, session, hash string) ([]byte, error) {
+	if f.garbled {
+		return []byte("garbage"), nil
+	}
+	return f.Store.Blob(ctx, session, hash)
+}
+
+func TestSessionComesBackWithNoNote(t *testing.T) {
+	for name, lose := range map[string]func(*rig){
+		"in a new process":       (*rig).killKernel,
+		"on another host":        (*rig).moveHost,
+		"with its folder erased": func(r *rig) { r.killKernel(); require.NoError(r, os.RemoveAll(r.file(""))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells(
+				"import os; os.mkdir('sub'); os.chdir('sub'); open('f', 'w').write('file')\n"+
+					"open('../mine.py', 'w').write('class Thing: pass')\nimport mine; thing = mine.Thing(); x = 42"+nap,
+				"x, open('f').read(), isinstance(thing, mine.Thing)")...)
+			r.step()
+			before := r.row().Kernel
+
+			lose(r)
+
+			assert.Equal(t, "(42, 'file', True)", r.step())
+			assert.NotEqual(t, before, r.row().Kernel)
+		})
+	}
+}
+
+func TestKernelKilledAfterAnOrdinaryCellLosesNothing(t *testing.T) {
+	r := newRig(t, cells("x = 42", "x")...)
+	r.step()
+	r.killKernel()
+
+	assert.Equal(t, "42", r.step())
+}
+
+func TestHostThatComesBackDoesNotUseItsStaleKernelOrFiles(t *testing.T) {
+	r := newRig(t, cells("x = 1; open('f', 'w').write('1')"+nap, "x = 2; open('f', 'w').write('2')"+nap, "x, open('f').read()")...)
+	r.bench.Grace = time.Hour
+	r.restart()
+	first := r.bench.Dir
+	r.step()
+	r.moveHost()
+	r.step()
+
+	r.bench.Dir = first
+	r.restart()
+
+	assert.Equal(t, "(2, '2')", r.step())
+}
+
+func TestModelIsToldWhichCellsTheSnapshotLacks(t *testing.T) {
+	for name, test := range map[string]struct {
+		lose func(*rig)
+		want []string
+	}{
+		"files stay on the same host": {(*rig).killKernel, []string{"(1, 'ab')\nNote: "}},
+		"and not on another":          {(*rig).moveHost, []string{"(1, 'a')\nNote: ", "without what these cells did to its files: step 2"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells("x = 1; open('f', 'a').write('a')"+nap, "x = 2\nopen('f', 'a').write('b')", "x, open('f').read()")...)
+			r.step()
+			r.makeFaulty().saveErr = assert.AnError
+			r.step()
+
+			test.lose(r)
+			seen := r.step()
+
+			for _, want := range append(test.want, "their changes to variables are gone, though their other effects stand: step 2 `x = 2 …`.") {
+				assert.Contains(t, seen, want)
+			}
+		})
+	}
+}
+
+func TestSleepWaitsForItsSnapshot(t *testing.T) {
+	r := newRig(t, cells("open('log', 'a').write('.'); x = 42"+nap, "x")...)
+	f := r.makeFaulty()
+	f.saveErr = assert.AnError
+	_, in := r.generate()
+	_, err := r.RunCell(r.ctx, r.run, in)
+	require.ErrorIs(t, err, assert.AnError)
+
+	f.saveErr = nil
+	assert.NotNil(t, r.runCell(in).Sleep)
+
+	r.moveHost()
+	assert.Equal(t, "42", r.step())
+	assert.Equal(t, ".", r.read("log"))
+}
+
+func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
+	for name, test := range map[string]struct {
+		code   string
+		damage func(*faulty)
+		want   string
+	}{
+		"its record": {"", func(f *faulty) { f.readErr = store.ErrDamaged }, "snapshot is damaged"},
+		"its blobs":  {"", func(f *faulty) { f.garbled = true }, "precious"},
+		"a value that kills Python": {
+			"import os\nclass Bomb:\n  def __reduce__(self): return os._exit, (1,)\nbomb = Bomb()\n", func(*faulty) {}, "precious",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells(test.code+"precious = 1"+nap, "precious = 1; 'on'"+nap, "precious")...)
+			r.step()
+			r.killKernel()
+			f := r.makeFaulty()
+			test.damage(f)
+
+			seen := r.step()
+
+			assert.Regexp(t, `^Yielded: wait\nNote: (?s:.*)`+test.want, seen)
+			r.Store = f.Store
+			r.killKernel()
+			assert.Equal(t, "1", r.step(), "the next snapshot is sound")
+		})
+	}
+}
+
+func TestUnchangedValueIsKeptAndAnOldOneCollected(t *testing.T) {
+	r := newRig(t, cells("import os; big = os.urandom(5 << 20)"+nap, "small = 1"+nap, "del big"+nap)...)
+	blobs := func() map[string]bool {
+		r.step()
+		snapshot, err := r.Store.Snapshot(r.ctx, "s")
+		require.NoError(t, err)
+		return snapshot.Blobs()
+	}
+	size := func(of, except map[string]bool) (bytes int) {
+		for hash := range of {
+			if data, err := r.Store.Blob(r.ctx, "s", hash); err == nil && !except[hash] {
+				bytes += len(data)
+			}
+		}
+		return bytes
+	}
+
+	first := blobs()
+	require.GreaterOrEqual(t, size(first, nil), 5<<20)
+	assert.Less(t, size(blobs(), first), 64<<10)
+	blobs()
+	assert.Less(t, size(first, nil), 64<<10)
+}
+
+func TestFilesGoInOnceAndThoseWrittenComeOut(t *testing.T) {
+	r := newRig(t, cells("open('in', 'a').write('+'); open('out', 'w').write('o')", "open('in').read(), open('more').read()", "1")...)
+	r.hand("in", "given")
+	r.hand("untouched", "u")
+	r.step()
+	r.hand("more", "m")
+
+	assert.Equal(t, "('given+', 'm')", r.step())
+	assert.Contains(t, r.model.Await(t, 2).Last().Content, `"more" (1 bytes)`)
+	assert.Equal(t, []string{"in", "out"}, r.settle(0).Files)
+
+	start := r.row().Head
+	r.moveHost()
+	r.step()
+	assert.Empty(t, r.settle(start).Files, "restoring a file is not writing it")
+}
+
+func TestRestingSessionGivesItsProcessBack(t *testing.T) {
+	for name, code := range map[string]string{"asleep": "x = 42" + nap, "at the end of its turn": "x = 42"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells(code, "x")...)
+			r.bench.Grace = 10 * time.Millisecond
+			r.restart()
+
+			if r.step(); r.row().Status != api.StatusYielded {
+				r.settle(0)
+			}
+
+			kernel := r.row().Kernel
+			r.eventually("the kernel has ended", func() bool { return !r.Workbench.Lives(kernel) })
+			assert.Equal(t, "42", r.step())
+		})
+	}
+}
+
+func TestKernelOfAnotherSandboxIsReplaced(t *testing.T) {
+	r := newRig(t, cells("x = 42", "x")...)
+	r.step()
+	before := r.row().Kernel
+
+	r.bench.Sandbox.AllowRead = []string{t.TempDir()}
+	r.restart()
+
+	assert.Equal(t, "42", r.step())
+	assert.False(t, r.Workbench.Lives(before))
+}
+
+func TestSandboxedSessionNeverRunsOutsideOne(t *testing.T) {
+	r := newRig(t, cells("x = 42", "x")...)
+	r.step()
+
+	r.bench.Sandbox.Off = true
+	r.restart()
+
+	assert.Regexp(t, "^Execution failed: .*--sandbox on", r.step())
+	_, err := r.Open(r.ctx, agent.Run{Session: "s", ID: "next"}, agent.OpenInput{})
+	assert.ErrorContains(t, err, "--sandbox on")
+}

@@ -1,0 +1,108 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/tools/workspace"
+)
+
+// A snapshot follows every cell while it takes less than cheapSnapshot. After a dearer one, cells go
+// unsaved for snapshotPause times its cost, so that snapshots take a tenth of a busy agent's time.
+const (
+	cheapSnapshot = 100 * time.Millisecond
+	snapshotPause = 9
+)
+
+// saveAfterCell follows a cell's result. It must succeed only if the cell put the session to sleep.
+func (s *session) saveAfterCell(ctx context.Context) error {
+	if s.sleep != nil {
+		_, err := s.save(ctx, true)
+		return err
+	}
+	began := time.Now()
+	if resume, _ := s.unsavedUntil.Get(s.row.ID); began.Before(resume) {
+		return nil
+	}
+	if _, err := s.save(ctx, false); err != nil && ctx.Err() == nil {
+		s.Logger.Warn("could not save a snapshot", "session", s.run.Session, "error", err)
+	}
+	if cost := time.Since(began); cost > cheapSnapshot {
+		s.unsavedUntil.Add(s.row.ID, time.Now().Add(snapshotPause*cost))
+	}
+	return nil
+}
+
+// save brings the session's snapshot up to its last cell, and returns it. If the session rests, its
+// kernel may then end. What the kernel or the workspace cannot give is no error: the old half stays,
+// and the model is told what it lacks if it is ever restored.
+func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) {
+	snapshot, err := s.snapshot(ctx)
+	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
+		return snapshot, err
+	}
+	kernel, err := s.Workbench.Attach(ctx, s.row.Kernel)
+	if err != nil && !errors.Is(err, workbench.ErrGone) {
+		return snapshot, err
+	}
+	next, err := s.capture(ctx, kernel, snapshot, rests)
+	if errors.Is(err, store.ErrDamaged) { // It leaned on a blob that is gone.
+		next, err = s.capture(ctx, kernel, store.Snapshot{}, rests)
+	}
+	if err != nil || kernel == nil {
+		return next, err
+	}
+	switch {
+	case s.last.kernel != kernel.ID():
+		return next, kernel.Saved(ctx, "", rests) // It has run nothing.
+	case next.Variables.Seq == s.last.seq:
+		return next, kernel.Saved(ctx, s.last.id, rests)
+	}
+	return next, nil
+}
+
+// capture stores what has changed since the previous snapshot. The kernel is nil if it is gone.
+func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previous store.Snapshot, rests bool) (store.Snapshot, error) {
+	next, blobs, changed := previous, s.newStage(previous), false
+	taken := func(what string, err error) bool {
+		if err != nil && blobs.failure == nil && ctx.Err() == nil {
+			s.Logger.Warn("could not save a session's "+what, "session", s.run.Session, "error", err)
+		}
+		changed = changed || err == nil
+		return err == nil
+	}
+	if kernel != nil && s.last.kernel == kernel.ID() && previous.Variables.Seq < s.last.seq {
+		if saved, err := kernel.Snapshot(ctx, s.last.id, blobs); taken("variables", err) {
+			next.Variables = store.Variables{Execution: s.last.id, Seq: s.last.seq, Manifest: saved.Manifest, Blobs: saved.Blobs}
+		}
+	}
+	// A process that a cell left running may have written since, so look again before a rest.
+	if dir, current := s.Workbench.Workspace(s.row.ID, s.row.Kernel); current && (rests || previous.Workspace.Seq < s.last.seq) {
+		if saved, err := workspace.Save(ctx, dir, previous.Workspace, s.givenAfter(0), s.last.seq, blobs); taken("files", err) {
+			next.Workspace = saved
+		}
+	}
+	if err := cmp.Or(blobs.failure, ctx.Err()); err != nil || !changed {
+		return previous, err
+	}
+	crashpoint.Pass(crashpoint.Staged, s.run.Session)
+	if err := s.Store.SaveSnapshot(ctx, s.fence(), next, blobs.pending); err != nil {
+		return previous, fenced(err)
+	}
+	crashpoint.Pass(crashpoint.SnapshotSaved, s.run.Session)
+	return next, nil
+}
+
+// snapshot returns the session's snapshot, which is empty if there is none.
+func (s *session) snapshot(ctx context.Context) (store.Snapshot, error) {
+	snapshot, err := s.Store.Snapshot(ctx, s.run.Session)
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Snapshot{}, nil
+	}
+	return snapshot, err
+}
