@@ -131,7 +131,7 @@ func (ch *chat) talk(ctx context.Context) (last error) {
 func (ch *chat) converse(ctx context.Context, line string) error {
 	for {
 		ch.input.Prompt = line
-		turn, err := ch.conn.starter().Start(ctx, ch.session, ch.input)
+		turn, err := ch.start(ctx, ch.conn)
 		if err != nil {
 			return err
 		}

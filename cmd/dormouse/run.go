@@ -17,9 +17,14 @@ import (
 // workerPatience is how long a command waits for a worker's first answer before it says so.
 const workerPatience = 5 * time.Second
 
+type runFlags struct {
+	turnFlags
+	detach bool
+	out    string
+}
+
 func (a *app) runCommand() *cobra.Command {
-	var flags turnFlags
-	var detach bool
+	var flags runFlags
 	cmd := &cobra.Command{
 		Use:   "run [PROMPT]",
 		Short: "Run one turn of an agent",
@@ -28,6 +33,7 @@ func (a *app) runCommand() *cobra.Command {
 			"With no PROMPT, the session's unfinished turn goes on.\n\n" +
 			"Ctrl-C cancels a turn that is working. One that is asleep stays asleep.",
 		Example: "  dormouse run --model ollama/qwen3 \"How many primes are below a million?\"\n" +
+			"  dormouse run --file sales.csv --out results \"Chart the sales by month\"\n" +
 			"  dormouse run --session alice --detach \"Check the build every hour until it is green\"",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -35,40 +41,67 @@ func (a *app) runCommand() *cobra.Command {
 			if err := flags.complete(cmd); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("out") && flags.out == "" {
+				return usagef("--out is empty: name a folder")
+			}
+			if flags.out != "" && flags.detach {
+				return usagef("--out needs the turn's end, and --detach does not wait for it: drop one, and fetch files later with `dormouse cp`")
+			}
 			if flags.input.Prompt, err = a.readText(strings.Join(args, "")); err != nil {
 				return err
 			}
 			if strings.TrimSpace(flags.input.Prompt) == "" && (len(args) > 0 || !cmd.Flags().Changed("session")) {
 				return usagef("there is no prompt: give one, or only --session to go on with an unfinished turn")
 			}
-			return blame(flags.session, a.run(cmd.Context(), flags, detach))
+			return blame(flags.session, a.run(cmd.Context(), flags))
 		},
 	}
-	a.bindTurnFlags(cmd, &flags)
-	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the session's name and return; the turn goes on")
+	a.bindTurnFlags(cmd, &flags.turnFlags)
+	cmd.Flags().BoolVarP(&flags.detach, "detach", "d", false, "print the session's name and return; the turn goes on")
+	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "a folder that gets the files that the turn wrote")
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, flags turnFlags, detach bool) error {
+func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 	if flags.input.Prompt == "" {
 		if _, err := a.lookUp(ctx, flags.session); err != nil {
 			return err
 		}
+	}
+	var out destination
+	if flags.out != "" {
+		if out, err = openFolder(flags.out, ".", "."); err != nil {
+			return err
+		}
+		defer out.Close()
 	}
 	c, err := a.connectFor(ctx, flags.session, &flags.input)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	turn, err := c.starter().Start(ctx, flags.session, flags.input)
+	before, err := c.Store.Session(ctx, flags.session)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	turn, err := flags.start(ctx, c)
 	if err != nil {
 		return err
 	}
-	if detach {
+	if flags.detach {
 		return a.leave(ctx, c, turn, turn.Session())
 	}
-	a.announce(c, turn)
 	v := a.newView()
+	err = a.attend(ctx, c, turn, v)
+	if flags.out != "" {
+		err = errors.Join(err, a.copyWritten(context.WithoutCancel(ctx), c, flags.session, before.Head, v.files, out))
+	}
+	return err
+}
+
+// attend shows a turn until it ends, or until Ctrl-C.
+func (a *app) attend(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
+	a.announce(c, turn)
 	defer a.warnOfNoWorker(ctx, c, turn)()
 	result, err := turn.Follow(ctx, v.show)
 	if ctx.Err() != nil {

@@ -23,6 +23,7 @@ import (
 // turnFlags are what run and chat share.
 type turnFlags struct {
 	session string
+	files   []string
 	input   api.TurnInput
 }
 
@@ -30,6 +31,7 @@ func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.session, "session", "s", "", "the session to start or go on with (default: a new one)")
 	flags.StringVar(&f.input.System, "system", "", "more instructions for the system prompt; the session remembers them")
+	flags.StringArrayVarP(&f.files, "file", "f", nil, "a file or folder to copy into the workspace; repeatable")
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
@@ -41,10 +43,26 @@ func (f *turnFlags) complete(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("max-steps") && f.input.MaxSteps < 1 {
 		return usagef("--max-steps: got %d, want a whole number above zero", f.input.MaxSteps)
 	}
+	if err := starter.CheckFiles(f.files...); err != nil {
+		return usagef("--file: %w", err)
+	}
 	if !cmd.Flags().Changed("session") {
 		f.session = newSessionName(cmd.Name())
 	}
 	return nil
+}
+
+// start begins a turn, or prompts the open one. The files go with the first prompt only.
+func (f *turnFlags) start(ctx context.Context, c *connection) (_ *starter.Turn, err error) {
+	in := f.input
+	if in.FilesBlob, err = c.starter().Upload(ctx, f.session, f.files...); err != nil {
+		return nil, err
+	}
+	turn, err := c.starter().Start(ctx, f.session, in)
+	if err == nil {
+		f.files = nil
+	}
+	return turn, err
 }
 
 func newSessionName(kind string) string { return kind + "-" + strings.ToLower(rand.Text()[:6]) }

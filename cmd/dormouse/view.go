@@ -20,6 +20,8 @@ type view struct {
 	plain bool
 	// seen is the Seq of the last event shown.
 	seen int64
+	// files is what the last turn that ended says that it wrote.
+	files []string
 }
 
 func (a *app) newView() *view {
@@ -66,6 +68,7 @@ func (v *view) pause() {
 // finish shows how the turn ended. It returns an error unless the turn completed.
 func (v *view) finish(result api.TurnResult, err error) error {
 	v.pause()
+	v.files = result.Files
 	if err != nil && !errors.As(err, new(*starter.TurnError)) {
 		return fmt.Errorf("%w; nothing is lost: `dormouse follow %s` picks the turn up", err, render.Quote(result.Session))
 	}

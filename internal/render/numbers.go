@@ -15,7 +15,7 @@ func tokensInAndOut(u api.Usage) string {
 	}
 	text := fmt.Sprintf("%s tokens in, %s out", thousands(u.InputTokens), thousands(u.OutputTokens))
 	if u.Unreported > 0 {
-		text += fmt.Sprintf(" (%s not reported)", count(u.Unreported, "request"))
+		text += fmt.Sprintf(" (%s not reported)", Count(u.Unreported, "request"))
 	}
 	return text
 }
@@ -32,7 +32,8 @@ func totalTokens(u api.Usage) string {
 	return total + "+"
 }
 
-func count(n int, noun string) string {
+// Count writes a number with its noun, as "1 file" or "1,200 files".
+func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}

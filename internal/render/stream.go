@@ -22,6 +22,7 @@ const (
 // The heavy gutter is for confirmed speech alone.
 var (
 	promptLane   = lane{label: "prompt", gutter: ">", margin: blue, text: bold, apart: true}
+	filesLane    = lane{label: "files", gutter: ">", margin: blue, apart: true}
 	wakeLane     = lane{label: "wake", gutter: ">", margin: blue, text: bold, apart: true}
 	timerLane    = lane{label: "timer", gutter: ">", margin: blue, apart: true}
 	reminderLane = lane{label: "reminder", gutter: ">", margin: dim, text: dim, apart: true}
@@ -81,6 +82,7 @@ func (s *Stream) Event(event store.Event) {
 	switch body := event.Body.(type) {
 	case store.UserMessage:
 		s.message(body)
+		s.handedIn(body.Files)
 	case store.ModelResponse:
 		s.response(body)
 	case store.RequestUsage:

@@ -10,9 +10,12 @@ import (
 
 // Summary writes the line that closes a turn. If the turn stopped short, it says how to go on.
 func Summary(w io.Writer, result api.TurnResult) {
-	facts := []string{"", count(result.Steps, "step")}
+	facts := []string{"", Count(result.Steps, "step")}
 	if result.Usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(result.Usage))
+	}
+	if len(result.Files) > 0 {
+		facts = append(facts, "wrote "+names(result.Files, namesShown))
 	}
 	if result.Unread {
 		facts = append(facts, "a message waits for the next turn")

@@ -113,8 +113,8 @@ func place(ctx context.Context, root *os.Root, file store.File, blobs Blobs) err
 	var err error
 	if isLink(file) {
 		err = root.Symlink(file.Link, part)
-	} else {
-		err = writeNew(root, part, file, stored(ctx, file, blobs))
+	} else if err = writeNew(root, part, file, stored(ctx, file, blobs)); err == nil {
+		err = root.Chmod(part, file.Mode.Perm())
 	}
 	if err != nil {
 		return err

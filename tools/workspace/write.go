@@ -14,8 +14,7 @@ import (
 // partPrefix starts the name of a file that is still being written.
 const partPrefix = ".dormouse-part-"
 
-// ErrDamaged means that a piece of a file is not in the store, or is not what was put there.
-var ErrDamaged = errors.New("its content is missing from the store, or damaged")
+var errDamaged = errors.New("its content is missing from the store, or damaged")
 
 // content writes a file's bytes.
 type content func(io.Writer) error
@@ -30,14 +29,14 @@ func stored(ctx context.Context, file store.File, blobs Blobs) content {
 				return storeError{err}
 			}
 			if left -= int64(len(piece)); err != nil || left < 0 || store.BlobHash(piece) != hash {
-				return ErrDamaged
+				return errDamaged
 			}
 			if _, err := w.Write(piece); err != nil {
 				return err
 			}
 		}
 		if left != 0 {
-			return ErrDamaged
+			return errDamaged
 		}
 		return nil
 	}
@@ -46,13 +45,13 @@ func stored(ctx context.Context, file store.File, blobs Blobs) content {
 // partBeside returns a free name from which a file can be renamed to name.
 func partBeside(name string) string { return path.Join(path.Dir(name), partPrefix+rand.Text()) }
 
-// writeNew makes a file that has the mode and time of like.
+// writeNew makes a file that has the time of like and, but for the umask, its permissions.
 func writeNew(root *os.Root, name string, like store.File, write content) error {
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, like.Mode.Perm())
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(file), file.Chmod(like.Mode.Perm()), file.Close()); err != nil {
+	if err := errors.Join(write(file), file.Close()); err != nil {
 		return err
 	}
 	return root.Chtimes(name, like.ModTime, like.ModTime)

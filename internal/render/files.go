@@ -1,0 +1,70 @@
+package render
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// How much of a list of files is shown.
+const (
+	namesShown = 5
+	nameLength = 80
+)
+
+// names lists the first few of some files, on one line.
+func names(files []string, most int) string {
+	var shown []string
+	for _, name := range files[:min(len(files), most)] {
+		shown = append(shown, Line(Quote(name), nameLength))
+	}
+	if more := len(files) - len(shown); more > 0 {
+		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), thousands(int64(more)))
+	}
+	return strings.Join(shown, ", ")
+}
+
+// handedIn shows what a message brought: each file, and each folder without what is in it.
+func (s *Stream) handedIn(files []store.File) {
+	var top []string
+	for _, file := range files {
+		switch {
+		case strings.Contains(file.Path, "/"):
+		case file.Mode.IsDir():
+			top = append(top, file.Path+"/")
+		default:
+			top = append(top, file.Path)
+		}
+	}
+	most := namesShown
+	if s.Full {
+		most = len(top)
+	}
+	s.page.show(filesLane, names(top, most))
+}
+
+// NewCleaner returns a writer that passes text on to w as [Clean] would. Close writes the last of it.
+func NewCleaner(w io.Writer) io.WriteCloser { return &cleaner{w: w} }
+
+type cleaner struct {
+	w    io.Writer
+	held string
+}
+
+func (c *cleaner) Write(p []byte) (int, error) {
+	text := c.held + string(p)
+	n := settled(text)
+	c.held = text[n:]
+	if _, err := io.WriteString(c.w, Clean(text[:n])); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (c *cleaner) Close() error {
+	_, err := io.WriteString(c.w, Clean(c.held))
+	c.held = ""
+	return err
+}
