@@ -89,7 +89,7 @@ func TestErrorShowsOnlyTheCellsOwnLines(t *testing.T) {
 		{"after an await", "await runtime.inspect()\nnope", []string{"line 2", "NameError"}},
 		{"a cause", "import json\ntry: json.loads('')\nexcept ValueError as e: raise KeyError from e", []string{"direct cause", "KeyError"}},
 		{"bad syntax", "x = (1,", []string{"x = (1,", "SyntaxError"}},
-		{"a return", "return 1", []string{"'return' outside function"}},
+		{"a return", "if True: return 1", []string{"'return' outside function"}},
 		{"a NUL in the source", "1\x00", []string{"null bytes"}},
 		{"input", "input()", []string{"EOFError"}},
 		{"an exit with a status", "import sys\nsys.exit(3)", []string{"SystemExit: 3"}},

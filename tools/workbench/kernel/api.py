@@ -58,7 +58,14 @@ class Receipt(dict[str, Any]):
             raise AttributeError(f"a receipt has no {name!r}, only {', '.join(self)}") from None
 
 
-class Local:
+class _Builtin:
+    """Pickles by name, so that a snapshot can hold `import local` or `from runtime import wait`."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return eval, (type(self).__name__.lower(), {})
+
+
+class Local(_Builtin):
     """The person that the agent works for."""
 
     def __init__(self, host: Host) -> None:
@@ -81,7 +88,7 @@ class Local:
         return Receipt(self._host.call("local.send", text=text) or {})
 
 
-class Runtime:
+class Runtime(_Builtin):
     """The agent's own turn."""
 
     def __init__(self, host: Host, halt: Halt) -> None:

@@ -9,17 +9,19 @@ import asyncio
 import builtins
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
-from .tracebacks import is_cell
+from .tracebacks import AFTER_CELL, is_cell
 from .wire import Message
 
 # The global that the checks call. It is None until a halt, so a check costs one look-up, and a
 # function that is pickled for another process takes nothing of the kernel with it.
 CHECK = "__halt__"
+
+_CALL = compile("function()", AFTER_CELL, "eval")
 
 
 class Halted(asyncio.CancelledError):
@@ -64,6 +66,11 @@ class Halt:
         elif loop:
             # Raising would tear the loop itself. Wake it instead, to deliver the cancellations.
             loop.call_soon_threadsafe(lambda: None)
+
+    def stoppable(self, function: Callable[[], None]) -> None:
+        """Calls a function under a cell's frame, so that the supervisor's signal can end it."""
+        with suppress(Halted):
+            eval(_CALL, {"function": function})
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from types import CodeType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .halt import CHECK
 
@@ -15,9 +14,8 @@ SHOW = "__show__"
 Node = TypeVar("Node", bound=ast.AST)
 
 
-def compile_cell(source: str, filename: str) -> CodeType:
-    tree = ast.parse(source, filename)
-    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+def compile_cell(tree: ast.Module, source: str, filename: str) -> CodeType:
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr) and not _silenced(last, source):
         show = _at(last, ast.Call(ast.Name(SHOW, ast.Load()), [], []))
         show.args.append(last.value)
         last.value = show
@@ -27,8 +25,13 @@ def compile_cell(source: str, filename: str) -> CodeType:
     return code
 
 
-@dataclass(frozen=True)
-class _Place:
+def _silenced(last: ast.stmt, source: str) -> bool:
+    """Says whether a semicolon follows, which in a notebook hides the value."""
+    line = source.encode().splitlines()[(last.end_lineno or 0) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
+
+
+class _Place(NamedTuple):
     cleaning_up: bool = False  # in a finally block, which a halt lets run
     in_cleanup_loop: bool = False  # and in a loop there, so that break does not leave the block
 
@@ -72,7 +75,7 @@ class _Checks(ast.NodeTransformer):
         return first
 
     def visit_For(self, node: ast.For | ast.AsyncFor | ast.While) -> list[ast.stmt]:
-        with self._within(replace(self._place, in_cleanup_loop=self._place.cleaning_up)):
+        with self._within(self._place._replace(in_cleanup_loop=self._place.cleaning_up)):
             self.generic_visit(node)
         if not isinstance(node, ast.AsyncFor) or self._place.cleaning_up:
             return [node]

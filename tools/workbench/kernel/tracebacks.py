@@ -5,6 +5,7 @@ import linecache
 import traceback
 
 _PREFIX = "<cell "
+AFTER_CELL = f"{_PREFIX}end>"  # the file name of what the kernel does for a cell, on its budget
 _latest = 0  # the highest number that a cell has had
 
 
@@ -19,9 +20,13 @@ def register(source: str) -> str:
     global _latest
     _latest += 1
     filename = f"{_PREFIX}{_latest}>"
+    remember(filename, source)
+    return filename
+
+
+def remember(filename: str, source: str) -> None:
     lines = io.StringIO(source + "\n", newline=None).readlines()
     linecache.cache[filename] = (len(source), None, lines, filename)
-    return filename
 
 
 def is_cell(filename: str) -> bool:

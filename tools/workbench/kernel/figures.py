@@ -1,0 +1,113 @@
+"""Writes matplotlib's figures to the workspace, where a notebook would show them.
+
+It never imports matplotlib: it waits for a cell to do that.
+"""
+
+import functools
+import io
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from . import imports
+
+_FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
+
+
+class Figures:
+    def __init__(self, workspace: str, notes: list[str]) -> None:
+        self._workspace = workspace
+        self._notes = notes
+        self._numbers = itertools.count(1)
+        self._saved: weakref.WeakSet[Any] = weakref.WeakSet()  # in this cell, by it or by us
+        self._figure: type | None = None
+        self._pyplot: Any = None
+
+    def install(self) -> None:
+        os.environ["MPLBACKEND"] = "agg"  # for a cell's subprocesses too
+        imports.after({"matplotlib.figure": self._on_figure, "matplotlib.pyplot": self._on_pyplot})
+
+    def show(self, value: object) -> bool:
+        """Saves the value if it is a figure, and says whether it is."""
+        if not self._figure or not issubclass(type(value), self._figure):
+            return False
+        self._save(value)
+        return True
+
+    def begin_cell(self) -> None:
+        self._saved.clear()
+
+    def end_cell(self) -> None:
+        for figure in self._close_each():
+            try:
+                self._save(figure)
+            except Exception as error:
+                self._notes.append(f"A figure could not be saved: {type(error).__name__}: {error}")
+
+    def _close_each(self) -> Iterator[Any]:
+        """Yields the open figures, and closes them so that the next plot starts on a new one."""
+        for number in self._pyplot.get_fignums() if self._pyplot else ():
+            figure = self._pyplot.figure(number)
+            self._pyplot.close(figure)
+            yield figure
+
+    def _save(self, figure: Any) -> None:
+        if figure in self._saved or figure.get_children() == [figure.patch]:
+            return
+        png = io.BytesIO()  # A figure that cannot be drawn leaves no file.
+        figure.savefig(png, format="png", bbox_inches="tight")
+        for number in self._numbers:
+            path = os.path.join(self._workspace, name := f"figure-{number}.png")
+            with suppress(FileExistsError), open(path, "xb") as file:
+                file.write(png.getvalue())
+                break
+        with suppress(OSError):  # The cell may have removed the folder that it is in.
+            path = name if os.path.samefile(".", self._workspace) else path
+        print(f"[figure saved: {path}]")
+
+    def _on_figure(self, module: Any) -> None:
+        self._figure = module.Figure
+
+        @_around(module.Figure)
+        def savefig(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
+            original(figure, *args, **kwargs)
+            self._saved.add(figure)
+
+        @_around(module.Figure)
+        def clear(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
+            original(figure, *args, **kwargs)
+            self._saved.discard(figure)
+
+        @_around(module.Figure)
+        def show(_: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
+            self._save(figure)
+
+    def _on_pyplot(self, pyplot: Any) -> None:
+        self._pyplot = pyplot
+
+        @_around(pyplot)
+        def show(*args: Any, **kwargs: Any) -> None:
+            for figure in self._close_each():
+                self._save(figure)
+
+        @_around(pyplot)
+        def switch_backend(original: Any, newbackend: object) -> None:
+            original(newbackend if str(newbackend).lower() in _FILE_BACKENDS else "agg")
+
+
+def _around(owner: object) -> Callable[[Callable[..., None]], None]:
+    """Puts a function in the place of its namesake, which it gets as its first argument."""
+
+    def replace(function: Callable[..., None]) -> None:
+        original = getattr(owner, function.__name__)
+
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> None:
+            function(original, *args, **kwargs)
+
+        setattr(owner, function.__name__, replacement)
+
+    return replace

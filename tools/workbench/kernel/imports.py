@@ -1,0 +1,49 @@
+"""Hooks into import, so that a habit costs nothing until a cell has it."""
+
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+
+def provide(objects: Mapping[str, object]) -> None:
+    """Lets each object be imported by its name, unless a real module has that name."""
+    sys.meta_path.append(_Provider(objects))
+
+
+def after(patches: Mapping[str, Callable[[ModuleType], None]]) -> None:
+    """Calls each function on the module of its name, once something has imported that."""
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), _Patcher(patches))
+
+
+class _Provider:
+    def __init__(self, objects: Mapping[str, object]) -> None:
+        self._objects = objects
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        loader: Any = self  # importlib.abc.Loader is slow to import.
+        return ModuleSpec(name, loader) if name in self._objects else None
+
+    def create_module(self, spec: ModuleSpec) -> object:
+        return self._objects[spec.name]
+
+    def exec_module(self, module: object) -> None:
+        pass
+
+
+class _Patcher:
+    def __init__(self, patches: Mapping[str, Callable[[ModuleType], None]]) -> None:
+        self._patches = patches
+
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self._patches else None
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_patch(module: ModuleType) -> None:
+                load(module)
+                self._patches[name](module)
+
+            vars(spec.loader)["exec_module"] = load_and_patch  # Each file has its own loader.
+        return spec
