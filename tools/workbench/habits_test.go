@@ -2,6 +2,10 @@ package workbench_test
 
 import (
 	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -184,6 +188,30 @@ sys.modules.update(dict.fromkeys(["sklearn", "cv2", "PIL", "yaml", "IPython"]))`
 			require.NotEmpty(t, outcome.Notes, outcome.Error)
 			assert.Contains(t, outcome.Notes[0], tc.want)
 		})
+	}
+}
+
+func TestSandboxRefusalNamesTheFlagThatAllowsIt(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux has the sandbox")
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, listener.Close()) })
+	outside := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(outside, nil, 0o600))
+
+	s := start(t)
+	port := listener.Addr().(*net.TCPAddr).Port
+	for code, want := range map[string]string{
+		fmt.Sprintf("open(%q)", outside):                                                             "--allow-read",
+		fmt.Sprintf("open(%q, 'w')", outside):                                                        "--allow-write",
+		fmt.Sprintf("import socket\ns = socket.socket()\ns.connect(('127.0.0.1', %d))", port):        "--network",
+		fmt.Sprintf("import urllib.request as r\nr.urlopen('http://127.0.0.1:%d', timeout=5)", port): "--network",
+		fmt.Sprintf("import asyncio\nawait asyncio.open_connection('127.0.0.1', %d)", port):          "--network",
+	} {
+		outcome := s.run(t, code)
+		assert.Contains(t, strings.Join(outcome.Notes, ""), want, "%s: %+v", code, outcome)
 	}
 }
 
