@@ -1,0 +1,153 @@
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// trace is what a session's cells wrote to their file, by token.
+type trace struct {
+	// counts holds the counter's value at each run of a cell.
+	counts map[string][]int
+	// receipts holds what a cell was told of each message that it sent.
+	receipts map[string][]string
+}
+
+func (r *rig) readTrace(workspace string) trace {
+	text, err := os.ReadFile(filepath.Join(r.config.DataDir, "workspaces", workspace, traceFile))
+	if !errors.Is(err, fs.ErrNotExist) {
+		require.NoError(r, err)
+	}
+	t := trace{counts: map[string][]int{}, receipts: map[string][]string{}}
+	for line := range strings.Lines(string(text)) {
+		var what, token string
+		var count int
+		_, err := fmt.Sscan(line, &what, &token, &count)
+		require.NoError(r, err, "the line %q of workspace %s", line, workspace)
+		if what == "ran" {
+			t.counts[token] = append(t.counts[token], count)
+		} else {
+			t.receipts[token] = append(t.receipts[token], what)
+		}
+	}
+	return t
+}
+
+// fate is what the model was told became of a cell.
+type fate string
+
+const (
+	ran     fate = "ran"
+	unknown fate = "is UNKNOWN"
+	notRun  fate = "did not run"
+	starved fate = "failed for want of space"
+)
+
+func (a *audit) fateOf(c record) fate {
+	switch text := c.result.Content; {
+	case c.result.Status == store.ResultCompleted, c.result.Status == store.ResultYielded:
+		return ran
+	case c.result.Status == store.ResultUnknown:
+		return unknown
+	case c.result.Status == store.ResultSkipped:
+		return notRun
+	case strings.Contains(text, "\nExecution failed: "):
+		if len(a.deaths) == 0 && !a.diskFilled {
+			a.violated("%s could not start, and no kernel was killed: %s", c.token, text)
+		}
+		return notRun
+	case a.diskFilled && strings.Contains(text, "No space left on device"):
+		return starved
+	default:
+		a.violated("%s has no reason to end as it did: %s", c.token, text)
+		return ran
+	}
+}
+
+func (a *audit) checkCells(records []record) {
+	counter := 0
+	for _, c := range records {
+		fate, counts := a.fateOf(c), a.trace.counts[c.token]
+		delete(a.trace.counts, c.token)
+		a.cells[fate]++
+		if runs := len(counts); runs > 1 || runs == 0 && fate == ran || runs == 1 && fate == notRun {
+			a.violated("%s ran %d times, and the model was told that it %s", c.token, runs, fate)
+		}
+		if fate == unknown {
+			a.checkUnknown(c)
+		}
+		a.checkSpeech(c, fate)
+		for _, count := range counts {
+			a.checkCounter(c, counter, count)
+			counter = count
+		}
+	}
+	if len(a.trace.counts) > 0 {
+		a.violated("cells ran that the transcript does not have: %v", a.trace.counts)
+	}
+}
+
+// checkUnknown wants a kill to blame: of the cell's own kernel, not before the cell was due, and
+// not blamed already.
+func (a *audit) checkUnknown(c record) {
+	i := slices.IndexFunc(a.deaths, func(d death) bool {
+		return d.kernel == c.result.Kernel && !d.blamed && !d.seen.Before(c.due)
+	})
+	if i < 0 {
+		a.violated("%s is UNKNOWN, and its kernel %s was not killed then: %s", c.token, c.result.Kernel, c.result.Content)
+		return
+	}
+	a.deaths[i].blamed = true
+}
+
+// checkSpeech wants a message once if its cell heard that it was taken, and never twice. It must
+// be held if the cell is UNKNOWN, and else confirmed.
+func (a *audit) checkSpeech(c record, fate fate) {
+	least, most := len(a.trace.receipts[c.token]), 0
+	if c.speaks && fate != notRun {
+		most = 1
+	}
+	if fate == ran {
+		least = most
+	}
+	if n := len(c.speech); n < least || n > most {
+		a.violated("%s %s, and has %d messages, not %d to %d", c.token, fate, n, least, most)
+	}
+	for _, speech := range c.speech {
+		want := store.SpeechConfirmed
+		if fate == unknown {
+			want = store.SpeechHeld
+			a.held++
+		} else {
+			a.confirmed++
+		}
+		if speech.Status != want || speech.Text != c.token {
+			a.violated("%s %s, and its speech is %+v", c.token, fate, speech)
+		}
+	}
+}
+
+var lossNote = regexp.MustCompile(`\nNote: .*variables.* gone`)
+
+// checkCounter lets a cell find the counter behind the cells that ran only if it is told so.
+func (a *audit) checkCounter(c record, before, count int) {
+	switch {
+	case count > before+1:
+		a.violated("%s took the counter from %d to %d", c.token, before, count)
+	case count <= before:
+		a.setbacks++
+		if !lossNote.MatchString(c.result.Content) {
+			a.violated("%s found the counter at %d, not %d, and had no note: %s", c.token, count-1, before, c.result.Content)
+		}
+	}
+}

@@ -1,0 +1,165 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/testenv"
+)
+
+const (
+	// lanes is how many strikes lie in wait at once, so that a rare point holds up no other.
+	lanes = 6
+	// freezeLimit ends a freeze that no other worker has made use of.
+	freezeLimit = 30 * time.Second
+)
+
+// A blow is what is done, and to which process.
+type blow string
+
+const (
+	killWorker   blow = "SIGKILL worker"
+	killKernel   blow = "SIGKILL kernel"
+	killBoth     blow = "SIGKILL worker and kernel"
+	killEngine   blow = "SIGKILL engine"
+	stopWorker   blow = "SIGTERM worker"
+	stopEngine   blow = "SIGTERM engine"
+	freezeWorker blow = "SIGSTOP worker"
+)
+
+func (b blow) kills() bool { return b != stopWorker && b != stopEngine && b != freezeWorker }
+
+// A strike is a blow and its moment. It falls on the worker or the kernel of the next session to
+// pass the point: while that is held there, or for [anywhere], a delay after it has gone on.
+type strike struct {
+	blow  blow
+	point crashpoint.Point
+	delay time.Duration
+	// runner picks a kernel's runner, and not its supervisor.
+	runner bool
+}
+
+// attack lands every strike, and starts at most one in each pace.
+func (r *rig) attack(plan []strike, pace time.Duration) {
+	if _, err := os.Stat(childrenFile(os.Getpid())); err != nil {
+		testenv.Missing(r, "this system's /proc does not list a process's children")
+	}
+	strikes := make(chan strike)
+	var attackers sync.WaitGroup
+	defer attackers.Wait()
+	defer close(strikes)
+	ctx, abort := context.WithCancel(r.Context())
+	r.Cleanup(abort)
+	for range lanes {
+		attackers.Go(func() {
+			defer func() {
+				if r.Failed() {
+					abort()
+				}
+			}()
+			for s := range strikes {
+				if !r.land(ctx, s) {
+					return
+				}
+			}
+		})
+	}
+	for i, s := range plan {
+		select {
+		case strikes <- s:
+			if (i+1)%50 == 0 {
+				r.Logf("%s: strike %d of %d", time.Now().Format(time.TimeOnly), i+1, len(plan))
+			}
+			pause(ctx, pace)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// land tries a strike on one session after another, until it finds its victims alive.
+func (r *rig) land(attack context.Context, s strike) bool {
+	ctx, cancel := context.WithTimeout(attack, patience)
+	defer cancel()
+	for {
+		caught, ok := r.traps.await(ctx, s.point)
+		if !ok {
+			assert.Error(r, attack.Err(), "%s: no session reached the point %q", s.blow, s.point)
+			return false
+		}
+		if r.hit(s, caught) {
+			return true
+		}
+	}
+}
+
+func (r *rig) hit(s strike, caught catch) bool {
+	defer caught.release()
+	if s.point == anywhere {
+		caught.release()
+		time.Sleep(s.delay)
+	}
+	switch s.blow {
+	case killKernel:
+		return r.killKernel(caught.session, s.runner)
+	case killEngine, stopEngine:
+		r.restartEngine(s.blow == killEngine)
+		return true
+	}
+
+	w := r.takeWorker(caught.worker)
+	switch {
+	case w == nil:
+		return false
+	case s.blow == freezeWorker:
+		return r.freeze(w, caught)
+	case s.blow == killBoth && !r.killKernel(caught.session, s.runner):
+		r.returnWorker(w)
+		return false
+	case s.blow == stopWorker:
+		r.drain(w)
+	default:
+		w.Kill()
+		result := w.Wait(r)
+		assert.Equal(r, -1, result.Code, "a worker ended before it was killed: %v", result)
+	}
+	r.startWorker()
+	return true
+}
+
+func (r *rig) killKernel(session string, runner bool) bool {
+	row, err := r.store.Session(r.Context(), session)
+	return err == nil && r.kernels.kill(r.Context(), row.ID, runner)
+}
+
+// freeze makes a zombie: it suspends a worker until another has moved the session on, and then
+// lets it go on from where it was, late. It reports whether that came about.
+func (r *rig) freeze(w *testenv.Process, caught catch) (overtaken bool) {
+	defer r.returnWorker(w)
+	w.Signal(r, syscall.SIGSTOP)
+	defer w.Signal(r, syscall.SIGCONT)
+	ctx, cancel := context.WithTimeout(r.Context(), freezeLimit)
+	defer cancel()
+	before, err := r.store.Session(ctx, caught.session)
+	if err != nil || r.storeIsLocked() {
+		return false
+	}
+	return until(ctx, followInterval, func() bool {
+		now, err := r.store.Session(ctx, caught.session)
+		return err == nil && now.Head > before.Head
+	})
+}
+
+// storeIsLocked is true of a worker that was frozen in the middle of a write. Nobody can overtake it.
+func (r *rig) storeIsLocked() bool {
+	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+	defer cancel()
+	return errors.Is(r.store.DeleteSession(ctx, "no such session"), context.DeadlineExceeded)
+}

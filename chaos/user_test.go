@@ -1,0 +1,139 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	// lettersPerSession keeps transcripts short, as the model keeps every request whole.
+	lettersPerSession = 30
+	followInterval    = 100 * time.Millisecond
+)
+
+// limits are out of reach, so that a cell which waits for a worker does not outrun its budget.
+var limits = api.TurnInput{MaxSteps: 10_000, CellBudget: api.Duration(time.Hour)}
+
+// session is what one user knows of one session.
+type session struct {
+	name string
+	sent []letter
+	// followed holds the events as they were when first seen, and state is as of the last of them.
+	followed []store.Event
+	state    api.State
+	finished bool
+}
+
+// letter is a prompt or a wake.
+type letter struct {
+	text string
+	// accepted is false for a prompt whose call failed, and which may or may not have arrived.
+	accepted bool
+}
+
+// use plays a user, with one session after another, until busy ends.
+func (r *rig) use(busy context.Context, user int) {
+	dice := random(fmt.Sprint("user ", user))
+	for n := 0; busy.Err() == nil; n++ {
+		s := &session{name: fmt.Sprintf("agent-%d.%d", user, n)}
+		r.mu.Lock()
+		r.sessions = append(r.sessions, s)
+		r.mu.Unlock()
+
+		r.talk(busy, s, dice)
+		s.finished = r.seeOff(s)
+	}
+}
+
+// talk sends letters to the session: some while it rests, and some whatever it is doing.
+func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
+	for len(s.sent) < lettersPerSession {
+		if dice.IntN(5) == 0 {
+			r.prompt(s)
+		} else {
+			r.wake(s)
+		}
+		if dice.IntN(2) == 0 {
+			until(busy, followInterval, func() bool { return r.rests(s) })
+		}
+		if !pause(busy, time.Duration(dice.Int64N(int64(time.Second)))) {
+			return
+		}
+	}
+}
+
+// seeOff reports whether the session's turn completes. It wakes only a session that has read every
+// letter and waits for another, since a wake could hide that one was stuck.
+func (r *rig) seeOff(s *session) bool {
+	ctx, cancel := context.WithTimeout(r.Context(), 2*patience)
+	defer cancel()
+	for until(ctx, followInterval, func() bool { return r.rests(s) }) {
+		if s.state.Status == api.StatusYielded {
+			r.wake(s)
+			continue
+		}
+		return until(ctx, followInterval, func() bool {
+			turn, err := r.client.Attach(ctx, s.name)
+			if err == nil {
+				_, err = turn.Result(ctx)
+			}
+			return err == nil
+		})
+	}
+	return false
+}
+
+func (s *session) nextText() string { return fmt.Sprintf("%s letter %d", s.name, len(s.sent)) }
+
+// prompt is tried once: with no id, it is not safe to send again.
+func (r *rig) prompt(s *session) {
+	in := limits
+	in.Prompt = s.nextText()
+	_, err := r.client.Start(r.Context(), s.name, in)
+	s.sent = append(s.sent, letter{in.Prompt, err == nil})
+	if err != nil {
+		r.wake(s) // So that there is surely a turn to wait for.
+	}
+}
+
+// wake is sent, under one id, until it is accepted.
+func (r *rig) wake(s *session) {
+	text := s.nextText()
+	var err error
+	accepted := until(r.Context(), followInterval, func() bool {
+		_, err = r.client.Wake(r.Context(), s.name, api.Wake{ID: text, Text: text, Turn: new(limits)})
+		return err == nil
+	})
+	assert.True(r, accepted || r.Context().Err() != nil, "%s was never accepted: %v", text, err)
+	s.sent = append(s.sent, letter{text, accepted})
+}
+
+// rests follows the session, and reports whether it has read its last letter and only another
+// would move it.
+func (r *rig) rests(s *session) bool {
+	row, err := r.store.Session(r.Context(), s.name)
+	if unread := int(row.Head) - len(s.followed); err == nil && unread > 0 {
+		var events []store.Event
+		events, err = r.store.Events(r.Context(), s.name, int64(len(s.followed)), unread)
+		s.followed = append(s.followed, events...)
+	}
+	if err != nil {
+		assert.True(r, errors.Is(err, store.ErrNotFound) || r.Context().Err() != nil, "follow %s: %v", s.name, err)
+		return false
+	}
+	s.state = row.State
+	read := slices.ContainsFunc(s.followed, func(event store.Event) bool {
+		message, ok := event.Body.(store.UserMessage)
+		return ok && message.Text == s.sent[len(s.sent)-1].text
+	})
+	return read && (!row.Status.Open() || row.Status == api.StatusYielded && row.WakeAt.IsZero())
+}

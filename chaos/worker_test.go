@@ -1,0 +1,101 @@
+package chaos
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/sqlite"
+	"github.com/dormouse/dormouse/worker"
+)
+
+// workerVariable holds a [workerConfig] as JSON, and makes the test binary a worker.
+const workerVariable = "DORMOUSE_CHAOS_WORKER"
+
+type workerConfig struct {
+	Temporal, TaskQueue, DataDir, Store string
+	// Traps is the URL that the worker reports each crash point to.
+	Traps    string
+	NoLedger bool
+}
+
+func TestMain(m *testing.M) {
+	config, ok := os.LookupEnv(workerVariable)
+	if !ok {
+		m.Run()
+	} else if err := work(config); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// work is a worker's whole life, as in a program of a user's own.
+func work(encoded string) error {
+	var config workerConfig
+	if err := json.Unmarshal([]byte(encoded), &config); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	crashpoint.Hook = config.report
+
+	file, err := sqlite.Open(ctx, config.Store)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var records store.Store = file
+	if config.NoLedger {
+		records = forgetful{file}
+	}
+	temporal, err := client.DialContext(ctx, client.Options{HostPort: config.Temporal, Logger: logger})
+	if err != nil {
+		return err
+	}
+	defer temporal.Close()
+
+	w, err := worker.New(temporal, records, worker.Config{DataDir: config.DataDir, TaskQueue: config.TaskQueue, Model: modelName, Logger: logger})
+	if err != nil {
+		return err
+	}
+	if err := w.Start(); err != nil {
+		return err
+	}
+	defer w.Stop()
+	fmt.Println("ready")
+	<-ctx.Done()
+	return nil
+}
+
+// report holds the session at a crash point until the test has answered.
+func (c workerConfig) report(point crashpoint.Point, session string) {
+	query := url.Values{"point": {string(point)}, "session": {session}, "worker": {strconv.Itoa(os.Getpid())}}
+	if answer, err := http.Get(c.Traps + "?" + query.Encode()); err == nil { // It fails once the test is over.
+		answer.Body.Close()
+	}
+}
+
+// forgetful is a store with its ledger switched off: each attempt believes that it is the first.
+type forgetful struct{ store.Store }
+
+func (forgetful) Execution(context.Context, string, string) (store.Execution, error) {
+	return store.Execution{}, store.ErrNotFound
+}
+
+func (f forgetful) BeginExecution(ctx context.Context, fence store.Fence, execution store.Execution) (store.Execution, error) {
+	_, err := f.Store.BeginExecution(ctx, fence, execution)
+	return execution, err
+}
