@@ -17,13 +17,17 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // patience bounds a wait for something that must happen. Only a failing test spends it.
 const patience = time.Minute
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.UsePickler()
+	goleak.VerifyTestMain(m)
+}
 
 // interpreter is resolved once, because a shim such as pyenv's is slower than a kernel's whole start.
 var interpreter = sync.OnceValues(func() (workbench.Interpreter, error) {

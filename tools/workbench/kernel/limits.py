@@ -14,3 +14,13 @@ REPORT_BYTES = 7 * SPEECH_BYTES
 STOP_REPEAT_SECONDS = 0.5  # how long a stopped cell may clean up before it is stopped again
 STOP_GRACE_SECONDS = 2.0  # and before the kernel is killed
 UNACKNOWLEDGED_SECONDS = 24 * 3600.0
+
+# docs/snapshots.md lists these. The worker sets the limits on time and on total size.
+SNAPSHOT_GRACE_SECONDS = 10.0  # how long a snapshot that is over its time may take to stop
+SNAPSHOT_SECTION_BYTES = 32 << 10  # a pickle or buffer of this size is stored on its own
+SNAPSHOT_INLINE_BYTES = 256 << 10  # a smaller snapshot needs no spool
+SNAPSHOT_NAMES = 1000  # maxNames in snapshot.go
+NAME_CHARS = 100  # a quarter of maxNameBytes
+LOSS_NAMES = 200  # in one list of what did not come back
+LOSS_REASONS = 20
+LOSS_NOTE_CHARS = 16_000

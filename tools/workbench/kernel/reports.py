@@ -1,6 +1,6 @@
 """Checks what the runner sends. A cell can write anything there, so nothing passes on unchecked."""
 
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -40,8 +40,7 @@ def call(report: Message) -> Call:
 def done(report: Message) -> Done:
     status = _field(report, "status", str)
     _require(status in ("completed", "raised", "yielded", "stopped"), "status")
-    notes = _field(report, "notes", list)[: limits.NOTES]
-    _require(all(isinstance(note, str) for note in notes), "notes")
+    notes = _list(report, "notes", str)[: limits.NOTES]
     return Done(
         status=status,
         value=_ends(_field(report, "value", dict)),
@@ -51,6 +50,30 @@ def done(report: Message) -> Done:
     )
 
 
+def taken(report: Message) -> Message:
+    """Checks the types. The worker checks the sizes, as it is the one to read them."""
+    sizes = _list(report, "sizes", int)
+    _require(all(0 < size < 1 << 50 for size in sizes), "sizes")
+    cells = _field(report, "cells", int)
+    _require(0 <= cells < 1 << 50, "cells")
+    names, inline = _list(report, "names", str), b64encode(_bytes(report, "inline")).decode()
+    account = {"cells": cells, "names": names, "sizes": sizes, "inline": inline}
+    return {"op": "taken", "taken": account}
+
+
+def restored(report: Message) -> Message:
+    notes = _list(report, "notes", str)[: limits.NOTES]
+    return {"op": "restored", "notes": [_cut(note, limits.LOSS_NOTE_CHARS) for note in notes]}
+
+
+def failed(report: Message) -> Message:
+    return {"op": "failed", "why": _cut(_field(report, "why", str), limits.REASON_CHARS)}
+
+
+def _cut(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[:chars]} [and more]"
+
+
 def _wait(wait: Message) -> Message:
     seconds = None if wait.get("seconds") is None else _field(wait, "seconds", float)
     _require(seconds is None or 0 <= seconds <= limits.WAIT_SECONDS, "seconds")
@@ -58,13 +81,22 @@ def _wait(wait: Message) -> Message:
 
 
 def _ends(ends: Message) -> Ends:
-    try:
-        kept = b64decode(_field(ends, "kept", str))
-    except ValueError as error:
-        raise ProtocolError("a message has a bad 'kept'") from error
-    size = _field(ends, "size", int)
+    kept, size = _bytes(ends, "kept"), _field(ends, "size", int)
     _require(len(kept) == min(size, 2 * SIDE) and size < 1 << 50, "size")
     return Ends(kept, size)
+
+
+def _bytes(message: Message, name: str) -> bytes:
+    try:
+        return b64decode(_field(message, name, str))
+    except ValueError as error:
+        raise ProtocolError(f"a message has a bad {name!r}") from error
+
+
+def _list(message: Message, name: str, kind: type[T]) -> list[T]:
+    items = _field(message, name, list)
+    _require(all(type(item) is kind for item in items), name)
+    return items
 
 
 def _field(message: dict[Any, Any], name: str, kind: type[T]) -> T:

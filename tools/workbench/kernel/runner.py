@@ -3,16 +3,24 @@
 import os
 import signal
 import socket
+from collections.abc import Callable
 from typing import NoReturn
 
-from . import binding
+from . import binding, cloud, isolation, losses, tracebacks
 from .notebook import Notebook
+from .sections import Abort
+from .snapshot import Snapshots
+from .wire import Message
 
 
 class Runner:
+    _snapshots: Snapshots  # once it is bound
+
     def __init__(self, channel: socket.socket) -> None:
         self._notebook = Notebook(channel)
         self._host = self._notebook.host
+        self._cells = 0  # how many have run, in this kernel and in those that it continues
+        cloud.preload()
 
     def serve(self) -> NoReturn:
         try:
@@ -20,11 +28,41 @@ class Runner:
                 request = self._host.receive()
                 match request["op"]:
                     case "bind":
-                        binding.bind(**request["binding"])
-                        self._notebook.open(request["binding"]["workspace"])
-                        self._host.send({"op": "bound"})
+                        self._host.send(self._bind(request["binding"]))
                     case "run":
+                        self._cells += 1
                         self._host.send(self._notebook.run(request["code"]))
+                    case "snapshot":
+                        self._host.send(_attempt(self._snapshot, request))
+                    case "restore":
+                        self._host.send(_attempt(self._restore, request))
         except (EOFError, ConnectionError):
             os.killpg(os.getpid(), signal.SIGKILL)  # No supervisor is left to end the children.
             raise
+
+    def _bind(self, to: Message) -> Message:
+        binding.bind(**to)
+        self._notebook.open(to["workspace"])
+        api: list[object] = list(self._notebook._api.values())
+        self._snapshots = Snapshots(self._notebook.namespace, api, to)
+        return {"op": "bound", "needs_pickler": cloud.module() is None}
+
+    def _snapshot(self, request: Message) -> Message:
+        running = losses.running(self._notebook._loop.unfinished(), request["processes"])
+        with isolation.stoppable(f"saving the variables took over {request['budget']:g} seconds"):
+            return self._snapshots.take(request, running) | {"op": "taken", "cells": self._cells}
+
+    def _restore(self, request: Message) -> Message:
+        self._cells = request["restoring"]["cells"]
+        tracebacks.resume(self._cells)
+        return {"op": "restored", "notes": self._snapshots.restore(request)}
+
+
+def _attempt(chore: Callable[[Message], Message], request: Message) -> Message:
+    try:
+        with isolation.silenced():
+            return chore(request)
+    except Abort as abort:
+        return {"op": "failed", "why": str(abort)}
+    except BaseException as error:  # The variables matter more than their snapshot.
+        return {"op": "failed", "why": f"the kernel met {error!r}"}

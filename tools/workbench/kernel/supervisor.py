@@ -14,8 +14,10 @@ from contextlib import suppress
 from . import limits, reports
 from .cell import Cell
 from .child import Child
+from .chore import Chore
 from .peer import Peer
 from .rest import Rest
+from .spools import Spools
 from .wire import Message, ProtocolError
 
 _FOLDER_CHECK_SECONDS = 2.0
@@ -24,6 +26,10 @@ _FOLDER_CHECK_SECONDS = 2.0
 class Ended(Exception):
     """The kernel ends, for the reason given."""
 
+    def __init__(self, why: str, by_runner: bool = False) -> None:
+        super().__init__(why)
+        self.by_runner = by_runner  # It died or hung, and was not ended from outside.
+
 
 class Supervisor:
     def __init__(self, folder: str, listener: socket.socket, child: Child, idle: float) -> None:
@@ -31,10 +37,14 @@ class Supervisor:
         self._listener = listener
         self._child = child
         self._rest = Rest(idle)
+        self._spools = Spools(folder)
+        self._alive: Message = {"op": "alive"}  # the answer to "bind" and "attach"
 
         self._binder: Peer | None = None  # the worker that waits to hear that the runner is bound
         self._cell: Cell | None = None
-        self._queue: list[tuple[Peer, Message]] = []  # cells that came while another ran
+        self._chore: Chore | None = None
+        self._queue: list[tuple[Peer, Message]] = []  # what came while the runner was busy
+        self._restored = False
         self._latest: str | None = None
         self._seen: set[str] = set()
         self._refused: set[str] = set()  # interrupted before they came
@@ -53,9 +63,9 @@ class Supervisor:
                 for key, _ in self._selector.select(self._check_clock()):
                     key.data()
         except Ended as end:
-            self._end(str(end))
+            self._end(str(end), end.by_runner)
         except ProtocolError as error:
-            self._end(f"the kernel was killed because it broke its protocol: {error}")
+            self._end(f"the kernel was killed because it broke its protocol: {error}", True)
         except Exception as error:
             self._end(f"the kernel's supervisor failed: {error!r}")
 
@@ -71,15 +81,18 @@ class Supervisor:
                 self._binder = worker
                 self._rest.used()
                 self._runner.send(request)
+                self._spools.bind(request["binding"]["tmp"])
             case "ping":
                 worker.send({"op": "alive"})
             case "attach":
                 self._rest.hold()
                 self._child.reap()
                 self._check_runner()
-                worker.send({"op": "alive"})
+                worker.send(self._alive)
             case "run" | "interrupt":
                 self._serve_cell(worker, request)
+            case "snapshot" | "restore":
+                self._serve_chore(worker, request)
             case "answer":
                 if self._cell and self._cell.id == request["cell"]:
                     self._cell.answer(request)
@@ -89,7 +102,7 @@ class Supervisor:
                 if not self._cell and request.get("cell") == self._latest:
                     self._rest.saved(request.get("grace"))
             case "retire":
-                if not self._cell and self._rest.may_end():
+                if not self._cell and not self._chore and self._rest.may_end():
                     raise Ended("the kernel was hibernated")  # Hanging up is the answer.
                 worker.send({"op": "alive"})
             case "kill":
@@ -110,7 +123,7 @@ class Supervisor:
         elif interrupt or cell_id in self._refused:
             self._refused.add(cell_id)
             worker.send(_not_started(""))
-        elif self._cell:
+        elif self._cell or self._chore:
             self._queue.append((worker, request))
         elif self._runner.closed:
             why = self._child.cause_of_death()
@@ -123,17 +136,43 @@ class Supervisor:
             self._cell = Cell(request, self._child, self._runner)
             self._cell.attach(worker)
 
+    def _serve_chore(self, worker: Peer, request: Message) -> None:
+        restores = request["op"] == "restore"
+        if restores and (self._latest or self._restored):
+            worker.send({"op": "used"})
+        elif request.get("cell") != self._latest:
+            worker.send({"op": "moved_on"})
+        elif self._cell or self._chore:
+            self._queue.append((worker, request))
+        elif self._runner.closed:
+            worker.send({"op": "gone", "why": self._child.cause_of_death()})
+        else:
+            self._restored |= restores
+            self._spools.lend(worker, request["spool"])
+            self._chore = Chore(request, worker, self._child, self._runner)
+
+    def _serve_queue(self) -> None:
+        queue, self._queue = self._queue, []
+        for worker, request in queue:
+            if not worker.closed:
+                self._on_request(worker, request)
+
     # What the runner reports.
 
     def _on_report(self, _: Peer, report: Message) -> None:
         match report["op"]:
             case "bound" if self._binder:
-                self._binder.send({"op": "alive"})
+                self._alive["needs_pickler"] = report.get("needs_pickler") is True
+                self._binder.send(self._alive)
                 self._binder = None
             case "call" if self._cell:
                 self._cell.ask(reports.call(report))
             case "done" if self._cell:
                 self._finish(self._cell, reports.done(report))
+            case "taken" | "restored" | "failed" if self._chore:
+                self._chore.finish(report)
+                self._chore = None
+                self._serve_queue()
             case _:
                 raise ProtocolError("a message came out of turn")
 
@@ -142,10 +181,7 @@ class Supervisor:
         cell.tell({"op": "outcome", "outcome": outcome})
         self._cell = None
         self._rest.used()
-        queue, self._queue = self._queue, []
-        for worker, request in queue:
-            if not worker.closed:
-                self._serve_cell(worker, request)
+        self._serve_queue()
 
     # What happens unasked.
 
@@ -170,34 +206,44 @@ class Supervisor:
         while self._runner.pump():  # It may have finished its cell before it died.
             pass
         self._runner.close()
+        if self._chore and self._latest in self._kept:
+            self._chore.abandon(self._child.cause_of_death(), its_fault=True)
+            self._chore = None
+            self._serve_queue()
         # An outcome that was seen must not turn into "unknown", so stay until it is collected.
         if self._cell or self._latest not in self._kept:
-            raise Ended(self._child.cause_of_death())
+            raise Ended(self._child.cause_of_death(), by_runner=True)
 
     def _check_clock(self) -> float:
         """Does what is due, and returns the seconds until something else may be."""
         if not os.path.exists(self._folder):
             raise Ended("the kernel's data folder was deleted")
-        if self._cell:
-            if why := self._cell.overdue():
-                raise Ended(why)
-            if time.monotonic() >= self._cell.next_stop:
-                self._cell.stop()
-            due = self._cell.next_stop
+        if not self._chore:  # The runner may yet be writing one.
+            self._spools.drop_abandoned()
+        if work := self._cell or self._chore:
+            if why := work.overdue():
+                raise Ended(why, by_runner=True)
+            if time.monotonic() >= work.next_stop:
+                work.stop()
+            due = work.next_stop
         else:
             due = self._rest.deadline(unacknowledged=self._latest in self._kept)
             if time.monotonic() >= due and not self._binder:
                 raise Ended("the kernel was idle")
         return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
 
-    def _end(self, why: str) -> None:
+    def _end(self, why: str, by_runner: bool = False) -> None:
         # In this order, whoever learns of the end finds no process and no kernel to attach to.
         self._child.bury()
         self._leave_folder()
+        self._spools.sweep()
+        if self._chore:
+            self._chore.abandon(why, by_runner)
         if self._cell:
             self._cell.tell({"op": "outcome", "outcome": self._cell.unknown(why)})
-        for worker, _ in self._queue:
-            worker.send(_not_started(f"{why}, before the cell began"))
+        for worker, request in self._queue:
+            unstarted = _not_started(f"{why}, before the cell began")
+            worker.send(unstarted if request["op"] == "run" else {"op": "gone", "why": why})
         if self._binder:
             last_words = self._child.take_output().kept.decode(errors="replace").splitlines()[-1:]
             self._binder.send({"op": "gone", "why": ": ".join([why, *last_words])})

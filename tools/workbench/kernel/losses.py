@@ -1,0 +1,77 @@
+"""Words for the model on what a snapshot could not keep."""
+
+import re
+import threading
+from asyncio import Task
+from collections.abc import Iterable
+from typing import Any
+
+from . import limits
+from .reducers import Unsavable
+from .sections import Damaged
+from .unpack import Borrowed, OtherPython
+
+_REASON_CHARS = 160
+_UNPICKLABLE = re.compile(r"cannot pickle '?([\w.]+)'? (?:object|instances)")
+
+
+def not_saved(value: object, error: BaseException) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply to save"
+    if isinstance(error, Unsavable):
+        return f"it is or holds {error}"
+    if match := _UNPICKLABLE.match(_describe(error).removeprefix("TypeError: ")):
+        kind = match[1].rpartition(".")[2]
+        verb = "is" if kind == type(value).__name__ else "holds"
+        return f"it {verb} {'an' if kind[0] in 'aeiouAEIOU' else 'a'} {kind}, which cannot be saved"
+    return f"saving it raised {_describe(error)}"
+
+
+def not_loaded(error: BaseException) -> str:
+    if isinstance(error, Borrowed):
+        return f"it shares an object with a lost value: {not_loaded(error.cause)}"
+    if isinstance(error, Damaged | OtherPython):
+        return str(error)
+    return f"loading it raised {_describe(error)}"
+
+
+def running(tasks: Iterable[Task[Any]], processes: list[str]) -> dict[str, list[str]]:
+    """Names what is alive now, and will not be in the kernel that restores this snapshot."""
+    threads = [
+        thread.name
+        for thread in threading.enumerate()
+        # The event loop keeps idle threads of its own, and work in them has a task.
+        if thread is not threading.main_thread() and not thread.name.startswith("asyncio_")
+    ]
+    coroutines = [getattr(task.get_coro(), "__qualname__", task.get_name()) for task in tasks]
+    return {"threads": threads, "asyncio tasks": coroutines, "child processes": processes}
+
+
+def notes(lost: dict[str, str], ended: dict[str, list[str]]) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in lost.items():
+        by_reason.setdefault(reason, []).append(name)
+    groups = [f"{listed(names)} ({reason})" for reason, names in by_reason.items()]
+    if len(groups) > limits.LOSS_REASONS:
+        rest = list(by_reason.values())[limits.LOSS_REASONS :]
+        groups[limits.LOSS_REASONS :] = [listed(name for names in rest for name in names)]
+    found = [f"These variables did not come back: {'; '.join(groups)}."] if groups else []
+    return found + [
+        f"These {kind} were running, and no longer are: {listed(names)}."
+        for kind, names in ended.items()
+        if names
+    ]
+
+
+def listed(names: Iterable[str]) -> str:
+    quoted = [f"`{name[: limits.NAME_CHARS]}`" for name in names]
+    more = len(quoted) - limits.LOSS_NAMES
+    return ", ".join(quoted[: limits.LOSS_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _describe(error: BaseException) -> str:
+    try:
+        text = " ".join(str(error).split())
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}".removesuffix(": ")[:_REASON_CHARS]

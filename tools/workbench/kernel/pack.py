@@ -1,0 +1,210 @@
+"""Pickles each value apart, so that it fails alone and is stored alone, yet keeps what they share.
+
+An object belongs to the first part that meets it, and a later part borrows it by a persistent id.
+At the end each part lists what it has lent, in a second pickle that is nothing but references into
+the memo of its first. A part's own bytes therefore never depend on who borrows from it.
+"""
+
+import pickle
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from . import limits
+from .reducers import Reducers, importable
+from .sections import Writer
+
+ATOMS = frozenset({type(None), bool, int, float, complex})
+_IMMUTABLE = frozenset({str, bytes, tuple, frozenset})
+_CONTAINERS = frozenset({list, dict, set, *_IMMUTABLE})
+_SHORT = 256  # An immutable value that is shorter is cheaper to copy than to share.
+_MAX_SPLIT = 64
+
+
+class Packed(NamedTuple):
+    """A part, as the index holds it. Part 0 stands for the anchors, and has none of this."""
+
+    body: bytes | int  # the pickle, or the number of its section
+    buffers: list[int]  # the sections of its out-of-band buffers
+    borrows: list[tuple[int, int]]  # for each persistent id, a part and a place in what that lends
+    lends: bytes
+    has_code: bool
+
+
+def is_small_atom(value: object) -> bool:
+    return type(value) in ATOMS or (type(value) in (str, bytes) and len(value) < _SHORT)  # type: ignore[arg-type]
+
+
+class _Output:
+    """Keeps a pickle in memory until it proves large, and then streams it into a section."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.held = bytearray()
+        self.spilled = False
+        self.buffers: list[pickle.PickleBuffer] = []
+        self.writer: Writer | None = writer
+
+    def write(self, data: Any) -> None:
+        raw = pickle.PickleBuffer(data).raw()
+        if not self.writer or (
+            not self.spilled and len(self.held) + len(raw) < limits.SNAPSHOT_SECTION_BYTES
+        ):
+            self.held += raw
+            return
+        self.spilled = True
+        self.writer.write(self.held)
+        self.writer.write(raw)
+        self.held.clear()
+
+    def keeps_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if len(buffer.raw()) < limits.SNAPSHOT_SECTION_BYTES:
+            return True
+        self.buffers.append(buffer)
+        return False
+
+
+class Part(pickle.Pickler):
+    def __init__(self, root: object, owners: dict[int, Any], reducers: Reducers, writer: Writer):
+        self._output = _Output(writer)
+        super().__init__(self._output, 5, buffer_callback=self._output.keeps_in_band)
+        self.root = root
+        self.owned: list[object] = []  # which also keeps their ids from being reused
+        self.borrowed: dict[int, int] = {}  # from an object's id to its persistent id
+        self.plain = True  # nothing but built-in containers, which cannot fail to load
+        self.body: bytes | int = b""
+        self.buffers: list[int] = []
+        self._has_code = False
+        self._owners = owners
+        self._reducers = reducers
+        self._writer = writer
+
+    @property
+    def large(self) -> bool:
+        return isinstance(self.body, int) or bool(self.buffers)
+
+    def persistent_id(self, obj: Any) -> int | None:
+        kind = type(obj)
+        if kind in ATOMS or (kind in _IMMUTABLE and len(obj) < _SHORT):
+            return None
+        key = id(obj)
+        owner = self._owners.get(key)
+        if owner is None:
+            self._owners[key] = self if kind in _CONTAINERS or _has_identity(obj) else False
+            self.owned.append(obj)
+        elif owner is not self and owner is not False:
+            return self.borrowed.setdefault(key, len(self.borrowed))
+        return None
+
+    def reducer_override(self, obj: Any) -> Any:
+        self.plain = False
+        return self._reducers.reduce(obj)
+
+    def fill(self) -> None:
+        output, definitions = self._output, self._reducers.definitions
+        self.dump(self.root)
+        self._has_code = self._reducers.definitions > definitions
+        self.body = self._writer.end_section() if output.spilled else bytes(output.held)
+        for buffer in output.buffers:
+            self._writer.write(buffer.raw())
+            self.buffers.append(self._writer.end_section())
+
+    def finish(self, borrows: list[tuple[int, int]], lent: list[object]) -> Packed:
+        self._output.held.clear()
+        self._output.writer = None
+        if lent:
+            self.dump(tuple(lent))
+        return Packed(self.body, self.buffers, borrows, bytes(self._output.held), self._has_code)
+
+
+def _has_identity(obj: Any) -> bool:
+    """False for what any part can make for itself, which would only tie their fates together."""
+    kind = type(obj)
+    if kind is FunctionType or issubclass(kind, (type, ModuleType)):
+        return not importable(obj)
+    if kind in (BuiltinFunctionType, MethodType, CodeType):
+        return False
+    return not str(kind.__module__).startswith("numpy.dtype")
+
+
+class Packer:
+    def __init__(self, anchors: list[object], reducers: Reducers, writer: Writer) -> None:
+        """Anchors are objects that the next process has of its own."""
+        self._reducers = reducers
+        self._writer = writer
+        self._owners: dict[int, Any] = {}
+        self._anchors = Part(None, self._owners, reducers, writer)
+        self._anchors.owned = anchors
+        self._own(self._anchors)
+        self._parts: list[Part] = []
+        self._values: dict[str, Part] = {}
+
+    def add(self, name: str, value: object) -> bool:
+        """Pickles a value, and says whether it is large. If it raises, nothing has changed."""
+        self._values[name] = part = self._pickle(value)
+        self._parts.append(part)
+        return part.large
+
+    def finish(self) -> tuple[list[Packed], dict[str, int]]:
+        """Returns the parts, and the number of each value's."""
+        lent = self._lent()
+        self._parts = [piece for part in self._parts for piece in self._split(part, lent[part])]
+        lent = self._lent()
+        lent[self._anchors] = self._anchors.owned
+        numbers = {part: number for number, part in enumerate([self._anchors, *self._parts])}
+        places = {
+            id(obj): (numbers[part], place)
+            for part, objects in lent.items()
+            for place, obj in enumerate(objects)
+        }
+        packed = [p.finish([places[key] for key in p.borrowed], lent[p]) for p in self._parts]
+        return packed, {name: numbers[part] for name, part in self._values.items()}
+
+    def close(self) -> None:
+        """Lets go of the values now. A buffer that is still held cannot be resized."""
+        self._owners.clear()
+
+    def _pickle(self, root: object) -> Part:
+        part = Part(root, self._owners, self._reducers, self._writer)
+        try:
+            part.fill()
+        except BaseException:
+            self._disown(part)
+            self._writer.drop_section()
+            raise
+        return part
+
+    def _own(self, part: Part) -> None:
+        self._owners.update(dict.fromkeys(map(id, part.owned), part))
+
+    def _disown(self, part: Part) -> None:
+        for obj in part.owned:
+            self._owners.pop(id(obj), None)
+
+    def _lent(self) -> dict[Part, list[object]]:
+        wanted = {key for part in self._parts for key in part.borrowed}
+        lenders = {self._owners[key] for key in wanted}
+        return {
+            part: [obj for obj in part.owned if id(obj) in wanted] if part in lenders else []
+            for part in self._parts
+        }
+
+    def _split(self, part: Part, lent: list[object]) -> list[Part]:
+        """Gives what a small value lends parts of their own, in case the rest of it fails to load."""
+        inner = [obj for obj in reversed(lent) if obj is not part.root]
+        if isinstance(part.root, type):  # Its members and fields cannot be without it.
+            inner = [obj for obj in inner if any(obj is p.root for p in self._values.values())]
+        safe = part.plain and not part.borrowed
+        if safe or part.large or not 0 < len(inner) <= _MAX_SPLIT:
+            return [part]
+        owners = {id(obj): self._owners.get(id(obj), False) for obj in part.owned}
+        self._disown(part)
+        pieces: list[Part] = []
+        try:
+            for obj in [*inner, part.root]:
+                pieces.append(self._pickle(obj))
+        except Exception:  # A cycle may pickle from one of its members and not from another.
+            for piece in pieces:
+                self._disown(piece)
+            self._owners.update(owners)
+            return [part]
+        self._values.update({name: pieces[-1] for name, p in self._values.items() if p is part})
+        return pieces

@@ -1,0 +1,93 @@
+"""A snapshot's bytes: large pickles and buffers end to end, and last the index of it all.
+
+The worker cuts each section into blobs on its own, so an unchanged one is never stored again. A
+large snapshot travels in a spool file, and a small one in the message.
+"""
+
+import io
+import os
+from base64 import b64decode, b64encode
+from typing import BinaryIO
+
+from . import limits
+from .wire import Message
+
+
+class Abort(BaseException):
+    """Gives up the whole snapshot, where an Exception costs one value."""
+
+
+class Damaged(Exception):
+    def __str__(self) -> str:
+        return "its part of the snapshot is damaged"
+
+
+class Writer:
+    def __init__(self, spool: str, max_bytes: int) -> None:
+        self._spool = spool
+        self._max_bytes = max_bytes
+        self._file: BinaryIO | None = None
+        self._sizes: list[int] = []
+        self._ended = 0  # the bytes in whole sections
+        self._written = 0
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        self._written += len(data)
+        if self._written > self._max_bytes:
+            raise Abort(f"the variables are over the limit of {self._max_bytes >> 20} MiB")
+        try:
+            self._file = self._file or open(self._spool, "wb")  # noqa: SIM115
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise Abort(f"its file cannot be written ({error.strerror})") from None
+
+    def end_section(self) -> int:
+        """Returns the section's number."""
+        self._sizes.append(self._written - self._ended)
+        self._ended = self._written
+        return len(self._sizes) - 1
+
+    def drop_section(self) -> None:
+        self._written = self._ended
+        if self._file:
+            self._file.seek(self._ended)
+
+    def finish(self, index: bytes) -> Message:
+        if not self._sizes and len(index) <= limits.SNAPSHOT_INLINE_BYTES:
+            if self._file:
+                os.unlink(self._spool)
+            return {"sizes": [len(index)], "inline": b64encode(index).decode()}
+        self.write(index)
+        self.end_section()
+        return {"sizes": self._sizes, "inline": ""}
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+class Reader:
+    def __init__(self, spool: str, restoring: Message) -> None:
+        self._spans: list[Message | None] = restoring["sections"]
+        inline = b64decode(restoring.get("inline", ""))
+        self._file = io.BytesIO(inline) if inline else open(spool, "rb")  # noqa: SIM115
+
+    def stream(self, number: int) -> io.BufferedIOBase:
+        """Returns the file, at the start of a section."""
+        self._file.seek(self._span(number)["offset"])
+        return self._file
+
+    def read(self, number: int) -> bytearray:
+        """Returns memory that an array can take as its own, and write to."""
+        data = bytearray(self._span(number)["size"])
+        self.stream(number).readinto(data)
+        return data
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _span(self, number: int) -> Message:
+        if not (span := self._spans[number]):
+            raise Damaged
+        return span

@@ -1,0 +1,199 @@
+"""Saves a namespace, and brings it back in another process. docs/snapshots.md says what survives."""
+
+import importlib
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from . import cloud, isolation, limits, losses
+from .halt import CHECK
+from .pack import Packed, Packer, is_small_atom
+from .reducers import Intrusive, Reducers
+from .sections import Abort, Reader, Writer
+from .surroundings import Changes, Surroundings
+from .unpack import Unpacker
+from .wire import Message
+
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_NOT_VARIABLES = {*vars(ModuleType("")), "__builtins__", "__warningregistry__", CHECK}
+_LONG = 1000  # A built-in container of this length is taken to be large before it is pickled.
+
+
+class Index(NamedTuple):
+    python: str
+    changes: Changes
+    names: list[str]  # in the namespace's order
+    atoms: dict[str, object]
+    numbers: dict[str, int]  # the part of each variable that is not an atom
+    parts: list[Packed]
+    large: list[str]
+    submodules: list[str]
+    sources: dict[str, Any]  # linecache's entries for the cells whose code is in the parts
+    unsaved: dict[str, str]
+    running: dict[str, list[str]]
+
+
+class Snapshots:
+    def __init__(self, namespace: dict[str, Any], api: list[object], binding: Message) -> None:
+        self._namespace = namespace
+        self._api = api
+        self._workspace: str = binding["workspace"]
+        self._tmp: str = binding["tmp"]
+        self._surroundings = Surroundings(binding)
+        self._large: list[str] = []  # as of the last snapshot, in the order of their pickling
+
+    def take(self, request: Message, running: dict[str, list[str]]) -> Message:
+        try:
+            report = self._take(request, running, in_fork=False)
+        except Intrusive:
+            report = {}
+        report = report or isolation.forked(lambda: self._take(request, running, in_fork=True))
+        self._large = report.pop("large")
+        return report
+
+    def restore(self, request: Message) -> list[str]:
+        """Returns notes on what did not come back."""
+        cloud.module()  # Pickles import it by name.
+        spool = os.path.join(self._tmp, request["spool"])
+        with closing(Reader(spool, request["restoring"])) as reader:
+            index: Index = pickle.loads(reader.read(-1))
+            notes = self._surroundings.apply(index.changes)
+            linecache.cache.update(index.sources)
+            lost = index.unsaved | self._load(index, reader)
+        self._large = index.large
+        if index.python != _PYTHON and lost != index.unsaved:
+            notes.append(f"Python {index.python} took the snapshot, and this is Python {_PYTHON}.")
+        notes += losses.notes(lost, index.running)
+        if missing := [name for name in index.submodules if not _import_submodule(name)]:
+            notes.append(f"These modules could not be imported again: {losses.listed(missing)}.")
+        return notes + self._stale_paths(index)
+
+    def _anchors(self) -> list[object]:
+        return [self._namespace, *self._api, sys.path, sys.argv, sys.modules]
+
+    def _take(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
+        variables = {
+            name: value
+            for name, value in self._namespace.copy().items()
+            if type(name) is str and name not in _NOT_VARIABLES
+        }
+        atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
+        reducers = Reducers(variables.values(), self._workspace, in_fork)
+        large, unsaved = [], {}
+        with (
+            closing(
+                Writer(os.path.join(self._tmp, request["spool"]), request["max_bytes"])
+            ) as writer,
+            closing(Packer(self._anchors(), reducers, writer)) as packer,
+        ):
+            for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):
+                try:
+                    if packer.add(name, variables[name]):
+                        large.append(name)
+                except Abort as abort:
+                    raise Abort(f"{abort}, at {losses.listed([name])}") from None
+                except Intrusive:
+                    raise
+                except BaseException as error:
+                    unsaved[name] = losses.not_saved(variables[name], error)
+            parts, numbers = packer.finish()
+            index = Index(
+                python=_PYTHON,
+                changes=self._surroundings.changes(),
+                names=[name for name in variables if name not in unsaved],
+                atoms=atoms,
+                numbers=numbers,
+                parts=parts,
+                large=large,
+                submodules=_submodules(reducers.modules),
+                sources={
+                    c: linecache.cache[c] for c in sorted(reducers.cells) if c in linecache.cache
+                },
+                unsaved=unsaved,
+                running=running,
+            )
+            report = writer.finish(pickle.dumps(index, 5))
+        names = [name[: limits.NAME_CHARS] for name in index.names[: limits.SNAPSHOT_NAMES]]
+        return report | {"names": names, "large": large}
+
+    def _rank(self, variables: dict[str, Any]) -> Callable[[str], tuple[int, int]]:
+        """Orders values so that a large one keeps its members, and so its bytes, from one snapshot
+        to the next, whatever else points into it. Only definitions, which it needs, go before it.
+        """
+        known = {name: place for place, name in enumerate(self._large)}
+
+        def rank(name: str) -> tuple[int, int]:
+            value = variables[name]
+            if issubclass(type(value), (ModuleType, type, FunctionType)):
+                return 0, not issubclass(type(value), ModuleType)
+            if name in known:
+                return 1, known[name]
+            if type(value) in (list, dict, set, tuple) and len(value) >= _LONG:
+                return 2, 0
+            return 3, 0
+
+        return rank
+
+    def _load(self, index: Index, reader: Reader) -> dict[str, str]:
+        """Binds each variable as soon as it loads, since loading the next may run code that uses it.
+
+        Returns the reason for each that is lost.
+        """
+        self._namespace.update(index.atoms)
+        names = {number: name for name, number in index.numbers.items()}
+        unpacker = Unpacker(index.parts, self._anchors(), reader, index.python == _PYTHON)
+        while True:
+            pending = unpacker.pending()
+            for number in pending:
+                if unpacker.load(number) and number in names:
+                    self._namespace[names[number]] = unpacker.values[number]
+            too_early = any(isinstance(error, NameError) for error in unpacker.errors.values())
+            if not too_early or len(unpacker.errors) == len(pending):
+                break
+        for name in index.names:
+            if name in self._namespace:
+                self._namespace[name] = self._namespace.pop(name)
+        return {names[n]: losses.not_loaded(e) for n, e in unpacker.errors.items() if n in names}
+
+    def _stale_paths(self, index: Index) -> list[str]:
+        if not (former := self._surroundings.former_workspace(index.changes)):
+            return []
+        # A pathlib.Path may be pickled as its parts, so the index is no place to look.
+        stale = [
+            name
+            for name in index.names
+            if isinstance(value := self._namespace.get(name), str | os.PathLike)
+            and f"{former}/" in f"{value}/"
+        ]
+        moved = f"The workspace has moved from {former} to {self._workspace}."
+        return [f"{moved} These still hold its old path: {losses.listed(stale)}."] if stale else []
+
+
+def _submodules(packages: set[str]) -> list[str]:
+    """`import xml.dom` binds only `xml`, which does not import `dom` by itself."""
+    prefixes = tuple(f"{name}." for name in packages if "__path__" in vars(sys.modules[name]))
+    if not prefixes:
+        return []
+    return [
+        name
+        for name, module in sys.modules.copy().items()
+        if name.startswith(prefixes)
+        and "._" not in name
+        and type(module) is ModuleType
+        and getattr(module.__spec__, "name", None) == name  # or else it is an alias
+    ]
+
+
+def _import_submodule(name: str) -> bool:
+    if name.partition(".")[0] not in sys.modules:
+        return True  # Its package is lost, and has been named.
+    try:
+        importlib.import_module(name)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,64 @@
+"""What cells change besides their variables: the working directory, sys.path and os.environ."""
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from .wire import Message
+
+
+class Changes(NamedTuple):
+    folders: list[str]  # the kernel's own, which have other paths on another host
+    cwd: str | None  # None if it has been deleted
+    path: list[tuple[int, str]]
+    environ: dict[str, str | None]
+
+
+class Surroundings:
+    def __init__(self, binding: Message) -> None:
+        """Notes how things are in a kernel that has just been bound."""
+        given = [binding["workspace"], binding["home"], binding["tmp"]]
+        self._folders = given + [os.path.realpath(folder) for folder in given]
+        self._path = set(sys.path)
+        self._environ = dict(os.environ)
+
+    def changes(self) -> Changes:
+        try:
+            cwd = os.getcwd()
+        except OSError:
+            cwd = None
+        entries: list[Any] = sys.path  # Import ignores all but strings, and so does this.
+        path = [(i, p) for i, p in enumerate(entries) if type(p) is str and p not in self._path]
+        now = dict(os.environ)
+        environ: dict[str, str | None] = {name: None for name in self._environ if name not in now}
+        environ.update({k: v for k, v in now.items() if self._environ.get(k) != v})
+        return Changes(self._folders, cwd, path, environ)
+
+    def apply(self, changes: Changes) -> list[str]:
+        """Returns notes on what could not be done."""
+
+        def here(text: str) -> str:
+            for old, new in dict(zip(changes.folders, self._folders, strict=True)).items():
+                if old in text:
+                    return text.replace(old, new)
+            return text
+
+        for position, entry in changes.path:
+            sys.path.insert(position, here(entry))
+        for name, value in changes.environ.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = here(value)
+        if changes.cwd is None:
+            return ["The working directory had been deleted, so it is now the workspace."]
+        try:
+            os.chdir(here(changes.cwd))
+        except OSError:
+            return [f"The working directory {changes.cwd} is gone, so it is now the workspace."]
+        return []
+
+    def former_workspace(self, changes: Changes) -> str | None:
+        """Returns the workspace's path at the time of the changes, if it has another now."""
+        real = len(self._folders) // 2
+        return None if changes.folders[real] == self._folders[real] else changes.folders[real]
