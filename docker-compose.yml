@@ -75,11 +75,14 @@ services:
   worker:
     build: .
     command: [worker]
+    pids_limit: 4096 # The sandbox counts processes only five times a second.
     init: true # Kernels outlive their parent, so something must reap them.
     environment:
       DORMOUSE_ADDRESS: temporal:7233
       # With no value, each comes from the shell or from .env, if it is set there.
       DORMOUSE_MODEL:
+      DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/security.md.
+      DORMOUSE_NETWORK:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       OLLAMA_HOST:

@@ -35,6 +35,11 @@ type Config struct {
 	Model string
 	// Python is the interpreter for cells. It defaults to the python3 on PATH.
 	Python string
+	// Sandbox confines cells, and is on by default. Name in its Hide the files that hold secrets,
+	// such as a store outside DataDir.
+	Sandbox workbench.Sandbox
+	// MaxKernels caps the live Python kernels, which hibernate to make room. It defaults to 64.
+	MaxKernels int
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 }
@@ -46,7 +51,7 @@ type Worker struct {
 }
 
 // New returns a worker that has yet to start. The caller still owns c and s, and closes them after
-// [Worker.Stop].
+// [Worker.Stop]. Where cells cannot be confined as cfg asks, the error is a [*workbench.SandboxError].
 func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker, error) {
 	if cfg.DataDir == "" {
 		return nil, errors.New("worker: set Config.DataDir to a folder for the kernels and workspaces")
@@ -61,9 +66,18 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		}
 	}
 	parts.Store, parts.Model, parts.Logger = s, cfg.Model, cmp.Or(cfg.Logger, slog.Default())
-	parts.Workbench, err = workbench.New(workbench.Config{Dir: cfg.DataDir, Python: cfg.Python, Logger: parts.Logger})
+	parts.Workbench, err = workbench.New(workbench.Config{
+		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, Logger: parts.Logger,
+	})
 	if err != nil {
 		return nil, err
+	}
+	sandbox, err := parts.Workbench.CheckSandbox()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range sandbox.Warnings {
+		parts.Logger.Warn(warning)
 	}
 
 	w := temporal.New(c, cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue), temporal.Options{

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -63,6 +64,7 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 	if err := a.refuseOthers(running, a.settings.WorkerValues(), "pick a profile with --agent, "); err != nil {
 		return err
 	}
+	a.warnOfSandbox()
 	if differing := running.Secrets.Differing(a.surroundings()); len(differing) > 0 {
 		a.notef("warning: the running engine was started with another %s: to use this shell's, run `dormouse stop` first",
 			strings.Join(differing, " and "))
@@ -73,12 +75,20 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 	return nil
 }
 
+// warnOfSandbox says here what a background engine says only in its log.
+func (a *app) warnOfSandbox() {
+	report, _ := a.checkSandbox() // An engine has started with these settings, or refused them itself.
+	for _, warning := range report.Warnings {
+		a.notef("warning: %s", warning)
+	}
+}
+
 // refuseOthers fails on the first setting that was asked for and that the engine does not have.
 func (a *app) refuseOthers(running daemon.State, wanted map[string]string, otherMend string) error {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if a.settings.Given(name) && wanted[name] != running.Settings[name] {
 			return usagef("%s asks for %s, but the running engine has --%s %s: drop it, %sor end that engine with `dormouse stop`",
-				a.settings.Source(name), wanted[name], name, running.Settings[name], otherMend)
+				a.settings.Source(name), wanted[name], name, cmp.Or(running.Settings[name], "unset"), otherMend)
 		}
 	}
 	return nil

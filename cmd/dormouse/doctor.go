@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -89,9 +90,29 @@ func (a *app) examinePython(ctx context.Context) render.Check {
 	return passed("%s at %s", python.Version, python.Path)
 }
 
-func (*app) examineSandbox(context.Context) render.Check {
-	return doubted("cells get no keys in their environment, but can read, write and reach all that you can",
-		"run only models and prompts that you trust, or run the worker in a container")
+func (a *app) examineSandbox(context.Context) render.Check {
+	report, err := a.checkSandbox()
+	if err != nil {
+		return failed(err)
+	}
+	var lines []string
+	if report.LandlockABI > 0 {
+		lines = append([]string{fmt.Sprintf("Landlock ABI %d and seccomp", report.LandlockABI)}, report.Enforced...)
+	}
+	detail := strings.Join(append(lines, report.Warnings...), "\n")
+	if len(report.Warnings) > 0 {
+		return doubted(detail, "run only models and prompts that you trust, or run the worker in a container")
+	}
+	return passed("%s", detail)
+}
+
+func (a *app) checkSandbox() (workbench.SandboxReport, error) {
+	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir, Python: a.settings.Python, Sandbox: a.settings.Sandbox()})
+	if err != nil {
+		return workbench.SandboxReport{}, err
+	}
+	defer bench.Close()
+	return bench.CheckSandbox()
 }
 
 func (a *app) examineEngine(ctx context.Context) render.Check {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
 )
 
@@ -59,13 +60,15 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		return nil, err
 	}
 	w, err := worker.New(c, s, worker.Config{
-		DataDir:   a.settings.DataDir,
-		TaskQueue: a.settings.TaskQueue,
-		Model:     a.settings.Model,
-		Python:    a.settings.Python,
-		Logger:    a.logger(),
+		DataDir:    a.settings.DataDir,
+		TaskQueue:  a.settings.TaskQueue,
+		Model:      a.settings.Model,
+		Python:     a.settings.Python,
+		Sandbox:    a.settings.Sandbox(),
+		MaxKernels: a.settings.MaxKernels,
+		Logger:     a.logger(),
 	}, options...)
-	if errors.As(err, new(*agent.InputError)) {
+	if errors.As(err, new(*agent.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
 		return nil, usageError{err}
 	} else if err != nil {
 		return nil, err

@@ -31,7 +31,9 @@ type Settings struct {
 	TaskQueue string
 	Store     string
 
-	Python string
+	Python      string
+	MaxKernels  int
+	confinement confinement
 
 	// Providers are the model providers that the config file names.
 	Providers map[string]Provider
@@ -64,6 +66,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 
 	// These belong to whichever process is the worker.
 	s.worker.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
+	s.worker.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
+	s.confinement.bind(s.worker)
 
 	s.all.AddFlagSet(s.engine)
 	s.all.AddFlagSet(s.worker)
@@ -90,7 +94,7 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 			return fmt.Errorf("--%s is for the embedded engine, and %s names an outside one: drop one of them", name, s.Source("address"))
 		}
 	}
-	return nil
+	return s.checkSandbox()
 }
 
 func (s *Settings) loadVariable(flag *pflag.Flag) error {
@@ -103,7 +107,16 @@ func (s *Settings) loadVariable(flag *pflag.Flag) error {
 	if text == "" || flag.Hidden || flag.Name == "help" || flag.Name == "version" {
 		return nil
 	}
-	return s.set(flag, text, variable)
+	texts := []string{text}
+	if _, ok := flag.Value.(*paths); ok {
+		texts = filepath.SplitList(text)
+	}
+	for _, text := range texts {
+		if err := s.set(flag, text, variable); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Settings) set(flag *pflag.Flag, text, source string) error {

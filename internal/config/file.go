@@ -66,7 +66,7 @@ func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
 		if err != nil {
 			return err
 		}
-		if path, ok := flag.Value.(pathValue); ok {
+		if path, ok := flag.Value.(relative); ok {
 			text = path.from(filepath.Dir(n.file), text)
 		}
 		if err := s.set(flag, text, n.String()); err != nil {

@@ -152,9 +152,20 @@ func (v pathValue) Set(text string) error {
 	return err
 }
 
-// from reads a relative path as starting in dir.
+// A relative value reads a relative path as starting in dir.
+type relative interface {
+	from(dir, text string) string
+}
+
 func (v pathValue) from(dir, text string) string {
-	if isPath, _ := v.isPath(text); !isPath || text == "" || filepath.IsAbs(text) || inHome(text) {
+	if isPath, _ := v.isPath(text); !isPath {
+		return text
+	}
+	return startingIn(dir, text)
+}
+
+func startingIn(dir, text string) string {
+	if text == "" || filepath.IsAbs(text) || inHome(text) {
 		return text
 	}
 	return filepath.Join(dir, text)

@@ -28,7 +28,7 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 			return err
 		}
 	}
-	if w.Confined() && os.Getenv("SB") != "" {
+	if w.Confined() {
 		if binding.Policy, err = w.config.Sandbox.withDefaults().policy(w.layout, p, binding); err != nil {
 			return err
 		}

@@ -187,7 +187,9 @@ func TestKernelThatDiesMidCellIsUnknown(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
-			s := start(t)
+			// A confined cell cannot signal its supervisor.
+			sandbox := workbench.Sandbox{Off: strings.HasPrefix(tc.name, "its supervisor")}
+			s := startWith(t, workbench.Config{Dir: t.TempDir(), Sandbox: sandbox})
 			child := s.pid(t, "import signal, time\nsubprocess.Popen(['sleep', '999']).pid")
 
 			outcome := s.run(t, tc.code)

@@ -54,7 +54,7 @@ func (s Sandbox) grants(l layout, p *python) ([]grant, error) {
 		allowed,
 		grantsOf(slices.Concat(systemPaths, etcPaths(), p.paths()), accessRead),
 		grantsOf(devices, accessEdit),
-		grantsOf([]string{sharedMemory}, accessEdit|accessMakeFile|accessRemoveFile),
+		grantsOf([]string{sharedMemory}, accessSemaphores),
 	) {
 		grants = append(grants, g.without(hidden)...)
 	}

@@ -1,5 +1,7 @@
 package workbench
 
+import "slices"
+
 // A landlockABI is a version of Landlock. Each governs more than the last, and the seccomp filter
 // covers what it does not.
 type landlockABI int
@@ -40,6 +42,8 @@ const (
 	accessWrite = accessRead | accessEdit | accessRemoveDir | accessRemoveFile | accessRefer |
 		accessMakeDir | accessMakeFile | accessMakeSocket | accessMakeFIFO | accessMakeLink
 
+	accessSemaphores = accessEdit | accessMakeFile | accessRemoveFile
+
 	// accessOfFile are the only rights that Landlock takes for what is not a folder.
 	accessOfFile = accessExecute | accessEdit
 )
@@ -62,6 +66,9 @@ type policy struct {
 	Filter filter `json:"filter"`
 	// Writable is where the warden lets a cell change a file's mode, owner and times.
 	Writable []string `json:"writable"`
+
+	// PrivateShm asks for an empty /dev/shm, if the system allows one.
+	PrivateShm bool `json:"private_shm"`
 
 	Memory    int64 `json:"memory"`
 	FileSize  int64 `json:"file_size"`
@@ -95,6 +102,10 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 		Governed: [3]uint64{uint64(files)}, Ports: []int{}, Environment: map[string]string{},
 		Memory: s.MaxMemory, FileSize: s.MaxFileSize, Processes: s.MaxProcesses,
 	}
+	// A new one would cover any path that a cell needs in the old.
+	pol.PrivateShm = !slices.ContainsFunc(grants, func(g grant) bool {
+		return within(g.Path, sharedMemory) && g != grant{sharedMemory, accessSemaphores}
+	})
 	for _, g := range grants {
 		if g.Access&accessWriteFile != 0 && g.Access&accessExecute != 0 { // Not the devices, which are shared.
 			pol.Writable = append(pol.Writable, g.Path)

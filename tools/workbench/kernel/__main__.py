@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import sys
+from contextlib import suppress
 
 from .child import Child
 from .supervisor import Supervisor
@@ -12,6 +13,11 @@ from .supervisor import Supervisor
 def main(folder: str, idle_timeout: float) -> None:
     if os.fork():
         os._exit(0)  # The worker waits for this process, and so has no child left to reap.
+
+    for number in map(int, os.listdir("/dev/fd")):
+        if number > 2:  # Whatever the worker's own parent left open would lead out of the sandbox.
+            with suppress(OSError):
+                os.close(number)
 
     child = Child.fork()  # First, so that it inherits neither the lock nor the socket.
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import termios
+import threading
 import time
 from contextlib import suppress
 from typing import NoReturn
@@ -30,19 +31,30 @@ class Child:
         ours, theirs = socket.socketpair()
         output_read, output_write = os.pipe()
         lifeline_read, lifeline_write = os.pipe()
+        warden_line, runner_line = socket.socketpair()
         pid = os.fork()
         if pid == 0:
             ours.close()
+            warden_line.close()
             os.close(output_read)
             os.close(lifeline_write)
-            _become_runner(theirs, output_write, lifeline_read)
+            _become_runner(theirs, runner_line, output_write, lifeline_read)
         theirs.close()
+        runner_line.close()
         os.close(lifeline_read)
         os.set_blocking(output_read, False)
         processes.adopt_orphans()
         # Both write ends stay open here: the lifeline's by design, and the output's so that the
         # pipe never reads as ended, which would spin the selector.
-        return cls(pid, ours, output_read)
+        child = cls(pid, ours, output_read)
+        threading.Thread(target=child._guard, args=(warden_line, output_write), daemon=True).start()
+        return child
+
+    def _guard(self, line: socket.socket, output: int) -> None:
+        with suppress(ImportError):  # Without ctypes the runner cannot be confined either.
+            from . import warden
+
+            warden.guard(line, self.offspring, output)
 
     def read_output(self, size: int = 1 << 16) -> None:
         with suppress(BlockingIOError):
@@ -99,7 +111,9 @@ class Child:
         return f"Python died of signal {-self.exit_code} ({signal.strsignal(-self.exit_code)})"
 
 
-def _become_runner(channel: socket.socket, output: int, lifeline: int) -> NoReturn:
+def _become_runner(
+    channel: socket.socket, warden: socket.socket, output: int, lifeline: int
+) -> NoReturn:
     try:
         os.setsid()  # A cell that signals its process group must not hit the supervisor.
         os.dup2(output, 1)
@@ -107,15 +121,16 @@ def _become_runner(channel: socket.socket, output: int, lifeline: int) -> NoRetu
         os.close(output)
         _die_with_supervisor(lifeline)
 
-        from .runner import Runner  # Only now, so that the supervisor stays small.
+        from . import binding  # Only now, so that the supervisor stays small.
+        from .runner import Runner
 
+        binding.warden = warden
         Runner(channel).serve()
     except BaseException:
         sys.__excepthook__(*sys.exc_info())
     finally:
-        os._exit(
-            1
-        )  # Never back into the supervisor's code, and never waiting for a cell's threads.
+        # Never back into the supervisor's code, and never waiting for a cell's threads.
+        os._exit(1)
 
 
 def _die_with_supervisor(lifeline: int) -> None:

@@ -1,0 +1,121 @@
+"""Puts the runner in the sandbox, for good. sandbox_policy.go decides what that allows."""
+
+import binascii
+import errno
+import os
+import resource
+import socket
+import struct
+from contextlib import suppress
+
+from . import native, wire
+from .wire import Message
+
+_PR_SET_NO_NEW_PRIVS = 38
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x4000, 0x80000
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's, on every processor
+_RULE_PATH, _RULE_PORT, _CONNECT_TCP = 1, 2, 2
+_NEW_LISTENER = 8
+
+_THREADS_PER_PROCESS = 16
+
+
+def confine(policy: Message, warden: socket.socket) -> None:
+    if len(os.listdir("/proc/self/task")) != 1:
+        raise RuntimeError("Python started a thread, which would stay outside the sandbox")
+    os.environ.update(policy["environment"])
+    if policy["private_shm"]:
+        _try_private_shm(policy["memory"])
+    _limit(policy)
+    native.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # So exec gives no capability back.
+    _restrict(policy)
+    native.drop_capabilities()
+
+    listeners = _filter(policy["filter"])
+    orders = {"op": "guard", "referred": policy["filter"]["referred"]}
+    orders |= {key: policy[key] for key in ("writable", "processes")}
+    socket.send_fds(warden, [b"\0"], listeners)
+    warden.sendall(wire.encode(orders))
+    for listener in listeners:
+        os.close(listener)  # With it, a cell could answer for the warden.
+
+
+def _try_private_shm(size: int) -> None:
+    """Mounts an empty /dev/shm, where the system lets this user have a mount namespace."""
+    with suppress(OSError):
+        if os.geteuid() == 0:
+            _mount_shm(size)
+        # A user namespace cannot be left, and some systems give one in which nothing is allowed.
+        elif (rehearsal := os.fork()) == 0:
+            try:
+                _enter_user_namespace()
+                _mount_shm(size)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        elif os.waitpid(rehearsal, 0)[1] == 0:
+            _enter_user_namespace()
+            _mount_shm(size)
+
+
+def _enter_user_namespace() -> None:
+    user, group = os.geteuid(), os.getegid()
+    native.call("unshare", _CLONE_NEWUSER)
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items():
+        with open(f"/proc/self/{name}", "wb", 0) as file:
+            file.write(text.encode())
+
+
+def _mount_shm(size: int) -> None:
+    native.call("unshare", _CLONE_NEWNS)
+    native.call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)  # Nobody else must see it.
+    native.call("mount", b"shm", b"/dev/shm", b"tmpfs", _MS_NOSUID | _MS_NODEV, b"size=%d" % size)
+
+
+def _limit(policy: Message) -> None:
+    # RLIMIT_NPROC counts every thread of the user, so it can only be a backstop for the warden.
+    with open("/proc/loadavg", "rb", 0) as file:
+        threads = int(file.readall().split()[3].partition(b"/")[2])
+    limits = {
+        resource.RLIMIT_DATA: policy["memory"],
+        resource.RLIMIT_FSIZE: policy["file_size"],
+        resource.RLIMIT_NPROC: threads + _THREADS_PER_PROCESS * max(policy["processes"], 256),
+        resource.RLIMIT_CORE: 0,
+    }
+    for which, wanted in limits.items():
+        _, hard = resource.getrlimit(which)
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(which, (limit, limit))
+
+
+def _restrict(policy: Message) -> None:
+    governed = struct.pack("3Q", *policy["governed"])
+    ruleset = native.call("syscall", _CREATE_RULESET, governed, len(governed), 0)
+    for grant in policy["grants"]:
+        try:
+            handle = os.open(grant["path"], os.O_PATH | os.O_NOFOLLOW)
+        except (FileNotFoundError, PermissionError):
+            continue  # It has gone since the worker looked, and so is not granted.
+        rule = struct.pack("=Qi", grant["access"], handle)
+        native.call("syscall", _ADD_RULE, ruleset, _RULE_PATH, rule, 0)
+        os.close(handle)
+    for port in policy["ports"]:
+        rule = struct.pack("2Q", _CONNECT_TCP, port)
+        native.call("syscall", _ADD_RULE, ruleset, _RULE_PORT, rule, 0)
+    native.call("syscall", _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+
+
+def _filter(spec: Message) -> list[int]:
+    """Returns the descriptor on which referred calls arrive, if there can be one."""
+    program = binascii.a2b_base64(spec["program"])
+    try:
+        return [native.install_filter(spec["seccomp"], _NEW_LISTENER, program)]
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+    # A process has one listener, and a container's manager has taken it. Every referred call fails.
+    native.install_filter(spec["seccomp"], 0, program)
+    return []
