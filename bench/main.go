@@ -16,6 +16,8 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/dormouse/dormouse/internal/testenv"
 )
 
 type measurement struct {
@@ -51,6 +53,7 @@ func run(names []string) error {
 		}
 	}
 	fmt.Printf("%s/%s, %d cores; median (least to most) of %d rounds\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), *rounds)
+	testenv.UsePickler()
 	for _, m := range measurements {
 		if len(names) > 0 && !slices.Contains(names, m.name) {
 			continue

@@ -43,6 +43,9 @@ type File struct {
 	Mode    fs.FileMode `json:"mode"`
 	Size    int64       `json:"size,omitempty"`
 	ModTime time.Time   `json:"mod_time,omitzero"`
+	// Stamp is the file system's own time of the last change, in Unix nanoseconds. Unlike ModTime
+	// it cannot be set, so it tells a rewritten file from one that is untouched.
+	Stamp int64 `json:"stamp,omitempty"`
 	// Link is a link's target, as text. The host never follows it out of the workspace.
 	Link string `json:"link,omitempty"`
 	// Blobs holds a file's content, in order.

@@ -36,12 +36,13 @@ import (
 var temporal client.Client
 
 func TestMain(m *testing.M) {
+	testenv.UsePickler()
 	engine, err := testenv.StartEngine(testenv.Options{Config: "engine: {limit.historyCount.suggestContinueAsNew: 150}"})
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer engine.Close()
-	if temporal, err = client.Dial(client.Options{HostPort: engine.Address, Logger: testenv.Silent}); err != nil {
+	if temporal, err = client.Dial(client.Options{HostPort: engine.Address, Identity: "test", Logger: testenv.Silent}); err != nil {
 		log.Panic(err)
 	}
 	defer temporal.Close()
@@ -96,7 +97,9 @@ func (r *rig) close() {
 	r.worker.Stop()
 	if !r.Failed() {
 		options := sdkworker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: r.name}}
-		assert.NoError(r, newReplayer(r.T).ReplayWorkflowHistoryWithOptions(testenv.Silent, &history.History{Events: r.history("")}, options))
+		events := &history.History{Events: r.history("")}
+		assert.NoError(r, newReplayer(r.T).ReplayWorkflowHistoryWithOptions(testenv.Silent, events, options))
+		r.record(events)
 	}
 	bench, err := workbench.New(workbench.Config{Dir: r.dir})
 	require.NoError(r, err)

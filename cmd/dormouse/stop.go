@@ -15,10 +15,10 @@ func (a *app) stopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "stop",
 		Short: "End the data folder's engine",
-		Long:  "End the data folder's engine. Sleeping agents wake when an engine runs again. A cell that is\n" +
+		Long: "End the data folder's engine. Sleeping agents wake when an engine runs again. A cell that is\n" +
 			"running goes on to its end or its budget, and that engine collects its result.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.stop(cmd.Context()) },
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.stop(cmd.Context()) },
 	}
 }
 

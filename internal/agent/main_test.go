@@ -24,7 +24,10 @@ import (
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testenv.UsePickler()
+	goleak.VerifyTestMain(m)
+}
 
 // rig plays the workflow's part, against a real store and real Python.
 type rig struct {

@@ -1,6 +1,8 @@
 package workspace
 
 import (
+	"io/fs"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,3 +16,5 @@ func fileClock() time.Time {
 	}
 	return time.Unix(now.Unix())
 }
+
+func stamp(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Ctim.Nano() }

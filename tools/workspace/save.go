@@ -15,7 +15,7 @@ import (
 
 // Save returns the folder as it is now, and puts the pieces of its files in blobs.
 //
-// A file whose size, mode and time are as in previous is not read again. What is new or changed is
+// A file whose size, mode and times are as in previous is not read again. What is new or changed is
 // marked as written at seq, unless it equals one of given, the files that the user handed in.
 // Python's caches are skipped. What cannot be kept is named in LeftOut, with the reason. If there
 // is no such folder, the error wraps [os.ErrNotExist].
@@ -88,11 +88,8 @@ func (s *saver) save(ctx context.Context, e entry) (err error) {
 
 // unchanged reports whether the pieces that a file had before can be taken for its own.
 func (s *saver) unchanged(file, before store.File) bool {
-	// A file that was handed in brings its own time, which may be that of the one it replaced.
-	lookalike := func(given store.File) bool { return sameStat(file, given) && !sameContent(before, given) }
 	missing := func(hash string) bool { return !s.blobs.Has(hash) }
-	return sameStat(file, before) && !file.ModTime.IsZero() &&
-		!slices.ContainsFunc(s.given[file.Path], lookalike) && !slices.ContainsFunc(before.Blobs, missing)
+	return sameStat(file, before) && file.Stamp == before.Stamp && !slices.ContainsFunc(before.Blobs, missing)
 }
 
 func sameStat(a, b store.File) bool {
@@ -108,7 +105,7 @@ func (s *saver) read(ctx context.Context, e entry) (hashes []string, size int64,
 	if e.Size == 0 {
 		return nil, 0, nil
 	}
-	if err := outwait(ctx, e.ModTime); err != nil {
+	if err := outwait(ctx, time.Unix(0, e.Stamp)); err != nil {
 		return nil, 0, err
 	}
 	file, err := e.open()

@@ -207,3 +207,13 @@ func BenchmarkSaveUnchanged(b *testing.B) {
 		})
 	}
 }
+
+func TestARewriteThatKeepsSizeAndTimeIsSeen(t *testing.T) {
+	r := newRig(t)
+	for _, content := range []string{"one", "two"} {
+		r.write("f", content)
+		require.NoError(t, os.Chtimes(r.path("f"), time.Time{}, time.Unix(1e9, 0)))
+		assert.Equal(t, []string{"f"}, r.save())
+		assert.Equal(t, []string{store.BlobHash([]byte(content))}, r.last.Files[0].Blobs)
+	}
+}

@@ -156,7 +156,7 @@ func describe(folder *os.Root, name string) (entry, error) {
 	file := store.File{Path: name, Mode: info.Mode() & (fs.ModeType | fs.ModePerm)}
 	switch file.Mode.Type() {
 	case 0:
-		file.Size, file.ModTime = info.Size(), keepable(info.ModTime())
+		file.Size, file.ModTime, file.Stamp = info.Size(), keepable(info.ModTime()), stamp(info)
 	case fs.ModeDir:
 		file.ModTime = keepable(info.ModTime())
 	case fs.ModeSymlink:
