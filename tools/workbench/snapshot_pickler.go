@@ -48,7 +48,7 @@ func (w *Workbench) CheckPickler(ctx context.Context) (description string, err e
 	if err := w.packages().Failure(); err != nil {
 		return "", noPickler(p, err)
 	}
-	return name + " will be installed in the data folder when the first cell runs", nil
+	return name + " will be installed in the data folder when the first kernel starts", nil
 }
 
 func noPickler(p *python, cause error) error {

@@ -179,6 +179,7 @@ from mine import use
 tools = [mine.Tool(), pkg.deep.Tool()]
 os.environ.update(COLOR='red', DATA=os.path.abspath('lib'))
 os.chdir('lib')
+sys.setrecursionlimit(4321)
 order = [name for name in globals() if name[0] != '_']`)
 	next, notes := s.reborn(t)
 	assert.Empty(t, notes)
@@ -186,6 +187,7 @@ order = [name for name in globals() if name[0] != '_']`)
 assert [name for name in globals() if name[0] != '_'] == order + ['order']
 assert xml.dom.minidom.parseString('<a/>') and j.dumps(OD()) == '{}' and osp is os.path
 assert isinstance(tools[0], mine.Tool) and isinstance(tools[1], pkg.deep.Tool) and use is mine.use
+assert sys.getrecursionlimit() == 4321
 assert f.closed and f.name == 'lib/pkg/deep.py'
 assert os.environ['COLOR'] == 'red' and os.environ['DATA'] == os.getcwd() == sys.path[-1]`)
 	assert.Equal(t, next.workspace()+"/lib", strings.TrimSpace(next.eval(t, "print(os.getcwd())")))
@@ -207,6 +209,7 @@ df = frame()`, "assert df.equals(frame())\ndf.loc[0, 'n'] = 9\nassert df.n[0] ==
 		{"arrays", "arrays = [np.ones(3), np.ones(99_999), np.ones((300, 300), order='F'), np.ones(99_999)[::2]]",
 			"for array in arrays:\n array += 1\n assert (array == 2).all()"},
 		{"views", "grid = np.zeros(12).reshape(3, 4)\ncolumn = grid[::-1, 1]", "column[0] = 5\nassert grid[2, 1] == 5"},
+		{"a figure", "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\nax.plot([1, 2])", "assert ax.figure is fig and len(ax.lines) == 1\nfig.savefig('again.png')"},
 		{"a Pydantic model", `
 import pydantic
 class User(pydantic.BaseModel):
@@ -249,7 +252,8 @@ func TestAValueThatCannotComeBackCostsOnlyItself(t *testing.T) {
 	}
 	s := startSaving(t)
 	s.eval(t, `
-import functools, os, socket, tempfile, threading
+import functools, os, socket, sys, tempfile, threading
+sys.setrecursionlimit(10**7)
 class Exits:
     def __reduce__(self): raise SystemExit
 class Brittle:

@@ -40,7 +40,7 @@ class Chore:
             self._worker.send(reports.restored(report) if self.restores else reports.taken(report))
 
     def abandon(self, why: str, its_fault: bool) -> None:
-        """Tells the worker that the runner has ended. A restore that did that is not tried again."""
+        """Tells the worker that the runner has ended. A restore that ended it is not retried."""
         self._worker.send({"op": "failed" if self.restores and its_fault else "gone", "why": why})
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,6 +39,17 @@ def stoppable(why: str) -> Iterator[None]:
         yield
     finally:
         signal.signal(STOP_SIGNAL, previous)
+
+
+@contextmanager
+def recursion_limit(depth: int) -> Iterator[None]:
+    """The usual limit stops pickle at a short linked list, and a cell's may let it crash Python."""
+    previous = sys.getrecursionlimit()
+    sys.setrecursionlimit(depth)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(previous)
 
 
 def forked(work: Callable[[], Message]) -> Message:

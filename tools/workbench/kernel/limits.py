@@ -19,6 +19,7 @@ UNACKNOWLEDGED_SECONDS = 24 * 3600.0
 SNAPSHOT_GRACE_SECONDS = 10.0  # how long a snapshot that is over its time may take to stop
 SNAPSHOT_SECTION_BYTES = 32 << 10  # a pickle or buffer of this size is stored on its own
 SNAPSHOT_INLINE_BYTES = 256 << 10  # a smaller snapshot needs no spool
+SNAPSHOT_DEPTH = 8000  # in calls, of which a level of nesting takes two to four
 SNAPSHOT_NAMES = 1000  # maxNames in snapshot.go
 NAME_CHARS = 100  # a quarter of maxNameBytes
 LOSS_NAMES = 200  # in one list of what did not come back

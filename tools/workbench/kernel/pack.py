@@ -188,7 +188,7 @@ class Packer:
         }
 
     def _split(self, part: Part, lent: list[object]) -> list[Part]:
-        """Gives what a small value lends parts of their own, in case the rest of it fails to load."""
+        """Makes a part of each thing that a small value lends, in case the rest fails to load."""
         inner = [obj for obj in reversed(lent) if obj is not part.root]
         if isinstance(part.root, type):  # Its members and fields cannot be without it.
             inner = [obj for obj in inner if any(obj is p.root for p in self._values.values())]

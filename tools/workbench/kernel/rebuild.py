@@ -35,7 +35,7 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
 
 
 def skeleton(make: Callable[..., type], bases: tuple[type, ...], args: tuple[Any, ...]) -> type:
-    """Makes a class without running a cell's __init_subclass__ again: what that did is saved too."""
+    """Makes a class without running a cell's __init_subclass__ again: its effects are saved too."""
     hook = "__init_subclass__"
     ancestors = {ancestor for base in bases for ancestor in base.__mro__}
     hooks = {c: vars(c)[hook] for c in ancestors if c.__module__ == "__main__" and hook in vars(c)}

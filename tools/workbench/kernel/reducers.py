@@ -34,7 +34,15 @@ _DICT_VIEWS: dict[type, Any] = {
     type(view({})): view for view in (dict.keys, dict.values, dict.items)
 }
 _LRU_CACHE = type(functools.lru_cache(len))
-_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__")
+_HOOKS = (
+    "__reduce_ex__",
+    "__reduce__",
+    "__getstate__",
+    "__getnewargs_ex__",
+    "__getnewargs__",
+    "__getattr__",
+    "__getattribute__",
+)
 
 # These would pickle without complaint, and come back cut off from what they stand for.
 _DECEPTIVE = {
@@ -165,7 +173,7 @@ class Reducers:
         return rebuild.function, args, state, None, None, rebuild.set_attributes
 
     def _code(self, code: CodeType) -> Any:
-        """cloudpickle would drop the file name, by which tracebacks and halts know a cell's code."""
+        """cloudpickle drops the file name, by which tracebacks and halts know a cell's code."""
         self._by_value()
         if tracebacks.is_cell(code.co_filename):
             self.cells.add(code.co_filename)
@@ -184,7 +192,7 @@ class Reducers:
 
 
 def _reduce_standard(obj: Any) -> Any:
-    """Reduces the few types of the standard library that need it, and returns None for any other."""
+    """Reduces the few types of the standard library that need it, or else returns None."""
     kind = type(obj)
     if kind is CellType:  # As an object of its own, so that two closures go on sharing a variable.
         try:

@@ -1,4 +1,8 @@
-"""Saves a namespace, and brings it back in another process. docs/snapshots.md says what survives."""
+"""Saves a namespace, and brings it back in another process. docs/snapshots.md says what survives.
+
+pack.py and reducers.py pickle the values, unpack.py and rebuild.py load them, and sections.py holds
+their bytes.
+"""
 
 import importlib
 import linecache
@@ -51,8 +55,7 @@ class Snapshots:
         try:
             report = self._take(request, running, in_fork=False)
         except Intrusive:
-            report = {}
-        report = report or isolation.forked(lambda: self._take(request, running, in_fork=True))
+            report = isolation.forked(lambda: self._take(request, running, in_fork=True))
         self._large = report.pop("large")
         return report
 
@@ -74,7 +77,8 @@ class Snapshots:
         return notes + self._stale_paths(index)
 
     def _anchors(self) -> list[object]:
-        return [self._namespace, *self._api, sys.path, sys.argv, sys.modules]
+        """Snapshots refer to these by their place, so a new one goes last."""
+        return [self._namespace, sys.path, sys.argv, sys.modules, *self._api]
 
     def _take(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
         variables = {
@@ -85,10 +89,11 @@ class Snapshots:
         atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
         reducers = Reducers(variables.values(), self._workspace, in_fork)
         large, unsaved = [], {}
+        spool = os.path.join(self._tmp, request["spool"])
+        changes = self._surroundings.changes()
         with (
-            closing(
-                Writer(os.path.join(self._tmp, request["spool"]), request["max_bytes"])
-            ) as writer,
+            isolation.recursion_limit(limits.SNAPSHOT_DEPTH),
+            closing(Writer(spool, request["max_bytes"])) as writer,
             closing(Packer(self._anchors(), reducers, writer)) as packer,
         ):
             for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):
@@ -104,7 +109,7 @@ class Snapshots:
             parts, numbers = packer.finish()
             index = Index(
                 python=_PYTHON,
-                changes=self._surroundings.changes(),
+                changes=changes,
                 names=[name for name in variables if name not in unsaved],
                 atoms=atoms,
                 numbers=numbers,
@@ -122,8 +127,9 @@ class Snapshots:
         return report | {"names": names, "large": large}
 
     def _rank(self, variables: dict[str, Any]) -> Callable[[str], tuple[int, int]]:
-        """Orders values so that a large one keeps its members, and so its bytes, from one snapshot
-        to the next, whatever else points into it. Only definitions, which it needs, go before it.
+        """Puts definitions first, then large values, then the rest.
+
+        A large value thus owns its members, and keeps its bytes, whatever else points into it.
         """
         known = {name: place for place, name in enumerate(self._large)}
 
@@ -140,7 +146,7 @@ class Snapshots:
         return rank
 
     def _load(self, index: Index, reader: Reader) -> dict[str, str]:
-        """Binds each variable as soon as it loads, since loading the next may run code that uses it.
+        """Binds each variable as it loads, since loading the next may run code that uses it.
 
         Returns the reason for each that is lost.
         """
@@ -163,7 +169,6 @@ class Snapshots:
     def _stale_paths(self, index: Index) -> list[str]:
         if not (former := self._surroundings.former_workspace(index.changes)):
             return []
-        # A pathlib.Path may be pickled as its parts, so the index is no place to look.
         stale = [
             name
             for name in index.names

@@ -1,4 +1,4 @@
-"""What cells change besides their variables: the working directory, sys.path and os.environ."""
+"""What cells change besides their variables, such as the working directory and os.environ."""
 
 import os
 import sys
@@ -12,6 +12,7 @@ class Changes(NamedTuple):
     cwd: str | None  # None if it has been deleted
     path: list[tuple[int, str]]
     environ: dict[str, str | None]
+    recursion_limit: int
 
 
 class Surroundings:
@@ -32,7 +33,7 @@ class Surroundings:
         now = dict(os.environ)
         environ: dict[str, str | None] = {name: None for name in self._environ if name not in now}
         environ.update({k: v for k, v in now.items() if self._environ.get(k) != v})
-        return Changes(self._folders, cwd, path, environ)
+        return Changes(self._folders, cwd, path, environ, sys.getrecursionlimit())
 
     def apply(self, changes: Changes) -> list[str]:
         """Returns notes on what could not be done."""
@@ -43,6 +44,7 @@ class Surroundings:
                     return text.replace(old, new)
             return text
 
+        sys.setrecursionlimit(changes.recursion_limit)
         for position, entry in changes.path:
             sys.path.insert(position, here(entry))
         for name, value in changes.environ.items():
