@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 )
 
 // Network says what a confined cell may connect to.
@@ -134,7 +135,8 @@ func (s Sandbox) report(abi landlockABI) SandboxReport {
 		signals = "Landlock"
 	}
 	r := SandboxReport{LandlockABI: int(abi), Enforced: []string{
-		fmt.Sprintf("files: reads the system, Python and %d more; writes its workspace and %d more", len(s.AllowRead), len(s.AllowWrite)),
+		"reads: " + strings.Join(append([]string{"the system", "Python"}, s.AllowRead...), ", "),
+		"writes: " + strings.Join(append([]string{"its workspace", "HOME", "TMPDIR"}, s.AllowWrite...), ", "),
 		"network: " + network + "; no other program's Unix socket",
 		"signals: only to its own processes, by " + signals,
 		fmt.Sprintf("limits: %d MiB a process, %d MiB a file, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxProcesses),

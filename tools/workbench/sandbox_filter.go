@@ -132,9 +132,11 @@ func (p *program) guardSockets(abi landlockABI, network Network) {
 		p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
 	}
 	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
-		if network == NetworkAll {
+		switch network {
+		case NetworkNone:
+		case NetworkAll:
 			p.rule(allow, unix.SYS_SOCKET, is(0, family))
-		} else if network == NetworkWeb { // Plain TCP alone, as Landlock does not govern MPTCP or SCTP.
+		case NetworkWeb: // Plain TCP alone, as Landlock does not govern MPTCP or SCTP.
 			p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
 			p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
 		}

@@ -61,6 +61,14 @@ func plant(t *testing.T, path, text string) string {
 	return path
 }
 
+func shortDir(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "") //nolint:usetesting // A test's own folder is too long for a socket's path.
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
 func listen(t *testing.T, network, address string) string {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), network, address)
@@ -79,9 +87,7 @@ func outside(t *testing.T, s *session, readable string) string {
 	require.NoError(t, bystander.Start())
 	t.Cleanup(func() { _ = bystander.Wait() })
 
-	sockets, err := os.MkdirTemp("", "sandbox") // A test's own folder is too long for a socket.
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(sockets) })
+	sockets := shortDir(t)
 	for network, address := range map[string]string{"udp": "127.0.0.1:0", "unixgram": sockets + "/datagrams"} {
 		conn, err := new(net.ListenConfig).ListenPacket(t.Context(), network, address)
 		require.NoError(t, err)
@@ -209,10 +215,7 @@ func TestOrdinaryPythonWorksInTheSandbox(t *testing.T) {
 
 func TestCellsOwnUnixSocketsWorkWhereLandlockGovernsThem(t *testing.T) {
 	t.Parallel()
-	dir, err := os.MkdirTemp("", "") // A test's own folder is too long for a socket.
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	outcome := startWith(t, workbench.Config{Dir: dir}).run(t, `
+	outcome := startWith(t, workbench.Config{Dir: shortDir(t)}).run(t, `
 import multiprocessing
 with multiprocessing.get_context("fork").Manager() as manager:
     manager.list([1]).pop()`)
