@@ -72,9 +72,14 @@ type manifest struct {
 
 // Names lists the variables that were saved, up to 1,000 of them.
 func (s Snapshot) Names() []string {
-	var m manifest
-	_ = json.Unmarshal(s.Manifest, &m) // A damaged manifest names what it still can.
+	m, _ := s.decode()
 	return m.Names
+}
+
+// decode returns as much of the manifest as can be read.
+func (s Snapshot) decode() (m manifest, intact bool) {
+	err := json.Unmarshal(s.Manifest, &m)
+	return m, err == nil && m.Format > 0 && len(m.Sections) > 0 && len(m.Sections) <= maxSections
 }
 
 // snapshotLimits lets a test lower the limits. Zero means the usual one.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -30,8 +29,8 @@ type span struct {
 // gives a note too. After a *SnapshotError, which means that loading killed or hung Python, the
 // kernel is of no more use.
 func (k *Kernel) Restore(ctx context.Context, s Snapshot, blobs Blobs) (notes []string, err error) {
-	var m manifest
-	if json.Unmarshal(s.Manifest, &m) != nil || m.Format == 0 || len(m.Sections) == 0 || len(m.Sections) > maxSections {
+	m, intact := s.decode()
+	if !intact {
 		return allLost(m, "the snapshot is damaged (its manifest cannot be read)"), nil
 	}
 	if m.Format != snapshotFormat {

@@ -29,7 +29,7 @@ func (k *Kernel) takeSpool(name string) (*os.File, error) {
 		return nil, err
 	}
 	defer tmp.Close()
-	defer tmp.Remove(name)
+	defer func() { _ = tmp.Remove(name) }()
 
 	named, err := tmp.Lstat(name)
 	if err != nil {
