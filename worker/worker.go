@@ -22,8 +22,13 @@ import (
 	"github.com/dormouse/dormouse/workflows"
 )
 
-// drainTimeout is how long Stop lets activities finish before it lets go of them.
-const drainTimeout = 5 * time.Second
+const (
+	// drainTimeout is how long Stop lets activities finish before it lets go of them.
+	drainTimeout = 5 * time.Second
+	// maxActivities bounds the model calls and cells under way. Each heartbeats, and a small
+	// Temporal falls behind on many more.
+	maxActivities = 200
+)
 
 // Config says where a worker works. Only DataDir is required.
 type Config struct {
@@ -81,9 +86,10 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	}
 
 	w := temporal.New(c, cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue), temporal.Options{
-		Interceptors:                 []interceptor.WorkerInterceptor{workflows.Interceptor()},
-		MaxHeartbeatThrottleInterval: activities.HeartbeatInterval,
-		WorkerStopTimeout:            drainTimeout,
+		Interceptors:                       []interceptor.WorkerInterceptor{workflows.Interceptor()},
+		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
+		MaxConcurrentActivityExecutionSize: maxActivities,
+		WorkerStopTimeout:                  drainTimeout,
 	})
 	workflows.Register(w)
 	w.RegisterActivity(activities.NewAgent(agent.New(parts)))
@@ -102,5 +108,5 @@ func (w *Worker) Start() error {
 // runs on in its kernel, and the next worker on this data folder collects its result.
 func (w *Worker) Stop() {
 	w.temporal.Stop()
-	_ = w.workbench.Close() // It only hangs up.
+	_ = w.workbench.Close() // It only hangs up, and ends the spare kernel.
 }

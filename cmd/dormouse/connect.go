@@ -91,6 +91,7 @@ func (a *app) ensureEngine(ctx context.Context, c *connection) error {
 	c.adopt(lease)
 	if lease.Started {
 		a.notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", c.UIURL)
+		a.warnOfSandbox()
 		return nil
 	}
 	return a.checkRunningWorker(lease.State)

@@ -87,7 +87,11 @@ func (a *app) examinePython(ctx context.Context) render.Check {
 	if err != nil {
 		return failed(err)
 	}
-	return passed("%s at %s", python.Version, python.Path)
+	pickler, err := bench.CheckPickler(ctx)
+	if err != nil {
+		return doubted(fmt.Sprintf("%s at %s", python.Version, python.Path), err.Error())
+	}
+	return passed("%s at %s\n%s", python.Version, python.Path, pickler)
 }
 
 func (a *app) examineSandbox(context.Context) render.Check {

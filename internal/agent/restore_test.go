@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -182,6 +183,7 @@ func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			testenv.NeedPickler(t)
 			r := newRig(t, cells(test.code+"precious = 1"+nap, "precious = 1; 'on'"+nap, "precious")...)
 			r.step()
 			r.killKernel()
@@ -279,4 +281,12 @@ func TestSandboxedSessionNeverRunsOutsideOne(t *testing.T) {
 	assert.Regexp(t, "^Execution failed: .*--sandbox on", r.step())
 	_, err := r.Open(r.ctx, agent.Run{Session: "s", ID: "next"}, agent.OpenInput{})
 	assert.ErrorContains(t, err, "--sandbox on")
+}
+
+func TestSeededNumbersGoOnAfterARestore(t *testing.T) {
+	r := newRig(t, cells("import random; random.seed(1); state = random.getstate()"+nap, "random.getstate() == state")...)
+	r.step()
+	r.killKernel()
+
+	assert.Equal(t, "True", r.step())
 }

@@ -201,8 +201,9 @@ time.sleep(999)  # here`)
 
 	requireEnds(t, s.pid(t, "child.pid"))
 	assert.True(t, running(server))
-	require.Len(t, outcome.Notes, 1)
-	assert.Contains(t, outcome.Notes[0], "does not end threads: 1")
+	require.Len(t, outcome.Notes, 2)
+	assert.Contains(t, outcome.Notes[0], "runtime.wait")
+	assert.Contains(t, outcome.Notes[1], "does not end threads: 1")
 }
 
 func TestCellThatWillNotStopCostsTheKernel(t *testing.T) {

@@ -216,7 +216,7 @@ func (w *Workbench) each(visit func(*Kernel) error) error {
 		wg.Go(func() { errs[i] = visit(w.kernel(id)) })
 	}
 	wg.Wait()
-	return errors.Join(append(errs, err)...)
+	return errors.Join(err, errors.Join(errs...))
 }
 
 // kernel returns the one handle for an id, whether or not such a kernel lives.

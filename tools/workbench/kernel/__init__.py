@@ -1,10 +1,8 @@
-"""A dormouse kernel: two processes, on the standard library alone.
+"""A dormouse kernel: two processes, on the standard library and, for snapshots, cloudpickle.
 
 The supervisor talks to workers, and keeps the promises that must hold whatever a cell does. Start
-reading at supervisor.py; it uses cell, child, peer, processes and reports.
+reading at supervisor.py.
 
-The runner holds the variables and runs the cells, so it is not trusted. Start reading at runner.py;
-it uses api, halt, host, loop, rewrite, streams and tracebacks.
-
-Both use ends, limits and wire.
+The runner holds the variables, so it is confined and not trusted. Start reading at runner.py. From
+there, binding.py leads to the sandbox, notebook.py to cells, and snapshot.py to snapshots.
 """

@@ -8,6 +8,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 
 from .tracebacks import is_cell
 
@@ -90,8 +91,9 @@ _PIP_NAMES = {
 def for_error(error: BaseException, workspace: str) -> list[str]:
     """Returns the hint for the error or, as libraries wrap theirs, for its nearest cause."""
     for cause in _chain(error):
-        if hint := _hint(cause, workspace):
-            return [hint]
+        with suppress(Exception):  # The error is the cell's, and no hint is worth the kernel.
+            if hint := _hint(cause, workspace):
+                return [hint]
     return []
 
 

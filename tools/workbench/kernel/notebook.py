@@ -28,8 +28,8 @@ class Notebook:
         self.namespace = vars(self._main)
         self.halt = Halt(self.namespace)
         self.host = Host(channel, self.halt)
-        self._api = {"local": api.Local(self.host), "runtime": api.Runtime(self.host, self.halt)}
-        self._loop = Loop()
+        self.api = {"local": api.Local(self.host), "runtime": api.Runtime(self.host, self.halt)}
+        self.loop = Loop()
         self._streams = Streams()
         self._pid = os.getpid()
         self._workspace = ""
@@ -42,9 +42,9 @@ class Notebook:
         self._magics = Magics(workspace, self._notes)
         self._figures = Figures(workspace, self._notes)
         self._figures.install()
-        imports.provide(self._api)
+        imports.provide(self.api)
         self._builtins = {
-            **self._api,
+            **self.api,
             "display": self._display,
             MAGIC: self._magics,
             rewrite.SHOW: self._show,
@@ -55,10 +55,10 @@ class Notebook:
 
     def run(self, source: str) -> Message:
         self._restore()
-        threads, tasks = set(threading.enumerate()), self._loop.unfinished()
+        threads, tasks = set(threading.enumerate()), self.loop.unfinished()
         with self.host.taking_calls():
             error = self._execute(source)
-            self._loop.settle(self.halt.tasks)
+            self.loop.settle(self.halt.tasks)
         if not self.halt.stopped:
             self.halt.stoppable(self._figures.end_cell)
         self._magics.end_cell()
@@ -68,7 +68,7 @@ class Notebook:
         notes += self._api_notes() + list(dict.fromkeys(self._notes))
         if status == "stopped" and (left := set(threading.enumerate()) - threads):
             notes.append(f"A stop does not end threads: {len(left)} of this cell's may still run.")
-        if unfinished := self._loop.unfinished() - tasks:
+        if unfinished := self.loop.unfinished() - tasks:
             notes.append(
                 f"This cell left {len(unfinished)} asyncio task(s) unfinished."
                 " They run only while a later cell awaits something."
@@ -92,7 +92,7 @@ class Notebook:
         self._notes.clear()
         self._figures.begin_cell()
         self._streams.restore()
-        self._loop.restore()
+        self.loop.restore()
         signal.signal(STOP_SIGNAL, self.halt.on_signal)
         vars(builtins).update(self._builtins)
         # Import's cached listing misses a module written in the same tick of the file system.
@@ -107,7 +107,7 @@ class Notebook:
                 exec(code, self.namespace)  # Outside the loop, so that asyncio.run works.
                 return None
             errors: list[BaseException] = []
-            self._loop.run(self._await(code, errors))
+            self.loop.run(self._await(code, errors))
             return errors[0] if errors else None
         except BaseException as error:
             return error
@@ -166,6 +166,6 @@ class Notebook:
         ]
         return notes + [
             f"Your variable `{name}` hides the built-in one. `del {name}` brings that back."
-            for name, builtin in self._api.items()
+            for name, builtin in self.api.items()
             if self.namespace.get(name, builtin) is not builtin
         ]

@@ -13,7 +13,8 @@ class Rest:
         self._idle_timeout = idle_timeout
         self._held_until = 0.0
         self._saved = False
-        self._leave_at = time.monotonic() + min(idle_timeout, _HOLD_SECONDS)  # an orphaned spare
+        # Until it has run a cell, it holds nothing that is not elsewhere too.
+        self._leave_at = time.monotonic() + min(idle_timeout, _HOLD_SECONDS)
 
     def used(self) -> None:
         """The kernel now holds something that is in no snapshot."""

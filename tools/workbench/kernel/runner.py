@@ -43,12 +43,12 @@ class Runner:
     def _bind(self, to: Message) -> Message:
         binding.bind(**to)
         self._notebook.open(to["workspace"])
-        api: list[object] = list(self._notebook._api.values())
+        api: list[object] = list(self._notebook.api.values())
         self._snapshots = Snapshots(self._notebook.namespace, api, to)
         return {"op": "bound", "needs_pickler": cloud.module() is None}
 
     def _snapshot(self, request: Message) -> Message:
-        running = losses.running(self._notebook._loop.unfinished(), request["processes"])
+        running = losses.running(self._notebook.loop.unfinished(), request["processes"])
         with isolation.stoppable(f"saving the variables took over {request['budget']:g} seconds"):
             return self._snapshots.take(request, running) | {"op": "taken", "cells": self._cells}
 

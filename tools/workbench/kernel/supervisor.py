@@ -1,7 +1,7 @@
 """Serves workers, so that a cell runs at most once and its outcome waits for whoever comes back.
 
-It runs no cell's code and no thread, so it answers whatever the runner is doing. protocol.go is the
-other side of its socket.
+It runs no cell's code, so it answers whatever the runner is doing. protocol.go is the other side of
+its socket.
 """
 
 import os
@@ -79,7 +79,7 @@ class Supervisor:
         match request["op"]:
             case "bind":
                 self._binder = worker
-                self._rest.used()
+                self._rest.hold()
                 self._runner.send(request)
                 self._spools.bind(request["binding"]["tmp"])
             case "ping":
@@ -172,6 +172,7 @@ class Supervisor:
             case "taken" | "restored" | "failed" if self._chore:
                 self._chore.finish(report)
                 self._chore = None
+                self._rest.hold()
                 self._serve_queue()
             case _:
                 raise ProtocolError("a message came out of turn")

@@ -1,10 +1,15 @@
 """What cells change besides their variables, such as the working directory and os.environ."""
 
+import importlib
 import os
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .wire import Message
+
+# The modules with a global generator of random numbers, and the function that sets its state.
+_GENERATORS = {"random": "setstate", "numpy.random": "set_state"}
 
 
 class Changes(NamedTuple):
@@ -13,6 +18,7 @@ class Changes(NamedTuple):
     path: list[tuple[int, str]]
     environ: dict[str, str | None]
     recursion_limit: int
+    generators: dict[str, Any]  # by module, the state that a seed or a draw has left
 
 
 class Surroundings:
@@ -33,7 +39,7 @@ class Surroundings:
         now = dict(os.environ)
         environ: dict[str, str | None] = {name: None for name in self._environ if name not in now}
         environ.update({k: v for k, v in now.items() if self._environ.get(k) != v})
-        return Changes(self._folders, cwd, path, environ, sys.getrecursionlimit())
+        return Changes(self._folders, cwd, path, environ, sys.getrecursionlimit(), _generators())
 
     def apply(self, changes: Changes) -> list[str]:
         """Returns notes on what could not be done."""
@@ -52,6 +58,9 @@ class Surroundings:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = here(value)
+        for module, state in changes.generators.items():
+            with suppress(Exception):  # Without its module, nothing can draw from it.
+                getattr(importlib.import_module(module), _GENERATORS[module])(state)
         if changes.cwd is None:
             return ["The working directory had been deleted, so it is now the workspace."]
         try:
@@ -64,3 +73,14 @@ class Surroundings:
         """Returns the workspace's path at the time of the changes, if it has another now."""
         real = len(self._folders) // 2
         return None if changes.folders[real] == self._folders[real] else changes.folders[real]
+
+
+def _generators() -> dict[str, Any]:
+    """The states are plain data, so that they load wherever the snapshot does."""
+    states = {}
+    with suppress(Exception):  # not imported, or not the module that we take it for
+        states["random"] = sys.modules["random"].getstate()
+    with suppress(Exception):
+        kind, keys, *rest = sys.modules["numpy.random"].get_state()
+        states["numpy.random"] = (kind, keys.tolist(), *rest)
+    return states
