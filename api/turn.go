@@ -44,6 +44,8 @@ type TurnResult struct {
 	Usage Usage  `json:"usage"`
 	// Files names the workspace files that the turn wrote: the first 1,000, or 64 KiB of names.
 	Files []string `json:"files"`
+	// FilesOmitted counts the rest.
+	FilesOmitted int `json:"files_omitted,omitempty"`
 	// Unread means that the turn stopped short of a prompt or wake, which the next turn will read.
 	Unread bool `json:"unread,omitempty"`
 }

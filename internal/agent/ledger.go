@@ -35,6 +35,9 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		}
 		crashpoint.Pass(crashpoint.KernelReady, s.run.Session)
 		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
+		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
+			s.endStray(ctx, kernel)
+		}
 	}
 	if err != nil {
 		return nil, fenced(err)

@@ -13,6 +13,10 @@ import (
 	"github.com/dormouse/dormouse/tools/workspace"
 )
 
+// restoreAttempts is how many kernels must die loading a snapshot before it takes the blame. The
+// next cell replaces it, so giving up on one that met a stray kill would lose it for good.
+const restoreAttempts = 3
+
 // startError is why a cell cannot start. The model is told; any other error is retried.
 type startError struct{ error }
 
@@ -72,7 +76,7 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	if current || s.row.Kernel == "" {
 		return s.addFiles(ctx, s.last.seq)
 	}
-	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(store.Snapshot{}))
+	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(nil))
 	if err != nil {
 		return nil, err
 	}
@@ -93,54 +97,64 @@ func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ 
 		return nil, nil
 	}
 	dir, _ := s.Workbench.Workspace(s.row.ID, s.row.Kernel)
-	lost, err := workspace.Add(ctx, dir, files, s.newStage(store.Snapshot{}))
+	lost, err := workspace.Add(ctx, dir, files, s.newStage(nil))
 	if len(lost) > 0 {
 		notes = append(notes, "These files could not be put in the workspace: "+list(lost)+".")
 	}
 	return notes, err
 }
 
-func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (_ *workbench.Kernel, notes []string, _ error) {
+func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (*workbench.Kernel, []string, error) {
+	later := s.cellsAfter(saved.Seq)
+	if saved.Seq == 0 {
+		kernel, err := s.startKernel(ctx)
+		if later == "" {
+			return kernel, nil, err
+		}
+		return kernel, []string{"This cell ran in a new Python process, with no snapshot to start from. " +
+			"The variables, imports and functions of these cells are gone: " + later + "."}, err
+	}
+
+	snapshot := workbench.Snapshot{Manifest: saved.Manifest, Blobs: saved.Blobs}
+	var failed *workbench.SnapshotError
+	for range restoreAttempts {
+		kernel, notes, err := s.startFrom(ctx, snapshot)
+		if errors.As(err, &failed) {
+			continue
+		}
+		if later != "" {
+			notes = append(notes, "This cell ran in a new Python process, restored from a snapshot. These cells ran after that snapshot, "+
+				"so their changes to variables are gone, though their other effects stand: "+later+".")
+		}
+		return kernel, notes, err
+	}
+	kernel, err := s.startKernel(ctx)
+	return kernel, []string{fmt.Sprintf("This cell ran in a new Python process, and the snapshot could not be loaded (%s). "+
+		"All earlier variables are gone, among them: %s.", failed.Why, list(snapshot.Names()))}, err
+}
+
+// startFrom leaves no kernel behind if it fails.
+func (s *session) startFrom(ctx context.Context, snapshot workbench.Snapshot) (*workbench.Kernel, []string, error) {
 	kernel, err := s.startKernel(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	later := s.cellsAfter(saved.Seq)
-	if saved.Seq == 0 {
-		if later != "" {
-			notes = append(notes, "This cell ran in a new Python process, with no snapshot to start from. "+
-				"The variables, imports and functions of these cells are gone: "+later+".")
-		}
-		return kernel, notes, nil
-	}
-
-	snapshot, blobs := workbench.Snapshot{Manifest: saved.Manifest, Blobs: saved.Blobs}, s.newStage(store.Snapshot{})
-	notes, err = kernel.Restore(ctx, snapshot, blobs)
+	notes, err := kernel.Restore(ctx, snapshot, s.newStage(nil))
 	if err != nil {
-		killErr := kernel.Kill(context.WithoutCancel(ctx))
-		failed, final := errors.AsType[*workbench.SnapshotError](err)
-		if !final || killErr != nil {
-			return nil, nil, cmp.Or(killErr, err)
-		}
-		if kernel, err = s.startKernel(ctx); err != nil {
-			return nil, nil, err
-		}
-		return kernel, []string{fmt.Sprintf("This cell ran in a new Python process, and the snapshot could not be loaded (%s). "+
-			"All earlier variables are gone, among them: %s.", failed.Why, list(snapshot.Names()))}, nil
-	}
-	if later != "" {
-		notes = append(notes, "This cell ran in a new Python process, restored from a snapshot. These cells ran after that snapshot, "+
-			"so their changes to variables are gone, though their other effects stand: "+later+".")
+		return nil, nil, cmp.Or(kernel.Kill(context.WithoutCancel(ctx)), err)
 	}
 	return kernel, notes, nil
 }
 
 func (s *session) startKernel(ctx context.Context) (*workbench.Kernel, error) {
 	kernel, err := s.Workbench.Start(ctx, s.row.ID)
-	if err != nil && !errors.Is(err, workbench.ErrFull) && !errors.Is(err, syscall.ENOSPC) {
-		err = startError{err}
+	switch {
+	case err == nil:
+		return kernel, s.giveWayIfStray(ctx, kernel)
+	case errors.Is(err, workbench.ErrFull), errors.Is(err, syscall.ENOSPC):
+		return nil, err
 	}
-	return kernel, err
+	return nil, startError{err}
 }
 
 // cellsAfter names the cells that ran, or may have, after an event. It is empty if none did.

@@ -44,9 +44,13 @@ func (r *rig) hand(name, content string) {
 	require.NoError(r, err)
 	list, err := json.Marshal([]store.File{{Path: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Unix(1e9, 0), Blobs: []string{hash}}})
 	require.NoError(r, err)
+	r.handList(name, list)
+}
+
+func (r *rig) handList(key string, list []byte) {
 	blob, err := r.Store.PutBlob(r.ctx, "s", list)
 	require.NoError(r, err)
-	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: name, Source: store.SourcePrompt, FilesBlob: blob}}})
+	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: key, Source: store.SourcePrompt, FilesBlob: blob}}})
 	require.NoError(r, err)
 	r.inbox = delivered.Unread
 }
@@ -289,4 +293,38 @@ func TestSeededNumbersGoOnAfterARestore(t *testing.T) {
 	r.killKernel()
 
 	assert.Equal(t, "True", r.step())
+}
+
+func TestSnapshotOutlivesAKernelThatDiesLoadingIt(t *testing.T) {
+	const diesOnce = `class Fuse:
+    def __reduce__(self):
+        return exec, ("import os\nif not os.path.exists('blown'): open('blown', 'w'); os.kill(os.getpid(), 9)",)
+fuse, precious = Fuse(), 42`
+	r := newRig(t, cells(diesOnce+nap, "precious")...)
+	r.step()
+	r.killKernel()
+
+	assert.Equal(t, "42", r.step())
+	assert.FileExists(t, r.file("blown"))
+}
+
+func TestHandedInFileThatLeftTheStoreIsSavedAgain(t *testing.T) {
+	r := newRig(t, cells("open('in', 'w').write('given')"+nap, "open('in').read()")...)
+	list, err := json.Marshal([]store.File{{Path: "in", Mode: 0o644, Size: 5, Blobs: []string{store.BlobHash([]byte("given"))}}})
+	require.NoError(t, err)
+	r.handList("in", list)
+	r.step()
+	r.moveHost()
+
+	assert.Equal(t, "'given'", r.step())
+}
+
+func TestFilesPastTheLimitAreCounted(t *testing.T) {
+	r := newRig(t, cells("for i in range(1002): open(str(i), 'w').close()")...)
+	r.step()
+
+	result := r.settle(0)
+
+	assert.Len(t, result.Files, 1000)
+	assert.Equal(t, 2, result.FilesOmitted)
 }

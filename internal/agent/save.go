@@ -42,6 +42,11 @@ func (s *session) saveAfterCell(ctx context.Context) error {
 // kernel may then end. What the kernel or the workspace cannot give is no error: the old half stays,
 // and the model is told what it lacks if it is ever restored.
 func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) {
+	if rests {
+		if err := s.endStrays(ctx); err != nil {
+			return store.Snapshot{}, err
+		}
+	}
 	snapshot, err := s.snapshot(ctx)
 	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
 		return snapshot, err
@@ -50,9 +55,9 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 	if err != nil && !errors.Is(err, workbench.ErrGone) {
 		return snapshot, err
 	}
-	next, err := s.capture(ctx, kernel, snapshot, rests)
+	next, err := s.capture(ctx, kernel, snapshot, s.newStage(s.storedBlobs(snapshot)), rests)
 	if errors.Is(err, store.ErrDamaged) { // It leaned on a blob that is gone.
-		next, err = s.capture(ctx, kernel, store.Snapshot{}, rests)
+		next, err = s.capture(ctx, kernel, store.Snapshot{}, s.newStage(map[string]bool{}), rests)
 	}
 	if err != nil || kernel == nil {
 		return next, err
@@ -67,8 +72,8 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 }
 
 // capture stores what has changed since the previous snapshot. The kernel is nil if it is gone.
-func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previous store.Snapshot, rests bool) (store.Snapshot, error) {
-	next, blobs, changed := previous, s.newStage(previous), false
+func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previous store.Snapshot, blobs *stage, rests bool) (store.Snapshot, error) {
+	next, changed := previous, false
 	taken := func(what string, err error) bool {
 		if err != nil && blobs.failure == nil && ctx.Err() == nil {
 			s.Logger.Warn("could not save a session's "+what, "session", s.run.Session, "error", err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -23,14 +24,13 @@ type stage struct {
 	failure error
 }
 
-func (s *session) newStage(previous store.Snapshot) *stage {
-	known := previous.Blobs()
-	for _, file := range s.givenAfter(0) {
-		for _, hash := range file.Blobs {
-			known[hash] = true
-		}
-	}
-	return &stage{session: s, known: known}
+// newStage takes the known blobs to be in the store already. A stage that only reads needs none.
+func (s *session) newStage(known map[string]bool) *stage { return &stage{session: s, known: known} }
+
+// storedBlobs returns those of a snapshot, and of the files that were handed in.
+func (s *session) storedBlobs(snapshot store.Snapshot) map[string]bool {
+	snapshot.Workspace.Files = slices.Concat(snapshot.Workspace.Files, s.givenAfter(0))
+	return snapshot.Blobs()
 }
 
 // Has reports whether the store is known to hold a sound copy of the blob.

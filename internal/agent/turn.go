@@ -99,7 +99,8 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		return api.TurnResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Settled, s.run.Session)
-	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step, Files: filesWritten(snapshot.Workspace, in.Start)}
+	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step}
+	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start))
 	var said speechLog
 	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
 		switch body := event.Body.(type) {
@@ -117,15 +118,16 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	return result, err
 }
 
-func filesWritten(saved store.Workspace, after int64) []string {
-	files, size := []string{}, 0
-	for _, name := range workspace.Written(saved, after) {
-		if size += len(name); size > maxFilesBytes || len(files) == maxFiles {
+// fitNames returns as many names as a result may hold, and counts the rest.
+func fitNames(names []string) (kept []string, omitted int) {
+	kept, size := []string{}, 0
+	for _, name := range names {
+		if size += len(name); size > maxFilesBytes || len(kept) == maxFiles {
 			break
 		}
-		files = append(files, name)
+		kept = append(kept, name)
 	}
-	return files
+	return kept, len(names) - len(kept)
 }
 
 func (a *Agent) loadTidy(ctx context.Context, run Run) (*session, error) {

@@ -14,13 +14,13 @@ const (
 	nameLength = 80
 )
 
-// names lists the first few of some files, on one line.
-func names(files []string, most int) string {
+// names lists the first few of some files, on one line. Omitted more are not even in files.
+func names(files []string, omitted, most int) string {
 	var shown []string
 	for _, name := range files[:min(len(files), most)] {
 		shown = append(shown, Line(Quote(name), nameLength))
 	}
-	if more := len(files) - len(shown); more > 0 {
+	if more := len(files) + omitted - len(shown); more > 0 {
 		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), thousands(int64(more)))
 	}
 	return strings.Join(shown, ", ")
@@ -42,7 +42,7 @@ func (s *Stream) handedIn(files []store.File) {
 	if s.Full {
 		most = len(top)
 	}
-	s.page.show(filesLane, names(top, most))
+	s.page.show(filesLane, names(top, 0, most))
 }
 
 // NewCleaner returns a writer that passes text on to w as [Clean] would. Close writes the last of it.

@@ -15,7 +15,7 @@ func Summary(w io.Writer, result api.TurnResult) {
 		facts = append(facts, tokensInAndOut(result.Usage))
 	}
 	if len(result.Files) > 0 {
-		facts = append(facts, "wrote "+names(result.Files, namesShown))
+		facts = append(facts, "wrote "+names(result.Files, result.FilesOmitted, namesShown))
 	}
 	if result.Unread {
 		facts = append(facts, "a message waits for the next turn")
