@@ -39,8 +39,7 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 		*seed, *agents, struck.Round(time.Second), time.Since(began).Round(time.Second), describe(strikes), v)
 	assert.Empty(t, v.violations)
 	if *kills == 0 {
-		assert.Positive(t, v.cells[unknown], "a kernel that is killed in a cell leaves it UNKNOWN")
-		assert.Positive(t, v.held, "a kernel that is killed after its cell spoke leaves speech held")
+		r.assertCheckerSeesTampering()
 	}
 	gone := until(t.Context(), followInterval, func() bool { return len(r.kernels.live()) == 0 })
 	assert.True(t, gone, "agents that have finished still hold kernels: %v", r.kernels.live())

@@ -56,7 +56,8 @@ func (a *audit) violated(format string, args ...any) {
 
 var sessionName = regexp.MustCompile(`agent-\d+\.\d+`)
 
-func (r *rig) check() *verdict {
+// check audits every session, after any tampering with the evidence.
+func (r *rig) check(tampering ...func(*audit)) *verdict {
 	shown := map[string][]modeltest.Request{}
 	for _, request := range r.model.Requests() {
 		name := sessionName.FindString(request.Messages[1].Content)
@@ -71,6 +72,9 @@ func (r *rig) check() *verdict {
 		for event, err := range r.client.Events(r.Context(), s.name, 0) {
 			require.NoError(r, err)
 			a.events = append(a.events, event)
+		}
+		for _, tamper := range tampering {
+			tamper(&a)
 		}
 
 		if !s.finished || row.Status != api.StatusCompleted {

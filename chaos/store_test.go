@@ -1,6 +1,8 @@
 package chaos
 
 import (
+	"context"
+	"crypto/rand"
 	"database/sql"
 	"os"
 	"os/exec"
@@ -9,11 +11,20 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/internal/testenv"
+)
+
+// What a user is told.
+var (
+	fullStore   = regexp.MustCompile(`store \S+store\.db: .*free (some )?space`)
+	fullEngine  = regexp.MustCompile(`temporal: .*disk is full`)
+	lockedStore = regexp.MustCompile(`store \S+store\.db: .*another process has kept it locked`)
 )
 
 func TestFullDiskUnderTheStoreIsReportedAndLosesNothing(t *testing.T) {
@@ -23,7 +34,7 @@ func TestFullDiskUnderTheStoreIsReportedAndLosesNothing(t *testing.T) {
 	r.awaitRequests(20)
 
 	free := fill(t, disk)
-	r.awaitLog(r.workers[0], `store \S+store\.db: .*free (some )?space`)
+	r.awaitWorkerLog(fullStore)
 	free()
 
 	r.awaitRequests(20)
@@ -38,15 +49,14 @@ func TestFullDataFolderIsReportedAndLosesNothing(t *testing.T) {
 
 	r.diskFilled = true
 	free := fill(t, disk)
-	r.awaitLog(r.engine.Process, `disk is full`)
+	r.useUpJournals()
 	refused := testenv.Run(t, r.engine.Env, "run", strings.Repeat("a long prompt ", 5000))
 	assert.NotZero(t, refused.Code)
-	assert.Regexp(t, `(?i)space`, refused.Stderr)
-	t.Log(refused)
+	assert.Regexp(t, fullStore, refused.Stderr)
 	free()
 
 	r.awaitRequests(20)
-	t.Log(r.finish())
+	r.assertUnharmed()
 }
 
 func TestLockedStoreIsReportedAndLosesNothing(t *testing.T) {
@@ -55,22 +65,39 @@ func TestLockedStoreIsReportedAndLosesNothing(t *testing.T) {
 	r.awaitRequests(20)
 
 	unlock := lock(t, r.config.Store)
-	r.awaitLog(r.workers[0], `store \S+store\.db: .*another process has kept it locked`)
+	r.awaitWorkerLog(lockedStore)
 	unlock()
 
 	r.awaitRequests(20)
 	r.assertUnharmed()
 }
 
+// useUpJournals writes to the engine's database and to the store until each refuses. SQLite reuses
+// its journal, so either could otherwise work on for a while, and be spared once the other stalls.
+func (r *rig) useUpJournals() {
+	padding := strings.Repeat("x", 32<<10)
+	require.True(r, until(r.Context(), 0, func() bool {
+		ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second) // The client retries until then.
+		defer cancel()
+		_, err := r.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "nobody"}, "Padding", padding)
+		return err != nil && logged(r.engine.Process, fullEngine)
+	}), "the engine never said that its disk is full")
+	for err := error(nil); err == nil; {
+		_, err = r.store.PutBlob(r.Context(), "padding", []byte(rand.Text()+padding))
+	}
+}
+
 // awaitRequests waits until the agents have made so many more.
 func (r *rig) awaitRequests(more int) { r.model.Await(r, len(r.model.Requests())+more) }
 
-func (r *rig) awaitLog(p *testenv.Process, pattern string) {
-	message := regexp.MustCompile(pattern)
-	require.True(r, until(r.Context(), followInterval, func() bool {
-		_, log := p.Output()
-		return message.MatchString(log)
-	}), "the log never matched %s", pattern)
+func (r *rig) awaitWorkerLog(message *regexp.Regexp) {
+	found := until(r.Context(), followInterval, func() bool { return logged(r.workers[0], message) })
+	require.True(r, found, "the worker's log never matched %s", message)
+}
+
+func logged(p *testenv.Process, message *regexp.Regexp) bool {
+	_, log := p.Output()
+	return message.MatchString(log)
 }
 
 // assertUnharmed also rules out UNKNOWN, as the checker finds no killed kernel to blame for one.
