@@ -66,10 +66,11 @@ func (s *Settings) Sandbox() workbench.Sandbox {
 // choice is one of some words, by default the first.
 func choice(target *string, words ...string) pflag.Value {
 	return newValue(target, words[0], strings.Join(words, "|"), func(text string) (string, error) {
-		if !slices.Contains(words, text) {
+		word := strings.ToLower(text)
+		if !slices.Contains(words, word) {
 			return "", fmt.Errorf("%q is not a choice: use %s", text, strings.Join(words, " or "))
 		}
-		return text, nil
+		return word, nil
 	})
 }
 

@@ -12,7 +12,7 @@ import (
 func TestSandboxSettingsReachABackgroundEngine(t *testing.T) {
 	newHome(t)
 	first := given{
-		args: []string{"--network=web", "--max-memory=1.5GB", "--max-kernels=3"},
+		args: []string{"--network=WEB", "--max-memory=1.5GB", "--max-kernels=3"},
 		env:  map[string]string{"DORMOUSE_ALLOW_WRITE": "/out:/more"},
 		file: "sandbox: on\nallow_read: [/tables, notes]\nmax_file_size: 64MiB",
 	}.settings(t)
