@@ -313,3 +313,23 @@ async def nap():
 	assert.Equal(t, workbench.Yielded, outcome.Status)
 	assert.Empty(t, outcome.Output)
 }
+
+func TestBufferedWritesReachTheDiskOnceBeforeASnapshot(t *testing.T) {
+	t.Parallel()
+	s := startSaving(t)
+	s.eval(t, `
+import csv, gzip, os, zlib
+text = open('text', 'w'); text.write('a')
+held = {'files': [open('held', 'w+b')]}; held['files'][0].write(b'a')
+rows = csv.writer(open('rows', 'w'), lineterminator=''); rows.writerow('a')
+os.hidden = open('hidden', 'a'); os.hidden.write('a')
+zipped = gzip.open('zipped', 'wb'); zipped.write(b'a')
+full = open(os.pipe()[1], 'wb', 1 << 22); full.write(bytes(1 << 21))
+class Forks:
+    def __reduce__(self): return int, ()
+forks = Forks()`)
+	s.save(t, "", newShelf())
+	s, _ = s.reborn(t)
+	assert.Equal(t, "['a', 'a', 'a', 'a']", s.eval(t, "[open(name).read() for name in ('text', 'held', 'rows', 'hidden')]"))
+	assert.Equal(t, "b'a'", s.eval(t, "zlib.decompressobj(31).decompress(open('zipped', 'rb').read())"))
+}

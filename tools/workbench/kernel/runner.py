@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import binding, cloud, isolation, losses, tracebacks
+from . import binding, buffers, cloud, isolation, losses, tracebacks
 from .notebook import Notebook
 from .sections import Abort
 from .snapshot import Snapshots
@@ -50,6 +50,7 @@ class Runner:
     def _snapshot(self, request: Message) -> Message:
         running = losses.running(self._notebook.loop.unfinished(), request["processes"])
         with isolation.stoppable(f"saving the variables took over {request['budget']:g} seconds"):
+            buffers.flush()
             return self._snapshots.take(request, running) | {"op": "taken", "cells": self._cells}
 
     def _restore(self, request: Message) -> Message:
