@@ -333,3 +333,18 @@ forks = Forks()`)
 	assert.Equal(t, "['a', 'a', 'a', 'a']", s.eval(t, "[open(name).read() for name in ('text', 'held', 'rows', 'hidden')]"))
 	assert.Equal(t, "b'a'", s.eval(t, "zlib.decompressobj(31).decompress(open('zipped', 'rb').read())"))
 }
+
+func TestOnlyAnExecutorThreadThatHasWorkIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startSaving(t)
+	s.eval(t, `
+import asyncio, threading
+async def begin():
+    started = threading.Event()
+    asyncio.get_running_loop().run_in_executor(None, lambda: (started.set(), threading.Event().wait()))
+    await asyncio.to_thread(started.wait)
+await begin()
+assert threading.active_count() == 3`)
+	_, notes := s.reborn(t)
+	assert.Equal(t, []string{"These threads were running, and no longer are: `asyncio_0`."}, notes)
+}

@@ -1,6 +1,7 @@
 """Words for the model on what a snapshot could not keep."""
 
 import re
+import sys
 import threading
 from asyncio import Task
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from .sections import Damaged
 from .unpack import Borrowed, OtherPython
 
 _REASON_CHARS = 160
+_WORK_ITEM = ("concurrent.futures.thread", "run")
 _UNPICKLABLE = re.compile(r"cannot pickle '?([\w.]+)'? (?:object|instances)")
 
 
@@ -40,8 +42,9 @@ def running(tasks: Iterable[Task[Any]], processes: list[str]) -> dict[str, list[
     threads = [
         thread.name
         for thread in threading.enumerate()
-        # The event loop keeps idle threads of its own, and work in them has a task.
-        if thread is not threading.main_thread() and not thread.name.startswith("asyncio_")
+        if thread is not threading.main_thread()
+        # The event loop keeps idle threads of its own.
+        and (not thread.name.startswith("asyncio_") or _is_working(thread))
     ]
     coroutines = [getattr(task.get_coro(), "__qualname__", task.get_name()) for task in tasks]
     return {"threads": threads, "asyncio tasks": coroutines, "child processes": processes}
@@ -67,6 +70,18 @@ def listed(names: Iterable[str]) -> str:
     quoted = [f"`{name[: limits.NAME_CHARS]}`" for name in names]
     more = len(quoted) - limits.LOSS_NAMES
     return ", ".join(quoted[: limits.LOSS_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _is_working(thread: threading.Thread) -> bool:
+    """Whether an executor's thread is inside a work item that has yet to give its result."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    while frame:
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == _WORK_ITEM:
+            item = frame.f_locals.get("self")  # None once it has failed
+            if future := getattr(item, "future", None):
+                return not future.done()
+        frame = frame.f_back
+    return False
 
 
 def _describe(error: BaseException) -> str:
