@@ -9,7 +9,7 @@ import sys
 import threading
 from types import CodeType, CoroutineType, ModuleType
 
-from . import api, habits, hints, imports, limits, rewrite, tracebacks, unwrap
+from . import api, forking, habits, hints, imports, limits, rewrite, tracebacks, unwrap
 from .ends import Ends
 from .figures import Figures
 from .halt import Halt
@@ -43,6 +43,7 @@ class Notebook:
         self._figures = Figures(workspace, self._notes)
         self._figures.install()
         imports.provide(self.api)
+        forking.prefer_fork()
         self._builtins = {
             **self.api,
             "display": self._display,
