@@ -265,7 +265,7 @@ func TestKernelSurvivesASnapshotThatFails(t *testing.T) {
 		time            time.Duration
 		bytes           int64
 	}{
-		{"too large", "bad = bytes(2 << 20)", "over the limit of 1 MiB, at `bad`", 0, 1 << 20},
+		{"too many small values", "bad = globals().update({f'v{i}': bytes(30_000) for i in range(40)})", "over the limit of 1 MiB", 0, 1 << 20},
 		{"too slow", "bad = [[]] * 10_000_000", "took over 0.05 seconds", 50 * time.Millisecond, 0},
 		{"stuck in C", fmt.Sprintf(reducing, "sum(range(10**15))"), "took over 0.05 seconds", 50 * time.Millisecond, 0},
 		{"crashing", fmt.Sprintf(reducing, "__import__('os')._exit(3)"), "crashed Python", 0, 0},
@@ -281,6 +281,35 @@ func TestKernelSurvivesASnapshotThatFails(t *testing.T) {
 
 			s.LimitSnapshots(0, 0)
 			assert.Contains(t, s.save(t, "del bad", newShelf()).Names(), "n")
+		})
+	}
+}
+
+func TestAValueThatIsTooLargeCostsOnlyItself(t *testing.T) {
+	t.Parallel()
+	testenv.NeedPickler(t)
+	const limit = 1 << 20
+	for _, c := range []struct {
+		name, value     string
+		total, fileSize int64
+	}{
+		{"in one piece", "bytes(2 << 20)", limit, 0},
+		{"in many", "[bytes(1000) for _ in range(2000)]", limit, 0},
+		{"in buffers", "[pickle.PickleBuffer(bytearray(400_000)) for _ in range(3)]", limit, 0},
+		{"leaving no room for the index", "bytes((1 << 20) - 100)", limit, 0},
+		{"for a file", "[bytes(1000) for _ in range(2000)]", 0, limit},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			s := startWith(t, workbench.Config{Dir: t.TempDir(), Sandbox: workbench.Sandbox{MaxFileSize: c.fileSize}})
+			s.LimitSnapshots(0, c.total)
+			s.eval(t, "import pickle, resource\nbig = "+c.value+"\nlater, n = bytes(900_000), [1]")
+			if c.fileSize > 0 { // Where there is no sandbox to set it.
+				s.eval(t, "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))")
+			}
+			s, notes := s.reborn(t)
+			assert.Equal(t, []string{"These variables did not come back: `big` (it is too large: a snapshot holds 1 MiB in all)."}, notes)
+			s.eval(t, "assert later == bytes(900_000) and n == [1]")
 		})
 	}
 }

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import limits
 from .reducers import Unsavable
-from .sections import Damaged
+from .sections import Damaged, TooLarge
 from .unpack import Borrowed, OtherPython
 
 _REASON_CHARS = 160
@@ -20,6 +20,8 @@ _UNPICKLABLE = re.compile(r"cannot pickle '?([\w.]+)'? (?:object|instances)")
 def not_saved(value: object, error: BaseException) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply to save"
+    if isinstance(error, TooLarge):
+        return str(error)
     if isinstance(error, Unsavable):
         return f"it is or holds {error}"
     if match := _UNPICKLABLE.match(_describe(error).removeprefix("TypeError: ")):

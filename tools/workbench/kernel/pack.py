@@ -164,11 +164,12 @@ class Packer:
 
     def _pickle(self, root: object) -> Part:
         part = Part(root, self._owners, self._reducers, self._writer)
+        sections = self._writer.sections
         try:
             part.fill()
         except BaseException:
             self._disown(part)
-            self._writer.drop_section()
+            self._writer.rewind(sections)
             raise
         return part
 

@@ -6,7 +6,9 @@ large snapshot travels in a spool file, and a small one in the message.
 
 import io
 import os
+import resource
 from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import BinaryIO
 
 from . import limits
@@ -22,25 +24,40 @@ class Damaged(Exception):
         return "its part of the snapshot is damaged"
 
 
+class TooLarge(Exception):
+    """What is being written does not fit in the room that is left."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"it is too large: a snapshot holds {limit >> 20} MiB in all")
+
+
+class Crowded(Exception):
+    """The values have left no room for the index, which needs this many bytes."""
+
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
+
+
 class Writer:
-    def __init__(self, spool: str, max_bytes: int) -> None:
+    def __init__(self, spool: str, max_bytes: int, reserved: int) -> None:
+        """Keeps `reserved` bytes for the index."""
+        file_size = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        self._limit = max_bytes if file_size < 0 else min(max_bytes, file_size)
+        self._reserved = reserved
         self._spool = spool
-        self._max_bytes = max_bytes
         self._file: BinaryIO | None = None
         self._sizes: list[int] = []
         self._ended = 0  # the bytes in whole sections
         self._written = 0
 
+    @property
+    def sections(self) -> int:
+        return len(self._sizes)
+
     def write(self, data: bytes | bytearray | memoryview) -> None:
-        self._written += len(data)
-        if self._written > self._max_bytes:
-            raise Abort(f"the variables are over the limit of {self._max_bytes >> 20} MiB")
-        try:
-            self._file = self._file or open(self._spool, "wb")  # noqa: SIM115
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise Abort(f"its file cannot be written ({error.strerror})") from None
+        if self._written + len(data) > self._limit - self._reserved:
+            raise TooLarge(self._limit)
+        self._append(data)
 
     def end_section(self) -> int:
         """Returns the section's number."""
@@ -48,23 +65,40 @@ class Writer:
         self._ended = self._written
         return len(self._sizes) - 1
 
-    def drop_section(self) -> None:
+    def rewind(self, sections: int) -> None:
+        """Gives back the room of all that came after so many sections."""
+        self._ended -= sum(self._sizes[sections:])
         self._written = self._ended
+        del self._sizes[sections:]
         if self._file:
             self._file.seek(self._ended)
+            self._file.truncate()
 
     def finish(self, index: bytes) -> Message:
         if not self._sizes and len(index) <= limits.SNAPSHOT_INLINE_BYTES:
-            if self._file:
+            with suppress(FileNotFoundError):  # A value that was given up may have left one.
                 os.unlink(self._spool)
             return {"sizes": [len(index)], "inline": b64encode(index).decode()}
-        self.write(index)
+        if len(index) > self._limit:
+            raise Abort(f"the small variables are over the limit of {self._limit >> 20} MiB")
+        if self._written + len(index) > self._limit:
+            raise Crowded(len(index))
+        self._append(index)
         self.end_section()
         return {"sizes": self._sizes, "inline": ""}
 
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+    def _append(self, data: bytes | bytearray | memoryview) -> None:
+        self._written += len(data)
+        try:
+            self._file = self._file or open(self._spool, "wb")  # noqa: SIM115
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise Abort(f"its file cannot be written ({error.strerror})") from None
 
 
 class Reader:

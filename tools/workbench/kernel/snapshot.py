@@ -18,7 +18,7 @@ from . import cloud, isolation, limits, losses
 from .halt import CHECK
 from .pack import Packed, Packer, is_small_atom
 from .reducers import Intrusive, Reducers
-from .sections import Abort, Reader, Writer
+from .sections import Abort, Crowded, Reader, Writer
 from .surroundings import Changes, Surroundings
 from .unpack import Unpacker
 from .wire import Message
@@ -53,9 +53,9 @@ class Snapshots:
 
     def take(self, request: Message, running: dict[str, list[str]]) -> Message:
         try:
-            report = self._take(request, running, in_fork=False)
+            report = self._fit(request, running, in_fork=False)
         except Intrusive:
-            report = isolation.forked(lambda: self._take(request, running, in_fork=True))
+            report = isolation.forked(lambda: self._fit(request, running, in_fork=True))
         self._large = report.pop("large")
         return report
 
@@ -80,7 +80,18 @@ class Snapshots:
         """Snapshots refer to these by their place, so a new one goes last."""
         return [self._namespace, sys.path, sys.argv, sys.modules, *self._api]
 
-    def _take(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
+    def _fit(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
+        """The index's size is known only at the end, so a full snapshot may take another try."""
+        reserved = 0
+        while True:
+            try:
+                return self._take(request, running, in_fork, reserved)
+            except Crowded as crowded:
+                reserved = crowded.needed
+
+    def _take(
+        self, request: Message, running: dict[str, list[str]], in_fork: bool, reserved: int
+    ) -> Message:
         variables = {
             name: value
             for name, value in self._namespace.copy().items()
@@ -93,7 +104,7 @@ class Snapshots:
         changes = self._surroundings.changes()
         with (
             isolation.recursion_limit(limits.SNAPSHOT_DEPTH),
-            closing(Writer(spool, request["max_bytes"])) as writer,
+            closing(Writer(spool, request["max_bytes"], reserved)) as writer,
             closing(Packer(self._anchors(), reducers, writer)) as packer,
         ):
             for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):
