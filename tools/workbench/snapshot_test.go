@@ -136,9 +136,9 @@ grows = Buffer(100_000)`, blobs)
 func TestLoadingPrintsNothingIntoTheNextCell(t *testing.T) {
 	t.Parallel()
 	s := startSaving(t)
-	s.eval(t, "open('loud.py', 'w').write('print(\"noise\")')\nimport loud")
+	s.eval(t, "class Loud:\n def __reduce__(self): return print, ('noise',)\nloud = Loud()")
 	s, _ = s.reborn(t)
-	assert.Equal(t, "'loud'", s.eval(t, "loud.__name__"))
+	assert.Equal(t, "True", s.eval(t, "loud is None"))
 }
 
 func TestSmallSnapshotIsOneBlobAndIsNotStoredTwice(t *testing.T) {

@@ -210,6 +210,9 @@ df = frame()`, "assert df.equals(frame())\ndf.loc[0, 'n'] = 9\nassert df.n[0] ==
 			"for array in arrays:\n array += 1\n assert (array == 2).all()"},
 		{"views", "grid = np.zeros(12).reshape(3, 4)\ncolumn = grid[::-1, 1]", "column[0] = 5\nassert grid[2, 1] == 5"},
 		{"a figure", "import matplotlib.pyplot as plt\nfig, ax = plt.subplots()\nax.plot([1, 2])", "assert ax.figure is fig and len(ax.lines) == 1\nfig.savefig('again.png')"},
+		{"a workspace module's model", `
+with open('models.py', 'w') as f: f.write('import pydantic, numpy as np\nclass Job(pydantic.BaseModel):\n    n: int\nfirst, grid = Job(n=1), np.ones(3)')
+import models`, "assert models.Job(n='1') == models.first and models.grid.sum() == 3"},
 		{"a Pydantic model", `
 import pydantic
 class User(pydantic.BaseModel):
@@ -259,12 +262,13 @@ class Exits:
 class Brittle:
     def __reduce__(self): return divmod, (1, 0)
 def guarded(): return lock
-with open('doomed.py', 'w') as closed: closed.write('class Thing: pass')
+sys.path.append(os.environ['TMPDIR'])
+with open(os.environ['TMPDIR'] + '/doomed.py', 'w') as closed: closed.write('class Thing: pass')
 kept = [bytes(200_000)]`)
 	for i, loss := range losses {
 		s.eval(t, fmt.Sprintf("%s = %s\nv%d = [%[3]d]", loss.name, loss.value, i))
 	}
-	s.eval(t, "os.remove('doomed.py')\nfirst, lasts = lender[0], [lender[2]]")
+	s.eval(t, "os.remove(closed.name)\nfirst, lasts = lender[0], [lender[2]]")
 
 	next, notes := s.reborn(t)
 	require.Len(t, notes, 1)

@@ -3,7 +3,8 @@
 import importlib.util
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
@@ -35,6 +36,17 @@ def module() -> Any:
         with suppress(Exception):
             _import(spec)
     return _module
+
+
+@contextmanager
+def by_value(names: Iterable[str]) -> Iterator[None]:
+    """Has it copy what these modules define, for a while: cells may use cloudpickle too."""
+    with ExitStack() as undo:
+        for name in names:
+            if name not in _module.list_registry_pickle_by_value():
+                _module.register_pickle_by_value(sys.modules[name])
+                undo.callback(_module.unregister_pickle_by_value, sys.modules[name])
+        yield
 
 
 def _import(spec: ModuleSpec | None) -> None:

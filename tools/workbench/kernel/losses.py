@@ -68,6 +68,17 @@ def notes(lost: dict[str, str], ended: dict[str, list[str]]) -> list[str]:
     ]
 
 
+def reimported(modules: list[str]) -> list[str]:
+    """Tells of the workspace's modules that did not come back as they were."""
+    ran = [name for name in modules if name in sys.modules]
+    will = [name for name in modules if name not in sys.modules]
+    fates = {
+        "were imported again, so their top-level code ran again and their state is new": ran,
+        "are no longer imported, so an import will run their top-level code again": will,
+    }
+    return [f"These modules {fate}: {listed(names)}." for fate, names in fates.items() if names]
+
+
 def listed(names: Iterable[str]) -> str:
     quoted = [f"`{name[: limits.NAME_CHARS]}`" for name in names]
     more = len(quoted) - limits.LOSS_NAMES

@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from . import limits
-from .reducers import Reducers, importable
+from .reducers import Reducers
 from .sections import Writer
 
 ATOMS = frozenset({type(None), bool, int, float, complex})
@@ -88,7 +88,8 @@ class Part(pickle.Pickler):
         key = id(obj)
         owner = self._owners.get(key)
         if owner is None:
-            self._owners[key] = self if kind in _CONTAINERS or _has_identity(obj) else False
+            shared = kind in _CONTAINERS or _has_identity(obj, self._reducers)
+            self._owners[key] = self if shared else False
             self.owned.append(obj)
         elif owner is not self and owner is not False:
             return self.borrowed.setdefault(key, len(self.borrowed))
@@ -115,11 +116,11 @@ class Part(pickle.Pickler):
         return Packed(self.body, self.buffers, borrows, bytes(self._output.held), self._has_code)
 
 
-def _has_identity(obj: Any) -> bool:
+def _has_identity(obj: Any, reducers: Reducers) -> bool:
     """False for what any part can make for itself, which would only tie their fates together."""
     kind = type(obj)
     if kind is FunctionType or issubclass(kind, (type, ModuleType)):
-        return not importable(obj)
+        return not reducers.importable(obj)
     if kind in (BuiltinFunctionType, MethodType, CodeType):
         return False
     return not str(kind.__module__).startswith("numpy.dtype")

@@ -6,8 +6,10 @@ in snapshot.go.
 
 import functools
 import importlib
+import marshal
 import os
 from collections.abc import Callable
+from pathlib import PurePath
 from types import CellType, CodeType, FunctionType
 from typing import IO, Any
 
@@ -25,6 +27,16 @@ def function(code: CodeType, module_name: str, closure: tuple[CellType, ...] | N
     return FunctionType(code, vars(module(module_name)), closure=closure)
 
 
+def _moved(workspace: PurePath, file: str, code: CodeType) -> CodeType:
+    """Points a module's code at its file, wherever the workspace is now."""
+    constants = [_moved(workspace, file, c) if type(c) is CodeType else c for c in code.co_consts]
+    return code.replace(co_filename=f"{workspace}/{file}", co_consts=tuple(constants))
+
+
+def workspace_code(workspace: PurePath, file: str, marshalled: bytes) -> CodeType:
+    return _moved(workspace, file, marshal.loads(marshalled))
+
+
 def empty_cell() -> CellType:
     return CellType()
 
@@ -34,11 +46,16 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def skeleton(make: Callable[..., type], bases: tuple[type, ...], args: tuple[Any, ...]) -> type:
-    """Makes a class without running a cell's __init_subclass__ again: its effects are saved too."""
+def skeleton(
+    make: Callable[..., type],
+    bases: tuple[type, ...],
+    args: tuple[Any, ...],
+    homes: tuple[str, ...] = ("__main__",),
+) -> type:
+    """Makes a class without running any __init_subclass__ from `homes`: its effects are saved."""
     hook = "__init_subclass__"
     ancestors = {ancestor for base in bases for ancestor in base.__mro__}
-    hooks = {c: vars(c)[hook] for c in ancestors if c.__module__ == "__main__" and hook in vars(c)}
+    hooks = {c: vars(c)[hook] for c in ancestors if c.__module__ in homes and hook in vars(c)}
     for ancestor in hooks:
         delattr(ancestor, hook)
     try:

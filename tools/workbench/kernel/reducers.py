@@ -4,11 +4,13 @@ import functools
 import gc
 import io
 import marshal
+import os
 import sys
 import typing
 from collections import Counter
 from collections.abc import Iterable
 from enum import EnumMeta
+from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -60,26 +62,19 @@ class Intrusive(BaseException):
     """Pickling would run a cell's own code, which might change the value or never end."""
 
 
-def importable(obj: Any) -> bool:
-    """Whether a new process finds this module, class or function by its name."""
-    if isinstance(obj, ModuleType):
-        return sys.modules.get(obj.__name__) is obj
-    if obj.__module__ == "__main__":
-        return False
-    found: object = sys.modules.get(obj.__module__)
-    for name in obj.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is obj
-
-
 class Reducers:
     """Serves one snapshot, and notes what its pickles will need."""
 
-    def __init__(self, values: Iterable[object], workspace: str, in_fork: bool) -> None:
+    def __init__(
+        self, values: Iterable[object], own: Iterable[str], workspace: PurePath, in_fork: bool
+    ) -> None:
+        """`own` names the modules that are saved by value. `workspace` is an anchor."""
         self.cells: set[str] = set()  # the file names of those whose code was pickled
         self.modules: set[str] = set()
         self.definitions = 0  # how many functions and classes went by value
+        self._own = {"__main__", *own}
         self._workspace = workspace
+        self._folders = (f"{workspace}/", f"{os.path.realpath(workspace)}/")
         self._in_fork = in_fork
         self._vetted: set[type] = set()
         self._singletons: dict[int, tuple[str, str]] = {}
@@ -90,14 +85,25 @@ class Reducers:
         arrays: dict[int, Any] = {id(v): v for v in values if type(v) is self._ndarray}
         self._memory_users = Counter(id(a if a.base is None else a.base) for a in arrays.values())
 
+    def importable(self, obj: Any) -> bool:
+        """Whether a new process finds this module, class or function by its name."""
+        if isinstance(obj, ModuleType):
+            return sys.modules.get(obj.__name__) is obj
+        if obj.__module__ in self._own:
+            return False
+        found: object = sys.modules.get(obj.__module__)
+        for name in obj.__qualname__.split("."):
+            found = getattr(found, name, None)
+        return found is obj
+
     def reduce(self, obj: Any) -> Any:
         """Returns what Pickler.reducer_override does."""
         kind = type(obj)
         if issubclass(kind, type):
-            return NotImplemented if importable(obj) else self._class(obj)
+            return NotImplemented if self.importable(obj) else self._class(obj)
         if kind is FunctionType:
-            return NotImplemented if importable(obj) else self._function(obj)
-        if issubclass(kind, ModuleType) and importable(obj):
+            return NotImplemented if self.importable(obj) else self._function(obj)
+        if issubclass(kind, ModuleType) and self.importable(obj):
             self.modules.add(obj.__name__)
             return rebuild.module, (obj.__name__,)
         if kind not in self._vetted:
@@ -110,6 +116,10 @@ class Reducers:
             return self._code(obj)
         if kind is MethodType and type(obj.__self__).__module__.startswith(f"{__package__}."):
             return getattr, (obj.__self__, obj.__name__)
+        if kind is _LRU_CACHE and not self.importable(obj):
+            return rebuild.cached, (obj.__wrapped__, *obj.cache_parameters().values())
+        if kind is typing.NewType and not self.importable(obj):
+            return kind, (obj.__name__, obj.__supertype__), vars(obj)
         if reduced := _reduce_standard(obj):
             return reduced
         reducer = self._fallback and self._fallback.dispatch_table.get(kind)
@@ -132,7 +142,7 @@ class Reducers:
 
     def _is_agents(self, method: object) -> bool:
         filename = method.__code__.co_filename if isinstance(method, FunctionType) else ""
-        return tracebacks.is_cell(filename) or filename.startswith(self._workspace)
+        return tracebacks.is_cell(filename) or filename.startswith(self._folders)
 
     def _by_value(self) -> None:
         if not self._cloudpickle:
@@ -158,7 +168,8 @@ class Reducers:
             return make, args, (fill, state, extras), None, None, rebuild.fill_enum
         if "__slots__" in vars(cls) and not issubclass(cls, tuple):
             args[3]["__slots__"] = cls.__slots__  # They count only in the body of the class.
-        return rebuild.skeleton, (make, cls.__bases__, args), state, None, None, fill
+        homes = tuple(sorted(self._own.intersection(c.__module__ for c in cls.__mro__)))
+        return rebuild.skeleton, (make, cls.__bases__, args, homes), state, None, None, fill
 
     def _function(self, function: Any) -> Any:
         self._by_value()
@@ -177,7 +188,12 @@ class Reducers:
         self._by_value()
         if tracebacks.is_cell(code.co_filename):
             self.cells.add(code.co_filename)
-        return marshal.loads, (marshal.dumps(code, 2),)  # Later formats vary with reference counts.
+        marshalled = marshal.dumps(code, 2)  # Later formats vary with reference counts.
+        for folder in self._folders:
+            if code.co_filename.startswith(folder):
+                file = code.co_filename.removeprefix(folder)
+                return rebuild.workspace_code, (self._workspace, file, marshalled)
+        return marshal.loads, (marshalled,)
 
     def _array(self, array: Any) -> Any:
         """Keeps two variables that share a NumPy array's memory from coming back as copies."""
@@ -200,12 +216,8 @@ def _reduce_standard(obj: Any) -> Any:
         except ValueError:
             state = {}
         return rebuild.empty_cell, (), state, None, None, rebuild.set_attributes
-    if kind is _LRU_CACHE and not importable(obj):
-        return rebuild.cached, (obj.__wrapped__, *obj.cache_parameters().values())
     if kind is functools.cached_property:  # It has a lock before Python 3.12.
         return kind, (obj.func,), {"attrname": obj.attrname}
-    if kind is typing.NewType and not importable(obj):
-        return kind, (obj.__name__, obj.__supertype__), vars(obj)
     if kind in _DICT_VIEWS:
         return _DICT_VIEWS[kind], tuple(gc.get_referents(obj))
     if kind in _FILES:

@@ -1,9 +1,10 @@
 """Saves a namespace, and brings it back in another process. docs/snapshots.md says what survives.
 
 pack.py and reducers.py pickle the values, unpack.py and rebuild.py load them, and sections.py holds
-their bytes.
+their bytes. modules.py adds the globals of the agent's own modules to the variables.
 """
 
+import functools
 import importlib
 import linecache
 import os
@@ -11,10 +12,11 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from . import cloud, isolation, limits, losses
+from . import cloud, isolation, limits, losses, modules
 from .halt import CHECK
 from .pack import Packed, Packer, is_small_atom
 from .reducers import Intrusive, Reducers
@@ -40,13 +42,17 @@ class Index(NamedTuple):
     sources: dict[str, Any]  # linecache's entries for the cells whose code is in the parts
     unsaved: dict[str, str]
     running: dict[str, list[str]]
+    own: tuple[modules.Module, ...] = ()
+
+
+Scopes = dict[str, dict[str, Any]]  # the globals of each module that is saved by value
 
 
 class Snapshots:
     def __init__(self, namespace: dict[str, Any], api: list[object], binding: Message) -> None:
         self._namespace = namespace
         self._api = api
-        self._workspace: str = binding["workspace"]
+        self._workspace = PurePath(binding["workspace"])
         self._tmp: str = binding["tmp"]
         self._surroundings = Surroundings(binding)
         self._large: list[str] = []  # as of the last snapshot, in the order of their pickling
@@ -67,18 +73,37 @@ class Snapshots:
             index: Index = pickle.loads(reader.read(-1))
             notes = self._surroundings.apply(index.changes)
             linecache.cache.update(index.sources)
-            lost = index.unsaved | self._load(index, reader)
+            scopes, reimported = self._revive(index)
+            lost = index.unsaved | self._load(index, scopes, reader)
         self._large = index.large
         if index.python != _PYTHON and lost != index.unsaved:
             notes.append(f"Python {index.python} took the snapshot, and this is Python {_PYTHON}.")
+        lost = {name: why for name, why in lost.items() if _module_of(name) not in reimported}
         notes += losses.notes(lost, index.running)
         if missing := [name for name in index.submodules if not _import_submodule(name)]:
             notes.append(f"These modules could not be imported again: {losses.listed(missing)}.")
-        return notes + self._stale_paths(index)
+        return notes + losses.reimported(reimported) + self._stale_paths(index, scopes)
 
-    def _anchors(self) -> list[object]:
-        """Snapshots refer to these by their place, so a new one goes last."""
-        return [self._namespace, sys.path, sys.argv, sys.modules, *self._api]
+    def _revive(self, index: Index) -> tuple[Scopes, list[str]]:
+        """Also names the modules that are left to import. What was saved of them is thrown away."""
+        here = functools.partial(self._surroundings.here, index.changes)
+        loads_code = index.python == _PYTHON and cloud.module() is not None
+        scopes = {
+            module.name: modules.revive(module, here) if loads_code else {}
+            for module in index.own
+            if module.by_value
+        }
+        return scopes, [m.name for m in index.own if not (m.by_value and loads_code)]
+
+    def _anchors(self, scopes: Scopes) -> list[object]:
+        """Snapshots refer to these by their place, so to change them is to change the format."""
+        fixed = [self._namespace, sys.path, sys.argv, sys.modules, *self._api, self._workspace]
+        return [*fixed, *scopes.values()]
+
+    def _place(self, variable: str, scopes: Scopes) -> tuple[dict[str, Any], str]:
+        """Returns the globals that hold a variable, and its name there."""
+        module, _, name = variable.rpartition(".")
+        return (scopes[module], name) if module in scopes else (self._namespace, variable)
 
     def _fit(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
         """The index's size is known only at the end, so a full snapshot may take another try."""
@@ -92,20 +117,23 @@ class Snapshots:
     def _take(
         self, request: Message, running: dict[str, list[str]], in_fork: bool, reserved: int
     ) -> Message:
-        variables = {
+        own = modules.find(self._surroundings.workspace, cloud.module() is not None)
+        scopes = {module.name: vars(sys.modules[module.name]) for module in own if module.by_value}
+        variables = modules.variables(scopes) | {
             name: value
             for name, value in self._namespace.copy().items()
             if type(name) is str and name not in _NOT_VARIABLES
         }
         atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
-        reducers = Reducers(variables.values(), self._workspace, in_fork)
+        reducers = Reducers(variables.values(), scopes, self._workspace, in_fork)
         large, unsaved = [], {}
         spool = os.path.join(self._tmp, request["spool"])
         changes = self._surroundings.changes()
         with (
             isolation.recursion_limit(limits.SNAPSHOT_DEPTH),
+            cloud.by_value(scopes),
             closing(Writer(spool, request["max_bytes"], reserved)) as writer,
-            closing(Packer(self._anchors(), reducers, writer)) as packer,
+            closing(Packer(self._anchors(scopes), reducers, writer)) as packer,
         ):
             for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):
                 try:
@@ -132,10 +160,11 @@ class Snapshots:
                 },
                 unsaved=unsaved,
                 running=running,
+                own=tuple(own),
             )
             report = writer.finish(pickle.dumps(index, 5))
-        names = [name[: limits.NAME_CHARS] for name in index.names[: limits.SNAPSHOT_NAMES]]
-        return report | {"names": names, "large": large}
+        names = [name[: limits.NAME_CHARS] for name in index.names if not _module_of(name)]
+        return report | {"names": names[: limits.SNAPSHOT_NAMES], "large": large}
 
     def _rank(self, variables: dict[str, Any]) -> Callable[[str], tuple[int, int]]:
         """Puts definitions first, then large values, then the rest.
@@ -156,38 +185,50 @@ class Snapshots:
 
         return rank
 
-    def _load(self, index: Index, reader: Reader) -> dict[str, str]:
+    def _load(self, index: Index, scopes: Scopes, reader: Reader) -> dict[str, str]:
         """Binds each variable as it loads, since loading the next may run code that uses it.
 
         Returns the reason for each that is lost.
         """
-        self._namespace.update(index.atoms)
+
+        def bind(variable: str, value: object) -> None:
+            scope, name = self._place(variable, scopes)
+            scope[name] = value
+
+        for variable, atom in index.atoms.items():
+            bind(variable, atom)
         names = {number: name for name, number in index.numbers.items()}
-        unpacker = Unpacker(index.parts, self._anchors(), reader, index.python == _PYTHON)
+        unpacker = Unpacker(index.parts, self._anchors(scopes), reader, index.python == _PYTHON)
         while True:
             pending = unpacker.pending()
             for number in pending:
                 if unpacker.load(number) and number in names:
-                    self._namespace[names[number]] = unpacker.values[number]
+                    bind(names[number], unpacker.values[number])
             too_early = any(isinstance(error, NameError) for error in unpacker.errors.values())
             if not too_early or len(unpacker.errors) == len(pending):
                 break
-        for name in index.names:
-            if name in self._namespace:
-                self._namespace[name] = self._namespace.pop(name)
+        for variable in index.names:
+            scope, name = self._place(variable, scopes)
+            if name in scope:
+                scope[name] = scope.pop(name)
         return {names[n]: losses.not_loaded(e) for n, e in unpacker.errors.items() if n in names}
 
-    def _stale_paths(self, index: Index) -> list[str]:
+    def _stale_paths(self, index: Index, scopes: Scopes) -> list[str]:
         if not (former := self._surroundings.former_workspace(index.changes)):
             return []
         stale = [
             name
             for name in index.names
-            if isinstance(value := self._namespace.get(name), str | os.PathLike)
+            if isinstance(value := dict.get(*self._place(name, scopes)), str | os.PathLike)
             and f"{former}/" in f"{value}/"
         ]
         moved = f"The workspace has moved from {former} to {self._workspace}."
         return [f"{moved} These still hold its old path: {losses.listed(stale)}."] if stale else []
+
+
+def _module_of(variable: str) -> str:
+    """Returns "" for a variable of the cells."""
+    return variable.rpartition(".")[0]
 
 
 def _submodules(packages: set[str]) -> list[str]:

@@ -1,9 +1,12 @@
 """What cells change besides their variables, such as the working directory and os.environ."""
 
+import functools
 import importlib
 import os
+import pkgutil
 import sys
 from contextlib import suppress
+from importlib.machinery import FileFinder
 from typing import Any, NamedTuple
 
 from .wire import Message
@@ -19,6 +22,9 @@ class Changes(NamedTuple):
     environ: dict[str, str | None]
     recursion_limit: int
     generators: dict[str, Any]  # by module, the state that a seed or a draw has left
+    resolved: tuple[
+        tuple[str, str], ...
+    ] = ()  # the folder that a relative entry of path stands for
 
 
 class Surroundings:
@@ -26,6 +32,7 @@ class Surroundings:
         """Notes how things are in a kernel that has just been bound."""
         given = [binding["workspace"], binding["home"], binding["tmp"]]
         self._folders = given + [os.path.realpath(folder) for folder in given]
+        self.workspace = (f"{self._folders[0]}/", f"{self._folders[len(given)]}/")
         self._path = set(sys.path)
         self._environ = dict(os.environ)
 
@@ -39,20 +46,24 @@ class Surroundings:
         now = dict(os.environ)
         environ: dict[str, str | None] = {name: None for name in self._environ if name not in now}
         environ.update({k: v for k, v in now.items() if self._environ.get(k) != v})
-        return Changes(self._folders, cwd, path, environ, sys.getrecursionlimit(), _generators())
+        limit = sys.getrecursionlimit()
+        return Changes(self._folders, cwd, path, environ, limit, _generators(), _resolved())
+
+    def here(self, changes: Changes, text: str) -> str:
+        """Moves paths from the folders at the time of the changes to this kernel's."""
+        for old, new in dict(zip(changes.folders, self._folders, strict=True)).items():
+            if old in text:
+                return text.replace(old, new)
+        return text
 
     def apply(self, changes: Changes) -> list[str]:
         """Returns notes on what could not be done."""
-
-        def here(text: str) -> str:
-            for old, new in dict(zip(changes.folders, self._folders, strict=True)).items():
-                if old in text:
-                    return text.replace(old, new)
-            return text
-
+        here = functools.partial(self.here, changes)
         sys.setrecursionlimit(changes.recursion_limit)
         for position, entry in changes.path:
             sys.path.insert(position, here(entry))
+        for entry, folder in changes.resolved:
+            sys.path_importer_cache[entry] = pkgutil.get_importer(here(folder))
         for name, value in changes.environ.items():
             if value is None:
                 os.environ.pop(name, None)
@@ -73,6 +84,15 @@ class Surroundings:
         """Returns the workspace's path at the time of the changes, if it has another now."""
         real = len(self._folders) // 2
         return None if changes.folders[real] == self._folders[real] else changes.folders[real]
+
+
+def _resolved() -> tuple[tuple[str, str], ...]:
+    """Import fixes what a relative entry means when it first uses it, whatever chdir follows."""
+    return tuple(
+        (entry, finder.path)
+        for entry, finder in sys.path_importer_cache.copy().items()
+        if type(finder) is FileFinder and type(entry) is str and not entry.startswith("/")
+    )
 
 
 def _generators() -> dict[str, Any]:
