@@ -87,7 +87,8 @@ func round(dice *rand.Rand) (strikes []strike) {
 	add(2, killEngine, anywhere)
 	add(2, stopWorker, anywhere)
 	add(1, stopEngine, anywhere)
-	// Once while it asks the model, and once while it runs a cell.
+	// Once each while it opens a session, asks the model and runs a cell.
+	add(1, freezeWorker, crashpoint.Claimed)
 	add(1, freezeWorker, pick(dice, crashpoint.InboxRead, crashpoint.Answered))
 	add(1, freezeWorker, pick(dice, crashpoint.KernelReady, crashpoint.Begun, crashpoint.Reviewed, crashpoint.CellEnded, crashpoint.Staged))
 	dice.Shuffle(len(strikes), func(i, j int) { strikes[i], strikes[j] = strikes[j], strikes[i] })

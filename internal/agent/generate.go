@@ -45,7 +45,7 @@ type GenerateResult struct {
 // Generate shows the model its new letters, makes one request, and commits the response. If the
 // step has a response already, it returns that one.
 func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (GenerateResult, error) {
-	op := fmt.Sprintf("%s/step/%d", run.ID, in.Step)
+	op := stepOp(run, in.Step)
 	if events, err := a.Store.Committed(ctx, run.Session, op); err != nil || len(events) > 0 {
 		return generated(events), err
 	}
@@ -79,6 +79,9 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	events, err := s.ask(ctx, in, store.Commit{Op: op, State: &state})
 	return generated(events), err
 }
+
+// stepOp names the commit of a step's response.
+func stepOp(run Run, step int) string { return fmt.Sprintf("%s/step/%d", run.ID, step) }
 
 // ask makes one provider request, and records its usage however it ends.
 func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit) ([]store.Event, error) {

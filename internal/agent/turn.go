@@ -54,11 +54,14 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if in.Sandboxed = a.Workbench.Confined(); before.Sandboxed && !in.Sandboxed {
 		return OpenResult{}, &InputError{"session", errNeedsSandbox.Error()}
 	}
+	if err := a.checkNotLate(ctx, run, in.Step, before); err != nil {
+		return OpenResult{}, err
+	}
 	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
 		return OpenResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Claimed, run.Session)
-	s, err := a.loadTidy(ctx, run)
+	s, err := a.loadTidy(ctx, run, in.Step)
 	if err != nil {
 		return OpenResult{}, err
 	}
@@ -87,7 +90,7 @@ type SettleInput struct {
 // Settle ends a turn, however it went: it stops what still runs, saves a snapshot, records the
 // status, and sums the turn up. A wake may yet make the same run go on.
 func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
-	s, err := a.loadTidy(ctx, run)
+	s, err := a.loadTidy(ctx, run, in.Step)
 	if err != nil {
 		return api.TurnResult{}, err
 	}
@@ -130,12 +133,27 @@ func fitNames(names []string) (kept []string, omitted int) {
 	return kept, len(names) - len(kept)
 }
 
-func (a *Agent) loadTidy(ctx context.Context, run Run) (*session, error) {
+func (a *Agent) loadTidy(ctx context.Context, run Run, step int) (*session, error) {
 	s, err := a.load(ctx, run)
 	if err != nil {
 		return nil, err
 	}
+	if err := a.checkNotLate(ctx, run, step, s.row); err != nil {
+		return nil, err
+	}
 	return s, s.tidy(ctx)
+}
+
+// checkNotLate refuses a call that was made at a step which its own run has since gone past, as a
+// worker that was suspended does. The fence would let it through, to stop cells that came after it.
+func (a *Agent) checkNotLate(ctx context.Context, run Run, step int, row store.Session) error {
+	// The next step may have been interrupted before its response, and the row may be another run's.
+	for _, later := range slices.Compact([]int{step + 1, max(step+1, row.Step)}) {
+		if events, err := a.Store.Committed(ctx, run.Session, stepOp(run, later)); err != nil || len(events) > 0 {
+			return cmp.Or(err, ErrSuperseded)
+		}
+	}
+	return nil
 }
 
 func (s *session) setState(ctx context.Context, state api.State) error {
