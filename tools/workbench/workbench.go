@@ -158,8 +158,8 @@ func (w *Workbench) Attach(ctx context.Context, kernelID string) (*Kernel, error
 	return k, nil
 }
 
-// End ends a workspace's kernels, whichever process started them.
-func (w *Workbench) End(ctx context.Context, workspace string) error {
+// end ends a workspace's kernels, whichever process started them.
+func (w *Workbench) end(ctx context.Context, workspace string) error {
 	return w.each(func(k *Kernel) error {
 		if k.folder.workspace() != workspace {
 			return nil
@@ -173,7 +173,7 @@ func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 	if err := checkName("workspace", workspace); err != nil {
 		return err
 	}
-	if err := w.End(ctx, workspace); err != nil {
+	if err := w.end(ctx, workspace); err != nil {
 		return err
 	}
 	for _, dir := range w.layout.binding(workspace).dirs() {
