@@ -16,10 +16,7 @@ import (
 
 func TestDataFrameOutlivesEveryProcess(t *testing.T) {
 	t.Parallel()
-	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
-	if python == "" {
-		testenv.Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON names no Python with pandas")
-	}
+	python := testenv.SciencePython(t)
 	const describe = "await local.send(f'{df.memory_usage().sum() // 10**6} {pd.util.hash_pandas_object(df).sum()} {os.getpid()}')\n"
 	model := modeltest.New(t, modeltest.Script(
 		modeltest.Code("import os, numpy as np, pandas as pd\n"+

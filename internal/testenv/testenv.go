@@ -70,3 +70,13 @@ func freePort() (int, error) {
 }
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
+
+// SciencePython returns an interpreter with numpy, pandas, matplotlib and pydantic, or calls [Missing].
+func SciencePython(t testing.TB) string {
+	t.Helper()
+	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
+	if python == "" {
+		Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON names no Python with pandas and matplotlib; .ci/install sets it")
+	}
+	return python
+}

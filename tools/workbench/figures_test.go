@@ -16,10 +16,7 @@ import (
 )
 
 func TestFigureIsSavedOnceAndItsPathIsShown(t *testing.T) {
-	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
-	if python == "" {
-		testenv.Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON names no Python with matplotlib")
-	}
+	python := testenv.SciencePython(t)
 	s := startWith(t, workbench.Config{Dir: t.TempDir(), Python: python})
 	workspace := filepath.Join(s.dir, "workspaces", "alice")
 	earlier := filepath.Join(workspace, "figure-1.png")

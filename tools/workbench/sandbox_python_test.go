@@ -20,10 +20,7 @@ import (
 
 func TestScienceWorksInTheSandbox(t *testing.T) {
 	t.Parallel()
-	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
-	if python == "" {
-		testenv.Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON names no Python with pandas and matplotlib")
-	}
+	python := testenv.SciencePython(t)
 	// The oldest Landlock has the strictest filter.
 	s := startWith(t, workbench.Config{Dir: t.TempDir(), Python: python, Sandbox: workbench.Sandbox{}.WithABI(1)})
 	s.eval(t, `

@@ -57,10 +57,7 @@ func startSaving(t testing.TB) *session {
 func startScience(t testing.TB) *session {
 	t.Helper()
 	testenv.NeedPickler(t)
-	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
-	if python == "" {
-		testenv.Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON is not set (.ci/install sets it)")
-	}
+	python := testenv.SciencePython(t)
 	return startWith(t, workbench.Config{Dir: t.TempDir(), Python: python})
 }
 
