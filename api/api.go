@@ -16,13 +16,32 @@ const (
 	QueryStatus = "status"
 )
 
+// The names that Temporal knows chains by. A run's id is its workflow id.
+const (
+	// WorkflowChain takes a [ChainInput] and returns a [Chain]. It answers [QueryStatus] with a
+	// [ChainState].
+	WorkflowChain = "Chain"
+	// WorkflowBatch takes a [BatchInput] and returns a [BatchResult].
+	WorkflowBatch = "Batch"
+	// WorkflowScheduler takes a [SchedulerInput], and runs until it is cancelled.
+	WorkflowScheduler = "Scheduler"
+	// SignalDispatch has a scheduler look for pending chains. Workers send it.
+	SignalDispatch = "dispatch"
+)
+
 // The types of the application errors that a workflow or its activities fail with.
 const (
 	// ErrorInvalidInput means that a key or value of the input cannot be used.
 	ErrorInvalidInput = "InvalidInput"
 	// ErrorModel means that the provider refused a request, or kept failing it.
 	ErrorModel = "ModelError"
-	// ErrorSuperseded means that another run has taken the session over.
+	// ErrorResult means that no reply of the model was a result that its task could accept.
+	ErrorResult = "InvalidResult"
+	// ErrorDependency means that a prompt provider, an MCP server or a finalizer kept failing.
+	ErrorDependency = "DependencyError"
+	// ErrorRows means that a batch ended with rows that did not complete.
+	ErrorRows = "RowsIncomplete"
+	// ErrorSuperseded means that another run has taken the session or the chain over.
 	ErrorSuperseded = "Superseded"
 	// ErrorRemoved means that the session was removed during its turn.
 	ErrorRemoved = "SessionRemoved"

@@ -2,7 +2,7 @@ package api
 
 import "time"
 
-// Status says where a turn stands.
+// Status says where a turn, a chain or a task stands.
 type Status string
 
 // The statuses of a turn. Starting the session again goes on from any of them.
@@ -68,15 +68,21 @@ type Usage struct {
 	Unreported int `json:"unreported_requests"`
 }
 
+// Merge counts all of another sum.
+func (u *Usage) Merge(other Usage) {
+	u.Requests += other.Requests
+	u.Unreported += other.Unreported
+	u.InputTokens += other.InputTokens
+	u.OutputTokens += other.OutputTokens
+	u.CachedTokens += other.CachedTokens
+	u.ReasoningTokens += other.ReasoningTokens
+}
+
 // Add counts one request. Its tokens are nil if the provider reported none.
 func (u *Usage) Add(t *Tokens) {
-	u.Requests++
 	if t == nil {
-		u.Unreported++
+		u.Merge(Usage{Requests: 1, Unreported: 1})
 		return
 	}
-	u.InputTokens += t.InputTokens
-	u.OutputTokens += t.OutputTokens
-	u.CachedTokens += t.CachedTokens
-	u.ReasoningTokens += t.ReasoningTokens
+	u.Merge(Usage{Requests: 1, Tokens: *t})
 }

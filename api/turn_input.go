@@ -1,12 +1,9 @@
 package api
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 )
@@ -55,48 +52,31 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 	if json.Unmarshal(data, &in.Prompt) == nil {
 		return nil
 	}
-	var object map[string]json.RawMessage
-	if json.Unmarshal(data, &object) != nil {
-		return errors.New(`want one JSON object such as {"prompt": "…"}, or a string`)
-	}
-	fields := map[string]func(json.RawMessage) error{
+	err := fields{
 		"prompt":       into(&in.Prompt, "a string"),
 		"prompt_blob":  into(&in.PromptBlob, "a string"),
 		"files_blob":   into(&in.FilesBlob, "a string"),
 		"system":       into(&in.System, "a string"),
 		"model":        into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
-		"max_steps":    positive(&in.MaxSteps, "a whole number above zero"),
+		"max_steps":    positive(&in.MaxSteps, wantCount),
 		"cell_budget":  positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
 		"step_timeout": positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
 		"purpose":      into(&in.Purpose, "a string"),
-		"nudge":        into(&in.Nudge, "true or false"),
-	}
-	for _, key := range slices.Sorted(maps.Keys(object)) {
-		read, known := fields[key]
-		if !known {
-			return fmt.Errorf("unknown key %.60q: the keys are %s", key, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
-		}
-		if value := object[key]; !bytes.Equal(value, []byte("null")) {
-			if err := read(value); err != nil {
-				return fmt.Errorf("%s: %w", key, err)
-			}
-		}
+		"nudge":        into(&in.Nudge, wantBool),
+	}.read(data, `one JSON object such as {"prompt": "…"}, or a string`)
+	if err != nil {
+		return err
 	}
 	return in.Validate()
 }
 
 // Validate reports the first value that a turn cannot use, by its JSON key.
 func (in TurnInput) Validate() error {
-	provider, name, _ := strings.Cut(in.Model, "/")
 	switch {
 	case in.Prompt != "" && in.PromptBlob != "":
 		return errors.New("prompt and prompt_blob are both set: give one")
 	case len(in.System) > maxSystemBytes:
 		return fmt.Errorf("system: %d bytes is over the limit of %d: shorten it", len(in.System), maxSystemBytes)
-	case len(in.Model) > maxLabelBytes:
-		return fmt.Errorf("model: want at most %d bytes", maxLabelBytes)
-	case in.Model != "" && (provider == "" || name == ""):
-		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-4o-mini"`, in.Model)
 	case in.MaxSteps < 0:
 		return errors.New("max_steps: want a whole number above zero")
 	case in.CellBudget < 0 || in.CellBudget > maxDuration:
@@ -106,24 +86,17 @@ func (in TurnInput) Validate() error {
 	case len(in.Purpose) > maxLabelBytes:
 		return fmt.Errorf("purpose: want at most %d bytes", maxLabelBytes)
 	}
+	return checkModel(in.Model)
+}
+
+// checkModel lets an empty model pass.
+func checkModel(model string) error {
+	provider, name, _ := strings.Cut(model, "/")
+	switch {
+	case len(model) > maxLabelBytes:
+		return fmt.Errorf("model: want at most %d bytes", maxLabelBytes)
+	case model != "" && (provider == "" || name == ""):
+		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-4o-mini"`, model)
+	}
 	return nil
-}
-
-func into[T any](field *T, want string) func(json.RawMessage) error {
-	return func(value json.RawMessage) error {
-		if json.Unmarshal(value, field) != nil {
-			return fmt.Errorf("got %.60s, want %s", value, want)
-		}
-		return nil
-	}
-}
-
-// positive refuses an explicit zero too, which would otherwise pass for "use the default".
-func positive[T int | Duration](field *T, want string) func(json.RawMessage) error {
-	return func(value json.RawMessage) error {
-		if json.Unmarshal(value, field) != nil || *field <= 0 {
-			return fmt.Errorf("got %.60s, want %s", value, want)
-		}
-		return nil
-	}
 }

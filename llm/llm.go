@@ -40,6 +40,9 @@ type Request struct {
 	Messages []Message `json:"messages"`
 	Tools    []Tool    `json:"tools,omitempty"`
 	Options  Options   `json:"options,omitzero"`
+	// Schema is the JSON Schema that the reply's content should fit. A provider with structured
+	// output asks the server for that. Not every server obeys, so validate the reply.
+	Schema json.RawMessage `json:"schema,omitempty"`
 }
 
 // A Tool is a function that the model may call.
@@ -64,6 +67,15 @@ type Options struct {
 	// ToolChoice is "auto", "none", "required" or the name of a tool. Not every
 	// server obeys it.
 	ToolChoice string `json:"tool_choice,omitempty"`
+
+	Seed             *int     `json:"seed,omitempty"`
+	FrequencyPenalty *float64 `json:"frequency_penalty,omitempty"`
+	PresencePenalty  *float64 `json:"presence_penalty,omitempty"`
+	// Only local servers know the rest, and a hosted one may refuse them.
+	TopK          int      `json:"top_k,omitempty"`
+	TypicalP      *float64 `json:"typical_p,omitempty"`
+	RepeatPenalty *float64 `json:"repeat_penalty,omitempty"`
+	NumThread     int      `json:"num_thread,omitempty"`
 }
 
 // A Response is a complete reply.

@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	// ErrNotFound means that there is no such session, execution, blob or snapshot.
+	// ErrNotFound means that there is no such session, run, template or other record.
 	ErrNotFound = errors.New("not found")
 	// ErrNotOwner means that another run has claimed the session.
 	ErrNotOwner = errors.New("another run owns the session")

@@ -1,0 +1,207 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// StatusPending is a chain or a task that has yet to start. Their other statuses are running,
+// completed, failed and cancelled.
+const StatusPending Status = "pending"
+
+const (
+	// MaxTasks is the most that one chain may have.
+	MaxTasks = 500
+	// DefaultMaxAttempts is how many replies a task may be given before one is a result.
+	DefaultMaxAttempts = 3
+
+	maxAttempts  = 20
+	maxNameBytes = 200
+)
+
+// Chain is a list of tasks. It is both what a chain file holds and what [WorkflowChain] returns, so
+// a result can be run again. A run that fails or is cancelled carries it as the details of its error.
+type Chain struct {
+	// ID is the run's. It is set in a result, as are Error, Output, Usage, LatencyMS and Truncated.
+	ID          string `json:"id,omitempty"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	// Priority orders pending chains, the highest first.
+	Priority int    `json:"priority"`
+	Status   Status `json:"status,omitempty"`
+	Error    string `json:"error,omitempty"`
+	// Output is the last task's result: its JSON value if the task is typed, and else a string.
+	Output    json.RawMessage `json:"output,omitempty"`
+	Usage     Usage           `json:"usage,omitzero"`
+	LatencyMS float64         `json:"latency_ms,omitempty"`
+	// Truncated means that this copy was cut to fit Temporal's history. The store has it whole.
+	Truncated bool   `json:"truncated,omitempty"`
+	Tasks     []Task `json:"tasks"`
+}
+
+// Task is one request to a model, and its result.
+type Task struct {
+	// ID tells apart two tasks of one template.
+	ID           string `json:"id,omitempty"`
+	TemplateName string `json:"template_name"`
+	// Priority orders a chain's tasks, the highest first. It defaults to the template's.
+	Priority *int `json:"priority,omitempty"`
+	// Needs names tasks by id or template. With it, the task starts as soon as those are done, and so
+	// at once if it is empty. If it is nil, the task waits for all that come before it.
+	Needs []string `json:"needs,omitzero"`
+	// ResultSchema is the JSON Schema of the result. A Pydantic class can stand for it.
+	ResultSchema     json.RawMessage `json:"result_schema,omitempty"`
+	ResultModuleName string          `json:"result_module_name,omitempty"`
+	ResultClassName  string          `json:"result_class_name,omitempty"`
+	// MaxAttempts bounds the replies that are cut short or do not fit the schema. It defaults to 3.
+	MaxAttempts int `json:"max_attempts,omitempty"`
+	// Template is looked up by TemplateName if it is nil. In a result it is the run's snapshot.
+	Template *Template `json:"template,omitempty"`
+
+	Status Status `json:"status,omitempty"`
+	// Context is what the task was told of those before it.
+	Context map[string]string `json:"context,omitzero"`
+	// Result is the model's text or, for a typed task, compact JSON.
+	Result    string  `json:"result,omitempty"`
+	Error     string  `json:"error,omitempty"`
+	Usage     Usage   `json:"usage,omitzero"`
+	LatencyMS float64 `json:"latency_ms,omitempty"`
+}
+
+// Name is the task's id, or else its template's name.
+func (t Task) Name() string {
+	if t.Template != nil {
+		return cmp.Or(t.ID, t.TemplateName, t.Template.Name)
+	}
+	return cmp.Or(t.ID, t.TemplateName)
+}
+
+// Value is the result as JSON: the value itself if the task is typed, and else a string. It is nil
+// unless the task has completed.
+func (t Task) Value() json.RawMessage {
+	if t.Status != StatusCompleted {
+		return nil
+	}
+	if typed := t.ResultSchema != nil || t.ResultClassName != ""; typed && json.Valid([]byte(t.Result)) {
+		return json.RawMessage(t.Result)
+	}
+	value, _ := json.Marshal(t.Result) // Any string can be marshalled.
+	return value
+}
+
+// UnmarshalJSON reads as [Template.UnmarshalJSON] does.
+func (c *Chain) UnmarshalJSON(data []byte) error {
+	return fields{
+		"id":          text(&c.ID),
+		"name":        text(&c.Name),
+		"description": text(&c.Description),
+		"priority":    loose(&c.Priority, wantInteger),
+		"status":      chainStatus(&c.Status),
+		"error":       text(&c.Error),
+		"output":      nested(&c.Output),
+		"usage":       into(&c.Usage, "what an earlier run put there"),
+		"latency_ms":  loose(&c.LatencyMS, wantNumber),
+		"truncated":   loose(&c.Truncated, wantBool),
+		"tasks":       objects(&c.Tasks),
+	}.readFolded(data, "a chain, with keys such as name and tasks")
+}
+
+// UnmarshalJSON reads as [Template.UnmarshalJSON] does.
+func (t *Task) UnmarshalJSON(data []byte) error {
+	return fields{
+		"id":                 text(&t.ID),
+		"template_name":      text(&t.TemplateName),
+		"priority":           loose(&t.Priority, wantInteger),
+		"needs":              names(&t.Needs),
+		"result_schema":      schema(&t.ResultSchema),
+		"result_module_name": text(&t.ResultModuleName),
+		"result_class_name":  text(&t.ResultClassName),
+		"max_attempts":       positive(&t.MaxAttempts, wantCount),
+		"template":           nested(&t.Template),
+		"status":             chainStatus(&t.Status),
+		"context":            nested((*Vars)(&t.Context)),
+		"result":             text(&t.Result),
+		"error":              text(&t.Error),
+		"usage":              into(&t.Usage, "what an earlier run put there"),
+		"latency_ms":         loose(&t.LatencyMS, wantNumber),
+	}.readFolded(data, "a task, with keys such as template_name and result_schema")
+}
+
+func chainStatus(field *Status) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		var written string
+		err := json.Unmarshal(value, &written)
+		*field = Status(strings.ToLower(strings.TrimSpace(written)))
+		if err != nil || !slices.Contains([]Status{"", StatusPending, StatusRunning, StatusCompleted, StatusFailed, StatusCancelled}, *field) {
+			return mismatch(value, "pending, running, completed, failed or cancelled")
+		}
+		return nil
+	}
+}
+
+// schema keeps the order of keys, which is the order in which a model is made to write them.
+func schema(field *json.RawMessage) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		var compact bytes.Buffer
+		if value[0] != '{' || json.Compact(&compact, value) != nil {
+			return mismatch(value, `a JSON Schema such as {"type": "object"}`)
+		}
+		*field = compact.Bytes()
+		return nil
+	}
+}
+
+// Validate reports the first value that no run could use, as far as the chain alone can tell.
+func (c Chain) Validate() error {
+	switch err := checkName("name", c.Name); {
+	case err != nil:
+		return err
+	case c.Truncated:
+		return errors.New("truncated: this result was cut short: take the whole one from `dormouse chain show ID --json`")
+	case len(c.Tasks) == 0 || len(c.Tasks) > MaxTasks:
+		return fmt.Errorf("tasks: got %d, want 1 to %d", len(c.Tasks), MaxTasks)
+	}
+	ids := map[string]bool{}
+	for i, task := range c.Tasks {
+		if task.ID != "" && ids[task.ID] {
+			return fmt.Errorf("two tasks have the id %.60q: give each its own", task.ID)
+		}
+		ids[task.ID] = true
+		if err := task.validate(); err != nil {
+			return fmt.Errorf("task %.60s: %w", cmp.Or(task.Name(), fmt.Sprint(i+1)), err)
+		}
+	}
+	return nil
+}
+
+func (t Task) validate() error {
+	switch {
+	case t.Template == nil && t.TemplateName == "":
+		return errors.New("it has no template: give template_name or template")
+	case (t.ResultModuleName == "") != (t.ResultClassName == ""):
+		return errors.New("result_module_name and result_class_name name one class together: give both")
+	case t.MaxAttempts < 0 || t.MaxAttempts > maxAttempts:
+		return fmt.Errorf("max_attempts: want 1 to %d", maxAttempts)
+	case t.Template != nil:
+		template := *t.Template
+		template.Name = cmp.Or(template.Name, t.Name())
+		if err := template.Validate(); err != nil {
+			return fmt.Errorf("template: %w", err)
+		}
+	}
+	return checkName("id", t.Name())
+}
+
+func checkName(key, name string) error {
+	if strings.TrimSpace(name) == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("%s: got %.60q, want 1 to %d bytes of plain text", key, name, maxNameBytes)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package store
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// RunKey names a run or, with a Row from 1 up, a row of that batch.
+type RunKey struct {
+	ID  string `json:"id"`
+	Row int    `json:"row,omitempty"`
+}
+
+// Run is a run of a chain, or a row of a batch.
+type Run struct {
+	RunKey
+	// Chain holds the status, the snapshots and the results. A row's tasks have only their names
+	// and outcomes, and a row that has not started has no tasks.
+	Chain api.Chain `json:"chain"`
+	Vars  api.Vars  `json:"vars,omitempty"`
+	// Model replaces the model of every task, once the run starts.
+	Model string `json:"model,omitempty"`
+	// Concurrency is above 0 if the run is a batch.
+	Concurrency int `json:"concurrency,omitempty"`
+	// Unreadable says why a row's line, or a run that another program wrote, could not be read. Such
+	// a one fails with that error when it is run.
+	Unreadable string `json:"unreadable,omitempty"`
+	// Owner is the only one who may run its tasks.
+	Owner string `json:"owner,omitempty"`
+	// Claim is set from when a scheduler picks the run until the run ends.
+	Claim string `json:"claim,omitempty"`
+	// Ledger has an entry for each of the chain's tasks once the run has taken its snapshots, and
+	// none before.
+	Ledger []TaskLedger `json:"ledger,omitempty"`
+	// CreatedAt is zero in a run that is absent.
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// TaskLedger is what a task has said and done so far. It lets a retry go on where the last attempt
+// stopped, and tells a tool call that never ran from one that may have.
+type TaskLedger struct {
+	// Digest stands for all that the task's result depends on.
+	Digest  string  `json:"digest"`
+	Replies []Reply `json:"replies,omitempty"`
+	// Granted is how many of the replies were made before the run was last resumed. They count
+	// against no limit.
+	Granted int `json:"granted,omitempty"`
+	// Failures counts, by kind, the requests that have failed since the last reply.
+	Failures map[string]int `json:"failures,omitempty"`
+}
+
+// Reply is a reply of the model that was not the task's result: it called tools, or was rejected.
+type Reply struct {
+	Content   string          `json:"content,omitempty"`
+	Reasoning string          `json:"reasoning,omitempty"`
+	Extra     json.RawMessage `json:"extra,omitempty"`
+	Calls     []ToolUse       `json:"calls,omitempty"`
+	// Rejected says what was wrong with a reply that called no tool.
+	Rejected string `json:"rejected,omitempty"`
+}
+
+// ToolUse is a tool call in a ledger, with its outcome.
+type ToolUse struct {
+	ToolCall
+	// StartedBy is set, durably, before a tool with effects is called. It names the attempt.
+	StartedBy string `json:"started_by,omitempty"`
+	// Status is empty until the outcome is recorded. The first one stands.
+	Status ResultStatus `json:"status,omitempty"`
+	Result string       `json:"result,omitempty"`
+}
+
+// RunSummary is what a list says of a run. It is small, whatever the run holds.
+type RunSummary struct {
+	ID       string     `json:"id"`
+	Name     string     `json:"name"`
+	Status   api.Status `json:"status"`
+	Priority int        `json:"priority"`
+	// Done of the run's Tasks have completed.
+	Done  int       `json:"done"`
+	Tasks int       `json:"tasks"`
+	Batch bool      `json:"batch,omitempty"`
+	Usage api.Usage `json:"usage"`
+	Owner string    `json:"owner,omitempty"`
+	Claim string    `json:"claim,omitempty"`
+	// Strategies are the providers of the tasks that have yet to complete, with "" for the worker's
+	// own. Templates names the templates that those tasks have yet to look up.
+	Strategies []string  `json:"strategies,omitempty"`
+	Templates  []string  `json:"templates,omitempty"`
+	CreatedAt  time.Time `json:"created_at"`
+	UpdatedAt  time.Time `json:"updated_at"`
+}
+
+// Summary sums a run up.
+func (r Run) Summary() RunSummary {
+	s := RunSummary{
+		ID: r.ID, Name: r.Chain.Name, Status: r.Chain.Status, Priority: r.Chain.Priority,
+		Tasks: len(r.Chain.Tasks), Batch: r.Concurrency > 0, Usage: r.Chain.Usage,
+		Owner: r.Owner, Claim: r.Claim, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+	}
+	for _, task := range r.Chain.Tasks {
+		switch {
+		case task.Status == api.StatusCompleted:
+			s.Done++
+		case r.Model != "":
+			strategy, _, _ := strings.Cut(r.Model, "/")
+			s.Strategies = append(s.Strategies, strategy)
+		case task.Template != nil:
+			s.Strategies = append(s.Strategies, task.Template.Provider())
+		default:
+			s.Templates = append(s.Templates, task.TemplateName)
+		}
+	}
+	slices.Sort(s.Strategies)
+	slices.Sort(s.Templates)
+	s.Strategies, s.Templates = slices.Compact(s.Strategies), slices.Compact(s.Templates)
+	return s
+}
