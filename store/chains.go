@@ -45,7 +45,8 @@ type Rows interface {
 	// it has some megabytes, so only an empty page is the end.
 	Rows(ctx context.Context, id string, after, limit int) ([]Run, error)
 	// TakeRow returns the running row that owner has. If there is none, it makes the first pending
-	// row running and owner's, and returns that. With neither it returns ErrNotFound.
+	// row running and owner's, and returns that. With neither it returns ErrNotFound. That need not
+	// survive a power cut until the row is next updated.
 	TakeRow(ctx context.Context, id, owner string) (Run, error)
 	// RequeueRows makes each row that has not completed pending, with no owner. All else in it stays.
 	RequeueRows(ctx context.Context, id string) error

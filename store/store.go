@@ -31,6 +31,9 @@ type Store interface {
 	Ledger
 	Blobs
 	Snapshots
+	Library
+	Runs
+	Rows
 	Close() error
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // conn is one connection, which prepares each statement once.
@@ -144,10 +145,7 @@ func (c *conn) close() error {
 // the pointer's target as it is.
 type asJSON struct{ v any }
 
-func (j asJSON) Value() (driver.Value, error) {
-	data, err := json.Marshal(j.v)
-	return string(data), err
-}
+func (j asJSON) Value() (driver.Value, error) { return encode(j.v) }
 
 func (j asJSON) Scan(column any) error {
 	switch column := column.(type) {
@@ -157,4 +155,18 @@ func (j asJSON) Scan(column any) error {
 		return json.Unmarshal([]byte(column), j.v)
 	}
 	return fmt.Errorf("got %T, want JSON text", column)
+}
+
+func scanJSON[T any](row scanner) (value T, err error) {
+	err = row.Scan(asJSON{&value})
+	return value, err
+}
+
+// encode differs from json.Marshal in that it leaves "<" in raw JSON, such as a schema, as it is.
+func encode(v any) (string, error) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(v)
+	return strings.TrimSuffix(text.String(), "\n"), err
 }

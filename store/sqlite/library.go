@@ -1,0 +1,90 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// PutTemplate implements [store.Library].
+func (s *Store) PutTemplate(ctx context.Context, template api.Template) error {
+	return templates.put(ctx, s, template.Name, template)
+}
+
+// Template implements [store.Library].
+func (s *Store) Template(ctx context.Context, name string) (api.Template, error) {
+	return templates.get(ctx, s, name)
+}
+
+// Templates implements [store.Library].
+func (s *Store) Templates(ctx context.Context) ([]api.Template, error) { return templates.list(ctx, s) }
+
+// DeleteTemplate implements [store.Library].
+func (s *Store) DeleteTemplate(ctx context.Context, name string) error {
+	return templates.delete(ctx, s, name)
+}
+
+// PutChain implements [store.Library].
+func (s *Store) PutChain(ctx context.Context, chain api.Chain) error {
+	return chains.put(ctx, s, chain.Name, chain)
+}
+
+// Chain implements [store.Library].
+func (s *Store) Chain(ctx context.Context, name string) (api.Chain, error) {
+	return chains.get(ctx, s, name)
+}
+
+// Chains implements [store.Library].
+func (s *Store) Chains(ctx context.Context) ([]api.Chain, error) { return chains.list(ctx, s) }
+
+// DeleteChain implements [store.Library].
+func (s *Store) DeleteChain(ctx context.Context, name string) error {
+	return chains.delete(ctx, s, name)
+}
+
+// shelf is a table of values by name.
+type shelf[T any] struct{ table, kind string }
+
+var (
+	templates = shelf[api.Template]{"templates", "template"}
+	chains    = shelf[api.Chain]{"chains", "chain"}
+)
+
+func (f shelf[T]) put(ctx context.Context, s *Store, name string, value T) error {
+	body, err := encode(value)
+	if err == nil {
+		err = json.Unmarshal([]byte(body), new(T)) // Reading is strict, and one bad value would spoil the list.
+	}
+	if err != nil {
+		return fmt.Errorf("%s %q: %w", f.kind, name, err)
+	}
+	return s.write(ctx, survivesPowerCut, func(c *conn) error {
+		return c.exec(`INSERT INTO `+f.table+` (name, body) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2`, name, body)
+	})
+}
+
+func (f shelf[T]) get(ctx context.Context, s *Store, name string) (T, error) {
+	return read(ctx, s, func(c *conn) (T, error) {
+		value, err := scanJSON[T](c.row(`SELECT body FROM `+f.table+` WHERE name = ?`, name))
+		return value, orNotFound(err, f.kind, name)
+	})
+}
+
+func (f shelf[T]) list(ctx context.Context, s *Store) ([]T, error) {
+	return read(ctx, s, func(c *conn) ([]T, error) {
+		return collect(c, scanJSON[T], `SELECT body FROM `+f.table+` ORDER BY name`)
+	})
+}
+
+func (f shelf[T]) delete(ctx context.Context, s *Store, name string) error {
+	return s.write(ctx, survivesPowerCut, func(c *conn) error {
+		deleted, err := c.change(`DELETE FROM `+f.table+` WHERE name = ?`, name)
+		if err == nil && !deleted {
+			return orNotFound(sql.ErrNoRows, f.kind, name)
+		}
+		return err
+	})
+}
