@@ -1,0 +1,175 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+var errClosed = errors.New("the connection was closed")
+
+// A connection is a session with one server.
+type connection struct {
+	name     string
+	timeout  time.Duration
+	redactor *strings.Replacer
+	session  *sdk.ClientSession
+	process  *process // nil over HTTP
+
+	open   context.Context // ends when close begins, and with it every call
+	hangUp context.CancelFunc
+}
+
+func connect(ctx context.Context, name string, server Server) (*connection, error) {
+	c := &connection{name: name, timeout: cmp.Or(server.Timeout, defaultTimeout), redactor: redactor(server)}
+	var transport sdk.Transport
+	var err error
+	if server.Command != "" {
+		c.process, err = start(server)
+		transport = c.process
+	} else {
+		transport, err = streamable(server)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("MCP server %q: %w", name, err)
+	}
+	c.open, c.hangUp = context.WithCancel(context.WithoutCancel(ctx))
+
+	client := sdk.NewClient(&sdk.Implementation{Name: "dormouse", Version: "1"}, &sdk.ClientOptions{
+		Capabilities:   &sdk.ClientCapabilities{},
+		MultiRoundTrip: &sdk.MultiRoundTripOptions{Disabled: true}, // It would send a call again.
+	})
+	ctx, sent := track(ctx)
+	if c.session, err = client.Connect(ctx, transport, nil); err != nil {
+		// Closed first, so that all of its last words are in.
+		closeErr := c.close()
+		return nil, errors.Join(c.cannot(ctx, "connect", sent, err), closeErr)
+	}
+	return c, nil
+}
+
+// offers lists the server's tools by name.
+func (c *connection) offers(ctx context.Context) ([]offer, error) {
+	ctx, sent := track(ctx)
+	var offers []offer
+	for tool, err := range c.session.Tools(ctx, nil) {
+		if reply := errorReply(err); reply != nil && reply.Code == jsonrpc.CodeMethodNotFound {
+			return nil, invalid("MCP server %q offers no tools: leave it out", c.name)
+		}
+		if err != nil {
+			return nil, c.cannot(ctx, "list its tools", sent, err)
+		}
+		parameters, err := parametersOf(tool)
+		if err != nil {
+			return nil, fmt.Errorf("MCP server %q: tool %q: %w", c.name, tool.Name, err)
+		}
+		hints := cmp.Or(tool.Annotations, &sdk.ToolAnnotations{})
+		offers = append(offers, offer{own: tool.Name, connection: c, Tool: Tool{
+			Description: tool.Description,
+			Parameters:  parameters,
+			Repeatable:  hints.ReadOnlyHint || hints.IdempotentHint,
+		}})
+	}
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.own, b.own) })
+	return slices.CompactFunc(offers, func(a, b offer) bool { return a.own == b.own }), nil
+}
+
+// parametersOf fills in what MCP lets a schema leave out and OpenAI does not.
+func parametersOf(tool *sdk.Tool) (json.RawMessage, error) {
+	schema := map[string]any{"type": "object", "properties": map[string]any{}}
+	given, _ := tool.InputSchema.(map[string]any)
+	for key, value := range given {
+		if value != nil {
+			schema[key] = value
+		}
+	}
+	return json.Marshal(schema)
+}
+
+func (c *connection) call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.open, func() { cancel(errClosed) })()
+	ctx, stop := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer in %s", c.timeout))
+	defer stop()
+
+	ctx, sent := track(ctx)
+	reply, err := c.session.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: arguments})
+	switch refusal := errorReply(err); {
+	case err == nil && reply.NeedsInput():
+		return failure("The tool asked for input from a person, and there is none to ask."), nil
+	case err == nil && reply.IsError:
+		return failure(c.redactor.Replace(textOf(reply))), nil
+	case err == nil:
+		return Result{Text: capped(textOf(reply))}, nil
+	case !sent.mayHaveArrived():
+		text := fmt.Sprintf("MCP server %q did not get the call: %s", c.name, c.explain(ctx, sent, err))
+		return Result{}, &markedError{text, errors.Join(ErrNotSent, ctx.Err())}
+	case refusal != nil:
+		return failure(c.redactor.Replace(refusal.Message)), nil
+	default:
+		text := fmt.Sprintf("MCP server %q did not finish the call: %s", c.name, c.explain(ctx, sent, err))
+		return Result{}, &markedError{text, ctx.Err()}
+	}
+}
+
+// errorReply is the JSON-RPC error that the server answered with, if err holds one. The SDK gives
+// failures of the transport the same type, and does not export the value that marks them.
+func errorReply(err error) *jsonrpc.Error {
+	if reply, ok := errors.AsType[*jsonrpc.Error](err); ok && reply.Message != "rejected by transport" {
+		return reply
+	}
+	return nil
+}
+
+// cannot is the error for a step of opening that failed.
+func (c *connection) cannot(ctx context.Context, step string, sent *delivery, err error) error {
+	text := fmt.Sprintf("MCP server %q: cannot %s: %s", c.name, step, c.explain(ctx, sent, err))
+	switch status := sent.status.Load(); {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return invalid("%s: check the credentials in its headers", text)
+	case status == http.StatusNotFound, status == http.StatusMethodNotAllowed, errors.Is(err, errRedirect):
+		return invalid("%s: check that its url is a streamable HTTP endpoint, which often ends in /mcp", text)
+	default:
+		return &markedError{text, ctx.Err()}
+	}
+}
+
+// explain words a failure, with no secret in it.
+func (c *connection) explain(ctx context.Context, sent *delivery, err error) string {
+	why := err.Error()
+	if ctx.Err() != nil {
+		why = context.Cause(ctx).Error()
+	} else if request, ok := errors.AsType[*url.Error](err); ok {
+		why = request.Err.Error()
+	} else if status := int(sent.status.Load()); status >= http.StatusBadRequest {
+		why = fmt.Sprintf("it answered %d %s", status, http.StatusText(status))
+	}
+	if c.process != nil {
+		why += c.process.lastWords()
+	}
+	return strings.ToValidUTF8(c.redactor.Replace(why), "\uFFFD")
+}
+
+func (c *connection) close() error {
+	c.hangUp()
+	var err error
+	if c.process != nil {
+		err = c.process.stop()
+	}
+	if c.session != nil {
+		// This fails only where the server is already gone, which is what is wanted.
+		_ = c.session.Close()
+	}
+	return err
+}

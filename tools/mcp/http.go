@@ -1,0 +1,73 @@
+package mcp
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/net/http/httpguts"
+)
+
+const maxRedirects = 5
+
+var errRedirect = errors.New("it redirects elsewhere")
+
+func streamable(server Server) (sdk.Transport, error) {
+	u, err := url.Parse(server.URL)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, invalid("its url is not an http or https URL: write one such as http://localhost:8000/mcp")
+	}
+	for name, value := range server.Headers {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, invalid("HTTP cannot carry its header %q: take out line breaks, and spaces in the name", name)
+		}
+	}
+	// net/http sends a request again only on a connection that it reused, or over HTTP/2. And a
+	// kept connection that the server has dropped would make a call's outcome unknown for nothing.
+	base := &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, Protocols: &http.Protocols{}}
+	base.Protocols.SetHTTP1(true)
+	return &sdk.StreamableClientTransport{
+		Endpoint:             server.URL,
+		HTTPClient:           &http.Client{Transport: courier{base, server.Headers}, CheckRedirect: sameOrigin},
+		DisableStandaloneSSE: true,
+	}, nil
+}
+
+// sameOrigin allows the redirect from /mcp to /mcp/ that many servers make, and none that would
+// show the headers to another host.
+func sameOrigin(next *http.Request, via []*http.Request) error {
+	first := via[0]
+	if next.URL.Scheme != first.URL.Scheme || next.URL.Host != first.URL.Host ||
+		next.Method != first.Method || len(via) > maxRedirects {
+		return errRedirect
+	}
+	return nil
+}
+
+// A courier adds a server's headers to each request, and notes how far a POST got.
+type courier struct {
+	base    http.RoundTripper
+	headers map[string]string
+}
+
+func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
+	ctx := request.Context()
+	sent := &delivery{}
+	if request.Method == http.MethodPost {
+		sent = deliveryOf(ctx)
+	}
+	request = request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { sent.left.Store(true) },
+	}))
+	for name, value := range c.headers {
+		request.Header.Set(name, value)
+	}
+	sent.status.Store(0)
+	response, err := c.base.RoundTrip(request)
+	if err == nil {
+		sent.status.Store(int32(response.StatusCode)) //nolint:gosec // A status has three digits.
+	}
+	return response, err
+}

@@ -1,0 +1,161 @@
+// Package mcp lets a model call the tools of Model Context Protocol servers, over stdio or
+// streamable HTTP. It knows nothing of Temporal or of the store: it never sends a call twice, and
+// says whether one that failed may have run, so that its caller can keep a ledger.
+package mcp
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// connectTimeout bounds starting one server and listing its tools. It is generous because
+	// launchers such as npx and uvx download the server first.
+	connectTimeout = 2 * time.Minute
+
+	defaultTimeout = 5 * time.Minute
+)
+
+var (
+	// ErrInvalid is wrapped by the errors that a retry cannot mend: an unknown server or tool, a
+	// command that cannot be run, credentials that were refused.
+	ErrInvalid = errors.New("invalid MCP settings")
+
+	// ErrNotSent is wrapped by the error of a call that certainly never reached its tool.
+	ErrNotSent = errors.New("the call was not sent")
+)
+
+// Server says how to reach one MCP server. Set either Command or URL.
+type Server struct {
+	// Command is a program that speaks MCP on its standard input and output. A bare name is
+	// looked for on this process's PATH.
+	Command string
+	Args    []string
+	// Env is all that the program gets beyond PATH, HOME, TMPDIR, the user's name and the locale.
+	Env map[string]string
+	// Dir is its working folder. The default is this process's.
+	Dir string
+
+	// URL is a streamable HTTP endpoint.
+	URL string
+	// Headers go with each request to it, and to no other host.
+	Headers map[string]string
+
+	// Timeout bounds one call. The default is 5 minutes.
+	Timeout time.Duration
+}
+
+// Tool is a tool as a model sees it.
+type Tool struct {
+	// Name is the tool's own, unless providers would refuse that or another tool has it too.
+	Name        string
+	Description string
+	// Parameters is the JSON Schema of its arguments.
+	Parameters json.RawMessage
+	// Repeatable means that the server marks it read-only or idempotent.
+	Repeatable bool
+}
+
+// Toolset is some tools, and a connection to each of their servers. It is safe for concurrent use.
+type Toolset struct {
+	connections []*connection
+	offers      []offer
+}
+
+// Check reports whether each of names, "server" or "server/tool", names one of servers. It
+// connects to none, so it cannot tell whether a tool exists. Its error wraps [ErrInvalid].
+func Check(servers map[string]Server, names []string) error {
+	_, err := choose(servers, names)
+	return err
+}
+
+// Open connects to the servers in names, each "server" for all of its tools or "server/tool" for
+// one. Connecting may take 2 minutes, or until ctx ends. The connections last until
+// [Toolset.Close], so a server keeps its state from one call to the next.
+func Open(ctx context.Context, servers map[string]Server, names []string) (*Toolset, error) {
+	chosen, err := choose(servers, names)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout, fmt.Errorf("no answer in %s", connectTimeout))
+	defer cancel()
+
+	t := &Toolset{}
+	for _, name := range slices.Sorted(maps.Keys(chosen)) {
+		if err := t.add(ctx, name, servers[name], chosen[name]); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
+	}
+	rename(t.offers)
+	return t, nil
+}
+
+func (t *Toolset) add(ctx context.Context, name string, server Server, wanted choice) error {
+	c, err := connect(ctx, name, server)
+	if err != nil {
+		return err
+	}
+	t.connections = append(t.connections, c)
+	offers, err := c.offers(ctx)
+	if err != nil {
+		return err
+	}
+	offers, err = wanted.pick(name, offers)
+	t.offers = append(t.offers, offers...)
+	return err
+}
+
+// Tools lists the tools, by their server's name and then their own.
+func (t *Toolset) Tools() []Tool {
+	tools := make([]Tool, len(t.offers))
+	for i, o := range t.offers {
+		tools[i] = o.Tool
+	}
+	return tools
+}
+
+// Call runs the tool that [Toolset.Tools] calls name. Arguments is a JSON object, or empty for none.
+//
+// What a model could mend, or should hear of, is a Result with IsError: a wrong name, bad arguments,
+// the tool's own failure. An error means that nobody saw the call end, so it may or may not have
+// run, unless the error wraps [ErrNotSent].
+func (t *Toolset) Call(ctx context.Context, name, arguments string) (Result, error) {
+	i := slices.IndexFunc(t.offers, func(o offer) bool { return o.Name == name })
+	if i < 0 {
+		var known []string
+		for _, o := range t.offers {
+			known = append(known, o.Name)
+		}
+		return failure(fmt.Sprintf("There is no tool named %q. The tools are: %s.", name, list(known))), nil
+	}
+	if arguments = strings.TrimSpace(arguments); arguments == "" {
+		arguments = "{}"
+	}
+	var object json.RawMessage
+	if err := json.Unmarshal([]byte(arguments), &object); err != nil {
+		return failure(fmt.Sprintf("The arguments are not valid JSON: %v. Send one JSON object.", err)), nil
+	}
+	if object[0] != '{' {
+		return failure("The arguments are not a JSON object. Send one JSON object."), nil
+	}
+	return t.offers[i].connection.call(ctx, t.offers[i].own, object)
+}
+
+// Close ends the connections, and each stdio server with its children, within 10 seconds. Calls
+// that are under way fail.
+func (t *Toolset) Close() error {
+	errs := make([]error, len(t.connections))
+	var closing sync.WaitGroup
+	for i, c := range t.connections {
+		closing.Go(func() { errs[i] = c.close() })
+	}
+	closing.Wait()
+	return errors.Join(errs...)
+}
