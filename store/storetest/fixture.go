@@ -14,8 +14,9 @@ import (
 // fixture is a store, with short forms of the calls that a test expects to succeed.
 type fixture struct {
 	store.Store
-	t   require.TestingT
-	ctx context.Context
+	twin store.Store // of the same database, or nil
+	t    require.TestingT
+	ctx  context.Context
 }
 
 // claim returns the fence of the session's new owner.

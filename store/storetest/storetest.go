@@ -4,6 +4,7 @@
 package storetest
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -25,6 +26,10 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"Ledger", ledgerTests},
 		{"Blobs", blobTests},
 		{"Snapshots", snapshotTests},
+		{"Library", libraryTests},
+		{"Runs", runTests},
+		{"Rows", rowTests},
+		{"RunRaces", runRaceTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},
 		{"Races", raceTests},
@@ -38,6 +43,19 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 					test.run(t, fixture{Store: s, t: t, ctx: t.Context()})
 				})
 			}
+		})
+	}
+}
+
+// RunShared tests what two processes do to one database. Each call of open must return two stores
+// that were opened apart on the same new, empty one, which RunShared closes.
+func RunShared(t *testing.T, open func(t *testing.T) (store.Store, store.Store)) {
+	t.Helper()
+	for _, test := range runRaceTests {
+		t.Run(test.name, func(t *testing.T) {
+			s, twin := open(t)
+			t.Cleanup(func() { require.NoError(t, errors.Join(s.Close(), twin.Close())) })
+			test.run(t, fixture{Store: s, twin: twin, t: t, ctx: t.Context()})
 		})
 	}
 }
