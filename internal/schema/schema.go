@@ -1,0 +1,114 @@
+// Package schema finds the JSON in a model's reply and holds it to a JSON Schema. It reads no file
+// and calls no server, whatever a schema refers to.
+package schema
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+const (
+	// folder and location are where a schema is said to be, for its references to be relative to.
+	folder   = "schema:///"
+	location = folder + "result_schema"
+
+	cacheSize = 64
+)
+
+// cache spares the rows of a batch from each compiling the same schema.
+var cache, _ = lru.New[[sha256.Size]byte, *Schema](cacheSize) // It fails only for a size below 1.
+
+// Schema is a compiled JSON Schema. Many goroutines may use one.
+type Schema struct {
+	compiled *jsonschema.Schema
+	document any
+	// scalar means that the schema asks for a string, a number or a boolean.
+	scalar bool
+}
+
+// Compile reads a JSON Schema, of draft 2020-12 unless its $schema names another.
+func Compile(raw json.RawMessage) (*Schema, error) {
+	key := sha256.Sum256(raw)
+	if s, ok := cache.Get(key); ok {
+		return s, nil
+	}
+	document, err := decode(string(raw))
+	if err != nil {
+		return nil, fmt.Errorf("the schema cannot be read: %w", err)
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.DefaultDraft(jsonschema.Draft2020)
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // It knows no scheme, so it loads nothing.
+	compiler.UseRegexpEngine(compilePattern)
+	compiler.AssertFormat()
+	for _, format := range formats {
+		compiler.RegisterFormat(format)
+	}
+	if err := compiler.AddResource(location, document); err != nil {
+		return nil, compileError(err)
+	}
+	compiled, err := compiler.Compile(location)
+	if err != nil {
+		return nil, compileError(err)
+	}
+	s := &Schema{compiled: compiled, document: document, scalar: wantsScalar(compiled, map[*jsonschema.Schema]bool{})}
+	cache.Add(key, s)
+	return s, nil
+}
+
+func compileError(err error) error {
+	if load, ok := errors.AsType[*jsonschema.LoadURLError](err); ok {
+		return fmt.Errorf("the schema refers to %.200q, and no file or URL is ever loaded: put what it needs under $defs",
+			strings.TrimPrefix(load.URL, folder))
+	}
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		if mismatch, ok := errors.AsType[*jsonschema.ValidationError](invalid.Err); ok {
+			return fmt.Errorf("the schema is not valid JSON Schema: %s", explain(mismatch))
+		}
+	}
+	return fmt.Errorf("the schema is not valid JSON Schema: %.300s", strings.ReplaceAll(err.Error(), location, ""))
+}
+
+func wantsScalar(s *jsonschema.Schema, seen map[*jsonschema.Schema]bool) bool {
+	if s == nil || seen[s] {
+		return false
+	}
+	seen[s] = true
+	if s.Types != nil {
+		return slices.ContainsFunc(s.Types.ToStrings(), func(name string) bool {
+			return name != "object" && name != "array" && name != "null"
+		})
+	}
+	return s.Enum != nil || s.Const != nil || wantsScalar(s.Ref, seen) ||
+		slices.ContainsFunc(slices.Concat(s.AnyOf, s.OneOf, s.AllOf), func(part *jsonschema.Schema) bool {
+			return wantsScalar(part, seen)
+		})
+}
+
+// Check reports how a JSON value fails the schema, in the words of [Schema.Read].
+func (s *Schema) Check(value json.RawMessage) error {
+	return worded(s.validate(string(value)))
+}
+
+// validate leaves its error unworded, since most are never shown.
+func (s *Schema) validate(text string) error {
+	value, err := decode(text)
+	if err != nil {
+		return err
+	}
+	return s.compiled.Validate(value)
+}
+
+func compact(text string) (string, error) {
+	var out bytes.Buffer
+	err := json.Compact(&out, []byte(text))
+	return out.String(), err
+}

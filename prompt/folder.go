@@ -1,0 +1,122 @@
+package prompt
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/goccy/go-yaml"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/prompt/internal/chat"
+)
+
+// MaxFileBytes is the size of the largest file that a [Folder] reads.
+const MaxFileBytes = 1 << 20
+
+// extensions are tried on an id in this order.
+var extensions = []string{"", ".txt", ".md", ".prompt", ".yaml", ".yml", ".json"}
+
+var errRegistryID = errors.New("it is an MLflow id: set MLFLOW_TRACKING_URI for the worker")
+
+// Folder provides the files under dir, which it reads afresh at each call. An id is a relative path,
+// and may leave out the extension .txt, .md, .prompt, .yaml, .yml or .json. A file with one of the
+// last three is a chat: a list of role and content. Any other is a text, less its last line end. The
+// version is a hash of the content. No id or link leads out of dir, or to a hidden file by its name.
+func Folder(dir string) Provider { return folder(dir) }
+
+type folder string
+
+func (f folder) Prompt(_ context.Context, id string) (api.Prompt, error) {
+	if strings.HasPrefix(id, "prompts:/") {
+		return api.Prompt{}, NotFoundf("the prompt folder cannot hold %.200q: %w", id, errRegistryID)
+	}
+	if !filepath.IsLocal(id) || slices.ContainsFunc(strings.Split(filepath.Clean(id), "/"), hidden) {
+		return api.Prompt{}, NotFoundf("prompt %.200q is hidden or outside the prompt folder: give a path inside %s", id, f)
+	}
+	root, err := os.OpenRoot(string(f))
+	if err != nil {
+		return api.Prompt{}, classify(fmt.Errorf("the prompt folder cannot be opened: %w", err))
+	}
+	defer root.Close()
+
+	for _, extension := range extensions {
+		name := id + extension
+		found, err := readFile(root, name)
+		switch {
+		case err == nil:
+			return found, nil
+		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
+			return api.Prompt{}, classify(fmt.Errorf("prompt file %.200q in %s: %w", name, f, err))
+		}
+	}
+	return api.Prompt{}, NotFoundf("there is no prompt %.200q in %s: check the id, or add the file", id, f)
+}
+
+func hidden(name string) bool { return strings.HasPrefix(name, ".") }
+
+// classify leaves for a retry only the failures of a disk or a busy machine.
+func classify(err error) error {
+	passing := []syscall.Errno{syscall.EIO, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ESTALE, syscall.ETIMEDOUT}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(passing, errno) {
+		return err
+	}
+	return Invalidf("%w", err)
+}
+
+func readFile(root *os.Root, name string) (api.Prompt, error) {
+	// Looking first spares us from opening a pipe, which would block.
+	info, err := root.Stat(name)
+	if err != nil {
+		return api.Prompt{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return api.Prompt{}, fs.ErrNotExist
+	}
+	file, err := root.Open(name)
+	if err != nil {
+		return api.Prompt{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+	if err != nil {
+		return api.Prompt{}, err
+	}
+	if len(data) > MaxFileBytes {
+		return api.Prompt{}, fmt.Errorf("it is larger than the limit of %d bytes: pass long text as a variable", MaxFileBytes)
+	}
+	return parse(name, textfile.Decode(data))
+}
+
+func parse(name string, content []byte) (api.Prompt, error) {
+	sum := sha256.Sum256(content)
+	found := api.Prompt{Version: hex.EncodeToString(sum[:6])}
+	var document any
+	var err error
+	switch strings.ToLower(filepath.Ext(name)) {
+	case ".json":
+		if err = json.Unmarshal(content, &document); err != nil {
+			return found, fmt.Errorf("it is not JSON: %w", err)
+		}
+	case ".yaml", ".yml":
+		if err = yaml.Unmarshal(content, &document); err != nil {
+			return found, fmt.Errorf("it is not YAML: %s", yaml.FormatError(err, false, false))
+		}
+	default:
+		found.Text = strings.TrimSuffix(string(content), "\n")
+		return found, nil
+	}
+	found.Messages, err = chat.Messages(document)
+	return found, err
+}
