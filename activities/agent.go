@@ -43,8 +43,7 @@ func (a *Agent) Deliver(ctx context.Context, in agent.DeliverInput) (agent.Deliv
 func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.GenerateResult, error) {
 	ctx, stop := heartbeat(ctx)
 	defer stop()
-	result, err := a.agent.Generate(ctx, runOf(ctx), in)
-	return result, modelFailure(ctx, err, in.Step == 1)
+	return call(ctx, a.agent.Generate, in)
 }
 
 // RunCell runs one cell, at most once however often it is retried.

@@ -3,7 +3,6 @@ package activities
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/activity"
@@ -11,30 +10,29 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
 // errorDetached is the type of an attempt that gave up through no fault of its work.
 const errorDetached = "Detached"
 
-// How often a model call may fail in one way. With the workflow's back-off, the first comes to about six
-// minutes and the second to an hour and a half, unless the provider asks for other delays.
-const (
-	transientAttempts   = 12
-	rateLimitedAttempts = 100
-	// A server that cannot be reached at a turn's first step is most likely a wrong address.
-	firstContactAttempts = 3
-)
+// dependencyAttempts is how often a prompt provider, an MCP server or a finalizer may fail. The
+// attempts take ten seconds in all.
+const dependencyAttempts = 5
 
 // failure tells Temporal what to do about err. What it does not know, such as a full disk, is
 // retried for as long as it takes.
 func failure(ctx context.Context, err error) error {
-	var input *agent.InputError
+	var (
+		input      *job.InputError
+		model      *job.ModelError
+		dependency *job.DependencyError
+	)
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(context.Cause(ctx), agent.ErrStop):
+	case errors.Is(context.Cause(ctx), job.ErrStop):
 		return temporal.NewCanceledError()
 	case errors.As(err, &input):
 		return final(input.Error(), api.ErrorInvalidInput)
@@ -46,30 +44,29 @@ func failure(ctx context.Context, err error) error {
 		return retry("the attempt was given up: "+context.Cause(ctx).Error(), errorDetached, 100*time.Millisecond)
 	case errors.Is(err, store.ErrConflict):
 		return retry(err.Error(), errorDetached, 100*time.Millisecond)
+	case errors.As(err, &model):
+		return modelFailure(ctx, model)
+	case errors.As(err, &dependency):
+		return dependencyFailure(ctx, dependency)
 	}
 	return err
 }
 
-// modelFailure is [failure] for an activity that calls a provider.
-func modelFailure(ctx context.Context, err error, firstContact bool) error {
-	failed, ok := errors.AsType[*agent.ModelError](err)
-	if !ok || ctx.Err() != nil {
-		return failure(ctx, err)
-	}
-	attempts := transientAttempts
-	switch {
-	case !failed.Cause.Retryable():
-		return final(failed.Error(), api.ErrorModel)
-	case failed.Cause.Kind == llm.RateLimited:
-		attempts = rateLimitedAttempts
-	case failed.Cause.Kind == llm.Unreachable && firstContact:
-		attempts = firstContactAttempts
-	}
+func modelFailure(ctx context.Context, err *job.ModelError) error {
 	// The count may take in an earlier turn's failures, and the attempt those of other kinds.
-	if count := min(failed.Count, int(activity.GetInfo(ctx).Attempt)); count >= attempts {
-		return final(fmt.Sprintf("gave up after %d attempts: %s", count, failed), api.ErrorModel)
+	err.Count = min(err.Count, int(activity.GetInfo(ctx).Attempt))
+	if err.Final() {
+		return final(err.Error(), api.ErrorModel)
 	}
-	return retry(failed.Error(), api.ErrorModel, failed.Cause.RetryAfter)
+	return retry(err.Error(), api.ErrorModel, err.Cause.RetryAfter)
+}
+
+func dependencyFailure(ctx context.Context, err *job.DependencyError) error {
+	attempt := activity.GetInfo(ctx).Attempt
+	if attempt >= dependencyAttempts {
+		return final(err.Error(), api.ErrorDependency)
+	}
+	return retry(err.Error(), api.ErrorDependency, time.Duration(attempt)*time.Second)
 }
 
 func final(message, errorType string) error {

@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job"
 )
 
 // HeartbeatInterval is how often a long activity reports to Temporal. Cancellation comes back with
@@ -24,7 +24,7 @@ func nextBeat() time.Duration {
 	return min(max(time.Duration(beating.Load())*10*time.Millisecond, HeartbeatInterval), time.Second)
 }
 
-// heartbeat beats until stop is called. The context that it returns has the cause [agent.ErrStop]
+// heartbeat beats until stop is called. The context that it returns has the cause [job.ErrStop]
 // only if the workflow cancelled the activity: ctx also ends when the worker shuts down or a
 // heartbeat fails, and a cell must outlive those.
 func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
@@ -45,7 +45,7 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 			case <-ctx.Done():
 				cause := context.Cause(ctx)
 				if temporal.IsCanceledError(cause) {
-					cause = agent.ErrStop
+					cause = job.ErrStop
 				}
 				cancel(cause)
 				return

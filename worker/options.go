@@ -6,6 +6,7 @@ import (
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/ollama"
 	"github.com/dormouse/dormouse/llm/openai"
@@ -33,7 +34,7 @@ func Provider(model string, options ...Option) (llm.Provider, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	return agent.Resolve(parts.Providers, model)
+	return job.Resolve(parts.Providers, model)
 }
 
 // assemble applies options over the built-in providers, which the environment sets up.

@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/workflows"
@@ -66,7 +67,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		return nil, err
 	}
 	if cfg.Model != "" {
-		if _, _, err := agent.Resolve(parts.Providers, cfg.Model); err != nil {
+		if _, _, err := job.Resolve(parts.Providers, cfg.Model); err != nil {
 			return nil, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.temporal.io/sdk/client"
 
-	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
@@ -68,7 +68,7 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		MaxKernels: a.settings.MaxKernels,
 		Logger:     a.logger(),
 	}, options...)
-	if errors.As(err, new(*agent.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
+	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
 		return nil, usageError{err}
 	} else if err != nil {
 		return nil, err

@@ -9,9 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -24,19 +21,11 @@ import (
 )
 
 var (
-	// ErrStop is the cancellation cause that stops a running cell. For any other cause the cell
-	// runs on, and the next attempt collects its outcome.
-	ErrStop = errors.New("the step was interrupted")
 	// ErrSuperseded means that the session has gone on without the caller.
 	ErrSuperseded = errors.New("the session has gone on under another run or step")
 	// ErrRemoved means that the session was removed during its turn.
 	ErrRemoved = errors.New("the session was removed")
 )
-
-// InputError is a value in a turn's input that this worker cannot use.
-type InputError struct{ Key, Problem string }
-
-func (e *InputError) Error() string { return e.Key + ": " + e.Problem }
 
 // Config holds an agent's parts.
 type Config struct {
@@ -67,20 +56,6 @@ func New(cfg Config) *Agent {
 
 // Run is the workflow run that a call is made for.
 type Run struct{ Session, ID string }
-
-// Resolve splits "provider/name" into a provider and that provider's name for the model.
-func Resolve(providers map[string]llm.Provider, model string) (llm.Provider, string, error) {
-	if model == "" {
-		return nil, "", &InputError{"model", `none is set: give "model" in the input, or --model, such as openai/gpt-4o-mini`}
-	}
-	prefix, name, _ := strings.Cut(model, "/")
-	provider, ok := providers[prefix]
-	if !ok || name == "" {
-		return nil, "", &InputError{"model", fmt.Sprintf("got %.80q, want provider/name, where provider is one of %s",
-			model, strings.Join(slices.Sorted(maps.Keys(providers)), ", "))}
-	}
-	return provider, name, nil
-}
 
 // derivedID gives the same id for the same parts, so that a retry names things as before.
 func derivedID(prefix string, parts ...any) string {

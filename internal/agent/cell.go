@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -37,7 +38,7 @@ type RunCellResult struct {
 }
 
 // RunCell runs one tool call, at most once, and commits its result. If the call has a result
-// already, it returns that one. Cancelling ctx with the cause [ErrStop] stops the cell.
+// already, it returns that one. Cancelling ctx with the cause [job.ErrStop] stops the cell.
 func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellResult, error) {
 	id := executionID(in.Response, in.Index)
 	s, err := a.load(ctx, run)
@@ -73,12 +74,12 @@ func (s *session) executeOrStop(ctx context.Context, c call, in RunCellInput) ([
 	if err == nil || !stopped(ctx) {
 		return events, err
 	}
-	ctx, cancel := uncancelled(ctx)
+	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	return s.stop(ctx, c)
 }
 
-func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrStop) }
+func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), job.ErrStop) }
 
 // record commits a call's result, the speech of its execution, and the results of the later calls
 // if it halts them. The first result recorded for a call stands.
@@ -107,14 +108,14 @@ func ran(events []store.Event) (result RunCellResult) {
 		case store.Speech:
 			result.Spoke = true
 			if body.Status == store.SpeechConfirmed {
-				said.add(body.Text, smallPreviewBytes)
+				said.add(body.Text, job.SmallPreviewBytes)
 			}
 		case store.ToolResult:
 			if result.Status != "" {
 				result.Skipped++
 				continue
 			}
-			result.Status, result.Observation = body.Status, clip(body.Content, previewBytes)
+			result.Status, result.Observation = body.Status, job.Clip(body.Content, job.PreviewBytes)
 			if body.Wait != nil {
 				result.Sleep = &Sleep{body.ExecutionID, *body.Wait}
 			}

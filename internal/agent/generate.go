@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,14 +12,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-)
-
-// What Temporal's history shows of a step, in bytes. The store keeps the rest.
-const (
-	previewBytes      = 3 << 10
-	smallPreviewBytes = 1 << 10
 )
 
 // GenerateInput is what [Agent.Generate] takes.
@@ -85,7 +79,7 @@ func stepOp(run Run, step int) string { return fmt.Sprintf("%s/step/%d", run.ID,
 
 // ask makes one provider request, and records its usage however it ends.
 func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit) ([]store.Event, error) {
-	provider, model, err := Resolve(s.Providers, s.row.Model)
+	provider, model, err := job.Resolve(s.Providers, s.row.Model)
 	if err != nil {
 		return nil, err
 	}
@@ -104,13 +98,13 @@ func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit
 	}
 
 	relay := s.startRelay(ctx, draft.ID)
-	response, err := generate(ctx, provider, request, relay.add)
+	response, err := job.Generate(ctx, provider, request, relay.add)
 	relay.stop()
 	crashpoint.Pass(crashpoint.Answered, s.run.Session)
 	draft.Request.Usage, draft.Request.UsageReported = (*api.Tokens)(response.Usage), response.Usage != nil
 	draft.Request.Interrupted = err != nil && ctx.Err() != nil
 
-	ctx, cancel := uncancelled(ctx)
+	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	switch {
 	case draft.Request.Interrupted:
@@ -122,40 +116,9 @@ func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit
 	return s.recordResponse(ctx, commit, draft, response)
 }
 
-// generate shields the turn from a provider of the user's own that panics, or gives what no store
-// can hold.
-func generate(ctx context.Context, provider llm.Provider, request llm.Request, onDelta func(llm.Delta)) (response llm.Response, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = &llm.Error{Kind: llm.Permanent, Message: fmt.Sprint("the provider panicked: ", cause)}
-		}
-	}()
-	if response, err = provider.Generate(ctx, request, onDelta); err != nil {
-		return response, err
-	}
-	invalid := func(extra json.RawMessage) bool { return len(extra) > 0 && !json.Valid(extra) }
-	if invalid(response.Message.Extra) || slices.ContainsFunc(response.Message.ToolCalls, func(c llm.ToolCall) bool { return invalid(c.Extra) }) {
-		return response, &llm.Error{Kind: llm.Permanent, Message: "the provider gave an Extra that is not JSON"}
-	}
-	return response, nil
-}
-
-// ModelError is a request that the provider failed.
-type ModelError struct {
-	Cause *llm.Error
-	// Count is how many requests for this response have failed in the same way, this one included.
-	Count int
-}
-
-func (e *ModelError) Error() string { return clip(e.Cause.Error(), previewBytes) }
-
 func (s *session) recordRefusal(ctx context.Context, draft store.Draft, err error) error {
-	cause, ok := errors.AsType[*llm.Error](err)
-	if !ok {
-		cause = &llm.Error{Kind: llm.Transient, Message: err.Error()}
-	}
-	failure := &ModelError{Cause: cause, Count: 1}
-	draft.Request.Error, draft.Request.ErrorKind = failure.Error(), string(cmp.Or(cause.Kind, llm.Transient))
+	failure := job.NewModelError(err, draft.Request.Step == 1)
+	draft.Request.Error, draft.Request.ErrorKind = failure.Error(), string(cmp.Or(failure.Cause.Kind, llm.Transient))
 	for _, kind := range s.failures {
 		if kind == draft.Request.ErrorKind {
 			failure.Count++
@@ -218,15 +181,15 @@ func generated(events []store.Event) (result GenerateResult) {
 		switch body := event.Body.(type) {
 		case store.ModelResponse:
 			result.Response = event.ID
-			result.Thoughts = clip(body.Reasoning, smallPreviewBytes)
-			result.Notes = clip(body.Content, smallPreviewBytes)
+			result.Thoughts = job.Clip(body.Reasoning, job.SmallPreviewBytes)
+			result.Notes = job.Clip(body.Content, job.SmallPreviewBytes)
 			calls := body.ToolCalls[:min(len(body.ToolCalls), maxCalls)]
 			for _, call := range calls {
 				code, err := parseCall(call)
 				if err != nil {
 					code = call.Name + " " + call.Arguments
 				}
-				result.Cells = append(result.Cells, clip(code, previewBytes/len(calls)))
+				result.Cells = append(result.Cells, job.Clip(code, job.PreviewBytes/len(calls)))
 			}
 		case store.RequestUsage:
 			result.Usage = body.Usage

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -83,7 +84,7 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	}
 
 	crashpoint.Pass(crashpoint.CellEnded, s.run.Session)
-	ctx, cancel := uncancelled(ctx)
+	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	// Read the ledger again for the cell's speech. If the execution has been closed meanwhile,
 	// recording returns the result that closed it.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -57,7 +58,7 @@ func badCall(problem error, cut bool) observation {
 func failedToStart(why error) observation {
 	return observation{
 		status: store.ResultError,
-		body:   "Execution failed: " + clip(why.Error(), previewBytes),
+		body:   "Execution failed: " + job.Clip(why.Error(), job.PreviewBytes),
 		halt:   "an earlier cell in this response could not start",
 	}
 }

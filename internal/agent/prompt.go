@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -30,7 +31,7 @@ func systemMessage(profile store.Profile) llm.Message {
 
 // userContent is what the model reads of a prompt or a wake.
 func userContent(at time.Time, message store.UserMessage) string {
-	text := clip(message.Text, maxMessageBytes) + describeFiles(message.Files)
+	text := job.Clip(message.Text, maxMessageBytes) + describeFiles(message.Files)
 	switch {
 	case message.Source == store.SourceTimer:
 		return fmt.Sprintf("[%s]\nWoken by the timer: %s", instant(at), text)

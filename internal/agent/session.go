@@ -3,14 +3,9 @@ package agent
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/dormouse/dormouse/store"
 )
-
-// recordTimeout bounds the work of recording something that has already happened. That work goes
-// on when its caller has been cancelled.
-const recordTimeout = 30 * time.Second
 
 // session is one call's view of a session that its run owns.
 type session struct {
@@ -83,8 +78,4 @@ func (s *session) tidy(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
 }

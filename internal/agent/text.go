@@ -6,23 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
-
-// clip keeps the start and end of a text that is over limit, cut between characters.
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	end, start := limit/2, len(text)-limit/2
-	for end > 0 && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	for start < len(text) && !utf8.RuneStart(text[start]) {
-		start++
-	}
-	return fmt.Sprintf("%s\n[truncated %d bytes]\n%s", text[:end], start-end, text[start:])
-}
 
 // firstLine is enough of a cell for the model to know it by.
 func firstLine(code string) string {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -111,7 +112,7 @@ func (t *transcript) apply(event store.Event) {
 			t.failures = append(t.failures, body.ErrorKind)
 		}
 	case store.Speech:
-		t.speech = append(t.speech, receipt{ID: event.ID, Status: body.Status, Reason: body.Reason, Text: clip(body.Text, 500)})
+		t.speech = append(t.speech, receipt{ID: event.ID, Status: body.Status, Reason: body.Reason, Text: job.Clip(body.Text, 500)})
 	case store.ToolResult:
 		t.applyResult(event.At, body)
 	}
@@ -157,15 +158,15 @@ func chain(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
 func assistantMessage(response store.ModelResponse) llm.Message {
 	message := llm.Message{
 		Role:      llm.RoleAssistant,
-		Content:   clip(response.Content, maxMessageBytes),
-		Reasoning: clip(response.Reasoning, maxMessageBytes),
+		Content:   job.Clip(response.Content, maxMessageBytes),
+		Reasoning: job.Clip(response.Reasoning, maxMessageBytes),
 		Extra:     response.Extra,
 	}
 	for _, toolCall := range response.ToolCalls {
 		if len(toolCall.Arguments) > maxMessageBytes {
 			// Cut inside the string, so that the arguments stay JSON.
 			code, _ := parseCall(toolCall)
-			toolCall.Arguments = string(encode(map[string]string{"code": clip(code, maxMessageBytes)}))
+			toolCall.Arguments = string(encode(map[string]string{"code": job.Clip(code, maxMessageBytes)}))
 		}
 		message.ToolCalls = append(message.ToolCalls, llm.ToolCall(toolCall))
 	}

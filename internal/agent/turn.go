@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workspace"
 )
@@ -48,11 +49,11 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 		return OpenResult{}, err
 	}
 	in.Model = cmp.Or(in.Model, before.Model, a.Model)
-	if _, _, err := Resolve(a.Providers, in.Model); err != nil {
+	if _, _, err := job.Resolve(a.Providers, in.Model); err != nil {
 		return OpenResult{}, err
 	}
 	if in.Sandboxed = a.Workbench.Confined(); before.Sandboxed && !in.Sandboxed {
-		return OpenResult{}, &InputError{"session", errNeedsSandbox.Error()}
+		return OpenResult{}, &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
 	}
 	if err := a.checkNotLate(ctx, run, in.Step, before); err != nil {
 		return OpenResult{}, err
@@ -108,7 +109,7 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
 		switch body := event.Body.(type) {
 		case store.ModelResponse:
-			result.Notes = cmp.Or(clip(body.Content, maxNotesBytes), result.Notes)
+			result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
 		case store.RequestUsage:
 			result.Usage.Add(body.Usage)
 		case store.Speech:
@@ -177,7 +178,7 @@ type speechLog struct {
 
 func (l *speechLog) add(text string, limit int) {
 	const overhead = len(`"",`)
-	text = clip(text, limit)
+	text = job.Clip(text, limit)
 	l.kept = append(l.kept, text)
 	l.size += len(text) + overhead
 	for l.size > limit && len(l.kept) > 1 {

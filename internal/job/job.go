@@ -1,0 +1,33 @@
+// Package job holds what an agent's turn, a chain and a ReAct loop have in common: how they find
+// and ask a model, the errors that tell Temporal what a retry can mend, and how much of a text
+// goes into its history. It knows nothing of Temporal.
+package job
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrStop is the cancellation cause of work that its workflow no longer wants. For any other cause,
+// such as a worker's shutdown, another attempt will follow.
+var ErrStop = errors.New("the step was interrupted")
+
+// InputError is a value in a workflow's input that this worker cannot use.
+type InputError struct{ Key, Problem string }
+
+func (e *InputError) Error() string { return e.Key + ": " + e.Problem }
+
+// DependencyError is a failure of something that the user plugged in, such as an MCP server. It is
+// worth a few more attempts, and no more.
+type DependencyError struct{ Cause error }
+
+func (e *DependencyError) Error() string { return Clip(e.Cause.Error(), PreviewBytes) }
+
+func (e *DependencyError) Unwrap() error { return e.Cause }
+
+// Uncancelled returns a context for recording what has happened, which must be done even if ctx
+// has ended.
+func Uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+}

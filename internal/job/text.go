@@ -1,0 +1,27 @@
+package job
+
+import (
+	"fmt"
+	"unicode/utf8"
+)
+
+// What Temporal's history shows of a text, in bytes. The store keeps the rest.
+const (
+	PreviewBytes      = 3 << 10
+	SmallPreviewBytes = 1 << 10
+)
+
+// Clip keeps the start and end of a text that is over limit, cut between characters.
+func Clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	end, start := limit/2, len(text)-limit/2
+	for end > 0 && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	for start < len(text) && !utf8.RuneStart(text[start]) {
+		start++
+	}
+	return fmt.Sprintf("%s\n[truncated %d bytes]\n%s", text[:end], start-end, text[start:])
+}
