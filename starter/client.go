@@ -1,5 +1,5 @@
-// Package starter is the Go client of dormouse: it starts, wakes, follows and lists agents. It runs
-// none of their work, and so needs neither Python nor a model's key.
+// Package starter is the Go client of dormouse: it starts, follows, lists and cancels agents, chains
+// and batches. It runs none of their work, and so needs neither Python nor a model's key.
 package starter
 
 import (
@@ -42,7 +42,7 @@ type Options struct {
 	TaskQueue string
 }
 
-// Client drives the agents of one Temporal namespace and its store.
+// Client drives the agents and chains of one Temporal namespace and its store.
 type Client struct {
 	temporal client.Client
 	store    store.Store
@@ -50,7 +50,7 @@ type Client struct {
 }
 
 // New returns a client. The store must be the workers' own. With a nil Temporal client, it can only
-// read sessions and transcripts.
+// read sessions, transcripts and runs.
 func New(temporal client.Client, s store.Store, options Options) *Client {
 	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue)}
 }
@@ -131,6 +131,11 @@ func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput)
 		return nil, err
 	}
 	row, err := c.store.Session(ctx, session)
+	if errors.Is(err, store.ErrNotFound) { // A new session must not share a workflow id with a run.
+		if _, err = c.store.Run(ctx, store.RunKey{ID: session}); err == nil {
+			return nil, refusef("%q is the id of a chain's run, and no session: pick another name", session)
+		}
+	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}

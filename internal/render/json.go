@@ -2,6 +2,7 @@ package render
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,6 +20,29 @@ func JSON(w io.Writer, v any) error {
 	if err != nil {
 		return err
 	}
+	return writeJSON(w, data)
+}
+
+// JSONLine is [JSON] on one line.
+func JSONLine(w io.Writer, v any) error {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, data)
+}
+
+// Value writes a JSON string as its text, and any other value as a line of JSON.
+func Value(w io.Writer, value json.RawMessage) error {
+	var text string
+	if !bytes.HasPrefix(value, []byte(`"`)) || json.Unmarshal(value, &text) != nil {
+		return JSONLine(w, value)
+	}
+	_, err := fmt.Fprintln(w, strings.TrimSuffix(Clean(text), "\n"))
+	return err
+}
+
+func writeJSON(w io.Writer, data []byte) error {
 	out := bufio.NewWriter(w) // It keeps the first error for Flush.
 	for _, r := range unescapeHTML.Replace(string(data)) + "\n" {
 		if r != '\n' && isControl(r) {

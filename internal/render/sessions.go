@@ -26,11 +26,7 @@ var statusStyles = map[api.Status]style{
 
 // Sessions writes a table of sessions, with times as seen from now.
 func Sessions(w io.Writer, sessions []store.Session, now time.Time) {
-	var heading []cell
-	for _, title := range []string{"SESSION", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "WAITING FOR"} {
-		heading = append(heading, cell{title, dim})
-	}
-	rows := [][]cell{heading}
+	rows := [][]cell{heading("SESSION", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "WAITING FOR")}
 	for _, s := range sessions {
 		rows = append(rows, []cell{
 			{Line(s.Name, 0), bold}, // Whole, as the next command needs it.
@@ -62,6 +58,13 @@ func waitingFor(state api.State, now time.Time) string {
 type cell struct {
 	text  string
 	style style
+}
+
+func heading(titles ...string) (row []cell) {
+	for _, title := range titles {
+		row = append(row, cell{title, dim})
+	}
+	return row
 }
 
 // writeTable aligns by display width, which text/tabwriter does not know.

@@ -1,0 +1,180 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+const descriptionWidth = 60
+
+// TaskEnd writes the line for a task that has ended. One that was kept cost this run nothing.
+func TaskEnd(w io.Writer, task api.Task, kept bool) {
+	facts := costs(task.LatencyMS, task.Usage)
+	if kept {
+		facts = []string{"kept from before"}
+	}
+	p := paletteFor(w)
+	fmt.Fprintln(w, "  "+p.paint(bold, Line(task.Name(), 0))+" "+p.status(task.Status, facts))
+}
+
+// ChainSummary writes the line that closes a run.
+func ChainSummary(w io.Writer, chain api.Chain) {
+	done := store.Run{Chain: chain}.Summary().Done
+	tasks := Count(len(chain.Tasks), "task")
+	if done < len(chain.Tasks) {
+		tasks = fmt.Sprintf("%d of %s", done, tasks)
+	}
+	fmt.Fprintln(w, paletteFor(w).status(chain.Status, append([]string{tasks}, costs(chain.LatencyMS, chain.Usage)...)))
+}
+
+// BatchSummary writes the line that closes a batch.
+func BatchSummary(w io.Writer, status api.Status, t api.Tally) {
+	facts := []string{Count(t.Rows, "row")}
+	count := func(n int, what api.Status) {
+		if n > 0 {
+			facts = append(facts, thousands(int64(n))+" "+string(what))
+		}
+	}
+	if t.Completed < t.Rows {
+		count(t.Completed, api.StatusCompleted)
+		count(t.Failed, api.StatusFailed)
+		count(t.Cancelled, api.StatusCancelled)
+		count(t.Running, api.StatusRunning)
+		count(t.Rows-t.Completed-t.Failed-t.Cancelled-t.Running, api.StatusPending)
+	}
+	fmt.Fprintln(w, paletteFor(w).status(status, append(facts, costs(0, t.Usage)...)))
+}
+
+func (p palette) status(status api.Status, facts []string) string {
+	return p.paint(statusStyles[status], Line(string(status), 0)) + p.paint(dim, strings.Join(append([]string{""}, facts...), " · "))
+}
+
+func costs(latencyMS float64, usage api.Usage) (facts []string) {
+	switch {
+	case latencyMS >= 60_000:
+		facts = append(facts, roughly(time.Duration(latencyMS)*time.Millisecond))
+	case latencyMS >= 1000:
+		facts = append(facts, fmt.Sprintf("%.1fs", latencyMS/1000))
+	case latencyMS > 0:
+		facts = append(facts, fmt.Sprintf("%.0fms", latencyMS))
+	}
+	if usage.Requests > 1 {
+		facts = append(facts, Count(usage.Requests, "request"))
+	}
+	if usage.Requests > 0 {
+		facts = append(facts, tokensInAndOut(usage))
+	}
+	return facts
+}
+
+// Chain writes a chain's tasks, each with its model and whatever came of it.
+func Chain(w io.Writer, chain api.Chain) {
+	p := paletteFor(w)
+	fmt.Fprintln(w, p.title(chain.Name, chain.Description))
+	for _, task := range chain.Tasks {
+		var facts []string
+		if task.Template != nil && task.Template.Model != "" {
+			facts = append(facts, Line(modelOf(*task.Template), 0))
+		}
+		if len(task.Needs) > 0 {
+			facts = append(facts, "needs "+Line(strings.Join(task.Needs, ", "), 0))
+		}
+		if task.ResultSchema != nil || task.ResultClassName != "" {
+			facts = append(facts, cmp.Or(Line(task.ResultClassName, 0), "typed"))
+		}
+		facts = append(facts, costs(task.LatencyMS, task.Usage)...)
+		fmt.Fprintln(w, "\n"+p.paint(bold, Line(task.Name(), 0))+" "+p.status(cmp.Or(task.Status, api.StatusPending), facts))
+		p.indent(w, plain, task.Result)
+		p.indent(w, red, task.Error)
+	}
+}
+
+// Template writes a template whole.
+func Template(w io.Writer, t api.Template) {
+	p := paletteFor(w)
+	fmt.Fprintln(w, p.title(t.Name, t.Description))
+	var options, priority strings.Builder
+	_ = JSONLine(&options, t.Options) // Its numbers came from JSON.
+	if t.Priority != 0 {
+		priority.WriteString(strconv.Itoa(t.Priority))
+	}
+	for _, part := range [][2]string{
+		{"model", modelOf(t)}, {"priority", priority.String()},
+		{"options", strings.TrimPrefix(options.String(), "{}")}, {"MCP tools", strings.Join(t.MCPTools, ", ")},
+		{"system prompt id", t.SystemPromptID}, {"system prompt", t.SystemPromptDefault},
+		{"user prompt id", t.UserPromptID}, {"user prompt", t.UserPromptDefault},
+	} {
+		if strings.TrimSpace(part[1]) != "" {
+			fmt.Fprintln(w, p.paint(dim, part[0]))
+			p.indent(w, plain, part[1])
+		}
+	}
+}
+
+func (p palette) title(name, description string) string {
+	if description == "" {
+		return p.paint(bold, Line(name, 0))
+	}
+	return p.paint(bold, Line(name, 0)) + p.paint(dim, " · "+Line(description, 0))
+}
+
+// indent keeps text from the margin, where it could pass for a heading.
+func (p palette) indent(w io.Writer, s style, text string) {
+	for line := range strings.Lines(strings.TrimRight(Clean(text), "\n")) {
+		fmt.Fprintln(w, "  "+p.paint(s, strings.TrimSuffix(line, "\n")))
+	}
+}
+
+func modelOf(t api.Template) string {
+	if t.Strategy == "" {
+		return t.Model
+	}
+	return t.Strategy + "/" + t.Model
+}
+
+// Templates writes a table of templates.
+func Templates(w io.Writer, templates []api.Template) {
+	rows := [][]cell{heading("TEMPLATE", "MODEL", "DESCRIPTION")}
+	for _, t := range templates {
+		rows = append(rows, []cell{{Line(t.Name, 0), bold}, {cmp.Or(Line(modelOf(t), 40), "-"), plain}, {Line(t.Description, descriptionWidth), plain}})
+	}
+	writeTable(w, rows)
+}
+
+// Chains writes a table of saved chains.
+func Chains(w io.Writer, chains []api.Chain) {
+	rows := [][]cell{heading("CHAIN", "TASKS", "DESCRIPTION")}
+	for _, c := range chains {
+		rows = append(rows, []cell{{Line(c.Name, 0), bold}, {strconv.Itoa(len(c.Tasks)), plain}, {Line(c.Description, descriptionWidth), plain}})
+	}
+	writeTable(w, rows)
+}
+
+// Run is a line of a list of runs. A batch has a tally.
+type Run struct {
+	store.RunSummary
+	Tally *api.Tally `json:"tally,omitempty"`
+}
+
+// Runs writes a table of runs, with times as seen from now.
+func Runs(w io.Writer, runs []Run, now time.Time) {
+	rows := [][]cell{heading("RUN", "CHAIN", "STATUS", "DONE", "TOKENS", "UPDATED")}
+	for _, r := range runs {
+		done, usage := fmt.Sprintf("%d/%s", r.Done, Count(r.Tasks, "task")), r.Usage
+		if r.Tally != nil {
+			done, usage = thousands(int64(r.Tally.Completed))+"/"+Count(r.Tally.Rows, "row"), r.Tally.Usage
+		}
+		rows = append(rows, []cell{
+			{Line(r.ID, 0), bold}, {Line(r.Name, 40), plain}, {Line(string(r.Status), 0), statusStyles[r.Status]},
+			{done, plain}, {totalTokens(usage), plain}, {relative(r.UpdatedAt, now), plain},
+		})
+	}
+	writeTable(w, rows)
+}

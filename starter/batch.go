@@ -1,0 +1,111 @@
+package starter
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Batch is a handle on a chain that runs once for each of some rows. It goes on whether or not
+// anybody holds it.
+type Batch struct{ *execution }
+
+// StartBatch stores the rows and runs the chain for each, in memory that does not grow with their
+// number. It reads rows once, to their end, before it changes anything.
+//
+// If the store has a batch of this id, rows are matched to its own by position. Those that completed
+// are kept, and the rest are replaced and run. Fewer rows, or a change to one that completed, gives
+// [ErrRowsChanged], unless in.Fresh discards the stored batch. With in.Resume, rows may be nil. A
+// batch that is under way is joined or refused as by [Client.StartChain].
+func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, rows iter.Seq2[Row, error]) (*Batch, error) {
+	before, err := c.admit(ctx, id, in.ChainInput)
+	if err != nil {
+		return nil, err
+	}
+	switch err := in.Validate(); {
+	case err != nil:
+		return nil, refusal{err}
+	case len(in.Rows) > 0 || rows == nil && !in.Resume:
+		return nil, refusef("a batch takes its rows from the iterator, and from nowhere else")
+	case in.Resume && in.Fresh:
+		return nil, refusef("a fresh batch has nothing to resume: give its chain and its rows")
+	}
+	spooled := new(spool)
+	defer spooled.close()
+	if rows != nil {
+		if err := spooled.fill(rows); err != nil {
+			return nil, err
+		}
+	}
+	work := anyWork
+	if rows != nil || in.Concurrency != 0 || !onlyResumes(in.ChainInput) {
+		if work, err = digest(in, spooled.sum); err != nil {
+			return nil, err
+		}
+	}
+	e, err := c.launch(ctx, id, api.WorkflowBatch, work, func() (_ any, err error) {
+		switch stored := !before.CreatedAt.IsZero(); {
+		case stored && before.Concurrency == 0:
+			return nil, refusef("%q is the id of a run that is no batch: pick another, or remove that run", id)
+		case in.Resume && !stored:
+			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
+		case rows != nil:
+			if err := c.storeRows(ctx, id, spooled, stored, in.Fresh); err != nil {
+				return nil, err
+			}
+		}
+		input := in
+		input.Fresh = false // There is nothing left to discard.
+		input.ChainInput, err = c.stashInput(ctx, id, input.ChainInput)
+		return input, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.earlier = before.Owner
+	return &Batch{e}, nil
+}
+
+// Result waits for the batch to end. If a row did not complete, or the batch failed or was
+// cancelled, it returns both the result and a [*RunError]. Any other error means that the end was
+// not seen.
+func (b *Batch) Result(ctx context.Context) (api.BatchResult, error) {
+	var result api.BatchResult
+	status, ending := b.wait(ctx, &result)
+	result.ID, result.Status = b.id, status
+	if status == "" || ending == nil {
+		return result, ending
+	}
+	result.Error = cmp.Or(result.Error, ending.Error())
+	if result.Rows == 0 {
+		var err error
+		if result.Tally, err = b.client.Tally(ctx, b.id); err != nil {
+			return result, err
+		}
+	}
+	return result, ending
+}
+
+// Follow is [Batch.Result] that also shows the tally, some times a second, from when the batch has
+// begun. An error from show ends the following, and not the batch.
+func (b *Batch) Follow(ctx context.Context, show func(api.Tally) error) (api.BatchResult, error) {
+	return watch(ctx, b.Result, func() error {
+		if begun, err := b.Begun(ctx); !begun {
+			return err
+		}
+		tally, err := b.client.Tally(ctx, b.id)
+		if err != nil {
+			return err
+		}
+		return show(tally)
+	})
+}
+
+// Tally counts a batch's rows, and sums their usage.
+func (c *Client) Tally(ctx context.Context, id string) (api.Tally, error) {
+	return c.store.Tally(ctx, id)
+}

@@ -1,0 +1,173 @@
+package starter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// ChainRun is a handle on one run of a chain. The run goes on whether or not anybody holds it.
+type ChainRun struct {
+	*execution
+	done  map[outcome]bool // what had completed when the handle was made
+	shown map[int]bool     // the tasks that Follow has told of
+}
+
+// outcome tells one making of a task's result from any other.
+type outcome struct {
+	task, result string
+	latencyMS    float64
+}
+
+func outcomeOf(task api.Task) outcome { return outcome{task.Name(), task.Result, task.LatencyMS} }
+
+// TaskEnd is a task that has completed, failed or been cancelled.
+type TaskEnd struct {
+	Task api.Task
+	// Kept means that it had completed before the handle was made.
+	Kept bool
+}
+
+// StartChain begins a run, or with in.Resume goes on with a stored one. If the id's run is under
+// way with the same input, or in only asks to resume, it returns a handle on that. Other work under
+// way gives [ErrBusy].
+func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (*ChainRun, error) {
+	before, err := c.admit(ctx, id, in)
+	if err != nil {
+		return nil, err
+	}
+	work := anyWork
+	if !onlyResumes(in) {
+		if work, err = digest(in); err != nil {
+			return nil, err
+		}
+	}
+	e, err := c.launch(ctx, id, api.WorkflowChain, work, func() (any, error) {
+		switch {
+		case before.Concurrency > 0:
+			return nil, refusef("%q is the id of a batch: pick another, or remove that batch", id)
+		case in.Resume && before.CreatedAt.IsZero():
+			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
+		case waiting(before) && !in.Resume && in.Name != id:
+			return nil, fmt.Errorf("run %q: %w", id, ErrBusy)
+		}
+		return c.stashInput(ctx, id, in)
+	})
+	if err != nil {
+		return nil, err
+	}
+	e.earlier = before.Owner
+	r := &ChainRun{execution: e, done: map[outcome]bool{}, shown: map[int]bool{}}
+	for _, task := range slices.Concat(before.Chain.Tasks, cmp.Or(in.Chain, new(api.Chain)).Tasks) {
+		if task.Status == api.StatusCompleted && !in.Fresh {
+			r.done[outcomeOf(task)] = true
+		}
+	}
+	return r, nil
+}
+
+func onlyResumes(in api.ChainInput) bool {
+	return in.Resume && len(in.Vars) == 0 && in.Model == "" && !in.Fresh
+}
+
+// admit checks a run's id and input. It returns what the store has under the id, which may be nothing.
+func (c *Client) admit(ctx context.Context, id string, in api.ChainInput) (store.Run, error) {
+	if err := CheckID(id); err != nil {
+		return store.Run{}, err
+	}
+	if err := in.Validate(); err != nil {
+		return store.Run{}, refusal{err}
+	}
+	if _, err := c.store.Session(ctx, id); err == nil {
+		return store.Run{}, refusef("%q is the name of an agent's session: pick another id", id)
+	} else if !errors.Is(err, store.ErrNotFound) {
+		return store.Run{}, err
+	}
+	run, err := c.store.Run(ctx, store.RunKey{ID: id})
+	if errors.Is(err, store.ErrNotFound) {
+		return store.Run{}, nil
+	}
+	return run, err
+}
+
+// CheckID returns an [ErrInvalid] unless id is 1 to 200 bytes of text with no control codes.
+func CheckID(id string) error {
+	if CheckName(id) != nil {
+		return refusef("the id %.60q is not 1 to %d bytes of plain text: pick another", id, maxNameBytes)
+	}
+	return nil
+}
+
+// State asks the workflow where the run stands. It needs a worker to answer.
+func (r *ChainRun) State(ctx context.Context) (state api.ChainState, _ error) {
+	answer, err := r.client.temporal.QueryWorkflow(ctx, r.id, r.run, api.QueryStatus)
+	if err != nil {
+		return state, fmt.Errorf("query run %q: %w", r.id, err)
+	}
+	err = answer.Get(&state)
+	return state, err
+}
+
+// Result waits for the run to end, and returns the whole chain, however large. For a run that failed
+// or was cancelled it also returns a [*RunError], and the chain has no tasks if its input was
+// refused. Any other error means that the end was not seen.
+func (r *ChainRun) Result(ctx context.Context) (api.Chain, error) {
+	var result api.Chain
+	status, ending := r.wait(ctx, &result)
+	if status == "" {
+		return api.Chain{ID: r.id}, ending
+	}
+	if result.Truncated || len(result.Tasks) == 0 {
+		run, err := r.client.Run(ctx, r.id)
+		if err != nil && (result.Truncated || !errors.Is(err, store.ErrNotFound)) {
+			return api.Chain{ID: r.id}, err
+		}
+		if result.Truncated || r.owns(run) {
+			result = run.Chain
+		}
+	}
+	result.ID, result.Status = r.id, status
+	if ending != nil {
+		result.Error = cmp.Or(result.Error, ending.Error())
+	}
+	if result.Tasks == nil {
+		result.Tasks = []api.Task{}
+	}
+	return result, ending
+}
+
+// Follow is [ChainRun.Result] that also shows each task as it ends. A later call goes on where this
+// one stopped.
+func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, error) {
+	result, err := watch(ctx, r.Result, func() error {
+		run, err := r.client.store.Run(ctx, store.RunKey{ID: r.id})
+		if errors.Is(err, store.ErrNotFound) {
+			return nil // No worker has opened it yet.
+		}
+		if err == nil && r.owns(run) {
+			r.showEnded(run.Chain, show)
+		}
+		return err
+	})
+	r.showEnded(result, show)
+	return result, err
+}
+
+func (r *ChainRun) showEnded(chain api.Chain, show func(TaskEnd)) {
+	for i, task := range chain.Tasks {
+		if Ended(task.Status) && !r.shown[i] {
+			r.shown[i] = true
+			show(TaskEnd{Task: task, Kept: task.Status == api.StatusCompleted && r.done[outcomeOf(task)]})
+		}
+	}
+}
+
+// Ended reports whether a run, a row or a task with this status is neither pending nor running.
+func Ended(status api.Status) bool {
+	return status == api.StatusCompleted || status == api.StatusFailed || status == api.StatusCancelled
+}

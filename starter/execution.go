@@ -1,0 +1,227 @@
+package starter
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	// memoWork is the key, in a workflow's memo, of a digest of all that it was given.
+	memoWork = "work"
+	// anyWork stands for the digest of a bare resume, which asks for nothing of its own.
+	anyWork = ""
+
+	lookInterval = 100 * time.Millisecond
+)
+
+// ErrBusy means that a run's id is taken by other work, which is pending or running. It is an
+// [ErrInvalid] too.
+var ErrBusy error = refusal{errors.New("other work has that id and has yet to end")}
+
+// refusal is an [ErrInvalid] that needs no words but its own.
+type refusal struct{ error }
+
+func (refusal) Is(target error) bool { return target == ErrInvalid }
+func (r refusal) Unwrap() error      { return r.error }
+
+func refusef(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+// RunError is why a run failed or was cancelled.
+type RunError struct {
+	// Type is one of the Error constants in package api, or empty.
+	Type    string
+	Message string
+}
+
+func (e *RunError) Error() string { return e.Message }
+
+// execution is a workflow that runs a chain or a batch.
+type execution struct {
+	client *Client
+	id     string
+	kind   string // the workflow's type
+	work   string
+	// run is the Temporal run, and first is the one that it was continued from, or else the same.
+	run, first string
+	// earlier is who owned the stored run when the handle was made.
+	earlier string
+	begun   atomic.Bool
+}
+
+// ID is the run's id.
+func (e *execution) ID() string { return e.id }
+
+// RunID is the Temporal run that the workflow was in when this handle was made.
+func (e *execution) RunID() string { return e.run }
+
+// Cancel stops the model calls under way, and ends the run. It does not wait for that: Result does.
+func (e *execution) Cancel(ctx context.Context) error {
+	if err := e.client.temporal.CancelWorkflow(ctx, e.id, ""); err != nil && !notFound(err) {
+		return fmt.Errorf("cancel run %q: %w", e.id, err)
+	}
+	return nil
+}
+
+// findOpen returns the open workflow of any type that has this id, or nil.
+func (c *Client) findOpen(ctx context.Context, id string) (*execution, error) {
+	if c.temporal == nil {
+		return nil, errNoTemporal
+	}
+	description, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+	if err != nil && !notFound(err) {
+		return nil, fmt.Errorf("look up run %q: %w", id, err)
+	}
+	info := description.GetWorkflowExecutionInfo()
+	if info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		return nil, nil
+	}
+	e := &execution{client: c, id: id, kind: info.GetType().GetName(), run: info.GetExecution().GetRunId(), first: info.GetFirstRunId()}
+	// A workflow that somebody else started has no digest, and so matches none.
+	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[memoWork], &e.work)
+	return e, nil
+}
+
+// isRun reports whether there is a workflow, and it runs a chain or a batch.
+func (e *execution) isRun() bool {
+	return e != nil && (e.kind == api.WorkflowChain || e.kind == api.WorkflowBatch)
+}
+
+// launch joins the id's open workflow if that does the same work. If none is open, it starts one
+// with the input that prepare returns.
+func (c *Client) launch(ctx context.Context, id, kind, work string, prepare func() (any, error)) (*execution, error) {
+	for {
+		switch open, err := c.findOpen(ctx, id); {
+		case err != nil:
+			return nil, err
+		case open == nil:
+		case open.kind == kind && (work == anyWork || work == open.work):
+			return open, nil
+		default:
+			return nil, fmt.Errorf("run %q: %w", id, ErrBusy)
+		}
+		input, err := prepare()
+		if err != nil {
+			return nil, err
+		}
+		options := c.startOptions(id)
+		options.Memo = map[string]any{memoWork: work}
+		run, err := c.temporal.ExecuteWorkflow(ctx, options, kind, input)
+		if err == nil {
+			return &execution{client: c, id: id, kind: kind, work: work, run: run.GetRunID(), first: run.GetRunID()}, nil
+		}
+		if !errors.As(err, new(*serviceerror.WorkflowExecutionAlreadyStarted)) {
+			return nil, fmt.Errorf("start run %q: %w", id, err)
+		}
+	}
+}
+
+// digest stands for the JSON of some values.
+func digest(values ...any) (string, error) {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(values); err != nil {
+		return "", refusal{err}
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)), nil
+}
+
+// stashInput returns in, or if that is long, an input that names its copy in the store.
+func (c *Client) stashInput(ctx context.Context, id string, in api.ChainInput) (api.ChainInput, error) {
+	data, err := json.Marshal(in)
+	if err != nil || len(data) <= inlineBytes {
+		return in, err
+	}
+	blob, err := c.store.PutBlob(ctx, store.RunBlobs(id), data)
+	return api.ChainInput{InputBlob: blob}, err
+}
+
+// wait reads the workflow's result, or its error's details, into result. The status is empty if the
+// end was not seen, and otherwise the error is nil or a [*RunError].
+func (e *execution) wait(ctx context.Context, result any) (api.Status, error) {
+	err := e.client.temporal.GetWorkflow(ctx, e.id, e.run).Get(ctx, result)
+	ended, ok := errors.AsType[*temporal.WorkflowExecutionError](err)
+	switch {
+	case err == nil:
+		return api.StatusCompleted, nil
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case !ok:
+		return "", fmt.Errorf("wait for run %q: %w", e.id, err)
+	}
+
+	// Details are missing if the workflow did not get to open the run, or to settle it.
+	switch cause := ended.Unwrap().(type) { //nolint:errorlint // The workflow's own error, not one inside it.
+	case *temporal.CanceledError:
+		_ = cause.Details(result)
+		return api.StatusCancelled, &RunError{Message: "the run was cancelled"}
+	case *temporal.TerminatedError:
+		return api.StatusCancelled, &RunError{Message: terminated}
+	case *temporal.ApplicationError:
+		_ = cause.Details(result)
+		return api.StatusFailed, &RunError{Type: cause.Type(), Message: cause.Message()}
+	default:
+		return api.StatusFailed, &RunError{Message: cause.Error()}
+	}
+}
+
+// Begun reports whether a worker has accepted the input. Until then, the store has what an earlier
+// run of the id left there, such as rows that failed.
+func (e *execution) Begun(ctx context.Context) (bool, error) {
+	if !e.begun.Load() {
+		run, err := e.client.store.Run(ctx, store.RunKey{ID: e.id})
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return false, err
+		}
+		if e.owns(run) {
+			e.begun.Store(true)
+		}
+	}
+	return e.begun.Load(), nil
+}
+
+// owns reports whether a stored run is this workflow's doing.
+func (e *execution) owns(run store.Run) bool {
+	return run.Owner != "" && (run.Owner == e.run || run.Owner == e.first || run.Owner != e.earlier)
+}
+
+// watch calls look now and then until result returns. A look that is slow, as at a large run, is
+// made less often.
+func watch[T any](ctx context.Context, result func(context.Context) (T, error), look func() error) (T, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var (
+		value T
+		err   error
+		ended = make(chan struct{})
+	)
+	go func() {
+		defer close(ended)
+		value, err = result(ctx)
+	}()
+	for pause := lookInterval; ; {
+		select {
+		case <-ended:
+			return value, err
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		if failure := look(); failure != nil {
+			stop()
+			<-ended
+			return value, failure
+		}
+		pause = max(lookInterval, 10*time.Since(began))
+	}
+}

@@ -1,0 +1,208 @@
+package starter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+const terminated = "the run was terminated"
+
+// errUnchanged has UpdateRun write nothing.
+var errUnchanged = errors.New("unchanged")
+
+// Chain returns the saved chain of this name or, failing that, the definition of the run with this
+// id. With neither, the error wraps [store.ErrNotFound].
+func (c *Client) Chain(ctx context.Context, name string) (api.Chain, error) {
+	chain, err := c.store.Chain(ctx, name)
+	if !errors.Is(err, store.ErrNotFound) {
+		return chain, err
+	}
+	run, err := c.store.Run(ctx, store.RunKey{ID: name})
+	switch {
+	case err != nil:
+		return chain, fmt.Errorf("chain %q: %w", name, err)
+	case run.Unreadable != "":
+		return chain, refusef("chain %q: %s", name, run.Unreadable)
+	}
+	return unrun(run.Chain, false), nil
+}
+
+// unrun returns a chain without what a run put in it, but for the completed tasks if keep is set.
+func unrun(chain api.Chain, keep bool) api.Chain {
+	tasks := slices.Clone(chain.Tasks)
+	for i := range tasks {
+		if t := &tasks[i]; !keep || t.Status != api.StatusCompleted {
+			t.Status, t.Context, t.Result, t.Error, t.Usage, t.LatencyMS = api.StatusPending, nil, "", "", api.Usage{}, 0
+		}
+	}
+	return api.Chain{Name: chain.Name, Description: chain.Description, Priority: chain.Priority, Status: api.StatusPending, Tasks: tasks}
+}
+
+// Submit leaves a run pending, for a worker's scheduler to start when its turn comes. It replaces a
+// run of that id which has ended, and returns [ErrBusy] for one that has not.
+func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error {
+	before, err := c.admit(ctx, id, in)
+	if err != nil {
+		return err
+	}
+	if in.Chain == nil {
+		if in.Name == "" {
+			return refusef("a run is submitted with a name or a chain: to resume one, start it")
+		}
+		chain, err := c.Chain(ctx, in.Name)
+		if err != nil {
+			return err
+		}
+		in.Chain = &chain
+	}
+	open, err := c.findOpen(ctx, id)
+	if err != nil {
+		return err
+	}
+	_, err = c.store.UpdateRun(ctx, store.RunKey{ID: id}, func(run *store.Run) error {
+		// A run that is running with no workflow was terminated, unless it has changed hands since.
+		switch {
+		case open != nil, waiting(*run), run.Owner != before.Owner:
+			return fmt.Errorf("run %q: %w", id, ErrBusy)
+		case run.Concurrency > 0:
+			return refusef("%q is the id of a batch: pick another, or remove that batch", id)
+		}
+		*run = store.Run{RunKey: run.RunKey, Chain: unrun(*in.Chain, !in.Fresh), Vars: in.Vars, Model: in.Model, CreatedAt: run.CreatedAt}
+		run.Chain.ID = id
+		return nil
+	})
+	return err
+}
+
+// waiting reports whether a run has yet to end, and no workflow has taken it.
+func waiting(run store.Run) bool {
+	return run.Chain.Status == api.StatusPending || run.Chain.Status == api.StatusRunning && run.Owner == ""
+}
+
+// Run returns a run of a chain, or a batch without its rows, or an error that wraps [store.ErrNotFound].
+func (c *Client) Run(ctx context.Context, id string) (store.Run, error) {
+	run, err := c.store.Run(ctx, store.RunKey{ID: id})
+	if err == nil && c.temporal != nil && run.Chain.Status == api.StatusRunning && !waiting(run) {
+		run, err = c.reconcileRun(ctx, run)
+	}
+	if err != nil {
+		return store.Run{}, fmt.Errorf("run %q: %w", id, err)
+	}
+	run.Chain.ID = id
+	return run, nil
+}
+
+// reconcileRun corrects the status of a run that Temporal ended without letting it settle.
+func (c *Client) reconcileRun(ctx context.Context, run store.Run) (store.Run, error) {
+	if open, err := c.findOpen(ctx, run.ID); err != nil || open.isRun() {
+		return run, err
+	}
+	// The run may have settled, or begun again, since it was read.
+	fresh, err := c.store.Run(ctx, run.RunKey)
+	if fresh.Chain.Status == api.StatusRunning && fresh.Owner == run.Owner {
+		markCancelled(&fresh.Chain, terminated)
+	}
+	return fresh, err
+}
+
+func markCancelled(chain *api.Chain, why string) {
+	chain.Status, chain.Error = api.StatusCancelled, why
+	for i := range chain.Tasks {
+		if chain.Tasks[i].Status == api.StatusRunning {
+			chain.Tasks[i].Status = api.StatusCancelled
+		}
+	}
+}
+
+// Runs lists every run and batch, the newest first.
+func (c *Client) Runs(ctx context.Context) ([]store.RunSummary, error) {
+	runs, err := c.store.Runs(ctx, "", 0)
+	if err != nil || c.temporal == nil {
+		return runs, err
+	}
+	for i, summary := range runs {
+		if summary.Status != api.StatusRunning {
+			continue
+		}
+		if run, err := c.Run(ctx, summary.ID); err == nil {
+			runs[i] = run.Summary()
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return runs, nil
+}
+
+// CancelRun cancels a run or a batch, pending or running, and waits until it has ended. It returns
+// the status that it is left with. A run that is only pending needs no connection to Temporal.
+func (c *Client) CancelRun(ctx context.Context, id string) (api.Status, error) {
+	// The store comes first: once the claim is gone, no scheduler can start the run.
+	run, err := c.cancelIf(ctx, id, "the run was cancelled before it started", waiting)
+	if err != nil {
+		return "", err
+	}
+	if c.temporal != nil || run.Chain.Status == api.StatusRunning {
+		open, err := c.findOpen(ctx, id)
+		if err != nil {
+			return "", err
+		}
+		if open.isRun() {
+			if err := open.Cancel(ctx); err != nil {
+				return "", err
+			}
+			if status, err := open.wait(ctx, new(any)); status == "" {
+				return "", err
+			} else if run.CreatedAt.IsZero() {
+				return status, nil
+			}
+		}
+	}
+	run, err = c.cancelIf(ctx, id, terminated, func(now store.Run) bool {
+		return now.Chain.Status == api.StatusRunning && now.Owner == run.Owner
+	})
+	if err == nil && run.CreatedAt.IsZero() {
+		err = fmt.Errorf("run %q: %w", id, store.ErrNotFound)
+	}
+	return run.Chain.Status, err
+}
+
+// cancelIf cancels a run in the store alone, if it meets the condition, and returns it as it stands.
+func (c *Client) cancelIf(ctx context.Context, id, why string, condition func(store.Run) bool) (now store.Run, _ error) {
+	_, err := c.store.UpdateRun(ctx, store.RunKey{ID: id}, func(run *store.Run) error {
+		if now = *run; !condition(*run) {
+			return errUnchanged
+		}
+		markCancelled(&run.Chain, why)
+		run.Owner, run.Claim = "", ""
+		now = *run
+		return nil
+	})
+	if errors.Is(err, errUnchanged) {
+		return now, nil
+	}
+	return now, err
+}
+
+// RemoveRun terminates a run or a batch if it is under way, and deletes it from the store with its rows.
+func (c *Client) RemoveRun(ctx context.Context, id string) error {
+	var open *execution
+	if c.temporal != nil {
+		var err error
+		if open, err = c.findOpen(ctx, id); open.isRun() {
+			err = c.temporal.TerminateWorkflow(ctx, id, open.run, "the run was removed")
+		}
+		if err != nil && !notFound(err) {
+			return fmt.Errorf("end run %q: %w", id, err)
+		}
+	}
+	err := c.store.DeleteRun(ctx, id)
+	if err == nil || open.isRun() && errors.Is(err, store.ErrNotFound) { // No worker had opened it yet.
+		return nil
+	}
+	return fmt.Errorf("run %q: %w", id, err)
+}
