@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/big"
 	"slices"
 	"strconv"
 	"strings"
@@ -116,10 +117,26 @@ func describe(problem jsonschema.ErrorKind) string {
 		return "this value is ruled out"
 	case *kind.AdditionalProperties:
 		slices.Sort(problem.Properties)
+	// The validator's own words for these would write 2000 as "2,000", which is not JSON.
+	case *kind.Minimum:
+		return "must be at least " + number(problem.Want)
+	case *kind.Maximum:
+		return "must be at most " + number(problem.Want)
+	case *kind.ExclusiveMinimum:
+		return "must be more than " + number(problem.Want)
+	case *kind.ExclusiveMaximum:
+		return "must be less than " + number(problem.Want)
+	case *kind.MultipleOf:
+		return "must be a multiple of " + number(problem.Want)
 	case *kind.Pattern:
 		return fmt.Sprintf("%q does not match the pattern %s", shorten(problem.Got, 40), problem.Want)
 	}
 	return problem.LocalizedString(english)
+}
+
+func number(n *big.Rat) string {
+	digits, _ := n.FloatPrec() // It was written in decimal, so it is exact.
+	return n.FloatString(digits)
 }
 
 // path writes a place as in $.items[2].name.
