@@ -1,0 +1,99 @@
+// Package records streams the rows of a file as JSON objects: JSONL, a JSON array, or a table such as
+// CSV. It holds one row at a time, and a bad row costs no other. It knows nothing of what rows mean.
+package records
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/textfile"
+)
+
+const (
+	// maxRowBytes is the most that one row may take up in the file.
+	maxRowBytes = 64 << 20
+	// sampleBytes is how much of a file shows its format.
+	sampleBytes = 64 << 10
+)
+
+// Record is one row of a file.
+type Record struct {
+	// Line is where the row starts, from 1.
+	Line int
+	// JSON is a compact object, which the caller may keep. A table's values are strings, in the order
+	// of its columns. A second column named x is x_2, and a third column with no name is column_3.
+	JSON json.RawMessage
+	// Err says why this row has no JSON, and names its line. A row may have up to 64 MiB.
+	Err error
+}
+
+// File is an open file of rows.
+type File struct {
+	name   string
+	closer io.Closer
+	input  *scanner
+	// next returns io.EOF after the last row.
+	next func() (Record, error)
+}
+
+// startsAsJSON does not match a header such as "[id],text".
+var startsAsJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*(\{\s*["}]|\[\s*[{\]])`)
+
+// Open opens a file, or standard input for "-". Its contents and its name tell its format.
+func Open(path string) (*File, error) {
+	text, err := textfile.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{name: textfile.Name(path), closer: text}
+	buffered := bufio.NewReaderSize(text, sampleBytes)
+	sample, err := buffered.Peek(sampleBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		text.Close()
+		return nil, fmt.Errorf("%s: %w", f.name, err)
+	}
+	f.input = newScanner(buffered)
+	if slices.Contains([]string{".json", ".jsonl", ".ndjson"}, strings.ToLower(filepath.Ext(path))) || startsAsJSON.Match(sample) {
+		f.next = (&objects{scanner: f.input}).next
+	} else {
+		f.next = (&table{scanner: f.input, layout: guessLayout(sample)}).next
+	}
+	return f, nil
+}
+
+// All yields the rows that have yet to be read. An error ends it, and means that the rest of the
+// file cannot be read. A file may have no rows.
+func (f *File) All() iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for {
+			record, err := f.next()
+			if f.input.err != nil {
+				err = f.input.err
+			}
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			if err != nil {
+				yield(Record{}, fmt.Errorf("%s: %w", f.name, err))
+				return
+			}
+			if record.Err != nil {
+				record.Err = fmt.Errorf("line %d: %w", record.Line, record.Err)
+			}
+			if !yield(record, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Close closes the file, but never standard input.
+func (f *File) Close() error { return f.closer.Close() }

@@ -1,0 +1,105 @@
+package records
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// table reads CSV and its kin.
+type table struct {
+	*scanner
+	layout
+	header  []cell
+	columns []column
+}
+
+type column struct {
+	// key is the name, as JSON.
+	key []byte
+	// unnamed columns are left out where they are empty, as a spreadsheet leaves them at the right.
+	unnamed bool
+	// padded means that the name has spaces around it, which then pad the column's values too.
+	padded bool
+}
+
+func (t *table) next() (Record, error) {
+	t.skipTo(t.headerLine)
+	for {
+		r, err := t.row(t.separator)
+		switch {
+		case err != nil:
+			return Record{}, err
+		case r.empty():
+		case t.header == nil && r.err != nil:
+			return Record{}, fmt.Errorf("line %d, the header: %w", r.line, r.err)
+		case t.header == nil:
+			t.header, t.columns = r.cells, nameColumns(r.cells)
+		case r.err != nil:
+			return Record{Line: r.line, Err: r.err}, nil
+		case len(t.header) > 1 && slices.Equal(r.cells, t.header): // as where two files were joined
+		default:
+			object, err := t.object(r.cells)
+			return Record{Line: r.line, JSON: object, Err: err}, nil
+		}
+	}
+}
+
+func nameColumns(header []cell) []column {
+	written := map[string]bool{}
+	for _, c := range header {
+		written[strings.TrimSpace(c.text)] = true
+	}
+	columns, uses := make([]column, len(header)), map[string]int{}
+	for i, c := range header {
+		name := strings.TrimSpace(c.text)
+		columns[i] = column{unnamed: name == "", padded: name != c.text}
+		if name == "" {
+			name = fmt.Sprint("column_", i+1)
+		}
+		// A name that is made up gives way to any that is written.
+		base := name
+		for uses[name] > 0 || written[name] && name != strings.TrimSpace(c.text) {
+			uses[base] = max(uses[base], 1) + 1
+			name = fmt.Sprint(base, "_", uses[base])
+		}
+		uses[name]++
+		columns[i].key = appendString(nil, name)
+	}
+	return columns
+}
+
+func (t *table) object(cells []cell) (json.RawMessage, error) {
+	shared := min(len(cells), len(t.columns))
+	if slices.ContainsFunc(cells[shared:], cell.filled) {
+		return nil, fmt.Errorf("got %d cells, and the header has %d: put quotes around text that holds %q", len(cells), len(t.columns), t.separator)
+	}
+	if slices.ContainsFunc(t.columns[shared:], func(c column) bool { return !c.unnamed }) {
+		return nil, fmt.Errorf("got %d cells, and the header has %d: add those that are missing, and put quotes around text of several lines", len(cells), len(t.columns))
+	}
+	object := append(make([]byte, 0, len(t.text)+16*shared), '{')
+	for i, column := range t.columns[:shared] {
+		value := cells[i].text
+		if column.unnamed && !cells[i].filled() {
+			continue
+		}
+		if column.padded && !cells[i].quoted {
+			value = strings.TrimSpace(value)
+		}
+		if len(object) > 1 {
+			object = append(object, ',')
+		}
+		object = appendString(append(append(object, column.key...), ':'), value)
+	}
+	return append(object, '}'), nil
+}
+
+func appendString(to []byte, text string) []byte {
+	buffer := bytes.NewBuffer(to)
+	encoder := json.NewEncoder(buffer)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(text) // Any string can be encoded.
+	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
+}
