@@ -53,6 +53,17 @@ func step(ctx context.Context, s *Store, fence *store.Fence) error {
 	return commit(store.Commit{Op: "run-" + id, CloseExecution: id}, store.ToolResult{Content: "42"})
 }
 
+// planOf returns how SQLite would run a query.
+func planOf(t *testing.T, c *conn, query string) []string {
+	t.Helper()
+	plan, err := collect(c, func(row scanner) (detail string, err error) {
+		err = row.Scan(new(int), new(int), new(int), &detail)
+		return detail, err
+	}, "EXPLAIN QUERY PLAN "+query, make([]any, strings.Count(query, "?"))...)
+	require.NoError(t, err)
+	return plan
+}
+
 func TestNoQueryOfAStepScansATable(t *testing.T) {
 	s, ctx := mustOpen(t, newPath(t)), t.Context()
 	require.NoError(t, claim(ctx, s, "alice"))
@@ -72,11 +83,7 @@ func TestNoQueryOfAStepScansATable(t *testing.T) {
 			if strings.HasPrefix(query, "EXPLAIN") || !strings.Contains(query, "session = ?") {
 				continue
 			}
-			plan, err := collect(c, func(row scanner) (detail string, err error) {
-				err = row.Scan(new(int), new(int), new(int), &detail)
-				return detail, err
-			}, "EXPLAIN QUERY PLAN "+query, make([]any, strings.Count(query, "?"))...)
-			require.NoError(t, err)
+			plan := planOf(t, c, query)
 			assert.NotRegexp(t, `SCAN|TEMP B-TREE`, plan, query)
 			plans = append(plans, plan...)
 		}

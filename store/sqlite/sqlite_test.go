@@ -60,6 +60,13 @@ func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Store { return mustOpen(t, newPath(t)) })
 }
 
+func TestConformanceOfTwoStoresOnOneFile(t *testing.T) {
+	storetest.RunShared(t, func(t *testing.T) (store.Store, store.Store) {
+		path := newPath(t)
+		return mustOpen(t, path), mustOpen(t, path)
+	})
+}
+
 func TestAnyPathMakesAPrivateStoreOfThatName(t *testing.T) {
 	for _, name := range []string{"a b.db", "what?mode=memory", "#1", "100%41", ":memory:", "file:x", "眠り鼠", "new/folder/s.db"} {
 		t.Run(name, func(t *testing.T) {
@@ -181,7 +188,7 @@ func TestDeleteKnowsEveryTable(t *testing.T) {
 		return collect(c, scanText, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'`)
 	})
 	require.NoError(t, err)
-	assert.ElementsMatch(t, tables, sessionTables)
+	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "runs", "run_bodies"}, sessionTables...))
 }
 
 func scanText(row scanner) (text string, err error) {
