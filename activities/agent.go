@@ -5,9 +5,7 @@ package activities
 
 import (
 	"context"
-	"fmt"
 
-	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 
 	"github.com/dormouse/dormouse/api"
@@ -22,14 +20,8 @@ func NewAgent(a *agent.Agent) *Agent { return &Agent{a} }
 
 // Open takes the session over. It is a local activity.
 func (a *Agent) Open(ctx context.Context, in agent.OpenInput) (agent.OpenResult, error) {
-	// A worker that was paused can still be running the code of a run that has since ended.
-	run := runOf(ctx)
-	description, err := activity.GetClient(ctx).DescribeWorkflowExecution(ctx, run.Session, run.ID)
-	if err != nil {
-		return agent.OpenResult{}, fmt.Errorf("look up the run: %w", err)
-	}
-	if description.GetWorkflowExecutionInfo().GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		return agent.OpenResult{}, failure(ctx, agent.ErrSuperseded)
+	if err := checkOpen(ctx, agent.ErrSuperseded); err != nil {
+		return agent.OpenResult{}, err
 	}
 	return call(ctx, a.agent.Open, in)
 }

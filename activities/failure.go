@@ -3,13 +3,16 @@ package activities
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
@@ -28,6 +31,7 @@ func failure(ctx context.Context, err error) error {
 		input      *job.InputError
 		model      *job.ModelError
 		dependency *job.DependencyError
+		result     *chain.ResultError
 	)
 	switch {
 	case err == nil:
@@ -38,6 +42,10 @@ func failure(ctx context.Context, err error) error {
 		return final(input.Error(), api.ErrorInvalidInput)
 	case errors.Is(err, agent.ErrSuperseded):
 		return final(agent.ErrSuperseded.Error(), api.ErrorSuperseded)
+	case errors.Is(err, chain.ErrSuperseded):
+		return final(chain.ErrSuperseded.Error(), api.ErrorSuperseded)
+	case errors.As(err, &result):
+		return final(result.Error(), api.ErrorResult)
 	case errors.Is(err, agent.ErrRemoved):
 		return final(agent.ErrRemoved.Error(), api.ErrorRemoved)
 	case ctx.Err() != nil:
@@ -52,11 +60,17 @@ func failure(ctx context.Context, err error) error {
 	return err
 }
 
+// ModelFailure is the details of an [api.ErrorModel] that is final.
+type ModelFailure struct {
+	// Unavailable means that any other request would have failed too.
+	Unavailable bool `json:"unavailable"`
+}
+
 func modelFailure(ctx context.Context, err *job.ModelError) error {
 	// The count may take in an earlier turn's failures, and the attempt those of other kinds.
 	err.Count = min(err.Count, int(activity.GetInfo(ctx).Attempt))
 	if err.Final() {
-		return final(err.Error(), api.ErrorModel)
+		return temporal.NewNonRetryableApplicationError(err.Error(), api.ErrorModel, nil, ModelFailure{Unavailable: err.Unavailable()})
 	}
 	return retry(err.Error(), api.ErrorModel, err.Cause.RetryAfter)
 }
@@ -67,6 +81,20 @@ func dependencyFailure(ctx context.Context, err *job.DependencyError) error {
 		return final(err.Error(), api.ErrorDependency)
 	}
 	return retry(err.Error(), api.ErrorDependency, time.Duration(attempt)*time.Second)
+}
+
+// checkOpen fails with superseded unless the activity's workflow is open. A worker that was paused
+// can still be running the code of one that has since ended.
+func checkOpen(ctx context.Context, superseded error) error {
+	execution := activity.GetInfo(ctx).WorkflowExecution
+	description, err := activity.GetClient(ctx).DescribeWorkflowExecution(ctx, execution.ID, execution.RunID)
+	if err != nil {
+		return fmt.Errorf("look up the run: %w", err)
+	}
+	if description.GetWorkflowExecutionInfo().GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		return failure(ctx, superseded)
+	}
+	return nil
 }
 
 func final(message, errorType string) error {

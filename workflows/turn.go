@@ -3,7 +3,6 @@ package workflows
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
@@ -193,7 +192,7 @@ func (t *turn) goesOn(status api.Status) bool {
 
 // refuse fails a turn whose input is bad. Wakes that came with it wait for the next turn.
 func (t *turn) refuse(cause error) (api.TurnResult, error) {
-	cause = temporal.NewApplicationError(fmt.Sprintf("invalid input: %s", cause), api.ErrorInvalidInput)
+	cause = invalidInput(cause)
 	result := t.settle(api.StatusFailed, cause)
 	t.collectWakes()
 	return t.end(result, cause)

@@ -10,8 +10,10 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
@@ -92,7 +94,7 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 	go func() { end(temporal.Wait(running)) }()
 	if background {
 		end(claim.WaitIdle(running, a.settings.IdleExit, func(ctx context.Context) bool {
-			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c)
+			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c, store)
 		}))
 	}
 	<-running.Done()
@@ -102,11 +104,15 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 	return nil // A signal and idleness are both good ends.
 }
 
-// hasOpenWork reports whether any workflow or schedule is open. In doubt it says yes, since an
-// engine that left too soon would let an agent oversleep.
-func hasOpenWork(ctx context.Context, c client.Client) bool {
+// hasOpenWork reports whether a chain is pending, or any workflow or schedule is open. An idle
+// scheduler is not work. In doubt it says yes, since an engine that left too soon would let an agent
+// oversleep.
+func hasOpenWork(ctx context.Context, c client.Client, s store.Runs) bool {
+	if pending, err := s.Runs(ctx, api.StatusPending, 1); err != nil || len(pending) > 0 {
+		return true
+	}
 	open, err := c.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		Query: `ExecutionStatus = "Running"`, PageSize: 1,
+		Query: fmt.Sprintf(`ExecutionStatus = "Running" AND WorkflowType != %q`, api.WorkflowScheduler), PageSize: 1,
 	})
 	if err != nil || len(open.GetExecutions()) > 0 {
 		return true

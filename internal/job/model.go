@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -93,4 +94,12 @@ func (e *ModelError) Final() bool {
 		return e.Count >= firstContactAttempts
 	}
 	return e.Count >= transientAttempts
+}
+
+// Unavailable reports whether the fault lies with the server, the key or the model's name, and not
+// with what this request asked.
+func (e *ModelError) Unavailable() bool {
+	return e.Cause.Kind == llm.Unreachable || !e.Cause.Retryable() && slices.Contains([]int{
+		http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusNotFound, http.StatusTooManyRequests,
+	}, e.Cause.Status)
 }

@@ -1,0 +1,82 @@
+package activities
+
+import (
+	"context"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Chain holds the activities of chains, batches and schedulers. Each may be retried any number of
+// times, and all but RunTask are local.
+type Chain struct{ runner *chain.Runner }
+
+// NewChain returns the activities that do r's work.
+func NewChain(r *chain.Runner) *Chain { return &Chain{r} }
+
+// OpenChain checks a chain, and takes its snapshots.
+func (c *Chain) OpenChain(ctx context.Context, in api.ChainInput) (chain.Plan, error) {
+	if err := checkOpen(ctx, chain.ErrSuperseded); err != nil {
+		return chain.Plan{}, err
+	}
+	plan, err := c.runner.Open(ctx, holdOf(ctx), in)
+	return plan, failure(ctx, err)
+}
+
+// RunTask gets one task's result.
+func (c *Chain) RunTask(ctx context.Context, in chain.TaskInput) (chain.TaskResult, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	result, err := c.runner.RunTask(ctx, in)
+	return result, failure(ctx, err)
+}
+
+// CloseChain records how a run ended.
+func (c *Chain) CloseChain(ctx context.Context, in chain.Ending) (api.Chain, error) {
+	result, err := c.runner.Close(ctx, in)
+	return result, failure(ctx, err)
+}
+
+// OpenBatch checks a batch's chain, and queues its rows.
+func (c *Chain) OpenBatch(ctx context.Context, in api.BatchInput) (chain.BatchPlan, error) {
+	if err := checkOpen(ctx, chain.ErrSuperseded); err != nil {
+		return chain.BatchPlan{}, err
+	}
+	plan, err := c.runner.OpenBatch(ctx, holdOf(ctx), in)
+	return plan, failure(ctx, err)
+}
+
+// TakeRow gives a lane its next row.
+func (c *Chain) TakeRow(ctx context.Context, in chain.Hold) (chain.Row, error) {
+	row, err := c.runner.TakeRow(ctx, in)
+	return row, failure(ctx, err)
+}
+
+// CloseRow records how a row ended.
+func (c *Chain) CloseRow(ctx context.Context, in chain.Ending) error {
+	return failure(ctx, c.runner.CloseRow(ctx, in))
+}
+
+// CloseBatch records how a batch ended.
+func (c *Chain) CloseBatch(ctx context.Context, in chain.Ending) (api.BatchResult, error) {
+	result, err := c.runner.CloseBatch(ctx, in)
+	return result, failure(ctx, err)
+}
+
+// Dispatch starts as many pending runs as the limits allow.
+func (c *Chain) Dispatch(ctx context.Context, in api.SchedulerInput) (chain.Dispatched, error) {
+	engine, err := newLauncher(ctx)
+	if err != nil {
+		return chain.Dispatched{}, err
+	}
+	result, err := c.runner.Dispatch(ctx, engine, in)
+	return result, failure(ctx, err)
+}
+
+func holdOf(ctx context.Context) chain.Hold {
+	execution := activity.GetInfo(ctx).WorkflowExecution
+	return chain.Hold{RunKey: store.RunKey{ID: execution.ID}, Owner: execution.RunID}
+}

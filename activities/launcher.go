@@ -1,0 +1,58 @@
+package activities
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+)
+
+// launcher is the [chain.Launcher] of a scheduler's namespace and task queue.
+type launcher struct {
+	client      client.Client
+	name, queue string
+}
+
+func newLauncher(ctx context.Context) (launcher, error) {
+	c, info := activity.GetClient(ctx), activity.GetInfo(ctx)
+	// Every Temporal has a namespace called "default", but each gives it an id of its own.
+	namespace, err := c.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: info.Namespace})
+	if err != nil {
+		return launcher{}, fmt.Errorf("look up the namespace: %w", err)
+	}
+	return launcher{client: c, name: namespace.GetNamespaceInfo().GetId(), queue: info.TaskQueue}, nil
+}
+
+func (l launcher) Name() string { return l.name }
+
+func (l launcher) Open(ctx context.Context, id string) (bool, error) {
+	description, err := l.client.DescribeWorkflowExecution(ctx, id, "")
+	if errors.As(err, new(*serviceerror.NotFound)) {
+		return false, nil
+	}
+	return description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, blameID(err)
+}
+
+func (l launcher) Launch(ctx context.Context, id, claim string) error {
+	if id == "" { // The client would make one up.
+		return &job.InputError{Key: "name", Problem: "it is empty: give the run one"}
+	}
+	options := client.StartWorkflowOptions{ID: id, TaskQueue: l.queue}
+	_, err := l.client.ExecuteWorkflow(ctx, options, api.WorkflowChain, api.ChainInput{Resume: true, Claim: claim})
+	return blameID(err)
+}
+
+func blameID(err error) error {
+	if errors.As(err, new(*serviceerror.InvalidArgument)) {
+		return &job.InputError{Key: "name", Problem: "it cannot be a workflow's id: " + err.Error()}
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+)
+
+// maxToolRounds is how many of a task's replies may call tools.
+const maxToolRounds = 25
+
+// checkAllowance fails a task that has had all the replies that it may.
+func (a *attempt) checkAllowance() error {
+	replies := a.ledger().Replies[a.ledger().Granted:]
+	rejected := slices.DeleteFunc(slices.Clone(replies), func(r store.Reply) bool { return r.Rejected == "" })
+	switch {
+	case len(rejected) >= cmp.Or(a.task().MaxAttempts, api.DefaultMaxAttempts):
+		last := rejected[len(rejected)-1]
+		mend := "mend the prompt or the schema, try another model, or raise max_attempts"
+		if last.Rejected == cutShort {
+			mend = "raise max_tokens under options, or ask for less"
+		}
+		return &ResultError{fmt.Sprintf("no usable reply (attempts: %d): %s: %s", len(rejected), job.Clip(last.Rejected, job.SmallPreviewBytes), mend)}
+	case len(replies)-len(rejected) > maxToolRounds:
+		return &ResultError{fmt.Sprintf("the model still calls tools after %d rounds: resume the run to allow as many again", maxToolRounds)}
+	}
+	return nil
+}
+
+// ask makes one request, and records what came of it and what it cost.
+func (a *attempt) ask(ctx context.Context) error {
+	replies := a.ledger().Replies
+	request, key := a.request, digest([]any{a.provider.URL(), a.request.Model, a.task().ResultSchema})
+	request.Messages = slices.Concat(request.Messages, followUps(replies))
+
+	// Servers that enforce a schema allow no tool call, so with tools it serves only to mend a reply.
+	mending := len(replies) > 0 && replies[len(replies)-1].Rejected != ""
+	if a.task().ResultSchema != nil && (mending || a.tools == nil) && !a.unstructured.Contains(key) {
+		request.Schema, request.Tools = a.task().ResultSchema, nil
+	}
+
+	response, err := job.Generate(ctx, a.provider, request, nil)
+	switch {
+	case err == nil:
+		return a.recordReply(ctx, response, len(replies))
+	case ctx.Err() != nil:
+		return errors.Join(err, a.recordCost(ctx, response, ""))
+	case request.Schema != nil && refusesSchema(err):
+		a.unstructured.Add(key, struct{}{})
+		return a.recordCost(ctx, response, "")
+	}
+	failure := job.NewModelError(err, a.in.FirstContact)
+	kind := string(cmp.Or(failure.Cause.Kind, llm.Transient))
+	if err := a.recordCost(ctx, response, kind); err != nil {
+		return err
+	}
+	failure.Count = a.ledger().Failures[kind]
+	return failure
+}
+
+var aboutSchemas = regexp.MustCompile(`(?i)response.?format|schema|grammar|structured|guided|invalid format`)
+
+// refusesSchema reports whether a server has no structured output, or none for this schema.
+func refusesSchema(err error) bool {
+	refusal, ok := errors.AsType[*llm.Error](err)
+	return ok && refusal.Status != 0 && refusal.Kind != llm.Overflow && refusal.Kind != llm.RateLimited && aboutSchemas.MatchString(refusal.Message)
+}
+
+// recordCost counts a request that gave no reply, and its kind of failure if it has one.
+func (a *attempt) recordCost(ctx context.Context, response llm.Response, kind string) error {
+	return a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
+		task.Usage.Add((*api.Tokens)(response.Usage))
+		if kind != "" {
+			if ledger.Failures == nil {
+				ledger.Failures = map[string]int{}
+			}
+			ledger.Failures[kind]++
+		}
+		return nil
+	})
+}
+
+// recordReply takes a response as the result, or adds it to the seen replies that it follows. If
+// another attempt has added one meanwhile, that one stands.
+func (a *attempt) recordReply(ctx context.Context, response llm.Response, seen int) error {
+	result, reply := a.judge(response)
+	err := a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
+		task.Usage.Add((*api.Tokens)(response.Usage))
+		ledger.Failures = nil
+		switch {
+		case len(ledger.Replies) != seen:
+		case reply != nil:
+			ledger.Replies = append(ledger.Replies, *reply)
+		default:
+			task.Status, task.Result = api.StatusCompleted, result
+		}
+		return nil
+	})
+	a.in.FirstContact = false
+	return err
+}
+
+const cutShort = "it was cut off at the token limit, so it must be shorter"
+
+// judge returns a response's result or, if it is none, what the ledger is to keep of it.
+func (a *attempt) judge(response llm.Response) (string, *store.Reply) {
+	message := response.Message
+	reply := &store.Reply{Content: message.Content, Reasoning: message.Reasoning, Extra: message.Extra}
+	result := strings.TrimSpace(message.Content)
+	switch {
+	case response.FinishReason == llm.FinishLength:
+		return "", &store.Reply{Content: job.Clip(result, job.SmallPreviewBytes), Rejected: cutShort}
+	case response.FinishReason == "content_filter":
+		reply.Rejected = "the provider's content filter stopped it"
+	case len(message.ToolCalls) > 0 && a.tools != nil:
+		reply.Calls = uses(a.ledger().Replies, message.ToolCalls)
+	case len(message.ToolCalls) > 0:
+		reply.Rejected = "it calls a tool, and there are none"
+	case result == "":
+		reply.Rejected = "it is empty"
+	case a.task().ResultSchema == nil:
+		return result, nil
+	default:
+		s, err := schema.Compile(a.task().ResultSchema)
+		if err == nil {
+			result, err = s.Read(result)
+		}
+		if err == nil {
+			return result, nil
+		}
+		reply.Rejected = err.Error()
+	}
+	return "", reply
+}

@@ -1,0 +1,128 @@
+package chain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+)
+
+// maxResultBytes is the most of a chain that goes into Temporal's history.
+const maxResultBytes = 500 << 10
+
+// Ending is how a run, a row or a batch has ended.
+type Ending struct {
+	Hold   Hold       `json:"hold"`
+	Status api.Status `json:"status"`
+	Error  string     `json:"error,omitempty"`
+	// Claim lets a run that a scheduler picked be failed although it never opened.
+	Claim string `json:"claim,omitempty"`
+	// Quiet leaves the finalizers out, once they have failed for good.
+	Quiet bool `json:"quiet,omitempty"`
+}
+
+// Close tells the finalizers how a run ended, and then records it. It returns the run, cut to fit
+// Temporal's history if need be.
+func (r *Runner) Close(ctx context.Context, end Ending) (api.Chain, error) {
+	c, err := r.close(ctx, end)
+	return fit(c), err
+}
+
+func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
+	run, err := r.Store.Run(ctx, end.Hold.RunKey)
+	switch {
+	case err != nil && !errors.Is(err, store.ErrNotFound):
+		return api.Chain{}, err
+	case !end.applies(run) && run.Owner == end.Hold.owner():
+		return run.Chain, nil // An earlier attempt got this far.
+	case !end.applies(run):
+		return api.Chain{ID: end.Hold.ID, Status: end.Status, Error: end.Error, Tasks: []api.Task{}}, nil
+	}
+	var batch store.Run
+	if end.Hold.Row > 0 {
+		if batch, err = r.loadBatch(ctx, end.Hold); err != nil {
+			return api.Chain{}, err
+		}
+	}
+	if end.apply(&run, batch); !end.Quiet && run.Concurrency == 0 {
+		if err := r.finalize(func(f Finalizer) error { return f.FinalizeChain(ctx, whole(run, batch).Chain) }); err != nil {
+			return api.Chain{}, err
+		}
+	}
+	stored, err := r.Store.UpdateRun(ctx, end.Hold.RunKey, func(run *store.Run) error {
+		if !end.applies(*run) {
+			return errUnchanged
+		}
+		end.apply(run, batch)
+		return nil
+	})
+	if errors.Is(err, errUnchanged) {
+		return run.Chain, nil
+	}
+	return stored.Chain, err
+}
+
+func (end Ending) applies(run store.Run) bool { return end.Hold.covers(run) || claimed(run, end.Claim) }
+
+func (end Ending) apply(run *store.Run, batch store.Run) {
+	c := &run.Chain
+	c.Status, c.Error, run.Claim = end.Status, end.Error, ""
+	if run.Row == 0 {
+		c.ID = run.ID
+	}
+	for i := range c.Tasks {
+		if task := &c.Tasks[i]; task.Status == api.StatusRunning {
+			task.Status, task.Error = end.Status, end.Error
+		}
+	}
+	if end.Status == api.StatusCompleted {
+		c.Output = output(whole(*run, batch).Chain.Tasks)
+	}
+}
+
+// output is the result of the task that runs last.
+func output(tasks []api.Task) json.RawMessage {
+	g, err := newGraph(tasks)
+	if err != nil || len(tasks) == 0 {
+		return nil
+	}
+	return tasks[g.order[len(tasks)-1]].Value()
+}
+
+// finalize calls each finalizer, even after one has failed.
+func (r *Runner) finalize(call func(Finalizer) error) error {
+	var failures []error
+	for _, f := range r.Finalizers {
+		failures = append(failures, shield("a finalizer", func() error { return call(f) }))
+	}
+	if err := errors.Join(failures...); err != nil {
+		return &job.DependencyError{Cause: err}
+	}
+	return nil
+}
+
+// fit gives up contexts, then the middles of results, and then all but the tasks' names and
+// statuses, until the chain is small enough.
+func fit(c api.Chain) api.Chain {
+	for _, shorten := range []func(api.Task) api.Task{
+		func(t api.Task) api.Task { t.Context = nil; return t },
+		func(t api.Task) api.Task { t.Result = job.Clip(t.Result, job.PreviewBytes); return t },
+		func(t api.Task) api.Task { return api.Task{ID: t.ID, TemplateName: t.TemplateName, Status: t.Status} },
+	} {
+		if data, err := json.Marshal(c); err == nil && len(data) <= maxResultBytes {
+			break
+		}
+		c.Truncated, c.Description, c.Tasks = true, job.Clip(c.Description, job.PreviewBytes), slices.Clone(c.Tasks)
+		if len(c.Output) > maxResultBytes/2 {
+			c.Output = nil
+		}
+		for i, task := range c.Tasks {
+			c.Tasks[i] = shorten(task)
+		}
+	}
+	return c
+}

@@ -1,0 +1,200 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Plan is what a workflow needs to know of a run.
+type Plan struct {
+	Hold  Hold   `json:"hold"`
+	Steps []Step `json:"steps"`
+	// Done has the positions of the tasks that were kept from before.
+	Done []int `json:"done,omitempty"`
+}
+
+// Open checks a whole chain, takes its snapshots, and stores it as the hold's. If the chain is
+// refused, the store stays as it was.
+func (r *Runner) Open(ctx context.Context, hold Hold, in api.ChainInput) (Plan, error) {
+	run, err := r.open(ctx, hold, api.BatchInput{ChainInput: in}, func(w wanted, vars api.Vars) error { return w.err(vars) })
+	if err != nil {
+		return Plan{}, err
+	}
+	return plan(hold, run)
+}
+
+func plan(hold Hold, run store.Run) (Plan, error) {
+	g, err := newGraph(run.Chain.Tasks)
+	return Plan{Hold: hold, Steps: g.steps(run.Chain.Tasks), Done: completed(run.Chain.Tasks)}, err
+}
+
+// open opens a batch if in has a concurrency. Its last step before it writes is to have ready
+// judge the variables that are missing.
+func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready func(wanted, api.Vars) error) (store.Run, error) {
+	earlier, err := r.Store.Run(ctx, hold.RunKey)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return store.Run{}, err
+	}
+	if earlier.Owner == hold.Owner {
+		return earlier, nil
+	}
+	if in.ChainInput, err = r.unpack(ctx, hold.ID, in.ChainInput); err != nil {
+		return store.Run{}, err
+	}
+	if err := admit(earlier, in); err != nil {
+		return store.Run{}, err
+	}
+	next, err := r.prepare(ctx, earlier, in, ready)
+	if err != nil {
+		return store.Run{}, err
+	}
+	next.RunKey, next.Chain.ID, next.Owner, next.Claim = hold.RunKey, hold.ID, hold.Owner, in.Claim
+
+	// What is kept is decided only now, as a task of a terminated run may have ended meanwhile.
+	return r.Store.UpdateRun(ctx, hold.RunKey, func(run *store.Run) error {
+		if run.Owner == hold.Owner {
+			return nil
+		}
+		if err := admit(*run, in); err != nil {
+			return err
+		}
+		before := *run
+		*run = next
+		run.CreatedAt, run.Chain.Tasks, run.Ledger = before.CreatedAt, slices.Clone(next.Chain.Tasks), slices.Clone(next.Ledger)
+		if !in.Fresh {
+			inherit(run, before, in.Resume)
+		}
+		return nil
+	})
+}
+
+// unpack fetches an input that was too large for Temporal's history.
+func (r *Runner) unpack(ctx context.Context, id string, in api.ChainInput) (whole api.ChainInput, _ error) {
+	if in.InputBlob == "" {
+		return in, nil
+	}
+	data, err := r.Store.Blob(ctx, store.RunBlobs(id), in.InputBlob)
+	if errors.Is(err, store.ErrNotFound) {
+		return in, invalid("input_blob", "the worker's store has no such blob: give the client and the worker the same --store")
+	} else if err != nil {
+		return in, err
+	}
+	if err := json.Unmarshal(data, &whole); err != nil {
+		return in, invalid("input_blob", "%v", err)
+	}
+	return whole, nil
+}
+
+// admit says whether the input may take the place of what the store has under its id.
+func admit(run store.Run, in api.BatchInput) error {
+	switch absent := run.CreatedAt.IsZero(); {
+	case in.Claim != "" && !claimed(run, in.Claim):
+		return ErrSuperseded
+	case absent && in.Resume:
+		return invalid("resume", "the worker's store has no run with this workflow's id: `dormouse chain ls` lists them")
+	case absent:
+	case run.Concurrency > 0 && in.Concurrency == 0:
+		return invalid("id", "%.60q is a batch: go on with it by `dormouse chain resume`, or pick another id", run.ID)
+	case run.Concurrency == 0 && in.Concurrency > 0:
+		return invalid("id", "%.60q is a single run, not a batch: pick another id", run.ID)
+	case in.Resume && run.Unreadable != "":
+		return invalid("chain", "%s", run.Unreadable)
+	}
+	return nil
+}
+
+// claimed reports whether a scheduler's claim stands, and no workflow has used it.
+func claimed(run store.Run, claim string) bool {
+	return claim != "" && run.Claim == claim && run.Owner == "" && run.Chain.Status == api.StatusRunning
+}
+
+// prepare makes the run that an input asks for, as if none of it had run under this id.
+func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(wanted, api.Vars) error) (store.Run, error) {
+	run := store.Run{Vars: api.Vars{}, Concurrency: in.Concurrency}
+	snapshotted, model := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks), in.Model
+	if in.Resume {
+		maps.Copy(run.Vars, earlier.Vars)
+		model = cmp.Or(model, earlier.Model)
+	}
+	maps.Copy(run.Vars, in.Vars)
+
+	c, err := r.source(ctx, earlier, in.ChainInput)
+	if err != nil {
+		return run, err
+	}
+	if err := cmp.Or(c.Validate(), run.Vars.Validate()); err != nil {
+		return run, invalid("chain", "%v", err)
+	}
+	run.Chain = restart(c, in.Fresh || in.Concurrency > 0) // No result is the same for every row.
+	if !snapshotted {
+		if err := r.snapshot(ctx, &run.Chain); err != nil {
+			return run, err
+		}
+	}
+	g, err := check(run.Chain)
+	if err != nil {
+		return run, err
+	}
+	missing, err := wants(r.Contexts, g, run.Chain.Tasks, run.Vars)
+	if err := cmp.Or(err, r.assignModels(run.Chain.Tasks, model)); err != nil {
+		return run, err
+	}
+	if err := r.checkTools(ctx, run.Chain.Tasks); err != nil {
+		return run, err
+	}
+	var known []store.TaskLedger
+	if snapshotted {
+		known = earlier.Ledger
+	}
+	run.Ledger = newLedger(g, run, known)
+	return run, ready(missing, run.Vars)
+}
+
+// source finds the chain that an input means.
+func (r *Runner) source(ctx context.Context, earlier store.Run, in api.ChainInput) (api.Chain, error) {
+	switch {
+	case in.Resume:
+		return earlier.Chain, nil
+	case in.Chain != nil:
+		return *in.Chain, nil
+	}
+	c, err := lookUp(ctx, "the repository", r.Repository.Chain, in.Name)
+	if !errors.Is(err, store.ErrNotFound) {
+		return c, err
+	}
+	// Other programs keep no chains apart from their runs.
+	run, err := r.Store.Run(ctx, store.RunKey{ID: in.Name})
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return c, invalid("name", "there is no chain %.60q: add it with `dormouse chain add`, or give it whole under chain", in.Name)
+	case err == nil && run.Unreadable != "":
+		return c, invalid("name", "%s", run.Unreadable)
+	}
+	return restart(run.Chain, true), err
+}
+
+// restart returns c as running. Tasks that have completed stay so, unless all is set.
+func restart(c api.Chain, all bool) api.Chain {
+	c = api.Chain{Name: c.Name, Description: c.Description, Priority: c.Priority, Status: api.StatusRunning, Tasks: slices.Clone(c.Tasks)}
+	for i, task := range c.Tasks {
+		if all || task.Status != api.StatusCompleted {
+			c.Tasks[i] = withOutcome(task, api.Task{Status: api.StatusPending})
+		}
+	}
+	sum(&c)
+	return c
+}
+
+// withOutcome returns what task says to do, with what came of another.
+func withOutcome(task, other api.Task) api.Task {
+	task.Status, task.Context, task.Result, task.Error = other.Status, other.Context, other.Result, other.Error
+	task.Usage, task.LatencyMS = other.Usage, other.LatencyMS
+	return task
+}

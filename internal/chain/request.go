@@ -1,0 +1,117 @@
+package chain
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/prompt"
+	"github.com/dormouse/dormouse/store"
+)
+
+// passage is a message whose placeholders have yet to be filled.
+type passage struct {
+	role   llm.Role
+	text   string
+	syntax api.Syntax
+}
+
+// passages returns a template's system prompt and then its user prompt, either of which may be a chat.
+func passages(t *api.Template) (all []passage) {
+	add := func(role llm.Role, snapshot *api.Prompt, id, fallback string) {
+		switch {
+		case id == "":
+			all = append(all, passage{role: role, text: fallback})
+		case snapshot == nil: // It has not been looked up.
+		case len(snapshot.Messages) == 0:
+			all = append(all, passage{role, snapshot.Text, snapshot.Syntax})
+		default:
+			for _, message := range snapshot.Messages {
+				all = append(all, passage{llm.Role(message.Role), message.Content, snapshot.Syntax})
+			}
+		}
+	}
+	add(llm.RoleSystem, t.SystemPromptSnapshot, t.SystemPromptID, t.SystemPromptDefault)
+	add(llm.RoleUser, t.UserPromptSnapshot, t.UserPromptID, t.UserPromptDefault)
+	return slices.DeleteFunc(all, func(p passage) bool { return p.text == "" })
+}
+
+func placeholders(t *api.Template) (names []string) {
+	for _, p := range passages(t) {
+		names = append(names, prompt.Placeholders(p.text, p.syntax)...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// opening returns the messages that a task starts with. All that is for the system role goes into
+// the first, as many models take only one such message.
+func opening(task api.Task, s scope) ([]llm.Message, error) {
+	names := placeholders(task.Template)
+	values, _ := s.values(names)
+	var (
+		system   []string
+		messages []llm.Message
+	)
+	for _, p := range passages(task.Template) {
+		text, err := prompt.Fill(p.text, p.syntax, values)
+		switch {
+		case err != nil:
+			return nil, invalid(label(task), "%v", err)
+		case p.role == llm.RoleSystem:
+			system = append(system, text)
+		default:
+			messages = append(messages, llm.Message{Role: p.role, Content: cmp.Or(text, "(empty)")})
+		}
+	}
+	if task.ResultSchema != nil {
+		// Even a server that enforces a schema does not show it to the model.
+		system = append(system, "Answer with one JSON value, and nothing else, that fits this JSON Schema:\n"+string(task.ResultSchema))
+	}
+	if section := s.unplaced(names); section != "" {
+		system = append(system, section)
+	}
+	if text := strings.Join(system, "\n\n"); text != "" {
+		messages = slices.Insert(messages, 0, llm.Message{Role: llm.RoleSystem, Content: text})
+	}
+	return messages, nil
+}
+
+// followUps returns the messages that have come of a task's replies so far.
+func followUps(replies []store.Reply) (messages []llm.Message) {
+	for _, reply := range replies {
+		said := llm.Message{Role: llm.RoleAssistant, Content: reply.Content, Reasoning: reply.Reasoning, Extra: reply.Extra}
+		var answers []llm.Message
+		for _, use := range reply.Calls {
+			said.ToolCalls = append(said.ToolCalls, llm.ToolCall(use.ToolCall))
+			answers = append(answers, llm.Message{Role: llm.RoleTool, ToolCallID: use.ID, Content: cmp.Or(use.Result, "(no output)")})
+		}
+		if reply.Rejected != "" {
+			said.Content = cmp.Or(said.Content, "(empty)")
+			answers = append(answers, llm.Message{Role: llm.RoleUser, Content: "That reply cannot be used: " + reply.Rejected + "\nGive the whole answer again, mended."})
+		}
+		messages = append(append(messages, said), answers...)
+	}
+	return messages
+}
+
+// options lays a template's own over those that were registered with its prompts.
+func options(t *api.Template) (merged llm.Options, _ error) {
+	for _, layer := range []*api.Prompt{t.SystemPromptSnapshot, t.UserPromptSnapshot, {Options: t.Options}} {
+		if layer == nil {
+			continue
+		}
+		// The two types have the same keys, and leave out what is unset.
+		data, err := json.Marshal(layer.Options)
+		if err == nil {
+			err = json.Unmarshal(data, &merged)
+		}
+		if err != nil {
+			return merged, invalid("options", "%v", err)
+		}
+	}
+	return merged, nil
+}

@@ -1,0 +1,189 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Launcher is the engine, as a scheduler sees it.
+type Launcher interface {
+	// Name tells this engine from any other that shares the store.
+	Name() string
+	// Open reports whether a workflow with this id is open.
+	Open(ctx context.Context, id string) (bool, error)
+	// Launch starts a claimed run's workflow, unless it is open.
+	Launch(ctx context.Context, id, claim string) error
+}
+
+// Dispatched is what [Runner.Dispatch] returns.
+type Dispatched struct {
+	// Started has the ids of the runs that it started.
+	Started []string `json:"started,omitempty"`
+	Running int      `json:"running"`
+	Pending int      `json:"pending"`
+}
+
+// Dispatch starts pending runs, the highest priority first, as far as the limits allow. A run that
+// waits for one strategy holds back none that needs only others.
+func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.SchedulerInput) (result Dispatched, _ error) {
+	d := r.newDispatch(ctx, engine, in)
+	running, err := r.Store.Runs(ctx, api.StatusRunning, 0)
+	if err != nil {
+		return result, err
+	}
+	for _, run := range running {
+		if err := d.review(ctx, run); err != nil {
+			return result, err
+		}
+	}
+	pending, err := r.Store.Runs(ctx, api.StatusPending, 0)
+	if err != nil {
+		return result, err
+	}
+	for _, run := range pending {
+		if d.running >= d.limits.MaxRunning {
+			break
+		}
+		if started, err := d.start(ctx, run); err != nil {
+			return result, err
+		} else if started {
+			result.Started = append(result.Started, run.ID)
+		}
+	}
+	result.Running, result.Pending = d.running, len(pending)-len(result.Started)
+	return result, nil
+}
+
+// dispatch is one look at what is pending.
+type dispatch struct {
+	*Runner
+	engine    Launcher
+	limits    api.SchedulerInput
+	templates func(string) (api.Template, error)
+
+	running     int
+	perStrategy map[string]int
+}
+
+func (r *Runner) newDispatch(ctx context.Context, engine Launcher, in api.SchedulerInput) *dispatch {
+	limits := api.SchedulerInput{MaxRunning: cmp.Or(in.MaxRunning, r.Limits.MaxRunning, api.DefaultMaxRunning), PerStrategy: map[string]int{}}
+	for _, layer := range []map[string]int{r.Limits.PerStrategy, in.PerStrategy} {
+		for _, strategy := range slices.Sorted(maps.Keys(layer)) {
+			limits.PerStrategy[r.providerName(strategy)] = layer[strategy]
+		}
+	}
+	templates := once(func(name string) (api.Template, error) {
+		return lookUp(ctx, "the repository", r.Repository.Template, name)
+	})
+	return &dispatch{Runner: r, engine: engine, limits: limits, templates: templates, perStrategy: map[string]int{}}
+}
+
+// review counts a run that was scheduled on this engine. It starts one whose scheduler died just
+// after claiming it, and ends one whose workflow was terminated.
+func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
+	if !strings.HasPrefix(run.Claim, d.engine.Name()+"/") {
+		return nil
+	}
+	open, err := d.engine.Open(ctx, run.ID)
+	switch {
+	case err != nil:
+		return err
+	case open:
+		d.count(run)
+		return nil
+	case run.Owner == "":
+		return d.launch(ctx, run)
+	}
+	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Owner}
+	_, err = d.close(ctx, Ending{Hold: hold, Status: api.StatusCancelled, Error: "its workflow was terminated", Quiet: true})
+	return err
+}
+
+// start claims a run and launches it, if there is room for it and nobody else has been quicker.
+func (d *dispatch) start(ctx context.Context, run store.RunSummary) (bool, error) {
+	for _, strategy := range d.strategiesOf(run) {
+		if limit, limited := d.limits.PerStrategy[strategy]; limited && d.perStrategy[strategy] >= limit {
+			return false, nil
+		}
+	}
+	// An id that Temporal refuses is claimed all the same, so that its run fails with the reason.
+	if open, err := d.engine.Open(ctx, run.ID); open || err != nil && !errors.As(err, new(*job.InputError)) {
+		return false, err
+	}
+	run.Claim = d.engine.Name() + "/" + rand.Text()
+	_, err := d.Store.UpdateRun(ctx, store.RunKey{ID: run.ID}, func(stored *store.Run) error {
+		if stored.Chain.Status != api.StatusPending {
+			return errUnchanged
+		}
+		stored.Chain.Status, stored.Owner, stored.Claim = api.StatusRunning, "", run.Claim
+		return nil
+	})
+	switch {
+	case errors.Is(err, errUnchanged):
+		return false, nil
+	case err != nil:
+		return false, err
+	}
+	return true, d.launch(ctx, run)
+}
+
+func (d *dispatch) launch(ctx context.Context, run store.RunSummary) error {
+	err := d.engine.Launch(ctx, run.ID, run.Claim)
+	if !errors.As(err, new(*job.InputError)) {
+		d.count(run)
+		return err
+	}
+	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Claim}
+	_, err = d.close(ctx, Ending{Hold: hold, Claim: run.Claim, Status: api.StatusFailed, Error: err.Error(), Quiet: true})
+	return err
+}
+
+func (d *dispatch) count(run store.RunSummary) {
+	d.running++
+	for _, strategy := range d.strategiesOf(run) {
+		d.perStrategy[strategy]++
+	}
+}
+
+// strategiesOf returns the providers that a run has yet to use.
+func (d *dispatch) strategiesOf(run store.RunSummary) []string {
+	if len(d.limits.PerStrategy) == 0 {
+		return nil
+	}
+	strategies := slices.Clone(run.Strategies)
+	for _, name := range run.Templates {
+		if template, err := d.templates(name); err == nil { // If not, the run will fail, and say why.
+			strategies = append(strategies, template.Provider())
+		}
+	}
+	own, _, _ := strings.Cut(d.Model, "/")
+	for i, strategy := range strategies {
+		strategies[i] = d.providerName(cmp.Or(strategy, own))
+	}
+	slices.Sort(strategies)
+	return slices.Compact(strategies)
+}
+
+// Backlog returns "" if nothing is pending. Otherwise it returns a text that changes when a
+// dispatch is likely to find something new to start.
+func (r *Runner) Backlog(ctx context.Context) (string, error) {
+	pending, err := r.Store.Runs(ctx, api.StatusPending, 100)
+	if err != nil || len(pending) == 0 {
+		return "", err
+	}
+	running, err := r.Store.Runs(ctx, api.StatusRunning, 0)
+	var state []any
+	for _, run := range slices.Concat(pending, running) {
+		state = append(state, run.ID, run.Status, run.Strategies)
+	}
+	return digest(state), err
+}

@@ -1,0 +1,178 @@
+package chain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/pydantic"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/prompt"
+	"github.com/dormouse/dormouse/store"
+)
+
+// snapshot copies into c all that it names, so that no later edit reaches the run. Each name is
+// looked up once, and so means the same to every task.
+func (r *Runner) snapshot(ctx context.Context, c *api.Chain) error {
+	templates := once(func(name string) (api.Template, error) {
+		return lookUp(ctx, "the repository", r.Repository.Template, name)
+	})
+	prompts := once(func(id string) (*api.Prompt, error) { return r.prompt(ctx, id) })
+	classes := once(func(class pydantic.Class) (json.RawMessage, error) { return r.classSchema(ctx, class) })
+
+	if err := embed(c, templates); err != nil {
+		return err
+	}
+	for i := range c.Tasks {
+		if task := &c.Tasks[i]; task.Status != api.StatusCompleted {
+			if err := snapshotTask(task, prompts, classes); err != nil {
+				return blame(*task, err)
+			}
+		}
+	}
+	return nil
+}
+
+func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error), classes func(pydantic.Class) (json.RawMessage, error)) (err error) {
+	t := task.Template
+	if t.SystemPromptSnapshot, err = prompts(t.SystemPromptID); err != nil {
+		return err
+	}
+	if t.UserPromptSnapshot, err = prompts(t.UserPromptID); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(passages(t), func(p passage) bool { return p.role == llm.RoleUser }) {
+		return errors.New("its prompts have no user message: give user_prompt_default or user_prompt_id")
+	}
+	if task.ResultSchema == nil && task.ResultClassName != "" {
+		task.ResultSchema, err = classes(pydantic.Class{Module: task.ResultModuleName, Name: task.ResultClassName})
+	}
+	for _, p := range []*api.Prompt{t.UserPromptSnapshot, t.SystemPromptSnapshot} {
+		if task.ResultSchema == nil && p != nil {
+			task.ResultSchema = p.ResultSchema
+		}
+	}
+	return err
+}
+
+// prompt returns nil for no id.
+func (r *Runner) prompt(ctx context.Context, id string) (*api.Prompt, error) {
+	if id == "" {
+		return nil, nil
+	}
+	if r.Prompts == nil {
+		return nil, fmt.Errorf("it names the prompt %.80q, and the worker has no prompt provider: set MLFLOW_TRACKING_URI, or prompts in its config file", id)
+	}
+	p, err := lookUp(ctx, "the prompt provider", r.Prompts.Prompt, id)
+	return &p, err
+}
+
+func (r *Runner) classSchema(ctx context.Context, class pydantic.Class) (json.RawMessage, error) {
+	if !pydantic.Allowed(r.ResultModules, class.Module) {
+		return nil, fmt.Errorf("the worker may not import %.80q: list it under result_modules in the worker's config file, or give result_schema", class.Module)
+	}
+	return pydantic.Schema(ctx, r.Python, r.ResultPath, class)
+}
+
+// assignModels gives each task that has yet to run a provider that this worker has.
+func (r *Runner) assignModels(tasks []api.Task, override string) error {
+	for _, task := range tasks {
+		if task.Status == api.StatusCompleted {
+			continue
+		}
+		t := task.Template
+		switch {
+		case override != "":
+			t.Strategy, t.Model, _ = strings.Cut(override, "/")
+		case t.Model == "" && r.Model == "":
+			return invalid(label(task), "it has no model: give its template a strategy and a model, or pass --model")
+		case t.Model == "":
+			t.Strategy, t.Model, _ = strings.Cut(r.Model, "/")
+		case t.Strategy == "" && !strings.Contains(t.Model, "/"):
+			return invalid(label(task), "model %.60q has no strategy: give one of %s", t.Model, r.strategies())
+		case t.Strategy == "":
+			t.Strategy, t.Model, _ = strings.Cut(t.Model, "/")
+		}
+		if t.Strategy = r.providerName(t.Strategy); r.Providers[t.Strategy] == nil {
+			return invalid(label(task), "strategy %.60q is not a provider: use one of %s, or name it under providers in the worker's config file", t.Strategy, r.strategies())
+		}
+	}
+	return nil
+}
+
+// providerName returns the worker's own spelling of a strategy.
+func (r *Runner) providerName(strategy string) string {
+	if r.Providers[strategy] == nil {
+		for _, name := range slices.Sorted(maps.Keys(r.Providers)) {
+			if strings.EqualFold(name, strategy) {
+				return name
+			}
+		}
+	}
+	return strategy
+}
+
+func (r *Runner) strategies() string {
+	return strings.Join(slices.Sorted(maps.Keys(r.Providers)), ", ")
+}
+
+// checkTools connects to each server, which is the only way to learn that a tool is there.
+func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
+	checked := map[string]bool{}
+	for _, task := range tasks {
+		if task.Status == api.StatusCompleted {
+			continue
+		}
+		names := slices.DeleteFunc(slices.Clone(task.Template.MCPTools), func(name string) bool { return checked[name] })
+		if len(names) == 0 {
+			continue
+		}
+		tools, err := r.connect(ctx, names)
+		if err != nil {
+			return blame(task, err)
+		}
+		_ = tools.Close() // Nothing was asked of it.
+		for _, name := range names {
+			checked[name] = true
+		}
+	}
+	return nil
+}
+
+// lookUp asks a part for what a name stands for. Unless it says that the name is wrong, its error may pass.
+func lookUp[V any](ctx context.Context, what string, get func(context.Context, string) (V, error), name string) (value V, err error) {
+	err = shield(what, func() (err error) { value, err = get(ctx, name); return err })
+	if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, prompt.ErrInvalid) {
+		return value, err
+	}
+	return value, &job.DependencyError{Cause: err}
+}
+
+// blame makes an error the task's own, unless it may pass.
+func blame(task api.Task, err error) error {
+	if errors.As(err, new(*job.DependencyError)) {
+		return err
+	}
+	return invalid(label(task), "%v", err)
+}
+
+// once remembers what f has returned, errors apart.
+func once[K comparable, V any](f func(K) (V, error)) func(K) (V, error) {
+	known := map[K]V{}
+	return func(key K) (V, error) {
+		if value, ok := known[key]; ok {
+			return value, nil
+		}
+		value, err := f(key)
+		if err == nil {
+			known[key] = value
+		}
+		return value, err
+	}
+}

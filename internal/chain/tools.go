@@ -1,0 +1,172 @@
+package chain
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/mcp"
+)
+
+const reconnected = "Note: the connection to the tools was lost before this call, and made anew. What they kept from earlier calls may be gone.\n"
+
+// toolset is a task's connection to its servers.
+type toolset struct {
+	*mcp.Toolset
+	// renewed means that earlier calls went over another connection, and the model has not been told.
+	renewed bool
+}
+
+func (r *Runner) connect(ctx context.Context, names []string) (*mcp.Toolset, error) {
+	tools, err := mcp.Open(ctx, r.Servers, names)
+	if err != nil && !errors.Is(err, mcp.ErrInvalid) {
+		return nil, &job.DependencyError{Cause: err}
+	}
+	return tools, err
+}
+
+func (a *attempt) spot() spot { return spot{a.in.Hold, a.in.Task} }
+
+func (a *attempt) openTools(ctx context.Context) error {
+	names := a.task().Template.MCPTools
+	if len(names) == 0 {
+		return nil
+	}
+	if a.tools = a.parked.take(a.spot()); a.tools == nil {
+		tools, err := a.connect(ctx, names)
+		if err != nil {
+			return blame(a.task(), err)
+		}
+		used := func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" }
+		a.tools = &toolset{Toolset: tools, renewed: slices.ContainsFunc(a.ledger().Replies, used)}
+	}
+	for _, tool := range a.tools.Tools() {
+		a.request.Tools = append(a.request.Tools, llm.Tool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters})
+	}
+	return nil
+}
+
+// closeTools keeps the connection if another attempt is to follow, as a server may hold state in it.
+func (a *attempt) closeTools(again bool) {
+	switch {
+	case a.tools == nil:
+	case again:
+		a.parked.put(a.spot(), a.tools)
+	default:
+		_ = a.tools.Close() // Every call has its outcome.
+	}
+	a.tools = nil
+}
+
+// uses gives a new id to each call whose own is missing or taken, as providers refuse those.
+func uses(earlier []store.Reply, calls []llm.ToolCall) []store.ToolUse {
+	taken := map[string]bool{"": true}
+	for _, reply := range earlier {
+		for _, use := range reply.Calls {
+			taken[use.ID] = true
+		}
+	}
+	made := make([]store.ToolUse, len(calls))
+	for i, call := range calls {
+		if taken[call.ID] {
+			call.ID = "call_" + rand.Text()
+		}
+		made[i].ToolCall, taken[call.ID] = store.ToolCall(call), true
+	}
+	return made
+}
+
+// callTools gives each call of the last reply its outcome, in order.
+func (a *attempt) callTools(ctx context.Context) error {
+	for last := len(a.ledger().Replies) - 1; last >= 0; {
+		calls := a.ledger().Replies[last].Calls
+		i := slices.IndexFunc(calls, func(use store.ToolUse) bool { return use.Status == "" })
+		if i < 0 {
+			break
+		}
+		alter := func(change func(*store.ToolUse)) error {
+			return a.record(ctx, func(_ *api.Task, ledger *store.TaskLedger) error {
+				if use := &ledger.Replies[last].Calls[i]; use.Status == "" {
+					change(use)
+				}
+				return nil
+			})
+		}
+		status, result, err := a.call(ctx, calls[:i], calls[i], alter)
+		if err != nil {
+			return err
+		}
+		if err := alter(func(use *store.ToolUse) { use.Status, use.Result = status, result }); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// call runs a tool, at most once unless its server says that it may be repeated. Alter changes the
+// call's entry in the ledger, if that has no outcome yet.
+func (a *attempt) call(ctx context.Context, before []store.ToolUse, use store.ToolUse, alter func(func(*store.ToolUse)) error) (store.ResultStatus, string, error) {
+	switch {
+	case ctx.Err() != nil:
+		return "", "", ctx.Err()
+	case use.StartedBy != "":
+		return unknown("the worker that made the call stopped before it ended")
+	case slices.ContainsFunc(before, func(u store.ToolUse) bool { return u.Status == store.ResultUnknown }):
+		return store.ResultSkipped, "Skipped: the outcome of an earlier call is unknown", nil
+	}
+	guarded := slices.ContainsFunc(a.tools.Tools(), func(t mcp.Tool) bool { return t.Name == use.Name && !t.Repeatable })
+	if guarded {
+		if err := a.markStarted(alter); err != nil {
+			return "", "", err
+		}
+	}
+
+	result, err := a.tools.Call(ctx, use.Name, use.Arguments)
+	switch {
+	case errors.Is(err, mcp.ErrNotSent):
+		a.closeTools(false)
+		return "", "", errors.Join(&job.DependencyError{Cause: err}, alter(func(use *store.ToolUse) { use.StartedBy = "" }))
+	case err != nil && guarded:
+		return unknown(err.Error())
+	case err != nil && ctx.Err() != nil:
+		return "", "", err
+	case err != nil:
+		result = mcp.Result{Text: err.Error(), IsError: true}
+	}
+	status, text := store.ResultCompleted, result.Text
+	if result.IsError {
+		status, text = store.ResultError, "Error: "+text
+	}
+	if a.tools.renewed {
+		a.tools.renewed, text = false, reconnected+text
+	}
+	return status, text, nil
+}
+
+// markStarted wins the right to make a call, or returns a conflict.
+func (a *attempt) markStarted(alter func(func(*store.ToolUse)) error) error {
+	token, won := rand.Text(), false
+	err := alter(func(use *store.ToolUse) {
+		if use.StartedBy == "" {
+			use.StartedBy = token
+		}
+	})
+	for _, reply := range a.ledger().Replies {
+		won = won || slices.ContainsFunc(reply.Calls, func(use store.ToolUse) bool { return use.StartedBy == token })
+	}
+	if err == nil && !won {
+		return fmt.Errorf("another attempt has made the call: %w", store.ErrConflict)
+	}
+	return err
+}
+
+func unknown(why string) (store.ResultStatus, string, error) {
+	return store.ResultUnknown, "Execution outcome UNKNOWN: " + why +
+		"\nThe call may or may not have taken effect. Do not repeat it: look first at what it would have changed.", nil
+}

@@ -1,0 +1,112 @@
+package workflows
+
+import (
+	"fmt"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
+)
+
+const (
+	workflowLane = "BatchLane"
+	// maxStrikes is how many rows in a row a lane lets fail for want of a model. Then the batch
+	// stops, and does not fail thousands more for one wrong key.
+	maxStrikes = 3
+)
+
+// runBatch runs a chain once for each row. Rows are in the store, and lanes take them from there,
+// so this workflow's history is the same for ten rows and for a million.
+func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, error) {
+	var in api.BatchInput
+	if err := decode(input, &in); err != nil {
+		return api.BatchResult{}, invalidInput(err)
+	}
+	books, plan := bookkeeping(ctx), chain.BatchPlan{Plan: chain.Plan{Hold: ownHold(ctx)}}
+	err := workflow.ExecuteLocalActivity(books, chainActivities.OpenBatch, in).Get(books, &plan)
+	if err == nil {
+		err = runLanes(ctx, plan)
+	}
+
+	var result api.BatchResult
+	end, err := finish(books, chainActivities.CloseBatch, ending(plan.Hold, err), err, &result)
+	if err == nil && result.Status == api.StatusFailed {
+		err = temporal.NewApplicationError(result.Error, api.ErrorRows)
+		end = ending(plan.Hold, err)
+	}
+	return result, outcome(end, err, result)
+}
+
+// runLanes waits for every lane, and returns the first error.
+func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
+	var lanes []workflow.Future
+	for n := range plan.Lanes {
+		in := lane{Hold: plan.Hold, Steps: plan.Steps}
+		in.Hold.Lane = n + 1
+		options := workflow.ChildWorkflowOptions{
+			WorkflowID:          fmt.Sprintf("%s/lane-%d/%s", plan.Hold.ID, in.Hold.Lane, workflow.GetInfo(ctx).OriginalRunID),
+			WaitForCancellation: true,
+		}
+		lanes = append(lanes, workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), workflowLane, in))
+	}
+	for _, done := range lanes {
+		if err := done.Get(ctx, nil); failure == nil {
+			failure = err
+		}
+	}
+	return failure
+}
+
+// lane is a share of a batch's concurrency.
+type lane struct {
+	Hold  chain.Hold   `json:"hold"`
+	Steps []chain.Step `json:"steps"`
+	// Answered means that a model has answered the lane.
+	Answered bool `json:"answered,omitempty"`
+	Strikes  int  `json:"strikes,omitempty"`
+}
+
+// runLane runs one row after another until none is left. It continues as new between two rows, and
+// so keeps no other lane waiting.
+func runLane(ctx workflow.Context, l lane) error {
+	books := bookkeeping(ctx)
+	for ctx.Err() == nil {
+		var row chain.Row
+		if err := workflow.ExecuteLocalActivity(books, chainActivities.TakeRow, l.Hold).Get(books, &row); err != nil || row.Number == 0 {
+			return err
+		}
+		if err := l.runRow(ctx, books, row); err != nil {
+			return err
+		}
+		if ctx.Err() == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+			return workflow.NewContinueAsNewError(ctx, workflowLane, l)
+		}
+	}
+	return ctx.Err()
+}
+
+// runRow returns an error only if the lane is to stop. A row's own goes to the store.
+func (l *lane) runRow(ctx, books workflow.Context, row chain.Row) (err error) {
+	hold := l.Hold
+	hold.Row = row.Number
+	run := newTasks(hold, l.Steps, row.Done)
+	run.answered = l.Answered
+	if row.Problem != "" {
+		err = temporal.NewApplicationError(row.Problem, api.ErrorInvalidInput)
+	} else {
+		err = run.run(ctx)
+	}
+	end, _ := finish(books, chainActivities.CloseRow, ending(hold, err), err, nil)
+
+	l.Answered = run.answered
+	if l.Strikes++; !run.unavailable {
+		l.Strikes = 0
+	}
+	if l.Strikes == maxStrikes {
+		return temporal.NewNonRetryableApplicationError("the batch stopped, as the model serves no row: "+end.Error, api.ErrorModel, nil)
+	}
+	return nil
+}

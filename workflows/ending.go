@@ -1,0 +1,56 @@
+package workflows
+
+import (
+	"fmt"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
+)
+
+func invalidInput(cause error) error {
+	return temporal.NewNonRetryableApplicationError(fmt.Sprintf("invalid input: %s", cause), api.ErrorInvalidInput, nil)
+}
+
+// ending says how work that returned err has ended.
+func ending(hold chain.Hold, err error) chain.Ending {
+	switch {
+	case err == nil:
+		return chain.Ending{Hold: hold, Status: api.StatusCompleted}
+	case temporal.IsCanceledError(err):
+		return chain.Ending{Hold: hold, Status: api.StatusCancelled}
+	default:
+		return chain.Ending{Hold: hold, Status: api.StatusFailed, Error: errorMessage(err)}
+	}
+}
+
+// finish has a local activity record an ending. If the finalizers keep failing it records it
+// without them, as a failure if it was none. It returns the ending that stands, and its cause.
+func finish(books workflow.Context, record any, end chain.Ending, cause error, result any) (chain.Ending, error) {
+	err := workflow.ExecuteLocalActivity(books, record, end).Get(books, result)
+	if err == nil {
+		return end, cause
+	}
+	if cause == nil {
+		end.Status, end.Error, cause = api.StatusFailed, errorMessage(err), err
+	}
+	end.Quiet = true
+	if err := workflow.ExecuteLocalActivity(books, record, end).Get(books, result); err != nil {
+		workflow.GetLogger(books).Warn("could not record the end", "error", err)
+	}
+	return end, cause
+}
+
+// outcome is the error that a workflow ends with. It carries the result, as far as there is one.
+func outcome(end chain.Ending, cause error, result any) error {
+	switch end.Status {
+	case api.StatusCancelled:
+		return temporal.NewCanceledError(result)
+	case api.StatusFailed:
+		return temporal.NewNonRetryableApplicationError(end.Error, errorType(cause), nil, result)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,33 @@
+package workflows
+
+import (
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// schedule starts pending chains each time that a worker says there are some. In between it holds
+// no timer, so an idle scheduler adds nothing to its history.
+func schedule(ctx workflow.Context, input converter.RawValue) error {
+	var in api.SchedulerInput
+	if err := decode(input, &in); err != nil {
+		return invalidInput(err)
+	}
+	books, signals := bookkeeping(ctx), workflow.GetSignalChannel(ctx, api.SignalDispatch)
+	for {
+		if err := workflow.Await(ctx, func() bool { return signals.Len() > 0 }); err != nil {
+			return err
+		}
+		for signals.Len() > 0 { // One look answers them all.
+			signals.ReceiveAsync(new(converter.RawValue))
+		}
+		if err := workflow.ExecuteLocalActivity(books, chainActivities.Dispatch, in).Get(books, nil); err != nil {
+			return err
+		}
+		// A signal that this drops is sent again, for as long as anything is pending.
+		if ctx.Err() == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+			return workflow.NewContinueAsNewError(ctx, api.WorkflowScheduler, in)
+		}
+	}
+}
