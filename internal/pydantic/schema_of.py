@@ -3,6 +3,7 @@
 Arguments: the file, the module, the class, and folders to put first on sys.path.
 """
 
+# ruff: noqa: E402
 import sys
 
 # With -c the working folder is on the path, where a json.py would be imported in place of json.

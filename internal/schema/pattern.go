@@ -17,14 +17,14 @@ const patternTimeout = time.Second
 func compilePattern(source string) (jsonschema.Regexp, error) {
 	wide := widen(source)
 	if linear, err := regexp.Compile(wide); err == nil {
-		return pattern{source, linear.MatchString}, nil
+		return &pattern{source, linear.MatchString}, nil
 	}
 	backtracking, err := regexp2.Compile(wide, regexp2.RE2)
 	if err != nil {
 		return nil, err
 	}
 	backtracking.MatchTimeout = patternTimeout
-	return pattern{source, func(text string) bool {
+	return &pattern{source, func(text string) bool {
 		matched, err := backtracking.MatchString(text)
 		return matched && err == nil
 	}}, nil
@@ -35,8 +35,8 @@ type pattern struct {
 	match  func(string) bool
 }
 
-func (p pattern) String() string               { return p.source }
-func (p pattern) MatchString(text string) bool { return p.match(text) }
+func (p *pattern) String() string               { return p.source }
+func (p *pattern) MatchString(text string) bool { return p.match(text) }
 
 // classes are what \w and \s mean to Pydantic. To Go they are ASCII.
 var classes = map[string]string{`\w`: `\p{L}\p{M}\p{Nd}\p{Pc}`, `\s`: `\p{Z}\v\s`}

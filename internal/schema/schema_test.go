@@ -76,6 +76,12 @@ func TestStringsAreCheckedAsPydanticDoes(t *testing.T) {
 	}
 }
 
+func TestPatternsApplyToKeys(t *testing.T) {
+	s := compile(t, `{"patternProperties":{"^n_":`+integer+`,"^(?!n_)":`+text+`}}`)
+	assert.NoError(t, s.Check([]byte(`{"n_a":1,"b":"x"}`)))
+	assert.ErrorContains(t, s.Check([]byte(`{"n_a":1,"b":2}`)), "$.b: got number, want string")
+}
+
 func TestAMismatchSaysWhereAndWhat(t *testing.T) {
 	s := compile(t, `{"additionalProperties":false,"properties":{
 		"age":{"anyOf":[{"type":"integer","maximum":2000},{"type":"null"}]},
