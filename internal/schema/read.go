@@ -25,11 +25,7 @@ var (
 // Only an outermost value outside <think> counts. Of several that are valid, one on lines of its own
 // beats one in a sentence, and then the last wins.
 func (s *Schema) Read(reply string) (string, error) {
-	reply = strings.Trim(strings.ToValidUTF8(reply, "\ufffd"), space+"\ufeff")
-	candidates := []candidate{{reply, ownLine}}
-	if !json.Valid([]byte(reply)) {
-		candidates = scan(reply, s.scalar)
-	}
+	candidates := s.candidates(strings.Trim(strings.ToValidUTF8(reply, "\ufffd"), space+"\ufeff"))
 	slices.Reverse(candidates)
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.standing, a.standing) })
 
@@ -38,6 +34,18 @@ func (s *Schema) Read(reply string) (string, error) {
 		return "", worded(err)
 	}
 	return compact(answer)
+}
+
+func (s *Schema) candidates(reply string) []candidate {
+	if json.Valid([]byte(reply)) {
+		return []candidate{{reply, ownLine}}
+	}
+	found := scan(reply, s.scalar)
+	if len(found) > 0 || s.scalar {
+		return found
+	}
+	// A schema may allow a scalar, such as null, without asking for one.
+	return slices.DeleteFunc(scan(reply, true), func(c candidate) bool { return c.standing != ownLine })
 }
 
 type failure struct {

@@ -61,6 +61,7 @@ func TestTheAnswerIsFound(t *testing.T) {
 		"a choice after a thought":   {mood, `is it "bad? </think>"good"`, `"good"`},
 		"a boolean":                  {`{"type":"boolean"}`, "Answer: true", "true"},
 		"a string that holds JSON":   {text, fenced(`"{\"a\": [1]} </think> x"`), `"{\"a\": [1]} </think> x"`},
+		"a null that is allowed":     {`{"type":["object","null"]}`, "None of the 3:" + fenced("null"), "null"},
 		"anything":                   {`true`, "In 3 steps [1]: " + one, one},
 	} {
 		t.Run(name, func(t *testing.T) {
