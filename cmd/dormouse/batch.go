@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
+)
+
+// attendBatch starts a batch or joins it, and shows it to its end. Rows is nil for one that is resumed.
+func (a *app) attendBatch(ctx context.Context, in api.ChainInput, rows iter.Seq2[starter.Row, error], f *chainFlags) error {
+	c, err := a.connectChains(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	before, err := c.starter().Tally(ctx, f.id)
+	if err != nil {
+		return err
+	}
+	batch, err := c.starter().StartBatch(ctx, f.id, api.BatchInput{ChainInput: in, Concurrency: f.concurrency}, rows)
+	if err != nil {
+		return err
+	}
+	if f.detach {
+		return a.leaveRun(ctx, c, batch, func(ctx context.Context) error { _, err := batch.Result(ctx); return err })
+	}
+	defer a.announceRun(ctx, c, "batch", batch)()
+	if before.Completed > 0 && !in.Fresh {
+		render.Note(a.stderr, "%s kept from before", render.Count(before.Completed, "completed row"))
+	}
+
+	v := batchView{app: a, out: f.out, progress: render.NewProgress(a.stderr), lines: rowLines{client: c.starter(), id: f.id}}
+	result, ending := followRun(ctx, a, batch, func(ctx context.Context) (api.BatchResult, error) {
+		defer v.progress.Clear()
+		return batch.Follow(ctx, func(tally api.Tally) error { return v.update(ctx, tally) })
+	})
+	if result.Status == "" {
+		return unseenEnd(f.id, ending)
+	}
+	ctx = context.WithoutCancel(ctx)
+	if begun, err := batch.Begun(ctx); err != nil {
+		return unseenEnd(f.id, err)
+	} else if !begun && ending != nil {
+		return ending // The input was refused, so the rows are not this command's to print.
+	}
+	return errors.Join(v.finish(ctx, result), withResume(f.id, ending))
+}
+
+// batchView shows a batch as it goes. Rows are results, and the rest is progress.
+type batchView struct {
+	*app
+	out      outFile
+	progress *render.Progress
+	lines    rowLines
+}
+
+func (v *batchView) update(ctx context.Context, tally api.Tally) error {
+	if !v.out.named() && !v.settings.JSON {
+		if render.IsTerminal(v.stdout) {
+			v.progress.Clear()
+		}
+		if err := buffered(v.stdout, func(w io.Writer) error { return v.lines.writeEnded(ctx, w) }); err != nil {
+			return err
+		}
+	}
+	v.progress.Update(tally, time.Now())
+	return nil
+}
+
+func (v *batchView) finish(ctx context.Context, result api.BatchResult) (err error) {
+	rest := func(w io.Writer) error { return v.lines.writeRest(ctx, w) }
+	switch {
+	case v.out.named():
+		if err = v.out.write(result.ID, rest); err == nil && v.settings.JSON {
+			err = render.JSON(v.stdout, result)
+		}
+	case v.settings.JSON:
+		err = buffered(v.stdout, func(w io.Writer) error { return v.lines.writeDocument(ctx, w, result) })
+	default:
+		err = buffered(v.stdout, rest)
+	}
+	render.BatchSummary(v.stderr, result.Status, result.Tally)
+	return errors.Join(err, v.lines.listFailures(ctx, v.stderr, result.Tally))
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+)
+
+// failuresListed is how many of a batch's failed rows are named.
+const failuresListed = 5
+
+// rowLine is a row's line of output. All its keys but the last are always there.
+type rowLine struct {
+	ID      any                        `json:"id"`
+	Row     int                        `json:"row"`
+	Status  api.Status                 `json:"status"`
+	Output  json.RawMessage            `json:"output"`
+	Error   *string                    `json:"error"`
+	Usage   api.Usage                  `json:"usage"`
+	Results map[string]json.RawMessage `json:"results,omitzero"`
+}
+
+// rowLines writes a batch's rows in order, each once.
+type rowLines struct {
+	client *starter.Client
+	id     string
+	tasks  []api.Task // the chain's, once they have been read
+	last   int        // the last row written
+}
+
+// writeEnded writes rows up to the first that has yet to end.
+func (l *rowLines) writeEnded(ctx context.Context, w io.Writer) error {
+	return l.each(ctx, starter.Ended, func(line rowLine) error { return render.JSONLine(w, line) })
+}
+
+// writeRest writes the rows that are left, however they stand.
+func (l *rowLines) writeRest(ctx context.Context, w io.Writer) error {
+	return l.each(ctx, anyStatus, func(line rowLine) error { return render.JSONLine(w, line) })
+}
+
+// writeDocument writes the result with the rows inside it, without holding them in memory.
+func (l *rowLines) writeDocument(ctx context.Context, w io.Writer, result api.BatchResult) error {
+	var part bytes.Buffer
+	if err := render.JSON(&part, result); err != nil {
+		return err
+	}
+	fmt.Fprintf(w, "%s,\n  \"outcomes\": [", bytes.TrimSuffix(part.Bytes(), []byte("\n}\n")))
+	separator := ""
+	err := l.each(ctx, anyStatus, func(line rowLine) error {
+		part.Reset()
+		if err := render.JSONLine(&part, line); err != nil {
+			return err
+		}
+		_, err := fmt.Fprintf(w, "%s\n    %s", separator, bytes.TrimSpace(part.Bytes()))
+		separator = ","
+		return err
+	})
+	if err == nil {
+		_, err = fmt.Fprint(w, "\n  ]\n}\n")
+	}
+	return err
+}
+
+func anyStatus(api.Status) bool { return true }
+
+func (l *rowLines) each(ctx context.Context, while func(api.Status) bool, write func(rowLine) error) error {
+	if l.tasks == nil {
+		head, err := l.client.Run(ctx, l.id)
+		if err != nil {
+			return err
+		}
+		l.tasks = head.Chain.Tasks
+	}
+	for row, err := range l.client.Rows(ctx, l.id, l.last) {
+		if err != nil || !while(row.Chain.Status) {
+			return err
+		}
+		if err := write(l.lineOf(row)); err != nil {
+			return err
+		}
+		l.last = row.Row
+	}
+	return nil
+}
+
+func (l *rowLines) lineOf(row store.Run) rowLine {
+	line := rowLine{ID: rowID(row), Row: row.Row, Status: row.Chain.Status, Output: row.Chain.Output, Usage: row.Chain.Usage}
+	if row.Chain.Error != "" {
+		line.Error = &row.Chain.Error
+	}
+	if len(l.tasks) < 2 {
+		return line
+	}
+	line.Results = map[string]json.RawMessage{}
+	for i, task := range l.tasks {
+		name := task.Name()
+		if _, taken := line.Results[name]; taken { // Two tasks of one template, with no ids.
+			name = fmt.Sprintf("%s#%d", name, i+1)
+		}
+		line.Results[name] = nil
+		if i < len(row.Chain.Tasks) && row.Chain.Tasks[i].Name() == task.Name() {
+			task.Status, task.Result = row.Chain.Tasks[i].Status, row.Chain.Tasks[i].Result
+			line.Results[name] = task.Value()
+		}
+	}
+	return line
+}
+
+// listFailures names the first few rows that failed, and why they did.
+func (l *rowLines) listFailures(ctx context.Context, w io.Writer, tally api.Tally) error {
+	if tally.Failed == 0 {
+		return nil
+	}
+	listed := 0
+	for row, err := range l.client.Rows(ctx, l.id, 0) {
+		if err != nil {
+			return err
+		}
+		if row.Chain.Status != api.StatusFailed {
+			continue
+		}
+		fmt.Fprintf(w, "  row %d: %s\n", row.Row, render.Line(row.Chain.Error, 300))
+		if listed++; listed == min(tally.Failed, failuresListed) {
+			break
+		}
+	}
+	if more := tally.Failed - listed; more > 0 {
+		render.Note(w, "  and %s", render.Count(more, "more row"))
+	}
+	return nil
+}

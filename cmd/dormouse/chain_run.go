@@ -1,0 +1,242 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
+)
+
+func (a *app) chainRunCommand() *cobra.Command {
+	var flags chainFlags
+	cmd := &cobra.Command{
+		Use:   "run FILE|NAME",
+		Short: "Run a chain, and print its result",
+		Long: "Run a chain from a YAML or JSON file, or a saved one. The last task's result goes to standard\n" +
+			"output, and a line for each task to standard error. With --each, the chain runs once for each row\n" +
+			"of a file, and each row's outcome is a line of JSON.\n\n" +
+			"--model replaces every task's model. Ctrl-C cancels the run, and `chain resume` goes on with it.",
+		Example: "  dormouse chain run summary.yaml --var text=@report.txt\n" +
+			"  dormouse chain run summary.yaml --model ollama/qwen3 --var text=\"Dormice sleep.\" --json\n" +
+			"  dormouse chain run summary.yaml --each reports.csv --id reports --out summaries.jsonl",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := flags.check(cmd)
+			if err == nil {
+				err = a.runChain(cmd.Context(), args[0], &flags)
+			}
+			return blameRun(flags.id, err)
+		},
+	}
+	flags.bindInput(cmd)
+	flags.bindFollowing(cmd)
+	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL or CSV file: run the chain once a row, with the row as its variables")
+	return cmd
+}
+
+func (a *app) runChain(ctx context.Context, source string, f *chainFlags) error {
+	if f.each == "" && a.settings.GivenAsFlag("concurrency") {
+		return usagef("--concurrency is for the rows of a batch: drop it, or give --each")
+	}
+	in, err := a.chainInput(ctx, source, f)
+	switch {
+	case err != nil:
+		return err
+	case f.each != "":
+		return a.runEach(ctx, in, f)
+	}
+	return a.attendChain(ctx, in, f)
+}
+
+func (a *app) chainResumeCommand() *cobra.Command {
+	var flags chainFlags
+	cmd := &cobra.Command{
+		Use:   "resume ID",
+		Short: "Go on with a run or a batch, or follow one that is under way",
+		Long: "Go on with a run or a batch from where it stopped, with the templates that it began with. Nothing\n" +
+			"that completed is asked of the model again. --model replaces the model of what is left.",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags.id = args[0]
+			err := flags.check(cmd)
+			if err == nil {
+				err = a.resumeChain(cmd.Context(), &flags)
+			}
+			if errors.Is(err, starter.ErrBusy) {
+				return usagef("%[1]s is running, and takes no new settings: drop them, or first end it with `dormouse chain cancel %[1]s`", render.Quote(flags.id))
+			}
+			return blameRun(flags.id, err)
+		},
+	}
+	flags.bindVars(cmd)
+	flags.bindFollowing(cmd)
+	return cmd
+}
+
+func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
+	vars, err := f.readVars("")
+	if err != nil {
+		return err
+	}
+	c, err := a.look(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	run, err := c.starter().Run(ctx, f.id)
+	if err != nil {
+		return err
+	}
+	in := api.ChainInput{Resume: true, Vars: vars}
+	switch in.Model, err = a.flaggedModel(ctx, c); {
+	case err != nil:
+		return err
+	case run.Concurrency > 0:
+		return a.attendBatch(ctx, in, nil, f)
+	case a.settings.GivenAsFlag("concurrency"):
+		return usagef("--concurrency is for the rows of a batch, and %s is none: drop it", render.Quote(f.id))
+	}
+	return a.attendChain(ctx, in, f)
+}
+
+// attendChain starts a run or joins it, and shows it to its end.
+func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags) error {
+	c, err := a.connectChains(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	run, err := c.starter().StartChain(ctx, f.id, in)
+	if err != nil {
+		return err
+	}
+	if f.detach {
+		return a.leaveRun(ctx, c, run, func(ctx context.Context) error { _, err := run.Result(ctx); return err })
+	}
+	defer a.announceRun(ctx, c, "run", run)()
+	result, ending := followRun(ctx, a, run, func(ctx context.Context) (api.Chain, error) {
+		return run.Follow(ctx, func(end starter.TaskEnd) { render.TaskEnd(a.stderr, end.Task, end.Kept) })
+	})
+	if result.Status == "" {
+		return unseenEnd(f.id, ending)
+	}
+	if err := a.printResult(result, f.out); err != nil {
+		return err
+	}
+	if len(result.Tasks) == 0 {
+		return ending // The input was refused, so there is nothing to resume.
+	}
+	render.ChainSummary(a.stderr, result)
+	return withResume(f.id, ending)
+}
+
+func (a *app) printResult(result api.Chain, out outFile) error {
+	var err error
+	switch {
+	case a.settings.JSON || out == "-":
+		err = render.JSON(a.stdout, result)
+	case result.Status == api.StatusCompleted:
+		err = render.Value(a.stdout, result.Output)
+	}
+	if out.named() && len(result.Tasks) > 0 {
+		err = errors.Join(err, out.write(result.ID, func(w io.Writer) error { return render.JSON(w, result) }))
+	}
+	return err
+}
+
+// handle is what a run of a chain and a batch have in common.
+type handle interface {
+	ID() string
+	RunID() string
+	Begun(context.Context) (bool, error)
+	Cancel(context.Context) error
+}
+
+// followRun calls follow. After Ctrl-C it cancels the run, and calls follow again to see it end.
+func followRun[T any](ctx context.Context, a *app, run handle, follow func(context.Context) (T, error)) (T, error) {
+	result, err := follow(ctx)
+	if ctx.Err() == nil {
+		return result, err
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelPatience)
+	defer stop()
+	render.Note(a.stderr, "cancelling; Ctrl-C again leaves at once")
+	if err := run.Cancel(ctx); err != nil {
+		return result, err
+	}
+	if result, err = follow(ctx); errors.Is(err, context.DeadlineExceeded) {
+		err = errCancelUnseen
+	}
+	return result, err
+}
+
+var errCancelUnseen = errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
+
+func unseenEnd(id string, err error) error {
+	return fmt.Errorf("%w\n  nothing is lost; to go on: dormouse chain resume %s", err, render.Quote(id))
+}
+
+func withResume(id string, ending error) error {
+	if ending == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\n  to go on: dormouse chain resume %s", ending, render.Quote(id))
+}
+
+// announceRun says a run's id, and later says so if no worker has taken the run up.
+func (a *app) announceRun(ctx context.Context, c *connection, kind string, run handle) (stop func() bool) {
+	line := kind + " " + render.Quote(run.ID())
+	if c.UIURL != "" {
+		line += fmt.Sprintf(" · %s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(run.ID()), run.RunID())
+	}
+	render.Note(a.stderr, "%s", line)
+	return time.AfterFunc(workerPatience, func() {
+		if begun, err := run.Begun(ctx); c.UIURL == "" && !begun && err == nil {
+			a.noteUntaken(c)
+		}
+	}).Stop
+}
+
+func (a *app) noteUntaken(c *connection) {
+	a.notef("no worker with this store has taken the run from task queue %s yet: it waits for `dormouse worker --address %s`", c.TaskQueue, c.Address)
+}
+
+// leaveRun lets a run go on by itself, once a worker has accepted its input. Wait waits for its end.
+func (a *app) leaveRun(ctx context.Context, c *connection, run handle, wait func(context.Context) error) error {
+	const glance = 100 * time.Millisecond
+	for began := time.Now(); ; {
+		briefly, stop := context.WithTimeout(ctx, glance)
+		err := wait(briefly)
+		over := briefly.Err() == nil
+		stop()
+		if over && errors.As(err, new(*starter.RunError)) {
+			return err
+		}
+		begun, err := run.Begun(ctx)
+		if err != nil {
+			return err
+		}
+		if begun || over {
+			break
+		}
+		if time.Since(began) > workerPatience {
+			if c.UIURL == "" {
+				a.noteUntaken(c)
+			}
+			break
+		}
+	}
+	render.Note(a.stderr, "to see how it stands: dormouse chain show %s", render.Quote(run.ID()))
+	return a.report(run.ID(), map[string]any{"id": run.ID(), "run_id": run.RunID(), "status": api.StatusRunning})
+}
+
