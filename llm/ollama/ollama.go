@@ -1,16 +1,18 @@
 // Package ollama is the provider for an Ollama server.
 //
 // It uses Ollama's own API. Through the OpenAI-compatible one, a conversation
-// that outgrows the context loses its oldest messages in silence. Here it is an
-// [llm.Overflow] error.
+// that outgrows the context loses its oldest messages in silence. Here the
+// context grows to fit, and what the model cannot hold is an [llm.Overflow] error.
 package ollama
 
 import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +29,8 @@ type Config struct {
 	Host string
 	// APIKey is sent as a bearer token, for ollama.com or a proxy.
 	APIKey string
-	// ContextLength is the context to ask for, in tokens. By default the server
-	// picks one to suit its memory, which on most machines is only 4,096.
+	// ContextLength is the context to ask for, in tokens. By default it is the
+	// server's own, doubled whenever a request needs more, up to the model's maximum.
 	ContextLength int
 	// IdleTimeout is how long a stream may send nothing once the model has begun
 	// to write. The default is 5 minutes, since Ollama is silent while the model
@@ -42,6 +44,7 @@ type Provider struct {
 	key           string
 	contextLength int
 	versionOK     atomic.Bool
+	rooms         sync.Map // a *room for each model
 }
 
 var _ llm.Provider = (*Provider)(nil)
@@ -66,7 +69,7 @@ func New(config Config) (*Provider, error) {
 func (p *Provider) URL() string { return p.endpoint.Public() }
 
 // Generate implements [llm.Provider]. The first call also asks the server for
-// its version.
+// its version, and a model's first long request for the size of its context.
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	response, err := p.chat(ctx, req, onDelta)
 	if err != nil {
@@ -76,12 +79,24 @@ func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(l
 }
 
 func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
-	body, err := encode(req, p.contextLength)
-	if err != nil {
-		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
-	}
 	if err := p.checkVersion(ctx); err != nil {
 		return llm.Response{}, err
+	}
+	contextLength, err := p.contextFor(ctx, req)
+	if err != nil {
+		return llm.Response{}, err
+	}
+	response, err := p.send(ctx, req, contextLength, onDelta)
+	if failure, ok := errors.AsType[*llm.Error](err); ok && failure.Kind == llm.Overflow && p.contextLength == 0 {
+		err = p.afterOverflow(ctx, req.Model, contextLength, failure)
+	}
+	return response, err
+}
+
+func (p *Provider) send(ctx context.Context, req llm.Request, contextLength int, onDelta func(llm.Delta)) (llm.Response, error) {
+	body, err := encode(req, contextLength)
+	if err != nil {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
 	}
 	call, err := p.open(ctx, http.MethodPost, "/api/chat", body)
 	if err != nil {
@@ -92,6 +107,14 @@ func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.D
 }
 
 func (p *Provider) open(ctx context.Context, method, path string, body []byte) (*exchange.Call, error) {
+	req, err := p.request(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
+	return p.endpoint.Open(req)
+}
+
+func (p *Provider) request(ctx context.Context, method, path string, body []byte) (*http.Request, error) {
 	req, err := http.NewRequestWithContext(ctx, method, p.URL()+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, &llm.Error{Kind: llm.Permanent, Message: errHost.Error()}
@@ -100,7 +123,7 @@ func (p *Provider) open(ctx context.Context, method, path string, body []byte) (
 	if p.key != "" {
 		req.Header.Set("Authorization", "Bearer "+p.key)
 	}
-	return p.endpoint.Open(req)
+	return req, nil
 }
 
 func (p *Provider) mend(failure *llm.Error, model string) string {
@@ -109,6 +132,8 @@ func (p *Provider) mend(failure *llm.Error, model string) string {
 		return "start it with `ollama serve`, or correct OLLAMA_HOST"
 	case failure.Kind == llm.Overflow && p.contextLength > 0:
 		return "raise the provider's context length"
+	case failure.Kind == llm.Overflow && p.isFull(model):
+		return "that is all the context this model has: shorten the prompt, or pick a model with more"
 	case failure.Kind == llm.Overflow:
 		return "give Ollama more room, as with `OLLAMA_CONTEXT_LENGTH=32768 ollama serve`"
 	case failure.Status == http.StatusNotFound && strings.Contains(failure.Message, "model"):

@@ -1,6 +1,7 @@
 package ollama
 
 import (
+	"bytes"
 	"encoding/json"
 
 	"github.com/dormouse/dormouse/llm"
@@ -8,11 +9,12 @@ import (
 )
 
 type request struct {
-	Model    string    `json:"model"`
-	Messages []message `json:"messages"`
-	Tools    []tool    `json:"tools,omitempty"`
-	Options  options   `json:"options"`
-	Think    any       `json:"think,omitempty"`
+	Model    string          `json:"model"`
+	Messages []message       `json:"messages"`
+	Tools    []tool          `json:"tools,omitempty"`
+	Options  options         `json:"options"`
+	Think    any             `json:"think,omitempty"`
+	Format   json.RawMessage `json:"format,omitempty"`
 	// Both default to true, and must be sent as false. Truncate drops old messages
 	// from a long prompt, and Shift drops old tokens during a long reply.
 	Truncate bool `json:"truncate"`
@@ -25,6 +27,14 @@ type options struct {
 	NumPredict  int      `json:"num_predict,omitempty"`
 	NumCtx      int      `json:"num_ctx,omitempty"`
 	Stop        []string `json:"stop,omitempty"`
+
+	Seed             *int     `json:"seed,omitempty"`
+	FrequencyPenalty *float64 `json:"frequency_penalty,omitempty"`
+	PresencePenalty  *float64 `json:"presence_penalty,omitempty"`
+	TopK             int      `json:"top_k,omitempty"`
+	TypicalP         *float64 `json:"typical_p,omitempty"`
+	RepeatPenalty    *float64 `json:"repeat_penalty,omitempty"`
+	NumThread        int      `json:"num_thread,omitempty"`
 }
 
 type message struct {
@@ -63,6 +73,14 @@ func encode(req llm.Request, contextLength int) ([]byte, error) {
 			NumPredict:  req.Options.MaxTokens,
 			NumCtx:      contextLength,
 			Stop:        req.Options.Stop,
+
+			Seed:             req.Options.Seed,
+			FrequencyPenalty: req.Options.FrequencyPenalty,
+			PresencePenalty:  req.Options.PresencePenalty,
+			TopK:             req.Options.TopK,
+			TypicalP:         req.Options.TypicalP,
+			RepeatPenalty:    req.Options.RepeatPenalty,
+			NumThread:        req.Options.NumThread,
 		},
 	}
 	// Ollama has no tool choice, but offering no tools comes to the same as "none".
@@ -70,6 +88,10 @@ func encode(req llm.Request, contextLength int) ([]byte, error) {
 		for _, t := range req.Tools {
 			body.Tools = append(body.Tools, tool{Type: "function", Function: t})
 		}
+	}
+	// A format becomes a grammar, which would leave the model no way to call a tool.
+	if len(body.Tools) == 0 && bytes.HasPrefix(bytes.TrimSpace(req.Schema), []byte("{")) {
+		body.Format = req.Schema
 	}
 	return json.Marshal(body)
 }

@@ -43,6 +43,17 @@ func TestRealLlamaCpp(t *testing.T) {
 		assert.Positive(t, response.Usage.CachedTokens)
 	})
 
+	t.Run("obeys a schema that the prompt does not mention, in its order", func(t *testing.T) {
+		response, err := p.Generate(t.Context(), llm.Request{
+			Model:    "any",
+			Messages: []llm.Message{{Role: llm.RoleUser, Content: "Hello"}},
+			Schema: json.RawMessage(`{"type":"object","properties":{"z":{"enum":["x","y"]},"a":{"type":"boolean"}},
+				"required":["z","a"],"additionalProperties":false}`),
+		}, nil)
+		require.NoError(t, err)
+		assert.Regexp(t, `^\{"z":"[xy]","a":(true|false)\}$`, strings.Join(strings.Fields(response.Message.Content), ""))
+	})
+
 	t.Run("reports an overflow", func(t *testing.T) {
 		long := llm.Message{Role: llm.RoleUser, Content: strings.Repeat("word ", 5000)}
 		_, err := p.Generate(t.Context(), llm.Request{Model: "any", Messages: []llm.Message{long}}, nil)

@@ -42,8 +42,8 @@ type Config struct {
 	// Headers are added to each request. Their values are treated as secrets.
 	Headers map[string]string
 	// ExtraBody is added to each request's JSON, for a server's own fields. What
-	// the request itself sets wins. A nil "stream_options" leaves that field out,
-	// for servers that refuse it.
+	// the request itself sets wins. A nil "stream_options" or "response_format"
+	// leaves that field out, for servers that refuse it.
 	ExtraBody map[string]any
 }
 

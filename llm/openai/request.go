@@ -74,16 +74,32 @@ func (p *Provider) encode(req llm.Request) ([]byte, error) {
 			body["tool_choice"] = toolChoice(choice)
 		}
 	}
+	if format := p.responseFormat(req); format != nil {
+		body["response_format"] = format
+	}
 	p.dialect.setOptions(body, req.Options)
 	return json.Marshal(body)
 }
 
 func (d dialect) setOptions(body map[string]any, options llm.Options) {
-	if options.Temperature != nil {
-		body["temperature"] = *options.Temperature
+	for name, value := range map[string]*float64{
+		"temperature":        options.Temperature,
+		"top_p":              options.TopP,
+		"frequency_penalty":  options.FrequencyPenalty,
+		"presence_penalty":   options.PresencePenalty,
+		"typical_p":          options.TypicalP,
+		"repeat_penalty":     options.RepeatPenalty, // llama.cpp's name
+		"repetition_penalty": options.RepeatPenalty, // vLLM's and OpenRouter's
+	} {
+		if value != nil {
+			body[name] = *value
+		}
 	}
-	if options.TopP != nil {
-		body["top_p"] = *options.TopP
+	if options.Seed != nil {
+		body["seed"] = *options.Seed
+	}
+	if options.TopK != 0 {
+		body["top_k"] = options.TopK
 	}
 	if len(options.Stop) > 0 {
 		body["stop"] = options.Stop

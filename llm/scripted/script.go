@@ -15,7 +15,12 @@ import (
 
 type script struct {
 	pace    time.Duration
-	replies []llm.Message
+	replies []reply
+}
+
+type reply struct {
+	llm.Message
+	when string // text that a prompt must hold, or "" for any
 }
 
 // parse checks a decoded file. A script's path comes from workflow input and its
@@ -65,10 +70,13 @@ func parsePace(value any) (time.Duration, error) {
 	return pace, nil
 }
 
-func parseReply(entry any, n int) (llm.Message, error) {
-	reply := llm.Message{Role: llm.RoleAssistant}
-	values, err := fields(entry, "reasoning", "content", "code")
+func parseReply(entry any, n int) (reply, error) {
+	reply := reply{Message: llm.Message{Role: llm.RoleAssistant}}
+	values, err := fields(entry, "reasoning", "content", "code", "when", "tool", "arguments")
 	if err != nil {
+		return reply, err
+	}
+	if reply.when, err = text("when", values["when"]); err != nil {
 		return reply, err
 	}
 	if reply.Reasoning, err = text("reasoning", values["reasoning"]); err != nil {
@@ -88,9 +96,33 @@ func parseReply(entry any, n int) (llm.Message, error) {
 			return reply, err
 		}
 		reply.ToolCalls = append(reply.ToolCalls,
-			llm.ToolCall{ID: fmt.Sprintf("call_%d_%d", n, i+1), Name: "python", Arguments: arguments(code)})
+			llm.ToolCall{ID: fmt.Sprintf("call_%d_%d", n, i+1), Name: "python", Arguments: encode(map[string]any{"code": code})})
+	}
+	if values["tool"] != nil || values["arguments"] != nil {
+		call, err := parseCall(values["tool"], values["arguments"])
+		if err != nil {
+			return reply, err
+		}
+		call.ID = fmt.Sprintf("call_%d_%d", n, len(cells)+1)
+		reply.ToolCalls = append(reply.ToolCalls, call)
 	}
 	return reply, nil
+}
+
+func parseCall(tool, arguments any) (llm.ToolCall, error) {
+	name, _ := tool.(string)
+	if name == "" {
+		return llm.ToolCall{}, errors.New(`"tool" names no tool; write it like tool: search`)
+	}
+	if arguments == nil {
+		arguments = map[string]any{}
+	}
+	object, ok := arguments.(map[string]any)
+	call := llm.ToolCall{Name: name, Arguments: encode(object)}
+	if !ok || call.Arguments == "" {
+		return llm.ToolCall{}, errors.New(`"arguments" is not a JSON object; write it like {query: dormice}`)
+	}
+	return call, nil
 }
 
 // fields returns a map's values under its keys in lower case, all of them known.
@@ -122,11 +154,12 @@ func text(key string, value any) (string, error) {
 	return text, nil
 }
 
-// arguments encodes a call as a model would, with < and & left as they are.
-func arguments(code string) string {
+// encode writes a call's arguments as a model would, with < and & left as they are. It returns ""
+// for what JSON cannot hold.
+func encode(arguments map[string]any) string {
 	var buffer bytes.Buffer
 	encoder := json.NewEncoder(&buffer)
 	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(map[string]string{"code": code}) // Strings always encode.
+	_ = encoder.Encode(arguments)
 	return strings.TrimSuffix(buffer.String(), "\n")
 }

@@ -10,7 +10,15 @@
 //	    code: await local.send(str(6 * 7))
 //	  - content: Done.
 //
-// Code is a cell or a list of cells, each one call of the python tool.
+// Code is a cell or a list of cells, each one call of the python tool. For any
+// other tool, give "tool" and "arguments". A reply with "when" answers only a
+// prompt that holds that text, so one script can serve each task of a chain:
+//
+//	replies:
+//	  - when: Summarise
+//	    content: Dormice sleep a lot.
+//	  - when: Translate
+//	    content: Les loirs dorment beaucoup.
 package scripted
 
 import (
@@ -52,18 +60,12 @@ func (*Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm
 		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf("script %s: %v", req.Model, err)}
 	}
 
-	n := 0
-	for _, m := range req.Messages {
-		if m.Role == llm.RoleAssistant {
-			n++
-		}
-	}
-	if n >= len(script.replies) {
-		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf(
-			"script %s has no reply %d; add one, or start a new session", req.Model, n+1)}
+	message, err := script.pick(req.Messages)
+	if err != nil {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf("script %s %v", req.Model, err)}
 	}
 
-	response := llm.Response{Message: script.replies[n], FinishReason: "stop"}
+	response := llm.Response{Message: message, FinishReason: "stop"}
 	if len(response.Message.ToolCalls) > 0 {
 		response.FinishReason = "tool_calls"
 	}

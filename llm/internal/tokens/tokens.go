@@ -1,0 +1,48 @@
+// Package tokens estimates the size of a request without the model's tokenizer.
+package tokens
+
+import (
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dormouse/dormouse/llm"
+)
+
+// What a chat template adds around each part.
+const (
+	perMessage = 8
+	perTool    = 64
+)
+
+// Prompt estimates what the model reads. It errs on the high side: by about half for English prose.
+func Prompt(req llm.Request) int {
+	n := count(string(req.Schema))
+	for _, m := range req.Messages {
+		n += perMessage + count(m.Content) + count(m.Reasoning)
+		for _, call := range m.ToolCalls {
+			n += perMessage + count(call.Name) + count(call.Arguments)
+		}
+	}
+	for _, tool := range req.Tools {
+		n += perTool + count(tool.Name) + count(tool.Description) + count(string(tool.Parameters))
+	}
+	return n
+}
+
+// count does not just divide the length, since a table of numbers or a Chinese text has four times
+// the tokens of English prose with as many characters.
+func count(text string) int {
+	const token = 6 // The sum is in sixths of one.
+	sum := 0
+	for _, r := range text {
+		switch {
+		case r >= utf8.RuneSelf:
+			sum += utf8.RuneLen(r) * token / 2
+		case r == ' ', unicode.IsLower(r):
+			sum += token / 3
+		default:
+			sum += token
+		}
+	}
+	return (sum + token - 1) / token
+}
