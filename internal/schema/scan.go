@@ -109,10 +109,10 @@ func bracketed(text string, depth int) int {
 		// No JSON string holds a line end, so these two are not part of one.
 		case strings.HasPrefix(rest, "\n"+thinkClose), strings.HasPrefix(rest, thinkClose+"\n"):
 			return i
+		case quote != 0 && c == '\\':
+			i++
 		case quote != 0:
-			if c == '\\' {
-				i++
-			} else if c == quote {
+			if c == quote {
 				quote = 0
 			}
 		case strings.HasPrefix(rest, thinkClose), strings.HasPrefix(rest, fence):
@@ -142,9 +142,10 @@ func scalarSize(text string) int {
 		return size
 	}
 	for i := 1; i < len(text) && text[i] != '\n'; i++ {
-		if text[i] == '\\' {
+		switch text[i] {
+		case '\\':
 			i++
-		} else if text[i] == '"' {
+		case '"':
 			if strings.Contains(text[:i], thinkClose) && !endsLine(text[i+1:], "`") {
 				return 0 // The quote was a stray one, in a thought.
 			}
