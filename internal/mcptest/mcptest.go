@@ -28,7 +28,7 @@ import (
 // serveArgument makes a test binary serve on stdio, in place of running its tests.
 const serveArgument = "mcptest-serve"
 
-func init() { //nolint:gochecknoinits // So that no TestMain has to know.
+func init() {
 	if len(os.Args) != 2 || os.Args[1] != serveArgument {
 		return
 	}
@@ -56,6 +56,15 @@ type Server struct {
 func HTTP(t testing.TB) *Server {
 	t.Helper()
 	server := New()
+	// A call that holds ends with the test, even if its client was killed.
+	server.AddReceivingMiddleware(func(next sdk.MethodHandler) sdk.MethodHandler {
+		return func(ctx context.Context, method string, request sdk.Request) (sdk.Result, error) {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(t.Context(), cancel)()
+			return next(ctx, method, request)
+		}
+	})
 	web := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, nil))
 	t.Cleanup(func() {
 		web.CloseClientConnections()

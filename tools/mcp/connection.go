@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -28,6 +29,7 @@ type connection struct {
 
 	open   context.Context // ends when close begins, and with it every call
 	hangUp context.CancelFunc
+	busy   sync.RWMutex // read-locked by each call
 }
 
 func connect(ctx context.Context, name string, server Server) (*connection, error) {
@@ -97,6 +99,8 @@ func parametersOf(tool *sdk.Tool) (json.RawMessage, error) {
 }
 
 func (c *connection) call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error) {
+	c.busy.RLock()
+	defer c.busy.RUnlock()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.open, func() { cancel(errClosed) })()
@@ -118,6 +122,9 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 	case refusal != nil:
 		return failure(c.redactor.Replace(refusal.Message)), nil
 	default:
+		if ctx.Err() != nil {
+			sent.awaitNotice()
+		}
 		text := fmt.Sprintf("MCP server %q did not finish the call: %s", c.name, c.explain(ctx, sent, err))
 		return Result{}, &markedError{text, ctx.Err()}
 	}
@@ -163,6 +170,8 @@ func (c *connection) explain(ctx context.Context, sent *delivery, err error) str
 
 func (c *connection) close() error {
 	c.hangUp()
+	c.busy.Lock()
+	defer c.busy.Unlock()
 	var err error
 	if c.process != nil {
 		err = c.process.stop()

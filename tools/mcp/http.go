@@ -56,7 +56,9 @@ func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	sent := &delivery{}
 	if request.Method == http.MethodPost {
-		sent = deliveryOf(ctx)
+		var done func()
+		sent, done = sending(ctx)
+		defer done()
 	}
 	request = request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { sent.left.Store(true) },
@@ -67,7 +69,7 @@ func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
 	sent.status.Store(0)
 	response, err := c.base.RoundTrip(request)
 	if err == nil {
-		sent.status.Store(int32(response.StatusCode)) //nolint:gosec // A status has three digits.
+		sent.status.Store(int32(response.StatusCode))
 	}
 	return response, err
 }

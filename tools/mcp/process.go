@@ -36,7 +36,7 @@ type process struct {
 }
 
 func start(server Server) (*process, error) {
-	guard := exec.Command("/bin/sh", "-c", guardScript) //nolint:noctx // It outlives any context.
+	guard := exec.Command("/bin/sh", "-c", guardScript)
 	guard.Env, guard.Dir = environment(nil), "/"
 	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	// The Cmd keeps this pipe open until it is waited for.
@@ -56,7 +56,7 @@ func start(server Server) (*process, error) {
 }
 
 func (p *process) launch(server Server, group int) (err error) {
-	cmd := exec.Command(server.Command, server.Args...) //nolint:gosec,noctx // The operator's own command, until Close.
+	cmd := exec.Command(server.Command, server.Args...)
 	cmd.Env, cmd.Dir = environment(server.Env), server.Dir
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
 	cmd.WaitDelay = grace / 4 // Its children may keep its output open.

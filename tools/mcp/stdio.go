@@ -30,16 +30,18 @@ func (p pipes) Write(ctx context.Context, message jsonrpc.Message) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	sent, done := sending(ctx)
+	defer done()
 	written := make(chan error, 1)
 	go func() { written <- p.Connection.Write(ctx, message) }()
 	select {
 	case err := <-written:
 		if err == nil {
-			deliveryOf(ctx).left.Store(true)
+			sent.left.Store(true)
 		}
 		return err
 	case <-ctx.Done():
-		deliveryOf(ctx).left.Store(true)
+		sent.left.Store(true)
 		return ctx.Err()
 	}
 }
