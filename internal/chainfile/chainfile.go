@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/jsonc"
 	"github.com/dormouse/dormouse/internal/textfile"
 )
 
@@ -95,10 +96,21 @@ func read[T any](path string, root place, decode func([]document) (T, error)) (T
 
 // parse does not leave JSON to the YAML parser, which refuses some of it and misreads mistakes in it.
 func parse(path string, text []byte, root place) ([]document, error) {
-	if strings.EqualFold(filepath.Ext(path), ".json") || strings.EqualFold(filepath.Ext(path), ".jsonl") || json.Valid(text) {
-		return parseJSON(text)
+	text = unfence(text)
+	if slices.Contains([]string{".json", ".jsonc", ".jsonl"}, strings.ToLower(filepath.Ext(path))) || json.Valid(text) {
+		return parseJSON(jsonc.Strip(text))
 	}
 	return parseYAML(text, root)
+}
+
+// unfence empties the lines of a Markdown fence that was copied with the text.
+func unfence(text []byte) []byte {
+	const fence = "```"
+	inner, closed := bytes.CutSuffix(bytes.TrimSpace(text), []byte("\n"+fence))
+	if end := bytes.IndexByte(inner, '\n'); closed && end > 0 && bytes.HasPrefix(inner, []byte(fence)) {
+		return text[bytes.Index(text, []byte(fence))+end : bytes.LastIndex(text, []byte(fence))]
+	}
+	return text
 }
 
 func baseName(path string) string {

@@ -9,10 +9,10 @@ import (
 	"github.com/dormouse/dormouse/internal/textfile"
 )
 
-// ReadVar returns the text of a file of up to [api.MaxVarsBytes], without its last line ends.
+// ReadVar returns the text of a file of up to [api.MaxVarsBytes], without the blank space at its end.
 func ReadVar(path string) (string, error) {
 	text, err := textfile.ReadStrict(path, api.MaxVarsBytes)
-	return string(bytes.TrimRight(text, "\n")), err
+	return string(bytes.TrimRight(text, " \t\n")), err
 }
 
 // ReadVars returns the variables in a file that holds one object.

@@ -8,8 +8,11 @@ import (
 	"strings"
 )
 
-// sampleRows is how many rows show a table's layout.
-const sampleRows = 50
+const (
+	// sampleRows is how many rows show a table's layout.
+	sampleRows = 50
+	fence      = "```"
+)
 
 // layout is how a table is written.
 type layout struct {
@@ -17,6 +20,8 @@ type layout struct {
 	separator string
 	// headerLine is where the header starts. What is above it is a title, a comment or "sep=".
 	headerLine int
+	// fenced means that the table was copied with the Markdown fence around it.
+	fenced bool
 }
 
 // separatorLine is how a file tells Excel its separator.
@@ -29,7 +34,13 @@ func guessLayout(sample []byte) layout {
 		best = layout{separator: string(match[1]), headerLine: 2}
 		separators = []string{best.separator}
 	}
+	if best.fenced = bytes.HasPrefix(sample, []byte(fence)); best.fenced {
+		best.headerLine = 2
+	}
 	from, bestScore := best.headerLine, []int{}
+	if rows := belowHeading(readSample(sample, "", from)); len(rows) > 0 {
+		best.headerLine = rows[0].line
+	}
 	for _, separator := range separators {
 		rows := belowTitle(readSample(sample, separator, from))
 		if len(rows) == 0 || len(rows[0].cells) < 2 {
@@ -37,13 +48,13 @@ func guessLayout(sample []byte) layout {
 		}
 		width := len(rows[0].cells)
 		if score := []int{countOfWidth(rows, width), width}; slices.Compare(score, bestScore) > 0 {
-			best, bestScore = layout{separator, rows[0].line}, score
+			best.separator, best.headerLine, bestScore = separator, rows[0].line, score
 		}
 	}
 	return best
 }
 
-// readSample returns the first rows that are not empty, from a line on.
+// readSample returns the first rows that are not empty, from a line on and below any comments.
 func readSample(sample []byte, separator string, from int) (rows []row) {
 	s := newScanner(bufio.NewReader(bytes.NewReader(sample)))
 	s.skipTo(from)
@@ -52,16 +63,26 @@ func readSample(sample []byte, separator string, from int) (rows []row) {
 		if cut := len(sample) == sampleBytes && s.peek() == eof; err != nil || cut && len(rows) > 0 {
 			break
 		}
-		if !r.empty() {
+		if !r.empty() && (len(rows) > 0 || !isComment(r)) {
 			rows = append(rows, r)
 		}
 	}
 	return rows
 }
 
+// belowHeading leaves out the title of a single column, which has a gap under it.
+func belowHeading(rows []row) []row {
+	for i := 1; i+1 < len(rows) && isPhrase(rows[i-1]); i++ {
+		if rows[i].line > rows[i-1].line+1 && !isPhrase(rows[i]) && rows[i+1].line == rows[i].line+1 {
+			return rows[i:]
+		}
+	}
+	return rows
+}
+
 // belowTitle leaves out the lines above a table. They have one cell each, but so has the header of
-// a single column, whose text may hold separators. So they must be set apart or read as a phrase,
-// and all the rows below must be of one width.
+// a single column, whose text may hold separators. So they must be set apart, span the table or
+// read as a phrase, and all the rows below must be of one width.
 func belowTitle(rows []row) []row {
 	header := slices.IndexFunc(rows, func(r row) bool {
 		return len(r.cells) > 1 && slices.ContainsFunc(r.cells[1:], cell.filled) && !isComment(r)
@@ -70,12 +91,10 @@ func belowTitle(rows []row) []row {
 		return rows
 	}
 	table := rows[header:]
-	if isComment(rows[0]) {
-		return table
-	}
 	apart := table[0].line > rows[header-1].line+1
-	phrase := strings.Contains(strings.TrimSpace(rows[0].cells[0].text), " ")
-	if (apart || phrase) && len(table) > 1 && countOfWidth(table, len(table[0].cells)) == len(table) && !slices.ContainsFunc(table[0].cells, isProse) {
+	spans := header == 1 && len(rows[0].cells) == len(table[0].cells) // as a merged cell does
+	even := len(table) > 1 && countOfWidth(table, len(table[0].cells)) == len(table)
+	if (apart || spans || isPhrase(rows[0])) && even && !slices.ContainsFunc(table[0].cells, isProse) {
 		return table
 	}
 	return rows
@@ -84,6 +103,10 @@ func belowTitle(rows []row) []row {
 // isComment is false of a header whose first column is named "#".
 func isComment(r row) bool {
 	return len(r.cells) > 0 && !r.cells[0].quoted && strings.HasPrefix(r.cells[0].text, "# ") && strings.TrimSpace(r.cells[0].text) != "#"
+}
+
+func isPhrase(r row) bool {
+	return len(r.cells) > 0 && strings.Contains(strings.TrimSpace(r.cells[0].text), " ")
 }
 
 // isProse reports whether a cell is more like part of a sentence than a column's name.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/dormouse/dormouse/internal/jsonc"
 	"github.com/dormouse/dormouse/internal/textfile"
 )
 
@@ -62,7 +63,7 @@ func (o *objects) seek() error {
 			return errCutArray
 		case o.peek() == eof:
 			return io.EOF
-		case o.at("#/"):
+		case o.at("#/`"): // a comment, or a Markdown fence
 			o.takeUntil("\n")
 		case o.at("]") && o.inArray:
 			o.take()
@@ -143,7 +144,10 @@ func (o *objects) object() (json.RawMessage, error) {
 		return nil, err
 	}
 	compact := bytes.NewBuffer(make([]byte, 0, len(text)))
-	if err := json.Compact(compact, bytes.TrimSpace(text)); err != nil {
+	if err = json.Compact(compact, text); err != nil {
+		err = json.Compact(compact, jsonc.Strip(text))
+	}
+	if err != nil {
 		return nil, fmt.Errorf(`bad JSON (%w): write each row as one object, such as {"text": "…"}`, err)
 	}
 	if compact.Bytes()[0] != '{' {

@@ -45,7 +45,7 @@ type File struct {
 }
 
 // startsAsJSON does not match a header such as "[id],text".
-var startsAsJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*(\{\s*["}]|\[\s*[{\]])`)
+var startsAsJSON = regexp.MustCompile(`^(\s|(#|//|\x60).*\n)*(\{\s*["}]|\[\s*[{\]])`)
 
 // Open opens a file, or standard input for "-". Its contents and its name tell its format.
 func Open(path string) (*File, error) {

@@ -39,6 +39,7 @@ func (t *table) next() (Record, error) {
 			t.header, t.columns = r.cells, nameColumns(r.cells)
 		case r.err != nil:
 			return Record{Line: r.line, Err: r.err}, nil
+		case t.fenced && len(r.cells) == 1 && r.cells[0].text == fence:
 		case len(t.header) > 1 && slices.Equal(r.cells, t.header): // as where two files were joined
 		default:
 			object, err := t.object(r.cells)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -51,7 +52,9 @@ func detect(data []byte) encoding.Encoding {
 			zeros[i%2]++
 		}
 	}
-	unmarked := len(data)%2 == 0 && max(zeros[0], zeros[1])*50 > len(data)
+	most := max(zeros[0], zeros[1])
+	stray := most == 1 && len(data) > 8 && utf8.Valid(data)
+	unmarked := len(data)%2 == 0 && most*50 > len(data) && !stray
 
 	little := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
 	big := unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)

@@ -41,6 +41,7 @@ func TestDamageStaysLocal(t *testing.T) {
 	long := strings.Repeat("a", 99)
 	assert.Equal(t, "a\ufffdb", string(textfile.Decode([]byte("a\xffb"))))
 	assert.Equal(t, long+"\x00", string(textfile.Decode([]byte(long+"\x00"))), "a stray NUL is not UTF-16")
+	assert.Equal(t, "one short\x00", string(textfile.Decode([]byte("one short\x00"))), "nor is it in a short text")
 }
 
 func TestReadHoldsItsLimit(t *testing.T) {
