@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -37,13 +38,32 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 // hold keys. What is unset is left out: a shell with no key does not disagree with an engine's.
 func (a *app) surroundings() map[string]string {
 	values := map[string]string{}
-	variables := []string{"OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_HOST"}
+	variables := []string{
+		"OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_HOST",
+		"MLFLOW_REGISTRY_URI", "MLFLOW_TRACKING_CLIENT_CERT_PATH", "MLFLOW_TRACKING_INSECURE_TLS",
+		"MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_SERVER_CERT_PATH", "MLFLOW_TRACKING_TOKEN",
+		"MLFLOW_TRACKING_URI", "MLFLOW_TRACKING_USERNAME", "MLFLOW_WORKSPACE",
+	}
 	for name, provider := range a.settings.Providers {
 		values["providers."+name] = fmt.Sprint(provider)
 		variables = append(variables, provider.APIKeyEnv)
 	}
 	for key, value := range a.settings.Engine {
 		values["engine."+key] = fmt.Sprint(value)
+	}
+	for name, server := range a.settings.MCP {
+		values["mcp."+name] = fmt.Sprintf("%#v", server)
+		variables = append(variables, server.Variables()...)
+	}
+	for key, value := range map[string]any{
+		"prompts":        a.settings.Prompts,
+		"result_modules": a.settings.ResultModules,
+		"results_dir":    a.settings.ResultsDir,
+		"scheduler":      a.settings.Scheduler,
+	} {
+		if !reflect.ValueOf(value).IsZero() {
+			values[key] = fmt.Sprintf("%#v", value)
+		}
 	}
 	for _, name := range variables {
 		if value := os.Getenv(name); value != "" {

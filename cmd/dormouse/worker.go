@@ -55,7 +55,7 @@ func (a *app) work(ctx context.Context) (err error) {
 }
 
 func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error) {
-	options, err := a.providerOptions()
+	options, err := a.workerOptions()
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +67,10 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		Sandbox:    a.settings.Sandbox(),
 		MaxKernels: a.settings.MaxKernels,
 		Logger:     a.logger(),
+
+		ResultModules: a.settings.ResultModules,
+		ResultPath:    a.resultPath(),
+		Scheduler:     &a.settings.Scheduler,
 	}, options...)
 	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
 		return nil, usageError{err}

@@ -40,6 +40,15 @@ type Settings struct {
 	// Engine overrides the embedded Temporal's dynamic config, by key.
 	Engine map[string]any
 
+	// MCP are the servers whose tools a task may pick.
+	MCP     map[string]MCPServer
+	Prompts Prompts
+	// ResultModules are the Python modules that a worker may import result classes from.
+	ResultModules []string
+	// ResultsDir gets a file for each run of a chain, if it is set.
+	ResultsDir string
+	Scheduler  api.SchedulerInput
+
 	all, engine, worker *pflag.FlagSet
 	sources             map[string]string
 }

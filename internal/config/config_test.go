@@ -179,6 +179,7 @@ engine:
 
 func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 	env := func(key, value string) given { return given{env: map[string]string{key: value}} }
+	server := func(fields string) given { return given{file: "mcp: {s: {" + fields + "}}"} }
 	provider := func(fields string) given { return given{file: "providers: {p: {" + fields + "}}"} }
 	for name, tt := range map[string]struct {
 		given
@@ -207,6 +208,20 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"key for its name":  {provider("type: openai, api_key_env: sk-s3cret"), `name the variable`},
 		"URL":               {provider("type: openai, base_url: 'localhost:80'"), `providers.p.base_url in .* HTTP URL`},
 		"other type's key":  {provider("type: ollama, headers: {a: b}"), `only for type openai`},
+		"zero for a limit":  {provider("type: openai, rpm: 0"), `providers.p.rpm in .* leave the key out$`},
+		"empty server":      {server(""), `mcp.s in .* add a command or a url$`},
+		"command and url":   {server("command: a, url: 'http://h'"), `mcp.s in .* remove them, or the url$`},
+		"command's headers": {server("command: a, headers: {a: s3cret}"), `mcp.s in .* in env$`},
+		"empty command":     {server("command: []"), `mcp.s.command in .* name a program$`},
+		"blank command":     {server("command: ''"), `mcp.s.command in .* name a program$`},
+		"shell's quotes":    {server(`command: 'a "s3cret b"'`), `mcp.s.command in .* as a list`},
+		"nested arguments":  {server("command: a, args: [[b]]"), `mcp.s.args in .* single values`},
+		"server's URL":      {server("url: 'h/s3cret'"), `mcp.s.url in .* HTTP URL`},
+		"shell's default":   {server("command: a, env: {K: '${K:-s3cret}'}"), `mcp.s.env.K in .* variable's name`},
+		"slash in a server": {given{file: "mcp: {a/b: {command: a}}"}, `no slash`},
+		"registry":          {given{file: "prompts: {mlflow: ./mlruns}"}, `prompts.mlflow in .* HTTP URL`},
+		"file for a module": {given{file: "result_modules: [results.py]"}, `result_modules in .* as for import`},
+		"strategy's limit":  {given{file: "scheduler: {per_strategy: {ollama: -1}}"}, `scheduler.per_strategy.ollama in .* above zero`},
 		"slash in the name": {given{file: "providers: {a/b: {type: openai}}"}, `no slash`},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -40,8 +40,13 @@ func (s *Settings) loadFile() error {
 		return fmt.Errorf("%s is not valid YAML: %s", file, yaml.FormatError(err, false, false))
 	}
 	readers := map[string]reader{
-		"providers": s.readProviders,
-		"engine":    func(n node) (err error) { s.Engine, err = n.mapping(); return err },
+		"providers":      s.readProviders,
+		"engine":         into(&s.Engine, node.mapping),
+		"mcp":            s.readMCP,
+		"prompts":        s.readPrompts,
+		"result_modules": into(&s.ResultModules, node.modules),
+		"results_dir":    into(&s.ResultsDir, node.path),
+		"scheduler":      s.readScheduler,
 	}
 	for _, flag := range list(s.all) {
 		if flag.Name != "config" {

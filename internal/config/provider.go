@@ -1,7 +1,6 @@
 package config
 
 import (
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,6 +24,8 @@ type Provider struct {
 	ExtraBody map[string]any    // OpenAI only
 
 	ContextLength int // Ollama only
+
+	RPM, TPM, MaxConcurrent int // 0 is no limit
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -35,21 +36,27 @@ func (s *Settings) readProviders(providers node) error {
 		if name == "" || strings.Contains(name, "/") {
 			return n.errorf("a model is PROVIDER/NAME, so a provider needs a name with no slash: rename it")
 		}
-		s.Providers[name], err = readProvider(n)
+		s.Providers[name], err = readProvider(name, n)
 		return err
 	})
 }
 
-func readProvider(n node) (Provider, error) {
+func readProvider(name string, n node) (Provider, error) {
 	var p Provider
+	if name == OpenAI || name == Ollama {
+		p.Type = name
+	}
 	err := n.fields(map[string]reader{
 		"type":           p.readType,
-		"base_url":       p.readBaseURL,
+		"base_url":       into(&p.BaseURL, httpURL("http://localhost:8000/v1")),
 		"api_key_env":    p.readAPIKeyEnv,
-		"idle_timeout":   p.readIdleTimeout,
+		"idle_timeout":   into(&p.IdleTimeout, node.duration),
+		"rpm":            into(&p.RPM, node.count),
+		"tpm":            into(&p.TPM, node.count),
+		"max_concurrent": into(&p.MaxConcurrent, node.count),
 		"context_length": p.readContextLength,
 		"headers":        p.readHeaders,
-		"extra_body":     func(n node) (err error) { p.ExtraBody, err = n.mapping(); return err },
+		"extra_body":     into(&p.ExtraBody, node.mapping),
 	})
 	switch {
 	case err != nil:
@@ -71,33 +78,12 @@ func (p *Provider) readType(n node) error {
 	return err
 }
 
-func (p *Provider) readBaseURL(n node) (err error) {
-	if p.BaseURL, err = n.text(); err != nil {
-		return err
-	}
-	if u, err := url.Parse(p.BaseURL); err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-		return n.errorf("it is not an HTTP URL: use one such as http://localhost:8000/v1")
-	}
-	return nil
-}
-
 func (p *Provider) readAPIKeyEnv(n node) (err error) {
 	if p.APIKeyEnv, err = n.text(); err == nil && !variableName.MatchString(p.APIKeyEnv) {
 		// It may be the key itself, so it is not shown.
 		return n.errorf("it is not a variable's name: name the variable that holds the key, such as MY_API_KEY")
 	}
 	return err
-}
-
-func (p *Provider) readIdleTimeout(n node) error {
-	text, err := n.text()
-	if err != nil {
-		return err
-	}
-	if p.IdleTimeout, err = parseDuration(text); err != nil {
-		return n.errorf("%w", err)
-	}
-	return nil
 }
 
 func (p *Provider) readContextLength(n node) error {
