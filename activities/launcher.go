@@ -35,10 +35,10 @@ func (l launcher) Name() string { return l.name }
 
 func (l launcher) Open(ctx context.Context, id string) (bool, error) {
 	description, err := l.client.DescribeWorkflowExecution(ctx, id, "")
-	if errors.As(err, new(*serviceerror.NotFound)) {
+	if errors.As(err, new(*serviceerror.NotFound)) || errors.As(err, new(*serviceerror.InvalidArgument)) {
 		return false, nil
 	}
-	return description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, blameID(err)
+	return description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, err
 }
 
 func (l launcher) Launch(ctx context.Context, id, claim string) error {
@@ -47,10 +47,6 @@ func (l launcher) Launch(ctx context.Context, id, claim string) error {
 	}
 	options := client.StartWorkflowOptions{ID: id, TaskQueue: l.queue}
 	_, err := l.client.ExecuteWorkflow(ctx, options, api.WorkflowChain, api.ChainInput{Resume: true, Claim: claim})
-	return blameID(err)
-}
-
-func blameID(err error) error {
 	if errors.As(err, new(*serviceerror.InvalidArgument)) {
 		return &job.InputError{Key: "name", Problem: "it cannot be a workflow's id: " + err.Error()}
 	}

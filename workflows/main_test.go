@@ -49,7 +49,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// rig is one session, with a worker, a store and a stand-in model of its own.
+// rig is one session or run, with a worker, a store and a stand-in model of its own.
 type rig struct {
 	*testing.T
 	ctx     context.Context
@@ -58,6 +58,7 @@ type rig struct {
 	store   store.Store
 	model   *modeltest.Server
 	client  *starter.Client
+	config  worker.Config
 	options []worker.Option
 	worker  *worker.Worker
 }
@@ -74,6 +75,7 @@ func newRig(t *testing.T, respond func(modeltest.Request) modeltest.Reply, optio
 	r.store, err = sqlite.Open(ctx, filepath.Join(r.dir, "store.db"))
 	require.NoError(t, err)
 	r.client = starter.New(temporal, r.store, starter.Options{TaskQueue: r.name})
+	r.config = worker.Config{DataDir: r.dir, TaskQueue: r.name, Model: "openai/stand-in", Logger: testenv.Silent}
 	r.startWorker()
 	t.Cleanup(r.close)
 	return r
@@ -86,9 +88,15 @@ func scripted(t *testing.T, replies ...modeltest.Reply) *rig {
 
 func (r *rig) startWorker() {
 	var err error
-	r.worker, err = worker.New(temporal, r.store, worker.Config{DataDir: r.dir, TaskQueue: r.name, Model: "openai/stand-in", Logger: testenv.Silent}, r.options...)
+	r.worker, err = worker.New(temporal, r.store, r.config, r.options...)
 	require.NoError(r, err)
 	require.NoError(r, r.worker.Start())
+}
+
+// restartWorker lets a change to the config or the options take effect.
+func (r *rig) restartWorker() {
+	r.worker.Stop()
+	r.startWorker()
 }
 
 // close also replays the last run, so that every test checks that its path is deterministic.
@@ -99,7 +107,7 @@ func (r *rig) close() {
 		options := sdkworker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: r.name}}
 		events := &history.History{Events: r.history("")}
 		assert.NoError(r, newReplayer(r.T).ReplayWorkflowHistoryWithOptions(testenv.Silent, events, options))
-		r.record(events)
+		r.record("", events)
 	}
 	bench, err := workbench.New(workbench.Config{Dir: r.dir})
 	require.NoError(r, err)
@@ -213,9 +221,11 @@ func (r *rig) heard() (texts []string) {
 	return texts
 }
 
-func (r *rig) history(run string) (events []*history.HistoryEvent) {
+func (r *rig) history(run string) []*history.HistoryEvent { return r.historyOf(r.name, run) }
+
+func (r *rig) historyOf(id, run string) (events []*history.HistoryEvent) {
 	r.Helper()
-	for all := temporal.GetWorkflowHistory(r.ctx, r.name, run, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
+	for all := temporal.GetWorkflowHistory(r.ctx, id, run, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
 		event, err := all.Next()
 		require.NoError(r, err)
 		events = append(events, event)

@@ -27,12 +27,12 @@ func TestRecordedHistoriesReplay(t *testing.T) {
 	}
 }
 
-func (r *rig) record(events *history.History) {
+func (r *rig) record(suffix string, events *history.History) {
 	if *record == "" {
 		return
 	}
 	data, err := temporalproto.CustomJSONMarshalOptions{}.Marshal(events)
 	require.NoError(r, err)
-	name := strings.ReplaceAll(strings.TrimPrefix(r.Name(), "Test"), "/", "-") + ".json"
+	name := strings.ReplaceAll(strings.TrimPrefix(r.Name(), "Test"), "/", "-") + suffix + ".json"
 	require.NoError(r, os.WriteFile(filepath.Join(*record, name), data, 0o600))
 }

@@ -20,7 +20,8 @@ type Launcher interface {
 	Name() string
 	// Open reports whether a workflow with this id is open.
 	Open(ctx context.Context, id string) (bool, error)
-	// Launch starts a claimed run's workflow, unless it is open.
+	// Launch starts a claimed run's workflow, unless it is open. For an id that no workflow can
+	// have, the error is a [*job.InputError].
 	Launch(ctx context.Context, id, claim string) error
 }
 
@@ -115,8 +116,7 @@ func (d *dispatch) start(ctx context.Context, run store.RunSummary) (bool, error
 			return false, nil
 		}
 	}
-	// An id that Temporal refuses is claimed all the same, so that its run fails with the reason.
-	if open, err := d.engine.Open(ctx, run.ID); open || err != nil && !errors.As(err, new(*job.InputError)) {
+	if open, err := d.engine.Open(ctx, run.ID); open || err != nil {
 		return false, err
 	}
 	run.Claim = d.engine.Name() + "/" + rand.Text()
