@@ -97,7 +97,7 @@ func (b *Batch) Follow(ctx context.Context, show func(api.Tally) error) (api.Bat
 		if begun, err := b.Begun(ctx); !begun {
 			return err
 		}
-		tally, err := b.client.Tally(ctx, b.id)
+		tally, err := b.client.store.Tally(ctx, b.id)
 		if err != nil {
 			return err
 		}
@@ -107,5 +107,13 @@ func (b *Batch) Follow(ctx context.Context, show func(api.Tally) error) (api.Bat
 
 // Tally counts a batch's rows, and sums their usage.
 func (c *Client) Tally(ctx context.Context, id string) (api.Tally, error) {
-	return c.store.Tally(ctx, id)
+	tally, err := c.store.Tally(ctx, id)
+	if err != nil || tally.Running == 0 {
+		return tally, err
+	}
+	head, err := c.Run(ctx, id)
+	if Ended(head.Chain.Status) { // It was terminated, and left them so.
+		tally.Running, tally.Cancelled = 0, tally.Cancelled+tally.Running
+	}
+	return tally, err
 }

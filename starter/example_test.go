@@ -18,8 +18,7 @@ import (
 // Start an agent, follow it, and wake it when it sleeps.
 func Example() {
 	ctx := context.Background()
-	engine := must(testenv.StartEngine(testenv.Options{})) // In place of `dormouse serve`.
-	defer engine.Close()
+	engine := serve() // In place of `dormouse serve`.
 
 	temporal := must(client.Dial(client.Options{HostPort: engine.Address, Logger: testenv.Silent}))
 	defer temporal.Close()

@@ -31,8 +31,7 @@ type rowLine struct {
 type rowLines struct {
 	client *starter.Client
 	id     string
-	tasks  []api.Task // the chain's, once they have been read
-	last   int        // the last row written
+	last   int // the last row written
 }
 
 // writeEnded writes rows up to the first that has yet to end.
@@ -71,18 +70,17 @@ func (l *rowLines) writeDocument(ctx context.Context, w io.Writer, result api.Ba
 func anyStatus(api.Status) bool { return true }
 
 func (l *rowLines) each(ctx context.Context, while func(api.Status) bool, write func(rowLine) error) error {
-	if l.tasks == nil {
-		head, err := l.client.Run(ctx, l.id)
-		if err != nil {
-			return err
-		}
-		l.tasks = head.Chain.Tasks
-	}
+	var head store.Run
 	for row, err := range l.client.Rows(ctx, l.id, l.last) {
 		if err != nil || !while(row.Chain.Status) {
 			return err
 		}
-		if err := write(l.lineOf(row)); err != nil {
+		if head.ID == "" {
+			if head, err = l.client.Run(ctx, l.id); err != nil {
+				return err
+			}
+		}
+		if err := write(lineOf(row, head.Chain)); err != nil {
 			return err
 		}
 		l.last = row.Row
@@ -90,16 +88,19 @@ func (l *rowLines) each(ctx context.Context, while func(api.Status) bool, write 
 	return nil
 }
 
-func (l *rowLines) lineOf(row store.Run) rowLine {
+func lineOf(row store.Run, batch api.Chain) rowLine {
 	line := rowLine{ID: rowID(row), Row: row.Row, Status: row.Chain.Status, Output: row.Chain.Output, Usage: row.Chain.Usage}
+	if line.Status == api.StatusRunning && starter.Ended(batch.Status) { // The batch was terminated.
+		line.Status = api.StatusCancelled
+	}
 	if row.Chain.Error != "" {
 		line.Error = &row.Chain.Error
 	}
-	if len(l.tasks) < 2 {
+	if len(batch.Tasks) < 2 {
 		return line
 	}
 	line.Results = map[string]json.RawMessage{}
-	for i, task := range l.tasks {
+	for i, task := range batch.Tasks {
 		name := task.Name()
 		if _, taken := line.Results[name]; taken { // Two tasks of one template, with no ids.
 			name = fmt.Sprintf("%s#%d", name, i+1)

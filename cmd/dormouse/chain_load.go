@@ -139,6 +139,9 @@ func (a *app) usableModel(ctx context.Context, c *connection) (string, error) {
 // fillModels gives the model of the variable or the config file to the tasks that have none.
 func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) error {
 	for i, task := range tasks {
+		if task.Status == api.StatusCompleted {
+			continue
+		}
 		if task.Template == nil {
 			saved, err := c.Store.Template(ctx, task.TemplateName)
 			if err != nil {
@@ -146,7 +149,7 @@ func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 			}
 			task.Template = &saved
 		}
-		if task.Template.Model != "" || task.Status == api.StatusCompleted {
+		if task.Template.Model != "" {
 			continue
 		}
 		model, err := a.usableModel(ctx, c)

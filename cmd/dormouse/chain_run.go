@@ -124,9 +124,12 @@ func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags)
 		return a.leaveRun(ctx, c, run, func(ctx context.Context) error { _, err := run.Result(ctx); return err })
 	}
 	defer a.announceRun(ctx, c, "run", run)()
-	result, ending := followRun(ctx, a, run, func(ctx context.Context) (api.Chain, error) {
-		return run.Follow(ctx, func(end starter.TaskEnd) { render.TaskEnd(a.stderr, end.Task, end.Kept) })
-	})
+	allKept := true
+	show := func(end starter.TaskEnd) {
+		allKept = allKept && end.Kept
+		render.TaskEnd(a.stderr, end.Task, end.Kept)
+	}
+	result, ending := followRun(ctx, a, run, func(ctx context.Context) (api.Chain, error) { return run.Follow(ctx, show) })
 	if result.Status == "" {
 		return unseenEnd(f.id, ending)
 	}
@@ -137,6 +140,9 @@ func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags)
 		return ending // The input was refused, so there is nothing to resume.
 	}
 	render.ChainSummary(a.stderr, result)
+	if allKept && ending == nil && !in.Resume {
+		render.Note(a.stderr, "every task had completed before: --fresh runs them again")
+	}
 	return withResume(f.id, ending)
 }
 
@@ -239,4 +245,3 @@ func (a *app) leaveRun(ctx context.Context, c *connection, run handle, wait func
 	render.Note(a.stderr, "to see how it stands: dormouse chain show %s", render.Quote(run.ID()))
 	return a.report(run.ID(), map[string]any{"id": run.ID(), "run_id": run.RunID(), "status": api.StatusRunning})
 }
-

@@ -162,7 +162,7 @@ func (a *app) showBatch(ctx context.Context, c *connection, head store.Run, out 
 	if err != nil {
 		return err
 	}
-	lines := rowLines{client: c.starter(), id: head.ID, tasks: head.Chain.Tasks}
+	lines := rowLines{client: c.starter(), id: head.ID}
 	switch {
 	case out == "-":
 		return buffered(a.stdout, func(w io.Writer) error { return lines.writeRest(ctx, w) })

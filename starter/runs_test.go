@@ -1,0 +1,116 @@
+package starter_test
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+)
+
+var hello = api.ChainInput{Chain: &api.Chain{Name: "hello", Tasks: []api.Task{{TemplateName: "hello"}}}}
+
+// unattended returns a client whose store and task queue no worker has, so that work stays as it is left.
+func unattended(t *testing.T) (*starter.Client, store.Store) {
+	t.Helper()
+	temporal := dial() // Before newStore leaves the module's folder.
+	s := newStore(t)
+	return starter.New(temporal, s, starter.Options{TaskQueue: "unattended"}), s
+}
+
+func put(t *testing.T, s store.Store, run store.Run) {
+	t.Helper()
+	_, err := s.UpdateRun(t.Context(), run.RunKey, func(stored *store.Run) error { *stored = run; return nil })
+	require.NoError(t, err)
+}
+
+func numbered(count int, failure error) iter.Seq2[starter.Row, error] {
+	return func(yield func(starter.Row, error) bool) {
+		for n := 1; n <= count; n++ {
+			if !yield(starter.Row{Vars: api.Vars{"n": fmt.Sprint(n)}}, nil) {
+				return
+			}
+		}
+		if failure != nil {
+			yield(starter.Row{}, failure)
+		}
+	}
+}
+
+func TestCancelRunSettlesWhatNoWorkflowHas(t *testing.T) {
+	client, s := unattended(t)
+	for _, test := range []struct {
+		name, owner, claim string
+		status, want       api.Status
+	}{
+		{"pending", "", "", api.StatusPending, api.StatusCancelled},
+		{"claimed", "", "claim", api.StatusRunning, api.StatusCancelled},
+		{"terminated", "gone", "claim", api.StatusRunning, api.StatusCancelled},
+		{"completed", "gone", "", api.StatusCompleted, api.StatusCompleted},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			key := store.RunKey{ID: t.Name()}
+			put(t, s, store.Run{RunKey: key, Chain: api.Chain{Status: test.status}, Owner: test.owner, Claim: test.claim})
+			status, err := client.CancelRun(t.Context(), key.ID)
+			require.NoError(t, err)
+			assert.Equal(t, test.want, status)
+			run, err := s.Run(t.Context(), key)
+			require.NoError(t, err)
+			assert.Equal(t, test.want, run.Chain.Status)
+			assert.Empty(t, run.Claim)
+		})
+	}
+	_, err := client.CancelRun(t.Context(), "absent")
+	assert.ErrorIs(t, err, store.ErrNotFound)
+}
+
+func TestAnIDThatIsTakenIsRefused(t *testing.T) {
+	client, _ := unattended(t)
+	ctx, id := t.Context(), t.Name()
+
+	require.NoError(t, client.Submit(ctx, id, hello))
+	assert.ErrorIs(t, client.Submit(ctx, id, hello), starter.ErrBusy)
+	_, err := client.StartChain(ctx, id, hello)
+	assert.ErrorIs(t, err, starter.ErrBusy)
+	_, err = client.StartBatch(ctx, id, api.BatchInput{ChainInput: hello}, numbered(1, nil))
+	assert.ErrorIs(t, err, starter.ErrInvalid)
+	_, err = client.StartChain(ctx, "s", hello)
+	assert.ErrorContains(t, err, "an agent's session")
+
+	_, err = client.CancelRun(ctx, id)
+	require.NoError(t, err)
+	assert.NoError(t, client.Submit(ctx, id, hello))
+}
+
+func TestAnUploadThatWasCutShortIsCompleted(t *testing.T) {
+	client, s := unattended(t)
+	ctx, id, in := t.Context(), t.Name(), api.BatchInput{ChainInput: hello}
+	const rows = 1201
+	put(t, s, store.Run{RunKey: store.RunKey{ID: id, Row: 1}, Vars: api.Vars{"n": "1"}, Chain: api.Chain{Status: api.StatusPending}})
+
+	broken := errors.New("the file ends in the middle")
+	_, err := client.StartBatch(ctx, id, in, numbered(rows, broken))
+	require.ErrorIs(t, err, broken)
+	assert.Equal(t, 1, must(client.Tally(ctx, id)).Rows, "rows that cannot all be read are not stored")
+
+	batch, err := client.StartBatch(ctx, id, in, numbered(rows, nil))
+	require.NoError(t, err)
+	count := 0
+	for row, err := range client.Rows(ctx, id, 0) {
+		count++
+		require.Equal(t, fmt.Sprint(count), must(row, err).Vars["n"])
+	}
+	assert.Equal(t, rows, count)
+
+	assert.Equal(t, batch.RunID(), must(client.StartBatch(ctx, id, in, numbered(rows, nil))).RunID())
+	_, err = client.StartBatch(ctx, id, in, numbered(rows+1, nil))
+	assert.ErrorIs(t, err, starter.ErrBusy)
+	require.NoError(t, client.RemoveRun(ctx, id))
+	assert.Zero(t, must(client.Tally(ctx, id)))
+}
