@@ -1,0 +1,102 @@
+package mongo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	driver "go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/auth"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// The server's error codes.
+const (
+	codeUnauthorized = 13
+	codeDuplicateKey = 11000
+)
+
+const mendUnreachable = "check that MongoDB runs, and the URL's host, port and TLS options"
+
+var errUnreachable = fmt.Errorf("no answer in %v: %s", reachPatience, mendUnreachable)
+
+// Redact returns a MongoDB URL without its credentials and options, either of which may be secret.
+func Redact(url string) string {
+	scheme, rest, ok := strings.Cut(url, "://")
+	if !ok {
+		return "…"
+	}
+	at := strings.LastIndex(rest, "@")
+	if strings.Contains(rest[:at+1], "?") { // Nothing tells which side of the @ is the secret.
+		return scheme + "://…"
+	}
+	place, _, _ := strings.Cut(rest[at+1:], "?")
+	return scheme + "://" + strings.TrimSuffix(place, "/")
+}
+
+// badURL leaves out the driver's words if they could quote a secret.
+func badURL(url string, err error) error {
+	const mend = "write it as mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with any of : / ? # [ ] @ % in the password percent-encoded"
+	if strings.ContainsAny(url, "@?") {
+		return errors.New("the URL or one of its options is not valid: " + mend)
+	}
+	return fmt.Errorf("%w: %s", err, mend)
+}
+
+// lastError finds the one useful part of the driver's account of every server that it knows.
+var lastError = regexp.MustCompile(`Last error: ([^}]*[^} ])`)
+
+func unreachable(err error) error {
+	reason := err.Error()
+	if match := lastError.FindStringSubmatch(reason); match != nil {
+		reason = match[1]
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		return errUnreachable
+	}
+	return fmt.Errorf("cannot reach it: %s: %s", reason, mendUnreachable)
+}
+
+// outcomes are the errors that say nothing about the server.
+var outcomes = []error{
+	store.ErrNotFound, store.ErrNotOwner, store.ErrConflict, context.Canceled, context.DeadlineExceeded,
+}
+
+// explain adds the store's name to a failure, and the mend if there is one.
+func (s *Store) explain(err error) error {
+	if err == nil || slices.ContainsFunc(outcomes, func(outcome error) bool { return errors.Is(err, outcome) }) {
+		return err
+	}
+	refusal, refused := errors.AsType[driver.ServerError](err)
+	switch {
+	case errors.As(err, new(*auth.Error)):
+		err = errors.New("authentication failed: check the URL's user and password, and add ?authSource=admin if the user is defined there")
+	case refused && refusal.HasErrorCode(codeUnauthorized):
+		err = fmt.Errorf("%w: put in the URL a user who has the readWrite role on this database", err)
+	case errors.As(err, new(topology.ServerSelectionError)):
+		err = unreachable(err)
+	}
+	return fmt.Errorf("store %s: %w", s.name, err)
+}
+
+func notFound(kind, name string) error {
+	return fmt.Errorf("%s %q: %w", kind, name, store.ErrNotFound)
+}
+
+// ignoreDuplicates is for an unordered insert of documents that another writer may have inserted.
+func ignoreDuplicates(err error) error {
+	bulk, ok := errors.AsType[driver.BulkWriteException](err)
+	if !ok || bulk.WriteConcernError != nil {
+		return err
+	}
+	for _, failure := range bulk.WriteErrors {
+		if failure.Code != codeDuplicateKey {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,85 @@
+package mongo
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// lettersAtOnce is how many letters are delivered in one step. So many fit in a root.
+const lettersAtOnce = 512
+
+// Deliver implements [store.Inboxes]. A crash may leave the first few hundred of more letters delivered.
+func (s *Store) Deliver(ctx context.Context, session string, letters []store.Letter) (newest int64, err error) {
+	if len(letters) == 0 {
+		return read(ctx, s, session, func(v *view) (int64, error) { return v.newestUnread(), nil })
+	}
+	for some := range slices.Chunk(letters, lettersAtOnce) {
+		newest, err = write(ctx, s, s.sessions, session, func(v *view) (int64, error) {
+			for _, letter := range some {
+				if err := v.deliver(letter); err != nil {
+					return 0, err
+				}
+			}
+			return v.newestUnread(), nil
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return newest, nil
+}
+
+// Inbox implements [store.Inboxes].
+func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, error) {
+	return read(ctx, s, session, func(v *view) (letters []store.Letter, _ error) {
+		entries, err := v.span(v.Inbox, v.ReadThrough, math.MaxInt64)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			letter := store.Letter{Seq: e.Last, Key: e.Key}
+			if err := v.get(e.Body, &letter); err != nil {
+				return nil, err
+			}
+			letter.At = letter.At.UTC()
+			letters = append(letters, letter)
+		}
+		return letters, nil
+	})
+}
+
+func (v *view) deliver(letter store.Letter) error {
+	if held, err := v.keyed(v.Inbox, letter.Key); held != nil || err != nil {
+		return err
+	}
+	var body value
+	err := v.set(&body, letter)
+	v.push(&v.Inbox, letter.Key, 1, body)
+	return err
+}
+
+func (v *view) newestUnread() int64 {
+	if v.Inbox.Last > v.ReadThrough {
+		return v.Inbox.Last
+	}
+	return 0
+}
+
+// markRead lets go of the letters' text, which is in the transcript now. Their keys stay, and so does
+// a short text that has been filed.
+func (v *view) markRead(through int64) error {
+	letters, err := v.span(v.Inbox, v.ReadThrough, max(through, 0)-v.ReadThrough)
+	for _, e := range letters {
+		v.drop(e.Body)
+		v.ReadThrough = e.Last
+	}
+	for i, e := range v.Tail {
+		if e.Group == v.Inbox.Group && e.Last <= v.ReadThrough {
+			v.Tail[i].Body = value{}
+		}
+	}
+	return err
+}

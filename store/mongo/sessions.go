@@ -1,0 +1,99 @@
+package mongo
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Claim implements [store.Sessions].
+func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
+	return write(ctx, s, s.sessions, session, func(v *view) (store.Session, error) {
+		v.Owner, v.UpdatedAt = run, time.Now().UnixNano()
+		if !v.Claimed {
+			v.Claimed, v.CreatedAt = true, v.UpdatedAt
+			if err := v.set(&v.State, api.State{Status: api.StatusRunning}); err != nil {
+				return store.Session{}, err
+			}
+		}
+		claimed, err := v.session()
+		if err != nil {
+			return claimed, err
+		}
+		merged := store.Profile{
+			Model:     cmp.Or(profile.Model, claimed.Model),
+			System:    cmp.Or(profile.System, claimed.System),
+			Sandboxed: profile.Sandboxed || claimed.Sandboxed,
+		}
+		if merged != claimed.Profile {
+			claimed.Profile, err = merged, v.set(&v.Profile, merged)
+		}
+		return claimed, err
+	})
+}
+
+// Session implements [store.Sessions].
+func (s *Store) Session(ctx context.Context, session string) (store.Session, error) {
+	return read(ctx, s, session, (*view).session)
+}
+
+// Sessions implements [store.Sessions].
+func (s *Store) Sessions(ctx context.Context) ([]store.Session, error) {
+	all, err := retry(func() (all []store.Session, _ error) {
+		filter, brief := bson.M{"claimed": true}, options.Find().SetProjection(bson.M{"tail": 0, "trash": 0, "executions": 0})
+		for found, err := range find[root](ctx, s.sessions, filter, brief) {
+			if err != nil {
+				return nil, err
+			}
+			session, err := (&view{root: found, s: s, ctx: ctx}).session()
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, session)
+		}
+		return all, nil
+	})
+	slices.SortFunc(all, func(a, b store.Session) int {
+		return cmp.Or(b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Name, b.Name))
+	})
+	return all, s.explain(err)
+}
+
+// DeleteSession implements [store.Sessions].
+func (s *Store) DeleteSession(ctx context.Context, session string) error {
+	space, err := write(ctx, s, s.sessions, session, func(v *view) (string, error) {
+		if v.Revision.IsZero() {
+			return "", notFound("session", session)
+		}
+		v.root = root{Name: v.Name, Space: v.Space, Revision: v.Revision, Deleted: true}
+		return v.Space, nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.explain(s.purge(ctx, session, space))
+}
+
+func (v *view) session() (store.Session, error) {
+	if !v.Claimed {
+		return store.Session{}, notFound("session", v.Name)
+	}
+	session := store.Session{
+		Name: v.Name, ID: v.Space, Usage: v.Usage.sum(), Head: v.Transcript.Last, Owner: v.Owner, Kernel: v.Kernel,
+		CreatedAt: time.Unix(0, v.CreatedAt).UTC(), UpdatedAt: time.Unix(0, v.UpdatedAt).UTC(),
+	}
+	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State))
+	if err == nil && v.Draft != nil {
+		session.Draft = &store.Draft{ID: v.Draft.ID}
+		err = v.get(v.Draft.Request, &session.Draft.Request)
+	}
+	session.WakeAt = session.WakeAt.UTC()
+	return session, err
+}
