@@ -32,6 +32,7 @@ var measurements = []measurement{
 	{"wake", measureWake},
 	{"sleepers", measureSleepers},
 	{"flood", measureFlood},
+	{"batch", measureBatch},
 }
 
 var rounds = flag.Int("rounds", 5, "how often to repeat each measurement")

@@ -67,8 +67,10 @@ func (r *rig) turn(ctx context.Context, session string, in api.TurnInput, status
 }
 
 // residentMB is the memory of the engine's process, which is also the worker's.
-func residentMB(engine *testenv.Engine) (float64, error) {
-	out, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(engine.Process.PID())).Output()
+func residentMB(engine *testenv.Engine) (float64, error) { return processMB(engine.Process.PID()) }
+
+func processMB(pid int) (float64, error) {
+	out, err := exec.Command("ps", "-o", "rss=", "-p", strconv.Itoa(pid)).Output()
 	if err != nil {
 		return 0, fmt.Errorf("ps: %w", err)
 	}
