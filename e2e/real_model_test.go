@@ -11,8 +11,19 @@ import (
 )
 
 // It is not parallel, since the model needs every core.
-func TestRealModelGetsAnAnswerByRunningPython(t *testing.T) {
-	u := user{t, testenv.NewEnv(t).With("OPENAI_BASE_URL=" + modeltest.Llama(t)), "alice"}
+func TestRealModel(t *testing.T) {
+	env := testenv.NewEnv(t).With("OPENAI_BASE_URL=" + modeltest.Llama(t))
+	t.Run("gets an answer by running Python", func(t *testing.T) { getsAnAnswerByRunningPython(t, user{t, env, "alice"}) })
+	t.Run("gives a typed result", func(t *testing.T) { givesATypedResult(t, user{t, env, "people"}) })
+}
+
+func givesATypedResult(t *testing.T, u user) {
+	run := u.expect(0, "chain", "run", "../examples/chains/people.yaml", "--model", "openai/smollm2",
+		"--python", testenv.SciencePython(t), "--var", "text=Grace Hopper wrote a compiler.")
+	assert.Contains(t, parse[object](t, run.Stdout)["names"], "Grace Hopper")
+}
+
+func getsAnAnswerByRunningPython(t *testing.T, u user) {
 	run := u.expect(0, "run", "--model", "openai/smollm2", "--session", u.session, "--max-steps", "4", "What is 48271 * 16807?")
 	t.Log(run)
 

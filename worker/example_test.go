@@ -20,11 +20,7 @@ import (
 // Run a worker in your own program, with your own review of what its agents say.
 func Example() {
 	ctx := context.Background()
-	engine, err := testenv.StartEngine(testenv.Options{}) // In place of your Temporal.
-	check(err)
-	defer engine.Close()
-
-	temporal, err := client.Dial(client.Options{HostPort: engine.Address, Logger: testenv.Silent})
+	temporal, err := client.Dial(client.Options{HostPort: engine.Address, Logger: testenv.Silent}) // Your Temporal.
 	check(err)
 	defer temporal.Close()
 	db, err := sqlite.Open(ctx, filepath.Join(engine.DataDir, "store.db"))
