@@ -60,7 +60,7 @@ tasks:
 		for _, got := range []string{chain.Name, task.Needs[0], task.Template.Model, task.Template.UserPromptDefault, task.Template.Options.Stop[0]} {
 			assert.Equal(t, text, got)
 		}
-		assert.Equal(t, fmt.Sprintf(`{"type":"string","description":%q,"enum":[%[1]q]}`, text), string(task.ResultSchema))
+		assert.JSONEq(t, fmt.Sprintf(`{"type":"string","description":%q,"enum":[%[1]q]}`, text), string(task.ResultSchema))
 
 		vars, err := chainfile.ReadVars(write(t, "v.yaml", "priority: "+text))
 		require.NoError(t, err)
@@ -79,7 +79,7 @@ tasks:
       type: {type: [number, null], minimum: .5, enum: [1.10, ~]}
       title: {maxLength: 1_000}`).Tasks[0]
 	want := `{"additionalProperties":false,"properties":{"type":{"type":["number","null"],"minimum":0.5,"enum":[1.10,null]},"title":{"maxLength":1000}}}`
-	assert.Equal(t, json.RawMessage(want), task.ResultSchema)
+	assert.Equal(t, json.RawMessage(want), task.ResultSchema) //nolint:testifylint // The order of keys matters.
 	assert.Equal(t, new(2), task.Priority)
 	assert.Equal(t, new(0.5), task.Template.Options.Temperature)
 }

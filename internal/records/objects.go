@@ -122,14 +122,12 @@ func (o *objects) takeBrackets() {
 
 // takeString takes the rest of a string, which cannot pass the end of its line.
 func (o *objects) takeString() {
-	for !o.at("\n") {
-		switch o.take() {
-		case eof, '"':
+	for {
+		if o.takeUntil("\"\\\n"); o.at("\n") || o.take() != '\\' {
 			return
-		case '\\':
-			if !o.at("\n") {
-				o.take()
-			}
+		}
+		if !o.at("\n") {
+			o.take()
 		}
 	}
 }

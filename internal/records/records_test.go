@@ -128,8 +128,8 @@ func TestStandardInputIsReadAsItComes(t *testing.T) {
 	require.NoError(t, err)
 	defer reader.Close()
 	stdin := os.Stdin
-	os.Stdin = reader                   //nolint:reassign // It is what is tested.
-	defer func() { os.Stdin = stdin }() //nolint:reassign // It is put back.
+	os.Stdin = reader
+	defer func() { os.Stdin = stdin }()
 	go func() {
 		defer writer.Close()
 		for _, err := writer.WriteString("["); err == nil; {

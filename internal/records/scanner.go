@@ -2,6 +2,7 @@ package records
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -65,10 +66,7 @@ func (s *scanner) take() int {
 	default:
 		s.blank = false
 	}
-	_, _ = s.reader.Discard(1) // It has been peeked at.
-	if s.over = s.over || len(s.text) >= s.limit; !s.over {
-		s.text = append(s.text, byte(b))
-	}
+	s.keep([]byte{byte(b)})
 	return b
 }
 
@@ -87,6 +85,22 @@ func (s *scanner) takeWhile(set string) {
 // takeUntil stops before a byte of set, or at the end of the input.
 func (s *scanner) takeUntil(set string) {
 	for !s.at(set) && s.take() != eof {
-		continue
+		if s.blank {
+			continue
+		}
+		// Within a line there is nothing to count, so all that is buffered can go at once.
+		run, _ := s.reader.Peek(s.reader.Buffered())
+		if end := bytes.IndexAny(run, set+"\n"); end >= 0 {
+			run = run[:end]
+		}
+		s.keep(run)
 	}
+}
+
+// keep moves bytes that have been peeked at to the text.
+func (s *scanner) keep(peeked []byte) {
+	if s.over = s.over || len(s.text)+len(peeked) > s.limit; !s.over {
+		s.text = append(s.text, peeked...)
+	}
+	_, _ = s.reader.Discard(len(peeked))
 }

@@ -138,6 +138,12 @@ func (l *lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, er
 		dst[written], l.atStart = b, b == '\n'
 		written++
 		read++
+		if !l.atStart {
+			line, _, _ := bytes.Cut(src[read:], []byte("\n"))
+			line, _, _ = bytes.Cut(line, []byte("\r"))
+			copied := copy(dst[written:], line)
+			written, read = written+copied, read+copied
+		}
 	}
 	return written, read, nil
 }
