@@ -41,7 +41,8 @@ type Request struct {
 	Tools    []Tool    `json:"tools,omitempty"`
 	Options  Options   `json:"options,omitzero"`
 	// Schema is the JSON Schema that the reply's content should fit. A provider with structured
-	// output asks the server for that. Not every server obeys, so validate the reply.
+	// output asks the server for that, unless it would keep the model from calling the Tools. Not
+	// every server obeys, so validate the reply.
 	Schema json.RawMessage `json:"schema,omitempty"`
 }
 

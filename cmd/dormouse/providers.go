@@ -36,13 +36,14 @@ func (a *app) providerOptions() ([]worker.Option, error) {
 }
 
 func newProvider(name string, p config.Provider) (llm.Provider, error) {
-	// An entry that adjusts a built-in provider keeps its variables, for what it leaves out.
+	// An entry that only adjusts a built-in provider keeps its variables. One with an address of
+	// its own is another server, and must not be sent that provider's key.
 	switch {
-	case name != p.Type:
+	case name != p.Type || p.BaseURL != "":
 	case name == config.OpenAI:
-		p.BaseURL, p.APIKeyEnv = cmp.Or(p.BaseURL, os.Getenv("OPENAI_BASE_URL")), cmp.Or(p.APIKeyEnv, "OPENAI_API_KEY")
+		p.BaseURL, p.APIKeyEnv = os.Getenv("OPENAI_BASE_URL"), cmp.Or(p.APIKeyEnv, "OPENAI_API_KEY")
 	case name == config.Ollama:
-		p.BaseURL = cmp.Or(p.BaseURL, os.Getenv("OLLAMA_HOST"))
+		p.BaseURL = os.Getenv("OLLAMA_HOST")
 	}
 	key := os.Getenv(p.APIKeyEnv)
 	if p.Type == config.Ollama {

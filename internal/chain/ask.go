@@ -43,10 +43,12 @@ func (a *attempt) ask(ctx context.Context) error {
 	request, key := a.request, digest([]any{a.provider.URL(), a.request.Model, a.task().ResultSchema})
 	request.Messages = slices.Concat(request.Messages, followUps(replies))
 
-	// Servers that enforce a schema allow no tool call, so with tools it serves only to mend a reply.
-	mending := len(replies) > 0 && replies[len(replies)-1].Rejected != ""
-	if a.task().ResultSchema != nil && (mending || a.tools == nil) && !a.unstructured.Contains(key) {
-		request.Schema, request.Tools = a.task().ResultSchema, nil
+	if a.task().ResultSchema != nil && !a.unstructured.Contains(key) {
+		request.Schema = a.task().ResultSchema
+		// Most servers cannot enforce a schema beside tools, and a reply is mended without them.
+		if len(replies) > 0 && replies[len(replies)-1].Rejected != "" {
+			request.Tools = nil
+		}
 	}
 
 	response, err := job.Generate(ctx, a.provider, request, nil)
