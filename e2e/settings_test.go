@@ -27,7 +27,7 @@ func TestWrongUsageExitsTwoAndSaysWhatIsWrong(t *testing.T) {
 		"unknown key":        {args: []string{"serve"}, config: "colour: red", want: "colour in "},
 		"unknown engine key": {args: []string{"serve"}, config: "engine: {no.such: 1}", want: "engine.no.such"},
 		"unknown provider":   {args: []string{"serve", "--model=acme/big"}, want: "ollama"},
-		"MongoDB":            {args: []string{"serve", "--store=mongodb://me:s3cret@db"}, want: "does not support"},
+		"unknown store":      {args: []string{"serve", "--store=postgres://me:s3cret@db"}, want: "does not support"},
 		"worker alone":       {args: []string{"worker"}, want: "--address"},
 		"control characters": {args: []string{"serve", "--\x1b[2J"}, want: "␛[2J"},
 		"in the background":  {args: []string{"run", "hi", "--model=ollama/x"}, config: "engine: {no.such: 1}", want: "engine.no.such"},

@@ -18,7 +18,7 @@ import (
 
 // describe is what serve tells later commands about itself.
 func (a *app) describe(cfg engine.Config, background bool) daemon.State {
-	settings := a.settings.EngineValues()
+	settings := a.engineValues()
 	maps.Copy(settings, a.settings.WorkerValues())
 	for name := range a.settings.Providers {
 		settings["providers."+name] = "named" // The entry itself may hold a secret.
@@ -32,6 +32,13 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 		Settings:   settings,
 		Secrets:    daemon.Fingerprint(a.surroundings()),
 	}
+}
+
+// engineValues can be shown, and written down.
+func (a *app) engineValues() map[string]string {
+	values := a.settings.EngineValues()
+	values["store"] = storeName(values["store"])
+	return values
 }
 
 // surroundings are what a worker takes from its shell and config file, beyond the settings. They
@@ -74,7 +81,7 @@ func (a *app) surroundings() map[string]string {
 }
 
 func (a *app) checkRunningEngine(running daemon.State) error {
-	return a.refuseOthers(running, a.settings.EngineValues(), "")
+	return a.refuseOthers(running, a.engineValues(), "")
 }
 
 func (a *app) checkRunningWorker(running daemon.State) error {

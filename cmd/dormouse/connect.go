@@ -14,8 +14,10 @@ import (
 
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/mongo"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
@@ -31,7 +33,7 @@ type connection struct {
 	Started   bool   // whether this command started the engine
 
 	settings  map[string]string // the running engine's; nil unless the embedded one runs
-	storePath string
+	storePath string            // or a URL, which may hold a password
 	closers   []func() error
 }
 
@@ -78,6 +80,7 @@ func (a *app) ensureEngine(ctx context.Context, c *connection) error {
 		return fmt.Errorf("start the engine: %w: run `dormouse serve` yourself", err)
 	}
 	serve := exec.Command(self, append([]string{"serve", "--background"}, a.settings.Args()...)...)
+	serve.Env = append(os.Environ(), a.settings.Env()...)
 	lease, err := a.folder().Ensure(ctx, serve)
 	if failed, ok := errors.AsType[*daemon.StartError](err); ok {
 		failed.Output = strings.TrimPrefix(failed.Output, notePrefix)
@@ -89,6 +92,9 @@ func (a *app) ensureEngine(ctx context.Context, c *connection) error {
 		return err
 	}
 	c.adopt(lease)
+	if err := a.adoptStore(ctx, c); err != nil {
+		return err
+	}
 	if lease.Started {
 		a.notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", c.UIURL)
 		a.warnOfSandbox()
@@ -108,6 +114,9 @@ func (a *app) findEngine(ctx context.Context, c *connection) error {
 		return err
 	}
 	c.adopt(lease)
+	if err := a.adoptStore(ctx, c); err != nil {
+		return err
+	}
 	return a.checkRunningEngine(lease.State)
 }
 
@@ -118,7 +127,43 @@ func (c *connection) adopt(lease *daemon.Lease) {
 	c.settings = lease.Settings
 	c.Namespace = cmp.Or(lease.Settings["namespace"], c.Namespace)
 	c.TaskQueue = cmp.Or(lease.Settings["task-queue"], c.TaskQueue)
-	c.storePath = cmp.Or(lease.Settings["store"], c.storePath)
+}
+
+// adoptStore takes the running engine's store, unless the command has its own: that one must be the
+// same but for its credentials and options.
+func (a *app) adoptStore(ctx context.Context, c *connection) error {
+	if a.settings.Given("store") {
+		return nil
+	}
+	name := cmp.Or(c.settings["store"], c.storePath)
+	if !config.IsMongo(name) {
+		c.storePath = name
+		return nil
+	}
+	url, err := a.folder().Secret(ctx)
+	if err != nil {
+		return fmt.Errorf("ask the running engine for the whole URL of %s: %w: give it with --store or DORMOUSE_STORE", name, err)
+	}
+	c.storePath = url
+	return nil
+}
+
+// confideStore lets commands open the engine's MongoDB, whose URL the state file has only in part.
+func (a *app) confideStore(claim *daemon.Claim) {
+	if !config.IsMongo(a.settings.Store) {
+		return
+	}
+	if err := claim.Confide(a.settings.Store); err != nil {
+		a.notef("warning: each command will need --store: %v: choose a --data-dir with a shorter path", err)
+	}
+}
+
+// storeName is a store's path, or its URL with no secret.
+func storeName(store string) string {
+	if config.IsMongo(store) {
+		return mongo.Redact(store)
+	}
+	return store
 }
 
 func (a *app) dialEngine(ctx context.Context, c *connection) (err error) {
@@ -140,7 +185,7 @@ func (a *app) createStore(ctx context.Context, c *connection) error {
 
 // peekStore reads a store that was never made as an empty one, so that no command needs a case for it.
 func peekStore(ctx context.Context, c *connection) error {
-	if _, err := os.Stat(c.storePath); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(c.storePath); !config.IsMongo(c.storePath) && errors.Is(err, fs.ErrNotExist) {
 		scratch, err := os.MkdirTemp("", "dormouse-empty-")
 		if err != nil {
 			return err
@@ -152,7 +197,15 @@ func peekStore(ctx context.Context, c *connection) error {
 }
 
 func (c *connection) openStore(ctx context.Context) error {
-	s, err := sqlite.Open(ctx, c.storePath)
+	var (
+		s   store.Store
+		err error
+	)
+	if config.IsMongo(c.storePath) {
+		s, err = mongo.Open(ctx, c.storePath)
+	} else {
+		s, err = sqlite.Open(ctx, c.storePath)
+	}
 	if err != nil {
 		return err
 	}

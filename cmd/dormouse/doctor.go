@@ -159,17 +159,19 @@ func portFree(port int) bool {
 func (a *app) examineStore(ctx context.Context) render.Check {
 	c := &connection{storePath: a.settings.Store}
 	defer c.Close()
+	_ = a.findEngine(ctx, c) // The engine's own check has said what is wrong with it.
+	wanted := c.storePath
 	if err := peekStore(ctx, c); err != nil {
 		return failed(err)
 	}
-	if c.storePath != a.settings.Store {
-		return passed("%s will be made on first use", a.settings.Store)
+	if c.storePath != wanted {
+		return passed("%s will be made on first use", wanted)
 	}
 	rows, err := c.Store.Sessions(ctx)
 	if err != nil {
 		return failed(err)
 	}
-	return passed("%s; sessions: %d", a.settings.Store, len(rows))
+	return passed("%s; sessions: %d", storeName(wanted), len(rows))
 }
 
 func (a *app) examineModel(ctx context.Context) render.Check {

@@ -50,6 +50,7 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 		return err
 	}
 	defer tidy(claim.Release)
+	a.confideStore(claim)
 	if !a.folder().Private() {
 		a.notef("warning: other users can enter the data folder: run chmod 700 %s", cfg.DataDir)
 	}

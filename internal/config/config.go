@@ -29,7 +29,7 @@ type Settings struct {
 	UIPort    int
 	Namespace string
 	TaskQueue string
-	Store     string
+	Store     string // a path, or a URL that may hold a password: see [IsMongo]
 
 	Python      string
 	MaxKernels  int
@@ -71,7 +71,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.engine.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
 	s.engine.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
 	s.engine.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
-	s.engine.Var(store(&s.Store), "store", "SQLite file for transcripts (default store.db in the data folder)")
+	s.engine.Var(store(&s.Store), "store", "a SQLite file or a mongodb:// URL (default store.db in the data folder)")
 
 	// These belong to whichever process is the worker.
 	s.worker.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
@@ -161,11 +161,20 @@ func (s *Settings) WorkerValues() map[string]string {
 	return worker
 }
 
+// Env returns the variables that go with [Settings.Args]. They hold what may be secret, since every
+// user can read a command line.
+func (s *Settings) Env() []string {
+	if IsMongo(s.Store) {
+		return []string{"DORMOUSE_STORE=" + s.Store}
+	}
+	return nil
+}
+
 // Args returns flags that give another dormouse process these settings, but for the output format.
 func (s *Settings) Args() []string {
 	args := []string{"--json=false"}
 	for _, flag := range list(s.all) {
-		if flag.Name == "json" || !s.Given(flag.Name) {
+		if flag.Name == "json" || flag.Name == "store" && IsMongo(s.Store) || !s.Given(flag.Name) {
 			continue
 		}
 		texts := []string{flag.Value.String()}

@@ -151,6 +151,16 @@ func TestArgsGiveAnotherProcessTheSameSettings(t *testing.T) {
 	assert.False(t, second.JSON)
 }
 
+func TestAMongoURLIsHandedOnInAVariableAndNeverAsAPath(t *testing.T) {
+	newHome(t)
+	for _, url := range []string{"mongodb://me:s3cret@db/dev?tls=true", "mongodb+srv://me:s3cret@db"} {
+		s := given{file: "store: " + url}.settings(t)
+		assert.Equal(t, url, s.Store)
+		assert.Equal(t, []string{"DORMOUSE_STORE=" + url}, s.Env())
+		assert.NotContains(t, strings.Join(append(s.Args(), s.Sandbox().Hide...), " "), "s3cret")
+	}
+}
+
 func TestSections(t *testing.T) {
 	newHome(t)
 	s := given{file: `
@@ -190,7 +200,7 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"number":            {env("DORMOUSE_MAX_STEPS", "lots"), `DORMOUSE_MAX_STEPS: .* whole number`},
 		"address":           {env("DORMOUSE_ADDRESS", "http://host:7233"), `DORMOUSE_ADDRESS: .* HOST:PORT`},
 		"model":             {env("DORMOUSE_MODEL", "gpt-4o"), `DORMOUSE_MODEL: .* PROVIDER/NAME`},
-		"store":             {env("DORMOUSE_STORE", "mongodb://me:s3cret@db"), `DORMOUSE_STORE: .* mongodb:// .* SQLite file$`},
+		"store":             {env("DORMOUSE_STORE", "postgres://me:s3cret@db"), `DORMOUSE_STORE: .* mongodb:// .* SQLite file$`},
 		"duration":          {given{file: "idle-exit: -1"}, `idle-exit in .* such as 30s`},
 		"empty name":        {given{file: `namespace: ""`}, `namespace in .* not a name`},
 		"empty path":        {given{args: []string{"--data-dir="}}, `data-dir.* give a path`},

@@ -127,12 +127,20 @@ func program(target *string, initial string) pflag.Value {
 
 func store(target *string) pflag.Value {
 	return pathValue{target, func(text string) (bool, error) {
-		// The rest of a URL may hold a password, so it is not shown.
-		if scheme, _, isURL := strings.Cut(text, "://"); isURL {
-			return false, fmt.Errorf("this version does not support a %s:// store: give the path of a SQLite file", scheme)
+		if IsMongo(text) {
+			return false, nil
+		}
+		// It may hold a password, so it is not shown.
+		if strings.Contains(text, "://") || strings.HasPrefix(text, "mongodb:") || strings.HasPrefix(text, "mongodb+srv:") {
+			return false, errors.New("dormouse does not support this kind of store: give a mongodb:// or mongodb+srv:// URL, or the path of a SQLite file")
 		}
 		return true, nil
 	}}
+}
+
+// IsMongo tells a store that is a MongoDB URL, which may hold a password, from a SQLite file.
+func IsMongo(store string) bool {
+	return strings.HasPrefix(store, "mongodb://") || strings.HasPrefix(store, "mongodb+srv://")
 }
 
 func (v pathValue) Type() string   { return "path" }

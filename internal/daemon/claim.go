@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -17,6 +18,8 @@ type Claim struct {
 	state  State
 	// Each state file ever published stays locked, for a reader that opened it just before the next.
 	files []*os.File
+	// confidant is nil until the engine has a secret.
+	confidant net.Listener
 }
 
 // Claim takes the folder for this process, which is then [Starting]. It fails if another has it.
@@ -64,6 +67,9 @@ func (c *Claim) Publish(phase Phase) error {
 
 // Release gives the folder up. Stop waits on the state files, so they go last.
 func (c *Claim) Release() error {
+	if c.confidant != nil {
+		c.confidant.Close()
+	}
 	err := errors.Join(os.Remove(c.folder.path(stateFile)), c.lock.Close())
 	for _, file := range c.files {
 		err = errors.Join(err, file.Close())

@@ -22,6 +22,8 @@ const (
 	usersLock  = "users.lock"  // shared by the commands that use the engine; touched at each use
 	logFile    = "engine.log"
 
+	secretSocket = "engine.sock" // where serve tells commands what may be in no file
+
 	pollInterval = 10 * time.Millisecond
 	// patience bounds the wait for an engine to start, or to stop.
 	patience = time.Minute

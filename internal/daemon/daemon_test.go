@@ -31,6 +31,30 @@ func TestMain(m *testing.M) {
 	}
 }
 
+func TestASecretIsToldWhileTheClaimLastsAndIsInNoFile(t *testing.T) {
+	dir, err := os.MkdirTemp("", "dm") //nolint:usetesting // The path of a socket must be short.
+	require.NoError(t, err)
+	defer os.RemoveAll(dir)
+	folder := daemon.Folder(dir)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "engine.sock"), nil, 0o600), "as a killed engine leaves it")
+
+	claim, err := folder.Claim(daemon.State{})
+	require.NoError(t, err)
+	require.NoError(t, claim.Confide("s3cret"))
+	for range 2 {
+		secret, err := folder.Secret(t.Context())
+		require.NoError(t, err)
+		assert.Equal(t, "s3cret", secret)
+	}
+	socket, err := os.Stat(filepath.Join(dir, "engine.sock"))
+	require.NoError(t, err)
+	assert.Equal(t, os.ModeSocket|0o600, socket.Mode())
+
+	require.NoError(t, claim.Release())
+	_, err = folder.Secret(t.Context())
+	assert.Error(t, err)
+}
+
 func serve(folder daemon.Folder) error {
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer cancel()
