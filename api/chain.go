@@ -123,7 +123,7 @@ func (t *Task) UnmarshalJSON(data []byte) error {
 		"result_schema":      schema(&t.ResultSchema),
 		"result_module_name": text(&t.ResultModuleName),
 		"result_class_name":  text(&t.ResultClassName),
-		"max_attempts":       positive(&t.MaxAttempts, wantCount),
+		"max_attempts":       count(&t.MaxAttempts),
 		"template":           nested(&t.Template),
 		"status":             chainStatus(&t.Status),
 		"context":            nested((*Vars)(&t.Context)),

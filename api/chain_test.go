@@ -14,13 +14,13 @@ func TestChainReadsAsPeopleWriteIt(t *testing.T) {
 	var c api.Chain
 	require.NoError(t, json.Unmarshal([]byte(`{"Name": 2024, "PRIORITY": "2", "status": "PENDING", "tasks": [
 		{"templateName": "a", "result": null, "needs": [], "result_schema": {"z": 1, "a": 2}, "context": {"n": 1}},
-		{"needs": "a, b", "template": {"mcp_tools": "crm, web/get", "options": {"temperature": 0, "stop": "\n"}}}
+		{"needs": "a, b", "template": {"mcp_tools": "crm, web/get", "options": {"temperature": 0, "stop": "\n", "max_tokens": "9"}}}
 	]}`), &c))
 
 	assert.Equal(t, api.Chain{Name: "2024", Priority: 2, Status: api.StatusPending, Tasks: []api.Task{
 		{TemplateName: "a", Needs: []string{}, ResultSchema: json.RawMessage(`{"z":1,"a":2}`), Context: map[string]string{"n": "1"}},
 		{Needs: []string{"a", "b"}, Template: &api.Template{
-			MCPTools: []string{"crm", "web/get"}, Options: api.ModelOptions{Temperature: new(0.0), Stop: []string{"\n"}},
+			MCPTools: []string{"crm", "web/get"}, Options: api.ModelOptions{Temperature: new(0.0), Stop: []string{"\n"}, MaxTokens: 9},
 		}},
 	}}, c)
 

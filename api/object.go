@@ -167,6 +167,16 @@ func positive[T int | Duration](field *T, want string) func(json.RawMessage) err
 	}
 }
 
+// count is positive for a file, where the number may be in quotes.
+func count(field *int) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		if loose(field, wantCount)(value) != nil || *field <= 0 {
+			return mismatch(value, wantCount)
+		}
+		return nil
+	}
+}
+
 const (
 	wantCount   = "a whole number above zero"
 	wantInteger = "a whole number"

@@ -123,15 +123,15 @@ func (o *ModelOptions) UnmarshalJSON(data []byte) error {
 	return fields{
 		"temperature":       loose(&o.Temperature, wantNumber),
 		"top_p":             loose(&o.TopP, wantNumber),
-		"top_k":             positive(&o.TopK, wantCount),
+		"top_k":             count(&o.TopK),
 		"typical_p":         loose(&o.TypicalP, wantNumber),
 		"frequency_penalty": loose(&o.FrequencyPenalty, wantNumber),
 		"presence_penalty":  loose(&o.PresencePenalty, wantNumber),
 		"repeat_penalty":    loose(&o.RepeatPenalty, wantNumber),
 		"seed":              loose(&o.Seed, wantInteger),
-		"max_tokens":        positive(&o.MaxTokens, wantCount),
+		"max_tokens":        count(&o.MaxTokens),
 		"reasoning_effort":  text(&o.ReasoningEffort),
-		"num_thread":        positive(&o.NumThread, wantCount),
+		"num_thread":        count(&o.NumThread),
 		"stop": func(value json.RawMessage) error {
 			if value[0] == '"' {
 				value = fmt.Appendf(nil, "[%s]", value)
