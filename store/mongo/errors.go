@@ -21,10 +21,6 @@ const (
 	codeDuplicateKey = 11000
 )
 
-const mendUnreachable = "check that MongoDB runs, and the URL's host, port and TLS options"
-
-var errUnreachable = fmt.Errorf("no answer in %v: %s", reachPatience, mendUnreachable)
-
 // Redact returns a MongoDB URL without its credentials and options, either of which may be secret.
 func Redact(url string) string {
 	scheme, rest, ok := strings.Cut(url, "://")
@@ -51,14 +47,19 @@ func badURL(url string, err error) error {
 // lastError finds the one useful part of the driver's account of every server that it knows.
 var lastError = regexp.MustCompile(`Last error: ([^}]*[^} ])`)
 
-func unreachable(err error) error {
-	reason := err.Error()
+// unreachableError rewords the driver's failure to find a server.
+type unreachableError struct{ err error }
+
+func (e unreachableError) Unwrap() error { return e.err }
+
+func (e unreachableError) Error() string {
+	reason := e.err.Error()
 	if match := lastError.FindStringSubmatch(reason); match != nil {
 		reason = match[1]
-	} else if errors.Is(err, context.DeadlineExceeded) {
-		return errUnreachable
+	} else if errors.Is(e.err, context.DeadlineExceeded) {
+		reason = "it has not answered"
 	}
-	return fmt.Errorf("cannot reach it: %s: %s", reason, mendUnreachable)
+	return fmt.Sprintf("cannot reach it: %s: check that MongoDB runs, and the URL's host, port and TLS options", reason)
 }
 
 // outcomes are the errors that say nothing about the server.
@@ -68,17 +69,19 @@ var outcomes = []error{
 
 // explain adds the store's name to a failure, and the mend if there is one.
 func (s *Store) explain(err error) error {
-	if err == nil || slices.ContainsFunc(outcomes, func(outcome error) bool { return errors.Is(err, outcome) }) {
-		return err
-	}
 	refusal, refused := errors.AsType[driver.ServerError](err)
 	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, new(unreachableError)):
+	case errors.As(err, new(topology.ServerSelectionError)) && !errors.Is(err, context.Canceled):
+		err = unreachableError{err}
+	case slices.ContainsFunc(outcomes, func(outcome error) bool { return errors.Is(err, outcome) }):
+		return err
 	case errors.As(err, new(*auth.Error)):
 		err = errors.New("authentication failed: check the URL's user and password, and add ?authSource=admin if the user is defined there")
 	case refused && refusal.HasErrorCode(codeUnauthorized):
 		err = fmt.Errorf("%w: put in the URL a user who has the readWrite role on this database", err)
-	case errors.As(err, new(topology.ServerSelectionError)):
-		err = unreachable(err)
 	}
 	return fmt.Errorf("store %s: %w", s.name, err)
 }

@@ -13,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	driver "go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/store"
@@ -67,10 +68,15 @@ func (s *Store) collections() []*driver.Collection {
 	return []*driver.Collection{s.sessions, s.entries, s.blobs, s.parts, s.templates, s.chains, s.runs, s.rows}
 }
 
+// hasty does not wait for the disk.
+func hasty(collection *driver.Collection) *driver.Collection {
+	return collection.Clone(options.Collection().SetWriteConcern(writeconcern.W1()))
+}
+
 func empty(t *testing.T, s *Store) {
 	t.Helper()
 	for _, collection := range s.collections() {
-		_, err := collection.DeleteMany(context.WithoutCancel(t.Context()), bson.M{})
+		_, err := hasty(collection).DeleteMany(context.WithoutCancel(t.Context()), bson.M{})
 		require.NoError(t, err)
 	}
 }

@@ -57,15 +57,15 @@ func Open(ctx context.Context, url string) (*Store, error) {
 }
 
 func open(ctx context.Context, url string, migrations []migration, more ...*options.ClientOptions) (*Store, error) {
-	reach, cancel := context.WithTimeoutCause(ctx, reachPatience, errUnreachable)
+	reach, cancel := context.WithTimeout(ctx, reachPatience)
 	defer cancel()
 	s := &Store{name: Redact(url), locks: newLocks()}
 	if err := s.connect(reach, url, more); err != nil {
 		return nil, s.explain(err)
 	}
 	format, err := s.readFormat(reach)
-	if err != nil && errors.Is(context.Cause(reach), errUnreachable) {
-		err = unreachable(err)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = unreachableError{err}
 	}
 	if err == nil {
 		err = s.migrate(ctx, format, migrations)
@@ -110,10 +110,10 @@ func parse(ctx context.Context, url string) (database string, _ *options.ClientO
 	}()
 	select {
 	case <-ctx.Done():
-		return "", nil, context.Cause(ctx)
+		return "", nil, unreachableError{ctx.Err()}
 	case err := <-done:
 		if lookup, ok := errors.AsType[*net.DNSError](err); ok {
-			return "", nil, unreachable(errors.New("look up its host: " + lookup.Err))
+			return "", nil, unreachableError{errors.New("look up its host: " + lookup.Err)}
 		} else if err != nil {
 			return "", nil, badURL(url, err)
 		}
