@@ -94,6 +94,7 @@ func TestBatchWithoutAColumnThatItNeedsIsRefused(t *testing.T) {
 	refused := u.expect(2, u.runTwo("--each", u.save("rows.csv", "id,body\n1,a\n2,b\n"))...)
 	assert.Contains(t, refused.Stderr, "{text}")
 	assert.Empty(t, refused.Stdout)
+	assert.Contains(t, u.expect(2, "chain", "rm", u.session).Stderr, "there is no run", "its rows are not left behind")
 
 	piped := u.pipe(`{"text": "a"}`, u.runTwo("--each", "-")...)
 	assert.Equal(t, []any{"SECOND FIRST A"}, column(t, piped.Stdout, "output"), piped)

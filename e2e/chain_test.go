@@ -21,8 +21,8 @@ import (
 const twoTasks = `
 name: two
 tasks:
-  - template: {name: first, user_prompt_default: "first {text}"}
   - template: {name: second, user_prompt_default: "second {PreviousTask_Result}"}
+  - template: {name: first, user_prompt_default: "first {text}", priority: 1}
 `
 
 // A chainUser's model answers each prompt with that prompt in capitals, unless it is told otherwise.
@@ -102,11 +102,11 @@ func TestChainRunPrintsTheLastResultAndItsRecordRunsAgainForNothing(t *testing.T
 	written, err := os.ReadFile(out)
 	require.NoError(t, err)
 	assert.Equal(t, u.showRun(), parse[object](t, string(written)))
-	assert.NotContains(t, u.expect(0, "chain", "show", u.session).Stdout, "\x1b")
+	assert.Regexp(t, `^[^\x1b]*first completed[^\x1b]*second completed[^\x1b]*$`, u.expect(0, "chain", "show", u.session).Stdout)
 
 	again := u.expect(0, "chain", "run", out)
 	assert.Equal(t, run.Stdout, again.Stdout)
-	assert.Equal(t, 2, strings.Count(again.Stderr, "kept from before"))
+	assert.Regexp(t, `first completed · kept from before\s+second completed · kept from before`, again.Stderr)
 	assert.Len(t, u.asked(), 2)
 
 	assert.Contains(t, u.expect(2, "run", "--session", u.session, "hello").Stderr, "the id of a chain's run")
@@ -239,22 +239,22 @@ func TestChainMistakesAreRefusedBeforeAnEngineStarts(t *testing.T) {
 	chain, rows := u.save("two.yaml", twoTasks), u.save("rows.jsonl", `{"text": "a"}`)
 	cycle := u.save("cycle.yaml", `{name: c, tasks: [{needs: [b], template: {name: a, user_prompt_default: x}}, {needs: [a], template: {name: b, user_prompt_default: x}}]}`)
 	for want, args := range map[string][]string{
-		"{text}":                        {"run", chain},
-		"no model is set":               {"run", chain, "--var", "text=x"},
-		"nosuch":                        {"submit", chain, "--var", "text=x", "--model", "nosuch/model"},
-		"want NAME=VALUE":               {"run", chain, "--var", "text"},
-		"write @@":                      {"run", chain, "--var", "text=@alice"},
-		"give --each":                   {"run", chain, "--concurrency", "2"},
-		"want 1 to 128":                 {"run", chain, "--each", rows, "--concurrency", "0"},
-		"is an input":                   {"run", chain, "--each", rows, "--out", rows},
-		"cannot write":                  {"run", chain, "--each", rows, "--out", "missing/out.jsonl"},
-		"--detach does not wait":        {"run", chain, "--detach", "--out", "out.json"},
-		"missing.csv":                   {"run", chain, "--each", "missing.csv", "--model", "openai/m"},
-		"no file missing.yaml":          {"run", "missing.yaml"},
-		"cycle":                         {"run", cycle},
-		"there is no run id":            {"resume", "id"},
-		"there is no run other":         {"cancel", "other"},
-		"there is no run or saved chai": {"rm", "id"},
+		"{text}":                         {"run", chain},
+		"no model is set":                {"run", chain, "--var", "text=x"},
+		"nosuch":                         {"submit", chain, "--var", "text=x", "--model", "nosuch/model"},
+		"want NAME=VALUE":                {"run", chain, "--var", "text"},
+		"write @@":                       {"run", chain, "--var", "text=@alice"},
+		"give --each":                    {"run", chain, "--concurrency", "2"},
+		"want 1 to 128":                  {"run", chain, "--each", rows, "--concurrency", "0"},
+		"is an input":                    {"run", chain, "--each", rows, "--out", rows},
+		"cannot write":                   {"run", chain, "--each", rows, "--out", "missing/out.jsonl"},
+		"--detach does not wait":         {"run", chain, "--detach", "--out", "out.json"},
+		"missing.csv":                    {"run", chain, "--each", "missing.csv", "--model", "openai/m"},
+		"no file missing.yaml":           {"run", "missing.yaml"},
+		"cycle":                          {"run", cycle},
+		"there is no run id":             {"resume", "id"},
+		"there is no run other":          {"cancel", "other"},
+		"there is no run or saved chain": {"rm", "id"},
 	} {
 		assert.Contains(t, u.expect(2, append([]string{"chain"}, args...)...).Stderr, want)
 	}

@@ -158,13 +158,25 @@ func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, e
 	return result, err
 }
 
+// showEnded shows the tasks that ended between two looks by priority, which is how most chains run.
 func (r *ChainRun) showEnded(chain api.Chain, show func(TaskEnd)) {
+	var ended []api.Task
 	for i, task := range chain.Tasks {
 		if Ended(task.Status) && !r.shown[i] {
-			r.shown[i] = true
-			show(TaskEnd{Task: task, Kept: task.Status == api.StatusCompleted && r.done[outcomeOf(task)]})
+			r.shown[i], ended = true, append(ended, task)
 		}
 	}
+	slices.SortStableFunc(ended, func(a, b api.Task) int { return cmp.Compare(priority(b), priority(a)) })
+	for _, task := range ended {
+		show(TaskEnd{Task: task, Kept: task.Status == api.StatusCompleted && r.done[outcomeOf(task)]})
+	}
+}
+
+func priority(task api.Task) int {
+	if task.Priority != nil {
+		return *task.Priority
+	}
+	return cmp.Or(task.Template, new(api.Template)).Priority
 }
 
 // Ended reports whether a run, a row or a task with this status is neither pending nor running.

@@ -47,7 +47,7 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, rows iter.Seq2
 	if begun, err := batch.Begun(ctx); err != nil {
 		return unseenEnd(f.id, err)
 	} else if !begun && ending != nil {
-		return ending // The input was refused, so the rows are not this command's to print.
+		return c.forgetRefused(ctx, f.id, ending)
 	}
 	return errors.Join(v.finish(ctx, result), withResume(f.id, ending))
 }

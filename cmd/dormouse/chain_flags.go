@@ -34,8 +34,8 @@ func (f *chainFlags) bindInput(cmd *cobra.Command) {
 }
 
 func (f *chainFlags) bindVars(cmd *cobra.Command) {
-	cmd.Flags().StringArrayVar(&f.assignments, "var", nil, "a variable, as NAME=VALUE, NAME=@FILE, or NAME=@- for standard input; repeatable")
-	cmd.Flags().StringArrayVar(&f.varFiles, "vars", nil, "a YAML or JSON file of variables, which --var beats; repeatable")
+	cmd.Flags().StringArrayVar(&f.assignments, "var", nil, "a variable, as `NAME=VALUE`, NAME=@FILE, or NAME=@- for standard input; repeatable")
+	cmd.Flags().StringArrayVar(&f.varFiles, "vars", nil, "a YAML or JSON `file` of variables, which --var beats; repeatable")
 }
 
 func (f *chainFlags) bindFollowing(cmd *cobra.Command) {
@@ -46,6 +46,9 @@ func (f *chainFlags) bindFollowing(cmd *cobra.Command) {
 
 // check refuses what is wrong with the flags alone.
 func (f *chainFlags) check(cmd *cobra.Command) error {
+	if f.out == "/dev/stdout" { // Behind it may be a file that the shell has opened, which must not be replaced.
+		f.out = "-"
+	}
 	given := cmd.Flags().Changed
 	switch {
 	case given("concurrency") && (f.concurrency < 1 || f.concurrency > api.MaxConcurrency):

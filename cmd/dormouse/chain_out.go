@@ -19,7 +19,7 @@ import (
 type outFile string
 
 func (o *outFile) bind(cmd *cobra.Command) {
-	cmd.Flags().StringVarP((*string)(o), "out", "o", "", "a file that gets the result as JSON or, for a batch, a line of JSON for each row")
+	cmd.Flags().StringVarP((*string)(o), "out", "o", "", "a `file` that gets the result as JSON or, for a batch, a line of JSON for each row")
 }
 
 func (o outFile) named() bool { return o != "" && o != "-" }

@@ -3,10 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net/url"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -39,7 +36,7 @@ func (a *app) chainRunCommand() *cobra.Command {
 	}
 	flags.bindInput(cmd)
 	flags.bindFollowing(cmd)
-	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL or CSV file: run the chain once a row, with the row as its variables")
+	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL or CSV `file`: run the chain once a row, with the row as its variables")
 	return cmd
 }
 
@@ -137,7 +134,7 @@ func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags)
 		return err
 	}
 	if len(result.Tasks) == 0 {
-		return ending // The input was refused, so there is nothing to resume.
+		return c.forgetRefused(ctx, f.id, ending)
 	}
 	render.ChainSummary(a.stderr, result)
 	if allKept && ending == nil && !in.Resume {
@@ -158,90 +155,4 @@ func (a *app) printResult(result api.Chain, out outFile) error {
 		err = errors.Join(err, out.write(result.ID, func(w io.Writer) error { return render.JSON(w, result) }))
 	}
 	return err
-}
-
-// handle is what a run of a chain and a batch have in common.
-type handle interface {
-	ID() string
-	RunID() string
-	Begun(context.Context) (bool, error)
-	Cancel(context.Context) error
-}
-
-// followRun calls follow. After Ctrl-C it cancels the run, and calls follow again to see it end.
-func followRun[T any](ctx context.Context, a *app, run handle, follow func(context.Context) (T, error)) (T, error) {
-	result, err := follow(ctx)
-	if ctx.Err() == nil {
-		return result, err
-	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelPatience)
-	defer stop()
-	render.Note(a.stderr, "cancelling; Ctrl-C again leaves at once")
-	if err := run.Cancel(ctx); err != nil {
-		return result, err
-	}
-	if result, err = follow(ctx); errors.Is(err, context.DeadlineExceeded) {
-		err = errCancelUnseen
-	}
-	return result, err
-}
-
-var errCancelUnseen = errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
-
-func unseenEnd(id string, err error) error {
-	return fmt.Errorf("%w\n  nothing is lost; to go on: dormouse chain resume %s", err, render.Quote(id))
-}
-
-func withResume(id string, ending error) error {
-	if ending == nil {
-		return nil
-	}
-	return fmt.Errorf("%w\n  to go on: dormouse chain resume %s", ending, render.Quote(id))
-}
-
-// announceRun says a run's id, and later says so if no worker has taken the run up.
-func (a *app) announceRun(ctx context.Context, c *connection, kind string, run handle) (stop func() bool) {
-	line := kind + " " + render.Quote(run.ID())
-	if c.UIURL != "" {
-		line += fmt.Sprintf(" · %s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(run.ID()), run.RunID())
-	}
-	render.Note(a.stderr, "%s", line)
-	return time.AfterFunc(workerPatience, func() {
-		if begun, err := run.Begun(ctx); c.UIURL == "" && !begun && err == nil {
-			a.noteUntaken(c)
-		}
-	}).Stop
-}
-
-func (a *app) noteUntaken(c *connection) {
-	a.notef("no worker with this store has taken the run from task queue %s yet: it waits for `dormouse worker --address %s`", c.TaskQueue, c.Address)
-}
-
-// leaveRun lets a run go on by itself, once a worker has accepted its input. Wait waits for its end.
-func (a *app) leaveRun(ctx context.Context, c *connection, run handle, wait func(context.Context) error) error {
-	const glance = 100 * time.Millisecond
-	for began := time.Now(); ; {
-		briefly, stop := context.WithTimeout(ctx, glance)
-		err := wait(briefly)
-		over := briefly.Err() == nil
-		stop()
-		if over && errors.As(err, new(*starter.RunError)) {
-			return err
-		}
-		begun, err := run.Begun(ctx)
-		if err != nil {
-			return err
-		}
-		if begun || over {
-			break
-		}
-		if time.Since(began) > workerPatience {
-			if c.UIURL == "" {
-				a.noteUntaken(c)
-			}
-			break
-		}
-	}
-	render.Note(a.stderr, "to see how it stands: dormouse chain show %s", render.Quote(run.ID()))
-	return a.report(run.ID(), map[string]any{"id": run.ID(), "run_id": run.RunID(), "status": api.StatusRunning})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -138,13 +139,25 @@ func (a *app) showRun(run store.Run, out outFile) error {
 	if a.settings.JSON || out == "-" {
 		return render.JSON(a.stdout, run.Chain)
 	}
-	render.Chain(a.stdout, run.Chain)
+	a.printChain(run)
 	if run.ID != "" {
 		fmt.Fprintln(a.stdout)
 		render.ChainSummary(a.stdout, run.Chain)
 		a.printWhy(run)
 	}
 	return nil
+}
+
+// printChain prints tasks in the order in which they run. Those of a saved chain or a batch are only
+// a pattern, and so are not called pending.
+func (a *app) printChain(run store.Run) {
+	run.Chain.Tasks = chain.InOrder(run.Chain.Tasks)
+	for i, task := range run.Chain.Tasks {
+		if task.Status == api.StatusPending && (run.ID == "" || run.Concurrency > 0) {
+			run.Chain.Tasks[i].Status = ""
+		}
+	}
+	render.Chain(a.stdout, run.Chain)
 }
 
 // printWhy says why a run stopped, unless one of its tasks has said so.
@@ -177,7 +190,7 @@ func (a *app) showBatch(ctx context.Context, c *connection, head store.Run, out 
 			Tally api.Tally `json:"tally"`
 		}{head.Chain, tally})
 	}
-	render.Chain(a.stdout, head.Chain)
+	a.printChain(head)
 	fmt.Fprintln(a.stdout)
 	render.BatchSummary(a.stdout, head.Chain.Status, tally)
 	if tally.Failed == 0 {

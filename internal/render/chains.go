@@ -20,8 +20,15 @@ func TaskEnd(w io.Writer, task api.Task, kept bool) {
 	if kept {
 		facts = []string{"kept from before"}
 	}
-	p := paletteFor(w)
-	fmt.Fprintln(w, "  "+p.paint(bold, Line(task.Name(), 0))+" "+p.status(task.Status, facts))
+	fmt.Fprintln(w, "  "+paletteFor(w).task(task, facts))
+}
+
+func (p palette) task(task api.Task, facts []string) string {
+	name := p.paint(bold, Line(task.Name(), 0))
+	if task.Status != "" {
+		name += " "
+	}
+	return name + p.status(task.Status, facts)
 }
 
 // ChainSummary writes the line that closes a run.
@@ -90,7 +97,7 @@ func Chain(w io.Writer, chain api.Chain) {
 			facts = append(facts, cmp.Or(Line(task.ResultClassName, 0), "typed"))
 		}
 		facts = append(facts, costs(task.LatencyMS, task.Usage)...)
-		fmt.Fprintln(w, "\n"+p.paint(bold, Line(task.Name(), 0))+" "+p.status(cmp.Or(task.Status, api.StatusPending), facts))
+		fmt.Fprintln(w, "\n"+p.task(task, facts))
 		p.indent(w, plain, task.Result)
 		p.indent(w, red, task.Error)
 	}
