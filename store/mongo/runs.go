@@ -30,7 +30,7 @@ func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*st
 		}
 		created := run.CreatedAt
 		if refusal = change(&run); refusal != nil {
-			return run, nil
+			return run, refusal
 		}
 		now := time.Now().UTC()
 		run.RunKey, run.CreatedAt, run.UpdatedAt = key, cmp.Or(created, now), now
@@ -189,7 +189,8 @@ func (s *Store) summaries(ctx context.Context, filter bson.M, settings *options.
 		}
 		seen[id] = true
 		summary, err := s.summary(ctx, id, document)
-		if errors.Is(err, store.ErrNotFound) || err == nil && status != "" && summary.Status != status {
+		// One that cannot be run must not keep the others from being listed.
+		if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) || err == nil && status != "" && summary.Status != status {
 			continue
 		} else if err != nil {
 			return nil, err
