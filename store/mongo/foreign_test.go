@@ -133,7 +133,7 @@ repo.update_workflow(Workflow(name="job", description="w", priority=2, tasks=tas
 	large := strings.Repeat("é", 1<<19)
 	written := updateJob(t, s, func(run *store.Run) {
 		run.Chain.Status = api.StatusCompleted
-		run.Chain.Tasks[1].Context = map[string]string{"$ref": "a", "$id": "b", "a.\x00": "c"}
+		run.Chain.Tasks[1].Context = map[string]string{"$ref": "a", "$id": "b", "a.\x00\xff": "c\xff"}
 		run.Chain.Tasks[2] = api.Task{ID: "inline", Template: &api.Template{}, Needs: []string{}}
 		for range 17 {
 			run.Chain.Tasks = append(run.Chain.Tasks, api.Task{Result: large})

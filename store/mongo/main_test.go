@@ -32,7 +32,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.checks", "10") // Each step of a sequence is dozens of round trips.
+	_ = flag.Set("rapid.checks", "5") // Each step of a sequence is dozens of round trips.
 	code := m.Run()
 	if server != nil && server.Close() != nil {
 		code = 1

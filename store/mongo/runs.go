@@ -34,7 +34,7 @@ func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*st
 		}
 		now := time.Now().UTC()
 		run.RunKey, run.CreatedAt, run.UpdatedAt = key, cmp.Or(created, now), now
-		body, run, err := roundTrip(run)
+		body, err := encode(run)
 		if err != nil {
 			return run, fmt.Errorf("run %q: %w", key.ID, err)
 		}

@@ -21,9 +21,10 @@ const shortestCut = 240
 // A cut is the length in bytes past which a text is cut short.
 type cut int
 
+// text also mends bytes that are not UTF-8, which would keep Python from reading the whole collection.
 func (c cut) text(s string) string {
 	if len(s) <= int(c) {
-		return s
+		return strings.ToValidUTF8(s, "\uFFFD")
 	}
 	return strings.ToValidUTF8(s[:c], "") + fmt.Sprintf("\n[cut to fit a MongoDB document: dormouse has all %d bytes]", len(s))
 }
@@ -147,7 +148,7 @@ func (c cut) context(values map[string]string) bson.D {
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		// No key can hold a NUL, and drivers take some that start with $ for their own.
-		key := strings.ReplaceAll(name, "\x00", "\uFFFD")
+		key := strings.ReplaceAll(c.text(name), "\x00", "\uFFFD")
 		if rest, ok := strings.CutPrefix(key, "$"); ok {
 			key = "＄" + rest
 		}
