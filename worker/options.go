@@ -15,6 +15,8 @@ import (
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
+const geminiURL = "https://generativelanguage.googleapis.com/v1beta/openai"
+
 // An Option plugs a part into a worker.
 type Option struct{ apply func(*parts) }
 
@@ -59,6 +61,11 @@ func assemble(options []Option) (parts, error) {
 	p := parts{
 		providers: map[string]llm.Provider{"openai": compatible, "ollama": local, "scripted": scripted.New()},
 		chain:     chain.Config{Contexts: chain.Previous{}, Servers: map[string]mcp.Server{}},
+	}
+	if key := os.Getenv("GEMINI_API_KEY"); key != "" {
+		if p.providers["google"], err = openai.New(openai.Config{BaseURL: geminiURL, APIKey: key}); err != nil {
+			return parts{}, fmt.Errorf("GEMINI_API_KEY: %w", err)
+		}
 	}
 	for _, option := range options {
 		option.apply(&p)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -241,4 +242,20 @@ func TestFinalizerThatKeepsFailingFailsTheRunAndLosesNothing(t *testing.T) {
 	r.runChain(api.ChainInput{Resume: true})
 	assert.Equal(t, []string{"a re: a", "completed"}, j.heard)
 	assert.Len(t, r.prompts(), 1)
+}
+
+func TestEachTaskPicksItsOwnProvider(t *testing.T) {
+	other := modeltest.New(t, echo)
+	provider, err := openai.New(openai.Config{BaseURL: other.URL})
+	require.NoError(t, err)
+	r := newRig(t, echo, worker.WithProvider("ollama", provider))
+	in := chainOf(task("a"), task("b"), task("c"), task("d"))
+	for i, model := range [][2]string{{"OLLAMA", "m"}, {"gpt-oss", "m"}, {"", "ollama/m"}} {
+		in.Chain.Tasks[i].Template.Strategy, in.Chain.Tasks[i].Template.Model = model[0], model[1]
+	}
+
+	r.runChain(in)
+
+	assert.Len(t, other.Requests(), 3)
+	assert.Equal(t, []string{"d"}, r.prompts())
 }

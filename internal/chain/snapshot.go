@@ -106,14 +106,18 @@ func (r *Runner) assignModels(tasks []api.Task, override string) error {
 	return nil
 }
 
-// providerName returns the worker's own spelling of a strategy.
+// providerName returns the worker's own name for a strategy.
 func (r *Runner) providerName(strategy string) string {
-	if r.Providers[strategy] == nil {
-		for _, name := range slices.Sorted(maps.Keys(r.Providers)) {
-			if strings.EqualFold(name, strategy) {
-				return name
-			}
+	if r.Providers[strategy] != nil {
+		return strategy
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Providers)) {
+		if strings.EqualFold(name, strategy) {
+			return name
 		}
+	}
+	if strategy == "ollama-slim" || strategy == "gpt-oss" { // as llm-unified-orchestrator has them
+		return "ollama"
 	}
 	return strategy
 }
@@ -147,11 +151,11 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 
 // lookUp asks a part for what a name stands for. Unless it says that the name is wrong, its error may pass.
 func lookUp[V any](ctx context.Context, what string, get func(context.Context, string) (V, error), name string) (value V, err error) {
-	err = shield(what, func() (err error) { value, err = get(ctx, name); return err })
-	if err == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, prompt.ErrInvalid) {
+	failure := shield(what, func() error { value, err = get(ctx, name); return err })
+	if failure == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, prompt.ErrInvalid) {
 		return value, err
 	}
-	return value, &job.DependencyError{Cause: err}
+	return value, &job.DependencyError{Cause: failure}
 }
 
 // blame makes an error the task's own, unless it may pass.
