@@ -49,6 +49,12 @@ func (c *Chain) OpenBatch(ctx context.Context, in api.BatchInput) (chain.BatchPl
 	return plan, failure(ctx, err)
 }
 
+// PlanLane gives a lane the tasks of each row.
+func (c *Chain) PlanLane(ctx context.Context, in chain.Hold) ([]chain.Step, error) {
+	steps, err := c.runner.PlanLane(ctx, in)
+	return steps, failure(ctx, err)
+}
+
 // TakeRow gives a lane its next row.
 func (c *Chain) TakeRow(ctx context.Context, in chain.Hold) (chain.Row, error) {
 	row, err := c.runner.TakeRow(ctx, in)

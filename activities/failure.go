@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,6 @@ import (
 
 // errorDetached is the type of an attempt that gave up through no fault of its work.
 const errorDetached = "Detached"
-
-// dependencyAttempts is how often a prompt provider, an MCP server or a finalizer may fail. The
-// attempts take ten seconds in all.
-const dependencyAttempts = 5
 
 // failure tells Temporal what to do about err. What it does not know, such as a full disk, is
 // retried for as long as it takes.
@@ -76,11 +73,11 @@ func modelFailure(ctx context.Context, err *job.ModelError) error {
 }
 
 func dependencyFailure(ctx context.Context, err *job.DependencyError) error {
-	attempt := activity.GetInfo(ctx).Attempt
-	if attempt >= dependencyAttempts {
+	err.Count = cmp.Or(err.Count, int(activity.GetInfo(ctx).Attempt))
+	if err.Final() {
 		return final(err.Error(), api.ErrorDependency)
 	}
-	return retry(err.Error(), api.ErrorDependency, time.Duration(attempt)*time.Second)
+	return retry(err.Error(), api.ErrorDependency, time.Duration(err.Count)*time.Second)
 }
 
 // checkOpen fails with superseded unless the activity's workflow is open. A worker that was paused

@@ -52,8 +52,8 @@ func (v Vars) Validate() error {
 
 // ChainInput starts a run. Exactly one of Name, Chain and Resume says of what.
 //
-// If the store has a run of the same id, each task that completed there is kept, as long as its
-// template, its variables and the tasks before it are the same.
+// If the store has a run of the same id, each task that completed there is kept, as long as it
+// would send the same messages to the same model.
 type ChainInput struct {
 	// Name is that of a chain in the store.
 	Name  string `json:"name,omitempty"`

@@ -22,6 +22,8 @@ type Run struct {
 	// and outcomes, and a row that has not started has no tasks.
 	Chain api.Chain `json:"chain"`
 	Vars  api.Vars  `json:"vars,omitempty"`
+	// VarsBlob names a blob under [RunBlobs] with variables that were too large to keep here.
+	VarsBlob string `json:"vars_blob,omitempty"`
 	// Model replaces the model of every task, once the run starts.
 	Model string `json:"model,omitempty"`
 	// Concurrency is above 0 if the run is a batch.
@@ -44,14 +46,16 @@ type Run struct {
 // TaskLedger is what a task has said and done so far. It lets a retry go on where the last attempt
 // stopped, and tells a tool call that never ran from one that may have.
 type TaskLedger struct {
-	// Digest stands for all that the task's result depends on.
+	// Digest stands for what the task asked.
 	Digest  string  `json:"digest"`
 	Replies []Reply `json:"replies,omitempty"`
 	// Granted is how many of the replies were made before the run was last resumed. They count
 	// against no limit.
 	Granted int `json:"granted,omitempty"`
-	// Failures counts, by kind, the requests that have failed since the last reply.
+	// Failures counts, by kind, the attempts that have failed since the last reply.
 	Failures map[string]int `json:"failures,omitempty"`
+	// Unreported means that the task has completed, and the finalizers have yet to hear of it.
+	Unreported bool `json:"unreported,omitempty"`
 }
 
 // Reply is a reply of the model that was not the task's result: it called tools, or was rejected.

@@ -23,11 +23,12 @@ func WithRepository(repository Repository) Option {
 
 // A Finalizer hears of a run's progress, as the store always does. Each row of a batch is a run
 // here, with the id "BATCH/ROW". After a crash it may hear of the same thing twice. If it fails
-// five times the run fails, and can be resumed. It must not change what it is given.
+// five times the run fails, and can be resumed. Each call has a minute, and must not change what it
+// is given.
 type Finalizer interface {
 	// FinalizeTask is called when a task has completed, and its result is stored.
 	FinalizeTask(ctx context.Context, run api.Chain, task api.Task) error
-	// FinalizeChain is called when the run ends, also by a failure or a cancel. It has five minutes.
+	// FinalizeChain is called when the run ends, also by a failure or a cancel.
 	FinalizeChain(ctx context.Context, run api.Chain) error
 }
 

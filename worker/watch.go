@@ -45,7 +45,7 @@ func (w *watcher) watch(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		backlog, err := w.look(ctx)
-		if pause = idlePoll; err == nil && backlog != "" {
+		if pause = idlePoll; backlog.Pending {
 			pause = busyPoll
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != warned {
@@ -56,18 +56,19 @@ func (w *watcher) watch(ctx context.Context) {
 }
 
 // look signals a scheduler if there is news. The first look always does, and so starts one.
-func (w *watcher) look(ctx context.Context) (backlog string, err error) {
-	if backlog, err = w.runner.Backlog(ctx); err != nil {
-		return "", err
+func (w *watcher) look(ctx context.Context) (chain.Backlog, error) {
+	backlog, err := w.runner.Backlog(ctx)
+	if err != nil {
+		return chain.Backlog{}, err
 	}
-	due := backlog != "" && (backlog != w.told || time.Since(w.toldAt) > reminderInterval)
+	due := backlog.Pending && backlog.State != w.told || (backlog.Pending || backlog.Claimed) && time.Since(w.toldAt) > reminderInterval
 	if due || w.toldAt.IsZero() {
 		if err := w.signal(ctx); err != nil {
-			return "", err
+			return chain.Backlog{}, err
 		}
 		w.toldAt = time.Now()
 	}
-	w.told = backlog
+	w.told = backlog.State
 	return backlog, nil
 }
 

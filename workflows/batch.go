@@ -25,8 +25,8 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 	if err := decode(input, &in); err != nil {
 		return api.BatchResult{}, invalidInput(err)
 	}
-	books, plan := bookkeeping(ctx), chain.BatchPlan{Plan: chain.Plan{Hold: ownHold(ctx)}}
-	err := workflow.ExecuteLocalActivity(books, chainActivities.OpenBatch, in).Get(books, &plan)
+	books, plan := bookkeeping(ctx), chain.BatchPlan{Hold: ownHold(ctx)}
+	err := workflow.ExecuteLocalActivity(withLocal(ctx), chainActivities.OpenBatch, in).Get(books, &plan)
 	if err == nil {
 		err = runLanes(ctx, plan)
 	}
@@ -44,7 +44,7 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
 	var lanes []workflow.Future
 	for n := range plan.Lanes {
-		in := lane{Hold: plan.Hold, Steps: plan.Steps}
+		in := lane{Hold: plan.Hold}
 		in.Hold.Lane = n + 1
 		options := workflow.ChildWorkflowOptions{
 			WorkflowID:          fmt.Sprintf("%s/lane-%d/%s", plan.Hold.ID, in.Hold.Lane, workflow.GetInfo(ctx).OriginalRunID),
@@ -62,17 +62,21 @@ func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
 
 // lane is a share of a batch's concurrency.
 type lane struct {
-	Hold  chain.Hold   `json:"hold"`
-	Steps []chain.Step `json:"steps"`
+	Hold chain.Hold `json:"hold"`
 	// Answered means that a model has answered the lane.
 	Answered bool `json:"answered,omitempty"`
 	Strikes  int  `json:"strikes,omitempty"`
+
+	steps []chain.Step
 }
 
 // runLane runs one row after another until none is left. It continues as new between two rows, and
 // so keeps no other lane waiting.
 func runLane(ctx workflow.Context, l lane) error {
 	books := bookkeeping(ctx)
+	if err := workflow.ExecuteLocalActivity(books, chainActivities.PlanLane, l.Hold).Get(books, &l.steps); err != nil {
+		return err
+	}
 	for ctx.Err() == nil {
 		var row chain.Row
 		if err := workflow.ExecuteLocalActivity(books, chainActivities.TakeRow, l.Hold).Get(books, &row); err != nil || row.Number == 0 {
@@ -92,7 +96,7 @@ func runLane(ctx workflow.Context, l lane) error {
 func (l *lane) runRow(ctx, books workflow.Context, row chain.Row) (err error) {
 	hold := l.Hold
 	hold.Row = row.Number
-	run := newTasks(hold, l.Steps, row.Done)
+	run := newTasks(hold, l.steps, row.Done)
 	run.answered = l.Answered
 	if row.Problem != "" {
 		err = temporal.NewApplicationError(row.Problem, api.ErrorInvalidInput)

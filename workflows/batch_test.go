@@ -45,9 +45,9 @@ func TestBadRowFailsAloneAndOnlyItsUnfinishedTasksRunAgain(t *testing.T) {
 	r.replayLane()
 
 	mended.Store(true)
-	resume := api.BatchInput{ChainInput: api.ChainInput{Resume: true, Model: "openai/other", Vars: api.Vars{"unused": ""}}}
-	r.fails(r.launch(api.WorkflowBatch, resume), api.ErrorRows)
-	assert.Equal(t, []string{"b2"}, r.prompts()[6:])
+	resume := api.BatchInput{ChainInput: api.ChainInput{Resume: true, Model: "openai/other", Vars: api.Vars{"Row Number": "0"}}}
+	require.NoError(t, r.launch(api.WorkflowBatch, resume).Get(r.ctx, nil))
+	assert.ElementsMatch(t, []string{"b2", "a0", "b0"}, r.prompts()[6:])
 	assert.JSONEq(t, `"re: b2"`, string(r.stored(store.RunKey{ID: r.name, Row: 2}).Chain.Output))
 }
 
@@ -115,4 +115,11 @@ func TestBatchWithAVariableThatNoRowHasIsRefused(t *testing.T) {
 	r := newRig(t, echo)
 	assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, batchOf(3, 1, task("a", "{txet}"))), api.ErrorInvalidInput), "{txet} in task a (there is only Row Number)")
 	assert.Empty(t, r.prompts())
+
+	in := batchOf(0, 1, task("a", "{txet}"))
+	in.Rows = []api.Vars{{"txet": "1"}, {}}
+	r.fails(r.launch(api.WorkflowBatch, in), api.ErrorRows)
+	in.Rows[1]["txet"] = "2"
+	require.NoError(t, r.launch(api.WorkflowBatch, in).Get(r.ctx, nil), "a row can be mended")
+	assert.Equal(t, []string{"1", "2"}, r.prompts())
 }

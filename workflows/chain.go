@@ -25,7 +25,7 @@ func runChain(ctx workflow.Context, input converter.RawValue) (api.Chain, error)
 	}
 
 	plan := chain.Plan{Hold: ownHold(ctx)}
-	err := workflow.ExecuteLocalActivity(books, chainActivities.OpenChain, in).Get(books, &plan)
+	err := workflow.ExecuteLocalActivity(withLocal(ctx), chainActivities.OpenChain, in).Get(books, &plan)
 	if err == nil {
 		run = newTasks(plan.Hold, plan.Steps, plan.Done)
 		err = run.run(ctx)

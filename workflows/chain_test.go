@@ -186,6 +186,7 @@ func TestLargeVariablesAndResultsGoThroughTheStore(t *testing.T) {
 	assert.ErrorContains(t, result.Validate(), "cut short")
 	assert.JSONEq(t, `"re: b"`, string(result.Output))
 	assert.Len(t, r.storedChain().Tasks[1].Context["PreviousTask_Result"], len("re: ")+2<<20)
+	assert.Empty(t, r.stored(store.RunKey{ID: r.name}).Vars, "each task would write them again")
 	for _, event := range r.history("") {
 		assert.Less(t, event.Size(), 20<<10)
 	}
@@ -199,14 +200,14 @@ type journal struct {
 }
 
 func (j *journal) FinalizeTask(_ context.Context, _ api.Chain, task api.Task) error {
+	if j.broken.Load() {
+		return errors.New("the archive is down")
+	}
 	j.note(task.Name() + " " + task.Result)
 	return nil
 }
 
 func (j *journal) FinalizeChain(_ context.Context, run api.Chain) error {
-	if j.broken.Load() {
-		return errors.New("the archive is down")
-	}
 	j.note(string(run.Status))
 	return nil
 }
@@ -240,7 +241,7 @@ func TestFinalizerThatKeepsFailingFailsTheRunAndLosesNothing(t *testing.T) {
 
 	j.broken.Store(false)
 	r.runChain(api.ChainInput{Resume: true})
-	assert.Equal(t, []string{"a re: a", "completed"}, j.heard)
+	assert.Equal(t, []string{"failed", "a re: a", "completed"}, j.heard)
 	assert.Len(t, r.prompts(), 1)
 }
 
@@ -258,4 +259,15 @@ func TestEachTaskPicksItsOwnProvider(t *testing.T) {
 
 	assert.Len(t, other.Requests(), 3)
 	assert.Equal(t, []string{"d"}, r.prompts())
+}
+
+func TestCancelEndsARunThatIsStillLookingUpItsPrompts(t *testing.T) {
+	asked := make(chan struct{}, 9)
+	r := newRig(t, echo, worker.WithPromptProvider(prompt.ProviderFunc(func(context.Context, string) (api.Prompt, error) {
+		asked <- struct{}{}
+		return api.Prompt{}, errors.New("it is down")
+	})))
+	run := r.launch(api.WorkflowChain, chainOf(api.Task{Template: &api.Template{Name: "t", UserPromptID: "p"}}))
+	<-asked
+	r.cancel(run, new(api.Chain))
 }

@@ -67,3 +67,27 @@ func TestModelThatOnlyCallsToolsIsStopped(t *testing.T) {
 	r := newRig(t, func(modeltest.Request) modeltest.Reply { return calls("add", `{"a": 1, "b": 2}`) }, withTools(t))
 	assert.Contains(t, r.fails(r.launch(api.WorkflowChain, usingTools(task("a"))), api.ErrorResult), "after 25 rounds")
 }
+
+func TestMendedOrReloadedChainUnderItsIDRepeatsNoToolCall(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "effects")
+	r := newRig(t, func(request modeltest.Request) modeltest.Reply {
+		switch {
+		case asked(request) == "a":
+			return echo(request)
+		case request.Last().Content == "b":
+			return calls("append", fmt.Sprintf(`{"path": %q, "line": "once"}`, file))
+		}
+		return modeltest.Refusal(400, "no")
+	}, withTools(t))
+	in := chainOf(task("a"), usingTools(task("b")).Chain.Tasks[0])
+
+	var result api.Chain
+	r.fails(r.launch(api.WorkflowChain, in), api.ErrorModel, &result)
+	r.fails(r.launch(api.WorkflowChain, api.ChainInput{Chain: &result}), api.ErrorModel)
+	in.Chain.Tasks[1].Template.Options.MaxTokens = 99
+	r.fails(r.launch(api.WorkflowChain, in), api.ErrorModel)
+
+	effects, _ := os.ReadFile(file)
+	assert.Equal(t, "once\n", string(effects))
+	assert.Equal(t, []string{"a", "b", "b", "b", "b"}, r.prompts())
+}

@@ -27,7 +27,7 @@ func ending(hold chain.Hold, err error) chain.Ending {
 }
 
 // finish has a local activity record an ending. If the finalizers keep failing it records it
-// without them, as a failure if it was none. It returns the ending that stands, and its cause.
+// regardless, as a failure if it was none. It returns the ending that stands, and its cause.
 func finish(books workflow.Context, record any, end chain.Ending, cause error, result any) (chain.Ending, error) {
 	err := workflow.ExecuteLocalActivity(books, record, end).Get(books, result)
 	if err == nil {
@@ -36,7 +36,7 @@ func finish(books workflow.Context, record any, end chain.Ending, cause error, r
 	if cause == nil {
 		end.Status, end.Error, cause = api.StatusFailed, errorMessage(err), err
 	}
-	end.Quiet = true
+	end.Regardless = true
 	if err := workflow.ExecuteLocalActivity(books, record, end).Get(books, result); err != nil {
 		workflow.GetLogger(books).Warn("could not record the end", "error", err)
 	}

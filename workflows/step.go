@@ -33,6 +33,11 @@ var agentActivities *activities.Agent
 // bookkeeping returns the context for local activities. They are retried until the store answers.
 func bookkeeping(ctx workflow.Context) workflow.Context {
 	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	return withLocal(ctx)
+}
+
+// withLocal is [bookkeeping] for a local activity that a cancel is to end.
+func withLocal(ctx workflow.Context) workflow.Context {
 	return workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
 		StartToCloseTimeout:    5 * time.Minute,
 		ScheduleToCloseTimeout: 365 * 24 * time.Hour,

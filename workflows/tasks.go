@@ -13,6 +13,10 @@ import (
 	"github.com/dormouse/dormouse/internal/chain"
 )
 
+// maxBranches is how many of a run's tasks may be under way. They all write to one record, and each
+// takes one of a worker's activity slots.
+const maxBranches = 32
+
 // tasks are those of one run, or of one row.
 type tasks struct {
 	hold  chain.Hold
@@ -36,22 +40,24 @@ func newTasks(hold chain.Hold, steps []chain.Step, done []int) *tasks {
 // run starts each task as soon as all that it waits for have completed. After a failure it starts
 // no more, but lets those under way end, since they are paid for.
 func (t *tasks) run(ctx workflow.Context) (failure error) {
-	selector := workflow.NewSelector(ctx)
+	selector, branches := workflow.NewSelector(ctx), 0
 	for {
 		for _, step := range t.steps {
-			if failure != nil || ctx.Err() != nil || !t.ready(step) {
+			if failure != nil || ctx.Err() != nil || branches == maxBranches || !t.ready(step) {
 				continue
 			}
+			branches++
 			selector.AddFuture(t.start(ctx, step), func(call workflow.Future) {
 				if err := t.collect(step, call.Get(ctx, nil)); failure == nil {
 					failure = err
 				}
 			})
 		}
-		if !slices.Contains(t.statuses, api.StatusRunning) {
+		if branches == 0 {
 			break
 		}
 		selector.Select(ctx)
+		branches--
 	}
 	if ctx.Err() != nil && slices.ContainsFunc(t.statuses, func(s api.Status) bool { return s != api.StatusCompleted }) {
 		return ctx.Err()

@@ -83,10 +83,7 @@ func (a *attempt) recordCost(ctx context.Context, response llm.Response, kind st
 	return a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
 		task.Usage.Add((*api.Tokens)(response.Usage))
 		if kind != "" {
-			if ledger.Failures == nil {
-				ledger.Failures = map[string]int{}
-			}
-			ledger.Failures[kind]++
+			countFailure(ledger, kind)
 		}
 		return nil
 	})
@@ -104,7 +101,7 @@ func (a *attempt) recordReply(ctx context.Context, response llm.Response, seen i
 		case reply != nil:
 			ledger.Replies = append(ledger.Replies, *reply)
 		default:
-			task.Status, task.Result = api.StatusCompleted, result
+			task.Status, task.Result, ledger.Unreported = api.StatusCompleted, result, len(a.Finalizers) > 0
 		}
 		return nil
 	})

@@ -7,6 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -20,6 +22,9 @@ import (
 
 // ErrSuperseded means that the run has ended, has been removed, or has gone on without the caller.
 var ErrSuperseded = errors.New("the run has ended, or gone on under another workflow: `dormouse chain show` says which")
+
+// partTimeout bounds one call of a finalizer, a repository or a prompt provider.
+const partTimeout = time.Minute
 
 // errUnchanged ends an update that has nothing to write.
 var errUnchanged = errors.New("unchanged")
@@ -67,7 +72,10 @@ type Runner struct {
 	batches *lru.Cache[Hold, store.Run]
 	// unstructured is the set of models that have refused to be given a certain schema.
 	unstructured *lru.Cache[string, struct{}]
-	parked       parking
+	// stowed holds large variables, by their blob.
+	stowed    *lru.Cache[string, api.Vars]
+	unstowing sync.Mutex
+	parked    parking
 }
 
 // New returns a runner made of cfg's parts.
@@ -75,7 +83,8 @@ func New(cfg Config) *Runner {
 	// These fail only for a size below one.
 	batches, _ := lru.New[Hold, store.Run](16)
 	unstructured, _ := lru.New[string, struct{}](256)
-	return &Runner{Config: cfg, batches: batches, unstructured: unstructured}
+	stowed, _ := lru.New[string, api.Vars](4)
+	return &Runner{Config: cfg, stowed: stowed, batches: batches, unstructured: unstructured}
 }
 
 // Stop closes the connections that tasks keep between their attempts.

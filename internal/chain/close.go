@@ -21,8 +21,8 @@ type Ending struct {
 	Error  string     `json:"error,omitempty"`
 	// Claim lets a run that a scheduler picked be failed although it never opened.
 	Claim string `json:"claim,omitempty"`
-	// Quiet leaves the finalizers out, once they have failed for good.
-	Quiet bool `json:"quiet,omitempty"`
+	// Regardless records the ending even if a finalizer fails.
+	Regardless bool `json:"regardless,omitempty"`
 }
 
 // Close tells the finalizers how a run ended, and then records it. It returns the run, cut to fit
@@ -48,10 +48,10 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 			return api.Chain{}, err
 		}
 	}
-	if end.apply(&run, batch); !end.Quiet && run.Concurrency == 0 {
-		if err := r.finalize(func(f Finalizer) error { return f.FinalizeChain(ctx, whole(run, batch).Chain) }); err != nil {
-			return api.Chain{}, err
-		}
+	end.apply(&run, batch)
+	err = r.finalize(ctx, func(ctx context.Context, f Finalizer) error { return f.FinalizeChain(ctx, whole(run, batch).Chain) })
+	if err != nil && !end.Regardless {
+		return api.Chain{}, err
 	}
 	stored, err := r.Store.UpdateRun(ctx, end.Hold.RunKey, func(run *store.Run) error {
 		if !end.applies(*run) {
@@ -94,10 +94,12 @@ func output(tasks []api.Task) json.RawMessage {
 }
 
 // finalize calls each finalizer, even after one has failed.
-func (r *Runner) finalize(call func(Finalizer) error) error {
+func (r *Runner) finalize(ctx context.Context, call func(context.Context, Finalizer) error) error {
 	var failures []error
 	for _, f := range r.Finalizers {
-		failures = append(failures, shield("a finalizer", func() error { return call(f) }))
+		ctx, cancel := context.WithTimeout(ctx, partTimeout)
+		failures = append(failures, shield("a finalizer", func() error { return call(ctx, f) }))
+		cancel()
 	}
 	if err := errors.Join(failures...); err != nil {
 		return &job.DependencyError{Cause: err}

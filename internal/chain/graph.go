@@ -146,13 +146,3 @@ func (g graph) steps(tasks []api.Task) []Step {
 	}
 	return steps
 }
-
-// completed returns the positions of the tasks that have their results.
-func completed(tasks []api.Task) (done []int) {
-	for i, task := range tasks {
-		if task.Status == api.StatusCompleted {
-			done = append(done, i)
-		}
-	}
-	return done
-}

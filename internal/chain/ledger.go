@@ -4,42 +4,17 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"reflect"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
-// newLedger gives each task a digest of all that its result depends on: its template and schema,
-// the variables that it places, and the tasks that it waits for. A completed task that has a known
-// digest keeps it.
-func newLedger(g graph, run store.Run, known []store.TaskLedger) []store.TaskLedger {
-	ledger := make([]store.TaskLedger, len(run.Chain.Tasks))
-	twins := map[string]bool{}
-	for _, i := range g.order {
-		task := run.Chain.Tasks[i]
-		parts := []any{task.Name(), task.ResultSchema, task.Result}
-		if task.Template != nil {
-			template := *task.Template
-			if run.Concurrency > 0 { // A batch that moves to another model keeps what its rows have paid for.
-				template.Strategy, template.Model, template.Options = "", "", api.ModelOptions{}
-			}
-			values, _ := scope{vars: run.Vars}.values(placeholders(task.Template))
-			parts = append(parts, template, values)
-		}
-		for _, j := range g.after[i] {
-			parts = append(parts, ledger[j].Digest)
-		}
-		d := digest(parts)
-		if known != nil && task.Status == api.StatusCompleted {
-			d = known[i].Digest
-		}
-		for twins[d] {
-			d = digest(d)
-		}
-		ledger[i].Digest, twins[d] = d, true
-	}
-	return ledger
+// requestDigest stands for what a task asks, whichever model it asks.
+func requestDigest(task api.Task, messages []llm.Message) string {
+	return digest([]any{task.Name(), messages, task.Template.MCPTools})
 }
 
 func digest(value any) string {
@@ -48,30 +23,69 @@ func digest(value any) string {
 	return hex.EncodeToString(hash.Sum(nil)[:12])
 }
 
-// inherit keeps what an earlier run has done of the same tasks. One that completed is not run again.
-// One that did not goes on after its last tool call, so that none is made twice. Tasks are the same
-// if their digests are or, in a run that is resumed, whatever has changed.
-func inherit(run *store.Run, before store.Run, resumed bool) {
-	for i, task := range run.Chain.Tasks {
-		j := slices.IndexFunc(before.Ledger, func(l store.TaskLedger) bool { return l.Digest == run.Ledger[i].Digest })
-		if resumed {
-			j = i
-		}
-		if j < 0 || j >= min(len(before.Ledger), len(before.Chain.Tasks)) {
+// resume keeps all that a run has done, whatever has changed since.
+func resume(run *store.Run, before store.Run) {
+	for i := range min(len(run.Ledger), len(before.Ledger), len(before.Chain.Tasks)) {
+		adopt(run, i, before.Chain.Tasks[i], before.Ledger[i])
+	}
+}
+
+// inherit keeps what an earlier run has done of tasks that ask just what they asked then. Run must
+// be whole.
+func (r *Runner) inherit(run *store.Run, before store.Run) {
+	tasks := run.Chain.Tasks
+	g, err := newGraph(tasks)
+	if err != nil || len(before.Ledger) != len(before.Chain.Tasks) {
+		return
+	}
+	unused := slices.Clone(before.Ledger)
+	for _, i := range g.order {
+		if len(unused) == 0 || tasks[i].Template == nil || slices.ContainsFunc(g.after[i], func(j int) bool { return tasks[j].Status != api.StatusCompleted }) {
 			continue
 		}
-		old, replies := before.Chain.Tasks[j], before.Ledger[j].Replies
-		switch {
-		case task.Status == api.StatusCompleted:
-		case old.Status == api.StatusCompleted:
-			run.Chain.Tasks[i] = withOutcome(task, old)
-		default:
-			run.Chain.Tasks[i].Usage, run.Chain.Tasks[i].LatencyMS = old.Usage, old.LatencyMS
-			for len(replies) > 0 && replies[len(replies)-1].Rejected != "" {
-				replies = replies[:len(replies)-1]
-			}
+		_, messages, err := r.render(g, *run, i)
+		asks := requestDigest(tasks[i], messages)
+		j := slices.IndexFunc(unused, func(l store.TaskLedger) bool { return l.Digest == asks })
+		if err != nil || j < 0 {
+			continue
 		}
-		run.Ledger[i].Replies, run.Ledger[i].Granted = replies, len(replies)
+		// Another model is asked anew. A row has no template of its own, and keeps what it has paid for.
+		old := before.Chain.Tasks[j]
+		if old.Status != api.StatusCompleted || old.Template == nil || sameModel(*old.Template, *tasks[i].Template) {
+			adopt(run, i, old, before.Ledger[j])
+			unused[j].Digest = ""
+		}
 	}
+}
+
+func sameModel(a, b api.Template) bool {
+	return a.Strategy == b.Strategy && a.Model == b.Model && reflect.DeepEqual(a.Options, b.Options)
+}
+
+// adopt gives task i what was done of old. If that completed it is not run again. If not, it goes
+// on after its last tool call, so that none is made twice.
+func adopt(run *store.Run, i int, old api.Task, ledger store.TaskLedger) {
+	task, replies := &run.Chain.Tasks[i], ledger.Replies
+	switch {
+	case task.Status == api.StatusCompleted:
+	case old.Status == api.StatusCompleted:
+		*task = withOutcome(*task, old)
+	default:
+		task.Usage, task.LatencyMS = old.Usage, old.LatencyMS
+		for len(replies) > 0 && replies[len(replies)-1].Rejected != "" {
+			replies = replies[:len(replies)-1]
+		}
+	}
+	run.Ledger[i] = store.TaskLedger{Digest: ledger.Digest, Replies: replies, Granted: len(replies), Unreported: ledger.Unreported}
 	sum(&run.Chain)
+}
+
+// finished returns the positions of the tasks that have nothing left to do.
+func finished(run store.Run) (done []int) {
+	for i, task := range run.Chain.Tasks {
+		if task.Status == api.StatusCompleted && !run.Ledger[i].Unreported {
+			done = append(done, i)
+		}
+	}
+	return done
 }

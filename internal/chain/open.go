@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
@@ -32,7 +31,7 @@ func (r *Runner) Open(ctx context.Context, hold Hold, in api.ChainInput) (Plan, 
 
 func plan(hold Hold, run store.Run) (Plan, error) {
 	g, err := newGraph(run.Chain.Tasks)
-	return Plan{Hold: hold, Steps: g.steps(run.Chain.Tasks), Done: completed(run.Chain.Tasks)}, err
+	return Plan{Hold: hold, Steps: g.steps(run.Chain.Tasks), Done: finished(run)}, err
 }
 
 // open opens a batch if in has a concurrency. Its last step before it writes is to have ready
@@ -56,6 +55,10 @@ func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready f
 		return store.Run{}, err
 	}
 	next.RunKey, next.Chain.ID, next.Owner, next.Claim = hold.RunKey, hold.ID, hold.Owner, in.Claim
+	vars := next.Vars
+	if err := r.stow(ctx, &next); err != nil {
+		return store.Run{}, err
+	}
 
 	// What is kept is decided only now, as a task of a terminated run may have ended meanwhile.
 	return r.Store.UpdateRun(ctx, hold.RunKey, func(run *store.Run) error {
@@ -68,8 +71,14 @@ func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready f
 		before := *run
 		*run = next
 		run.CreatedAt, run.Chain.Tasks, run.Ledger = before.CreatedAt, slices.Clone(next.Chain.Tasks), slices.Clone(next.Ledger)
-		if !in.Fresh {
-			inherit(run, before, in.Resume)
+		switch {
+		case in.Fresh || in.Concurrency > 0:
+		case in.Resume:
+			resume(run, before)
+		default:
+			run.Vars = vars
+			r.inherit(run, before)
+			run.Vars = next.Vars
 		}
 		return nil
 	})
@@ -117,13 +126,15 @@ func claimed(run store.Run, claim string) bool {
 
 // prepare makes the run that an input asks for, as if none of it had run under this id.
 func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(wanted, api.Vars) error) (store.Run, error) {
-	run := store.Run{Vars: api.Vars{}, Concurrency: in.Concurrency}
+	run := store.Run{Vars: in.Vars, Concurrency: in.Concurrency}
 	snapshotted, model := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks), in.Model
 	if in.Resume {
-		maps.Copy(run.Vars, earlier.Vars)
-		model = cmp.Or(model, earlier.Model)
+		had, err := r.vars(ctx, earlier)
+		if err != nil {
+			return run, err
+		}
+		run.Vars, model = over(had, in.Vars), cmp.Or(model, earlier.Model)
 	}
-	maps.Copy(run.Vars, in.Vars)
 
 	c, err := r.source(ctx, earlier, in.ChainInput)
 	if err != nil {
@@ -149,11 +160,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 	if err := r.checkTools(ctx, run.Chain.Tasks); err != nil {
 		return run, err
 	}
-	var known []store.TaskLedger
-	if snapshotted {
-		known = earlier.Ledger
-	}
-	run.Ledger = newLedger(g, run, known)
+	run.Ledger = make([]store.TaskLedger, len(run.Chain.Tasks))
 	return run, ready(missing, run.Vars)
 }
 

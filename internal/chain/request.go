@@ -47,8 +47,18 @@ func placeholders(t *api.Template) (names []string) {
 	return slices.Compact(names)
 }
 
-// opening returns the messages that a task starts with. All that is for the system role goes into
-// the first, as many models take only one such message.
+// render returns the context of a whole run's task i, and the messages that it starts with.
+func (r *Runner) render(g graph, run store.Run, i int) (map[string]string, []llm.Message, error) {
+	s, err := newScope(r.Contexts, g, run.Chain.Tasks, i, run.Vars)
+	if err != nil {
+		return nil, nil, err
+	}
+	messages, err := opening(run.Chain.Tasks[i], s)
+	return s.context, messages, err
+}
+
+// opening puts all that is for the system role into the first message, as many models take only
+// one such.
 func opening(task api.Task, s scope) ([]llm.Message, error) {
 	names := placeholders(task.Template)
 	values, _ := s.values(names)

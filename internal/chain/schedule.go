@@ -105,7 +105,7 @@ func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
 		return d.launch(ctx, run)
 	}
 	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Owner}
-	_, err = d.close(ctx, Ending{Hold: hold, Status: api.StatusCancelled, Error: "its workflow was terminated", Quiet: true})
+	_, err = d.close(ctx, Ending{Hold: hold, Status: api.StatusCancelled, Error: "its workflow was terminated", Regardless: true})
 	return err
 }
 
@@ -143,7 +143,7 @@ func (d *dispatch) launch(ctx context.Context, run store.RunSummary) error {
 		return err
 	}
 	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Claim}
-	_, err = d.close(ctx, Ending{Hold: hold, Claim: run.Claim, Status: api.StatusFailed, Error: err.Error(), Quiet: true})
+	_, err = d.close(ctx, Ending{Hold: hold, Claim: run.Claim, Status: api.StatusFailed, Error: err.Error(), Regardless: true})
 	return err
 }
 
@@ -173,17 +173,28 @@ func (d *dispatch) strategiesOf(run store.RunSummary) []string {
 	return slices.Compact(strategies)
 }
 
-// Backlog returns "" if nothing is pending. Otherwise it returns a text that changes when a
-// dispatch is likely to find something new to start.
-func (r *Runner) Backlog(ctx context.Context) (string, error) {
+// Backlog is what a scheduler has to look after.
+type Backlog struct {
+	// Pending means that a run waits to be started, and Claimed that one is under way.
+	Pending, Claimed bool
+	// State changes when a dispatch is likely to find something new to start.
+	State string
+}
+
+// Backlog looks at the store, and changes nothing.
+func (r *Runner) Backlog(ctx context.Context) (Backlog, error) {
 	pending, err := r.Store.Runs(ctx, api.StatusPending, 100)
-	if err != nil || len(pending) == 0 {
-		return "", err
+	if err != nil {
+		return Backlog{}, err
 	}
 	running, err := r.Store.Runs(ctx, api.StatusRunning, 0)
-	var state []any
-	for _, run := range slices.Concat(pending, running) {
-		state = append(state, run.ID, run.Status, run.Strategies)
+	b := Backlog{Pending: len(pending) > 0, Claimed: slices.ContainsFunc(running, func(run store.RunSummary) bool { return run.Claim != "" })}
+	if b.Pending {
+		var state []any
+		for _, run := range slices.Concat(pending, running) {
+			state = append(state, run.ID, run.Status, run.Strategies)
+		}
+		b.State = digest(state)
 	}
-	return digest(state), err
+	return b, err
 }

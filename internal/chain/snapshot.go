@@ -151,6 +151,8 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 
 // lookUp asks a part for what a name stands for. Unless it says that the name is wrong, its error may pass.
 func lookUp[V any](ctx context.Context, what string, get func(context.Context, string) (V, error), name string) (value V, err error) {
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
+	defer cancel()
 	failure := shield(what, func() error { value, err = get(ctx, name); return err })
 	if failure == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, prompt.ErrInvalid) {
 		return value, err

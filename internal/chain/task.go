@@ -1,6 +1,7 @@
 package chain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,13 +40,14 @@ func (r *Runner) RunTask(ctx context.Context, in TaskInput) (TaskResult, error) 
 	if err := a.load(ctx); err != nil {
 		return TaskResult{}, err
 	}
+	var err error
 	if a.task().Status != api.StatusCompleted {
-		if err := a.end(ctx, a.converse(ctx)); err != nil {
-			return TaskResult{}, err
-		}
+		err = a.converse(ctx)
 	}
-	err := r.finalize(func(f Finalizer) error { return f.FinalizeTask(ctx, a.chain(), a.task()) })
-	return TaskResult{Result: job.Clip(a.task().Result, job.SmallPreviewBytes), Usage: a.task().Usage}, err
+	if err == nil && a.ledger().Unreported {
+		err = a.report(ctx)
+	}
+	return TaskResult{Result: job.Clip(a.task().Result, job.SmallPreviewBytes), Usage: a.task().Usage}, a.end(ctx, err)
 }
 
 // attempt is one try at a task.
@@ -58,6 +60,7 @@ type attempt struct {
 	clock time.Time
 
 	context  map[string]string
+	digest   string
 	provider llm.Provider
 	request  llm.Request
 	tools    *toolset
@@ -98,6 +101,7 @@ func (a *attempt) record(ctx context.Context, change func(*api.Task, *store.Task
 		if a.in.Hold.Row == 0 { // A row's can be worked out again, and would double its size.
 			task.Context = a.context
 		}
+		run.Ledger[a.in.Task].Digest = cmp.Or(a.digest, run.Ledger[a.in.Task].Digest)
 		return change(task, &run.Ledger[a.in.Task])
 	})
 	if err == nil {
@@ -112,10 +116,10 @@ func (a *attempt) converse(ctx context.Context) error {
 		return err
 	}
 	for a.task().Status != api.StatusCompleted {
-		if err := a.callTools(ctx); err != nil {
+		if err := a.checkAllowance(); err != nil {
 			return err
 		}
-		if err := a.checkAllowance(); err != nil {
+		if err := a.callTools(ctx); err != nil {
 			return err
 		}
 		if err := a.ask(ctx); err != nil {
@@ -132,15 +136,14 @@ func (a *attempt) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := newScope(a.Contexts, g, run.Chain.Tasks, a.in.Task, run.Vars)
-	if err != nil {
+	if run.Vars, err = a.vars(ctx, run); err != nil {
 		return err
 	}
-	a.context = s.context
+	if a.context, a.request.Messages, err = a.render(g, run, a.in.Task); err != nil {
+		return err
+	}
+	a.digest = requestDigest(task, a.request.Messages)
 	if a.provider, a.request.Model, err = job.Resolve(a.Providers, task.Template.Strategy+"/"+task.Template.Model); err != nil {
-		return err
-	}
-	if a.request.Messages, err = opening(task, s); err != nil {
 		return err
 	}
 	if a.request.Options, err = options(task.Template); err != nil {
@@ -154,25 +157,48 @@ func (a *attempt) begin(ctx context.Context) error {
 	return a.openTools(ctx)
 }
 
-// end lets go of the tools, and records an error that no other attempt will mend.
-func (a *attempt) end(ctx context.Context, err error) error {
-	final := isFinal(err)
-	a.closeTools(err != nil && !final && !errors.Is(err, ErrSuperseded) && !errors.Is(context.Cause(ctx), job.ErrStop))
-	if !final {
+// report tells the finalizers that the task has completed.
+func (a *attempt) report(ctx context.Context) error {
+	if err := a.finalize(ctx, func(ctx context.Context, f Finalizer) error { return f.FinalizeTask(ctx, a.chain(), a.task()) }); err != nil {
 		return err
 	}
-	if failure := a.record(ctx, func(task *api.Task, _ *store.TaskLedger) error {
-		task.Status, task.Error = api.StatusFailed, err.Error()
+	_, err := a.update(ctx, a.in.Hold, func(run *store.Run) error {
+		run.Ledger[a.in.Task].Unreported = false
 		return nil
-	}); failure != nil {
-		return failure
-	}
+	})
 	return err
 }
 
-func isFinal(err error) bool {
-	if model, ok := errors.AsType[*job.ModelError](err); ok {
-		return model.Final()
+// end lets go of the tools, and records an error that no other attempt will mend.
+func (a *attempt) end(ctx context.Context, err error) error {
+	if dependency, ok := errors.AsType[*job.DependencyError](err); ok && ctx.Err() == nil {
+		_, failure := a.update(ctx, a.in.Hold, func(run *store.Run) error {
+			dependency.Count = countFailure(&run.Ledger[a.in.Task], "dependency")
+			return nil
+		})
+		err = cmp.Or(failure, err)
 	}
-	return errors.As(err, new(*ResultError)) || errors.As(err, new(*job.InputError))
+	final := isFinal(err)
+	a.closeTools(err != nil && !final && !errors.Is(err, ErrSuperseded) && !errors.Is(context.Cause(ctx), job.ErrStop))
+	if !final || a.task().Status == api.StatusCompleted {
+		return err
+	}
+	return cmp.Or(a.record(ctx, func(task *api.Task, _ *store.TaskLedger) error {
+		task.Status, task.Error = api.StatusFailed, err.Error()
+		return nil
+	}), err)
+}
+
+// countFailure returns how many attempts have now failed in that way.
+func countFailure(ledger *store.TaskLedger, kind string) int {
+	if ledger.Failures == nil {
+		ledger.Failures = map[string]int{}
+	}
+	ledger.Failures[kind]++
+	return ledger.Failures[kind]
+}
+
+func isFinal(err error) bool {
+	var counted interface{ Final() bool }
+	return errors.As(err, &counted) && counted.Final() || errors.As(err, new(*ResultError)) || errors.As(err, new(*job.InputError))
 }

@@ -18,9 +18,19 @@ type InputError struct{ Key, Problem string }
 
 func (e *InputError) Error() string { return e.Key + ": " + e.Problem }
 
+// dependencyAttempts is how often something that the user plugged in may fail.
+const dependencyAttempts = 5
+
 // DependencyError is a failure of something that the user plugged in, such as an MCP server. It is
 // worth a few more attempts, and no more.
-type DependencyError struct{ Cause error }
+type DependencyError struct {
+	Cause error
+	// Count is how many attempts have failed so, this one included. It is 0 if all have.
+	Count int
+}
+
+// Final reports whether it is time to give up.
+func (e *DependencyError) Final() bool { return e.Count >= dependencyAttempts }
 
 func (e *DependencyError) Error() string { return Clip(e.Cause.Error(), PreviewBytes) }
 

@@ -96,10 +96,10 @@ func (e *ModelError) Final() bool {
 	return e.Count >= transientAttempts
 }
 
-// Unavailable reports whether the fault lies with the server, the key or the model's name, and not
-// with what this request asked.
+// Unavailable reports whether a final failure seems to lie with the server, the key or the model's
+// name, and not with what this request asked.
 func (e *ModelError) Unavailable() bool {
-	return e.Cause.Kind == llm.Unreachable || !e.Cause.Retryable() && slices.Contains([]int{
-		http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusNotFound, http.StatusTooManyRequests,
+	return e.Cause.Retryable() || slices.Contains([]int{
+		http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
 	}, e.Cause.Status)
 }

@@ -1,0 +1,121 @@
+package chain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// PlanLane returns the tasks that each of a batch's rows has.
+func (r *Runner) PlanLane(ctx context.Context, hold Hold) ([]Step, error) {
+	batch, err := r.loadBatch(ctx, hold)
+	if err != nil {
+		return nil, err
+	}
+	p, err := plan(hold, batch)
+	return p.Steps, err
+}
+
+// Row is a row as a workflow sees it.
+type Row struct {
+	// Number is 0 if no row is left.
+	Number int `json:"row"`
+	// Done has the positions of the tasks that were kept from before.
+	Done []int `json:"done,omitempty"`
+	// Problem is why the row cannot run.
+	Problem string `json:"problem,omitempty"`
+}
+
+// TakeRow gives a lane the next pending row, or the one that it has.
+func (r *Runner) TakeRow(ctx context.Context, hold Hold) (Row, error) {
+	batch, err := r.loadBatch(ctx, hold)
+	if err != nil {
+		return Row{}, err
+	}
+	row, err := r.Store.TakeRow(ctx, hold.ID, hold.owner())
+	if errors.Is(err, store.ErrNotFound) {
+		return Row{}, nil
+	} else if err != nil {
+		return Row{}, err
+	}
+	hold.Row = row.Row
+	row, err = r.update(ctx, hold, func(row *store.Run) error {
+		fresh := store.Run{RunKey: row.RunKey, Vars: row.Vars, Ledger: make([]store.TaskLedger, len(batch.Ledger))}
+		fresh.Chain.Tasks = slices.Repeat([]api.Task{{Status: api.StatusPending}}, len(batch.Ledger))
+		fresh = whole(fresh, batch)
+		r.inherit(&fresh, *row)
+		row.Chain, row.Ledger = api.Chain{Status: api.StatusRunning}, fresh.Ledger
+		for _, task := range fresh.Chain.Tasks {
+			row.Chain.Tasks = append(row.Chain.Tasks, withOutcome(api.Task{ID: task.ID, TemplateName: task.TemplateName}, task))
+		}
+		return nil
+	})
+	if err != nil {
+		return Row{}, err
+	}
+	return Row{Number: row.Row, Done: finished(row), Problem: cmp.Or(row.Unreadable, r.problem(whole(row, batch)))}, nil
+}
+
+// problem says why a row cannot run, or is "".
+func (r *Runner) problem(row store.Run) string {
+	g, err := newGraph(row.Chain.Tasks)
+	if err != nil {
+		return err.Error()
+	}
+	missing, err := wants(r.Contexts, g, row.Chain.Tasks, row.Vars)
+	if err == nil && len(missing) > 0 {
+		err = fmt.Errorf("missing variable: the row has no value for {%s}: add it, and run the batch again", slices.Sorted(maps.Keys(missing))[0])
+	}
+	if err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+// CloseRow is [Runner.Close] for a row.
+func (r *Runner) CloseRow(ctx context.Context, end Ending) error {
+	_, err := r.close(ctx, end)
+	return err
+}
+
+// loadBatch returns the run that a row takes its snapshots from. It must not be changed.
+func (r *Runner) loadBatch(ctx context.Context, hold Hold) (store.Run, error) {
+	hold = hold.batch()
+	if batch, ok := r.batches.Get(hold); ok {
+		return batch, nil
+	}
+	batch, err := r.Store.Run(ctx, hold.RunKey)
+	switch {
+	case err != nil && !errors.Is(err, store.ErrNotFound):
+		return store.Run{}, err
+	case !hold.covers(batch):
+		return store.Run{}, ErrSuperseded
+	}
+	if batch.Vars, err = r.vars(ctx, batch); err != nil {
+		return store.Run{}, err
+	}
+	r.batches.Add(hold, batch)
+	return batch, nil
+}
+
+// whole returns a row as a run of its own, with its batch's snapshots and variables. It returns
+// any other run as it is.
+func whole(row, batch store.Run) store.Run {
+	if row.Row == 0 {
+		return row
+	}
+	c := &row.Chain
+	c.ID, c.Name, c.Description, c.Priority = fmt.Sprintf("%s/%d", row.ID, row.Row), batch.Chain.Name, batch.Chain.Description, batch.Chain.Priority
+	c.Tasks = slices.Clone(c.Tasks)
+	for i, outcome := range c.Tasks {
+		c.Tasks[i] = withOutcome(batch.Chain.Tasks[i], outcome)
+	}
+	row.Vars = over(batch.Vars, row.Vars)
+	return row
+}
