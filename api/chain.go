@@ -108,6 +108,7 @@ func (c *Chain) UnmarshalJSON(data []byte) error {
 		"output":      nested(&c.Output),
 		"usage":       into(&c.Usage, "what an earlier run put there"),
 		"latency_ms":  loose(&c.LatencyMS, wantNumber),
+		"tally":       nested(new(Tally)), // `chain show` adds it for a batch.
 		"truncated":   loose(&c.Truncated, wantBool),
 		"tasks":       objects(&c.Tasks),
 	}.readFolded(data, "a chain, with keys such as name and tasks")

@@ -29,6 +29,8 @@ var ErrRowsChanged error = refusal{errors.New("the rows are not those that the b
 // Row is the input of one row of a batch.
 type Row struct {
 	Vars api.Vars
+	// Label, if set, is any JSON to know the row by. It comes back with the row.
+	Label json.RawMessage `json:",omitempty"`
 	// Unreadable, if set, says why the row's input could not be read. The row fails with that, alone.
 	Unreadable string
 }
@@ -38,7 +40,7 @@ func (r Row) matches(stored store.Run) bool {
 }
 
 func (r Row) pending(id string, number int) store.Run {
-	return store.Run{RunKey: store.RunKey{ID: id, Row: number}, Vars: r.Vars, Unreadable: r.Unreadable, Chain: api.Chain{Status: api.StatusPending}}
+	return store.Run{RunKey: store.RunKey{ID: id, Row: number}, Vars: r.Vars, Label: r.Label, Unreadable: r.Unreadable, Chain: api.Chain{Status: api.StatusPending}}
 }
 
 // Rows yields a batch's rows as they stand, in order, after the one whose number is after. A row's
@@ -87,9 +89,8 @@ func (c *Client) storeRows(ctx context.Context, id string, rows *spool, begun, f
 			if err := refuseCompleted(*run, row); err != nil {
 				return err
 			}
-			created := run.CreatedAt
-			*run = row.pending(id, old.Row)
-			run.CreatedAt = created
+			// Its ledger stays, so that tasks which the change does not reach are not run again.
+			run.Vars, run.Label, run.Unreadable, run.Chain.Status = row.Vars, row.Label, row.Unreadable, api.StatusPending
 			return nil
 		})
 		return err

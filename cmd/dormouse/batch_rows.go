@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chainfile"
@@ -13,10 +10,6 @@ import (
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
-
-// numericID is a variable that no placeholder can name. It marks a row whose id was a JSON number,
-// since variables are text, and a program that joins the output to the input needs the number back.
-const numericID = "id (a number)"
 
 // runEach runs a chain for each row of a file.
 func (a *app) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) error {
@@ -43,33 +36,21 @@ func rowOf(record records.Record) starter.Row {
 	if err != nil {
 		return starter.Row{Unreadable: err.Error()}
 	}
-	var own struct{ ID any }
-	if _, has := ownID(vars); has && json.Unmarshal(record.JSON, &own) == nil {
-		if _, ok := own.ID.(float64); ok {
-			vars[numericID] = "true"
-		}
+	// Variables are text, and a program that joins the output to the input needs a number back as one.
+	var own struct{ ID json.RawMessage } // The key may be in any case.
+	if json.Unmarshal(record.JSON, &own) != nil || string(own.ID) == "null" || string(own.ID) == `""` {
+		own.ID = nil
 	}
-	return starter.Row{Vars: vars}
+	return starter.Row{Vars: vars, Label: own.ID}
 }
 
 // rowID is the row's own id, or else its number.
 func rowID(row store.Run) any {
-	switch id, has := ownID(row.Vars); {
-	case !has:
-		return row.Row
-	case row.Vars[numericID] != "" && json.Valid([]byte(id)):
-		return json.RawMessage(id)
-	default:
-		return id
+	switch {
+	case row.Label != nil:
+		return row.Label
+	case row.Vars["id"] != "": // It came in a workflow's input.
+		return row.Vars["id"]
 	}
-}
-
-// ownID also takes a column that a spreadsheet heads ID or Id.
-func ownID(vars api.Vars) (string, bool) {
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(vars))) {
-		if strings.EqualFold(name, "id") && vars[name] != "" {
-			return vars[name], true
-		}
-	}
-	return "", false
+	return row.Row
 }
