@@ -1,0 +1,48 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Trajectories keeps the runs of ReAct loops. None has a size limit.
+type Trajectories interface {
+	// UpdateTrajectory is as [Runs.UpdateRun].
+	UpdateTrajectory(ctx context.Context, id string, change func(*Trajectory) error) (Trajectory, error)
+	// Trajectory returns one, or ErrNotFound.
+	Trajectory(ctx context.Context, id string) (Trajectory, error)
+	// Trajectories returns, in order of id, up to limit whose id is above after. It may stop early
+	// once it has some megabytes, so only an empty page is the end.
+	Trajectories(ctx context.Context, after string, limit int) ([]Trajectory, error)
+	// DeleteTrajectory removes one, or returns ErrNotFound.
+	DeleteTrajectory(ctx context.Context, id string) error
+}
+
+// Trajectory is a run of a ReAct loop.
+type Trajectory struct {
+	// ID is its workflow id, and Owner is the only Temporal run that may write it.
+	ID    string `json:"id"`
+	Owner string `json:"owner"`
+	// Status is completed when the loop came to its end, with an answer or without.
+	Status api.Status `json:"status"`
+	// Input has every default filled in, the system prompt too.
+	Input  Question        `json:"input"`
+	Result api.ReActResult `json:"result"`
+	Usage  api.Usage       `json:"usage"`
+	// Generations counts those that are recorded.
+	Generations int `json:"generations"`
+	// Calling means that the last step has no observation yet. StartedBy is set, durably, before a
+	// tool with effects is called, and names the attempt.
+	Calling   bool   `json:"calling,omitempty"`
+	StartedBy string `json:"started_by,omitempty"`
+	// Failures counts, by kind, the requests that have failed since the last generation.
+	Failures map[string]int `json:"failures,omitempty"`
+	// CreatedAt is zero in one that is absent.
+	CreatedAt time.Time `json:"created_at"`
+	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Question is an [api.ReActInput] that is read back as it was stored, and not validated.
+type Question api.ReActInput

@@ -1,0 +1,67 @@
+// Package tools says what a tool is: a function that a model may call. The packages below this one
+// are the tools that dormouse brings.
+package tools
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// A Tool is a function with a name, and a schema for its arguments.
+type Tool struct {
+	// Name is letters, digits and underscores.
+	Name        string
+	Description string
+	// Parameters is the JSON Schema of an object. Arguments that a model gives by position follow
+	// the order of its properties.
+	Parameters json.RawMessage
+	// Repeatable says that a second call does no harm. Any other tool is called at most once,
+	// and after a crash the model may be told that its outcome is unknown.
+	Repeatable bool
+	// Call gets an object of arguments. The model sees the text that it returns, or its error. It
+	// may be called concurrently.
+	Call func(ctx context.Context, arguments json.RawMessage) (string, error)
+}
+
+// Func makes a tool of a function whose argument is a struct. Each field is a parameter, named by its
+// json tag and described by its jsonschema tag, and is required unless it is omitempty. A result
+// that is not a string is shown as JSON. Func panics if In has no such schema.
+func Func[In, Out any](name, description string, f func(context.Context, In) (Out, error)) Tool {
+	schema, err := jsonschema.For[In](nil)
+	if err == nil && schema.Type != "object" {
+		err = fmt.Errorf("its argument is a %T, not a struct", *new(In))
+	}
+	var parameters []byte
+	if err == nil {
+		parameters, err = json.Marshal(schema)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("tools.Func(%q): %v", name, err))
+	}
+	return Tool{Name: name, Description: description, Parameters: parameters, Call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
+		var in In
+		if err := json.Unmarshal(arguments, &in); err != nil {
+			return "", err
+		}
+		out, err := f(ctx, in)
+		if err != nil {
+			return "", err
+		}
+		return show(out)
+	}}
+}
+
+func show(value any) (string, error) {
+	if text, ok := value.(string); ok {
+		return text, nil
+	}
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return string(bytes.TrimSpace(text.Bytes())), err
+}
