@@ -34,6 +34,7 @@ type Store interface {
 	Library
 	Runs
 	Rows
+	Trajectories
 	Close() error
 }
 

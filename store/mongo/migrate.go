@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes}
+var migrations = []migration{createIndexes, indexTrajectories}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {
@@ -82,4 +82,10 @@ func createIndexes(ctx context.Context, s *Store) error {
 		}
 	}
 	return nil
+}
+
+func indexTrajectories(ctx context.Context, s *Store) error {
+	settings := options.Index().SetName("dormouse_unique").SetUnique(true)
+	_, err := s.trajectories.Indexes().CreateOne(ctx, driver.IndexModel{Keys: order("name"), Options: settings})
+	return err
 }

@@ -39,7 +39,7 @@ type Store struct {
 	client *driver.Client
 	locks  *locks
 
-	format, sessions, entries, blobs, parts, templates, chains, runs, rows *driver.Collection
+	format, sessions, entries, blobs, parts, templates, chains, runs, rows, trajectories *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
@@ -92,6 +92,7 @@ func (s *Store) connect(ctx context.Context, url string, more []*options.ClientO
 	s.sessions, s.entries, s.blobs = db.Collection("dormouse_sessions"), db.Collection("dormouse_entries"), db.Collection("dormouse_blobs")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
+	s.trajectories = db.Collection("dormouse_trajectories")
 	s.drafts = s.sessions.Clone(options.Collection().SetWriteConcern(writeconcern.W1()))
 	return nil
 }

@@ -25,7 +25,7 @@ const (
 	swapKey = "dormouse_swap"
 )
 
-// A record is a template, a chain, a run or a row: one document, which is replaced whole.
+// A record is a template, a chain, a run, a row or a trajectory: one document, which is replaced whole.
 type record struct {
 	in  *driver.Collection
 	key bson.M

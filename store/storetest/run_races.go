@@ -32,6 +32,18 @@ var runRaceTests = []test{
 		assert.Equal(t, racers, s.tally("job").Usage.Requests)
 	}},
 
+	{"RacingUpdatesOfATrajectoryLoseNothing", func(t *testing.T, s fixture) {
+		agreed(t, func(racer int) (any, error) {
+			_, err := s.through(racer).UpdateTrajectory(s.ctx, "run", func(run *store.Trajectory) error {
+				run.Generations++
+				return nil
+			})
+			return nil, err
+		})
+		assert.Equal(t, racers, s.trajectory("run").Generations)
+		assert.Equal(t, []string{"run"}, s.page("", 10))
+	}},
+
 	{"OneClaimOnARunWins", func(t *testing.T, s fixture) {
 		key, errClaimed := store.RunKey{ID: "job"}, errors.New("claimed")
 		s.putRun(store.Run{RunKey: key, Chain: api.Chain{Status: api.StatusPending}})

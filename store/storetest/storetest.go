@@ -30,6 +30,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"Runs", runTests},
 		{"Rows", rowTests},
 		{"RunRaces", runRaceTests},
+		{"Trajectories", trajectoryTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},
 		{"Races", raceTests},

@@ -1,0 +1,5 @@
+-- The runs of ReAct loops.
+CREATE TABLE trajectories (
+    id   TEXT PRIMARY KEY,
+    body TEXT NOT NULL -- JSON
+) STRICT;
