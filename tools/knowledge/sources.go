@@ -1,0 +1,156 @@
+package knowledge
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/textfile"
+)
+
+// Skip is something in a folder that was left out.
+type Skip struct {
+	Path string `json:"path"`
+	// Reason is "hidden", "binary", "empty", "unreadable" or "without answers".
+	Reason string `json:"reason"`
+}
+
+// notKnowledge is why a file has no records at all. In a folder it is skipped, and by name refused.
+type notKnowledge struct {
+	reason string
+	error
+}
+
+// source is a file to read.
+type source struct {
+	// given is the path as the user knows it, and path is absolute and has no links.
+	given, path string
+	// name is the path within the folder that was given, or else the file's own name.
+	name     string
+	digest   string
+	info     fs.FileInfo
+	inFolder bool
+}
+
+// sources are what some paths lead to.
+type sources struct {
+	paths   []string
+	files   []source
+	folders []string
+	skipped []Skip
+}
+
+func findSources(ctx context.Context, paths []string) (*sources, error) {
+	found := &sources{paths: paths, skipped: []Skip{}}
+	for _, path := range paths {
+		err := found.addPath(ctx, path)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if err != nil {
+			return nil, badInput{err}
+		}
+	}
+	return found, nil
+}
+
+func (s *sources) addPath(ctx context.Context, path string) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("%w: check the path", err)
+	}
+	if !info.IsDir() {
+		return s.addFile(source{given: path, name: filepath.Base(path)})
+	}
+	folder, err := resolve(path)
+	if err != nil {
+		return err
+	}
+	s.folders = append(s.folders, folder)
+	return filepath.WalkDir(folder, func(inside string, entry fs.DirEntry, err error) error {
+		if inside == folder || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+		name, _ := filepath.Rel(folder, inside) // Both are absolute.
+		file := source{given: filepath.Join(path, name), name: filepath.ToSlash(name), inFolder: true}
+		hidden := strings.HasPrefix(entry.Name(), ".")
+		if err == nil && !hidden && !entry.IsDir() {
+			err = s.addFile(file)
+		}
+		switch unfit, ok := errors.AsType[notKnowledge](err); {
+		case ok:
+			s.skipped = append(s.skipped, Skip{file.given, unfit.reason})
+		case err != nil:
+			s.skipped = append(s.skipped, Skip{file.given, "unreadable"})
+		case hidden:
+			s.skipped = append(s.skipped, Skip{file.given, "hidden"})
+		}
+		if hidden && entry.IsDir() {
+			return filepath.SkipDir
+		}
+		return nil
+	})
+}
+
+func (s *sources) addFile(file source) (err error) {
+	if file.info, err = os.Stat(file.given); err != nil {
+		return err
+	}
+	if !file.info.Mode().IsRegular() { // A pipe cannot be read twice, and may never end.
+		return fmt.Errorf("%s is not a file or a folder: save what it gives as a file", file.given)
+	}
+	if file.path, err = resolve(file.given); err != nil {
+		return err
+	}
+	if file.digest, err = digestOf(file.path); err != nil {
+		return err
+	}
+	s.files = append(s.files, file)
+	return nil
+}
+
+// digestOf reads a file as text, so that a large binary one is refused at its start.
+func digestOf(path string) (string, error) {
+	text, err := textfile.Open(path)
+	if err != nil && !errors.As(err, new(*fs.PathError)) {
+		err = notKnowledge{"binary", err}
+	}
+	if err != nil {
+		return "", err
+	}
+	defer text.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, text); err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%.12x", hash.Sum(nil)), nil
+}
+
+func resolve(path string) (string, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+// nothing is the error for paths that lead to no records.
+func (s *sources) nothing(skipped []Skip) error {
+	return badInput{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, text or Markdown", strings.Join(s.paths, ", "), len(skipped))}
+}
+
+// records yields a file's records, or one error that ends them.
+func (file source) records() iter.Seq2[Record, error] {
+	if slices.Contains([]string{".jsonl", ".ndjson", ".json", ".csv", ".tsv"}, strings.ToLower(filepath.Ext(file.name))) {
+		return file.rows
+	}
+	return file.passages
+}
