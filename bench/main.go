@@ -33,6 +33,7 @@ var measurements = []measurement{
 	{"sleepers", measureSleepers},
 	{"flood", measureFlood},
 	{"batch", measureBatch},
+	{"kb", measureKB},
 }
 
 var rounds = flag.Int("rounds", 5, "how often to repeat each measurement")
