@@ -188,7 +188,7 @@ func TestDeleteKnowsEveryTable(t *testing.T) {
 		return collect(c, scanText, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'`)
 	})
 	require.NoError(t, err)
-	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "runs", "run_bodies"}, sessionTables...))
+	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "runs", "run_bodies", "trajectories"}, sessionTables...))
 }
 
 func scanText(row scanner) (text string, err error) {
