@@ -28,10 +28,7 @@ func (c *Chain) OpenChain(ctx context.Context, in api.ChainInput) (chain.Plan, e
 
 // RunTask gets one task's result.
 func (c *Chain) RunTask(ctx context.Context, in chain.TaskInput) (chain.TaskResult, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	result, err := c.runner.RunTask(ctx, in)
-	return result, failure(ctx, err)
+	return long(ctx, c.runner.RunTask, in)
 }
 
 // CloseChain records how a run ended.

@@ -28,6 +28,7 @@ func failure(ctx context.Context, err error) error {
 		input      *job.InputError
 		model      *job.ModelError
 		dependency *job.DependencyError
+		superseded job.SupersededError
 		result     *chain.ResultError
 	)
 	switch {
@@ -37,10 +38,8 @@ func failure(ctx context.Context, err error) error {
 		return temporal.NewCanceledError()
 	case errors.As(err, &input):
 		return final(input.Error(), api.ErrorInvalidInput)
-	case errors.Is(err, agent.ErrSuperseded):
-		return final(agent.ErrSuperseded.Error(), api.ErrorSuperseded)
-	case errors.Is(err, chain.ErrSuperseded):
-		return final(chain.ErrSuperseded.Error(), api.ErrorSuperseded)
+	case errors.As(err, &superseded):
+		return final(superseded.Error(), api.ErrorSuperseded)
 	case errors.As(err, &result):
 		return final(result.Error(), api.ErrorResult)
 	case errors.Is(err, agent.ErrRemoved):

@@ -57,3 +57,11 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 		beater.Wait()
 	}
 }
+
+// long does work that may take a while, and can be cancelled.
+func long[In, Result any](ctx context.Context, work func(context.Context, In) (Result, error), in In) (Result, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	result, err := work(ctx, in)
+	return result, failure(ctx, err)
+}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/prompt"
-	"github.com/dormouse/dormouse/tools/mcp"
 )
 
 // A Repository gives the templates and chains that workflow input names. The default is the store.
@@ -55,9 +54,4 @@ func WithContextBuilder(builder ContextBuilder) Option {
 // that has an id is refused.
 func WithPromptProvider(provider prompt.Provider) Option {
 	return Option{func(p *parts) { p.chain.Prompts = provider }}
-}
-
-// WithMCPServer lets a template's mcp_tools name the server.
-func WithMCPServer(name string, server mcp.Server) Option {
-	return Option{func(p *parts) { p.chain.Servers[name] = server }}
 }

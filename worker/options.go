@@ -3,6 +3,8 @@ package worker
 import (
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent"
@@ -12,10 +14,13 @@ import (
 	"github.com/dormouse/dormouse/llm/ollama"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/llm/scripted"
+	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
 const geminiURL = "https://generativelanguage.googleapis.com/v1beta/openai"
+
+var toolName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // An Option plugs a part into a worker.
 type Option struct{ apply func(*parts) }
@@ -23,6 +28,8 @@ type Option struct{ apply func(*parts) }
 // parts are what options can set, for each kind of work.
 type parts struct {
 	providers map[string]llm.Provider
+	toolsets  *job.Toolsets
+	tools     []tools.Tool
 	agent     agent.Config
 	chain     chain.Config
 }
@@ -36,6 +43,17 @@ func WithProvider(name string, provider llm.Provider) Option {
 // WithReviewer has reviewer see all speech first. Without one, all speech is confirmed.
 func WithReviewer(reviewer delivery.Reviewer) Option {
 	return Option{func(p *parts) { p.agent.Reviewer = reviewer }}
+}
+
+// WithTool gives every ReAct loop a tool. It replaces a built-in tool of the same name. A call has
+// five minutes.
+func WithTool(tool tools.Tool) Option {
+	return Option{func(p *parts) { p.tools = append(p.tools, tool) }}
+}
+
+// WithMCPServer lets the mcp_tools of a template or a ReAct loop name the server.
+func WithMCPServer(name string, server mcp.Server) Option {
+	return Option{func(p *parts) { p.toolsets.Servers[name] = server }}
 }
 
 // Provider returns the provider that a worker with these options would ask for a model, and that
@@ -60,7 +78,8 @@ func assemble(options []Option) (parts, error) {
 	}
 	p := parts{
 		providers: map[string]llm.Provider{"openai": compatible, "ollama": local, "scripted": scripted.New()},
-		chain:     chain.Config{Contexts: chain.Previous{}, Servers: map[string]mcp.Server{}},
+		chain:     chain.Config{Contexts: chain.Previous{}},
+		toolsets:  &job.Toolsets{Servers: map[string]mcp.Server{}},
 	}
 	if key := os.Getenv("GEMINI_API_KEY"); key != "" {
 		if p.providers["google"], err = openai.New(openai.Config{BaseURL: geminiURL, APIKey: key}); err != nil {
@@ -69,6 +88,12 @@ func assemble(options []Option) (parts, error) {
 	}
 	for _, option := range options {
 		option.apply(&p)
+	}
+	for i, tool := range p.tools {
+		taken := slices.ContainsFunc(p.tools[:i], func(t tools.Tool) bool { return t.Name == tool.Name })
+		if taken || !toolName.MatchString(tool.Name) || tool.Call == nil {
+			return parts{}, fmt.Errorf("worker: tool %q: give it a Call, and a name of its own in letters, digits and underscores", tool.Name)
+		}
 	}
 	return p, nil
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -21,7 +22,9 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/knowledge"
 	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/workflows"
 )
@@ -36,7 +39,7 @@ const (
 
 // Config says where a worker works. Only DataDir is required.
 type Config struct {
-	// DataDir holds the kernels and the workspaces.
+	// DataDir holds the kernels, the workspaces and, in its folder kb, the knowledge bases.
 	DataDir string
 	// TaskQueue defaults to "dormouse".
 	TaskQueue string
@@ -60,11 +63,12 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Worker polls a task queue, and does the work of the agents and chains on it.
+// Worker polls a task queue, and does the work of the agents, chains and ReAct loops on it.
 type Worker struct {
 	temporal  temporal.Worker
 	workbench *workbench.Workbench
-	chains    *chain.Runner
+	toolsets  *job.Toolsets
+	knowledge *knowledge.Library
 
 	watcher      *watcher // nil if it keeps no scheduler
 	stopWatching func()
@@ -91,7 +95,9 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		return nil, err
 	}
 
-	w := &Worker{workbench: agents.Workbench, chains: p.newRunner(s, cfg), stopWatching: func() {}}
+	w := &Worker{workbench: agents.Workbench, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
+	chains := p.newRunner(s, cfg)
+	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
 	w.temporal = temporal.New(c, cfg.TaskQueue, temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
@@ -100,9 +106,10 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	})
 	workflows.Register(w.temporal)
 	w.temporal.RegisterActivity(activities.NewAgent(agents))
-	w.temporal.RegisterActivity(activities.NewChain(w.chains))
+	w.temporal.RegisterActivity(activities.NewChain(chains))
+	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
 	if cfg.Scheduler != nil {
-		w.watcher = &watcher{client: c, runner: w.chains, queue: cfg.TaskQueue, logger: cfg.Logger}
+		w.watcher = &watcher{client: c, runner: chains, queue: cfg.TaskQueue, logger: cfg.Logger}
 	}
 	return w, nil
 }
@@ -128,7 +135,7 @@ func (p parts) newAgent(s store.Store, cfg Config) (*agent.Agent, error) {
 
 func (p parts) newRunner(s store.Store, cfg Config) *chain.Runner {
 	c := p.chain
-	c.Store, c.Providers, c.Model = s, p.providers, cfg.Model
+	c.Store, c.Providers, c.Model, c.Toolsets = s, p.providers, cfg.Model, p.toolsets
 	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
 	if c.Repository == nil {
 		c.Repository = s
@@ -158,6 +165,7 @@ func (w *Worker) Start() error {
 func (w *Worker) Stop() {
 	w.stopWatching()
 	w.temporal.Stop()
-	w.chains.Stop()
+	w.toolsets.Close()
+	_ = w.knowledge.Close() // It was only read.
 	_ = w.workbench.Close() // It only hangs up, and ends the spare kernel.
 }

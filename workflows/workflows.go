@@ -17,4 +17,5 @@ func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflowWithOptions(runBatch, workflow.RegisterOptions{Name: api.WorkflowBatch})
 	registry.RegisterWorkflowWithOptions(runLane, workflow.RegisterOptions{Name: workflowLane})
 	registry.RegisterWorkflowWithOptions(schedule, workflow.RegisterOptions{Name: api.WorkflowScheduler})
+	registry.RegisterWorkflowWithOptions(runReAct, workflow.RegisterOptions{Name: api.WorkflowReAct})
 }

@@ -15,6 +15,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -22,7 +23,7 @@ import (
 
 var (
 	// ErrSuperseded means that the session has gone on without the caller.
-	ErrSuperseded = errors.New("the session has gone on under another run or step")
+	ErrSuperseded error = job.SupersededError("the session has gone on under another run or step")
 	// ErrRemoved means that the session was removed during its turn.
 	ErrRemoved = errors.New("the session was removed")
 )

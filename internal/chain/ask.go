@@ -83,7 +83,7 @@ func (a *attempt) recordCost(ctx context.Context, response llm.Response, kind st
 	return a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
 		task.Usage.Add((*api.Tokens)(response.Usage))
 		if kind != "" {
-			countFailure(ledger, kind)
+			job.CountFailure(&ledger.Failures, kind)
 		}
 		return nil
 	})

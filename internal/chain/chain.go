@@ -17,11 +17,10 @@ import (
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/mcp"
 )
 
 // ErrSuperseded means that the run has ended, has been removed, or has gone on without the caller.
-var ErrSuperseded = errors.New("the run has ended, or gone on under another workflow: `dormouse chain show` says which")
+var ErrSuperseded error = job.SupersededError("the run has ended, or gone on under another workflow: `dormouse chain show` says which")
 
 // partTimeout bounds one call of a finalizer, a repository or a prompt provider.
 const partTimeout = time.Minute
@@ -53,7 +52,7 @@ type Config struct {
 	Prompts    prompt.Provider
 	Contexts   ContextBuilder
 	Finalizers []Finalizer
-	Servers    map[string]mcp.Server
+	Toolsets   *job.Toolsets
 	Providers  map[string]llm.Provider
 	// Model serves the templates that name none. It may be empty.
 	Model string
@@ -75,7 +74,6 @@ type Runner struct {
 	// stowed holds large variables, by their blob.
 	stowed    *lru.Cache[string, api.Vars]
 	unstowing sync.Mutex
-	parked    parking
 }
 
 // New returns a runner made of cfg's parts.
@@ -86,9 +84,6 @@ func New(cfg Config) *Runner {
 	stowed, _ := lru.New[string, api.Vars](4)
 	return &Runner{Config: cfg, stowed: stowed, batches: batches, unstructured: unstructured}
 }
-
-// Stop closes the connections that tasks keep between their attempts.
-func (r *Runner) Stop() { r.parked.clear() }
 
 // Hold is a workflow's right to a run or to a row.
 type Hold struct {

@@ -11,9 +11,6 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// maxResultBytes is the most of a chain that goes into Temporal's history.
-const maxResultBytes = 500 << 10
-
 // Ending is how a run, a row or a batch has ended.
 type Ending struct {
 	Hold   Hold       `json:"hold"`
@@ -115,11 +112,11 @@ func fit(c api.Chain) api.Chain {
 		func(t api.Task) api.Task { t.Result = job.Clip(t.Result, job.PreviewBytes); return t },
 		func(t api.Task) api.Task { return api.Task{ID: t.ID, TemplateName: t.TemplateName, Status: t.Status} },
 	} {
-		if data, err := json.Marshal(c); err == nil && len(data) <= maxResultBytes {
+		if job.Fits(c) {
 			break
 		}
 		c.Truncated, c.Description, c.Tasks = true, job.Clip(c.Description, job.PreviewBytes), slices.Clone(c.Tasks)
-		if len(c.Output) > maxResultBytes/2 {
+		if len(c.Output) > job.MaxResultBytes/2 {
 			c.Output = nil
 		}
 		for i, task := range c.Tasks {

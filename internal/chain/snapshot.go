@@ -137,7 +137,7 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 		if len(names) == 0 {
 			continue
 		}
-		tools, err := r.connect(ctx, names)
+		tools, err := r.Toolsets.Take(ctx, nil, names, false)
 		if err != nil {
 			return blame(task, err)
 		}

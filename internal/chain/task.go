@@ -63,7 +63,7 @@ type attempt struct {
 	digest   string
 	provider llm.Provider
 	request  llm.Request
-	tools    *toolset
+	tools    *job.Toolset
 }
 
 func (a *attempt) load(ctx context.Context) (err error) {
@@ -173,7 +173,7 @@ func (a *attempt) report(ctx context.Context) error {
 func (a *attempt) end(ctx context.Context, err error) error {
 	if dependency, ok := errors.AsType[*job.DependencyError](err); ok && ctx.Err() == nil {
 		_, failure := a.update(ctx, a.in.Hold, func(run *store.Run) error {
-			dependency.Count = countFailure(&run.Ledger[a.in.Task], "dependency")
+			dependency.Count = job.CountFailure(&run.Ledger[a.in.Task].Failures, "dependency")
 			return nil
 		})
 		err = cmp.Or(failure, err)
@@ -187,15 +187,6 @@ func (a *attempt) end(ctx context.Context, err error) error {
 		task.Status, task.Error = api.StatusFailed, err.Error()
 		return nil
 	}), err)
-}
-
-// countFailure returns how many attempts have now failed in that way.
-func countFailure(ledger *store.TaskLedger, kind string) int {
-	if ledger.Failures == nil {
-		ledger.Failures = map[string]int{}
-	}
-	ledger.Failures[kind]++
-	return ledger.Failures[kind]
 }
 
 func isFinal(err error) bool {

@@ -14,37 +14,22 @@ import (
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-const reconnected = "Note: the connection to the tools was lost before this call, and made anew. What they kept from earlier calls may be gone.\n"
-
-// toolset is a task's connection to its servers.
-type toolset struct {
-	*mcp.Toolset
-	// renewed means that earlier calls went over another connection, and the model has not been told.
-	renewed bool
-}
-
-func (r *Runner) connect(ctx context.Context, names []string) (*mcp.Toolset, error) {
-	tools, err := mcp.Open(ctx, r.Servers, names)
-	if err != nil && !errors.Is(err, mcp.ErrInvalid) {
-		return nil, &job.DependencyError{Cause: err}
-	}
-	return tools, err
+// spot is where a task parks its tools.
+type spot struct {
+	hold Hold
+	task int
 }
 
 func (a *attempt) spot() spot { return spot{a.in.Hold, a.in.Task} }
 
-func (a *attempt) openTools(ctx context.Context) error {
+func (a *attempt) openTools(ctx context.Context) (err error) {
 	names := a.task().Template.MCPTools
 	if len(names) == 0 {
 		return nil
 	}
-	if a.tools = a.parked.take(a.spot()); a.tools == nil {
-		tools, err := a.connect(ctx, names)
-		if err != nil {
-			return blame(a.task(), err)
-		}
-		used := func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" }
-		a.tools = &toolset{Toolset: tools, renewed: slices.ContainsFunc(a.ledger().Replies, used)}
+	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
+	if a.tools, err = a.Toolsets.Take(ctx, a.spot(), names, used); err != nil {
+		return err
 	}
 	for _, tool := range a.tools.Tools() {
 		a.request.Tools = append(a.request.Tools, llm.Tool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters})
@@ -57,7 +42,7 @@ func (a *attempt) closeTools(again bool) {
 	switch {
 	case a.tools == nil:
 	case again:
-		a.parked.put(a.spot(), a.tools)
+		a.Toolsets.Park(a.spot(), a.tools)
 	default:
 		_ = a.tools.Close() // Every call has its outcome.
 	}
@@ -116,7 +101,7 @@ func (a *attempt) call(ctx context.Context, before []store.ToolUse, use store.To
 	case ctx.Err() != nil:
 		return "", "", ctx.Err()
 	case use.StartedBy != "":
-		return unknown("the worker that made the call stopped before it ended")
+		return store.ResultUnknown, job.Unknown(job.CallerStopped), nil
 	case slices.ContainsFunc(before, func(u store.ToolUse) bool { return u.Status == store.ResultUnknown }):
 		return store.ResultSkipped, "Skipped: the outcome of an earlier call is unknown", nil
 	}
@@ -133,20 +118,16 @@ func (a *attempt) call(ctx context.Context, before []store.ToolUse, use store.To
 		a.closeTools(false)
 		return "", "", errors.Join(&job.DependencyError{Cause: err}, alter(func(use *store.ToolUse) { use.StartedBy = "" }))
 	case err != nil && guarded:
-		return unknown(err.Error())
+		return store.ResultUnknown, job.Unknown(err.Error()), nil
 	case err != nil && ctx.Err() != nil:
 		return "", "", err
 	case err != nil:
 		result = mcp.Result{Text: err.Error(), IsError: true}
 	}
-	status, text := store.ResultCompleted, result.Text
 	if result.IsError {
-		status, text = store.ResultError, "Error: "+text
+		return store.ResultError, a.tools.Annotate("Error: " + result.Text), nil
 	}
-	if a.tools.renewed {
-		a.tools.renewed, text = false, reconnected+text
-	}
-	return status, text, nil
+	return store.ResultCompleted, a.tools.Annotate(result.Text), nil
 }
 
 // markStarted wins the right to make a call, or returns a conflict.
@@ -164,9 +145,4 @@ func (a *attempt) markStarted(alter func(func(*store.ToolUse)) error) error {
 		return fmt.Errorf("another attempt has made the call: %w", store.ErrConflict)
 	}
 	return err
-}
-
-func unknown(why string) (store.ResultStatus, string, error) {
-	return store.ResultUnknown, "Execution outcome UNKNOWN: " + why +
-		"\nThe call may or may not have taken effect. Do not repeat it: look first at what it would have changed.", nil
 }

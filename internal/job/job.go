@@ -18,6 +18,20 @@ type InputError struct{ Key, Problem string }
 
 func (e *InputError) Error() string { return e.Key + ": " + e.Problem }
 
+// SupersededError means that the work has gone on, or ended, without the caller.
+type SupersededError string
+
+func (e SupersededError) Error() string { return string(e) }
+
+// CountFailure adds one to a kind's count, and returns it.
+func CountFailure(counts *map[string]int, kind string) int {
+	if *counts == nil {
+		*counts = map[string]int{}
+	}
+	(*counts)[kind]++
+	return (*counts)[kind]
+}
+
 // dependencyAttempts is how often something that the user plugged in may fail.
 const dependencyAttempts = 5
 

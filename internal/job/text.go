@@ -1,6 +1,7 @@
 package job
 
 import (
+	"encoding/json"
 	"fmt"
 	"unicode/utf8"
 )
@@ -10,6 +11,15 @@ const (
 	PreviewBytes      = 3 << 10
 	SmallPreviewBytes = 1 << 10
 )
+
+// MaxResultBytes is the most of a workflow's result that goes into its history.
+const MaxResultBytes = 500 << 10
+
+// Fits reports whether a result is within [MaxResultBytes] as JSON.
+func Fits(result any) bool {
+	data, err := json.Marshal(result)
+	return err == nil && len(data) <= MaxResultBytes
+}
 
 // Clip keeps the start and end of a text that is over limit, cut between characters.
 func Clip(text string, limit int) string {

@@ -1,0 +1,166 @@
+// Package react says what each part of a ReAct loop means: asking the model for a Thought and an
+// Action, and running that Action. Every method of a [Loop] may be called again after a crash, or
+// twice at once, and still takes effect once. The package knows nothing of Temporal.
+package react
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
+	"github.com/dormouse/dormouse/tools/knowledge"
+)
+
+// The ways in which a loop ends without an answer. Their words are those that people's evaluation
+// scripts look for.
+const (
+	noAction   = "Model did not emit a parsable Action block."
+	badAction  = "Failed to parse Action line."
+	outOfSteps = "Reached max_steps=%d without Final Answer."
+)
+
+// ErrSuperseded means that the run has ended, or that another has taken its id.
+var ErrSuperseded error = job.SupersededError("the run has ended, or another has taken its id")
+
+// Config holds a loop's parts.
+type Config struct {
+	Store     store.Trajectories
+	Providers map[string]llm.Provider
+	// Model serves the runs that name none. It may be empty.
+	Model     string
+	Knowledge *knowledge.Library
+	Tools     []tools.Tool
+	Toolsets  *job.Toolsets
+}
+
+// Loop does the work of any number of runs.
+type Loop struct{ Config }
+
+// Hold is a workflow's right to a run.
+type Hold struct {
+	ID    string `json:"id"`
+	Owner string `json:"owner"`
+}
+
+func (h Hold) covers(t store.Trajectory) bool {
+	return t.Owner == h.Owner && t.Status == api.StatusRunning
+}
+
+// Open checks the input, fills in its defaults, and stores it in place of any run of the same id.
+func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
+	in.Model, in.KB = cmp.Or(in.Model, l.Model), cmp.Or(in.KB, api.DefaultKB)
+	in.MaxSteps, in.MaxNewTokens = cmp.Or(in.MaxSteps, api.DefaultReActSteps), cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens)
+	if _, _, err := job.Resolve(l.Providers, in.Model); err != nil {
+		return err
+	}
+	if err := l.Knowledge.Check(in.KB); err != nil && in.KB != api.DefaultKB {
+		return &job.InputError{Key: "kb", Problem: err.Error()}
+	}
+	box := NewToolbox(l.Knowledge, in.KB, l.Tools...)
+	if len(in.MCPTools) > 0 {
+		set, err := l.Toolsets.Take(ctx, hold, in.MCPTools, false)
+		if err != nil {
+			return err
+		}
+		defer l.Toolsets.Park(hold, set)
+		box.add(remote(set)...)
+	}
+	in.SystemPrompt = cmp.Or(in.SystemPrompt, box.systemPrompt())
+
+	_, err := l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
+		if t.Owner != hold.Owner {
+			*t = store.Trajectory{ID: hold.ID, Owner: hold.Owner, Status: api.StatusRunning, Input: store.Question(in), CreatedAt: t.CreatedAt}
+		}
+		return nil
+	})
+	return err
+}
+
+// Ending is how a run's workflow has ended.
+type Ending struct {
+	Hold   Hold       `json:"hold"`
+	Status api.Status `json:"status"`
+	Error  string     `json:"error,omitempty"`
+}
+
+// Close records how a run ended, and returns its result, cut to fit Temporal's history if need be.
+func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
+	l.Toolsets.Drop(end.Hold)
+	why := cmp.Or(end.Error, "The run was "+string(end.Status)+".")
+	t, err := l.Store.UpdateTrajectory(ctx, end.Hold.ID, func(t *store.Trajectory) error {
+		switch {
+		case t.Owner != end.Hold.Owner:
+			return ErrSuperseded
+		case t.Status != api.StatusRunning:
+			return nil
+		case t.Calling && t.StartedBy != "":
+			observe(t, job.Unknown(job.CallerStopped))
+		case t.Calling:
+			observe(t, "Skipped: the run ended first")
+		}
+		if t.Status = end.Status; t.Status == api.StatusCompleted {
+			why = fmt.Sprintf(outOfSteps, t.Input.MaxSteps)
+		}
+		if !t.Result.Completed {
+			t.Result.Error = cmp.Or(t.Result.Error, why)
+		}
+		t.Result.Steps = append([]api.ReActStep{}, t.Result.Steps...) // In JSON, none is [].
+		return nil
+	})
+	if errors.Is(err, ErrSuperseded) {
+		return api.ReActResult{Steps: []api.ReActStep{}, Error: why}, nil
+	}
+	return fit(t.Result), err
+}
+
+// fit cuts the middles out of a result's texts, if it is too large.
+func fit(result api.ReActResult) api.ReActResult {
+	if job.Fits(result) {
+		return result
+	}
+	// JSON may take six bytes for one, and a step has six texts.
+	share := job.MaxResultBytes / 36 / (len(result.Steps) + 1)
+	result.Truncated, result.Steps = true, slices.Clone(result.Steps)
+	result.FinalAnswer, result.LastGeneration = job.Clip(result.FinalAnswer, share), job.Clip(result.LastGeneration, share)
+	for i := range result.Steps {
+		step := &result.Steps[i]
+		for _, text := range []*string{&step.Generation, &step.ActionPrefix, &step.ActionLine, &step.ToolName, &step.Observation} {
+			*text = job.Clip(*text, share)
+		}
+		if len(step.ToolArgs) > share {
+			step.ToolArgs = json.RawMessage("null")
+		}
+	}
+	return result
+}
+
+// load returns a run as long as the hold covers it.
+func (l *Loop) load(ctx context.Context, hold Hold) (store.Trajectory, error) {
+	t, err := l.Store.Trajectory(ctx, hold.ID)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !hold.covers(t) {
+		return t, ErrSuperseded
+	}
+	return t, err
+}
+
+// record changes a run as long as the hold covers it. It does so even if ctx has ended, as it
+// tells of what has already happened.
+func (l *Loop) record(ctx context.Context, hold Hold, change func(*store.Trajectory)) (store.Trajectory, error) {
+	ctx, cancel := job.Uncancelled(ctx)
+	defer cancel()
+	return l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
+		if !hold.covers(*t) {
+			return ErrSuperseded
+		}
+		change(t)
+		return nil
+	})
+}

@@ -1,0 +1,56 @@
+package workflows
+
+import (
+	"cmp"
+	"fmt"
+
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/activities"
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/react"
+)
+
+// reactActivities is nil, and serves only to name its methods.
+var reactActivities *activities.ReAct
+
+// runReAct has a model think and act in turn, until it answers or its steps are spent.
+func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, error) {
+	var in api.ReActInput
+	if err := decode(input, &in); err != nil {
+		return api.ReActResult{}, invalidInput(err)
+	}
+	own := ownHold(ctx)
+	books, hold := bookkeeping(ctx), react.Hold{ID: own.ID, Owner: own.Owner}
+	cause := workflow.ExecuteLocalActivity(withLocal(ctx), reactActivities.OpenReAct, in).Get(books, &hold)
+	if cause == nil {
+		cause = thinkAndAct(ctx, hold, cmp.Or(in.MaxSteps, api.DefaultReActSteps))
+	}
+
+	var result api.ReActResult
+	end := ending(own, cause)
+	closing := react.Ending{Hold: hold, Status: end.Status, Error: end.Error}
+	if err := workflow.ExecuteLocalActivity(books, reactActivities.CloseReAct, closing).Get(books, &result); err != nil {
+		return result, err
+	}
+	return result, outcome(end, cause, result)
+}
+
+func thinkAndAct(ctx workflow.Context, hold react.Hold, steps int) error {
+	for n := 1; n <= steps; n++ {
+		step := react.StepInput{Hold: hold, Step: n}
+		doing := func(what string) workflow.Context {
+			return withActivity(ctx, oneLine(fmt.Sprintf("step %d: %s", n, what)), attemptTimeout)
+		}
+		var thought react.Thought
+		if err := workflow.ExecuteActivity(doing("ask the model"), reactActivities.Think, step).Get(ctx, &thought); err != nil || thought.Action == "" {
+			return err
+		}
+		step.Action = thought.Action
+		if err := workflow.ExecuteActivity(doing(step.Action), reactActivities.Act, step).Get(ctx, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
