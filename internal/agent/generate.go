@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -83,9 +82,9 @@ func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit
 	if err != nil {
 		return nil, err
 	}
-	system := systemMessage(s.row.Profile)
-	request := llm.Request{Model: model, Messages: slices.Concat([]llm.Message{system}, s.messages), Tools: []llm.Tool{pythonTool}}
-	digest := chain(chain(s.digest, system), llm.Message{Content: s.row.Model})
+	request := Request(s.row.Profile, s.messages)
+	request.Model = model
+	digest := chain(chain(s.digest, request.Messages[0]), llm.Message{Content: s.row.Model})
 	draft := store.Draft{ID: derivedID("req", rand.Text()), Request: store.RequestUsage{
 		Purpose:       in.Purpose,
 		Step:          in.Step,

@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,8 +26,16 @@ var pythonTool = llm.Tool{
 const reminder = "You have said nothing to the user: they cannot read your prose. " +
 	`Call the python tool with the code await local.send("your answer") now.`
 
-func systemMessage(profile store.Profile) llm.Message {
-	return llm.Message{Role: llm.RoleSystem, Content: strings.TrimSpace(instructions + "\n" + profile.System)}
+// Request returns what a session sends its model: the system message, these messages, and the tool.
+func Request(profile store.Profile, messages []llm.Message) llm.Request {
+	system := llm.Message{Role: llm.RoleSystem, Content: strings.TrimSpace(instructions + "\n" + profile.System)}
+	return llm.Request{Messages: slices.Concat([]llm.Message{system}, messages), Tools: []llm.Tool{pythonTool}}
+}
+
+// Code returns the cell that a call asks for, if it is a valid call.
+func Code(call llm.ToolCall) (code string, valid bool) {
+	code, err := parseCall(store.ToolCall(call))
+	return code, err == nil
 }
 
 // userContent is what the model reads of a prompt or a wake.

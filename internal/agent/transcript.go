@@ -100,13 +100,11 @@ func (t *transcript) apply(event store.Event) {
 		if len(body.Files) > 0 {
 			t.given = append(t.given, givenFiles{event.Seq, body.Files})
 		}
-		t.add(llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body)})
 	case store.ModelResponse:
 		t.sleep, t.failures, t.open = nil, nil, nil
 		for i, toolCall := range body.ToolCalls {
 			t.open = append(t.open, call{toolCall, event.ID, body.Step, i, body.FinishReason == llm.FinishLength})
 		}
-		t.add(assistantMessage(body))
 	case store.RequestUsage:
 		if body.ErrorKind != "" {
 			t.failures = append(t.failures, body.ErrorKind)
@@ -115,6 +113,9 @@ func (t *transcript) apply(event store.Event) {
 		t.speech = append(t.speech, receipt{ID: event.ID, Status: body.Status, Reason: body.Reason, Text: job.Clip(body.Text, 500)})
 	case store.ToolResult:
 		t.applyResult(event.At, body)
+	}
+	if message, shown := Message(event); shown {
+		t.add(message)
 	}
 }
 
@@ -134,7 +135,6 @@ func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
 		t.forgotten, t.recent = max(t.forgotten, t.recent[0].seq), t.recent[1:]
 	}
 	t.speech = nil
-	t.add(llm.Message{Role: llm.RoleTool, ToolCallID: result.CallID, Content: result.Content})
 }
 
 func (t *transcript) add(message llm.Message) {
@@ -153,6 +153,19 @@ func chain(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
 		data = fmt.Appendf(data, "%d:%s", len(field), field)
 	}
 	return sha256.Sum256(data)
+}
+
+// Message returns an event as the model is shown it, if it is shown it.
+func Message(event store.Event) (_ llm.Message, shown bool) {
+	switch body := event.Body.(type) {
+	case store.UserMessage:
+		return llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body)}, true
+	case store.ModelResponse:
+		return assistantMessage(body), true
+	case store.ToolResult:
+		return llm.Message{Role: llm.RoleTool, ToolCallID: body.CallID, Content: body.Content}, true
+	}
+	return llm.Message{}, false
 }
 
 func assistantMessage(response store.ModelResponse) llm.Message {
