@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
@@ -35,7 +36,7 @@ func (l launcher) Name() string { return l.name }
 
 func (l launcher) Open(ctx context.Context, id string) (bool, error) {
 	description, err := l.client.DescribeWorkflowExecution(ctx, id, "")
-	if errors.As(err, new(*serviceerror.NotFound)) || errors.As(err, new(*serviceerror.InvalidArgument)) {
+	if errors.As(err, new(*serviceerror.NotFound)) || errors.As(err, new(*serviceerror.InvalidArgument)) || unsendable(err) {
 		return false, nil
 	}
 	return description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, err
@@ -50,5 +51,22 @@ func (l launcher) Launch(ctx context.Context, id, claim string) error {
 	if errors.As(err, new(*serviceerror.InvalidArgument)) {
 		return &job.InputError{Key: "name", Problem: "it cannot be a workflow's id: " + err.Error()}
 	}
+	if unsendable(err) {
+		return &job.InputError{Key: "name", Problem: "it is not printable ASCII: rename the run, or dial the worker's Temporal with starter.DialOption"}
+	}
 	return err
+}
+
+// unsendable reports whether gRPC has refused the header in which the SDK repeats a workflow's id.
+func unsendable(err error) bool {
+	return err != nil && strings.Contains(err.Error(), `"temporal-resource-id"`)
+}
+
+func (l launcher) Check(ctx context.Context) error {
+	_, err := l.client.CheckHealth(ctx, nil)
+	return err
+}
+
+func (launcher) Warn(ctx context.Context, id string, err error) {
+	activity.GetLogger(ctx).Warn("passed over a run that could not be scheduled", "run", id, "error", err)
 }

@@ -14,13 +14,14 @@ import (
 // anybody holds it.
 type Batch struct{ *execution }
 
-// StartBatch stores the rows and runs the chain for each, in memory that does not grow with their
-// number. It reads rows once, to their end, before it changes anything.
+// StartBatch runs the chain for each row, in memory that does not grow with their number. It reads
+// rows once, to their end. They become the batch's when it has begun, so a start that is refused,
+// here or by the worker, alters nothing.
 //
 // If the store has a batch of this id, rows are matched to its own by position. Those that completed
-// are kept, and the rest are replaced and run. Fewer rows, or a change to one that completed, gives
-// [ErrRowsChanged], unless in.Fresh discards the stored batch. With in.Resume, rows may be nil. A
-// batch that is under way is joined or refused as by [Client.StartChain].
+// are kept, and the rest are replaced and run. To leave out a row that has been run, or change one
+// that completed, gives [ErrRowsChanged], unless in.Fresh discards the stored batch. With in.Resume,
+// rows may be nil. A batch that is under way is joined or refused as by [Client.StartChain].
 func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, rows iter.Seq2[Row, error]) (*Batch, error) {
 	before, err := c.admit(ctx, id, in.ChainInput)
 	if err != nil {
@@ -53,14 +54,17 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 			return nil, refusef("%q is the id of a run that is no batch: pick another, or remove that run", id)
 		case in.Resume && !stored:
 			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
-		case rows != nil:
-			if err := c.storeRows(ctx, id, spooled, stored, in.Fresh); err != nil {
+		case rows != nil && !in.Fresh:
+			if err := c.checkRows(ctx, id, spooled); err != nil {
 				return nil, err
 			}
 		}
 		input := in
-		input.Fresh = false // There is nothing left to discard.
-		input.ChainInput, err = c.stashInput(ctx, id, input.ChainInput)
+		if rows != nil {
+			input.ChainInput, err = c.uploadRows(ctx, id, in.ChainInput, spooled)
+		} else {
+			input.ChainInput, err = c.stashInput(ctx, id, in.ChainInput)
+		}
 		return input, err
 	})
 	if err != nil {

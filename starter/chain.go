@@ -35,7 +35,8 @@ type TaskEnd struct {
 
 // StartChain begins a run, or with in.Resume goes on with a stored one. If the id's run is under
 // way with the same input, or in only asks to resume, it returns a handle on that. Other work under
-// way gives [ErrBusy].
+// way gives [ErrBusy]. Without in.Fresh, an id that has the results of another chain, or of another
+// program, gives [ErrWouldDiscard].
 func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (*ChainRun, error) {
 	before, err := c.admit(ctx, id, in)
 	if err != nil {
@@ -56,6 +57,9 @@ func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (
 		case waiting(before) && !in.Resume && in.Name != id:
 			return nil, fmt.Errorf("run %q: %w", id, ErrBusy)
 		}
+		if err := c.checkHeir(ctx, before, in); err != nil {
+			return nil, err
+		}
 		return c.stashInput(ctx, id, in)
 	})
 	if err != nil {
@@ -69,6 +73,26 @@ func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (
 		}
 	}
 	return r, nil
+}
+
+// checkHeir refuses to run over results that are not those of an earlier run of the same chain.
+func (c *Client) checkHeir(ctx context.Context, before store.Run, in api.ChainInput) error {
+	if in.Fresh || in.Resume || !losesResults(before, in.Chain) {
+		return nil
+	}
+	name := in.Name
+	if in.Chain != nil {
+		name = in.Chain.Name
+	} else if chain, err := c.Chain(ctx, name); err == nil { // It may be a run's id, or known only to the worker.
+		name = chain.Name
+	}
+	switch {
+	case len(before.Ledger) == 0:
+		return fmt.Errorf("run %q was not run here, and %w", before.ID, ErrWouldDiscard)
+	case name != before.Chain.Name:
+		return fmt.Errorf("run %q is of chain %q, and %w", before.ID, before.Chain.Name, ErrWouldDiscard)
+	}
+	return nil
 }
 
 func onlyResumes(in api.ChainInput) bool {

@@ -70,7 +70,7 @@ func (c *Client) Start(ctx context.Context, session string, in api.TurnInput) (*
 		}
 		open, ok := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err)
 		if !ok {
-			return nil, fmt.Errorf("start session %q: %w", session, err)
+			return nil, fmt.Errorf("start session %q: %w", session, explainID(err))
 		}
 		turn.run = open.RunId
 		err = c.temporal.SignalWorkflow(ctx, session, turn.run, api.SignalWake, api.Wake{ID: rand.Text(), Turn: &in})
@@ -102,7 +102,7 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 	}
 	if in != (api.TurnInput{}) {
 		if err := c.temporal.SignalWorkflow(ctx, session, "", api.SignalWake, api.Wake{Turn: &in}); err != nil && !notFound(err) {
-			return nil, fmt.Errorf("wake session %q: %w", session, err)
+			return nil, fmt.Errorf("wake session %q: %w", session, explainID(err))
 		}
 	}
 	wake.ID = cmp.Or(wake.ID, rand.Text())
@@ -110,7 +110,7 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 	options.WorkflowExecutionErrorWhenAlreadyStarted = false
 	run, err := c.temporal.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, in)
 	if err != nil {
-		return nil, fmt.Errorf("wake session %q: %w", session, err)
+		return nil, fmt.Errorf("wake session %q: %w", session, explainID(err))
 	}
 	turn.run = run.GetRunID()
 	return turn, nil

@@ -31,6 +31,10 @@ const (
 // [ErrInvalid] too.
 var ErrBusy error = refusal{errors.New("other work has that id and has yet to end")}
 
+// ErrWouldDiscard means that a run's id has results that the new run would not keep. The input's
+// Fresh allows that. It is an [ErrInvalid] too.
+var ErrWouldDiscard error = refusal{errors.New("its results would be lost")}
+
 // refusal is an [ErrInvalid] that needs no words but its own.
 type refusal struct{ error }
 
@@ -82,7 +86,7 @@ func (c *Client) findOpen(ctx context.Context, id string) (*execution, error) {
 	}
 	description, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
 	if err != nil && !notFound(err) {
-		return nil, fmt.Errorf("look up run %q: %w", id, err)
+		return nil, fmt.Errorf("look up run %q: %w", id, explainID(err))
 	}
 	info := description.GetWorkflowExecutionInfo()
 	if info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {

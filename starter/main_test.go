@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"go.temporal.io/sdk/client"
+	"google.golang.org/grpc"
 
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/starter"
@@ -27,7 +28,9 @@ var (
 	})
 
 	dial = sync.OnceValue(func() client.Client {
-		temporal := must(client.Dial(client.Options{HostPort: serve().Address, Logger: testenv.Silent}))
+		options := client.Options{HostPort: serve().Address, Logger: testenv.Silent}
+		options.ConnectionOptions.DialOptions = []grpc.DialOption{starter.DialOption()}
+		temporal := must(client.Dial(options))
 		closers = append(closers, func() error { temporal.Close(); return nil })
 		return temporal
 	})

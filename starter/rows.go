@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"maps"
 	"os"
 
 	"github.com/dormouse/dormouse/api"
@@ -18,9 +17,8 @@ import (
 
 const (
 	rowsRead = 100
-	// Rows are written together until they reach either of these.
-	rowsWritten  = 500
-	bytesWritten = 4 << 20
+	// uploadPartBytes is how much of a batch's rows goes into one blob.
+	uploadPartBytes = 4 << 20
 )
 
 // ErrRowsChanged means that the rows are not those of the stored batch. It is an [ErrInvalid] too.
@@ -33,14 +31,6 @@ type Row struct {
 	Label json.RawMessage `json:",omitempty"`
 	// Unreadable, if set, says why the row's input could not be read. The row fails with that, alone.
 	Unreadable string
-}
-
-func (r Row) matches(stored store.Run) bool {
-	return r.Unreadable == stored.Unreadable && maps.Equal(r.Vars, stored.Vars)
-}
-
-func (r Row) pending(id string, number int) store.Run {
-	return store.Run{RunKey: store.RunKey{ID: id, Row: number}, Vars: r.Vars, Label: r.Label, Unreadable: r.Unreadable, Chain: api.Chain{Status: api.StatusPending}}
 }
 
 // Rows yields a batch's rows as they stand, in order, after the one whose number is after. A row's
@@ -65,86 +55,48 @@ func (c *Client) Rows(ctx context.Context, id string, after int) iter.Seq2[store
 	}
 }
 
-// storeRows makes the store's rows those of the spool. Cut short, it can be done again.
-func (c *Client) storeRows(ctx context.Context, id string, rows *spool, begun, fresh bool) error {
-	tally, err := c.store.Tally(ctx, id)
-	switch {
-	case err != nil:
-		return err
-	case fresh, !begun && tally.Rows > rows.count: // Rows that never ran are not worth a refusal.
-		if err := c.store.DeleteRun(ctx, id); err != nil && !errors.Is(err, store.ErrNotFound) {
-			return err
-		}
-	case tally.Rows > rows.count:
-		return fmt.Errorf("%w: it has %d, and row %d is missing here", ErrRowsChanged, tally.Rows, rows.count+1)
-	case tally.Completed > 0:
-		if _, err := c.eachChanged(ctx, id, rows.rewind(), refuseCompleted); err != nil {
-			return err
-		}
-	}
-
-	next := rows.rewind()
-	stored, err := c.eachChanged(ctx, id, next, func(old store.Run, row Row) error {
-		_, err := c.store.UpdateRun(ctx, old.RunKey, func(run *store.Run) error {
-			if err := refuseCompleted(*run, row); err != nil {
-				return err
-			}
-			// Its ledger stays, so that tasks which the change does not reach are not run again.
-			run.Vars, run.Label, run.Unreadable, run.Chain.Status = row.Vars, row.Label, row.Unreadable, api.StatusPending
-			return nil
-		})
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return c.addRows(ctx, id, next, stored, rows.count)
-}
-
-func refuseCompleted(old store.Run, _ Row) error {
-	if old.Chain.Status == api.StatusCompleted {
-		return fmt.Errorf("%w: row %d has completed, and is different here", ErrRowsChanged, old.Row)
-	}
-	return nil
-}
-
-// eachChanged reads a row from next for each stored one, visits those that differ, and returns how
-// many it read.
-func (c *Client) eachChanged(ctx context.Context, id string, next *json.Decoder, visit func(store.Run, Row) error) (read int, _ error) {
+// checkRows gives the refusal that a worker would, if the rows cannot follow those of the stored batch.
+func (c *Client) checkRows(ctx context.Context, id string, rows *spool) error {
+	next := json.NewDecoder(rows.rewind())
 	for old, err := range c.Rows(ctx, id, 0) {
-		var row Row
-		if err == nil {
+		var row store.RowInput
+		if err == nil && old.Row <= rows.count {
 			err = next.Decode(&row)
 		}
-		if err == nil && !row.matches(old) {
-			err = visit(old, row)
-		}
-		if err != nil {
-			return 0, err
-		}
-		read++
-	}
-	return read, nil
-}
-
-// addRows adds the rows whose numbers are above after, and up to last.
-func (c *Client) addRows(ctx context.Context, id string, next *json.Decoder, after, last int) error {
-	var page []store.Run
-	start := next.InputOffset()
-	for number := after + 1; number <= last; number++ {
-		var row Row
-		if err := next.Decode(&row); err != nil {
+		switch {
+		case err != nil:
 			return err
-		}
-		page = append(page, row.pending(id, number))
-		if number == last || len(page) == rowsWritten || next.InputOffset()-start >= bytesWritten {
-			if err := c.store.AddRows(ctx, page); err != nil {
-				return fmt.Errorf("store the rows of %q: %w", id, err)
-			}
-			page, start = nil, next.InputOffset()
+		case old.Row > rows.count && old.Started():
+			return fmt.Errorf("%w: row %d is missing here, and has been run", ErrRowsChanged, old.Row)
+		case old.Chain.Status == api.StatusCompleted && !row.Matches(old):
+			return fmt.Errorf("%w: row %d has completed, and is different here", ErrRowsChanged, old.Row)
 		}
 	}
 	return nil
+}
+
+// uploadRows leaves an input and its rows for a worker, and returns an input that names them.
+func (c *Client) uploadRows(ctx context.Context, id string, in api.ChainInput, rows *spool) (api.ChainInput, error) {
+	upload, blobs := store.Upload{Input: in, Rows: rows.count}, store.RunBlobs(store.UploadID(id))
+	for reader := rows.rewind(); ; {
+		part, err := io.ReadAll(io.LimitReader(reader, uploadPartBytes))
+		if err != nil {
+			return in, err
+		} else if len(part) == 0 {
+			break
+		}
+		name, err := c.store.PutBlob(ctx, blobs, part)
+		if err != nil {
+			return in, fmt.Errorf("store the rows of %q: %w", id, err)
+		}
+		upload.Parts = append(upload.Parts, name)
+	}
+	data, err := json.Marshal(upload)
+	if err != nil {
+		return in, err
+	}
+	name, err := c.store.PutBlob(ctx, blobs, data)
+	return api.ChainInput{InputBlob: name}, err
 }
 
 // spool keeps rows in a file with no name, so that they can be checked whole before one is stored,
@@ -169,7 +121,7 @@ func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
 		if err := row.Vars.Validate(); err != nil {
 			row = Row{Unreadable: err.Error()}
 		}
-		if err := encoder.Encode(row); err != nil {
+		if err := encoder.Encode(store.RowInput(row)); err != nil {
 			return err
 		}
 		s.count++
@@ -181,10 +133,10 @@ func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
 	return buffer.Flush()
 }
 
-// rewind returns a decoder at the first row.
-func (s *spool) rewind() *json.Decoder {
+// rewind returns a reader at the first row.
+func (s *spool) rewind() io.Reader {
 	const toTheEnd = 1 << 62
-	return json.NewDecoder(io.NewSectionReader(s.file, 0, toTheEnd))
+	return io.NewSectionReader(s.file, 0, toTheEnd)
 }
 
 func (s *spool) close() {

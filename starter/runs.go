@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,8 @@ func unrun(chain api.Chain, keep bool) api.Chain {
 }
 
 // Submit leaves a run pending, for a worker's scheduler to start when its turn comes. It replaces a
-// run of that id which has ended, and returns [ErrBusy] for one that has not.
+// run of that id which has ended, and returns [ErrBusy] for one that has not. It keeps nothing of
+// that run, so without in.Fresh one with results or tool calls gives [ErrWouldDiscard].
 func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error {
 	before, err := c.admit(ctx, id, in)
 	if err != nil {
@@ -71,12 +73,35 @@ func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error
 			return fmt.Errorf("run %q: %w", id, ErrBusy)
 		case run.Concurrency > 0:
 			return refusef("%q is the id of a batch: pick another, or remove that batch", id)
+		case !in.Fresh && (losesResults(*run, in.Chain) || calledTools(*run)):
+			return fmt.Errorf("run %q has been run before, and %w", id, ErrWouldDiscard)
 		}
 		*run = store.Run{RunKey: run.RunKey, Chain: unrun(*in.Chain, !in.Fresh), Vars: in.Vars, Model: in.Model, CreatedAt: run.CreatedAt}
 		run.Chain.ID = id
 		return nil
 	})
 	return err
+}
+
+// losesResults reports whether a run has a result that chain, which may be nil, does not bring itself.
+func losesResults(run store.Run, chain *api.Chain) bool {
+	brought := cmp.Or(chain, new(api.Chain)).Tasks
+	return slices.ContainsFunc(run.Chain.Tasks, func(old api.Task) bool {
+		return old.Status == api.StatusCompleted && !slices.ContainsFunc(brought, func(task api.Task) bool {
+			return task.Status == api.StatusCompleted && task.Name() == old.Name() && task.Result == old.Result
+		})
+	})
+}
+
+// calledTools reports whether a task that has yet to complete has made calls, which it must not make again.
+func calledTools(run store.Run) bool {
+	for i, ledger := range run.Ledger[:min(len(run.Ledger), len(run.Chain.Tasks))] {
+		called := slices.ContainsFunc(ledger.Replies, func(reply store.Reply) bool { return len(reply.Calls) > 0 })
+		if called && run.Chain.Tasks[i].Status != api.StatusCompleted {
+			return true
+		}
+	}
+	return false
 }
 
 // waiting reports whether a run has yet to end, and no workflow has taken it.
@@ -199,6 +224,9 @@ func (c *Client) RemoveRun(ctx context.Context, id string) error {
 		if err != nil && !notFound(err) {
 			return fmt.Errorf("end run %q: %w", id, err)
 		}
+	}
+	if err := c.store.DeleteRun(ctx, store.UploadID(id)); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return fmt.Errorf("run %q: %w", id, err)
 	}
 	err := c.store.DeleteRun(ctx, id)
 	if err == nil || open.isRun() && errors.Is(err, store.ErrNotFound) { // No worker had opened it yet.

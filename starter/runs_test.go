@@ -8,8 +8,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	temporal "go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -19,9 +21,9 @@ var hello = api.ChainInput{Chain: &api.Chain{Name: "hello", Tasks: []api.Task{{T
 // unattended returns a client whose store and task queue no worker has, so that work stays as it is left.
 func unattended(t *testing.T) (*starter.Client, store.Store) {
 	t.Helper()
-	temporal := dial() // Before newStore leaves the module's folder.
+	engine := dial() // Before newStore leaves the module's folder.
 	s := newStore(t)
-	return starter.New(temporal, s, starter.Options{TaskQueue: "unattended"}), s
+	return starter.New(engine, s, starter.Options{TaskQueue: "unattended"}), s
 }
 
 func put(t *testing.T, s store.Store, run store.Run) {
@@ -88,29 +90,65 @@ func TestAnIDThatIsTakenIsRefused(t *testing.T) {
 	assert.NoError(t, client.Submit(ctx, id, hello))
 }
 
-func TestAnUploadThatWasCutShortIsCompleted(t *testing.T) {
+func TestABatchAltersNoRowUntilAWorkerAcceptsIt(t *testing.T) {
 	client, s := unattended(t)
 	ctx, id, in := t.Context(), t.Name(), api.BatchInput{ChainInput: hello}
 	const rows = 1201
-	put(t, s, store.Run{RunKey: store.RunKey{ID: id, Row: 1}, Vars: api.Vars{"n": "1"}, Chain: api.Chain{Status: api.StatusPending}})
+	put(t, s, store.Run{RunKey: store.RunKey{ID: id, Row: 1}, Vars: api.Vars{"n": "theirs"}, Chain: api.Chain{Status: api.StatusRunning}, Owner: "lane"})
+	before := must(s.Rows(ctx, id, 0, rows))
 
 	broken := errors.New("the file ends in the middle")
 	_, err := client.StartBatch(ctx, id, in, numbered(rows, broken))
 	require.ErrorIs(t, err, broken)
-	assert.Equal(t, 1, must(client.Tally(ctx, id)).Rows, "rows that cannot all be read are not stored")
-
 	batch, err := client.StartBatch(ctx, id, in, numbered(rows, nil))
 	require.NoError(t, err)
-	count := 0
-	for row, err := range client.Rows(ctx, id, 0) {
-		count++
-		require.Equal(t, fmt.Sprint(count), must(row, err).Vars["n"])
-	}
-	assert.Equal(t, rows, count)
+	assert.Equal(t, before, must(s.Rows(ctx, id, 0, rows)))
 
 	assert.Equal(t, batch.RunID(), must(client.StartBatch(ctx, id, in, numbered(rows, nil))).RunID())
 	_, err = client.StartBatch(ctx, id, in, numbered(rows+1, nil))
 	assert.ErrorIs(t, err, starter.ErrBusy)
 	require.NoError(t, client.RemoveRun(ctx, id))
 	assert.Zero(t, must(client.Tally(ctx, id)))
+	assert.ErrorIs(t, s.DeleteRun(ctx, store.UploadID(id)), store.ErrNotFound, "its upload is gone too")
+}
+
+func TestResultsAreDiscardedOnlyIfFreshSaysSo(t *testing.T) {
+	client, s := unattended(t)
+	done, ledger := api.Task{TemplateName: "hello", Status: api.StatusCompleted, Result: "hi"}, []store.TaskLedger{{}}
+	called := []store.TaskLedger{{Replies: []store.Reply{{Calls: []store.ToolUse{{}}}}}}
+	for _, test := range []struct {
+		name, chain string
+		task        api.Task
+		ledger      []store.TaskLedger
+		run, submit error
+	}{
+		{"the same chain", "hello", done, ledger, nil, starter.ErrWouldDiscard},
+		{"another chain", "other", done, ledger, starter.ErrWouldDiscard, starter.ErrWouldDiscard},
+		{"another program", "hello", done, nil, starter.ErrWouldDiscard, starter.ErrWouldDiscard},
+		{"only tool calls", "hello", api.Task{}, called, nil, starter.ErrWouldDiscard},
+		{"no result", "other", api.Task{}, ledger, nil, nil},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			ended := func(id string) string {
+				chain := api.Chain{Name: test.chain, Status: api.StatusFailed, Tasks: []api.Task{test.task}}
+				put(t, s, store.Run{RunKey: store.RunKey{ID: t.Name() + id}, Chain: chain, Ledger: test.ledger})
+				return t.Name() + id
+			}
+			ctx, fresh := t.Context(), api.ChainInput{Chain: hello.Chain, Fresh: true}
+			_, err := client.StartChain(ctx, ended("run"), hello)
+			assert.ErrorIs(t, err, test.run)
+			assert.ErrorIs(t, client.Submit(ctx, ended("submit"), hello), test.submit)
+			_, err = client.StartChain(ctx, ended("fresh run"), fresh)
+			assert.NoError(t, err)
+			assert.NoError(t, client.Submit(ctx, ended("fresh submit"), fresh))
+		})
+	}
+}
+
+func TestAnIDBeyondASCIIIsRefusedWithItsMendByAPlainClient(t *testing.T) {
+	plain := must(temporal.Dial(temporal.Options{HostPort: serve().Address, Logger: testenv.Silent}))
+	defer plain.Close()
+	_, err := starter.New(plain, newStore(t), starter.Options{}).StartChain(t.Context(), "résumé", hello)
+	assert.ErrorIs(t, err, starter.ErrInvalid)
+	assert.ErrorContains(t, err, "starter.DialOption")
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
@@ -96,22 +97,37 @@ func lineOf(row store.Run, batch api.Chain) rowLine {
 	if row.Chain.Error != "" {
 		line.Error = &row.Chain.Error
 	}
-	if len(batch.Tasks) < 2 {
-		return line
-	}
-	line.Results = map[string]json.RawMessage{}
-	for i, task := range batch.Tasks {
-		name := task.Name()
-		if _, taken := line.Results[name]; taken { // Two tasks of one template, with no ids.
-			name = fmt.Sprintf("%s#%d", name, i+1)
-		}
-		line.Results[name] = nil
-		if i < len(row.Chain.Tasks) && row.Chain.Tasks[i].Name() == task.Name() {
-			task.Status, task.Result = row.Chain.Tasks[i].Status, row.Chain.Tasks[i].Result
-			line.Results[name] = task.Value()
-		}
+	if results := resultsOf(row.Chain, batch); len(results) > 1 {
+		line.Results = results
 	}
 	return line
+}
+
+// resultsOf has a key for each of the batch's tasks. A row that completed under an earlier version
+// of the chain also keeps the results of tasks that are gone.
+func resultsOf(row, batch api.Chain) map[string]json.RawMessage {
+	results, unmatched := map[string]json.RawMessage{}, slices.Clone(row.Tasks)
+	add := func(task api.Task) {
+		name := task.Name()
+		if _, taken := results[name]; taken { // Two tasks of one template, with no ids.
+			name = fmt.Sprintf("%s#%d", name, len(results)+1)
+		}
+		results[name] = task.Value()
+	}
+	for _, task := range batch.Tasks { // Only the batch knows whether a task is typed.
+		task.Status = api.StatusPending
+		if i := slices.IndexFunc(unmatched, func(own api.Task) bool { return own.Name() == task.Name() }); i >= 0 {
+			task.Status, task.Result = unmatched[i].Status, unmatched[i].Result
+			unmatched = slices.Delete(unmatched, i, i+1)
+		}
+		add(task)
+	}
+	if row.Status == api.StatusCompleted {
+		for _, task := range unmatched {
+			add(task)
+		}
+	}
+	return results
 }
 
 // listFailures names the first few rows that failed, and why they did.

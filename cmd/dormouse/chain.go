@@ -37,6 +37,8 @@ func blameRun(id string, err error) error {
 	case errors.Is(err, starter.ErrBusy):
 		return usagef("%[1]s is pending or running already: follow it with `dormouse chain resume %[1]s`, "+
 			"end it with `dormouse chain cancel %[1]s`, or give another --id", render.Quote(id))
+	case errors.Is(err, starter.ErrWouldDiscard):
+		return usagef("%w: go on with it by `dormouse chain resume %s`, give --fresh to discard it, or give another --id", err, render.Quote(id))
 	case errors.Is(err, starter.ErrRowsChanged):
 		return usagef("%w: give --fresh to discard batch %s and run every row, or give another --id", err, render.Quote(id))
 	case errors.Is(err, starter.ErrInvalid), failure != nil && failure.Type == api.ErrorInvalidInput:

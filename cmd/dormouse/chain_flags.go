@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -25,6 +26,7 @@ type chainFlags struct {
 	concurrency int
 	out         outFile
 	detach      bool
+	local       localFlags
 }
 
 func (f *chainFlags) bindInput(cmd *cobra.Command) {
@@ -33,7 +35,9 @@ func (f *chainFlags) bindInput(cmd *cobra.Command) {
 	f.bindVars(cmd)
 }
 
+// bindVars declares what a run may be given both when it starts and when it goes on.
 func (f *chainFlags) bindVars(cmd *cobra.Command) {
+	f.local.bind(cmd)
 	cmd.Flags().StringArrayVar(&f.assignments, "var", nil, "a variable, as `NAME=VALUE`, NAME=@FILE, or NAME=@- for standard input; repeatable")
 	cmd.Flags().StringArrayVar(&f.varFiles, "vars", nil, "a YAML or JSON `file` of variables, which --var beats; repeatable")
 }
@@ -46,7 +50,7 @@ func (f *chainFlags) bindFollowing(cmd *cobra.Command) {
 
 // check refuses what is wrong with the flags alone.
 func (f *chainFlags) check(cmd *cobra.Command) error {
-	if f.out == "/dev/stdout" { // Behind it may be a file that the shell has opened, which must not be replaced.
+	if f.out.is(os.Stdout) { // Behind it may be a file that the shell has opened, which must not be replaced.
 		f.out = "-"
 	}
 	given := cmd.Flags().Changed

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/worker"
 )
 
 func (a *app) chainAddCommand() *cobra.Command {
@@ -62,6 +66,7 @@ func (a *app) chainSubmitCommand() *cobra.Command {
 		},
 	}
 	flags.bindInput(cmd)
+	cmd.Flag("id").Usage = "the run's id; one that has results needs --fresh (default: a new one)"
 	return cmd
 }
 
@@ -75,11 +80,55 @@ func (a *app) submitChain(ctx context.Context, source string, f *chainFlags) err
 		return err
 	}
 	defer c.Close()
+	if err := a.checkStrategies(ctx, c, in); err != nil {
+		return err
+	}
 	if err := c.starter().Submit(ctx, f.id, in); err != nil {
 		return err
 	}
 	render.Note(a.stderr, "to see how it stands: dormouse chain show %s", render.Quote(f.id))
 	return a.report(f.id, map[string]any{"id": f.id, "status": api.StatusPending})
+}
+
+// checkStrategies refuses a strategy that the embedded worker does not have. Nobody waits for a
+// submitted run, so its failure would go unseen.
+func (a *app) checkStrategies(ctx context.Context, c *connection, in api.ChainInput) error {
+	if a.settings.Address != "" || in.Model != "" {
+		return nil
+	}
+	for _, task := range in.Chain.Tasks {
+		if task.Status == api.StatusCompleted {
+			continue
+		}
+		if task.Template == nil {
+			saved, err := c.Store.Template(ctx, task.TemplateName)
+			if err != nil {
+				return err
+			}
+			task.Template = &saved
+		}
+		if strategy := task.Template.Provider(); strategy != "" && !c.mayHave(strategy) {
+			return usagef("task %s: strategy %.60q is not a provider of the running engine: mend it, "+
+				"or name it under providers in the config file and run `dormouse stop`", task.Name(), strategy)
+		}
+	}
+	return nil
+}
+
+// mayHave reports whether a strategy is built in, or was in the embedded engine's config file.
+func (c *connection) mayHave(strategy string) bool {
+	for key := range c.settings {
+		if strings.EqualFold(key, "providers."+strategy) {
+			return true
+		}
+	}
+	// Whether the engine has google depends on its environment, and the rest are names for ollama.
+	strategy = strings.ToLower(strategy)
+	if slices.Contains([]string{"google", "ollama-slim", "gpt-oss"}, strategy) {
+		return true
+	}
+	_, _, err := worker.Provider(strategy + "/any")
+	return !errors.As(err, new(*job.InputError))
 }
 
 func (a *app) chainCancelCommand() *cobra.Command {

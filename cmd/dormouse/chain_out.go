@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,18 @@ func (o *outFile) bind(cmd *cobra.Command) {
 }
 
 func (o outFile) named() bool { return o != "" && o != "-" }
+
+// is reports whether the path leads, by whatever name, to an open file.
+func (o outFile) is(file *os.File) bool {
+	named, err := os.Stat(string(o))
+	open, openErr := file.Stat()
+	return o.named() && err == nil && openErr == nil && os.SameFile(named, open)
+}
+
+// inherited reports whether the path stands for a file that the shell has opened, which must not be replaced.
+func (o outFile) inherited() bool {
+	return o.is(os.Stderr) || strings.HasPrefix(string(o), "/dev/fd/") || strings.HasPrefix(string(o), "/proc/self/fd/")
+}
 
 // check refuses, before any work is paid for, a file that cannot be written or is one of the inputs.
 func (o outFile) check(inputs ...string) error {
@@ -40,6 +53,9 @@ func (o outFile) check(inputs ...string) error {
 			if other, err := os.Stat(input); err == nil && os.SameFile(info, other) {
 				return usagef("--out: %s is an input of this run: name another file", o)
 			}
+		}
+		if o.inherited() {
+			return nil
 		}
 		file, err := os.OpenFile(string(o), os.O_WRONLY, 0)
 		if err != nil {
@@ -80,10 +96,13 @@ func (o outFile) write(id string, fill func(io.Writer) error) error {
 }
 
 func (o outFile) replace(fill func(io.Writer) error) error {
+	if o.is(os.Stderr) {
+		return buffered(os.Stderr, fill)
+	}
 	old, err := os.Stat(string(o))
 	exists := err == nil
-	if exists && !old.Mode().IsRegular() { // A pipe or a device can only be written in place.
-		file, err := os.OpenFile(string(o), os.O_WRONLY, 0)
+	if exists && (!old.Mode().IsRegular() || o.inherited()) { // A pipe or a device can only be written in place.
+		file, err := os.OpenFile(string(o), os.O_WRONLY|os.O_APPEND, 0)
 		if err != nil {
 			return err
 		}

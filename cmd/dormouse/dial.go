@@ -11,6 +11,8 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/starter"
 )
 
 const (
@@ -24,6 +26,7 @@ func (a *app) dial(ctx context.Context, address, namespace string) (client.Clien
 	attempt, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	options := client.Options{HostPort: address, Namespace: namespace, Logger: sdkLog{a.logger()}}
+	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, starter.DialOption())
 	if a.settings.Address == "" { // On loopback, gzip costs time and saves none.
 		options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	}

@@ -19,18 +19,23 @@ type BatchPlan struct {
 	Lanes int `json:"lanes"`
 }
 
-// OpenBatch is [Runner.Open] for a batch. It makes each row that has not completed pending.
+// OpenBatch is [Runner.Open] for a batch. Only once it has accepted the input does it store the
+// rows, and make each that has not completed pending.
 func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (BatchPlan, error) {
 	earlier, err := r.Store.Run(ctx, hold.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return BatchPlan{}, err
 	}
 	in.Concurrency = cmp.Or(in.Concurrency, earlier.Concurrency, api.DefaultConcurrency)
+	rows, err := r.receive(ctx, hold.ID, &in)
+	if err != nil {
+		return BatchPlan{}, err
+	}
 	run, err := r.open(ctx, hold, in, func(missing wanted, vars api.Vars) error {
-		if err := checkColumns(r.rowVars(ctx, hold.ID, in.Rows), missing, vars); err != nil {
+		if err := checkColumns(r.rowVars(ctx, hold.ID, rows), missing, vars); err != nil {
 			return err
 		}
-		if err := r.addRows(ctx, hold.ID, in); err != nil {
+		if err := r.storeRows(ctx, hold.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
 			return err
 		}
 		return r.Store.RequeueRows(ctx, hold.ID)
@@ -42,72 +47,37 @@ func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (B
 	return BatchPlan{Hold: hold, Lanes: min(run.Concurrency, tally.Rows-tally.Completed)}, err
 }
 
-// addRows stores the rows that came in the input. Of those that are there already, one that has
-// not completed may have been mended.
-func (r *Runner) addRows(ctx context.Context, id string, in api.BatchInput) error {
-	rows := make([]store.Run, len(in.Rows))
-	for i, vars := range in.Rows {
-		rows[i] = store.Run{RunKey: store.RunKey{ID: id, Row: i + 1}, Vars: vars, Chain: api.Chain{Status: api.StatusPending}}
-	}
-	var mended []store.Run
-	for row, err := range r.rows(ctx, id) {
-		switch {
-		case err != nil:
-			return err
-		case in.Fresh && row.Chain.Tasks != nil:
-			return invalid("fresh", "rows of this batch have run: pick another id, or remove it with `dormouse chain rm`")
-		case len(rows) == 0:
-			return nil
-		case row.Row <= len(rows) && maps.Equal(row.Vars, rows[row.Row-1].Vars):
-		case row.Row <= len(rows) && row.Chain.Status != api.StatusCompleted:
-			mended = append(mended, rows[row.Row-1])
-		default:
-			return invalid("rows", "row %d is not what this id had before: pick another id, or leave rows out to go on with those", row.Row)
-		}
-	}
-	for _, row := range mended {
-		_, err := r.Store.UpdateRun(ctx, row.RunKey, func(stored *store.Run) error {
-			stored.Vars, stored.Unreadable = row.Vars, ""
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return r.Store.AddRows(ctx, rows)
-}
-
 // checkColumns refuses a batch in which no row has a variable. A row that lacks one fails alone.
 func checkColumns(rows iter.Seq2[api.Vars, error], missing wanted, shared api.Vars) error {
-	var given api.Vars
+	var sample api.Vars
 	for vars, err := range rows {
 		if err != nil {
 			return err
 		}
-		if len(given) <= len(shared) {
-			given = over(shared, vars)
+		if len(sample) <= len(shared) {
+			sample = over(shared, vars)
 		}
 		maps.DeleteFunc(missing, func(name, _ string) bool { _, ok := variable(vars, name); return ok })
 		if len(missing) == 0 {
 			return nil
 		}
 	}
-	if given == nil {
+	if sample == nil {
 		return invalid("rows", "the worker's store has none for this id: give rows, or give the client and the worker the same --store")
 	}
-	return missing.err(given)
+	return missing.err(sample)
 }
 
 // rowVars gives the rows of the input or, if it has none, those in the store.
-func (r *Runner) rowVars(ctx context.Context, id string, inline []api.Vars) iter.Seq2[api.Vars, error] {
+func (r *Runner) rowVars(ctx context.Context, id string, rows given) iter.Seq2[api.Vars, error] {
 	return func(yield func(api.Vars, error) bool) {
-		for _, vars := range inline {
-			if !yield(vars, nil) {
+		for row, err := range rows.all {
+			if !yield(row.Vars, err) {
 				return
 			}
 		}
 		for row, err := range r.rows(ctx, id) {
-			if len(inline) > 0 || !yield(row.Vars, err) {
+			if rows.count > 0 || !yield(row.Vars, err) {
 				return
 			}
 		}
@@ -134,9 +104,12 @@ func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error
 	}
 }
 
-// CloseBatch records how a batch ended. One whose lanes all came to their end has failed all the
-// same, if a row did not complete.
+// CloseBatch records how a batch ended, and deletes its upload. One whose lanes all came to their end
+// has failed all the same, if a row did not complete.
 func (r *Runner) CloseBatch(ctx context.Context, end Ending) (api.BatchResult, error) {
+	if err := r.Store.DeleteRun(ctx, store.UploadID(end.Hold.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
+		return api.BatchResult{}, err
+	}
 	tally, err := r.Store.Tally(ctx, end.Hold.ID)
 	if err != nil {
 		return api.BatchResult{}, err

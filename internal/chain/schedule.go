@@ -23,6 +23,10 @@ type Launcher interface {
 	// Launch starts a claimed run's workflow, unless it is open. For an id that no workflow can
 	// have, the error is a [*job.InputError].
 	Launch(ctx context.Context, id, claim string) error
+	// Check returns an error if the engine is down.
+	Check(ctx context.Context) error
+	// Warn logs why a run was passed over.
+	Warn(ctx context.Context, id string, err error)
 }
 
 // Dispatched is what [Runner.Dispatch] returns.
@@ -34,7 +38,8 @@ type Dispatched struct {
 }
 
 // Dispatch starts pending runs, the highest priority first, as far as the limits allow. A run that
-// waits for one strategy holds back none that needs only others.
+// waits for one strategy holds back none that needs only others, and one that cannot be started holds
+// back none at all.
 func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.SchedulerInput) (result Dispatched, _ error) {
 	d := r.newDispatch(ctx, engine, in)
 	running, err := r.Store.Runs(ctx, api.StatusRunning, 0)
@@ -42,7 +47,7 @@ func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.Scheduler
 		return result, err
 	}
 	for _, run := range running {
-		if err := d.review(ctx, run); err != nil {
+		if err := d.passOver(ctx, run.ID, d.review(ctx, run)); err != nil {
 			return result, err
 		}
 	}
@@ -54,10 +59,12 @@ func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.Scheduler
 		if d.running >= d.limits.MaxRunning {
 			break
 		}
-		if started, err := d.start(ctx, run); err != nil {
-			return result, err
-		} else if started {
+		started, err := d.start(ctx, run)
+		if started && err == nil {
 			result.Started = append(result.Started, run.ID)
+		}
+		if err := d.passOver(ctx, run.ID, err); err != nil {
+			return result, err
 		}
 	}
 	result.Running, result.Pending = d.running, len(pending)-len(result.Started)
@@ -88,6 +95,19 @@ func (r *Runner) newDispatch(ctx context.Context, engine Launcher, in api.Schedu
 	return &dispatch{Runner: r, engine: engine, limits: limits, templates: templates, perStrategy: map[string]int{}}
 }
 
+// passOver logs what went wrong with one run, which the next dispatch tries again. It returns the
+// error only if the store or the engine is down, as no other run would then fare better.
+func (d *dispatch) passOver(ctx context.Context, id string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	if _, err := d.Store.Runs(ctx, api.StatusRunning, 1); err != nil || d.engine.Check(ctx) != nil {
+		return cause
+	}
+	d.engine.Warn(ctx, id, cause)
+	return nil
+}
+
 // review counts a run that was scheduled on this engine. It starts one whose scheduler died just
 // after claiming it, and ends one whose workflow was terminated.
 func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
@@ -96,11 +116,11 @@ func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
 	}
 	open, err := d.engine.Open(ctx, run.ID)
 	switch {
+	case open, err != nil && run.Owner != "": // One that has opened is likely to be running still.
+		d.count(run)
+		return err
 	case err != nil:
 		return err
-	case open:
-		d.count(run)
-		return nil
 	case run.Owner == "":
 		return d.launch(ctx, run)
 	}
@@ -138,8 +158,10 @@ func (d *dispatch) start(ctx context.Context, run store.RunSummary) (bool, error
 
 func (d *dispatch) launch(ctx context.Context, run store.RunSummary) error {
 	err := d.engine.Launch(ctx, run.ID, run.Claim)
-	if !errors.As(err, new(*job.InputError)) {
+	if err == nil {
 		d.count(run)
+	}
+	if !errors.As(err, new(*job.InputError)) {
 		return err
 	}
 	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Claim}

@@ -127,6 +127,7 @@ func (s *Store) foreignRun(ctx context.Context, id string, document bson.Raw) (s
 // restorePrompts undoes what the package's executor does to a task that it runs: it writes the
 // rendered prompts over those of the embedded template, which tasks of one template may share. A
 // template that no task has used is left as it is, since it may differ from the stored one on purpose.
+// A task that has completed needs its own too, since the workflow may be run again with other variables.
 func (s *Store) restorePrompts(ctx context.Context, tasks []api.Task) error {
 	used := map[string]bool{}
 	for _, task := range tasks {
@@ -135,7 +136,7 @@ func (s *Store) restorePrompts(ctx context.Context, tasks []api.Task) error {
 		}
 	}
 	for _, task := range tasks {
-		if task.Status == api.StatusCompleted || task.Template == nil || !used[task.TemplateName] {
+		if task.Template == nil || !used[task.TemplateName] {
 			continue
 		}
 		clean, err := s.template(ctx, task.TemplateName)

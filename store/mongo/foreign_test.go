@@ -126,7 +126,7 @@ repo.update_workflow(Workflow(name="job", description="w", priority=2, tasks=tas
 	require.NoError(t, err)
 	assert.Equal(t, []store.RunSummary{run.Summary()}, queue)
 	assert.Equal(t, []any{2, 1, false, true}, []any{run.Chain.Priority, run.Summary().Done, run.CreatedAt.IsZero(), run.Ledger == nil})
-	for i, want := range []string{"Sum up {this}", "Sum up {text}", "On purpose"} {
+	for i, want := range []string{"Sum up {text}", "Sum up {text}", "On purpose"} {
 		assert.Equal(t, want, run.Chain.Tasks[i].Template.UserPromptDefault)
 	}
 
@@ -239,6 +239,59 @@ func TestUpdatingAForeignRunIsAnExactCompareAndSwap(t *testing.T) {
 			assert.Equal(t, []string{"job"}, listed(t, s, api.StatusFailed, 0))
 		})
 	}
+}
+
+func TestAFinishedWorkflowHasCleanPromptsAndItsDocumentKeepsWhatWasSent(t *testing.T) {
+	t.Parallel()
+	s := newStore(t)
+	require.NoError(t, s.PutTemplate(t.Context(), api.Template{Name: "t", UserPromptDefault: "Sum up {text}"}))
+	insertRuns(t, s, `{"name": "job", "status": "completed", "tasks": [
+		{"template_name": "t", "status": "completed", "result": "r", "template": {"name": "t", "user_prompt_default": "Sum up OLD"}}]}`)
+	for range 3 {
+		assert.Equal(t, "Sum up {text}", readJob(t, s).Chain.Tasks[0].Template.UserPromptDefault)
+		assert.Contains(t, jobDocument(t, s), "Sum up OLD")
+		updateJob(t, s, failRun)
+	}
+}
+
+func TestAForeignDocumentNearTheLimitIsUpdatedOrElseLeftAlone(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		key  string
+		room int
+		want error
+	}{
+		"a key that can be cut":  {"description", 200, nil},
+		"room for all but ours":  {"padding", 10 << 10, nil},
+		"no room to run through": {"padding", 200, errNoRoom},
+		"no room for a token":    {"description", 80, errNoRoom},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStore(t)
+			require.NoError(t, errOf(s.runs.InsertOne(t.Context(), bson.M{"name": "job", "tasks": bson.A{bson.M{}}, test.key: strings.Repeat("x", serverBytes-test.room)})))
+			_, err := s.UpdateRun(t.Context(), job, func(run *store.Run) error {
+				run.Vars = api.Vars{"text": strings.Repeat("y", 64<<10)}
+				return nil
+			})
+			require.ErrorIs(t, err, test.want)
+			assert.Equal(t, err == nil, len(readJob(t, s).Vars) == 1)
+			assert.NoError(t, s.DeleteRun(t.Context(), job.ID))
+		})
+	}
+}
+
+func TestTrimRowsDeletesTheLastWithTheirParts(t *testing.T) {
+	t.Parallel()
+	s, ctx, rows := newStore(t), t.Context(), rowsOf("job", 4)
+	rows[2].Vars = api.Vars{"text": strings.Repeat("x", recordValueBytes)}
+	require.NoError(t, s.AddRows(ctx, rows))
+	require.NoError(t, s.TrimRows(ctx, "job", 2))
+	tally, err := s.Tally(ctx, "job")
+	require.NoError(t, err)
+	assert.Equal(t, 2, tally.Rows)
+	parts, err := s.parts.CountDocuments(ctx, bson.M{})
+	require.NoError(t, err)
+	assert.Zero(t, parts)
 }
 
 func TestTemplatesHonourEditsAndABrokenOneSpoilsNoList(t *testing.T) {

@@ -18,12 +18,19 @@ const (
 	recordValueBytes = 256 << 10
 	// documentBytes leaves room, under MongoDB's 16 MiB, for the command around a document.
 	documentBytes = 15 << 20
+	// serverBytes is that limit itself.
+	serverBytes = 16 << 20
+	// growthBytes is the most that a run's document, with its texts cut, may yet grow by for each task,
+	// and once more for its error and summary.
+	growthBytes = 4 << 10
 	// abandonedAfter is how long a writer is given between writing parts and committing them.
 	abandonedAfter = 24 * time.Hour
 
 	markKey = "dormouse"
 	swapKey = "dormouse_swap"
 )
+
+var errNoRoom = errors.New("another program's keys leave its document no room under MongoDB's 16 MiB: shorten them")
 
 // A record is a template, a chain, a run, a row or a trajectory: one document, which is replaced whole.
 type record struct {
@@ -107,13 +114,15 @@ func (s *Store) put(ctx context.Context, r record, body []byte, around shape) er
 		dead []value
 		err  error
 	)
-	if r.mark.Body.hasParts() || len(body) > recordValueBytes || r.raw != nil && !r.isOurs() {
+	// Another program's keys may leave no room for even a short body.
+	spills := len(body) > recordValueBytes || len(r.raw) > documentBytes-recordValueBytes
+	if r.mark.Body.hasParts() || spills || r.raw != nil && !r.isOurs() {
 		if dead, err = s.leftovers(ctx, r); err != nil {
 			return err
 		}
 	}
 	m := r.nextMark(body)
-	if len(body) > recordValueBytes {
+	if spills {
 		// The parts' group is named for the revision that they follow: see [Store.leftovers].
 		if m.Body, err = s.spill(ctx, r.space, r.mark.Revision.Hex(), body); err != nil {
 			return err
@@ -122,7 +131,7 @@ func (s *Store) put(ctx context.Context, r record, body []byte, around shape) er
 	switch err = r.swap(ctx, around(m)); {
 	case err == nil:
 		s.discard(ctx, r.space, dead...)
-	case errors.Is(err, errLost):
+	case errors.Is(err, errLost), errors.Is(err, errNoRoom):
 		s.discard(ctx, r.space, m.Body)
 	}
 	return err
@@ -136,11 +145,18 @@ func (r record) swap(ctx context.Context, document any) error {
 	if err != nil {
 		return err
 	}
+	// A run that had room only to start would be left running for ever.
+	if room := serverBytes - len(next); room < 0 || !r.isOurs() && room < growthBytes*(len(tasksOf(next))+1) {
+		return fmt.Errorf("%s: %w", r.space, errNoRoom)
+	}
 	filter := r.unchanged()
 	if len(r.raw)+len(next) > documentBytes {
 		// One command cannot carry both. So the comparison leaves a token, which any other writer
 		// replaces or drops.
 		token := bson.NewObjectID()
+		if len(r.raw)+len(swapKey)+len(token)+2 > serverBytes { // with the type's byte and the key's end
+			return fmt.Errorf("%s: %w", r.space, errNoRoom)
+		}
 		result, err := r.in.UpdateOne(ctx, filter, bson.M{"$set": bson.M{swapKey: token}})
 		if err != nil {
 			return err

@@ -99,10 +99,15 @@ func (c cut) templateKeys(t api.Template) bson.D {
 
 func (c cut) workflow(id string, chain api.Chain, earlier bson.Raw) bson.D {
 	tasks, earlierTasks := bson.A{}, tasksOf(earlier)
+	adopted, _ := earlier.Lookup(markKey, "adopted").BooleanOK()
+	foreign := adopted || earlier.Lookup(markKey).IsZero()
 	for i, task := range chain.Tasks {
 		var before bson.Raw
 		if i < len(earlierTasks) {
 			before = earlierTasks[i]
+		}
+		if foreign {
+			task = asSent(task, before)
 		}
 		tasks = append(tasks, c.task(task, before))
 	}
@@ -114,6 +119,20 @@ func (c cut) workflow(id string, chain api.Chain, earlier bson.Raw) bson.D {
 		{Key: "status", Value: c.optional(string(chain.Status))},
 		{Key: "latency_ms", Value: latency(chain.LatencyMS)},
 	})
+}
+
+// asSent gives a task whose result stands the prompts that its document has. They are its author's
+// record of what was sent, which [Store.restorePrompts] hides only from us.
+func asSent(task api.Task, earlier bson.Raw) api.Task {
+	result, _ := earlier.Lookup("result").StringValueOK()
+	user, written := earlier.Lookup("template", "user_prompt_default").StringValueOK()
+	if written && task.Template != nil && task.Status == api.StatusCompleted && statusOf(earlier) == api.StatusCompleted && result == task.Result {
+		template := *task.Template
+		template.UserPromptDefault = user
+		template.SystemPromptDefault, _ = earlier.Lookup("template", "system_prompt_default").StringValueOK()
+		task.Template = &template
+	}
+	return task
 }
 
 func (c cut) task(task api.Task, earlier bson.Raw) bson.D {

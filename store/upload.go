@@ -1,0 +1,46 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Upload is a batch's input, on its way from a client to a worker. Only the workflow that has won the
+// id, and accepted the input, makes rows of it. So a start that loses or is refused alters no row.
+// It is a blob, as JSON, under the [RunBlobs] of the batch's [UploadID].
+type Upload struct {
+	Input api.ChainInput `json:"input"`
+	// Parts names blobs beside it. Joined, they hold the JSON of each of its Rows [RowInput]s.
+	Parts []string `json:"parts"`
+	Rows  int      `json:"rows"`
+}
+
+// UploadID is the id that a batch's uploads are kept and deleted under. No run can have it.
+func UploadID(id string) string { return id + "\tupload" }
+
+// RowInput is what a row is given.
+type RowInput struct {
+	Vars       api.Vars
+	Label      json.RawMessage `json:",omitempty"`
+	Unreadable string
+}
+
+// Matches reports whether a stored row was given the same.
+func (in RowInput) Matches(row Run) bool {
+	return in.Unreadable == row.Unreadable && maps.Equal(in.Vars, row.Vars)
+}
+
+// Started reports whether a row has ever been run.
+func (r Run) Started() bool {
+	return len(r.Chain.Tasks) > 0 || r.Chain.Status == api.StatusCompleted
+}
+
+// RowTrimmer is a store that can shorten a batch, as both of ours can. With any other, a batch is
+// refused fewer rows than it had.
+type RowTrimmer interface {
+	// TrimRows deletes the rows whose number is above keep. A crash may leave some of them.
+	TrimRows(ctx context.Context, id string, keep int) error
+}
