@@ -16,7 +16,7 @@ import (
 func (a *app) sessionCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.followCommand(), a.cancelCommand(),
-		a.lsCommand(), a.showCommand(), a.cpCommand(), a.rmCommand(), a.doctorCommand(),
+		a.lsCommand(), a.showCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),
 	}
 }
 

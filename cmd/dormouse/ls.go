@@ -12,20 +12,26 @@ import (
 )
 
 func (a *app) lsCommand() *cobra.Command {
-	return &cobra.Command{
+	var react bool
+	cmd := &cobra.Command{
 		Use:   "ls",
 		Short: "List the sessions",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.list(cmd.Context()) },
+		RunE:  func(cmd *cobra.Command, _ []string) error { return a.list(cmd.Context(), react) },
 	}
+	cmd.Flags().BoolVar(&react, "react", false, "list the ReAct runs instead")
+	return cmd
 }
 
-func (a *app) list(ctx context.Context) error {
+func (a *app) list(ctx context.Context, react bool) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	if react {
+		return a.listTrajectories(ctx, c)
+	}
 	rows, err := c.starter().Sessions(ctx)
 	switch {
 	case err != nil:

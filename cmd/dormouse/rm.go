@@ -13,9 +13,9 @@ import (
 
 func (a *app) rmCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "rm SESSION",
-		Short:             "Remove a session for good",
-		Long:              "End a session's turn, and delete its transcript, its variables and its workspace.",
+		Use:               "rm SESSION|ID",
+		Short:             "Remove a session or a ReAct run for good",
+		Long:              "End a session's turn, and delete its transcript, its variables and its workspace.\nOr end a ReAct run, and delete it.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.remove(cmd.Context(), args[0])) },
@@ -32,7 +32,9 @@ func (a *app) remove(ctx context.Context, session string) error {
 	if err != nil && !errors.Is(err, store.ErrNotFound) { // An inbox can be there without a row.
 		return err
 	}
-	if err := c.starter().Remove(ctx, session); err != nil {
+	if err := c.starter().Remove(ctx, session); errors.Is(err, store.ErrNotFound) {
+		return a.removeTrajectory(ctx, c, session)
+	} else if err != nil {
 		return err
 	}
 	if row.ID != "" {

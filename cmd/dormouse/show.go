@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -13,8 +14,8 @@ import (
 
 func (a *app) showCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:               "show SESSION",
-		Short:             "Print a session's transcript",
+		Use:               "show SESSION|ID",
+		Short:             "Print a session's transcript, or a ReAct run",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.show(cmd.Context(), args[0])) },
@@ -36,7 +37,9 @@ func (a *app) show(ctx context.Context, session string) error {
 	}
 	defer c.Close()
 	t := transcript{Events: []store.Event{}}
-	if t.Session, err = c.starter().Session(ctx, session); err != nil {
+	if t.Session, err = c.starter().Session(ctx, session); errors.Is(err, store.ErrNotFound) {
+		return a.showTrajectory(ctx, c, session)
+	} else if err != nil {
 		return err
 	}
 	for event, err := range c.starter().Events(ctx, session, 0) {
