@@ -33,6 +33,13 @@ type Checker interface {
 	Check(ctx context.Context, model string) error
 }
 
+// A Gatekeeper is a [Provider] that serves only some of the models that could be
+// named. Workflow input that names another fails before it starts.
+type Gatekeeper interface {
+	// Admit returns why a model is not served, or nil. It must be quick.
+	Admit(model string) error
+}
+
 // A Request is everything that the model sees. Providers do not modify it.
 type Request struct {
 	// Model is the provider's own name for the model.

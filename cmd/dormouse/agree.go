@@ -23,6 +23,7 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 	for name := range a.settings.Providers {
 		settings["providers."+name] = "named" // The entry itself may hold a secret.
 	}
+	a.describeLocalModels(settings)
 	return daemon.State{
 		Background: background,
 		Version:    version(),

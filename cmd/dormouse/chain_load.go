@@ -46,7 +46,7 @@ func (a *app) chainInput(ctx context.Context, source string, f *chainFlags) (in 
 	if err := checkChain(ctx, c, definition, vars); err != nil {
 		return in, err
 	}
-	if in.Model, err = a.flaggedModel(ctx, c); err != nil || in.Model != "" {
+	if in.Model, err = a.flaggedModel(ctx, c, f.local); err != nil || in.Model != "" {
 		return in, err
 	}
 	return in, a.fillModels(ctx, c, definition.Tasks)
@@ -120,16 +120,19 @@ func checkChain(ctx context.Context, c *connection, definition api.Chain, vars a
 }
 
 // flaggedModel returns the model that replaces every task's, if there is one.
-func (a *app) flaggedModel(ctx context.Context, c *connection) (string, error) {
-	if !a.settings.GivenAsFlag("model") {
+func (a *app) flaggedModel(ctx context.Context, c *connection, f localFlags) (string, error) {
+	if !a.settings.GivenAsFlag("model") && !f.given() {
 		return "", nil
 	}
-	return a.usableModel(ctx, c)
+	return a.usableModel(ctx, c, f)
 }
 
 // usableModel returns the model of the settings, unless the embedded worker could not use it.
-func (a *app) usableModel(ctx context.Context, c *connection) (string, error) {
-	model := anchorScript(a.settings.Model)
+func (a *app) usableModel(ctx context.Context, c *connection, f localFlags) (string, error) {
+	model, err := a.pickModel(ctx, f)
+	if err != nil {
+		return "", err
+	}
 	if a.settings.Address != "" || model == "" && c.Model != "" { // The worker has its own.
 		return model, nil
 	}
@@ -152,7 +155,7 @@ func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 		if task.Template.Model != "" {
 			continue
 		}
-		model, err := a.usableModel(ctx, c)
+		model, err := a.usableModel(ctx, c, localFlags{})
 		if err != nil || model == "" {
 			return err
 		}

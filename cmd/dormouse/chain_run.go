@@ -95,7 +95,7 @@ func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
 		return err
 	}
 	in := api.ChainInput{Resume: true, Vars: vars}
-	switch in.Model, err = a.flaggedModel(ctx, c); {
+	switch in.Model, err = a.flaggedModel(ctx, c, f.local); {
 	case err != nil:
 		return err
 	case run.Concurrency > 0:

@@ -31,7 +31,7 @@ func (a *app) chatCommand() *cobra.Command {
 				return err
 			}
 			flags.input.Nudge = true
-			c, err := a.connectFor(cmd.Context(), flags.session, &flags.input)
+			c, err := a.connectFor(cmd.Context(), flags.session, flags.local, &flags.input)
 			if err != nil {
 				return err
 			}

@@ -44,6 +44,7 @@ func (a *app) doctor(ctx context.Context) error {
 		{"engine", a.examineEngine},
 		{"store", a.examineStore},
 		{"model", a.examineModel},
+		{"local", a.examineLocal},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		check := examine.check(ctx)

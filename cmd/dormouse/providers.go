@@ -9,14 +9,16 @@ import (
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/limit"
+	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/llm/ollama"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/worker"
 )
 
-// providerOptions gives a worker the providers that the config file names.
+// providerOptions gives a worker the provider for local models, and those that the config file names.
+// A local model's process ends with the worker's, so nothing needs closing.
 func (a *app) providerOptions() ([]worker.Option, error) {
-	var options []worker.Option
+	options := []worker.Option{worker.WithProvider(config.Local, local.New(a.localConfig(new(connection))))}
 	for _, name := range slices.Sorted(maps.Keys(a.settings.Providers)) {
 		entry := a.settings.Providers[name]
 		// Not an error: this run may have no use for that provider.

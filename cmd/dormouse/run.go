@@ -75,7 +75,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 		}
 		defer out.Close()
 	}
-	c, err := a.connectFor(ctx, flags.session, &flags.input)
+	c, err := a.connectFor(ctx, flags.session, flags.local, &flags.input)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (a *app) takeTour(ctx context.Context, session string, scratch bool) (err e
 	in := api.TurnInput{Prompt: demoPrompt, Nudge: true}
 	t := &tour{view: a.newView(), scratch: scratch}
 	t.plain, t.steps.HideSpeech = false, false
-	if t.conn, err = a.quiet().connectFor(ctx, session, &in); err != nil {
+	if t.conn, err = a.quiet().connectFor(ctx, session, localFlags{}, &in); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, t.leaveNothing(context.WithoutCancel(ctx))) }()

@@ -13,7 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -24,6 +26,7 @@ import (
 type turnFlags struct {
 	session string
 	files   []string
+	local   localFlags
 	input   api.TurnInput
 }
 
@@ -35,6 +38,7 @@ func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
+	f.local.bind(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("session", a.completeSession) // It fails only for a flag that is missing.
 }
 
@@ -105,7 +109,7 @@ func (a *app) readText(argument string) (string, error) {
 
 // connectFor settles a turn's model, and then connects. What it can tell is wrong, it refuses
 // before it starts an engine.
-func (a *app) connectFor(ctx context.Context, session string, in *api.TurnInput) (*connection, error) {
+func (a *app) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
 	if err := starter.CheckName(session); err != nil {
 		return nil, usageError{err}
 	}
@@ -119,8 +123,10 @@ func (a *app) connectFor(ctx context.Context, session string, in *api.TurnInput)
 		return nil, err
 	}
 	// The config file's model is a default, so it gives way to the one that the session remembers.
-	if source := a.settings.Source("model"); row.Model == "" || source == "--model" || source == "DORMOUSE_MODEL" {
-		in.Model = anchorScript(a.settings.Model)
+	if source := a.settings.Source("model"); row.Model == "" || source == "--model" || source == "DORMOUSE_MODEL" || f.given() {
+		if in.Model, err = a.pickModel(ctx, f); err != nil {
+			return nil, err
+		}
 	}
 	if err := in.Validate(); err != nil {
 		return nil, usageError{err}
@@ -145,6 +151,11 @@ func (a *app) checkModel(ctx context.Context, c *connection, model string) error
 		return nil
 	case named && c.Temporal != nil:
 		return usagef("the running engine was started without providers.%s: run `dormouse stop`, and the next one will have it", provider)
+	case provider == config.Local && !named:
+		if err := local.New(a.localConfig(c)).Admit(name); err != nil {
+			return usageError{err}
+		}
+		return nil
 	case provider == "scripted":
 		if err := scripted.New().Check(ctx, name); err != nil {
 			return usagef("script %s: %w", name, err)

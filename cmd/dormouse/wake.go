@@ -13,7 +13,10 @@ import (
 )
 
 func (a *app) wakeCommand() *cobra.Command {
-	var wake api.Wake
+	var (
+		wake  api.Wake
+		model localFlags
+	)
 	cmd := &cobra.Command{
 		Use:   "wake SESSION [TEXT]",
 		Short: "Send an agent a message, and wake it",
@@ -25,16 +28,17 @@ func (a *app) wakeCommand() *cobra.Command {
 			if wake.Text, err = a.readText(strings.Join(args[1:], "")); err != nil {
 				return err
 			}
-			return blame(args[0], a.wake(cmd.Context(), args[0], wake))
+			return blame(args[0], a.wake(cmd.Context(), args[0], model, wake))
 		},
 	}
 	cmd.Flags().BoolVar(&wake.Interrupt, "interrupt", false, "end the model call or cell under way first")
+	model.bind(cmd)
 	return cmd
 }
 
-func (a *app) wake(ctx context.Context, session string, wake api.Wake) error {
+func (a *app) wake(ctx context.Context, session string, model localFlags, wake api.Wake) error {
 	wake.Turn = new(api.TurnInput)
-	c, err := a.connectFor(ctx, session, wake.Turn)
+	c, err := a.connectFor(ctx, session, model, wake.Turn)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm/local"
 )
 
 // Settings are what all commands share. docs/settings.md describes each one.
@@ -34,6 +35,11 @@ type Settings struct {
 	Python      string
 	MaxKernels  int
 	confinement confinement
+
+	// LocalModels are the models on this machine that workflow input may name.
+	LocalModels map[string]local.Model
+	LocalPython string // "" to have the packages installed in the data folder
+	LocalIdle   time.Duration
 
 	// Providers are the model providers that the config file names.
 	Providers map[string]Provider
@@ -76,6 +82,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	// These belong to whichever process is the worker.
 	s.worker.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
 	s.worker.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
+	s.worker.Var(program(&s.LocalPython, ""), "local-python", "an interpreter that has the packages for local models (default: one that dormouse sets up)")
+	s.worker.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
 	s.confinement.bind(s.worker)
 
 	s.all.AddFlagSet(s.engine)
@@ -93,6 +101,9 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 		}
 	}
 	if err := s.loadFile(); err != nil {
+		return err
+	}
+	if err := s.anchorModel(); err != nil {
 		return err
 	}
 	if s.Store == "" {

@@ -41,6 +41,7 @@ func (s *Settings) loadFile() error {
 	}
 	readers := map[string]reader{
 		"providers":      s.readProviders,
+		"local_models":   s.readLocalModels,
 		"engine":         into(&s.Engine, node.mapping),
 		"mcp":            s.readMCP,
 		"prompts":        s.readPrompts,

@@ -33,6 +33,11 @@ func Resolve(providers map[string]llm.Provider, model string) (llm.Provider, str
 		return nil, "", &InputError{"model", fmt.Sprintf("got %.80q, want provider/name, where provider is one of %s",
 			model, strings.Join(slices.Sorted(maps.Keys(providers)), ", "))}
 	}
+	if gatekeeper, ok := provider.(llm.Gatekeeper); ok {
+		if err := gatekeeper.Admit(name); err != nil {
+			return nil, "", &InputError{"model", err.Error()}
+		}
+	}
 	return provider, name, nil
 }
 
