@@ -1,72 +1,113 @@
-// Package syntax reads what a model writes in a ReAct loop. It is pure.
+// Package syntax reads what a model writes in a ReAct loop: a generation, an Action line, and a
+// recorded trace. It forgives the ways in which small models stray from the format.
+//
+// It is pure, knows no tool, and takes time in proportion to the text. docs/react-syntax.md gives
+// the grammar.
 package syntax
 
-import (
-	"encoding/json"
-	"regexp"
-	"strings"
-)
+import "strings"
 
-// Turn is what a generation asks for. All empty means neither an action nor an answer.
+// A Turn is what a generation asks for: an answer, an action, or, if it is all empty, neither.
 type Turn struct {
-	Answer       string
+	// Answer is trimmed, and ends before any further label that starts a line.
+	Answer string
+	// Line is the Action line as written, which [ParseAction] may yet refuse. It spans lines where
+	// the call does. Prefix runs to its end from "Thought:", or else from where thinking ends.
 	Prefix, Line string
 }
 
-// Call is a parsed Action line.
-type Call struct {
-	Name       string
-	Args       json.RawMessage
-	Positional []json.RawMessage
-	Named      map[string]json.RawMessage
-}
-
-var (
-	marker = regexp.MustCompile(`(?m)^(?:(Action:.*)|Final Answer:(.*))`)
-	action = regexp.MustCompile(`^Action:\s*([\w.-]+)\((.*)\)\s*$`)
-)
-
-// Parse finds the first action or answer.
+// Parse finds the action or the answer, whichever comes first outside <think>.
 func Parse(generation string) Turn {
-	m := marker.FindStringSubmatchIndex(generation)
-	switch {
-	case m == nil:
-		return Turn{}
-	case m[2] < 0:
-		return Turn{Answer: strings.TrimSpace(generation[m[4]:])}
-	}
-	return Turn{Prefix: generation[max(0, strings.Index(generation[:m[0]], "Thought:")):m[1]], Line: generation[m[0]:m[1]]}
+	turn, _ := read(generation)
+	return turn
 }
 
-// ParseAction reads an Action line.
-func ParseAction(line string) (Call, bool) {
-	m := action.FindStringSubmatch(line)
-	if m == nil {
-		return Call{}, false
-	}
-	call := Call{Name: m[1], Args: json.RawMessage(m[2])}
-	if !json.Valid(call.Args) {
-		call.Args, _ = json.Marshal(m[2])
-	}
-	if json.Unmarshal(call.Args, &call.Named) != nil && json.Unmarshal(call.Args, &call.Positional) != nil {
-		call.Positional = []json.RawMessage{call.Args}
-	}
-	return call, true
-}
-
-// Trace returns every Action line of a recorded trace, and its final answer.
-func Trace(text string) (lines []string, answer string) {
-	for _, m := range marker.FindAllStringSubmatch(text, -1) {
-		if m[1] == "" {
-			return lines, strings.TrimSpace(m[2])
-		}
-		lines = append(lines, m[1])
-	}
-	return lines, ""
-}
-
-// Settled reports whether more text can no longer change what Parse gives.
+// Settled reports whether a generation that is still being written can be stopped: it has a complete
+// action and has gone on to something else, so no further text can change what [Parse] gives.
+//
+// A generation that opens with prose is not settled until it has closed a think block, because a
+// chat template may have opened one for it.
 func Settled(partial string) bool {
-	line := Parse(partial).Line
-	return line != "" && strings.Contains(partial, line+"\n")
+	_, settled := read(partial)
+	return settled
+}
+
+// Trace returns every Action line of a recorded trace, bad ones too, and its last final answer.
+func Trace(text string) (lines []string, answer string) {
+	s, _ := outsideThink(text)
+	var final rawAnswer
+	observing := false
+	for m := s.advance(); m.kind != endOfText; m = s.advance() {
+		switch m.kind {
+		case questionLabel:
+			continue // Each hit of a search has one.
+		case actionLabel:
+			if observing && !m.startsLine && !s.callFollows(m.end) {
+				continue // These are the tool's words.
+			}
+			lines = append(lines, text[m.start:s.action(m).end])
+		case answerLabel:
+			if a, ok := s.answer(m); ok {
+				final = a
+			}
+		}
+		observing = m.kind == observationLabel
+	}
+	return lines, final.tidy()
+}
+
+func read(text string) (turn Turn, settled bool) {
+	s, certain := outsideThink(text)
+	start := -1
+	for {
+		switch m := s.advance(); m.kind {
+		case endOfText, endToken:
+			return Turn{}, false
+		case thoughtLabel:
+			if start < 0 {
+				start = m.start
+			}
+		case answerLabel:
+			if a, ok := s.answer(m); ok {
+				return Turn{Answer: a.tidy()}, false
+			}
+		case actionLabel:
+			if start < 0 {
+				start = s.floor
+			}
+			a := s.action(m)
+			rest := text[a.end:]
+			thinking := strings.LastIndex(rest, openTag) > strings.LastIndex(rest, closeTag)
+			turn = Turn{Prefix: strings.TrimLeft(text[start:a.end], blanks), Line: text[m.start:a.end]}
+			return turn, certain && s.leftBehind(a) && !thinking
+		}
+	}
+}
+
+// outsideThink returns a scanner that is past any thinking that has only a closing tag. It is
+// certain if no further text can move that place.
+//
+// Such a tag cannot take back the action of a generation that opened in the format and has left that
+// action behind. If it could, no generation without tags would ever be settled.
+func outsideThink(text string) (_ *scanner, certain bool) {
+	s := &scanner{text: text}
+	m := s.next(0)
+	inFormat := (m.kind == thoughtLabel || m.kind == actionLabel) && strings.Trim(fence.ReplaceAllString(text[:m.start], ""), blanks) == ""
+	for ; m.kind != endOfText; m = s.next(s.pos) {
+		s.pos = m.end
+		switch m.kind {
+		case thinkEnd:
+			return &scanner{text: text, pos: m.end, floor: m.end}, !s.unsure
+		case thinkStart, endToken:
+			return &scanner{text: text}, !s.unsure
+		case answerLabel:
+			inFormat = false
+		case actionLabel:
+			if a := s.action(m); inFormat && s.leftBehind(a) {
+				return &scanner{text: text}, true
+			}
+			inFormat = false
+		}
+	}
+	return &scanner{text: text}, false
 }
