@@ -2,6 +2,7 @@ package eval
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -16,35 +17,52 @@ const maxHashedBytes = 256 << 20
 
 // modelFiles are the endings of weights, configs, tokenizers and code. The rest of a model's folder,
 // such as logs or an evaluation's own output, has no bearing on what it says.
-var modelFiles = []string{".safetensors", ".bin", ".gguf", ".model", ".tiktoken", ".jinja", ".py", "config.json", "tokenizer.json", "tokens.json", "tokens_map.json", "vocab.json", "vocab.txt", "merges.txt"}
+var modelFiles = []string{
+	".safetensors", ".bin", ".gguf", ".model", ".tiktoken", ".jinja", ".py",
+	"config.json", "tokenizer.json", "tokens.json", "tokens_map.json", "vocab.json", "vocab.txt", "merges.txt",
+}
 
-// Fingerprint stands for a file, or for the model in a folder. It is "" if the path is neither, as a
-// hub id is.
-func Fingerprint(path string) (string, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", nil //nolint:nilerr // Whoever loads the model says what is wrong with its path.
-	}
-	paths := []string{path}
-	if info.IsDir() {
-		entries, err := os.ReadDir(path)
-		if err != nil {
-			return "", err
-		}
-		paths = nil
-		for _, entry := range entries {
-			if slices.ContainsFunc(modelFiles, func(ending string) bool { return strings.HasSuffix(entry.Name(), ending) }) {
-				paths = append(paths, filepath.Join(path, entry.Name()))
+// Fingerprint stands for some files, and for the models in some folders. A path that is neither, such
+// as a hub id, adds nothing. With baseOnly, nor do the weights of a PEFT adapter.
+func Fingerprint(baseOnly bool, paths ...string) (string, error) {
+	hash := sha256.New()
+	for _, path := range paths {
+		for _, file := range append(filesOf(path), filesOf(baseOf(path))...) {
+			if baseOnly && strings.HasPrefix(filepath.Base(file), "adapter_model.") {
+				continue
+			}
+			if err := describeFile(hash, file); err != nil {
+				return "", err
 			}
 		}
 	}
-	hash := sha256.New()
-	for _, path := range paths {
-		if err := describeFile(hash, path); err != nil {
-			return "", err
+	return fmt.Sprintf("%x", hash.Sum(nil)), nil
+}
+
+// filesOf leaves it to whoever loads a model to say what is wrong with its path.
+func filesOf(path string) (files []string) {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		return []string{path}
+	}
+	entries, _ := os.ReadDir(path)
+	for _, entry := range entries {
+		if slices.ContainsFunc(modelFiles, func(ending string) bool { return strings.HasSuffix(entry.Name(), ending) }) {
+			files = append(files, filepath.Join(path, entry.Name()))
 		}
 	}
-	return fmt.Sprintf("%x", hash.Sum(nil)), nil
+	return files
+}
+
+// baseOf returns the folder of the model that an adapter names as its base, or "".
+func baseOf(adapter string) string {
+	var config struct {
+		Base string `json:"base_model_name_or_path"`
+	}
+	data, err := os.ReadFile(filepath.Join(adapter, "adapter_config.json"))
+	if adapter == "" || err != nil || json.Unmarshal(data, &config) != nil {
+		return ""
+	}
+	return config.Base
 }
 
 func describeFile(w io.Writer, path string) error {

@@ -32,7 +32,7 @@ type Line struct {
 // Line describes a case that has a result or a failure.
 func (c *Case) Line() Line {
 	line := Line{
-		Run: c.Run, ID: c.Record.ID, Model: c.Input.Model, Query: c.Record.Query,
+		Run: c.Run, ID: c.Record.ID, Model: c.trial.Model, Query: c.Record.Query,
 		ToolType: c.Record.Tool(), GoldAnswer: c.Record.Answer, ReActResult: c.Result,
 	}
 	if c.Result != nil {

@@ -117,10 +117,10 @@ func TestLinesAreAdoptedWhereverACrashCutThem(t *testing.T) {
 }
 
 func TestFingerprintSeesNewWeightsOfTheSameSizeAndIgnoresLogs(t *testing.T) {
-	dir := t.TempDir()
+	dir, baseOnly := t.TempDir(), false
 	after := func(name, contents string) string {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(contents), 0o600))
-		sum, err := Fingerprint(dir)
+		sum, err := Fingerprint(baseOnly, dir)
 		require.NoError(t, err)
 		return sum
 	}
@@ -129,4 +129,7 @@ func TestFingerprintSeesNewWeightsOfTheSameSizeAndIgnoresLogs(t *testing.T) {
 	assert.NotEqual(t, first, after("adapter_model.safetensors", "two"))
 	assert.Equal(t, first, after("adapter_model.safetensors", "one"))
 	assert.NotEqual(t, first, after("adapter_config.json", "{}"))
+
+	baseOnly = true
+	assert.Equal(t, after("adapter_model.safetensors", "one"), after("adapter_model.safetensors", "two"))
 }

@@ -16,6 +16,7 @@ const purpose = "eval"
 
 // Trial is one model's runs on some records.
 type Trial struct {
+	// Model is how lines and reports name it. It defaults to the name in the settings.
 	Model string
 	Cases []*Case
 }
@@ -33,6 +34,8 @@ type Case struct {
 	Failure error
 	// FailedBefore means that an earlier command met such a failure.
 	FailedBefore bool
+
+	trial *Trial
 }
 
 // NewTrial plans a run for each record. Settings has all but the query. World stands for what the
@@ -53,7 +56,7 @@ func NewTrial(records []dataset.Record, settings api.ReActInput, world string) (
 		// A repeat gets a run of its own. Places are left out, so that a new record moves no other.
 		seen[string(asked)]++
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", asked, seen[string(asked)], world))
-		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: purpose + "-" + hex.EncodeToString(sum[:12])})
+		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: purpose + "-" + hex.EncodeToString(sum[:12]), trial: t})
 	}
 	return t, nil
 }

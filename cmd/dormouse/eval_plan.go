@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/react/dataset"
+	"github.com/dormouse/dormouse/internal/react/eval"
+	"github.com/dormouse/dormouse/llm/local"
+)
+
+// planTrials returns the model's trial, after that of its base if they are to be compared.
+func (a *app) planTrials(ctx context.Context, records []dataset.Record, f *evalFlags) ([]*eval.Trial, error) {
+	trial, model, err := a.planTrial(ctx, records, &f.reactFlags, f.local)
+	switch {
+	case err != nil:
+		return nil, err
+	case !f.compare:
+		return []*eval.Trial{trial}, nil
+	case model.BaseOnly:
+		return nil, usagef("--compare-base runs the model with its adapter and without: drop --base-only")
+	case !model.HasAdapter():
+		return nil, usagef("--compare-base needs an adapter, on the embedded worker: give --model-path with --adapter-path")
+	}
+	bare, _ := f.local.base()
+	base, _, err := a.planTrial(ctx, records, &f.reactFlags, bare)
+	return []*eval.Trial{base, trial}, err
+}
+
+// planTrial also returns what a local model's name stands for.
+func (a *app) planTrial(ctx context.Context, records []dataset.Record, f *reactFlags, flags localFlags) (_ *eval.Trial, model local.Model, _ error) {
+	in, err := a.reactInput(ctx, f, flags)
+	if err != nil {
+		return nil, model, err
+	}
+	if in.Model == "" {
+		return nil, model, usagef("results are kept by model, and with --address the worker's is not known: give --model")
+	}
+	if name, isLocal := a.settings.LocalName(in.Model); isLocal && a.settings.Address == "" {
+		if model, err = a.lookUpLocal(ctx, name); err != nil {
+			return nil, model, err
+		}
+	}
+	world, err := a.describeWorld(ctx, in, model)
+	if err != nil {
+		return nil, model, err
+	}
+	trial, err := eval.NewTrial(records, in, world)
+	if err != nil {
+		return nil, model, usagef("--agent-data-file: %w", err)
+	}
+	trial.Model = cmp.Or(localTitle(model), trial.Model)
+	return trial, model, nil
+}
+
+func (a *app) lookUpLocal(ctx context.Context, name string) (local.Model, error) {
+	c := new(connection)
+	defer c.Close()
+	if err := a.findEngine(ctx, c); err != nil {
+		return local.Model{}, err
+	}
+	return local.New(a.localConfig(c)).Lookup(name)
+}
+
+// localTitle names a model by its files, which its name in workflow input does not show.
+func localTitle(m local.Model) string {
+	switch {
+	case m.BaseOnly:
+		return cmp.Or(m.Path, m.Adapter) + " (base only)"
+	case m.Path != "" && m.Adapter != "":
+		return m.Path + " + " + m.Adapter
+	}
+	return cmp.Or(m.Path, m.Adapter)
+}
+
+// describeWorld stands for what the input's names refer to today: files, and servers.
+func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.Model) (string, error) {
+	provider, name, _ := strings.Cut(in.Model, "/")
+	paths := []string{model.Path, model.Adapter, filepath.Join(a.settings.DataDir, "kb", in.KB+".db")}
+	if provider == "scripted" {
+		paths = append(paths, name)
+	}
+	files, err := eval.Fingerprint(model.BaseOnly, paths...)
+	if err != nil {
+		return "", fmt.Errorf("tell whether the model has changed: %w", err)
+	}
+
+	servers := map[string]string{}
+	keys := []string{"providers." + provider, map[string]string{"openai": "OPENAI_BASE_URL", "ollama": "OLLAMA_HOST"}[provider]}
+	for _, tool := range in.MCPTools {
+		server, _, _ := strings.Cut(tool, "/")
+		keys = append(keys, "mcp."+server)
+	}
+	for _, key := range keys {
+		if value := a.surroundings()[key]; value != "" {
+			servers[key] = value
+		}
+	}
+	if err := a.checkEngineServers(ctx, servers); err != nil {
+		return "", err
+	}
+	// A provider's key and rate limits have no bearing on its answers.
+	delete(servers, "providers."+provider)
+	entry := a.settings.Providers[provider]
+	return fmt.Sprint(model, files, servers, entry.BaseURL, entry.ExtraBody, entry.ContextLength), nil
+}
+
+// checkEngineServers refuses an engine that would have one server answer under another's name.
+func (a *app) checkEngineServers(ctx context.Context, servers map[string]string) error {
+	if a.settings.Address != "" {
+		return nil
+	}
+	lease, err := a.folder().Find(ctx)
+	if errors.Is(err, daemon.ErrNoEngine) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lease.Close()
+	if differing := lease.Secrets.Differing(servers); len(differing) > 0 {
+		return usagef("the running engine was started with another %s, so it would measure something else: run `dormouse stop` first", strings.Join(differing, " and "))
+	}
+	return nil
+}
