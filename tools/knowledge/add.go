@@ -52,7 +52,7 @@ func (l *Library) Add(ctx context.Context, base string, paths ...string) (Added,
 func (l *Library) add(ctx context.Context, base string, found *sources) (Added, error) {
 	a := addition{Added: Added{Skipped: found.skipped}}
 	err := l.rewrite(ctx, base, func(db *database) error {
-		a.db = db
+		a.db, a.index = db, newIndexer(db)
 		return a.run(ctx, found)
 	})
 	switch {
@@ -75,9 +75,6 @@ type addition struct {
 }
 
 func (a *addition) run(ctx context.Context, found *sources) (err error) {
-	if a.index, err = newIndexer(ctx, a.db); err != nil {
-		return err
-	}
 	for _, file := range found.files {
 		if err := a.addFile(ctx, file); err != nil {
 			return err
@@ -97,7 +94,8 @@ func (a *addition) run(ctx context.Context, found *sources) (err error) {
 }
 
 func (a *addition) addFile(ctx context.Context, file source) error {
-	if err := a.forgetAliases(ctx, file); err != nil {
+	wasAdded, err := a.forgetAliases(ctx, file)
+	if err != nil {
 		return err
 	}
 	var known bool
@@ -107,13 +105,14 @@ func (a *addition) addFile(ctx context.Context, file source) error {
 	if known {
 		a.Unchanged++
 	} else if err := a.readFile(ctx, file); err != nil {
-		if unfit, ok := errors.AsType[notKnowledge](err); ok && file.inFolder {
+		// Emptying a file is an edit like any other.
+		if unfit, ok := errors.AsType[notKnowledge](err); ok && (file.inFolder || wasAdded && unfit.reason == reasonEmpty) {
 			a.Skipped = append(a.Skipped, Skip{Path: file.given, Reason: unfit.reason})
 			return nil
 		}
 		return err
 	}
-	_, err := a.db.ExecContext(ctx, "INSERT INTO files VALUES (?, ?)", file.path, file.digest)
+	_, err = a.db.ExecContext(ctx, "INSERT INTO files VALUES (?, ?)", file.path, file.digest)
 	return err
 }
 
@@ -133,13 +132,13 @@ func (a *addition) readFile(ctx context.Context, file source) error {
 
 // forgetAliases forgets a file's path, and the other names that it has had: one that it was moved
 // from, or a hard link. They would keep its old records alive when it is edited.
-func (a *addition) forgetAliases(ctx context.Context, file source) error {
-	old := file.digest
-	err := a.db.QueryRowContext(ctx, "DELETE FROM files WHERE path = ? RETURNING digest", file.path).Scan(&old)
+func (a *addition) forgetAliases(ctx context.Context, file source) (wasAdded bool, err error) {
+	var old string
+	err = a.db.QueryRowContext(ctx, "DELETE FROM files WHERE path = ? RETURNING digest", file.path).Scan(&old)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
-		return err
+		return false, err
 	}
-	return a.forget(ctx, func(path string) bool {
+	return old != "", a.forget(ctx, func(path string) bool {
 		info, err := os.Stat(path)
 		return errors.Is(err, fs.ErrNotExist) || err == nil && os.SameFile(info, file.info)
 	}, "SELECT path FROM files WHERE digest IN (?, ?)", old, file.digest)

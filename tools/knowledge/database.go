@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	_ "embed" // for the schema
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,7 @@ import (
 )
 
 // format changes with the schema, and with the terms that text is split into.
-const format = 1
+const format = 2
 
 //go:embed schema.sql
 var schema string
@@ -55,7 +56,7 @@ func (l *Library) read(ctx context.Context, base string, look func(*database) er
 	if err := l.Check(base); err != nil {
 		return err
 	}
-	db, err := openDatabase(ctx, l.path(base), url.Values{"mode": {"ro"}, "immutable": {"1"}})
+	db, err := openDatabase(ctx, l.path(base), url.Values{"mode": {"ro"}, "immutable": {"1"}, "_pragma": {"mmap_size(2000000000)"}})
 	if err == nil {
 		defer db.close()
 		if err = db.checkFormat(ctx); err == nil {
@@ -150,24 +151,36 @@ func (db *database) describe(ctx context.Context, base *Base) (err error) {
 	if base.Files, err = column[string](ctx, db, "SELECT path FROM files ORDER BY path"); err != nil {
 		return err
 	}
-	const sizes = "SELECT (SELECT count(*) FROM records), page_count * page_size FROM pragma_page_count, pragma_page_size"
+	const sizes = "SELECT records, page_count * page_size FROM totals, pragma_page_count, pragma_page_size"
 	return db.QueryRowContext(ctx, sizes).Scan(&base.Records, &base.Bytes)
+}
+
+// each runs a query, and for each row fills in the columns and calls visit.
+func (db *database) each(ctx context.Context, columns []any, visit func(), query string, args ...any) error {
+	rows, err := db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(columns...); err != nil {
+			return err
+		}
+		visit()
+	}
+	return rows.Err()
 }
 
 // column runs a query that has one column.
 func column[T any](ctx context.Context, db *database, query string, args ...any) ([]T, error) {
-	rows, err := db.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+	var value T
 	values := []T{}
-	for rows.Next() {
-		var value T
-		if err := rows.Scan(&value); err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	return values, rows.Err()
+	err := db.each(ctx, []any{&value}, func() { values = append(values, value) }, query, args...)
+	return values, err
+}
+
+// jsonList makes one argument of many, for json_each.
+func jsonList[T string | int64](values []T) string {
+	list, _ := json.Marshal(values) // Strings and numbers cannot fail.
+	return string(list)
 }

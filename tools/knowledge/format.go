@@ -23,7 +23,9 @@ func Format(hits []Hit) string {
 	return strings.Join(blocks, "\n\n")
 }
 
-func shown(text string) string {
-	words := strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
-	return fmt.Sprintf("%.*s", shownChars, strings.Join(words, " "))
+func shown(text string) string { return fmt.Sprintf("%.*s", shownChars, oneLine(text)) }
+
+// oneLine makes one space of each run of white space and control codes.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }), " ")
 }

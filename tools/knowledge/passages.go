@@ -1,21 +1,86 @@
 package knowledge
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
+	"path"
 	"strings"
+	"unicode"
 
 	"github.com/dormouse/dormouse/internal/textfile"
 )
 
-func (file source) passages(yield func(Record, error) bool) {
-	text, err := textfile.ReadStrict(file.path, 64<<20)
-	if err != nil {
-		yield(Record{}, err)
-		return
-	}
-	for i, paragraph := range strings.Split(string(text), "\n\n") {
-		if !yield(Record{fmt.Sprintf("%s#%d", file.name, i+1), "text", file.name, paragraph}, nil) {
+const maxTextBytes = 64 << 20
+
+// passages yields a text file as records that are short enough to be shown whole.
+func (file source) passages(isMarkdown bool) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		text, err := textfile.ReadStrict(file.path, maxTextBytes)
+		if err != nil {
+			yield(Record{}, notKnowledge{reasonUnreadable, err})
 			return
 		}
+		sections := []section{{paragraphs: strings.Split(string(text), "\n\n")}}
+		if isMarkdown {
+			sections = splitMarkdown(string(text))
+		}
+		title, count := strings.TrimSuffix(path.Base(file.name), path.Ext(file.name)), 0
+		for _, s := range sections {
+			for _, passage := range pack(s.paragraphs) {
+				count++
+				if !yield(Record{fmt.Sprintf("%s#%d", file.name, count), "text", cmp.Or(s.title, title), passage}, nil) {
+					return
+				}
+			}
+		}
+		if count == 0 {
+			yield(Record{}, notKnowledge{reasonEmpty, fmt.Errorf("%s has no text: check the path", file.given)})
+		}
 	}
+}
+
+// pack joins short paragraphs and cuts long ones, into passages of up to [shownChars].
+func pack(paragraphs []string) []string {
+	var passages []string
+	var open []rune
+	for _, paragraph := range paragraphs {
+		text := []rune(oneLine(paragraph))
+		if len(text) == 0 {
+			continue
+		}
+		// A long paragraph is cut anyway, so it takes along a short one that may be its title.
+		fits, leadsIn := len(open)+1+len(text) <= shownChars, len(text) > shownChars && len(open) < shownChars/4
+		switch {
+		case len(open) == 0:
+			open = text
+		case fits || leadsIn:
+			open = append(append(open, '\n'), text...)
+		default:
+			passages, open = append(passages, string(open)), text
+		}
+		for len(open) > shownChars {
+			end := cutPoint(open)
+			passages, open = append(passages, strings.TrimSpace(string(open[:end]))), open[end:]
+		}
+	}
+	if len(open) > 0 {
+		passages = append(passages, string(open))
+	}
+	return passages
+}
+
+// cutPoint says where a long text's first passage ends: after a sentence if it can, else after a word.
+func cutPoint(text []rune) int {
+	afterWord := 0
+	for end := shownChars; end > shownChars/3; end-- {
+		last := text[end-1]
+		if last == ' ' && unicode.Is(unicode.Sentence_Terminal, text[end-2]) || strings.ContainsRune("。！？", last) {
+			return end
+		}
+		if afterWord == 0 && (last == ' ' || last == '，' || last == '、') {
+			afterWord = end
+		}
+	}
+	return cmp.Or(afterWord, shownChars)
 }

@@ -12,6 +12,9 @@ import (
 	"github.com/dormouse/dormouse/internal/records"
 )
 
+// maxRecordBytes bounds the time that scoring a record takes.
+const maxRecordBytes = 1 << 20
+
 var errNoAnswer = errors.New(`give each record an "answer" or a "text"`)
 
 // rows yields the records of JSONL, a JSON list or a table.
@@ -33,8 +36,22 @@ func (file source) rows(yield func(Record, error) bool) {
 		}
 	}
 	if count == 0 {
-		yield(Record{}, notKnowledge{"empty", fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)})
+		yield(Record{}, notKnowledge{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)})
 	}
+}
+
+// startsWithRecord tells rows from prose, whose first line could well be "Answer".
+func (file source) startsWithRecord() bool {
+	input, err := records.Open(file.path)
+	if err != nil {
+		return false
+	}
+	defer input.Close()
+	for row := range input.All() {
+		record, err := parseRecord(row.JSON)
+		return err == nil && (record.ID != "" || record.Question != "")
+	}
+	return false
 }
 
 // parseRow reads the row that has index others before it.
@@ -47,7 +64,7 @@ func (file source) parseRow(row records.Record, index int) (Record, error) {
 		err = fmt.Errorf("%s: line %d: %w", file.given, row.Line, err)
 	}
 	if index == 0 && errors.Is(err, errNoAnswer) {
-		err = notKnowledge{"without answers", err}
+		err = notKnowledge{reasonNoAnswers, err}
 	}
 	record.ID = cmp.Or(record.ID, fmt.Sprintf("%s#%d", file.name, index+1))
 	return record, err
@@ -75,8 +92,12 @@ func parseRecord(object json.RawMessage) (Record, error) {
 	if record.Answer == "" {
 		record.Answer = read("text", fields.Text)
 	}
-	if problem == nil && record.Question == "" && record.Answer == "" {
+	switch size := len(record.Question) + len(record.Answer); {
+	case problem != nil:
+	case size == 0:
 		problem = errors.New("the record has no question and no answer: fill it in, or remove it")
+	case size > maxRecordBytes:
+		problem = fmt.Errorf("the record is over the limit of %d bytes: split it, or add it as a text file", maxRecordBytes)
 	}
 	return record, problem
 }

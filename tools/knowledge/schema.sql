@@ -1,4 +1,4 @@
--- The same bytes are indexed once, however many files have them.
+-- The same contents are indexed once, however many files have them.
 CREATE TABLE files (path TEXT PRIMARY KEY, digest TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE INDEX files_by_digest ON files (digest);
 
@@ -13,5 +13,13 @@ CREATE TABLE records (
 CREATE INDEX records_by_digest ON records (digest);
 
 -- Two tables, not two columns: FTS5 would measure a question by the length of its answer.
-CREATE VIRTUAL TABLE questions USING fts5 (terms, content='', contentless_delete=1, tokenize='porter ascii');
-CREATE VIRTUAL TABLE answers USING fts5 (terms, content='', contentless_delete=1, tokenize='porter ascii');
+-- They are given terms with spaces between, which the ascii tokenizer leaves as they are.
+CREATE VIRTUAL TABLE questions USING fts5 (terms, content='', tokenize='ascii');
+CREATE VIRTUAL TABLE answers USING fts5 (terms, content='', tokenize='ascii');
+
+-- How many questions and answers have each term. FTS5 would have to count them at each search.
+CREATE TABLE terms (term TEXT PRIMARY KEY, questions INTEGER NOT NULL, answers INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+-- How many records there are, and how many terms all their questions and answers have.
+CREATE TABLE totals (records INTEGER NOT NULL, questions INTEGER NOT NULL, answers INTEGER NOT NULL) STRICT;
+INSERT INTO totals VALUES (0, 0, 0);

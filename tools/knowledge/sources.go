@@ -10,7 +10,6 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/textfile"
@@ -22,6 +21,14 @@ type Skip struct {
 	// Reason is "hidden", "binary", "empty", "unreadable" or "without answers".
 	Reason string `json:"reason"`
 }
+
+const (
+	reasonHidden     = "hidden"
+	reasonBinary     = "binary"
+	reasonEmpty      = "empty"
+	reasonUnreadable = "unreadable"
+	reasonNoAnswers  = "without answers"
+)
 
 // notKnowledge is why a file has no records at all. In a folder it is skipped, and by name refused.
 type notKnowledge struct {
@@ -89,9 +96,9 @@ func (s *sources) addPath(ctx context.Context, path string) error {
 		case ok:
 			s.skipped = append(s.skipped, Skip{file.given, unfit.reason})
 		case err != nil:
-			s.skipped = append(s.skipped, Skip{file.given, "unreadable"})
+			s.skipped = append(s.skipped, Skip{file.given, reasonUnreadable})
 		case hidden:
-			s.skipped = append(s.skipped, Skip{file.given, "hidden"})
+			s.skipped = append(s.skipped, Skip{file.given, reasonHidden})
 		}
 		if hidden && entry.IsDir() {
 			return filepath.SkipDir
@@ -121,7 +128,7 @@ func (s *sources) addFile(file source) (err error) {
 func digestOf(path string) (string, error) {
 	text, err := textfile.Open(path)
 	if err != nil && !errors.As(err, new(*fs.PathError)) {
-		err = notKnowledge{"binary", err}
+		err = notKnowledge{reasonBinary, err}
 	}
 	if err != nil {
 		return "", err
@@ -149,8 +156,15 @@ func (s *sources) nothing(skipped []Skip) error {
 
 // records yields a file's records, or one error that ends them.
 func (file source) records() iter.Seq2[Record, error] {
-	if slices.Contains([]string{".jsonl", ".ndjson", ".json", ".csv", ".tsv"}, strings.ToLower(filepath.Ext(file.name))) {
+	switch strings.ToLower(filepath.Ext(file.name)) {
+	case ".jsonl", ".ndjson", ".json", ".csv", ".tsv":
+		return file.rows
+	case ".md", ".markdown", ".mdx":
+		return file.passages(true)
+	}
+	if file.startsWithRecord() { // as the tab-separated .txt that a spreadsheet saves
 		return file.rows
 	}
-	return file.passages
+	// In other text, such as code, a line that starts with # is no heading.
+	return file.passages(strings.EqualFold(filepath.Ext(file.name), ".txt"))
 }
