@@ -12,6 +12,9 @@ import time
 from pathlib import Path
 
 import huggingface_hub as hub
+from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub.errors import GatedRepoError
+from huggingface_hub.utils import disable_progress_bars
 
 SMALL = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
@@ -45,8 +48,12 @@ def pick_folder(names: list[str], part: str) -> list[str]:
     return [name for name in names if name.endswith(SMALL)] + (safe or pickled)
 
 
+def cache_of(repo: str) -> Path:
+    return Path(HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
+
+
 def report(repo: str, total: int) -> None:
-    blobs = Path(hub.constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"), "blobs")
+    blobs = cache_of(repo) / "blobs"
     while True:
         time.sleep(PROGRESS_SECONDS)
         try:
@@ -63,7 +70,7 @@ def list_files(repo: str, revision: str | None) -> dict[str, int]:
         info = hub.model_info(repo, revision=revision, files_metadata=True)
         return {file.rfilename: file.size or 0 for file in info.siblings}
     except Exception as error:
-        cached = Path(hub.constants.HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
+        cached = cache_of(repo)
         ref = cached / "refs" / (revision or "main")
         if not ref.exists():
             reason = " ".join(str(error).split("\n")[0].split())[:200]
@@ -86,11 +93,11 @@ def fetch(repo: str, revision: str | None, wanted: str, part: str) -> Path:
     threading.Thread(target=report, args=(repo, total), daemon=True).start()
     try:
         folder = Path(hub.snapshot_download(repo, revision=revision, allow_patterns=names))
-    except hub.errors.GatedRepoError:
+    except GatedRepoError:
         sys.exit(f"{repo} is gated: accept its terms on the hub, and set HF_TOKEN")
     return folder if is_folder else folder / names[0]
 
 
 if __name__ == "__main__":
-    hub.utils.disable_progress_bars()
+    disable_progress_bars()
     print(fetch(sys.argv[1], sys.argv[2] or None, sys.argv[3], sys.argv[4]))
