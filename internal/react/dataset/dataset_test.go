@@ -35,7 +35,7 @@ func TestEveryLayoutGivesTheSameRecord(t *testing.T) {
 	for name, text := range map[string]string{
 		"turns": `{"id": 1, "system_prompt": "Be brief.", "conversations": [{"from": "human", "value": "Q?"}, {"from": "gpt", "value": "` + first +
 			`"}, {"from": "tool", "value": 2}, {"from": "assistant", "value": "` + second + `"}, {"from": "observation", "value": "Final Answer: 9"}, {"from": "gpt", "value": "` + last + `"}]}`,
-		"one entry, in a list": `[{"tool_type": "unknown", "conversations": [{"from": "System", "value": "Be brief."}, {"from": "HUMAN", "value": "Q?"}, {"from": "Assistant", "value": "` +
+		"one entry, in a list": `[{"tool_type": "unknown", "conversations": [{"from": "System", "value": "Be brief."}, {"from": "HUMAN:", "value": "Q?"}, {"from": "Ａssistant", "value": "` +
 			first + `\nObservation: 2\n` + second + `\nObservation: 4\n` + last + `"}]}]`,
 		"chat messages": `{"id": null, "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"type": "text", "text": "Q?"}]}, {"role": "assistant", "content": "` +
 			first + `"}, {"role": "user", "content": "2"}, {"role": "assistant", "content": "` + second + `"}, {"role": "user", "content": "4"}, {"role": "assistant", "content": "` + last + `"}]}`,

@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/dormouse/dormouse/internal/react/syntax"
 )
@@ -59,7 +62,7 @@ func decode(data []byte) (Record, error) {
 // take adds the next entry of the conversation.
 func (r *Record) take(e entry) error {
 	text, err := e.text()
-	switch role := cmp.Or(e.From, e.Role); strings.ToLower(strings.TrimSpace(role)) {
+	switch role := cmp.Or(e.From, e.Role); plainWord(role) {
 	case "tool", "observation", "function":
 		return nil // A replay makes its own.
 	case "system":
@@ -73,6 +76,11 @@ func (r *Record) take(e entry) error {
 		return fmt.Errorf(`its role is %.40q: want "from" or "role" to be system, human, user, assistant, gpt, tool or observation`, role)
 	}
 	return err
+}
+
+// plainWord reads a role as it may have been typed, such as "Human:" or in full-width letters.
+func plainWord(role string) string {
+	return strings.ToLower(strings.TrimFunc(norm.NFKC.String(role), func(r rune) bool { return !unicode.IsLetter(r) }))
 }
 
 // ask takes an entry of the user's. After an action it is an observation, as chat APIs are sent one.
