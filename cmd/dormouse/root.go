@@ -83,7 +83,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.settings.Bind(root.PersistentFlags())
 
 	root.AddCommand(a.sessionCommands()...)
-	root.AddCommand(a.chainCommand(), a.templateCommand(), a.reactCommand())
+	root.AddCommand(a.chainCommand(), a.templateCommand(), a.kbCommand(), a.reactCommand())
 	root.AddCommand(a.serveCommand(), a.stopCommand(), a.workerCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
