@@ -1,0 +1,67 @@
+package react
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/tools"
+	"github.com/dormouse/dormouse/tools/knowledge"
+)
+
+type order struct {
+	Item  string `json:"item"`
+	Count int    `json:"count,omitempty"`
+}
+
+func TestEveryCallGivesAnObservation(t *testing.T) {
+	box := NewToolbox(knowledge.New(t.TempDir()), api.DefaultKB, tools.Func("order", "", func(_ context.Context, in order) (order, error) {
+		switch in.Item {
+		case "panic":
+			panic("boom")
+		case "error":
+			return in, errors.New("sold out")
+		}
+		return in, nil
+	}))
+	for action, want := range map[string]string{
+		`calculator("70 * 7.5")`:            "525",
+		`Calculator(5)`:                     "5",
+		`calculator({"expression": "1+1"})`: "2",
+		`calculator("1/0")`:                 "Error executing calculator: division by zero",
+		`calculator("9**9**9")`:             "Error executing calculator: ",
+		`calculator()`:                      "Error executing calculator: expression is missing",
+		`calculator(1, 2)`:                  "Error executing calculator: 2 arguments are too many for calculator(expression)",
+		`search("x")`:                       "Error: Unknown tool 'search'. Available tools: calculator, retrieve_from_kb, order",
+		`retrieve_from_kb("what's \"gout\" (acute) - AND why?")`: "[Retrieved] No relevant documents found.",
+		`retrieve_from_kb("gout", top_k=0)`:                      "Error executing retrieve_from_kb: the arguments do not fit",
+		`order("<nut>", "2")`:                                    `{"item":"<nut>","count":2}`,
+		`order(7, count=2.0)`:                                    `{"item":"7","count":2}`,
+		`order(item="nut", count=None)`:                          `{"item":"nut"}`,
+		`order("nut", 2.5)`:                                      "Error executing order: the arguments do not fit order(item, count=None)",
+		`order("nut", colour="red")`:                             "Error executing order: the arguments do not fit",
+		`order("nut", item="seed")`:                              "Error executing order: item is given twice",
+		`order("error")`:                                         "Error executing order: sold out",
+		`order("panic")`:                                         "Error executing order: it panicked: boom",
+	} {
+		call, ok := syntax.ParseAction("Action: " + action)
+		require.True(t, ok, action)
+		observation := box.Run(t.Context(), call)
+		assert.True(t, strings.HasPrefix(observation, want), "%s gave %s", action, observation)
+		assert.Equal(t, strings.HasPrefix(want, "Error"), Failed(observation), action)
+	}
+}
+
+// People train adapters on the default prompt, so it cannot change without harm to them.
+func TestDefaultPromptIsTheOneThatTheExampleTrainsOn(t *testing.T) {
+	trained, err := os.ReadFile("../../examples/lora/system.txt")
+	require.NoError(t, err)
+	assert.Equal(t, strings.TrimSpace(string(trained)), NewToolbox(nil, "").systemPrompt())
+}
