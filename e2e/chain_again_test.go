@@ -15,7 +15,7 @@ func TestBatchKeepsItsResultsThroughRefusalsAndAChangedChain(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)
 	large := strings.Repeat("x", 5<<20) // More than one part of an upload.
-	rows, more := u.save("rows.csv", "text,unused\na,"+large+"\nb,\n"), u.save("more.csv", "text,unused\na,"+large+"\nb,\nc,\n")
+	rows, more := u.save("rows.csv", "text\na\nb\n"), u.save("more.csv", "text\na\nb\n"+large+"\n")
 	each := func(chain, rows string) []string {
 		return []string{"chain", "run", u.save("other.yaml", chain), "--id", u.session, "--each", rows}
 	}

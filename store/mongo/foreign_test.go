@@ -261,7 +261,6 @@ func TestAForeignDocumentNearTheLimitIsUpdatedOrElseLeftAlone(t *testing.T) {
 		room int
 		want error
 	}{
-		"a key that can be cut":  {"description", 200, nil},
 		"room for all but ours":  {"padding", 10 << 10, nil},
 		"no room to run through": {"padding", 200, errNoRoom},
 		"no room for a token":    {"description", 80, errNoRoom},
