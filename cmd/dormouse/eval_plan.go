@@ -82,7 +82,10 @@ func localTitle(m local.Model) string {
 // describeWorld stands for what the input's names refer to today: files, and servers.
 func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.Model) (string, error) {
 	provider, name, _ := strings.Cut(in.Model, "/")
-	paths := []string{model.Path, model.Adapter, filepath.Join(a.settings.DataDir, "kb", in.KB+".db")}
+	paths := []string{model.Path, filepath.Join(a.settings.DataDir, "kb", in.KB+".db")}
+	if !model.BaseOnly || filepath.Ext(model.Adapter) != ".gguf" { // A GGUF LoRA is nothing but weights.
+		paths = append(paths, model.Adapter)
+	}
 	if provider == "scripted" {
 		paths = append(paths, name)
 	}
