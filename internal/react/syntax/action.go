@@ -9,8 +9,8 @@ import (
 const (
 	openingFence     = "```[a-z]*[ \t]*\r?\n"
 	closingOrnaments = "*`.。;"
-	// beforeInput may stand between a tool's name and "Action Input:".
-	beforeInput = blanks + "*`\"'”].,()"
+	// beforeInput may stand between a tool's name and "Action Input:", and so may "()".
+	beforeInput = blanks + "*`\"'”].,"
 )
 
 var (
@@ -39,9 +39,10 @@ func (s *scanner) leftBehind(a action) bool {
 	return a.closed && !s.unsure && !strings.HasPrefix(closeTag, rest) && !strings.HasPrefix(rest, closeTag)
 }
 
+// callFollows looks no further than the line, so that a finished line is never read in a new way.
 func (s *scanner) callFollows(from int) bool {
 	_, _, open := s.head(from)
-	return open >= 0
+	return open >= 0 && !strings.Contains(s.text[from:open], "\n")
 }
 
 // head reads a tool's name. Its bracket is at open, which is -1 if there is none.
@@ -75,7 +76,8 @@ func (s *scanner) action(label mark) action {
 // inputAfter finds LangChain's "Action Input:", if that is what follows a tool's name.
 func (s *scanner) inputAfter(nameEnd int) (mark, bool) {
 	m := s.next(nameEnd)
-	return m, m.kind == inputLabel && strings.Trim(s.text[nameEnd:m.start], beforeInput) == ""
+	between := strings.Trim(s.text[nameEnd:m.start], beforeInput)
+	return m, m.kind == inputLabel && (between == "" || between == "()")
 }
 
 // call reads from the bracket at open to the end of the line on which it closes.
@@ -87,7 +89,7 @@ func (s *scanner) call(name string, open int) action {
 		if tail := trimEnd(s.text[end:a.rest]); moreArithmetic.MatchString(tail) {
 			a.arguments = s.text[open:end] + strings.TrimSuffix(tail, ".")
 		}
-		if strings.Trim(a.arguments, beforeInput) == "" && s.next(end).kind == endOfText {
+		if at == inner && s.next(end).kind == endOfText {
 			s.unsure = true // "Action Input:" may yet follow.
 		}
 		return a

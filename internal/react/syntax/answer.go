@@ -6,6 +6,8 @@ import (
 	"strings"
 )
 
+var fence = regexp.MustCompile("```+([a-z]*)")
+
 // fragment is what a stop sequence or a token limit leaves of "Observation:". Within a line it must
 // be no word of its own.
 var fragment = regexp.MustCompile(`(?:\n[ \t#*]*(?i:ob(?:s(?:e(?:r(?:v(?:a(?:t(?:i(?:on?)?)?)?)?)?)?)?)?)(?: \d+)?\**` +

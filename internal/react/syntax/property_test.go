@@ -22,6 +22,7 @@ var scraps = rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{
 }), 0, 10), func(pieces []string) string { return strings.Join(pieces, "") })
 
 func TestNoTextChangesASettledTurn(t *testing.T) {
+	t.Parallel()
 	openers := rapid.SampledFrom([]string{"", "Action: f(", "Action: f(1)", "Action: f()", "Thought: a\nAction: f('", "Action: f\nAction Input: ", "<think>", "So</think>"})
 	settled := 0
 	seeded.Check(t, func(t *rapid.T) {

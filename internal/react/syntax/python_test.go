@@ -43,9 +43,9 @@ func pythonString(t *rapid.T, isBytes bool) string {
 
 func literal(t *rapid.T, depth int) string {
 	several := func(opener, closer string, item func() string) string {
-		items := make([]string, rapid.IntRange(0, 3).Draw(t, "items"))
-		for i := range items {
-			items[i] = item()
+		var items []string
+		for range rapid.IntRange(0, 3).Draw(t, "items") {
+			items = append(items, item())
 		}
 		if len(items) > 0 && rapid.Bool().Draw(t, "trailing comma") {
 			items = append(items, "")
@@ -73,6 +73,7 @@ func literal(t *rapid.T, depth int) string {
 }
 
 func TestLiteralsAgreeWithPython(t *testing.T) {
+	t.Parallel()
 	python := exec.Command(cmp.Or(os.Getenv("DORMOUSE_TEST_PYTHON"), "python3"), "-I", "-Xutf8", "-Wignore", "testdata/literal.py")
 	python.Stderr = t.Output()
 	in, err := python.StdinPipe()

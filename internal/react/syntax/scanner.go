@@ -1,7 +1,6 @@
 package syntax
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -18,45 +17,6 @@ const (
 	ornaments = emphasis + " \t#>+-•\u00a0\u3000\ufeff"
 )
 
-type kind int
-
-// The kinds are numbered as the groups of markPattern.
-const (
-	endOfText kind = iota
-	thinkStart
-	thinkEnd
-	endToken
-	thoughtLabel
-	inputLabel
-	actionLabel
-	observationLabel
-	questionLabel
-	answerLabel
-	answerHeading
-)
-
-var (
-	markPattern = regexp.MustCompile(`(` + openTag + `)|(` + closeTag + `)` +
-		`|(<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|end|return)\|>|<(?:/s|eos|end_of_turn|｜end▁of▁sentence｜)>)` +
-		`|(?i:(?:(thought)|(action[ _]?input)|(action)|(observation)|(question)|(final[ _]?answer))(?: ?#?\d+)?[*_` + "`" + `]*[ \t]*[:：]` +
-		`|(final answer)[*_]*[ \t]*\r?\n)`)
-	fence = regexp.MustCompile("```+([a-z]*)")
-)
-
-// A mark is a label such as "**Action 1:**", a tag, or the end of the text.
-type mark struct {
-	kind       kind
-	start, end int
-	startsLine bool
-	// unclosed is emphasis that opens before a label and goes on past it, as in "**Final Answer: 5**".
-	unclosed string
-}
-
-func (m mark) isLabel() bool { return m.kind >= thoughtLabel }
-
-// breaksOff reports whether the mark ends an answer or an unfinished call.
-func (m mark) breaksOff() bool { return !m.isLabel() || m.startsLine }
-
 // scanner goes through a text once, from mark to mark.
 type scanner struct {
 	text string
@@ -65,35 +25,39 @@ type scanner struct {
 	floor int
 	// searched is how far a bracket was followed in vain. None before it is followed again.
 	searched int
+	// observing means that the last label was "Observation:".
+	observing bool
 	// unsure is set once something was decided by the text's ending where it does.
 	unsure bool
 }
 
-// advance passes the next mark outside <think>, and returns it.
+// advance passes the next mark that counts, and returns it. None does inside <think>.
 func (s *scanner) advance() mark {
 	for {
 		m := s.next(s.pos)
 		s.pos = m.end
-		if m.kind == thinkStart {
+		switch {
+		case m.kind == thinkStart:
 			_, after, _ := strings.Cut(s.text[m.end:], closeTag)
 			s.pos = len(s.text) - len(after)
-		} else if m.kind != thinkEnd {
+			s.floor = s.pos
+		case m.kind == thinkEnd:
+			s.floor = s.pos
+		case m.kind == questionLabel: // Each hit of a search has one, so it does not end an observation.
+		case m.kind == actionLabel && s.observing && !m.startsLine && !s.callFollows(m.end): // A tool's words.
+		default:
+			s.observing = m.kind == observationLabel
 			return m
 		}
-		s.floor = s.pos
 	}
 }
 
 // next finds the first mark at or after from.
 func (s *scanner) next(from int) mark {
 	for at := from; ; {
-		groups := markPattern.FindStringSubmatchIndex(s.text[at:])
-		if groups == nil {
-			return mark{kind: endOfText, start: len(s.text), end: len(s.text)}
-		}
-		m := mark{kind: thinkStart, start: at + groups[0], end: at + groups[1]}
-		for groups[2*m.kind] < 0 {
-			m.kind++
+		m := findMark(s.text, at)
+		if m.kind == endOfText {
+			return m
 		}
 		at = m.end
 		if !m.isLabel() {

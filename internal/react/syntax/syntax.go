@@ -36,22 +36,15 @@ func Settled(partial string) bool {
 func Trace(text string) (lines []string, answer string) {
 	s, _ := outsideThink(text)
 	var final rawAnswer
-	observing := false
 	for m := s.advance(); m.kind != endOfText; m = s.advance() {
 		switch m.kind {
-		case questionLabel:
-			continue // Each hit of a search has one.
 		case actionLabel:
-			if observing && !m.startsLine && !s.callFollows(m.end) {
-				continue // These are the tool's words.
-			}
 			lines = append(lines, text[m.start:s.action(m).end])
 		case answerLabel:
 			if a, ok := s.answer(m); ok {
 				final = a
 			}
 		}
-		observing = m.kind == observationLabel
 	}
 	return lines, final.tidy()
 }

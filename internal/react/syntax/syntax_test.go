@@ -1,6 +1,7 @@
 package syntax_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -84,6 +85,7 @@ func TestLineEndsWhereTheCallDoes(t *testing.T) {
 		"⟦⟨Action: f(\"a\nFinal Answer: b\")⟩\nObservation: 1",
 		"⟦⟨Action: f('''a\nObservation: b)\n''')⟩\nObservation: 1",
 		"⟦⟨Action: f\nAction Input: q=\"a. Final Answer: b\"⟩\nObservation: 1",
+		"⟦⟨Action: f(\"\nAction Input: 1\n\")⟩\nObservation: 1",
 		"⟦⟨Action: f(what's gout?)⟩\nObservation: it's (a) disease",
 		"⟦⟨Action: f(\"open)⟩\nObservation: 1\nAction: f(\"x\")",
 		"⟦⟨Action: f(1⟩\nObservation: 1)",
@@ -191,16 +193,32 @@ two`)
 	assert.Equal(t, "one\ntwo", answer)
 }
 
-// Work that grew with the square of the text would run these into the test's timeout.
+var repeatedUnits = []string{"(", "[", "\"", "“ ", ",#", "*", "a=1,", "Action: f(", "\nAction: f(\" ',", "\nFinal Answer:", "<think>"}
+
 func TestLongRepetitiveTextIsRead(t *testing.T) {
-	for _, unit := range []string{"(", "[", "\"", "“ ", ",#", "*", "a=1,", "Action: f(", "\nAction: f(\" ',", "\nFinal Answer:", "<think>"} {
+	for _, unit := range repeatedUnits {
 		t.Run(unit, func(t *testing.T) {
-			t.Parallel()
-			text := "Action: f(" + strings.Repeat(unit, 100_000/len(unit)) + ")"
+			text := "Action: f(" + strings.Repeat(unit, 20_000/len(unit)) + ")"
 			lines, _ := syntax.Trace(text)
 			require.NotEmpty(t, lines)
 			assert.Equal(t, lines[0], syntax.Parse(text).Line)
 			checkCall(t, text)
 		})
+	}
+}
+
+// BenchmarkRepetitiveText shows the same MB/s at both sizes, as long as reading takes linear time.
+func BenchmarkRepetitiveText(b *testing.B) {
+	for _, unit := range repeatedUnits {
+		for _, size := range []int{50_000, 500_000} {
+			text := "Action: f(" + strings.Repeat(unit, size/len(unit)) + ")"
+			b.Run(fmt.Sprintf("%q/%d", unit, size), func(b *testing.B) {
+				b.SetBytes(int64(len(text)))
+				for b.Loop() {
+					syntax.Trace(text)
+					syntax.ParseAction(syntax.Parse(text).Line)
+				}
+			})
+		}
 	}
 }

@@ -94,6 +94,5 @@ func object(keys []string, items []value) value {
 		}
 		out = append(append(append(out, str(key).json...), ':'), v.items[i].json...)
 	}
-	v.json = append(out, '}')
-	return v
+	return value{json: append(out, '}'), keys: v.keys, items: v.items}
 }
