@@ -18,8 +18,8 @@ import (
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
-// maxQueries is the most records that are looked for, in each way.
-const maxQueries = 2000
+// Each record of a small base is looked for, and a sample of a large one.
+const smallBase, sampleSize = 2000, 500
 
 var (
 	kbFile    = flag.String("kb-file", "", "kb: a JSONL or CSV knowledge file with ids, in place of generated records")
@@ -57,7 +57,7 @@ func measureKB(ctx context.Context) error {
 	samples{float64(bases[0].Bytes) / 1e6}.report("  on disk", "MB", 0)
 
 	target := 50.0
-	if added.Total <= 10_000 {
+	if added.Total <= smallBase {
 		target = 10
 	}
 	ways, err := readQueries(path)
@@ -125,8 +125,11 @@ func readQueries(path string) ([]*lookups, error) {
 		}
 		all = append(all, r)
 	}
-	questions, answers := &lookups{kind: "its own question"}, &lookups{kind: "8 words that only its answer has"}
-	count := min(len(all), maxQueries)
+	questions, answers := &lookups{kind: "its own question"}, &lookups{kind: "8 words in its answer alone"}
+	count := len(all)
+	if count > smallBase {
+		count = sampleSize
+	}
 	for i := range count {
 		r := all[i*len(all)/count]
 		id, asked := strings.Trim(string(r.ID), `"`), wordPattern.FindAllString(strings.ToLower(r.Question), -1)

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/tools/knowledge"
@@ -35,15 +36,11 @@ func writeRecords(path string, count int) error {
 	out := bufio.NewWriter(file)
 	random := rand.New(rand.NewPCG(1, 2))
 	words := rand.NewZipf(random, 1.15, 3, 200_000)
-	var topic string
+	topic, topics := "", map[string]bool{}
 	for i := range count {
 		form := i % len(questionForms)
 		if form == 0 {
-			topic = topicKinds[random.IntN(len(topicKinds))]
-			for range 2 + random.IntN(2) {
-				topic = " " + word(words.Uint64()+uint64(len(commonWords))) + topic
-			}
-			topic = topic[1:]
+			topic = newTopic(random, words, topics)
 		}
 		answer := []string{topic}
 		for range int(100 * math.Exp(0.7*random.NormFloat64())) {
@@ -53,6 +50,21 @@ func writeRecords(path string, count int) error {
 		_ = json.NewEncoder(out).Encode(record) // Flush reports it.
 	}
 	return errors.Join(out.Flush(), file.Close())
+}
+
+// newTopic returns a name that has other words than each of those taken, and takes it.
+func newTopic(random *rand.Rand, words *rand.Zipf, taken map[string]bool) string {
+	for {
+		name := make([]string, 2+random.IntN(2))
+		for i := range name {
+			name[i] = word(words.Uint64() + uint64(len(commonWords)))
+		}
+		slices.Sort(name)
+		if topic := strings.Join(slices.Compact(name), " ") + topicKinds[random.IntN(len(topicKinds))]; !taken[topic] {
+			taken[topic] = true
+			return topic
+		}
+	}
 }
 
 // word returns the word of a rank in frequency. Rarer words are longer.

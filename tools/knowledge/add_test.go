@@ -28,6 +28,8 @@ func TestEveryFormOfRecordIsRead(t *testing.T) {
 		{"numbers.jsonl", `{"id": 12345678901234567890, "question": "gout", "answer": 4.50}`, Record{"12345678901234567890", "", "gout", "4.50"}},
 		{"unanswered.csv", "id,question,answer\n1,gout,\n", Record{ID: "1", Question: "gout"}},
 		{"prose.txt", "Answer\nabout gout", Record{"prose.txt#1", "text", "prose", "Answer about gout"}},
+		{"colour.log", "\x1b[32mgout\x1b[0m", Record{"colour.log#1", "text", "colour", "gout"}},
+		{"colour.jsonl", `{"id": 1, "text": "\u001b[1;32mgout"}`, Record{ID: "1", Answer: "gout"}},
 		{"code.py", "# gout\nx = 1", Record{"code.py#1", "text", "code", "# gout x = 1"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {

@@ -56,6 +56,7 @@ func (l *Library) read(ctx context.Context, base string, look func(*database) er
 	if err := l.Check(base); err != nil {
 		return err
 	}
+	// Each call starts with an empty cache, which mapping the file saves it from filling.
 	db, err := openDatabase(ctx, l.path(base), url.Values{"mode": {"ro"}, "immutable": {"1"}, "_pragma": {"mmap_size(2000000000)"}})
 	if err == nil {
 		defer db.close()

@@ -16,14 +16,15 @@ const maxTextBytes = 64 << 20
 // passages yields a text file as records that are short enough to be shown whole.
 func (file source) passages(isMarkdown bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		text, err := textfile.ReadStrict(file.path, maxTextBytes)
+		data, err := textfile.ReadStrict(file.path, maxTextBytes)
 		if err != nil {
 			yield(Record{}, notKnowledge{reasonUnreadable, err})
 			return
 		}
-		sections := []section{{paragraphs: strings.Split(string(text), "\n\n")}}
+		text := uncoloured(string(data))
+		sections := []section{{paragraphs: strings.Split(text, "\n\n")}}
 		if isMarkdown {
-			sections = splitMarkdown(string(text))
+			sections = splitMarkdown(text)
 		}
 		title, count := strings.TrimSuffix(path.Base(file.name), path.Ext(file.name)), 0
 		for _, s := range sections {

@@ -105,7 +105,7 @@ func parseRecord(object json.RawMessage) (Record, error) {
 // scalar returns a string, or a number as it was written. Null is no text.
 func scalar(value json.RawMessage) (text string, ok bool) {
 	if value == nil || json.Unmarshal(value, &text) == nil {
-		return strings.TrimSpace(text), true
+		return strings.TrimSpace(uncoloured(text)), true
 	}
 	return string(value), value[0] != '[' && value[0] != '{'
 }

@@ -16,6 +16,8 @@ CREATE INDEX records_by_digest ON records (digest);
 -- They are given terms with spaces between, which the ascii tokenizer leaves as they are.
 CREATE VIRTUAL TABLE questions USING fts5 (terms, content='', tokenize='ascii');
 CREATE VIRTUAL TABLE answers USING fts5 (terms, content='', tokenize='ascii');
+-- With a larger buffer than 1 MiB, indexing writes fewer pieces and spends less time merging them.
+INSERT INTO answers (answers, rank) VALUES ('hashsize', 16777216);
 
 -- How many questions and answers have each term. FTS5 would have to count them at each search.
 CREATE TABLE terms (term TEXT PRIMARY KEY, questions INTEGER NOT NULL, answers INTEGER NOT NULL) STRICT, WITHOUT ROWID;

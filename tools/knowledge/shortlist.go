@@ -25,6 +25,9 @@ type lookup struct {
 
 func (l lookup) matches() int { return l.term.records[l.field] }
 
+// cost is for what the lookup is worth: a match in an answer counts for less than one in a question.
+func (l lookup) cost() int { return l.matches() * counts{question: 1, answer: 4}[l.field] }
+
 // shortlist returns the numbers of up to n records that are likely to score best.
 func (s *scorer) shortlist(ctx context.Context, db *database, n int) ([]int64, error) {
 	found := tallies{}
@@ -46,7 +49,7 @@ func (s *scorer) shortlist(ctx context.Context, db *database, n int) ([]int64, e
 	return found.best(n), nil
 }
 
-// lookups are in order of rarity.
+// lookups are in order of cost.
 func (s *scorer) lookups() []lookup {
 	var lookups []lookup
 	for _, term := range s.terms {
@@ -56,7 +59,7 @@ func (s *scorer) lookups() []lookup {
 			}
 		}
 	}
-	slices.SortStableFunc(lookups, func(x, y lookup) int { return cmp.Compare(x.matches(), y.matches()) })
+	slices.SortStableFunc(lookups, func(x, y lookup) int { return cmp.Compare(x.cost(), y.cost()) })
 	return lookups
 }
 

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/textfile"
@@ -140,6 +141,12 @@ func digestOf(path string) (string, error) {
 	}
 	return fmt.Sprintf("%.12x", hash.Sum(nil)), nil
 }
+
+var colourCode = regexp.MustCompile(`\x1b\[[0-9;]*[A-Za-z]`)
+
+// uncoloured removes the codes that come with text from a terminal. Each ends in a letter, which
+// would join the word after it.
+func uncoloured(text string) string { return colourCode.ReplaceAllLiteralString(text, "") }
 
 func resolve(path string) (string, error) {
 	path, err := filepath.Abs(path)
