@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -56,6 +57,9 @@ func (f exportFlags) check(names []string) error {
 }
 
 func (a *app) export(ctx context.Context, f exportFlags, names []string) error {
+	if f.out.is(os.Stdout) { // Behind it may be a file that the shell has opened, which must not be replaced.
+		f.out = "-"
+	}
 	if err := f.check(names); err != nil {
 		return err
 	}

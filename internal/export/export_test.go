@@ -108,8 +108,8 @@ func (f fixture) read(options export.Options, names ...string) (records [][]stri
 		}
 		for _, m := range record.Messages[min(1, len(record.Messages)):] {
 			entry := m.Role + ": " + m.Content
-			for _, call := range m.Calls {
-				entry += call.Function.Arguments
+			if len(m.Calls) > 0 {
+				entry += m.Calls[0].Function.Arguments
 			}
 			if m.Reasoning != "" {
 				entry += " (" + m.Reasoning + ")"

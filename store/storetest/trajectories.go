@@ -93,8 +93,9 @@ var trajectoryTests = []test{
 		s.revise("b", func(*store.Trajectory) {})
 		page, err := s.Trajectories(s.ctx, "", 10)
 		require.NoError(t, err)
-		require.Equal(t, 1, len(page)) // Len would print it all.
+		require.NotEmpty(t, page)
 		assertWhole(t, page[0].Result.FinalAnswer)
+		assert.Empty(t, page[1:])
 		assert.Equal(t, []string{"b"}, s.page("a", 10))
 	}},
 }
