@@ -34,7 +34,7 @@ func (l *Library) Add(ctx context.Context, base string, paths ...string) (Added,
 		return Added{}, err
 	}
 	if isTemporary(base) {
-		return Added{}, badInput{fmt.Errorf("names like %q are kept for the bases that --kb FILE makes: choose another", base)}
+		return Added{}, inputError{fmt.Errorf("names like %q are kept for the bases that --kb FILE makes: choose another", base)}
 	}
 	found, err := findSources(ctx, paths)
 	if err != nil {
@@ -106,7 +106,7 @@ func (a *addition) addFile(ctx context.Context, file source) error {
 		a.Unchanged++
 	} else if err := a.readFile(ctx, file); err != nil {
 		// Emptying a file is an edit like any other.
-		if unfit, ok := errors.AsType[notKnowledge](err); ok && (file.inFolder || wasAdded && unfit.reason == reasonEmpty) {
+		if unfit, ok := errors.AsType[unfitError](err); ok && (file.inFolder || wasAdded && unfit.reason == reasonEmpty) {
 			a.Skipped = append(a.Skipped, Skip{Path: file.given, Reason: unfit.reason})
 			return nil
 		}
@@ -119,7 +119,7 @@ func (a *addition) addFile(ctx context.Context, file source) error {
 func (a *addition) readFile(ctx context.Context, file source) error {
 	for record, err := range file.records() {
 		if err != nil {
-			return badInput{err}
+			return inputError{err}
 		}
 		if err := a.index.add(ctx, file.digest, record); err != nil {
 			return err

@@ -35,10 +35,10 @@ var (
 	ErrBadInput = errors.New("bad input")
 )
 
-// badInput matches [ErrBadInput] and adds nothing to the message.
-type badInput struct{ error }
+// inputError matches [ErrBadInput] and adds nothing to the message.
+type inputError struct{ error }
 
-func (e badInput) Unwrap() []error { return []error{e.error, ErrBadInput} }
+func (e inputError) Unwrap() []error { return []error{e.error, ErrBadInput} }
 
 var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN_-]{0,59}$`)
 
@@ -112,6 +112,19 @@ func (l *Library) List(ctx context.Context) ([]Base, error) {
 	return bases, nil
 }
 
+// Digest stands for a base's contents. Adding a file that it has leaves that as it is.
+func (l *Library) Digest(ctx context.Context, base string) (digest string, _ error) {
+	if err := l.Check(base); err != nil {
+		return "", err
+	}
+	err := l.read(ctx, base, func(db *database) error {
+		files, err := column[string](ctx, db, "SELECT DISTINCT hex(digest) FROM files ORDER BY 1")
+		digest = fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(files, " "))))
+		return err
+	})
+	return digest, err
+}
+
 // Remove removes a base. Searches that have begun still finish.
 func (l *Library) Remove(ctx context.Context, base string) error {
 	if err := l.Check(base); err != nil {
@@ -144,7 +157,7 @@ func checkName(base string) error {
 	if validName.MatchString(base) {
 		return nil
 	}
-	return badInput{fmt.Errorf("%.80q is not a name for a knowledge base: use up to 60 letters, digits, - and _, and start with a letter or a digit", base)}
+	return inputError{fmt.Errorf("%.80q is not a name for a knowledge base: use up to 60 letters, digits, - and _, and start with a letter or a digit", base)}
 }
 
 func (l *Library) noBase(base string) error {

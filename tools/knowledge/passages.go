@@ -18,7 +18,7 @@ func (file source) passages(isMarkdown bool) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		data, err := textfile.ReadStrict(file.path, maxTextBytes)
 		if err != nil {
-			yield(Record{}, notKnowledge{reasonUnreadable, err})
+			yield(Record{}, unfitError{reasonUnreadable, err})
 			return
 		}
 		text := uncoloured(string(data))
@@ -36,7 +36,7 @@ func (file source) passages(isMarkdown bool) iter.Seq2[Record, error] {
 			}
 		}
 		if count == 0 {
-			yield(Record{}, notKnowledge{reasonEmpty, fmt.Errorf("%s has no text: check the path", file.given)})
+			yield(Record{}, unfitError{reasonEmpty, fmt.Errorf("%s has no text: check the path", file.given)})
 		}
 	}
 }

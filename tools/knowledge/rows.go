@@ -36,7 +36,7 @@ func (file source) rows(yield func(Record, error) bool) {
 		}
 	}
 	if count == 0 {
-		yield(Record{}, notKnowledge{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)})
+		yield(Record{}, unfitError{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)})
 	}
 }
 
@@ -64,7 +64,7 @@ func (file source) parseRow(row records.Record, index int) (Record, error) {
 		err = fmt.Errorf("%s: line %d: %w", file.given, row.Line, err)
 	}
 	if index == 0 && errors.Is(err, errNoAnswer) {
-		err = notKnowledge{reasonNoAnswers, err}
+		err = unfitError{reasonNoAnswers, err}
 	}
 	record.ID = cmp.Or(record.ID, fmt.Sprintf("%s#%d", file.name, index+1))
 	return record, err

@@ -32,7 +32,7 @@ type Hit struct {
 // syntax, and only its first 16 KiB and 256 different terms count. k is from 1 to [MaxHits].
 func (l *Library) Search(ctx context.Context, base, query string, k int) ([]Hit, error) {
 	if k < 1 || k > MaxHits {
-		return nil, badInput{fmt.Errorf("cannot return %d hits: ask for 1 to %d", k, MaxHits)}
+		return nil, inputError{fmt.Errorf("cannot return %d hits: ask for 1 to %d", k, MaxHits)}
 	}
 	var hits []Hit
 	err := l.read(ctx, base, func(db *database) (err error) {

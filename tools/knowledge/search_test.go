@@ -64,11 +64,11 @@ func TestQueriesAndHitsAreBounded(t *testing.T) {
 	d := newDesk(t)
 	d.mustAdd(d.write("a.jsonl", jsonl("gout", "flu")))
 	assert.Equal(t, []string{"gout"}, d.answers(strings.Repeat("gout ", 1<<18)+"flu"))
-	many := "gout"
+	many := []string{"gout"}
 	for i := range maxQueryTerms {
-		many += fmt.Sprint(" w", i)
+		many = append(many, fmt.Sprint("w", i))
 	}
-	assert.Equal(t, []string{"gout"}, d.answers(many+" flu"))
+	assert.Equal(t, []string{"gout"}, d.answers(strings.Join(many, " ")+" flu"))
 	for _, k := range []int{-1, 0, MaxHits + 1} {
 		_, err := d.Search(t.Context(), Default, "gout", k)
 		assert.ErrorContains(t, err, "ask for 1 to 50")

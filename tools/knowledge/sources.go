@@ -31,8 +31,8 @@ const (
 	reasonNoAnswers  = "without answers"
 )
 
-// notKnowledge is why a file has no records at all. In a folder it is skipped, and by name refused.
-type notKnowledge struct {
+// unfitError is why a file has no records at all. In a folder it is skipped, and by name refused.
+type unfitError struct {
 	reason string
 	error
 }
@@ -64,7 +64,7 @@ func findSources(ctx context.Context, paths []string) (*sources, error) {
 			return nil, ctx.Err()
 		}
 		if err != nil {
-			return nil, badInput{err}
+			return nil, inputError{err}
 		}
 	}
 	return found, nil
@@ -93,7 +93,7 @@ func (s *sources) addPath(ctx context.Context, path string) error {
 		if err == nil && !hidden && !entry.IsDir() {
 			err = s.addFile(file)
 		}
-		switch unfit, ok := errors.AsType[notKnowledge](err); {
+		switch unfit, ok := errors.AsType[unfitError](err); {
 		case ok:
 			s.skipped = append(s.skipped, Skip{file.given, unfit.reason})
 		case err != nil:
@@ -129,7 +129,7 @@ func (s *sources) addFile(file source) (err error) {
 func digestOf(path string) (string, error) {
 	text, err := textfile.Open(path)
 	if err != nil && !errors.As(err, new(*fs.PathError)) {
-		err = notKnowledge{reasonBinary, err}
+		err = unfitError{reasonBinary, err}
 	}
 	if err != nil {
 		return "", err
@@ -158,7 +158,7 @@ func resolve(path string) (string, error) {
 
 // nothing is the error for paths that lead to no records.
 func (s *sources) nothing(skipped []Skip) error {
-	return badInput{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, text or Markdown", strings.Join(s.paths, ", "), len(skipped))}
+	return inputError{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, text or Markdown", strings.Join(s.paths, ", "), len(skipped))}
 }
 
 // records yields a file's records, or one error that ends them.
