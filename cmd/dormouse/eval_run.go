@@ -75,10 +75,17 @@ func (a *app) runTrial(ctx context.Context, c *connection, trial *eval.Trial, lo
 		},
 	}.Run(watched, trial)
 	progress.Clear()
-	if len(open) > 0 && !errors.Is(err, errEngineGone) {
-		render.Note(a.stderr, "cancelling; Ctrl-C again leaves at once")
-		c.cancelCases(context.WithoutCancel(ctx), open)
+	if len(open) == 0 {
+		return err
 	}
+	if ctx.Err() != nil {
+		render.Note(a.stderr, "cancelling; Ctrl-C again leaves at once")
+	}
+	ctx = context.WithoutCancel(ctx)
+	if errors.Is(err, errEngineGone) || !c.answers(ctx) {
+		return fmt.Errorf("%w at %s", errEngineGone, c.Address)
+	}
+	c.cancelCases(ctx, open)
 	return err
 }
 
@@ -122,15 +129,18 @@ func (a *app) watchEngine(ctx context.Context, c *connection, trial *eval.Trial,
 				a.noteUntaken(c)
 			}
 		}
-		asked, done := context.WithTimeout(ctx, workerPatience)
-		if _, err := c.Temporal.CheckHealth(asked, nil); err != nil {
-			misses++
-		} else {
+		if misses++; c.answers(ctx) {
 			misses = 0
 		}
-		done()
 	}
-	stop(fmt.Errorf("%w at %s", errEngineGone, c.Address))
+	stop(errEngineGone)
+}
+
+func (c *connection) answers(ctx context.Context) bool {
+	ctx, stop := context.WithTimeout(ctx, workerPatience)
+	defer stop()
+	_, err := c.Temporal.CheckHealth(ctx, nil)
+	return err == nil
 }
 
 // stoppedEarly says why, and how to go on.

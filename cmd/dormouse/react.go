@@ -83,7 +83,7 @@ func (a *app) runReAct(ctx context.Context, id string, f *reactFlags) error {
 	if err != nil {
 		return err
 	}
-	defer a.announceRun(ctx, c, "react", run)()
+	defer a.announceRun(ctx, c, "run", run)()
 	result, ending := followRun(ctx, a, run, func(ctx context.Context) (api.ReActResult, error) {
 		return run.Follow(ctx, func(step api.ReActStep) { render.Step(a.stderr, step) })
 	})
