@@ -10,6 +10,9 @@ import (
 // WorkflowReAct takes a [ReActInput] and returns a [ReActResult].
 const WorkflowReAct = "ReAct"
 
+// PurposeEval labels the runs of an evaluation, which are not for training on.
+const PurposeEval = "eval"
+
 // The values that a [ReActInput] leaves unset.
 const (
 	DefaultReActSteps   = 4

@@ -47,6 +47,7 @@ func (a *app) evalCommand() *cobra.Command {
 			if err := file.Check(); err != nil {
 				return usagef("--agent-data-file: %w", err)
 			}
+			a.noteNoKnowledge(file.Records, f.kb)
 			if f.replay {
 				return a.replayAll(cmd.Context(), file.Records, &f)
 			}
@@ -88,7 +89,7 @@ func (a *app) checkEval(cmd *cobra.Command, f *evalFlags) error {
 	}
 	settings := f.reactFlags
 	settings.input.Query = "each record's"
-	return cmp.Or(settings.check(), f.checkReport(), f.out.check(f.file, f.kb))
+	return cmp.Or(settings.check(), f.checkReport(), f.checkOutsideKB(), f.out.check(f.file, f.kb))
 }
 
 // evaluate runs the trials one after the other, so that one model is in memory at a time.
@@ -129,6 +130,14 @@ func (a *app) noteUngraded(records []dataset.Record) {
 	}
 	if ungraded > 0 {
 		a.notef("warning: there is no Final Answer in %d of %s: exact_match counts each as a miss", ungraded, render.Count(len(records), "record"))
+	}
+}
+
+// noteNoKnowledge warns of searches that can only come back empty, which counts as a success.
+func (a *app) noteNoKnowledge(records []dataset.Record, kb string) {
+	searches := slices.ContainsFunc(records, func(r dataset.Record) bool { return r.Tool() == "retrieve_from_kb" })
+	if searches && cmp.Or(kb, api.DefaultKB) == api.DefaultKB && a.knowledge().Check(api.DefaultKB) != nil {
+		a.notef("warning: records call retrieve_from_kb, and there is no knowledge base: give --kb, or run `dormouse kb add`")
 	}
 }
 

@@ -25,7 +25,7 @@ func (f *evalFlags) checkReport() error {
 		return nil
 	case f.report == "-":
 		return usagef("--report: standard output is for the metrics: name a file")
-	case f.report != "" && filepath.Clean(string(f.report)) == filepath.Clean(string(f.out)):
+	case f.report != "" && f.out != "" && resolved(string(f.report)) == resolved(string(f.out)):
 		return usagef("--report and --out name the same file: give each its own")
 	}
 	if err := cmp.Or(f.report, "report.html").check(f.file, f.kb, string(f.out)); err != nil {

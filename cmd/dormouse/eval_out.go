@@ -2,11 +2,13 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/dormouse/dormouse/internal/react/eval"
 	"github.com/dormouse/dormouse/internal/render"
@@ -150,4 +152,33 @@ func (a *app) setAsideOtherReplay(o outFile, lines []replayLine) error {
 		return err
 	}
 	return a.setAside(o, "other contents")
+}
+
+// checkOutsideKB refuses output that the next evaluation would take for knowledge.
+func (f *evalFlags) checkOutsideKB() error {
+	if info, err := os.Stat(f.kb); err != nil || !info.IsDir() {
+		return nil //nolint:nilerr // It is a base's name.
+	}
+	outputs := []outFile{f.out}
+	if f.compare {
+		outputs = append(outputs, cmp.Or(f.report, "report.html"))
+	}
+	for _, out := range outputs {
+		if inside, err := filepath.Rel(resolved(f.kb), resolved(string(out))); out.named() && err == nil && filepath.IsLocal(inside) {
+			return usagef("%s would be inside --kb %s, and so become knowledge: give --out and --report paths outside it", out, f.kb)
+		}
+	}
+	return nil
+}
+
+// resolved is a path's one true spelling, also before its file exists.
+func resolved(path string) string {
+	path, _ = filepath.Abs(path) // It fails only with no working folder, and then so does all else.
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if folder, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(folder, filepath.Base(path))
+	}
+	return path
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
 	"github.com/dormouse/dormouse/llm/local"
+	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
 // planTrials returns the model's trial, after that of its base if they are to be compared.
@@ -82,7 +83,7 @@ func localTitle(m local.Model) string {
 // describeWorld stands for what the input's names refer to today: files, and servers.
 func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.Model) (string, error) {
 	provider, name, _ := strings.Cut(in.Model, "/")
-	paths := []string{model.Path, filepath.Join(a.settings.DataDir, "kb", in.KB+".db")}
+	paths := []string{model.Path}
 	if !model.BaseOnly || filepath.Ext(model.Adapter) != ".gguf" { // A GGUF LoRA is nothing but weights.
 		paths = append(paths, model.Adapter)
 	}
@@ -92,6 +93,11 @@ func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.
 	files, err := eval.Fingerprint(model.BaseOnly, paths...)
 	if err != nil {
 		return "", fmt.Errorf("tell whether the model has changed: %w", err)
+	}
+
+	kb, err := a.knowledge().Digest(ctx, in.KB)
+	if err != nil && !errors.Is(err, knowledge.ErrNoBase) {
+		return "", err
 	}
 
 	servers := map[string]string{}
@@ -105,17 +111,17 @@ func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.
 			servers[key] = value
 		}
 	}
-	if err := a.checkEngineServers(ctx, servers); err != nil {
+	if err := a.checkEngineServers(ctx, keys, servers); err != nil {
 		return "", err
 	}
 	// A provider's key and rate limits have no bearing on its answers.
 	delete(servers, "providers."+provider)
 	entry := a.settings.Providers[provider]
-	return fmt.Sprint(model, files, servers, entry.BaseURL, entry.ExtraBody, entry.ContextLength), nil
+	return fmt.Sprint(model, files, kb, servers, entry.BaseURL, entry.ExtraBody, entry.ContextLength), nil
 }
 
 // checkEngineServers refuses an engine that would have one server answer under another's name.
-func (a *app) checkEngineServers(ctx context.Context, servers map[string]string) error {
+func (a *app) checkEngineServers(ctx context.Context, keys []string, servers map[string]string) error {
 	if a.settings.Address != "" {
 		return nil
 	}
@@ -126,6 +132,11 @@ func (a *app) checkEngineServers(ctx context.Context, servers map[string]string)
 		return err
 	}
 	defer lease.Close()
+	for _, key := range keys {
+		if _, engineHas := lease.Secrets.Hashes[key]; engineHas && servers[key] == "" {
+			return usagef("the running engine has %s, and results are kept by it: give this command the same, in its --config or its variables", key)
+		}
+	}
 	if differing := lease.Secrets.Differing(servers); len(differing) > 0 {
 		return usagef("the running engine was started with another %s, so it would measure something else: run `dormouse stop` first", strings.Join(differing, " and "))
 	}

@@ -84,6 +84,10 @@ func (a *app) export(ctx context.Context, f exportFlags, names []string) error {
 		if err != nil {
 			return err
 		}
+		if old, err := os.Stat(string(f.out)); err == nil && old.Mode().IsRegular() && old.Size() > 0 && !records.begun {
+			a.noteExport(tally)
+			return fmt.Errorf("there is nothing to export, so %s is left as it was", f.out)
+		}
 		return records.end()
 	}
 	if f.out.named() {

@@ -24,9 +24,15 @@ var modelFlags = []string{
 // checkReplay refuses flags that a replay could only ignore. A variable or the config file is let
 // be, since it may be meant for other commands.
 func (a *app) checkReplay() error {
-	for _, name := range slices.Concat(modelFlags, slices.Sorted(maps.Keys(a.settings.WorkerValues()))) {
+	for _, name := range modelFlags {
 		if a.settings.GivenAsFlag(name) {
 			return usagef("--%s has no use in a replay, which runs the built-in tools on recorded actions and asks no model: drop it", name)
+		}
+	}
+	// These are often in an alias for every command.
+	for _, name := range slices.Concat([]string{"address", "store", "task-queue"}, slices.Sorted(maps.Keys(a.settings.WorkerValues()))) {
+		if a.settings.GivenAsFlag(name) {
+			a.notef("warning: --%s has no use in a replay, which needs no engine", name)
 		}
 	}
 	return nil

@@ -31,11 +31,7 @@ const (
 	Empty      Reason = "empty" // the model never replied
 )
 
-const (
-	// evalPurpose labels the work of an evaluation. To train on that would spoil the next one.
-	evalPurpose = "eval"
-	pageSize    = 100
-)
+const pageSize = 100
 
 // Sessions reads sessions with their true status, as package starter does.
 type Sessions interface {

@@ -36,7 +36,7 @@ func (e Exporter) run(run store.Trajectory) outcome {
 	switch {
 	case run.Status.Open():
 		return leave(Open)
-	case run.Input.Purpose == evalPurpose && !e.Evals:
+	case run.Input.Purpose == api.PurposeEval && !e.Evals:
 		return leave(Evaluation)
 	case !run.Result.Completed && !e.Incomplete:
 		return leave(Incomplete)

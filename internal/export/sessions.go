@@ -82,5 +82,5 @@ func isResponse(event store.Event) bool {
 
 func isEvaluation(event store.Event) bool {
 	request, is := event.Body.(store.RequestUsage)
-	return is && request.Purpose == evalPurpose
+	return is && request.Purpose == api.PurposeEval
 }

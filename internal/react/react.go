@@ -71,7 +71,12 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 			return err
 		}
 		defer l.Toolsets.Park(hold, set)
-		box.add(remote(set)...)
+		for _, tool := range remote(set) {
+			if _, taken := box.find(tool.Name); taken {
+				return &job.InputError{Key: "mcp_tools", Problem: fmt.Sprintf("the worker has a tool called %s already: name only the server's others, as server/tool", tool.Name)}
+			}
+			box.add(tool)
+		}
 	}
 	in.SystemPrompt = cmp.Or(in.SystemPrompt, box.systemPrompt())
 

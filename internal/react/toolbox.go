@@ -67,7 +67,7 @@ func retrieve(kb *knowledge.Library, base string) tools.Tool {
 		TopK  *int   `json:"top_k,omitempty"`
 	}
 	tool := tools.Func("retrieve_from_kb", "searches a knowledge base", func(ctx context.Context, in search) (string, error) {
-		hits, err := kb.Search(ctx, base, in.Query, *cmp.Or(in.TopK, new(3)))
+		hits, err := kb.Search(ctx, base, in.Query, min(*cmp.Or(in.TopK, new(3)), knowledge.MaxHits))
 		if errors.Is(err, knowledge.ErrNoBase) && base == api.DefaultKB {
 			err = nil // Nothing has been added yet.
 		}

@@ -33,6 +33,9 @@ func TestEveryCallGivesAnObservation(t *testing.T) {
 	}))
 	for action, want := range map[string]string{
 		`calculator("70 * 7.5")`:            "525",
+		`calculator(2+3) * 4 = 19`:          "20",
+		`calculator(2+3)*-abs(4)`:           "-20",
+		`retrieve_from_kb("gout", 999)`:     "[Retrieved] No",
 		`Calculator(5)`:                     "5",
 		`calculator({"expression": "1+1"})`: "2",
 		`calculator("1/0")`:                 "Error executing calculator: division by zero",

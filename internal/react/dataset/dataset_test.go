@@ -52,11 +52,13 @@ func asks(id string) string {
 
 func TestBadRowIsNamedAndCostsNoOther(t *testing.T) {
 	for row, fault := range map[string]string{
-		`{"id": oops}`:            "bad JSON",
-		`{"question": "Q?"}`:      "it has no query",
-		`{"conversations": "Q?"}`: "conversations has a JSON string",
-		`{"conversations": [{"from": "robot", "value": "Q?"}]}`:                                                                                  `entry 1: its role is "robot"`,
-		`{"conversations": [{"from": "human", "text": "Q?"}]}`:                                                                                   "entry 1: the query is empty",
+		`{"id": oops}`:       "bad JSON",
+		`{"question": "Q?"}`: "it has no query",
+		`{"messages": [{"role": "assistant", "tool_calls": [{}]}]}`:        "entry 1: it has tool_calls",
+		`{"messages": [{"role": "assistant", "text": "Final Answer: 1"}]}`: "entry 1: it has no text",
+		`{"conversations": "Q?"}`:                                          "conversations has a JSON string",
+		`{"conversations": [{"from": "robot", "value": "Q?"}]}`:            `entry 1: its role is "robot"`,
+		`{"conversations": [{"from": "human", "text": "Q?"}]}`:             "entry 1: the query is empty",
 		`{"conversations": [{"from": "human", "value": "Q?"}, {"from": "gpt", "value": "Final Answer: 1"}, {"from": "human", "value": "And?"}]}`: "entry 3: it asks again",
 	} {
 		file := read(t, 0, asks(`"a"`), row, asks("null"))

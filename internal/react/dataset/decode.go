@@ -28,6 +28,7 @@ type row struct {
 type entry struct {
 	From, Role     string
 	Value, Content json.RawMessage
+	ToolCalls      []json.RawMessage `json:"tool_calls"`
 }
 
 func decode(data []byte) (Record, error) {
@@ -70,6 +71,12 @@ func (r *Record) take(e entry) error {
 	case "human", "user":
 		return cmp.Or(err, r.ask(text))
 	case "gpt", "assistant", "model":
+		if len(e.ToolCalls) > 0 {
+			return errors.New("it has tool_calls, and a trajectory is text: write each call as an Action line, as `dormouse export --format replay` does")
+		}
+		if e.Value == nil && e.Content == nil {
+			return errors.New(`it has no text: give it as "value" or "content"`)
+		}
 		actions, answer := syntax.Trace(text)
 		r.Actions, r.Answer = append(r.Actions, actions...), cmp.Or(answer, r.Answer)
 	default:
@@ -88,7 +95,9 @@ func (r *Record) ask(text string) error {
 	switch {
 	case r.Answer != "":
 		return errors.New("it asks again after the final answer: give each question a record of its own")
+	case len(r.Actions) > 0:
 	case r.Query != "":
+		r.Query += "\n\n" + text
 	case strings.TrimSpace(text) == "":
 		return errors.New(`the query is empty: give it as "value" or "content"`)
 	default:

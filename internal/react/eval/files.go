@@ -23,12 +23,12 @@ var modelFiles = []string{
 }
 
 // Fingerprint stands for some files, and for the models in some folders. A path that is neither, such
-// as a hub id, adds nothing. With baseOnly, nor do the weights of a PEFT adapter.
+// as a hub id, adds nothing. With baseOnly, nor does what training writes.
 func Fingerprint(baseOnly bool, paths ...string) (string, error) {
 	hash := sha256.New()
 	for _, path := range paths {
 		for _, file := range append(filesOf(path), filesOf(baseOf(path))...) {
-			if baseOnly && strings.HasPrefix(filepath.Base(file), "adapter_model.") {
+			if baseOnly && trained(filepath.Base(file)) {
 				continue
 			}
 			if err := describeFile(hash, file); err != nil {
@@ -37,6 +37,10 @@ func Fingerprint(baseOnly bool, paths ...string) (string, error) {
 		}
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)), nil
+}
+
+func trained(name string) bool {
+	return strings.HasPrefix(name, "adapter_") || name == "training_args.bin"
 }
 
 // filesOf leaves it to whoever loads a model to say what is wrong with its path.

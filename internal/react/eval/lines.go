@@ -12,7 +12,7 @@ import (
 var ErrForeign = errors.New("it holds something other than an evaluation's lines")
 
 // lineStart is how each line begins, even one that a crash cut short.
-const lineStart = `{"run":"` + purpose + "-"
+const lineStart = `{"run":"` + api.PurposeEval + "-"
 
 // Line is a case that has ended, as a line of JSON.
 type Line struct {

@@ -3,6 +3,8 @@
 package eval
 
 import (
+	"strings"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/internal/react/dataset"
@@ -45,7 +47,7 @@ func score(record dataset.Record, result api.ReActResult) Score {
 	if len(result.Steps) > 0 {
 		first := result.Steps[0]
 		s.ToolCall, s.ToolExecution = true, first.ToolName != "" && !react.Failed(first.Observation)
-		s.ToolChoice = first.ToolName != "" && first.ToolName == record.Tool()
+		s.ToolChoice = first.ToolName != "" && strings.EqualFold(first.ToolName, record.Tool())
 	}
 	return s
 }

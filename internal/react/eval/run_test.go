@@ -132,4 +132,5 @@ func TestFingerprintSeesNewWeightsOfTheSameSizeAndIgnoresLogs(t *testing.T) {
 
 	baseOnly = true
 	assert.Equal(t, after("adapter_model.safetensors", "one"), after("adapter_model.safetensors", "two"))
+	assert.Equal(t, after("adapter_config.json", "[1, 2]"), after("adapter_config.json", "[2, 1]"))
 }

@@ -11,9 +11,6 @@ import (
 	"github.com/dormouse/dormouse/internal/react/dataset"
 )
 
-// purpose labels the stored runs, which keeps them out of training data.
-const purpose = "eval"
-
 // Trial is one model's runs on some records.
 type Trial struct {
 	// Model is how lines and reports name it. It defaults to the name in the settings.
@@ -45,7 +42,7 @@ func NewTrial(records []dataset.Record, settings api.ReActInput, world string) (
 	seen := map[string]int{}
 	for _, record := range records {
 		in := settings
-		in.Query, in.SystemPrompt, in.Purpose = record.Query, cmp.Or(in.SystemPrompt, record.SystemPrompt), purpose
+		in.Query, in.SystemPrompt, in.Purpose = record.Query, cmp.Or(in.SystemPrompt, record.SystemPrompt), api.PurposeEval
 		if err := in.Validate(); err != nil {
 			return nil, fmt.Errorf("record %s: %w", record.Name(), err)
 		}
@@ -56,7 +53,7 @@ func NewTrial(records []dataset.Record, settings api.ReActInput, world string) (
 		// A repeat gets a run of its own. Places are left out, so that a new record moves no other.
 		seen[string(asked)]++
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", asked, seen[string(asked)], world))
-		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: purpose + "-" + hex.EncodeToString(sum[:12]), trial: t})
+		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: api.PurposeEval + "-" + hex.EncodeToString(sum[:12]), trial: t})
 	}
 	return t, nil
 }

@@ -20,7 +20,7 @@ var (
 	// inputLead runs from "Action Input:" to its value.
 	inputLead = regexp.MustCompile(`^(?:` + openingFence + `|\s)*`)
 	// moreArithmetic is the "*4" of "calculator(2+3)*4". To drop it would give a wrong result in silence.
-	moreArithmetic = regexp.MustCompile(`^ *(?:\*\*|//|[-+*/%])[ (]*\d[-+*/%\d.() ]*$`)
+	moreArithmetic = regexp.MustCompile(`^( *(?:\*\*|//|[-+*/%])(?:[-+ (]|abs|round|min|max)*\d(?:[-+*/%\d.,() ]|abs|round|min|max)*)(?:=.*)?$`)
 )
 
 // An action is the text under an Action label.
@@ -86,8 +86,8 @@ func (s *scanner) call(name string, open int) action {
 	inner := open + width
 	if at, end, ok := s.closingBracket(open); ok {
 		a := action{name: name, arguments: s.text[inner:at], rest: s.lineEnd(end, anyMark), closed: true}
-		if tail := trimEnd(s.text[end:a.rest]); moreArithmetic.MatchString(tail) {
-			a.arguments = s.text[open:end] + strings.TrimSuffix(tail, ".")
+		if tail := moreArithmetic.FindStringSubmatch(trimEnd(s.text[end:a.rest])); tail != nil {
+			a.arguments = s.text[open:end] + strings.TrimRight(tail[1], "., ")
 		}
 		if at == inner && s.next(end).kind == endOfText {
 			s.unsure = true // "Action Input:" may yet follow.

@@ -8,9 +8,12 @@ import (
 
 var fence = regexp.MustCompile("```+([a-z]*)")
 
+// wrapped is an answer that is all one piece of emphasis or of code.
+var wrapped = regexp.MustCompile("^(?:\\*\\*([^*\\n]+)\\*\\*|\\*([^*\\n]+)\\*|`([^`\\n]+)`)([.!]?)$")
+
 // fragment is what a stop sequence or a token limit leaves of "Observation:". Within a line it must
 // be no word of its own.
-var fragment = regexp.MustCompile(`(?:\n[ \t#*]*(?i:ob(?:s(?:e(?:r(?:v(?:a(?:t(?:i(?:on?)?)?)?)?)?)?)?)?)(?: \d+)?\**` +
+var fragment = regexp.MustCompile(`(?:\n[ \t#*]*(?:Ob|(?i:obs(?:e(?:r(?:v(?:a(?:t(?:i(?:on?)?)?)?)?)?)?)?))(?: \d+)?\**` +
 	`|\**Obse(?:r(?:v(?:a(?:t(?:io?)?)?)?)?)?)$`)
 
 // trimEnd cuts blanks and a fragment from the end of text.
@@ -52,7 +55,7 @@ func (a rawAnswer) tidy() string {
 		at := strings.LastIndex(line, a.unclosed)
 		text = text[:at] + text[at+len(a.unclosed):]
 	}
-	return cmp.Or(strings.TrimSpace(text), a.text)
+	return cmp.Or(wrapped.ReplaceAllString(strings.TrimSpace(text), "$1$2$3$4"), a.text)
 }
 
 // beforeClosingFence cuts text that began inside a fence. One that names a language opens another.
