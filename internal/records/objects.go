@@ -14,6 +14,9 @@ import (
 // maxDepth is as deep as encoding/json reads.
 const maxDepth = 10_000
 
+// ErrNotObject is in the error of a row that is JSON of another kind.
+var ErrNotObject = errors.New(`write each row as one object, such as {"text": "…"}`)
+
 var errCutArray = errors.New(`the array has no closing "]": the file is cut short, or has a stray quote or bracket`)
 
 // objects reads JSON objects that follow one another, or are the items of an array.
@@ -149,7 +152,7 @@ func (o *objects) object() (json.RawMessage, error) {
 		return nil, fmt.Errorf(`bad JSON (%w): write each row as one object, such as {"text": "…"}`, err)
 	}
 	if compact.Bytes()[0] != '{' {
-		return nil, fmt.Errorf(`got %.40s: write each row as one object, such as {"text": "…"}`, compact.Bytes())
+		return nil, fmt.Errorf("got %.40s: %w", compact.Bytes(), ErrNotObject)
 	}
 	return compact.Bytes(), nil
 }

@@ -136,6 +136,7 @@ func TestFolderIsFollowedAndItsOtherFilesAreSkipped(t *testing.T) {
 		{d.write("docs/logo.png", "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x01\x02\x03\x04"), reasonBinary},
 		{d.write("docs/empty.md", ""), reasonEmpty},
 		{d.write("docs/package.json", `{"name": "gout"}`), reasonNoAnswers},
+		{d.write("docs/sizes.json", `[1, 2]`), reasonNoAnswers},
 		{pipe, reasonUnreadable},
 		{loop, reasonUnreadable},
 	}
@@ -145,4 +146,18 @@ func TestFolderIsFollowedAndItsOtherFilesAreSkipped(t *testing.T) {
 	require.NoError(t, os.Remove(gone))
 	d.mustAdd(filepath.Dir(gone))
 	assert.ElementsMatch(t, []string{"It hurts.", "gout c"}, d.answers("gout"))
+}
+
+func TestDigestChangesOnlyWithTheContents(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t)
+	after := func(answer string) string {
+		d.mustAdd(d.write("a.jsonl", jsonl(answer)))
+		digest, err := d.Digest(t.Context(), Default)
+		require.NoError(t, err)
+		return digest
+	}
+	first := after("gout")
+	assert.Equal(t, first, after("gout"))
+	assert.NotEqual(t, first, after("flu"))
 }

@@ -57,7 +57,11 @@ func (file source) startsWithRecord() bool {
 // parseRow reads the row that has index others before it.
 func (file source) parseRow(row records.Record, index int) (Record, error) {
 	if row.Err != nil {
-		return Record{}, fmt.Errorf("%s: %w", file.given, row.Err)
+		err := fmt.Errorf("%s: %w", file.given, row.Err)
+		if index == 0 && errors.Is(err, records.ErrNotObject) {
+			return Record{}, unfitError{reasonNoAnswers, err}
+		}
+		return Record{}, err
 	}
 	record, err := parseRecord(row.JSON)
 	if err != nil {
