@@ -34,6 +34,7 @@ var measurements = []measurement{
 	{"flood", measureFlood},
 	{"batch", measureBatch},
 	{"kb", measureKB},
+	{"local", measureLocal},
 }
 
 var rounds = flag.Int("rounds", 5, "how often to repeat each measurement")

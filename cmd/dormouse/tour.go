@@ -37,6 +37,9 @@ func (a *app) takeTour(ctx context.Context, session string, scratch bool) (err e
 	in := api.TurnInput{Prompt: demoPrompt, Nudge: true}
 	t := &tour{view: a.newView(), scratch: scratch}
 	t.plain, t.steps.HideSpeech = false, false
+	if _, err := a.pickModel(ctx, localFlags{}); err != nil { // Setting a local one up is too long to be quiet about.
+		return err
+	}
 	if t.conn, err = a.quiet().connectFor(ctx, session, localFlags{}, &in); err != nil {
 		return err
 	}

@@ -91,15 +91,23 @@ func (c *child) alive() bool {
 	}
 }
 
+// dying gives a process that has hung up a moment to end, and reports whether it did.
+func (c *child) dying() bool {
+	select {
+	case <-c.exited:
+		return true
+	case <-time.After(time.Second):
+		return false
+	}
+}
+
 var outOfMemory = regexp.MustCompile(`(?i)out of memory|(failed|unable) to allocate|bad_alloc`)
 
 // death ends the process if need be, and says what became of it. One that ended by itself while it
 // loaded would do so again.
 func (c *child) death(loading bool) *llm.Error {
 	const mend = "use a smaller model, a GGUF file of fewer bits, or --load-in-4bit on a GPU"
-	select {
-	case <-c.exited:
-	case <-time.After(time.Second):
+	if !c.dying() {
 		c.kill()
 	}
 	words := c.output.String()
@@ -162,7 +170,7 @@ const basics = `PATH|HOME|USER|LANG|LC_\w+|TMPDIR|XDG_\w+|(DY)?LD_LIBRARY_PATH|P
 
 var (
 	forModel = regexp.MustCompile(`^(` + basics + `HF_(HOME|ENDPOINT|\w+_CACHE|HUB_\w+)|` +
-		`(TRANSFORMERS|TORCH|PYTORCH|CUDA|NVIDIA|HIP|HSA|ROCR|ROCM|OMP|MKL|GGML)_\w+)=`)
+		`(TRANSFORMERS|TORCH|PYTORCH|CUDA|NVIDIA|HIP|HSA|ROCR|ROCM|G?OMP|KMP|MKL|GGML)_\w+)=`)
 	forHub = regexp.MustCompile(`^(` + basics + `(HF|HUGGINGFACE|HUGGING_FACE)_\w+)=`)
 	forPip = regexp.MustCompile(`^(` + basics + `NETRC|CC|CXX|\w+FLAGS|SDKROOT|(PIP|CMAKE|CUDA)\w+)=`)
 )

@@ -19,7 +19,7 @@ func (p *Provider) link(id hubID) string {
 
 func (p *Provider) downloaded(id hubID) (string, bool) {
 	path, err := os.Readlink(p.link(id))
-	return path, err == nil && exists(path)
+	return path, err == nil && (isFile(path) || hasWeights(path))
 }
 
 // download is a [fetcher]. A download that was cut short goes on where it stopped.

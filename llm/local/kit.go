@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,18 +30,25 @@ type kit struct {
 	name, purpose string
 	pins          []string
 	modules       []string // what an interpreter of the user's own must have instead
-	disk          uint64   // at most, once installed
+	disk          uint64   // at most, while it installs
 }
 
 var (
-	hubKit = kit{"hub", "the hub's client", []string{hubPin}, []string{"huggingface_hub"}, 80e6}
+	hubKit = kit{"hub", "the hub's client", []string{hubPin}, []string{"huggingface_hub"}, 100e6}
 
 	torchKit = kit{"torch", "PyTorch", []string{
 		"torch==2.16.0", "transformers==" + transformersVersion, "peft==0.22.0", "accelerate==1.16.0", "llguidance==1.9.1", hubPin,
-	}, []string{"torch", "transformers", "accelerate"}, 6e9}
+	}, []string{"torch", "transformers", "accelerate"}, torchDisk()}
 
-	llamaKit = kit{"llama", "llama.cpp, which is compiled here", []string{"llama-cpp-python==0.3.38"}, []string{"llama_cpp"}, 200e6}
+	llamaKit = kit{"llama", "llama.cpp, which is compiled here", []string{"llama-cpp-python==0.3.38"}, []string{"llama_cpp"}, 1e9}
 )
+
+func torchDisk() uint64 {
+	if runtime.GOOS == "linux" { // There, PyTorch comes with CUDA.
+		return 10e9
+	}
+	return 2e9
+}
 
 // with returns a kit that shares k's environment, and has one more package.
 func (k kit) with(pin, module string) kit {
@@ -99,7 +107,7 @@ func (p *Provider) checkOwnPython(ctx context.Context, k kit) error {
 
 func (p *Provider) install(ctx context.Context, k kit, python string) error {
 	dir := p.venv(k)
-	p.notef("setting up %s, once, in %s: it takes up to %s", k.purpose, dir, humanize.Bytes(k.disk))
+	p.notef("setting up %s, once, in %s: that needs up to %s of disk", k.purpose, dir, humanize.Bytes(k.disk))
 	defer p.keepCompany(k)()
 
 	// An environment that was cut short starts afresh. One that serves other pins is added to.
@@ -157,7 +165,7 @@ var progressLine = regexp.MustCompile(`^(Downloading .* [MG]B\)?$|Installing col
 
 func (p *Provider) noteProgress(line string) {
 	if progressLine.MatchString(line) && !strings.Contains(line, ".metadata") {
-		p.notef("  %.100s", line)
+		p.notef("  %.160s", line)
 	}
 }
 

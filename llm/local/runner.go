@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/llm"
 )
 
@@ -88,7 +90,7 @@ func (p *Provider) Status(ctx context.Context) (string, error) {
 		case p.installed(k):
 			return "in " + p.venv(k)
 		}
-		return fmt.Sprintf("to be set up on first use (up to %.1f GB)", float64(k.disk)/1e9)
+		return fmt.Sprintf("to be set up on first use (up to %s of disk)", humanize.Bytes(k.disk))
 	}
 	folders, gguf := "PyTorch, "+state(torchKit), "transformers, which is slow: put "+serverProgram+" on PATH"
 	if program, err := exec.LookPath(serverProgram); err == nil {

@@ -47,8 +47,8 @@ func (p *Provider) unpack() (string, error) {
 	return dir, nil
 }
 
-// A runtime is a [runner] in Python. runtime/serve.py has its side of the protocol.
-type runtime struct {
+// A pythonRunner is a [runner] in Python. runtime/serve.py has its side of the protocol.
+type pythonRunner struct {
 	*child
 	requests *json.Encoder
 	events   chan event // closes when the process can say no more
@@ -100,7 +100,7 @@ func (p *Provider) startRuntime(ctx context.Context, python, backend string, mod
 	return r, ready.Device, nil
 }
 
-func connect(cmd command) (*runtime, error) {
+func connect(cmd command) (*pythonRunner, error) {
 	stdin, requests, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -117,7 +117,7 @@ func connect(cmd command) (*runtime, error) {
 		return nil, errors.Join(err, requests.Close(), events.Close())
 	}
 
-	r := &runtime{child: ch, requests: json.NewEncoder(requests), events: make(chan event, 1)}
+	r := &pythonRunner{child: ch, requests: json.NewEncoder(requests), events: make(chan event, 1)}
 	go func() {
 		defer requests.Close()
 		defer events.Close()
@@ -126,7 +126,7 @@ func connect(cmd command) (*runtime, error) {
 	return r, nil
 }
 
-func (r *runtime) listen(events *json.Decoder) {
+func (r *pythonRunner) listen(events *json.Decoder) {
 	defer close(r.events)
 	for {
 		var e event
@@ -146,12 +146,12 @@ func (r *runtime) listen(events *json.Decoder) {
 	}
 }
 
-func (r *runtime) render(ctx context.Context, c conversation) (string, error) {
+func (r *pythonRunner) render(ctx context.Context, c conversation) (string, error) {
 	done, err := r.ask(ctx, request{Op: "render", conversation: c}, nil)
 	return done.Prompt, err
 }
 
-func (r *runtime) generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
+func (r *pythonRunner) generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	reply := draft.New(onDelta)
 	done, err := r.ask(ctx, request{Op: "generate", conversation: newConversation(req), Options: req.Options, Schema: req.Schema}, reply.AddContent)
 	if err != nil {
@@ -160,7 +160,7 @@ func (r *runtime) generate(ctx context.Context, req llm.Request, onDelta func(ll
 	return llm.Response{Message: reply.Message(), FinishReason: done.FinishReason, Usage: done.Usage}, nil
 }
 
-func (r *runtime) ask(ctx context.Context, req request, onText func(string)) (outcome, error) {
+func (r *pythonRunner) ask(ctx context.Context, req request, onText func(string)) (outcome, error) {
 	r.lastID++
 	req.ID = r.lastID
 	// A pipe that is broken shows as the end of the events.
@@ -171,7 +171,7 @@ func (r *runtime) ask(ctx context.Context, req request, onText func(string)) (ou
 }
 
 // await follows the last request to its end.
-func (r *runtime) await(ctx context.Context, onText func(string)) (outcome, error) {
+func (r *pythonRunner) await(ctx context.Context, onText func(string)) (outcome, error) {
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():

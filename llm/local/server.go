@@ -106,7 +106,7 @@ func (s *server) generate(ctx context.Context, req llm.Request, onDelta func(llm
 	case !ok:
 	case failure.Kind == llm.Overflow:
 		failure.Message += ": shorten the prompt, or raise the model's context_length under local_models"
-	case failure.Retryable() && failure.Status == 0: // It has died, or hangs.
+	case failure.Retryable() && failure.Status == 0 && s.dying():
 		err = s.death(false)
 	}
 	return response, err

@@ -1,15 +1,18 @@
 """Loads a Hugging Face model, its adapter and its tokenizer."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 
 from .backend import CHATML, Json, Refusal, Spec
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+EMBEDDINGS = re.compile(r"\.(embed_tokens|wte|lm_head)\.(base_layer\.)?weight$")
 
 
 def pick_device() -> tuple[str, Any]:
@@ -59,12 +62,24 @@ def load_model(spec: Spec, vocabulary: int) -> Any:
     if missing := sorted(report["missing_keys"]):  # They would be left random.
         raise Refusal(f"{spec.path} lacks weights, such as {missing[0]}: name a whole model")
 
-    if vocabulary > model.get_input_embeddings().num_embeddings:  # Training has added tokens.
-        torch.manual_seed(0)
-        model.resize_token_embeddings(vocabulary)
-    if spec.adapter and not spec.base_only:
-        model = apply_adapter(model, spec)
+    if spec.adapter:  # Training may have added tokens.
+        rows = model.get_input_embeddings().num_embeddings
+        if (wanted := saved_rows(spec.adapter) or max(rows, vocabulary)) != rows:
+            torch.manual_seed(0)
+            model.resize_token_embeddings(wanted)
+        if not spec.base_only:
+            model = apply_adapter(model, spec)
     return model.eval()
+
+
+def saved_rows(adapter: str) -> int:
+    """Return how many tokens the embeddings in an adapter are for, or 0 if it has none."""
+    path = Path(adapter, "adapter_model.safetensors")
+    if not path.exists():
+        return 0
+    with safetensors.safe_open(path, "pt") as file:
+        names = filter(EMBEDDINGS.search, file.keys())
+        return next((int(file.get_slice(name).get_shape()[0]) for name in names), 0)
 
 
 def apply_adapter(base: Any, spec: Spec) -> Any:
