@@ -31,9 +31,7 @@ func TestWorkflowInputCannotNameALocalModelThatIsNotListed(t *testing.T) {
 	u := newUser(t)
 	chain := filepath.Join(t.TempDir(), "chain.yaml")
 	require.NoError(t, os.WriteFile(chain, []byte("{name: c, tasks: [{template: {name: t, model: local/owner/small, user_prompt_default: Hi.}}]}"), 0o600))
-	result := testenv.Run(t, u.env, "chain", "run", chain)
-	assert.NotZero(t, result.Code)
-	assert.Contains(t, result.Stderr, `the worker lists no local model "owner/small"`)
+	assert.Contains(t, u.expect(2, "chain", "run", chain).Stderr, `the worker lists no local model "owner/small"`)
 
 	outside := []string{"run", "Hello.", "--address", shared.engine.Address, "--session", u.session, "--model", "local/owner/small"}
 	assert.Contains(t, u.expect(2, append(outside, "--trust-remote-code")...).Stderr, "add this one to local_models")

@@ -153,6 +153,9 @@ func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 			task.Template = &saved
 		}
 		if task.Template.Model != "" {
+			if err := a.prepareListed(ctx, c, *task.Template); err != nil {
+				return err
+			}
 			continue
 		}
 		model, err := a.usableModel(ctx, c, localFlags{})

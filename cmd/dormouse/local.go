@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/llm/local"
@@ -55,6 +56,11 @@ func (f localFlags) over(m local.Model) local.Model {
 // pickModel returns the model of the settings and the flags, as workflow input must name it, or "".
 // A local one it checks, sets up in the foreground, and lets the embedded worker use.
 func (a *app) pickModel(ctx context.Context, f localFlags) (model string, err error) {
+	for flag, value := range map[string]string{"model-path": f.path, "adapter-path": f.adapter} {
+		if value == "" && a.settings.GivenAsFlag(flag) {
+			return "", usagef("--%s is empty: name a folder, a file or a hub id", flag)
+		}
+	}
 	if _, isLocal := a.settings.LocalName(a.settings.Model); !isLocal && !f.given() {
 		return anchorScript(a.settings.Model), nil
 	}
@@ -123,12 +129,12 @@ func (a *app) prepareLocal(ctx context.Context, name string, f localFlags) (stri
 	default:
 		model = local.Model{Path: name}
 	}
-	model = f.over(model)
+	if model = f.over(model); f.baseOnly && !model.HasAdapter() {
+		a.notef("warning: --base-only changes nothing, as there is no adapter: %s runs as it is", model.Path)
+	}
 
-	if err := workers.Prepare(ctx, model); errors.As(err, new(*local.ModelError)) {
-		return "", usageError{err}
-	} else if err != nil {
-		return "", err
+	if err := workers.Prepare(ctx, model); err != nil {
+		return "", blameModel(err)
 	}
 	// The next engine may have another --model, so a session is not left to depend on this one's.
 	if model == known && model.Path != name {
@@ -137,8 +143,34 @@ func (a *app) prepareLocal(ctx context.Context, name string, f localFlags) (stri
 	if err := a.folder().Create(); err != nil {
 		return "", err
 	}
-	name, err = workers.Grant(model)
-	return localPrefix + name, err
+	granted, err := workers.Grant(model)
+	// An engine that this command starts takes --model for its default, which must not lose the adapter.
+	if err == nil && name != "" && f.given() && f.baseOnly == a.settings.Given("base-only") {
+		a.settings.Model = localPrefix + granted
+	}
+	return localPrefix + granted, err
+}
+
+// prepareListed sets up a template's own model in the foreground, if it is one that the embedded
+// worker lists. Left to the worker, that would be minutes of silence.
+func (a *app) prepareListed(ctx context.Context, c *connection, t api.Template) error {
+	name, isLocal := a.settings.LocalName(strings.TrimPrefix(t.Strategy+"/"+t.Model, "/"))
+	if !isLocal || a.settings.Address != "" || c.settings["providers."+config.Local] != "" {
+		return nil
+	}
+	workers := local.New(a.localConfig(c))
+	model, err := workers.Lookup(name)
+	if err == nil {
+		err = workers.Prepare(ctx, model)
+	}
+	return blameModel(err)
+}
+
+func blameModel(err error) error {
+	if errors.As(err, new(*local.ModelError)) {
+		return usageError{err}
+	}
+	return err
 }
 
 // localConfig is for the local provider of the running engine, or if c has none, of this process.
