@@ -68,7 +68,7 @@ def main() -> None:
     schedule = get_linear_schedule_with_warmup(optimizer, 4, len(batches))
     began = time.monotonic()
     for step, batch in enumerate(batches, 1):
-        loss = sum(loss_of(model, *example) for example in batch) / len(batch)
+        loss = torch.stack([loss_of(model, *example) for example in batch]).mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()

@@ -170,9 +170,9 @@ const basics = `PATH|HOME|USER|LANG|LC_\w+|TMPDIR|XDG_\w+|(DY)?LD_LIBRARY_PATH|P
 
 var (
 	forModel = regexp.MustCompile(`^(` + basics + `HF_(HOME|ENDPOINT|\w+_CACHE|HUB_\w+)|` +
-		`(TRANSFORMERS|TORCH|PYTORCH|CUDA|NVIDIA|HIP|HSA|ROCR|ROCM|G?OMP|KMP|MKL|GGML)_\w+)=`)
+		`NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|TF32_OVERRIDE)|(TRANSFORMERS|TORCH|PYTORCH|CUDA|HIP|HSA|ROCR|ROCM|G?OMP|KMP|MKL|GGML)_\w+)=`)
 	forHub = regexp.MustCompile(`^(` + basics + `(HF|HUGGINGFACE|HUGGING_FACE)_\w+)=`)
-	forPip = regexp.MustCompile(`^(` + basics + `NETRC|CC|CXX|\w+FLAGS|SDKROOT|(PIP|CMAKE|CUDA)\w+)=`)
+	forPip = regexp.MustCompile(`^(` + basics + `NETRC|CC|CXX|\w+FLAGS|SDKROOT|CUDACXX|CUDAARCHS|(PIP|CMAKE|CUDA)_\w+)=`)
 )
 
 func environment(allowed *regexp.Regexp) []string {

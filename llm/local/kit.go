@@ -77,7 +77,7 @@ func (p *Provider) python(ctx context.Context, k kit) (string, error) {
 		return p.config.Python, p.checkOwnPython(ctx, k)
 	}
 	python := filepath.Join(p.venv(k), "bin", "python")
-	if p.installed(k) {
+	if p.installed(k) && lacks(ctx, python, k) == "" {
 		return python, nil
 	}
 	unlock, err := p.lock(ctx, p.venv(k))
@@ -85,6 +85,12 @@ func (p *Provider) python(ctx context.Context, k kit) (string, error) {
 		return "", err
 	}
 	defer unlock()
+	// An upgrade of the system's Python leaves an environment in place, and without its packages.
+	if p.installed(k) && lacks(ctx, python, k) != "" && ctx.Err() == nil {
+		if err := os.RemoveAll(p.venv(k)); err != nil {
+			return "", err
+		}
+	}
 	if !p.installed(k) {
 		if err := p.install(ctx, k, python); err != nil {
 			return "", cmp.Or(ctx.Err(), fmt.Errorf("set up %s: %w", k.purpose, err))
@@ -94,15 +100,26 @@ func (p *Provider) python(ctx context.Context, k kit) (string, error) {
 }
 
 func (p *Provider) checkOwnPython(ctx context.Context, k kit) error {
-	const script = `import importlib.util as u, sys; sys.exit(", ".join(m for m in sys.argv[1:] if not u.find_spec(m)) or None)`
 	if _, err := exec.LookPath(p.config.Python); err != nil {
 		return refusef("--local-python: %v: name a Python, or drop it, and dormouse sets one up", err)
 	}
-	check := command{args: append([]string{p.config.Python, "-c", script}, k.modules...), dir: "/", env: environment(forModel)}
-	if missing, err := check.run(ctx); err != nil {
-		return cmp.Or(ctx.Err(), refusef("%s lacks %s: install what it lacks, or drop --local-python", p.config.Python, lastLine(missing)))
+	if missing := lacks(ctx, p.config.Python, k); missing != "" {
+		return cmp.Or(ctx.Err(), refusef("%s lacks %s: install what it lacks, or drop --local-python", p.config.Python, missing))
 	}
 	return nil
+}
+
+// lacks names the kit's modules that an interpreter cannot find, or is "".
+func lacks(ctx context.Context, python string, k kit) string {
+	const script = `import importlib.util as u, sys; sys.exit(", ".join(m for m in sys.argv[1:] if not u.find_spec(m)) or None)`
+	if len(k.modules) == 0 {
+		return ""
+	}
+	check := command{args: append([]string{python, "-c", script}, k.modules...), dir: "/", env: environment(forModel)}
+	if missing, err := check.run(ctx); err != nil {
+		return cmp.Or(lastLine(missing), strings.Join(k.modules, ", "))
+	}
+	return ""
 }
 
 func (p *Provider) install(ctx context.Context, k kit, python string) error {
@@ -130,8 +147,14 @@ func (p *Provider) install(ctx context.Context, k kit, python string) error {
 		dir:    scratch,
 		onLine: p.noteProgress,
 	}
+	if os.Getenv("CMAKE_ARGS") == "" && hasCUDA() && onPath("nvcc") { // Only llama.cpp reads it.
+		pip.env = append(pip.env, "CMAKE_ARGS=-DGGML_CUDA=on")
+	}
 	if words, err := pip.run(ctx); err != nil {
 		return fmt.Errorf("pip: %w\n%s\nmend that and try again, or give --local-python an interpreter with %s", err, words, strings.Join(k.pins, " "))
+	}
+	if missing := lacks(ctx, python, k); missing != "" {
+		return fmt.Errorf("pip put %s somewhere else: take target and prefix out of its config file", missing)
 	}
 	p.notef("set up %s", k.purpose)
 	return os.WriteFile(p.receipt(k), []byte(strings.Join(k.pins, "\n")+"\n"), 0o600)

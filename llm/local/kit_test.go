@@ -42,7 +42,7 @@ func TestKitIsInstalledOnceAndWholeOrNotAtAll(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	require.FileExists(t, filepath.Join(p.venv(small), "half"))
 
-	pipDoes(`echo "$@" >>../installs`)
+	pipDoes(`[ "$1" = -c ] || echo "$@" >>../installs`)
 	var together sync.WaitGroup
 	for range 3 {
 		together.Go(func() {

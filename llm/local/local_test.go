@@ -158,7 +158,7 @@ func TestRetrainedAdapterIsLoadedAgain(t *testing.T) {
 }
 
 func TestRuntimeGetsNoKeys(t *testing.T) {
-	for _, name := range []string{"OPENAI_API_KEY", "LAB_KEY", "HF_TOKEN", "HF_HUB_OFFLINE"} {
+	for _, name := range []string{"OPENAI_API_KEY", "NVIDIA_API_KEY", "LAB_KEY", "HF_TOKEN", "HF_HUB_OFFLINE"} {
 		t.Setenv(name, "1")
 	}
 	names := strings.Fields(say(t, newParrots(t, 0), "a", "env"))

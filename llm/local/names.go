@@ -43,6 +43,8 @@ func (p *Provider) Lookup(name string) (Model, error) {
 	names := slices.Sorted(maps.Keys(p.config.Models))
 	atPath := slices.DeleteFunc(slices.Clone(names), func(key string) bool { return name == "" || p.config.Models[key].Path != name })
 	switch {
+	case len(atPath) == 1 && p.config.Models[atPath[0]].Adapter != "":
+		return Model{}, refusef("the worker lists %s only with an adapter: name it as local/%s", name, atPath[0])
 	case len(atPath) == 1:
 		return p.config.Models[atPath[0]], nil
 	case len(atPath) > 1:

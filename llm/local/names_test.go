@@ -10,12 +10,13 @@ import (
 func TestRequestNamesOnlyWhatIsListed(t *testing.T) {
 	t.Parallel()
 	tuned := Model{Path: "/models/small", Adapter: "/models/lora"}
-	p := New(Config{Dir: t.TempDir(), Models: map[string]Model{"tuned": tuned, "x": {Path: "owner/big"}, "y": {Path: "owner/big", LoadIn4Bit: true}}})
-	for _, name := range []string{"tuned", "/models/small"} {
+	p := New(Config{Dir: t.TempDir(), Models: map[string]Model{"tuned": tuned, "plain": {Path: "/models/plain"}, "x": {Path: "owner/big"}, "y": {Path: "owner/big", LoadIn4Bit: true}}})
+	for name, want := range map[string]Model{"tuned": tuned, "/models/plain": {Path: "/models/plain"}} {
 		model, err := p.Lookup(name)
 		require.NoError(t, err)
-		assert.Equal(t, tuned, model)
+		assert.Equal(t, want, model)
 	}
+	require.ErrorContains(t, p.Admit("/models/small"), "name it as local/tuned", "a path never brings an adapter unasked")
 	require.ErrorContains(t, p.Admit("owner/big"), "name one of x, y")
 
 	granted, err := p.Grant(Model{Path: "/models/other"})

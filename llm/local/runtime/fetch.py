@@ -48,6 +48,12 @@ def pick_folder(names: list[str], part: str) -> list[str]:
     return [name for name in names if name.endswith(SMALL)] + (safe or pickled)
 
 
+def lacks_shards(names: list[str]) -> bool:
+    """A listing from the cache has only the files that came whole."""
+    totals = [int(shard[1]) for name in names if (shard := re.search(r"-\d+-of-(\d+)\.", name))]
+    return bool(totals) and len(totals) < totals[0]
+
+
 def cache_of(repo: str) -> Path:
     return Path(HF_HUB_CACHE, "models--" + repo.replace("/", "--"))
 
@@ -95,6 +101,8 @@ def fetch(repo: str, revision: str | None, wanted: str, part: str) -> Path:
         folder = Path(hub.snapshot_download(repo, revision=revision, allow_patterns=names))
     except GatedRepoError:
         sys.exit(f"{repo} is gated: accept its terms on the hub, and set HF_TOKEN")
+    if lacks_shards(names) and (part == "all" or not is_folder):
+        sys.exit(f"{repo} is only partly here, and the hub is out of reach: try again later")
     return folder if is_folder else folder / names[0]
 
 

@@ -1,5 +1,6 @@
 """Loads a Hugging Face model, its adapter and its tokenizer."""
 
+import contextlib
 import re
 import warnings
 from pathlib import Path
@@ -42,6 +43,10 @@ def load_tokenizer(spec: Spec) -> Any:
     tokenizer = transformers.AutoTokenizer.from_pretrained(**arguments)
     if spec.adapter and (template := adapter / "chat_template.jinja").exists():
         tokenizer.chat_template = template.read_text(encoding="utf-8")
+    if not tokenizer.chat_template and arguments != source(spec):
+        with contextlib.suppress(OSError, ValueError):  # The base may have no tokenizer.
+            base = transformers.AutoTokenizer.from_pretrained(**source(spec))
+            tokenizer.chat_template = base.chat_template
     tokenizer.chat_template = tokenizer.chat_template or CHATML
     return tokenizer
 
@@ -99,8 +104,10 @@ def apply_adapter(base: Any, spec: Spec) -> Any:
             "name the model that it was trained on"
         ) from error
 
-    # Merging is faster, but rounds a quantized weight, and changes both ends of a tied one.
+    # Merging is faster, but rounds a small change away in fewer than 32 bits, and changes both
+    # ends of a tied weight.
     ends = (base.get_input_embeddings(), base.get_output_embeddings())
-    if getattr(base, "is_quantized", False) or any(hasattr(end, "base_layer") for end in ends):
+    exact = base.dtype == torch.float32 and not getattr(base, "is_quantized", False)
+    if not exact or any(hasattr(end, "base_layer") for end in ends):
         return model
     return model.merge_and_unload()

@@ -15,6 +15,17 @@ from .sampling import Sampler
 # A prompt is read in pieces, which bounds memory and the wait for a cancellation.
 PIECE = 256
 UNSTATED_CONTEXT = 4096
+TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>")
+
+
+def context_length(config: Any, asked: int) -> int:
+    length: int = asked or getattr(config, "max_position_embeddings", UNSTATED_CONTEXT)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "longrope":
+        return length
+    # Past its original length such a model places tokens anew, which spoils all that is cached.
+    original: int = rope.get("original_max_position_embeddings", UNSTATED_CONTEXT)
+    return min(length, original)
 
 
 class PyTorch:
@@ -34,11 +45,11 @@ class PyTorch:
 
         config = self._model.config.get_text_config()
         self.device = f"{self._model.device.type}, {str(self._model.dtype).removeprefix('torch.')}"
-        self.context_length: int = spec.context_length or getattr(
-            config, "max_position_embeddings", UNSTATED_CONTEXT
-        )
+        self.context_length: int = context_length(config, spec.context_length)
         ends = self._model.generation_config.eos_token_id
         ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        # A base model that was tuned to chat still names only its old end.
+        ends += map(self._tokenizer.get_added_vocab().get, TURN_ENDS)
         self._ends: set[int] = {token for token in ends if token is not None}
         self._grammars = Grammars(self._tokenizer)
         self._threads = torch.get_num_threads()
