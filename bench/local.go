@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	_ "embed"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -18,7 +19,7 @@ import (
 //go:embed local.py
 var plainGenerate string
 
-const replyTokens = 128
+var replyTokens = flag.Int("tokens", 128, "how long a reply the local measurement asks for")
 
 // A writer replies to a prompt, and returns its tokens a second, with the time to read the prompt.
 type writer func(prompt string) (float64, error)
@@ -81,7 +82,7 @@ func localWriter(ctx context.Context, provider llm.Provider, model string) write
 		began := time.Now()
 		response, err := provider.Generate(ctx, llm.Request{
 			Model: model, Messages: []llm.Message{{Role: llm.RoleUser, Content: prompt}},
-			Options: llm.Options{Temperature: new(0.0), MaxTokens: replyTokens},
+			Options: llm.Options{Temperature: new(0.0), MaxTokens: *replyTokens},
 		}, nil)
 		if err != nil {
 			return 0, err
@@ -91,7 +92,7 @@ func localWriter(ctx context.Context, provider llm.Provider, model string) write
 }
 
 func startPlain(ctx context.Context, model testenv.LocalModel) (_ writer, stop func(), _ error) {
-	cmd := exec.CommandContext(ctx, model.Python, "-c", plainGenerate, model.Base, strconv.Itoa(replyTokens))
+	cmd := exec.CommandContext(ctx, model.Python, "-c", plainGenerate, model.Base, strconv.Itoa(*replyTokens))
 	cmd.Env, cmd.Stderr = append(os.Environ(), "HF_HUB_DISABLE_PROGRESS_BARS=1"), os.Stderr
 	prompts, err := cmd.StdinPipe()
 	if err != nil {
