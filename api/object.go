@@ -105,7 +105,7 @@ func names(field *[]string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		var items []string
 		if value[0] == '[' {
-			if err := each(&items, func(item *string) func(json.RawMessage) error { return text(item) })(value); err != nil {
+			if err := each(&items, text)(value); err != nil {
 				return err
 			}
 		} else {
