@@ -50,6 +50,8 @@ type Rows interface {
 	TakeRow(ctx context.Context, id, owner string) (Run, error)
 	// RequeueRows makes each row that has not completed pending, with no owner. All else in it stays.
 	RequeueRows(ctx context.Context, id string) error
+	// TrimRows deletes the rows whose number is above keep. A crash may leave some of them.
+	TrimRows(ctx context.Context, id string, keep int) error
 	// Tally counts the rows and sums their usage, without reading them whole.
 	Tally(ctx context.Context, id string) (api.Tally, error)
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"encoding/json"
 	"maps"
 
@@ -36,11 +35,4 @@ func (in RowInput) Matches(row Run) bool {
 // Started reports whether a row has ever been run.
 func (r Run) Started() bool {
 	return len(r.Chain.Tasks) > 0 || r.Chain.Status == api.StatusCompleted
-}
-
-// RowTrimmer is a store that can shorten a batch, as both of ours can. With any other, a batch is
-// refused fewer rows than it had.
-type RowTrimmer interface {
-	// TrimRows deletes the rows whose number is above keep. A crash may leave some of them.
-	TrimRows(ctx context.Context, id string, keep int) error
 }

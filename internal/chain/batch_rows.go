@@ -111,16 +111,13 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows given, fresh, be
 		return err
 	}
 
-	trimmer, trims := r.Store.(store.RowTrimmer)
 	switch surplus := tally.Rows > rows.count; {
 	case discard && begun, surplus && !begun:
 		if err = r.Store.DeleteRun(ctx, id); errors.Is(err, store.ErrNotFound) {
 			err = nil
 		}
-	case surplus && trims:
-		err = trimmer.TrimRows(ctx, id, rows.count)
 	case surplus:
-		err = invalid("rows", "this id had %d, and its store can delete none: give as many, or pick another id", tally.Rows)
+		err = r.Store.TrimRows(ctx, id, rows.count)
 	}
 	if err != nil {
 		return err

@@ -221,3 +221,19 @@ func (s *Store) deleteRows(ctx context.Context, id string) (found bool, _ error)
 	result, err := s.rows.DeleteMany(ctx, bson.M{"run": id})
 	return found || err == nil && result.DeletedCount > 0, err
 }
+
+// TrimRows implements [store.Rows].
+func (s *Store) TrimRows(ctx context.Context, id string, keep int) error {
+	surplus := bson.M{"$gt": keep}
+	withParts := bson.M{"run": id, "row": surplus, markKey + ".body.size": bson.M{"$gt": 0}}
+	for large, err := range find[row](ctx, s.rows, withParts, options.Find().SetProjection(bson.M{"row": 1})) {
+		if err == nil {
+			_, err = s.remove(ctx, s.runRecord(store.RunKey{ID: id, Row: large.Row}))
+		}
+		if err != nil {
+			return s.explain(err)
+		}
+	}
+	_, err := s.rows.DeleteMany(ctx, bson.M{"run": id, "row": surplus})
+	return s.explain(err)
+}

@@ -128,3 +128,13 @@ func (s *Store) Tally(ctx context.Context, id string) (api.Tally, error) {
 		return t, err
 	})
 }
+
+// TrimRows implements [store.Rows].
+func (s *Store) TrimRows(ctx context.Context, id string, keep int) error {
+	return s.write(ctx, survivesPowerCut, func(c *conn) error {
+		if err := c.exec(`DELETE FROM runs WHERE id = ? AND row > ?`, id, max(keep, 0)); err != nil {
+			return err
+		}
+		return c.exec(`DELETE FROM run_bodies WHERE id = ? AND row > ?`, id, max(keep, 0))
+	})
+}

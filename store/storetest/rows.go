@@ -79,6 +79,17 @@ var rowTests = []test{
 		assert.Equal(t, 2, s.take("job", "a").Row)
 	}},
 
+	{"TrimmingDeletesOnlyTheLastRowsOfItsBatch", func(t *testing.T, s fixture) {
+		run := s.putRun(store.Run{RunKey: store.RunKey{ID: "job"}})
+		s.addRows("job", api.StatusCompleted, api.StatusPending, api.StatusPending)
+		s.addRows("other", api.StatusPending, api.StatusPending)
+
+		require.NoError(t, s.TrimRows(s.ctx, "job", 1))
+
+		assert.Equal(t, []int{1, 2}, []int{s.tally("job").Rows, s.tally("other").Rows})
+		assert.Equal(t, run, s.run(run.RunKey))
+	}},
+
 	{"ARunIsNeverTakenRequeuedOrTalliedAsARow", func(t *testing.T, s fixture) {
 		for _, status := range everyStatus {
 			run := s.putRun(store.Run{RunKey: store.RunKey{ID: "job"}, Chain: api.Chain{Status: status, Usage: fullUsage}, Owner: "a"})
