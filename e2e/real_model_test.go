@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,7 +19,9 @@ func TestRealModel(t *testing.T) {
 }
 
 func givesATypedResult(t *testing.T, u user) {
-	run := u.expect(0, "chain", "run", "../examples/chains/people.yaml", "--model", "openai/smollm2",
+	file, err := filepath.Abs("../examples/chains/people.yaml")
+	require.NoError(t, err)
+	run := u.expect(0, "chain", "run", file, "--model", "openai/smollm2",
 		"--python", testenv.SciencePython(t), "--var", "text=Grace Hopper wrote a compiler.")
 	assert.Contains(t, parse[object](t, run.Stdout)["names"], "Grace Hopper")
 }
