@@ -16,6 +16,24 @@ const (
 	QueryStatus = "status"
 )
 
+// The names that Temporal knows what waits for a person by.
+const (
+	// WorkflowHold waits for the verdict on one message or tool call. Its workflow id is the hold's id.
+	WorkflowHold = "Hold"
+	// SignalApprove and SignalReject carry a [Verdict], to the hold or to its session.
+	SignalApprove = "approve"
+	SignalReject  = "reject"
+)
+
+// WorkflowOutbox posts one session's deliveries to one webhook, in order. Workers start it.
+const WorkflowOutbox = "Outbox"
+
+// The search attributes of [WorkflowAgentTurn], both keywords.
+const (
+	AttributeStatus = "DormouseStatus"
+	AttributeAgent  = "DormouseAgent"
+)
+
 // The names that Temporal knows chains by. A run's id is its workflow id.
 const (
 	// WorkflowChain takes a [ChainInput] and returns a [Chain]. It answers [QueryStatus] with a
@@ -43,6 +61,8 @@ const (
 	ErrorRows = "RowsIncomplete"
 	// ErrorSuperseded means that another run has taken the session or the chain over.
 	ErrorSuperseded = "Superseded"
+	// ErrorBudget means that a chain has spent the budget of the agent that started it.
+	ErrorBudget = "BudgetSpent"
 	// ErrorRemoved means that the session was removed during its turn.
 	ErrorRemoved = "SessionRemoved"
 )

@@ -158,7 +158,7 @@ func into[T any](field *T, want string) func(json.RawMessage) error {
 }
 
 // positive refuses an explicit zero too, which would otherwise pass for "use the default".
-func positive[T int | Duration](field *T, want string) func(json.RawMessage) error {
+func positive[T int | int64 | float64 | Duration](field *T, want string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		if json.Unmarshal(value, field) != nil || *field <= 0 {
 			return mismatch(value, want)

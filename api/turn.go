@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Status says where a turn, a chain or a task stands.
 type Status string
@@ -10,7 +13,7 @@ const (
 	StatusRunning   Status = "running"
 	StatusYielded   Status = "yielded"   // asleep in runtime.wait
 	StatusCompleted Status = "completed" // the model has nothing more to do
-	StatusExhausted Status = "exhausted" // max_steps is spent
+	StatusExhausted Status = "exhausted" // max_steps or the budget is spent
 	StatusTimeout   Status = "timeout"   // a model call outran step_timeout
 	StatusCancelled Status = "cancelled"
 	StatusFailed    Status = "failed" // an error that retrying cannot mend
@@ -24,7 +27,7 @@ type State struct {
 	Status Status `json:"status"`
 	// Step counts the turn's model calls, the one under way included.
 	Step int `json:"step"`
-	// Reason is what a yielded turn waits for, or why a turn failed.
+	// Reason is what a yielded turn waits for, why a turn failed, or which budget is spent.
 	Reason string `json:"reason,omitempty"`
 	// WakeAt is when a yielded turn's timer fires. It is zero when only a wake ends the wait.
 	WakeAt time.Time `json:"wake_at,omitzero"`
@@ -46,6 +49,10 @@ type TurnResult struct {
 	Files []string `json:"files"`
 	// FilesOmitted counts the rest.
 	FilesOmitted int `json:"files_omitted,omitempty"`
+	// Output is the value that the turn gave to runtime.finish, if it called that.
+	Output json.RawMessage `json:"output,omitempty"`
+	// Reason says which budget an exhausted turn has spent. It is empty if max_steps ended it.
+	Reason string `json:"reason,omitempty"`
 	// Unread means that the turn stopped short of a prompt or wake, which the next turn will read.
 	Unread bool `json:"unread,omitempty"`
 }
@@ -66,7 +73,14 @@ type Usage struct {
 	Requests int `json:"requests"`
 	// Unreported counts the requests that came with no token counts, and so are not in the sums.
 	Unreported int `json:"unreported_requests"`
+	// EstimatedTokens stands in for those counts, where a budget needed them.
+	EstimatedTokens int64 `json:"estimated_tokens,omitempty"`
+	// USD is the cost of the requests whose model has a price.
+	USD float64 `json:"usd,omitempty"`
 }
+
+// Total is the tokens that a [Budget] counts.
+func (u Usage) Total() int64 { return u.InputTokens + u.OutputTokens + u.EstimatedTokens }
 
 // Merge counts all of another sum.
 func (u *Usage) Merge(other Usage) {
@@ -76,6 +90,8 @@ func (u *Usage) Merge(other Usage) {
 	u.OutputTokens += other.OutputTokens
 	u.CachedTokens += other.CachedTokens
 	u.ReasoningTokens += other.ReasoningTokens
+	u.EstimatedTokens += other.EstimatedTokens
+	u.USD += other.USD
 }
 
 // Add counts one request. Its tokens are nil if the provider reported none.

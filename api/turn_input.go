@@ -1,6 +1,8 @@
 package api
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +19,7 @@ const (
 
 const (
 	maxSystemBytes = 256 << 10
+	maxSchemaBytes = 64 << 10
 	maxLabelBytes  = 1 << 10
 	maxDuration    = Duration(365 * 24 * time.Hour)
 )
@@ -44,6 +47,13 @@ type TurnInput struct {
 	Purpose string `json:"purpose,omitempty"`
 	// Nudge reminds the model, once, to speak if it would finish having said nothing.
 	Nudge bool `json:"nudge,omitempty"`
+	// Agent names one of the worker's profiles. The session remembers it. A session that has none
+	// takes the one called "default", if the worker has that.
+	Agent string `json:"agent,omitempty"`
+	// Budget replaces the profile's. One with a period is remembered, and any other is this turn's alone.
+	Budget Budget `json:"budget,omitzero"`
+	// ResultSchema is what the value given to runtime.finish must fit.
+	ResultSchema Schema `json:"result_schema,omitempty"`
 }
 
 // UnmarshalJSON reads strictly: an unknown key or a bad value is an error that names the key.
@@ -53,16 +63,19 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 		return nil
 	}
 	err := fields{
-		"prompt":       into(&in.Prompt, "a string"),
-		"prompt_blob":  into(&in.PromptBlob, "a string"),
-		"files_blob":   into(&in.FilesBlob, "a string"),
-		"system":       into(&in.System, "a string"),
-		"model":        into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
-		"max_steps":    positive(&in.MaxSteps, wantCount),
-		"cell_budget":  positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
-		"step_timeout": positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
-		"purpose":      into(&in.Purpose, "a string"),
-		"nudge":        into(&in.Nudge, wantBool),
+		"prompt":        into(&in.Prompt, "a string"),
+		"prompt_blob":   into(&in.PromptBlob, "a string"),
+		"files_blob":    into(&in.FilesBlob, "a string"),
+		"system":        into(&in.System, "a string"),
+		"model":         into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
+		"max_steps":     positive(&in.MaxSteps, wantCount),
+		"cell_budget":   positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
+		"step_timeout":  positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
+		"purpose":       into(&in.Purpose, "a string"),
+		"nudge":         into(&in.Nudge, wantBool),
+		"agent":         into(&in.Agent, "a profile's name"),
+		"budget":        nested(&in.Budget),
+		"result_schema": nested(&in.ResultSchema),
 	}.read(data, `one JSON object such as {"prompt": "…"}, or a string`)
 	if err != nil {
 		return err
@@ -85,6 +98,15 @@ func (in TurnInput) Validate() error {
 		return errors.New("step_timeout: want a duration above zero, and at most 365d")
 	case len(in.Purpose) > maxLabelBytes:
 		return fmt.Errorf("purpose: want at most %d bytes", maxLabelBytes)
+	case len(in.Agent) > maxLabelBytes:
+		return fmt.Errorf("agent: want at most %d bytes", maxLabelBytes)
+	case len(in.ResultSchema) > maxSchemaBytes:
+		return fmt.Errorf("result_schema: %d bytes is over the limit of %d: shorten it", len(in.ResultSchema), maxSchemaBytes)
+	case in.ResultSchema != "" && !json.Valid([]byte(in.ResultSchema)):
+		return errors.New("result_schema: want a JSON Schema, written as JSON")
+	}
+	if err := in.Budget.Validate(); err != nil {
+		return fmt.Errorf("budget: %w", err)
 	}
 	return checkModel(in.Model)
 }
@@ -98,5 +120,24 @@ func checkModel(model string) error {
 	case model != "" && (provider == "" || name == ""):
 		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-4o-mini"`, model)
 	}
+	return nil
+}
+
+// Schema is the text of a JSON Schema. In JSON it is that schema, not a string.
+type Schema string
+
+// MarshalJSON writes the schema as it is.
+func (s Schema) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(s, "null")), nil }
+
+// UnmarshalJSON reads an object.
+func (s *Schema) UnmarshalJSON(data []byte) error {
+	if isNull(data) {
+		return nil
+	}
+	var compact bytes.Buffer
+	if json.Compact(&compact, data) != nil || compact.Bytes()[0] != '{' {
+		return mismatch(data, `a JSON Schema such as {"type": "object"}`)
+	}
+	*s = Schema(compact.String())
 	return nil
 }

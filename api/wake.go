@@ -17,6 +17,10 @@ type Wake struct {
 	Interrupt bool `json:"interrupt,omitempty"`
 	// Turn stands in for Text: it hands a new prompt and settings to a turn that is already open.
 	Turn *TurnInput `json:"turn_input,omitempty"`
+	// Schedule names the schedule that sent the wake. While one of its wakes is unread, more are dropped.
+	Schedule string `json:"schedule_id,omitempty"`
+	// Errand stands in for Text: it names a hold or a child whose outcome is in the store. Workers send it.
+	Errand string `json:"errand_id,omitempty"`
 }
 
 // ParseWake reads a signal's payload, and never fails. A string is the text, and so is JSON that
@@ -40,13 +44,13 @@ func ParseWake(payload []byte) Wake {
 // isWake reports whether reading object as a Wake would lose none of it.
 func isWake(object map[string]json.RawMessage) bool {
 	texts := 0
-	for _, key := range []string{"text", "text_blob", "turn_input"} {
+	for _, key := range []string{"text", "text_blob", "turn_input", "errand_id"} {
 		if _, ok := object[key]; ok {
 			texts++
 		}
 	}
 	others := len(object) - texts
-	for _, key := range []string{"interrupt", "wake_id"} {
+	for _, key := range []string{"interrupt", "wake_id", "schedule_id"} {
 		if _, ok := object[key]; ok {
 			others--
 		}

@@ -12,10 +12,13 @@ type Source string
 
 // The sources of a message.
 const (
-	SourcePrompt   Source = "prompt"
-	SourceSignal   Source = "signal"
-	SourceTimer    Source = "timer"    // its text is the wait's reason
-	SourceReminder Source = "reminder" // the nudge to speak
+	SourcePrompt    Source = "prompt"
+	SourceSignal    Source = "signal"
+	SourceTimer     Source = "timer"    // its text is the wait's reason
+	SourceReminder  Source = "reminder" // the nudge to speak, or to finish
+	SourceSchedule  Source = "schedule"
+	SourceCondition Source = "condition" // a check of runtime.wait's until was true, or raised
+	SourceErrand    Source = "errand"    // the outcome of a hold or a child
 )
 
 // UserMessage is a prompt or a wake.
@@ -24,6 +27,8 @@ type UserMessage struct {
 	Source Source `json:"source"`
 	// Files were handed in with the message. They are in the workspace before the next cell.
 	Files []File `json:"files,omitempty"`
+	// From is the id of the schedule or the errand that it came from.
+	From string `json:"from,omitempty"`
 }
 
 // ModelResponse is a whole reply. It is committed before any of its cells runs.
@@ -66,6 +71,21 @@ type RequestUsage struct {
 	ErrorKind string `json:"error_kind,omitempty"`
 	// Interrupted means that dormouse ended the request, not the provider.
 	Interrupted bool `json:"interrupted,omitempty"`
+	// EstimatedTokens stands in for a Usage that was not reported, where a budget needed one.
+	EstimatedTokens int64 `json:"estimated_tokens,omitempty"`
+	// USD is the request's cost, if its model has a price.
+	USD float64 `json:"usd,omitempty"`
+	// Inherited means that the session which this one was forked from made the request.
+	Inherited bool `json:"inherited,omitempty"`
+}
+
+// Sum is what the request adds to its session's usage.
+func (r RequestUsage) Sum() (sum api.Usage) {
+	if !r.Inherited {
+		sum.Add(r.Usage)
+		sum.EstimatedTokens, sum.USD = r.EstimatedTokens, r.USD
+	}
+	return sum
 }
 
 // Route is where a request went.
@@ -99,6 +119,8 @@ type ToolResult struct {
 	Kernel string `json:"kernel_id,omitempty"`
 	// Wait is set when the status is yielded.
 	Wait *Wait `json:"wait,omitempty"`
+	// Output is set when the cell called runtime.finish.
+	Output json.RawMessage `json:"output,omitempty"`
 }
 
 // Wait is what a cell asked of runtime.wait.
@@ -106,6 +128,8 @@ type Wait struct {
 	Reason string `json:"reason"`
 	// Until is zero when only a wake ends the wait.
 	Until time.Time `json:"until,omitzero"`
+	// Every is how often the wait's condition is checked, if it has one.
+	Every api.Duration `json:"every,omitempty"`
 }
 
 // SpeechStatus says whether speech may reach a person.
@@ -118,12 +142,73 @@ const (
 	SpeechRejected  SpeechStatus = "rejected"
 )
 
-// Speech is one call of local.send. Its event's id is the id in the cell's receipt.
+// Speech is one call of local.send. Its event's id is the id in the cell's receipt. The verdict on
+// held speech is a second Speech, which names the first as its Hold.
 type Speech struct {
 	Text        string       `json:"text"`
 	Status      SpeechStatus `json:"status"`
 	Reason      string       `json:"reason"`
 	ExecutionID string       `json:"execution_id"`
+	Hold        string       `json:"hold_id,omitempty"`
+	// By is who gave the verdict.
+	By string `json:"by,omitempty"`
+}
+
+// CallStatus says how a [HostCall] ended.
+type CallStatus string
+
+// The ways that a cell's call ends.
+const (
+	CallCompleted CallStatus = "completed"
+	CallError     CallStatus = "error"
+	CallUnknown   CallStatus = "unknown" // nobody saw it end
+	CallHeld      CallStatus = "held"    // it waits for approval
+	CallStarted   CallStatus = "started" // it made a child
+	CallRejected  CallStatus = "rejected"
+)
+
+// HostCall is a cell's call of a tool, runtime.spawn or runtime.chain. It is committed with the
+// cell's result. The outcome of one that was held is a second HostCall, which names the first as its Hold.
+type HostCall struct {
+	// Name is as the cell wrote it, such as "tools.crm.lookup" or "runtime.spawn".
+	Name string `json:"name"`
+	// Arguments and Result are JSON, or an error's message, cut in the middle past 8 KiB.
+	Arguments   string     `json:"arguments"`
+	Status      CallStatus `json:"status"`
+	Result      string     `json:"result,omitempty"`
+	ExecutionID string     `json:"execution_id"`
+	// Errand is the handle that the cell got, for a call that is held or started.
+	Errand string `json:"errand_id,omitempty"`
+	Hold   string `json:"hold_id,omitempty"`
+	// By is who gave the verdict.
+	By string `json:"by,omitempty"`
+}
+
+// Briefing is what the system prompt holds from here on, between dormouse's own instructions and the
+// session's System: the profile's text, the tools' signatures and the result's schema.
+type Briefing struct {
+	Text string `json:"text"`
+	// Tools is the part of Text that describes the tools.
+	Tools string `json:"tools,omitempty"`
+}
+
+// Notice is something that the model must know, and is told beside its next cell's result.
+type Notice struct {
+	Notes []string `json:"notes"`
+}
+
+// Compaction replaces, in later requests, the messages of the events up to and including Through.
+// It holds all else that those events add up to, so a reader can start from it.
+type Compaction struct {
+	Through int64  `json:"through"`
+	Summary string `json:"summary"`
+	// Task holds the prompts that stay as they were: the first, and the latest.
+	Task []string `json:"task,omitempty"`
+	// Window is the context, in tokens, that Model was found to have by overflowing it.
+	Window int    `json:"window,omitempty"`
+	Model  string `json:"model,omitempty"`
+	// Carried is the worker's own.
+	Carried json.RawMessage `json:"carried,omitempty"`
 }
 
 // Type returns "user_message".
@@ -140,3 +225,15 @@ func (ToolResult) Type() string { return "tool_result" }
 
 // Type returns "speech".
 func (Speech) Type() string { return "speech" }
+
+// Type returns "host_call".
+func (HostCall) Type() string { return "host_call" }
+
+// Type returns "briefing".
+func (Briefing) Type() string { return "briefing" }
+
+// Type returns "notice".
+func (Notice) Type() string { return "notice" }
+
+// Type returns "compaction".
+func (Compaction) Type() string { return "compaction" }

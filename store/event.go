@@ -17,7 +17,8 @@ type Event struct {
 	Body Body
 }
 
-// Body is a [UserMessage], [ModelResponse], [RequestUsage], [ToolResult] or [Speech].
+// Body is a [UserMessage], [ModelResponse], [RequestUsage], [ToolResult], [Speech], [HostCall],
+// [Briefing], [Notice] or [Compaction].
 type Body interface {
 	// Type is the event's "type" in JSON.
 	Type() string
@@ -36,6 +37,10 @@ var decoders = map[string]func([]byte) (Body, error){
 	RequestUsage{}.Type():  decode[RequestUsage],
 	ToolResult{}.Type():    decode[ToolResult],
 	Speech{}.Type():        decode[Speech],
+	HostCall{}.Type():      decode[HostCall],
+	Briefing{}.Type():      decode[Briefing],
+	Notice{}.Type():        decode[Notice],
+	Compaction{}.Type():    decode[Compaction],
 }
 
 func decode[B Body](data []byte) (Body, error) {

@@ -28,6 +28,7 @@ type Session struct {
 	Kernel string `json:"-"`
 	// Draft is the provider request that is under way, if one is.
 	Draft     *Draft    `json:"-"`
+	Terms     Terms     `json:"-"`
 	CreatedAt time.Time `json:"created_at"`
 	// UpdatedAt is the time of the last claim or commit.
 	UpdatedAt time.Time `json:"updated_at"`
@@ -40,6 +41,10 @@ type Profile struct {
 	// Sandboxed means that the session has been opened by a worker with a sandbox, and needs one
 	// from then on.
 	Sandboxed bool `json:"sandboxed,omitempty"`
+	// Agent names the worker's profile that the session runs under.
+	Agent string `json:"agent,omitempty"`
+	// Parent is the session that spawned this one.
+	Parent string `json:"parent,omitempty"`
 }
 
 // Fence is what a writer believes of a session. If it is wrong, the write fails with ErrNotFound,
@@ -62,6 +67,8 @@ type Commit struct {
 	ReadThrough int64
 	// CloseExecution, if set, drops that execution and its calls from the ledger.
 	CloseExecution string
+	// Errands are filed, as by [Errands.FileErrands].
+	Errands []Errand
 }
 
 // Draft is a provider request that has begun. If its worker dies, whoever finds the draft records
@@ -112,6 +119,7 @@ type Execution struct {
 
 // Call is something that a cell asked of the host, with the answer that it got.
 type Call struct {
+	// Seq is the call's own, from 1. Its negative marks that a tool with effects may have started.
 	Seq    int
 	Method string
 	Args   json.RawMessage

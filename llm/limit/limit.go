@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/internal/tokens"
+	"github.com/dormouse/dormouse/internal/tokens"
 )
 
 // assumedReply is how many tokens are reserved for a reply that has no limit of its own.

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/internal/tokens"
+	"github.com/dormouse/dormouse/internal/tokens"
 )
 
 const (

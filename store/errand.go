@@ -1,0 +1,152 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+// Errands keeps what sessions have asked for that goes on outside their turns. Deleting a session
+// deletes its errands.
+type Errands interface {
+	// FileErrands adds, in order and all or none, each errand whose ID is new. It sets their Session
+	// and Seq. It returns ErrNotFound if there is no such session.
+	FileErrands(ctx context.Context, session string, errands []Errand) error
+	// Errand returns an errand of any session, or ErrNotFound.
+	Errand(ctx context.Context, id string) (Errand, error)
+	// Errands returns those that match. One session's come in order of Seq, and all sessions' in
+	// order of CreatedAt. Errands that do not match cost nothing to pass over.
+	Errands(ctx context.Context, filter ErrandFilter) ([]Errand, error)
+	// UpdateErrand changes an errand atomically, and returns it, or ErrNotFound. It may call change
+	// more than once. If change fails, nothing is written and its error is returned. Only Stage,
+	// Verdict, Outcome and what Call and Delivery point to may change.
+	UpdateErrand(ctx context.Context, id string, change func(*Errand) error) (Errand, error)
+}
+
+// ErrandFilter picks errands. A field that is empty lets all pass.
+type ErrandFilter struct {
+	Session string
+	Kinds   []ErrandKind
+	Stages  []Stage
+	Queue   string
+	// Webhook picks the deliveries to one webhook.
+	Webhook string
+	Limit   int
+}
+
+// ErrandKind says what an errand is for.
+type ErrandKind string
+
+// The kinds of errand. The first two are holds, and the next two are children.
+const (
+	ErrandSpeech   ErrandKind = "speech"
+	ErrandCall     ErrandKind = "call"
+	ErrandAgent    ErrandKind = "agent"
+	ErrandChain    ErrandKind = "chain"
+	ErrandDelivery ErrandKind = "delivery"
+)
+
+// Stage says how far an errand has come.
+type Stage string
+
+// The stages of an errand, in order.
+const (
+	StageFiled   Stage = "filed"   // its workflow may have yet to start
+	StageStarted Stage = "started" // its workflow has started
+	StageDone    Stage = "done"    // it has its outcome, and its session has been told
+)
+
+// Errand is a hold, a child or a delivery. Its kind says which of Text, Call, Turn, Chain and
+// Delivery is set.
+type Errand struct {
+	// ID is unique among the errands of all sessions. For a hold or a child it is the workflow's id,
+	// and the handle that a cell holds.
+	ID      string `json:"id"`
+	Session string `json:"session"`
+	// Seq rises with each errand of a session.
+	Seq   int64      `json:"seq"`
+	Kind  ErrandKind `json:"kind"`
+	Stage Stage      `json:"stage"`
+	// Queue is the task queue of the workers that see to it.
+	Queue       string    `json:"task_queue"`
+	ExecutionID string    `json:"execution_id,omitempty"`
+	CreatedAt   time.Time `json:"created_at"`
+
+	// Text is the speech that is held.
+	Text string `json:"text,omitempty"`
+	// Reason is why it is held.
+	Reason string `json:"reason,omitempty"`
+	// ExpiresAt is when a hold is rejected if nobody has decided. It is zero for never.
+	ExpiresAt time.Time       `json:"expires_at,omitzero"`
+	Call      *HeldCall       `json:"call,omitempty"`
+	Turn      *api.TurnInput  `json:"turn,omitempty"`
+	Chain     *api.ChainInput `json:"chain,omitempty"`
+	Delivery  *Delivery       `json:"delivery,omitempty"`
+
+	// Verdict is nil while a hold waits.
+	Verdict *Verdict `json:"verdict,omitempty"`
+	// Outcome is nil until the errand has ended. The first one stands.
+	Outcome *Outcome `json:"outcome,omitempty"`
+}
+
+// IsHold reports whether the errand is one that a person decides on.
+func (e Errand) IsHold() bool { return e.Kind == ErrandSpeech || e.Kind == ErrandCall }
+
+// HeldCall is a tool call that needs approval.
+type HeldCall struct {
+	// Name is as the cell wrote it after "tools.", such as "billing.refund".
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments"`
+	// StartedBy is set, durably, before the tool is called. It names the attempt.
+	StartedBy string `json:"started_by,omitempty"`
+}
+
+// Verdict is what was decided on a hold.
+type Verdict struct {
+	Approved bool `json:"approved"`
+	// Expired means that nobody decided in time.
+	Expired bool `json:"expired,omitempty"`
+	// Text is the edit, if there was one.
+	Text   string    `json:"text,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+	By     string    `json:"by,omitempty"`
+	Token  string    `json:"token,omitempty"`
+	At     time.Time `json:"at"`
+}
+
+// Delivery is one event on its way to one webhook.
+type Delivery struct {
+	Webhook string `json:"webhook"`
+	// Event is "speech", "held", "failed" or "exhausted".
+	Event string `json:"event"`
+	// About is the id of the speech or the hold, for those events.
+	About string `json:"about,omitempty"`
+	Agent string `json:"agent,omitempty"`
+	// Text is the speech, or the call that is held. Reason is why it is held, or why the turn ended.
+	Text   string `json:"text,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// By is who approved the speech, if it was held.
+	By string `json:"by,omitempty"`
+
+	// Attempts counts those that are known to have ended, and LastError is why the last one failed.
+	Attempts  int    `json:"attempts"`
+	LastError string `json:"last_error,omitempty"`
+}
+
+// Outcome is how an errand ended. It is also what runtime.result gives.
+type Outcome struct {
+	// Status is, for speech, "confirmed", "rejected" or "expired"; for a call, "completed", "error",
+	// "unknown", "rejected" or "expired"; for a child, an [api.Status]; and for a delivery,
+	// "delivered" or "failed".
+	Status string `json:"status"`
+	// Output is a tool's or a chain's result, or the value that an agent gave to runtime.finish.
+	Output json.RawMessage `json:"output,omitempty"`
+	Error  string          `json:"error,omitempty"`
+	// Said and Notes are a child agent's.
+	Said  []string  `json:"said,omitempty"`
+	Notes string    `json:"notes,omitempty"`
+	Usage api.Usage `json:"usage,omitzero"`
+	At    time.Time `json:"at"`
+}
