@@ -1,0 +1,131 @@
+package starter
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// ErrDecided means that a hold has another verdict, or has expired. The first verdict stands.
+var ErrDecided = errors.New("it is decided already")
+
+var (
+	holdKinds  = []store.ErrandKind{store.ErrandSpeech, store.ErrandCall}
+	childKinds = []store.ErrandKind{store.ErrandAgent, store.ErrandChain}
+	openStages = []store.Stage{store.StageFiled, store.StageStarted}
+)
+
+// Errands returns all of a session's holds, children and deliveries, oldest first.
+func (c *Client) Errands(ctx context.Context, session string) ([]store.Errand, error) {
+	if err := CheckName(session); err != nil {
+		return nil, err
+	}
+	return c.store.Errands(ctx, store.ErrandFilter{Session: session})
+}
+
+// Held returns the speech and the tool calls that wait for a person, oldest first: one session's,
+// or with "" those of all.
+func (c *Client) Held(ctx context.Context, session string) ([]store.Errand, error) {
+	holds, err := c.store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: holdKinds, Stages: openStages})
+	return slices.DeleteFunc(holds, func(hold store.Errand) bool { return hold.Verdict != nil }), err
+}
+
+// Approve lets the hold with the verdict's ID go ahead, as the verdict's Text if that is set. It
+// returns the hold once a worker has recorded the verdict, and so waits for one until ctx ends.
+//
+// Its error wraps [store.ErrNotFound] if there is no such hold, [ErrInvalid] if the verdict cannot be
+// used, or [ErrDecided] if another came first. With the last it returns the hold too.
+func (c *Client) Approve(ctx context.Context, verdict api.Verdict) (store.Errand, error) {
+	return c.decide(ctx, api.SignalApprove, verdict)
+}
+
+// Reject drops the hold with the verdict's ID, and tells the agent the verdict's Reason. It returns as
+// [Client.Approve] does.
+func (c *Client) Reject(ctx context.Context, verdict api.Verdict) (store.Errand, error) {
+	if verdict.Text != "" {
+		return store.Errand{}, refusef("text: a rejection has no edit: give a reason instead")
+	}
+	return c.decide(ctx, api.SignalReject, verdict)
+}
+
+func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict) (store.Errand, error) {
+	verdict.Token = rand.Text()
+	if err := verdict.Validate(); err != nil {
+		return store.Errand{}, refusal{err}
+	}
+	hold, err := c.hold(ctx, verdict.ID)
+	switch {
+	case err != nil:
+		return hold, err
+	case hold.Verdict != nil:
+		return hold, decided(hold)
+	case hold.Kind == store.ErrandCall && verdict.Text != "" && !isObject(verdict.Text):
+		return hold, refusef(`text: hold %s is a tool call: give all of its arguments as one JSON object, such as {"id": 7}`, hold.ID)
+	case c.temporal == nil:
+		return hold, errNoTemporal
+	}
+
+	options := client.StartWorkflowOptions{ID: hold.ID, TaskQueue: cmp.Or(hold.Queue, c.queue)}
+	if _, err := c.temporal.SignalWithStartWorkflow(ctx, hold.ID, signal, verdict, options, api.WorkflowHold); err != nil {
+		return hold, fmt.Errorf("%s hold %s: %w", signal, hold.ID, err)
+	}
+	if hold, err = c.awaitVerdict(ctx, hold.ID); err == nil && hold.Verdict.Token != verdict.Token {
+		err = decided(hold)
+	}
+	return hold, err
+}
+
+func (c *Client) hold(ctx context.Context, id string) (store.Errand, error) {
+	errand, err := c.store.Errand(ctx, id)
+	if err == nil && !errand.IsHold() {
+		err = store.ErrNotFound
+	}
+	if err != nil {
+		return store.Errand{}, fmt.Errorf("hold %q: %w", id, err)
+	}
+	return errand, nil
+}
+
+func (c *Client) awaitVerdict(ctx context.Context, id string) (store.Errand, error) {
+	for pause := busyPoll; ; pause = min(pause+pause/4, idlePoll) {
+		select {
+		case <-ctx.Done():
+			return store.Errand{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, ctx.Err())
+		case <-time.After(pause):
+		}
+		if hold, err := c.hold(ctx, id); err == nil && hold.Verdict != nil || err != nil && ctx.Err() == nil {
+			return hold, err
+		}
+	}
+}
+
+// decided is the [ErrDecided] of a hold that has a verdict.
+func decided(hold store.Errand) error {
+	verdict := hold.Verdict
+	what := "rejected"
+	switch {
+	case verdict.Expired:
+		what = "it expired"
+	case verdict.Approved:
+		what = "approved"
+	}
+	if verdict.By != "" && !verdict.Expired {
+		what += " by " + verdict.By
+	}
+	return fmt.Errorf("hold %s: %w: %s at %s", hold.ID, ErrDecided, what, verdict.At.UTC().Format(time.RFC3339))
+}
+
+func isObject(text string) bool {
+	var object map[string]json.RawMessage
+	return json.Unmarshal([]byte(text), &object) == nil && object != nil
+}
