@@ -44,6 +44,7 @@ const (
 	Raised      Status = "raised"      // an exception left it
 	OverBudget  Status = "over_budget" // it outran its budget and was stopped
 	Yielded     Status = "yielded"     // it called runtime.wait
+	Finished    Status = "finished"    // it called runtime.finish, and the host accepted the value
 	Interrupted Status = "interrupted" // Kernel.Interrupt stopped it
 	NotStarted  Status = "not_started" // none of it ran
 	Unknown     Status = "unknown"     // nobody saw it end, and the kernel is gone
@@ -67,6 +68,12 @@ type Outcome struct {
 	// Wait is what the cell asked for, when Status is Yielded.
 	Wait *Wait
 
+	// Value is the JSON that the host accepted from runtime.finish, when Status is Finished.
+	Value json.RawMessage
+
+	// Met is whether the condition of a Kernel.Check was true. If so, Output ends with its repr.
+	Met bool
+
 	// Notes are sentences for the model, such as that a call was never awaited.
 	Notes []string
 
@@ -77,12 +84,40 @@ type Outcome struct {
 type Wait struct {
 	For    *time.Duration // nil when only a wake ends the wait
 	Reason string
+
+	// Every is the time between calls of Kernel.Check. It is 0 for a wait with no condition.
+	Every time.Duration
 }
 
 // The methods that a cell can call on its host.
 const (
 	MethodSend    = "local.send"      // Args is {"text": "…"}
 	MethodInspect = "runtime.inspect" // Args is {}
+
+	// MethodTool has the Args {"name": "crm.lookup", "args": […], "kwargs": {…}}. Its reply is one of
+	// {"value": …}, {"error": "…"}, {"unknown": "…"} when nobody saw the call end, and
+	// {"handle": "…"} when it needs approval.
+	MethodTool = "tools.call"
+
+	// MethodTools has the Args {}. Its reply is a string, the signatures of the tools.
+	MethodTools = "tools.describe"
+
+	// MethodSpawn has the Args prompt, agent, system, model, max_steps, budget and result_schema,
+	// each null if it was not given. Its reply is {"handle": "…"}.
+	MethodSpawn = "runtime.spawn"
+
+	// MethodChain has the Args {"name": "…", "vars": {…}}. Its reply is {"handle": "…"}.
+	MethodChain = "runtime.chain"
+
+	// MethodResult has the Args {"handle": "…"}. Its reply is {"pending": "why"} or {"value": {…}}.
+	MethodResult = "runtime.result"
+
+	// MethodSearch has the Args {"query": "…", "limit": 10}. Its reply is a list.
+	MethodSearch = "runtime.search"
+
+	// MethodFinish has the Args {"value": …}. Any reply accepts the value, and a CallError is a
+	// ValueError in the cell. A stop can still overtake it, so only the status Finished counts.
+	MethodFinish = "runtime.finish"
 )
 
 // A Call is a cell's request to its host.

@@ -51,6 +51,19 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, host Host) (Outcome, error)
 	return k.outcome(ctx, request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}, host)
 }
 
+// Check calls the condition that the latest cell gave to runtime.wait, as a cell with this ID, and
+// sets the outcome's Met. The status is Raised if there is no condition, or if it did not survive a
+// snapshot. A check cannot speak, wait, finish or start a child.
+//
+// All that holds for Run holds for Check, but a kernel remembers only its last 1,000 checks: an older
+// ID runs again.
+func (k *Kernel) Check(ctx context.Context, id string, budget time.Duration, host Host) (Outcome, error) {
+	// Only a kernel that knows nothing of checks runs the code.
+	const code = `raise RuntimeError("an older version of dormouse started the kernel, so it has no condition")`
+	budget = cmp.Or(budget, defaultBudget)
+	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, Code: code, Budget: budget.Seconds()}, host)
+}
+
 // Interrupt stops a cell and returns its outcome: Interrupted, or Unknown if the kernel had to be
 // killed, or the real outcome if the cell had already ended. A cell that the kernel has never seen
 // is NotStarted, now and for every later Run. Host answers the calls that clean-up code makes.
@@ -165,7 +178,12 @@ func ask(ctx context.Context, host Host, cellID string, call Call) (request, err
 		answer.Error = &refusal.Message
 		return answer, nil
 	}
-	answer.Result = result
+	if call.Method == MethodSend || call.Method == MethodInspect {
+		answer.Result = result // where the kernels of every release look
+	} else {
+		// A tool can return JSON that Python will not parse. That must fail the call, not the kernel.
+		answer.JSON = string(result)
+	}
 	return answer, err
 }
 

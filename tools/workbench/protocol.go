@@ -32,10 +32,12 @@ type request struct {
 	Binding *binding        `json:"binding,omitempty"`
 	Cell    string          `json:"cell,omitempty"`
 	Code    string          `json:"code"`
+	Check   bool            `json:"check,omitempty"`
 	Budget  float64         `json:"budget,omitempty"`
 	Grace   *float64        `json:"grace,omitempty"`
 	Seq     int             `json:"seq,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
+	JSON    string          `json:"json,omitempty"` // a Result that only the cell parses
 	Error   *string         `json:"error,omitempty"`
 
 	Spool     string    `json:"spool,omitempty"`
@@ -83,9 +85,12 @@ type wireOutcome struct {
 	Wait   *struct {
 		Seconds *float64 `json:"seconds"`
 		Reason  string   `json:"reason"`
+		Every   float64  `json:"every"`
 	} `json:"wait"`
-	Notes []string `json:"notes"`
-	Ran   float64  `json:"ran"`
+	Value json.RawMessage `json:"value"`
+	Met   bool            `json:"met"`
+	Notes []string        `json:"notes"`
+	Ran   float64         `json:"ran"`
 }
 
 func (w wireOutcome) decode() Outcome {
@@ -94,11 +99,13 @@ func (w wireOutcome) decode() Outcome {
 		Output: w.Output.String(),
 		Error:  w.Error.String(),
 		Why:    printable(w.Why),
+		Value:  w.Value,
+		Met:    w.Met,
 		Notes:  printables(w.Notes),
 		Ran:    duration(w.Ran),
 	}
 	if w.Wait != nil {
-		o.Wait = &Wait{Reason: printable(w.Wait.Reason)}
+		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every)}
 		if w.Wait.Seconds != nil {
 			o.Wait.For = new(duration(*w.Wait.Seconds))
 		}
