@@ -1,5 +1,5 @@
-// Package delivery decides whether what an agent says may reach a person. It knows nothing of
-// Temporal or of the kernel.
+// Package delivery decides whether what an agent says may reach a person, and posts it to webhooks.
+// It knows nothing of Temporal or of the kernel, and retries nothing.
 package delivery
 
 import (

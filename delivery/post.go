@@ -1,0 +1,148 @@
+package delivery
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	maxAnswerBytes = 4 << 10
+	// maxRetryAfter keeps one odd answer from stopping all that is queued behind a delivery.
+	maxRetryAfter = time.Hour
+)
+
+// client follows no redirect, which would take the headers elsewhere or turn the POST into a GET.
+var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+// A PostError is why an attempt failed. It holds no URL, key or header, so it can be stored.
+type PostError struct {
+	Message string
+	// RetryAfter is how long the receiver asked to be left alone, up to an hour, or zero.
+	RetryAfter time.Duration
+	// Final means that no retry can help.
+	Final bool
+}
+
+func (e *PostError) Error() string { return e.Message }
+
+// Post makes one attempt at a delivery. Every attempt has the same body, and the errand's ID as its
+// webhook-id. An error is a [*PostError].
+func (w Webhook) Post(ctx context.Context, e store.Errand) error {
+	if e.Delivery == nil {
+		return &PostError{Message: "the errand is not a delivery", Final: true}
+	}
+	timeout := cmp.Or(w.Timeout, defaultTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	request, err := w.request(ctx, e)
+	if err != nil { // It is not final: the next worker may be set up better.
+		return &PostError{Message: "nothing was sent: " + err.Error()}
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return &PostError{Message: unanswered(err, timeout)}
+	}
+	defer response.Body.Close()
+	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)) // The status decides.
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
+	return w.refusal(response, strings.TrimSpace(string(answer)))
+}
+
+func (w Webhook) request(ctx context.Context, e store.Errand) (*http.Request, error) {
+	if w.Unready != "" {
+		return nil, errors.New(w.Unready)
+	}
+	if err := w.Validate(); err != nil {
+		return nil, err
+	}
+	var payload any = standardBody(e)
+	if w.Format == FormatSlack {
+		payload = slackBody(e)
+	}
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(payload); err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL, bytes.NewReader(body.Bytes()))
+	if err != nil {
+		return nil, errors.New("url: it is not an HTTP URL")
+	}
+	request.Header.Set("User-Agent", "dormouse")
+	request.Header.Set("Content-Type", "application/json")
+	for name, value := range w.Headers {
+		request.Header.Set(name, value)
+	}
+	if w.Format == FormatSlack {
+		return request, nil
+	}
+	return request, sign(request.Header, w.Secret, e.ID, body.Bytes())
+}
+
+// refusal quotes no answer but Slack's own codes, as a receiver may echo what it was sent.
+func (w Webhook) refusal(response *http.Response, answer string) *PostError {
+	status := response.StatusCode
+	refusal := &PostError{
+		Message:    strings.TrimSpace(fmt.Sprintf("the receiver answered %d %s", status, http.StatusText(status))),
+		RetryAfter: retryAfter(response.Header.Get("Retry-After")),
+		Final:      status == http.StatusGone,
+	}
+	switch {
+	case status/100 == 3:
+		refusal.Message += ", and redirects are not followed: give the webhook its final URL"
+	case w.Format == FormatSlack && status/100 == 4 && slices.Contains(slackRefusals, answer):
+		refusal.Message += ": " + answer
+		refusal.Final = true
+	}
+	return refusal
+}
+
+func retryAfter(header string) time.Duration {
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	if at, err := http.ParseTime(header); err == nil {
+		return min(max(time.Until(at), 0), maxRetryAfter)
+	}
+	return 0
+}
+
+// unanswered says it in words of its own, as those of net/http quote the URL.
+func unanswered(err error, timeout time.Duration) string {
+	var errno syscall.Errno
+	switch {
+	case errors.Is(err, context.Canceled):
+		return "the attempt was interrupted"
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Sprintf("the receiver did not answer within %s", timeout)
+	case errors.As(err, new(*net.DNSError)):
+		return "the receiver's host name could not be looked up"
+	case errors.As(err, new(*tls.CertificateVerificationError)):
+		return "the receiver's TLS certificate is not trusted"
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return "the receiver does not speak HTTPS"
+	case errors.As(err, &errno):
+		return "the receiver is out of reach: " + errno.Error()
+	default:
+		return "the connection ended without an HTTP answer"
+	}
+}

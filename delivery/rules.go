@@ -1,0 +1,67 @@
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// A Rule stops a message that matches, or that is too long.
+type Rule struct {
+	// Match is tried on the text as it is, and as it reads: without invisible characters, and with
+	// full-width and other compatibility forms made plain. A look-alike from another alphabet still
+	// gets past it.
+	Match *regexp.Regexp
+	// MaxLength is in characters. Zero is no limit.
+	MaxLength int
+	// Status is rejected, or else counts as held.
+	Status store.SpeechStatus
+	// Reason is for the agent, and for the person who decides. The default states the rule.
+	Reason string
+}
+
+type rules []Rule
+
+func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
+	verdict := Verdict{Status: store.SpeechConfirmed}
+	plain := asItReads(message.Text)
+	for _, rule := range rs {
+		switch reason, broken := rule.check(message.Text, plain); {
+		case !broken:
+		case rule.Status == store.SpeechRejected:
+			return Verdict{Status: store.SpeechRejected, Reason: reason}, nil
+		case verdict.Status == store.SpeechConfirmed:
+			verdict = Verdict{Status: store.SpeechHeld, Reason: reason}
+		}
+	}
+	return verdict, nil
+}
+
+func (r Rule) check(text, plain string) (reason string, broken bool) {
+	if r.Match != nil && (r.Match.MatchString(text) || r.Match.MatchString(plain)) {
+		return cmp.Or(r.Reason, "it matches the rule "+r.Match.String()), true
+	}
+	if length := utf8.RuneCountInString(text); r.MaxLength > 0 && length > r.MaxLength {
+		return cmp.Or(r.Reason, fmt.Sprintf("it has %d characters, and the limit is %d", length, r.MaxLength)), true
+	}
+	return "", false
+}
+
+// asItReads drops what is invisible first, so that a letter and its accent that were parted compose.
+func asItReads(text string) string {
+	return norm.NFKC.String(strings.Map(func(r rune) rune {
+		if unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) ||
+			unicode.IsControl(r) && !unicode.IsSpace(r) {
+			return -1
+		}
+		return r
+	}, text))
+}

@@ -1,0 +1,57 @@
+package delivery
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// maxSlackBytes keeps a message under the 40,000 characters at which Slack cuts it in silence.
+const maxSlackBytes = 39_000
+
+// slackRefusals are the answers that Slack will give to every retry too.
+var slackRefusals = []string{
+	"action_prohibited", "channel_is_archived", "channel_not_found", "invalid_payload", "invalid_token",
+	"no_active_hooks", "no_service", "no_service_id", "no_team", "no_text",
+	"posting_to_general_channel_denied", "team_disabled", "too_many_attachments", "user_not_found",
+}
+
+var slackEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
+
+// slackPayload has its switches off, so that an agent's text formats, mentions and fetches nothing.
+type slackPayload struct {
+	Text        string `json:"text"`
+	Markdown    bool   `json:"mrkdwn"`
+	LinkNames   bool   `json:"link_names"`
+	UnfurlLinks bool   `json:"unfurl_links"`
+	UnfurlMedia bool   `json:"unfurl_media"`
+}
+
+func slackBody(e store.Errand) slackPayload {
+	text := slackEscaper.Replace(slackText(e.Session, e.Delivery))
+	if len(text) > maxSlackBytes {
+		text = strings.ToValidUTF8(text[:maxSlackBytes], "")
+		if entity := strings.LastIndexByte(text, '&'); entity > strings.LastIndexByte(text, ';') {
+			text = text[:entity]
+		}
+		text += "\n[cut short: `dormouse show` has all of it]"
+	}
+	return slackPayload{Text: text}
+}
+
+// slackText puts what the agent wrote last, where it can neither push our own lines past the limit
+// nor come before them.
+func slackText(session string, d *store.Delivery) string {
+	switch d.Event {
+	case EventSpeech:
+		return session + ": " + d.Text
+	case EventHeld:
+		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s\n\n%s",
+			session, d.About, d.Reason, d.Text)
+	case EventExhausted:
+		return session + " is exhausted: " + d.Reason
+	default:
+		return session + " failed: " + d.Reason
+	}
+}
