@@ -108,6 +108,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	w.temporal.RegisterActivity(activities.NewAgent(agents))
 	w.temporal.RegisterActivity(activities.NewChain(chains))
 	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
+	w.temporal.RegisterActivity(activities.WakeSession)
 	if cfg.Scheduler != nil {
 		w.watcher = &watcher{client: c, runner: chains, queue: cfg.TaskQueue, logger: cfg.Logger}
 	}

@@ -18,4 +18,5 @@ func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflowWithOptions(runLane, workflow.RegisterOptions{Name: workflowLane})
 	registry.RegisterWorkflowWithOptions(schedule, workflow.RegisterOptions{Name: api.WorkflowScheduler})
 	registry.RegisterWorkflowWithOptions(runReAct, workflow.RegisterOptions{Name: api.WorkflowReAct})
+	registry.RegisterWorkflowWithOptions(wakeSession, workflow.RegisterOptions{Name: api.WorkflowWake})
 }

@@ -1,0 +1,150 @@
+package starter
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+)
+
+const (
+	maxEvery     = api.Duration(365 * 24 * time.Hour)
+	maxCronBytes = 1 << 10
+	cronMend     = `write minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`
+)
+
+var scheduleID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
+
+// Schedule wakes one session again and again. It has either Every or Cron.
+type Schedule struct {
+	// ID defaults to one made from the session, the times and the text.
+	ID      string `json:"id"`
+	Session string `json:"session"`
+	// Every is a whole number of seconds, from 1s to 365d. It counts from when the schedule is added.
+	Every api.Duration `json:"every,omitempty"`
+	// Cron has five fields, or is a word such as "@daily".
+	Cron string `json:"cron,omitempty"`
+	// Zone is the IANA name of the time zone that Cron is read in. It defaults to this machine's.
+	Zone string `json:"tz,omitempty"`
+	Text string `json:"text"`
+	// Turn holds the settings of each turn that the schedule starts. An open turn keeps its own.
+	Turn api.TurnInput `json:"turn_input,omitzero"`
+
+	// Next holds up to ten coming times, in Zone or else in UTC. Temporal sets it, and Paused.
+	Next   []time.Time `json:"next"`
+	Paused bool        `json:"paused,omitempty"`
+}
+
+// Check returns an [ErrInvalid] for what can be seen to be wrong without asking Temporal, which
+// alone reads the values in Cron.
+func (s Schedule) Check() error {
+	if err := CheckName(s.Session); err != nil {
+		return err
+	}
+	if err := s.input().Validate(); err != nil {
+		return refusal{err}
+	}
+	switch {
+	case s.ID != "" && !scheduleID.MatchString(s.ID):
+		return refusef("id: got %.60q, want up to 100 letters, digits, dots, dashes and underscores", s.ID)
+	case (s.Every == 0) == (s.Cron == ""):
+		return refusef("a schedule has an interval or a cron line: give one of them")
+	case s.Cron != "":
+		return s.checkCron()
+	case s.Every < api.Duration(time.Second) || s.Every > maxEvery || s.Every%api.Duration(time.Second) != 0:
+		return refusef("every: got %s, want a whole number of seconds from 1s to 365d", s.Every)
+	case s.Zone != "":
+		return refusef("tz: an interval is the same in every zone: drop the zone, or give a cron line")
+	}
+	return nil
+}
+
+func (s Schedule) checkCron() error {
+	line, _, _ := strings.Cut(strings.TrimSpace(s.Cron), "#")
+	switch fields := len(strings.Fields(line)); {
+	case len(s.Cron) > maxCronBytes:
+		return refusef("cron: want at most %d bytes", maxCronBytes)
+	case strings.Contains(line, "TZ="):
+		return refusef("cron: it names a zone: give that as tz instead")
+	case strings.HasPrefix(line, "@every"):
+		return refusef("cron: @every is an interval: give that as every instead")
+	case (fields < 5 || fields > 7) && (fields != 1 || line[0] != '@'):
+		return refusef("cron: got %.60q: %s", s.Cron, cronMend)
+	case s.Zone != "" && !isZone(s.Zone):
+		return refusef("tz: got %.60q, want an IANA name, such as Europe/Berlin or UTC", s.Zone)
+	}
+	return nil
+}
+
+// complete checks the schedule, and fills in its defaults.
+func (s *Schedule) complete() error {
+	if err := s.Check(); err != nil {
+		return err
+	}
+	s.Cron = strings.Join(strings.Fields(s.Cron), " ")
+	if s.Cron != "" && s.Zone == "" {
+		if s.Zone = localZone(); s.Zone == "" {
+			return refusef("tz: this machine's zone has no IANA name: give one, such as Europe/Berlin")
+		}
+	}
+	if s.ID == "" {
+		sum, err := digest(s.Session, s.Every, s.Cron, s.Zone, s.Text)
+		if err != nil {
+			return err
+		}
+		s.ID = fmt.Sprintf("sch_%.12s", sum)
+	}
+	return nil
+}
+
+func (s Schedule) input() api.WakeInput {
+	return api.WakeInput{Session: s.Session, Text: s.Text, Turn: s.Turn}
+}
+
+func (s Schedule) spec(now time.Time) client.ScheduleSpec {
+	if s.Cron != "" {
+		return client.ScheduleSpec{CronExpressions: []string{s.Cron}, TimeZoneName: s.Zone}
+	}
+	// Temporal counts intervals from 1970, so that every hourly schedule would fire at once.
+	every := time.Duration(s.Every)
+	return client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every, Offset: time.Duration(now.Unix()) * time.Second % every}}}
+}
+
+// localZone returns the IANA name of this machine's zone, or "". Package time knows it only as "Local".
+func localZone() string {
+	name, set := os.LookupEnv("TZ")
+	if !set {
+		name = "/etc/localtime"
+	}
+	if name = strings.TrimPrefix(name, ":"); !filepath.IsAbs(name) {
+		switch {
+		case name == "":
+			return "UTC"
+		case isZone(name):
+			return name
+		}
+		return ""
+	}
+	target, _ := os.Readlink(name) // It may be a copy, or missing.
+	debian, _ := os.ReadFile("/etc/timezone")
+	for _, path := range []string{name, target, "zoneinfo/" + strings.TrimSpace(string(debian))} {
+		if _, zone, _ := strings.Cut(path, "zoneinfo/"); isZone(zone) {
+			return zone
+		}
+	}
+	if abbreviation, _ := time.Now().Zone(); abbreviation == "UTC" {
+		return "UTC"
+	}
+	return ""
+}
+
+func isZone(name string) bool {
+	_, err := time.LoadLocation(name)
+	return err == nil && name != "" && name != "Local"
+}
