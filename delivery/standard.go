@@ -1,12 +1,9 @@
 package delivery
 
 import (
-	"encoding/base64"
 	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
@@ -14,11 +11,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-const (
-	// minKeyBytes is the specification's least.
-	minKeyBytes = 24
-	makeSecret  = "make one with `echo whsec_$(openssl rand -base64 32)`"
-)
+const makeSecret = "make one with `echo whsec_$(openssl rand -base64 32)`"
 
 type standardPayload struct {
 	Type string `json:"type"`
@@ -49,11 +42,11 @@ func signer(secret string) (*standardwebhooks.Webhook, error) {
 	if secret == "" {
 		return nil, errors.New("secret: the standard format is always signed: " + makeSecret)
 	}
-	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
-	if err != nil || len(key) < minKeyBytes {
-		return nil, fmt.Errorf("secret: it is not whsec_ and then %d bytes or more in base64: %s", minKeyBytes, makeSecret)
+	key, err := standardwebhooks.NewWebhook(secret)
+	if err != nil {
+		return nil, errors.New("secret: it is not whsec_ and then a key in base64: " + makeSecret)
 	}
-	return standardwebhooks.NewWebhookRaw(key)
+	return key, nil
 }
 
 // sign dates each attempt anew, as a receiver refuses a signature that is minutes old.

@@ -43,7 +43,7 @@ type Webhook struct {
 	URL string
 	// Format is FormatStandard by default.
 	Format Format
-	// Secret signs the standard format: "whsec_", then 24 bytes or more in base64.
+	// Secret signs the standard format: "whsec_", then a key in base64.
 	Secret  string
 	Headers map[string]string
 	// Events are those that it is sent. The default is all four.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
 )
 
@@ -46,7 +47,14 @@ type Settings struct {
 	// Engine overrides the embedded Temporal's dynamic config, by key.
 	Engine map[string]any
 
-	// MCP are the servers whose tools a task may pick.
+	// Agents are the profiles that a session may run under.
+	Agents map[string]Agent
+	// Models holds what is known of each model, by provider/name.
+	Models   map[string]llm.Facts
+	HTTP     map[string]Service
+	Webhooks map[string]Webhook
+
+	// MCP are the servers whose tools a task or a profile may pick.
 	MCP     map[string]MCPServer
 	Prompts Prompts
 	// ResultModules are the Python modules that a worker may import result classes from.
@@ -65,7 +73,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all, s.engine, s.worker = new(pflag.FlagSet), new(pflag.FlagSet), new(pflag.FlagSet)
 
 	// Each command has its own.
-	s.all.Var(path(&s.Config, ""), "config", "YAML config file (default "+defaultFile()+", if it exists)")
+	s.all.Var(path(&s.Config, ""), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
 	s.all.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
 	s.all.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
 	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-4o-mini or ollama/qwen3")
@@ -94,11 +102,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 // Load completes a command's parsed flags. Each flag that was not given, the command's own too,
 // takes its variable's value and then counts as changed. The config file fills the settings left.
 func (s *Settings) Load(flags *pflag.FlagSet) error {
-	s.sources = map[string]string{}
-	for _, flag := range list(flags) {
-		if err := s.loadVariable(flag); err != nil {
-			return err
-		}
+	if err := s.LoadVariables(flags); err != nil {
+		return err
 	}
 	if err := s.loadFile(); err != nil {
 		return err
@@ -115,6 +120,17 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 		}
 	}
 	return s.checkSandbox()
+}
+
+// LoadVariables is the part of [Settings.Load] that reads no config file, for the command that writes one.
+func (s *Settings) LoadVariables(flags *pflag.FlagSet) error {
+	s.sources = map[string]string{}
+	for _, flag := range list(flags) {
+		if err := s.loadVariable(flag); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Settings) loadVariable(flag *pflag.Flag) error {

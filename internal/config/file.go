@@ -18,12 +18,13 @@ import (
 
 const maxFileSize = 1 << 20
 
-func defaultFile() string { return filepath.Join(xdg.ConfigHome, "dormouse", "config.yaml") }
+// DefaultFile is the config file that is read when none is named.
+func DefaultFile() string { return filepath.Join(xdg.ConfigHome, "dormouse", "config.yaml") }
 
 func (s *Settings) loadFile() error {
 	file := s.Config
 	if file == "" {
-		file = defaultFile()
+		file = DefaultFile()
 	}
 	text, err := textfile.Read(file, maxFileSize)
 	switch {
@@ -40,6 +41,10 @@ func (s *Settings) loadFile() error {
 		return fmt.Errorf("%s is not valid YAML: %s", file, yaml.FormatError(err, false, false))
 	}
 	readers := map[string]reader{
+		"agents":         s.readAgents,
+		"models":         s.readModels,
+		"http":           s.readServices,
+		"webhooks":       s.readWebhooks,
 		"providers":      s.readProviders,
 		"local_models":   s.readLocalModels,
 		"engine":         into(&s.Engine, node.mapping),
@@ -54,15 +59,25 @@ func (s *Settings) loadFile() error {
 			readers[flag.Name] = func(n node) error { return s.readSetting(flag, n) }
 		}
 	}
-	return node{file: file, value: document}.fields(readers)
+	if err := (node{file: file, value: document}).fields(readers); err != nil {
+		return err
+	}
+	s.spreadApprovals()
+	return s.checkProfileNames()
 }
 
 func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
 	if s.Given(flag.Name) {
 		return nil
 	}
+	return n.feed(flag.Value, func(text string) error { return s.set(flag, text, n.String()) })
+}
+
+// feed gives set the key's value as the flag would be given it: once for each item of a list, if the
+// flag is repeatable, and with a path made to start at the config file's folder.
+func (n node) feed(flag pflag.Value, set func(text string) error) error {
 	items := []any{n.value}
-	if _, repeatable := flag.Value.(pflag.SliceValue); repeatable {
+	if _, repeatable := flag.(pflag.SliceValue); repeatable {
 		if many, ok := n.value.([]any); ok {
 			items = many
 		}
@@ -72,10 +87,10 @@ func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
 		if err != nil {
 			return err
 		}
-		if path, ok := flag.Value.(relative); ok {
+		if path, ok := flag.(relative); ok {
 			text = path.from(filepath.Dir(n.file), text)
 		}
-		if err := s.set(flag, text, n.String()); err != nil {
+		if err := set(text); err != nil {
 			return err
 		}
 	}
@@ -128,6 +143,20 @@ func (n node) each(visit func(key string, child node) error) error {
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		child := node{file: n.file, key: strings.TrimPrefix(n.key+"."+key, "."), value: entries[key]}
 		if err := visit(key, child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// items visits a list's items, or one value as a list of one.
+func (n node) items(visit reader) error {
+	items, isList := n.value.([]any)
+	if !isList {
+		return visit(n)
+	}
+	for i, item := range items {
+		if err := visit(node{file: n.file, key: fmt.Sprintf("%s[%d]", n.key, i), value: item}); err != nil {
 			return err
 		}
 	}

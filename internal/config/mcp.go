@@ -3,8 +3,6 @@ package config
 import (
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 )
@@ -20,34 +18,12 @@ type MCPServer struct {
 	Headers Interpolated
 
 	Timeout time.Duration
-}
 
-// Interpolated is values in which ${NAME} stands for a variable of the worker's environment.
-type Interpolated map[string]string
-
-var reference = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
-
-// Expand fills in the variables. One that is unset is empty.
-func (values Interpolated) Expand() map[string]string {
-	expanded := make(map[string]string, len(values))
-	for key, value := range values {
-		expanded[key] = reference.ReplaceAllStringFunc(value, os.ExpandEnv)
-	}
-	return expanded
+	approval approval
 }
 
 // Variables names, in order, the variables that the entry reads.
-func (m MCPServer) Variables() (names []string) {
-	for _, values := range []Interpolated{m.Env, m.Headers} {
-		for _, value := range values {
-			for _, match := range reference.FindAllStringSubmatch(value, -1) {
-				names = append(names, match[1])
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
+func (m MCPServer) Variables() []string { return variables(m.Env, m.Headers) }
 
 func (s *Settings) readMCP(servers node) error {
 	s.MCP = map[string]MCPServer{}
@@ -64,13 +40,14 @@ func readMCPServer(n node) (MCPServer, error) {
 	var m MCPServer
 	var command []string
 	err := n.fields(map[string]reader{
-		"command": into(&command, node.command),
-		"args":    into(&m.Args, node.texts),
-		"env":     into(&m.Env, node.interpolated),
-		"dir":     into(&m.Dir, node.path),
-		"url":     into(&m.URL, httpURL("http://localhost:8000/mcp")),
-		"headers": into(&m.Headers, node.interpolated),
-		"timeout": into(&m.Timeout, node.duration),
+		"command":  into(&command, node.command),
+		"args":     into(&m.Args, node.texts),
+		"env":      into(&m.Env, node.interpolated),
+		"dir":      into(&m.Dir, node.path),
+		"url":      into(&m.URL, httpURL("http://localhost:8000/mcp")),
+		"headers":  into(&m.Headers, node.interpolated),
+		"timeout":  into(&m.Timeout, node.duration),
+		"approval": into(&m.approval, node.approval),
 	})
 	switch {
 	case err != nil:
@@ -117,15 +94,4 @@ func (n node) namesFile(text string) bool {
 		_, err = os.Stat(path)
 	}
 	return err == nil && text != ""
-}
-
-func (n node) interpolated() (Interpolated, error) {
-	values := Interpolated{}
-	err := n.each(func(key string, child node) (err error) {
-		if values[key], err = child.text(); err == nil && strings.Contains(reference.ReplaceAllString(values[key], ""), "${") {
-			return child.errorf("only a variable's name may follow ${: write it like ${MY_API_KEY}")
-		}
-		return err
-	})
-	return values, err
 }

@@ -49,7 +49,7 @@ func readProvider(name string, n node) (Provider, error) {
 	err := n.fields(map[string]reader{
 		"type":           p.readType,
 		"base_url":       into(&p.BaseURL, httpURL("http://localhost:8000/v1")),
-		"api_key_env":    p.readAPIKeyEnv,
+		"api_key_env":    into(&p.APIKeyEnv, node.variable),
 		"idle_timeout":   into(&p.IdleTimeout, node.duration),
 		"rpm":            into(&p.RPM, node.count),
 		"tpm":            into(&p.TPM, node.count),
@@ -74,14 +74,6 @@ func (p *Provider) readType(n node) error {
 	text, err := n.text()
 	if p.Type = strings.ToLower(text); err == nil && p.Type != OpenAI && p.Type != Ollama {
 		return n.errorf("%q is not a type of provider: use %s or %s", text, OpenAI, Ollama)
-	}
-	return err
-}
-
-func (p *Provider) readAPIKeyEnv(n node) (err error) {
-	if p.APIKeyEnv, err = n.text(); err == nil && !variableName.MatchString(p.APIKeyEnv) {
-		// It may be the key itself, so it is not shown.
-		return n.errorf("it is not a variable's name: name the variable that holds the key, such as MY_API_KEY")
 	}
 	return err
 }

@@ -32,6 +32,15 @@ func (n node) texts() ([]string, error) {
 	return texts, nil
 }
 
+// filter reads a list that has a default, which an empty one would be taken for.
+func (n node) filter() ([]string, error) {
+	texts, err := n.texts()
+	if err == nil && len(texts) == 0 {
+		return nil, n.errorf("the list is empty: fill it, or leave the key out for the default")
+	}
+	return texts, err
+}
+
 func (n node) count() (int, error) {
 	text, err := n.text()
 	if err != nil {
