@@ -4,5 +4,6 @@ The supervisor talks to workers, and keeps the promises that must hold whatever 
 reading at supervisor.py.
 
 The runner holds the variables, so it is confined and not trusted. Start reading at runner.py. From
-there, binding.py leads to the sandbox, notebook.py to cells, and snapshot.py to snapshots.
+there, binding.py leads to the sandbox, notebook.py to cells, api.py to what they can call, and
+snapshot.py to snapshots.
 """

@@ -4,6 +4,7 @@ import time
 
 from . import limits, processes, reports
 from .child import Child
+from .ends import Ends
 from .peer import Peer
 from .wire import Message, ProtocolError
 
@@ -12,18 +13,23 @@ class Cell:
     def __init__(self, request: Message, child: Child, runner: Peer) -> None:
         """Starts the cell."""
         self.id: str = request["cell"]
+        self.is_check = request.get("check") is True
         self._child = child
         self._runner = runner
         self._workers: list[Peer] = []
         self._call: reports.Call | None = None
         self._seq = 0
         self._sends = 0
+        self._json_calls = 0
+        self._accepted: Message | None = None  # the arguments of runtime.finish
+        # No model reads a check's output, so what came before it is kept for the next cell.
+        self._backlog = child.take_output() if self.is_check else Ends()
         self._stopped_as: str | None = None
         self._kill_at = float("inf")
         self._spared = frozenset(child.offspring())  # such as a server from an earlier cell
         self._started = time.monotonic()
         self.next_stop: float = self._started + request["budget"]
-        runner.send({"op": "run", "code": request["code"]})
+        runner.send({"op": "check"} if self.is_check else {"op": "run", "code": request["code"]})
 
     def attach(self, worker: Peer) -> None:
         self._workers = [w for w in self._workers if not w.closed] + [worker]
@@ -40,9 +46,7 @@ class Cell:
         if self._call or call.seq != self._seq:
             raise ProtocolError("a call came out of turn")
         self._call = call
-        self._sends += call.method == "local.send"
-        if call.method == "local.send" and self._sends > limits.SENDS_PER_CELL:
-            error = f"a cell may call local.send {limits.SENDS_PER_CELL} times: join the texts"
+        if error := self._count(call.method):
             self.answer({"op": "answer", "seq": call.seq, "error": error})
         else:
             self.tell({"op": "call", "call": vars(call)})
@@ -50,6 +54,8 @@ class Cell:
     def answer(self, answer: Message) -> None:
         """Passes on the first answer to the open call, and drops any other."""
         if self._call and self._call.seq == answer["seq"]:
+            if self._call.method == "runtime.finish" and not answer.keys() & {"error", "stopped"}:
+                self._accepted = self._call.args
             self._call = None
             self._runner.send(answer)
 
@@ -83,16 +89,21 @@ class Cell:
         if status == "stopped":
             status = self._stopped_as or "interrupted"
             self._kill_offspring()
-        output = self._child.take_output()
+        if self.is_check and status in ("yielded", "finished"):
+            raise ProtocolError("a check ended as only a cell can")
+        if status == "finished" and not self._accepted:
+            raise ProtocolError("a cell finished with no value")
+        output = self._child.take_output(leave=self._backlog)
         output.append_line(done.value)
         return {
             "status": status,
             "output": output.to_wire(),
             "error": done.error.to_wire(),
             "wait": done.wait,
+            "met": done.met and self.is_check and status == "completed",
             "notes": done.notes,
             "ran": time.monotonic() - self._started,
-        }
+        } | (self._accepted if self._accepted and status == "finished" else {})
 
     def unknown(self, why: str) -> Message:
         return {
@@ -101,6 +112,21 @@ class Cell:
             "output": self._child.take_output().to_wire(),
             "ran": time.monotonic() - self._started,
         }
+
+    def _count(self, method: str) -> str | None:
+        """Counts a call, and returns its refusal if it is one too many."""
+        if method == "local.send":
+            self._sends += 1
+            if self._sends > limits.SENDS_PER_CELL:
+                return f"a cell may call local.send {limits.SENDS_PER_CELL} times: join the texts"
+        elif method in reports.JSON_METHODS:
+            self._json_calls += 1
+            if self._json_calls > limits.CALLS_PER_CELL:
+                return (
+                    f"a cell may make {limits.CALLS_PER_CELL} calls of tools and runtime:"
+                    " go on in the next cell"
+                )
+        return None
 
     def _kill_offspring(self) -> None:
         processes.kill(self._child.offspring(self._spared))

@@ -60,11 +60,14 @@ class Child:
         with suppress(BlockingIOError):
             self._output.write(os.read(self.output_pipe, size))
 
-    def take_output(self) -> Ends:
-        """Returns what was written up to now, even if something is still writing."""
+    def take_output(self, leave: Ends | None = None) -> Ends:
+        """Returns what was written up to now, even if something is still writing.
+
+        What comes later goes on from `leave`.
+        """
         waiting = fcntl.ioctl(self.output_pipe, termios.FIONREAD, bytes(4))
         self.read_output(int.from_bytes(waiting, sys.byteorder))
-        output, self._output = self._output, Ends()
+        output, self._output = self._output, leave or Ends()
         return output
 
     def offspring(self, spared: frozenset[int] = frozenset()) -> set[int]:

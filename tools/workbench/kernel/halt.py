@@ -1,4 +1,4 @@
-"""Ends a cell early, for runtime.wait or for the supervisor's signal, whatever it catches.
+"""Ends a cell early, when it asks to or at the supervisor's signal, whatever it catches.
 
 An exception alone is not enough, because models write bare excepts. So a halt also marks the frames
 that are live, and rewrite.py puts checks in each cell that raise again in a marked frame. A
@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from .tracebacks import AFTER_CELL, is_cell
 from .wire import Message
@@ -21,11 +21,22 @@ from .wire import Message
 # function that is pickled for another process takes nothing of the kernel with it.
 CHECK = "__halt__"
 
+T = TypeVar("T")
+
 _CALL = compile("function()", AFTER_CELL, "eval")
 
 
 class Halted(asyncio.CancelledError):
     """As a cancellation, it passes `except Exception` and ends a task quietly."""
+
+
+class Exit(NamedTuple):
+    """How a cell asked to end."""
+
+    call: str
+    status: str
+    wait: Message | None = None
+    until: Callable[[], object] | None = None
 
 
 class Halt:
@@ -35,16 +46,20 @@ class Halt:
         self.reset()
 
     def reset(self) -> None:
-        self.wait: Message | None = None  # what the cell asked of runtime.wait
+        self.exit: Exit | None = None
         self.stopped = False  # whether the supervisor's signal hit the cell
         self.tasks: set[asyncio.Task[Any]] = set()  # those that the halt cancelled
         self._marked: set[FrameType] = set()
         self._owed = False
         self._publish(None)
 
-    async def for_wait(self, wait: Message) -> NoReturn:
-        if not self.wait and not self.stopped:
-            self.wait = wait
+    @property
+    def begun(self) -> bool:
+        return self.exit is not None or self.stopped
+
+    async def leave(self, how: Exit) -> NoReturn:
+        if not self.begun:
+            self.exit = how
             if self._begin(sys._getframe()):
                 # Cancelling a task that awaits this one cancels this one too. Take that here, or
                 # it would hit the first await of the clean-up.
@@ -67,10 +82,10 @@ class Halt:
             # Raising would tear the loop itself. Wake it instead, to deliver the cancellations.
             loop.call_soon_threadsafe(lambda: None)
 
-    def stoppable(self, function: Callable[[], None]) -> None:
+    def as_cell(self, function: Callable[[], T]) -> T:
         """Calls a function under a cell's frame, so that the supervisor's signal can end it."""
-        with suppress(Halted):
-            eval(_CALL, {"function": function})
+        value: T = eval(_CALL, {"function": function})
+        return value
 
     @contextmanager
     def deferred(self) -> Iterator[None]:

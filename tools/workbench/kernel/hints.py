@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 
+from . import runtime, tools
 from .tracebacks import is_cell
 
 _INPUT = (
@@ -113,6 +114,10 @@ def failed_install() -> str:
 
 def _hint(error: BaseException, workspace: str) -> str | None:
     match error:
+        case tools.Unknown():
+            return "That call may or may not have had its effect. Find out before you repeat it."
+        case runtime.Pending():
+            return "End the cell with `await runtime.wait()`: the outcome wakes you."
         case ModuleNotFoundError(name=str(name)):
             return _missing(name)
         case socket.gaierror(errno=socket.EAI_AGAIN | socket.EAI_NONAME | socket.EAI_FAIL):

@@ -1,5 +1,6 @@
 """The runner's end of its channel to the supervisor, and the calls that cells make through it."""
 
+import json
 import os
 import socket
 import threading
@@ -21,6 +22,7 @@ class Host:
         self._lock = threading.Lock()
         self._seq: int | None = None  # None between cells
         self._unanswered = False
+        self._checking = False
         os.register_at_fork(after_in_child=self._disown)
 
     def send(self, message: wire.Message) -> None:
@@ -33,15 +35,22 @@ class Host:
         return wire.decode(line)
 
     @contextmanager
-    def taking_calls(self) -> Iterator[None]:
-        self._seq, self._unanswered = 0, False
+    def taking_calls(self, checking: bool) -> Iterator[None]:
+        self._seq, self._unanswered, self._checking = 0, False, checking
         try:
             yield
         finally:
             with self._lock:  # A thread's call ends before the cell does.
                 self._seq = None
 
-    def call(self, method: str, **args: object) -> Any:
+    def refuse_in_check(self, call: str) -> None:
+        if self._checking:
+            raise RuntimeError(
+                f"{call} does not work in the `until` of runtime.wait, which may be repeated:"
+                " return something true, and call it when you wake"
+            )
+
+    def call(self, method: str, refusal: type[Exception] = RuntimeError, /, **args: object) -> Any:
         with self._lock, self._halt.deferred():
             if self._seq is None:
                 raise RuntimeError(f"{method} works only during a cell, and not in a subprocess")
@@ -55,8 +64,8 @@ class Host:
         if answer.get("stopped"):
             raise Halted
         if "error" in answer:
-            raise RuntimeError(answer["error"])
-        return answer.get("result")
+            raise refusal(answer["error"])
+        return json.loads(answer["json"]) if "json" in answer else answer.get("result")
 
     def _disown(self) -> None:
         """Keeps a forked process from speaking for the cell."""

@@ -12,6 +12,13 @@ def provide(objects: Mapping[str, object]) -> None:
     sys.meta_path.append(_Provider(objects))
 
 
+def forget(objects: Mapping[str, object]) -> None:
+    """Has the next import of each look again, as a cell may since have written such a module."""
+    for name, provided in objects.items():
+        if sys.modules.get(name) is provided:
+            del sys.modules[name]
+
+
 def after(patches: Mapping[str, Callable[[ModuleType], None]]) -> None:
     """Calls each function on the module of its name, once something has imported that."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Patcher(patches))

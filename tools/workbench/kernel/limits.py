@@ -3,6 +3,12 @@
 OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
 SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
 SENDS_PER_CELL = 1000
+CALLS_PER_CELL = 1000  # of those that carry JSON: all but local.send and runtime.inspect
+ARGUMENT_BYTES = 256 << 10
+ARGUMENT_DEPTH = 100
+FINISH_BYTES = 128 << 10
+EVERY_SECONDS = (0.01, 366 * 24 * 3600)
+CHECKS_REMEMBERED = 1000
 WAIT_SECONDS = 10 * 365 * 24 * 3600
 REASON_CHARS = 1000
 NOTES = 10

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Loop:
@@ -16,7 +18,32 @@ class Loop:
             self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
 
-    def run(self, coroutine: Coroutine[Any, Any, object]) -> None:
+    def finish(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Runs a cell's coroutine, and returns or raises just what it did."""
+        values: list[T] = []
+        errors: list[BaseException] = []
+
+        async def keep_outcome() -> None:
+            try:
+                values.append(await coroutine)
+            except BaseException as error:  # A task would replace a cancellation.
+                errors.append(error)
+
+        self._run(keep_outcome())
+        if errors:
+            raise errors.pop()
+        return values[0]
+
+    def settle(self, cancelled: set[asyncio.Task[Any]]) -> None:
+        """Lets tasks clean up. The supervisor's next signal cuts that short."""
+        if tasks := cancelled & self.unfinished():
+            with suppress(asyncio.CancelledError):
+                self._run(asyncio.wait(tasks))
+
+    def unfinished(self) -> set[asyncio.Task[Any]]:
+        return set() if self._loop.is_closed() else asyncio.all_tasks(self._loop)
+
+    def _run(self, coroutine: Coroutine[Any, Any, object]) -> None:
         task = self._loop.create_task(coroutine)
         task.add_done_callback(lambda _: self._loop.stop())
         while not task.done():
@@ -24,12 +51,3 @@ class Loop:
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
         task.result()
-
-    def settle(self, cancelled: set[asyncio.Task[Any]]) -> None:
-        """Lets tasks clean up. The supervisor's next signal cuts that short."""
-        if tasks := cancelled & self.unfinished():
-            with suppress(asyncio.CancelledError):
-                self.run(asyncio.wait(tasks))
-
-    def unfinished(self) -> set[asyncio.Task[Any]]:
-        return set() if self._loop.is_closed() else asyncio.all_tasks(self._loop)

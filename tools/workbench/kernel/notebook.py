@@ -7,17 +7,21 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType, CoroutineType, ModuleType
 
-from . import api, forking, habits, hints, imports, limits, rewrite, tracebacks, unwrap
+from . import api, condition, forking, habits, hints, imports, limits, rewrite, tracebacks, unwrap
 from .ends import Ends
 from .figures import Figures
-from .halt import Halt
+from .halt import Halt, Halted
 from .host import Host
 from .loop import Loop
 from .magic_syntax import MAGIC
 from .magics import Magics
+from .runtime import Runtime
 from .streams import Streams
+from .tools import Tools
 from .wire import STOP_SIGNAL, Message
 
 
@@ -28,12 +32,17 @@ class Notebook:
         self.namespace = vars(self._main)
         self.halt = Halt(self.namespace)
         self.host = Host(channel, self.halt)
-        self.api = {"local": api.Local(self.host), "runtime": api.Runtime(self.host, self.halt)}
+        self.api = {
+            "local": api.Local(self.host),
+            "runtime": Runtime(self.host, self.halt),
+            "tools": Tools(self.host),
+        }
         self.loop = Loop()
         self._streams = Streams()
         self._pid = os.getpid()
         self._workspace = ""
         self._value = Ends()
+        self._met = False
         self._notes: list[str] = []  # on the running cell
         self._names: tuple[str, ...] = ()  # the globals that it mentions
 
@@ -55,18 +64,26 @@ class Notebook:
         signal.signal(STOP_SIGNAL, self.halt.on_signal)
 
     def run(self, source: str) -> Message:
+        self.namespace.pop(condition.UNTIL, None)
+        return self._cell(lambda: self._execute(source), checking=False)
+
+    def check(self) -> Message:
+        return self._cell(self._check, checking=True)
+
+    def _cell(self, body: Callable[[], None], checking: bool) -> Message:
         self._restore()
         threads, tasks = set(threading.enumerate()), self.loop.unfinished()
-        with self.host.taking_calls():
-            error = self._execute(source)
+        with self.host.taking_calls(checking):
+            error = self._attempt(body)
             self.loop.settle(self.halt.tasks)
         if not self.halt.stopped:
-            self.halt.stoppable(self._figures.end_cell)
+            with suppress(Halted):
+                self.halt.as_cell(self._figures.end_cell)
         self._magics.end_cell()
         self._streams.flush()
 
-        status, notes = self._judge(error)
-        notes += self._api_notes() + list(dict.fromkeys(self._notes))
+        status, notes = self._judge(error, checking)
+        notes += self._api_notes(status) + list(dict.fromkeys(self._notes))
         if status == "stopped" and (left := set(threading.enumerate()) - threads):
             notes.append(f"A stop does not end threads: {len(left)} of this cell's may still run.")
         if unfinished := self.loop.unfinished() - tasks:
@@ -75,20 +92,24 @@ class Notebook:
                 " They run only while a later cell awaits something."
             )
         traceback = tracebacks.describe(error) if error is not None and status == "raised" else ""
-        wait = self.halt.wait
+        how = self.halt.exit
         self.halt.reset()
+        if how and how.until is not None:
+            self.namespace[condition.UNTIL] = how.until
         return {
             "op": "done",
             "status": status,
             "value": self._value.to_wire(),
             "error": Ends.of(traceback).to_wire(),
-            "wait": wait,
+            "wait": how and how.wait,
+            "met": self._met,
             "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
         }
 
     def _restore(self) -> None:
         """Puts back what the kernel needs and the last cell may have changed."""
         self._value = Ends()
+        self._met = False
         self._names = ()
         self._notes.clear()
         self._figures.begin_cell()
@@ -96,25 +117,39 @@ class Notebook:
         self.loop.restore()
         signal.signal(STOP_SIGNAL, self.halt.on_signal)
         vars(builtins).update(self._builtins)
+        imports.forget(self.api)
         # Import's cached listing misses a module written in the same tick of the file system.
         sys.path_importer_cache.pop(self._workspace, None)
 
-    def _execute(self, source: str) -> BaseException | None:
+    def _attempt(self, body: Callable[[], None]) -> BaseException | None:
         """Runs a cell, and returns the exception that ended it."""
         try:
-            code = self._compile(source)
-            self._names = code.co_names
-            if not code.co_flags & inspect.CO_COROUTINE:
-                exec(code, self.namespace)  # Outside the loop, so that asyncio.run works.
-                return None
-            errors: list[BaseException] = []
-            self.loop.run(self._await(code, errors))
-            return errors[0] if errors else None
+            body()
+            return None
         except BaseException as error:
             return error
         finally:
             if os.getpid() != self._pid:
                 os._exit(0)  # A fork of the cell has run off its end.
+
+    def _execute(self, source: str) -> None:
+        code = self._compile(source)
+        self._names = code.co_names
+        if code.co_flags & inspect.CO_COROUTINE:
+            self.loop.finish(eval(code, self.namespace))
+        else:
+            exec(code, self.namespace)  # Outside the loop, so that asyncio.run works.
+
+    def _check(self) -> None:
+        shown = condition.evaluate(self.namespace, self.halt, self.loop)
+        # No model reads a check's notes, and `lambda: tools.ci.state() == "done"` is false forever.
+        if names := api.never_awaited():
+            raise RuntimeError(
+                f"the condition of runtime.wait never awaited {names[0]}(...): make it an"
+                " `async def`, and await the call there"
+            )
+        if shown is not None:
+            self._met, self._value = True, Ends.of(shown)
 
     def _compile(self, source: str) -> CodeType:
         filename = tracebacks.register(source)
@@ -122,15 +157,9 @@ class Notebook:
         habits.allow(tree)
         return rewrite.compile_cell(tree, python, filename)
 
-    async def _await(self, code: CodeType, errors: list[BaseException]) -> None:
-        try:
-            await eval(code, self.namespace)
-        except BaseException as error:  # A task would replace a cancellation, and re-raise an exit.
-            errors.append(error)
-
     def _show(self, value: object) -> None:
         if inspect.iscoroutine(value):
-            api.watch(value)
+            _ = api.watch(value)
         if value is not None and not self._figures.show(value):
             self._value = Ends.of(repr(value))
 
@@ -139,22 +168,23 @@ class Notebook:
             if not self._figures.show(value):
                 print(repr(value))
 
-    def _judge(self, error: BaseException | None) -> tuple[str, list[str]]:
+    def _judge(self, error: BaseException | None, checking: bool) -> tuple[str, list[str]]:
         """Returns the cell's status, and notes on what the status leaves out."""
-        if self.halt.wait or self.halt.stopped:
-            notes = [] if self.halt.wait else hints.for_stop(error)
-            if self.halt.wait and self.halt.stopped:
-                notes.append("The clean-up after runtime.wait was stopped before it finished.")
+        if self.halt.begun:
+            how = self.halt.exit
+            notes = [] if how else hints.for_stop(error)
+            if how and self.halt.stopped:
+                notes.append(f"The clean-up after {how.call} was stopped before it finished.")
             if isinstance(error, Exception):
                 notes.append(f"The cell's clean-up raised an error:\n{tracebacks.describe(error)}")
-            return "yielded" if self.halt.wait else "stopped", notes
-        if isinstance(error, SystemExit) and error.code in (None, 0):
+            return how.status if how else "stopped", notes
+        if isinstance(error, SystemExit) and error.code in (None, 0) and not checking:
             return "completed", ["exit() ended the cell. The kernel and its variables remain."]
         if error is None:
             return "completed", []
         return "raised", hints.for_error(error, self._workspace)
 
-    def _api_notes(self) -> list[str]:
+    def _api_notes(self, status: str) -> list[str]:
         notes = [
             f"{name}(...) was never awaited, so it did nothing. Write: await {name}(...)"
             for name in api.never_awaited()
@@ -165,8 +195,11 @@ class Notebook:
             if type(value := self.namespace.get(name)) is CoroutineType
             and inspect.getcoroutinestate(value) == inspect.CORO_CREATED
         ]
+        # Much code has a `tools` of its own, and that matters only once it has led to an error.
+        blames_tools = status == "raised" and "tools" in self._names
         return notes + [
             f"Your variable `{name}` hides the built-in one. `del {name}` brings that back."
             for name, builtin in self.api.items()
             if self.namespace.get(name, builtin) is not builtin
+            and (name != "tools" or blames_tools)
         ]

@@ -128,7 +128,7 @@ class Reducers:
     def _vet(self, kind: type) -> None:
         if what := _DECEPTIVE.get(f"{kind.__module__}.{kind.__name__}"):
             raise Unsavable(what)
-        if kind.__module__.startswith(f"{__package__}.") and kind is not api.Receipt:
+        if kind.__module__.startswith(f"{__package__}.") and not issubclass(kind, api.Savable):
             raise Unsavable("a part of the kernel")
         if not self._in_fork and any(self._is_agents(getattr(kind, h, None)) for h in _HOOKS):
             raise Intrusive

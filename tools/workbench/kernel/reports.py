@@ -4,11 +4,17 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from . import limits
+from . import limits, wire
 from .ends import SIDE, Ends
 from .wire import Message, ProtocolError
 
 T = TypeVar("T")
+
+# Their arguments are whatever JSON the cell gave, and it is for the worker to judge them.
+JSON_METHODS = frozenset(
+    {"tools.call", "tools.describe"}
+    | {"runtime.spawn", "runtime.chain", "runtime.result", "runtime.search", "runtime.finish"}
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Done:
     value: Ends
     error: Ends
     wait: Message | None
+    met: bool
     notes: list[str]
 
 
@@ -31,6 +38,11 @@ def call(report: Message) -> Call:
     seq, method = _field(report, "seq", int), _field(report, "method", str)
     if method == "runtime.inspect":
         return Call(seq, method, {})
+    if method in JSON_METHODS:
+        args = _field(report, "args", dict)
+        if method == "runtime.finish":
+            args = {"value": _json(args.get("value"), limits.FINISH_BYTES)}
+        return Call(seq, method, _json(args, limits.ARGUMENT_BYTES))
     _require(method == "local.send", "method")
     text = _field(_field(report, "args", dict), "text", str)
     _require(len(text.encode(errors="surrogatepass")) <= limits.SPEECH_BYTES, "text")
@@ -39,13 +51,14 @@ def call(report: Message) -> Call:
 
 def done(report: Message) -> Done:
     status = _field(report, "status", str)
-    _require(status in ("completed", "raised", "yielded", "stopped"), "status")
+    _require(status in ("completed", "raised", "yielded", "finished", "stopped"), "status")
     notes = _list(report, "notes", str)[: limits.NOTES]
     return Done(
         status=status,
         value=_ends(_field(report, "value", dict)),
         error=_ends(_field(report, "error", dict)),
         wait=_wait(_field(report, "wait", dict)) if status == "yielded" else None,
+        met=report.get("met") is True,
         notes=[note[: limits.NOTE_CHARS] for note in notes],
     )
 
@@ -77,7 +90,18 @@ def _cut(text: str, chars: int) -> str:
 def _wait(wait: Message) -> Message:
     seconds = None if wait.get("seconds") is None else _field(wait, "seconds", float)
     _require(seconds is None or 0 <= seconds <= limits.WAIT_SECONDS, "seconds")
-    return {"seconds": seconds, "reason": _field(wait, "reason", str)[: limits.REASON_CHARS]}
+    every, (least, most) = _field(wait, "every", float), limits.EVERY_SECONDS
+    _require(every == 0 or least <= every <= most, "every")
+    reason = _field(wait, "reason", str)[: limits.REASON_CHARS]
+    return {"seconds": seconds, "reason": reason, "every": every}
+
+
+def _json(value: T, max_bytes: int) -> T:
+    try:
+        _require(len(wire.compact(value)) <= max_bytes, "args")
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError("a message has a bad 'args'") from error
+    return value
 
 
 def _ends(ends: Message) -> Ends:

@@ -32,6 +32,8 @@ class Runner:
                     case "run":
                         self._cells += 1
                         self._host.send(self._notebook.run(request["code"]))
+                    case "check":
+                        self._host.send(self._notebook.check())
                     case "snapshot":
                         self._host.send(_attempt(self._snapshot, request))
                     case "restore":
@@ -43,7 +45,8 @@ class Runner:
     def _bind(self, to: Message) -> Message:
         binding.bind(**to)
         self._notebook.open(to["workspace"])
-        api: list[object] = list(self._notebook.api.values())
+        # Not `tools`, which came after the format was fixed, and pickles by its name.
+        api: list[object] = [self._notebook.api["local"], self._notebook.api["runtime"]]
         self._snapshots = Snapshots(self._notebook.namespace, api, to)
         return {"op": "bound", "needs_pickler": cloud.module() is None}
 

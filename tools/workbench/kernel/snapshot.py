@@ -17,6 +17,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from . import cloud, isolation, limits, losses, modules
+from .condition import UNTIL
 from .halt import CHECK
 from .pack import Packed, Packer, is_small_atom
 from .reducers import Intrusive, Reducers
@@ -79,6 +80,8 @@ class Snapshots:
         if index.python != _PYTHON and lost != index.unsaved:
             notes.append(f"Python {index.python} took the snapshot, and this is Python {_PYTHON}.")
         lost = {name: why for name, why in lost.items() if _module_of(name) not in reimported}
+        if UNTIL in lost:  # The next check tells of it, and no ordinary cell misses it.
+            self._namespace[UNTIL] = lost.pop(UNTIL)
         notes += losses.notes(lost, index.running)
         if missing := [name for name in index.submodules if not _import_submodule(name)]:
             notes.append(f"These modules could not be imported again: {losses.listed(missing)}.")
@@ -163,7 +166,7 @@ class Snapshots:
                 own=tuple(own),
             )
             report = writer.finish(pickle.dumps(index, 5))
-        names = [name[: limits.NAME_CHARS] for name in index.names if not _module_of(name)]
+        names = [n[: limits.NAME_CHARS] for n in index.names if not _module_of(n) and n != UNTIL]
         return report | {"names": names[: limits.SNAPSHOT_NAMES], "large": large}
 
     def _rank(self, variables: dict[str, Any]) -> Callable[[str], tuple[int, int]]:

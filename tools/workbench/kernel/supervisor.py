@@ -9,6 +9,7 @@ import selectors
 import signal
 import socket
 import time
+from collections import deque
 from contextlib import suppress
 
 from . import limits, reports
@@ -47,6 +48,7 @@ class Supervisor:
         self._restored = False
         self._latest: str | None = None
         self._seen: set[str] = set()
+        self._checks: deque[str] = deque()  # those of the seen that may be forgotten
         self._refused: set[str] = set()  # interrupted before they came
         self._kept: dict[str, Message] = {}  # outcomes that nobody has acknowledged
 
@@ -135,6 +137,16 @@ class Supervisor:
             self._latest = cell_id
             self._cell = Cell(request, self._child, self._runner)
             self._cell.attach(worker)
+            if self._cell.is_check:
+                self._remember_check(cell_id)
+
+    def _remember_check(self, cell_id: str) -> None:
+        """There is no end to checks, and to repeat an old one does no harm."""
+        self._checks.append(cell_id)
+        if len(self._checks) > limits.CHECKS_REMEMBERED:
+            oldest = self._checks.popleft()
+            self._seen.remove(oldest)
+            self._kept.pop(oldest, None)
 
     def _serve_chore(self, worker: Peer, request: Message) -> None:
         restores = request["op"] == "restore"

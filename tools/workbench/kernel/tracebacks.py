@@ -38,7 +38,8 @@ def describe(error: BaseException) -> str:
     parts = [summary]
     while parts:
         part = parts.pop()
-        part.stack[:] = [frame for frame in part.stack if is_cell(frame.filename)]
+        part.stack[:] = [f for f in part.stack if is_cell(f.filename) and f.filename != AFTER_CELL]
         members = getattr(part, "exceptions", None) or []  # of a group, from Python 3.11
         parts += filter(None, [part.__cause__, part.__context__, *members])
-    return "".join(summary.format()).rstrip()
+    # A cell knows the kernel's exceptions as tools.Error and runtime.Pending.
+    return "".join(summary.format()).replace(f"{__package__}.", "").rstrip()

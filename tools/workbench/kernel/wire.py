@@ -14,8 +14,14 @@ class ProtocolError(Exception):
     """The other side sent what it never should."""
 
 
+def compact(value: object) -> bytes:
+    """Returns the JSON that is sent, and so the JSON that limits count."""
+    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    return text.encode(errors="backslashreplace")  # For a lone surrogate that is JSON's own escape.
+
+
 def encode(message: Message) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+    return compact(message) + b"\n"
 
 
 def decode(line: bytes) -> Message:

@@ -1,0 +1,148 @@
+"""Turns a cell's values into what JSON can hold, or says which part of one it cannot."""
+
+import dataclasses
+import datetime
+import enum
+import inspect
+import math
+import numbers
+import os
+import reprlib
+import sys
+from collections.abc import Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
+from typing import Any
+
+from . import limits, wire
+
+_PLACE_CHARS = 200
+_INT_BITS = 14_000  # Python neither prints nor parses an int of over 4,300 digits.
+
+
+class Converter:
+    """Serves one call, which it names in errors as the cell wrote it."""
+
+    def __init__(self, call: str, max_bytes: int = limits.ARGUMENT_BYTES) -> None:
+        self._call = call
+        self._max_bytes = max_bytes
+        self._values = 0
+
+    def convert(self, value: Any, place: str, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > self._max_bytes:  # Each is a byte at least, so there is no need to go on.
+            raise self._too_large(f"over {self._max_bytes}")
+        if depth > limits.ARGUMENT_DEPTH:
+            problem = f"holds itself, or is nested over {limits.ARGUMENT_DEPTH} levels deep"
+            raise ValueError(self._about(place, problem))
+
+        value = _simplified(value)
+        match value:
+            case None | bool():
+                return value
+            case str():
+                return self._text(value, place)
+            case numbers.Real():
+                return self._number(value, place)
+            case Mapping():
+                return self._object(value, place, depth + 1)
+            case bytes() | bytearray() | memoryview():
+                mend = "decode it, or encode it with base64"
+            case Sequence() | Set() | ValuesView():
+                return [self.convert(v, f"{place}[{i}]", depth + 1) for i, v in enumerate(value)]
+            case _ if inspect.isawaitable(value):
+                mend = "await it first"
+            case _:
+                mend = "make it a dict, a list, a str or a number"
+        problem = f"is of type {type(value).__name__}, which JSON cannot hold: {mend}"
+        raise TypeError(self._about(place, problem))
+
+    def require_fit(self, converted: object) -> None:
+        if (size := len(wire.compact(converted))) > self._max_bytes:
+            raise self._too_large(str(size))
+
+    def _text(self, text: str, place: str) -> str:
+        try:
+            return text.encode().decode()
+        except UnicodeEncodeError as error:
+            raise ValueError(self._about(place, f"has a lone surrogate at {error.start}")) from None
+
+    def _number(self, number: numbers.Real, place: str) -> float:
+        if isinstance(number, numbers.Integral):
+            if int(number).bit_length() > _INT_BITS:
+                raise ValueError(self._about(place, f"is an int of over {_INT_BITS} bits"))
+            return int(number)
+        if not math.isfinite(number):
+            problem = f"is {float(number)}, which JSON cannot hold: use None"
+            raise ValueError(self._about(place, problem))
+        return float(number)
+
+    def _object(self, mapping: Mapping[Any, Any], place: str, depth: int) -> dict[str, Any]:
+        converted: dict[str, Any] = {}
+        for key, value in mapping.items():
+            shown = reprlib.repr(key)
+            name = self.convert(key, f"a key of {place}", depth)
+            if isinstance(name, list | dict):
+                raise TypeError(self._about(place, f"has the key {shown}: make it a str"))
+            if not isinstance(name, str):
+                name = wire.compact(name).decode()
+            if name in converted:
+                raise ValueError(self._about(place, f"has two keys that read {name!r} in JSON"))
+            converted[name] = self.convert(value, f"{place}[{shown}]", depth)
+        return converted
+
+    def _about(self, place: str, problem: str) -> str:
+        cut = place if len(place) <= _PLACE_CHARS else f"{place[:_PLACE_CHARS]}..."
+        return f"{self._call}: {cut} {problem}"
+
+    def _too_large(self, size: str) -> ValueError:
+        return ValueError(
+            f"{self._call}: that is {size} bytes of JSON, and the limit is {self._max_bytes}:"
+            " pass less"
+        )
+
+
+def _simplified(value: Any) -> Any:
+    """Returns what a value stands for, one level deep. One that it does not know stays as it is."""
+    if type(value) in (str, int, float, bool, list, dict):
+        return value
+    if isinstance(value, enum.Enum):
+        return _simplified(value.value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat() if value == value else math.nan  # pandas has NaT
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if _is(value, "uuid", "UUID"):
+        return str(value)
+    if _is(value, "decimal", "Decimal"):
+        if not value.is_finite():
+            return math.nan if value.is_nan() else float(value)
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    if _is(value, "numpy", "ndarray") or _is(value, "numpy", "generic"):
+        return _from_numpy(value)
+    if hasattr(type(value), "model_dump"):  # Its schema, too, has the aliases.
+        return value.model_dump(mode="json", by_alias=True)
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, set | frozenset):
+        with suppress(TypeError):
+            return sorted(value)  # so that the same call reads the same in every process
+    return value
+
+
+def _from_numpy(value: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    if value.size > limits.ARGUMENT_BYTES:
+        return value.ravel()[: limits.ARGUMENT_BYTES].tolist()  # which is enough to be refused
+    if value.dtype.kind == "m":  # tolist would give bare nanoseconds, for this and for the next.
+        return (value / numpy.timedelta64(1, "s")).tolist()
+    if value.dtype.kind == "M":
+        texts = numpy.asarray(value).astype(str).astype(object)
+        return numpy.where(numpy.isnat(value), math.nan, texts).tolist()
+    return _simplified(value.tolist()) if value.dtype.kind == "O" else value.tolist()
+
+
+def _is(value: object, module: str, kind: str) -> bool:
+    """Imports nothing: there is no such value until a cell has imported its module."""
+    return isinstance(value, getattr(sys.modules.get(module), kind, ()))
