@@ -27,8 +27,8 @@ var (
 
 // Errands returns all of a session's holds, children and deliveries, oldest first.
 func (c *Client) Errands(ctx context.Context, session string) ([]store.Errand, error) {
-	if err := CheckName(session); err != nil {
-		return nil, err
+	if session == "" { // To the store, no name means all sessions.
+		return nil, CheckName(session)
 	}
 	return c.store.Errands(ctx, store.ErrandFilter{Session: session})
 }

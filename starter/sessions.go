@@ -119,20 +119,41 @@ func (c *Client) events(ctx context.Context, session string, after, through int6
 	}
 }
 
-// Remove terminates the session's open turn, if it has one, and deletes the session from the store.
-// Its workspace is the worker's, and its finished workflows stay until Temporal's retention ends.
+// removed is why [Client.Remove] terminates a workflow.
+const removed = "the session was removed"
+
+// Remove deletes the session from the store, after ending its schedules, its open turn, its holds, its
+// deliveries and its open descendants, whose own sessions stay. Its workspace is the worker's, and its
+// finished workflows stay until Temporal's retention ends.
 func (c *Client) Remove(ctx context.Context, session string) error {
 	if c.temporal != nil {
-		_, status, err := c.describe(ctx, session)
-		if status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
-			err = c.temporal.TerminateWorkflow(ctx, session, "", "the session was removed")
-		}
-		if err != nil && !notFound(err) {
-			return fmt.Errorf("end session %q: %w", session, err)
+		// The turn ends twice: first so that it files no more errands, and then in case one has woken it.
+		for _, end := range []func(context.Context, string) error{c.endSchedules, c.endTurn, c.endErrands, c.endTurn} {
+			if err := end(ctx, session); err != nil {
+				return fmt.Errorf("end session %q: %w", session, err)
+			}
 		}
 	}
 	if err := c.store.DeleteSession(ctx, session); err != nil {
 		return fmt.Errorf("session %q: %w", session, err)
 	}
 	return nil
+}
+
+func (c *Client) endTurn(ctx context.Context, session string) error {
+	_, status, err := c.describe(ctx, session)
+	if status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+		err = c.temporal.TerminateWorkflow(ctx, session, "", removed)
+	}
+	if notFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (c *Client) endSchedules(ctx context.Context, session string) error {
+	if CheckName(session) != nil {
+		return nil //nolint:nilerr // Another client can give a session such a name, but not a schedule of ours.
+	}
+	return c.RemoveSchedules(ctx, session)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
 )
 
 // cancelPatience is how long cancel waits for a worker to end the turn.
@@ -20,7 +22,7 @@ func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "cancel SESSION",
 		Short:             "Cancel a session's turn",
-		Long:              "Stop a session's model call, cell or wait, and end its turn. The session stays, and can go on.",
+		Long:              "Stop a session's model call, cell or wait, and end its turn and its children. The session stays,\nand can go on.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.cancel(cmd.Context(), args[0])) },
@@ -28,7 +30,7 @@ func (a *app) cancelCommand() *cobra.Command {
 }
 
 func (a *app) cancel(ctx context.Context, session string) error {
-	c, err := a.reach(ctx, session, hasOpenTurn)
+	c, err := a.reachErrands(ctx, session, hasOpenTurn, store.ErrandAgent, store.ErrandChain)
 	if err != nil {
 		return err
 	}
@@ -37,11 +39,40 @@ func (a *app) cancel(ctx context.Context, session string) error {
 	if err != nil {
 		return err
 	}
+	children := []string{}
+	if c.Temporal != nil {
+		cancelled, err := c.starter().CancelChildren(ctx, session)
+		if err != nil {
+			return err
+		}
+		children = append(children, cancelled...)
+	}
 	line := "cancelled " + render.Quote(session)
-	if status != api.StatusCancelled {
+	switch {
+	case status == api.StatusCancelled:
+	case len(children) > 0:
+		line = fmt.Sprintf("cancelled the children of %s: %s", render.Quote(session), render.Line(strings.Join(children, ", "), 0))
+	default:
 		line = fmt.Sprintf("%s has no turn to cancel: its status is %s", render.Quote(session), status)
 	}
-	return a.report(line, map[string]any{"session": session, "status": status})
+	return a.report(line, map[string]any{"session": session, "status": status, "children": children})
+}
+
+// reachErrands is [app.reach], but also starts an engine for open errands of these kinds, or with none of any.
+func (a *app) reachErrands(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.ErrandKind) (*connection, error) {
+	c, err := a.reach(ctx, session, needsEngine)
+	if err != nil || c.Temporal != nil || session == "" {
+		return c, err
+	}
+	open, err := c.Store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: kinds, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1})
+	if err == nil && len(open) == 0 {
+		return c, nil
+	}
+	c.Close()
+	if err != nil {
+		return nil, err
+	}
+	return a.connect(ctx)
 }
 
 // cancel returns the status that the session is left with.

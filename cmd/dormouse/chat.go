@@ -57,7 +57,7 @@ type chat struct {
 func (a *app) newChat(c *connection, flags turnFlags) *chat {
 	keyboard, _ := a.stdin.(*os.File)
 	ch := &chat{view: a.newView(), turnFlags: flags, conn: c, typed: render.IsTerminal(keyboard), lines: make(chan string)}
-	ch.steps.HidePrompts = ch.typed
+	ch.steps.HidePrompts, ch.wantsOutput = ch.typed, flags.input.ResultSchema != ""
 	go ch.read(a.stdin)
 	return ch
 }
@@ -159,7 +159,7 @@ func (ch *chat) follow(ctx context.Context, turn *starter.Turn) (result api.Turn
 	sleeps, done := make(chan *store.Wait), make(chan struct{})
 	go func() {
 		defer close(done)
-		result, err = turn.Follow(ctx, func(update starter.Update) {
+		result, err = ch.watch(ctx, ch.conn, turn, func(update starter.Update) {
 			ch.show(update)
 			if wait, changed := sleepChange(update); changed {
 				select {

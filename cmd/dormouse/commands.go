@@ -17,6 +17,7 @@ func (a *app) sessionCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.followCommand(), a.cancelCommand(),
 		a.lsCommand(), a.showCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),
+		a.whyCommand(), a.heldCommand(), a.approveCommand(), a.rejectCommand(),
 	}
 }
 

@@ -42,7 +42,7 @@ func (a *app) follow(ctx context.Context, session string) error {
 	}
 	a.announce(c, turn)
 	v := a.newView()
-	result, err := turn.After(from).Follow(ctx, v.show)
+	result, err := v.watch(ctx, c, turn.After(from), v.show)
 	if ctx.Err() != nil {
 		_ = v.steps.Close() // Not pause: a reply that is under way is not discarded.
 		return fmt.Errorf("stopped watching %s; its turn goes on", render.Quote(session))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -15,7 +16,7 @@ func (a *app) rmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm SESSION|ID",
 		Short:             "Remove a session or a ReAct run for good",
-		Long:              "End a session's turn, and delete its transcript, its variables and its workspace.\nOr end a ReAct run, and delete it.",
+		Long:              "End a session's turn, schedules, holds, deliveries and children, and delete its transcript, its\nvariables and its workspace. Or end a ReAct run, and delete it.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.remove(cmd.Context(), args[0])) },
@@ -23,7 +24,9 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 func (a *app) remove(ctx context.Context, session string) error {
-	c, err := a.reach(ctx, session, hasOpenTurn)
+	c, err := a.reachErrands(ctx, session, func(row store.Session) bool {
+		return hasOpenTurn(row) || engine.MayHaveSchedules(ctx, a.settings.DataDir) // A schedule would bring it back.
+	})
 	if err != nil {
 		return err
 	}

@@ -92,6 +92,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 		return a.leave(ctx, c, turn, turn.Session())
 	}
 	v := a.newView()
+	v.wantsOutput = flags.input.ResultSchema != ""
 	err = a.attend(ctx, c, turn, v)
 	if flags.out != "" {
 		err = errors.Join(err, a.copyWritten(context.WithoutCancel(ctx), c, flags.session, before.Head, v.files, out))
@@ -102,8 +103,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 // attend shows a turn until it ends, or until Ctrl-C.
 func (a *app) attend(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
 	a.announce(c, turn)
-	defer a.warnOfNoWorker(ctx, c, turn)()
-	result, err := turn.Follow(ctx, v.show)
+	result, err := v.watch(ctx, c, turn, v.show)
 	if ctx.Err() != nil {
 		return a.interrupt(context.WithoutCancel(ctx), c, turn, v)
 	}
@@ -135,16 +135,6 @@ func (a *app) leave(ctx context.Context, c *connection, turn *starter.Turn, line
 	}
 	render.Note(a.stderr, "to watch it: dormouse follow %s", render.Quote(turn.Session()))
 	return a.report(line, map[string]any{"session": turn.Session(), "run_id": turn.RunID(), "status": state.Status})
-}
-
-// warnOfNoWorker says so if no worker takes the turn up. Only an outside Temporal can be without one.
-func (a *app) warnOfNoWorker(ctx context.Context, c *connection, turn *starter.Turn) (stop func() bool) {
-	return time.AfterFunc(workerPatience, func() {
-		row, err := c.Store.Session(ctx, turn.Session())
-		if c.UIURL == "" && (errors.Is(err, store.ErrNotFound) || err == nil && !row.Status.Open()) {
-			a.noteNoWorker(c)
-		}
-	}).Stop
 }
 
 func (a *app) noteNoWorker(c *connection) {

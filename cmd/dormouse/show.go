@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -24,10 +26,25 @@ func (a *app) showCommand() *cobra.Command {
 
 // transcript is the document of show --json.
 type transcript struct {
-	store.Session
+	listing
 	Events []store.Event `json:"events"`
 	// Inbox holds the prompts and wakes that the model has yet to see.
 	Inbox []store.Letter `json:"inbox,omitempty"`
+	// These hold the errands that have ended too.
+	Holds      []store.Errand `json:"holds"`
+	Children   []store.Errand `json:"children"`
+	Deliveries []store.Errand `json:"deliveries"`
+}
+
+func (t *transcript) add(errand store.Errand) {
+	switch {
+	case errand.IsHold():
+		t.Holds = append(t.Holds, errand)
+	case errand.Kind == store.ErrandDelivery:
+		t.Deliveries = append(t.Deliveries, errand)
+	default:
+		t.Children = append(t.Children, errand)
+	}
 }
 
 func (a *app) show(ctx context.Context, session string) error {
@@ -36,11 +53,24 @@ func (a *app) show(ctx context.Context, session string) error {
 		return err
 	}
 	defer c.Close()
-	t := transcript{Events: []store.Event{}}
-	if t.Session, err = c.starter().Session(ctx, session); errors.Is(err, store.ErrNotFound) {
+	row, err := c.starter().Session(ctx, session)
+	if errors.Is(err, store.ErrNotFound) {
 		return a.showTrajectory(ctx, c, session)
 	} else if err != nil {
 		return err
+	}
+	spends, err := c.starter().Spend(ctx, row)
+	if err != nil {
+		return err
+	}
+	errands, err := c.starter().Errands(ctx, session)
+	if err != nil {
+		return err
+	}
+	none := []store.Errand{}
+	t := transcript{listing: newListing(row, spends), Events: []store.Event{}, Holds: none, Children: none, Deliveries: none}
+	for _, errand := range errands {
+		t.add(errand)
 	}
 	for event, err := range c.starter().Events(ctx, session, 0) {
 		if err != nil {
@@ -62,7 +92,7 @@ func (a *app) show(ctx context.Context, session string) error {
 
 func (a *app) printTranscript(t transcript) error {
 	stream := render.NewStream(a.stdout)
-	stream.Full = true
+	stream.Full, stream.Number = true, true
 	for _, event := range t.Events {
 		stream.Event(event)
 	}
@@ -73,6 +103,39 @@ func (a *app) printTranscript(t transcript) error {
 	for _, letter := range t.Inbox {
 		render.Note(a.stdout, "not yet seen by the model (%s): %s", letter.Source, render.Line(letter.Text, 200))
 	}
-	render.Sessions(a.stdout, []store.Session{t.Session}, time.Now())
+	a.printErrands(t)
+	if t.Parent != "" {
+		render.Note(a.stdout, "spawned by %s", t.Parent)
+	}
+	render.Note(a.stdout, "%s", render.Spend(t.Usage, t.Spend, time.Now()))
+	render.Sessions(a.stdout, []store.Session{t.Session}, map[string]starter.Spend{t.Name: t.Spend}, time.Now())
 	return nil
+}
+
+// printErrands tells of what the transcript does not: the errands that are open, and the deliveries.
+func (a *app) printErrands(t transcript) {
+	for _, hold := range t.Holds {
+		if hold.Verdict == nil {
+			render.Note(a.stdout, "waits for a person: %s", render.HowToDecide(hold.ID))
+		}
+	}
+	for _, child := range t.Children {
+		if child.Outcome == nil {
+			render.Note(a.stdout, "a child has yet to end: %s %s", child.Kind, child.ID)
+		}
+	}
+	delivered := 0
+	for _, errand := range t.Deliveries {
+		switch d := errand.Delivery; {
+		case errand.Outcome == nil:
+			render.Note(a.stdout, "not yet delivered to webhook %s: %s, after %s %s", d.Webhook, d.Event, render.Count(d.Attempts, "attempt"), d.LastError)
+		case errand.Outcome.Status == "delivered":
+			delivered++
+		default:
+			render.Note(a.stdout, "never delivered to webhook %s: %s: %s", d.Webhook, d.Event, cmp.Or(errand.Outcome.Error, d.LastError))
+		}
+	}
+	if delivered > 0 {
+		render.Note(a.stdout, "delivered %s to webhooks", render.Count(delivered, "event"))
+	}
 }

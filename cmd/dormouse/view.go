@@ -18,6 +18,8 @@ type view struct {
 	steps *render.Stream
 	// plain means that a program reads standard output, and so gets the speech as bare text.
 	plain bool
+	// wantsOutput means that the turn was given a result schema.
+	wantsOutput bool
 	// seen is the Seq of the last event shown.
 	seen int64
 	// files is what the last turn that ended says that it wrote.
@@ -27,7 +29,7 @@ type view struct {
 func (a *app) newView() *view {
 	v := &view{app: a, steps: render.NewStream(a.stderr)}
 	v.plain = !a.settings.JSON && (!render.IsTerminal(a.stdout) || !render.IsTerminal(a.stderr))
-	v.steps.HideSpeech = v.plain
+	v.steps.HideSpeech, v.steps.Advise = v.plain, true
 	return v
 }
 
@@ -83,6 +85,10 @@ func (v *view) finish(result api.TurnResult, err error) error {
 		if err := render.JSON(v.stdout, document); err != nil {
 			return err
 		}
+	} else if result.Output != nil {
+		if err := render.JSONLine(v.stdout, result.Output); err != nil {
+			return err
+		}
 	} else if len(result.Said) == 0 && result.Notes != "" {
 		v.showNotes(result.Notes)
 	}
@@ -91,10 +97,15 @@ func (v *view) finish(result api.TurnResult, err error) error {
 	switch {
 	case err != nil:
 		return err
+	case result.Status == api.StatusExhausted && result.Reason != "":
+		return fmt.Errorf("the turn stopped before it finished: %s: go on with it under a larger --budget, or once `dormouse why %s` says that the budget has room",
+			result.Reason, render.Quote(result.Session))
 	case result.Status == api.StatusExhausted:
 		return errors.New("the turn spent its steps before it finished: go on with it, or raise --max-steps")
 	case result.Status == api.StatusTimeout:
 		return errors.New("a model call outran the step timeout: go on with the turn, or raise --step-timeout")
+	case v.wantsOutput && result.Output == nil:
+		return errors.New("the turn completed with no output, as the agent did not call runtime.finish: ask it again, or try a stronger model")
 	}
 	return nil
 }

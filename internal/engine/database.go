@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	databaseFile = "temporal.db"
+
 	// schemaVersion is kept in the file's user_version, as Temporal records none on SQLite. When
 	// an upgrade of the server changes its schema, raise this and migrate in ensureSchema.
 	schemaVersion = 1
@@ -47,7 +49,13 @@ func openDatabase(ctx context.Context, file, namespace string) (*config.SQL, err
 		return nil, err
 	}
 	ns.Detail.Config.Retention = durationpb.New(retention)
-	return db, schema.CreateNamespaces(db, ns)
+	if err := schema.CreateNamespaces(db, ns); err != nil {
+		return nil, err
+	}
+	if err := ensureAttributes(ctx, db, namespace); err != nil {
+		return nil, fmt.Errorf("add the search attributes to %s: %w", file, err)
+	}
+	return db, nil
 }
 
 // ensureSchema creates the tables and their version in one transaction, so that a crash half way

@@ -63,7 +63,7 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 	}
 	e := &Engine{log: newServerLog(cfg.Logger)}
 	err = e.await(ctx, func() error {
-		db, err := openDatabase(ctx, filepath.Join(cfg.DataDir, "temporal.db"), cfg.Namespace)
+		db, err := openDatabase(ctx, filepath.Join(cfg.DataDir, databaseFile), cfg.Namespace)
 		if err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/seeded"
 	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -72,11 +73,13 @@ func TestNothingElsePrintsAControlCode(t *testing.T) {
 		text := anyText.Draw(t, "text")
 		var out strings.Builder
 		state := api.State{Status: api.StatusYielded, Reason: text}
-		Sessions(&out, []store.Session{{Name: text, Profile: store.Profile{Model: text}, State: state}}, time.Time{})
+		Sessions(&out, []store.Session{{Name: text, Profile: store.Profile{Model: text, Agent: text}, State: state}}, nil, time.Time{})
 		Summary(&out, api.TurnResult{Session: text, Status: api.StatusExhausted})
 		Note(&out, "%s", text)
+		out.WriteString(Why(starter.Explanation{Session: text, State: state, WaitingFor: starter.AwaitsWake}, text, time.Time{}))
 		require.Equal(t, 4, strings.Count(out.String(), "\n"), "text must not add lines")
 
+		Holds(&out, []store.Errand{{ID: text, Session: text, Text: text, Reason: text}, {Call: &store.HeldCall{Name: text, Arguments: []byte(text)}}}, time.Time{})
 		Checks(&out, []Check{{Name: text, Detail: text, Mend: text}})
 		require.NoError(t, JSON(&out, text))
 		requireHarmless(t, out.String()+Clean(text))

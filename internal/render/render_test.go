@@ -50,7 +50,7 @@ func TestSessionsLineUp(t *testing.T) {
 		session("眠り鼠", asleep("an answer", time.Time{}), usage(0, 0, 2, 2), 3*time.Hour),
 		session("late", asleep(strings.Repeat("very ", 20), now.Add(-time.Hour)), usage(900, 9, 3, 1), 26*time.Hour),
 		session("odd\x1b[2J\n!", api.State{Status: api.StatusFailed, Step: 112, Reason: "a bad key"}, usage(2e6, 5, 112, 0), 240*time.Hour),
-	}, now)
+	}, nil, now)
 	assertGolden(t, "sessions", out.String())
 }
 

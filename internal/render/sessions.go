@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/clipperhouse/displaywidth"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -24,21 +26,41 @@ var statusStyles = map[api.Status]style{
 	api.StatusFailed:    red,
 }
 
-// Sessions writes a table of sessions, with times as seen from now.
-func Sessions(w io.Writer, sessions []store.Session, now time.Time) {
-	rows := [][]cell{heading("SESSION", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "WAITING FOR")}
+// Sessions writes a table of sessions, with times as seen from now. Tokens and cost take in the children's.
+// The columns for agents and costs are there only if some session has one.
+func Sessions(w io.Writer, sessions []store.Session, spends map[string]starter.Spend, now time.Time) {
+	rows := [][]cell{heading("SESSION", "STATUS", "STEP", "AGENT", "MODEL", "TOKENS", "COST", "UPDATED", "WAITING FOR")}
 	for _, s := range sessions {
+		usage, cost := s.Usage, "-"
+		if usage.Merge(spends[s.Name].Children); usage.USD > 0 {
+			cost = dollars(usage.USD)
+		}
 		rows = append(rows, []cell{
 			{Line(s.Name, 0), bold}, // Whole, as the next command needs it.
 			{Line(string(s.Status), 0), statusStyles[s.Status]},
 			{strconv.Itoa(s.Step), plain},
+			{cmp.Or(Line(s.Agent, 40), "-"), plain},
 			{cmp.Or(Line(s.Model, 40), "-"), plain},
-			{totalTokens(s.Usage), plain},
+			{spentTokens(usage), plain},
+			{cost, plain},
 			{relative(s.UpdatedAt, now), plain},
 			{waitingFor(s.State, now), plain},
 		})
 	}
+	dropIfBlank(rows, "AGENT")
+	dropIfBlank(rows, "COST")
 	writeTable(w, rows)
+}
+
+// dropIfBlank takes a column out of a table if it holds nothing but dashes.
+func dropIfBlank(rows [][]cell, title string) {
+	column := slices.Index(rows[0], cell{title, dim})
+	if slices.ContainsFunc(rows[1:], func(row []cell) bool { return row[column].text != "-" }) {
+		return
+	}
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, column, column+1)
+	}
 }
 
 func waitingFor(state api.State, now time.Time) string {

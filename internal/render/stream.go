@@ -45,11 +45,16 @@ type Stream struct {
 	HideSpeech bool
 	// HidePrompts leaves out prompts. Wakes are always shown.
 	HidePrompts bool
+	// Advise follows what is held with the commands that decide it.
+	Advise bool
+	// Number gives each result its step and its Seq, by which a fork names where it begins.
+	Number bool
 
 	w     io.Writer
 	err   error
 	page  *page
 	draft *draft
+	step  int // of the last response
 }
 
 // NewStream returns a stream that writes to w as soon as it has something to show.
@@ -88,10 +93,25 @@ func (s *Stream) Event(event store.Event) {
 	case store.RequestUsage:
 		s.request(body)
 	case store.ToolResult:
-		s.result(body)
+		s.result(event.Seq, body)
 	case store.Speech:
-		s.speech(body)
+		s.speech(event.ID, body)
+	case store.HostCall:
+		s.hostCall(body)
+	case store.Briefing:
+		s.briefing(body)
+	case store.Notice:
+		s.excerpt(asideLane("notice"), strings.Join(body.Notes, "\n"))
+	case store.Compaction:
+		s.compaction(body)
 	}
+}
+
+// Warn says that the turn has stalled, which voids a response that was streaming in.
+func (s *Stream) Warn(text string) {
+	defer s.send()
+	s.Discard()
+	s.page.show(warningLane, text)
 }
 
 // Close ends the last line, and returns the first error that writing met.
@@ -123,6 +143,12 @@ func (s *Stream) message(m store.UserMessage) {
 		s.excerpt(wakeLane, orElse(m.Text, "(no text)"))
 	case store.SourceTimer:
 		s.excerpt(timerLane, "time is up: "+orElse(m.Text, "wait"))
+	case store.SourceSchedule:
+		s.excerpt(lane{label: "schedule", gutter: ">", margin: blue, apart: true}, orElse(m.Text, "(no text)"))
+	case store.SourceCondition:
+		s.excerpt(lane{label: "until", gutter: ">", margin: blue, apart: true}, orElse(m.Text, "the condition is true"))
+	case store.SourceErrand:
+		s.excerpt(lane{label: "outcome", gutter: ">", margin: blue, apart: true}, m.Text)
 	case store.SourceReminder:
 		s.excerpt(reminderLane, m.Text)
 	default:
@@ -137,7 +163,7 @@ func (s *Stream) response(r store.ModelResponse) {
 		s.Discard()
 	}
 	s.currentDraft().complete(r)
-	s.draft = nil
+	s.draft, s.step = nil, r.Step
 }
 
 func (s *Stream) request(r store.RequestUsage) {
@@ -158,7 +184,7 @@ func (s *Stream) request(r store.RequestUsage) {
 	s.page.show(warningLane, warning)
 }
 
-func (s *Stream) result(r store.ToolResult) {
+func (s *Stream) result(seq int64, r store.ToolResult) {
 	l := resultLane
 	switch r.Status {
 	case store.ResultError:
@@ -171,36 +197,27 @@ func (s *Stream) result(r store.ToolResult) {
 		l.label, l.margin = "skipped", yellow
 	}
 	facts, output, _ := strings.Cut(s.shorten(r.Content), "\n")
+	if s.Number {
+		facts += fmt.Sprintf(" step %d, seq %d", s.step, seq)
+	}
 	s.page.begin(l)
 	s.page.writeStyled(dim, facts+"\n")
 	s.page.write(output)
 	s.page.end()
 
+	if r.Output != nil {
+		s.excerpt(lane{label: "output", gutter: "=", margin: green}, unescapeHTML.Replace(string(r.Output)))
+	}
 	if r.Wait != nil {
 		until := "woken"
 		if !r.Wait.Until.IsZero() {
 			until = r.Wait.Until.UTC().Format(time.RFC3339)
 		}
+		if r.Wait.Every > 0 {
+			until += ", or a condition that is checked every " + r.Wait.Every.String()
+		}
 		s.page.show(asleepLane, fmt.Sprintf("%s (until %s)", Line(cmp.Or(r.Wait.Reason, "wait"), lineLength), until))
 	}
-}
-
-func (s *Stream) speech(speech store.Speech) {
-	text := orElse(speech.Text, "(no text)")
-	if speech.Status == store.SpeechConfirmed {
-		if !s.HideSpeech {
-			s.page.show(speechLane, text)
-		}
-		return
-	}
-	l := lane{label: "held", gutter: "┆", margin: yellow, apart: true}
-	if speech.Status == store.SpeechRejected {
-		l.label, l.margin = "rejected", red
-	}
-	s.page.begin(l)
-	s.page.writeStyled(l.margin, "not said: "+Line(cmp.Or(speech.Reason, "no reason was given"), 0)+"\n")
-	s.page.write(text)
-	s.page.end()
 }
 
 func (s *Stream) excerpt(l lane, text string) { s.page.show(l, s.shorten(text)) }

@@ -14,6 +14,9 @@ func Summary(w io.Writer, result api.TurnResult) {
 	if result.Usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(result.Usage))
 	}
+	if result.Usage.USD > 0 {
+		facts = append(facts, dollars(result.Usage.USD))
+	}
 	if len(result.Files) > 0 {
 		facts = append(facts, "wrote "+names(result.Files, result.FilesOmitted, namesShown))
 	}

@@ -1,0 +1,77 @@
+package starter
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// CancelChildren cancels the agents and chains that the session or its descendants started and that
+// are still open, and returns their ids. It does not wait for them. Cancelling an open turn does this too.
+func (c *Client) CancelChildren(ctx context.Context, session string) (cancelled []string, _ error) {
+	children, err := c.openDescendants(ctx, session, map[string]bool{})
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range children {
+		open, err := c.findOpen(ctx, id)
+		if open != nil {
+			cancelled, err = append(cancelled, id), open.Cancel(ctx)
+		}
+		if err != nil {
+			return cancelled, err
+		}
+	}
+	return cancelled, nil
+}
+
+// openDescendants returns parents before their children. A child that has ended may have left its own open.
+func (c *Client) openDescendants(ctx context.Context, session string, seen map[string]bool) (ids []string, _ error) {
+	seen[session] = true
+	children, err := c.store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: childKinds})
+	if err != nil {
+		return nil, err
+	}
+	for _, child := range children {
+		if child.Outcome == nil {
+			ids = append(ids, child.ID)
+		}
+		if child.Kind == store.ErrandAgent && !seen[child.ID] {
+			more, err := c.openDescendants(ctx, child.ID, seen)
+			if err != nil {
+				return nil, err
+			}
+			ids = append(ids, more...)
+		}
+	}
+	return ids, nil
+}
+
+// endErrands terminates the workflows of a session's holds, deliveries and descendants.
+func (c *Client) endErrands(ctx context.Context, session string) error {
+	ids, err := c.openDescendants(ctx, session, map[string]bool{})
+	if err != nil {
+		return err
+	}
+	open, err := c.store.Errands(ctx, store.ErrandFilter{Session: session, Stages: openStages})
+	if err != nil {
+		return err
+	}
+	for _, errand := range open {
+		if errand.IsHold() {
+			ids = append(ids, errand.ID)
+		} else if errand.Delivery != nil {
+			if outbox := "outbox/" + errand.Delivery.Webhook + "/" + session; !slices.Contains(ids, outbox) {
+				ids = append(ids, outbox)
+			}
+		}
+	}
+	for _, id := range ids {
+		if err := c.temporal.TerminateWorkflow(ctx, id, "", removed); err != nil && !notFound(err) {
+			return fmt.Errorf("end workflow %q: %w", id, err)
+		}
+	}
+	return nil
+}
