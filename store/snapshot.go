@@ -9,12 +9,34 @@ import (
 // BlobBytes is the size of the pieces that files are cut into.
 const BlobBytes = 1 << 20
 
+// What a store keeps of the snapshots before a session's latest. The oldest go first.
+const (
+	MaxEarlierSnapshots = 50
+	// MaxEarlierBytes bounds those snapshots, with the blobs that only they need. A blob counts
+	// once for each time that it fell out of use.
+	MaxEarlierBytes = 512 << 20
+)
+
 // Snapshot is what brings a session's Python back in a new process, on any host. Its two halves can
 // be of different ages: files can be saved when the kernel is gone, and variables cannot.
 type Snapshot struct {
 	Variables Variables `json:"variables"`
 	Workspace Workspace `json:"workspace"`
+	// KeepEarlier asks [Snapshots.SaveSnapshot] to keep the snapshots of earlier cells. It is not stored.
+	KeepEarlier bool `json:"-"`
 }
+
+// Age says which cells a snapshot's halves are of, by the Seq of their results.
+type Age struct {
+	Variables int64 `json:"variables"`
+	Workspace int64 `json:"workspace"`
+}
+
+// Seq is that of the newer half. No two snapshots that a session keeps have the same.
+func (a Age) Seq() int64 { return max(a.Variables, a.Workspace) }
+
+// Age returns the snapshot's age.
+func (s Snapshot) Age() Age { return Age{Variables: s.Variables.Seq, Workspace: s.Workspace.Seq} }
 
 // Variables is a kernel's namespace, as it was after one cell.
 type Variables struct {
@@ -22,7 +44,7 @@ type Variables struct {
 	// variables were ever saved.
 	Execution string `json:"execution_id,omitempty"`
 	Seq       int64  `json:"seq,omitempty"`
-	// Manifest is the kernel's own. Only a kernel of the same session reads it.
+	// Manifest is the kernel's own. Only a kernel of the same session, or of a fork, reads it.
 	Manifest json.RawMessage `json:"manifest,omitempty"`
 	Blobs    []string        `json:"blobs,omitempty"`
 }

@@ -17,12 +17,19 @@ func (s *Store) StageBlobs(ctx context.Context, fence store.Fence, blobs [][]byt
 
 // SaveSnapshot implements [store.Snapshots].
 func (s *Store) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot store.Snapshot, blobs [][]byte) error {
-	hashed := hashAll(blobs)
+	hashed, needed := hashAll(blobs), snapshot.Blobs()
 	return s.write(ctx, survivesPowerCut, func(c *conn) error {
 		if err := c.stage(fence, hashed); err != nil {
 			return err
 		}
-		if err := c.keepOnly(fence.Session, snapshot.Blobs()); err != nil {
+		if err := c.requireBlobs(fence.Session, needed); err != nil {
+			return err
+		}
+		earlier, err := c.shelve(fence.Session, snapshot, needed)
+		if err != nil {
+			return err
+		}
+		if err := c.collectBlobs(fence.Session, needed, earlier.Floor()); err != nil {
 			return err
 		}
 		return c.exec(`INSERT OR REPLACE INTO snapshots (session, snapshot) VALUES (?, ?)`, fence.Session, asJSON{snapshot})
@@ -31,16 +38,32 @@ func (s *Store) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot st
 
 // Snapshot implements [store.Snapshots].
 func (s *Store) Snapshot(ctx context.Context, session string) (store.Snapshot, error) {
-	return read(ctx, s, func(c *conn) (snapshot store.Snapshot, _ error) {
-		var data []byte
-		if err := c.row(`SELECT snapshot FROM snapshots WHERE session = ?`, session).Scan(&data); err != nil {
-			return snapshot, orNotFound(err, "the snapshot of", session)
-		}
-		if err := json.Unmarshal(data, &snapshot); err != nil {
-			return store.Snapshot{}, fmt.Errorf("the snapshot of %q: %w: %w", session, store.ErrDamaged, err)
-		}
-		return snapshot, nil
+	return read(ctx, s, func(c *conn) (store.Snapshot, error) {
+		latest, err := c.latestSnapshot(session)
+		return latest.Snapshot, err
 	})
+}
+
+// storedSnapshot is a snapshot, and the size of its JSON.
+type storedSnapshot struct {
+	store.Snapshot
+	size int64
+}
+
+func (c *conn) latestSnapshot(session string) (storedSnapshot, error) {
+	return scanSnapshot(c.row(`SELECT snapshot FROM snapshots WHERE session = ?`, session), session)
+}
+
+func scanSnapshot(row scanner, session string) (storedSnapshot, error) {
+	var data []byte
+	if err := row.Scan(&data); err != nil {
+		return storedSnapshot{}, orNotFound(err, "the snapshot of", session)
+	}
+	stored := storedSnapshot{size: int64(len(data))}
+	if err := json.Unmarshal(data, &stored.Snapshot); err != nil {
+		return storedSnapshot{}, fmt.Errorf("the snapshot of %q: %w: %w", session, store.ErrDamaged, err)
+	}
+	return stored, nil
 }
 
 // hashAll does its work before the one writer is taken.
@@ -63,33 +86,39 @@ func (c *conn) stage(fence store.Fence, blobs map[string][]byte) error {
 		if err != nil {
 			return err
 		}
+		if err := c.exec(`INSERT OR IGNORE INTO blob_marks (session, hash) VALUES (?, ?)`, fence.Session, hash); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// keepOnly deletes the staged blobs that are not needed, and fails if one that is needed is missing.
-func (c *conn) keepOnly(session string, needed map[string]bool) error {
-	type held struct {
-		hash   string
-		staged bool
+// requireBlobs fails if a blob that is needed is missing.
+func (c *conn) requireBlobs(session string, needed map[string]bool) error {
+	var found int
+	err := c.row(`SELECT count(*) FROM json_each(?2) CROSS JOIN blobs WHERE session = ?1 AND hash = key`, session, asJSON{needed}).Scan(&found)
+	if err == nil && found < len(needed) {
+		return fmt.Errorf("the snapshot lacks %d of its blobs: %w", len(needed)-found, store.ErrDamaged)
 	}
-	blobs, err := collect(c, func(row scanner) (b held, err error) {
-		err = row.Scan(&b.hash, &b.staged)
-		return b, err
-	}, `SELECT hash, staged FROM blobs WHERE session = ?`, session)
+	return err
+}
+
+// collectBlobs deletes the staged blobs that are not needed, and whose mark is below floor.
+func (c *conn) collectBlobs(session string, needed map[string]bool, floor int64) error {
+	hashes, err := collect(c, scanText, `SELECT hash FROM blob_marks INDEXED BY blob_marks_by_mark WHERE session = ? AND mark < ?`, session, floor)
 	if err != nil {
 		return err
 	}
-	for _, blob := range blobs {
-		if blob.staged && !needed[blob.hash] {
-			if err := c.exec(`DELETE FROM blobs WHERE session = ? AND hash = ?`, session, blob.hash); err != nil {
-				return err
-			}
+	for _, hash := range hashes {
+		if needed[hash] {
+			continue
 		}
-		delete(needed, blob.hash)
-	}
-	if len(needed) > 0 {
-		return fmt.Errorf("the snapshot lacks %d of its blobs: %w", len(needed), store.ErrDamaged)
+		if err := c.exec(`DELETE FROM blobs WHERE session = ? AND hash = ? AND staged`, session, hash); err != nil {
+			return err
+		}
+		if err := c.exec(`DELETE FROM blob_marks WHERE session = ? AND hash = ?`, session, hash); err != nil {
+			return err
+		}
 	}
 	return nil
 }

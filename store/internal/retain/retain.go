@@ -1,0 +1,76 @@
+// Package retain decides which of a session's earlier snapshots a store keeps, and for how long their
+// blobs stay. It touches no database.
+//
+// No blob has a count of its users. Each save takes the blobs that the newest earlier snapshot needs
+// and the new one does not, and marks them with that earlier snapshot's Seq. So whatever an earlier
+// snapshot needs is either needed by the latest too, or has a mark at least as high as its Seq, and
+// a staged blob can go once the latest does not need it and its mark is below the [Shelf.Floor].
+// A save thus reads two snapshots at most, however many are kept.
+package retain
+
+import (
+	"math"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+// Entry stands for an earlier snapshot.
+type Entry struct {
+	store.Age
+	// Bytes is its own size, and that of the staged blobs which the snapshot after it does not need.
+	Bytes int64 `json:"bytes"`
+}
+
+// Shelf lists a session's earlier snapshots, oldest first.
+type Shelf []Entry
+
+// Takes reports whether the latest snapshot joins the earlier ones when next is saved. A second
+// snapshot of the same cell only replaces the first.
+func Takes(latest, next store.Snapshot) bool {
+	seq := latest.Age().Seq()
+	return next.KeepEarlier && 0 < seq && seq < next.Age().Seq()
+}
+
+// Leaving returns the blobs to mark: those that the newest earlier snapshot needs, and next does not.
+func Leaving(newest store.Snapshot, needed map[string]bool) []string {
+	hashes := []string{}
+	for hash := range newest.Blobs() {
+		if !needed[hash] {
+			hashes = append(hashes, hash)
+		}
+	}
+	return hashes
+}
+
+// Trim returns the newest entries that fit in the limits.
+func (s Shelf) Trim() Shelf {
+	var bytes int64
+	for kept := range len(s) {
+		if bytes += s[len(s)-1-kept].Bytes; bytes > store.MaxEarlierBytes || kept == store.MaxEarlierSnapshots {
+			return s[len(s)-kept:]
+		}
+	}
+	return s
+}
+
+// Precedes reports whether the shelf is to be kept under next: it has entries, all of them earlier.
+func (s Shelf) Precedes(next store.Snapshot) bool {
+	return next.KeepEarlier && len(s) > 0 && s[len(s)-1].Seq() < next.Age().Seq()
+}
+
+// Floor is the lowest mark that keeps a blob.
+func (s Shelf) Floor() int64 {
+	if len(s) == 0 {
+		return math.MaxInt64
+	}
+	return s[0].Seq()
+}
+
+// Ages returns the entries' ages.
+func (s Shelf) Ages() []store.Age {
+	ages := make([]store.Age, len(s))
+	for i, entry := range s {
+		ages[i] = entry.Age
+	}
+	return ages
+}
