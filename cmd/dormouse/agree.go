@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -24,6 +25,7 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 		settings["providers."+name] = "named" // The entry itself may hold a secret.
 	}
 	a.describeLocalModels(settings)
+	settings[rosterKey] = asJSON(a.ownRoster())
 	return daemon.State{
 		Background: background,
 		Version:    version(),
@@ -63,6 +65,20 @@ func (a *app) surroundings() map[string]string {
 		values["mcp."+name] = fmt.Sprintf("%#v", server)
 		variables = append(variables, server.Variables()...)
 	}
+	for name, agent := range a.settings.Agents {
+		values["agents."+name] = asJSON(agent)
+	}
+	for name, facts := range a.settings.Models {
+		values["models."+name] = asJSON(facts)
+	}
+	for name, service := range a.settings.HTTP {
+		values["http."+name] = fmt.Sprintf("%#v", service)
+		variables = append(variables, service.Variables()...)
+	}
+	for name, webhook := range a.settings.Webhooks {
+		values["webhooks."+name] = fmt.Sprintf("%#v", webhook)
+		variables = append(variables, webhook.Variables()...)
+	}
 	for key, value := range map[string]any{
 		"prompts":        a.settings.Prompts,
 		"result_modules": a.settings.ResultModules,
@@ -81,6 +97,24 @@ func (a *app) surroundings() map[string]string {
 	return values
 }
 
+// asJSON is for a value with pointers in it, of which fmt would print the addresses.
+func asJSON(value any) string {
+	text, _ := json.Marshal(value) // It came from a config file, so it has no func, channel or NaN.
+	return string(text)
+}
+
+// dropped names the entries that the engine still acts on, and that the config file no longer has.
+func (a *app) dropped(running daemon.State) []string {
+	if a.settings.Config == "" { // A command with no config file takes the engine as it is.
+		return nil
+	}
+	own := a.surroundings()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(running.Secrets.Hashes)), func(name string) bool {
+		section, _, _ := strings.Cut(name, ".")
+		return own[name] != "" || !slices.Contains([]string{"agents", "http", "models", "webhooks"}, section)
+	})
+}
+
 func (a *app) checkRunningEngine(running daemon.State) error {
 	return a.refuseOthers(running, a.engineValues(), "")
 }
@@ -96,6 +130,10 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 	if differing := running.Secrets.Differing(a.surroundings()); len(differing) > 0 {
 		a.notef("warning: the running engine was started with another %s: to use this shell's, run `dormouse stop` first",
 			strings.Join(differing, " and "))
+	}
+	if dropped := a.dropped(running); len(dropped) > 0 {
+		a.notef("warning: the running engine has %s, which %s does not: to be rid of that, run `dormouse stop` first",
+			strings.Join(dropped, " and "), a.settings.Config)
 	}
 	if running.Version != version() {
 		a.notef("warning: the running engine is dormouse %s, and this is %s: to replace it, run `dormouse stop`", running.Version, version())

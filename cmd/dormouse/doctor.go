@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.temporal.io/api/enums/v1"
 
+	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -26,7 +27,7 @@ const checkTimeout = 20 * time.Second
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Check Python, the sandbox, the engine, the store and the model",
+		Short: "Check Python, the sandbox, the engine, the store, the model and profiles",
 		Long:  "Check what an agent needs, and say how to mend what is wrong. It starts nothing and spends no tokens.",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context()) },
@@ -44,6 +45,7 @@ func (a *app) doctor(ctx context.Context) error {
 		{"engine", a.examineEngine},
 		{"store", a.examineStore},
 		{"model", a.examineModel},
+		{"profiles", a.examineProfiles},
 		{"local", a.examineLocal},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
@@ -179,22 +181,31 @@ func (a *app) examineModel(ctx context.Context) render.Check {
 	engine := new(connection)
 	defer engine.Close()
 	_ = a.findEngine(ctx, engine) // The engine's own check has said what is wrong with it.
-	model := cmp.Or(a.settings.Model, engine.Model)
+	model := cmp.Or(a.settings.Model, a.settings.Agents[config.DefaultAgent].Model, engine.Model)
 	if model == "" {
 		return doubted("none is set", "give --model, such as openai/gpt-4o-mini or ollama/qwen3, or set DORMOUSE_MODEL")
 	}
-	options, err := a.providerOptions()
+	url, err := a.probeModel(ctx, model)
 	if err != nil {
 		return failed(err)
+	}
+	return passed("%s at %s", model, url)
+}
+
+// probeModel asks a model's provider whether it could serve it, and returns where that one is.
+func (a *app) probeModel(ctx context.Context, model string) (url string, _ error) {
+	options, err := a.providerOptions()
+	if err != nil {
+		return "", err
 	}
 	provider, name, err := worker.Provider(model, options...)
 	if err != nil {
-		return failed(err)
+		return "", err
 	}
 	if checker, ok := provider.(llm.Checker); ok {
 		if err := checker.Check(ctx, name); err != nil {
-			return failed(fmt.Errorf("%s: %w", model, err))
+			return "", fmt.Errorf("%s: %w", model, err)
 		}
 	}
-	return passed("%s at %s", model, provider.URL())
+	return provider.URL(), nil
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,6 +39,7 @@ func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
+	a.bindTerms(cmd, &f.input)
 	f.local.bind(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("session", a.completeSession) // It fails only for a flag that is missing.
 }
@@ -107,7 +109,7 @@ func (a *app) readText(argument string) (string, error) {
 	return strings.TrimRight(string(textfile.Decode(data)), "\n"), nil
 }
 
-// connectFor settles a turn's model, and then connects. What it can tell is wrong, it refuses
+// connectFor settles a turn's input, and then connects. What it can tell is wrong, it refuses
 // before it starts an engine.
 func (a *app) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
 	if err := starter.CheckName(session); err != nil {
@@ -122,21 +124,58 @@ func (a *app) connectFor(ctx context.Context, session string, f localFlags, in *
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
-	// The config file's model is a default, so it gives way to the one that the session remembers.
-	if source := a.settings.Source("model"); row.Model == "" || source == "--model" || source == "DORMOUSE_MODEL" || f.given() {
+	if err := a.settle(ctx, c, row, f, in); err != nil {
+		return nil, err
+	}
+	working, err := a.connect(ctx)
+	if err == nil && a.settings.Address == "" { // A background engine says it only in its log.
+		a.warnOfLacks(a.roster(working))
+	}
+	return working, err
+}
+
+// settle fills in a turn's model, and checks its input against what is known of the worker.
+func (a *app) settle(ctx context.Context, c *connection, row store.Session, f localFlags, in *api.TurnInput) error {
+	if in.Budget.Per != 0 && in.Budget.Tokens == 0 && in.Budget.USD == 0 {
+		return usagef("%s has nothing to renew: add --budget-tokens or --budget-usd", a.settings.Source("budget-per"))
+	}
+	p, known, err := a.findProfile(c, cmp.Or(in.Agent, row.Agent))
+	if err != nil {
+		return err
+	}
+	if a.modelCounts(f, row, p.Model != "" || !known) {
 		if in.Model, err = a.pickModel(ctx, f); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := in.Validate(); err != nil {
-		return nil, usageError{err}
+		return usageError{err}
 	}
-	if c.Temporal == nil || in.Model != "" && a.settings.Address == "" { // Only an outside worker's providers are unknown here.
-		if err := a.checkModel(ctx, c, cmp.Or(in.Model, row.Model)); err != nil {
-			return nil, err
+	if a.settings.Address != "" { // An outside worker's providers and prices are unknown here.
+		return nil
+	}
+	model := cmp.Or(in.Model, row.Model, p.Model)
+	if in.Agent != "" && in.Agent != row.Agent { // Another profile brings its own model.
+		model = cmp.Or(in.Model, p.Model, row.Model)
+	}
+	if c.Temporal == nil || in.Model != "" || model != row.Model {
+		if err := a.checkModel(ctx, c, model); err != nil {
+			return err
 		}
 	}
-	return a.connect(ctx)
+	if in.Model == "" && model == p.Model {
+		if err := a.prepareListed(ctx, c, api.Template{Model: model}); err != nil {
+			return err
+		}
+	}
+	return a.checkPrice(c, cmp.Or(model, c.Model), budgetOf(*in, row, p))
+}
+
+// modelCounts reports whether the model of the settings is the turn's. A flag beats all. A variable
+// gives way to a profile's model, and the config file also to the one that the session remembers.
+func (a *app) modelCounts(f localFlags, row store.Session, profileHasOne bool) bool {
+	typed := slices.ContainsFunc([]string{"model", "model-path", "adapter-path", "base-only", "load-in-4bit", "trust-remote-code"}, a.settings.GivenAsFlag)
+	return typed || !profileHasOne && (row.Model == "" || a.settings.Source("model") == "DORMOUSE_MODEL" || f.given())
 }
 
 // checkModel refuses a model that the embedded worker could not use. Left to the workflow, a slip

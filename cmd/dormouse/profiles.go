@@ -1,0 +1,116 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/store"
+)
+
+// rosterKey is where an engine publishes its roster, among its settings.
+const rosterKey = "roster"
+
+// A roster is what a command must know of the worker to refuse a turn that would fail there. It
+// holds no secret.
+type roster struct {
+	Profiles map[string]profile `json:"agents,omitempty"`
+	Priced   []string           `json:"priced,omitempty"`
+	// Lacking names the variables that were unset, by the entry that reads them.
+	Lacking map[string][]string `json:"lacking,omitempty"`
+}
+
+type profile struct {
+	Model  string     `json:"model,omitempty"`
+	Budget api.Budget `json:"budget,omitzero"`
+}
+
+// ownRoster is that of a worker that has this command's config file and variables.
+func (a *app) ownRoster() roster {
+	r := roster{Profiles: map[string]profile{}, Lacking: map[string][]string{}}
+	for name, agent := range a.settings.Agents {
+		r.Profiles[name] = profile{agent.Model, agent.Budget}
+	}
+	for name, facts := range a.settings.Models {
+		if facts.Price != nil {
+			r.Priced = append(r.Priced, name)
+		}
+	}
+	for name, service := range a.settings.HTTP {
+		r.Lacking["http."+name] = config.Unset(service.Variables())
+	}
+	for name, webhook := range a.settings.Webhooks {
+		r.Lacking["webhooks."+name] = config.Unset(webhook.Variables())
+	}
+	maps.DeleteFunc(r.Lacking, func(_ string, unset []string) bool { return len(unset) == 0 })
+	return r
+}
+
+// roster is the running engine's, or else that of the one that this command would start. For an
+// outside worker it is a guess.
+func (a *app) roster(c *connection) (r roster) {
+	if c.settings == nil {
+		return a.ownRoster()
+	}
+	_ = json.Unmarshal([]byte(c.settings[rosterKey]), &r) // An older engine has none.
+	return r
+}
+
+// lacks says, a line for each entry, what follows from the variables that are unset.
+func (r roster) lacks() (lines []string) {
+	for _, entry := range slices.Sorted(maps.Keys(r.Lacking)) {
+		line := entry + " lacks " + strings.Join(r.Lacking[entry], " and ")
+		if strings.HasPrefix(entry, "webhooks.") {
+			line += ", so its deliveries wait"
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func (a *app) warnOfLacks(r roster) {
+	for _, line := range r.lacks() {
+		a.notef("warning: %s: set what it lacks, and start the worker again", line)
+	}
+}
+
+// findProfile returns the profile that a turn would run under, and whether that is known: an
+// outside worker may have profiles that this command's config file does not.
+func (a *app) findProfile(c *connection, name string) (_ profile, known bool, _ error) {
+	profiles := a.roster(c).Profiles
+	p, found := profiles[cmp.Or(name, config.DefaultAgent)]
+	switch _, listed := a.settings.Agents[name]; {
+	case found || name == "":
+		return p, true, nil
+	case a.settings.Address != "":
+		return p, false, nil
+	case listed:
+		return p, false, usagef("the running engine was started without agents.%s: run `dormouse stop`, and the next one will have it", name)
+	case len(profiles) == 0:
+		return p, false, usagef("there is no profile %q: add it under agents in the config file, which `dormouse init` writes", name)
+	}
+	return p, false, usagef("there is no profile %q: give --agent one of %s", name, strings.Join(slices.Sorted(maps.Keys(profiles)), ", "))
+}
+
+// budgetOf returns the budget that a turn with this input would work under.
+func budgetOf(in api.TurnInput, row store.Session, p profile) api.Budget {
+	if terms := row.Terms; terms.Given && (terms.Budget.Per != 0 || row.Status.Open()) {
+		return cmp.Or(in.Budget, terms.Budget)
+	}
+	return cmp.Or(in.Budget, p.Budget)
+}
+
+// checkPrice refuses a budget in dollars that the embedded worker could not count.
+func (a *app) checkPrice(c *connection, model string, budget api.Budget) error {
+	switch {
+	case budget.USD == 0 || slices.Contains(a.roster(c).Priced, model):
+		return nil
+	case a.settings.Models[model].Price != nil:
+		return usagef("the running engine was started without a price for %s: run `dormouse stop`, and the next one will have it", model)
+	}
+	return usagef("a budget in dollars needs the price of %s: add models.%[1]q.price to the config file, or use --budget-tokens", model)
+}

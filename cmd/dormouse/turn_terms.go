@@ -1,0 +1,84 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/internal/textfile"
+)
+
+// maxSchemaFile leaves room for the white space that a schema loses on its way into a turn's input.
+const maxSchemaFile = 1 << 20
+
+// bindTerms declares the flags for a turn's profile, budget and result. [app.connectFor] checks them
+// against the worker's profiles and prices.
+func (a *app) bindTerms(cmd *cobra.Command, in *api.TurnInput) {
+	flags := cmd.Flags()
+	flags.Var(setter{"name", func(text string) error {
+		if in.Agent = text; text == "" {
+			return errors.New("it is empty: name a profile under agents in the config file")
+		}
+		return nil
+	}}, "agent", "a profile from the config file; the session remembers it")
+	flags.Var(setter{"count", func(text string) (err error) {
+		if in.Budget.Tokens, err = strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64); err != nil || in.Budget.Tokens < 1 {
+			return fmt.Errorf("%q is not a whole number above zero: use digits, such as 100000", text)
+		}
+		return nil
+	}}, "budget-tokens", "the most tokens that the agent and its children may use")
+	flags.Var(setter{"dollars", func(text string) error {
+		usd, err := strconv.ParseFloat(strings.TrimPrefix(text, "$"), 64)
+		if err != nil || usd <= 0 || math.IsNaN(usd) || math.IsInf(usd, 0) {
+			return fmt.Errorf("%q is not a number of dollars above zero: use one such as 2.50", text)
+		}
+		in.Budget.USD = usd
+		return nil
+	}}, "budget-usd", "the most that they may spend; the config file must have the model's price")
+	flags.Var((*durationFlag)(&in.Budget.Per), "budget-per", "the period after which the budget renews (default: it is for this turn)")
+	flags.Var(setter{"file|json", func(text string) (err error) {
+		in.ResultSchema, err = readSchema(text)
+		return err
+	}}, "result-schema", "a JSON Schema that the value given to runtime.finish must fit")
+	_ = cmd.RegisterFlagCompletionFunc("agent", a.completeAgent) // It fails only for a flag that is missing.
+}
+
+// setter is a flag with no default, whose value goes where set puts it.
+type setter struct {
+	kind string
+	set  func(text string) error
+}
+
+func (s setter) Type() string          { return s.kind }
+func (s setter) String() string        { return "" }
+func (s setter) Set(text string) error { return s.set(text) }
+
+// readSchema takes a JSON object for the schema itself, and any other text for its file.
+func readSchema(text string) (result api.Schema, err error) {
+	data := []byte(text)
+	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
+		if data, err = textfile.Read(text, maxSchemaFile); err != nil {
+			return "", fmt.Errorf(`%w: name a JSON file, or give the schema itself, such as '{"type": "integer"}'`, err)
+		}
+	}
+	if err := result.UnmarshalJSON(data); err != nil {
+		return "", err
+	}
+	_, err = schema.Compile([]byte(result))
+	return result, err
+}
+
+func (a *app) completeAgent(cmd *cobra.Command, _ []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	if a.settings.Load(cmd.Flags()) == nil {
+		names = slices.Sorted(maps.Keys(a.settings.Agents))
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
