@@ -16,6 +16,7 @@ import (
 )
 
 func TestCellShowsItsOutputThenItsLastValue(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct{ name, code, want string }{
 		{"nothing", "", ""},
@@ -52,6 +53,7 @@ squares`, "[4, 9]"},
 }
 
 func TestLongOutputKeepsItsStartAndEnd(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	cut := func(head string, n int, tail string) string {
 		return fmt.Sprintf("%s\n[truncated %d bytes]\n%s", head, n, tail)
@@ -78,6 +80,7 @@ func TestLongOutputKeepsItsStartAndEnd(t *testing.T) {
 }
 
 func TestErrorShowsOnlyTheCellsOwnLines(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, "def earlier():\n    return 1 / 0")
 	for _, tc := range []struct {
@@ -114,6 +117,7 @@ func TestErrorShowsOnlyTheCellsOwnLines(t *testing.T) {
 }
 
 func TestKernelSurvivesWhatACellDoesToIt(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, "import asyncio, io, os, signal, sys\nkept = 'kept'\nasync def main(): await local.send('hi')")
 	for _, tc := range []struct{ name, code string }{
@@ -161,6 +165,7 @@ os.listdir()`))
 }
 
 func TestCellCallsItsHost(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct {
 		name, code, want string
@@ -183,6 +188,7 @@ func TestCellCallsItsHost(t *testing.T) {
 }
 
 func TestBadArgumentRaisesAndIsNamed(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for call, want := range map[string]string{
 		`runtime.wait(-1)`:            "ValueError: runtime.wait: seconds",
@@ -209,6 +215,7 @@ func TestBadArgumentRaisesAndIsNamed(t *testing.T) {
 }
 
 func TestCellMaySpeakOnlySoOften(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	outcome := s.run(t, "while True: await local.send('again')")
 	assert.Contains(t, outcome.Error, "may call local.send 1000 times")
@@ -219,6 +226,7 @@ func TestCellMaySpeakOnlySoOften(t *testing.T) {
 }
 
 func TestHostsRefusalIsRaisedInTheCell(t *testing.T) {
+	t.Parallel()
 	outcome, err := start(t).Run(t.Context(), cell("try: await local.send('x')\nexcept RuntimeError as e: print(e)"),
 		func(context.Context, workbench.Call) (json.RawMessage, error) {
 			return nil, &workbench.CallError{Message: "not today"}
@@ -228,6 +236,7 @@ func TestHostsRefusalIsRaisedInTheCell(t *testing.T) {
 }
 
 func TestModelIsToldOfWhatDidNothing(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct{ name, code, want string }{
 		{"a bare send", "local.send('x')\npass", "local.send(...) was never awaited"},
@@ -250,6 +259,7 @@ func TestModelIsToldOfWhatDidNothing(t *testing.T) {
 }
 
 func TestHugeCodeIsNotStarted(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	assert.Equal(t, "1", s.eval(t, "1 #"+strings.Repeat("x", 8<<20-3)))
 
@@ -259,6 +269,7 @@ func TestHugeCodeIsNotStarted(t *testing.T) {
 }
 
 func TestWaitCarriesItsArguments(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for args, want := range map[string]workbench.Wait{
 		``:                   {Reason: "wait"},

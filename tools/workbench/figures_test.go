@@ -16,6 +16,7 @@ import (
 )
 
 func TestFigureIsSavedOnceAndItsPathIsShown(t *testing.T) {
+	t.Parallel()
 	python := testenv.SciencePython(t)
 	s := startWith(t, workbench.Config{Dir: t.TempDir(), Python: python})
 	workspace := filepath.Join(s.dir, "workspaces", "alice")

@@ -23,6 +23,7 @@ import (
 func fenced(code string) string { return strings.ReplaceAll(code, "§", "```") }
 
 func TestNotebookHabitsJustWork(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, "import asyncio, os, sys\nasync def main(): return 42")
 	for _, tc := range []struct{ name, code, want string }{
@@ -79,6 +80,7 @@ func TestNotebookHabitsJustWork(t *testing.T) {
 }
 
 func TestMagicsReportTimesAndFolders(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	const timed = `CPU time: \S+ \S+, wall time: \S+ \S+\n`
 	for _, tc := range []struct{ code, want string }{
@@ -97,6 +99,7 @@ func TestMagicsReportTimesAndFolders(t *testing.T) {
 }
 
 func TestModelIsToldWhenItsTextWasNotTakenAsItIs(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct{ name, code, want, note string }{
 		{"prose", "Here's how (I think:\n§python\n1\n§\nThat's all.", "1", "Only the fenced Python"},
@@ -120,6 +123,7 @@ func TestModelIsToldWhenItsTextWasNotTakenAsItIs(t *testing.T) {
 }
 
 func TestUnwrappedCellKeepsItsLineNumbers(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct{ name, code, line, want string }{
 		{"commands", "!true \\\n x\n%time 1\n1 / 0", "line 4", "    1 / 0\n"},
@@ -145,6 +149,7 @@ func TestUnwrappedCellKeepsItsLineNumbers(t *testing.T) {
 }
 
 func TestErrorComesWithItsMend(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, `
 import asyncio, errno, getpass, json, socket, sys
@@ -192,6 +197,7 @@ sys.modules.update(dict.fromkeys(["sklearn", "cv2", "PIL", "yaml", "IPython"]))`
 }
 
 func TestSandboxRefusalNamesTheFlagThatAllowsIt(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux has the sandbox")
 	}
@@ -216,6 +222,7 @@ func TestSandboxRefusalNamesTheFlagThatAllowsIt(t *testing.T) {
 }
 
 func TestFailedInstallSaysWhoCanInstall(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, pip := range []string{"%pip", "!python -m pip", "pip3"} {
 		outcome := s.run(t, pip+" install --no-index ./nothing 2>&1 | tail -1")
@@ -226,6 +233,7 @@ func TestFailedInstallSaysWhoCanInstall(t *testing.T) {
 }
 
 func TestSleepPastTheBudgetSuggestsAWait(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for code, hinted := range map[string]bool{
 		"import time\ntime.sleep(999)":             true,
@@ -243,6 +251,7 @@ func TestSleepPastTheBudgetSuggestsAWait(t *testing.T) {
 // Python's own exec is the oracle. What is valid must mean the same as a cell, however much its
 // strings, comments and operators look like wrapping, and also inside real wrapping.
 func TestValidPythonIsNeverAltered(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	lure := rapid.SampledFrom([]string{
 		"!ls", "  !ls", "x = !ls", "%time 1", "%%bash", "%who", "§", "§python", "~~~", ">>> 1", "... 2",

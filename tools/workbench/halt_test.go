@@ -14,6 +14,7 @@ import (
 
 // Code that must not run prints "WENT ON". Clean-up that must run prints "clean".
 func TestNothingKeepsACellGoingAfterWait(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, `
 import asyncio, contextlib, sys, warnings
@@ -96,6 +97,7 @@ print("WENT ON")`)
 }
 
 func TestWaitStandsWhateverItsCleanUpDoes(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	const wait = "try: await runtime.wait(1)\nfinally: "
 
@@ -115,6 +117,7 @@ func TestWaitStandsWhateverItsCleanUpDoes(t *testing.T) {
 }
 
 func TestCellIsStoppedAtItsBudgetAndVariablesSurvive(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, "import asyncio, contextlib, os, re, subprocess, threading, time\nkept = 42")
 	for _, tc := range []struct{ name, code string }{
@@ -176,6 +179,7 @@ threading.Thread(target=watch).start()`)
 }
 
 func TestStoppedCellCleansUp(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct{ name, code string }{
 		{"a loop that stands first in a try", "try:\n  while True: pass  # here\nfinally: print('clean')"},
@@ -191,6 +195,7 @@ func TestStoppedCellCleansUp(t *testing.T) {
 }
 
 func TestStopKillsOnlyThatCellsChildrenAndTellsOfItsThreads(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	server := s.pid(t, "subprocess.Popen(['sleep', '999']).pid")
 

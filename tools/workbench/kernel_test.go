@@ -38,6 +38,7 @@ func (s *session) requireGone(t *testing.T) {
 }
 
 func TestOutcomeIsKeptUntilItIsAcknowledged(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c := cell(counter + "runs")
 	first, err := s.Run(t.Context(), c, s.host)
@@ -58,6 +59,7 @@ func TestOutcomeIsKeptUntilItIsAcknowledged(t *testing.T) {
 }
 
 func TestNextWorkerGetsOnlyTheUnansweredCall(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c := cell(counter + "[(await local.send(text)).id for text in 'ab'], runs")
 	storeDown := errors.New("the store is down")
@@ -75,6 +77,7 @@ func TestNextWorkerGetsOnlyTheUnansweredCall(t *testing.T) {
 }
 
 func TestZombieAttemptHoldsNothingUp(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c := cell(counter + "(await local.send('x')).id, runs")
 	asked, release := make(chan struct{}), make(chan struct{})
@@ -97,6 +100,7 @@ func TestZombieAttemptHoldsNothingUp(t *testing.T) {
 }
 
 func TestConcurrentRunsRunEachCellOnce(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	var attempts sync.WaitGroup
 	for range 5 {
@@ -114,6 +118,7 @@ func TestConcurrentRunsRunEachCellOnce(t *testing.T) {
 }
 
 func TestDetachLeavesTheCellRunning(t *testing.T) {
+	t.Parallel()
 	for name, detach := range map[string]func(*session, context.CancelFunc){
 		"by context": func(_ *session, cancel context.CancelFunc) { cancel() },
 		"by Close":   func(s *session, _ context.CancelFunc) { _ = s.bench.Close() },
@@ -156,6 +161,7 @@ func TestBudgetHoldsWithNoWorker(t *testing.T) {
 }
 
 func TestCellInterruptedBeforeItCameNeverRuns(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c := cell(counter)
 	outcome, err := s.Interrupt(t.Context(), c.ID, s.host)
@@ -169,6 +175,7 @@ func TestCellInterruptedBeforeItCameNeverRuns(t *testing.T) {
 }
 
 func TestKernelThatDiesMidCellIsUnknown(t *testing.T) {
+	t.Parallel()
 	forge := func(message string) string { return "local._host.send(" + message + ")\ntime.sleep(999)" }
 	for _, tc := range []struct{ name, code, why string }{
 		{"os._exit", "os._exit(7)", "exited with status 7"},
@@ -205,6 +212,7 @@ func TestKernelThatDiesMidCellIsUnknown(t *testing.T) {
 }
 
 func TestKernelKilledBetweenCellsIsGone(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	python := s.pid(t, "os.getpid()")
 	require.NoError(t, syscall.Kill(python, syscall.SIGKILL))
@@ -213,6 +221,7 @@ func TestKernelKilledBetweenCellsIsGone(t *testing.T) {
 }
 
 func TestSeenOutcomeOutlivesPython(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	python := s.pid(t, "os.getpid()")
 	c := cell("'seen'")
@@ -242,6 +251,7 @@ func TestKernelOutOfReachIsNotGone(t *testing.T) {
 }
 
 func TestEndingAKernelLeavesNoProcess(t *testing.T) {
+	t.Parallel()
 	other := func(t *testing.T, s *session) *workbench.Workbench { return open(t, workbench.Config{Dir: s.dir}) }
 	for name, end := range map[string]func(*testing.T, *session) error{
 		"Kill":                func(t *testing.T, s *session) error { return s.Kill(t.Context()) },
@@ -294,6 +304,7 @@ func TestIdleKernelExitsOnceItsOutcomeIsCollected(t *testing.T) {
 }
 
 func TestRemoveTakesOneWorkspace(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.eval(t, "import os\nos.makedirs('locked/inner')\nos.chmod('locked', 0o500)")
 	bob, err := s.bench.Start(t.Context(), "bob")
@@ -314,6 +325,7 @@ func TestRemoveTakesOneWorkspace(t *testing.T) {
 }
 
 func TestNewKernelKeepsFilesButNotVariables(t *testing.T) {
+	t.Parallel()
 	dir := filepath.Join(t.TempDir(), strings.Repeat("longer than a socket's path ", 5))
 	s := startWith(t, workbench.Config{Dir: dir})
 	s.eval(t, "old = open('json.py', 'w').write('raise SystemExit')")

@@ -1,17 +1,23 @@
 package workbench_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -29,25 +35,68 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// interpreter is resolved once, because a shim such as pyenv's is slower than a kernel's whole start.
-var interpreter = sync.OnceValues(func() (workbench.Interpreter, error) {
-	w, err := workbench.New(workbench.Config{Dir: os.TempDir(), Python: os.Getenv("DORMOUSE_TEST_PYTHON")})
+// A groundwork is what each of some 250 data folders would otherwise work out for itself, at more
+// cost than the rest of its kernel's start.
+type groundwork struct {
+	python  string               // resolved, as a shim such as pyenv's is slow
+	probed  *workbench.Workbench // has asked it for its paths
+	environ []string             // on which those depend
+	source  fstest.MapFS         // the kernel's, compiled, as a data folder holds it
+}
+
+var prepared = sync.OnceValues(func() (*groundwork, error) {
+	dir, err := os.MkdirTemp("", "groundwork-")
 	if err != nil {
-		return workbench.Interpreter{}, err
+		return nil, err
 	}
-	return w.Check(context.Background())
+	defer func() { _ = os.RemoveAll(dir) }()
+	w, err := workbench.New(workbench.Config{Dir: dir, Python: os.Getenv("DORMOUSE_TEST_PYTHON")})
+	if err != nil {
+		return nil, err
+	}
+	ctx := context.Background()
+	python, err := w.Check(ctx)
+	if err != nil {
+		return nil, err
+	}
+	source, err := w.Unpack()
+	if err != nil {
+		return nil, err
+	}
+	// A copy has new times, so the bytecode must be tied to the source's hash.
+	cmd := exec.CommandContext(ctx, python.Path, "-m", "compileall", "-q", "--invalidation-mode=checked-hash", source)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("compile the kernel: %w\n%s", err, out)
+	}
+
+	g := &groundwork{python: python.Path, probed: w, environ: os.Environ(), source: fstest.MapFS{}}
+	return g, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := os.ReadFile(filepath.Join(dir, path))
+		g.source[path] = &fstest.MapFile{Data: data}
+		return err
+	})
 })
+
+func ground(t testing.TB) *groundwork {
+	t.Helper()
+	g, err := prepared()
+	require.NoError(t, err)
+	return g
+}
 
 // open returns a workbench, as a new worker process would have. The test's end kills its kernels.
 func open(t testing.TB, config workbench.Config) *workbench.Workbench {
 	t.Helper()
-	python, err := interpreter()
-	require.NoError(t, err)
-	if config.Python == "" {
-		config.Python = python.Path
-	}
+	g := ground(t)
+	config.Python = cmp.Or(config.Python, g.python)
 	w, err := workbench.New(config)
 	require.NoError(t, err)
+	if config.Python == g.python && slices.Equal(g.environ, os.Environ()) {
+		w.TakePython(g.probed)
+	}
 	t.Cleanup(func() {
 		require.NoError(t, w.Shutdown(context.Background()))
 		require.NoError(t, w.Close())
@@ -72,6 +121,9 @@ func start(t testing.TB) *session {
 
 func startWith(t testing.TB, config workbench.Config) *session {
 	t.Helper()
+	if _, err := os.Stat(filepath.Join(config.Dir, "kernels", "source")); errors.Is(err, fs.ErrNotExist) {
+		require.NoError(t, os.CopyFS(config.Dir, ground(t).source))
+	}
 	w := open(t, config)
 	k, err := w.Start(t.Context(), "alice")
 	require.NoError(t, err)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestCutOutputAccountsForEveryByte(t *testing.T) {
+	t.Parallel()
 	marker := regexp.MustCompile(`\n\[truncated (\d+) bytes\]\n`)
 	piece := rapid.SampledFrom([]string{"x", "\n", "é", "€", "🐭", "\x00", "\xff", "\x80", "\xf0\x9f"})
 

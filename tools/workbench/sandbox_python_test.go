@@ -31,10 +31,9 @@ pd.read_csv("table.csv").plot().figure.savefig("plot.png")`)
 }
 
 func TestCellImportsFromAllOfItsPythonAndReadsNothingBeside(t *testing.T) {
-	python, err := interpreter()
-	require.NoError(t, err)
+	python := ground(t).python
 	project, extra := t.TempDir(), t.TempDir()
-	require.NoError(t, exec.CommandContext(t.Context(), python.Path, "-m", "venv", "--without-pip", project).Run())
+	require.NoError(t, exec.CommandContext(t.Context(), python, "-m", "venv", "--without-pip", project).Run())
 	packages, err := filepath.Glob(project + "/lib/*/site-packages")
 	require.NoError(t, err)
 

@@ -270,15 +270,14 @@ func TestSandboxThatCannotHoldIsRefused(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	data := filepath.Dir(plant(t, filepath.Join(root, "data", "store.db"), ""))
-	python, err := interpreter()
-	require.NoError(t, err)
+	python := ground(t).python
 	for want, sandbox := range map[string]workbench.Sandbox{
 		"use --network none or --network all": workbench.Sandbox{Network: workbench.NetworkWeb}.WithABI(3),
 		"use none, web or all":                {Network: "lan"},
 		"give a path that exists":             {AllowRead: []string{filepath.Join(root, "absent")}},
 		"allow a path outside it":             {AllowRead: []string{filepath.Join(data, "store.db")}},
 		"which cells may not change":          {AllowWrite: []string{root}},
-		"Python loads outside the sandbox":    {AllowWrite: []string{filepath.Dir(python.Path)}},
+		"Python loads outside the sandbox":    {AllowWrite: []string{filepath.Dir(python)}},
 	} {
 		w := open(t, workbench.Config{Dir: data, Sandbox: sandbox})
 		_, err := w.CheckSandbox()
