@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -47,12 +48,14 @@ type Client struct {
 	temporal client.Client
 	store    store.Store
 	queue    string
+	// sending holds up calls that may have the same key, by a byte of its hash.
+	sending *[256]sync.Mutex
 }
 
 // New returns a client. The store must be the workers' own. With a nil Temporal client, it can only
 // read sessions, transcripts and runs.
 func New(temporal client.Client, s store.Store, options Options) *Client {
-	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue)}
+	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue), sending: new([256]sync.Mutex)}
 }
 
 // Start begins a turn of the session, which it creates if need be. If a turn is open already,

@@ -25,6 +25,8 @@ type Update struct {
 	Chunk *store.Chunk
 	// Discard voids the chunks since the last event: their request failed or was interrupted.
 	Discard bool
+	// State is where the session now stands. Only [Client.Watch] gives it.
+	State *api.State
 }
 
 // Follow calls see with each update until the turn ends, and then returns as [Turn.Result] does.
@@ -83,6 +85,11 @@ func (f *follower) poll(ctx context.Context) (moved bool, _ error) {
 	} else if err != nil {
 		return false, err
 	}
+	return f.catchUp(ctx, row)
+}
+
+// catchUp is poll with the session's row at hand.
+func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, _ error) {
 	for event, err := range f.client.events(ctx, f.session, f.seen, row.Head) {
 		if err != nil {
 			return moved, err

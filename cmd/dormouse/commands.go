@@ -15,8 +15,8 @@ import (
 
 func (a *app) sessionCommands() []*cobra.Command {
 	return []*cobra.Command{
-		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.followCommand(), a.cancelCommand(),
-		a.lsCommand(), a.showCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),
+		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.scheduleCommand(), a.followCommand(), a.cancelCommand(),
+		a.lsCommand(), a.showCommand(), a.forkCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),
 		a.whyCommand(), a.heldCommand(), a.approveCommand(), a.rejectCommand(),
 	}
 }

@@ -18,7 +18,10 @@ import (
 )
 
 func (a *app) serveCommand() *cobra.Command {
-	var background bool
+	var (
+		background bool
+		d          door
+	)
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the embedded engine, its Web UI and a worker",
@@ -26,19 +29,26 @@ func (a *app) serveCommand() *cobra.Command {
 			"With --address nothing is embedded, and serve is the same as worker.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if a.settings.Address != "" {
-				return a.work(cmd.Context())
+			if background { // A variable that was meant for serve must not have `run` open a port.
+				d = door{}
 			}
-			return a.serve(cmd.Context(), background)
+			if err := a.checkDoor(&d); err != nil {
+				return err
+			}
+			if a.settings.Address != "" {
+				return a.workAt(cmd.Context(), &d)
+			}
+			return a.serve(cmd.Context(), background, &d)
 		},
 	}
 	cmd.Flags().BoolVar(&background, "background", false, "exit when idle, as the engine that a command starts does")
 	cmd.Flag("background").Hidden = true
+	d.bind(cmd)
 	return cmd
 }
 
 // serve is an engine's whole life. What it starts, it ends in the reverse order.
-func (a *app) serve(ctx context.Context, background bool) (err error) {
+func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	tidy := func(end func() error) { err = errors.Join(err, end()) }
 	cfg := engine.Config{
 		DataDir: a.settings.DataDir, Port: a.settings.Port, UIPort: a.settings.UIPort,
@@ -50,6 +60,10 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 		return err
 	}
 	defer tidy(claim.Release)
+	if err := a.openDoor(ctx, d); err != nil {
+		return err
+	}
+	defer d.close()
 	a.confideStore(claim)
 	if !a.folder().Private() {
 		a.notef("warning: other users can enter the data folder: run chmod 700 %s", cfg.DataDir)
@@ -86,13 +100,18 @@ func (a *app) serve(ctx context.Context, background bool) (err error) {
 		return err
 	}
 	defer tidy(func() error { return claim.Publish(daemon.Stopping) })
-	if err := a.reportReady(cfg.Address(), cfg.UIURL()); err != nil {
-		return err
-	}
 
 	running, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() { end(temporal.Wait(running)) }()
+	if d.listener != nil {
+		err = a.attend(running, d, c, store, cfg.Address(), cfg.UIURL())
+	} else {
+		err = a.reportReady(cfg.Address(), cfg.UIURL())
+	}
+	if err != nil {
+		return err
+	}
 	if background {
 		end(claim.WaitIdle(running, a.settings.IdleExit, func(ctx context.Context) bool {
 			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c, store)

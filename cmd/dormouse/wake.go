@@ -14,7 +14,7 @@ import (
 
 func (a *app) wakeCommand() *cobra.Command {
 	var (
-		wake  api.Wake
+		wake  = api.Wake{Turn: new(api.TurnInput)}
 		model localFlags
 	)
 	cmd := &cobra.Command{
@@ -32,12 +32,12 @@ func (a *app) wakeCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&wake.Interrupt, "interrupt", false, "end the model call or cell under way first")
+	a.bindTerms(cmd, wake.Turn)
 	model.bind(cmd)
 	return cmd
 }
 
 func (a *app) wake(ctx context.Context, session string, model localFlags, wake api.Wake) error {
-	wake.Turn = new(api.TurnInput)
 	c, err := a.connectFor(ctx, session, model, wake.Turn)
 	if err != nil {
 		return err

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/inbound"
+	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	// tokenVariable has no flag, since every user can read a command line.
+	tokenVariable = "DORMOUSE_LISTEN_TOKEN" //nolint:gosec // It is the variable's name.
+	tokenMend     = "make one with `export " + tokenVariable + "=$(openssl rand -hex 32)`, or name a file that holds one with --listen-token-file"
+	maxTokenFile  = 4 << 10
+)
+
+// door is where serve and worker take HTTP requests. With no address it stays shut.
+type door struct {
+	address, tokenFile string
+
+	token    string
+	listener net.Listener
+}
+
+func (d *door) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&d.address, "listen", "", "serve the HTTP API on HOST:PORT, or on a PORT of loopback; needs "+tokenVariable)
+	cmd.Flags().StringVar(&d.tokenFile, "listen-token-file", "", "a file that holds the HTTP API's token, in place of "+tokenVariable)
+}
+
+// checkDoor settles the address and reads the token, before anything has started.
+func (a *app) checkDoor(d *door) error {
+	d.token = strings.TrimSpace(os.Getenv(tokenVariable))
+	_ = os.Unsetenv(tokenVariable) // No child is to inherit it. This fails only for a bad name.
+	if d.address == "" {
+		if a.settings.GivenAsFlag("listen") || a.settings.GivenAsFlag("listen-token-file") {
+			return usagef("there is no address to listen on: give one, such as --listen 8080")
+		}
+		return nil
+	}
+	host, port, err := net.SplitHostPort(d.address)
+	if err != nil {
+		port = d.address
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return usagef("%s: got %q, want a port or HOST:PORT, such as 8080 or 0.0.0.0:8080", a.settings.Source("listen"), d.address)
+	}
+	d.address = net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port)
+
+	if d.tokenFile != "" {
+		data, err := textfile.Read(d.tokenFile, maxTokenFile)
+		if err != nil {
+			return usagef("%s: %w: %s", a.settings.Source("listen-token-file"), err, tokenMend)
+		}
+		d.token = strings.TrimSpace(string(data))
+	}
+	if d.token == "" {
+		return usagef("--listen needs a token: %s", tokenMend)
+	}
+	if err := inbound.CheckToken(d.token); err != nil {
+		return usagef("%w: %s", err, tokenMend)
+	}
+	return nil
+}
+
+// openDoor takes the port. Requests wait there until [app.attend].
+func (a *app) openDoor(ctx context.Context, d *door) (err error) {
+	if d.address == "" {
+		return nil
+	}
+	if d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", d.address); err != nil {
+		return fmt.Errorf("%w: give --listen another address", err)
+	}
+	if address, ok := d.listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {
+		a.notef("warning: %s is not loopback, and plain HTTP shows the token to the network: put a proxy with TLS in front", d.address)
+	}
+	return nil
+}
+
+func (d *door) close() {
+	if d.listener != nil {
+		_ = d.listener.Close() // The server may have closed it.
+	}
+}
+
+// attend reports that all is ready, and answers at the door until ctx ends.
+func (a *app) attend(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
+	handler, err := inbound.New(inbound.Config{
+		Client: starter.New(c, s, starter.Options{TaskQueue: a.settings.TaskQueue}),
+		Token:  d.token, Admit: a.quiet().admit, Logger: a.logger(),
+	})
+	if err != nil {
+		return err
+	}
+	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", address, a.settings.Namespace, a.settings.TaskQueue)
+	if uiURL != "" {
+		line += ", Web UI at " + uiURL
+	}
+	url := "http://" + d.listener.Addr().String()
+	err = a.report(line+", HTTP API at "+url, struct {
+		Status    string `json:"status"`
+		PID       int    `json:"pid"`
+		Address   string `json:"address"`
+		Namespace string `json:"namespace"`
+		TaskQueue string `json:"task_queue"`
+		UIURL     string `json:"ui_url,omitempty"`
+		ListenURL string `json:"listen_url"`
+	}{"ready", os.Getpid(), address, a.settings.Namespace, a.settings.TaskQueue, uiURL, url})
+	if err != nil {
+		return err
+	}
+	return handler.Serve(ctx, d.listener)
+}
+
+// admit refuses a turn that would fail on this process's own worker.
+func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
+	own := new(connection) // With no engine's settings, the checks go by this process's.
+	name := cmp.Or(in.Agent, row.Agent)
+	p, known, _ := a.findProfile(own, name) // Its error speaks of flags.
+	if !known {
+		return fmt.Errorf("agent: there is no profile %.80q: name one that is under agents in the server's config file", name)
+	}
+	model := cmp.Or(in.Model, row.Model, p.Model, a.settings.Model)
+	if name != row.Agent { // Another profile brings its own model.
+		model = cmp.Or(in.Model, p.Model, model)
+	}
+	if model == "" {
+		return errors.New("model: none is set: give a model, such as openai/gpt-4o-mini, or an agent that has one")
+	}
+	if err := a.checkModel(ctx, own, model); err != nil {
+		return err
+	}
+	return a.checkPrice(own, model, budgetOf(in, row, p))
+}
+
+// withDoor gives the worker command --listen.
+func (a *app) withDoor(cmd *cobra.Command) *cobra.Command {
+	var d door
+	d.bind(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.checkDoor(&d); err != nil {
+			return err
+		}
+		return a.workAt(cmd.Context(), &d)
+	}
+	return cmd
+}
+
+// workAt is [app.work], and answers at the door meanwhile.
+func (a *app) workAt(ctx context.Context, d *door) (err error) {
+	if d.address == "" || a.settings.Address == "" {
+		return a.work(ctx)
+	}
+	if err := a.openDoor(ctx, d); err != nil {
+		return err
+	}
+	defer d.close()
+	store, err := a.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	c, err := a.dialPatiently(ctx, a.settings.Address)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	w, err := a.startWorker(c, store)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	return a.attend(ctx, d, c, store, a.settings.Address, "")
+}
