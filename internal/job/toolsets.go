@@ -19,6 +19,8 @@ type Toolsets struct {
 
 	mu     sync.Mutex
 	parked map[any]*Toolset
+	// discarding is read-locked for each toolset that is being closed in the background.
+	discarding sync.RWMutex
 }
 
 // Toolset is one job's connection to its servers.
@@ -42,7 +44,7 @@ func (t *Toolset) Annotate(result string) string {
 // Take returns the toolset that is parked under key, or else connects. Used says whether the job
 // has called a tool before. The error is an [*InputError] or a [*DependencyError].
 func (t *Toolsets) Take(ctx context.Context, key any, names []string, used bool) (*Toolset, error) {
-	if found := t.unpark(key); found != nil {
+	if found := t.Unpark(key); found != nil {
 		return found, nil
 	}
 	tools, err := mcp.Open(ctx, t.Servers, names)
@@ -75,12 +77,21 @@ func (t *Toolsets) Park(key any, tools *Toolset) {
 
 // Drop closes what is parked under key, if anything is.
 func (t *Toolsets) Drop(key any) {
-	if found := t.unpark(key); found != nil {
+	if found := t.Unpark(key); found != nil {
 		_ = found.Close() // Every call has its outcome.
 	}
 }
 
-// Close drops all that is parked.
+// Discard closes a toolset that is not parked, and does not wait for that.
+func (t *Toolsets) Discard(tools *Toolset) {
+	t.discarding.RLock()
+	go func() {
+		defer t.discarding.RUnlock()
+		_ = tools.Close() // Nobody is left to tell.
+	}()
+}
+
+// Close drops all that is parked, and waits for what was discarded.
 func (t *Toolsets) Close() {
 	var closing sync.WaitGroup
 	t.mu.Lock()
@@ -88,10 +99,13 @@ func (t *Toolsets) Close() {
 		closing.Go(func() { t.Drop(key) })
 	}
 	t.mu.Unlock()
+	t.discarding.Lock()
+	defer t.discarding.Unlock()
 	closing.Wait()
 }
 
-func (t *Toolsets) unpark(key any) *Toolset {
+// Unpark returns the toolset that is parked under key, or nil.
+func (t *Toolsets) Unpark(key any) *Toolset {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	found := t.parked[key]

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
@@ -20,8 +19,6 @@ import (
 
 const (
 	maxObservationBytes = 100 << 10
-	// callTimeout is for a tool in Go. An MCP server has its own.
-	callTimeout = 5 * time.Minute
 
 	unknownTool = "Error: Unknown tool"
 	toolFailed  = "Error executing "
@@ -40,11 +37,15 @@ Tools:`
 type Toolbox struct{ tools []tools.Tool }
 
 // NewToolbox returns the calculator, a search of one knowledge base, and the extra tools. One of
-// those replaces a built-in tool of the same name.
+// those replaces a built-in tool of the same name. One that needs approval is left out, as a loop
+// cannot wait for a person.
 func NewToolbox(kb *knowledge.Library, base string, extra ...tools.Tool) *Toolbox {
 	box := new(Toolbox)
 	for _, tool := range extra {
-		box.add(timed(tool))
+		if !tool.Approval {
+			tool.Name = flatName(tool.Name, slices.Concat(extra, box.tools))
+			box.add(timed(tool))
+		}
 	}
 	builtIn := slices.DeleteFunc([]tools.Tool{calculate, retrieve(kb, base)}, func(tool tools.Tool) bool {
 		_, replaced := box.find(tool.Name)
@@ -52,6 +53,18 @@ func NewToolbox(kb *knowledge.Library, base string, extra ...tools.Tool) *Toolbo
 	})
 	box.tools = append(builtIn, box.tools...)
 	return box
+}
+
+// flatName turns crm.lookup into crm_lookup, which an Action line can hold, and which no other tool has.
+func flatName(name string, all []tools.Tool) string {
+	if !strings.Contains(name, ".") {
+		return name
+	}
+	name = strings.ReplaceAll(name, ".", "_")
+	for slices.ContainsFunc(all, func(t tools.Tool) bool { return t.Name == name }) {
+		name += "_"
+	}
+	return name
 }
 
 var calculate = repeatable(tools.Func("calculator", `does arithmetic, as in calculator("70 * 7.5")`,
@@ -87,28 +100,11 @@ func repeatable(tool tools.Tool) tools.Tool {
 func timed(tool tools.Tool) tools.Tool {
 	call := tool.Call
 	tool.Call = func(ctx context.Context, arguments json.RawMessage) (string, error) {
-		ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("it took more than %v", callTimeout))
-		defer cancel()
-		var text string
-		done := make(chan error, 1)
-		go func() {
-			defer func() {
-				if cause := recover(); cause != nil {
-					done <- fmt.Errorf("it panicked: %v", cause)
-				}
-			}()
-			var err error
-			text, err = call(ctx, arguments)
-			done <- err
-		}()
-		select {
-		case err := <-done:
-			if err == nil || ctx.Err() == nil {
-				return text, err
-			}
-		case <-ctx.Done():
+		text, err := job.CallFunc(ctx, func(ctx context.Context) (string, error) { return call(ctx, arguments) })
+		if errors.As(err, new(job.AbandonedError)) {
+			err = unseenError{err}
 		}
-		return "", unseenError{context.Cause(ctx)}
+		return text, err
 	}
 	return tool
 }
@@ -155,7 +151,7 @@ func (b *Toolbox) run(ctx context.Context, call syntax.Call) (string, error) {
 		return fmt.Sprintf("%s '%.100s'. Available tools: %s", unknownTool, call.Name, strings.Join(names, ", ")), nil
 	}
 	var text string
-	arguments, err := bind(tool, call)
+	arguments, err := signatureOf(tool).Bind(call.Positional, call.Named)
 	if err == nil {
 		text, err = tool.Call(ctx, arguments)
 	}
@@ -180,7 +176,7 @@ func (b *Toolbox) systemPrompt() string {
 	lines := []string{format}
 	for _, tool := range b.tools {
 		description := strings.Join(strings.Fields(tool.Description), " ")
-		lines = append(lines, strings.TrimSuffix(signature(tool)+": "+description, ": "))
+		lines = append(lines, strings.TrimSuffix(signatureOf(tool).Written+": "+description, ": "))
 	}
 	return strings.Join(lines, "\n")
 }

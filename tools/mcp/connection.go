@@ -9,12 +9,13 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/dormouse/dormouse/internal/secret"
 )
 
 var errClosed = errors.New("the connection was closed")
@@ -23,7 +24,7 @@ var errClosed = errors.New("the connection was closed")
 type connection struct {
 	name     string
 	timeout  time.Duration
-	redactor *strings.Replacer
+	redactor *secret.Redactor
 	session  *sdk.ClientSession
 	process  *process // nil over HTTP
 
@@ -76,14 +77,15 @@ func (c *connection) offers(ctx context.Context) ([]offer, error) {
 			return nil, fmt.Errorf("MCP server %q: tool %q: %w", c.name, tool.Name, err)
 		}
 		hints := cmp.Or(tool.Annotations, &sdk.ToolAnnotations{})
-		offers = append(offers, offer{own: tool.Name, connection: c, Tool: Tool{
-			Description: tool.Description,
+		offers = append(offers, offer{connection: c, Tool: Tool{
+			Own:         tool.Name,
+			Description: c.redactor.Text(tool.Description),
 			Parameters:  parameters,
 			Repeatable:  hints.ReadOnlyHint || hints.IdempotentHint,
 		}})
 	}
-	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.own, b.own) })
-	return slices.CompactFunc(offers, func(a, b offer) bool { return a.own == b.own }), nil
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.Own, b.Own) })
+	return slices.CompactFunc(offers, func(a, b offer) bool { return a.Own == b.Own }), nil
 }
 
 // parametersOf fills in what MCP lets a schema leave out and OpenAI does not.
@@ -98,7 +100,8 @@ func parametersOf(tool *sdk.Tool) (json.RawMessage, error) {
 	return json.Marshal(schema)
 }
 
-func (c *connection) call(ctx context.Context, tool string, arguments json.RawMessage) (Result, error) {
+// call returns the tool's own failure as a [ToolError].
+func (c *connection) call(ctx context.Context, tool string, arguments json.RawMessage) (*sdk.CallToolResult, error) {
 	c.busy.RLock()
 	defer c.busy.RUnlock()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -111,22 +114,22 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 	reply, err := c.session.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: arguments})
 	switch refusal := errorReply(err); {
 	case err == nil && reply.NeedsInput():
-		return failure("The tool asked for input from a person, and there is none to ask."), nil
+		return nil, ToolError("The tool asked for input from a person, and there is none to ask.")
 	case err == nil && reply.IsError:
-		return failure(c.redactor.Replace(textOf(reply))), nil
+		return nil, ToolError(capped(c.redactor.Text(textOf(reply))))
 	case err == nil:
-		return Result{Text: capped(textOf(reply))}, nil
+		return reply, nil
 	case !sent.mayHaveArrived():
 		text := fmt.Sprintf("MCP server %q did not get the call: %s", c.name, c.explain(ctx, sent, err))
-		return Result{}, &markedError{text, errors.Join(ErrNotSent, ctx.Err())}
+		return nil, &markedError{text, errors.Join(ErrNotSent, ctx.Err())}
 	case refusal != nil:
-		return failure(c.redactor.Replace(refusal.Message)), nil
+		return nil, ToolError(capped(c.redactor.Text(refusal.Message)))
 	default:
 		if ctx.Err() != nil {
 			sent.awaitNotice()
 		}
 		text := fmt.Sprintf("MCP server %q did not finish the call: %s", c.name, c.explain(ctx, sent, err))
-		return Result{}, &markedError{text, ctx.Err()}
+		return nil, &markedError{text, ctx.Err()}
 	}
 }
 
@@ -165,7 +168,7 @@ func (c *connection) explain(ctx context.Context, sent *delivery, err error) str
 	if c.process != nil {
 		why += c.process.lastWords()
 	}
-	return strings.ToValidUTF8(c.redactor.Replace(why), "\uFFFD")
+	return c.redactor.Text(why)
 }
 
 func (c *connection) close() error {

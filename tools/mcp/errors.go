@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
+
+	"github.com/dormouse/dormouse/internal/secret"
 )
 
 // markedError is an error that errors.Is matches with its mark, whose text stays out of the message.
@@ -25,36 +26,17 @@ func list(names []string) string {
 	return cmp.Or(strings.Join(names, ", "), "none")
 }
 
-// minSecret is the length below which a value is taken for a plain setting, such as "1" or "debug".
-const minSecret = 8
-
-// redactor hides whatever in a server's settings may be a key, for a server may repeat it in a
-// complaint, and complaints are stored.
-func redactor(server Server) *strings.Replacer {
-	var secrets []string
-	for _, value := range server.Headers {
-		secrets = append(secrets, strings.Fields(value)...)
-	}
+// redactor hides whatever in a server's settings may be a key, for a server may repeat it, and what
+// it says is stored.
+func redactor(server Server) *secret.Redactor {
+	var others []string
 	for _, value := range server.Env {
 		if !strings.HasPrefix(value, "/") {
-			secrets = append(secrets, value)
+			others = append(others, value)
 		}
 	}
 	if u, err := url.Parse(server.URL); err == nil {
-		password, _ := u.User.Password()
-		secrets = append(secrets, u.User.Username(), password, u.RawQuery)
-		secrets = append(secrets, strings.Split(u.Path, "/")...)
-		for _, values := range u.Query() {
-			secrets = append(secrets, values...)
-		}
+		others = append(others, strings.Split(u.Path, "/")...)
 	}
-	// Longest first, since one may begin with another.
-	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })
-	var pairs []string
-	for _, secret := range secrets {
-		if len(secret) >= minSecret {
-			pairs = append(pairs, secret, "[hidden]")
-		}
-	}
-	return strings.NewReplacer(pairs...)
+	return secret.NewRedactor(server.URL, server.Headers, others...)
 }

@@ -55,7 +55,9 @@ type Server struct {
 // Tool is a tool as a model sees it.
 type Tool struct {
 	// Name is the tool's own, unless providers would refuse that or another tool has it too.
-	Name        string
+	Name string
+	// Own is what its server calls it.
+	Own         string
 	Description string
 	// Parameters is the JSON Schema of its arguments.
 	Parameters json.RawMessage
@@ -145,7 +147,14 @@ func (t *Toolset) Call(ctx context.Context, name, arguments string) (Result, err
 	if object[0] != '{' {
 		return failure("The arguments are not a JSON object. Send one JSON object."), nil
 	}
-	return t.offers[i].connection.call(ctx, t.offers[i].own, object)
+	reply, err := t.offers[i].connection.call(ctx, t.offers[i].Own, object)
+	if failed, ok := errors.AsType[ToolError](err); ok {
+		return Result{Text: string(failed), IsError: true}, nil
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	return Result{Text: capped(textOf(reply))}, nil
 }
 
 // Close ends the connections, and each stdio server with its children, within 10 seconds. Calls

@@ -16,7 +16,6 @@ var refusedInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
 // An offer is a tool, and where calls to it go.
 type offer struct {
 	Tool
-	own        string // what its server calls it
 	connection *connection
 }
 
@@ -55,33 +54,33 @@ func choose(servers map[string]Server, names []string) (map[string]choice, error
 func (c choice) pick(server string, offers []offer) ([]offer, error) {
 	var known []string
 	for _, o := range offers {
-		known = append(known, o.own)
+		known = append(known, o.Own)
 	}
 	for _, tool := range c.tools {
 		if !slices.Contains(known, tool) {
 			return nil, invalid("MCP server %q has no tool %q: its tools are %s", server, tool, list(known))
 		}
 	}
-	return slices.DeleteFunc(offers, func(o offer) bool { return !c.all && !slices.Contains(c.tools, o.own) }), nil
+	return slices.DeleteFunc(offers, func(o offer) bool { return !c.all && !slices.Contains(c.tools, o.Own) }), nil
 }
 
 // rename gives each offer a name that providers accept and no other has.
 func rename(offers []offer) {
 	uses := map[string]int{}
 	for _, o := range offers {
-		uses[o.own]++
+		uses[o.Own]++
 	}
 	taken := map[string]bool{}
 	for i, o := range offers {
-		if uses[o.own] == 1 && o.own != "" && len(o.own) <= maxName && !refusedInName.MatchString(o.own) {
-			offers[i].Name, taken[o.own] = o.own, true
+		if uses[o.Own] == 1 && o.Own != "" && len(o.Own) <= maxName && !refusedInName.MatchString(o.Own) {
+			offers[i].Name, taken[o.Own] = o.Own, true
 		}
 	}
 	for i, o := range offers {
 		if o.Name != "" {
 			continue
 		}
-		stem := refusedInName.ReplaceAllString(o.connection.name+"_"+o.own, "_")
+		stem := refusedInName.ReplaceAllString(o.connection.name+"_"+o.Own, "_")
 		name := stem[:min(len(stem), maxName)]
 		for n := 2; taken[name]; n++ {
 			suffix := "_" + strconv.Itoa(n)

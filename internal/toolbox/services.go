@@ -1,0 +1,113 @@
+package toolbox
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/dormouse/dormouse/tools/service"
+)
+
+const (
+	aboutService = `is an HTTP service. A path is relative to its base URL. A call returns {"status", "ok", "headers", "json"}, ` +
+		`and "text" if the body is not JSON; a 4xx or 5xx does not raise.`
+
+	readSchema = `{"type":"object","required":["path"],"additionalProperties":false,"properties":{
+		"path":{"type":"string"},"params":{"type":"object"}}}`
+	writeSchema = `{"type":"object","required":["path"],"additionalProperties":false,"properties":{
+		"path":{"type":"string"},"json":{},"params":{"type":"object"},"text":{"type":"string"}}}`
+)
+
+func serviceGroup(own string, s service.Service) (*group, error) {
+	client, err := service.NewClient(s)
+	if err != nil {
+		return nil, err
+	}
+	g := &group{name: name{own: own}, kind: kindService, about: aboutService}
+	if description := oneLine(s.Description, maxServiceText); description != "" {
+		g.about += "\n# " + description
+	}
+	for _, verb := range s.Allowed() {
+		m := method{client, verb}
+		f := &function{name: name{own: strings.ToLower(verb)}, schema: []byte(writeSchema), check: m.check, run: m.run}
+		if service.Repeatable(verb) {
+			f.schema, f.repeatable = []byte(readSchema), true
+		}
+		g.functions = append(g.functions, f)
+	}
+	return g, nil
+}
+
+// A method is a function of an HTTP service.
+type method struct {
+	client *service.Client
+	verb   string
+}
+
+func (m method) check(arguments json.RawMessage) error {
+	request, err := m.request(arguments)
+	if err != nil {
+		return err
+	}
+	return m.client.Check(request)
+}
+
+func (m method) run(ctx context.Context, _ string, arguments json.RawMessage) (json.RawMessage, error) {
+	request, err := m.request(arguments)
+	if err != nil {
+		return nil, err
+	}
+	response, err := m.client.Do(ctx, request)
+	if errors.Is(err, service.ErrUnknown) {
+		err = unseenError{err}
+	}
+	if err != nil {
+		return nil, err
+	}
+	var value bytes.Buffer
+	encoder := json.NewEncoder(&value)
+	encoder.SetEscapeHTML(false) // It would take a page of HTML over the limit.
+	err = encoder.Encode(response)
+	return bytes.TrimSpace(value.Bytes()), err
+}
+
+func (m method) request(arguments json.RawMessage) (service.Request, error) {
+	var in struct {
+		Path   string          `json:"path"`
+		Params map[string]any  `json:"params"`
+		JSON   json.RawMessage `json:"json"`
+		Text   *string         `json:"text"`
+	}
+	decoder := json.NewDecoder(bytes.NewReader(arguments))
+	decoder.UseNumber()
+	if err := decoder.Decode(&in); err != nil {
+		return service.Request{}, err
+	}
+	params, err := query(in.Params)
+	return service.Request{Method: m.verb, Path: in.Path, Params: params, JSON: in.JSON, Text: in.Text}, err
+}
+
+// query reads params as Python's HTTP clients do: a list repeats its name, and None is left out.
+func query(params map[string]any) (url.Values, error) {
+	values := url.Values{}
+	for key, value := range params {
+		items, isList := value.([]any)
+		if !isList {
+			items = []any{value}
+		}
+		for _, item := range items {
+			switch item.(type) {
+			case nil:
+			case string, bool, json.Number:
+				values.Add(key, fmt.Sprint(item))
+			default:
+				return nil, fmt.Errorf("params[%.100q] cannot go in a URL: give a string, a number, a bool or a list of those", key)
+			}
+		}
+	}
+	return values, nil
+}
