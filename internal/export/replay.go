@@ -64,7 +64,7 @@ func (e Exporter) thinking(reasoning string) string {
 
 // replaySession gives a record for each exchange, since a trajectory has one query and one answer.
 func (e Exporter) replaySession(row store.Session, events []store.Event) (o outcome) {
-	system := agent.Request(row.Profile, nil).Messages[0].Content
+	system := agent.Request(briefing(events), row.Profile, nil).Messages[0].Content
 	for i, exchange := range exchanges(events) {
 		t := trajectory{ID: row.Name, ToolType: noTool, SystemPrompt: system}
 		if i > 0 {

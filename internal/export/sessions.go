@@ -54,7 +54,7 @@ func (e Exporter) session(ctx context.Context, row store.Session) (outcome, erro
 			messages = append(messages, message)
 		}
 	}
-	request := agent.Request(row.Profile, messages)
+	request := agent.Request(briefing(events), row.Profile, messages)
 	return outcome{records: []any{e.chat(request.Messages, request.Tools)}}, nil
 }
 
@@ -73,6 +73,17 @@ func (e Exporter) transcript(ctx context.Context, row store.Session) (events []s
 		return nil, store.ErrNotFound // It was removed while it was being read.
 	}
 	return events, nil
+}
+
+// briefing returns the latest, as a record has one system prompt. A compaction changes nothing: the record
+// holds the steps themselves.
+func briefing(events []store.Event) string {
+	for _, event := range slices.Backward(events) {
+		if body, is := event.Body.(store.Briefing); is {
+			return body.Text
+		}
+	}
+	return ""
 }
 
 func isResponse(event store.Event) bool {
