@@ -98,7 +98,7 @@ func (v *view) finish(result api.TurnResult, err error) error {
 	case err != nil:
 		return err
 	case result.Status == api.StatusExhausted && result.Reason != "":
-		return fmt.Errorf("the turn stopped before it finished: %s: go on with it under a larger --budget, or once `dormouse why %s` says that the budget has room",
+		return fmt.Errorf("the turn stopped before it finished: %s: go on with it under a larger --budget-tokens or --budget-usd, or once `dormouse why %s` says that the budget has room",
 			result.Reason, render.Quote(result.Session))
 	case result.Status == api.StatusExhausted:
 		return errors.New("the turn spent its steps before it finished: go on with it, or raise --max-steps")

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -106,6 +107,19 @@ func TestRunningEngine(t *testing.T) {
 		assert.Equal(t, retention, ns.GetConfig().GetWorkflowExecutionRetentionTtl().AsDuration())
 	})
 
+	t.Run("has the search attributes", func(t *testing.T) {
+		_, err := c.CountWorkflow(t.Context(), &workflowservice.CountWorkflowExecutionsRequest{Query: "DormouseStatus = 'a' AND DormouseAgent = 'b'"})
+		require.NoError(t, err)
+	})
+
+	t.Run("tells from its file whether it has schedules", func(t *testing.T) {
+		assert.False(t, MayHaveSchedules(t.Context(), t.TempDir()))
+		assert.False(t, MayHaveSchedules(t.Context(), cfg.DataDir))
+		_, err := c.ScheduleClient().Create(t.Context(), client.ScheduleOptions{ID: "s", Action: &client.ScheduleWorkflowAction{Workflow: "w", TaskQueue: "q"}})
+		require.NoError(t, err)
+		require.Eventually(t, func() bool { return MayHaveSchedules(t.Context(), cfg.DataDir) }, testenv.Patience, 20*time.Millisecond)
+	})
+
 	t.Run("keeps its files private", func(t *testing.T) {
 		for _, name := range []string{"temporal.db", "temporal.db-wal"} {
 			info, err := os.Stat(filepath.Join(cfg.DataDir, name))
@@ -140,6 +154,11 @@ func TestRunningEngine(t *testing.T) {
 			assert.Equal(t, tt.status != http.StatusForbidden, e.LastVisit().After(before))
 		})
 	}
+}
+
+func TestKeywordsLeaveTheUsersOwnAlone(t *testing.T) {
+	taken := map[string]string{"Keyword01": "Customer", "Keyword07": "B"}
+	assert.Equal(t, map[string]string{"Keyword01": "Customer", "Keyword02": "A", "Keyword07": "B"}, withKeywords(taken, "A", "B"))
 }
 
 func TestStartSaysWhatToMend(t *testing.T) {

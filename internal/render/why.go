@@ -33,7 +33,7 @@ func (s sentence) main() string {
 	case starter.AwaitsCondition:
 		return fmt.Sprintf("is asleep%s until a condition is true, which is checked every %s%s: `dormouse wake %s` wakes it sooner", s.reason(), s.Every, s.orTimer(), s.name)
 	case starter.AwaitsPerson:
-		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, for %s", Count(len(s.Holds), "hold"), s.orTimer(), s.name, HowToDecide(s.Holds[0]))
+		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", Count(len(s.Holds), "hold"), s.orTimer(), s.name, HowToDecide(s.Holds[0]))
 	case starter.AwaitsChildren:
 		return fmt.Sprintf("waits for its children (%s)%s: ask `dormouse why` of an agent or `dormouse chain show` of a chain, or end them with `dormouse cancel %s`", some(s.Children), s.orTimer(), s.name)
 	case starter.AwaitsModel:
@@ -93,18 +93,17 @@ func (s sentence) stopped() string {
 }
 
 func (s sentence) spent() string {
+	const budgetFlags = "--budget-tokens or --budget-usd"
 	resume := "`dormouse run --session " + s.name + "`"
 	switch b := s.Budget; {
-	case b == nil:
-		return "its budget is spent" + s.reason() + ": " + resume + " goes on"
-	case !b.Exhausted && b.Limit.Per > 0 && b.RenewsAt.IsZero():
+	case b != nil && !b.Exhausted && b.Limit.Per > 0 && b.RenewsAt.IsZero():
 		return fmt.Sprintf("it spent its budget of %s, which has since renewed: %s goes on", b.Limit, resume)
-	case !b.Exhausted: // It was an ancestor's.
+	case b == nil || !b.Exhausted: // It was an ancestor's.
 		return "a budget is spent" + s.reason() + ": " + resume + " goes on once that has room"
 	case b.RenewsAt.IsZero():
-		return fmt.Sprintf("its turn has spent its budget of %s: %s goes on in a new turn, and takes --budget", b.Limit, resume)
+		return fmt.Sprintf("its turn has spent its budget of %s: %s goes on in a new turn, and takes %s", b.Limit, resume, budgetFlags)
 	default:
-		return fmt.Sprintf("it has spent its budget of %s, which renews %s: %s goes on then, or now with a larger --budget", b.Limit, s.at(b.RenewsAt), resume)
+		return fmt.Sprintf("it has spent its budget of %s, which renews %s: %s goes on then, or now with a larger %s", b.Limit, s.at(b.RenewsAt), resume, budgetFlags)
 	}
 }
 
