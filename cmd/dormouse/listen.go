@@ -75,7 +75,7 @@ func (a *app) checkDoor(d *door) error {
 	return nil
 }
 
-// openDoor takes the port. Requests wait there until [app.attend].
+// openDoor takes the port. Requests wait there until [app.answerDoor].
 func (a *app) openDoor(ctx context.Context, d *door) (err error) {
 	if d.address == "" {
 		return nil
@@ -95,8 +95,8 @@ func (d *door) close() {
 	}
 }
 
-// attend reports that all is ready, and answers at the door until ctx ends.
-func (a *app) attend(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
+// answerDoor reports that all is ready, and answers at the door until ctx ends.
+func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
 	handler, err := inbound.New(inbound.Config{
 		Client: starter.New(c, s, starter.Options{TaskQueue: a.settings.TaskQueue}),
 		Token:  d.token, Admit: a.quiet().admit, Logger: a.logger(),
@@ -182,5 +182,5 @@ func (a *app) workAt(ctx context.Context, d *door) (err error) {
 		return err
 	}
 	defer w.Stop()
-	return a.attend(ctx, d, c, store, a.settings.Address, "")
+	return a.answerDoor(ctx, d, c, store, a.settings.Address, "")
 }

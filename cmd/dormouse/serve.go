@@ -105,7 +105,7 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	defer end(nil)
 	go func() { end(temporal.Wait(running)) }()
 	if d.listener != nil {
-		err = a.attend(running, d, c, store, cfg.Address(), cfg.UIURL())
+		err = a.answerDoor(running, d, c, store, cfg.Address(), cfg.UIURL())
 	} else {
 		err = a.reportReady(cfg.Address(), cfg.UIURL())
 	}
