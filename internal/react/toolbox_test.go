@@ -68,3 +68,19 @@ func TestDefaultPromptIsTheOneThatTheExampleTrainsOn(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, strings.TrimSpace(string(trained)), NewToolbox(nil, "").systemPrompt())
 }
+
+func TestGroupedToolGetsAFlatNameAndOneThatNeedsApprovalIsLeftOut(t *testing.T) {
+	named := func(name string) tools.Tool {
+		return tools.Func(name, "", func(context.Context, struct{}) (string, error) { return name, nil })
+	}
+	refund := named("refund")
+	refund.Approval = true
+	box := NewToolbox(nil, "", named("crm.lookup"), named("crm.find"), named("crm_find"), refund)
+
+	assert.True(t, strings.HasSuffix(box.systemPrompt(), "\ncrm_lookup()\ncrm_find_()\ncrm_find()"), box.systemPrompt())
+	for name, want := range map[string]string{"crm_lookup": "crm.lookup", "crm_find": "crm_find", "crm_find_": "crm.find"} {
+		call, _ := syntax.ParseAction("Action: " + name + "()")
+		assert.Equal(t, want, box.Run(t.Context(), call))
+	}
+	assert.Contains(t, box.Run(t.Context(), syntax.Call{Name: "refund"}), unknownTool)
+}
