@@ -45,7 +45,7 @@ type ModelResponse struct {
 
 // ToolCall is the model's request to run a cell.
 type ToolCall struct {
-	// ID is unique in the session. It is the model's own, unless that was missing or taken.
+	// ID is unique among the calls that the model is shown. It is the model's own, unless that was missing or taken.
 	ID   string `json:"id"`
 	Name string `json:"name"`
 	// Arguments is as the model wrote it, and so may not be JSON.
@@ -172,7 +172,7 @@ const (
 type HostCall struct {
 	// Name is as the cell wrote it, such as "tools.crm.lookup" or "runtime.spawn".
 	Name string `json:"name"`
-	// Arguments and Result are JSON, or an error's message, cut in the middle past 8 KiB.
+	// Arguments and Result are JSON, or an error's message, cut in the middle past 4 KiB.
 	Arguments   string     `json:"arguments"`
 	Status      CallStatus `json:"status"`
 	Result      string     `json:"result,omitempty"`

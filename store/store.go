@@ -35,6 +35,8 @@ type Store interface {
 	Runs
 	Rows
 	Trajectories
+	Accounts
+	Errands
 	Close() error
 }
 
@@ -108,7 +110,7 @@ type Blobs interface {
 	Blob(ctx context.Context, session, hash string) ([]byte, error)
 }
 
-// Snapshots keeps each session's latest snapshot. Its blobs are read with [Blobs.Blob].
+// Snapshots keeps each session's latest snapshot, and some earlier ones. Their blobs are read with [Blobs.Blob].
 type Snapshots interface {
 	// StageBlobs stores blobs for the snapshot that is being made, over any damaged copy. They need
 	// not survive a power cut until that snapshot is saved.
@@ -116,7 +118,14 @@ type Snapshots interface {
 	// SaveSnapshot stages the blobs, replaces the session's snapshot, and deletes the staged blobs
 	// that it does not need. A blob from PutBlob always stays. If the snapshot needs a blob that
 	// is missing, SaveSnapshot changes nothing and returns ErrDamaged.
+	//
+	// With [Snapshot.KeepEarlier], snapshots of a lower [Age.Seq] stay, with their blobs, up to
+	// [MaxEarlierSnapshots] and [MaxEarlierBytes]. Without it, they all go.
 	SaveSnapshot(ctx context.Context, fence Fence, snapshot Snapshot, blobs [][]byte) error
 	// Snapshot returns the session's snapshot, ErrNotFound or ErrDamaged.
 	Snapshot(ctx context.Context, session string) (Snapshot, error)
+	// KeptSnapshots lists the session's snapshots, the latest last, or returns ErrDamaged.
+	KeptSnapshots(ctx context.Context, session string) ([]Age, error)
+	// SnapshotAt returns the kept snapshot with that [Age.Seq], ErrNotFound or ErrDamaged.
+	SnapshotAt(ctx context.Context, session string, seq int64) (Snapshot, error)
 }

@@ -17,8 +17,9 @@ import (
 
 // The server's error codes.
 const (
-	codeUnauthorized = 13
-	codeDuplicateKey = 11000
+	codeUnauthorized  = 13
+	codeIndexNotFound = 27
+	codeDuplicateKey  = 11000
 )
 
 // Redact returns a MongoDB URL without its credentials and options, either of which may be secret.

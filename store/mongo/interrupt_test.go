@@ -77,6 +77,8 @@ func fill(t *testing.T, s *Store) {
 	require.NoError(t, errors.Join(
 		errOf(s.Claim(ctx, "s", "run", store.Profile{System: long("old")})),
 		errOf(s.Append(ctx, store.Commit{Fence: store.Fence{Session: "s", Run: "run"}, Events: said(long("old"))})),
+		s.FileErrands(ctx, "s", []store.Errand{hold("old", long("old"))}),
+		s.Charge(ctx, "s", "child", api.Usage{Requests: 1}),
 		errOf(s.Deliver(ctx, "s", []store.Letter{{Key: "old", UserMessage: store.UserMessage{Text: long("old")}}})),
 		errOf(s.BeginExecution(ctx, fence, store.Execution{ID: "x"})),
 		errOf(s.RecordCall(ctx, "s", "x", store.Call{Seq: 1, Args: fmt.Appendf(nil, "%q", long("old"))})),
@@ -100,6 +102,9 @@ var readers = map[string]func(context.Context, *Store) (any, error){
 	"Inbox":     func(ctx context.Context, s *Store) (any, error) { return s.Inbox(ctx, "s") },
 	"Chunks":    func(ctx context.Context, s *Store) (any, error) { return s.Chunks(ctx, "s", "d", 0) },
 	"Execution": func(ctx context.Context, s *Store) (any, error) { return s.Execution(ctx, "s", "x") },
+	"Errands":   func(ctx context.Context, s *Store) (any, error) { return s.Errands(ctx, store.ErrandFilter{}) },
+	"Errand":    func(ctx context.Context, s *Store) (any, error) { return s.Errand(ctx, "newer") },
+	"Charged":   func(ctx context.Context, s *Store) (any, error) { return s.Charged(ctx, "s") },
 	"Snapshot":  func(ctx context.Context, s *Store) (any, error) { return s.Snapshot(ctx, "s") },
 	"Blob": func(ctx context.Context, s *Store) (any, error) {
 		return s.Blob(ctx, "s", store.BlobHash([]byte("old")))
@@ -136,6 +141,7 @@ var writers = map[string]func(context.Context, *Store) error{
 	"Append": func(ctx context.Context, s *Store) error {
 		return errOf(s.Append(ctx, store.Commit{
 			Fence: fence, Op: "op", Events: said(long("new")), State: &api.State{Reason: long("new")}, ReadThrough: 1, CloseExecution: "x",
+			Errands: []store.Errand{hold("new", long("new")), hold("old", ""), hold("newer", "")},
 		}))
 	},
 	"Claim": func(ctx context.Context, s *Store) error {
@@ -154,8 +160,8 @@ var writers = map[string]func(context.Context, *Store) error{
 	},
 }
 
-// rewinder returns a function that puts every document back as it is now.
-func rewinder(t *testing.T, s *Store) func() {
+// dump returns the documents of each of the store's collections.
+func dump(t *testing.T, s *Store) [][]bson.Raw {
 	t.Helper()
 	saved := make([][]bson.Raw, len(s.collections()))
 	for i, collection := range s.collections() {
@@ -164,14 +170,24 @@ func rewinder(t *testing.T, s *Store) func() {
 			saved[i] = append(saved[i], raw)
 		}
 	}
-	return func() {
-		empty(t, s)
-		for i, collection := range s.collections() {
-			if len(saved[i]) > 0 {
-				require.NoError(t, errOf(hasty(collection).InsertMany(t.Context(), saved[i])))
-			}
+	return saved
+}
+
+func restore(t *testing.T, s *Store, saved [][]bson.Raw) {
+	t.Helper()
+	empty(t, s)
+	for i, collection := range s.collections() {
+		if len(saved[i]) > 0 {
+			require.NoError(t, errOf(hasty(collection).InsertMany(t.Context(), saved[i])))
 		}
 	}
+}
+
+// rewinder returns a function that puts every document back as it is now.
+func rewinder(t *testing.T, s *Store) func() {
+	t.Helper()
+	saved := dump(t, s)
+	return func() { restore(t, s, saved) }
 }
 
 // A writer whose context has ended sends nothing more, which to the server is the same as kill -9.
@@ -182,19 +198,22 @@ func TestAWriterKilledAfterAnyCommandHasDoneAllOrNothing(t *testing.T) {
 			s := hooked(t, emptyStore(t))
 			fill(t, s)
 			rewind, before := rewinder(t, s), survey(t, s)
-			require.NoError(t, write(t.Context(), s))
+			var commands []string
+			require.NoError(t, write(context.WithValue(t.Context(), hookKey{}, func(command string) { commands = append(commands, command) }), s))
 			done := survey(t, s)
 			require.NotEqual(t, before, done)
+			require.Greater(t, len(commands), 2, "it takes several commands")
 
-			for n := 1; ; n++ {
+			for i, command := range commands {
+				if command == "find" { // The server is as it was after the command before.
+					continue
+				}
+				n := i + 1
 				rewind()
 				ctx, kill := context.WithCancel(t.Context())
 				_ = write(after(ctx, n, kill), s)
-				killed := ctx.Err() != nil
-				if kill(); !killed {
-					require.Greater(t, n, 3, "it takes several commands")
-					return
-				}
+				require.Error(t, ctx.Err(), "it is killed")
+				kill()
 				require.Contains(t, []map[string]string{before, done}, survey(t, s), "killed after %d", n)
 
 				if err := write(t.Context(), s); name != "DeleteSession" || !errors.Is(err, store.ErrNotFound) {
@@ -215,6 +234,7 @@ func TestAReaderOvertakenAfterAnyCommandSeesTheOldOrTheNew(t *testing.T) {
 	for _, race := range [][2]string{
 		{"Session", "Claim"}, {"Inbox", "Append"}, {"Chunks", "Append"}, {"Execution", "Append"},
 		{"Events", "DeleteSession"}, {"Snapshot", "SaveSnapshot"}, {"Run", "UpdateRun"},
+		{"Errands", "Append"}, {"Errands", "DeleteSession"}, {"Charged", "DeleteSession"},
 	} {
 		reader, write := race[0], writers[race[1]]
 		for n, overtaken := 1, true; overtaken; n++ {

@@ -65,7 +65,7 @@ func emptyStore(t *testing.T) (url string) {
 }
 
 func (s *Store) collections() []*driver.Collection {
-	return []*driver.Collection{s.sessions, s.entries, s.blobs, s.parts, s.templates, s.chains, s.runs, s.rows, s.trajectories}
+	return []*driver.Collection{s.sessions, s.entries, s.blobs, s.parts, s.templates, s.chains, s.runs, s.rows, s.trajectories, s.errands, s.charges}
 }
 
 // hasty does not wait for the disk.

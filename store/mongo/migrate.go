@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories}
+var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {
@@ -47,10 +47,11 @@ func (s *Store) migrate(ctx context.Context, format int, migrations []migration)
 // anyCase compares statuses. A query uses an index only if both have the same collation.
 var anyCase = &options.Collation{Locale: "en", Strength: 2}
 
+func index(name string, settings *options.IndexOptionsBuilder, keys ...string) driver.IndexModel {
+	return driver.IndexModel{Keys: order(keys...), Options: settings.SetName("dormouse_" + name)}
+}
+
 func createIndexes(ctx context.Context, s *Store) error {
-	index := func(name string, settings *options.IndexOptionsBuilder, keys ...string) driver.IndexModel {
-		return driver.IndexModel{Keys: order(keys...), Options: settings.SetName("dormouse_" + name)}
-	}
 	plain := options.Index
 	unique := func() *options.IndexOptionsBuilder { return plain().SetUnique(true) }
 	// Other programs' documents may share a name, and must stay free to.
@@ -87,5 +88,32 @@ func createIndexes(ctx context.Context, s *Store) error {
 func indexTrajectories(ctx context.Context, s *Store) error {
 	settings := options.Index().SetName("dormouse_unique").SetUnique(true)
 	_, err := s.trajectories.Indexes().CreateOne(ctx, driver.IndexModel{Keys: order("name"), Options: settings})
+	return err
+}
+
+// indexErrands also replaces the index that a tally reads with one that has all of a row's usage.
+func indexErrands(ctx context.Context, s *Store) error {
+	plain := options.Index
+	for collection, indexes := range map[*driver.Collection][]driver.IndexModel{
+		s.sessions: {index("filing", plain().SetSparse(true), "filing.ids")},
+		s.charges:  {index("unique", plain().SetUnique(true), "session", "space", "payer")},
+		s.errands: {
+			index("order", plain(), "session", "seq"),
+			index("session", plain(), "session", "done", "seq", "kind", "stage", "webhook"),
+			index("queue", plain(), "queue", "done", "kind", "created_at", "session", "seq", "stage"),
+			index("stage", plain(), "done", "kind", "created_at", "session", "seq", "stage"),
+		},
+		s.rows: {
+			index("totals", plain(), "run", "row", "status", "input", "output", "cached", "reasoning", "requests", "unreported", "estimated", "usd"),
+		},
+	} {
+		if _, err := collection.Indexes().CreateMany(ctx, indexes); err != nil {
+			return err
+		}
+	}
+	err := s.rows.Indexes().DropOne(ctx, "dormouse_tally")
+	if refusal, ok := errors.AsType[driver.ServerError](err); ok && refusal.HasErrorCode(codeIndexNotFound) {
+		return nil
+	}
 	return err
 }

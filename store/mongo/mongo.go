@@ -39,7 +39,8 @@ type Store struct {
 	client *driver.Client
 	locks  *locks
 
-	format, sessions, entries, blobs, parts, templates, chains, runs, rows, trajectories *driver.Collection
+	format, sessions, entries, blobs, parts, errands, charges *driver.Collection
+	templates, chains, runs, rows, trajectories               *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
@@ -90,6 +91,7 @@ func (s *Store) connect(ctx context.Context, url string, more []*options.ClientO
 	db := s.client.Database(cmp.Or(database, defaultDatabase))
 	s.format, s.parts = db.Collection("dormouse_format"), db.Collection("dormouse_parts")
 	s.sessions, s.entries, s.blobs = db.Collection("dormouse_sessions"), db.Collection("dormouse_entries"), db.Collection("dormouse_blobs")
+	s.errands, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
 	s.trajectories = db.Collection("dormouse_trajectories")

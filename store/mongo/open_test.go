@@ -101,19 +101,10 @@ func TestPollingTheQueueAndTallyingReadFewDocuments(t *testing.T) {
 	require.NoError(t, errOf(s.runs.InsertMany(ctx, documents)))
 	require.NoError(t, s.AddRows(ctx, rowsOf("job", 200)))
 
-	db := s.runs.Database()
-	require.NoError(t, db.RunCommand(ctx, bson.M{"profile": 2}).Err())
-	assert.Equal(t, []string{"198"}, listed(t, s, "pending", 1))
-	require.NoError(t, errors.Join(errOf(s.Tally(ctx, "job")), errOf(s.TakeRow(ctx, "job", "me"))))
-	require.NoError(t, db.RunCommand(ctx, bson.M{"profile": 0}).Err())
-
-	examined := 0
-	for op, err := range find[struct {
-		DocsExamined int `bson:"docsExamined"`
-	}](ctx, db.Collection("system.profile"), bson.M{}, options.Find()) {
-		require.NoError(t, err)
-		examined += op.DocsExamined
-	}
-	assert.Positive(t, examined)
-	assert.Less(t, examined, 10)
+	_, documentsRead := examined(t, s, func() {
+		assert.Equal(t, []string{"198"}, listed(t, s, "pending", 1))
+		require.NoError(t, errors.Join(errOf(s.Tally(ctx, "job")), errOf(s.TakeRow(ctx, "job", "me"))))
+	})
+	assert.Positive(t, documentsRead)
+	assert.Less(t, documentsRead, 10)
 }

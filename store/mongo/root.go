@@ -34,6 +34,7 @@ type root struct {
 	Kernel    string `bson:"kernel"`
 	Profile   value  `bson:"profile"`
 	State     value  `bson:"state"`
+	Terms     value  `bson:"terms"`
 	Usage     usage  `bson:"usage"`
 	CreatedAt int64  `bson:"created_at"` // Unix nanoseconds
 	UpdatedAt int64  `bson:"updated_at"`
@@ -45,6 +46,10 @@ type root struct {
 	Executions  []execution `bson:"executions,omitempty"`
 	Snapshot    value       `bson:"snapshot"`
 
+	// LastErrand is the Seq of the newest errand.
+	LastErrand int64   `bson:"last_errand"`
+	Filing     *filing `bson:"filing,omitempty"`
+
 	// Tail holds the newest entries of all those streams.
 	Tail []entry `bson:"tail,omitempty"`
 	// Trash lists the groups of entries, parts and blobs that have yet to be deleted.
@@ -53,21 +58,23 @@ type root struct {
 
 // usage is an [api.Usage] as the server sums it.
 type usage struct {
-	Input      int64 `bson:"input"`
-	Output     int64 `bson:"output"`
-	Cached     int64 `bson:"cached"`
-	Reasoning  int64 `bson:"reasoning"`
-	Requests   int   `bson:"requests"`
-	Unreported int   `bson:"unreported"`
+	Input      int64   `bson:"input"`
+	Output     int64   `bson:"output"`
+	Cached     int64   `bson:"cached"`
+	Reasoning  int64   `bson:"reasoning"`
+	Requests   int     `bson:"requests"`
+	Unreported int     `bson:"unreported"`
+	Estimated  int64   `bson:"estimated"`
+	USD        float64 `bson:"usd"`
 }
 
 func usageOf(u api.Usage) usage {
-	return usage{u.InputTokens, u.OutputTokens, u.CachedTokens, u.ReasoningTokens, u.Requests, u.Unreported}
+	return usage{u.InputTokens, u.OutputTokens, u.CachedTokens, u.ReasoningTokens, u.Requests, u.Unreported, u.EstimatedTokens, u.USD}
 }
 
 func (u usage) sum() api.Usage {
 	tokens := api.Tokens{InputTokens: u.Input, OutputTokens: u.Output, CachedTokens: u.Cached, ReasoningTokens: u.Reasoning}
-	return api.Usage{Tokens: tokens, Requests: u.Requests, Unreported: u.Unreported}
+	return api.Usage{Tokens: tokens, Requests: u.Requests, Unreported: u.Unreported, EstimatedTokens: u.Estimated, USD: u.USD}
 }
 
 // A view is one attempt's copy of a root.
@@ -155,11 +162,23 @@ func (v *view) commit(into *driver.Collection) error {
 			return failure
 		}
 	}
-	// A failure from here on leaves the trash to the next writer.
-	if err == nil && len(v.Trash) > 0 && v.sweep() == nil {
-		_, _ = v.s.drafts.UpdateOne(v.ctx, bson.M{"_id": v.Name, "revision": v.Revision}, bson.M{"$unset": bson.M{"trash": ""}})
+	if err == nil {
+		v.spilled = nil // They are the root's now.
+		v.tidy()
 	}
 	return err
+}
+
+// tidy follows a commit. A failure leaves the filing and the trash to the next writer.
+func (v *view) tidy() {
+	switch {
+	case v.Filing != nil:
+		if v.settle() == nil {
+			_ = v.commit(v.s.drafts)
+		}
+	case len(v.Trash) > 0 && v.sweep() == nil:
+		_, _ = v.s.drafts.UpdateOne(v.ctx, bson.M{"_id": v.Name, "revision": v.Revision}, bson.M{"$unset": bson.M{"trash": ""}})
+	}
 }
 
 // sweep deletes what is in the trash. No group comes out of it again, so a late sweep does no harm.
@@ -185,6 +204,11 @@ func (v *view) purgeIfDeleted() error {
 func (s *Store) purge(ctx context.Context, name, space string) error {
 	if err := s.deleteOwned(ctx, bson.M{"space": space}); err != nil {
 		return err
+	}
+	for _, collection := range []*driver.Collection{s.errands, s.charges} {
+		if _, err := collection.DeleteMany(ctx, home{Session: name, Space: space}.filter()); err != nil {
+			return err
+		}
 	}
 	_, err := s.sessions.DeleteOne(ctx, bson.M{"_id": name, "space": space})
 	return err

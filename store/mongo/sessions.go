@@ -31,6 +31,8 @@ func (s *Store) Claim(ctx context.Context, session, run string, profile store.Pr
 			Model:     cmp.Or(profile.Model, claimed.Model),
 			System:    cmp.Or(profile.System, claimed.System),
 			Sandboxed: profile.Sandboxed || claimed.Sandboxed,
+			Agent:     cmp.Or(profile.Agent, claimed.Agent),
+			Parent:    cmp.Or(profile.Parent, claimed.Parent),
 		}
 		if merged != claimed.Profile {
 			claimed.Profile, err = merged, v.set(&v.Profile, merged)
@@ -47,7 +49,7 @@ func (s *Store) Session(ctx context.Context, session string) (store.Session, err
 // Sessions implements [store.Sessions].
 func (s *Store) Sessions(ctx context.Context) ([]store.Session, error) {
 	all, err := retry(func() (all []store.Session, _ error) {
-		filter, brief := bson.M{"claimed": true}, options.Find().SetProjection(bson.M{"tail": 0, "trash": 0, "executions": 0})
+		filter, brief := bson.M{"claimed": true}, options.Find().SetProjection(bson.M{"tail": 0, "trash": 0, "executions": 0, "filing": 0})
 		for found, err := range find[root](ctx, s.sessions, filter, brief) {
 			if err != nil {
 				return nil, err
@@ -89,7 +91,7 @@ func (v *view) session() (store.Session, error) {
 		Name: v.Name, ID: v.Space, Usage: v.Usage.sum(), Head: v.Transcript.Last, Owner: v.Owner, Kernel: v.Kernel,
 		CreatedAt: time.Unix(0, v.CreatedAt).UTC(), UpdatedAt: time.Unix(0, v.UpdatedAt).UTC(),
 	}
-	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State))
+	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State), v.get(v.Terms, &session.Terms))
 	if err == nil && v.Draft != nil {
 		session.Draft = &store.Draft{ID: v.Draft.ID}
 		err = v.get(v.Draft.Request, &session.Draft.Request)

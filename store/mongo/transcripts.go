@@ -74,7 +74,7 @@ func (v *view) apply(commit store.Commit, encoded []byte) error {
 	sum := v.Usage.sum()
 	for _, event := range commit.Events {
 		if request, ok := event.Body.(store.RequestUsage); ok {
-			sum.Add(request.Usage)
+			sum.Merge(request.Sum())
 		}
 	}
 	v.Usage, v.UpdatedAt = usageOf(sum), time.Now().UnixNano()
@@ -88,6 +88,9 @@ func (v *view) apply(commit store.Commit, encoded []byte) error {
 		if err := v.set(&v.State, commit.State); err != nil {
 			return err
 		}
+	}
+	if err := v.fileErrands(commit.Errands); err != nil {
+		return err
 	}
 	return v.markRead(commit.ReadThrough)
 }

@@ -157,9 +157,26 @@ func (j asJSON) Scan(column any) error {
 	return fmt.Errorf("got %T, want JSON text", column)
 }
 
+func scanText(row scanner) (text string, err error) {
+	err = row.Scan(&text)
+	return text, err
+}
+
 func scanJSON[T any](row scanner) (value T, err error) {
 	err = row.Scan(asJSON{&value})
 	return value, err
+}
+
+// readable is [asJSON] for a value that checks itself when it is decoded. It binds none that a later
+// read would refuse.
+type readable[T any] struct{ v T }
+
+func (r readable[T]) Value() (driver.Value, error) {
+	text, err := encode(r.v)
+	if err != nil {
+		return nil, err
+	}
+	return text, json.Unmarshal([]byte(text), new(T))
 }
 
 // encode differs from json.Marshal in that it leaves "<" in raw JSON, such as a schema, as it is.

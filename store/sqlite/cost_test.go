@@ -65,7 +65,8 @@ func planOf(t *testing.T, c *conn, query string) []string {
 }
 
 func TestNoQueryOfAStepScansATable(t *testing.T) {
-	s, ctx := mustOpen(t, newPath(t)), t.Context()
+	t.Parallel()
+	s, ctx := mustOpen(t, newStorePath(t)), t.Context()
 	require.NoError(t, claim(ctx, s, "alice"))
 	fence := store.Fence{Session: "alice", Run: "run"}
 	require.NoError(t, step(ctx, s, &fence))
@@ -97,7 +98,8 @@ func TestNoQueryOfAStepScansATable(t *testing.T) {
 }
 
 func TestAStepDoesNotRewriteTheSystemPrompt(t *testing.T) {
-	path, ctx := newPath(t), t.Context()
+	t.Parallel()
+	path, ctx := newStorePath(t), t.Context()
 	s := mustOpen(t, path)
 	profile := store.Profile{System: strings.Repeat("x", 1<<20)}
 	logAfterATurn := func() int64 {

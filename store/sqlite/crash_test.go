@@ -61,9 +61,13 @@ func startWriter(t *testing.T, path, session string) func(steps int) int64 {
 	}
 }
 
+// kills is how many pairs of writers are killed.
+var kills = 6
+
 func TestKilledWritersLoseNoAcknowledgedCommit(t *testing.T) {
+	t.Parallel()
 	path := newPath(t) // The first two writers race to create it.
-	for round := range 6 {
+	for round := range kills {
 		alice, bob := startWriter(t, path, "alice"), startWriter(t, path, "bob")
 		acknowledged := map[string]int64{"alice": alice(1 + 7*round), "bob": bob(3)}
 

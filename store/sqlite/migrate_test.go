@@ -27,7 +27,8 @@ func openWith(t *testing.T, path string, more ...string) (*Store, error) {
 const addPets = `CREATE TABLE pets (name TEXT); INSERT INTO pets SELECT session FROM sessions`
 
 func TestAnOlderFormatIsMigratedOnce(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	require.NoError(t, claim(t.Context(), mustOpen(t, path), "alice"))
 	for range 2 {
 		s, err := openWith(t, path, addPets)
@@ -39,7 +40,8 @@ func TestAnOlderFormatIsMigratedOnce(t *testing.T) {
 }
 
 func TestAFailedMigrationLeavesTheOldFormatWhole(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	old := mustOpen(t, path)
 	require.NoError(t, claim(t.Context(), old, "alice"))
 
@@ -53,7 +55,8 @@ func TestAFailedMigrationLeavesTheOldFormatWhole(t *testing.T) {
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	running := mustOpen(t, path)
 	_, err := openWith(t, path, addPets)
 	require.NoError(t, err)
@@ -66,6 +69,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 }
 
 func TestAnotherKindOfFileIsRefusedUntouched(t *testing.T) {
+	t.Parallel()
 	database := func(script string) func(*testing.T, string) {
 		return func(t *testing.T, path string) { require.NoError(t, outsider(t, path, script).Close()) }
 	}
@@ -93,9 +97,13 @@ func TestAnotherKindOfFileIsRefusedUntouched(t *testing.T) {
 	}
 }
 
+// creations is how many stores are raced for.
+var creations = 10
+
 func TestManyMayCreateOneStoreAtOnce(t *testing.T) {
+	t.Parallel()
 	const openers = 8
-	for range 10 {
+	for range creations {
 		path := newPath(t)
 		var wg sync.WaitGroup
 		for i := range openers {

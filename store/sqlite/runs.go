@@ -112,10 +112,11 @@ func (c *conn) putRun(run store.Run) error {
 	usage := run.Chain.Usage
 	err := c.exec(`
 		REPLACE INTO runs (id, row, status, owner, priority, requests, unreported_requests, input_tokens,
-			output_tokens, cached_tokens, reasoning_tokens, created_at, updated_at, summary)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			output_tokens, cached_tokens, reasoning_tokens, estimated_tokens, usd, created_at, updated_at, summary)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		run.ID, run.Row, run.Chain.Status, run.Owner, run.Chain.Priority, usage.Requests, usage.Unreported, usage.InputTokens,
-		usage.OutputTokens, usage.CachedTokens, usage.ReasoningTokens, run.CreatedAt.UnixNano(), run.UpdatedAt.UnixNano(), summary)
+		usage.OutputTokens, usage.CachedTokens, usage.ReasoningTokens, usage.EstimatedTokens, usage.USD,
+		run.CreatedAt.UnixNano(), run.UpdatedAt.UnixNano(), summary)
 	if err != nil {
 		return err
 	}

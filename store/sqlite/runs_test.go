@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -20,15 +21,30 @@ func pendingRows(count int, vars api.Vars) (rows []store.Run) {
 	return rows
 }
 
-func TestAStoreFromBeforeChainsOpensWhole(t *testing.T) {
-	path, ctx := newPath(t), t.Context()
+// copyInFormat returns the path of a store of an older format, with all that it can hold of another.
+func copyInFormat(t *testing.T, from string, format int) string {
+	t.Helper()
 	migrations, err := readMigrations()
 	require.NoError(t, err)
-	old, err := open(ctx, path, migrations[:1])
+	old, err := open(t.Context(), newPath(t), migrations[:format])
 	require.NoError(t, err)
+	copies, err := read(t.Context(), old, func(c *conn) ([]string, error) {
+		return collect(c, scanText, `
+			SELECT format('INSERT INTO main.%s SELECT %s FROM newer.%s;', t.name, group_concat(c.name ORDER BY c.cid), t.name)
+			FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' GROUP BY t.name`)
+	})
+	require.NoError(t, errors.Join(err, old.Close()))
+	require.NoError(t, outsider(t, old.path, "ATTACH '"+from+"' AS newer;"+strings.Join(copies, "")).Close())
+	return old.path
+}
+
+func TestAStoreFromBeforeChainsOpensWhole(t *testing.T) {
+	t.Parallel()
+	path, ctx := newStorePath(t), t.Context()
+	old := mustOpen(t, path)
 	require.NoError(t, claim(ctx, old, "alice"))
 	require.NoError(t, step(ctx, old, &store.Fence{Session: "alice", Run: "run"}))
-	_, err = old.Deliver(ctx, "alice", []store.Letter{{Key: "k"}})
+	_, err := old.Deliver(ctx, "alice", []store.Letter{{Key: "k"}})
 	require.NoError(t, err)
 	hash, err := old.PutBlob(ctx, "alice", []byte("data"))
 	require.NoError(t, err)
@@ -47,13 +63,14 @@ func TestAStoreFromBeforeChainsOpensWhole(t *testing.T) {
 	before := contents(old)
 	require.NoError(t, old.Close())
 
-	s := mustOpen(t, path)
+	s := mustOpen(t, copyInFormat(t, path, 1))
 	assert.Equal(t, before, contents(s))
 	assert.NoError(t, s.AddRows(ctx, pendingRows(1, nil)))
 }
 
 func TestTakingARowSearchesAnIndex(t *testing.T) {
-	s, ctx := mustOpen(t, newPath(t)), t.Context()
+	t.Parallel()
+	s, ctx := mustOpen(t, newStorePath(t)), t.Context()
 	require.NoError(t, s.AddRows(ctx, pendingRows(2, nil)))
 	_, err := s.TakeRow(ctx, "job", "owner")
 	require.NoError(t, err)
@@ -73,7 +90,8 @@ func TestTakingARowSearchesAnIndex(t *testing.T) {
 }
 
 func TestListingCountingAndRequeueingNeedNoBodies(t *testing.T) {
-	path, ctx := newPath(t), t.Context()
+	t.Parallel()
+	path, ctx := newStorePath(t), t.Context()
 	s := mustOpen(t, path)
 	require.NoError(t, s.AddRows(ctx, pendingRows(2, nil)))
 	_, err := s.UpdateRun(ctx, store.RunKey{ID: "job"}, func(*store.Run) error { return nil })
@@ -92,7 +110,8 @@ func TestListingCountingAndRequeueingNeedNoBodies(t *testing.T) {
 }
 
 func TestAPageOfLargeRowsEndsEarly(t *testing.T) {
-	s := mustOpen(t, newPath(t))
+	t.Parallel()
+	s := mustOpen(t, newStorePath(t))
 	require.NoError(t, s.AddRows(t.Context(), pendingRows(3, api.Vars{"text": strings.Repeat("x", pageBytes/2)})))
 	page, err := s.Rows(t.Context(), "job", 0, 100)
 	require.NoError(t, err)
@@ -100,7 +119,8 @@ func TestAPageOfLargeRowsEndsEarly(t *testing.T) {
 }
 
 func TestAChainThatCouldNotBeReadBackIsNotPut(t *testing.T) {
-	s := mustOpen(t, newPath(t))
+	t.Parallel()
+	s := mustOpen(t, newStorePath(t))
 	assert.ErrorContains(t, s.PutChain(t.Context(), api.Chain{Name: "x", Status: "odd"}), `chain "x": status`)
 	chains, err := s.Chains(t.Context())
 	require.NoError(t, err)

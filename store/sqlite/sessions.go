@@ -15,13 +15,14 @@ import (
 // sessionTables lists every table that keeps something under a session's name.
 var sessionTables = []string{
 	"sessions", "profiles", "events", "operations", "drafts", "chunks",
-	"letters", "letter_keys", "executions", "calls", "blobs", "snapshots",
+	"letters", "letter_keys", "executions", "calls", "blobs", "snapshots", "terms", "charges", "errands",
+	"earlier_snapshots", "shelves", "blob_marks",
 }
 
 const selectSessions = `
-	SELECT session, sessions.id, model, system, sandboxed, state, usage, head, owner, kernel,
-	       drafts.id, drafts.request, created_at, updated_at
-	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session)`
+	SELECT session, sessions.id, model, system, sandboxed, agent, parent, state, usage, head, owner, kernel,
+	       drafts.id, drafts.request, terms, created_at, updated_at
+	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session) LEFT JOIN terms USING (session)`
 
 // Claim implements [store.Sessions].
 func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
@@ -36,10 +37,11 @@ func (s *Store) Claim(ctx context.Context, session, run string, profile store.Pr
 			return err
 		}
 		err = c.exec(`
-			INSERT INTO profiles (session, model, system, sandboxed) VALUES (?1, ?2, ?3, ?4)
-			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4)
-			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed`,
-			session, profile.Model, profile.System, profile.Sandboxed)
+			INSERT INTO profiles (session, model, system, sandboxed, agent, parent) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4),
+				agent = iif(?5 = '', agent, ?5), parent = iif(?6 = '', parent, ?6)
+			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed OR ?5 NOT IN ('', agent) OR ?6 NOT IN ('', parent)`,
+			session, profile.Model, profile.System, profile.Sandboxed, profile.Agent, profile.Parent)
 		if err != nil {
 			return err
 		}
@@ -91,8 +93,8 @@ func scanSession(row scanner) (store.Session, error) {
 		request          store.RequestUsage
 		created, updated int64
 	)
-	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, &s.Sandboxed, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
-		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, &created, &updated)
+	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
+		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Terms}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -28,6 +29,33 @@ func TestMain(m *testing.M) {
 func newPath(t testing.TB) string {
 	t.Helper()
 	return filepath.Join(t.TempDir(), "store.db")
+}
+
+// emptyStore is the file of a store that holds nothing. To copy it is far quicker than to migrate.
+var emptyStore = sync.OnceValues(func() ([]byte, error) {
+	folder, err := os.MkdirTemp("", "store")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(folder)
+	s, err := Open(context.Background(), filepath.Join(folder, "store.db"))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Close(); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(s.path)
+})
+
+// newStorePath returns the path of a store that holds nothing.
+func newStorePath(t testing.TB) string {
+	t.Helper()
+	data, err := emptyStore()
+	require.NoError(t, err)
+	path := newPath(t)
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return path
 }
 
 func mustOpen(t testing.TB, path string) *Store {
@@ -57,12 +85,14 @@ func claim(ctx context.Context, s *Store, session string) error {
 }
 
 func TestConformance(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) store.Store { return mustOpen(t, newPath(t)) })
+	t.Parallel()
+	storetest.Run(t, func(t *testing.T) store.Store { return mustOpen(t, newStorePath(t)) })
 }
 
 func TestConformanceOfTwoStoresOnOneFile(t *testing.T) {
+	t.Parallel()
 	storetest.RunShared(t, func(t *testing.T) (store.Store, store.Store) {
-		path := newPath(t)
+		path := newStorePath(t)
 		return mustOpen(t, path), mustOpen(t, path)
 	})
 }
@@ -82,6 +112,7 @@ func TestAnyPathMakesAPrivateStoreOfThatName(t *testing.T) {
 }
 
 func TestAPathThatCannotBeAStoreGetsAMend(t *testing.T) {
+	t.Parallel()
 	folder := t.TempDir()
 	_, err := Open(t.Context(), folder)
 	assert.ErrorContains(t, err, folder)
@@ -94,7 +125,8 @@ func TestAPathThatCannotBeAStoreGetsAMend(t *testing.T) {
 }
 
 func TestLookingDoesNotWaitForAWriter(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	require.NoError(t, claim(t.Context(), mustOpen(t, path), "alice"))
 	outsider(t, path, "BEGIN IMMEDIATE; DELETE FROM sessions")
 
@@ -107,7 +139,8 @@ func TestLookingDoesNotWaitForAWriter(t *testing.T) {
 }
 
 func TestAWriteWaitsForALockButNotForever(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	s := mustOpen(t, path)
 	holder := outsider(t, path, "BEGIN IMMEDIATE")
 
@@ -128,7 +161,8 @@ func TestAWriteWaitsForALockButNotForever(t *testing.T) {
 }
 
 func TestAFullDiskIsExplainedAndOutlived(t *testing.T) {
-	path := newPath(t)
+	t.Parallel()
+	path := newStorePath(t)
 	s := mustOpen(t, path)
 	limitPages := func(pages string) {
 		require.NoError(t, s.writer.lend(t.Context(), func(c *conn) error { return c.script("PRAGMA max_page_count = " + pages) }))
@@ -146,8 +180,9 @@ func TestAFullDiskIsExplainedAndOutlived(t *testing.T) {
 }
 
 func TestOnlyDraftsSkipTheSync(t *testing.T) {
+	t.Parallel()
 	const normal, full = 1, 2
-	s, ctx := mustOpen(t, newPath(t)), t.Context()
+	s, ctx := mustOpen(t, newStorePath(t)), t.Context()
 	syncOf := func(err error) (level int) {
 		require.NoError(t, err)
 		require.NoError(t, s.writer.lend(ctx, func(c *conn) error {
@@ -176,7 +211,8 @@ func TestOnlyDraftsSkipTheSync(t *testing.T) {
 }
 
 func TestAClosedStoreSaysSo(t *testing.T) {
-	s := mustOpen(t, newPath(t))
+	t.Parallel()
+	s := mustOpen(t, newStorePath(t))
 	require.NoError(t, s.Close())
 	assert.ErrorIs(t, claim(t.Context(), s, "alice"), errClosed)
 	_, err := s.Sessions(t.Context())
@@ -184,14 +220,10 @@ func TestAClosedStoreSaysSo(t *testing.T) {
 }
 
 func TestDeleteKnowsEveryTable(t *testing.T) {
-	tables, err := read(t.Context(), mustOpen(t, newPath(t)), func(c *conn) ([]string, error) {
+	t.Parallel()
+	tables, err := read(t.Context(), mustOpen(t, newStorePath(t)), func(c *conn) ([]string, error) {
 		return collect(c, scanText, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'`)
 	})
 	require.NoError(t, err)
 	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "runs", "run_bodies", "trajectories"}, sessionTables...))
-}
-
-func scanText(row scanner) (text string, err error) {
-	err = row.Scan(&text)
-	return text, err
 }

@@ -79,6 +79,9 @@ func (c *conn) apply(commit store.Commit, encoded []string) error {
 			return err
 		}
 	}
+	if err := c.fileErrands(commit.Session, commit.Errands); err != nil {
+		return err
+	}
 	return c.advance(commit)
 }
 
@@ -97,7 +100,7 @@ func (c *conn) advance(commit store.Commit) error {
 	}
 	for _, event := range commit.Events {
 		if request, ok := event.Body.(store.RequestUsage); ok {
-			usage.Add(request.Usage)
+			usage.Merge(request.Sum())
 		}
 	}
 	return c.exec(`UPDATE sessions SET head = head + ?, state = ?, usage = ?, updated_at = ? WHERE session = ?`,

@@ -17,7 +17,10 @@ func fill(s fixture, session string) store.Fence {
 		Events:      events(store.RequestUsage{Usage: &api.Tokens{InputTokens: 1}}),
 		State:       &api.State{Status: api.StatusYielded, Step: 1, Reason: "a test", WakeAt: instant},
 		ReadThrough: s.deliver(session, "read"),
+		Errands:     holds("errand of " + session),
 	})
+	s.setTerms(session, store.Terms{Turn: "turn"})
+	s.charge(session, "child", fullUsage)
 	s.deliver(session, "unread")
 	s.startDraft(fence, "draft", chunk("so far"))
 	s.begin(fence, store.Execution{ID: "x", Kernel: "kernel"})
@@ -35,6 +38,8 @@ type contents struct {
 	Inbox      []store.Letter
 	Execution  store.Execution
 	Blob       []byte
+	Errands    []store.Errand
+	Charged    map[string]api.Usage
 }
 
 func survey(s fixture, session string) contents {
@@ -43,6 +48,8 @@ func survey(s fixture, session string) contents {
 		Committed:  orNil(s.committed(session, "op")),
 		Chunks:     orNil(s.chunks(session, "draft", 0)),
 		Inbox:      orNil(s.inbox(session)),
+		Errands:    s.errands(store.ErrandFilter{Session: session}),
+		Charged:    s.charged(session),
 	}
 	var errs [3]error
 	c.Session, errs[0] = s.Session(s.ctx, session)

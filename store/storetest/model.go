@@ -66,7 +66,7 @@ func (m *model) append(commit store.Commit, read int) ([]store.Event, error) {
 		m.transcript = append(m.transcript, event)
 		m.session.Head, m.session.Draft, m.chunks = event.Seq, nil, nil
 		if request, ok := event.Body.(store.RequestUsage); ok {
-			m.session.Usage.Add(request.Usage)
+			m.session.Usage.Merge(request.Sum())
 		}
 	}
 	if commit.Op != "" {

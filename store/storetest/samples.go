@@ -18,7 +18,7 @@ const oddText = "a\x00b <&> \r\n\u2028 眠り鼠 🐭 "
 
 var fullUsage = api.Usage{
 	Tokens:   api.Tokens{InputTokens: 1 << 40, OutputTokens: 2, CachedTokens: 3, ReasoningTokens: 4},
-	Requests: 5, Unreported: 6,
+	Requests: 5, Unreported: 6, EstimatedTokens: 7, USD: 0.125,
 }
 
 func fullTemplate() api.Template {

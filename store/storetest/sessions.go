@@ -15,7 +15,7 @@ import (
 var sessionTests = []test{
 	{"ClaimCreatesARunningSession", func(t *testing.T, s fixture) {
 		before := time.Now().Truncate(time.Millisecond)
-		profile := store.Profile{Model: "openai/gpt", System: "Be brief."}
+		profile := store.Profile{Model: "openai/gpt", System: "Be brief.", Agent: "support", Parent: "bob"}
 		claimed, err := s.Claim(s.ctx, "alice", "run-1", profile)
 		require.NoError(t, err)
 
@@ -46,6 +46,9 @@ var sessionTests = []test{
 			{store.Profile{}, store.Profile{Model: "a", System: "b"}},
 			{store.Profile{Model: "c"}, store.Profile{Model: "c", System: "b"}},
 			{store.Profile{System: "d"}, store.Profile{Model: "c", System: "d"}},
+			{store.Profile{Agent: "e"}, store.Profile{Model: "c", System: "d", Agent: "e"}},
+			{store.Profile{Parent: "f"}, store.Profile{Model: "c", System: "d", Agent: "e", Parent: "f"}},
+			{store.Profile{Agent: "g"}, store.Profile{Model: "c", System: "d", Agent: "g", Parent: "f"}},
 		} {
 			claimed, err := s.Claim(s.ctx, "alice", "run", step.given)
 			require.NoError(t, err)
@@ -93,6 +96,8 @@ var sessionTests = []test{
 		reborn := s.session("alice")
 		assert.NotEqual(t, old.ID, reborn.ID)
 		assert.Zero(t, reborn.Profile)
+		assert.Zero(t, reborn.Terms)
+		assert.Empty(t, s.charged("alice"))
 		assert.Nil(t, reborn.Draft)
 		assert.Empty(t, s.begin(fence, store.Execution{ID: "x"}).Calls)
 		assert.Len(t, s.commit(&fence, store.Commit{Op: "op", Events: messages("one", "two")}), 2, "its operations are forgotten")

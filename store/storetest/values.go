@@ -24,20 +24,26 @@ var valueTests = []test{
 	{"EveryFieldOfEveryEventComesBack", func(t *testing.T, s fixture) {
 		fence := s.claim("alice", "run")
 		sent := events(
-			store.UserMessage{Text: "hello", Source: store.SourceTimer},
+			store.UserMessage{Text: "hello", Source: store.SourceSchedule, From: "daily"},
 			store.ModelResponse{
 				Step: 1, Content: "c", Reasoning: "r", FinishReason: "tool_calls", Extra: []byte(`{"z":1,"a":9007199254740993}`),
 				ToolCalls: []store.ToolCall{{ID: "call", Name: "python", Arguments: "{not JSON", Extra: []byte(`[1.0]`)}},
 			},
 			store.RequestUsage{
 				Purpose: "p", Step: 1, RequestSHA256: "abc", MessageCount: 2, ResponseEventID: "e", Route: store.Route{URL: "u", Model: "m"},
-				UsageReported: true, Usage: &api.Tokens{}, Error: "cut", Interrupted: true,
+				UsageReported: true, Usage: &api.Tokens{}, Error: "cut", Interrupted: true, EstimatedTokens: 3, USD: 0.1, Inherited: true,
 			},
 			store.ToolResult{
 				CallID: "call", ResponseEventID: "e", ExecutionID: "x", Content: "out", Status: store.ResultYielded,
-				Wait: &store.Wait{Reason: "why", Until: instant},
+				Wait: &store.Wait{Reason: "why", Until: instant, Every: api.Duration(time.Minute)}, Output: []byte(`{"z":1.0}`),
 			},
-			store.Speech{Text: "hi", Status: store.SpeechHeld, Reason: "review", ExecutionID: "x"},
+			store.Speech{Text: "hi", Status: store.SpeechHeld, Reason: "review", ExecutionID: "x", Hold: "h", By: "me"},
+			store.HostCall{
+				Name: "tools.crm.lookup", Arguments: oddJSON, Status: store.CallHeld, Result: oddText, ExecutionID: "x", Errand: "e", Hold: "h", By: "me",
+			},
+			store.Briefing{Text: oddText, Tools: "t"},
+			store.Notice{Notes: []string{oddText, ""}},
+			store.Compaction{Through: 3, Summary: oddText, Task: []string{"first", "last"}, Window: 8192, Model: "m", Carried: []byte(`{"z":1.0,"a":[]}`)},
 		)
 		s.commit(&fence, store.Commit{Events: sent})
 		assert.Equal(t, numbered(0, sent), s.transcript("alice"))

@@ -1,0 +1,88 @@
+package mongo
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	driver "go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// A charge is one payer's total. It is outside the root, as a session may have any number of payers.
+type charge struct {
+	Home  home   `bson:",inline"`
+	Payer string `bson:"payer"`
+	Total usage  `bson:"total"`
+}
+
+// UpdateTerms implements [store.Accounts].
+func (s *Store) UpdateTerms(ctx context.Context, session string, change func(*store.Terms) error) (store.Terms, error) {
+	var refusal error
+	terms, err := write(ctx, s, s.sessions, session, func(v *view) (terms store.Terms, _ error) {
+		if !v.Claimed {
+			return terms, notFound("session", session)
+		}
+		if err := v.get(v.Terms, &terms); err != nil {
+			return terms, err
+		}
+		if refusal = change(&terms); refusal != nil {
+			return terms, refusal
+		}
+		if _, _, err := roundTrip(terms); err != nil {
+			return terms, fmt.Errorf("terms of session %q: %w", session, err)
+		}
+		return terms, v.set(&v.Terms, terms)
+	})
+	return terms, cmp.Or(refusal, err) // A refusal says nothing about the server.
+}
+
+// Charge implements [store.Accounts].
+func (s *Store) Charge(ctx context.Context, session, payer string, total api.Usage) error {
+	v, err := s.view(ctx, session)
+	if err != nil || !v.Claimed {
+		return s.explain(err)
+	}
+	earlier := bson.M{"session": session, "space": v.Space, "payer": payer, "total.requests": bson.M{"$lte": total.Requests}}
+	next := charge{Home: v.home(), Payer: payer, Total: usageOf(total)}
+	result, err := s.charges.ReplaceOne(ctx, earlier, next, options.Replace().SetUpsert(true))
+	switch {
+	case driver.IsDuplicateKeyError(err): // The payer's total counts more requests, or has only just come.
+		_, err = s.charges.ReplaceOne(ctx, earlier, next)
+	case err == nil && result.UpsertedCount > 0:
+		err = v.purgeIfDeleted()
+	}
+	return s.explain(err)
+}
+
+// Charged implements [store.Accounts].
+func (s *Store) Charged(ctx context.Context, sessions ...string) (map[string]api.Usage, error) {
+	all := map[string]api.Usage{}
+	for names := range slices.Chunk(sessions, namesAtOnce) {
+		sums, homes := map[home]api.Usage{}, []home{}
+		// Dollars are added in one order, so that the same charges always give the same sum.
+		for c, err := range find[charge](ctx, s.charges, bson.M{"session": bson.M{"$in": names}}, sorted("session", "space", "payer")) {
+			if err != nil {
+				return nil, s.explain(err)
+			}
+			sum := sums[c.Home]
+			sum.Merge(c.Total.sum())
+			sums[c.Home], homes = sum, append(homes, c.Home)
+		}
+		gone, err := s.gone(ctx, homes)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		for h, sum := range sums {
+			if !gone[h] {
+				all[h.Session] = sum
+			}
+		}
+	}
+	return all, nil
+}
