@@ -13,17 +13,23 @@ import (
 )
 
 // Agent holds the activities of an agent's turn. Each may be retried any number of times.
-type Agent struct{ agent *agent.Agent }
+type Agent struct {
+	agent *agent.Agent
+	// Indexed says that turns may upsert dormouse's search attributes. Set it before the worker starts.
+	Indexed bool
+}
 
 // NewAgent returns the activities that do a's work.
-func NewAgent(a *agent.Agent) *Agent { return &Agent{a} }
+func NewAgent(a *agent.Agent) *Agent { return &Agent{agent: a} }
 
 // Open takes the session over. It is a local activity.
 func (a *Agent) Open(ctx context.Context, in agent.OpenInput) (agent.OpenResult, error) {
 	if err := checkOpen(ctx, agent.ErrSuperseded); err != nil {
 		return agent.OpenResult{}, err
 	}
-	return call(ctx, a.agent.Open, in)
+	result, err := call(ctx, a.agent.Open, in)
+	result.Indexed = a.Indexed
+	return result, err
 }
 
 // Deliver stores prompts and wakes. It is a local activity.
@@ -43,6 +49,18 @@ func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCe
 	ctx, stop := heartbeat(ctx)
 	defer stop()
 	return call(ctx, a.agent.RunCell, in)
+}
+
+// Check calls the condition of a wait.
+func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResult, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	return call(ctx, a.agent.Check, in)
+}
+
+// Children says where the session's children stand. It is a local activity.
+func (a *Agent) Children(ctx context.Context, in agent.ChildrenInput) (agent.ChildrenResult, error) {
+	return call(ctx, a.agent.Children, in)
 }
 
 // Settle records how the turn ended. It is a local activity.

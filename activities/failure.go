@@ -13,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
@@ -30,6 +31,7 @@ func failure(ctx context.Context, err error) error {
 		dependency *job.DependencyError
 		superseded job.SupersededError
 		result     *chain.ResultError
+		spent      *budget.SpentError
 	)
 	switch {
 	case err == nil:
@@ -42,6 +44,8 @@ func failure(ctx context.Context, err error) error {
 		return final(superseded.Error(), api.ErrorSuperseded)
 	case errors.As(err, &result):
 		return final(result.Error(), api.ErrorResult)
+	case errors.As(err, &spent):
+		return final(spent.Error(), api.ErrorBudget)
 	case errors.Is(err, agent.ErrRemoved):
 		return final(agent.ErrRemoved.Error(), api.ErrorRemoved)
 	case ctx.Err() != nil:

@@ -43,7 +43,7 @@ const (
 	WorkflowBatch = "Batch"
 	// WorkflowScheduler takes a [SchedulerInput], and runs until it is cancelled.
 	WorkflowScheduler = "Scheduler"
-	// SignalDispatch has a scheduler look for pending chains. Workers send it.
+	// SignalDispatch has a scheduler look for pending chains, or an outbox for deliveries. Workers send it.
 	SignalDispatch = "dispatch"
 )
 

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 	engine, err = testenv.StartEngine(testenv.Options{})
 	check(err)
 	defer engine.Close()
+	worker.TemporalAddress = engine.Address
 	m.Run()
 }
 

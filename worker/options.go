@@ -2,6 +2,7 @@ package worker
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -16,11 +17,12 @@ import (
 	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
+	"github.com/dormouse/dormouse/tools/service"
 )
 
 const geminiURL = "https://generativelanguage.googleapis.com/v1beta/openai"
 
-var toolName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+var toolName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$`)
 
 // An Option plugs a part into a worker.
 type Option struct{ apply func(*parts) }
@@ -30,6 +32,10 @@ type parts struct {
 	providers map[string]llm.Provider
 	toolsets  *job.Toolsets
 	tools     []tools.Tool
+	profiles  map[string]Agent
+	models    map[string]llm.Facts
+	services  map[string]service.Service
+	webhooks  map[string]delivery.Webhook
 	agent     agent.Config
 	chain     chain.Config
 }
@@ -40,18 +46,18 @@ func WithProvider(name string, provider llm.Provider) Option {
 	return Option{func(p *parts) { p.providers[name] = provider }}
 }
 
-// WithReviewer has reviewer see all speech first. Without one, all speech is confirmed.
+// WithReviewer has reviewer see all speech first. Without one, only a profile's Review does.
 func WithReviewer(reviewer delivery.Reviewer) Option {
 	return Option{func(p *parts) { p.agent.Reviewer = reviewer }}
 }
 
-// WithTool gives every ReAct loop a tool. It replaces a built-in tool of the same name. A call has
-// five minutes.
+// WithTool adds a Go function, for the profiles that name it and for every ReAct loop, where it replaces
+// a built-in tool of the same name. A cell calls "crm.lookup" as tools.crm.lookup. A call has five minutes.
 func WithTool(tool tools.Tool) Option {
 	return Option{func(p *parts) { p.tools = append(p.tools, tool) }}
 }
 
-// WithMCPServer lets the mcp_tools of a template or a ReAct loop name the server.
+// WithMCPServer lets a profile's Tools, or the mcp_tools of a template or a ReAct loop, name the server.
 func WithMCPServer(name string, server mcp.Server) Option {
 	return Option{func(p *parts) { p.toolsets.Servers[name] = server }}
 }
@@ -79,6 +85,10 @@ func assemble(options []Option) (parts, error) {
 	p := parts{
 		providers: map[string]llm.Provider{"openai": compatible, "ollama": local, "scripted": scripted.New()},
 		chain:     chain.Config{Contexts: chain.Previous{}},
+		profiles:  map[string]Agent{},
+		models:    map[string]llm.Facts{},
+		services:  map[string]service.Service{},
+		webhooks:  map[string]delivery.Webhook{},
 		toolsets:  &job.Toolsets{Servers: map[string]mcp.Server{}},
 	}
 	if key := os.Getenv("GEMINI_API_KEY"); key != "" {
@@ -92,7 +102,12 @@ func assemble(options []Option) (parts, error) {
 	for i, tool := range p.tools {
 		taken := slices.ContainsFunc(p.tools[:i], func(t tools.Tool) bool { return t.Name == tool.Name })
 		if taken || !toolName.MatchString(tool.Name) || tool.Call == nil {
-			return parts{}, fmt.Errorf("worker: tool %q: give it a Call, and a name of its own in letters, digits and underscores", tool.Name)
+			return parts{}, fmt.Errorf("worker: tool %q: give it a Call, and a name of its own in letters, digits and underscores, with one dot at most", tool.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.webhooks)) {
+		if err := p.webhooks[name].Validate(); err != nil {
+			return parts{}, &job.InputError{Key: "webhooks." + name, Problem: err.Error()}
 		}
 	}
 	return p, nil

@@ -19,10 +19,12 @@ import (
 
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/knowledge"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -65,10 +67,13 @@ type Config struct {
 
 // Worker polls a task queue, and does the work of the agents, chains and ReAct loops on it.
 type Worker struct {
-	temporal  temporal.Worker
-	workbench *workbench.Workbench
-	toolsets  *job.Toolsets
-	knowledge *knowledge.Library
+	client      client.Client
+	temporal    temporal.Worker
+	turns       *activities.Agent
+	workbenches []*workbench.Workbench
+	errands     *errand.Desk
+	toolsets    *job.Toolsets
+	knowledge   *knowledge.Library
 
 	watcher      *watcher // nil if it keeps no scheduler
 	stopWatching func()
@@ -90,13 +95,19 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		}
 	}
 	cfg.TaskQueue, cfg.Logger = cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue), cmp.Or(cfg.Logger, slog.Default())
-	agents, err := p.newAgent(s, cfg)
+	if p.chain.Repository == nil {
+		p.chain.Repository = s
+	}
+	w := &Worker{client: c, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
+	if w.errands, err = p.newDesk(c, s, cfg); err != nil {
+		return nil, err
+	}
+	agents, err := w.newAgent(p, cfg)
 	if err != nil {
 		return nil, err
 	}
-
-	w := &Worker{workbench: agents.Workbench, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
-	chains := p.newRunner(s, cfg)
+	w.turns = activities.NewAgent(agents)
+	chains := p.newRunner(w.errands, cfg)
 	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
 	w.temporal = temporal.New(c, cfg.TaskQueue, temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{workflows.Interceptor()},
@@ -105,7 +116,8 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		WorkerStopTimeout:                  drainTimeout,
 	})
 	workflows.Register(w.temporal)
-	w.temporal.RegisterActivity(activities.NewAgent(agents))
+	w.temporal.RegisterActivity(w.turns)
+	w.temporal.RegisterActivity(activities.NewErrands(w.errands))
 	w.temporal.RegisterActivity(activities.NewChain(chains))
 	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
 	w.temporal.RegisterActivity(activities.WakeSession)
@@ -115,32 +127,22 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	return w, nil
 }
 
-func (p parts) newAgent(s store.Store, cfg Config) (*agent.Agent, error) {
-	bench, err := workbench.New(workbench.Config{
-		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, Logger: cfg.Logger,
-	})
+func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*errand.Desk, error) {
+	box, err := toolbox.New(toolbox.Config{Toolsets: p.toolsets, Services: p.services, Funcs: p.tools})
 	if err != nil {
-		return nil, err
+		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
 	}
-	sandbox, err := bench.CheckSandbox()
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range sandbox.Warnings {
-		cfg.Logger.Warn(warning)
-	}
-	a := p.agent
-	a.Store, a.Workbench, a.Providers, a.Model, a.Logger = s, bench, p.providers, cfg.Model, cfg.Logger
-	return agent.New(a), nil
+	return &errand.Desk{
+		Store: s, Engine: activities.Engine{Client: c}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
+		Meter: &budget.Meter{Store: s, Models: p.models, Now: time.Now}, Now: time.Now, Logger: cfg.Logger,
+	}, nil
 }
 
-func (p parts) newRunner(s store.Store, cfg Config) *chain.Runner {
+func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
 	c := p.chain
-	c.Store, c.Providers, c.Model, c.Toolsets = s, p.providers, cfg.Model, p.toolsets
+	c.Store, c.Providers, c.Model, c.Toolsets = errands.Store, p.providers, cfg.Model, p.toolsets
+	c.Meter, c.Sponsor = errands.Meter, errands
 	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
-	if c.Repository == nil {
-		c.Repository = s
-	}
 	if cfg.Scheduler != nil {
 		c.Limits = *cfg.Scheduler
 	}
@@ -149,15 +151,17 @@ func (p parts) newRunner(s store.Store, cfg Config) *chain.Runner {
 
 // Start begins to poll, and returns.
 func (w *Worker) Start() error {
+	w.turns.Indexed = indexed(context.Background(), w.client, w.errands.Logger)
 	if err := w.temporal.Start(); err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() { w.errands.Watch(ctx) })
 	if w.watcher != nil {
-		ctx, cancel := context.WithCancel(context.Background())
-		var watching sync.WaitGroup
 		watching.Go(func() { w.watcher.watch(ctx) })
-		w.stopWatching = func() { cancel(); watching.Wait() }
 	}
+	w.stopWatching = func() { cancel(); watching.Wait() }
 	return nil
 }
 
@@ -168,5 +172,7 @@ func (w *Worker) Stop() {
 	w.temporal.Stop()
 	w.toolsets.Close()
 	_ = w.knowledge.Close() // It was only read.
-	_ = w.workbench.Close() // It only hangs up, and ends the spare kernel.
+	for _, bench := range w.workbenches {
+		_ = bench.Close() // It only hangs up, and ends the spare kernel.
+	}
 }

@@ -35,8 +35,16 @@ func (t *turn) live(ctx workflow.Context) (api.Status, error) {
 		if err := t.open(); err != nil {
 			return api.StatusFailed, err
 		}
+		if t.spawned && ctx.Err() == nil {
+			if err := t.tendChildren(false); err != nil {
+				return api.StatusFailed, err
+			}
+			continue
+		}
 		if t.sleep != nil {
-			t.wait(ctx)
+			if status, err := t.judge(ctx, t.wait(ctx)); status != api.StatusRunning || t.sleep != nil {
+				return status, err
+			}
 			continue
 		}
 		t.collectWakes()
@@ -49,8 +57,13 @@ func (t *turn) live(ctx workflow.Context) (api.Status, error) {
 			return api.StatusCancelled, ctx.Err()
 		case !t.opened:
 			continue // A wake brought new settings.
+		case !t.Unfinished && !t.woken() && t.children && !t.Finished:
+			if err := t.tendChildren(true); err != nil {
+				return api.StatusFailed, err
+			}
+			continue
 		case !t.Unfinished && !t.woken():
-			if !t.nudge() {
+			if !t.remind() {
 				return api.StatusCompleted, nil
 			}
 		case t.StepsLeft == 0:
@@ -81,7 +94,8 @@ func (t *turn) step(ctx workflow.Context) error {
 		if err != nil {
 			return err
 		}
-		t.Spoke = t.Spoke || cell.Spoke
+		t.Spoke, t.spawned = t.Spoke || cell.Spoke, t.spawned || cell.Spawned
+		t.Finished, t.Unfinished = cell.Finished, !cell.Finished
 		if t.sleep = cell.Sleep; t.sleep != nil || cell.Skipped > 0 {
 			break
 		}

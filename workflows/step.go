@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -27,6 +28,11 @@ var (
 	errStepTimeout = errors.New("the model call outran step_timeout")
 )
 
+// spentError says which budget is spent.
+type spentError string
+
+func (e spentError) Error() string { return string(e) }
+
 // agentActivities is nil, and serves only to name its methods.
 var agentActivities *activities.Agent
 
@@ -48,19 +54,25 @@ func withLocal(ctx workflow.Context) workflow.Context {
 func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, err error) {
 	t.Steps++
 	t.StepsLeft--
-	t.state = api.State{Status: api.StatusRunning}
-	in := agent.GenerateInput{Step: t.Steps, Purpose: t.settings.Purpose, Inbox: t.unread}
-	t.unread, t.interrupted, t.Unfinished, t.stepped = 0, false, true, true
+	t.enter(api.State{Status: api.StatusRunning})
+	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread}
+	t.unread, t.interrupted, t.Unfinished, t.Finished, t.stepped = 0, false, true, false, true
 
 	ctx, cancel := workflow.WithCancel(ctx)
 	defer cancel()
 	var deadline workflow.Future
-	if limit := time.Duration(t.settings.StepTimeout); limit > 0 {
+	if limit := time.Duration(t.given.StepTimeout); limit > 0 {
 		deadline = workflow.NewTimerWithOptions(ctx, limit, workflow.TimerOptions{Summary: t.summary("step_timeout")})
 	}
 	call := workflow.ExecuteActivity(withActivity(ctx, t.summary("ask the model"), attemptTimeout), agentActivities.Generate, in)
-	err = t.await(call, deadline, cancel, &response)
-	return response, err
+	if err = t.await(call, deadline, cancel, &response); err != nil || response.Exhausted == "" {
+		return response, err
+	}
+	t.Steps--
+	if t.unread = max(t.unread, in.Inbox); t.opened { // Or new settings have come, which may hold a new budget.
+		t.StepsLeft = 0
+	}
+	return response, spentError(response.Exhausted)
 }
 
 func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, index int) (cell agent.RunCellResult, err error) {
@@ -68,7 +80,7 @@ func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, inde
 		Code:      response.Cells[index],
 		Response:  response.Response,
 		Index:     index,
-		Budget:    t.settings.CellBudget,
+		Budget:    t.cellBudget(),
 		StepsLeft: t.StepsLeft,
 	}
 	ctx, cancel := workflow.WithCancel(ctx)
@@ -84,7 +96,7 @@ func (t *turn) await(call, deadline workflow.Future, cancel workflow.CancelFunc,
 	var stopped error
 	for !call.IsReady() {
 		_ = workflow.Await(t.books, func() bool { // It fails only if its context is cancelled.
-			return call.IsReady() || t.signals.Len() > 0 || stopped == nil && (t.interrupted || fired(deadline))
+			return call.IsReady() || t.signalled() || stopped == nil && (t.interrupted || fired(deadline))
 		})
 		t.receiveWakes()
 		switch {

@@ -21,16 +21,25 @@ const maxTakeovers = 5
 type turn struct {
 	progress
 	mailbox
-	// settings holds no prompt, and its profile only until the session has been told of it.
-	settings api.TurnInput
-	state    api.State
-	sleep    *agent.Sleep
+	// given is what the inputs have set. It holds no prompt, and what the session keeps only until the
+	// session has been told of it.
+	given api.TurnInput
+	// session is what the run last learnt by opening it.
+	session agent.OpenResult
+	state   api.State
+	sleep   *agent.Sleep
+	// children means that some may be open, and spawned that some may have yet to start.
+	children, spawned bool
+	// checks counts the run's checks of conditions.
+	checks int
+	// indexedAs is what the search attributes say.
+	indexedAs index
 
 	// books is for bookkeeping, which goes on when the turn is cancelled.
 	books workflow.Context
 	// opened means that the run owns the session, as far as it knows.
-	opened    bool
-	takeovers int
+	opened, everOpened bool
+	takeovers          int
 	// stepped means that this run has made a step, so that continuing as new is progress.
 	stepped bool
 }
@@ -45,15 +54,17 @@ type progress struct {
 	Unfinished bool `json:"unfinished"`
 	Spoke      bool `json:"spoke"`
 	Nudged     bool `json:"nudged"`
+	// Finished means that the last cell called runtime.finish, and Reminded that the model was told to.
+	Finished bool `json:"finished,omitempty"`
+	Reminded bool `json:"reminded,omitempty"`
 }
 
 // newTurn returns a turn even beside an error, so that the wakes sent to it can be kept.
 func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, error) {
 	t := &turn{
-		mailbox:  mailbox{signals: workflow.GetSignalChannel(ctx, api.SignalWake)},
-		settings: api.TurnInput{MaxSteps: api.DefaultMaxSteps, CellBudget: api.DefaultCellBudget, Purpose: api.DefaultPurpose},
-		state:    api.State{Status: api.StatusRunning},
-		books:    bookkeeping(ctx),
+		mailbox: mailbox{signals: workflow.GetSignalChannel(ctx, api.SignalWake), verdicts: newVerdicts(ctx)},
+		state:   api.State{Status: api.StatusRunning},
+		books:   bookkeeping(ctx),
 	}
 	if err := workflow.SetQueryHandler(ctx, api.QueryStatus, t.status); err != nil {
 		return t, err
@@ -79,38 +90,87 @@ func (t *turn) status() (api.State, error) {
 
 // configure takes on the settings that in gives, and renews the turn's steps.
 func (t *turn) configure(in api.TurnInput) {
-	t.settings = api.TurnInput{
-		System:      cmp.Or(in.System, t.settings.System),
-		Model:       cmp.Or(in.Model, t.settings.Model),
-		MaxSteps:    cmp.Or(in.MaxSteps, t.settings.MaxSteps),
-		CellBudget:  cmp.Or(in.CellBudget, t.settings.CellBudget),
-		StepTimeout: cmp.Or(in.StepTimeout, t.settings.StepTimeout),
-		Purpose:     cmp.Or(in.Purpose, t.settings.Purpose),
-		Nudge:       in.Nudge,
+	t.given = api.TurnInput{
+		System:       cmp.Or(in.System, t.given.System),
+		Model:        cmp.Or(in.Model, t.given.Model),
+		Agent:        cmp.Or(in.Agent, t.given.Agent),
+		Budget:       cmp.Or(in.Budget, t.given.Budget),
+		ResultSchema: cmp.Or(in.ResultSchema, t.given.ResultSchema),
+		MaxSteps:     cmp.Or(in.MaxSteps, t.given.MaxSteps),
+		CellBudget:   cmp.Or(in.CellBudget, t.given.CellBudget),
+		StepTimeout:  cmp.Or(in.StepTimeout, t.given.StepTimeout),
+		Purpose:      cmp.Or(in.Purpose, t.given.Purpose),
+		Nudge:        in.Nudge,
 	}
-	t.Spoke, t.Nudged = false, false
+	t.Spoke, t.Nudged, t.Reminded = false, false, false
 	t.renew()
-	if in.System != "" || in.Model != "" {
+	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" {
 		t.opened = false
 	}
 }
 
-func (t *turn) renew() { t.StepsLeft = t.settings.MaxSteps }
+func (t *turn) maxSteps() int {
+	return cmp.Or(t.given.MaxSteps, t.session.Defaults.MaxSteps, api.DefaultMaxSteps)
+}
+
+func (t *turn) cellBudget() api.Duration {
+	return cmp.Or(t.given.CellBudget, t.session.Defaults.CellBudget, api.DefaultCellBudget)
+}
+
+func (t *turn) renew() { t.StepsLeft = t.maxSteps() }
 
 // open takes the session over, unless the run has it already, and learns where it stands.
 func (t *turn) open() error {
 	if t.opened {
 		return nil
 	}
-	in := agent.OpenInput{Profile: store.Profile{Model: t.settings.Model, System: t.settings.System}, Step: t.Steps}
-	t.settings.Model, t.settings.System = "", ""
+	given := &t.given
+	in := agent.OpenInput{
+		Profile: store.Profile{Model: given.Model, System: given.System, Agent: given.Agent},
+		Turn:    workflow.GetInfo(t.books).FirstRunID, Step: t.Steps, Budget: given.Budget, ResultSchema: given.ResultSchema,
+	}
+	given.Model, given.System, given.Agent, given.Budget, given.ResultSchema = "", "", "", api.Budget{}, ""
 	var session agent.OpenResult
 	if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session); err != nil {
 		return err
 	}
-	t.opened, t.Start = true, cmp.Or(t.Start, &session.Head)
+	// The profile's max_steps is known only now. A run that continues another has counted with it already.
+	assumed, continued := t.maxSteps(), t.Start != nil && !t.everOpened
+	if t.session = session; !continued {
+		t.StepsLeft = max(0, t.StepsLeft+t.maxSteps()-assumed)
+	}
+	t.opened, t.everOpened, t.Start = true, true, cmp.Or(t.Start, &session.Head)
 	t.unread, t.Unfinished, t.sleep = session.Unread, session.Unfinished, session.Sleep
+	t.children, t.spawned = session.Children, session.Children
 	return nil
+}
+
+// index is a turn's search attributes.
+type index struct {
+	status api.Status
+	agent  string
+}
+
+var (
+	statusAttribute = temporal.NewSearchAttributeKeyKeyword(api.AttributeStatus)
+	agentAttribute  = temporal.NewSearchAttributeKeyKeyword(api.AttributeAgent)
+)
+
+// enter is how the turn's state changes, so that the Web UI can filter on it.
+func (t *turn) enter(state api.State) {
+	t.state = state
+	now := index{state.Status, t.session.Agent}
+	if !t.session.Indexed || now == t.indexedAs {
+		return
+	}
+	updates := []temporal.SearchAttributeUpdate{statusAttribute.ValueSet(string(now.status))}
+	if now.agent != t.indexedAs.agent {
+		updates = append(updates, agentAttribute.ValueSet(now.agent))
+	}
+	if err := workflow.UpsertTypedSearchAttributes(t.books, updates...); err != nil {
+		workflow.GetLogger(t.books).Warn("could not set the search attributes", "error", err)
+	}
+	t.indexedAs = now
 }
 
 // judge says where a step's error leaves the turn.
@@ -120,6 +180,8 @@ func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
 		t.takeovers = 0
 	case ctx.Err() != nil:
 		return api.StatusCancelled, ctx.Err()
+	case errors.As(err, new(spentError)):
+		return api.StatusExhausted, err
 	case errors.Is(err, errStepTimeout):
 		return api.StatusTimeout, nil
 	case errors.Is(err, errInterrupted):
@@ -146,10 +208,11 @@ func (t *turn) lostSession(err error) bool {
 
 // settle records how the turn ended, and sums it up.
 func (t *turn) settle(status api.Status, cause error) api.TurnResult {
-	t.state = api.State{Status: status, Step: t.Steps}
-	if status == api.StatusFailed {
-		t.state.Reason = errorMessage(cause)
+	state := api.State{Status: status, Step: t.Steps}
+	if cause != nil && status != api.StatusCancelled {
+		state.Reason = errorMessage(cause)
 	}
+	t.enter(state)
 	result := api.TurnResult{Session: workflow.GetInfo(t.books).WorkflowExecution.ID, Status: status, Steps: t.Steps, Said: []string{}, Files: []string{}}
 	if t.Start == nil {
 		t.queue = nil // The session never opened, so its prompt was not accepted.
@@ -199,7 +262,7 @@ func (t *turn) refuse(cause error) (api.TurnResult, error) {
 }
 
 func (t *turn) continueAsNew(ctx workflow.Context) error {
-	return workflow.NewContinueAsNewError(ctx, api.WorkflowAgentTurn, t.settings, t.progress)
+	return workflow.NewContinueAsNewError(ctx, api.WorkflowAgentTurn, t.given, t.progress)
 }
 
 func errorType(err error) string {

@@ -8,12 +8,14 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/store"
 )
 
 // mailbox follows prompts and wakes from the signal channel to the store's inbox.
 type mailbox struct {
 	signals  workflow.ReceiveChannel
+	verdicts verdicts
 	received int
 	// queue holds the letters that are not in the inbox yet.
 	queue []agent.Letter
@@ -25,52 +27,32 @@ type mailbox struct {
 
 func (m *mailbox) woken() bool { return m.unread > 0 }
 
-// wait sleeps until the timer fires, a wake comes or the turn is cancelled.
-func (t *turn) wait(ctx workflow.Context) {
-	sleep := t.sleep
-	t.sleep = nil
-	defer t.renew()
-	if t.collectWakes(); t.woken() || !t.opened {
-		return
-	}
-	t.state = api.State{Status: api.StatusYielded, Reason: sleep.Reason, WakeAt: sleep.Until}
-	summary := oneLine("waiting: " + sleep.Reason)
-	workflow.SetCurrentDetails(ctx, "    "+summary) // Indented, so that Markdown shows it as it is.
-	defer workflow.SetCurrentDetails(ctx, "")
+func (m *mailbox) signalled() bool { return m.signals.Len() > 0 || m.verdicts.waiting() }
 
-	ctx, cancel := workflow.WithCancel(ctx)
-	defer cancel() // A timer that lost the race must not end a later wait.
-	var timer workflow.Future
-	if !sleep.Until.IsZero() {
-		timer = workflow.NewTimerWithOptions(ctx, max(0, sleep.Until.Sub(workflow.Now(ctx))), workflow.TimerOptions{Summary: summary})
-	}
-	for !t.woken() && t.opened {
-		if workflow.Await(ctx, func() bool { return fired(timer) || t.signals.Len() > 0 }) != nil || ctx.Err() != nil {
-			return
-		}
-		if fired(timer) {
-			t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceTimer, Text: sleep.Reason})
-			break
-		}
-		t.collectWakes() // A signal that only brings settings wakes nobody.
-	}
-	t.state = api.State{Status: api.StatusRunning}
-}
-
-// nudge queues the reminder to speak, if the turn is due one.
-func (t *turn) nudge() bool {
-	if !t.settings.Nudge || t.Spoke || t.Nudged || t.Steps == 0 || t.StepsLeft == 0 {
+// remind queues a reminder to finish or to speak, if the turn is due one.
+func (t *turn) remind() bool {
+	letter := agent.Letter{Source: store.SourceReminder}
+	switch {
+	case t.Finished || t.Steps == 0 || t.StepsLeft == 0:
+		return false
+	case t.session.Typed && !t.Reminded:
+		t.Reminded, letter.Text = true, agent.FinishReminder
+	case (t.given.Nudge || t.session.Defaults.Nudge) && !t.Spoke && !t.Nudged:
+		t.Nudged = true
+	default:
 		return false
 	}
-	t.Nudged = true
-	t.enqueue(t.key(fmt.Sprint("reminder/", t.Steps)), agent.Letter{Source: store.SourceReminder})
+	t.enqueue(t.key(fmt.Sprint("reminder/", t.Steps)), letter)
 	t.collectWakes()
 	return true
 }
 
-// collectWakes puts every wake so far in the inbox. It returns with the signal channel empty.
+// collectWakes puts every wake so far in the inbox. It returns with the signal channels empty.
 func (t *turn) collectWakes() {
-	for t.receiveWakes(); len(t.queue) > 0; t.receiveWakes() {
+	for t.receiveWakes(); len(t.queue) > 0 || t.verdicts.waiting(); t.receiveWakes() {
+		if t.forwardVerdicts(); len(t.queue) == 0 {
+			continue
+		}
 		in := agent.DeliverInput{Letters: t.queue}
 		t.queue = nil
 		var inbox agent.DeliverResult
@@ -93,11 +75,19 @@ func (t *turn) receiveWakes() {
 		if wake.ID != "" {
 			key = "id/" + wake.ID
 		}
-		if wake.Turn != nil {
+		letter := agent.Letter{Source: store.SourceSignal, Text: wake.Text, Blob: wake.TextBlob}
+		switch {
+		case wake.Turn != nil:
 			t.configure(*wake.Turn)
 			t.queuePrompt(key, *wake.Turn)
-		} else {
-			t.enqueue(key, agent.Letter{Source: store.SourceSignal, Text: wake.Text, Blob: wake.TextBlob})
+		case wake.Errand != "":
+			t.Spoke = t.Spoke || errand.IsSpeech(wake.Errand) // A nudge would have it say that again.
+			t.enqueue(key, agent.Letter{Source: store.SourceErrand})
+		case wake.Schedule != "":
+			letter.Source, letter.From = store.SourceSchedule, wake.Schedule
+			fallthrough
+		default:
+			t.enqueue(key, letter)
 		}
 		t.interrupted = t.interrupted || wake.Interrupt
 		raw = converter.RawValue{}

@@ -4,17 +4,17 @@
 package agent
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
+	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -30,14 +30,20 @@ var (
 
 // Config holds an agent's parts.
 type Config struct {
-	Store     store.Store
+	Store store.Store
+	// Workbench serves the profiles that have none of their own.
 	Workbench *workbench.Workbench
 	Providers map[string]llm.Provider
 	// Model serves the sessions that name none. It may be empty.
-	Model string
-	// Reviewer may be nil, which confirms all speech.
+	Model    string
+	Profiles Profiles
+	// Reviewer may be nil. It sees all speech, ahead of the profile's own review.
 	Reviewer delivery.Reviewer
-	Logger   *slog.Logger
+	// Errands also holds the tools, the meter and the clock.
+	Errands *errand.Desk
+	// Chain looks up a chain that a cell names.
+	Chain  func(ctx context.Context, name string) (api.Chain, error)
+	Logger *slog.Logger
 }
 
 // Agent does the work of any number of sessions.
@@ -58,11 +64,4 @@ func New(cfg Config) *Agent {
 // Run is the workflow run that a call is made for.
 type Run struct{ Session, ID string }
 
-// derivedID gives the same id for the same parts, so that a retry names things as before.
-func derivedID(prefix string, parts ...any) string {
-	hash := sha256.New()
-	for _, part := range parts {
-		fmt.Fprintf(hash, "%v\x00", part)
-	}
-	return prefix + "_" + hex.EncodeToString(hash.Sum(nil)[:10])
-}
+func (a *Agent) now() time.Time { return a.Errands.Now() }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
@@ -33,6 +32,10 @@ type RunCellResult struct {
 	// Spoke means that the cell called local.send, whatever the review said.
 	Spoke bool   `json:"spoke,omitempty"`
 	Sleep *Sleep `json:"sleep,omitempty"`
+	// Spawned means that the cell has asked for children.
+	Spawned bool `json:"spawned,omitempty"`
+	// Finished means that it called runtime.finish.
+	Finished bool `json:"finished,omitempty"`
 	// Skipped counts the later calls of the response, if this one kept them from running.
 	Skipped int `json:"skipped,omitempty"`
 }
@@ -48,7 +51,7 @@ func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellR
 	} else {
 		events, err = s.recorded(ctx, id, err)
 	}
-	if err == nil && s.last.id == id && !stopped(ctx) {
+	if err == nil && s.last.ID == id && !stopped(ctx) {
 		err = s.saveAfterCell(ctx)
 	}
 	return ran(events), err
@@ -61,8 +64,8 @@ func (s *session) recorded(ctx context.Context, id string, loadErr error) ([]sto
 	if err != nil || len(events) == 0 {
 		return nil, cmp.Or(err, loadErr, ErrSuperseded)
 	}
-	if s.last.id == id { // The attempt that recorded it may have died before it told the kernel.
-		if kernel, err := s.Workbench.Attach(ctx, s.last.kernel); err == nil {
+	if s.last.ID == id { // The attempt that recorded it may have died before it told the kernel.
+		if kernel, err := s.bench.Attach(ctx, s.last.Kernel); err == nil {
 			_ = kernel.Ack(ctx, id)
 		}
 	}
@@ -81,12 +84,14 @@ func (s *session) executeOrStop(ctx context.Context, c call, in RunCellInput) ([
 
 func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), job.ErrStop) }
 
-// record commits a call's result, the speech of its execution, and the results of the later calls
-// if it halts them. The first result recorded for a call stands.
+// record commits a call's result, the speech, calls and errands of its execution, and the results of the
+// later calls if it halts them. The first result recorded for a call stands.
 func (s *session) record(ctx context.Context, c call, seen observation, calls []store.Call) ([]store.Event, error) {
-	now := time.Now()
-	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID()}
-	commit.Events = append(speechEvents(now, c, calls, seen.status), seen.event(now, c))
+	now := s.now()
+	effects := s.effectsOf(now, c.executionID(), calls, seen.status)
+	seen.add(effects)
+	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), Errands: effects.errands}
+	commit.Events = append(effects.events, seen.event(now, c))
 	if c.index+1 == maxCalls && seen.halt == "" {
 		seen.halt = fmt.Sprintf("a response may make at most %d calls", maxCalls)
 	}
@@ -110,13 +115,15 @@ func ran(events []store.Event) (result RunCellResult) {
 			if body.Status == store.SpeechConfirmed {
 				said.add(body.Text, job.SmallPreviewBytes)
 			}
+		case store.HostCall:
+			result.Spawned = result.Spawned || body.Status == store.CallStarted
 		case store.ToolResult:
 			if result.Status != "" {
 				result.Skipped++
 				continue
 			}
 			result.Status, result.Observation = body.Status, job.Clip(body.Content, job.PreviewBytes)
-			if body.Wait != nil {
+			if result.Finished = body.Output != nil; body.Wait != nil {
 				result.Sleep = &Sleep{body.ExecutionID, *body.Wait}
 			}
 		}

@@ -1,16 +1,12 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -33,6 +29,8 @@ type GenerateResult struct {
 	// Cells holds the code of each call that may run.
 	Cells []string    `json:"cells,omitempty"`
 	Usage *api.Tokens `json:"usage,omitempty"`
+	// Exhausted says which budget is spent, if one kept the model from being asked.
+	Exhausted string `json:"exhausted,omitempty"`
 }
 
 // Generate shows the model its new letters, makes one request, and commits the response. If the
@@ -56,110 +54,82 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	if err := s.tidy(ctx); err != nil {
 		return GenerateResult{}, err
 	}
+	events, err := s.step(ctx, in)
+	if spent, ok := errors.AsType[*budget.SpentError](err); ok {
+		return GenerateResult{Exhausted: spent.Error()}, nil
+	}
+	return generated(events), err
+}
+
+// step returns the events of the step's response, or none if the model has nothing to answer.
+func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, error) {
+	if s.noProfile != nil {
+		return nil, s.noProfile
+	}
+	// Letters stay in the inbox of a session that cannot answer them, where schedules add no more.
+	if _, err := s.permit(ctx); err != nil {
+		return nil, err
+	}
 	state := api.State{Status: api.StatusRunning, Step: in.Step}
 	if in.Inbox > 0 {
 		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
-			return GenerateResult{}, err
+			return nil, err
 		}
 	}
+	commit := store.Commit{Op: stepOp(s.run, in.Step), State: &state}
 	if !s.owesResponse() {
-		events, err := a.Store.Committed(ctx, run.Session, op)
-		return generated(events), err
+		return s.Store.Committed(ctx, s.run.Session, commit.Op)
 	}
-	if !a.Workbench.Lives(s.row.Kernel) {
-		a.Workbench.Warm() // Python starts while the model thinks.
+	if !s.bench.Lives(s.row.Kernel) {
+		s.bench.Warm() // Python starts while the model thinks.
 	}
-	events, err := s.ask(ctx, in, store.Commit{Op: op, State: &state})
-	return generated(events), err
+	if err := s.brief(ctx); err != nil {
+		return nil, err
+	}
+	return s.respondWithin(ctx, in, commit)
+}
+
+// respondWithin makes room first if the context is nearly full, and again if the model says that it is.
+func (s *session) respondWithin(ctx context.Context, in GenerateInput, commit store.Commit) (events []store.Event, err error) {
+	window, cut := s.window(), s.crowded()
+	for overflows := 0; ; overflows++ {
+		if err = nil; cut > 0 {
+			err = s.compact(ctx, in.Step, cut, window)
+		}
+		if err == nil {
+			events, err = s.respond(ctx, in, commit)
+		}
+		if !overflowed(err) || overflows == maxOverflows {
+			return events, err
+		}
+		window = max(smallestWindow, min(window*3/4, s.requestSize()*9/10))
+		if cut = s.cut(min(window, s.weight)/4, true); cut == 0 {
+			return nil, err
+		}
+	}
+}
+
+// respond asks the model for the step's response.
+func (s *session) respond(ctx context.Context, in GenerateInput, commit store.Commit) ([]store.Event, error) {
+	request := Request(s.briefing.Text, s.row.Profile, s.messages)
+	return s.ask(ctx, question{
+		request: request, digest: chain(s.digest, request.Messages[0]),
+		purpose: in.Purpose, step: in.Step, streamed: true, commit: commit,
+		answer: func(id string, response llm.Response) store.Body {
+			return store.ModelResponse{
+				Step:         in.Step,
+				Content:      response.Message.Content,
+				Reasoning:    response.Message.Reasoning,
+				ToolCalls:    s.uniqueCalls(id, response.Message.ToolCalls),
+				FinishReason: response.FinishReason,
+				Extra:        response.Message.Extra,
+			}
+		},
+	})
 }
 
 // stepOp names the commit of a step's response.
 func stepOp(run Run, step int) string { return fmt.Sprintf("%s/step/%d", run.ID, step) }
-
-// ask makes one provider request, and records its usage however it ends.
-func (s *session) ask(ctx context.Context, in GenerateInput, commit store.Commit) ([]store.Event, error) {
-	provider, model, err := job.Resolve(s.Providers, s.row.Model)
-	if err != nil {
-		return nil, err
-	}
-	request := Request(s.row.Profile, s.messages)
-	request.Model = model
-	digest := chain(chain(s.digest, request.Messages[0]), llm.Message{Content: s.row.Model})
-	draft := store.Draft{ID: derivedID("req", rand.Text()), Request: store.RequestUsage{
-		Purpose:       in.Purpose,
-		Step:          in.Step,
-		RequestSHA256: hex.EncodeToString(digest[:]),
-		MessageCount:  len(request.Messages),
-		Route:         store.Route{URL: provider.URL(), Model: model},
-	}}
-	if err := s.Store.StartDraft(ctx, s.fence(), draft); err != nil {
-		return nil, fenced(err)
-	}
-
-	relay := s.startRelay(ctx, draft.ID)
-	response, err := job.Generate(ctx, provider, request, relay.add)
-	relay.stop()
-	crashpoint.Pass(crashpoint.Answered, s.run.Session)
-	draft.Request.Usage, draft.Request.UsageReported = (*api.Tokens)(response.Usage), response.Usage != nil
-	draft.Request.Interrupted = err != nil && ctx.Err() != nil
-
-	ctx, cancel := job.Uncancelled(ctx)
-	defer cancel()
-	switch {
-	case draft.Request.Interrupted:
-		draft.Request.Error = "the request was interrupted"
-		return nil, errors.Join(err, s.recordFailure(ctx, draft))
-	case err != nil:
-		return nil, s.recordRefusal(ctx, draft, err)
-	}
-	return s.recordResponse(ctx, commit, draft, response)
-}
-
-func (s *session) recordRefusal(ctx context.Context, draft store.Draft, err error) error {
-	failure := job.NewModelError(err, draft.Request.Step == 1)
-	draft.Request.Error, draft.Request.ErrorKind = failure.Error(), string(cmp.Or(failure.Cause.Kind, llm.Transient))
-	for _, kind := range s.failures {
-		if kind == draft.Request.ErrorKind {
-			failure.Count++
-		}
-	}
-	return cmp.Or[error](s.recordFailure(ctx, draft), failure)
-}
-
-func (s *session) recordResponse(ctx context.Context, commit store.Commit, draft store.Draft, response llm.Response) ([]store.Event, error) {
-	id, now := derivedID("res", s.row.ID, commit.Op), time.Now()
-	usage := draft.Request
-	usage.ResponseEventID = id
-	commit.Events = []store.Event{
-		{ID: id, At: now, Body: store.ModelResponse{
-			Step:         usage.Step,
-			Content:      response.Message.Content,
-			Reasoning:    response.Message.Reasoning,
-			ToolCalls:    s.uniqueCalls(id, response.Message.ToolCalls),
-			FinishReason: response.FinishReason,
-			Extra:        response.Message.Extra,
-		}},
-		{ID: draft.ID, At: now, Body: usage},
-	}
-	events, err := s.commit(ctx, commit)
-	if len(events) > 0 && events[len(events)-1].ID == draft.ID {
-		crashpoint.Pass(crashpoint.ResponseRecorded, s.run.Session)
-		return events, nil
-	}
-	// The response lost a race or could not be stored. Its request was made all the same.
-	draft.Request.Error = "the response was not used"
-	if err := s.recordFailure(ctx, draft); err != nil {
-		s.Logger.Warn("could not record a request's usage", "session", s.run.Session, "error", err)
-	}
-	return events, err
-}
-
-// recordFailure records, once, a request that gave no response.
-func (s *session) recordFailure(ctx context.Context, draft store.Draft) error {
-	event := store.Event{ID: draft.ID, At: time.Now(), Body: draft.Request}
-	_, err := s.commit(ctx, store.Commit{Op: draft.ID, Events: []store.Event{event}})
-	return err
-}
 
 // uniqueCalls gives a new id to each call whose own is missing or taken, as providers refuse those.
 func (s *session) uniqueCalls(response string, calls []llm.ToolCall) []store.ToolCall {
@@ -167,7 +137,7 @@ func (s *session) uniqueCalls(response string, calls []llm.ToolCall) []store.Too
 	taken := map[string]bool{"": true}
 	for i, call := range calls {
 		if taken[call.ID] || s.hasCallID(call.ID) {
-			call.ID = derivedID("call", response, i)
+			call.ID = job.DerivedID("call", response, i)
 		}
 		taken[call.ID] = true
 		unique[i] = store.ToolCall(call)

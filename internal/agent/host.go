@@ -5,21 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
-
-// receipt is what a cell learns of one message.
-type receipt struct {
-	ID     string             `json:"id"`
-	Status store.SpeechStatus `json:"status"`
-	Reason string             `json:"reason"`
-	Text   string             `json:"text,omitempty"`
-}
 
 // execution is what runtime.inspect tells of an earlier cell.
 type execution struct {
@@ -36,70 +28,114 @@ type execution struct {
 	seq  int64
 }
 
-type sendArgs struct {
-	Text string `json:"text"`
+// host answers what a running cell asks of the worker. Whatever has an effect is recorded in the
+// ledger before the cell hears of it, and a call that an earlier attempt recorded gets the same answer.
+type host struct {
+	*session
+	running   store.Execution
+	stepsLeft int
+	budget    api.Duration
+	mode      mode
 }
 
-// host answers what a running cell asks of the worker. A call that an earlier attempt recorded
-// gets the same answer again.
-func (s *session) host(running store.Execution, stepsLeft int) workbench.Host {
-	return func(ctx context.Context, request workbench.Call) (json.RawMessage, error) {
-		if i := slices.IndexFunc(running.Calls, func(c store.Call) bool { return c.Seq == request.Seq }); i >= 0 {
-			return running.Calls[i].Reply, nil
-		}
-		switch request.Method {
-		case workbench.MethodSend:
-			return s.send(ctx, running.ID, request)
-		case workbench.MethodInspect:
-			return encode(map[string]any{
-				"now":        instant(time.Now()),
-				"session":    s.run.Session,
-				"step":       s.row.Step,
-				"steps_left": stepsLeft,
-				"usage":      s.row.Usage,
-				"executions": append([]execution{}, s.recent...),
-			}), nil
-		}
-		return nil, &workbench.CallError{Message: fmt.Sprintf("the host has no method %.60q", request.Method)}
-	}
+// mode says what a host lets its cell do.
+type mode int
+
+const (
+	inCell mode = iota
+	// inStop is a cell that is being stopped. It may speak, but must start nothing that it would not hear of.
+	inStop
+	// inCheck is a wait's condition. It has no ledger, so it may do only what can be done twice.
+	inCheck
+)
+
+func refusef(format string, args ...any) error {
+	return &workbench.CallError{Message: fmt.Sprintf(format, args...)}
 }
 
-// send reviews a message and records the verdict before the cell hears it. The message becomes
-// speech only with the cell's result.
-func (s *session) send(ctx context.Context, executionID string, request workbench.Call) (json.RawMessage, error) {
-	var args sendArgs
-	if json.Unmarshal(request.Args, &args) != nil || len(args.Text) > workbench.MaxSpeech {
-		return nil, &workbench.CallError{Message: fmt.Sprintf("text must be a string of at most %d bytes", workbench.MaxSpeech)}
+func (h *host) answer(ctx context.Context, request workbench.Call) (json.RawMessage, error) {
+	if request.Seq < 1 {
+		return nil, refusef("the call has no number")
 	}
-	id := derivedID("say", executionID, request.Seq)
-	verdict := delivery.Review(ctx, s.Reviewer, delivery.Message{ID: id, Session: s.run.Session, Text: args.Text})
-	if ctx.Err() != nil {
-		return nil, ctx.Err() // A review that we cut short is no verdict.
+	if earlier, ok := h.recordedAs(request.Seq); ok && !entryOf(earlier).Unkept {
+		return earlier.Reply, nil
 	}
-	crashpoint.Pass(crashpoint.Reviewed, s.run.Session)
-	recorded, err := s.Store.RecordCall(ctx, s.run.Session, executionID, store.Call{
-		Seq:    request.Seq,
-		Method: request.Method,
-		Args:   encode(args),
-		Reply:  encode(receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason}),
+	switch request.Method {
+	case workbench.MethodInspect:
+		return h.inspect(), nil
+	case workbench.MethodSearch:
+		return withArgs(ctx, request, h.search)
+	case workbench.MethodResult:
+		return withArgs(ctx, request, h.result)
+	case workbench.MethodTools:
+		return encode(h.briefing.Tools), nil
+	case workbench.MethodTool:
+		return withArgs(ctx, request, h.callTool)
+	}
+	switch {
+	case h.mode == inCheck:
+		return nil, refusef("%.60s does not work in a wait's condition, which may be checked twice: return true, and do it when you wake", request.Method)
+	case request.Method == workbench.MethodSend:
+		return withArgs(ctx, request, h.send)
+	case h.mode == inStop:
+		return nil, errStopping
+	case request.Method == workbench.MethodSpawn:
+		return withArgs(ctx, request, h.spawn)
+	case request.Method == workbench.MethodChain:
+		return withArgs(ctx, request, h.startChain)
+	case request.Method == workbench.MethodFinish:
+		return withArgs(ctx, request, h.finish)
+	}
+	return nil, refusef("the host has no method %.60q", request.Method)
+}
+
+var errStopping = refusef("the cell is being stopped, so the call was not made")
+
+// withArgs decodes a call's arguments for the method that answers it.
+func withArgs[Args any](ctx context.Context, request workbench.Call,
+	method func(context.Context, workbench.Call, Args) (json.RawMessage, error),
+) (json.RawMessage, error) {
+	var args Args
+	if err := json.Unmarshal(request.Args, &args); err != nil {
+		return nil, refusef("%s: %.300v", request.Method, err)
+	}
+	return method(ctx, request, args)
+}
+
+func (h *host) inspect() json.RawMessage {
+	return encode(map[string]any{
+		"now":        instant(h.now()),
+		"session":    h.run.Session,
+		"step":       h.row.Step,
+		"steps_left": h.stepsLeft,
+		"usage":      h.row.Usage,
+		"executions": append([]execution{}, h.recent...),
 	})
-	crashpoint.Pass(crashpoint.CallRecorded, s.run.Session)
-	return recorded.Reply, err
 }
 
-// speechEvents turns an execution's recorded sends into speech.
-func speechEvents(at time.Time, c call, calls []store.Call, status store.ResultStatus) (events []store.Event) {
-	for _, recorded := range calls {
-		var args sendArgs
-		var got receipt
-		if recorded.Method != workbench.MethodSend || json.Unmarshal(recorded.Args, &args) != nil || json.Unmarshal(recorded.Reply, &got) != nil {
-			continue
-		}
-		if status == store.ResultUnknown && got.Status == store.SpeechConfirmed {
-			got.Status, got.Reason = store.SpeechHeld, "the outcome of its cell is unknown"
-		}
-		speech := store.Speech{Text: args.Text, Status: got.Status, Reason: got.Reason, ExecutionID: c.executionID()}
-		events = append(events, store.Event{ID: got.ID, At: at, Body: speech})
+func (h *host) recordedAs(seq int) (store.Call, bool) {
+	i := slices.IndexFunc(h.running.Calls, func(c store.Call) bool { return c.Seq == seq })
+	if i < 0 {
+		return store.Call{}, false
 	}
-	return events
+	return h.running.Calls[i], true
+}
+
+// note puts a call in the ledger, and returns the record that stands.
+func (h *host) note(ctx context.Context, request workbench.Call, e entry, reply any) (store.Call, error) {
+	ctx, cancel := job.Uncancelled(ctx)
+	defer cancel()
+	call := store.Call{Seq: request.Seq, Method: request.Method, Args: encode(e), Reply: encode(reply)}
+	recorded, err := h.Store.RecordCall(ctx, h.run.Session, h.running.ID, call)
+	if err == nil && (e.Errand != nil || request.Method == workbench.MethodSend) { // Later calls of the cell may ask after it.
+		h.running.Calls = append(h.running.Calls, recorded)
+	}
+	crashpoint.Pass(crashpoint.CallRecorded, h.run.Session)
+	return recorded, err
+}
+
+// reply is [host.note] for a call that is answered with what it records.
+func (h *host) reply(ctx context.Context, request workbench.Call, e entry, reply any) (json.RawMessage, error) {
+	recorded, err := h.note(ctx, request, e, reply)
+	return recorded.Reply, err
 }

@@ -1,13 +1,17 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -20,6 +24,8 @@ type Letter struct {
 	Text   string       `json:"text,omitempty"`
 	// Blob names the text in the store, in place of Text.
 	Blob string `json:"blob,omitempty"`
+	// From is the id of the schedule that sent it.
+	From string `json:"from,omitempty"`
 	// FilesBlob names the list of files that come with it.
 	FilesBlob string `json:"files_blob,omitempty"`
 }
@@ -39,14 +45,23 @@ type DeliverResult struct {
 
 // Deliver puts letters in the session's inbox, once each. The run need not own the session.
 func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverResult, error) {
-	letters := make([]store.Letter, len(in.Letters))
-	for i, letter := range in.Letters {
+	var letters []store.Letter
+	for _, letter := range in.Letters {
+		// An errand's outcome is in the inbox before its wake is sent.
+		if letter.Source == store.SourceErrand {
+			continue
+		}
+		if piled, err := a.pilesUp(ctx, run, letter, letters); err != nil {
+			return DeliverResult{}, err
+		} else if piled {
+			continue
+		}
 		message, err := a.message(ctx, run, letter)
 		if err != nil {
 			return DeliverResult{}, err
 		}
 		// After a reset that drops signals, a new wake can have an old one's key.
-		letters[i] = store.Letter{Key: derivedID("letter", letter.Key, message.Text), At: letter.At, UserMessage: message}
+		letters = append(letters, store.Letter{Key: job.DerivedID("letter", letter.Key, message.Text), At: letter.At, UserMessage: message})
 	}
 	unread, err := a.Store.Deliver(ctx, run.Session, letters)
 	if err != nil {
@@ -60,11 +75,22 @@ func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverR
 	return DeliverResult{Unread: unread, Owned: row.Owner == run.ID}, err
 }
 
+// pilesUp reports whether a letter is from a schedule whose last one is unread, or among those ahead of it.
+func (a *Agent) pilesUp(ctx context.Context, run Run, letter Letter, ahead []store.Letter) (bool, error) {
+	if letter.Source != store.SourceSchedule {
+		return false, nil
+	}
+	unread, err := a.Store.Inbox(ctx, run.Session)
+	return slices.ContainsFunc(append(unread, ahead...), func(l store.Letter) bool {
+		return l.Source == store.SourceSchedule && l.From == letter.From
+	}), err
+}
+
 // message fetches what a letter only names. A blob that is missing costs only itself.
 func (a *Agent) message(ctx context.Context, run Run, letter Letter) (store.UserMessage, error) {
-	message := store.UserMessage{Text: letter.Text, Source: letter.Source}
+	message := store.UserMessage{Text: letter.Text, Source: letter.Source, From: letter.From}
 	if letter.Source == store.SourceReminder {
-		message.Text = reminder
+		message.Text = cmp.Or(letter.Text, reminder)
 	}
 	if letter.Blob != "" {
 		text, err := a.Store.Blob(ctx, run.Session, letter.Blob)
@@ -96,10 +122,20 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 	}
 	commit := store.Commit{State: &state, ReadThrough: through}
 	for _, letter := range letters {
-		if letter.Seq <= through {
-			id := derivedID("msg", s.row.ID, letter.Key)
-			commit.Events = append(commit.Events, store.Event{ID: id, At: letter.At, Body: letter.UserMessage})
+		if letter.Seq > through {
+			break
 		}
+		if letter.Source == store.SourceErrand {
+			ended, err := s.Store.Errand(ctx, letter.From)
+			if err != nil && !errors.Is(err, store.ErrNotFound) {
+				return err
+			}
+			if verdict := errand.Verdict(ended); verdict != nil {
+				commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("vrd", ended.ID), At: letter.At, Body: verdict})
+			}
+		}
+		id := job.DerivedID("msg", s.row.ID, letter.Key)
+		commit.Events = append(commit.Events, store.Event{ID: id, At: letter.At, Body: letter.UserMessage})
 	}
 	if len(commit.Events) == 0 {
 		return nil

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
@@ -17,6 +18,9 @@ import (
 
 // execute sees a call through to its result, from wherever an earlier attempt left it.
 func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store.Event, error) {
+	if s.noProfile != nil {
+		return nil, s.noProfile
+	}
 	code, err := parseCall(c.ToolCall)
 	if err != nil {
 		return s.record(ctx, c, badCall(err, c.cut), nil)
@@ -28,7 +32,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		kernel, notes, failure := s.findKernel(ctx)
 		switch {
 		case failure == nil:
-			execution.Kernel, execution.Notes = kernel.ID(), notes
+			execution.Kernel, execution.Notes = kernel.ID(), slices.Concat(s.notices, notes)
 		case errors.As(failure, new(startError)) && ctx.Err() == nil:
 			unstarted = failedToStart(failure)
 		default:
@@ -49,7 +53,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget)}
 	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
-		return kernel.Run(ctx, cell, s.host(execution, in.StepsLeft))
+		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget}).answer)
 	})
 }
 
@@ -64,7 +68,7 @@ func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
 		return s.record(ctx, c, notStarted(), nil)
 	}
 	return s.collect(ctx, c, execution, 0, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
-		return kernel.Interrupt(ctx, execution.ID, s.host(execution, 0))
+		return kernel.Interrupt(ctx, execution.ID, (&host{session: s, running: execution, mode: inStop}).answer)
 	})
 }
 
@@ -73,7 +77,7 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	await func(*workbench.Kernel) (workbench.Outcome, error),
 ) ([]store.Event, error) {
 	outcome := workbench.Outcome{Status: workbench.Unknown, Why: "the kernel was gone before its outcome was recorded"}
-	kernel, err := s.Workbench.Attach(ctx, execution.Kernel)
+	kernel, err := s.bench.Attach(ctx, execution.Kernel)
 	if err == nil {
 		outcome, err = await(kernel)
 	} else if errors.Is(err, workbench.ErrGone) {
@@ -86,7 +90,7 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	crashpoint.Pass(crashpoint.CellEnded, s.run.Session)
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	// Read the ledger again for the cell's speech. If the execution has been closed meanwhile,
+	// Read the ledger again for the cell's calls. If the execution has been closed meanwhile,
 	// recording returns the result that closed it.
 	latest, err := s.Store.Execution(ctx, s.run.Session, execution.ID)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {

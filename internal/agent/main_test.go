@@ -15,8 +15,12 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/budget"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store"
@@ -42,6 +46,11 @@ type rig struct {
 	budget time.Duration
 }
 
+// noEngine leaves errands as they are filed.
+type noEngine struct{ errand.Engine }
+
+func (noEngine) Start(context.Context, store.Errand) error { return nil }
+
 func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Helper()
 	t.Parallel()
@@ -53,7 +62,10 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	db, err := sqlite.Open(r.ctx, filepath.Join(r.bench.Dir, "store.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
-	r.Agent = agent.New(agent.Config{Store: db, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})
+	box, err := toolbox.New(toolbox.Config{Toolsets: new(job.Toolsets)})
+	require.NoError(t, err)
+	desk := &errand.Desk{Store: db, Engine: noEngine{}, Toolbox: box, Meter: &budget.Meter{Store: db, Now: time.Now}, Now: time.Now, Logger: slog.Default()}
+	r.Agent = agent.New(agent.Config{Store: db, Errands: desk, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})
 	r.restart()
 
 	_, err = r.Open(r.ctx, r.run, agent.OpenInput{})

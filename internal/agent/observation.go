@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -20,6 +21,9 @@ type observation struct {
 	ran  *time.Duration
 	body string
 	wait *workbench.Wait
+	// finished means that the cell ended in runtime.finish, and output is what the host accepted there.
+	finished bool
+	output   json.RawMessage
 	// kernel is set if the cell reached one.
 	kernel string
 	// halt, if set, is why the response's later calls are skipped.
@@ -91,6 +95,9 @@ func observe(outcome workbench.Outcome, budget time.Duration) observation {
 	case workbench.Yielded:
 		seen.status, last = store.ResultYielded, "Yielded: "+outcome.Wait.Reason
 		seen.wait, seen.halt = outcome.Wait, "an earlier cell in this response called runtime.wait"
+	case workbench.Finished:
+		seen.status, seen.finished, last = store.ResultCompleted, true, "Finished: the turn has its result."
+		seen.halt = "an earlier cell in this response called runtime.finish"
 	case workbench.Interrupted:
 		seen.status, last = store.ResultInterrupted, "Interrupted: the cell was stopped before its end. What it had done stays done."
 		seen.halt = haltInterrupted
@@ -112,11 +119,21 @@ func observe(outcome workbench.Outcome, budget time.Duration) observation {
 	return seen
 }
 
+// add takes in what the ledger knows of the cell.
+func (o *observation) add(e effects) {
+	for _, note := range e.notes {
+		o.body += "\nNote: " + note
+	}
+	if o.finished {
+		o.output = e.output
+	}
+}
+
 func (o observation) waitFrom(now time.Time) *store.Wait {
 	if o.wait == nil {
 		return nil
 	}
-	wait := &store.Wait{Reason: o.wait.Reason}
+	wait := &store.Wait{Reason: o.wait.Reason, Every: api.Duration(o.wait.Every)}
 	if o.wait.For != nil {
 		wait.Until = now.Add(*o.wait.For).UTC()
 	}
@@ -128,7 +145,7 @@ func (o observation) event(now time.Time, c call) store.Event {
 	if o.ran != nil {
 		facts += " · ran " + elapsed(*o.ran)
 	}
-	return store.Event{ID: derivedID("out", c.executionID()), At: now, Body: store.ToolResult{
+	return store.Event{ID: job.DerivedID("out", c.executionID()), At: now, Body: store.ToolResult{
 		CallID:          c.ID,
 		ResponseEventID: c.response,
 		ExecutionID:     c.executionID(),
@@ -136,5 +153,6 @@ func (o observation) event(now time.Time, c call) store.Event {
 		Status:          o.status,
 		Kernel:          o.kernel,
 		Wait:            o.waitFrom(now),
+		Output:          o.output,
 	}}
 }

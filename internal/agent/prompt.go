@@ -26,10 +26,21 @@ var pythonTool = llm.Tool{
 const reminder = "You have said nothing to the user: they cannot read your prose. " +
 	`Call the python tool with the code await local.send("your answer") now.`
 
+// FinishReminder is for a model that would end its turn without the output that it was asked for.
+const FinishReminder = "You have not given your result. Call the python tool with await runtime.finish(value) now."
+
 // Request returns what a session sends its model: the system message, these messages, and the tool.
-func Request(profile store.Profile, messages []llm.Message) llm.Request {
-	system := llm.Message{Role: llm.RoleSystem, Content: strings.TrimSpace(instructions + "\n" + profile.System)}
+// The briefing is the text of the latest [store.Briefing].
+func Request(briefing string, profile store.Profile, messages []llm.Message) llm.Request {
+	system := llm.Message{Role: llm.RoleSystem, Content: paragraphs(instructions, briefing, profile.System)}
 	return llm.Request{Messages: slices.Concat([]llm.Message{system}, messages), Tools: []llm.Tool{pythonTool}}
+}
+
+func paragraphs(texts ...string) string {
+	for i := range texts {
+		texts[i] = strings.TrimSpace(texts[i])
+	}
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
 }
 
 // Code returns the cell that a call asks for, if it is a valid call.
@@ -48,6 +59,14 @@ func userContent(at time.Time, message store.UserMessage) string {
 		return fmt.Sprintf("[%s]\nWoken by a signal, with no message.", instant(at))
 	case message.Source == store.SourceSignal:
 		return fmt.Sprintf("[%s]\nWoken by a signal: %s", instant(at), text)
+	case message.Source == store.SourceSchedule && text == "":
+		return fmt.Sprintf("[%s]\nWoken by a schedule, with no message.", instant(at))
+	case message.Source == store.SourceSchedule:
+		return fmt.Sprintf("[%s]\nWoken by a schedule: %s", instant(at), text)
+	case message.Source == store.SourceCondition:
+		return fmt.Sprintf("[%s]\nWoken by the wait's condition, which %s", instant(at), text)
+	case message.Source == store.SourceErrand:
+		return fmt.Sprintf("[%s]\n%s", instant(at), text)
 	default:
 		return text
 	}

@@ -26,13 +26,13 @@ var errNeedsSandbox = errors.New("this session has run in the sandbox, and what 
 // findKernel returns the kernel for the session's next cell: its own, or else a new one that has
 // been given its snapshot. The notes say what the model must know of the change.
 func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []string, _ error) {
-	if s.row.Sandboxed && !s.Workbench.Confined() {
+	if s.row.Sandboxed && !s.bench.Confined() {
 		return nil, nil, startError{errNeedsSandbox}
 	}
 	if s.row.Kernel == "" {
 		return s.revive(ctx)
 	}
-	kernel, err := s.Workbench.Attach(ctx, s.row.Kernel)
+	kernel, err := s.bench.Attach(ctx, s.row.Kernel)
 	switch {
 	case errors.Is(err, workbench.ErrGone):
 		return s.revive(ctx)
@@ -47,7 +47,7 @@ func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []
 		}
 		return s.revive(ctx)
 	}
-	notes, err = s.addFiles(ctx, s.last.seq)
+	notes, err = s.addFiles(ctx, s.last.Seq)
 	return kernel, notes, err
 }
 
@@ -65,16 +65,16 @@ func (s *session) revive(ctx context.Context) (*workbench.Kernel, []string, erro
 		return nil, nil, err
 	}
 	kernel, variableNotes, err := s.restoreVariables(ctx, snapshot.Variables)
-	s.Workbench.Warm()
+	s.bench.Warm()
 	return kernel, append(append(notes, variableNotes...), fileNotes...), err
 }
 
 // restoreFiles leaves a workspace that this host last worked in as it is: it is at least as new as
 // the snapshot, and holds the effects of cells that nobody saw end.
 func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (notes []string, _ error) {
-	dir, current := s.Workbench.Workspace(s.row.ID, s.row.Kernel)
+	dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel)
 	if current || s.row.Kernel == "" {
-		return s.addFiles(ctx, s.last.seq)
+		return s.addFiles(ctx, s.last.Seq)
 	}
 	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(nil))
 	if err != nil {
@@ -96,7 +96,7 @@ func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ 
 	if len(files) == 0 {
 		return nil, nil
 	}
-	dir, _ := s.Workbench.Workspace(s.row.ID, s.row.Kernel)
+	dir, _ := s.bench.Workspace(s.row.ID, s.row.Kernel)
 	lost, err := workspace.Add(ctx, dir, files, s.newStage(nil))
 	if len(lost) > 0 {
 		notes = append(notes, "These files could not be put in the workspace: "+list(lost)+".")
@@ -147,7 +147,7 @@ func (s *session) startFrom(ctx context.Context, snapshot workbench.Snapshot) (*
 }
 
 func (s *session) startKernel(ctx context.Context) (*workbench.Kernel, error) {
-	kernel, err := s.Workbench.Start(ctx, s.row.ID)
+	kernel, err := s.bench.Start(ctx, s.row.ID)
 	switch {
 	case err == nil:
 		return kernel, s.giveWayIfStray(ctx, kernel)

@@ -46,12 +46,15 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 		if err := s.endStrays(ctx); err != nil {
 			return store.Snapshot{}, err
 		}
+		if s.sleep == nil || s.sleep.Every == 0 { // A condition may soon need its servers again.
+			s.Errands.Toolbox.Release(s.run.Session)
+		}
 	}
 	snapshot, err := s.snapshot(ctx)
 	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
 		return snapshot, err
 	}
-	kernel, err := s.Workbench.Attach(ctx, s.row.Kernel)
+	kernel, err := s.bench.Attach(ctx, s.row.Kernel)
 	if err != nil && !errors.Is(err, workbench.ErrGone) {
 		return snapshot, err
 	}
@@ -63,10 +66,12 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 		return next, err
 	}
 	switch {
-	case s.last.kernel != kernel.ID():
+	case checkedBy(next.Variables.Execution, kernel) && next.Variables.Seq == s.last.Seq:
+		return next, kernel.Saved(ctx, next.Variables.Execution, rests)
+	case s.last.Kernel != kernel.ID():
 		return next, kernel.Saved(ctx, "", rests) // It has run nothing.
-	case next.Variables.Seq == s.last.seq:
-		return next, kernel.Saved(ctx, s.last.id, rests)
+	case next.Variables.Seq == s.last.Seq:
+		return next, kernel.Saved(ctx, s.last.ID, rests)
 	}
 	return next, nil
 }
@@ -81,20 +86,21 @@ func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previou
 		changed = changed || err == nil
 		return err == nil
 	}
-	if kernel != nil && s.last.kernel == kernel.ID() && previous.Variables.Seq < s.last.seq {
-		if saved, err := kernel.Snapshot(ctx, s.last.id, blobs); taken("variables", err) {
-			next.Variables = store.Variables{Execution: s.last.id, Seq: s.last.seq, Manifest: saved.Manifest, Blobs: saved.Blobs}
+	if kernel != nil && s.last.Kernel == kernel.ID() && (s.checked || previous.Variables.Seq < s.last.Seq) {
+		if saved, err := kernel.Snapshot(ctx, s.last.ID, blobs); taken("variables", err) {
+			next.Variables = store.Variables{Execution: s.last.ID, Seq: s.last.Seq, Manifest: saved.Manifest, Blobs: saved.Blobs}
 		}
 	}
 	// A process that a cell left running may have written since, so look again before a rest.
-	if dir, current := s.Workbench.Workspace(s.row.ID, s.row.Kernel); current && (rests || previous.Workspace.Seq < s.last.seq) {
-		if saved, err := workspace.Save(ctx, dir, previous.Workspace, s.givenAfter(0), s.last.seq, blobs); taken("files", err) {
+	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (rests || previous.Workspace.Seq < s.last.Seq) {
+		if saved, err := workspace.Save(ctx, dir, previous.Workspace, s.givenAfter(0), s.last.Seq, blobs); taken("files", err) {
 			next.Workspace = saved
 		}
 	}
 	if err := cmp.Or(blobs.failure, ctx.Err()); err != nil || !changed {
 		return previous, err
 	}
+	next.KeepEarlier = true // For forks.
 	crashpoint.Pass(crashpoint.Staged, s.run.Session)
 	if err := s.Store.SaveSnapshot(ctx, s.fence(), next, blobs.pending); err != nil {
 		return previous, fenced(err)

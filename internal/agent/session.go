@@ -1,10 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // session is one call's view of a session that its run owns.
@@ -13,11 +16,19 @@ type session struct {
 	run Run
 	row store.Session
 	transcript
+
+	profile Profile
+	// noProfile is set if this worker lacks the session's profile. It can then only close things.
+	noProfile error
+	// bench is the profile's workbench.
+	bench *workbench.Workbench
+	// checked means that last is a wait's condition, which the snapshot has yet to follow.
+	checked bool
 }
 
 // load returns a session even beside an error, but then one that knows only its run.
 func (a *Agent) load(ctx context.Context, run Run) (*session, error) {
-	s := &session{Agent: a, run: run}
+	s := &session{Agent: a, run: run, bench: a.Workbench}
 	return s, s.refresh(ctx)
 }
 
@@ -34,6 +45,8 @@ func (s *session) refresh(ctx context.Context) error {
 		return err
 	}
 	s.row, s.transcript = row, transcript
+	s.profile, s.noProfile = s.Profiles.find(row.Agent)
+	s.bench = cmp.Or(s.profile.Workbench, s.Workbench)
 	return nil
 }
 
@@ -50,6 +63,10 @@ func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Even
 		return nil, fenced(err)
 	}
 	s.transcripts.extend(s.row.ID, events)
+	if len(commit.Errands) > 0 && events[0].At.Equal(commit.Events[0].At) { // Or another attempt's stand.
+		crashpoint.Pass(crashpoint.Filed, s.run.Session)
+		s.Errands.Dispatch(ctx, commit.Errands)
+	}
 	return events, s.refresh(ctx)
 }
 

@@ -16,13 +16,13 @@ func (s *session) giveWayIfStray(ctx context.Context, kernel *workbench.Kernel) 
 	if err := kernel.Saved(ctx, "", false); err != nil {
 		return err
 	}
-	_, err := s.Workbench.Attach(ctx, kernel.ID())
+	_, err := s.bench.Attach(ctx, kernel.ID())
 	return err
 }
 
 // endStrays ends the strays of a session that has come to rest.
 func (s *session) endStrays(ctx context.Context) error {
-	kernels, err := s.Workbench.Kernels(s.row.ID)
+	kernels, err := s.bench.Kernels(s.row.ID)
 	strays := slices.DeleteFunc(kernels, func(k *workbench.Kernel) bool { return k.ID() == s.row.Kernel })
 	if err != nil || len(strays) == 0 || len(s.open) > 0 {
 		return err

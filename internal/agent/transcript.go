@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/tokens"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -23,6 +24,21 @@ const (
 type transcript struct {
 	head     int64
 	messages []llm.Message
+	// marks has an entry for each message, and weight is the sum of their tokens.
+	marks  []mark
+	weight int
+	// counted is what the provider counted of the request for the last response, and uncounted the
+	// weight of the messages since. Counted is 0 if it did not say.
+	counted, uncounted int
+	// answered is the last response's id.
+	answered string
+	// compacted is the latest compaction, which the first messages stand for.
+	compacted store.Compaction
+	briefing  store.Briefing
+	// notices are for the model to read beside its next cell's result.
+	notices []string
+	// finished means that the last cell called runtime.finish.
+	finished bool
 	// digest chains the hashes of the messages, so that a step hashes only what is new.
 	digest [sha256.Size]byte
 	// open holds the last response's calls that have no result yet, in order.
@@ -41,21 +57,29 @@ type transcript struct {
 	failures []string
 }
 
+// mark is what a transcript knows of a message besides its text.
+type mark struct {
+	seq    int64
+	tokens int
+	prompt bool
+}
+
 type sentCell struct {
-	id, kernel string
-	seq        int64
+	ID     string `json:"id"`
+	Kernel string `json:"kernel"`
+	Seq    int64  `json:"seq"`
 }
 
 // givenFiles came with the message whose Seq this is.
 type givenFiles struct {
-	seq   int64
-	files []store.File
+	Seq   int64        `json:"seq"`
+	Files []store.File `json:"files"`
 }
 
 func (t *transcript) givenAfter(seq int64) (files []store.File) {
 	for _, given := range t.given {
-		if given.seq > seq {
-			files = append(files, given.files...)
+		if given.Seq > seq {
+			files = append(files, given.Files...)
 		}
 	}
 	return files
@@ -85,7 +109,7 @@ type Sleep struct {
 
 // owesResponse reports whether the model has anything to answer.
 func (t *transcript) owesResponse() bool {
-	return len(t.messages) > 0 && t.messages[len(t.messages)-1].Role != llm.RoleAssistant
+	return !t.finished && len(t.messages) > 0 && t.messages[len(t.messages)-1].Role != llm.RoleAssistant
 }
 
 func (t *transcript) hasCallID(id string) bool {
@@ -96,12 +120,13 @@ func (t *transcript) apply(event store.Event) {
 	t.head = event.Seq
 	switch body := event.Body.(type) {
 	case store.UserMessage:
-		t.sleep, t.failures = nil, nil
+		t.sleep, t.failures, t.finished = nil, nil, false
 		if len(body.Files) > 0 {
 			t.given = append(t.given, givenFiles{event.Seq, body.Files})
 		}
 	case store.ModelResponse:
 		t.sleep, t.failures, t.open = nil, nil, nil
+		t.answered, t.counted, t.uncounted = event.ID, 0, 0
 		for i, toolCall := range body.ToolCalls {
 			t.open = append(t.open, call{toolCall, event.ID, body.Step, i, body.FinishReason == llm.FinishLength})
 		}
@@ -109,13 +134,37 @@ func (t *transcript) apply(event store.Event) {
 		if body.ErrorKind != "" {
 			t.failures = append(t.failures, body.ErrorKind)
 		}
+		if body.Usage != nil && body.ResponseEventID == t.answered && t.answered != "" {
+			t.counted = int(body.Usage.InputTokens)
+		}
 	case store.Speech:
-		t.speech = append(t.speech, receipt{ID: event.ID, Status: body.Status, Reason: body.Reason, Text: job.Clip(body.Text, 500)})
+		t.applySpeech(event.ID, body)
 	case store.ToolResult:
 		t.applyResult(event.At, body)
+	case store.Briefing:
+		t.briefing = body
+	case store.Notice:
+		t.notices = slices.Concat(t.notices, body.Notes)
+	case store.Compaction:
+		t.applyCompaction(body)
 	}
 	if message, shown := Message(event); shown {
-		t.add(message)
+		said, _ := event.Body.(store.UserMessage)
+		t.add(message, mark{seq: event.Seq, prompt: said.Source == store.SourcePrompt})
+	}
+}
+
+func (t *transcript) applySpeech(id string, speech store.Speech) {
+	if speech.Hold == "" {
+		t.speech = append(t.speech, receipt{ID: id, Status: speech.Status, Reason: speech.Reason, Text: job.Clip(speech.Text, 500)})
+		return
+	}
+	t.recent = slices.Clone(t.recent) // Other copies of the transcript share it.
+	for i, cell := range t.recent {
+		if j := slices.IndexFunc(cell.Speech, func(r receipt) bool { return r.ID == speech.Hold }); j >= 0 {
+			t.recent[i].Speech = slices.Clone(cell.Speech)
+			t.recent[i].Speech[j] = receipt{ID: speech.Hold, Status: speech.Status, Reason: speech.Reason, Text: job.Clip(speech.Text, 500)}
+		}
 	}
 }
 
@@ -130,15 +179,19 @@ func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
 	}
 	if result.Kernel != "" {
 		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head}
+		t.notices = nil
 	}
+	t.finished = t.finished || result.Output != nil
 	if t.recent = append(t.recent, cell); len(t.recent) > recentExecutions {
 		t.forgotten, t.recent = max(t.forgotten, t.recent[0].seq), t.recent[1:]
 	}
 	t.speech = nil
 }
 
-func (t *transcript) add(message llm.Message) {
-	t.messages = append(t.messages, message)
+func (t *transcript) add(message llm.Message, m mark) {
+	m.tokens = tokens.Message(message)
+	t.messages, t.marks = append(t.messages, message), append(t.marks, m)
+	t.weight, t.uncounted = t.weight+m.tokens, t.uncounted+m.tokens
 	t.digest = chain(t.digest, message)
 }
 

@@ -51,19 +51,27 @@ func (a *attempt) ask(ctx context.Context) error {
 		}
 	}
 
+	model := a.task().Template.Strategy + "/" + a.task().Template.Model
+	bounded, err := a.Sponsor.PermitChain(ctx, a.in.Hold.ID, model)
+	if err != nil {
+		return err
+	}
 	response, err := job.Generate(ctx, a.provider, request, nil)
+	var counted store.RequestUsage
+	a.Meter.Count(&counted, model, request, response, bounded && err == nil)
+	cost := counted.Sum()
 	switch {
 	case err == nil:
-		return a.recordReply(ctx, response, len(replies))
+		return a.recordReply(ctx, response, cost, len(replies))
 	case ctx.Err() != nil:
-		return errors.Join(err, a.recordCost(ctx, response, ""))
+		return errors.Join(err, a.recordCost(ctx, cost, ""))
 	case request.Schema != nil && refusesSchema(err):
 		a.unstructured.Add(key, struct{}{})
-		return a.recordCost(ctx, response, "")
+		return a.recordCost(ctx, cost, "")
 	}
 	failure := job.NewModelError(err, a.in.FirstContact)
 	kind := string(cmp.Or(failure.Cause.Kind, llm.Transient))
-	if err := a.recordCost(ctx, response, kind); err != nil {
+	if err := a.recordCost(ctx, cost, kind); err != nil {
 		return err
 	}
 	failure.Count = a.ledger().Failures[kind]
@@ -79,9 +87,9 @@ func refusesSchema(err error) bool {
 }
 
 // recordCost counts a request that gave no reply, and its kind of failure if it has one.
-func (a *attempt) recordCost(ctx context.Context, response llm.Response, kind string) error {
+func (a *attempt) recordCost(ctx context.Context, cost api.Usage, kind string) error {
 	return a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
-		task.Usage.Add((*api.Tokens)(response.Usage))
+		task.Usage.Merge(cost)
 		if kind != "" {
 			job.CountFailure(&ledger.Failures, kind)
 		}
@@ -91,10 +99,10 @@ func (a *attempt) recordCost(ctx context.Context, response llm.Response, kind st
 
 // recordReply takes a response as the result, or adds it to the seen replies that it follows. If
 // another attempt has added one meanwhile, that one stands.
-func (a *attempt) recordReply(ctx context.Context, response llm.Response, seen int) error {
+func (a *attempt) recordReply(ctx context.Context, response llm.Response, cost api.Usage, seen int) error {
 	result, reply := a.judge(response)
 	err := a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
-		task.Usage.Add((*api.Tokens)(response.Usage))
+		task.Usage.Merge(cost)
 		ledger.Failures = nil
 		switch {
 		case len(ledger.Replies) != seen:

@@ -13,6 +13,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
@@ -45,6 +46,13 @@ type ContextBuilder interface {
 	BuildContext(needs, earlier []api.Task) map[string]string
 }
 
+// Sponsor is what a run that an agent has started answers to. It knows which those are.
+type Sponsor interface {
+	// PermitChain refuses a request that the agent's budget has no room for. Bounded says that it has one.
+	PermitChain(ctx context.Context, id, model string) (bounded bool, _ error)
+	ChainEnded(ctx context.Context, run api.Chain) error
+}
+
 // Config holds a runner's parts. Only Prompts may be nil.
 type Config struct {
 	Store      store.Store
@@ -53,6 +61,8 @@ type Config struct {
 	Contexts   ContextBuilder
 	Finalizers []Finalizer
 	Toolsets   *job.Toolsets
+	Meter      *budget.Meter
+	Sponsor    Sponsor
 	Providers  map[string]llm.Provider
 	// Model serves the templates that name none. It may be empty.
 	Model string

@@ -26,6 +26,9 @@ type Ending struct {
 // Temporal's history if need be.
 func (r *Runner) Close(ctx context.Context, end Ending) (api.Chain, error) {
 	c, err := r.close(ctx, end)
+	if err == nil {
+		err = r.Sponsor.ChainEnded(ctx, api.Chain{ID: end.Hold.ID, Status: end.Status, Error: end.Error})
+	}
 	return fit(c), err
 }
 

@@ -22,9 +22,18 @@ const (
 	Staged           Point = "staged"            // a snapshot's blobs are stored, and the snapshot is not
 	SnapshotSaved    Point = "snapshot-saved"    // the snapshot is stored, and the kernel has not heard so
 	Settled          Point = "settled"           // the turn's end is recorded, and the workflow is still open
+
+	ToolMarked Point = "tool-marked" // the ledger says that a tool call has started, and it is not sent
+	ToolEnded  Point = "tool-ended"  // the tool has answered, and nothing is recorded
+	Filed      Point = "filed"       // errands are committed, and their workflows are not started
+	Decided    Point = "decided"     // a hold's verdict is recorded, and not acted on
+	Posted     Point = "posted"      // a webhook has answered, and nothing is recorded
 )
 
-// All lists every point.
+// Errands lists the points that only a session with tools, holds or webhooks passes.
+var Errands = []Point{ToolMarked, ToolEnded, Filed, Decided, Posted}
+
+// All lists every point of a plain turn.
 var All = []Point{
 	Claimed, Delivered, InboxRead, Answered, ResponseRecorded, KernelReady, Begun,
 	Reviewed, CallRecorded, CellEnded, ResultRecorded, Staged, SnapshotSaved, Settled,

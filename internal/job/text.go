@@ -1,6 +1,8 @@
 package job
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"unicode/utf8"
@@ -34,4 +36,13 @@ func Clip(text string, limit int) string {
 		start++
 	}
 	return fmt.Sprintf("%s\n[truncated %d bytes]\n%s", text[:end], start-end, text[start:])
+}
+
+// DerivedID gives the same id for the same parts, so that a retry names things as before.
+func DerivedID(prefix string, parts ...any) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(hash, "%v\x00", part)
+	}
+	return prefix + "_" + hex.EncodeToString(hash.Sum(nil)[:10])
 }

@@ -18,13 +18,19 @@ const (
 func Prompt(req llm.Request) int {
 	n := count(string(req.Schema))
 	for _, m := range req.Messages {
-		n += perMessage + count(m.Content) + count(m.Reasoning)
-		for _, call := range m.ToolCalls {
-			n += perMessage + count(call.Name) + count(call.Arguments)
-		}
+		n += Message(m)
 	}
 	for _, tool := range req.Tools {
 		n += perTool + count(tool.Name) + count(tool.Description) + count(string(tool.Parameters))
+	}
+	return n
+}
+
+// Message estimates one message, as [Prompt] does.
+func Message(m llm.Message) int {
+	n := perMessage + count(m.Content) + count(m.Reasoning)
+	for _, call := range m.ToolCalls {
+		n += perMessage + count(call.Name) + count(call.Arguments)
 	}
 	return n
 }

@@ -3,11 +3,11 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
@@ -22,64 +22,6 @@ const (
 	maxFiles      = 1000
 	maxFilesBytes = 64 << 10
 )
-
-// OpenInput is what [Agent.Open] takes.
-type OpenInput struct {
-	store.Profile
-	// Step is how many steps the turn has taken so far.
-	Step int `json:"step"`
-}
-
-// OpenResult is what [Agent.Open] returns.
-type OpenResult struct {
-	// Head is where the transcript stood before this run added anything.
-	Head int64 `json:"head"`
-	// Unread is the inbox's newest unread letter, or 0.
-	Unread int64 `json:"unread"`
-	// Unfinished means that the model has something to answer.
-	Unfinished bool `json:"unfinished,omitempty"`
-	// Sleep is set if the session was left asleep.
-	Sleep *Sleep `json:"sleep,omitempty"`
-}
-
-// Open makes run the session's owner, and closes whatever an earlier run left open.
-func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, error) {
-	before, err := a.Store.Session(ctx, run.Session)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return OpenResult{}, err
-	}
-	in.Model = cmp.Or(in.Model, before.Model, a.Model)
-	if _, _, err := job.Resolve(a.Providers, in.Model); err != nil {
-		return OpenResult{}, err
-	}
-	if in.Sandboxed = a.Workbench.Confined(); before.Sandboxed && !in.Sandboxed {
-		return OpenResult{}, &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
-	}
-	if err := a.checkNotLate(ctx, run, in.Step, before); err != nil {
-		return OpenResult{}, err
-	}
-	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
-		return OpenResult{}, err
-	}
-	crashpoint.Pass(crashpoint.Claimed, run.Session)
-	s, err := a.loadTidy(ctx, run, in.Step)
-	if err != nil {
-		return OpenResult{}, err
-	}
-	unread, err := a.Store.Deliver(ctx, run.Session, nil)
-	if err != nil {
-		return OpenResult{}, err
-	}
-	state := api.State{Status: api.StatusRunning, Step: in.Step}
-	if s.sleep != nil && unread == 0 {
-		state = asleep(in.Step, s.sleep.Wait)
-		if _, err := s.save(ctx, true); err != nil {
-			return OpenResult{}, err
-		}
-	}
-	err = s.setState(ctx, state)
-	return OpenResult{Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep}, err
-}
 
 // SettleInput is what [Agent.Settle] takes.
 type SettleInput struct {
@@ -111,15 +53,57 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		case store.ModelResponse:
 			result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
 		case store.RequestUsage:
-			result.Usage.Add(body.Usage)
+			result.Usage.Merge(body.Sum())
+		case store.ToolResult:
+			if body.Output != nil {
+				result.Output = body.Output
+			}
 		case store.Speech:
 			if body.Status == store.SpeechConfirmed {
 				said.add(body.Text, maxSaidBytes)
 			}
 		}
 	})
-	result.Said = said.texts()
-	return result, err
+	if err != nil {
+		return api.TurnResult{}, err
+	}
+	if result.Said = said.texts(); in.Status == api.StatusExhausted {
+		result.Reason = in.Reason
+	}
+	if _, err := s.charge(ctx); err != nil {
+		return api.TurnResult{}, err
+	}
+	if in.Status == api.StatusCancelled {
+		if err := a.Errands.CancelChildren(ctx, run.Session); err != nil {
+			return api.TurnResult{}, err
+		}
+	}
+	return result, a.tellOfEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason)
+}
+
+// tellOfEnd reports a child's turn to its parent, and any other that has stopped short to the webhooks.
+// The key tells this end from the session's others.
+func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string) error {
+	if result.Status == api.StatusExhausted {
+		if reason != "" && row.Terms.Budget.Per > 0 {
+			key = reason // It names the period, so the wakes that find it spent tell of that once.
+		}
+		reason = cmp.Or(reason, "the turn has spent its max_steps")
+	}
+	if row.Parent != "" {
+		return a.Errands.Report(ctx, row.Name, store.Outcome{
+			Status: string(result.Status), Output: result.Output, Error: reason, Said: result.Said, Notes: result.Notes, Usage: result.Usage,
+		})
+	}
+	switch result.Status {
+	case api.StatusFailed:
+		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: reason})
+	case api.StatusExhausted:
+		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Reason: reason})
+	case api.StatusTimeout:
+		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: "a model call outran step_timeout"})
+	}
+	return nil
 }
 
 // fitNames returns as many names as a result may hold, and counts the rest.

@@ -1,0 +1,89 @@
+package activities
+
+import (
+	"context"
+	"errors"
+
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Engine is the [errand.Engine] of a Temporal namespace.
+type Engine struct{ Client client.Client }
+
+// Start implements [errand.Engine].
+func (t Engine) Start(ctx context.Context, e store.Errand) error {
+	if e.IsHold() {
+		_, err := t.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: e.ID, TaskQueue: e.Queue}, api.WorkflowHold)
+		return err
+	}
+	outbox := errand.Outbox{Session: e.Session, Webhook: e.Delivery.Webhook}
+	id := "outbox/" + outbox.Webhook + "/" + outbox.Session
+	_, err := t.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: e.Queue}, api.WorkflowOutbox, outbox)
+	return err
+}
+
+// Signal implements [errand.Engine].
+func (t Engine) Signal(ctx context.Context, hold store.Errand, approve bool, verdict api.Verdict) error {
+	name := api.SignalReject
+	if approve {
+		name = api.SignalApprove
+	}
+	_, err := t.Client.SignalWithStartWorkflow(ctx, hold.ID, name, verdict, client.StartWorkflowOptions{TaskQueue: hold.Queue}, api.WorkflowHold)
+	return err
+}
+
+// Wake implements [errand.Engine].
+func (t Engine) Wake(ctx context.Context, e store.Errand) (open bool, _ error) {
+	return found(t.Client.SignalWorkflow(ctx, e.Session, "", api.SignalWake, api.Wake{Errand: e.ID}))
+}
+
+// WakeOrStart implements [errand.Engine].
+func (t Engine) WakeOrStart(ctx context.Context, e store.Errand, in api.TurnInput) error {
+	options := client.StartWorkflowOptions{TaskQueue: e.Queue}
+	_, err := t.Client.SignalWithStartWorkflow(ctx, e.Session, api.SignalWake, api.Wake{Errand: e.ID}, options, api.WorkflowAgentTurn, in)
+	return err
+}
+
+// Cancel implements [errand.Engine].
+func (t Engine) Cancel(ctx context.Context, id string) (open bool, _ error) {
+	return found(t.Client.CancelWorkflow(ctx, id, ""))
+}
+
+// Ended implements [errand.Engine].
+func (t Engine) Ended(ctx context.Context, id string) (*store.Outcome, error) {
+	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
+	if known, err := found(err); !known {
+		return nil, err
+	}
+	switch info := description.GetWorkflowExecutionInfo(); info.GetStatus() {
+	case enums.WORKFLOW_EXECUTION_STATUS_TERMINATED:
+		return &store.Outcome{Status: string(api.StatusCancelled), Error: "it was terminated"}, nil
+	case enums.WORKFLOW_EXECUTION_STATUS_CANCELED:
+		return &store.Outcome{Status: string(api.StatusCancelled)}, nil
+	case enums.WORKFLOW_EXECUTION_STATUS_COMPLETED:
+		return &store.Outcome{Status: string(api.StatusFailed), Error: "it ended, and could not report how"}, nil
+	case enums.WORKFLOW_EXECUTION_STATUS_FAILED, enums.WORKFLOW_EXECUTION_STATUS_TIMED_OUT:
+		outcome := &store.Outcome{Status: string(api.StatusFailed), Error: "its workflow failed"}
+		err := t.Client.GetWorkflow(ctx, id, info.GetExecution().GetRunId()).Get(ctx, nil)
+		if cause, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+			outcome.Error = cause.Message()
+		}
+		return outcome, nil
+	}
+	return nil, nil
+}
+
+// found takes Temporal's "not found", which it also says of a workflow that has closed, for an answer.
+func found(err error) (bool, error) {
+	if errors.As(err, new(*serviceerror.NotFound)) {
+		return false, nil
+	}
+	return err == nil, err
+}

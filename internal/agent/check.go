@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// CheckInput is what [Agent.Check] takes.
+type CheckInput struct {
+	// Execution is the cell that began the wait, and Number counts the run's checks.
+	Execution string       `json:"execution_id"`
+	Number    int          `json:"number"`
+	Budget    api.Duration `json:"budget"`
+}
+
+// CheckResult is what [Agent.Check] returns.
+type CheckResult struct {
+	// News is what the condition did, if the model is to be woken for it.
+	News string `json:"news,omitempty"`
+}
+
+// Check calls a wait's condition, with no model. Unlike a cell it has no ledger, and adds nothing to the
+// transcript. What it does to variables and files is saved, as if the cell that waits had done it.
+func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult, error) {
+	s, err := a.load(ctx, run)
+	switch {
+	case err != nil:
+		return CheckResult{}, err
+	case s.sleep == nil || s.sleep.Execution != in.Execution:
+		return CheckResult{}, ErrSuperseded
+	case s.noProfile != nil:
+		return CheckResult{}, s.noProfile
+	}
+	kernel, notes, err := s.findKernel(ctx)
+	if errors.As(err, new(startError)) && ctx.Err() == nil {
+		return CheckResult{"could not be checked: " + job.Clip(err.Error(), job.PreviewBytes)}, nil
+	} else if err != nil {
+		return CheckResult{}, err
+	}
+	id := checkID(kernel, fmt.Sprint(run.ID, "/", in.Number))
+	if err := s.adopt(ctx, id, kernel, notes); err != nil {
+		return CheckResult{}, err
+	}
+
+	answer := (&host{session: s, mode: inCheck}).answer
+	outcome, err := kernel.Check(ctx, id, time.Duration(in.Budget), answer)
+	if errors.Is(err, workbench.ErrSpent) { // An earlier attempt saw this one end, and took that with it.
+		id = checkID(kernel, rand.Text())
+		outcome, err = kernel.Check(ctx, id, time.Duration(in.Budget), answer)
+	}
+	if err != nil && stopped(ctx) {
+		ctx, cancel := job.Uncancelled(ctx)
+		defer cancel()
+		if _, err := kernel.Interrupt(ctx, id, answer); err == nil {
+			_ = kernel.Ack(ctx, id)
+		}
+	}
+	if err != nil {
+		return CheckResult{}, err
+	}
+	_ = kernel.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
+
+	s.last, s.checked = sentCell{id, kernel.ID(), s.last.Seq}, true
+	_, err = s.save(ctx, true)
+	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
+}
+
+// checkID names the kernel, so that a snapshot that follows a check tells which one it was taken from.
+func checkID(kernel *workbench.Kernel, name string) string {
+	return "check/" + kernel.ID() + "/" + name
+}
+
+func checkedBy(execution string, kernel *workbench.Kernel) bool {
+	return strings.HasPrefix(execution, checkID(kernel, ""))
+}
+
+// adopt makes a kernel the session's, if it is new, and keeps what its restore had to say.
+func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel, notes []string) error {
+	if kernel.ID() == s.row.Kernel {
+		return nil
+	}
+	if _, err := s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: kernel.ID()}); err != nil {
+		s.endStray(ctx, kernel)
+		return fenced(err)
+	}
+	commit := store.Commit{CloseExecution: id}
+	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
+		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}
+	}
+	_, err := s.commit(ctx, commit)
+	return err
+}
+
+func checkNews(outcome workbench.Outcome, budget time.Duration) string {
+	switch {
+	case outcome.Status == workbench.Completed && outcome.Met:
+		return "returned: " + job.Clip(strings.TrimSpace(outcome.Output), job.PreviewBytes)
+	case outcome.Status == workbench.Completed:
+		return ""
+	case outcome.Status == workbench.Unknown:
+		return "ended its kernel: " + outcome.Why
+	}
+	return "failed, so the wait is over:\n" + job.Clip(observe(outcome, budget).body, job.PreviewBytes)
+}

@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// entry is what the ledger keeps of a cell's call, beside its reply.
+type entry struct {
+	// Text is what local.send was given, and Requests what reviewing it took.
+	Text     string               `json:"text,omitempty"`
+	Requests []store.RequestUsage `json:"requests,omitempty"`
+	// Output is what runtime.finish was given.
+	Output json.RawMessage `json:"output,omitempty"`
+	// Call is the event of a tool call or a child, and Errand what that asks for.
+	Call   *store.HostCall `json:"call,omitempty"`
+	Errand *store.Errand   `json:"errand,omitempty"`
+	// Attempt is who marked a tool call as started.
+	Attempt string `json:"attempt,omitempty"`
+	// Unkept means that the reply is not in the ledger, as the call can be made again.
+	Unkept bool `json:"unkept,omitempty"`
+}
+
+func entryOf(call store.Call) (e entry) {
+	_ = json.Unmarshal(call.Args, &e) // We wrote it.
+	return e
+}
+
+// effects is what a cell's calls add to the commit of its result.
+type effects struct {
+	events  []store.Event
+	errands []store.Errand
+	// notes are for the model.
+	notes  []string
+	output json.RawMessage
+}
+
+// effectsOf reads the ledger of a cell that has ended with this status.
+func (s *session) effectsOf(now time.Time, id string, calls []store.Call, status store.ResultStatus) (all effects) {
+	// A mark comes just ahead of its call's outcome, which replaces it.
+	order := func(c store.Call) int { return max(2*c.Seq, -2*c.Seq-1) }
+	calls = slices.SortedFunc(slices.Values(calls), func(a, b store.Call) int { return cmp.Compare(order(a), order(b)) })
+	var made []string
+	for i, call := range calls {
+		switch e := entryOf(call); {
+		case call.Seq < 0 && i+1 < len(calls) && calls[i+1].Seq == -call.Seq:
+		case call.Method == workbench.MethodSend:
+			s.addSpeech(&all, now, id, call, status)
+		case call.Method == workbench.MethodFinish:
+			all.output = e.Output
+		case e.Call != nil:
+			s.addCall(&all, store.Event{ID: job.DerivedID("use", id, max(call.Seq, -call.Seq)), At: now, Body: *e.Call}, e.Errand)
+			if !e.Unkept {
+				made = append(made, fmt.Sprintf("%s (%s)", e.Call.Name, describeStatus(string(e.Call.Status), e.Call.Errand)))
+			}
+		}
+	}
+	if status == store.ResultUnknown && len(made) > 0 {
+		all.notes = append(all.notes, "Before it was lost, the cell made these calls, and they stand: "+list(made)+".")
+	}
+	return all
+}
+
+func describeStatus(status, handle string) string {
+	if handle == "" {
+		return status
+	}
+	return status + " as " + handle
+}
+
+func (s *session) addSpeech(all *effects, now time.Time, id string, call store.Call, status store.ResultStatus) {
+	e := entryOf(call)
+	var got receipt
+	if json.Unmarshal(call.Reply, &got) != nil {
+		return
+	}
+	if status == store.ResultUnknown && got.Status == store.SpeechConfirmed {
+		got.Status, got.Reason = store.SpeechHeld, "the outcome of its cell is unknown"
+	}
+	for i, request := range e.Requests {
+		all.events = append(all.events, store.Event{ID: job.DerivedID("req", got.ID, i), At: now, Body: request})
+	}
+	speech := store.Speech{Text: e.Text, Status: got.Status, Reason: got.Reason, ExecutionID: id}
+	all.events = append(all.events, store.Event{ID: got.ID, At: now, Body: speech})
+
+	switch got.Status {
+	case store.SpeechConfirmed:
+		event := store.Delivery{Event: delivery.EventSpeech, About: got.ID, Text: e.Text}
+		all.errands = append(all.errands, s.Errands.Deliveries(s.row, got.ID, event)...)
+	case store.SpeechHeld:
+		hold := s.Errands.New(store.ErrandSpeech, got.ID, s.run.Session, id)
+		hold.Text, hold.Reason = e.Text, got.Reason
+		all.errands = append(all.errands, s.Errands.Held(s.row, hold, s.profile.Review.Expire)...)
+	}
+}
+
+func (s *session) addCall(all *effects, event store.Event, asked *store.Errand) {
+	all.events = append(all.events, event)
+	if call, _ := event.Body.(store.HostCall); call.Status == store.CallUnknown {
+		all.notes = append(all.notes, "The outcome of "+call.Name+" is UNKNOWN: it may or may not have taken effect, so do not repeat it.")
+	}
+	if asked == nil {
+		return
+	}
+	if asked.CreatedAt = event.At.UTC(); asked.IsHold() {
+		all.errands = append(all.errands, s.Errands.Held(s.row, *asked, s.profile.Review.Expire)...)
+	} else {
+		all.errands = append(all.errands, *asked)
+	}
+}

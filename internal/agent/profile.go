@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// defaultProfile serves the sessions that name none, if there is one of that name.
+const defaultProfile = "default"
+
+// Profile is what an agent is and may do. Package worker documents the fields.
+type Profile struct {
+	System, Model string
+	// Workbench is nil where the worker's own serves.
+	Workbench *workbench.Workbench
+	Grant     toolbox.Grant
+	Review    delivery.Policy
+	Budget    api.Budget
+	Defaults
+	Spawn                 []string
+	MaxChildren, MaxDepth int
+}
+
+// Defaults are a profile's values for the settings that a turn's input leaves out.
+type Defaults struct {
+	MaxSteps   int          `json:"max_steps,omitempty"`
+	CellBudget api.Duration `json:"cell_budget,omitempty"`
+	Nudge      bool         `json:"nudge,omitempty"`
+}
+
+// Profiles is by name.
+type Profiles map[string]Profile
+
+// name returns the name of the profile that serves a session which asks for this one.
+func (p Profiles) name(asked string) string {
+	if _, ok := p[defaultProfile]; ok {
+		return cmp.Or(asked, defaultProfile)
+	}
+	return asked
+}
+
+// find returns, beside an error, a profile that has no tools and holds all speech: a session must
+// not get out of its review by reaching a worker that lacks its profile.
+func (p Profiles) find(name string) (Profile, error) {
+	profile, ok := p[p.name(name)]
+	switch {
+	case ok:
+		return profile, nil
+	case name == "":
+		return Profile{Grant: toolbox.Grant{AllFuncs: true}}, nil
+	}
+	return Profile{Review: delivery.Policy{Person: true}}, &job.InputError{Key: "agent", Problem: fmt.Sprintf(
+		"the worker has no profile %.80q (it has: %s): add it under agents in the worker's config",
+		name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(p)), ", "), "none"))}
+}
+
+// Grant returns the tools that a profile may use.
+func (p Profiles) Grant(name string) toolbox.Grant {
+	profile, _ := p.find(name)
+	return profile.Grant
+}

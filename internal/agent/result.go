@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// maxOutputBytes is the most that runtime.finish may be given, so that a turn's result fits in a payload.
+const maxOutputBytes = 128 << 10
+
+type finishArgs struct {
+	Value json.RawMessage `json:"value"`
+}
+
+// finish accepts the turn's output. It counts only if the cell is then seen to end there.
+func (h *host) finish(ctx context.Context, request workbench.Call, args finishArgs) (json.RawMessage, error) {
+	output := encode(args.Value)
+	if len(output) > maxOutputBytes {
+		return nil, refusef("runtime.finish: the value is %d bytes as JSON, and the limit is %d: write it to a file", len(output), maxOutputBytes)
+	}
+	if text := h.row.Terms.ResultSchema; text != "" {
+		wanted, err := schema.Compile([]byte(text))
+		if err == nil {
+			err = wanted.Check(output)
+		}
+		if err != nil {
+			return nil, refusef("runtime.finish: the value does not fit result_schema: %v", err)
+		}
+	}
+	return h.reply(ctx, request, entry{Output: output}, nil)
+}
+
+type resultArgs struct {
+	Handle string `json:"handle"`
+}
+
+// outcome is what runtime.result gives. It has every key, whatever the errand's kind.
+type outcome struct {
+	Status string          `json:"status"`
+	Output json.RawMessage `json:"output"`
+	Error  string          `json:"error"`
+	Said   []string        `json:"said"`
+	Notes  string          `json:"notes"`
+	Usage  api.Usage       `json:"usage"`
+	By     string          `json:"by"`
+	Reason string          `json:"reason"`
+}
+
+// result gives the outcome of one of the session's errands.
+func (h *host) result(ctx context.Context, _ workbench.Call, args resultArgs) (json.RawMessage, error) {
+	e, err := h.Store.Errand(ctx, args.Handle)
+	switch {
+	case errors.Is(err, store.ErrNotFound) && h.askedFor(args.Handle):
+	case errors.Is(err, store.ErrNotFound), err == nil && (e.Session != h.run.Session || e.Kind == store.ErrandDelivery):
+		return nil, refusef("runtime.result: %.100q is not the handle of a child or a hold of this session", args.Handle)
+	case err != nil:
+		return nil, err
+	}
+	if e.Outcome == nil {
+		return encode(map[string]string{"pending": args.Handle + " has not ended yet. Call `await runtime.wait()`: its outcome will wake you."}), nil
+	}
+	o := e.Outcome
+	value := outcome{Status: o.Status, Output: o.Output, Error: o.Error, Said: append([]string{}, o.Said...), Notes: o.Notes, Usage: o.Usage}
+	if e.Verdict != nil {
+		value.By, value.Reason = e.Verdict.By, e.Verdict.Reason
+	}
+	if e.Kind == store.ErrandSpeech && e.Verdict.Approved {
+		value.Said = []string{cmp.Or(e.Verdict.Text, e.Text)}
+	}
+	return encode(map[string]outcome{"value": value}), nil
+}
+
+// askedFor reports whether the running cell has asked for an errand, which is filed only at its end.
+func (h *host) askedFor(id string) bool {
+	return slices.ContainsFunc(h.running.Calls, func(call store.Call) bool {
+		var got struct{ ID, Handle string }
+		return json.Unmarshal(call.Reply, &got) == nil && id != "" && cmp.Or(got.ID, got.Handle) == id
+	})
+}

@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// The limits on children, for a profile that sets none.
+const (
+	defaultMaxChildren = 10
+	defaultMaxDepth    = 3
+)
+
+const (
+	// purposeChild labels the usage of a spawned agent.
+	purposeChild = "child"
+	// maxChildBytes is the most that a child may be given, as it goes through Temporal's history.
+	maxChildBytes = 256 << 10
+)
+
+type spawnArgs struct {
+	Prompt       string     `json:"prompt"`
+	Agent        string     `json:"agent"`
+	System       string     `json:"system"`
+	Model        string     `json:"model"`
+	MaxSteps     int        `json:"max_steps"`
+	Budget       api.Budget `json:"budget"`
+	ResultSchema api.Schema `json:"result_schema"`
+}
+
+// spawn asks for a child agent, which starts once the cell's result is committed.
+func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs) (json.RawMessage, error) {
+	in := api.TurnInput{
+		Prompt: args.Prompt, Agent: cmp.Or(args.Agent, h.row.Agent), System: args.System, Model: args.Model,
+		MaxSteps: args.MaxSteps, Budget: args.Budget, ResultSchema: args.ResultSchema, Purpose: purposeChild,
+	}
+	lineage, err := h.admitChild(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := h.completeChild(&in, lineage); err != nil {
+		return nil, refusef("runtime.spawn: %v", err)
+	}
+	// The id is the child's session name, and like any other has at most 200 bytes.
+	suffix := strings.TrimPrefix(job.DerivedID("", h.running.ID, request.Seq), "_")[:12]
+	id := fmt.Sprintf("%s.%s", strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], ""), suffix)
+	child := h.Errands.New(store.ErrandAgent, id, h.run.Session, h.running.ID)
+	child.Turn = &in
+	return h.handle(ctx, request, child, h.event(request.Method, encode(in), store.Outcome{Status: string(store.CallStarted)}))
+}
+
+// completeChild gives a child what it takes from its parent, and finds what would fail its start.
+func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
+	own := in.Agent == h.row.Agent
+	switch {
+	case strings.TrimSpace(in.Prompt) == "":
+		return errors.New("prompt is empty: say what the child is to do")
+	case !own && !slices.Contains(h.profile.Spawn, in.Agent):
+		return fmt.Errorf("agent: %.80q is not one that you may spawn (those are: %s): leave it out for one like yourself",
+			in.Agent, cmp.Or(strings.Join(h.profile.Spawn, ", "), "none"))
+	}
+	profile, err := h.Profiles.find(in.Agent)
+	if err != nil {
+		return err
+	}
+	if own {
+		in.Model, in.CellBudget = cmp.Or(in.Model, h.row.Model), h.budget
+	} else if in.Model != "" && profile.Model != "" || in.Budget != (api.Budget{}) && profile.Budget != (api.Budget{}) {
+		return fmt.Errorf("the profile of agent %q sets its own model or budget: leave that out", in.Agent)
+	}
+	in.Model = cmp.Or(in.Model, profile.Model, h.row.Model)
+	if err := in.Validate(); err != nil {
+		return err
+	}
+	for _, ancestor := range lineage {
+		if err := h.Errands.Meter.CheckPrice(ancestor.Terms.Budget, in.Model); err != nil {
+			return err
+		}
+	}
+	return h.check(in.Model, cmp.Or(in.Budget, profile.Budget), in.ResultSchema)
+}
+
+type chainArgs struct {
+	Name string   `json:"name"`
+	Vars api.Vars `json:"vars"`
+}
+
+// startChain asks for a run of a stored chain, which starts once the cell's result is committed.
+func (h *host) startChain(ctx context.Context, request workbench.Call, args chainArgs) (json.RawMessage, error) {
+	if _, err := h.admitChild(ctx, request); err != nil {
+		return nil, err
+	}
+	if _, err := h.Chain(ctx, args.Name); ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if errors.Is(err, store.ErrNotFound) {
+		return nil, refusef("runtime.chain: there is no chain %.80q: `dormouse chain add` stores one", args.Name)
+	} else if err != nil {
+		return nil, refusef("runtime.chain: %.500v", err)
+	}
+	child := h.Errands.New(store.ErrandChain, job.DerivedID(errand.ChainPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
+	child.Chain = &api.ChainInput{Name: args.Name, Vars: args.Vars}
+	return h.handle(ctx, request, child, h.event(request.Method, encode(child.Chain), store.Outcome{Status: string(store.CallStarted)}))
+}
+
+// admitChild refuses a child that is too large, too deep or one too many. It returns the parent's lineage.
+func (h *host) admitChild(ctx context.Context, request workbench.Call) ([]store.Session, error) {
+	if len(request.Args) > maxChildBytes {
+		return nil, refusef("%s: the arguments are %d bytes, and the limit is %d: give the child less", request.Method, len(request.Args), maxChildBytes)
+	}
+	lineage, err := h.Errands.Meter.Lineage(ctx, h.row)
+	if err != nil {
+		return nil, err
+	}
+	for above, ancestor := range lineage { // Each ancestor's limit holds for all below it.
+		profile, _ := h.Profiles.find(ancestor.Agent)
+		if limit := cmp.Or(profile.MaxDepth, defaultMaxDepth); above >= limit {
+			return nil, refusef("%s: children may be %d deep (max_depth), and you are the last: do the work yourself", request.Method, limit)
+		}
+	}
+	children, err := h.Errands.Children(ctx, h.run.Session)
+	if err != nil {
+		return nil, err
+	}
+	open := len(children)
+	for _, call := range h.running.Calls {
+		if call.Method == workbench.MethodSpawn || call.Method == workbench.MethodChain {
+			open++
+		}
+	}
+	if limit := cmp.Or(h.profile.MaxChildren, defaultMaxChildren); open >= limit {
+		return nil, refusef("%s: %d children are open, which is the limit (max_children): wait for one to end", request.Method, limit)
+	}
+	return lineage, nil
+}

@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// purposeReview labels the usage of a model that reviews speech.
+const purposeReview = "review"
+
+// receipt is what a cell learns of one message.
+type receipt struct {
+	ID     string             `json:"id"`
+	Status store.SpeechStatus `json:"status"`
+	Reason string             `json:"reason"`
+	Text   string             `json:"text,omitempty"`
+}
+
+type sendArgs struct {
+	Text string `json:"text"`
+}
+
+// send reviews a message and records the verdict before the cell hears it. The message becomes
+// speech only with the cell's result.
+func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) (json.RawMessage, error) {
+	if len(args.Text) > workbench.MaxSpeech {
+		return nil, refusef("text must be a string of at most %d bytes", workbench.MaxSpeech)
+	}
+	id, e := job.DerivedID(errand.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
+	reviewer := delivery.All(h.Reviewer, h.profile.Review.Build(h.askReviewer(id, &e.Requests)))
+	verdict := delivery.Review(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text})
+	if ctx.Err() != nil {
+		return nil, ctx.Err() // A review that we cut short is no verdict.
+	}
+	crashpoint.Pass(crashpoint.Reviewed, h.run.Session)
+	return h.reply(ctx, request, e, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
+}
+
+// askReviewer returns how a review of some speech asks a model. Each request is added to requests.
+func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(context.Context, string, llm.Request) (llm.Response, error) {
+	return func(ctx context.Context, model string, request llm.Request) (llm.Response, error) {
+		model = cmp.Or(model, h.row.Model)
+		provider, name, err := job.Resolve(h.Providers, model)
+		if err == nil {
+			err = h.Errands.Meter.CheckPrice(h.row.Terms.Budget, model)
+		}
+		if err != nil {
+			return llm.Response{}, err
+		}
+		request.Model = name
+		digest := sha256.Sum256(encode(request))
+		usage := store.RequestUsage{
+			Purpose: purposeReview, Step: h.row.Step, RequestSHA256: hex.EncodeToString(digest[:]), MessageCount: len(request.Messages),
+			Route: store.Route{URL: provider.URL(), Model: name},
+		}
+		response, err := job.Generate(ctx, provider, request, nil)
+		if err != nil {
+			usage.Error = job.Clip(err.Error(), job.SmallPreviewBytes)
+		} else {
+			usage.ResponseEventID = speech
+		}
+		bounded := h.row.Terms.Budget != api.Budget{} || h.row.Parent != ""
+		h.Errands.Meter.Count(&usage, model, request, response, bounded && err == nil)
+		*requests = append(*requests, usage)
+		return response, err
+	}
+}

@@ -1,0 +1,162 @@
+// Package errand sees to what a session has asked for that goes on outside its turn: a hold that waits
+// for a person, a child, or a delivery to a webhook. An errand commits with the cell that asked for it,
+// a workflow of its own carries it out, and its outcome comes back as a wake. Every method may be
+// called again after a crash. The package knows nothing of Temporal.
+package errand
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/budget"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/store"
+)
+
+// ErrRemoved means that an errand went with its session.
+var ErrRemoved error = job.SupersededError("there is no such errand: its session may have been removed")
+
+// errUnchanged ends an update that has nothing to write.
+var errUnchanged = errors.New("unchanged")
+
+// Engine starts and reaches workflows. Each method is safe to repeat.
+type Engine interface {
+	// Start sees to it that a hold's workflow, or a delivery's outbox, is running.
+	Start(ctx context.Context, e store.Errand) error
+	// Signal sends a verdict to a hold's workflow, which it starts if need be.
+	Signal(ctx context.Context, hold store.Errand, approve bool, verdict api.Verdict) error
+	// Wake tells the errand's session of its outcome, if a turn is open.
+	Wake(ctx context.Context, e store.Errand) (open bool, _ error)
+	// WakeOrStart is Wake, but starts a turn if none is open.
+	WakeOrStart(ctx context.Context, e store.Errand, in api.TurnInput) error
+	// Cancel cancels a workflow, if it is open.
+	Cancel(ctx context.Context, id string) (open bool, _ error)
+	// Ended returns how a workflow ended, or nil if it is not known to have.
+	Ended(ctx context.Context, id string) (*store.Outcome, error)
+}
+
+// Desk sees to the errands of any number of sessions.
+type Desk struct {
+	Store  store.Store
+	Engine Engine
+	Meter  *budget.Meter
+	// Queue is the task queue that new errands are for.
+	Queue    string
+	Webhooks map[string]delivery.Webhook
+	Toolbox  *toolbox.Box
+	// Grant returns the tools of a profile.
+	Grant  func(agent string) toolbox.Grant
+	Now    func() time.Time
+	Logger *slog.Logger
+}
+
+// New returns an errand that is ready to be filed, but for what its kind needs.
+func (d *Desk) New(kind store.ErrandKind, id, session, execution string) store.Errand {
+	return store.Errand{ID: id, Session: session, Kind: kind, Stage: store.StageFiled, Queue: d.Queue, ExecutionID: execution, CreatedAt: d.Now().UTC()}
+}
+
+// Dispatch starts the holds and deliveries among some errands that have just been filed. It need not
+// succeed, as [Desk.Sweep] finds what it leaves. Only their parent's workflow can start children.
+func (d *Desk) Dispatch(ctx context.Context, errands []store.Errand) {
+	for _, e := range errands {
+		if isChild(e) {
+			continue
+		}
+		if err := d.start(ctx, e); err != nil {
+			if ctx.Err() == nil {
+				d.Logger.Warn("could not start an errand yet", "session", e.Session, "errand", e.ID, "error", err)
+			}
+			return
+		}
+	}
+}
+
+func (d *Desk) start(ctx context.Context, e store.Errand) error {
+	if err := d.Engine.Start(ctx, e); err != nil {
+		return err
+	}
+	return d.advance(ctx, e.ID, store.StageStarted)
+}
+
+// advance never moves an errand back.
+func (d *Desk) advance(ctx context.Context, id string, stage store.Stage) error {
+	_, err := d.update(ctx, id, func(e *store.Errand) bool {
+		moves := e.Stage != stage && e.Stage != store.StageDone
+		if moves {
+			e.Stage = stage
+		}
+		return moves
+	})
+	return err
+}
+
+// update returns the errand as it stands, whether or not change says that it altered it.
+func (d *Desk) update(ctx context.Context, id string, change func(*store.Errand) bool) (store.Errand, error) {
+	var seen store.Errand
+	e, err := d.Store.UpdateErrand(ctx, id, func(e *store.Errand) error {
+		if seen = *e; !change(e) {
+			return errUnchanged
+		}
+		return nil
+	})
+	if errors.Is(err, errUnchanged) {
+		return seen, nil
+	}
+	return e, removed(err)
+}
+
+func removed(err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return ErrRemoved
+	}
+	return err
+}
+
+// conclude gives a hold or a child its outcome, unless it has one, and tells its session.
+func (d *Desk) conclude(ctx context.Context, id string, outcome store.Outcome) (store.Errand, error) {
+	outcome.At = d.Now().UTC()
+	e, err := d.update(ctx, id, func(e *store.Errand) bool {
+		first := e.Outcome == nil
+		if first {
+			e.Outcome = &outcome
+		}
+		return first
+	})
+	if err != nil || e.Stage == store.StageDone {
+		return e, err
+	}
+	if err := d.tell(ctx, e); err != nil {
+		return e, removed(err)
+	}
+	return e, d.advance(ctx, id, store.StageDone)
+}
+
+// tell puts an outcome in the session's inbox, and wakes the session unless it has read it since.
+func (d *Desk) tell(ctx context.Context, e store.Errand) error {
+	if _, err := d.Store.Deliver(ctx, e.Session, []store.Letter{letter(e)}); err != nil {
+		return err
+	}
+	unread, err := d.Store.Inbox(ctx, e.Session)
+	if err != nil || !slices.ContainsFunc(unread, func(l store.Letter) bool { return l.From == e.ID }) {
+		return err
+	}
+	if open, err := d.Engine.Wake(ctx, e); open || err != nil {
+		return err
+	}
+	// A turn that was cancelled, has failed or has spent its budget stays so, unless a person acts.
+	row, err := d.Store.Session(ctx, e.Session)
+	if byPerson := e.Verdict != nil && !e.Verdict.Expired; err != nil || row.Status != api.StatusCompleted && !byPerson {
+		return err
+	}
+	var in api.TurnInput
+	if row.Terms.Given && row.Terms.Budget.Per == 0 {
+		in.Budget = row.Terms.Budget // Or a wake that the agent brought about would lift its limit.
+	}
+	return d.Engine.WakeOrStart(ctx, e, in)
+}

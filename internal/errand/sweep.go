@@ -1,0 +1,75 @@
+package errand
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/dormouse/dormouse/store"
+)
+
+const (
+	// sweepInterval is how soon an errand starts whose worker died just after it was filed.
+	sweepInterval = 2 * time.Second
+	// auditEvery is how many sweeps pass between two looks at the errands that have started.
+	auditEvery = 10
+	sweepBatch = 200
+)
+
+// Watch sees, until ctx ends, to the errands that a crash or a terminate has left with nobody.
+func (d *Desk) Watch(ctx context.Context) {
+	var warned string
+	for sweeps := 0; ; sweeps++ {
+		err := d.Sweep(ctx)
+		if err == nil && sweeps%auditEvery == 0 {
+			err = d.Audit(ctx)
+		}
+		if err != nil && ctx.Err() == nil && err.Error() != warned {
+			warned = err.Error()
+			d.Logger.Warn("could not see to the errands", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(sweepInterval):
+		}
+	}
+}
+
+// Sweep starts the holds and deliveries that are filed.
+func (d *Desk) Sweep(ctx context.Context) error {
+	kinds := []store.ErrandKind{store.ErrandSpeech, store.ErrandCall, store.ErrandDelivery}
+	return d.each(ctx, store.ErrandFilter{Kinds: kinds, Stages: []store.Stage{store.StageFiled}, Limit: sweepBatch}, d.start)
+}
+
+// Audit finishes for the workflows of children and holds that have ended with their work undone.
+func (d *Desk) Audit(ctx context.Context) error {
+	kinds := append([]store.ErrandKind{store.ErrandSpeech, store.ErrandCall}, childKinds...)
+	return d.each(ctx, store.ErrandFilter{Kinds: kinds, Stages: unfinished}, func(ctx context.Context, e store.Errand) (err error) {
+		if e.IsHold() {
+			if e.Verdict != nil || !e.ExpiresAt.IsZero() && d.Now().After(e.ExpiresAt) {
+				return d.Engine.Start(ctx, e)
+			}
+			return nil
+		}
+		outcome := e.Outcome
+		if outcome == nil {
+			if outcome, err = d.Engine.Ended(ctx, e.ID); outcome == nil {
+				return err
+			}
+		}
+		return d.Report(ctx, e.ID, *outcome)
+	})
+}
+
+// each visits this queue's errands. One that fails does not hold up the rest.
+func (d *Desk) each(ctx context.Context, filter store.ErrandFilter, visit func(context.Context, store.Errand) error) error {
+	filter.Queue = d.Queue
+	errands, err := d.Store.Errands(ctx, filter)
+	for _, e := range errands {
+		if failure := visit(ctx, e); err == nil && !errors.Is(failure, ErrRemoved) {
+			err = failure
+		}
+	}
+	return err
+}

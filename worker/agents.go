@@ -1,0 +1,151 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/tools/service"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// Agent is a profile: what a session that names it is, and may do. A session remembers only the name,
+// so a change to the profile reaches it at its next step. Every field may be left out.
+type Agent struct {
+	// System goes in the system prompt, ahead of the session's own.
+	System string
+	// Model serves a new session that names none. It defaults to the worker's.
+	Model string
+	// Python and Network replace the worker's. AllowRead and AllowWrite add to its lists.
+	Python                string
+	Network               workbench.Network
+	AllowRead, AllowWrite []string
+	// Tools names the MCP servers, services and Go functions that cells may call, as "NAME" or
+	// "NAME/FUNCTION". By default there are none. A call of one that Approval names waits for a person.
+	Tools, Approval []string
+	// Review applies to all speech that the worker's own reviewer confirms.
+	Review delivery.Policy
+	// Budget, Nudge, MaxSteps and CellBudget hold where a turn's input does not set them.
+	Budget     api.Budget
+	Nudge      bool
+	MaxSteps   int
+	CellBudget time.Duration
+	// Spawn names the other profiles that it may start as children. It may always start its own.
+	Spawn []string
+	// MaxChildren is how many may be open at once, 10 by default. MaxDepth is how many generations
+	// there may be below it, 3 by default.
+	MaxChildren, MaxDepth int
+}
+
+// WithAgent lets workflow input pick a profile. One called "default" serves the sessions that pick none.
+// Without that, those have every Go function as a tool, and no other.
+func WithAgent(name string, profile Agent) Option {
+	return Option{func(p *parts) { p.profiles[name] = profile }}
+}
+
+// WithModel gives the price and the context window of the model "provider/name".
+func WithModel(name string, facts llm.Facts) Option {
+	return Option{func(p *parts) { p.models[name] = facts }}
+}
+
+// WithService lets a profile's Tools name an HTTP service.
+func WithService(name string, s service.Service) Option {
+	return Option{func(p *parts) { p.services[name] = s }}
+}
+
+// WithWebhook has speech and events posted to a webhook, at least once each.
+func WithWebhook(name string, webhook delivery.Webhook) Option {
+	return Option{func(p *parts) { p.webhooks[name] = webhook }}
+}
+
+func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
+	a := p.agent
+	a.Store, a.Errands, a.Providers, a.Model, a.Logger = w.errands.Store, w.errands, p.providers, cfg.Model, cfg.Logger
+	a.Chain, a.Profiles = p.chain.Repository.Chain, agent.Profiles{}
+	w.errands.Grant = a.Profiles.Grant
+	var err error
+	if a.Workbench, err = w.newWorkbench(cfg); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
+		given := p.profiles[name]
+		profile := agent.Profile{
+			System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
+			Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
+			Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget), Nudge: given.Nudge},
+			Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
+		}
+		if err := w.checkProfile(p, profile, cfg.Model); err != nil {
+			return nil, &job.InputError{Key: "agents." + name, Problem: err.Error()}
+		}
+		if own, differs := given.confine(cfg); differs {
+			if profile.Workbench, err = w.newWorkbench(own); err != nil {
+				return nil, fmt.Errorf("agents.%s: %w", name, err)
+			}
+		}
+		a.Profiles[name] = profile
+	}
+	return agent.New(a), nil
+}
+
+func (w *Worker) checkProfile(p parts, profile agent.Profile, fallback string) error {
+	input := api.TurnInput{Model: profile.Model, Budget: profile.Budget, MaxSteps: profile.MaxSteps, CellBudget: profile.CellBudget}
+	if err := input.Validate(); err != nil {
+		return err
+	}
+	models := []string{cmp.Or(profile.Model, fallback)}
+	if reviewer := profile.Review.Model; reviewer != nil {
+		models = append(models, reviewer.Model)
+	}
+	for _, model := range models {
+		if model == "" {
+			continue
+		}
+		if _, _, err := job.Resolve(p.providers, model); err != nil {
+			return err
+		}
+		if err := w.errands.Meter.CheckPrice(profile.Budget, model); err != nil {
+			return err
+		}
+	}
+	for _, name := range profile.Spawn {
+		if _, ok := p.profiles[name]; !ok {
+			return fmt.Errorf("spawn: there is no profile %q: add it, or take it off the list", name)
+		}
+	}
+	return w.errands.Toolbox.Check(profile.Grant)
+}
+
+// confine returns the worker's settings as the profile changes them, and whether it does.
+func (a Agent) confine(cfg Config) (_ Config, differs bool) {
+	cfg.Python, cfg.Sandbox.Network = cmp.Or(a.Python, cfg.Python), cmp.Or(a.Network, cfg.Sandbox.Network)
+	cfg.Sandbox.AllowRead = slices.Concat(cfg.Sandbox.AllowRead, a.AllowRead)
+	cfg.Sandbox.AllowWrite = slices.Concat(cfg.Sandbox.AllowWrite, a.AllowWrite)
+	return cfg, a.Python != "" || a.Network != "" || len(a.AllowRead)+len(a.AllowWrite) > 0
+}
+
+func (w *Worker) newWorkbench(cfg Config) (*workbench.Workbench, error) {
+	bench, err := workbench.New(workbench.Config{
+		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.workbenches = append(w.workbenches, bench)
+	sandbox, err := bench.CheckSandbox()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range sandbox.Warnings {
+		cfg.Logger.Warn(warning)
+	}
+	return bench, nil
+}

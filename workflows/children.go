@@ -1,0 +1,60 @@
+package workflows
+
+import (
+	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/store"
+)
+
+// tendChildren starts the children that cells have asked for. If the turn is idle and some are open, it
+// also puts the turn to sleep until one ends.
+func (t *turn) tendChildren(idle bool) error {
+	in := agent.ChildrenInput{Idle: idle, Step: t.Steps}
+	for {
+		var children agent.ChildrenResult
+		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children); err != nil {
+			if t.lostSession(err) {
+				return nil
+			}
+			return err
+		}
+		t.unread, t.children = children.Unread, children.Open > 0
+		if len(children.Launch) == 0 {
+			if t.spawned = false; children.Reason != "" {
+				t.sleep = &agent.Sleep{Wait: store.Wait{Reason: children.Reason}}
+			}
+			return nil
+		}
+		in.Started = nil
+		for _, child := range children.Launch {
+			if err := t.launch(child); err != nil {
+				return err
+			}
+			in.Started = append(in.Started, child.ID)
+		}
+	}
+}
+
+// launch returns once a child has started, now or before. The child outlives this run, so it reports
+// through the store and a wake, and a cancel reaches it from Settle.
+func (t *turn) launch(child agent.Launch) error {
+	ctx := workflow.WithChildOptions(t.books, workflow.ChildWorkflowOptions{
+		WorkflowID:            child.ID,
+		ParentClosePolicy:     enums.PARENT_CLOSE_POLICY_ABANDON,
+		WorkflowIDReusePolicy: enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+	})
+	var started workflow.ChildWorkflowFuture
+	if child.Turn != nil {
+		started = workflow.ExecuteChildWorkflow(ctx, api.WorkflowAgentTurn, child.Turn)
+	} else {
+		started = workflow.ExecuteChildWorkflow(ctx, api.WorkflowChain, child.Chain)
+	}
+	if err := started.GetChildWorkflowExecution().Get(ctx, nil); !temporal.IsWorkflowExecutionAlreadyStartedError(err) {
+		return err
+	}
+	return nil
+}
