@@ -191,6 +191,19 @@ func TestAllTakesWhatWasAnsweredAndCountsTheRest(t *testing.T) {
 	}
 }
 
+func TestACompactedSessionIsExportedWholeUnderItsLatestBriefing(t *testing.T) {
+	f := newFixture(t)
+	f.session("s", api.StatusCompleted, store.Briefing{Text: "old briefing"}, prompt("go"), cells("", "early()"), result(0, "1"),
+		store.Compaction{Through: 4, Summary: "a summary"}, store.Briefing{Text: "new briefing"}, cells("", "late()"), said("hi"), result(0, "2"), done)
+	for _, options := range []export.Options{chat, replay} {
+		lines, _, err := f.export(options)
+		require.NoError(t, err)
+		require.Len(t, lines, 1)
+		assert.Regexp(t, `new briefing.*early\(\).*late\(\)`, lines[0])
+		assert.NotRegexp(t, "old briefing|a summary", lines[0])
+	}
+}
+
 func TestAWriteThatFailsEndsTheExport(t *testing.T) {
 	f := newFixture(t)
 	f.run("a", asIs)
