@@ -32,8 +32,15 @@ func (a *app) examineProfiles(ctx context.Context) render.Check {
 	if len(faults) > 0 {
 		return failed(errors.Join(faults...))
 	}
-	if lacks := a.ownRoster().lacks(); len(lacks) > 0 {
-		return doubted(strings.Join(lacks, "\n"), "set those variables in the shell that starts the worker")
+	own := a.ownRoster()
+	doubts := own.lacks()
+	for _, name := range names {
+		if warning := own.Profiles[name].Warning; warning != "" {
+			doubts = append(doubts, warning)
+		}
+	}
+	if len(doubts) > 0 {
+		return doubted(strings.Join(doubts, "\n"), "change the config file, or the settings and variables that the worker starts with")
 	}
 	return passed("%s", cmp.Or(strings.Join(names, ", "), "none; `dormouse init` writes a config file with examples"))
 }

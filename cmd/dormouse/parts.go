@@ -30,7 +30,31 @@ func (a *app) workerOptions() ([]worker.Option, error) {
 	if dir := a.settings.ResultsDir; dir != "" {
 		options = append(options, worker.WithFinalizer(worker.FileFinalizer(dir)))
 	}
-	return append(options, a.mcpOptions()...), nil
+	agents, err := a.agentOptions()
+	return slices.Concat(options, a.mcpOptions(), agents), err
+}
+
+// agentOptions gives a worker the profiles, and the models' facts, services and webhooks that go with them.
+func (a *app) agentOptions() (options []worker.Option, _ error) {
+	a.warnOfLacks(a.ownRoster()) // Not an error: this run may have no use for them.
+	for name, agent := range a.settings.Agents {
+		options = append(options, worker.WithAgent(name, worker.Agent(agent)))
+	}
+	for name, facts := range a.settings.Models {
+		options = append(options, worker.WithModel(name, facts))
+	}
+	for name, service := range a.settings.HTTP {
+		options = append(options, worker.WithService(name, service.Expand()))
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.settings.Webhooks)) {
+		entry := a.settings.Webhooks[name]
+		webhook := entry.Expand()
+		if err := webhook.Validate(); err != nil { // All but its variables were checked as the file was read.
+			return nil, usagef("webhooks.%s in %s, as filled in from %s: %w", name, a.settings.Config, strings.Join(entry.Variables(), " and "), err)
+		}
+		options = append(options, worker.WithWebhook(name, webhook))
+	}
+	return options, nil
 }
 
 func (a *app) mcpOptions() (options []worker.Option) {

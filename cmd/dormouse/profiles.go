@@ -27,13 +27,17 @@ type roster struct {
 type profile struct {
 	Model  string     `json:"model,omitempty"`
 	Budget api.Budget `json:"budget,omitzero"`
+	// Reviewer is the reviewing model, if that is not the session's.
+	Reviewer string `json:"reviewer,omitempty"`
+	// Warning is for whoever runs a turn under it.
+	Warning string `json:"warning,omitempty"`
 }
 
 // ownRoster is that of a worker that has this command's config file and variables.
 func (a *app) ownRoster() roster {
 	r := roster{Profiles: map[string]profile{}, Lacking: map[string][]string{}}
 	for name, agent := range a.settings.Agents {
-		r.Profiles[name] = profile{agent.Model, agent.Budget}
+		r.Profiles[name] = a.outline(name, agent)
 	}
 	for name, facts := range a.settings.Models {
 		if facts.Price != nil {
@@ -48,6 +52,20 @@ func (a *app) ownRoster() roster {
 	}
 	maps.DeleteFunc(r.Lacking, func(_ string, unset []string) bool { return len(unset) == 0 })
 	return r
+}
+
+func (a *app) outline(name string, agent config.Agent) profile {
+	p := profile{Model: agent.Model, Budget: agent.Budget}
+	if agent.Review.Model != nil {
+		p.Reviewer = agent.Review.Model.Model
+	}
+	switch off := a.settings.Sandbox().Off; {
+	case agent.Network == "all" && !off:
+		p.Warning = "agents." + name + " has network: all, so its cells reach this host's own ports, such as Temporal's"
+	case agent.Network != "all" && agent.Network != "" && off:
+		p.Warning = "agents." + name + " limits the network, but with the sandbox off nothing enforces that"
+	}
+	return p
 }
 
 // roster is the running engine's, or else that of the one that this command would start. For an

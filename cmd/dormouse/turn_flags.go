@@ -168,7 +168,12 @@ func (a *app) settle(ctx context.Context, c *connection, row store.Session, f lo
 			return err
 		}
 	}
-	return a.checkPrice(c, cmp.Or(model, c.Model), budgetOf(*in, row, p))
+	if p.Warning != "" {
+		a.notef("warning: %s", p.Warning)
+	}
+	budget := budgetOf(*in, row, p)
+	model = cmp.Or(model, c.Model)
+	return cmp.Or(a.checkPrice(c, model, budget), a.checkPrice(c, cmp.Or(p.Reviewer, model), budget))
 }
 
 // modelCounts reports whether the model of the settings is the turn's. A flag beats all. A variable
