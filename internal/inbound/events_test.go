@@ -52,7 +52,8 @@ func TestStreamOutlastsSleepsAndTurnsAndResumesAnywhere(t *testing.T) {
 }
 
 func TestDeltasAreOptionalAndHaveNoID(t *testing.T) {
-	c := newCaller(t, modeltest.Reply{Content: "Let me think", Hang: true}, modeltest.Text("Stopped."))
+	c := newCaller(t)
+	scripts.Store(c.session, modeltest.Sequence(modeltest.Reply{Content: "Let me think", Hang: true}, modeltest.Text("Stopped.")))
 	c.post("/wake?model="+c.model, "go")
 	with, without := c.follow("?deltas=true"), c.follow("")
 	frames := with.until("event: delta")

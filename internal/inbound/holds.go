@@ -25,7 +25,7 @@ func (h *Handler) getHeld(w http.ResponseWriter, r *http.Request) error {
 func decide(give func(context.Context, api.Verdict) (store.Errand, error)) endpoint {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var verdict api.Verdict
-		if err := readJSON(w, r, &verdict); err != nil {
+		if err := readJSON(r, &verdict); err != nil {
 			return err
 		}
 		id := r.PathValue("id")

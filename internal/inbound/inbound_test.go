@@ -77,8 +77,8 @@ func TestBadRequestsAreRefusedWithTheirMend(t *testing.T) {
 func TestBodyIsTakenUpToTheLimit(t *testing.T) {
 	c := newCaller(t)
 	full := strings.Repeat("x", maxBodyBytes)
-	for _, body := range []io.Reader{strings.NewReader(full + "x"), io.MultiReader(strings.NewReader(full + "x"))} { // The second has no length.
-		response := c.do("POST", c.path+"/wake", body, "Expect", "100-continue")
+	for _, body := range []io.Reader{strings.NewReader(strings.Repeat(full, 8)), io.MultiReader(strings.NewReader(full + "x"))} { // The second has no length.
+		response := c.do("POST", c.path+"/wake", body)
 		assert.Equal(t, http.StatusRequestEntityTooLarge, response.StatusCode)
 		response.Body.Close()
 	}

@@ -26,7 +26,7 @@ func (h *Handler) getSession(w http.ResponseWriter, r *http.Request) error {
 
 func (h *Handler) postTurn(w http.ResponseWriter, r *http.Request) error {
 	var in api.TurnInput
-	if err := readJSON(w, r, &in); err != nil {
+	if err := readJSON(r, &in); err != nil {
 		return err
 	}
 	if in.PromptBlob != "" || in.FilesBlob != "" {
@@ -46,7 +46,7 @@ func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	body, err := readBody(w, r)
+	body, err := readBody(r)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,9 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
+// maxDrainBytes is how much of a body that is too large is read, and dropped, before it is refused.
+const maxDrainBytes = 128 << 20
+
 // refusal is an error with its HTTP status.
 type refusal struct {
 	error
@@ -77,29 +80,28 @@ func answer(w http.ResponseWriter, status int, body any) error {
 	return nil
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+func readBody(r *http.Request) ([]byte, error) {
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return nil, refuse(http.StatusUnsupportedMediaType, "the body is encoded as %.20q: send it uncompressed", encoding)
 	}
-	tooLarge := refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes: send less", maxBodyBytes)
-	if r.ContentLength > maxBodyBytes {
-		return nil, tooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	if errors.As(err, new(*http.MaxBytesError)) {
-		return nil, tooLarge
-	} else if err != nil {
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
+	if err != nil {
 		return nil, badRequest("the body did not arrive whole within %s: send it again", clientTimeout)
+	}
+	if len(body) > maxBodyBytes {
+		// A client that is cut off while it still sends sees a reset, and never the answer.
+		_, _ = io.CopyN(io.Discard, r.Body, maxDrainBytes)
+		return nil, refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes: send less", maxBodyBytes)
 	}
 	return body, nil
 }
 
 // readJSON is for a route that takes no parameters. An empty body leaves value as it is.
-func readJSON(w http.ResponseWriter, r *http.Request, value any) error {
+func readJSON(r *http.Request, value any) error {
 	if _, err := readQuery(r); err != nil {
 		return err
 	}
-	body, err := readBody(w, r)
+	body, err := readBody(r)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
 	}
