@@ -45,7 +45,7 @@ func Leaving(newest store.Snapshot, needed map[string]bool) []string {
 // Trim returns the newest entries that fit in the limits.
 func (s Shelf) Trim() Shelf {
 	var bytes int64
-	for kept := range len(s) {
+	for kept := range s {
 		if bytes += s[len(s)-1-kept].Bytes; bytes > store.MaxEarlierBytes || kept == store.MaxEarlierSnapshots {
 			return s[len(s)-kept:]
 		}
