@@ -9,7 +9,7 @@ import (
 // Event is one entry of a transcript. In JSON it is flat: its body's keys stand beside "id",
 // "seq", "at" and "type".
 type Event struct {
-	// ID is unique among the events of all sessions.
+	// ID is unique among the events of all sessions, but for a fork's copies.
 	ID string
 	// Seq is the event's place in its transcript, from 1. The store sets it.
 	Seq  int64

@@ -104,7 +104,10 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 
 func (s *session) addCall(all *effects, event store.Event, asked *store.Errand) {
 	all.events = append(all.events, event)
-	if call, _ := event.Body.(store.HostCall); call.Status == store.CallUnknown {
+	switch call, _ := event.Body.(store.HostCall); call.Status {
+	case store.CallHeld:
+		all.notes = append(all.notes, call.Name+" has not run: it waits for a person's approval as "+call.Errand+", and their verdict will wake you.")
+	case store.CallUnknown:
 		all.notes = append(all.notes, "The outcome of "+call.Name+" is UNKNOWN: it may or may not have taken effect, so do not repeat it.")
 	}
 	if asked == nil {

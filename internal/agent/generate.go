@@ -102,7 +102,10 @@ func (s *session) respondWithin(ctx context.Context, in GenerateInput, commit st
 		if !overflowed(err) || overflows == maxOverflows {
 			return events, err
 		}
-		window = max(smallestWindow, min(window*3/4, s.requestSize()*9/10))
+		if overflows > 0 {
+			window /= 2
+		}
+		window = max(smallestWindow, min(window, s.requestSize())*9/10)
 		if cut = s.cut(min(window, s.weight)/4, true); cut == 0 {
 			return nil, err
 		}

@@ -90,6 +90,9 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 
 // admit settles on the session's profile and model, and refuses what this worker cannot serve.
 func (a *Agent) admit(in *OpenInput, before store.Session) error {
+	if before.HalfForked() {
+		return &job.InputError{Key: "session", Problem: "this fork is not whole: wait for `dormouse fork`, or run it again"}
+	}
 	switched := in.Agent != "" && in.Agent != before.Agent
 	in.Agent = a.Profiles.name(cmp.Or(in.Agent, before.Agent))
 	profile, err := a.Profiles.find(in.Agent)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -205,7 +206,8 @@ func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
 }
 
 func TestUnchangedValueIsKeptAndAnOldOneCollected(t *testing.T) {
-	r := newRig(t, cells("import os; big = os.urandom(5 << 20)"+nap, "small = 1"+nap, "del big"+nap)...)
+	later := slices.Repeat([]string{"small += 1" + nap}, store.MaxEarlierSnapshots)
+	r := newRig(t, cells(append([]string{"import os; big = os.urandom(5 << 20)" + nap, "small = 1" + nap, "del big" + nap}, later...)...)...)
 	blobs := func() map[string]bool {
 		r.step()
 		snapshot, err := r.Store.Snapshot(r.ctx, "s")
@@ -225,6 +227,10 @@ func TestUnchangedValueIsKeptAndAnOldOneCollected(t *testing.T) {
 	require.GreaterOrEqual(t, size(first, nil), 5<<20)
 	assert.Less(t, size(blobs(), first), 64<<10)
 	blobs()
+	assert.GreaterOrEqual(t, size(first, nil), 5<<20, "a fork may still want it")
+	for range later {
+		r.step()
+	}
 	assert.Less(t, size(first, nil), 64<<10)
 }
 

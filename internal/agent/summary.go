@@ -21,7 +21,7 @@ const (
 	// smallestWindow is the least that an overflow is taken to show.
 	smallestWindow = 2048
 	// maxOverflows is how often one attempt at a step answers an overflow with a shorter request.
-	maxOverflows = 4
+	maxOverflows = 7
 )
 
 const summaryInstructions = "You write the memory of an agent that works by running Python. Its earlier steps, which you " +

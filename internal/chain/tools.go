@@ -27,6 +27,9 @@ func (a *attempt) openTools(ctx context.Context) (err error) {
 	if len(names) == 0 {
 		return nil
 	}
+	if err := a.Sponsor.PermitTools(ctx, a.in.Hold.ID, names); err != nil {
+		return err
+	}
 	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
 	if a.tools, err = a.Toolsets.Take(ctx, a.spot(), names, used); err != nil {
 		return err

@@ -3,10 +3,12 @@ package errand
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -79,6 +81,23 @@ func (d *Desk) PermitChain(ctx context.Context, id, model string) (bounded bool,
 		return false, err
 	}
 	return d.Meter.Permit(ctx, lineage, model)
+}
+
+// PermitTools refuses a run the MCP servers of which some tool needs approval for the session that
+// started it. A chain cannot wait for a person.
+func (d *Desk) PermitTools(ctx context.Context, id string, names []string) error {
+	_, lineage, err := d.chargeChain(ctx, id)
+	if err != nil || len(lineage) == 0 {
+		return err
+	}
+	for _, name := range names {
+		server, _, _ := strings.Cut(name, "/")
+		if d.Toolbox.Guards(d.Grant(lineage[0].Agent), server) {
+			return &job.InputError{Key: "mcp_tools", Problem: fmt.Sprintf(
+				"%s has tools that need approval, so a chain that an agent starts may not use it: call them from a cell", server)}
+		}
+	}
+	return nil
 }
 
 // ChainEnded reports a run to the session that started it, if one did.

@@ -125,6 +125,13 @@ func (s *Server) Requests() []Request {
 	return slices.Clone(s.requests)
 }
 
+// Forget drops the requests so far, for a test that makes too many to keep.
+func (s *Server) Forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.requests = nil
+}
+
 // Await blocks until the nth request, counted from 1, has arrived.
 func (s *Server) Await(t testing.TB, n int) Request {
 	t.Helper()

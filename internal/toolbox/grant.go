@@ -48,6 +48,13 @@ func (s selection) verify(g *group, functions []*function) error {
 	return nil
 }
 
+// Guards reports whether any function of an MCP server needs approval under a grant. In doubt it says yes.
+func (b *Box) Guards(grant Grant, server string) bool {
+	r, err := b.read(grant)
+	g, _ := b.split(server)
+	return err != nil || len(r.approval.functions[g]) > 0
+}
+
 // rights are a grant that has been read.
 type rights struct{ tools, approval selection }
 

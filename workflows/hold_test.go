@@ -1,0 +1,125 @@
+package workflows_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
+	"github.com/dormouse/dormouse/worker"
+)
+
+func TestApprovalCountsForOneMessageAlone(t *testing.T) {
+	rec, webhook := newReceiver(t, 0)
+	send := Code(`(await local.send("refund sent")).status`)
+	r := newRig(t, Script(send, Text("waiting"), send, Text("waiting")), webhook, profile(worker.Agent{Review: delivery.Policy{Person: true}}))
+	assert.Empty(t, r.completes(r.prompt()).Said)
+	assert.Contains(t, r.observation(1), "'held'")
+
+	first := r.held(1)
+	_, err := r.client.Approve(r.ctx, api.Verdict{ID: first.ID, Text: "refund on its way", By: "ana"})
+	require.NoError(t, err)
+	r.rests(4)
+	assert.Contains(t, r.lastHeard(), "approved by ana")
+	second := r.held(2)
+	assert.Nil(t, second.Verdict, "the same text is held again")
+
+	// A verdict with a misspelt edit must not let the original out.
+	require.NoError(t, temporal.SignalWorkflow(r.ctx, second.ID, "", api.SignalApprove, map[string]string{"txt": "other"}))
+	require.NoError(t, temporal.SignalWorkflow(r.ctx, second.ID, "", api.SignalReject, api.Verdict{Reason: "said already", By: "ben"}))
+	r.rests(5)
+	assert.Contains(t, r.lastHeard(), "rejected by ben: said already")
+
+	var speech []string
+	for _, s := range bodies[store.Speech](r) {
+		speech = append(speech, fmt.Sprint(s.Status, " ", s.By, " ", s.Text))
+	}
+	assert.Equal(t, []string{"held  refund sent", "confirmed ana refund on its way", "held  refund sent", "rejected ben refund sent"}, speech)
+	assert.Equal(t, []string{"held: refund sent", "speech: refund on its way", "held: refund sent"}, r.posted(rec, 3))
+	r.replays("-hold", second.ID)
+}
+
+func TestSpeechThatNoReviewerPassesIsHeldUntilItExpires(t *testing.T) {
+	r := newRig(t, func(request Request) Reply {
+		if request.Model == "judge" {
+			return Refusal(http.StatusInternalServerError, "down")
+		}
+		return Script(Code(`await local.send("hello"); await runtime.wait()`))(request)
+	}, profile(worker.Agent{Review: delivery.Policy{Model: &delivery.ModelReview{Model: "openai/judge", Instructions: "be kind"}, Expire: 50 * time.Millisecond}}))
+	assert.Empty(t, r.completes(r.prompt()).Said)
+	assert.Contains(t, r.lastHeard(), "expired before anybody approved it")
+	assert.Contains(t, bodies[store.Speech](r)[0].Reason, "the reviewer failed")
+	assert.Equal(t, "review", bodies[store.RequestUsage](r)[1].Purpose)
+	r.replays("-hold", r.held(1).ID)
+}
+
+func TestToolIsCalledOnlyOnceApproved(t *testing.T) {
+	type refund struct {
+		Amount int `json:"amount"`
+	}
+	var paid atomic.Int64
+	pay := tools.Func("billing.refund", "Pays back.", func(_ context.Context, in refund) (refund, error) {
+		return refund{int(paid.Add(int64(in.Amount)))}, nil
+	})
+	look := tools.Func("billing.balance", "Looks.", func(context.Context, struct{}) (int64, error) { return paid.Load(), nil })
+	r := newRig(t, Script(
+		Code(`h = await tools.billing.refund(500)`+"\n"+`print(await tools.billing.balance())`, `await runtime.result(h)`, `await runtime.wait(reason="ok")`),
+		Code(`got = await runtime.result(h); got.status, got.output, got.by`),
+	), worker.WithTool(pay), worker.WithTool(look), profile(worker.Agent{Tools: []string{"billing"}, Approval: []string{"billing/refund"}}))
+	turn := r.prompt()
+	r.asleep(turn, "ok")
+	assert.Contains(t, r.model.Requests()[0].Messages[0].Content, "tools.billing.refund(amount: int)")
+	assert.Contains(t, r.observation(2), "has not ended yet")
+	assert.Zero(t, paid.Load())
+
+	verdict := api.Verdict{ID: r.held(1).ID, Text: `{"amount": 50}`, By: "ana"}
+	for range 2 { // To the session, which passes it on.
+		require.NoError(t, temporal.SignalWorkflow(r.ctx, r.name, "", api.SignalApprove, verdict))
+	}
+	r.completes(turn)
+	assert.EqualValues(t, 50, paid.Load())
+	assert.Contains(t, r.observation(4), "('completed', {'amount': 50}, 'ana')")
+	var calls []string
+	for _, call := range bodies[store.HostCall](r) {
+		calls = append(calls, fmt.Sprint(call.Name, " ", call.Status))
+	}
+	assert.Equal(t, []string{"tools.billing.refund held", "tools.billing.balance completed", "tools.billing.refund completed"}, calls)
+}
+
+func TestDeliveriesAreRetriedInOrderUnderOneID(t *testing.T) {
+	rec, webhook := newReceiver(t, 1)
+	r := newRig(t, Script(Code(`for n in "abc": await local.send(n)`)), webhook)
+	r.ends(r.start(api.TurnInput{Prompt: "go", MaxSteps: 1}), api.StatusExhausted)
+	assert.Equal(t, []string{"speech: a", "speech: a", "speech: b", "speech: c", "exhausted: "}, r.posted(rec, 5))
+	r.replays("-outbox", "outbox/hook/"+r.name)
+
+	deliveries := r.errands(store.ErrandDelivery)
+	require.Len(t, deliveries, 4)
+	assert.Equal(t, []string{deliveries[0].ID, deliveries[0].ID}, []string{rec.posts[0].ID, rec.posts[1].ID})
+	assert.Equal(t, 2, deliveries[0].Delivery.Attempts)
+	assert.Equal(t, "delivered", deliveries[3].Outcome.Status)
+}
+
+func TestSessionWhoseProfileIsGoneFailsAndSaysSo(t *testing.T) {
+	rec, webhook := newReceiver(t, 0)
+	r := newRig(t, Script(), webhook, worker.WithAgent("support", worker.Agent{System: "Be brief.", MaxSteps: 3}))
+	r.completes(r.start(api.TurnInput{Prompt: "go", Agent: "support"}))
+	assert.Contains(t, r.model.Requests()[0].Messages[0].Content, "Be brief.")
+
+	r.options = r.options[:2]
+	r.restartWorker()
+	_, err := r.wake(api.Wake{Text: "again"}).Result(r.ctx)
+	assert.ErrorContains(t, err, `no profile "support"`)
+	assert.Equal(t, []string{"failed: "}, r.posted(rec, 1))
+	assert.Len(t, r.model.Requests(), 1)
+}
