@@ -22,16 +22,22 @@ const (
 	Staged           Point = "staged"            // a snapshot's blobs are stored, and the snapshot is not
 	SnapshotSaved    Point = "snapshot-saved"    // the snapshot is stored, and the kernel has not heard so
 	Settled          Point = "settled"           // the turn's end is recorded, and the workflow is still open
-
-	ToolMarked Point = "tool-marked" // the ledger says that a tool call has started, and it is not sent
-	ToolEnded  Point = "tool-ended"  // the tool has answered, and nothing is recorded
-	Filed      Point = "filed"       // errands are committed, and their workflows are not started
-	Decided    Point = "decided"     // a hold's verdict is recorded, and not acted on
-	Posted     Point = "posted"      // a webhook has answered, and nothing is recorded
 )
 
-// Errands lists the points that only a session with tools, holds or webhooks passes.
-var Errands = []Point{ToolMarked, ToolEnded, Filed, Decided, Posted}
+// The points that only a session with tools, holds, children or webhooks passes.
+const (
+	ToolMarked     Point = "tool-marked"     // the ledger says that a cell's tool call has started, and it is not sent
+	ToolEnded      Point = "tool-ended"      // the tool has answered, and nothing is recorded
+	Filed          Point = "filed"           // errands are committed, and their workflows are not started
+	Decided        Point = "decided"         // a hold's verdict is recorded, and not acted on
+	ApprovedMarked Point = "approved-marked" // a hold says that its tool call has started, and it is not sent
+	ApprovedEnded  Point = "approved-ended"  // that tool has answered, and nothing is recorded
+	Concluded      Point = "concluded"       // a hold or a child has its outcome, and its session is not told
+	Posted         Point = "posted"          // a webhook has answered, and nothing is recorded
+)
+
+// Errands lists every point that a plain turn does not pass.
+var Errands = []Point{ToolMarked, ToolEnded, Filed, Decided, ApprovedMarked, ApprovedEnded, Concluded, Posted}
 
 // All lists every point of a plain turn.
 var All = []Point{

@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/budget"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
@@ -131,6 +132,7 @@ func (d *Desk) conclude(ctx context.Context, id string, outcome store.Outcome) (
 	if err != nil || e.Stage == store.StageDone {
 		return e, err
 	}
+	crashpoint.Pass(crashpoint.Concluded, e.Session)
 	if err := d.tell(ctx, e); err != nil {
 		return e, removed(err)
 	}

@@ -158,9 +158,9 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.Errand) (sto
 	}
 	var value json.RawMessage
 	if failure == nil {
-		crashpoint.Pass(crashpoint.ToolMarked, row.Name)
+		crashpoint.Pass(crashpoint.ApprovedMarked, row.Name)
 		value, failure = call.Run(ctx)
-		crashpoint.Pass(crashpoint.ToolEnded, row.Name)
+		crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
 		if failure != nil && call.Repeatable && ctx.Err() != nil {
 			return store.Outcome{}, ctx.Err()
 		}
