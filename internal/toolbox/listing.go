@@ -7,8 +7,12 @@ import (
 	"github.com/dormouse/dormouse/internal/job"
 )
 
-// failureLasts spares each step of each session from waiting for a server that is down.
-const failureLasts = time.Minute
+// A failure stands for failureLasts times as long as it took to come. That spares each step of each
+// session from waiting for a server that hangs, and lets one that was only restarting be asked again soon.
+const (
+	failureLasts   = 20
+	longestFailure = 10 * time.Minute
+)
 
 // A listing is the functions of an MCP server. It is made once, so that the system prompt stays the
 // same for as long as the worker runs.
@@ -19,7 +23,7 @@ type listing struct {
 	listed    bool
 	functions []*function
 	failure   error
-	failedAt  time.Time
+	retryAt   time.Time
 }
 
 func newListing(fetch func(context.Context) ([]*function, error)) *listing {
@@ -33,12 +37,13 @@ func (l *listing) get(ctx context.Context) ([]*function, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if !l.listed && time.Since(l.failedAt) >= failureLasts {
+	if !l.listed && time.Now().After(l.retryAt) {
+		began := time.Now()
 		functions, err := l.fetch(ctx)
 		if err != nil && ctx.Err() != nil {
 			return nil, ctx.Err() // It says nothing about the server.
 		}
-		l.listed, l.functions, l.failure, l.failedAt = err == nil, functions, err, time.Now()
+		l.listed, l.functions, l.failure, l.retryAt = err == nil, functions, err, began.Add(min(max(time.Second, failureLasts*time.Since(began)), longestFailure))
 	}
 	if !l.listed {
 		return nil, &job.DependencyError{Cause: l.failure}

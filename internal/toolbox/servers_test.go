@@ -191,17 +191,18 @@ func TestServerThatIsDownIsAskedOnceAndLeavesTheOtherTools(t *testing.T) {
 	assert.Zero(t, asked.Load())
 }
 
-func TestListingIsTriedAgainAfterAMinuteAndThenKept(t *testing.T) {
+func TestListingThatWasSlowToFailIsLeftAloneAWhileAndThenKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		outcomes := []error{errors.New("down"), nil}
 		l := newListing(func(context.Context) (_ []*function, err error) {
+			time.Sleep(3 * time.Second)
 			err, outcomes = outcomes[0], outcomes[1:]
 			return nil, err
 		})
 		for _, step := range []struct {
 			after time.Duration
 			fails bool
-		}{{0, true}, {59 * time.Second, true}, {time.Second, false}, {24 * time.Hour, false}} {
+		}{{0, true}, {56 * time.Second, true}, {2 * time.Second, false}, {24 * time.Hour, false}} {
 			time.Sleep(step.after)
 			_, err := l.get(t.Context())
 			assert.Equal(t, step.fails, err != nil, step)

@@ -10,8 +10,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/internal/tokens"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // assumedReply is how many tokens are reserved for a reply that has no limit of its own.

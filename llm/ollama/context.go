@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/internal/tokens"
+	"github.com/dormouse/dormouse/llm"
 )
 
 const (
