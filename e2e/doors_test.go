@@ -5,14 +5,17 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
@@ -34,6 +37,29 @@ func post(t *testing.T, server *testenv.Process, path, body string) (status int,
 	data, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
 	return response.StatusCode, string(data)
+}
+
+// lateWakes counts the firings of a schedule of every second that fell due from one time to another,
+// and woke the session only after that.
+func lateWakes(t *testing.T, address, id string, from, to time.Time) (late int) {
+	t.Helper()
+	temporal, err := client.Dial(client.Options{HostPort: address, Logger: testenv.Silent})
+	require.NoError(t, err)
+	defer temporal.Close()
+	until(t, "the schedule is back in step", func() bool {
+		description, err := temporal.ScheduleClient().GetHandle(t.Context(), id).Describe(t.Context())
+		return err == nil && slices.ContainsFunc(description.Info.RecentActions, func(a client.ScheduleActionResult) bool { return a.ScheduleTime.After(to) })
+	})
+	for due := from.UTC().Truncate(time.Second); due.Before(to); due = due.Add(time.Second) {
+		var result api.WakeResult
+		err := temporal.GetWorkflow(t.Context(), "wake/"+id+"-"+due.Format(time.RFC3339), "").Get(t.Context(), &result)
+		if err != nil {
+			require.ErrorAs(t, err, new(*serviceerror.NotFound))
+		} else if !result.Skipped && result.WokeAt.After(to) {
+			late++
+		}
+	}
+	return late
 }
 
 func TestListenAndScheduleRefuseBeforeAnythingStarts(t *testing.T) {
@@ -77,10 +103,12 @@ func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
 	status, first := post(t, e.Process, "/v1/sessions/alice/turns", `"show your variables"`)
 	require.Equal(t, http.StatusAccepted, status, first)
 	variables := model.Await(t, 2).Last().Content
+	until(t, "the turn ends", func() bool { return alice.show().Status == "completed" })
 	assert.Contains(t, variables, "PATH")
 	assert.NotContains(t, variables+e.Process.String(), listenToken)
 
 	assert.Contains(t, watcher.expect(0, "schedule", "add", "digest", "--cron", "0 9 29 2 *").Stdout, "Asia/Tokyo")
+	began := time.Now()
 	added := parse[object](t, watcher.expect(0, "schedule", "add", "watcher", "--every", "1s", "tick", "--json").Stdout)
 	e.Kill()
 	down := time.Now()
@@ -89,24 +117,7 @@ func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
 	up := time.Now()
 	require.NoError(t, e.Restart())
 
-	// A firing is for the downtime if it fell due before the engine was back, and began after it fell.
-	temporal, err := client.Dial(client.Options{HostPort: e.Address, Logger: testenv.Silent})
-	require.NoError(t, err)
-	defer temporal.Close()
-	var recent []client.ScheduleActionResult
-	until(t, "the schedule is back in step", func() bool {
-		if description, err := temporal.ScheduleClient().GetHandle(t.Context(), added["id"].(string)).Describe(t.Context()); err == nil {
-			recent = description.Info.RecentActions
-		}
-		return len(recent) > 0 && recent[len(recent)-1].ScheduleTime.After(up)
-	})
-	late := 0
-	for _, action := range recent {
-		if action.ScheduleTime.Before(up) && action.ActualTime.After(up) {
-			late++
-		}
-	}
-	assert.Equal(t, 1, late, "%+v", recent)
+	assert.Equal(t, 1, lateWakes(t, e.Address, added["id"].(string), began, up))
 	assert.Contains(t, model.Await(t, 3).Last().Content, "tick")
 
 	assert.Regexp(t, `digest +0 9 29 2 \* +Asia/Tokyo .*-02-29 09:00:00 JST.*\n.*watcher +every 1s`, watcher.expect(0, "schedule", "ls").Stdout)

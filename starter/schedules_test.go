@@ -92,6 +92,7 @@ func TestDailyScheduleOnTheNightsWhenTheClocksChange(t *testing.T) {
 		{"Europe/Berlin", "30 2 * * *", "2027-10-31", []string{"02:30 CET"}},
 		{"America/New_York", "30 2 * * *", "2027-03-14", nil},
 		{"America/New_York", "30 2 * * *", "2027-11-07", []string{"02:30 EST"}},
+		{"America/New_York", "30 1 * * *", "2027-03-14", []string{"01:30 EST"}},
 		{"America/New_York", "30 1 * * *", "2027-11-07", []string{"01:30 EDT", "01:30 EST"}},
 		{"Australia/Sydney", "30 2 * * *", "2027-10-03", nil},
 		{"Australia/Sydney", "30 2 * * *", "2027-04-04", []string{"02:30 AEST"}},
