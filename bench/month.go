@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"go.temporal.io/api/enums/v1"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/store"
+)
+
+var monthSteps = flag.Int("month-steps", 5000, "how many steps the watcher takes")
+
+// contextWindow is so small that the steps timed at each end span several compactions.
+const contextWindow = 4000
+
+const monthConfig = `
+models: {openai/instant: {context_window: %d}}
+http: {shop: {base_url: %q}}
+agents: {watcher: {tools: [shop], budget: {tokens: 100000000, per: 1d}}}
+`
+
+// watchCell is each of the watcher's steps. Its condition holds at the first check, which compresses
+// the wait: 5,000 that ran their time would take 30 days.
+const watchCell = `health = (await tools.shop.get("/health"))["json"]
+await local.send(f"Look %d: {health}")
+await runtime.wait(518, "the shop", until=lambda: health["healthy"])`
+
+// measureMonth takes one watcher through a month's steps, and compares the last with the first.
+func measureMonth(ctx context.Context) error {
+	if *monthSteps < 2*steps {
+		return fmt.Errorf("-month-steps is %d: give at least %d", *monthSteps, 2*steps)
+	}
+	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"healthy": true}`)
+	}))
+	defer shop.Close()
+	dir, err := os.MkdirTemp("", "month")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	config := filepath.Join(dir, "config.yaml")
+	if err := os.WriteFile(config, fmt.Appendf(nil, monthConfig, contextWindow, shop.URL), 0o600); err != nil {
+		return err
+	}
+
+	w := new(watcher)
+	w.model = modeltest.Start(w.respond)
+	return withRig(ctx, w.model, func(r *rig) error {
+		ended := make(chan error, 1)
+		go func() {
+			ended <- r.turn(ctx, "watcher", api.TurnInput{Agent: "watcher", Prompt: "Watch the shop."}, api.StatusCompleted)
+		}()
+		var memory [2]float64
+		for i, step := range []int{warmUp + steps, warmUp + *monthSteps} {
+			// The whole of it may take longer than one call of until allows.
+			for taken := w.taken(); taken < step && len(ended) == 0; taken = w.taken() {
+				if err := until(ctx, func() (bool, error) { return w.taken() > taken || len(ended) > 0, nil }); err != nil {
+					return err
+				}
+			}
+			if memory[i], err = residentMB(r.Engine); err != nil {
+				return err
+			}
+		}
+		if err := <-ended; err != nil {
+			return err
+		}
+		runs, longest, err := r.histories(ctx, "watcher")
+		if err := errors.Join(err, r.checkWaits(ctx, "watcher", warmUp+*monthSteps)); err != nil {
+			return err
+		}
+		w.report()
+		fmt.Printf("the longest history of one run had %d events, in %d runs\n", longest, runs)
+		fmt.Printf("serve held %.0f MB after the first %d steps, and %.0f MB after the last\n", memory[0], steps, memory[1])
+		return nil
+	}, "--config", config)
+}
+
+// watcher is the model, and notes when each step starts.
+type watcher struct {
+	model *modeltest.Server
+
+	mu           sync.Mutex
+	ticks        []time.Time
+	summaries    int
+	largestBytes int
+}
+
+func (w *watcher) respond(r modeltest.Request) modeltest.Reply {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.model.Forget()
+	w.largestBytes = max(w.largestBytes, len(r.Body))
+	if len(r.Tools) == 0 {
+		w.summaries++
+		return modeltest.Text(strings.Repeat("The shop has been healthy. ", 30))
+	}
+	w.ticks = append(w.ticks, time.Now())
+	if len(w.ticks) > warmUp+*monthSteps {
+		return modeltest.Text("The month is over.")
+	}
+	return modeltest.Code(fmt.Sprintf(watchCell, len(w.ticks)))
+}
+
+func (w *watcher) taken() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.ticks)
+}
+
+func (w *watcher) report() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var times samples
+	for i := warmUp + 1; i < len(w.ticks); i++ {
+		times.add(w.ticks[i].Sub(w.ticks[i-1]))
+	}
+	first, last := times[:steps], times[len(times)-steps:]
+	fmt.Printf("a watcher took %d steps, after %d to warm up; one round, with the median of the steps\n", len(times), warmUp)
+	first.report(fmt.Sprintf("a step and its wait, in the first %d", steps), "ms", 0)
+	last.report(fmt.Sprintf("a step and its wait, in the last %d", steps), "ms", 0)
+	samples{last.median() / first.median()}.report("the last, against the first", "x", 1.2)
+	fmt.Printf("the largest request had %d bytes, with a window of %d tokens and %d compactions\n", w.largestBytes, contextWindow, w.summaries)
+}
+
+// histories walks the runs of a turn that has ended, and returns the most events that one had.
+func (r *rig) histories(ctx context.Context, session string) (runs int, longest int64, _ error) {
+	latest, err := r.temporal.DescribeWorkflowExecution(ctx, session, "")
+	if err != nil {
+		return 0, 0, err
+	}
+	for run := latest.WorkflowExecutionInfo.FirstRunId; run != ""; runs++ {
+		events := r.temporal.GetWorkflowHistory(ctx, session, run, false, enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT)
+		end, err := events.Next()
+		if err != nil {
+			return 0, 0, err
+		}
+		longest, run = max(longest, end.EventId), end.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
+	}
+	return runs, longest, nil
+}
+
+// checkWaits makes sure that the cells did their work, since one that raises is quicker.
+func (r *rig) checkWaits(ctx context.Context, session string, want int) error {
+	events, err := r.store.Events(ctx, session, 0, math.MaxInt32)
+	if err != nil {
+		return err
+	}
+	waits := 0
+	for _, event := range events {
+		if result, ok := event.Body.(store.ToolResult); ok && result.Wait != nil {
+			waits++
+		}
+	}
+	if waits != want {
+		return fmt.Errorf("%d cells got as far as their wait, not %d", waits, want)
+	}
+	return nil
+}
