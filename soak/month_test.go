@@ -54,7 +54,7 @@ func TestWatcherLivesForAMonthInBoundedRoom(t *testing.T) {
 	began := w.now()
 	var runs []run
 	var result api.TurnResult
-	for args := []any{api.TurnInput{Prompt: "watch"}, nil}; args != nil; {
+	for args := []any{api.TurnInput{Prompt: "watch"}}; args != nil; {
 		w.current = run{}
 		args = w.live(args, &result)
 		w.model.Forget()
@@ -139,6 +139,9 @@ func (w *watcher) live(args []any, result *api.TurnResult) []any {
 	env.SetTestTimeout(testenv.Patience)
 	env.SetWorkflowRunTimeout(2 * month)
 	env.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: "watcher"})
+	if len(args) > 1 {
+		env.SetContinuedExecutionRunID("earlier")
+	}
 	workflows.Register(env)
 	env.RegisterActivity(w.turns)
 	// Open asks the server whether its run is open, which this one cannot say.
