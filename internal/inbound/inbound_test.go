@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -135,7 +136,7 @@ func TestOneKeyIsOneMessage(t *testing.T) {
 			run := c.settles(api.StatusCompleted)
 			c.serve(db)
 			firsts := 0
-			for _, r := range append(replies, c.post(path, body, "Idempotency-Key", "k")) {
+			for _, r := range slices.Concat(replies, []reply{c.post(path, body, "Idempotency-Key", "k")}) {
 				assert.Equal(t, http.StatusAccepted, r.status)
 				assert.Equal(t, replies[0].body, r.body)
 				if r.header.Get("Idempotent-Replayed") == "" {

@@ -184,7 +184,7 @@ type feed struct {
 
 func (c *caller) follow(query string, headers ...string) feed {
 	c.Helper()
-	response := c.do("GET", c.path+"/events"+query, nil, headers...) //nolint:bodyclose // The cleanup does.
+	response := c.do("GET", c.path+"/events"+query, nil, headers...)
 	c.Cleanup(func() { response.Body.Close() })
 	require.Equal(c, "text/event-stream", response.Header.Get("Content-Type"))
 	return feed{c.T, response.Body, bufio.NewScanner(response.Body)}
