@@ -127,8 +127,10 @@ func (a *app) printErrands(t transcript) {
 	delivered := 0
 	for _, errand := range t.Deliveries {
 		switch d := errand.Delivery; {
+		case errand.Outcome == nil && d.LastError == "":
+			render.Note(a.stdout, "not yet delivered to webhook %s: %s", d.Webhook, d.Event)
 		case errand.Outcome == nil:
-			render.Note(a.stdout, "not yet delivered to webhook %s: %s, after %s %s", d.Webhook, d.Event, render.Count(d.Attempts, "attempt"), d.LastError)
+			render.Note(a.stdout, "not yet delivered to webhook %s: %s, after %s: %s", d.Webhook, d.Event, render.Count(d.Attempts, "attempt"), d.LastError)
 		case errand.Outcome.Status == "delivered":
 			delivered++
 		default:

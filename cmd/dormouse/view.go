@@ -98,8 +98,7 @@ func (v *view) finish(result api.TurnResult, err error) error {
 	case err != nil:
 		return err
 	case result.Status == api.StatusExhausted && result.Reason != "":
-		return fmt.Errorf("the turn stopped before it finished: %s: go on with it under a larger --budget-tokens or --budget-usd, or once `dormouse why %s` says that the budget has room",
-			result.Reason, render.Quote(result.Session))
+		return fmt.Errorf("%s: go on with the turn once the budget has room, or now with a larger --budget-tokens or --budget-usd", result.Reason)
 	case result.Status == api.StatusExhausted:
 		return errors.New("the turn spent its steps before it finished: go on with it, or raise --max-steps")
 	case result.Status == api.StatusTimeout:

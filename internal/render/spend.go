@@ -38,10 +38,11 @@ func Spend(own api.Usage, spend starter.Spend, now time.Time) string {
 }
 
 func cost(u api.Usage) string {
+	tokens := strings.Replace(spentTokens(u), "?", "an unreported number of", 1) + " tokens"
 	if u.USD == 0 {
-		return spentTokens(u) + " tokens"
+		return tokens
 	}
-	return spentTokens(u) + " tokens and " + dollars(u.USD)
+	return tokens + " and " + dollars(u.USD)
 }
 
 // spentTokens is [totalTokens], or "~1,200" where estimates stand in for counts.

@@ -10,8 +10,8 @@ import (
 	"github.com/dormouse/dormouse/starter"
 )
 
-// Why says in one clean sentence what a session waits for, and how to move it. The worker is the command
-// that starts one.
+// Why says in one clean sentence what a session waits for, and how to move it. The argument worker is
+// the command that starts one.
 func Why(why starter.Explanation, worker string, now time.Time) string {
 	s := sentence{Explanation: why, name: Quote(why.Session), worker: worker, now: now}
 	return Line(s.name+" "+s.main()+s.besides()+".", 0)
