@@ -59,13 +59,21 @@ func (s *Settings) LocalName(model string) (string, bool) {
 
 // anchorModel makes a local model's path absolute, so that it means the same to a background engine.
 // A bare word that names no file is let be, since a worker may know it.
+// A script that the config file names is looked for beside that file, and else left to the command.
 func (s *Settings) anchorModel() error {
+	inFile := strings.HasSuffix(s.Source("model"), " in "+s.Config)
+	if script, ok := strings.CutPrefix(s.Model, "scripted/"); ok && inFile && !filepath.IsAbs(script) {
+		path := filepath.Join(filepath.Dir(s.Config), script)
+		if _, missing := os.Stat(path); missing == nil {
+			s.Model = "scripted/" + path
+		}
+	}
 	name, ok := s.LocalName(s.Model)
 	if _, listed := s.LocalModels[name]; !ok || listed {
 		return nil
 	}
 	dir, err := filepath.Abs(".")
-	if strings.HasSuffix(s.Source("model"), " in "+s.Config) {
+	if inFile {
 		dir, err = filepath.Dir(s.Config), nil
 	}
 	path := local.Anchor(dir, name)

@@ -1,10 +1,12 @@
 package config_test
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/llm/local"
 )
@@ -23,6 +25,14 @@ local_models:
 		"tuned": {Path: "Qwen/Qwen3-0.6B", Adapter: filepath.Join(dir, "lora"), LoadIn4Bit: true, TrustRemoteCode: true},
 		"quick": {Path: filepath.Join(home, "m.gguf"), ContextLength: 32768},
 	}, s.LocalModels)
+}
+
+func TestScriptThatTheConfigFileNamesIsFoundBesideIt(t *testing.T) {
+	script := filepath.Join(newHome(t), "config/dormouse/replies.yaml")
+	file := given{file: "model: scripted/replies.yaml"}
+	assert.Equal(t, "scripted/replies.yaml", file.settings(t).Model)
+	require.NoError(t, os.WriteFile(script, nil, 0o600))
+	assert.Equal(t, "scripted/"+script, file.settings(t).Model)
 }
 
 func TestProviderOfTheUsersOwnMayBeNamedLocal(t *testing.T) {
