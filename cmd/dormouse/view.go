@@ -74,7 +74,8 @@ func (v *view) finish(result api.TurnResult, err error) error {
 	if err != nil && !errors.As(err, new(*starter.TurnError)) {
 		return fmt.Errorf("%w; nothing is lost: `dormouse follow %s` picks the turn up", err, render.Quote(result.Session))
 	}
-	if v.settings.JSON {
+	switch {
+	case v.settings.JSON:
 		document := struct {
 			api.TurnResult
 			Error string `json:"error,omitempty"`
@@ -85,11 +86,11 @@ func (v *view) finish(result api.TurnResult, err error) error {
 		if err := render.JSON(v.stdout, document); err != nil {
 			return err
 		}
-	} else if result.Output != nil {
+	case result.Output != nil:
 		if err := render.JSONLine(v.stdout, result.Output); err != nil {
 			return err
 		}
-	} else if len(result.Said) == 0 && result.Notes != "" {
+	case len(result.Said) == 0 && result.Notes != "":
 		v.showNotes(result.Notes)
 	}
 	fmt.Fprintln(v.stderr)
