@@ -130,7 +130,7 @@ func (j *job) assertSecretsKept() {
 	for _, secret := range j.secrets {
 		name, value, _ := strings.Cut(secret, "=")
 		for place, content := range places {
-			assert.False(j.t, strings.Contains(content, value), "%s is in %s", name, place)
+			assert.Zero(j.t, strings.Count(content, value), "%s is in %s", name, place)
 		}
 	}
 }
