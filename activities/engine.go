@@ -24,7 +24,7 @@ func (t Engine) Start(ctx context.Context, e store.Errand) error {
 		return err
 	}
 	outbox := errand.Outbox{Session: e.Session, Webhook: e.Delivery.Webhook}
-	id := "outbox/" + outbox.Webhook + "/" + outbox.Session
+	id := api.OutboxID(outbox.Session, outbox.Webhook)
 	_, err := t.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: e.Queue}, api.WorkflowOutbox, outbox)
 	return err
 }

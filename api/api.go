@@ -28,6 +28,9 @@ const (
 // WorkflowOutbox posts one session's deliveries to one webhook, in order. Workers start it.
 const WorkflowOutbox = "Outbox"
 
+// OutboxID is the workflow id of a session's [WorkflowOutbox] for a webhook.
+func OutboxID(session, webhook string) string { return "outbox/" + webhook + "/" + session }
+
 // The search attributes of [WorkflowAgentTurn], both keywords.
 const (
 	AttributeStatus = "DormouseStatus"

@@ -52,6 +52,9 @@ type TurnInput struct {
 	Agent string `json:"agent,omitempty"`
 	// Budget replaces the profile's. One with a period is remembered, and any other is this turn's alone.
 	Budget Budget `json:"budget,omitzero"`
+	// SameBudget has the turn go on with what the last one left of its budget. A worker sets it on a turn
+	// that the agent itself has brought about.
+	SameBudget bool `json:"same_budget,omitempty"`
 	// ResultSchema is what the value given to runtime.finish must fit.
 	ResultSchema Schema `json:"result_schema,omitempty"`
 }
@@ -75,6 +78,7 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 		"nudge":         into(&in.Nudge, wantBool),
 		"agent":         into(&in.Agent, "a profile's name"),
 		"budget":        nested(&in.Budget),
+		"same_budget":   into(&in.SameBudget, wantBool),
 		"result_schema": nested(&in.ResultSchema),
 	}.read(data, `one JSON object such as {"prompt": "…"}, or a string`)
 	if err != nil {

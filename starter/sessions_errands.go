@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -63,7 +64,7 @@ func (c *Client) endErrands(ctx context.Context, session string) error {
 		if errand.IsHold() {
 			ids = append(ids, errand.ID)
 		} else if errand.Delivery != nil {
-			if outbox := "outbox/" + errand.Delivery.Webhook + "/" + session; !slices.Contains(ids, outbox) {
+			if outbox := api.OutboxID(session, errand.Delivery.Webhook); !slices.Contains(ids, outbox) {
 				ids = append(ids, outbox)
 			}
 		}

@@ -14,7 +14,7 @@ type Accounts interface {
 	// than once. If change fails, nothing is written and its error is returned. The session's head
 	// and UpdatedAt stay. It returns ErrNotFound if there is no such session.
 	UpdateTerms(ctx context.Context, session string, change func(*Terms) error) (Terms, error)
-	// Charge records all that one of the session's descendants has used so far. It replaces that
+	// Charge records all that a payer, one of the session's descendants, has used so far. It replaces that
 	// payer's earlier total, unless that one counts more Requests. It does nothing if there is no
 	// such session.
 	Charge(ctx context.Context, session, payer string, total api.Usage) error

@@ -18,7 +18,7 @@ import (
 )
 
 // Agent is a profile: what a session that names it is, and may do. A session remembers only the name,
-// so a change to the profile reaches it at its next step. Every field may be left out.
+// so a change to the profile reaches it at its next step, and its limits at its next turn. Every field may be left out.
 type Agent struct {
 	// System goes in the system prompt, ahead of the session's own.
 	System string
@@ -83,7 +83,7 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 			Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget), Nudge: given.Nudge},
 			Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
 		}
-		if err := w.checkProfile(p, profile, cfg.Model); err != nil {
+		if err := w.checkProfile(p, profile); err != nil {
 			return nil, &job.InputError{Key: "agents." + name, Problem: err.Error()}
 		}
 		if own, differs := given.confine(cfg); differs {
@@ -96,12 +96,12 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 	return agent.New(a), nil
 }
 
-func (w *Worker) checkProfile(p parts, profile agent.Profile, fallback string) error {
+func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 	input := api.TurnInput{Model: profile.Model, Budget: profile.Budget, MaxSteps: profile.MaxSteps, CellBudget: profile.CellBudget}
 	if err := input.Validate(); err != nil {
 		return err
 	}
-	models := []string{cmp.Or(profile.Model, fallback)}
+	models := []string{profile.Model}
 	if reviewer := profile.Review.Model; reviewer != nil {
 		models = append(models, reviewer.Model)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
 	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -96,4 +97,31 @@ func TestChildIsStoppedAtItsParentsBudget(t *testing.T) {
 			assert.EqualValues(t, 3*perRequest, charged[r.name].Total())
 		})
 	}
+}
+
+func TestAgentCannotRenewItsOwnBudgetByFinishingAheadOfAChild(t *testing.T) {
+	r := newRig(t, func(request Request) Reply {
+		if asked(request) == "go" {
+			return Code(`await runtime.spawn("child"); await runtime.finish(1)`)
+		}
+		return Text("done")
+	})
+	r.start(api.TurnInput{Prompt: "go", Budget: api.Budget{Tokens: 4 * perRequest}})
+	r.eventually("the budget is spent", func() bool {
+		row, _ := r.store.Session(r.ctx, r.name)
+		return row.Status == api.StatusExhausted
+	})
+	assert.Len(t, r.model.Requests(), 4)
+}
+
+func TestReviewsByAModelStopAtTheBudget(t *testing.T) {
+	r := newRig(t, func(request Request) Reply {
+		if len(request.Tools) == 0 {
+			return Text("no verdict")
+		}
+		return Code(`for _ in range(9): await local.send("hi")`)
+	}, profile(worker.Agent{Review: delivery.Policy{Model: &delivery.ModelReview{Instructions: "be kind"}}, Budget: api.Budget{Tokens: 3 * perRequest}}))
+	r.ends(r.prompt(), api.StatusExhausted)
+	assert.Len(t, r.model.Requests(), 3)
+	assert.Contains(t, bodies[store.Speech](r)[8].Reason, "has spent its budget")
 }

@@ -23,18 +23,15 @@ func (t *turn) tendChildren(idle bool) error {
 			return err
 		}
 		t.unread, t.children = children.Unread, children.Open > 0
-		if len(children.Launch) == 0 {
+		if children.Launch == nil {
 			if t.spawned = false; children.Reason != "" {
 				t.sleep = &agent.Sleep{Wait: store.Wait{Reason: children.Reason}}
 			}
 			return nil
 		}
-		in.Started = nil
-		for _, child := range children.Launch {
-			if err := t.launch(child); err != nil {
-				return err
-			}
-			in.Started = append(in.Started, child.ID)
+		in.Started, in.Refusal = children.Launch.ID, ""
+		if err := t.launch(*children.Launch); err != nil {
+			in.Refusal = errorMessage(err)
 		}
 	}
 }

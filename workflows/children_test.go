@@ -91,3 +91,24 @@ func TestTurnThatOwesAnOutputIsRemindedOnce(t *testing.T) {
 	assert.Nil(t, r.completes(r.prompt()).Output)
 	assert.Len(t, r.model.Requests(), 3, "the next turn owes none")
 }
+
+func TestWhatAChildIsGivenFitsTemporalOrIsRefused(t *testing.T) {
+	r := newRig(t, byPrompt(map[string][]Reply{"go": {Code(
+		`for _ in range(4): await runtime.spawn("<td>12</td>" * 22000)`,
+		`await runtime.spawn("x", result_schema={"description": "<td>12</td>" * 2500})`,
+	)}}))
+	r.completes(r.prompt())
+	assert.Contains(t, r.observation(2), "result_schema")
+	children := r.errands(store.ErrandAgent)
+	require.Len(t, children, 4)
+	assert.Equal(t, "completed", children[3].Outcome.Status)
+}
+
+func TestChainHasNoToolsThatItsParentLacks(t *testing.T) {
+	r := newRig(t, Script(Code(`await runtime.chain("pay")`)), withTools(t))
+	pay := task("pay")
+	pay.Template.MCPTools = []string{"kit"}
+	require.NoError(t, r.store.PutChain(r.ctx, api.Chain{Name: "pay", Tasks: []api.Task{pay}}))
+	r.completes(r.prompt())
+	assert.Contains(t, r.lastHeard(), "only that agent's rights")
+}

@@ -101,7 +101,7 @@ func TestDeliveriesAreRetriedInOrderUnderOneID(t *testing.T) {
 	r := newRig(t, Script(Code(`for n in "abc": await local.send(n)`)), webhook)
 	r.ends(r.start(api.TurnInput{Prompt: "go", MaxSteps: 1}), api.StatusExhausted)
 	assert.Equal(t, []string{"speech: a", "speech: a", "speech: b", "speech: c", "exhausted: "}, r.posted(rec, 5))
-	r.replays("-outbox", "outbox/hook/"+r.name)
+	r.replays("-outbox", api.OutboxID(r.name, "hook"))
 
 	deliveries := r.errands(store.ErrandDelivery)
 	require.Len(t, deliveries, 4)

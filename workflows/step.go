@@ -65,8 +65,15 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 		deadline = workflow.NewTimerWithOptions(ctx, limit, workflow.TimerOptions{Summary: t.summary("step_timeout")})
 	}
 	call := workflow.ExecuteActivity(withActivity(ctx, t.summary("ask the model"), attemptTimeout), agentActivities.Generate, in)
-	if err = t.await(call, deadline, cancel, &response); err != nil || response.Exhausted == "" {
+	if err = t.await(call, deadline, cancel, &response); err != nil {
 		return response, err
+	}
+	if response.Exhausted == "" {
+		// A signal that came just then can have told of the very letters that this step has read.
+		if t.woken() && t.unread <= in.Inbox && workflow.GetVersion(t.books, "read-letters", workflow.DefaultVersion, 1) == 1 {
+			t.unread = 0
+		}
+		return response, nil
 	}
 	t.Steps--
 	if t.unread = max(t.unread, in.Inbox); t.opened { // Or new settings have come, which may hold a new budget.

@@ -95,6 +95,7 @@ func (t *turn) configure(in api.TurnInput) {
 		Model:        cmp.Or(in.Model, t.given.Model),
 		Agent:        cmp.Or(in.Agent, t.given.Agent),
 		Budget:       cmp.Or(in.Budget, t.given.Budget),
+		SameBudget:   in.SameBudget,
 		ResultSchema: cmp.Or(in.ResultSchema, t.given.ResultSchema),
 		MaxSteps:     cmp.Or(in.MaxSteps, t.given.MaxSteps),
 		CellBudget:   cmp.Or(in.CellBudget, t.given.CellBudget),
@@ -127,9 +128,10 @@ func (t *turn) open() error {
 	given := &t.given
 	in := agent.OpenInput{
 		Profile: store.Profile{Model: given.Model, System: given.System, Agent: given.Agent},
-		Turn:    workflow.GetInfo(t.books).FirstRunID, Step: t.Steps, Budget: given.Budget, ResultSchema: given.ResultSchema,
+		Turn:    workflow.GetInfo(t.books).FirstRunID, Step: t.Steps, Budget: given.Budget, SameBudget: given.SameBudget,
+		ResultSchema: given.ResultSchema, Prompted: len(t.queue) > 0,
 	}
-	given.Model, given.System, given.Agent, given.Budget, given.ResultSchema = "", "", "", api.Budget{}, ""
+	given.Model, given.System, given.Agent, given.Budget, given.SameBudget, given.ResultSchema = "", "", "", api.Budget{}, false, ""
 	var session agent.OpenResult
 	if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session); err != nil {
 		return err

@@ -58,7 +58,7 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 		return "", usagef("the demo runs an engine of its own: drop %s", a.settings.Source("address"))
 	}
 	session = newSessionName("demo")
-	values := map[string]string{}
+	values := map[string]string{"for-demo": "true"}
 	if !a.settings.Given("data-dir") {
 		session, values["data-dir"], values["store"] = "demo", scratch, filepath.Join(scratch, "store.db")
 		for name, port := range map[string]int{"port": a.settings.Port, "ui-port": a.settings.UIPort} {

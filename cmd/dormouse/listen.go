@@ -65,6 +65,7 @@ func (a *app) checkDoor(d *door) error {
 			return usagef("%s: %w: %s", a.settings.Source("listen-token-file"), err, tokenMend)
 		}
 		d.token = strings.TrimSpace(string(data))
+		a.settings.Secrets = append(a.settings.Secrets, d.tokenFile)
 	}
 	if d.token == "" {
 		return usagef("--listen needs a token: %s", tokenMend)
@@ -95,8 +96,15 @@ func (d *door) close() {
 	}
 }
 
-// answerDoor reports that all is ready, and answers at the door until ctx ends.
+// answerDoor reports that all is ready, and answers at the door, if it is open, until ctx ends.
 func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
+	if d.listener == nil {
+		if err := a.reportReady(address, uiURL, ""); err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return nil
+	}
 	handler, err := inbound.New(inbound.Config{
 		Client: starter.New(c, s, starter.Options{TaskQueue: a.settings.TaskQueue}),
 		Token:  d.token, Admit: a.quiet().admit, Logger: a.logger(),
@@ -104,21 +112,7 @@ func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.
 	if err != nil {
 		return err
 	}
-	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", address, a.settings.Namespace, a.settings.TaskQueue)
-	if uiURL != "" {
-		line += ", Web UI at " + uiURL
-	}
-	url := "http://" + d.listener.Addr().String()
-	err = a.report(line+", HTTP API at "+url, struct {
-		Status    string `json:"status"`
-		PID       int    `json:"pid"`
-		Address   string `json:"address"`
-		Namespace string `json:"namespace"`
-		TaskQueue string `json:"task_queue"`
-		UIURL     string `json:"ui_url,omitempty"`
-		ListenURL string `json:"listen_url"`
-	}{"ready", os.Getpid(), address, a.settings.Namespace, a.settings.TaskQueue, uiURL, url})
-	if err != nil {
+	if err := a.reportReady(address, uiURL, "http://"+d.listener.Addr().String()); err != nil {
 		return err
 	}
 	return handler.Serve(ctx, d.listener)
@@ -143,44 +137,4 @@ func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) er
 		return err
 	}
 	return a.checkPrice(own, model, budgetOf(in, row, p))
-}
-
-// withDoor gives the worker command --listen.
-func (a *app) withDoor(cmd *cobra.Command) *cobra.Command {
-	var d door
-	d.bind(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := a.checkDoor(&d); err != nil {
-			return err
-		}
-		return a.workAt(cmd.Context(), &d)
-	}
-	return cmd
-}
-
-// workAt is [app.work], and answers at the door meanwhile.
-func (a *app) workAt(ctx context.Context, d *door) (err error) {
-	if d.address == "" || a.settings.Address == "" {
-		return a.work(ctx)
-	}
-	if err := a.openDoor(ctx, d); err != nil {
-		return err
-	}
-	defer d.close()
-	store, err := a.openStore(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	c, err := a.dialPatiently(ctx, a.settings.Address)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	w, err := a.startWorker(c, store)
-	if err != nil {
-		return err
-	}
-	defer w.Stop()
-	return a.answerDoor(ctx, d, c, store, a.settings.Address, "")
 }

@@ -84,7 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 	root.AddCommand(a.sessionCommands()...)
 	root.AddCommand(a.chainCommand(), a.templateCommand(), a.kbCommand(), a.reactCommand())
-	root.AddCommand(a.initCommand(), a.serveCommand(), a.stopCommand(), a.withDoor(a.workerCommand()), a.versionCommand())
+	root.AddCommand(a.initCommand(), a.serveCommand(), a.stopCommand(), a.workerCommand(), a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if !cmd.Runnable() { // Left alone, a group answers a mistyped subcommand with its help, and success.

@@ -36,7 +36,7 @@ func (a *app) serveCommand() *cobra.Command {
 				return err
 			}
 			if a.settings.Address != "" {
-				return a.workAt(cmd.Context(), &d)
+				return a.work(cmd.Context(), &d)
 			}
 			return a.serve(cmd.Context(), background, &d)
 		},
@@ -104,18 +104,16 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	running, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	go func() { end(temporal.Wait(running)) }()
-	if d.listener != nil {
-		err = a.answerDoor(running, d, c, store, cfg.Address(), cfg.UIURL())
-	} else {
-		err = a.reportReady(cfg.Address(), cfg.UIURL())
-	}
-	if err != nil {
-		return err
-	}
 	if background {
-		end(claim.WaitIdle(running, a.settings.IdleExit, func(ctx context.Context) bool {
+		busy := func(ctx context.Context) bool {
 			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c, store)
-		}))
+		}
+		if err := a.reportReady(cfg.Address(), cfg.UIURL(), ""); err != nil {
+			return err
+		}
+		end(claim.WaitIdle(running, a.settings.IdleExit, busy))
+	} else if err := a.answerDoor(running, d, c, store, cfg.Address(), cfg.UIURL()); err != nil {
+		return err
 	}
 	<-running.Done()
 	if cause := context.Cause(running); !errors.Is(cause, context.Canceled) {

@@ -16,19 +16,31 @@ import (
 )
 
 func (a *app) workerCommand() *cobra.Command {
-	return &cobra.Command{
+	var d door
+	cmd := &cobra.Command{
 		Use:   "worker --address HOST:PORT",
 		Short: "Run a worker alone, for an outside Temporal",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.work(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := a.checkDoor(&d); err != nil {
+				return err
+			}
+			return a.work(cmd.Context(), &d)
+		},
 	}
+	d.bind(cmd)
+	return cmd
 }
 
 // work runs a worker until ctx ends. Its kernels outlive it, for the worker that comes next.
-func (a *app) work(ctx context.Context) (err error) {
+func (a *app) work(ctx context.Context, d *door) (err error) {
 	if a.settings.Address == "" {
 		return usagef("a worker joins an outside Temporal: name it with --address, or run `dormouse serve` to embed one")
 	}
+	if err := a.openDoor(ctx, d); err != nil {
+		return err
+	}
+	defer d.close()
 	store, err := a.openStore(ctx)
 	if err != nil {
 		return err
@@ -47,11 +59,7 @@ func (a *app) work(ctx context.Context) (err error) {
 	}
 	defer w.Stop()
 
-	if err := a.reportReady(a.settings.Address, ""); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return nil
+	return a.answerDoor(ctx, d, c, store, a.settings.Address, "")
 }
 
 func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error) {
@@ -81,10 +89,13 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 }
 
 // reportReady prints the line that scripts wait for.
-func (a *app) reportReady(address, uiURL string) error {
+func (a *app) reportReady(address, uiURL, listenURL string) error {
 	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", address, a.settings.Namespace, a.settings.TaskQueue)
 	if uiURL != "" {
 		line += ", Web UI at " + uiURL
+	}
+	if listenURL != "" {
+		line += ", HTTP API at " + listenURL
 	}
 	return a.report(line, struct {
 		Status    string `json:"status"`
@@ -93,5 +104,6 @@ func (a *app) reportReady(address, uiURL string) error {
 		Namespace string `json:"namespace"`
 		TaskQueue string `json:"task_queue"`
 		UIURL     string `json:"ui_url,omitempty"`
-	}{"ready", os.Getpid(), address, a.settings.Namespace, a.settings.TaskQueue, uiURL})
+		ListenURL string `json:"listen_url,omitempty"`
+	}{"ready", os.Getpid(), address, a.settings.Namespace, a.settings.TaskQueue, uiURL, listenURL})
 }

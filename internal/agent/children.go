@@ -8,13 +8,11 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// launchesAtOnce keeps a result within Temporal's limit on a payload.
-const launchesAtOnce = 4
-
 // ChildrenInput is what [Agent.Children] takes.
 type ChildrenInput struct {
-	// Started names the children that the workflow has just started.
-	Started []string `json:"started,omitempty"`
+	// Started is the child that the workflow has just started, or that Refusal says it could not.
+	Started string `json:"started,omitempty"`
+	Refusal string `json:"refusal,omitempty"`
 	// Idle means that the turn has nothing else to do, and will sleep if any is open.
 	Idle bool `json:"idle,omitempty"`
 	Step int  `json:"step"`
@@ -22,9 +20,9 @@ type ChildrenInput struct {
 
 // ChildrenResult is what [Agent.Children] returns.
 type ChildrenResult struct {
-	// Launch holds some of those that have yet to start.
-	Launch []Launch `json:"launch,omitempty"`
-	Open   int      `json:"open"`
+	// Launch is the first of those that have yet to start. More might not fit in one of Temporal's payloads.
+	Launch *Launch `json:"launch,omitempty"`
+	Open   int     `json:"open"`
 	// Unread is the inbox's newest unread letter, or 0.
 	Unread int64 `json:"unread"`
 	// Reason is set if the session is now asleep until a child ends.
@@ -44,10 +42,10 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	if err == nil {
 		err = a.checkNotLate(ctx, run, in.Step, s.row)
 	}
-	for _, id := range in.Started {
-		if err == nil {
-			err = a.Errands.Started(ctx, id)
-		}
+	if err == nil && in.Refusal != "" {
+		err = a.Errands.Report(ctx, in.Started, store.Outcome{Status: string(api.StatusFailed), Error: "it could not start: " + in.Refusal})
+	} else if err == nil && in.Started != "" {
+		err = a.Errands.Started(ctx, in.Started)
 	}
 	if err != nil {
 		return ChildrenResult{}, err
@@ -59,11 +57,11 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	result := ChildrenResult{Open: len(children), Unread: unread}
 	var ids []string
 	for _, child := range children {
-		if ids = append(ids, child.ID); child.Stage == store.StageFiled && len(result.Launch) < launchesAtOnce {
-			result.Launch = append(result.Launch, Launch{child.ID, child.Turn, child.Chain})
+		if ids = append(ids, child.ID); child.Stage == store.StageFiled && result.Launch == nil {
+			result.Launch = &Launch{child.ID, child.Turn, child.Chain}
 		}
 	}
-	if !in.Idle || len(children) == 0 || unread > 0 || len(result.Launch) > 0 {
+	if !in.Idle || len(children) == 0 || unread > 0 || result.Launch != nil {
 		return result, nil
 	}
 	result.Reason = job.Clip("children: "+list(ids), job.SmallPreviewBytes)

@@ -67,33 +67,39 @@ func (t *transcript) size(system llm.Request) int {
 }
 
 // cut returns how many messages a compaction is to replace, so that about keep tokens stay, or 0 if it
-// would gain nothing. It never parts a call from its result. What the model has yet to answer stays
-// too, but under pressure only the last of it.
-func (t *transcript) cut(keep int, pressed bool) int {
+// would gain nothing. It never parts a call from its result, and keeps what the model has yet to answer.
+func (t *transcript) cut(keep int) int {
+	least := max(t.lead(), 1) + 1 // Fewer hold nothing but what a compaction keeps.
 	cut := len(t.messages)
-	for cut > t.lead() && t.messages[cut-1].Role == llm.RoleUser {
+	for cut > 0 && t.messages[cut-1].Role == llm.RoleUser {
 		cut--
 	}
-	if !t.worthCutting(cut) && pressed {
-		cut = max(cut, len(t.messages)-1)
-	}
-	kept := 0
-	for i := len(t.messages) - 1; i >= t.lead(); i-- {
+	for i, kept := len(t.messages)-1, 0; i >= least; i-- {
 		if kept += t.marks[i].tokens; kept > keep {
 			break
 		}
-		if t.messages[i].Role != llm.RoleTool && t.worthCutting(i) {
+		if t.messages[i].Role != llm.RoleTool {
 			cut = min(cut, i)
 		}
 	}
-	if !t.worthCutting(cut) {
+	if cut < least {
 		return 0
 	}
 	return cut
 }
 
-// worthCutting reports whether the first n messages hold more than a compaction would keep of them.
-func (t *transcript) worthCutting(n int) bool { return n > max(t.lead(), 1) }
+// cutUnanswered is cut for when that gains nothing, and the request is still too long: first all but
+// the last message, and then that too. Only a prompt is refused sooner than summarised unread.
+func (t *transcript) cutUnanswered() int {
+	last := len(t.messages) - 1
+	switch {
+	case last > t.lead() && t.messages[last].Role == llm.RoleUser:
+		return last
+	case last >= t.lead() && !t.marks[last].prompt:
+		return last + 1
+	}
+	return 0
+}
 
 // compaction replaces the first n messages, for a model with this window.
 func (t *transcript) compaction(n int, summary string, window int) store.Compaction {

@@ -107,7 +107,7 @@ func TestOverflowIsAnsweredWithACompactionAndRemembered(t *testing.T) {
 	assert.InDelta(t, 2, overflows, 1, "the window is learnt")
 }
 
-func TestMessageThatOverflowsAloneFailsOnlyItsOwnTurn(t *testing.T) {
+func TestPromptThatOverflowsAloneFailsOnlyItsOwnTurnAndAWakeNone(t *testing.T) {
 	r := newRig(t)
 	r.serve(func(request modeltest.Request) modeltest.Reply {
 		if len(request.Body) > 20_000 {
@@ -115,13 +115,14 @@ func TestMessageThatOverflowsAloneFailsOnlyItsOwnTurn(t *testing.T) {
 		}
 		return modeltest.Text("fine")
 	})
-	say := func(text string) error {
-		delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: text[:2], Source: store.SourceSignal, Text: text}}})
+	say := func(source store.Source, text string) error {
+		delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: text[:2], Source: source, Text: text}}})
 		require.NoError(t, err)
 		r.steps++
 		_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps, Inbox: delivered.Unread})
 		return err
 	}
-	assert.ErrorContains(t, say(strings.Repeat("word ", 30_000)), "maximum context length")
-	assert.NoError(t, say("never mind"))
+	assert.ErrorContains(t, say(store.SourcePrompt, strings.Repeat("word ", 30_000)), "maximum context length")
+	assert.NoError(t, say(store.SourcePrompt, "never mind"))
+	assert.NoError(t, say(store.SourceSignal, strings.Repeat("alert ", 30_000)))
 }

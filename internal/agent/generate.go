@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -106,7 +107,7 @@ func (s *session) respondWithin(ctx context.Context, in GenerateInput, commit st
 			window /= 2
 		}
 		window = max(smallestWindow, min(window, s.requestSize())*9/10)
-		if cut = s.cut(min(window, s.weight)/4, true); cut == 0 {
+		if cut = cmp.Or(s.cut(min(window, s.weight)/4), s.cutUnanswered()); cut == 0 {
 			return nil, err
 		}
 	}

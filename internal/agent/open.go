@@ -20,7 +20,10 @@ type OpenInput struct {
 	// Step is how many steps the turn has taken so far.
 	Step         int        `json:"step"`
 	Budget       api.Budget `json:"budget,omitzero"`
+	SameBudget   bool       `json:"same_budget,omitempty"`
 	ResultSchema api.Schema `json:"result_schema,omitempty"`
+	// Prompted means that the turn comes with a prompt of its own.
+	Prompted bool `json:"prompted,omitempty"`
 }
 
 // OpenResult is what [Agent.Open] returns.
@@ -104,7 +107,7 @@ func (a *Agent) admit(in *OpenInput, before store.Session) error {
 	}
 	in.Model = cmp.Or(in.Model, before.Model, profile.Model, a.Model)
 	budget := profile.Budget
-	if before.Terms.Given && (before.Terms.Turn == in.Turn || before.Terms.Budget.Per > 0) {
+	if before.Terms.Given && (before.Terms.Turn == in.Turn || in.SameBudget || before.Terms.Budget.Per > 0) {
 		budget = before.Terms.Budget
 	}
 	if err := a.check(in.Model, cmp.Or(in.Budget, budget), in.ResultSchema); err != nil {

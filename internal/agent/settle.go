@@ -67,13 +67,16 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if err != nil {
 		return api.TurnResult{}, err
 	}
+	if result.Output != nil {
+		said = said.within(maxSaidBytes - len(result.Output))
+	}
 	if result.Said = said.texts(); in.Status == api.StatusExhausted {
 		result.Reason = in.Reason
 	}
-	if _, err := s.charge(ctx); err != nil {
+	if _, err := s.charge(ctx, s.row); err != nil {
 		return api.TurnResult{}, err
 	}
-	if in.Status == api.StatusCancelled {
+	if in.Status == api.StatusCancelled || s.row.Parent != "" { // Nobody would hear from a child's children now.
 		if err := a.Errands.CancelChildren(ctx, run.Session); err != nil {
 			return api.TurnResult{}, err
 		}
@@ -170,6 +173,15 @@ func (l *speechLog) add(text string, limit int) {
 		l.kept = l.kept[1:]
 		l.dropped++
 	}
+}
+
+// within returns the log as a smaller limit would have left it.
+func (l *speechLog) within(limit int) speechLog {
+	smaller := speechLog{dropped: l.dropped}
+	for _, text := range l.kept {
+		smaller.add(text, limit)
+	}
+	return smaller
 }
 
 func (l *speechLog) texts() []string {

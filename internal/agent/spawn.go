@@ -74,13 +74,20 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 	if err != nil {
 		return err
 	}
-	if own {
+	switch {
+	case in.Model != "" && profile.Model != "" && in.Model != profile.Model:
+		return fmt.Errorf("model: the profile of agent %q sets its own: leave it out", in.Agent)
+	case own:
 		in.Model, in.CellBudget = cmp.Or(in.Model, h.row.Model), h.budget
-	} else if in.Model != "" && profile.Model != "" || in.Budget != (api.Budget{}) && profile.Budget != (api.Budget{}) {
-		return fmt.Errorf("the profile of agent %q sets its own model or budget: leave that out", in.Agent)
+	case in.Budget != api.Budget{} && profile.Budget != api.Budget{}:
+		return fmt.Errorf("budget: the profile of agent %q sets its own: leave it out", in.Agent)
 	}
 	in.Model = cmp.Or(in.Model, profile.Model, h.row.Model)
-	if err := in.Validate(); err != nil {
+	sent, err := json.Marshal(in) // The child validates it as Temporal writes it, where a schema can be longer.
+	if err == nil {
+		err = json.Unmarshal(sent, new(api.TurnInput))
+	}
+	if err != nil {
 		return err
 	}
 	for _, ancestor := range lineage {
@@ -110,6 +117,9 @@ func (h *host) startChain(ctx context.Context, request workbench.Call, args chai
 	}
 	child := h.Errands.New(store.ErrandChain, job.DerivedID(errand.ChainPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
 	child.Chain = &api.ChainInput{Name: args.Name, Vars: args.Vars}
+	if err := child.Chain.Validate(); err != nil {
+		return nil, refusef("runtime.chain: %v", err)
+	}
 	return h.handle(ctx, request, child, h.event(request.Method, encode(child.Chain), store.Outcome{Status: string(store.CallStarted)}))
 }
 

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/errand"
@@ -53,9 +52,10 @@ func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(c
 	return func(ctx context.Context, model string, request llm.Request) (llm.Response, error) {
 		model = cmp.Or(model, h.row.Model)
 		provider, name, err := job.Resolve(h.Providers, model)
-		if err == nil {
-			err = h.Errands.Meter.CheckPrice(h.row.Terms.Budget, model)
+		if err != nil {
+			return llm.Response{}, err
 		}
+		bounded, err := h.permitReview(ctx, model)
 		if err != nil {
 			return llm.Response{}, err
 		}
@@ -71,9 +71,23 @@ func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(c
 		} else {
 			usage.ResponseEventID = speech
 		}
-		bounded := h.row.Terms.Budget != api.Budget{} || h.row.Parent != ""
 		h.Errands.Meter.Count(&usage, model, request, response, bounded && err == nil)
 		*requests = append(*requests, usage)
 		return response, err
 	}
+}
+
+// permitReview counts the cell's earlier reviews, which the session's usage has yet to.
+func (h *host) permitReview(ctx context.Context, model string) (bounded bool, _ error) {
+	row := h.row
+	for _, call := range h.running.Calls {
+		for _, request := range entryOf(call).Requests {
+			row.Usage.Merge(request.Sum())
+		}
+	}
+	lineage, err := h.charge(ctx, row)
+	if err != nil {
+		return false, err
+	}
+	return h.Errands.Meter.Permit(ctx, lineage, model)
 }

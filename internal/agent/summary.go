@@ -47,9 +47,11 @@ func (s *session) crowded() int {
 	if s.requestSize() < window*4/5 {
 		return 0
 	}
-	n, freed := s.cut(window/4, false), 0
+	n, freed := s.cut(window/4), 0
 	for _, m := range s.marks[min(s.lead(), n):n] {
-		freed += m.tokens
+		if !m.prompt { // It may be the task, which stays.
+			freed += m.tokens
+		}
 	}
 	if freed < window/8 { // What must stay fills the window, and a summary at each step would not help.
 		return 0

@@ -14,9 +14,10 @@ func (s *session) setTerms(ctx context.Context, in OpenInput, before store.Sessi
 	var total api.Usage
 	next := func(terms store.Terms) store.Terms {
 		newTurn := terms.Turn != in.Turn
-		if newTurn && before.Status == api.StatusCompleted { // Any other turn may be going on.
+		if newTurn && (in.Prompted || before.Status == api.StatusCompleted) { // Or it goes on with the last one.
 			terms.ResultSchema = ""
 		}
+		newTurn = newTurn && !in.SameBudget
 		terms.ResultSchema = cmp.Or(in.ResultSchema, terms.ResultSchema)
 
 		old, given := terms.Budget, in.Budget != api.Budget{}
@@ -53,25 +54,25 @@ func (s *session) setTerms(ctx context.Context, in OpenInput, before store.Sessi
 
 // permit says whether the session may ask its model, as [budget.Meter.Permit] does.
 func (s *session) permit(ctx context.Context) (bounded bool, _ error) {
-	lineage, err := s.charge(ctx)
+	lineage, err := s.charge(ctx, s.row)
 	if err != nil {
 		return false, err
 	}
 	return s.Errands.Meter.Permit(ctx, lineage, s.row.Model)
 }
 
-// charge tells the session's ancestors what it has used, and returns its lineage.
-func (s *session) charge(ctx context.Context) ([]store.Session, error) {
-	lineage, err := s.Errands.Meter.Lineage(ctx, s.row)
+// charge tells a session's ancestors what it has used, and returns its lineage.
+func (a *Agent) charge(ctx context.Context, row store.Session) ([]store.Session, error) {
+	lineage, err := a.Errands.Meter.Lineage(ctx, row)
 	if err != nil {
 		return nil, err
 	}
-	return lineage, s.Errands.Meter.Charge(ctx, lineage[1:], s.row.ID, s.row.Usage)
+	return lineage, a.Errands.Meter.Charge(ctx, lineage[1:], row.ID, row.Usage)
 }
 
 // chargeOrWarn is for just after a request, when siblings should learn of it but the step must go on.
 func (s *session) chargeOrWarn(ctx context.Context) {
-	if _, err := s.charge(ctx); err != nil {
+	if _, err := s.charge(ctx, s.row); err != nil {
 		s.Logger.Warn("could not charge a child's request to its parent yet", "session", s.run.Session, "error", err)
 	}
 }

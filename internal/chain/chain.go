@@ -50,7 +50,7 @@ type ContextBuilder interface {
 type Sponsor interface {
 	// PermitChain refuses a request that the agent's budget has no room for. Bounded says that it has one.
 	PermitChain(ctx context.Context, id, model string) (bounded bool, _ error)
-	// PermitTools refuses the MCP tools that would get the agent round an approval.
+	// PermitTools refuses the MCP tools that the agent could not call itself.
 	PermitTools(ctx context.Context, id string, names []string) error
 	ChainEnded(ctx context.Context, run api.Chain) error
 }

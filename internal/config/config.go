@@ -63,6 +63,12 @@ type Settings struct {
 	ResultsDir string
 	Scheduler  api.SchedulerInput
 
+	// Secrets are more files that no cell may read.
+	Secrets []string
+
+	// demo leaves the profiles and webhooks out, which would hold or post the tour's speech.
+	demo bool
+
 	all, engine, worker *pflag.FlagSet
 	sources             map[string]string
 }
@@ -79,6 +85,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-4o-mini or ollama/qwen3")
 	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
 	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
+	s.all.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
+	s.all.Lookup("for-demo").Hidden = true
 
 	// A running engine has fixed these.
 	s.engine.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
@@ -107,6 +115,9 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 	}
 	if err := s.loadFile(); err != nil {
 		return err
+	}
+	if s.demo {
+		s.Agents, s.Webhooks = nil, nil
 	}
 	if err := s.anchorModel(); err != nil {
 		return err

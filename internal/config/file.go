@@ -55,7 +55,7 @@ func (s *Settings) loadFile() error {
 		"scheduler":      s.readScheduler,
 	}
 	for _, flag := range list(s.all) {
-		if flag.Name != "config" {
+		if flag.Name != "config" && !flag.Hidden {
 			readers[flag.Name] = func(n node) error { return s.readSetting(flag, n) }
 		}
 	}

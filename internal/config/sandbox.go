@@ -59,6 +59,7 @@ func (s *Settings) Sandbox() workbench.Sandbox {
 	if s.Config != "" {
 		hide = append(hide, s.Config)
 	}
+	hide = append(hide, s.Secrets...)
 	return workbench.Sandbox{
 		Off: c.mode == "off", Network: workbench.Network(c.network),
 		AllowRead: c.allowRead, AllowWrite: c.allowWrite, Hide: hide,

@@ -83,18 +83,17 @@ func (d *Desk) PermitChain(ctx context.Context, id, model string) (bounded bool,
 	return d.Meter.Permit(ctx, lineage, model)
 }
 
-// PermitTools refuses a run the MCP servers of which some tool needs approval for the session that
-// started it. A chain cannot wait for a person.
+// PermitTools refuses a run the MCP tools that the session which started it could not call itself, or
+// not without approval. A chain cannot wait for a person.
 func (d *Desk) PermitTools(ctx context.Context, id string, names []string) error {
 	_, lineage, err := d.chargeChain(ctx, id)
 	if err != nil || len(lineage) == 0 {
 		return err
 	}
 	for _, name := range names {
-		server, _, _ := strings.Cut(name, "/")
-		if d.Toolbox.Guards(d.Grant(lineage[0].Agent), server) {
+		if !d.Toolbox.Frees(d.Grant(lineage[0].Agent), name) {
 			return &job.InputError{Key: "mcp_tools", Problem: fmt.Sprintf(
-				"%s has tools that need approval, so a chain that an agent starts may not use it: call them from a cell", server)}
+				"a chain that an agent starts has only that agent's rights: put %s in its tools, with no approval on that server", name)}
 		}
 	}
 	return nil

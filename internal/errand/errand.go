@@ -151,14 +151,22 @@ func (d *Desk) tell(ctx context.Context, e store.Errand) error {
 	if open, err := d.Engine.Wake(ctx, e); open || err != nil {
 		return err
 	}
-	// A turn that was cancelled, has failed or has spent its budget stays so, unless a person acts.
+	// A turn that was cancelled, has failed or has spent its budget stays so, as does a child that has
+	// reported, unless a person acts.
 	row, err := d.Store.Session(ctx, e.Session)
-	if byPerson := e.Verdict != nil && !e.Verdict.Expired; err != nil || row.Status != api.StatusCompleted && !byPerson {
+	if err != nil {
 		return err
 	}
 	var in api.TurnInput
-	if row.Terms.Given && row.Terms.Budget.Per == 0 {
-		in.Budget = row.Terms.Budget // Or a wake that the agent brought about would lift its limit.
+	switch {
+	case e.Verdict != nil && !e.Verdict.Expired:
+		if row.Terms.Given && row.Terms.Budget.Per == 0 {
+			in.Budget = row.Terms.Budget
+		}
+	case row.Status == api.StatusCompleted && row.Parent == "":
+		in.SameBudget = true // Or an agent could lift its own limit, by finishing ahead of a child.
+	default:
+		return nil
 	}
 	return d.Engine.WakeOrStart(ctx, e, in)
 }

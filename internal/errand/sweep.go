@@ -22,7 +22,7 @@ func (d *Desk) Watch(ctx context.Context) {
 	for sweeps := 0; ; sweeps++ {
 		err := d.Sweep(ctx)
 		if err == nil && sweeps%auditEvery == 0 {
-			err = d.Audit(ctx)
+			err = errors.Join(d.Audit(ctx), d.Knock(ctx))
 		}
 		if err != nil && ctx.Err() == nil && err.Error() != warned {
 			warned = err.Error()
@@ -57,8 +57,25 @@ func (d *Desk) Audit(ctx context.Context) error {
 			if outcome, err = d.Engine.Ended(ctx, e.ID); outcome == nil {
 				return err
 			}
+			if err := d.CancelChildren(ctx, e.ID); err != nil {
+				return err
+			}
 		}
 		return d.Report(ctx, e.ID, *outcome)
+	})
+}
+
+// Knock starts again each outbox that has deliveries, in case its workflow was terminated.
+func (d *Desk) Knock(ctx context.Context) error {
+	knocked := map[Outbox]bool{}
+	filter := store.ErrandFilter{Kinds: []store.ErrandKind{store.ErrandDelivery}, Stages: []store.Stage{store.StageStarted}, Limit: 10 * sweepBatch}
+	return d.each(ctx, filter, func(ctx context.Context, e store.Errand) error {
+		outbox := Outbox{e.Session, e.Delivery.Webhook}
+		if knocked[outbox] {
+			return nil
+		}
+		knocked[outbox] = true
+		return d.Engine.Start(ctx, e)
 	})
 }
 

@@ -48,11 +48,13 @@ func (s selection) verify(g *group, functions []*function) error {
 	return nil
 }
 
-// Guards reports whether any function of an MCP server needs approval under a grant. In doubt it says yes.
-func (b *Box) Guards(grant Grant, server string) bool {
+// Frees reports whether a grant lets "server" or "server/tool" be called with no approval. It asks no
+// server, so it says no if any of the server's tools needs one.
+func (b *Box) Frees(grant Grant, name string) bool {
 	r, err := b.read(grant)
-	g, _ := b.split(server)
-	return err != nil || len(r.approval.functions[g]) > 0
+	g, function := b.split(name)
+	granted := r.tools.functions[g]
+	return err == nil && len(r.approval.functions[g]) == 0 && (slices.Contains(granted, "") || slices.Contains(granted, function))
 }
 
 // rights are a grant that has been read.

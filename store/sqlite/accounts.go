@@ -3,6 +3,8 @@ package sqlite
 import (
 	"cmp"
 	"context"
+	"database/sql"
+	"errors"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -31,13 +33,28 @@ func (s *Store) UpdateTerms(ctx context.Context, session string, change func(*st
 	return terms, nil
 }
 
+// everyone is the payer whose row holds the sum of the others, so that reading it costs the same
+// however many children a session has had.
+const everyone = ""
+
 // Charge implements [store.Accounts].
 func (s *Store) Charge(ctx context.Context, session, payer string, total api.Usage) error {
 	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		return c.exec(`
-			INSERT INTO charges (session, payer, requests, total) SELECT session, ?2, ?3, ?4 FROM sessions WHERE session = ?1
-			ON CONFLICT DO UPDATE SET requests = ?3, total = ?4 WHERE requests <= ?3`,
-			session, payer, total.Requests, asJSON{total})
+		old, err := c.charge(session, payer)
+		if err != nil || old.Requests > total.Requests || old == total {
+			return err
+		}
+		sum, err := c.charge(session, everyone)
+		if err != nil {
+			return err
+		}
+		sum.Merge(total)
+		sum.Merge(negated(old))
+		const put = `INSERT OR REPLACE INTO charges (session, payer, total) SELECT session, ?, ? FROM sessions WHERE session = ?`
+		if err := c.exec(put, payer, asJSON{total}, session); err != nil {
+			return err
+		}
+		return c.exec(put, everyone, asJSON{sum}, session)
 	})
 }
 
@@ -46,17 +63,30 @@ func (s *Store) Charged(ctx context.Context, sessions ...string) (map[string]api
 	return read(ctx, s, func(c *conn) (map[string]api.Usage, error) {
 		sums := map[string]api.Usage{}
 		for _, session := range sessions {
-			// Dollars are added in one order, so that the same charges always give the same sum.
-			totals, err := collect(c, scanJSON[api.Usage], `SELECT total FROM charges WHERE session = ? ORDER BY payer`, session)
+			sum, err := c.charge(session, everyone)
 			if err != nil {
 				return nil, err
 			}
-			var sum api.Usage
-			for _, total := range totals {
-				sum.Merge(total)
+			if sum != (api.Usage{}) {
 				sums[session] = sum
 			}
 		}
 		return sums, nil
 	})
+}
+
+// charge is zero for a payer that has none.
+func (c *conn) charge(session, payer string) (total api.Usage, _ error) {
+	err := c.row(`SELECT total FROM charges WHERE session = ? AND payer = ?`, session, payer).Scan(asJSON{&total})
+	if errors.Is(err, sql.ErrNoRows) {
+		return total, nil
+	}
+	return total, err
+}
+
+func negated(u api.Usage) api.Usage {
+	return api.Usage{
+		Tokens:   api.Tokens{InputTokens: -u.InputTokens, OutputTokens: -u.OutputTokens, CachedTokens: -u.CachedTokens, ReasoningTokens: -u.ReasoningTokens},
+		Requests: -u.Requests, Unreported: -u.Unreported, EstimatedTokens: -u.EstimatedTokens, USD: -u.USD,
+	}
 }

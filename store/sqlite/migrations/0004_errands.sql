@@ -13,7 +13,6 @@ CREATE TABLE terms (
 CREATE TABLE charges (
     session  TEXT NOT NULL,
     payer    TEXT NOT NULL,
-    requests INTEGER NOT NULL,
     total    TEXT NOT NULL, -- JSON
     PRIMARY KEY (session, payer)
 ) STRICT, WITHOUT ROWID;
