@@ -82,6 +82,8 @@ func (c *Client) target(request Request) (*url.URL, error) {
 		return nil, errors.New("a request has one body: give either json or text")
 	case Repeatable(request.Method) && (request.JSON != nil || request.Text != nil):
 		return nil, fmt.Errorf("a %s request has no body: use params", request.Method)
+	case overridesMethod(request):
+		return nil, errors.New("the key _method in a body could change the request's method: leave that out")
 	}
 	target, err := c.locate(request.Path, request.Params)
 	if err != nil {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -21,6 +22,8 @@ const (
 	maxTargetBytes = 16 << 10
 	// maxDecodings is how many layers of percent-encoding are looked through.
 	maxDecodings = 5
+	// methodOverride is the parameter by which some servers take a POST for another method.
+	methodOverride = "_method"
 )
 
 var (
@@ -162,7 +165,7 @@ func (s scope) merge(query string) (string, error) {
 		case pair == "", isFixed && value == secret.Hidden, isFixed && value == own && s.redactor.Text(own) == own:
 		case isFixed:
 			return "", fmt.Errorf("the service's settings fix the parameter %.100q: leave it out", name)
-		case foldName(name) == "_method":
+		case foldName(name) == methodOverride:
 			return "", errors.New("its parameter _method could change the request's method: leave that out")
 		case hasValue:
 			pairs = append(pairs, url.QueryEscape(name)+"="+url.QueryEscape(value))
@@ -171,6 +174,24 @@ func (s scope) merge(query string) (string, error) {
 		}
 	}
 	return strings.TrimPrefix(strings.Join(pairs, "&"), "&"), nil
+}
+
+// overridesMethod reports whether a body has [methodOverride] where a server would look for it: as a
+// key of its JSON object, or in a text that is read as a form.
+func overridesMethod(request Request) bool {
+	body := []byte(request.JSON)
+	if request.Text != nil {
+		body = []byte(*request.Text)
+		for pair := range strings.SplitSeq(*request.Text, "&") {
+			if name, _, hasValue := splitPair(pair); hasValue && foldName(name) == methodOverride {
+				return true
+			}
+		}
+	}
+	var object map[string]json.RawMessage
+	_ = json.Unmarshal(body, &object) // Anything else has no keys.
+	_, found := object[methodOverride]
+	return found
 }
 
 // fixed returns the value of the base's parameter that a server could take name for, as some take

@@ -131,6 +131,21 @@ func TestWhatWouldLeaveTheBaseIsNotSent(t *testing.T) {
 	assert.Empty(t, other.requests())
 }
 
+func TestABodyCannotChangeTheMethod(t *testing.T) {
+	web := serve(t, nothing)
+	c := client(t, service.Service{BaseURL: web.URL, Methods: []string{"post"}})
+	for _, request := range []service.Request{
+		{Method: http.MethodPost, JSON: []byte(`{"a": 1, "\u005fmethod": "DELETE"}`)},
+		{Method: http.MethodPost, Text: new(`{"_method": "DELETE"}`)},
+		{Method: http.MethodPost, Text: new("a=1&%5Fmethod=DELETE")},
+	} {
+		_, err := c.Do(t.Context(), request)
+		assert.ErrorContains(t, err, "could change the request's method")
+	}
+	assert.Empty(t, web.requests())
+	assert.NoError(t, c.Check(service.Request{Method: http.MethodPost, JSON: []byte(`{"payment_method": "card", "note": "_method=x"}`)}))
+}
+
 // However often a server decodes what it gets, and whatever it takes for a slash, it stays in /api.
 func TestNoPathOrRedirectLeavesTheBase(t *testing.T) {
 	web := serve(t, func(w http.ResponseWriter, r *http.Request) {
