@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/render"
 )
 
@@ -58,7 +59,11 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 		return "", usagef("the demo runs an engine of its own: drop %s", a.settings.Source("address"))
 	}
 	session = newSessionName("demo")
-	values := map[string]string{"for-demo": "true"}
+	values := map[string]string{}
+	// The engine serves all of a folder's sessions, and the user's own need their profiles and webhooks.
+	if _, err := os.Stat(a.settings.Store); !a.settings.Given("data-dir") || errors.Is(err, os.ErrNotExist) && !config.IsMongo(a.settings.Store) {
+		values["for-demo"] = "true"
+	}
 	if !a.settings.Given("data-dir") {
 		session, values["data-dir"], values["store"] = "demo", scratch, filepath.Join(scratch, "store.db")
 		for name, port := range map[string]int{"port": a.settings.Port, "ui-port": a.settings.UIPort} {
