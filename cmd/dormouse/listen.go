@@ -136,5 +136,6 @@ func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) er
 	if err := a.checkModel(ctx, own, model); err != nil {
 		return err
 	}
-	return a.checkPrice(own, model, budgetOf(in, row, p))
+	budget := budgetOf(in, row, p)
+	return cmp.Or(a.checkPrice(own, model, budget), a.checkPrice(own, cmp.Or(p.Reviewer, model), budget))
 }

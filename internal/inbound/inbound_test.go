@@ -48,6 +48,7 @@ func TestBadRequestsAreRefusedWithTheirMend(t *testing.T) {
 		{"POST", c.path + "/turns", `{"promt": "go"}`, nil, 400, "the keys are"},
 		{"POST", c.path + "/turns", `go`, nil, 400, "send one object"},
 		{"POST", c.path + "/turns", `{"max_steps": 0}`, nil, 400, "max_steps"},
+		{"POST", c.path + "/turns", `{"result_schema": {"type": "integr"}}`, nil, 400, "result_schema"},
 		{"POST", c.path + "/turns", `{"prompt_blob": "x"}`, nil, 400, "send the text as prompt"},
 		{"POST", c.path + "/turns", `{"files_blob": "x"}`, nil, 400, "not taken over HTTP"},
 		{"POST", c.path + "/turns", `{"agent": "nobody"}`, nil, 400, "no such profile"},

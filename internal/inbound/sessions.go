@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -84,6 +85,11 @@ func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.Turn
 	}
 	if err := settings.Validate(); err != nil {
 		return badRequest("%w", err)
+	}
+	if settings.ResultSchema != "" {
+		if _, err := schema.Compile([]byte(settings.ResultSchema)); err != nil {
+			return badRequest("result_schema: %w", err)
+		}
 	}
 	row, err := h.lookup(r.Context(), session)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
