@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,10 +9,14 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
+
+// maxStoppedChecks ends the tries at a condition that stops itself.
+const maxStoppedChecks = 5
 
 // CheckInput is what [Agent.Check] takes.
 type CheckInput struct {
@@ -52,27 +55,41 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 		return CheckResult{}, err
 	}
 
-	answer := (&host{session: s, mode: inCheck}).answer
-	outcome, err := kernel.Check(ctx, id, time.Duration(in.Budget), answer)
-	if errors.Is(err, workbench.ErrSpent) { // An earlier attempt saw this one end, and took that with it.
-		id = checkID(kernel, rand.Text())
-		outcome, err = kernel.Check(ctx, id, time.Duration(in.Budget), answer)
-	}
-	if err != nil && stopped(ctx) {
-		ctx, cancel := job.Uncancelled(ctx)
-		defer cancel()
-		if _, err := kernel.Interrupt(ctx, id, answer); err == nil {
-			_ = kernel.Ack(ctx, id)
-		}
-	}
+	id, outcome, err := s.runCheck(ctx, kernel, id, time.Duration(in.Budget))
 	if err != nil {
 		return CheckResult{}, err
 	}
-	_ = kernel.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
+	crashpoint.Pass(crashpoint.Checked, run.Session)
 
 	s.last, s.checked = sentCell{id, kernel.ID(), s.last.Seq}, true
 	_, err = s.save(ctx, true)
 	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
+}
+
+// runCheck returns the outcome of the first try that no other attempt has spent or stopped, and its id.
+// Every attempt gives its tries the same ids, so that it takes over one that a dead worker left waiting
+// for an answer: nothing else could run in the kernel until that one's budget was spent.
+func (s *session) runCheck(ctx context.Context, kernel *workbench.Kernel, name string, budget time.Duration) (string, workbench.Outcome, error) {
+	answer := (&host{session: s, mode: inCheck}).answer
+	for try, stops := 1, 0; ; try++ {
+		id := fmt.Sprint(name, "/", try)
+		outcome, err := kernel.Check(ctx, id, budget, answer)
+		if errors.Is(err, workbench.ErrSpent) {
+			continue
+		}
+		if err != nil { // This attempt may be a late one, which no other follows.
+			ctx, cancel := job.Uncancelled(ctx)
+			if _, err := kernel.Interrupt(ctx, id, answer); err == nil {
+				_ = kernel.Ack(ctx, id)
+			}
+			cancel()
+			return "", outcome, err
+		}
+		_ = kernel.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
+		if stops++; outcome.Status != workbench.Interrupted && outcome.Status != workbench.NotStarted || stops == maxStoppedChecks {
+			return id, outcome, nil
+		}
+	}
 }
 
 // checkID names the kernel, so that a snapshot that follows a check tells which one it was taken from.
@@ -89,7 +106,16 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 	if kernel.ID() == s.row.Kernel {
 		return nil
 	}
-	if _, err := s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: kernel.ID()}); err != nil {
+	// A check moves no head, so the fence would let a late attempt through, with what it could still
+	// load of a snapshot that the next has replaced.
+	row, err := s.Store.Session(ctx, s.run.Session)
+	if err == nil && row.Kernel != s.row.Kernel {
+		err = store.ErrConflict
+	}
+	if err == nil {
+		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: kernel.ID()})
+	}
+	if err != nil {
 		s.endStray(ctx, kernel)
 		return fenced(err)
 	}
@@ -97,7 +123,7 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
 		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}
 	}
-	_, err := s.commit(ctx, commit)
+	_, err = s.commit(ctx, commit)
 	return err
 }
 

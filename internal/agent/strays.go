@@ -29,7 +29,7 @@ func (s *session) endStrays(ctx context.Context) error {
 	}
 	// If the session has still not moved, none of them was started for a call that is yet to run.
 	row, err := s.Store.Session(ctx, s.run.Session)
-	if err != nil || row.Head != s.head {
+	if err != nil || row.Head != s.head || row.Kernel != s.row.Kernel { // A check changes only the kernel.
 		return fenced(err)
 	}
 	for _, stray := range strays {

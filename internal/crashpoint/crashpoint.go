@@ -24,7 +24,7 @@ const (
 	Settled          Point = "settled"           // the turn's end is recorded, and the workflow is still open
 )
 
-// The points that only a session with tools, holds, children or webhooks passes.
+// The points that only a session with tools, holds, children, conditions or webhooks passes.
 const (
 	ToolMarked     Point = "tool-marked"     // the ledger says that a cell's tool call has started, and it is not sent
 	ToolEnded      Point = "tool-ended"      // the tool has answered, and nothing is recorded
@@ -33,11 +33,12 @@ const (
 	ApprovedMarked Point = "approved-marked" // a hold says that its tool call has started, and it is not sent
 	ApprovedEnded  Point = "approved-ended"  // that tool has answered, and nothing is recorded
 	Concluded      Point = "concluded"       // a hold or a child has its outcome, and its session is not told
+	Checked        Point = "checked"         // a wait's condition has been called, and neither saved nor reported
 	Posted         Point = "posted"          // a webhook has answered, and nothing is recorded
 )
 
 // Errands lists every point that a plain turn does not pass.
-var Errands = []Point{ToolMarked, ToolEnded, Filed, Decided, ApprovedMarked, ApprovedEnded, Concluded, Posted}
+var Errands = []Point{ToolMarked, ToolEnded, Filed, Decided, ApprovedMarked, ApprovedEnded, Concluded, Checked, Posted}
 
 // All lists every point of a plain turn.
 var All = []Point{
