@@ -35,7 +35,7 @@ func slackBody(e store.Errand) slackPayload {
 		if entity := strings.LastIndexByte(text, '&'); entity > strings.LastIndexByte(text, ';') {
 			text = text[:entity]
 		}
-		text += "\n[cut short: `dormouse show` has all of it]"
+		text += "\n[cut short: `dormouse show` or `held` has all of it]"
 	}
 	return slackPayload{Text: text}
 }

@@ -79,7 +79,7 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	if _, err := c.temporal.SignalWithStartWorkflow(ctx, hold.ID, signal, verdict, options, api.WorkflowHold); err != nil {
 		return hold, fmt.Errorf("%s hold %s: %w", signal, hold.ID, err)
 	}
-	if hold, err = c.awaitVerdict(ctx, hold.ID); err == nil && hold.Verdict.Token != verdict.Token {
+	if hold, err = c.awaitVerdict(ctx, hold.ID, verdict.Token); err == nil && hold.Verdict.Token != verdict.Token {
 		err = decided(hold)
 	}
 	return hold, err
@@ -96,15 +96,18 @@ func (c *Client) hold(ctx context.Context, id string) (store.Errand, error) {
 	return errand, nil
 }
 
-func (c *Client) awaitVerdict(ctx context.Context, id string) (store.Errand, error) {
+func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.Errand, error) {
 	for pause := busyPoll; ; pause = min(pause+pause/4, idlePoll) {
 		select {
 		case <-ctx.Done():
 			return store.Errand{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, ctx.Err())
 		case <-time.After(pause):
 		}
-		if hold, err := c.hold(ctx, id); err == nil && hold.Verdict != nil || err != nil && ctx.Err() == nil {
+		switch hold, err := c.hold(ctx, id); {
+		case err == nil && hold.Verdict != nil, err != nil && ctx.Err() == nil:
 			return hold, err
+		case hold.Call != nil && hold.Call.Refused == token:
+			return hold, refusef("text: %s: hold %s still waits", hold.Call.Refusal, id)
 		}
 	}
 }

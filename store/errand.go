@@ -99,6 +99,9 @@ type HeldCall struct {
 	// Name is as the cell wrote it after "tools.", such as "billing.refund".
 	Name      string          `json:"name"`
 	Arguments json.RawMessage `json:"arguments"`
+	// Refusal says why the edit that came with the token Refused did not count. The hold still waits.
+	Refused string `json:"refused,omitempty"`
+	Refusal string `json:"refusal,omitempty"`
 	// StartedBy is set, durably, before the tool is called. It names the attempt.
 	StartedBy string `json:"started_by,omitempty"`
 }

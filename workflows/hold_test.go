@@ -82,6 +82,8 @@ func TestToolIsCalledOnlyOnceApproved(t *testing.T) {
 	assert.Contains(t, r.observation(2), "has not ended yet")
 	assert.Zero(t, paid.Load())
 
+	_, err := r.client.Approve(r.ctx, api.Verdict{ID: r.held(1).ID, Text: `{"amout": 50}`})
+	assert.ErrorContains(t, err, "still waits")
 	verdict := api.Verdict{ID: r.held(1).ID, Text: `{"amount": 50}`, By: "ana"}
 	for range 2 { // To the session, which passes it on.
 		require.NoError(t, temporal.SignalWorkflow(r.ctx, r.name, "", api.SignalApprove, verdict))

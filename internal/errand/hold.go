@@ -59,25 +59,53 @@ func (d *Desk) OpenHold(ctx context.Context, id string) (Hold, error) {
 	return holdOf(e), err
 }
 
-// Decide records a verdict, unless the hold has one.
+// Decide records a verdict, unless the hold has one, or the verdict's edit could not be carried out.
 func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Hold, error) {
-	var refusal string
-	e, err := d.update(ctx, id, func(e *store.Errand) bool {
-		var arguments map[string]json.RawMessage
+	e, err := d.hold(ctx, id)
+	if err != nil {
+		return Hold{}, err
+	}
+	if !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt) { // It came with the overdue timer, after downtime.
+		verdict = store.Verdict{Expired: true, At: verdict.At}
+	}
+	refusal, err := d.checkEdit(ctx, e, verdict.Text)
+	if err != nil {
+		return Hold{}, err
+	}
+	e, err = d.update(ctx, id, func(e *store.Errand) bool {
 		switch {
 		case e.Verdict != nil:
 			return false
-		case e.Call != nil && verdict.Text != "" && (json.Unmarshal([]byte(verdict.Text), &arguments) != nil || arguments == nil):
-			refusal = "text: the edit of a tool call must be a JSON object of its arguments"
-			return false
+		case refusal != "":
+			e.Call.Refused, e.Call.Refusal = verdict.Token, refusal
+		default:
+			e.Verdict = &verdict
 		}
-		e.Verdict = &verdict
 		return true
 	})
 	crashpoint.Pass(crashpoint.Decided, e.Session)
 	hold := holdOf(e)
 	hold.Refusal = refusal
 	return hold, err
+}
+
+// checkEdit says what is wrong with new arguments for a held call, while the person can still mend them.
+func (d *Desk) checkEdit(ctx context.Context, e store.Errand, edit string) (refusal string, _ error) {
+	if e.Call == nil || edit == "" {
+		return "", nil
+	}
+	var arguments map[string]json.RawMessage
+	if json.Unmarshal([]byte(edit), &arguments) != nil || arguments == nil {
+		return "the edit of a tool call must be a JSON object of its arguments", nil
+	}
+	row, err := d.Store.Session(ctx, e.Session)
+	if err != nil {
+		return "", removed(err)
+	}
+	if _, err := d.Toolbox.Prepare(ctx, row.Name, d.Grant(row.Agent), e.Call.Name, nil, json.RawMessage(edit)); err != nil {
+		return job.Clip(err.Error(), job.PreviewBytes), ctx.Err()
+	}
+	return "", nil
 }
 
 // Forwarding is a verdict that was sent to a session.
