@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
 )
@@ -33,13 +34,14 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	v := r.finish()
+	left := r.finish()
+	v := left.check()
 
 	t.Logf("seed %d, %d agents at once, %s of strikes and %s in all\n%s%s",
 		*seed, *agents, struck.Round(time.Second), time.Since(began).Round(time.Second), describe(strikes), v)
-	assert.Empty(t, v.violations)
+	require.Empty(t, v.violations)
 	if *kills == 0 {
-		r.assertCheckerSeesTampering()
+		assertCheckerSeesTampering(t, left)
 	}
 	gone := until(t.Context(), followInterval, func() bool { return len(r.kernels.live()) == 0 })
 	assert.True(t, gone, "agents that have finished still hold kernels: %v", r.kernels.live())
@@ -49,7 +51,7 @@ func TestCheckerFindsACellRunTwiceWithoutTheLedger(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, setup{agents: 1, workers: 1, noLedger: true})
 	r.attack([]strike{{blow: killBoth, point: crashpoint.CellEnded}}, 0)
-	assert.Contains(t, strings.Join(r.finish().violations, "\n"), "ran 2 times")
+	assert.Contains(t, strings.Join(r.finish().check().violations, "\n"), "ran 2 times")
 }
 
 // plan returns rounds of strikes, each shuffled, that hold so many kills.
@@ -82,15 +84,27 @@ func round(dice *rand.Rand) (strikes []strike) {
 		add(1, killKernel, point)
 		add(1, killBoth, point)
 	}
-	add(5, killWorker, anywhere)
-	add(15, killKernel, anywhere)
+	for _, point := range crashpoint.Errands {
+		add(1, killWorker, point)
+	}
+	// The other points of errands are outside any cell or check, where a kernel has no part.
+	add(1, killKernel, crashpoint.ToolMarked)
+	add(1, killKernel, crashpoint.ToolEnded)
+	add(1, killBoth, crashpoint.ToolEnded)
+	add(1, killKernel, crashpoint.Checked)
+	for _, point := range []crashpoint.Point{crashpoint.Claimed, crashpoint.Settled} {
+		strikes = append(strikes, strike{blow: killWorker, point: point, child: true})
+	}
+	add(2, killWorker, anywhere)
+	add(8, killKernel, anywhere)
 	add(2, killEngine, anywhere)
 	add(2, stopWorker, anywhere)
 	add(1, stopEngine, anywhere)
-	// Once each while it opens a session, asks the model and runs a cell.
+	// Once each while it opens a session, asks the model, runs a cell and sees to an errand.
 	add(1, freezeWorker, crashpoint.Claimed)
 	add(1, freezeWorker, pick(dice, crashpoint.InboxRead, crashpoint.Answered))
 	add(1, freezeWorker, pick(dice, crashpoint.KernelReady, crashpoint.Begun, crashpoint.Reviewed, crashpoint.CellEnded, crashpoint.Staged))
+	add(1, freezeWorker, pick(dice, crashpoint.Errands...))
 	dice.Shuffle(len(strikes), func(i, j int) { strikes[i], strikes[j] = strikes[j], strikes[i] })
 	return strikes
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -19,8 +20,8 @@ import (
 type trace struct {
 	// counts holds the counter's value at each run of a cell.
 	counts map[string][]int
-	// receipts holds what a cell was told of each message that it sent.
-	receipts map[string][]string
+	// receipts holds what a cell was told of each message that it sent, and answers of each call.
+	receipts, answers map[string][]string
 }
 
 func (r *rig) readTrace(workspace string) trace {
@@ -28,16 +29,20 @@ func (r *rig) readTrace(workspace string) trace {
 	if !errors.Is(err, fs.ErrNotExist) {
 		require.NoError(r, err)
 	}
-	t := trace{counts: map[string][]int{}, receipts: map[string][]string{}}
+	t := trace{counts: map[string][]int{}, receipts: map[string][]string{}, answers: map[string][]string{}}
 	for line := range strings.Lines(string(text)) {
-		var what, token string
-		var count int
-		_, err := fmt.Sscan(line, &what, &token, &count)
+		var what, token, value string
+		_, err := fmt.Sscan(line, &what, &token, &value)
 		require.NoError(r, err, "the line %q of workspace %s", line, workspace)
-		if what == "ran" {
+		switch what {
+		case "said":
+			t.receipts[token] = append(t.receipts[token], value)
+		case "called":
+			t.answers[token] = append(t.answers[token], value)
+		default:
+			count, err := strconv.Atoi(value)
+			require.NoError(r, err, "the line %q of workspace %s", line, workspace)
 			t.counts[token] = append(t.counts[token], count)
-		} else {
-			t.receipts[token] = append(t.receipts[token], what)
 		}
 	}
 	return t
@@ -87,6 +92,7 @@ func (a *audit) checkCells(records []record) {
 			a.checkUnknown(c)
 		}
 		a.checkSpeech(c, fate)
+		a.checkCall(c, fate)
 		for _, count := range counts {
 			a.checkCounter(c, counter, count)
 			counter = count
@@ -110,11 +116,11 @@ func (a *audit) checkUnknown(c record) {
 	a.deaths[i].blamed = true
 }
 
-// checkSpeech wants a message once if its cell heard that it was taken, and never twice. It must
-// be held if the cell is UNKNOWN, and else confirmed.
+// checkSpeech wants a message once if its cell heard that it was taken, and never twice. One that
+// review would confirm must be held if the cell is UNKNOWN.
 func (a *audit) checkSpeech(c record, fate fate) {
 	least, most := len(a.trace.receipts[c.token]), 0
-	if c.speaks && fate != notRun {
+	if c.review != "" && fate != notRun {
 		most = 1
 	}
 	if fate == ran {
@@ -124,14 +130,12 @@ func (a *audit) checkSpeech(c record, fate fate) {
 		a.violated("%s %s, and has %d messages, not %d to %d", c.token, fate, n, least, most)
 	}
 	for _, speech := range c.speech {
-		want := store.SpeechConfirmed
-		if fate == unknown {
+		want := c.review
+		if fate == unknown && want == store.SpeechConfirmed {
 			want = store.SpeechHeld
-			a.held++
-		} else {
-			a.confirmed++
 		}
-		if speech.Status != want || speech.Text != c.token {
+		a.messages[want]++
+		if speech.Status != want || speech.Text != c.message() {
 			a.violated("%s %s, and its speech is %+v", c.token, fate, speech)
 		}
 	}

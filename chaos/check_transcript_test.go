@@ -15,17 +15,25 @@ import (
 type record struct {
 	cell
 	result store.ToolResult
-	speech []store.Speech
+	speech []message
+	calls  []store.HostCall
 	// due is when the event before it was made, and so no later than the cell's start.
 	due time.Time
 }
 
+// message is speech with its id.
+type message struct {
+	id string
+	store.Speech
+}
+
 // checkTranscript wants the events in order, each call followed by its one result, and each timer
-// just after its wait. It returns the cells.
+// or condition just after its wait. It returns the cells.
 func (a *audit) checkTranscript() (records []record) {
 	var (
 		open   []store.ToolCall
-		speech []store.Speech
+		speech []message
+		calls  []store.HostCall
 		wait   *store.Wait
 		due    time.Time
 		ids    = map[string]bool{}
@@ -41,11 +49,8 @@ func (a *audit) checkTranscript() (records []record) {
 			if len(open) > 0 {
 				a.violated("event %d comes before the result of %s", event.Seq, open[0].ID)
 			}
-			if body.Source == store.SourceTimer {
-				a.timers++
-				if wait == nil || wait.Reason != body.Text || wait.Until.IsZero() {
-					a.violated("event %d is the timer of %s, which nothing waits for", event.Seq, body.Text)
-				}
+			if body.Source == store.SourceTimer || body.Source == store.SourceCondition {
+				a.checkWaking(event.Seq, body, wait)
 				wait = nil
 			}
 		case store.ModelResponse:
@@ -54,23 +59,52 @@ func (a *audit) checkTranscript() (records []record) {
 			}
 			open, wait, due = body.ToolCalls, nil, event.At
 		case store.Speech:
-			speech = append(speech, body)
+			if body.Hold == "" {
+				speech = append(speech, message{event.ID, body})
+			}
+		case store.HostCall:
+			if body.Hold == "" {
+				calls = append(calls, body)
+			}
 		case store.ToolResult:
 			if len(open) == 0 || open[0].ID != body.CallID {
 				a.violated("event %d is a result for %s, which is not the next call", event.Seq, body.CallID)
 				continue
 			}
-			records = append(records, record{a.cellOf(open[0]), body, speech, due})
-			open, speech, due = open[1:], nil, event.At
+			records = append(records, record{a.cellOf(open[0]), body, speech, calls, due})
+			open, speech, calls, due = open[1:], nil, nil, event.At
 			if body.Wait != nil {
 				wait = body.Wait
 			}
 		}
 	}
-	if len(open) > 0 || len(speech) > 0 {
-		a.violated("it ends with %d calls and %d messages that have no result", len(open), len(speech))
+	if len(open) > 0 || len(speech)+len(calls) > 0 {
+		a.violated("it ends with %d calls and %d messages that have no result", len(open)+len(calls), len(speech))
 	}
 	return records
+}
+
+// checkWaking wants a wait to end by its own timer, or by its own condition once the shop has said
+// so. Only a kill can keep a condition from being checked.
+func (a *audit) checkWaking(seq int64, waking store.UserMessage, wait *store.Wait) {
+	if waking.Source == store.SourceTimer {
+		a.timers++
+		if wait == nil || wait.Reason != waking.Text || wait.Until.IsZero() {
+			a.violated("event %d is the timer of %s, which nothing waits for", seq, waking.Text)
+		}
+		return
+	}
+	value, met := strings.CutPrefix(waking.Text, "returned: ")
+	switch {
+	case wait == nil || wait.Every == 0:
+		a.violated("event %d is a condition, which nothing waits for", seq)
+	case met && (strings.Trim(value, "'") != wait.Reason || a.polls[wait.Reason] < pollsUntilReady):
+		a.violated("the condition of %s returned %s, which the shop never said", wait.Reason, value)
+	case met:
+		a.conditions++
+	case len(a.deaths) == 0:
+		a.violated("no kernel was killed, and the condition of %s %s", wait.Reason, waking.Text)
+	}
 }
 
 func (a *audit) cellOf(call store.ToolCall) cell {
@@ -92,12 +126,9 @@ func (a *audit) checkFollower() {
 	}
 }
 
-// checkRequests wants each request that the model got to be a beginning of the final transcript,
+// checkRequests wants each request that the model got to show the transcript as it once stood,
 // and to have a usage record of its own. The model has checked that each was valid.
 func (a *audit) checkRequests() {
-	conversation := slices.DeleteFunc(slices.Clone(a.events), func(event store.Event) bool {
-		return event.Body.Type() == store.RequestUsage{}.Type() || event.Body.Type() == store.Speech{}.Type()
-	})
 	// There can be more records than requests, as a worker can die before its request is sent.
 	recorded := map[int]int{}
 	for _, usage := range bodies[store.RequestUsage](a.events) {
@@ -109,11 +140,31 @@ func (a *audit) checkRequests() {
 		if recorded[size]--; recorded[size] < 0 {
 			a.violated("a request of %d messages has no usage record", size)
 		}
-		messages := request.Messages[1:] // The first is the system prompt.
-		if len(messages) > len(conversation) || !slices.EqualFunc(messages, conversation[:len(messages)], shows) {
+		// One with no tool asks for a summary. The first message of any other is the system prompt.
+		if len(request.Tools) > 0 && !a.begins(request.Messages[1:]) {
 			a.violated("a request of %d messages is not how the transcript begins", size)
 		}
 	}
+	a.compactions += len(bodies[store.Compaction](a.events))
+}
+
+// begins reports whether messages are the transcript's first, or a compaction and the first after it.
+func (a *audit) begins(messages []llm.Message) bool {
+	var through int64
+	for _, c := range bodies[store.Compaction](a.events) {
+		if lead := len(c.Task); lead < len(messages) && strings.HasSuffix(messages[lead].Content, "\n"+c.Summary) {
+			messages, through = messages[lead+1:], c.Through
+			break
+		}
+	}
+	conversation := slices.DeleteFunc(slices.Clone(a.events), func(event store.Event) bool {
+		switch event.Body.(type) {
+		case store.UserMessage, store.ModelResponse, store.ToolResult:
+			return event.Seq <= through
+		}
+		return true
+	})
+	return len(messages) <= len(conversation) && slices.EqualFunc(messages, conversation[:len(messages)], shows)
 }
 
 func shows(message llm.Message, event store.Event) bool {

@@ -3,19 +3,41 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
 )
 
 const (
 	modelName = "openai/stand-in"
 	// traceFile is the file in its workspace that each cell appends to.
-	traceFile = "trace"
+	traceFile   = "trace"
+	tokenPrefix = "cell-"
+	// farewell starts the last reply of a turn, and the request's subject ends it.
+	farewell = "That is all for "
 )
+
+var (
+	sessionName = regexp.MustCompile(`agent-\d+\.\d+`)
+	tokenName   = regexp.MustCompile(tokenPrefix + `\d+`)
+	subjectName = regexp.MustCompile(sessionName.String() + `|(child|chain) of ` + tokenName.String())
+)
+
+// subjectOf says whom a request is for: a user's session by its name, and a child by its prompt.
+func subjectOf(request modeltest.Request) string {
+	first := slices.IndexFunc(request.Messages, func(m llm.Message) bool { return m.Role == llm.RoleUser })
+	return subjectName.FindString(request.Messages[first].Content)
+}
+
+var childChain = api.Chain{Name: "errand", Tasks: []api.Task{{Template: &api.Template{Name: "only", UserPromptDefault: "{prompt}"}}}}
 
 // model is a stand-in that makes up cells. Each has a token that no other has, not even one in the
 // answer to the same request made again.
@@ -23,62 +45,123 @@ type model struct {
 	*modeltest.Server
 	// calm makes every reply the last of its turn.
 	calm atomic.Bool
+	// errands means that the worker has the tools, rules and chain that cells may use.
+	errands bool
 
-	mu     sync.Mutex
-	random *rand.Rand
+	mu        sync.Mutex
+	random    *rand.Rand
+	summaries int
 	// cells holds each cell that it has written, by its code.
 	cells map[string]cell
 }
 
 // cell is what the model meant a cell to do.
 type cell struct {
-	token  string
-	speaks bool
+	token string
+	// review is what the rules make of its message, or empty if it has none.
+	review store.SpeechStatus
+	// call is the name of its one call with an effect, if it has one.
+	call string
 }
 
-func newModel(t *testing.T) *model {
+func (c cell) message() string { return c.token + " is to be " + string(c.review) }
+
+// The calls that a cell can make.
+const (
+	buy      = "tools.shop.post"
+	pay      = "tools.bank.post" // It needs approval.
+	spawn    = "runtime.spawn"
+	runChain = "runtime.chain"
+)
+
+func newModel(t *testing.T, errands bool) *model {
 	t.Helper()
-	m := &model{random: random("model"), cells: map[string]cell{}}
+	m := &model{errands: errands, random: random("model"), cells: map[string]cell{}}
 	m.Server = modeltest.New(t, m.respond)
 	return m
 }
 
-func (m *model) respond(modeltest.Request) modeltest.Reply {
+func (m *model) respond(request modeltest.Request) modeltest.Reply {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.calm.Load() || m.random.IntN(5) == 0 {
-		return modeltest.Text("That is all.")
+	subject, replies := subjectOf(request), 4
+	child := strings.HasPrefix(subject, "child")
+	if child {
+		replies = 2
 	}
-	cells := []string{m.writeCell()}
+	switch {
+	case strings.HasPrefix(subject, "chain"):
+		return modeltest.Text(farewell + subject + ".")
+	case len(request.Tools) == 0:
+		m.summaries++
+		return modeltest.Text(fmt.Sprint("Summary ", m.summaries))
+	case m.calm.Load() || m.random.IntN(replies) == 0:
+		return modeltest.Text(farewell + subject + ".")
+	}
+	cells := []string{m.writeCell(child)}
 	for m.random.IntN(4) == 0 {
-		cells = append(cells, m.writeCell())
+		cells = append(cells, m.writeCell(child))
 	}
 	return modeltest.Code(cells...)
 }
 
-// The parts of a cell. They leave no variable but the counter, so that a note about lost variables
-// can be about no other.
+// The parts of a cell. They leave no variable but the counter and the condition, so that a note about
+// lost variables can hardly be about another.
 const (
+	toTrace   = `, file=open("` + traceFile + `", "a"), flush=True)`
 	countCode = `count = globals().get("count", 0)
-print("ran", "TOKEN", count + 1, file=open("` + traceFile + `", "a"), flush=True)
+print("ran", "TOKEN", count + 1` + toTrace + `
 count += 1`
 	workCode  = `__import__("time").sleep(%.3f)`
-	speakCode = `print((await local.send("TOKEN")).status, "TOKEN", 0, file=open("` + traceFile + `", "a"), flush=True)`
-	napCode   = `await runtime.wait(%.3f, reason="TOKEN")`
-	sleepCode = `await runtime.wait(reason="TOKEN")`
+	speakCode = `print("said", "TOKEN", (await local.send(%q)).status` + toTrace
+	buyCode   = `try:
+    await tools.shop.post("TOKEN")
+    print("called", "TOKEN", "completed"` + toTrace + `
+except tools.Unknown:
+    print("called", "TOKEN", "unknown"` + toTrace + `
+except tools.Error:
+    print("called", "TOKEN", "error"` + toTrace
+	handleCode = `print("called", "TOKEN", await %s(%s)` + toTrace
+	napCode    = `await runtime.wait(%.3f, reason="TOKEN")`
+	sleepCode  = `await runtime.wait(reason="TOKEN")`
+	pollCode   = `async def ready():
+    return (await tools.shop.get("TOKEN"))["text"]
+await runtime.wait(3600, reason="TOKEN", until=ready, every=0.05)`
 )
 
-func (m *model) writeCell() string {
-	c := cell{token: fmt.Sprint("cell-", len(m.cells)), speaks: m.random.IntN(2) == 0}
-	parts := []string{countCode, fmt.Sprintf(workCode, m.random.Float64()/20)}
-	if c.speaks {
-		parts = append(parts, speakCode, fmt.Sprintf(workCode, m.random.Float64()/20))
+var callCode = map[string]string{
+	buy:      buyCode,
+	pay:      fmt.Sprintf(handleCode, pay, `"TOKEN"`),
+	spawn:    fmt.Sprintf(handleCode, spawn, `"child of TOKEN"`),
+	runChain: fmt.Sprintf(handleCode, runChain, `"errand", prompt="chain of TOKEN"`),
+}
+
+// writeCell gives a child no children, and no wait that only a user could end.
+func (m *model) writeCell(child bool) string {
+	c := cell{token: fmt.Sprint(tokenPrefix, len(m.cells)), review: pick(m.random, "", store.SpeechConfirmed)}
+	if m.errands {
+		if c.review != "" && m.random.IntN(4) == 0 {
+			c.review = pick(m.random, store.SpeechHeld, store.SpeechRejected)
+		}
+		if c.call = pick(m.random, buy, buy, buy, pay, pay, "", "", "", "", ""); !child && m.random.IntN(7) == 0 {
+			c.call = pick(m.random, spawn, spawn, runChain)
+		}
 	}
-	switch m.random.IntN(10) {
-	case 0, 1:
+	work := func() string { return fmt.Sprintf(workCode, m.random.Float64()/20) }
+	parts := []string{countCode, work()}
+	if c.call != "" {
+		parts = append(parts, callCode[c.call])
+	}
+	if c.review != "" {
+		parts = append(parts, fmt.Sprintf(speakCode, c.message()), work())
+	}
+	switch wait := m.random.IntN(10); {
+	case wait < 2:
 		parts = append(parts, fmt.Sprintf(napCode, m.random.Float64()/2))
-	case 2:
+	case wait == 2 && !child:
 		parts = append(parts, sleepCode)
+	case wait == 3 && m.errands:
+		parts = append(parts, pollCode)
 	}
 	code := strings.ReplaceAll(strings.Join(parts, "\n"), "TOKEN", c.token)
 	m.cells[code] = c

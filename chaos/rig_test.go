@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -32,7 +33,7 @@ const patience = 2 * testenv.Patience
 type setup struct {
 	agents int
 	// workers is how many processes share a data folder apart from the engine's. With none, the
-	// engine's own worker does the work, on the engine's folder.
+	// engine's own worker does the work, on the engine's folder, and the agents have no errands.
 	workers int
 	// storeDir, or with no workers dataDir, puts that on another disk.
 	storeDir, dataDir string
@@ -42,13 +43,16 @@ type setup struct {
 // rig is a whole dormouse, with agents at work in it and a user for each.
 type rig struct {
 	*testing.T
-	config   workerConfig
-	model    *model
-	traps    traps
-	kernels  *kernels
-	store    store.Store
-	temporal client.Client
-	client   *starter.Client
+	config    workerConfig
+	model     *model
+	shop      *shop
+	receiver  *receiver
+	approvers *approvers
+	traps     traps
+	kernels   *kernels
+	store     store.Store
+	temporal  client.Client
+	client    *starter.Client
 
 	engine *testenv.Engine
 	// engineUp is held to write while the engine is down, as a worker cannot start then.
@@ -66,17 +70,18 @@ type rig struct {
 
 func newRig(t *testing.T, s setup) *rig {
 	t.Helper()
-	r := &rig{T: t, model: newModel(t), traps: newTraps()}
+	r := &rig{T: t, model: newModel(t, s.workers > 0), shop: newShop(), receiver: newReceiver(), traps: newTraps()}
 	env := []string{"DORMOUSE_MODEL=" + modelName, "OPENAI_BASE_URL=" + r.model.URL}
 	if s.dataDir != "" {
 		env = append(env, "DORMOUSE_DATA_DIR="+s.dataDir)
 	}
 	// The hint makes a turn continue as new every few steps.
 	r.engine = testenv.Serve(t, testenv.Options{Env: env, Config: "engine: {limit.historyCount.suggestContinueAsNew: 60}"})
-	reports := httptest.NewServer(r.traps)
-	t.Cleanup(reports.Close)
 
-	r.config = workerConfig{Temporal: r.engine.Address, TaskQueue: api.DefaultTaskQueue, DataDir: r.engine.DataDir, Traps: reports.URL, NoLedger: s.noLedger}
+	r.config = workerConfig{
+		Temporal: r.engine.Address, TaskQueue: api.DefaultTaskQueue, DataDir: r.engine.DataDir,
+		Traps: r.serve(r.traps), Tools: r.serve(r.shop), Webhook: r.serve(r.receiver), NoLedger: s.noLedger,
+	}
 	if s.workers > 0 {
 		r.config.TaskQueue, r.config.DataDir = "chaos", filepath.Join(r.engine.Env.Home(), "work")
 		t.Cleanup(r.endKernels)
@@ -92,6 +97,8 @@ func newRig(t *testing.T, s setup) *rig {
 	require.NoError(t, err)
 	t.Cleanup(r.temporal.Close)
 	r.client = starter.New(r.temporal, r.store, starter.Options{TaskQueue: r.config.TaskQueue})
+	require.NoError(t, r.store.PutChain(t.Context(), childChain))
+	r.approvers = startApprovers(t, r.client)
 
 	for range s.workers {
 		r.startWorker()
@@ -103,6 +110,12 @@ func newRig(t *testing.T, s setup) *rig {
 	}
 	t.Cleanup(r.users.Wait)
 	return r
+}
+
+func (r *rig) serve(handler http.Handler) (url string) {
+	server := httptest.NewServer(handler)
+	r.Cleanup(server.Close)
+	return server.URL
 }
 
 func (r *rig) startWorker() {
@@ -163,15 +176,16 @@ func (r *rig) endKernels() {
 	assert.NoError(r, bench.Close())
 }
 
-// finish lets every agent come to its end, and checks what they all left.
-func (r *rig) finish() *verdict {
+// finish lets every agent come to its end, and returns what they all left.
+func (r *rig) finish() evidence {
 	r.model.calm.Store(true)
 	r.calm()
 	r.users.Wait()
+	r.approvers.stop()
 	for _, w := range r.workers {
 		r.drain(w)
 	}
-	return r.check()
+	return r.gather()
 }
 
 // until reports whether the condition came true before ctx ended, or patience did.

@@ -27,8 +27,14 @@ var (
 	lockedStore = regexp.MustCompile(`store \S+store\.db: .*another process has kept it locked`)
 )
 
-func TestFullDiskUnderTheStoreIsReportedAndLosesNothing(t *testing.T) {
+// The two take turns, so that they do not keep the longest test waiting for its own.
+func TestFullDiskIsReportedAndLosesNothing(t *testing.T) {
 	t.Parallel()
+	t.Run("under the store", fillUnderTheStore)
+	t.Run("under the data folder", fillUnderTheDataFolder)
+}
+
+func fillUnderTheStore(t *testing.T) {
 	disk := mountDisk(t)
 	r := newRig(t, setup{agents: 4, workers: 1, storeDir: disk})
 	r.awaitRequests(20)
@@ -41,8 +47,7 @@ func TestFullDiskUnderTheStoreIsReportedAndLosesNothing(t *testing.T) {
 	r.assertUnharmed()
 }
 
-func TestFullDataFolderIsReportedAndLosesNothing(t *testing.T) {
-	t.Parallel()
+func fillUnderTheDataFolder(t *testing.T) {
 	disk := mountDisk(t)
 	r := newRig(t, setup{agents: 4, dataDir: filepath.Join(disk, "data")})
 	r.awaitRequests(20)
@@ -102,7 +107,7 @@ func logged(p *testenv.Process, message *regexp.Regexp) bool {
 
 // assertUnharmed also rules out UNKNOWN, as the checker finds no killed kernel to blame for one.
 func (r *rig) assertUnharmed() {
-	v := r.finish()
+	v := r.finish().check()
 	r.Logf("\n%s", v)
 	assert.Empty(r, v.violations)
 }

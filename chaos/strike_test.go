@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -12,11 +13,12 @@ import (
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/store"
 )
 
 const (
 	// lanes is how many strikes lie in wait at once, so that a rare point holds up no other.
-	lanes = 6
+	lanes = 16
 	// freezeLimit ends a freeze that no other worker has made use of.
 	freezeLimit = 30 * time.Second
 )
@@ -44,6 +46,8 @@ type strike struct {
 	delay time.Duration
 	// runner picks a kernel's runner, and not its supervisor.
 	runner bool
+	// child passes over the sessions that have no parent.
+	child bool
 }
 
 // attack lands every strike, and starts at most one in each pace.
@@ -102,6 +106,9 @@ func (r *rig) land(attack context.Context, s strike) bool {
 
 func (r *rig) hit(s strike, caught catch) bool {
 	defer caught.release()
+	if s.child && sessionName.FindString(caught.session) == caught.session {
+		return false
+	}
 	if s.point == anywhere {
 		caught.release()
 		time.Sleep(s.delay)
@@ -119,7 +126,7 @@ func (r *rig) hit(s strike, caught catch) bool {
 	case w == nil:
 		return false
 	case s.blow == freezeWorker:
-		return r.freeze(w, caught)
+		return r.freeze(w, caught.session, s.point)
 	case s.blow == killBoth && !r.killKernel(caught.session, s.runner):
 		r.returnWorker(w)
 		return false
@@ -141,20 +148,28 @@ func (r *rig) killKernel(session string, runner bool) bool {
 
 // freeze makes a zombie: it suspends a worker until another has moved the session on, and then
 // lets it go on from where it was, late. It reports whether that came about.
-func (r *rig) freeze(w *testenv.Process, caught catch) (overtaken bool) {
+func (r *rig) freeze(w *testenv.Process, session string, point crashpoint.Point) (overtaken bool) {
 	defer r.returnWorker(w)
 	w.Signal(r, syscall.SIGSTOP)
 	defer w.Signal(r, syscall.SIGCONT)
 	ctx, cancel := context.WithTimeout(r.Context(), freezeLimit)
 	defer cancel()
-	before, err := r.store.Session(ctx, caught.session)
+	before, err := r.store.Session(ctx, session)
 	if err != nil || r.storeIsLocked() {
 		return false
 	}
+	frozen := time.Now()
 	return until(ctx, followInterval, func() bool {
-		now, err := r.store.Session(ctx, caught.session)
-		return err == nil && now.Head > before.Head
+		now, err := r.store.Session(ctx, session)
+		// A turn moves on beside its errands, whoever has them.
+		return err == nil && now.Head > before.Head && (!slices.Contains(crashpoint.Errands, point) || r.errandsDone(ctx, session, frozen))
 	})
+}
+
+// errandsDone reports whether all are done that the session had filed by some time.
+func (r *rig) errandsDone(ctx context.Context, session string, by time.Time) bool {
+	errands, err := r.client.Errands(ctx, session)
+	return err == nil && !slices.ContainsFunc(errands, func(e store.Errand) bool { return e.Stage != store.StageDone && e.CreatedAt.Before(by) })
 }
 
 // storeIsLocked is true of a worker that was frozen in the middle of a write. Nobody can overtake it.

@@ -3,6 +3,8 @@ package chaos
 import (
 	"slices"
 	"strings"
+	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -11,7 +13,8 @@ import (
 
 // assertCheckerSeesTampering spoils the evidence of a good run in one way after another. A check
 // that then stays silent is broken, or the run gave it nothing to look at.
-func (r *rig) assertCheckerSeesTampering() {
+func assertCheckerSeesTampering(t *testing.T, good evidence) {
+	t.Helper()
 	for _, tt := range []struct {
 		name   string
 		tamper func(*audit)
@@ -30,9 +33,75 @@ func (r *rig) assertCheckerSeesTampering() {
 		{"results change after the model saw them", edit(func(r *store.ToolResult) { r.Content += "." }), "not how the transcript begins"},
 		{"results change after a follower saw them", edit(func(r *store.ToolResult) { r.Content += "." }), "not as a follower saw it"},
 		{"notes are left out", edit(func(r *store.ToolResult) { r.Content, _, _ = strings.Cut(r.Content, "\nNote: ") }), "had no note"},
+		{"summaries change", edit(func(c *store.Compaction) { c.Summary += "." }), "not how the transcript begins"},
+		{"no condition was checked", func(a *audit) { a.polls = nil }, "which the shop never said"},
+
+		{"calls are made twice", reorder(func(o []order) []order { return slices.Repeat(o, 2) }), "happened 2 times"},
+		{"calls are never made", reorder(func([]order) []order { return nil }), "happened 0 times, and is completed"},
+		{"calls are left out", drop[store.HostCall], "happened 1 times, and is left out"},
+		{"calls that happened are errors", edit(func(c *store.HostCall) { c.Status = store.CallError }), "happened 1 times, and is error"},
+		{"calls go ahead of their approval", redecide(func(d *decision) { d.asked = time.Now() }), "before anybody was asked"},
+		{"calls go ahead after a rejection", redecide(func(d *decision) { d.stood = &store.Verdict{By: rejecter} }), "happened 1 times, and was not approved"},
+		{"calls are not the approved ones", reorder(editOrders), "not as it was approved"},
+		{"both verdicts count", redecide(func(d *decision) { d.winners = 2 }), "its verdict stands"},
+		{"verdicts are recorded twice", double[store.HostCall], "has 2 verdicts"},
+		{"outcomes are lost", drop[store.UserMessage], "reached the transcript 0 times"},
+		{"outcomes are doubled", double[store.UserMessage], "reached the transcript 2 times"},
+		{"outcomes are kept from the model", func(a *audit) { a.shown = nil }, "was never shown"},
+
+		{"deliveries are lost", func(a *audit) { a.posts = nil }, "never reached the webhook"},
+		{"deliveries are out of order", func(a *audit) { slices.Reverse(a.posts) }, "overtook"},
+		{"a retry has a new id", repost(func(p *post) { p.id += "." }), "changed between attempts"},
+		{"a retry has a new body", repost(func(p *post) { p.body += " " }), "changed between attempts"},
+		{"rejected speech is delivered", edit(func(s *store.Speech) { s.Status = store.SpeechRejected }), "had no right to"},
+
+		{"children start twice", rechild(func(c *child) { c.starts++ }), "started 2 times"},
+		{"children never ask the model", rechild(func(c *child) { c.requests = 0 }), "never asked the model"},
+		{"outcomes lack the answer", edit(func(m *store.UserMessage) { m.Text, _, _ = strings.Cut(m.Text, "\n") }), "lacks its answer"},
+		{"children spend for free", func(a *audit) { a.spend.Tokens = a.row.Usage.Total() }, "its spend is"},
 	} {
-		found := slices.ContainsFunc(r.check(tt.tamper).violations, func(v string) bool { return strings.Contains(v, tt.want) })
-		assert.True(r, found, "the checker does not notice when %s", tt.name)
+		found := slices.ContainsFunc(good.check(tt.tamper).violations, func(v string) bool { return strings.Contains(v, tt.want) })
+		assert.True(t, found, "the checker does not notice when %s", tt.name)
+	}
+}
+
+func reorder(change func([]order) []order) func(*audit) {
+	return func(a *audit) {
+		for token, orders := range a.orders {
+			a.orders[token] = change(orders)
+		}
+	}
+}
+
+func editOrders(orders []order) (edited []order) {
+	for _, o := range orders {
+		edited = append(edited, order{o.at, !o.edited})
+	}
+	return edited
+}
+
+func redecide(change func(*decision)) func(*audit) {
+	return func(a *audit) { changeEach(a.decisions, change) }
+}
+
+func rechild(change func(*child)) func(*audit) {
+	return func(a *audit) { changeEach(a.children, change) }
+}
+
+func changeEach[V any](values map[string]V, change func(*V)) {
+	for key, value := range values {
+		change(&value)
+		values[key] = value
+	}
+}
+
+// repost has every delivery made again, with a change.
+func repost(change func(*post)) func(*audit) {
+	return func(a *audit) {
+		for _, p := range a.posts {
+			change(&p)
+			a.posts = append(a.posts, p)
+		}
 	}
 }
 

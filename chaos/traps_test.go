@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -25,7 +26,7 @@ type catch struct {
 
 func newTraps() traps {
 	t := traps{anywhere: make(chan catch)}
-	for _, point := range crashpoint.All {
+	for _, point := range slices.Concat(crashpoint.All, crashpoint.Errands) {
 		t[point] = make(chan catch)
 	}
 	return t

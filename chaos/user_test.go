@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -71,25 +72,45 @@ func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 	}
 }
 
-// seeOff reports whether the session's turn completes. It wakes only a session that has read every
+// seeOff reports whether the session comes to its end. It wakes only a session that has read every
 // letter and waits for another, since a wake could hide that one was stuck.
 func (r *rig) seeOff(s *session) bool {
 	ctx, cancel := context.WithTimeout(r.Context(), 2*patience)
 	defer cancel()
-	for until(ctx, followInterval, func() bool { return r.rests(s) }) {
+	return until(ctx, followInterval, func() bool {
+		if !r.rests(s) {
+			return false
+		}
 		if s.state.Status == api.StatusYielded {
 			r.wake(s)
-			continue
+			return false
 		}
-		return until(ctx, followInterval, func() bool {
-			turn, err := r.client.Attach(ctx, s.name)
-			if err == nil {
-				_, err = turn.Result(ctx)
-			}
-			return err == nil
-		})
+		return r.ended(ctx, s.name)
+	})
+}
+
+// ended reports whether a session's turn has completed, and nothing is left that could start
+// another: no letter, hold, delivery or child.
+func (r *rig) ended(ctx context.Context, name string) bool {
+	before, err := r.store.Session(ctx, name)
+	if err != nil || before.Status != api.StatusCompleted || !r.errandsDone(ctx, name, time.Now()) {
+		return false
 	}
-	return false
+	if unread, err := r.store.Inbox(ctx, name); err != nil || len(unread) > 0 {
+		return false
+	}
+	if after, err := r.store.Session(ctx, name); err != nil || after.Head != before.Head {
+		return false
+	}
+	children, err := r.store.Errands(ctx, store.ErrandFilter{Session: name, Kinds: []store.ErrandKind{store.ErrandAgent}})
+	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !r.ended(ctx, child.ID) }) {
+		return false
+	}
+	turn, err := r.client.Attach(ctx, name)
+	if err == nil {
+		_, err = turn.Result(ctx)
+	}
+	return err == nil
 }
 
 func (s *session) nextText() string { return fmt.Sprintf("%s letter %d", s.name, len(s.sent)) }
@@ -135,5 +156,7 @@ func (r *rig) rests(s *session) bool {
 		message, ok := event.Body.(store.UserMessage)
 		return ok && message.Text == s.sent[len(s.sent)-1].text
 	})
-	return read && (!row.Status.Open() || row.Status == api.StatusYielded && row.WakeAt.IsZero())
+	// A cell gives its token as the reason. Any other wait is for children, who must end it themselves.
+	asleep := row.Status == api.StatusYielded && row.WakeAt.IsZero() && strings.HasPrefix(row.Reason, tokenPrefix)
+	return read && (!row.Status.Open() || asleep)
 }

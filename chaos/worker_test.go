@@ -10,26 +10,36 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"regexp"
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
+	"github.com/dormouse/dormouse/tools/service"
 	"github.com/dormouse/dormouse/worker"
 )
 
 // workerVariable holds a [workerConfig] as JSON, and makes the test binary a worker.
 const workerVariable = "DORMOUSE_CHAOS_WORKER"
 
+// contextWindow has a session compacted every few steps.
+const contextWindow = 2500
+
 type workerConfig struct {
 	Temporal, TaskQueue, DataDir, Store string
 	// Traps is the URL that the worker reports each crash point to.
-	Traps    string
-	NoLedger bool
+	Traps string
+	// Tools and Webhook are the URLs of the [shop] and the [receiver].
+	Tools, Webhook string
+	NoLedger       bool
 }
 
 func TestMain(m *testing.M) {
@@ -67,7 +77,8 @@ func work(encoded string) error {
 	}
 	defer temporal.Close()
 
-	w, err := worker.New(temporal, records, worker.Config{DataDir: config.DataDir, TaskQueue: config.TaskQueue, Model: modelName, Logger: logger})
+	settings := worker.Config{DataDir: config.DataDir, TaskQueue: config.TaskQueue, Model: modelName, Logger: logger}
+	w, err := worker.New(temporal, records, settings, config.options()...)
 	if err != nil {
 		return err
 	}
@@ -78,6 +89,24 @@ func work(encoded string) error {
 	fmt.Println("ready")
 	<-ctx.Done()
 	return nil
+}
+
+func (c workerConfig) options() []worker.Option {
+	tools := service.Service{BaseURL: c.Tools, Methods: []string{http.MethodGet, http.MethodPost}}
+	return []worker.Option{
+		worker.WithService("shop", tools),
+		worker.WithService("bank", tools),
+		worker.WithWebhook("receiver", delivery.Webhook{URL: c.Webhook, Secret: "whsec_Y2hhb3M="}),
+		worker.WithModel(modelName, llm.Facts{ContextWindow: contextWindow}),
+		worker.WithAgent("default", worker.Agent{
+			Tools: []string{"shop", "bank"}, Approval: []string{"bank"},
+			Review: delivery.Policy{Rules: []delivery.Rule{
+				{Match: regexp.MustCompile(string(store.SpeechHeld)), Status: store.SpeechHeld},
+				{Match: regexp.MustCompile(string(store.SpeechRejected)), Status: store.SpeechRejected},
+			}},
+			MaxSteps: limits.MaxSteps, CellBudget: time.Duration(limits.CellBudget), MaxChildren: limits.MaxSteps,
+		}),
+	}
 }
 
 // report holds the session at a crash point until the test has answered.
