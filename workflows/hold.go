@@ -56,13 +56,13 @@ func awaitVerdict(ctx workflow.Context, verdicts verdicts, expiry workflow.Futur
 	case fired(expiry):
 		return store.Verdict{Expired: true}, nil
 	case ctx.Err() != nil:
-		return store.Verdict{Reason: "the hold was cancelled", By: "Temporal"}, nil
+		return store.Verdict{Reason: "the hold was cancelled", By: "Temporal"}, nil //nolint:nilerr // A cancel is a verdict.
 	}
 	got, err := verdicts.receive()
 	v, own := got.Verdict, workflow.GetInfo(ctx).WorkflowExecution.ID
 	switch {
-	case !got.Approve && (err != nil || v.ID != "" && v.ID != own): // A no stands, however it is put.
-		return store.Verdict{Reason: v.ID, By: "signal"}, nil
+	case !got.Approve && (err != nil || v.ID != "" && v.ID != own):
+		return store.Verdict{Reason: v.ID, By: "signal"}, nil //nolint:nilerr // A no stands, however it is put.
 	case err != nil:
 		return store.Verdict{}, err
 	case v.ID != "" && v.ID != own:

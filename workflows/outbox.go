@@ -13,7 +13,8 @@ import (
 func runOutbox(ctx workflow.Context, outbox errand.Outbox) error {
 	knocks := workflow.GetSignalChannel(ctx, api.SignalDispatch)
 	for {
-		for knocks.ReceiveAsync(nil) { //nolint:revive // The store says what there is to do.
+		for knocks.Len() > 0 {
+			knocks.ReceiveAsync(nil) // The store says what there is to do.
 		}
 		if workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
 			return workflow.NewContinueAsNewError(ctx, api.WorkflowOutbox, outbox)

@@ -35,7 +35,7 @@ func (t *turn) wait(ctx workflow.Context) error {
 	}
 	for !t.woken() && t.opened {
 		if workflow.Await(ctx, func() bool { return fired(timer) || fired(pause) || t.signalled() }) != nil || ctx.Err() != nil {
-			return nil //nolint:nilerr // The caller looks at its own context.
+			return nil // The caller looks at its own context.
 		}
 		if fired(timer) {
 			t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceTimer, Text: sleep.Reason})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
@@ -91,7 +92,7 @@ func (s *session) record(ctx context.Context, c call, seen observation, calls []
 	effects := s.effectsOf(now, c.executionID(), calls, seen.status)
 	seen.add(effects)
 	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), Errands: effects.errands}
-	commit.Events = append(effects.events, seen.event(now, c))
+	commit.Events = append(slices.Clip(effects.events), seen.event(now, c))
 	if c.index+1 == maxCalls && seen.halt == "" {
 		seen.halt = fmt.Sprintf("a response may make at most %d calls", maxCalls)
 	}

@@ -144,12 +144,12 @@ func retell(messages []llm.Message, limit int) string {
 	for each := maxMessageBytes; ; each /= 2 {
 		var text strings.Builder
 		for _, m := range messages {
-			body := m.Content
+			parts := []string{m.Content}
 			for _, call := range m.ToolCalls {
 				code, _ := Code(call)
-				body += "\n```python\n" + cmp.Or(code, call.Arguments) + "\n```"
+				parts = append(parts, "```python\n"+cmp.Or(code, call.Arguments)+"\n```")
 			}
-			fmt.Fprintf(&text, "<%s>\n%s\n</%[1]s>\n", m.Role, job.Clip(strings.TrimSpace(body), each))
+			fmt.Fprintf(&text, "<%s>\n%s\n</%[1]s>\n", m.Role, job.Clip(paragraphs(parts...), each))
 		}
 		size := tokens.Message(llm.Message{Content: text.String()})
 		if size <= limit {

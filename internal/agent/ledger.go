@@ -53,7 +53,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget)}
 	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
-		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget}).answer)
+		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}).answer)
 	})
 }
 

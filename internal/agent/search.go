@@ -84,7 +84,8 @@ func match(text string, words []string) (string, bool) {
 		return text, true
 	}
 	// Lowering keeps the count of characters, but not of bytes.
-	runes, at := []rune(text), utf8.RuneCountInString(lower[:strings.Index(lower, words[0])])
+	before, _, _ := strings.Cut(lower, words[0])
+	runes, at := []rune(text), utf8.RuneCountInString(before)
 	start := max(0, min(at-hitRunes/4, len(runes)-hitRunes))
 	return "…" + string(runes[start:min(len(runes), start+hitRunes)]) + "…", true
 }

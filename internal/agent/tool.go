@@ -50,7 +50,7 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 	harmless := err == nil && call.Repeatable && !call.Approval
 	switch {
 	case h.mode == inCheck && err != nil:
-		return encode(replyOf(errand.Called(nil, err))), nil
+		return encode(replyOf(errand.Called(nil, err))), nil //nolint:nilerr // It is the cell's to hear.
 	case harmless:
 		return h.callAgain(ctx, request, call)
 	case h.mode == inCheck:

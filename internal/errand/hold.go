@@ -96,7 +96,7 @@ func (d *Desk) checkEdit(ctx context.Context, e store.Errand, edit string) (refu
 	}
 	var arguments map[string]json.RawMessage
 	if json.Unmarshal([]byte(edit), &arguments) != nil || arguments == nil {
-		return "the edit of a tool call must be a JSON object of its arguments", nil
+		return "the edit of a tool call must be a JSON object of its arguments", nil //nolint:nilerr // It is the person's to hear.
 	}
 	row, err := d.Store.Session(ctx, e.Session)
 	if err != nil {
