@@ -58,6 +58,13 @@ func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResu
 	return call(ctx, a.agent.Check, in)
 }
 
+// Tend stops and saves the session's kernel, on the host that has it.
+func (a *Agent) Tend(ctx context.Context, in agent.TendInput) (struct{}, error) {
+	ctx, stop := heartbeat(ctx)
+	defer stop()
+	return call(ctx, a.agent.Tend, in)
+}
+
 // Children says where the session's children stand. It is a local activity.
 func (a *Agent) Children(ctx context.Context, in agent.ChildrenInput) (agent.ChildrenResult, error) {
 	return call(ctx, a.agent.Children, in)

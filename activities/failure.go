@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // errorDetached is the type of an attempt that gave up through no fault of its work.
@@ -31,6 +32,7 @@ func failure(ctx context.Context, err error) error {
 		dependency *job.DependencyError
 		superseded job.SupersededError
 		result     *chain.ResultError
+		elsewhere  *agent.ElsewhereError
 		spent      *budget.SpentError
 	)
 	switch {
@@ -44,12 +46,18 @@ func failure(ctx context.Context, err error) error {
 		return final(superseded.Error(), api.ErrorSuperseded)
 	case errors.As(err, &result):
 		return final(result.Error(), api.ErrorResult)
+	case errors.As(err, &elsewhere):
+		return temporal.NewApplicationErrorWithOptions(elsewhere.Error(), api.ErrorElsewhere, temporal.ApplicationErrorOptions{
+			NonRetryable: true, Details: []any{elsewhere.Host}, Category: temporal.ApplicationErrorCategoryBenign,
+		})
 	case errors.As(err, &spent):
 		return final(spent.Error(), api.ErrorBudget)
 	case errors.Is(err, agent.ErrRemoved):
 		return final(agent.ErrRemoved.Error(), api.ErrorRemoved)
 	case ctx.Err() != nil:
 		return retry("the attempt was given up: "+context.Cause(ctx).Error(), errorDetached, 100*time.Millisecond)
+	case errors.Is(err, workbench.ErrLate):
+		return retry("this host's lease had run out", errorDetached, 500*time.Millisecond)
 	case errors.Is(err, store.ErrConflict):
 		return retry(err.Error(), errorDetached, 100*time.Millisecond)
 	case errors.As(err, &model):

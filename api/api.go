@@ -66,6 +66,8 @@ const (
 	ErrorSuperseded = "Superseded"
 	// ErrorBudget means that a chain has spent the budget of the agent that started it.
 	ErrorBudget = "BudgetSpent"
+	// ErrorElsewhere sends an activity on to the host that has the session's kernel. No turn fails with it.
+	ErrorElsewhere = "Elsewhere"
 	// ErrorRemoved means that the session was removed during its turn.
 	ErrorRemoved = "SessionRemoved"
 )

@@ -2,8 +2,8 @@ package llm
 
 // Facts are what a provider's API does not tell of a model.
 type Facts struct {
-	// ContextWindow is in tokens. A session is compacted as it comes near. The default is 128,000, or
-	// what an overflow shows.
+	// ContextWindow is in tokens. A session is compacted as it comes near. Without it, the first
+	// compaction waits for the provider to refuse a request as too long.
 	ContextWindow int
 	// Price is nil if it is not known. A budget in dollars is then refused.
 	Price *Price

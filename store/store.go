@@ -37,6 +37,7 @@ type Store interface {
 	Trajectories
 	Accounts
 	Errands
+	Hosts
 	Close() error
 }
 

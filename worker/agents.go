@@ -134,7 +134,7 @@ func (a Agent) confine(cfg Config) (_ Config, differs bool) {
 
 func (w *Worker) newWorkbench(cfg Config) (*workbench.Workbench, error) {
 	bench, err := workbench.New(workbench.Config{
-		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, Logger: cfg.Logger,
+		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
 	})
 	if err != nil {
 		return nil, err

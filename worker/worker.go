@@ -19,6 +19,7 @@ import (
 
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/errand"
@@ -32,8 +33,7 @@ import (
 )
 
 const (
-	// drainTimeout is how long Stop lets activities finish before it lets go of them.
-	drainTimeout = 5 * time.Second
+	defaultDrain = 5 * time.Second
 	// maxActivities bounds the model calls and cells under way. Each heartbeats, and a small
 	// Temporal falls behind on many more.
 	maxActivities = 200
@@ -54,6 +54,14 @@ type Config struct {
 	Sandbox workbench.Sandbox
 	// MaxKernels caps the live Python kernels, which hibernate to make room. It defaults to 64.
 	MaxKernels int
+	// MinFreeMemory is the bytes that must be left for a kernel to start. It defaults to 256 MiB.
+	MinFreeMemory int64
+	// Cluster says that workers with other data folders may share the store and the task queue. This one
+	// then holds a lease in the store, and polls a second task queue for the cells of its own kernels.
+	// Without it, a session whose kernel is elsewhere is taken to have lost it.
+	Cluster bool
+	// Drain is how long Stop lets the steps under way finish. It defaults to 5 seconds.
+	Drain time.Duration
 	// ResultModules are the Python modules that a task's Pydantic class may come from. They are
 	// imported outside the sandbox, from ResultPath first. By default there are none.
 	ResultModules []string
@@ -69,6 +77,8 @@ type Config struct {
 type Worker struct {
 	client      client.Client
 	temporal    temporal.Worker
+	host        *host // nil on one machine
+	agents      *agent.Agent
 	turns       *activities.Agent
 	workbenches []*workbench.Workbench
 	errands     *errand.Desk
@@ -77,6 +87,7 @@ type Worker struct {
 
 	watcher      *watcher // nil if it keeps no scheduler
 	stopWatching func()
+	stopOnce     sync.Once
 }
 
 // New returns a worker that has yet to start. The caller still owns c and s, and closes them after
@@ -102,19 +113,25 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if w.errands, err = p.newDesk(c, s, cfg); err != nil {
 		return nil, err
 	}
-	agents, err := w.newAgent(p, cfg)
-	if err != nil {
+	if w.agents, err = w.newAgent(p, cfg); err != nil {
 		return nil, err
 	}
-	w.turns = activities.NewAgent(agents)
+	w.turns = activities.NewAgent(w.agents)
 	chains := p.newRunner(w.errands, cfg)
 	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
-	w.temporal = temporal.New(c, cfg.TaskQueue, temporal.Options{
+	tuning := temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
 		MaxConcurrentActivityExecutionSize: maxActivities,
-		WorkerStopTimeout:                  drainTimeout,
-	})
+		WorkerStopTimeout:                  cmp.Or(cfg.Drain, defaultDrain),
+	}
+	if cfg.Cluster {
+		tuning.StickyScheduleToStartTimeout = stickyTimeout
+		if w.host, err = w.newHost(cfg, tuning); err != nil {
+			return nil, err
+		}
+	}
+	w.temporal = temporal.New(c, cfg.TaskQueue, tuning)
 	workflows.Register(w.temporal)
 	w.temporal.RegisterActivity(w.turns)
 	w.temporal.RegisterActivity(activities.NewErrands(w.errands))
@@ -152,24 +169,47 @@ func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
 // Start begins to poll, and returns.
 func (w *Worker) Start() error {
 	w.turns.Indexed = indexed(context.Background(), w.client, w.errands.Logger)
-	if err := w.temporal.Start(); err != nil {
+	var err error
+	if w.host != nil {
+		err = w.host.start()
+	}
+	if err == nil {
+		err = w.temporal.Start()
+	}
+	if err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	watching.Go(func() { w.errands.Watch(ctx) })
+	jobs := []func(context.Context){w.errands.Watch}
 	if w.watcher != nil {
-		watching.Go(func() { w.watcher.watch(ctx) })
+		jobs = append(jobs, w.watcher.watch)
 	}
-	w.stopWatching = func() { cancel(); watching.Wait() }
+	w.stopWatching = inBackground(jobs...)
 	return nil
 }
 
-// Stop ends polling, and gives the steps under way five seconds to finish. A cell that takes longer
-// runs on in its kernel, and the next worker on this data folder collects its result.
-func (w *Worker) Stop() {
+// Stop ends polling, gives the steps under way Config.Drain to finish, and takes up to 15 seconds more
+// to save what is not saved. A cell that takes longer runs on in its kernel, and the next worker on this
+// data folder collects its result. In a cluster that one has a minute to come.
+func (w *Worker) Stop() { w.stopOnce.Do(w.stop) }
+
+func (w *Worker) stop() {
 	w.stopWatching()
+	var draining sync.WaitGroup
+	if w.host != nil {
+		draining.Go(w.host.drain)
+	}
 	w.temporal.Stop()
+	draining.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
+	defer cancel()
+	saving, stopSaving := context.WithTimeout(ctx, saveTimeout-2*time.Second)
+	defer stopSaving()
+	w.agents.SaveAll(saving)
+	if bench := w.agents.Workbench; w.host != nil {
+		_ = bench.Hibernate(ctx) // A kernel that stays ends by itself.
+		w.host.leave(ctx, bench.Kept())
+	}
 	w.toolsets.Close()
 	_ = w.knowledge.Close() // It was only read.
 	for _, bench := range w.workbenches {

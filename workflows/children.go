@@ -16,7 +16,11 @@ func (t *turn) tendChildren(idle bool) error {
 	in := agent.ChildrenInput{Idle: idle, Step: t.Steps}
 	for {
 		var children agent.ChildrenResult
-		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children); err != nil {
+		err := t.keepBooks(func(tended bool) error {
+			in.Tended = tended
+			return workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children)
+		})
+		if err != nil {
 			if t.lostSession(err) {
 				return nil
 			}

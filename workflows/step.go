@@ -68,7 +68,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 	if err = t.await(call, deadline, cancel, &response); err != nil {
 		return response, err
 	}
-	if response.Exhausted == "" {
+	if t.host = response.Host; response.Exhausted == "" {
 		// A signal that came just then can have told of the very letters that this step has read.
 		if t.woken() && t.unread <= in.Inbox && workflow.GetVersion(t.books, "read-letters", workflow.DefaultVersion, 1) == 1 {
 			t.unread = 0
@@ -90,11 +90,17 @@ func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, inde
 		Budget:    t.cellBudget(),
 		StepsLeft: t.StepsLeft,
 	}
-	ctx, cancel := workflow.WithCancel(ctx)
-	defer cancel()
-	call := workflow.ExecuteActivity(withActivity(ctx, t.summary(in.Code), time.Duration(in.Budget)+attemptTimeout), agentActivities.RunCell, in)
-	err = t.await(call, nil, cancel, &cell)
+	err = t.useKernel(withActivity(ctx, t.summary(in.Code), time.Duration(in.Budget)+attemptTimeout), agentActivities.RunCell, in, &cell)
 	return cell, err
+}
+
+// useKernel runs an activity in the session's kernel, which a wake may interrupt.
+func (t *turn) useKernel(ctx workflow.Context, activity, in, result any) error {
+	return t.onHost(ctx, func(ctx workflow.Context) error {
+		ctx, cancel := workflow.WithCancel(ctx)
+		defer cancel()
+		return t.await(workflow.ExecuteActivity(ctx, activity, in), nil, cancel, result)
+	})
 }
 
 // await gets an activity's result, and stores the wakes that come meanwhile. An interrupt or the

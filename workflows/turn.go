@@ -30,6 +30,8 @@ type turn struct {
 	sleep   *agent.Sleep
 	// children means that some may be open, and spawned that some may have yet to start.
 	children, spawned bool
+	// host is where the session's kernel is thought to be. It is empty for anywhere.
+	host string
 	// checks counts the run's checks of conditions.
 	checks int
 	// indexedAs is what the search attributes say.
@@ -133,7 +135,10 @@ func (t *turn) open() error {
 	}
 	given.Model, given.System, given.Agent, given.Budget, given.SameBudget, given.ResultSchema = "", "", "", api.Budget{}, false, ""
 	var session agent.OpenResult
-	if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session); err != nil {
+	err := t.keepBooks(func(bool) error {
+		return workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session)
+	})
+	if err != nil {
 		return err
 	}
 	// The profile's max_steps is known only now. A run that continues another has counted with it already.
@@ -198,9 +203,9 @@ func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
 }
 
 // lostSession reports whether err means that the run must open its session again, as it must after
-// a reset: the new run replays the old one's opening.
+// a reset: the new run replays the old one's opening. Opening also stops a cell on another host.
 func (t *turn) lostSession(err error) bool {
-	if errorType(err) != api.ErrorSuperseded || t.takeovers == maxTakeovers {
+	if kind := errorType(err); kind != api.ErrorSuperseded && kind != api.ErrorElsewhere || t.takeovers == maxTakeovers {
 		return false
 	}
 	t.opened = false
@@ -239,8 +244,10 @@ func (t *turn) end(result api.TurnResult, cause error) (api.TurnResult, error) {
 
 func (t *turn) recordEnd(result *api.TurnResult) error {
 	for {
-		in := agent.SettleInput{State: t.state, Start: *t.Start}
-		err := workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
+		err := t.keepBooks(func(tended bool) error {
+			in := agent.SettleInput{State: t.state, Start: *t.Start, Tended: tended}
+			return workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
+		})
 		if !t.lostSession(err) {
 			return err
 		}

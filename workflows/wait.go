@@ -61,11 +61,9 @@ func (t *turn) wait(ctx workflow.Context) error {
 func (t *turn) check(ctx workflow.Context, sleep *agent.Sleep) (met bool, _ error) {
 	t.checks++
 	in := agent.CheckInput{Execution: sleep.Execution, Number: t.checks, Budget: t.cellBudget()}
-	ctx, cancel := workflow.WithCancel(ctx)
-	defer cancel()
 	var checked agent.CheckResult
-	call := workflow.ExecuteActivity(withActivity(ctx, oneLine("check: "+sleep.Reason), time.Duration(in.Budget)+attemptTimeout), agentActivities.Check, in)
-	if err := t.await(call, nil, cancel, &checked); err != nil || checked.News == "" {
+	ctx = withActivity(ctx, oneLine("check: "+sleep.Reason), time.Duration(in.Budget)+attemptTimeout)
+	if err := t.useKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.News == "" {
 		return false, err
 	}
 	t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceCondition, Text: checked.News})

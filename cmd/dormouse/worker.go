@@ -68,13 +68,16 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		return nil, err
 	}
 	w, err := worker.New(c, s, worker.Config{
-		DataDir:    a.settings.DataDir,
-		TaskQueue:  a.settings.TaskQueue,
-		Model:      a.settings.Model,
-		Python:     a.settings.Python,
-		Sandbox:    a.settings.Sandbox(),
-		MaxKernels: a.settings.MaxKernels,
-		Logger:     a.logger(),
+		DataDir:       a.settings.DataDir,
+		TaskQueue:     a.settings.TaskQueue,
+		Model:         a.settings.Model,
+		Python:        a.settings.Python,
+		Sandbox:       a.settings.Sandbox(),
+		MaxKernels:    a.settings.MaxKernels,
+		MinFreeMemory: a.settings.MinFreeMemory(),
+		Cluster:       a.settings.Address != "",
+		Drain:         a.settings.Drain,
+		Logger:        a.logger(),
 
 		ResultModules: a.settings.ResultModules,
 		ResultPath:    a.resultPath(),

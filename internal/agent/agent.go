@@ -14,6 +14,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/cluster"
 	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
@@ -41,6 +42,8 @@ type Config struct {
 	Reviewer delivery.Reviewer
 	// Errands also holds the tools, the meter and the clock.
 	Errands *errand.Desk
+	// Cluster is nil on one machine, where a kernel of any other data folder is gone.
+	Cluster *cluster.Member
 	// Chain looks up a chain that a cell names.
 	Chain  func(ctx context.Context, name string) (api.Chain, error)
 	Logger *slog.Logger
@@ -50,15 +53,15 @@ type Config struct {
 type Agent struct {
 	Config
 	transcripts *transcriptCache
-	// unsavedUntil says, by session id, until when a dear snapshot excuses the next.
-	unsavedUntil *lru.Cache[string, time.Time]
+	// excused holds, by session id, the sessions whose dear snapshot excuses the next.
+	excused *lru.Cache[string, excuse]
 	// damaged is the set of blobs that a restore found wanting.
 	damaged sync.Map
 }
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	return &Agent{Config: cfg, transcripts: &transcriptCache{newLRU[*cacheEntry]()}, unsavedUntil: newLRU[time.Time]()}
+	return &Agent{Config: cfg, transcripts: &transcriptCache{newLRU[*cacheEntry]()}, excused: newLRU[excuse]()}
 }
 
 // Run is the workflow run that a call is made for.

@@ -61,7 +61,7 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	}
 	crashpoint.Pass(crashpoint.Checked, run.Session)
 
-	s.last, s.checked = sentCell{id, kernel.ID(), s.last.Seq}, true
+	s.last, s.checked = sentCell{ID: id, Kernel: kernel.ID(), Seq: s.last.Seq}, true
 	_, err = s.save(ctx, true)
 	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
 }

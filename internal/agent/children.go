@@ -13,6 +13,8 @@ type ChildrenInput struct {
 	// Started is the child that the workflow has just started, or that Refusal says it could not.
 	Started string `json:"started,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+	// Tended is as in [SettleInput].
+	Tended bool `json:"tended,omitempty"`
 	// Idle means that the turn has nothing else to do, and will sleep if any is open.
 	Idle bool `json:"idle,omitempty"`
 	Step int  `json:"step"`
@@ -65,8 +67,10 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 		return result, nil
 	}
 	result.Reason = job.Clip("children: "+list(ids), job.SmallPreviewBytes)
-	if _, err := s.save(ctx, true); err != nil {
-		return ChildrenResult{}, err
+	if !in.Tended {
+		if err := s.rest(ctx); err != nil {
+			return ChildrenResult{}, err
+		}
 	}
 	return result, s.setState(ctx, asleep(in.Step, store.Wait{Reason: result.Reason}))
 }

@@ -30,6 +30,8 @@ type GenerateResult struct {
 	// Cells holds the code of each call that may run.
 	Cells []string    `json:"cells,omitempty"`
 	Usage *api.Tokens `json:"usage,omitempty"`
+	// Host is where its cells are best sent, if there is more than one.
+	Host string `json:"host,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
 }
@@ -59,7 +61,9 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	if spent, ok := errors.AsType[*budget.SpentError](err); ok {
 		return GenerateResult{Exhausted: spent.Error()}, nil
 	}
-	return generated(events), err
+	result := generated(events)
+	result.Host = s.likelyHost()
+	return result, err
 }
 
 // step returns the events of the step's response, or none if the model has nothing to answer.
@@ -81,7 +85,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if !s.owesResponse() {
 		return s.Store.Committed(ctx, s.run.Session, commit.Op)
 	}
-	if !s.bench.Lives(s.row.Kernel) {
+	if host := s.likelyHost(); (host == "" || host == s.Cluster.Host) && !s.bench.Lives(s.row.Kernel) {
 		s.bench.Warm() // Python starts while the model thinks.
 	}
 	if err := s.brief(ctx); err != nil {

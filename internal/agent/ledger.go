@@ -25,7 +25,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	if err != nil {
 		return s.record(ctx, c, badCall(err, c.cut), nil)
 	}
-	unstarted := notStarted()
+	unstarted, startBy := notStarted(), s.startBy()
 	execution, err := s.Store.Execution(ctx, s.run.Session, c.executionID())
 	if errors.Is(err, store.ErrNotFound) {
 		execution = store.Execution{ID: c.executionID()}
@@ -39,6 +39,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 			return nil, failure
 		}
 		crashpoint.Pass(crashpoint.KernelReady, s.run.Session)
+		startBy = s.startBy()
 		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
 		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
 			s.endStray(ctx, kernel)
@@ -51,7 +52,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		return s.record(ctx, c, unstarted, nil)
 	}
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
-	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget)}
+	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget), StartBy: startBy}
 	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
 		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}).answer)
 	})
@@ -76,6 +77,9 @@ func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
 func (s *session) collect(ctx context.Context, c call, execution store.Execution, budget time.Duration,
 	await func(*workbench.Kernel) (workbench.Outcome, error),
 ) ([]store.Event, error) {
+	if err := s.reach(ctx, execution.Kernel); err != nil {
+		return nil, err
+	}
 	outcome := workbench.Outcome{Status: workbench.Unknown, Why: "the kernel was gone before its outcome was recorded"}
 	kernel, err := s.bench.Attach(ctx, execution.Kernel)
 	if err == nil {
@@ -103,7 +107,11 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	}
 	events, err := s.record(ctx, c, seen, latest.Calls)
 	crashpoint.Pass(crashpoint.ResultRecorded, s.run.Session)
-	if err == nil && kernel != nil {
+	switch {
+	case err != nil || kernel == nil:
+	case ran(events).Status == store.ResultUnknown: // Perhaps another host said so, while this one was paused.
+		s.endStray(ctx, kernel)
+	default:
 		_ = kernel.Ack(ctx, execution.ID) // Unheard, it only keeps an idle kernel a while longer.
 	}
 	return events, err

@@ -29,10 +29,13 @@ func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []
 	if s.row.Sandboxed && !s.bench.Confined() {
 		return nil, nil, startError{errNeedsSandbox}
 	}
+	if err := s.place(ctx); err != nil {
+		return nil, nil, err
+	}
 	if s.row.Kernel == "" {
 		return s.revive(ctx)
 	}
-	kernel, err := s.bench.Attach(ctx, s.row.Kernel)
+	kernel, err := s.attach(ctx)
 	switch {
 	case errors.Is(err, workbench.ErrGone):
 		return s.revive(ctx)

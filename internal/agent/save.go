@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
@@ -19,23 +20,49 @@ const (
 	snapshotPause = 9
 )
 
+// excuse lets a run's cells go unsaved for a while.
+type excuse struct {
+	session string
+	until   time.Time
+}
+
 // saveAfterCell follows a cell's result. It must succeed only if the cell put the session to sleep.
 func (s *session) saveAfterCell(ctx context.Context) error {
 	if s.sleep != nil {
-		_, err := s.save(ctx, true)
-		return err
+		return s.rest(ctx)
 	}
 	began := time.Now()
-	if resume, _ := s.unsavedUntil.Get(s.row.ID); began.Before(resume) {
+	if excuse, _ := s.excused.Get(s.row.ID); began.Before(excuse.until) {
 		return nil
 	}
 	if _, err := s.save(ctx, false); err != nil && ctx.Err() == nil {
 		s.Logger.Warn("could not save a snapshot", "session", s.run.Session, "error", err)
 	}
 	if cost := time.Since(began); cost > cheapSnapshot {
-		s.unsavedUntil.Add(s.row.ID, time.Now().Add(snapshotPause*cost))
+		s.excused.Add(s.row.ID, excuse{s.run.Session, time.Now().Add(snapshotPause * cost)})
 	}
 	return nil
+}
+
+// SaveAll snapshots the sessions that have gone unsaved, for a worker that is stopping.
+func (a *Agent) SaveAll(ctx context.Context) {
+	var saving sync.WaitGroup
+	for _, excuse := range a.excused.Values() {
+		saving.Go(func() {
+			row, err := a.Store.Session(ctx, excuse.session)
+			var s *session
+			if err == nil {
+				s, err = a.load(ctx, Run{row.Name, row.Owner})
+			}
+			if err == nil {
+				_, err = s.save(ctx, false)
+			}
+			if err != nil && !errors.Is(err, store.ErrNotFound) {
+				a.Logger.Warn("could not save a snapshot before stopping", "session", excuse.session, "error", err)
+			}
+		})
+	}
+	saving.Wait()
 }
 
 // save brings the session's snapshot up to its last cell, and returns it. If the session rests, its
@@ -54,7 +81,7 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
 		return snapshot, err
 	}
-	kernel, err := s.bench.Attach(ctx, s.row.Kernel)
+	kernel, err := s.attach(ctx)
 	if err != nil && !errors.Is(err, workbench.ErrGone) {
 		return snapshot, err
 	}

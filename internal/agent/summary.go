@@ -16,8 +16,9 @@ const (
 	// purposeCompaction labels the usage of a summary.
 	purposeCompaction = "compaction"
 
-	// defaultWindow is the context of a model that the worker knows nothing of, in tokens.
-	defaultWindow = 128_000
+	// unknownWindow stands for a context that the worker has not been told, and has not seen overflow. A
+	// guess would have a large model forget what it could have kept.
+	unknownWindow = 1 << 28
 	// smallestWindow is the least that an overflow is taken to show.
 	smallestWindow = 2048
 	// maxOverflows is how often one attempt at a step answers an overflow with a shorter request.
@@ -32,7 +33,7 @@ const summaryInstructions = "You write the memory of an agent that works by runn
 
 // window is the model's context: what the worker was told, or less if the model has overflowed that.
 func (s *session) window() int {
-	window := cmp.Or(s.Errands.Meter.Models[s.row.Model].ContextWindow, defaultWindow)
+	window := cmp.Or(s.Errands.Meter.Models[s.row.Model].ContextWindow, unknownWindow)
 	if s.compacted.Model == s.row.Model && s.compacted.Window > 0 {
 		return min(window, s.compacted.Window)
 	}

@@ -68,6 +68,8 @@ type sentCell struct {
 	ID     string `json:"id"`
 	Kernel string `json:"kernel"`
 	Seq    int64  `json:"seq"`
+	// Lost means that nobody saw it end.
+	Lost bool `json:"lost,omitempty"`
 }
 
 // givenFiles came with the message whose Seq this is.
@@ -178,7 +180,7 @@ func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
 		t.sleep = &Sleep{result.ExecutionID, *result.Wait}
 	}
 	if result.Kernel != "" {
-		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head}
+		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head, result.Status == store.ResultUnknown}
 		t.notices = nil
 	}
 	t.finished = t.finished || result.Output != nil

@@ -16,6 +16,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // Settings are what all commands share. docs/settings.md describes each one.
@@ -35,6 +36,8 @@ type Settings struct {
 
 	Python      string
 	MaxKernels  int
+	Drain       time.Duration
+	minFree     size
 	confinement confinement
 
 	// LocalModels are the models on this machine that workflow input may name.
@@ -100,6 +103,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.worker.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
 	s.worker.Var(program(&s.LocalPython, ""), "local-python", "an interpreter that has the packages for local models (default: one that dormouse sets up)")
 	s.worker.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
+	s.worker.Var(newValue(&s.minFree, workbench.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
+	s.worker.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
 	s.confinement.bind(s.worker)
 
 	s.all.AddFlagSet(s.engine)
@@ -174,6 +179,9 @@ func (s *Settings) set(flag *pflag.Flag, text, source string) error {
 	s.sources[flag.Name] = source
 	return nil
 }
+
+// MinFreeMemory is the bytes that a worker leaves free.
+func (s *Settings) MinFreeMemory() int64 { return int64(s.minFree) }
 
 // Source says where a setting was given, as the user would look for it: "--port", "DORMOUSE_PORT"
 // or "port in FILE". It is "" for a default.

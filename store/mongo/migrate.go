@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks}
+var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks, indexLeases}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {

@@ -39,8 +39,8 @@ type Store struct {
 	client *driver.Client
 	locks  *locks
 
-	format, sessions, entries, blobs, parts, errands, charges *driver.Collection
-	templates, chains, runs, rows, trajectories               *driver.Collection
+	format, sessions, entries, blobs, parts, errands, charges, leases *driver.Collection
+	templates, chains, runs, rows, trajectories                       *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
@@ -94,6 +94,7 @@ func (s *Store) connect(ctx context.Context, url string, more []*options.ClientO
 	s.errands, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
+	s.leases = db.Collection("dormouse_leases", options.Collection().SetWriteConcern(writeconcern.W1()))
 	s.trajectories = db.Collection("dormouse_trajectories")
 	s.drafts = s.sessions.Clone(options.Collection().SetWriteConcern(writeconcern.W1()))
 	return nil

@@ -34,6 +34,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"Trajectories", trajectoryTests},
 		{"Accounts", accountTests},
 		{"Errands", errandTests},
+		{"Hosts", hostTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},
 		{"Races", raceTests},

@@ -19,6 +19,9 @@ var (
 	// ErrGone means that a kernel has ended, and its variables with it.
 	ErrGone = errors.New("the kernel is gone")
 
+	// ErrLate means that a cell came after its StartBy, and did not start. It may be sent again.
+	ErrLate = errors.New("the cell came too late to start")
+
 	// ErrSpent means that a cell has run and that its outcome was acknowledged, so the kernel no
 	// longer has it. Whoever acknowledged it has recorded it.
 	ErrSpent = errors.New("the cell has run, and its outcome was acknowledged")
@@ -33,6 +36,10 @@ type Cell struct {
 	// Budget is how long the cell may run, by the wall clock, with its calls to the host. It holds
 	// even while no worker is attached. The default is 30 seconds.
 	Budget time.Duration
+
+	// StartBy, if set, is when the right to start the cell ends. The kernel itself looks, so this holds
+	// even if its caller is suspended as it sends the cell. One that has started is not affected.
+	StartBy time.Time
 }
 
 // Status says how a cell ended.

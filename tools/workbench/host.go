@@ -17,7 +17,14 @@ type host struct {
 	id string
 }
 
-func (w *Workbench) hostID() (string, error) {
+// HostOf returns the [Workbench.Host] of the data folder that started a kernel.
+func HostOf(kernelID string) string {
+	host, _, _ := strings.Cut(kernelID, "-")
+	return host
+}
+
+// Host returns the data folder's name, which it makes on first use.
+func (w *Workbench) Host() (string, error) {
 	w.host.mu.Lock()
 	defer w.host.mu.Unlock()
 	if w.host.id != "" {

@@ -48,7 +48,11 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, host Host) (Outcome, error)
 		return Outcome{Status: NotStarted, Why: why}, nil
 	}
 	budget := cmp.Or(cell.Budget, defaultBudget)
-	return k.outcome(ctx, request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}, host)
+	run := request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}
+	if !cell.StartBy.IsZero() {
+		run.StartBy = float64(time.Now().Add(time.Until(cell.StartBy)).UnixMicro()) / 1e6 // The wall clock may have been set since.
+	}
+	return k.outcome(ctx, run, host)
 }
 
 // Check calls the condition that the latest cell gave to runtime.wait, as a cell with this ID, and

@@ -22,8 +22,8 @@ const (
 	roomPatience = 20 * time.Second
 )
 
-// ErrFull means that every kernel the cap allows is busy, or holds what has not been saved.
-var ErrFull = errors.New("all kernels are busy: the cell waits for one, unless --max-kernels is raised")
+// ErrFull means that every kernel that the cap and the memory allow is busy, or holds what has not been saved.
+var ErrFull = errors.New("all kernels are busy: the cell waits for one, unless --max-kernels is raised or memory is freed")
 
 // pool keeps the spare kernel, and the count of kernels within its cap.
 type pool struct {
@@ -103,7 +103,7 @@ func (w *Workbench) admit(ctx context.Context) (done func(), _ error) {
 		if err != nil {
 			return nil, err
 		}
-		if len(bound)+starting < w.config.MaxKernels {
+		if w.room(len(bound), starting) > 0 {
 			w.pool.starting.Add(1)
 			return func() { w.pool.starting.Add(-1) }, nil
 		}

@@ -34,6 +34,7 @@ type request struct {
 	Code    string          `json:"code"`
 	Check   bool            `json:"check,omitempty"`
 	Budget  float64         `json:"budget,omitempty"`
+	StartBy float64         `json:"start_by,omitempty"` // Unix seconds
 	Grace   *float64        `json:"grace,omitempty"`
 	Seq     int             `json:"seq,omitempty"`
 	Result  json.RawMessage `json:"result,omitempty"`
@@ -64,6 +65,8 @@ func (r reply) asError() error {
 		return &goneError{why: printable(r.Why)}
 	case "spent":
 		return ErrSpent
+	case "late":
+		return ErrLate
 	case "moved_on":
 		return ErrMovedOn
 	case "failed":

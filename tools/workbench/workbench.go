@@ -36,6 +36,10 @@ type Config struct {
 	// MaxKernels caps the data folder's kernels, the spare aside. The default is 64.
 	MaxKernels int
 
+	// MinFreeMemory is how many bytes the machine, or its container, must have left after a kernel has
+	// started. The first kernel always starts. The default is 256 MiB.
+	MinFreeMemory int64
+
 	// IdleTimeout is how long any kernel waits for its next cell before it exits, saved or not. The
 	// default is 30 minutes. An outcome that nobody has acknowledged keeps it for a day.
 	IdleTimeout time.Duration
@@ -78,6 +82,7 @@ func New(config Config) (*Workbench, error) {
 	config.Python = cmp.Or(config.Python, "python3")
 	config.Grace = cmp.Or(config.Grace, 5*time.Second)
 	config.MaxKernels = cmp.Or(config.MaxKernels, 64)
+	config.MinFreeMemory = cmp.Or(config.MinFreeMemory, DefaultMinFreeMemory)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, 30*time.Minute)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 
@@ -120,7 +125,7 @@ func (w *Workbench) launchKernel(ctx context.Context) (*Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	host, err := w.hostID()
+	host, err := w.Host()
 	if err != nil {
 		return nil, fmt.Errorf("start a kernel: %w", err)
 	}

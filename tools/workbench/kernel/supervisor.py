@@ -127,6 +127,8 @@ class Supervisor:
             worker.send(_not_started(""))
         elif self._cell or self._chore:
             self._queue.append((worker, request))
+        elif time.time() > request.get("start_by", float("inf")):
+            worker.send({"op": "late"})
         elif self._runner.closed:
             why = self._child.cause_of_death()
             self._leave_folder()
