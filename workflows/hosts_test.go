@@ -102,14 +102,14 @@ func TestCellThatOutlastsItsWorkerWaitsForTheNextOnItsHost(t *testing.T) {
 	r.record("-hosts", &history.History{Events: r.history("")})
 }
 
-// stalling holds up its host just after the ledger has named its kernel, and its lease with it.
-type stalling struct {
+// pausing holds up its host just after the ledger has named its kernel, and its lease with it.
+type pausing struct {
 	store.Store
 	stalled atomic.Bool
 	resume  chan struct{}
 }
 
-func (s *stalling) BeginExecution(ctx context.Context, fence store.Fence, e store.Execution) (store.Execution, error) {
+func (s *pausing) BeginExecution(ctx context.Context, fence store.Fence, e store.Execution) (store.Execution, error) {
 	e, err := s.Store.BeginExecution(ctx, fence, e)
 	if s.stalled.CompareAndSwap(false, true) {
 		<-s.resume
@@ -117,7 +117,7 @@ func (s *stalling) BeginExecution(ctx context.Context, fence store.Fence, e stor
 	return e, err
 }
 
-func (s *stalling) RenewLease(ctx context.Context, lease store.Lease) error {
+func (s *pausing) RenewLease(ctx context.Context, lease store.Lease) error {
 	if s.stalled.Load() {
 		<-s.resume
 	}
@@ -126,7 +126,7 @@ func (s *stalling) RenewLease(ctx context.Context, lease store.Lease) error {
 
 func TestHostThatWasPausedCannotRunItsStaleCell(t *testing.T) {
 	r := scripted(t, Code("open('ran', 'w')"))
-	paused := &stalling{Store: r.store, resume: make(chan struct{})}
+	paused := &pausing{Store: r.store, resume: make(chan struct{})}
 	first := r.cluster(paused)
 	r.prompt()
 	r.eventually("the host stalls", paused.stalled.Load)
