@@ -47,8 +47,8 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	assert.True(t, gone, "agents that have finished still hold kernels: %v", r.kernels.live())
 }
 
+// It is short, and runs ahead of the rest: as a fifth parallel test it would keep a long one waiting.
 func TestCheckerFindsACellRunTwiceWithoutTheLedger(t *testing.T) {
-	t.Parallel()
 	r := newRig(t, setup{agents: 1, workers: 1, noLedger: true})
 	r.attack([]strike{{blow: killBoth, point: crashpoint.CellEnded}}, 0)
 	assert.Contains(t, strings.Join(r.finish().check().violations, "\n"), "ran 2 times")

@@ -22,14 +22,24 @@ type trace struct {
 	counts map[string][]int
 	// receipts holds what a cell was told of each message that it sent, and answers of each call.
 	receipts, answers map[string][]string
+	// In a cluster, hosts holds where a cell ran, and tallies the size that it gave a file in its workspace.
+	hosts   map[string]string
+	tallies map[string]int
 }
 
 func (r *rig) readTrace(workspace string) trace {
-	text, err := os.ReadFile(filepath.Join(r.config.DataDir, "workspaces", workspace, traceFile))
+	path := filepath.Join(r.config.DataDir, "workspaces", workspace, traceFile)
+	if r.config.Witness != "" {
+		path = filepath.Join(r.config.Witness, workspace)
+	}
+	text, err := os.ReadFile(path)
 	if !errors.Is(err, fs.ErrNotExist) {
 		require.NoError(r, err)
 	}
-	t := trace{counts: map[string][]int{}, receipts: map[string][]string{}, answers: map[string][]string{}}
+	t := trace{
+		counts: map[string][]int{}, receipts: map[string][]string{}, answers: map[string][]string{},
+		hosts: map[string]string{}, tallies: map[string]int{},
+	}
 	for line := range strings.Lines(string(text)) {
 		var what, token, value string
 		_, err := fmt.Sscan(line, &what, &token, &value)
@@ -39,6 +49,11 @@ func (r *rig) readTrace(workspace string) trace {
 			t.receipts[token] = append(t.receipts[token], value)
 		case "called":
 			t.answers[token] = append(t.answers[token], value)
+		case "on":
+			t.hosts[token] = value
+		case "tally":
+			t.tallies[token], err = strconv.Atoi(value)
+			require.NoError(r, err, "the line %q of workspace %s", line, workspace)
 		default:
 			count, err := strconv.Atoi(value)
 			require.NoError(r, err, "the line %q of workspace %s", line, workspace)

@@ -24,7 +24,9 @@ type verdict struct {
 	holds, approved, raced   int
 	delivered, redelivered   int
 	childAgents, childChains int
-	violations               []string
+	// moves counts the cells that ran on another host than the one before, and carried those that lost nothing by it.
+	moves, carried int
+	violations     []string
 }
 
 func (v *verdict) String() string {
@@ -38,13 +40,14 @@ func (v *verdict) String() string {
 %6d  holds, of which %d were approved and %d had two verdicts sent
 %6d  events delivered, and %d taken again
 %6d  child agents, and %d chains
+%6d  moves to another host, %d with every variable and file
 %6d  violations`,
 		v.sessions, v.runs, v.continued, v.requests, v.compactions,
 		v.cells[ran], v.cells[unknown], v.cells[notRun], v.cells[starved], v.setbacks,
 		v.letters, v.timers, v.conditions,
 		v.messages[store.SpeechConfirmed], v.messages[store.SpeechHeld], v.messages[store.SpeechRejected],
 		v.calls[store.CallCompleted], v.calls[store.CallRejected], v.calls[store.CallError], v.calls[store.CallUnknown], v.unknownMade,
-		v.holds, v.approved, v.raced, v.delivered, v.redelivered, v.childAgents, v.childChains, len(v.violations))
+		v.holds, v.approved, v.raced, v.delivered, v.redelivered, v.childAgents, v.childChains, v.moves, v.carried, len(v.violations))
 }
 
 func (a *audit) violated(format string, args ...any) {
@@ -76,6 +79,7 @@ func (e evidence) check(tampering ...func(*audit)) *verdict {
 		a.checkFollower()
 		a.checkRequests()
 		records := a.checkTranscript()
+		a.checkHosts(records)
 		a.checkCells(records)
 		a.checkErrands(records)
 		if a.hooked {

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,6 +48,8 @@ type model struct {
 	calm atomic.Bool
 	// errands means that the worker has the tools, rules and chain that cells may use.
 	errands bool
+	// witness, if set, is a folder that outlasts any host. Cells keep their trace there, by workspace.
+	witness string
 
 	mu        sync.Mutex
 	random    *rand.Rand
@@ -108,10 +111,14 @@ func (m *model) respond(request modeltest.Request) modeltest.Reply {
 // The parts of a cell. They leave no variable but the counter and the condition, so that a note about
 // lost variables can hardly be about another.
 const (
-	toTrace   = `, file=open("` + traceFile + `", "a"), flush=True)`
+	toTrace   = `, file=open(TRACE, "a"), flush=True)`
 	countCode = `count = globals().get("count", 0)
 print("ran", "TOKEN", count + 1` + toTrace + `
 count += 1`
+	cwd      = `__import__("os").getcwd().split("/")`
+	hostCode = `print("on", "TOKEN", ` + cwd + `[-3]` + toTrace + `
+print("tally", "TOKEN", open("tally", "a").tell() + 1` + toTrace + `
+print(file=open("tally", "a"), flush=True)`
 	workCode  = `__import__("time").sleep(%.3f)`
 	speakCode = `print("said", "TOKEN", (await local.send(%q)).status` + toTrace
 	buyCode   = `try:
@@ -148,7 +155,10 @@ func (m *model) writeCell(child bool) string {
 		}
 	}
 	work := func() string { return fmt.Sprintf(workCode, m.random.Float64()/20) }
-	parts := []string{countCode, work()}
+	parts, trace := []string{countCode, work()}, strconv.Quote(traceFile)
+	if m.witness != "" {
+		parts, trace = slices.Insert(parts, 1, hostCode), fmt.Sprintf("%q + %s[-1]", m.witness+"/", cwd)
+	}
 	if c.call != "" {
 		parts = append(parts, callCode[c.call])
 	}
@@ -163,7 +173,7 @@ func (m *model) writeCell(child bool) string {
 	case wait == 3 && m.errands:
 		parts = append(parts, pollCode)
 	}
-	code := strings.ReplaceAll(strings.Join(parts, "\n"), "TOKEN", c.token)
+	code := strings.NewReplacer("TOKEN", c.token, "TRACE", trace).Replace(strings.Join(parts, "\n"))
 	m.cells[code] = c
 	return code
 }

@@ -58,6 +58,9 @@ type rig struct {
 	// engineUp is held to write while the engine is down, as a worker cannot start then.
 	engineUp sync.RWMutex
 
+	// freezes holds a token for each freeze under way.
+	freezes chan struct{}
+
 	calm  context.CancelFunc
 	users sync.WaitGroup
 
@@ -66,11 +69,22 @@ type rig struct {
 	sessions []*session
 	// diskFilled means that a cell may have failed for want of space.
 	diskFilled bool
+	// storeRestarts means that a read may fail.
+	storeRestarts bool
+	// follow is how often a user looks at a session.
+	follow time.Duration
+}
+
+// emptyRig has only the stand-ins.
+func emptyRig(t *testing.T, errands bool) *rig {
+	t.Helper()
+	return &rig{T: t, model: newModel(t, errands), shop: newShop(), receiver: newReceiver(), traps: newTraps()}
 }
 
 func newRig(t *testing.T, s setup) *rig {
 	t.Helper()
-	r := &rig{T: t, model: newModel(t, s.workers > 0), shop: newShop(), receiver: newReceiver(), traps: newTraps()}
+	r := emptyRig(t, s.workers > 0)
+	r.freezes = make(chan struct{}, freezesAtOnce)
 	env := []string{"DORMOUSE_MODEL=" + modelName, "OPENAI_BASE_URL=" + r.model.URL}
 	if s.dataDir != "" {
 		env = append(env, "DORMOUSE_DATA_DIR="+s.dataDir)
@@ -84,32 +98,43 @@ func newRig(t *testing.T, s setup) *rig {
 	}
 	if s.workers > 0 {
 		r.config.TaskQueue, r.config.DataDir = "chaos", filepath.Join(r.engine.Env.Home(), "work")
-		t.Cleanup(r.endKernels)
+		t.Cleanup(func() { r.endKernels(r.config.DataDir) })
 	}
 	r.config.Store = filepath.Join(cmp.Or(s.storeDir, r.config.DataDir), "store.db")
 	r.kernels = &kernels{dir: filepath.Join(r.config.DataDir, "kernels", "live")}
 
-	var err error
-	r.store, err = sqlite.Open(t.Context(), r.config.Store)
+	records, err := sqlite.Open(t.Context(), r.config.Store)
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, r.store.Close()) })
-	r.temporal, err = client.Dial(client.Options{HostPort: r.engine.Address, Logger: testenv.Silent})
-	require.NoError(t, err)
-	t.Cleanup(r.temporal.Close)
-	r.client = starter.New(r.temporal, r.store, starter.Options{TaskQueue: r.config.TaskQueue})
-	require.NoError(t, r.store.PutChain(t.Context(), childChain))
-	r.approvers = startApprovers(t, r.client)
-
+	r.connect(records)
 	for range s.workers {
 		r.startWorker()
 	}
+	r.startUsers(s.agents)
+	return r
+}
+
+// connect takes the store over, and dials Temporal.
+func (r *rig) connect(records store.Store) {
+	r.store = records
+	r.Cleanup(func() { assert.NoError(r, r.store.Close()) })
+	var err error
+	r.temporal, err = client.Dial(client.Options{HostPort: r.config.Temporal, Logger: testenv.Silent})
+	require.NoError(r, err)
+	r.Cleanup(r.temporal.Close)
+	r.client = starter.New(r.temporal, r.store, starter.Options{TaskQueue: r.config.TaskQueue})
+	require.NoError(r, r.store.PutChain(r.Context(), childChain))
+	r.approvers = startApprovers(r.T, r.client)
+}
+
+func (r *rig) startUsers(agents int) {
+	// Or a crowd of users would leave the workers no processor.
+	r.follow = followInterval * time.Duration(1+agents*agents/2000)
 	var busy context.Context
-	busy, r.calm = context.WithCancel(t.Context())
-	for n := range s.agents {
+	busy, r.calm = context.WithCancel(r.Context())
+	for n := range agents {
 		r.users.Go(func() { r.use(busy, n) })
 	}
-	t.Cleanup(r.users.Wait)
-	return r
+	r.Cleanup(r.users.Wait)
 }
 
 func (r *rig) serve(handler http.Handler) (url string) {
@@ -169,8 +194,8 @@ func (r *rig) restartEngine(kill bool) {
 	require.NoError(r, r.engine.Restart())
 }
 
-func (r *rig) endKernels() {
-	bench, err := workbench.New(workbench.Config{Dir: r.config.DataDir})
+func (r *rig) endKernels(dataDir string) {
+	bench, err := workbench.New(workbench.Config{Dir: dataDir})
 	require.NoError(r, err)
 	assert.NoError(r, bench.Shutdown(context.Background()))
 	assert.NoError(r, bench.Close())

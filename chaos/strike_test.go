@@ -19,6 +19,8 @@ import (
 const (
 	// lanes is how many strikes lie in wait at once, so that a rare point holds up no other.
 	lanes = 16
+	// freezesAtOnce leaves some workers to overtake those that are frozen.
+	freezesAtOnce = 2
 	// freezeLimit ends a freeze that no other worker has made use of.
 	freezeLimit = 30 * time.Second
 )
@@ -90,6 +92,10 @@ func (r *rig) attack(plan []strike, pace time.Duration) {
 
 // land tries a strike on one session after another, until it finds its victims alive.
 func (r *rig) land(attack context.Context, s strike) bool {
+	if s.blow == freezeWorker {
+		r.freezes <- struct{}{}
+		defer func() { <-r.freezes }()
+	}
 	ctx, cancel := context.WithTimeout(attack, patience)
 	defer cancel()
 	for {

@@ -64,7 +64,7 @@ func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 			r.wake(s)
 		}
 		if dice.IntN(2) == 0 {
-			until(busy, followInterval, func() bool { return r.rests(s) })
+			until(busy, r.follow, func() bool { return r.rests(s) })
 		}
 		if !pause(busy, time.Duration(dice.Int64N(int64(time.Second)))) {
 			return
@@ -77,7 +77,7 @@ func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 func (r *rig) seeOff(s *session) bool {
 	ctx, cancel := context.WithTimeout(r.Context(), 2*patience)
 	defer cancel()
-	return until(ctx, followInterval, func() bool {
+	return until(ctx, r.follow, func() bool {
 		if !r.rests(s) {
 			return false
 		}
@@ -148,7 +148,7 @@ func (r *rig) rests(s *session) bool {
 		s.followed = append(s.followed, events...)
 	}
 	if err != nil {
-		assert.True(r, errors.Is(err, store.ErrNotFound) || r.Context().Err() != nil, "follow %s: %v", s.name, err)
+		assert.True(r, errors.Is(err, store.ErrNotFound) || r.storeRestarts || r.Context().Err() != nil, "follow %s: %v", s.name, err)
 		return false
 	}
 	s.state = row.State

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -22,6 +23,7 @@ import (
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/mongo"
 	"github.com/dormouse/dormouse/store/sqlite"
 	"github.com/dormouse/dormouse/tools/service"
 	"github.com/dormouse/dormouse/worker"
@@ -40,6 +42,8 @@ type workerConfig struct {
 	// Tools and Webhook are the URLs of the [shop] and the [receiver].
 	Tools, Webhook string
 	NoLedger       bool
+	// Witness makes it one host of a cluster. It is a folder that the cells of every host may write to.
+	Witness string
 }
 
 func TestMain(m *testing.M) {
@@ -62,12 +66,12 @@ func work(encoded string) error {
 	logger := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	crashpoint.Hook = config.report
 
-	file, err := sqlite.Open(ctx, config.Store)
+	file, err := config.open(ctx)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	var records store.Store = file
+	records := file
 	if config.NoLedger {
 		records = forgetful{file}
 	}
@@ -78,6 +82,10 @@ func work(encoded string) error {
 	defer temporal.Close()
 
 	settings := worker.Config{DataDir: config.DataDir, TaskQueue: config.TaskQueue, Model: modelName, Logger: logger}
+	if config.Witness != "" { // deploy/cluster names the folder.
+		settings.DataDir = os.Args[slices.Index(os.Args, "--data-dir")+1]
+		settings.Cluster, settings.Sandbox.AllowWrite = true, []string{config.Witness}
+	}
 	w, err := worker.New(temporal, records, settings, config.options()...)
 	if err != nil {
 		return err
@@ -89,6 +97,13 @@ func work(encoded string) error {
 	fmt.Println("ready")
 	<-ctx.Done()
 	return nil
+}
+
+func (c workerConfig) open(ctx context.Context) (store.Store, error) {
+	if c.Witness != "" {
+		return mongo.Open(ctx, c.Store)
+	}
+	return sqlite.Open(ctx, c.Store)
 }
 
 func (c workerConfig) options() []worker.Option {
