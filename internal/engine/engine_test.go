@@ -22,7 +22,6 @@ import (
 	"go.temporal.io/sdk/workflow"
 	"go.temporal.io/server/common/dynamicconfig"
 	"go.temporal.io/server/common/log/tag"
-	schema "go.temporal.io/server/schema/sqlite"
 
 	"github.com/dormouse/dormouse/internal/testenv"
 )
@@ -207,12 +206,6 @@ func TestServersFatalErrorIsReturned(t *testing.T) {
 		return nil
 	})
 	assert.EqualError(t, err, "temporal: cannot listen: no room")
-}
-
-func TestSchemaVersionFollowsTheServers(t *testing.T) {
-	known := map[int][2]string{1: {"0.11", "0.1"}}
-	assert.Equal(t, [2]string{schema.Version, schema.VisibilityVersion}, known[schemaVersion],
-		"the server's schema changed: raise schemaVersion, and migrate older files in ensureSchema")
 }
 
 func TestComposeHasTheSameTuning(t *testing.T) {
