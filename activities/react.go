@@ -2,9 +2,14 @@ package activities
 
 import (
 	"context"
+	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react"
+	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/store"
 )
 
 // ReAct holds the activities of a ReAct loop. Each may be retried any number of times.
@@ -30,7 +35,25 @@ func (r *ReAct) Think(ctx context.Context, in react.StepInput) (react.Thought, e
 
 // Act runs one tool call.
 func (r *ReAct) Act(ctx context.Context, in react.StepInput) (react.Observation, error) {
-	return long(ctx, r.loop.Act, in)
+	ctx, execution := telemetry.StartTool(ctx, actionOf(in.Action))
+	seen, err := long(ctx, r.loop.Act, in)
+	var status store.ResultStatus
+	switch {
+	case err != nil:
+	case strings.HasPrefix(seen.Observation, job.UnknownPrefix):
+		status = store.ResultUnknown
+	case react.Failed(seen.Observation):
+		status = store.ResultError
+	default:
+		status = store.ResultCompleted
+	}
+	execution.End(ctx, string(status), seen.Observation)
+	return seen, err
+}
+
+func actionOf(line string) telemetry.Call {
+	call, _ := syntax.ParseAction(line) // A preview may be cut, but the name comes first.
+	return telemetry.Call{Name: call.Name, Arguments: string(call.Args)}
 }
 
 // CloseReAct records how a run ended. It is a local activity.

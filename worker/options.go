@@ -11,6 +11,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/ollama"
 	"github.com/dormouse/dormouse/llm/openai"
@@ -38,6 +39,7 @@ type parts struct {
 	webhooks  map[string]delivery.Webhook
 	agent     agent.Config
 	chain     chain.Config
+	telemetry telemetry.Config
 }
 
 // WithProvider lets workflow input pick the model "name/…". It replaces a built-in provider of the

@@ -84,9 +84,11 @@ type Worker struct {
 	errands     *errand.Desk
 	toolsets    *job.Toolsets
 	knowledge   *knowledge.Library
+	vitals      vitals
 
 	watcher      *watcher // nil if it keeps no scheduler
 	stopWatching func()
+	drain        time.Duration
 	stopOnce     sync.Once
 }
 
@@ -110,6 +112,9 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		p.chain.Repository = s
 	}
 	w := &Worker{client: c, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
+	if w.vitals.recorder, err = p.newRecorder(); err != nil {
+		return nil, err
+	}
 	if w.errands, err = p.newDesk(c, s, cfg); err != nil {
 		return nil, err
 	}
@@ -119,12 +124,14 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	w.turns = activities.NewAgent(w.agents)
 	chains := p.newRunner(w.errands, cfg)
 	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
+	w.drain = cmp.Or(cfg.Drain, defaultDrain)
 	tuning := temporal.Options{
-		Interceptors:                       []interceptor.WorkerInterceptor{workflows.Interceptor()},
+		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
 		MaxConcurrentActivityExecutionSize: maxActivities,
-		WorkerStopTimeout:                  cmp.Or(cfg.Drain, defaultDrain),
+		WorkerStopTimeout:                  w.drain,
 	}
+	w.vitals.tune(&tuning)
 	if cfg.Cluster {
 		tuning.StickyScheduleToStartTimeout = stickyTimeout
 		if w.host, err = w.newHost(cfg, tuning); err != nil {
@@ -171,10 +178,13 @@ func (w *Worker) Start() error {
 	w.turns.Indexed = indexed(context.Background(), w.client, w.errands.Logger)
 	var err error
 	if w.host != nil {
-		err = w.host.start()
+		err = w.host.start(w.agents.Reap)
 	}
 	if err == nil {
 		err = w.temporal.Start()
+	}
+	if err == nil {
+		err = w.vitals.start(w.agents.Workbench.Kept)
 	}
 	if err != nil {
 		return fmt.Errorf("start the worker: %w", err)
@@ -193,22 +203,20 @@ func (w *Worker) Start() error {
 func (w *Worker) Stop() { w.stopOnce.Do(w.stop) }
 
 func (w *Worker) stop() {
+	defer w.vitals.stop()
 	w.stopWatching()
-	var draining sync.WaitGroup
-	if w.host != nil {
-		draining.Go(w.host.drain)
-	}
-	w.temporal.Stop()
-	draining.Wait()
-
-	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
-	defer cancel()
-	saving, stopSaving := context.WithTimeout(ctx, saveTimeout-2*time.Second)
-	defer stopSaving()
-	w.agents.SaveAll(saving)
+	within(w.drain+letGoTimeout, func(context.Context) { // The SDK gives each kind of task that long, in turn.
+		var draining sync.WaitGroup
+		if w.host != nil {
+			draining.Go(w.host.drain)
+		}
+		w.temporal.Stop()
+		draining.Wait()
+	})
+	within(saveTimeout, w.agents.SaveAll)
 	if bench := w.agents.Workbench; w.host != nil {
-		_ = bench.Hibernate(ctx) // A kernel that stays ends by itself.
-		w.host.leave(ctx, bench.Kept())
+		within(endTimeout, func(ctx context.Context) { _ = bench.Hibernate(ctx) }) // A kernel that stays ends by itself.
+		w.host.leave(bench.Kept())
 	}
 	w.toolsets.Close()
 	_ = w.knowledge.Close() // It was only read.

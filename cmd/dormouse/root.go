@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/daemon"
-	"github.com/dormouse/dormouse/internal/render"
 )
 
 const (
@@ -36,6 +34,10 @@ type app struct {
 	stdin    io.Reader
 	stdout   io.Writer // results
 	stderr   io.Writer // progress and logs
+	logging  logging
+	observer observer
+
+	peersChecked bool // A command may connect more than once, and warns only once.
 
 	// parsed says that cobra has accepted the command line. Its errors have no type to tell them by.
 	parsed bool
@@ -50,13 +52,13 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	case err == nil:
 		return exitDone
 	case !a.parsed:
-		a.notef("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), cmd.CommandPath())
+		a.failf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
-		a.notef("interrupted")
+		a.failf("interrupted")
 		return exitFailed
 	}
-	a.notef("%v", err)
+	a.failf("%v", err)
 	if errors.As(err, new(usageError)) {
 		return exitUsage
 	}
@@ -84,7 +86,8 @@ func (a *app) rootCommand() *cobra.Command {
 
 	root.AddCommand(a.sessionCommands()...)
 	root.AddCommand(a.chainCommand(), a.templateCommand(), a.kbCommand(), a.reactCommand())
-	root.AddCommand(a.initCommand(), a.serveCommand(), a.stopCommand(), a.workerCommand(), a.versionCommand())
+	root.AddCommand(a.initCommand(), a.observed(a.serveCommand()), a.stopCommand(), a.observed(a.workerCommand()), a.healthCommand(), a.versionCommand())
+	root.AddCommand(a.backupCommand(), a.restoreCommand())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if !cmd.Runnable() { // Left alone, a group answers a mistyped subcommand with its help, and success.
@@ -122,11 +125,6 @@ func explainFlag(_ *cobra.Command, err error) error {
 
 func (a *app) folder() daemon.Folder { return daemon.Folder(a.settings.DataDir) }
 
-// logger is for a worker and the libraries under it, which say nothing in normal life.
-func (a *app) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-}
-
 // report prints a command's result: the line, or with --json the document.
 func (a *app) report(line string, document any) error {
 	if a.settings.JSON {
@@ -134,12 +132,4 @@ func (a *app) report(line string, document any) error {
 	}
 	_, err := fmt.Fprintln(a.stdout, line)
 	return err
-}
-
-const notePrefix = "dormouse: "
-
-// notef tells the user something on standard error. The text may quote a model or a server, so no
-// control character in it reaches the terminal.
-func (a *app) notef(format string, args ...any) {
-	fmt.Fprintln(a.stderr, notePrefix+render.Clean(fmt.Sprintf(format, args...)))
 }

@@ -83,13 +83,13 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	}
 	defer tidy(temporal.Stop)
 
-	c, err := a.dialPatiently(ctx, cfg.Address())
+	c, err := a.dialPatiently(ctx, cfg.Address(), store)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 
-	w, err := a.startWorker(c, store)
+	w, err := a.startWorker(ctx, c, store)
 	if err != nil {
 		return err
 	}

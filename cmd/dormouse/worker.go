@@ -22,6 +22,9 @@ func (a *app) workerCommand() *cobra.Command {
 		Short: "Run a worker alone, for an outside Temporal",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := a.settings.FollowTemporalCLI(); err != nil {
+				return usageError{err}
+			}
 			if err := a.checkDoor(&d); err != nil {
 				return err
 			}
@@ -35,7 +38,7 @@ func (a *app) workerCommand() *cobra.Command {
 // work runs a worker until ctx ends. Its kernels outlive it, for the worker that comes next.
 func (a *app) work(ctx context.Context, d *door) (err error) {
 	if a.settings.Address == "" {
-		return usagef("a worker joins an outside Temporal: name it with --address, or run `dormouse serve` to embed one")
+		return usagef("a worker joins an outside Temporal: name it with --address or --profile, or run `dormouse serve` to embed one")
 	}
 	if err := a.openDoor(ctx, d); err != nil {
 		return err
@@ -47,13 +50,14 @@ func (a *app) work(ctx context.Context, d *door) (err error) {
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 
-	c, err := a.dialPatiently(ctx, a.settings.Address)
+	c, err := a.dialPatiently(ctx, a.settings.Address, store)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	a.warnOfPeers(ctx, c, store)
 
-	w, err := a.startWorker(c, store)
+	w, err := a.startWorker(ctx, c, store)
 	if err != nil {
 		return err
 	}
@@ -62,9 +66,12 @@ func (a *app) work(ctx context.Context, d *door) (err error) {
 	return a.answerDoor(ctx, d, c, store, a.settings.Address, "")
 }
 
-func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error) {
+func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (*worker.Worker, error) {
 	options, err := a.workerOptions()
 	if err != nil {
+		return nil, err
+	}
+	if c, err = a.metered(ctx, c, s); err != nil {
 		return nil, err
 	}
 	w, err := worker.New(c, s, worker.Config{
@@ -82,12 +89,13 @@ func (a *app) startWorker(c client.Client, s store.Store) (*worker.Worker, error
 		ResultModules: a.settings.ResultModules,
 		ResultPath:    a.resultPath(),
 		Scheduler:     &a.settings.Scheduler,
-	}, options...)
+	}, append(options, a.observer.options...)...)
 	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
 		return nil, usageError{err}
 	} else if err != nil {
 		return nil, err
 	}
+	a.observer.watch(c, s, w)
 	return w, w.Start()
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -48,7 +49,11 @@ func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellR
 	s, err := a.load(ctx, run)
 	var events []store.Event
 	if err == nil && len(s.open) > 0 && s.open[0].executionID() == id {
-		events, err = s.executeOrStop(ctx, s.open[0], in)
+		c := s.open[0]
+		ctx, execution := telemetry.StartCell(ctx, telemetry.Call{ID: c.ID, Name: c.Name, Arguments: c.Arguments})
+		events, err = s.executeOrStop(ctx, c, in)
+		result := ran(events)
+		execution.End(ctx, string(result.Status), result.Observation)
 	} else {
 		events, err = s.recorded(ctx, id, err)
 	}

@@ -62,12 +62,12 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 	case call.Approval:
 		return h.holdCall(ctx, request, call)
 	}
-	return h.callOnce(ctx, request, call.Name, call.Arguments, call.Run)
+	return h.callOnce(ctx, request, call.Name, call.Arguments, errand.Traced(call))
 }
 
 // callAgain keeps only a preview of the reply, as another attempt can get a new one.
 func (h *host) callAgain(ctx context.Context, request workbench.Call, call *toolbox.Call) (json.RawMessage, error) {
-	outcome := errand.Called(call.Run(ctx))
+	outcome := errand.Called(errand.Traced(call)(ctx))
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

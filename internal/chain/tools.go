@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/mcp"
@@ -86,7 +87,9 @@ func (a *attempt) callTools(ctx context.Context) error {
 				return nil
 			})
 		}
-		status, result, err := a.call(ctx, calls[:i], calls[i], alter)
+		calling, execution := telemetry.StartTool(ctx, telemetry.Call{ID: calls[i].ID, Name: calls[i].Name, Arguments: calls[i].Arguments})
+		status, result, err := a.call(calling, calls[:i], calls[i], alter)
+		execution.End(ctx, string(status), result)
 		if err != nil {
 			return err
 		}

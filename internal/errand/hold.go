@@ -187,7 +187,7 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.Errand) (sto
 	var value json.RawMessage
 	if failure == nil {
 		crashpoint.Pass(crashpoint.ApprovedMarked, row.Name)
-		value, failure = call.Run(ctx)
+		value, failure = Traced(call)(ctx)
 		crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
 		if failure != nil && call.Repeatable && ctx.Err() != nil {
 			return store.Outcome{}, ctx.Err()

@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -107,7 +108,10 @@ func (d *Desk) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 		return Posting{}, err
 	}
 	posting := Posting{ID: e.ID, Error: e.Delivery.LastError, More: len(waiting) > 1}
-	if e.Outcome == nil {
+	if e.Outcome != nil {
+		telemetry.CountDelivery(ctx, e.Outcome.Status)
+	} else {
+		telemetry.CountDelivery(ctx, "retried")
 		pause := min(firstPause<<min(e.Delivery.Attempts-1, 20), longestPause)
 		posting.More, posting.Pause = true, api.Duration(max(pause, min(failure.RetryAfter, longestAsked)))
 	}
