@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/cluster"
 )
 
 // Agent holds the activities of an agent's turn. Each may be retried any number of times.
@@ -82,6 +83,6 @@ func call[In, Result any](ctx context.Context, method func(context.Context, agen
 
 // runOf asks Temporal rather than the input, which after a reset would name the run before it.
 func runOf(ctx context.Context) agent.Run {
-	execution := activity.GetInfo(ctx).WorkflowExecution
-	return agent.Run{Session: execution.ID, ID: execution.RunID}
+	info := activity.GetInfo(ctx)
+	return agent.Run{Session: info.WorkflowExecution.ID, ID: info.WorkflowExecution.RunID, Sent: cluster.IsHostQueue(info.TaskQueue)}
 }

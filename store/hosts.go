@@ -23,7 +23,7 @@ type Lease struct {
 	Host string `json:"host"`
 	// Queue is the task queue that its worker shares with others.
 	Queue string `json:"task_queue"`
-	// Room is how many more kernels it could start. It is 0 for a worker that is stopping.
+	// Room is how many more kernels it could start. It is negative for a worker that is stopping.
 	Room int `json:"room"`
 	// Left is how long the lease has to run. It is negative once it has run out.
 	Left time.Duration `json:"-"`

@@ -2,18 +2,22 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
 	temporal "go.temporal.io/sdk/worker"
 
 	"github.com/dormouse/dormouse/internal/cluster"
 )
 
 const (
-	// saveTimeout is how long Stop has for snapshots, once the activities have drained.
-	saveTimeout = 15 * time.Second
+	// What Stop may take beyond Config.Drain, which comes to 15 seconds.
+	letGoTimeout = time.Second
+	saveTimeout  = 10 * time.Second
+	endTimeout   = 2 * time.Second // for the kernels, and again for the lease
 	// handover is how long the cells that outlast Stop wait for a next worker on their data folder.
 	handover = time.Minute
 	// stickyTimeout is how long a workflow waits for the worker that has it in memory, which may be dead.
@@ -36,7 +40,10 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 		Store: w.agents.Store, Host: name, Queue: cfg.TaskQueue, Room: w.agents.Workbench.Room, Logger: cfg.Logger,
 		Reachable: func(ctx context.Context) error {
 			_, err := w.client.CheckHealth(ctx, nil)
-			return err
+			if ctx.Err() != nil || errors.As(err, new(*serviceerror.Unavailable)) {
+				return err
+			}
+			return nil // A proxy may refuse this call, and pass all others.
 		},
 	}}
 	options.DisableWorkflowWorker = true
@@ -45,11 +52,11 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 	return h, nil
 }
 
-func (h *host) start() error {
+func (h *host) start(reap func(context.Context)) error {
 	if err := h.member.Renew(context.Background(), cluster.Term); err != nil {
 		return fmt.Errorf("take this host's lease: %w", err)
 	}
-	h.release = inBackground(h.member.Keep)
+	h.release = inBackground(h.member.Keep, reap)
 	return h.temporal.Start()
 }
 
@@ -63,10 +70,12 @@ func (h *host) drain() {
 }
 
 // leave lets the lease run out, but later if kernels are left for the next worker on this data folder.
-func (h *host) leave(ctx context.Context, kernels int) {
+func (h *host) leave(kernels int) {
 	if h.release(); kernels == 0 {
 		return
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
+	defer cancel()
 	if err := h.member.Renew(ctx, handover); err != nil {
 		h.member.Logger.Warn("could not extend the lease for the cells that still run", "error", err)
 	}
@@ -80,4 +89,15 @@ func inBackground(jobs ...func(context.Context)) (stop func()) {
 		running.Go(func() { job(ctx) })
 	}
 	return func() { cancel(); running.Wait() }
+}
+
+// within waits for a job, but no longer than limit.
+func within(limit time.Duration, job func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	go func() {
+		defer cancel()
+		job(ctx)
+	}()
+	<-ctx.Done()
 }

@@ -16,7 +16,7 @@ func (t *turn) tendChildren(idle bool) error {
 	in := agent.ChildrenInput{Idle: idle, Step: t.Steps}
 	for {
 		var children agent.ChildrenResult
-		err := t.keepBooks(func(tended bool) error {
+		err := t.keepBooks(false, func(tended bool) error {
 			in.Tended = tended
 			return workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children)
 		})

@@ -17,7 +17,7 @@ import (
 // host is still there. A host that is only busy is then waited for ever longer.
 const (
 	hostPatience = 3 * time.Second
-	mostPatience = time.Minute
+	mostPatience = 30 * time.Second
 )
 
 // onHost sees an activity that needs the session's kernel to its end, on whichever host that is. On one
@@ -49,20 +49,24 @@ func elsewhere(err error) (host string, _ bool) {
 	return host, redirected
 }
 
-// keepBooks runs a local activity. If that needs a kernel on another host, the host sees to it first.
-func (t *turn) keepBooks(call func(tended bool) error) error {
-	for tended := false; ; tended = true {
+// keepBooks runs a local activity. If that needs a kernel on another host, the host first stops what runs
+// there and, unless the session goes on, saves it.
+func (t *turn) keepBooks(goesOn bool, call func(tended bool) error) error {
+	for tended, refusals := false, 0; ; {
 		err := call(tended)
 		host, redirected := elsewhere(err)
 		if !redirected {
 			return err
 		}
 		t.host = host
-		err = t.onHost(withActivity(t.books, "stop and save the kernel", attemptTimeout), func(ctx workflow.Context) error {
-			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.TendInput{Step: t.Steps}).Get(ctx, nil)
+		err = t.onHost(withActivity(t.books, "see to the kernel", attemptTimeout), func(ctx workflow.Context) error {
+			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.TendInput{Step: t.Steps, GoesOn: goesOn}).Get(ctx, nil)
 		})
-		if err != nil {
-			return err
+		// After a reset the run does not own the session, which the call will mend or report.
+		if tended = err == nil; !tended {
+			if refusals++; errorType(err) != api.ErrorSuperseded || refusals > maxTakeovers {
+				return err
+			}
 		}
 	}
 }

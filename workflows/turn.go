@@ -135,7 +135,7 @@ func (t *turn) open() error {
 	}
 	given.Model, given.System, given.Agent, given.Budget, given.SameBudget, given.ResultSchema = "", "", "", api.Budget{}, false, ""
 	var session agent.OpenResult
-	err := t.keepBooks(func(bool) error {
+	err := t.keepBooks(true, func(bool) error {
 		return workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session)
 	})
 	if err != nil {
@@ -244,7 +244,7 @@ func (t *turn) end(result api.TurnResult, cause error) (api.TurnResult, error) {
 
 func (t *turn) recordEnd(result *api.TurnResult) error {
 	for {
-		err := t.keepBooks(func(tended bool) error {
+		err := t.keepBooks(false, func(tended bool) error {
 			in := agent.SettleInput{State: t.state, Start: *t.Start, Tended: tended}
 			return workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
 		})

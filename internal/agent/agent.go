@@ -53,8 +53,10 @@ type Config struct {
 type Agent struct {
 	Config
 	transcripts *transcriptCache
-	// excused holds, by session id, the sessions whose dear snapshot excuses the next.
+	// excused holds, by session id, the sessions that may have gone unsaved, as after a dear snapshot.
 	excused *lru.Cache[string, excuse]
+	// restoring lets one attempt at a time replace a workspace. Sessions share its locks by their hash.
+	restoring [64]sync.Mutex
 	// damaged is the set of blobs that a restore found wanting.
 	damaged sync.Map
 }
@@ -65,6 +67,10 @@ func New(cfg Config) *Agent {
 }
 
 // Run is the workflow run that a call is made for.
-type Run struct{ Session, ID string }
+type Run struct {
+	Session, ID string
+	// Sent means that the call came on this host's own task queue.
+	Sent bool
+}
 
 func (a *Agent) now() time.Time { return a.Errands.Now() }

@@ -106,12 +106,7 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 	if kernel.ID() == s.row.Kernel {
 		return nil
 	}
-	// A check moves no head, so the fence would let a late attempt through, with what it could still
-	// load of a snapshot that the next has replaced.
-	row, err := s.Store.Session(ctx, s.run.Session)
-	if err == nil && row.Kernel != s.row.Kernel {
-		err = store.ErrConflict
-	}
+	err := s.checkUnmoved(ctx) // Or a late attempt would bring back a snapshot that the next has replaced.
 	if err == nil {
 		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: kernel.ID()})
 	}
@@ -119,6 +114,7 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 		s.endStray(ctx, kernel)
 		return fenced(err)
 	}
+	kernel.Label(s.run.Session)
 	commit := store.Commit{CloseExecution: id}
 	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
 		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}

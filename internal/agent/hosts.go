@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
@@ -22,27 +23,27 @@ func (s *session) reach(ctx context.Context, kernel string) error {
 	return err
 }
 
-// lookFor is [session.reach], and also says whether that other host is full or stopping.
-func (s *session) lookFor(ctx context.Context, kernel string) (full bool, _ error) {
+// lookFor is [session.reach], and also returns that other host's room.
+func (s *session) lookFor(ctx context.Context, kernel string) (room int, _ error) {
 	host := workbench.HostOf(kernel)
 	if s.Cluster == nil || host == "" || host == s.Cluster.Host {
-		return false, nil
+		return 1, nil
 	}
 	lease, there, err := s.Cluster.Lookup(ctx, host)
 	if err != nil || !there {
-		return false, err
+		return 1, err
 	}
-	return lease.Room == 0, &ElsewhereError{host}
+	return lease.Room, &ElsewhereError{host}
 }
 
-// place fails unless the session's next cell is to run here. A session leaves a host that is still
-// there only for want of room, and only if the store has all that it has done.
+// place fails unless the session's next cell is to run here. A session leaves a host that is still there
+// only if that is stopping, or is full and has sent it here, and only if the store has all that it has done.
 func (s *session) place(ctx context.Context) error {
 	if s.Cluster == nil {
 		return nil
 	}
-	full, away := s.lookFor(ctx, s.row.Kernel)
-	if away != nil && (!full || !s.portable(ctx)) {
+	room, away := s.lookFor(ctx, s.row.Kernel)
+	if released := room < 0 || room == 0 && s.run.Sent; away != nil && (!released || !s.portable(ctx)) {
 		return away
 	}
 	if s.bench.Lives(s.row.Kernel) || s.bench.Room() > 0 {
@@ -88,8 +89,8 @@ func (s *session) attach(ctx context.Context) (*workbench.Kernel, error) {
 
 // checkAtRest fails if the session's kernel is on another host, which has yet to be told to rest it.
 func (s *session) checkAtRest(ctx context.Context) error {
-	full, err := s.lookFor(ctx, s.row.Kernel)
-	if full && s.portable(ctx) { // It may be stopping, and then ends the kernel anyway.
+	room, err := s.lookFor(ctx, s.row.Kernel)
+	if room < 0 && s.portable(ctx) { // It is stopping, and ends the kernel anyway.
 		return nil
 	}
 	return err
@@ -107,14 +108,46 @@ func (s *session) rest(ctx context.Context) error {
 // TendInput is what [Agent.Tend] takes.
 type TendInput struct {
 	Step int `json:"step"`
+	// GoesOn means that the session is not coming to rest.
+	GoesOn bool `json:"goes_on,omitempty"`
 }
 
 // Tend does, on the host that has a session's kernel, what bookkeeping on another could not: it stops
 // the cell that still runs, and saves the session for a rest.
 func (a *Agent) Tend(ctx context.Context, run Run, in TendInput) (struct{}, error) {
 	s, err := a.loadTidy(ctx, run, in.Step)
-	if err == nil {
+	if err == nil && !in.GoesOn {
 		err = s.rest(ctx)
 	}
 	return struct{}{}, err
+}
+
+// checkUnmoved fails if the session has gone on, or to another kernel, since it was loaded. The fence
+// cannot see the latter when a wait's condition does it, as that adds no event.
+func (s *session) checkUnmoved(ctx context.Context) error {
+	row, err := s.Store.Session(ctx, s.run.Session)
+	if err == nil && (row.Head != s.head || row.Kernel != s.row.Kernel) {
+		return store.ErrConflict
+	}
+	return fenced(err)
+}
+
+// reapEvery is how soon a kernel ends whose session has gone on elsewhere.
+const reapEvery = 5 * time.Second
+
+// Reap ends, until ctx does, the kernels that their sessions have left for others. One that was running a
+// cell when its host was given up would else keep it going, and then keep its outcome for a day.
+func (a *Agent) Reap(ctx context.Context) {
+	for {
+		for kernel, name := range a.Workbench.Labelled() {
+			if row, err := a.Store.Session(ctx, name); err == nil && row.Kernel != kernel.ID() {
+				(&session{Agent: a, run: Run{Session: name}}).endStray(ctx, kernel)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reapEvery):
+		}
+	}
 }

@@ -43,6 +43,8 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
 		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
 			s.endStray(ctx, kernel)
+		} else if failure == nil && err == nil && kernel.ID() != s.row.Kernel {
+			kernel.Label(s.run.Session)
 		}
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"strings"
 	"syscall"
 
@@ -78,6 +79,12 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel)
 	if current || s.row.Kernel == "" {
 		return s.addFiles(ctx, s.last.Seq)
+	}
+	lock := &s.restoring[crc32.ChecksumIEEE([]byte(s.row.ID))%uint32(len(s.restoring))]
+	lock.Lock()
+	defer lock.Unlock()
+	if err := s.checkUnmoved(ctx); err != nil { // A late attempt must not replace what a later one works in.
+		return nil, err
 	}
 	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(nil))
 	if err != nil {

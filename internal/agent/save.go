@@ -28,11 +28,13 @@ type excuse struct {
 
 // saveAfterCell follows a cell's result. It must succeed only if the cell put the session to sleep.
 func (s *session) saveAfterCell(ctx context.Context) error {
+	began := time.Now()
+	earlier, _ := s.excused.Get(s.row.ID)
+	s.excused.Add(s.row.ID, excuse{s.run.Session, earlier.until}) // A stop may cut this one short.
 	if s.sleep != nil {
 		return s.rest(ctx)
 	}
-	began := time.Now()
-	if excuse, _ := s.excused.Get(s.row.ID); began.Before(excuse.until) {
+	if began.Before(earlier.until) {
 		return nil
 	}
 	if _, err := s.save(ctx, false); err != nil && ctx.Err() == nil {
@@ -51,10 +53,14 @@ func (a *Agent) SaveAll(ctx context.Context) {
 		saving.Go(func() {
 			row, err := a.Store.Session(ctx, excuse.session)
 			var s *session
-			if err == nil {
-				s, err = a.load(ctx, Run{row.Name, row.Owner})
+			if err == nil && !a.Workbench.Lives(row.Kernel) {
+				return
 			}
 			if err == nil {
+				s, err = a.load(ctx, Run{Session: row.Name, ID: row.Owner})
+			}
+			if err == nil {
+				s.stopping = true
 				_, err = s.save(ctx, false)
 			}
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -89,7 +95,7 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 	if errors.Is(err, store.ErrDamaged) { // It leaned on a blob that is gone.
 		next, err = s.capture(ctx, kernel, store.Snapshot{}, s.newStage(map[string]bool{}), rests)
 	}
-	if err != nil || kernel == nil {
+	if err != nil || kernel == nil || s.stopping && len(s.open) > 0 { // Saved, it could end just ahead of its next cell.
 		return next, err
 	}
 	switch {
@@ -126,6 +132,11 @@ func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previou
 	}
 	if err := cmp.Or(blobs.failure, ctx.Err()); err != nil || !changed {
 		return previous, err
+	}
+	if s.checked {
+		if err := s.checkUnmoved(ctx); err != nil {
+			return previous, err
+		}
 	}
 	next.KeepEarlier = true // For forks.
 	crashpoint.Pass(crashpoint.Staged, s.run.Session)

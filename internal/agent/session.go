@@ -24,6 +24,8 @@ type session struct {
 	bench *workbench.Workbench
 	// checked means that last is a wait's condition, which the snapshot has yet to follow.
 	checked bool
+	// stopping means that the worker is, and no activity is making this call.
+	stopping bool
 }
 
 // load returns a session even beside an error, but then one that knows only its run.

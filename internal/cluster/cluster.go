@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,9 +20,10 @@ const (
 	retryEvery = 500 * time.Millisecond
 	// margin is for the time between a look at the lease and what is done on the strength of it.
 	margin = time.Second
-	// steady is how long a member must have held its own lease before it takes another's to have run
-	// out. After the store was down, all have.
-	steady = 2 * renewEvery
+	// A member takes another's lease to have run out only when it has held its own for a while. After
+	// trouble that is longer, as the others have likely had the same, and may be slower to reconnect.
+	sureAfterStart   = 2 * renewEvery
+	sureAfterTrouble = 20 * time.Second
 	// cutOffAfter is how long a host keeps its lease while it cannot be given work.
 	cutOffAfter = 30 * time.Second
 )
@@ -42,9 +44,9 @@ type Member struct {
 	Config
 
 	mu sync.Mutex
-	// The lease has been held without a break from since, and holds until until.
-	since, until time.Time
-	draining     bool
+	// The lease holds until until, and the member trusts what it sees of the others from sureFrom.
+	sureFrom, until time.Time
+	draining        bool
 	// peers is the leases as they were at the last renewal.
 	peers []store.Lease
 }
@@ -79,7 +81,7 @@ func (m *Member) Keep(ctx context.Context) {
 func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, Term)
 	defer cancel()
-	asked, lease := time.Now(), store.Lease{Host: m.Host, Queue: m.Queue, Left: term}
+	asked, lease := time.Now(), store.Lease{Host: m.Host, Queue: m.Queue, Room: -1, Left: term}
 	if !m.stopping() {
 		lease.Room = m.Room()
 	}
@@ -90,8 +92,10 @@ func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if now := time.Now(); now.After(m.until) {
-		m.since = now
+	if now := time.Now(); m.until.IsZero() {
+		m.sureFrom = now.Add(sureAfterStart)
+	} else if now.After(m.until.Add(-renewEvery)) { // It came late enough for another's to have lapsed.
+		m.sureFrom = now.Add(sureAfterTrouble)
 	}
 	if m.until = asked.Add(term - margin); err == nil {
 		m.peers = peers
@@ -121,16 +125,21 @@ func (m *Member) HeldUntil() time.Time {
 
 // Lookup asks the store whether another host is still there. In doubt it is.
 func (m *Member) Lookup(ctx context.Context, host string) (_ store.Lease, there bool, _ error) {
-	m.mu.Lock()
-	sure := time.Since(m.since) >= steady && time.Now().Before(m.until)
-	m.mu.Unlock()
+	sure := m.sure()
 	leases, err := m.Store.Leases(ctx)
 	i := slices.IndexFunc(leases, func(l store.Lease) bool { return l.Host == host })
 	// A host of another task queue will never be sent this one's work.
 	if err != nil || i < 0 || leases[i].Queue != m.Queue {
 		return store.Lease{}, false, err
 	}
-	return leases[i], leases[i].Left > 0 || !sure, nil
+	return leases[i], leases[i].Left > 0 || !sure || !m.sure(), nil
+}
+
+func (m *Member) sure() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	return now.After(m.sureFrom) && now.Before(m.until.Add(-renewEvery))
 }
 
 // Place says, from what the member last heard, which host should run the next cell of a session whose
@@ -165,3 +174,6 @@ func (m *Member) others() []store.Lease {
 
 // Queue is the task queue that only one host polls, beside the one that it shares.
 func Queue(shared, host string) string { return shared + "@" + host }
+
+// IsHostQueue reports whether a task queue's name is of the kind that [Queue] makes.
+func IsHostQueue(queue string) bool { return strings.Contains(queue, "@") }

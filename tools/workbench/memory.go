@@ -52,18 +52,19 @@ func freeMemory(read func(string) ([]byte, error)) int64 {
 	if kilobytes, ok := number("/proc/meminfo", "MemAvailable:"); ok {
 		free = kilobytes << 10
 	}
-	within := func(dir, limitFile, usedFile, cacheKey string) {
+	within := func(dir, limitFile, usedFile, prefix string) {
 		if limit, ok := number(path.Join(dir, limitFile), ""); ok {
 			used, _ := number(path.Join(dir, usedFile), "")
-			cache, _ := number(path.Join(dir, "memory.stat"), cacheKey)
-			free = min(free, limit-max(0, used-cache))
+			active, _ := number(path.Join(dir, "memory.stat"), prefix+"active_file ")
+			inactive, _ := number(path.Join(dir, "memory.stat"), prefix+"inactive_file ")
+			free = min(free, limit-max(0, used-active-inactive)) // Cached files give way.
 		}
 	}
-	within("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file ")
+	within("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
 	groups, _ := read("/proc/self/cgroup")
 	_, group, _ := strings.Cut(string(groups), "0::")
 	for group = path.Clean("/" + strings.TrimSpace(group)); ; group = path.Dir(group) {
-		within(path.Join("/sys/fs/cgroup", group), "memory.max", "memory.current", "inactive_file ")
+		within(path.Join("/sys/fs/cgroup", group), "memory.max", "memory.current", "")
 		if group == "/" {
 			return free
 		}

@@ -20,7 +20,7 @@ func TestFreeMemoryIsTheLeastThatAnyLimitLeaves(t *testing.T) {
 		"a container, whose cache can be dropped": {map[string]string{
 			"proc/meminfo": meminfo, "proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "5000\n",
 			"sys/fs/cgroup/memory.current": "4500\n", "sys/fs/cgroup/memory.stat": "active_file 7\ninactive_file 100\n",
-		}, 600},
+		}, 607},
 		"a group above the worker's": {map[string]string{
 			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "max\n",
 			"sys/fs/cgroup/a/memory.max": "900\n", "sys/fs/cgroup/a/memory.current": "200\n",
