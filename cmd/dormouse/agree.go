@@ -17,12 +17,18 @@ import (
 // An engine keeps the settings that it started with. This file sees to it that a later command
 // which asks for others is told so.
 
+// payloadKeyIDs is where an engine's settings name its keys.
+const payloadKeyIDs = "payload-key-ids"
+
 // describe is what serve tells later commands about itself.
 func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 	settings := a.engineValues()
 	maps.Copy(settings, a.settings.WorkerValues())
 	for name := range a.settings.Providers {
 		settings["providers."+name] = "named" // The entry itself may hold a secret.
+	}
+	if ids := a.settings.PayloadKeys.IDs(); len(ids) > 0 {
+		settings[payloadKeyIDs] = strings.Join(ids, ",")
 	}
 	a.describeLocalModels(settings)
 	settings[rosterKey] = asJSON(a.ownRoster())
@@ -126,6 +132,9 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 	if err := a.refuseOthers(running, a.settings.WorkerValues(), "pick a profile with --agent, "); err != nil {
 		return err
 	}
+	if err := a.checkRunningKeys(running.Settings); err != nil {
+		return err
+	}
 	a.warnOfSandbox()
 	if differing := running.Secrets.Differing(a.surroundings()); len(differing) > 0 {
 		a.notef("warning: the running engine was started with another %s: to use this shell's, run `dormouse stop` first",
@@ -137,6 +146,14 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 	}
 	if running.Version != version() {
 		a.notef("warning: the running engine is dormouse %s, and this is %s: to replace it, run `dormouse stop`", running.Version, version())
+	}
+	return nil
+}
+
+// checkRunningKeys keeps a command from sending plain text to an engine that encrypts, or what one cannot read.
+func (a *app) checkRunningKeys(running map[string]string) error {
+	if problem := compareKeys(a.settings.PayloadKeys.IDs(), splitIDs(running[payloadKeyIDs])); problem != "" {
+		return usagef("the running engine %s: %s, or end that engine with `dormouse stop`", problem, keyMend)
 	}
 	return nil
 }

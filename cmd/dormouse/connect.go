@@ -48,12 +48,26 @@ func (c *connection) Close() {
 // connect is for a command that needs a worker. With no --address it finds the data folder's
 // engine, or starts one in the background.
 func (a *app) connect(ctx context.Context) (*connection, error) {
-	return a.open(ctx, a.ensureEngine, a.createStore)
+	c, err := a.open(ctx, a.ensureEngine, a.createStore)
+	if err == nil && a.settings.Address != "" {
+		a.warnOfPeers(ctx, c.Temporal, c.Store)
+	}
+	return c, err
 }
 
 // look is for a command that only looks. It starts nothing, and creates no data folder.
 func (a *app) look(ctx context.Context) (*connection, error) {
-	return a.open(ctx, a.findEngine, peekStore)
+	c, err := a.open(ctx, a.findEngine, peekStore)
+	if err != nil || c.Temporal == nil {
+		return c, err
+	}
+	if a.settings.Address != "" {
+		a.warnOfPeers(ctx, c.Temporal, c.Store)
+	} else if err := a.checkRunningKeys(c.settings); err != nil && !a.peersChecked {
+		a.peersChecked = true
+		a.notef("warning: %v", err)
+	}
+	return c, nil
 }
 
 // A part fills in its share of a connection.

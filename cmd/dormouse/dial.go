@@ -11,8 +11,10 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
 
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
 )
 
 const (
@@ -23,10 +25,19 @@ const (
 
 // dial connects to Temporal and checks that the namespace is there, or says what to mend.
 func (a *app) dial(ctx context.Context, address, namespace string) (client.Client, error) {
+	return a.dialAs(ctx, address, namespace, "")
+}
+
+// dialAs takes the SDK's own identity for "".
+func (a *app) dialAs(ctx context.Context, address, namespace, identity string) (client.Client, error) {
+	options, err := a.settings.Temporal.Profile.ToClientOptions(envconfig.ToClientOptionsRequest{})
+	if err != nil {
+		return nil, refusedError{usagef("the TLS settings for %s: %w: check the TEMPORAL_TLS_ variables, or the profile's tls", address, err)}
+	}
 	attempt, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	options := client.Options{HostPort: address, Namespace: namespace, Logger: sdkLog{a.logger()}}
-	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, starter.DialOption())
+	options.HostPort, options.Namespace, options.Identity, options.Logger = address, namespace, identity, sdkLog{a.logger()}
+	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, starter.DialOption(), a.settings.PayloadKeys.DialOption())
 	if a.settings.Address == "" { // On loopback, gzip costs time and saves none.
 		options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	}
@@ -45,17 +56,27 @@ func (a *app) dial(ctx context.Context, address, namespace string) (client.Clien
 		return nil, fmt.Errorf("the Temporal at %s has no namespace %q: create it with `temporal operator namespace create`, or choose another with --namespace", address, namespace)
 	case a.settings.Address == "":
 		return nil, fmt.Errorf("the engine at %s does not answer: %w: see %s, and end it with `dormouse stop`", address, err, a.folder().Log())
-	default:
-		return nil, fmt.Errorf("cannot reach Temporal at %s: %w: start it, or check --address", address, err)
 	}
+	refusal := a.explainRefusal(ctx, address, options.ConnectionOptions.TLS, err)
+	switch unused := a.settings.Temporal.Unused; {
+	case refusal == nil:
+		return nil, fmt.Errorf("cannot reach Temporal at %s: %w: start it, or check --address", address, err)
+	case unused != "":
+		refusal = fmt.Errorf("%w\nThe Temporal CLI's settings were not used: %s", refusal, unused)
+	}
+	return nil, refusedError{fmt.Errorf("cannot connect to Temporal at %s: %w", address, refusal)}
 }
 
 // dialPatiently is dial for a worker, which may come up before Temporal and its namespace do.
-func (a *app) dialPatiently(ctx context.Context, address string) (client.Client, error) {
+func (a *app) dialPatiently(ctx context.Context, address string, s store.Hosts) (client.Client, error) {
+	self, err := a.asPeer(ctx, s)
+	if err != nil {
+		return nil, err
+	}
 	deadline := time.Now().Add(temporalPatience)
 	for first := true; ; first = false {
-		c, err := a.dial(ctx, address, a.settings.Namespace)
-		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+		c, err := a.dialAs(ctx, address, a.settings.Namespace, self.identity())
+		if err == nil || ctx.Err() != nil || errors.As(err, new(refusedError)) || time.Now().After(deadline) {
 			return c, err
 		}
 		if first {

@@ -135,6 +135,9 @@ func (a *app) examineEngine(ctx context.Context) render.Check {
 		}
 		return passed("none is running; a command that needs one starts it on port %d", a.settings.Port)
 	case c.UIURL != "":
+		if err := a.checkRunningKeys(c.settings); err != nil {
+			return failed(err)
+		}
 		return passed("running at %s, Web UI at %s", c.Address, c.UIURL)
 	}
 	queue, err := c.Temporal.DescribeTaskQueue(ctx, c.TaskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
@@ -144,7 +147,7 @@ func (a *app) examineEngine(ctx context.Context) render.Check {
 	if len(queue.GetPollers()) == 0 {
 		return doubted(fmt.Sprintf("%s answers, but no worker polls task queue %s", c.Address, c.TaskQueue), "run: dormouse worker --address "+c.Address)
 	}
-	return passed("%s answers, and task queue %s has a worker", c.Address, c.TaskQueue)
+	return a.examinePeers(ctx, c, passed("%s answers, and task queue %s has a worker", c.Address, c.TaskQueue))
 }
 
 func checkPort(flag string, port int) error {

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
+	"github.com/dormouse/dormouse/seal"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
@@ -28,6 +30,12 @@ type Settings struct {
 	JSON     bool
 	IdleExit time.Duration
 
+	Temporal Temporal
+	// PayloadKeys encrypt what goes into histories. By default there are none.
+	PayloadKeys    seal.Keys
+	profile        string
+	payloadKeyFile string
+
 	Port      int
 	UIPort    int
 	Namespace string
@@ -37,6 +45,7 @@ type Settings struct {
 	Python      string
 	MaxKernels  int
 	Drain       time.Duration
+	Retention   time.Duration // 0 keeps everything
 	minFree     size
 	confinement confinement
 
@@ -85,6 +94,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all.Var(path(&s.Config, ""), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
 	s.all.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
 	s.all.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
+	s.all.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
+	s.all.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
 	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-4o-mini or ollama/qwen3")
 	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
 	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
@@ -105,6 +116,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.worker.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
 	s.worker.Var(newValue(&s.minFree, workbench.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
 	s.worker.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
+	s.worker.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d (default: keep everything)")
 	s.confinement.bind(s.worker)
 
 	s.all.AddFlagSet(s.engine)
@@ -119,6 +131,9 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 		return err
 	}
 	if err := s.loadFile(); err != nil {
+		return err
+	}
+	if err := errors.Join(s.loadTemporal(), s.loadPayloadKeys()); err != nil {
 		return err
 	}
 	if s.demo {
