@@ -87,7 +87,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(a.sessionCommands()...)
 	root.AddCommand(a.chainCommand(), a.templateCommand(), a.kbCommand(), a.reactCommand())
 	root.AddCommand(a.initCommand(), a.observed(a.serveCommand()), a.stopCommand(), a.observed(a.workerCommand()), a.healthCommand(), a.versionCommand())
-	root.AddCommand(a.backupCommand(), a.restoreCommand())
+	root.AddCommand(a.backupCommand(), a.restoreCommand(), a.migrateCommand(), a.pruneCommand())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if !cmd.Runnable() { // Left alone, a group answers a mistyped subcommand with its help, and success.

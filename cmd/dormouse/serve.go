@@ -89,6 +89,12 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	}
 	defer c.Close()
 
+	stopPruning, err := a.retain(ctx, c, store)
+	if err != nil {
+		return err
+	}
+	defer stopPruning()
+
 	w, err := a.startWorker(ctx, c, store)
 	if err != nil {
 		return err

@@ -74,19 +74,22 @@ func (a *app) showTrajectory(ctx context.Context, c *connection, id string) erro
 	return nil
 }
 
-// removeTrajectory starts an engine only for a run that is open, whose workflow must end too.
+// removeTrajectory starts an engine for a run that is open, whose workflow must end too, or that has a history.
 func (a *app) removeTrajectory(ctx context.Context, c *connection, id string) error {
 	run, err := c.Store.Trajectory(ctx, id)
 	if err != nil {
 		return err
 	}
-	if c.Temporal == nil && run.Status.Open() {
+	if c.Temporal == nil && (run.Status.Open() || a.hasHistories()) {
 		if c, err = a.connect(ctx); err != nil {
 			return err
 		}
 		defer c.Close()
 	}
 	if err := c.starter().RemoveReAct(ctx, id); err != nil {
+		return err
+	}
+	if err := a.keeper(c).ForgetRun(ctx, id); err != nil {
 		return err
 	}
 	return a.report("removed "+render.Quote(id), map[string]any{"id": id, "removed": true})

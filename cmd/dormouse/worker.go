@@ -57,6 +57,12 @@ func (a *app) work(ctx context.Context, d *door) (err error) {
 	defer c.Close()
 	a.warnOfPeers(ctx, c, store)
 
+	stopPruning, err := a.retain(ctx, c, store)
+	if err != nil {
+		return err
+	}
+	defer stopPruning()
+
 	w, err := a.startWorker(ctx, c, store)
 	if err != nil {
 		return err

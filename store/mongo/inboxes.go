@@ -73,6 +73,9 @@ func (v *view) newestUnread() int64 {
 func (v *view) markRead(through int64) error {
 	letters, err := v.span(v.Inbox, v.ReadThrough, max(through, 0)-v.ReadThrough)
 	for _, e := range letters {
+		if e.Last > through { // An imported letter stands for the unused numbers before its own too.
+			break
+		}
 		v.drop(e.Body)
 		v.ReadThrough = e.Last
 	}

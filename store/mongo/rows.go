@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,6 +66,15 @@ func (s *Store) row(ctx context.Context, raw bson.Raw) (run store.Run, _ error) 
 
 // AddRows implements [store.Rows].
 func (s *Store) AddRows(ctx context.Context, rows []store.Run) error {
+	rows, now := slices.Clone(rows), time.Now().UTC()
+	for i := range rows {
+		rows[i].CreatedAt, rows[i].UpdatedAt = now, now
+	}
+	return s.addRows(ctx, rows)
+}
+
+// addRows keeps the rows' own times.
+func (s *Store) addRows(ctx context.Context, rows []store.Run) error {
 	var (
 		page []any
 		size int
@@ -76,9 +86,7 @@ func (s *Store) AddRows(ctx context.Context, rows []store.Run) error {
 		page, size = nil, 0
 		return ignoreDuplicates(err)
 	}
-	now := time.Now().UTC()
 	for _, run := range rows {
-		run.CreatedAt, run.UpdatedAt = now, now
 		body, err := encode(run)
 		if err != nil {
 			return fmt.Errorf("row %d of run %q: %w", run.Row, run.ID, err)

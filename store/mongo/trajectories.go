@@ -31,9 +31,7 @@ func (s *Store) UpdateTrajectory(ctx context.Context, id string, change func(*st
 		if err != nil {
 			return run, fmt.Errorf("%s %q: %w", trajectoryKind, id, err)
 		}
-		return run, s.put(ctx, r, body, func(m mark) any {
-			return bson.D{{Key: "name", Value: id}, {Key: markKey, Value: m}}
-		})
+		return run, s.put(ctx, r, body, trajectoryShape(id))
 	})
 	if refusal != nil {
 		return store.Trajectory{}, refusal // as it is, for it says nothing about the server
@@ -95,4 +93,8 @@ func (s *Store) fetchTrajectory(ctx context.Context, id string) (record, store.T
 		err = s.loadJSON(ctx, r.space, r.mark.Body, &run)
 	}
 	return r, run, err
+}
+
+func trajectoryShape(id string) shape {
+	return func(m mark) any { return bson.D{{Key: "name", Value: id}, {Key: markKey, Value: m}} }
 }

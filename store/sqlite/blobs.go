@@ -10,6 +10,9 @@ import (
 func (s *Store) PutBlob(ctx context.Context, session string, data []byte) (string, error) {
 	hash := store.BlobHash(data)
 	err := s.write(ctx, survivesPowerCut, func(c *conn) error {
+		if err := c.touch(session); err != nil {
+			return err
+		}
 		return c.exec(`
 			INSERT INTO blobs (session, hash, staged, data) VALUES (?, ?, 0, ?)
 			ON CONFLICT DO UPDATE SET staged = 0 WHERE staged`, session, hash, data)

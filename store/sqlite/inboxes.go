@@ -13,6 +13,9 @@ func (s *Store) Deliver(ctx context.Context, session string, letters []store.Let
 	}
 	var newest int64
 	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
+		if err := c.touch(session); err != nil {
+			return err
+		}
 		for _, letter := range letters {
 			if err := c.deliver(session, letter); err != nil {
 				return err

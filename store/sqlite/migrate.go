@@ -42,7 +42,11 @@ func (s *Store) migrate(ctx context.Context, migrations []string) error {
 		return err
 	}
 	// The file remembers its journal mode, so this takes a lock only in a new store or in a copy.
-	err = s.use(ctx, s.writer, func(c *conn) error { return c.script("PRAGMA journal_mode = WAL") })
+	pragmas := "PRAGMA journal_mode = WAL"
+	if format == 0 { // Only a file with no pages can be given this cheaply.
+		pragmas = "PRAGMA auto_vacuum = INCREMENTAL; " + pragmas
+	}
+	err = s.use(ctx, s.writer, func(c *conn) error { return c.script(pragmas) })
 	if err != nil || format == s.format {
 		return err
 	}

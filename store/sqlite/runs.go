@@ -79,6 +79,9 @@ func (s *Store) DeleteRun(ctx context.Context, id string) error {
 		if !hadRuns && !hadBlobs {
 			return fmt.Errorf("run %q: %w", id, store.ErrNotFound)
 		}
+		if err := c.exec(`DELETE FROM touches WHERE session = ?`, store.RunBlobs(id)); err != nil {
+			return err
+		}
 		return c.exec(`DELETE FROM run_bodies WHERE id = ?`, id)
 	})
 }

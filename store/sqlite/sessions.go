@@ -16,7 +16,7 @@ import (
 var sessionTables = []string{
 	"sessions", "profiles", "events", "operations", "drafts", "chunks",
 	"letters", "letter_keys", "executions", "calls", "blobs", "snapshots", "terms", "charges", "errands",
-	"earlier_snapshots", "shelves", "blob_marks",
+	"earlier_snapshots", "shelves", "blob_marks", "touches",
 }
 
 const selectSessions = `

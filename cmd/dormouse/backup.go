@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dormouse/dormouse/internal/backup"
+	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/store/sqlite"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Write the data folder to one archive",
+		Long: "Write Temporal's histories, the store and the knowledge bases to one archive. The engine may be\n" +
+			"running, and none is started. Variables and workspaces are in it as of their last snapshots.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.backup(cmd.Context(), args[0]) },
+	}
+}
+
+func (a *app) backup(ctx context.Context, archive string) error {
+	c := &connection{storePath: a.settings.Store}
+	defer c.Close()
+	if err := a.findEngine(ctx, c); err != nil { // It knows which store is in use.
+		return err
+	}
+	source := backup.Source{DataDir: a.settings.DataDir, Temporal: a.settings.Address == "", Store: c.storePath, Version: version()}
+	if !source.Temporal {
+		a.notef("the backup lacks the Temporal at %s, with all open turns, timers and schedules: back its database up BEFORE the store", a.settings.Address)
+	}
+	if config.IsMongo(source.Store) {
+		a.notef("the backup lacks the store at %s, with all transcripts, variables, files and runs: "+
+			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", storeName(source.Store))
+		source.Store = ""
+	}
+	m, err := backup.Write(ctx, archive, source)
+	if err != nil {
+		return blameArchive(err)
+	}
+	return a.reportArchive(fmt.Sprintf("backed up %s to %s", contents(m), archive), archive, m)
+}
+
+func (a *app) restoreCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Fill an empty data folder from a backup",
+		Long: "Check an archive that `dormouse backup` wrote, and unpack it into a data folder that is empty or absent.\n" +
+			"Whatever ran after the backup was made can run again.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.restore(cmd.Context(), args[0]) },
+	}
+}
+
+func (a *app) restore(ctx context.Context, archive string) error {
+	dir := a.settings.DataDir
+	m, err := backup.Restore(ctx, archive, dir, func(path string) error {
+		s, err := sqlite.Open(ctx, path)
+		if err != nil {
+			return err
+		}
+		return s.Close()
+	})
+	if err != nil {
+		return blameArchive(err)
+	}
+	restored := filepath.Join(dir, backup.StoreFile)
+	switch {
+	case m.Has(backup.TemporalFile) && !m.Has(backup.StoreFile):
+		a.notef("the backup has no store: before an engine starts, bring MongoDB back with `mongorestore`, and name it with --store")
+	case m.Has(backup.StoreFile) && a.settings.Store != restored:
+		a.notef("the restored store is %s, and %s names another: drop that setting before an engine starts", restored, a.settings.Source("store"))
+	}
+	if m.Has(backup.StoreFile) && !m.Has(backup.TemporalFile) {
+		a.notef("the backup has no Temporal: if yours is ahead of this store, end its open workflows before a worker starts")
+	}
+	a.notef("whatever ran after %s can run again once an engine starts", m.CreatedAt.Local().Format(time.DateTime))
+	return a.reportArchive(fmt.Sprintf("restored %s to %s", contents(m), dir), archive, m)
+}
+
+func contents(m backup.Manifest) string {
+	names := make([]string, len(m.Files))
+	for i, file := range m.Files {
+		names[i] = file.Name
+	}
+	return strings.Join(names, ", ")
+}
+
+func (a *app) reportArchive(line, archive string, m backup.Manifest) error {
+	return a.report(line, struct {
+		Archive string `json:"archive"`
+		backup.Manifest
+	}{archive, m})
+}
+
+func blameArchive(err error) error {
+	if errors.Is(err, backup.ErrRefused) {
+		return usageError{err}
+	}
+	return err
+}

@@ -1,0 +1,124 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// stagePrefix starts the name of the folder, in the data folder, that an archive is unpacked into.
+const stagePrefix = ".restoring-"
+
+// Restore fills a data folder that is empty or absent. It reads the whole archive before it writes
+// anything, and checkStore may refuse the unpacked store before anything is put in its place.
+func Restore(ctx context.Context, archive, dataDir string, checkStore func(path string) error) (Manifest, error) {
+	if err := requireEmpty(dataDir); err != nil {
+		return Manifest{}, err
+	}
+	r, err := open(ctx, archive)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer r.file.Close()
+	if err := requireRoom(dataDir, r.Size()); err != nil {
+		return Manifest{}, err
+	}
+	if err := r.verify(); err != nil {
+		return Manifest{}, err
+	}
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return Manifest{}, fmt.Errorf("data folder: %w: choose another with --data-dir", err)
+	}
+	_ = os.Chmod(dataDir, 0o700) // A mounted volume may not be ours to change.
+	stage, err := os.MkdirTemp(dataDir, stagePrefix)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer os.RemoveAll(stage)
+	m, err := unpack(ctx, archive, stage)
+	if err != nil {
+		return m, err
+	}
+	if m.Has(StoreFile) {
+		if err := checkStore(filepath.Join(stage, StoreFile)); err != nil {
+			return m, refusef("the store in %s: %w", archive, err)
+		}
+	}
+	return m, install(m, stage, dataDir)
+}
+
+// requireEmpty passes over what a fresh volume holds, and what a restore that was killed left.
+func requireEmpty(dataDir string) error {
+	entries, err := os.ReadDir(dataDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return refusef("data folder: %w: choose another with --data-dir", err)
+	}
+	for _, entry := range entries {
+		if name := entry.Name(); name != "lost+found" && !strings.HasPrefix(name, stagePrefix) {
+			return refusef("%s is not empty, and a restore never writes over data: move it away, or choose another --data-dir", dataDir)
+		}
+	}
+	return nil
+}
+
+// requireRoom keeps a small archive that unpacks to a great deal from filling the disk.
+func requireRoom(dataDir string, bytes int64) error {
+	var disk syscall.Statfs_t
+	for dir := dataDir; syscall.Statfs(dir, &disk) != nil; dir = filepath.Dir(dir) {
+		if dir == filepath.Dir(dir) {
+			return nil
+		}
+	}
+	if free := float64(disk.Bavail) * float64(disk.Bsize); float64(bytes) > free {
+		return refusef("the backup unpacks to %d MiB, and the disk of %s has %.0f free: free some, or choose another --data-dir", bytes>>20, dataDir, free/(1<<20))
+	}
+	return nil
+}
+
+// unpack checks each file again, as the archive may have changed since it was verified.
+func unpack(ctx context.Context, archive, dir string) (Manifest, error) {
+	r, err := open(ctx, archive)
+	if err != nil {
+		return Manifest{}, err
+	}
+	defer r.file.Close()
+	if err := os.Mkdir(filepath.Join(dir, knowledgeDir), 0o700); err != nil {
+		return Manifest{}, err
+	}
+	for _, file := range r.Files {
+		path := filepath.Join(dir, file.Name)
+		if err := create(path, func(w io.Writer) error { return r.next(w, file) }); err != nil {
+			return Manifest{}, err
+		}
+		if err := checkDatabase(ctx, path); err != nil {
+			return Manifest{}, r.unsound(fmt.Errorf("%s: %w", file.Name, err))
+		}
+	}
+	return r.Manifest, nil
+}
+
+// install puts Temporal's file in last, so that no crash leaves histories without their store. A link,
+// unlike a rename, never replaces what an engine has made meanwhile.
+func install(m Manifest, stage, dataDir string) error {
+	for _, file := range slices.Backward(m.Files) {
+		path := filepath.Join(dataDir, file.Name)
+		err := os.MkdirAll(filepath.Dir(path), 0o700)
+		if err == nil {
+			err = os.Link(filepath.Join(stage, file.Name), path)
+		}
+		if err == nil {
+			err = syncDir(filepath.Dir(path))
+		}
+		if err != nil {
+			return fmt.Errorf("%w: move %s away, and restore again", err, dataDir)
+		}
+	}
+	return syncDir(dataDir)
+}

@@ -1,0 +1,86 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// RemoveSession ends all that a session has open, and deletes it with its descendants, their histories
+// and their folders on this host. Its forks share nothing with it. It returns [store.ErrNotFound] if
+// the store keeps nothing under the name.
+func (k Keeper) RemoveSession(ctx context.Context, name string) error {
+	if err := k.endTurn(ctx, name); err != nil { // First, so that the list of its errands is the last.
+		return err
+	}
+	row, err := k.Store.Session(ctx, name)
+	if orGone(err) != nil { // An inbox can be there without a row.
+		return err
+	}
+	errands, err := k.Store.Errands(ctx, store.ErrandFilter{Session: name})
+	if err != nil {
+		return err
+	}
+	var schedules []starter.Schedule
+	if k.Temporal != nil && starter.CheckName(name) == nil {
+		if schedules, err = k.starter().Schedules(ctx, name); err != nil {
+			return err
+		}
+	}
+	missing := k.starter().Remove(ctx, name)
+	if orGone(missing) != nil {
+		return missing
+	}
+	// The session is gone, and with it the way to find the rest again. So one failure stops nothing.
+	errs := []error{k.forgetSession(ctx, name, row.ID, errands)}
+	for _, schedule := range schedules {
+		errs = append(errs, k.forgetSchedule(ctx, schedule.ID))
+	}
+	for _, errand := range errands {
+		errs = append(errs, orGone(k.removeChild(ctx, errand)))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return missing
+}
+
+func (k Keeper) removeChild(ctx context.Context, child store.Errand) error {
+	switch child.Kind {
+	case store.ErrandChain:
+		return errors.Join(orGone(k.starter().RemoveRun(ctx, child.ID)), k.ForgetRun(ctx, child.ID))
+	case store.ErrandAgent:
+		row, err := k.Store.Session(ctx, child.ID)
+		if orGone(err) != nil || err == nil && row.Parent != child.Session { // The name has been used again.
+			return err
+		}
+		return k.RemoveSession(ctx, child.ID)
+	}
+	return nil
+}
+
+// forgetSession deletes what a session that is gone has left outside the store.
+func (k Keeper) forgetSession(ctx context.Context, name, id string, errands []store.Errand) error {
+	var errs []error
+	if id != "" {
+		errs = append(errs, k.withBench(func(bench *workbench.Workbench) error { return bench.Remove(ctx, id) }))
+	}
+	var workflows []string
+	for _, errand := range errands {
+		if errand.IsHold() {
+			workflows = append(workflows, errand.ID)
+		} else if errand.Delivery != nil {
+			workflows = append(workflows, api.OutboxID(name, errand.Delivery.Webhook))
+		}
+	}
+	slices.Sort(workflows)
+	for _, workflow := range slices.Compact(workflows) {
+		errs = append(errs, k.forget(ctx, workflow, api.WorkflowHold, api.WorkflowOutbox))
+	}
+	return errors.Join(append(errs, k.forget(ctx, name, api.WorkflowAgentTurn))...)
+}

@@ -1,0 +1,52 @@
+// Package retention deletes data: all of one session, or whatever has ended long enough ago, and what
+// nothing refers to. It sees to the store, Temporal's histories and one host's data folder.
+package retention
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// Keeper knows each place where data is kept.
+type Keeper struct {
+	Store store.Store
+	// Temporal is nil only if it has no schedule that matters. Histories then stay.
+	Temporal  client.Client
+	Namespace string
+	DataDir   string
+}
+
+// Collector is what a store must be as well for [Keeper.Prune]. Both back ends are.
+type Collector interface {
+	// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to before a time.
+	Unclaimed(ctx context.Context, before time.Time) ([]string, error)
+	// OwnsRun reports whether deleting a run would touch nothing that another program made.
+	OwnsRun(ctx context.Context, id string) (bool, error)
+	// Tidy frees the space that the back end no longer needs, but for what was written since a time.
+	Tidy(ctx context.Context, before time.Time) error
+}
+
+func (k Keeper) starter() *starter.Client { return starter.New(k.Temporal, k.Store, starter.Options{}) }
+
+func (k Keeper) withBench(use func(*workbench.Workbench) error) error {
+	bench, err := workbench.New(workbench.Config{Dir: k.DataDir})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(bench), bench.Close())
+}
+
+// orGone is for a deletion that somebody else may have made first.
+func orGone(err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return nil
+	}
+	return err
+}
