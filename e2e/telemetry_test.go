@@ -1,0 +1,180 @@
+package e2e_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/mcptest"
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
+)
+
+const observedConfig = `
+models: {openai/agent: {price: {input: 1000, output: 2000}}}
+mcp: {notes: {url: %q}}
+agents: {clerk: {tools: [notes]}}
+webhooks: {team: {format: slack, url: %q}}
+`
+
+// The keys must never be seen, and the private words only where content is asked for.
+const (
+	modelKey     = "sk-the-models-key"
+	collectorKey = "the-collectors-key"
+	observedCell = "import os; print(os.environ)\nawait local.send(str(await tools.notes.remember(value='private-code')))"
+)
+
+func observedModel(release <-chan struct{}) func(modeltest.Request) modeltest.Reply {
+	scripts := map[string][]modeltest.Reply{
+		"agent":    {modeltest.Code(observedCell), modeltest.Code("1/0"), modeltest.Text("private-reply")},
+		"refuses":  {modeltest.Refusal(http.StatusUnauthorized, "private-error with "+modelKey)},
+		"reasoner": {calculates, concludes},
+		"task":     {{Calls: []modeltest.Call{{Name: "fail"}}}, ends},
+		"slow":     {{Content: "late", Hang: true, Release: release}},
+	}
+	return func(r modeltest.Request) modeltest.Reply { return modeltest.Script(scripts[r.Model]...)(r) }
+}
+
+func TestServeIsObserved(t *testing.T) {
+	t.Parallel()
+	release := make(chan struct{})
+	model, traces := modeltest.New(t, observedModel(release)), newCollector(t)
+	webhook := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(webhook.Close)
+	e := testenv.Serve(t, testenv.Options{
+		Args:   []string{"--log-format", "json", "--log-level", "debug", "--metrics-listen", "0", "--drain", "1m"},
+		Config: fmt.Sprintf(observedConfig, mcptest.HTTP(t).URL, webhook.URL),
+		Env: []string{
+			"OPENAI_BASE_URL=" + model.URL, "OPENAI_API_KEY=" + modelKey,
+			"OTEL_EXPORTER_OTLP_ENDPOINT=" + traces.httpURL, "OTEL_EXPORTER_OTLP_HEADERS=x-key=" + collectorKey,
+			"OTEL_BSP_SCHEDULE_DELAY=3600000", // So spans come only with the flush at the end.
+		},
+	})
+	u, address := user{t, e.Env, "alice"}, monitorOf(t, e.Process)
+	health := user{t, e.Env.With("DORMOUSE_METRICS_LISTEN=" + strings.Replace(address, "127.0.0.1", "0.0.0.0", 1)), ""}
+	assert.Equal(t, "ready\n", health.expect(0, "health").Stdout)
+
+	u.expect(0, "run", "--session", "alice", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
+	u.expect(1, "run", "--session", "bob", "--model", "openai/refuses", "go")
+	u.expect(0, "react", "--id", "dose", "--model", "openai/reasoner", "What dose?")
+	chain := saveLines(t, filepath.Join(t.TempDir(), "chain.yaml"), "{name: c, tasks: [{template: {name: t, user_prompt: go, mcp_tools: notes}}]}")
+	u.expect(0, "chain", "run", chain, "--id", "job", "--model", "openai/task")
+
+	until(t, "both deliveries are counted", func() bool { return scrape(t, address)[`dormouse_deliveries_total{outcome="delivered"}`] == 2 })
+	metrics := scrape(t, address)
+	for series, want := range map[string]float64{
+		`dormouse_model_requests_total{model="agent",provider="openai",status="ok"}`:          3,
+		`dormouse_model_requests_total{model="refuses",provider="openai",status="permanent"}`: 1,
+		`dormouse_model_tokens_total{model="agent",provider="openai",type="input"}`:           3 * modeltest.InputTokens,
+		`dormouse_model_cost_usd_total{model="agent",provider="openai"}`:                      3 * (modeltest.InputTokens + 2*modeltest.OutputTokens) / 1e3,
+		`dormouse_model_request_duration_seconds{model="agent",provider="openai"}`:            3,
+		`dormouse_cells_total{status="completed"}`:                                            1,
+		`dormouse_cell_duration_seconds{status="error"}`:                                      1,
+		`dormouse_tool_calls_total{status="completed",tool="notes.remember"}`:                 1,
+		`dormouse_tool_calls_total{status="completed",tool="calculator"}`:                     1,
+		`dormouse_tool_calls_total{status="error",tool="fail"}`:                               1,
+		`dormouse_turns_total{status="completed"}`:                                            1,
+		`dormouse_turns_total{status="failed"}`:                                               1,
+		`dormouse_kernels{}`:                                                                  1,
+	} {
+		assert.InDelta(t, want, metrics[series], 1e-9, series)
+	}
+	assert.Regexp(t, `temporal_workflow_completed_total\{[^}]*workflow_type="AgentTurn"`, fmt.Sprint(metrics))
+	assert.NotContains(t, fmt.Sprint(metrics), "alice")
+
+	// A query replays the turn, which must not end it a second time.
+	temporal, err := client.Dial(client.Options{HostPort: e.Address, Logger: testenv.Silent})
+	require.NoError(t, err)
+	defer temporal.Close()
+	_, err = temporal.QueryWorkflow(t.Context(), "alice", "", api.QueryStatus)
+	require.NoError(t, err)
+
+	// A request that hangs holds the drain open.
+	asked := len(model.Requests())
+	u.expect(0, "run", "--session", "carol", "--model", "openai/slow", "--detach", "go")
+	model.Await(t, asked+1)
+	e.Process.Signal(t, syscall.SIGTERM)
+	until(t, "it is not ready", func() bool {
+		return strings.Contains(testenv.Run(t, health.env, "health").Stderr, "not ready: draining")
+	})
+	health.expect(0, "health", "--live")
+	close(release)
+	log := e.Process.Wait(t)
+	require.Zero(t, log.Code, log)
+	assert.Contains(t, health.expect(1, "health").Stderr, "no answer")
+
+	assert.Equal(t, []string{
+		"invoke_agent clerk", " chat agent", " execute_tool python", "  execute_tool notes.remember", " chat agent", " execute_tool python !error", " chat agent",
+	}, traces.tree(t, "alice"))
+	assert.Equal(t, []string{"invoke_agent !" + api.ErrorModel, " chat refuses !permanent"}, traces.tree(t, "bob"))
+	assert.Equal(t, []string{"invoke_agent ReAct", " chat reasoner", " execute_tool calculator", " chat reasoner"}, traces.tree(t, "dose"))
+	assert.Equal(t, []string{"invoke_workflow Chain", " chat task", " execute_tool fail !error", " chat task"}, traces.tree(t, "job"))
+	assert.Subset(t, traces.first(t, "chat agent"), map[string]string{
+		"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "agent", "server.address": "127.0.0.1",
+		"gen_ai.usage.input_tokens": fmt.Sprint(modeltest.InputTokens), "gen_ai.usage.output_tokens": fmt.Sprint(modeltest.OutputTokens),
+		"gen_ai.response.finish_reasons": "[tool_calls]",
+	})
+	assert.NotRegexp(t, "private-|"+modelKey+"|"+collectorKey, traces.String())
+
+	var ofBob bool
+	for line := range strings.Lines(log.Stderr) {
+		entry := parse[object](t, line)
+		assert.Subset(t, sortedKeys(entry), []string{"time", "level", "msg"})
+		ofBob = ofBob || entry["level"] == "ERROR" && entry["session"] == "bob" && entry["run"] != nil
+	}
+	assert.True(t, ofBob, "no line tells of bob's failure")
+	assert.NotRegexp(t, modelKey+"|"+collectorKey, log.Stderr)
+
+	t.Run("with content, over gRPC", func(t *testing.T) {
+		traces := newCollector(t)
+		e.Env = e.Env.With("OTEL_EXPORTER_OTLP_ENDPOINT="+traces.grpcURL, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true")
+		require.NoError(t, e.Restart())
+		u := user{t, e.Env, "dave"}
+		u.expect(0, "run", "--session", "dave", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
+		u.expect(1, "run", "--session", "erin", "--model", "openai/refuses", "go")
+		require.NoError(t, e.Stop())
+
+		assert.Len(t, traces.tree(t, "dave"), 7)
+		chat := traces.first(t, "chat agent")
+		input := parse[[]object](t, chat["gen_ai.input.messages"])
+		assert.Equal(t, object{"role": "user", "parts": []any{object{"type": "text", "content": "private-prompt"}}}, input[len(input)-1])
+		assert.Contains(t, chat["gen_ai.output.messages"], "private-code")
+		assert.Contains(t, traces.first(t, "execute_tool python")["gen_ai.tool.call.result"], "PATH")
+		assert.JSONEq(t, `{"value": "private-code"}`, traces.first(t, "execute_tool notes.remember")["gen_ai.tool.call.arguments"])
+		assert.Contains(t, traces.String(), "private-error")
+		assert.NotRegexp(t, modelKey+"|"+collectorKey, traces.String())
+	})
+}
+
+func TestWorkerRefusesBadTelemetryBeforeItStarts(t *testing.T) {
+	t.Parallel()
+	env := testenv.NewEnv(t).With("DORMOUSE_LOG_FORMAT=json")
+	for variable, want := range map[string]string{
+		"DORMOUSE_LOG_LEVEL=loud":               "want one of",
+		"DORMOUSE_METRICS_LISTEN=localhost":     "want a port",
+		"OTEL_EXPORTER_OTLP_ENDPOINT=host:4318": "is not a URL",
+	} {
+		refusal := parse[object](t, user{t, env.With(variable), ""}.expect(2, "worker").Stderr)
+		assert.Equal(t, "ERROR", refusal["level"])
+		assert.Contains(t, refusal["msg"], want)
+	}
+}
+
+// monitorOf finds the address of --metrics-listen in a JSON log.
+func monitorOf(t *testing.T, p *testenv.Process) string {
+	t.Helper()
+	const said = `"serving metrics and health","address":`
+	p.WaitFor(t, said)
+	_, log := p.Output()
+	return regexp.MustCompile(said + `"(127\.0\.0\.1:\d+)"`).FindStringSubmatch(log)[1]
+}
