@@ -6,5 +6,5 @@ for pair in temporal:temporal temporal_visibility:visibility; do
   export SQL_DATABASE="${pair%:*}"
   temporal-sql-tool create
   temporal-sql-tool setup-schema --version 0.0
-  temporal-sql-tool update-schema --schema-dir "/etc/temporal/schema/postgresql/v12/${pair#*:}/versioned"
+  temporal-sql-tool update-schema --schema-name "postgresql/v12/${pair#*:}"
 done
