@@ -2,11 +2,13 @@ package seal
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/failure/v1"
+	"go.temporal.io/api/history/v1"
 	"go.temporal.io/api/proxy"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/converter"
@@ -65,8 +67,15 @@ func (k Keys) sealAll(ctx context.Context, message proto.Message) error {
 
 func (k Keys) openAll(ctx context.Context, message proto.Message) error {
 	decode := k.Decode
-	if _, ok := message.(*workflowservice.ListWorkflowExecutionsResponse); ok {
+	switch message := message.(type) {
+	case *workflowservice.ListWorkflowExecutionsResponse:
 		decode = k.decodeKnown // One memo under a key that is gone must not hide all other workflows.
+	case *workflowservice.GetWorkflowExecutionHistoryResponse:
+		for _, batch := range message.GetRawHistory() {
+			if err := k.openRaw(ctx, batch); err != nil {
+				return err
+			}
+		}
 	}
 	if err := visitPayloads(ctx, message, decode); err != nil || len(k.keys) == 0 {
 		return err
@@ -78,6 +87,22 @@ func (k Keys) openAll(ctx context.Context, message proto.Message) error {
 		}
 		return nil
 	})
+}
+
+// openRaw is for a server with frontend.sendRawWorkflowHistory on, which leaves events as it stores them.
+func (k Keys) openRaw(ctx context.Context, batch *common.DataBlob) (err error) {
+	if batch.GetEncodingType() != enums.ENCODING_TYPE_PROTO3 { // The server stores no other.
+		return nil
+	}
+	events := new(history.History)
+	if err := proto.Unmarshal(batch.GetData(), events); err != nil {
+		return fmt.Errorf("read a raw history: %w", err)
+	}
+	if err := k.openAll(ctx, events); err != nil {
+		return err
+	}
+	batch.Data, err = proto.Marshal(events)
+	return err
 }
 
 func (k Keys) decodeKnown(payloads []*common.Payload) ([]*common.Payload, error) {

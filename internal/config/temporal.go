@@ -123,6 +123,9 @@ func (s *Settings) readProfile(name string) (profile envconfig.ClientConfigProfi
 	}
 	err = profile.ApplyEnvVars(cliVariables{envconfig.EnvLookupOS})
 	profile.APIKey = strings.TrimSpace(profile.APIKey) // A mounted secret tends to end in a newline.
+	if strings.ContainsFunc(profile.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) { // gRPC would fail as if Temporal were down.
+		return profile, errors.New("the Temporal API key has a line break or a character that is not ASCII: copy it again into TEMPORAL_API_KEY, or the profile's api_key")
+	}
 	if profile.TLS != nil {
 		s.hide(profile.TLS.ClientKeyPath)
 	}

@@ -87,6 +87,7 @@ func TestBadConnectionSettingsAreRefusedAndNoSecretIsQuoted(t *testing.T) {
 		{args: "--profile default", env: variables{"TEMPORAL_ADDRESS": "cloud"}, want: "use HOST:PORT"},
 		{profiles: profiles, args: "--profile cloud --port 1", want: "--profile names an outside one"},
 		{profiles: "[profile.default]\napi_key = hunter", args: "--profile default", want: "mend line 2"},
+		{profiles: profiles, args: "--profile cloud", env: variables{"TEMPORAL_API_KEY": "hunter\nhunter"}, want: "has a line break"},
 		{env: variables{"DORMOUSE_PAYLOAD_KEY": "hunter"}, want: "DORMOUSE_PAYLOAD_KEY: key 1"},
 		{args: "--payload-key-file hunter", want: "--payload-key-file: no such file"},
 		{args: "--payload-key-file a", env: variables{"DORMOUSE_PAYLOAD_KEY": "hunter"}, want: "keep one of them"},
