@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/mcptest"
 	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/telemetry/monitor"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
@@ -89,6 +90,7 @@ func TestServeIsObserved(t *testing.T) {
 	} {
 		assert.InDelta(t, want, metrics[series], 1e-9, series)
 	}
+	assert.Contains(t, metrics, `dormouse_cells_total{status="unknown"}`, "an alert needs the zero")
 	assert.Regexp(t, `temporal_workflow_completed_total\{[^}]*workflow_type="AgentTurn"`, fmt.Sprint(metrics))
 	assert.NotContains(t, fmt.Sprint(metrics), "alice")
 
@@ -98,6 +100,7 @@ func TestServeIsObserved(t *testing.T) {
 	defer temporal.Close()
 	_, err = temporal.QueryWorkflow(t.Context(), "alice", "", api.QueryStatus)
 	require.NoError(t, err)
+	assert.Equal(t, 1.0, scrape(t, address)[`dormouse_turns_total{status="completed"}`])
 
 	// A request that hangs holds the drain open.
 	asked := len(model.Requests())
@@ -123,6 +126,9 @@ func TestServeIsObserved(t *testing.T) {
 		"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "agent", "server.address": "127.0.0.1",
 		"gen_ai.usage.input_tokens": fmt.Sprint(modeltest.InputTokens), "gen_ai.usage.output_tokens": fmt.Sprint(modeltest.OutputTokens),
 		"gen_ai.response.finish_reasons": "[tool_calls]",
+	})
+	assert.Subset(t, traces.first(t, "invoke_agent clerk"), map[string]string{
+		"gen_ai.operation.name": "invoke_agent", "gen_ai.provider.name": "dormouse", "gen_ai.agent.name": "clerk", "dormouse.status": "completed",
 	})
 	assert.NotRegexp(t, "private-|"+modelKey+"|"+collectorKey, traces.String())
 
@@ -154,6 +160,39 @@ func TestServeIsObserved(t *testing.T) {
 		assert.Contains(t, traces.String(), "private-error")
 		assert.NotRegexp(t, modelKey+"|"+collectorKey, traces.String())
 	})
+}
+
+func TestReadinessFollowsTemporalAndTheStore(t *testing.T) {
+	t.Parallel()
+	database, e := testenv.Mongo(t), testenv.Serve(t, testenv.Options{})
+	env := testenv.NewEnv(t)
+	worker := testenv.Start(t, env, "worker", "--address", e.Address, "--task-queue", "watched", "--store", database.URL+"/watched",
+		"--metrics-listen", "0", "--log-format", "json", "--log-level", "info")
+	address := monitorOf(t, worker)
+	becomes := func(want string) {
+		t.Helper()
+		until(t, "/readyz says "+want, func() bool {
+			answer, good, err := monitor.Ask(t.Context(), address, monitor.ReadyPath)
+			require.NoError(t, err)
+			return strings.HasPrefix(answer, want) && good == (want == "ready")
+		})
+	}
+
+	becomes("ready")
+	e.Process.Signal(t, syscall.SIGSTOP) // Silence is harder to notice than a closed port.
+	t.Cleanup(func() { e.Process.Signal(t, syscall.SIGCONT) })
+	becomes("temporal: ")
+	e.Process.Signal(t, syscall.SIGCONT)
+	becomes("ready")
+	require.NoError(t, database.Close())
+	becomes("store: ")
+	user{t, env, ""}.expect(0, "health", "--metrics-listen", address, "--live")
+
+	worker.Kill()
+	_, log := worker.Output()
+	for line := range strings.Lines(log) {
+		assert.Contains(t, parse[object](t, line), "msg")
+	}
 }
 
 func TestWorkerRefusesBadTelemetryBeforeItStarts(t *testing.T) {

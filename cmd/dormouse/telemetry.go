@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	bridge "go.temporal.io/sdk/contrib/opentelemetry"
 
@@ -66,7 +67,7 @@ func (a *app) startTraces(ctx context.Context) error {
 	// The embedded Temporal would take this for an order to trace itself, to a default address if none is named.
 	_ = os.Unsetenv("OTEL_TRACES_EXPORTER") // This fails only for a bad name.
 	if err != nil {
-		return usageError{err}
+		return usagef("%w, or turn traces off with OTEL_TRACES_EXPORTER=none", err)
 	} else if provider == nil {
 		return nil
 	}
@@ -126,14 +127,15 @@ func (a *app) metered(ctx context.Context, c client.Client, s store.Hosts) (clie
 }
 
 // watch has readiness go by a worker, and what that needs.
-func (o *observer) watch(c client.Client, s store.Sessions, w *worker.Worker) {
+func (o *observer) watch(c client.Client, namespace string, s store.Sessions, w *worker.Worker) {
 	if o.monitor == nil {
 		return
 	}
 	o.monitor.Watch(
 		monitor.Check{Name: "worker", Ask: func(context.Context) error { return w.Polling() }},
 		monitor.Check{Name: "temporal", Ask: func(ctx context.Context) error {
-			_, err := c.CheckHealth(ctx, nil)
+			// Temporal passes its own health check while its database is down, and a proxy may refuse that call.
+			_, err := c.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: namespace})
 			return err
 		}},
 		monitor.Check{Name: "store", Ask: func(ctx context.Context) error {

@@ -25,6 +25,9 @@ func (a *app) healthCommand() *cobra.Command {
 		Long:  "Ask a running serve or worker whether it is ready. The exit status is 0 if it is, and 1 if it is not or does not answer.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if given == "" {
+				return usagef("there is nobody to ask: give the --%s that serve or worker has, such as 9090", metricsFlag)
+			}
 			address, err := a.monitorAddress(given)
 			if err != nil {
 				return err

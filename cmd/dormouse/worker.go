@@ -101,7 +101,7 @@ func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (
 	} else if err != nil {
 		return nil, err
 	}
-	a.observer.watch(c, s, w)
+	a.observer.watch(c, a.settings.Namespace, s, w)
 	return w, w.Start()
 }
 

@@ -52,8 +52,10 @@ func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellR
 		c := s.open[0]
 		ctx, execution := telemetry.StartCell(ctx, telemetry.Call{ID: c.ID, Name: c.Name, Arguments: c.Arguments})
 		events, err = s.executeOrStop(ctx, c, in)
-		result := ran(events)
-		execution.End(ctx, string(result.Status), result.Observation)
+		if !errors.As(err, new(*ElsewhereError)) { // The host that runs it has the span.
+			result := ran(events)
+			execution.End(ctx, string(result.Status), result.Observation)
+		}
 	} else {
 		events, err = s.recorded(ctx, id, err)
 	}

@@ -66,7 +66,15 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 		turns:       counter("dormouse_turns", "Turns that ended."),
 		deliveries:  counter("dormouse_deliveries", "Attempts to post to a webhook."),
 	}
-	return in, errors.Join(append(failures, err)...)
+	if err := errors.Join(append(failures, err)...); err != nil {
+		return nil, err
+	}
+	// Prometheus sees no increase in a series that begins at 1, so an alert would miss the first failure.
+	ctx := context.Background()
+	in.turns.Add(ctx, 0, metric.WithAttributes(statusLabel.String("failed")))
+	in.cells.Add(ctx, 0, metric.WithAttributes(statusLabel.String("unknown")))
+	in.deliveries.Add(ctx, 0, metric.WithAttributes(outcomeLabel.String("failed")))
+	return in, nil
 }
 
 // WatchKernels reports the live kernels at each collection, until stop is called.

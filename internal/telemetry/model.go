@@ -45,7 +45,7 @@ func (p provider) Generate(ctx context.Context, request llm.Request, onDelta fun
 	c := chat{scope: s, provider: p.name, model: clip(request.Model, maxNameBytes), began: time.Now()}
 	c.facts, c.configured = p.models[p.name+"/"+request.Model]
 	ctx, c.span = s.start(ctx, semconv.GenAIOperationNameChat, c.model, trace.WithSpanKind(trace.SpanKindClient),
-		trace.WithAttributes(semconv.GenAIProviderNameKey.String(p.name), semconv.GenAIRequestModel(c.model)))
+		trace.WithAttributes(describeProvider(p.name), semconv.GenAIRequestModel(c.model)))
 	if c.span.IsRecording() {
 		c.span.SetAttributes(append(describeOptions(request.Options), describeServer(p.URL())...)...)
 	}
@@ -122,6 +122,14 @@ func errorType(ctx context.Context, err error) string {
 		return string(cmp.Or(failure.Kind, llm.Transient))
 	}
 	return string(llm.Transient)
+}
+
+// describeProvider uses the conventions' name for the one built-in provider that they call otherwise.
+func describeProvider(name string) attribute.KeyValue {
+	if name == "google" {
+		return semconv.GenAIProviderNameGCPGemini
+	}
+	return semconv.GenAIProviderNameKey.String(name)
 }
 
 func describeOptions(o llm.Options) (described []attribute.KeyValue) {

@@ -66,10 +66,12 @@ func (r *Recorder) CountTurn(ctx context.Context, status string) {
 
 func (r *Recorder) startRoot(ctx context.Context, run Run, options ...trace.SpanStartOption) (context.Context, trace.Span) {
 	operation, nameKey := semconv.GenAIOperationNameInvokeWorkflow, semconv.GenAIWorkflowNameKey
+	attributes := []attribute.KeyValue{runKey.String(run.ID)}
 	if run.Agent {
 		operation, nameKey = semconv.GenAIOperationNameInvokeAgent, semconv.GenAIAgentNameKey
+		// The conventions require a provider, and one run may ask several.
+		attributes = append(attributes, semconv.GenAIProviderNameKey.String("dormouse"))
 	}
-	attributes := []attribute.KeyValue{runKey.String(run.ID)}
 	if run.Name != "" {
 		attributes = append(attributes, nameKey.String(run.Name))
 	}

@@ -138,6 +138,14 @@ func TestLabelsAreBounded(t *testing.T) {
 	assert.Equal(t, 200+1, series["dormouse_tool_calls"])
 }
 
+func TestProseInPlaceOfAToolsNameIsLeftOut(t *testing.T) {
+	r, spans := tracing(t)
+	ctx, call := telemetry.StartTool(r.Enter(t.Context(), telemetry.Run{}), telemetry.Call{Name: "mail Ann her diagnosis"})
+	call.End(ctx, "error", "")
+	assert.Equal(t, "execute_tool other", spans.Ended()[0].Name())
+	assert.NotContains(t, fmt.Sprint(spans.Ended()[0].Attributes()), "diagnosis")
+}
+
 func TestOffAllocatesNothing(t *testing.T) {
 	assert.Nil(t, newRecorder(t, telemetry.Config{Content: true}))
 	assert.Zero(t, testing.AllocsPerRun(10, func() { runCell(t.Context()) }))

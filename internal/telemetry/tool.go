@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"regexp"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -10,13 +11,16 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
+// toolName is what can be a tool's name. A model may write anything in its place, and that is content.
+var toolName = regexp.MustCompile(`^[\w./:-]{1,128}$`)
+
 // Call is a tool's call, or a cell's.
 type Call struct {
 	// ID is the model's own for the call, if it has one.
 	ID, Name, Arguments string
 }
 
-// An Execution is a call under way. A nil one records nothing.
+// An Execution is a call under way. A nil one records nothing, and nor does one that is never ended.
 type Execution struct {
 	*scope
 	span  trace.Span
@@ -40,7 +44,10 @@ func startExecution(ctx context.Context, call Call, cell bool) (context.Context,
 	if s == nil {
 		return ctx, nil
 	}
-	e := &Execution{scope: s, began: time.Now(), name: clip(call.Name, maxNameBytes), cell: cell}
+	e := &Execution{scope: s, began: time.Now(), name: otherName, cell: cell}
+	if toolName.MatchString(call.Name) {
+		e.name = call.Name
+	}
 	attributes := []attribute.KeyValue{semconv.GenAIToolName(e.name), semconv.GenAIToolType("function")}
 	if call.ID != "" {
 		attributes = append(attributes, semconv.GenAIToolCallID(clip(call.ID, maxNameBytes)))

@@ -35,5 +35,12 @@ func Ask(ctx context.Context, address, path string) (answer string, good bool, _
 	if err != nil {
 		return "", false, fmt.Errorf("read the answer from %s: %w", address, err)
 	}
-	return strings.TrimSpace(string(body)), response.StatusCode == http.StatusOK, nil
+	// The Web UI, for one, answers any path with 200 and a page.
+	switch answer = strings.TrimSpace(string(body)); {
+	case response.StatusCode == http.StatusServiceUnavailable:
+		return answer, false, nil
+	case response.StatusCode == http.StatusOK && (answer == alive || answer == ready):
+		return answer, true, nil
+	}
+	return "", false, fmt.Errorf("some other server listens at %s", address)
 }

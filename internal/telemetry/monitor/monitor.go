@@ -38,6 +38,12 @@ const (
 	ReadyPath   = "/readyz"
 )
 
+// The good answers.
+const (
+	alive = "alive"
+	ready = "ready"
+)
+
 // A Check is something that must work for the process to be ready.
 type Check struct {
 	Name string
@@ -75,13 +81,13 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 	mux.Handle("GET "+MetricsPath, promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 	}))
-	mux.HandleFunc("GET "+HealthPath, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "alive") })
+	mux.HandleFunc("GET "+HealthPath, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, alive) })
 	mux.HandleFunc("GET "+ReadyPath, func(w http.ResponseWriter, r *http.Request) {
 		if err := m.ready(r.Context()); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		fmt.Fprintln(w, "ready")
+		fmt.Fprintln(w, ready)
 	})
 	m.server = &http.Server{Handler: mux, ErrorLog: errorLog, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, MaxHeaderBytes: maxHeaderBytes}
 	go func() {

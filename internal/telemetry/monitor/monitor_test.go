@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -38,4 +40,12 @@ func TestReadinessGivesItsCauseWhileTheProcessLives(t *testing.T) {
 	expect("ready")
 	close(draining)
 	expect("draining")
+}
+
+func TestAnotherServersSuccessIsNotReadiness(t *testing.T) {
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<html>")) }))
+	defer other.Close()
+	_, good, err := monitor.Ask(t.Context(), other.Listener.Addr().String(), monitor.ReadyPath)
+	assert.ErrorContains(t, err, "some other server")
+	assert.False(t, good)
 }

@@ -39,7 +39,14 @@ type Config struct {
 // are the user's to mend.
 func New(ctx context.Context, c Config) (*sdktrace.TracerProvider, error) {
 	variable, endpoint := setting("ENDPOINT")
-	if endpoint == "" || os.Getenv("OTEL_TRACES_EXPORTER") == "none" || strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") {
+	switch exporters := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_EXPORTER"))); {
+	case exporters == "none", strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), exporters == "" && endpoint == "":
+		return nil, nil
+	case exporters != "" && !strings.Contains(exporters, "otlp"):
+		c.Logger.Warn("no traces are sent, as only OTLP is known: set OTEL_TRACES_EXPORTER to otlp or none")
+		return nil, nil
+	case endpoint == "":
+		c.Logger.Warn("no traces are sent, as no collector is named: set OTEL_EXPORTER_OTLP_ENDPOINT")
 		return nil, nil
 	}
 	// An exporter would answer a bad one by dialling its default. It may hold a key, so it is not shown.

@@ -47,6 +47,7 @@ func TestOffOrRefusedByItsVariables(t *testing.T) {
 	}{
 		"no endpoint":      {variables: []string{"TRACES_EXPORTER=otlp", "EXPORTER_OTLP_PROTOCOL=grpc"}},
 		"no exporter":      {variables: []string{endpoint, "TRACES_EXPORTER=none"}},
+		"another exporter": {variables: []string{endpoint, "TRACES_EXPORTER=zipkin"}},
 		"disabled":         {variables: []string{endpoint, "SDK_DISABLED=TRUE"}},
 		"no scheme":        {[]string{endpoint, "EXPORTER_OTLP_TRACES_ENDPOINT=s3cret@collector:4318"}, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT is not a URL"},
 		"no host":          {[]string{"EXPORTER_OTLP_ENDPOINT=http://:4318"}, "is not a URL"},
