@@ -1,5 +1,5 @@
-# Temporal on PostgreSQL, its Web UI and a dormouse worker, for one machine: there is no login, so
-# every port is on loopback. docs/engine.md says how to use this, and how far it is tested.
+# Temporal on PostgreSQL, its Web UI, MongoDB and three dormouse workers. There is no login, so every
+# port is on loopback. docs/operations.md says how to use this, and how far it is tested.
 name: dormouse
 
 x-temporal-tools: &temporal-tools
@@ -72,26 +72,79 @@ services:
       temporal: { condition: service_healthy }
     restart: unless-stopped
 
+  mongo:
+    image: mongo:8.0.20
+    volumes: ["mongo:/data/db"]
+    ports: ["127.0.0.1:${MONGO_PORT:-27017}:27017"]
+    healthcheck:
+      test: [CMD, mongosh, --quiet, --eval, "db.adminCommand('ping')"]
+      interval: 10s # Each check starts Node.js.
+      retries: 12
+    restart: unless-stopped
+
   worker:
     build: .
     command: [worker]
+    deploy:
+      replicas: ${WORKERS:-3}
     pids_limit: 4096 # The sandbox counts processes only five times a second.
     init: true # Kernels outlive their parent, so something must reap them.
     environment:
       DORMOUSE_ADDRESS: temporal:7233
+      DORMOUSE_STORE: mongodb://mongo:27017/dormouse
+      DORMOUSE_METRICS_LISTEN: 0.0.0.0:9090 # For the health check, and for a Prometheus on this network.
       # With no value, each comes from the shell or from .env, if it is set there.
       DORMOUSE_MODEL:
       DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/security.md.
       DORMOUSE_NETWORK:
+      DORMOUSE_PAYLOAD_KEY:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       OLLAMA_HOST:
+      MLFLOW_TRACKING_URI:
+      OTEL_EXPORTER_OTLP_ENDPOINT:
     extra_hosts: ["host.docker.internal:host-gateway"] # For a model served on the host.
-    volumes: ["worker:/data"]
+    # A volume with no name is one replica's own, which makes each a host.
+    volumes: [/data]
+    healthcheck:
+      test: [CMD, dormouse, health]
+      interval: 10s
+      start_period: 60s # It waits that long for Temporal and the namespace.
+    stop_grace_period: 30s # A stop takes up to --drain (5 s) and 15 s more, and then sends its last traces.
     depends_on:
       namespace: { condition: service_completed_successfully }
+      mongo: { condition: service_healthy }
+    restart: unless-stopped
+
+  ollama:
+    profiles: [ollama]
+    image: ollama/ollama:0.13.5
+    volumes: ["ollama:/root/.ollama"]
+    healthcheck:
+      test: [CMD, ollama, list]
+      interval: 10s
+    restart: unless-stopped
+
+  mlflow:
+    profiles: [mlflow]
+    image: ghcr.io/mlflow/mlflow:v3.17.0
+    command:
+      - mlflow
+      - server
+      - --host=0.0.0.0
+      - --allowed-hosts=mlflow:5000,localhost:*,127.0.0.1:*
+      - --backend-store-uri=sqlite:////mlflow/mlflow.db
+      - --artifacts-destination=/mlflow/artifacts
+    volumes: ["mlflow:/mlflow"]
+    ports: ["127.0.0.1:${MLFLOW_PORT:-5000}:5000"]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:5000/health')"]
+      interval: 10s
+      start_period: 60s
     restart: unless-stopped
 
 volumes:
   postgres:
-  worker:
+  mongo:
+  ollama:
+  mlflow:

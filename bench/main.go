@@ -31,6 +31,7 @@ var measurements = []measurement{
 	{"kernel", measureKernel},
 	{"wake", measureWake},
 	{"sleepers", measureSleepers},
+	{"failover", measureFailover},
 	{"month", measureMonth},
 	{"flood", measureFlood},
 	{"batch", measureBatch},

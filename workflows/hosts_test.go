@@ -4,12 +4,15 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.temporal.io/api/history/v1"
 
 	"github.com/dormouse/dormouse/api"
@@ -81,6 +84,8 @@ func TestCellsFollowTheirKernelAndMoveWhenItsHostStops(t *testing.T) {
 
 func TestCellThatOutlastsItsWorkerWaitsForTheNextOnItsHost(t *testing.T) {
 	r := scripted(t, Code("import os, time\nopen('began', 'a').write('x')\nwhile not os.path.exists('go'): time.sleep(0.01)\n'ended'"))
+	spans := tracetest.NewSpanRecorder()
+	r.options = append(r.options, worker.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))))
 	first := r.cluster(r.store)
 	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.Duration(time.Hour)})
 	r.eventually("the cell runs", func() bool { _, err := os.Stat(r.file("began")); return err == nil })
@@ -99,6 +104,8 @@ func TestCellThatOutlastsItsWorkerWaitsForTheNextOnItsHost(t *testing.T) {
 	r.join(first.dir, r.store)
 	r.completes(turn)
 	assert.Equal(t, []store.ResultStatus{store.ResultCompleted}, r.statuses())
+	attempts := slices.DeleteFunc(spans.Ended(), func(s sdktrace.ReadOnlySpan) bool { return s.Name() != "execute_tool python" })
+	assert.Len(t, attempts, 2, "the worker that let go and the one that collected have a span, and the host that declined has none")
 	r.record("-hosts", &history.History{Events: r.history("")})
 }
 

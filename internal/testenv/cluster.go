@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,7 +26,8 @@ type Cluster struct {
 	Env Env
 
 	script string
-	// undertaker kills every part once its input ends, which it does even if this process is killed.
+	// undertaker kills every part once its input ends, which it does even if this process is killed. It
+	// then removes the folders, and a kernel ends with its folder.
 	undertaker *exec.Cmd
 	release    io.Closer
 }
@@ -69,8 +71,8 @@ func PrepareCluster() (*Cluster, error) {
 	if err := os.Chmod(env.Home(), 0o711); err != nil { //nolint:gosec // PostgreSQL may run as another user.
 		return nil, err
 	}
-	c.undertaker = exec.Command("sh", "-c", `trap '' INT TERM; cat; exec "$0" kill`, c.script)
-	c.undertaker.Env = c.Env
+	c.undertaker = exec.Command("sh", "-c", `cat; "$0" kill && rm -rf "$1"`, c.script, env.Home())
+	c.undertaker.Env, c.undertaker.SysProcAttr = c.Env, &syscall.SysProcAttr{Setpgid: true} // Out of Ctrl-C's reach.
 	if c.release, err = c.undertaker.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -81,6 +83,7 @@ func PrepareCluster() (*Cluster, error) {
 func (c *Cluster) Do(command string, parts ...string) error {
 	script := exec.Command(c.script, append([]string{command}, parts...)...)
 	script.Env, script.Dir = c.Env, "/"
+	script.SysProcAttr = endWithParent() // Or it could start a part behind the undertaker's back.
 	if output, err := script.CombinedOutput(); err != nil {
 		return fmt.Errorf("deploy/cluster %s %v: %w\n%s", command, parts, err, output)
 	}
@@ -105,7 +108,7 @@ func (c *Cluster) Log(part string) string {
 	return string(text)
 }
 
-// Close kills every part, and removes the folders. The workers' kernels are the caller's to end.
+// Close kills every part, and removes the folders. The workers' kernels end within two seconds.
 func (c *Cluster) Close() error {
-	return errors.Join(c.release.Close(), c.undertaker.Wait(), os.RemoveAll(c.Env.Home()))
+	return errors.Join(c.release.Close(), c.undertaker.Wait())
 }
