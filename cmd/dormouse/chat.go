@@ -76,7 +76,9 @@ func (ch *chat) read(input io.Reader) {
 			ch.invite()
 		}
 	}
-	ch.readErr = scanner.Err()
+	if ch.readErr = scanner.Err(); errors.Is(ch.readErr, bufio.ErrTooLong) {
+		ch.readErr = usagef("a line of standard input is over the limit of %d MiB: send less, or hand it in with --file", starter.MaxTextBytes>>20)
+	}
 }
 
 func (ch *chat) invite() {

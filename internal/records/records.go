@@ -20,6 +20,8 @@ import (
 const (
 	// maxRowBytes is the most that one row may take up in the file.
 	maxRowBytes = 64 << 20
+	// maxSkippedBytes is how far a row that is too large is followed in search of the next. A pipe may never end.
+	maxSkippedBytes = 4 * maxRowBytes
 	// sampleBytes is how much of a file shows its format.
 	sampleBytes = 64 << 10
 )

@@ -27,6 +27,8 @@ type scanner struct {
 	limit int
 	// over means that text has stopped growing at the limit.
 	over bool
+	// taken counts the row's bytes, kept or not.
+	taken int
 	// err is why the input ended early.
 	err error
 }
@@ -36,13 +38,17 @@ func newScanner(reader *bufio.Reader) *scanner {
 }
 
 // begin starts the text of a row.
-func (s *scanner) begin() { s.text, s.over = s.text[:0], false }
+func (s *scanner) begin() { s.text, s.over, s.taken = s.text[:0], false, 0 }
 
 func (s *scanner) tooLarge() error {
 	return fmt.Errorf("the row is over the limit of %d bytes: split it into several", s.limit)
 }
 
 func (s *scanner) peek() int {
+	if s.taken > maxSkippedBytes {
+		s.err = fmt.Errorf("line %d: %w", s.line, s.tooLarge())
+		return eof
+	}
 	next, err := s.reader.Peek(1)
 	if err == nil {
 		return int(next[0])
@@ -102,5 +108,6 @@ func (s *scanner) keep(peeked []byte) {
 	if s.over = s.over || len(s.text)+len(peeked) > s.limit; !s.over {
 		s.text = append(s.text, peeked...)
 	}
+	s.taken += len(peeked)
 	_, _ = s.reader.Discard(len(peeked))
 }

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 const adapterConfigFile = "adapter_config.json"
@@ -39,8 +41,10 @@ type adapterConfig struct {
 	Replication   []any  `json:"layer_replication"`
 }
 
+const maxConfigBytes = 16 << 20
+
 func readConfig[T any](folder, file, mend string) (config T, _ error) {
-	data, err := os.ReadFile(filepath.Join(folder, file))
+	data, err := textfile.Read(filepath.Join(folder, file), maxConfigBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return config, refusef("%s has no %s: %s", folder, file, mend)
 	}

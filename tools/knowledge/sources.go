@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/textfile"
@@ -118,16 +119,16 @@ func (s *sources) addFile(file source) (err error) {
 	if file.path, err = resolve(file.given); err != nil {
 		return err
 	}
-	if file.digest, err = digestOf(file.path); err != nil {
+	if file.digest, err = file.hash(); err != nil {
 		return err
 	}
 	s.files = append(s.files, file)
 	return nil
 }
 
-// digestOf reads a file as text, so that a large binary one is refused at its start.
-func digestOf(path string) (string, error) {
-	text, err := textfile.Open(path)
+// hash reads a file as text, so that a large binary one is refused at its start.
+func (file source) hash() (string, error) {
+	text, err := textfile.Open(file.path)
 	if err != nil && !errors.As(err, new(*fs.PathError)) {
 		err = unfitError{reasonBinary, err}
 	}
@@ -135,8 +136,12 @@ func digestOf(path string) (string, error) {
 		return "", err
 	}
 	defer text.Close()
+	var needed io.Reader = text
+	if file.info.Size() > maxTextBytes && !file.hasRows() { // Text past the limit is refused, however it goes on.
+		needed = io.LimitReader(text, maxTextBytes+1)
+	}
 	hash := sha256.New()
-	if _, err := io.Copy(hash, text); err != nil {
+	if _, err := io.Copy(hash, needed); err != nil {
 		return "", err
 	}
 	return fmt.Sprintf("%.12x", hash.Sum(nil)), nil
@@ -163,15 +168,21 @@ func (s *sources) nothing(skipped []Skip) error {
 
 // records yields a file's records, or one error that ends them.
 func (file source) records() iter.Seq2[Record, error] {
-	switch strings.ToLower(filepath.Ext(file.name)) {
-	case ".jsonl", ".ndjson", ".json", ".csv", ".tsv":
-		return file.rows
-	case ".md", ".markdown", ".mdx":
-		return file.passages(true)
-	}
-	if file.startsWithRecord() { // as the tab-separated .txt that a spreadsheet saves
+	if file.hasRows() {
 		return file.rows
 	}
 	// In other text, such as code, a line that starts with # is no heading.
-	return file.passages(strings.EqualFold(filepath.Ext(file.name), ".txt"))
+	return file.passages(file.isMarkdown() || strings.EqualFold(filepath.Ext(file.name), ".txt"))
+}
+
+func (file source) hasRows() bool {
+	switch strings.ToLower(filepath.Ext(file.name)) {
+	case ".jsonl", ".ndjson", ".json", ".csv", ".tsv":
+		return true
+	}
+	return !file.isMarkdown() && file.startsWithRecord() // as the tab-separated .txt that a spreadsheet saves
+}
+
+func (file source) isMarkdown() bool {
+	return slices.Contains([]string{".md", ".markdown", ".mdx"}, strings.ToLower(filepath.Ext(file.name)))
 }

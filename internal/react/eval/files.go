@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 // maxHashedBytes is the largest file that is told by its contents. A whole model takes too long to
@@ -62,7 +64,7 @@ func baseOf(adapter string) string {
 	var config struct {
 		Base string `json:"base_model_name_or_path"`
 	}
-	data, err := os.ReadFile(filepath.Join(adapter, "adapter_config.json"))
+	data, err := textfile.Read(filepath.Join(adapter, "adapter_config.json"), maxHashedBytes)
 	if adapter == "" || err != nil || json.Unmarshal(data, &config) != nil {
 		return ""
 	}
