@@ -12,10 +12,15 @@ import (
 	"go.temporal.io/sdk/worker"
 )
 
+// cachedWorkflows is how many a worker keeps in memory. The SDK's 10,000 would keep every sleeping agent.
+// One that has left the cache is replayed when it wakes.
+const cachedWorkflows = 512
+
 func main() {
 	// Histories name the build that wrote them. Left to itself, the SDK hashes the whole binary for
 	// that name, which takes a third of a second at each start.
 	worker.SetBinaryChecksum("dormouse " + version())
+	worker.SetStickyWorkflowCacheSize(cachedWorkflows)
 
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(untilSignal(), os.Args[1:]))

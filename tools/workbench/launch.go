@@ -1,109 +1,125 @@
 package workbench
 
 import (
+	"bytes"
 	"context"
-	"crypto/sha256"
-	"embed"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
+	"time"
 )
 
-// kernelPackage is the name under which Python imports the kernel folder. No cell will want it.
-const kernelPackage = "_dormouse"
+// launcherLife is how long one Python forks kernels before another takes its place. It is short, so
+// that sleeping agents cost no process, and kernels soon see a Python that was upgraded.
+const launcherLife = spareLife
 
-//go:embed kernel/*.py
-var embedded embed.FS
+var errExitedEarly = errors.New("exited early")
 
-// launch starts the processes of a kernel, and returns once its supervisor listens in f.
-func (w *Workbench) launch(ctx context.Context, p *python, f folder) error {
+// A launcher is a Python that has imported the kernel's source, and forks kernels on request.
+// kernel/launcher.py is its other side.
+type launcher struct {
+	mu      sync.Mutex
+	cmd     *exec.Cmd // nil while there is none
+	socket  *os.File
+	printed bytes.Buffer
+	expiry  *time.Timer
+}
+
+// launch starts the processes of a kernel, and returns once its supervisor listens. Nothing could
+// call back a fork, so ctx is not obeyed for that moment.
+func (w *Workbench) launch(ctx context.Context, p *python, k *Kernel) error {
+	if err := os.MkdirAll(string(k.folder), 0o700); err != nil {
+		return err
+	}
+	l := &w.launcher
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if l.cmd != nil && l.fork(k) == nil { // It may have been killed, and a new one will show any other trouble.
+		return nil
+	}
+	l.end()
+	if err := w.startLauncher(ctx, p); err != nil {
+		return fmt.Errorf("run %s: %w", p.Path, err)
+	}
+	if err := l.fork(k); err != nil {
+		return fmt.Errorf("%s %w", p.Path, err)
+	}
+	return nil
+}
+
+func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
 	source, err := w.unpack()
 	if err != nil {
 		return fmt.Errorf("unpack the kernel's source: %w", err)
 	}
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
+	ours, theirs, err := socketPair()
+	if err != nil {
 		return err
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+	defer func() { _ = theirs.Close() }()
 
-	// The process started here forks the supervisor and exits, so the worker has no child to wait
-	// for. Its output closes when the supervisor is ready. Killing it would not stop the fork, so
-	// ctx is not obeyed for that moment.
+	l := &w.launcher
+	l.printed.Reset()
 	idle := strconv.FormatFloat(w.config.IdleTimeout.Seconds(), 'f', -1, 64)
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.Path, "-m", kernelPackage, string(f), idle)
-	cmd.Dir = source
-	cmd.Env = p.environment()
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.Path, "-m", kernelPackage, w.layout.live(), idle)
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = source, p.environment(), []*os.File{theirs}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &l.printed, &l.printed, exitPatience
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("run %s: %w", p.Path, withLastLine(err, out))
-	}
-	if _, alive, err := f.supervisor(); err != nil || alive {
+	if err := cmd.Start(); err != nil {
+		_ = ours.Close()
 		return err
 	}
-	return withLastLine(fmt.Errorf("%s exited early", p.Path), out)
+	l.cmd, l.socket, l.expiry = cmd, ours, time.AfterFunc(launcherLife, l.stop)
+	return nil
 }
 
-// unpack writes the kernel's source into the data folder, whole or not at all. The folder is named
-// for its content, so a new build never changes the files under a kernel that an old one started.
-func (w *Workbench) unpack() (string, error) {
-	files, err := fs.Sub(embedded, "kernel")
-	if err != nil {
-		return "", err
+func (l *launcher) fork(k *Kernel) error {
+	var printed string
+	if json.NewEncoder(l.socket).Encode(k.id) != nil || json.NewDecoder(l.socket).Decode(&printed) != nil {
+		l.end()
+		printed = l.printed.String()
 	}
-	digest, err := digestOf(files)
-	if err != nil {
-		return "", err
+	if _, alive, err := k.folder.supervisor(); err != nil || alive {
+		return err
 	}
-	dir := w.layout.source(digest)
-	intact := func() bool {
-		found, err := digestOf(os.DirFS(filepath.Join(dir, kernelPackage)))
-		return err == nil && found == digest
-	}
-	if _, err := os.Stat(dir); err == nil {
-		if intact() {
-			return dir, nil
-		}
-		if err := os.RemoveAll(dir); err != nil { // A power cut can leave new files empty.
-			return "", err
-		}
-	}
-
-	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
-		return "", err
-	}
-	draft, err := os.MkdirTemp(filepath.Dir(dir), "draft-")
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = os.RemoveAll(draft) }()
-	if err := os.CopyFS(filepath.Join(draft, kernelPackage), files); err != nil {
-		return "", err
-	}
-	if err := os.Rename(draft, dir); err != nil && !intact() { // another Start may have won
-		return "", err
-	}
-	return dir, nil
+	return withLastLine(errExitedEarly, []byte(printed))
 }
 
-func digestOf(files fs.FS) (string, error) {
-	names, err := fs.Glob(files, "*.py")
+// stop ends the launcher, if there is one. Its kernels live on.
+func (l *launcher) stop() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.end()
+}
+
+func (l *launcher) end() {
+	if l.cmd == nil {
+		return
+	}
+	l.expiry.Stop()
+	_ = l.socket.Close()
+	_ = l.cmd.Process.Kill() // It holds nothing, and Python takes its time to exit.
+	_ = l.cmd.Wait()
+	l.cmd = nil
+}
+
+// socketPair returns two ends that no other child inherits.
+func socketPair() (ours, theirs *os.File, _ error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
 	if err != nil {
-		return "", err
+		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	var all []byte
-	for _, name := range names {
-		text, err := fs.ReadFile(files, name)
-		if err != nil {
-			return "", err
-		}
-		all = fmt.Appendf(all, "%s\x00%s\x00", name, text)
-	}
-	return fmt.Sprintf("%.8x", sha256.Sum256(all)), nil
+	syscall.CloseOnExec(ends[0])
+	syscall.CloseOnExec(ends[1])
+	return os.NewFile(uintptr(ends[0]), "launcher"), os.NewFile(uintptr(ends[1]), "worker"), nil
 }

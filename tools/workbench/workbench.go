@@ -61,8 +61,9 @@ type Workbench struct {
 	pythonMu sync.Mutex
 	python   *python
 
-	pool pool
-	host host
+	launcher launcher
+	pool     pool
+	host     host
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel
@@ -130,7 +131,7 @@ func (w *Workbench) launchKernel(ctx context.Context) (*Kernel, error) {
 		return nil, fmt.Errorf("start a kernel: %w", err)
 	}
 	k := w.kernel(host + "-" + rand.Text()[:10])
-	if err := w.launch(ctx, python, k.folder); err != nil {
+	if err := w.launch(ctx, python, k); err != nil {
 		w.discard(ctx, k)
 		return nil, fmt.Errorf("start a kernel: %w", err)
 	}
@@ -192,10 +193,11 @@ func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 // Shutdown ends every kernel of the data folder, whichever process started it, with its children.
 // Workspaces stay.
 func (w *Workbench) Shutdown(ctx context.Context) error {
+	w.launcher.stop()
 	return w.each(func(k *Kernel) error { return k.Kill(ctx) })
 }
 
-// Close ends the spare, and detaches from every other kernel.
+// Close ends the spare and the launcher, and detaches from every other kernel.
 // The kernels live on, and so do the cells that they are running.
 func (w *Workbench) Close() error {
 	w.pool.mu.Lock()
@@ -206,6 +208,7 @@ func (w *Workbench) Close() error {
 	w.pool.mu.Unlock()
 	w.dropSpare()
 	w.pool.warming.Wait()
+	w.launcher.stop()
 	for _, k := range w.attached() {
 		w.forget(k)
 	}

@@ -6,4 +6,6 @@ reading at supervisor.py.
 The runner holds the variables, so it is confined and not trusted. Start reading at runner.py. From
 there, binding.py leads to the sandbox, notebook.py to cells, api.py to what they can call, and
 snapshot.py to snapshots.
+
+Both are forks of the launcher, in launcher.py.
 """

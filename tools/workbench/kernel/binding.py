@@ -13,7 +13,7 @@ from .wire import Message
 warden: socket.socket | None = None
 
 with suppress(ImportError):  # Without ctypes only the sandbox is lost, and binding says so.
-    importlib.import_module(".confine", __package__)  # Now, while a spare has the time.
+    importlib.import_module(".confine", __package__)  # Now, and so once for every kernel.
 
 
 def bind(workspace: str, home: str, tmp: str, policy: Message | None) -> None:

@@ -11,8 +11,9 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from . import processes, wire
+from . import binding, processes, wire
 from .ends import Ends
+from .runner import Runner
 
 _KILL_PATIENCE_SECONDS = 2.0
 
@@ -123,10 +124,6 @@ def _become_runner(
         os.dup2(output, 2)
         os.close(output)
         _die_with_supervisor(lifeline)
-
-        from . import binding  # Only now, so that the supervisor stays small.
-        from .runner import Runner
-
         binding.warden = warden
         Runner(channel).serve()
     except BaseException:

@@ -20,7 +20,6 @@ class Runner:
         self._notebook = Notebook(channel)
         self._host = self._notebook.host
         self._cells = 0  # how many have run, in this kernel and in those that it continues
-        cloud.preload()
 
     def serve(self) -> NoReturn:
         try:
