@@ -23,7 +23,7 @@ import (
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
-// Each numbered folder here has what one release left behind, on each store that it had. Add to them;
+// Each numbered folder here has what one release left behind, on each store. Add to them;
 // never make one again. docs/upgrading.md says what each is.
 const releases = "testdata/releases"
 
@@ -41,9 +41,8 @@ await runtime.wait(reason="the next release")`
 	cellAfter = `
 await local.send(f"{primes} {primes is ledger['primes']} {ledger['since']} {sum(ledger['large'])} {pathlib.Path('notes.txt').read_text()}")`
 
-	storedChain     = "name: greet\ntasks: [{template: {name: hello, model: openai/stand-in, user_prompt_default: 'Greet {who}'}}]"
-	firstWithChains = 1 // and with MongoDB
-	firstWithHolds  = 2
+	storedChain    = "name: greet\ntasks: [{template: {name: hello, model: openai/stand-in, user_prompt_default: 'Greet {who}'}}]"
+	firstWithHolds = 2
 )
 
 // keeper returns a user with no data folder yet, whose store is at url or, if that is empty, in the folder.
@@ -82,9 +81,6 @@ func onEachStore(t *testing.T, numbers []int, test func(t *testing.T, release in
 	})
 	for _, release := range numbers {
 		for _, store := range []string{"sqlite", "mongo"} {
-			if store == "mongo" && release < firstWithChains {
-				continue
-			}
 			t.Run(fmt.Sprint(release, "/", store), func(t *testing.T) {
 				t.Parallel()
 				var url string
@@ -132,10 +128,8 @@ func TestWhatEachReleaseLeftStillWorks(t *testing.T) {
 		assert.Equal(t, "completed", after.Status)
 		assert.Equal(t, []any{"yielded", "completed"}, after.values("tool_result", "status"), "the first cell did not run again")
 
-		if release >= firstWithChains {
-			assert.Contains(t, u.expect(0, "chain", "show", "earlier").Stdout, "Hello, Ada")
-			assert.Equal(t, "Hello, Bo\n", u.expect(0, "chain", "run", "greet", "--var", "who=Bo").Stdout)
-		}
+		assert.Contains(t, u.expect(0, "chain", "show", "earlier").Stdout, "Hello, Ada")
+		assert.Equal(t, "Hello, Bo\n", u.expect(0, "chain", "run", "greet", "--var", "who=Bo").Stdout)
 		if release >= firstWithHolds {
 			held := parse[[]object](t, u.expect(0, "held", "--json").Stdout)
 			require.Len(t, held, 1)
