@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/internal/retention"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
@@ -62,9 +63,12 @@ func (a *app) migrate(ctx context.Context, url string) (err error) {
 	}
 	defer from.Close()
 	copied, err := to.Import(ctx, from)
-	if errors.Is(err, mongo.ErrOccupied) {
+	switch {
+	case errors.Is(err, mongo.ErrOccupied):
 		return usageError{err}
-	} else if err != nil {
+	case errors.Is(err, store.ErrDamaged):
+		return fmt.Errorf("migrate %w; remove what is damaged, and run it again", err)
+	case err != nil:
 		return fmt.Errorf("migrate %w; what was copied stays, so run it again", err)
 	}
 	if err := (retention.Keeper{Store: from, DataDir: a.settings.DataDir}).Part(ctx); err != nil {

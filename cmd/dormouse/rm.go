@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
 )
@@ -22,15 +23,35 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 func (a *app) remove(ctx context.Context, session string) error {
-	c, err := a.reachErrands(ctx, session, func(row store.Session) bool { return hasOpenTurn(row) || a.hasHistories() })
+	c, err := a.reachErrands(ctx, session, func(row store.Session) bool {
+		return hasOpenTurn(row) || engine.MayHaveSchedules(ctx, a.settings.DataDir) // A schedule would bring it back.
+	})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	if _, err := c.Store.Session(ctx, session); err == nil {
+		c = a.reachHistories(ctx, c)
+		defer c.Close()
+	}
 	if err := a.keeper(c).RemoveSession(ctx, session); errors.Is(err, store.ErrNotFound) {
 		return a.removeTrajectory(ctx, c, session)
 	} else if err != nil {
 		return err
 	}
 	return a.report("removed "+render.Quote(session), map[string]any{"session": session, "removed": true})
+}
+
+// reachHistories returns a connection with an engine if one is needed to delete histories, and can start.
+// Otherwise it returns c: what has ended can be removed without one.
+func (a *app) reachHistories(ctx context.Context, c *connection) *connection {
+	if c.Temporal != nil || !a.hasHistories() {
+		return c
+	}
+	started, err := a.connect(ctx)
+	if err != nil {
+		a.notef("warning: its histories stay until Temporal's retention ends, as no engine started: %v", err)
+		return c
+	}
+	return started
 }

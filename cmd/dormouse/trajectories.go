@@ -80,12 +80,13 @@ func (a *app) removeTrajectory(ctx context.Context, c *connection, id string) er
 	if err != nil {
 		return err
 	}
-	if c.Temporal == nil && (run.Status.Open() || a.hasHistories()) {
+	if c.Temporal == nil && run.Status.Open() {
 		if c, err = a.connect(ctx); err != nil {
 			return err
 		}
-		defer c.Close()
 	}
+	c = a.reachHistories(ctx, c)
+	defer c.Close()
 	if err := c.starter().RemoveReAct(ctx, id); err != nil {
 		return err
 	}

@@ -58,8 +58,11 @@ func TestTheStoreIsNeverBehindTheHistory(t *testing.T) {
 		_, err := Write(t.Context(), archive, source(dir))
 		require.NoError(t, err)
 		into := filepath.Join(t.TempDir(), "data")
+		killed := filepath.Join(into, stagePrefix+"killed")
+		require.NoError(t, os.MkdirAll(killed, 0o700))
 		_, err = Restore(t.Context(), archive, into, anyStore)
 		require.NoError(t, err)
+		assert.NoDirExists(t, killed)
 		var history, store int
 		require.NoError(t, counter(t, filepath.Join(into, TemporalFile)).QueryRow("SELECT n FROM counter").Scan(&history))
 		require.NoError(t, counter(t, filepath.Join(into, StoreFile)).QueryRow("SELECT n FROM counter").Scan(&store))
@@ -78,6 +81,10 @@ func TestNothingButABackupIsWrittenOver(t *testing.T) {
 	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "backup")
 	_, err := Write(t.Context(), archive, source(dir))
 	assert.ErrorContains(t, err, "nothing to back up")
+
+	counter(t, filepath.Join(dir, TemporalFile))
+	_, err = Write(t.Context(), archive, source(dir))
+	assert.ErrorContains(t, err, "there is no store", "histories alone are no backup")
 
 	counter(t, filepath.Join(dir, StoreFile))
 	_, err = Write(t.Context(), filepath.Join(dir, StoreFile), source(dir))

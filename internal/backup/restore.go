@@ -51,7 +51,16 @@ func Restore(ctx context.Context, archive, dataDir string, checkStore func(path 
 			return m, refusef("the store in %s: %w", archive, err)
 		}
 	}
-	return m, install(m, stage, dataDir)
+	if err := install(m, stage, dataDir); err != nil {
+		return m, err
+	}
+	entries, _ := os.ReadDir(dataDir) // What a restore that was killed left costs only space.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), stagePrefix) {
+			_ = os.RemoveAll(filepath.Join(dataDir, entry.Name()))
+		}
+	}
+	return m, nil
 }
 
 // requireEmpty passes over what a fresh volume holds, and what a restore that was killed left.

@@ -84,6 +84,9 @@ func (s Source) copyTo(ctx context.Context, dir string) (files []File, _ error) 
 			path = s.Store
 		}
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			if name == StoreFile && len(files) > 0 { // An engine makes its store first.
+				return nil, refusef("%s has histories, and there is no store at %s: name theirs with --store", s.DataDir, path)
+			}
 			continue
 		}
 		if err := CopyDatabase(ctx, path, filepath.Join(dir, name)); err != nil {

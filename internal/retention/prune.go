@@ -40,7 +40,7 @@ type Report struct {
 type pass struct {
 	Keeper
 	Report
-	collector Collector
+	collector store.Collector
 	dryRun    bool
 	// What ended before ended may go, and so may what was left half made before abandoned.
 	ended, abandoned time.Time
@@ -51,7 +51,7 @@ type pass struct {
 // refers to. It ends no workflow. Several hosts may prune at once. With an error, the report says how
 // far it came.
 func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
-	collector, ok := k.Store.(Collector)
+	collector, ok := k.Store.(store.Collector)
 	if !ok {
 		return Report{}, fmt.Errorf("a %T cannot be pruned", k.Store)
 	}
@@ -94,17 +94,25 @@ func (p *pass) wanted(ctx context.Context, name string) (bool, error) {
 	return isOpen(info), err
 }
 
-// drop deletes a thing, unless this is a dry run, and adds it to a list of the report.
-func (p *pass) drop(list *[]string, name string, steps ...func() error) error {
-	for _, step := range steps {
-		if p.dryRun {
-			break
-		}
-		if err := orGone(step()); err != nil {
-			return err
-		}
+// drop has the store delete a thing, unless that was written to since a time. If it did, the thing goes
+// on a list of the report, and forget deletes what it has left elsewhere. A dry run only lists it.
+func (p *pass) drop(ctx context.Context, list *[]string, name string, before time.Time,
+	expire func(context.Context, string, time.Time) (bool, error), forget func(context.Context, string) error,
+) error {
+	if p.dryRun {
+		*list = append(*list, name)
+		return nil
 	}
-	*list = append(*list, name)
+	gone, err := expire(ctx, name, before)
+	if gone {
+		*list = append(*list, name)
+	}
+	if gone && forget != nil {
+		err = errors.Join(err, forget(ctx, name))
+	}
+	if err != nil {
+		return fmt.Errorf("prune %q: %w", name, err)
+	}
 	return nil
 }
 
@@ -134,11 +142,7 @@ func (p *pass) run(ctx context.Context, id string) error {
 	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
 		return err
 	}
-	// It may have been set to run again since the list was read.
-	if run, err := p.Store.Run(ctx, store.RunKey{ID: id}); err != nil || !p.hasEnded(run.Chain.Status, run.UpdatedAt) {
-		return orGone(err)
-	}
-	return p.drop(&p.Runs, id, func() error { return p.Store.DeleteRun(ctx, id) }, func() error { return p.ForgetRun(ctx, id) })
+	return p.drop(ctx, &p.Runs, id, p.ended, p.collector.ExpireRun, p.ForgetRun)
 }
 
 func (p *pass) trajectories(ctx context.Context) error {
@@ -153,8 +157,7 @@ func (p *pass) trajectories(ctx context.Context) error {
 			}
 			wanted, err := p.wanted(ctx, run.ID)
 			if err == nil && !wanted {
-				err = p.drop(&p.Trajectories, run.ID,
-					func() error { return p.Store.DeleteTrajectory(ctx, run.ID) }, func() error { return p.ForgetRun(ctx, run.ID) })
+				err = p.drop(ctx, &p.Trajectories, run.ID, p.ended, p.collector.ExpireTrajectory, p.ForgetRun)
 			}
 			if err != nil {
 				return err
@@ -171,7 +174,7 @@ func (p *pass) leftovers(ctx context.Context) error {
 	for _, name := range names {
 		used, err := p.inUse(ctx, name)
 		if err == nil && !used {
-			err = p.drop(&p.Leftovers, name, func() error { return p.Store.DeleteSession(ctx, name) })
+			err = p.drop(ctx, &p.Leftovers, name, p.abandoned, p.collector.ExpireSession, nil)
 		}
 		if err != nil {
 			return err

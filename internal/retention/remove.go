@@ -1,9 +1,11 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/starter"
@@ -20,6 +22,9 @@ func (k Keeper) RemoveSession(ctx context.Context, name string) error {
 	}
 	row, err := k.Store.Session(ctx, name)
 	if orGone(err) != nil { // An inbox can be there without a row.
+		return err
+	}
+	if err := k.tellParent(ctx, name); err != nil {
 		return err
 	}
 	errands, err := k.Store.Errands(ctx, store.ErrandFilter{Session: name})
@@ -48,6 +53,20 @@ func (k Keeper) RemoveSession(ctx context.Context, name string) error {
 		return err
 	}
 	return missing
+}
+
+// tellParent gives a child that is being removed its outcome, which a worker passes on. The history that
+// the worker would learn it from is about to go.
+func (k Keeper) tellParent(ctx context.Context, name string) error {
+	errand, err := k.Store.Errand(ctx, name)
+	if err != nil || errand.Kind != store.ErrandAgent || errand.Outcome != nil {
+		return orGone(err)
+	}
+	_, err = k.Store.UpdateErrand(ctx, name, func(e *store.Errand) error {
+		e.Outcome = cmp.Or(e.Outcome, &store.Outcome{Status: string(api.StatusCancelled), Error: "it was removed", At: time.Now().UTC()})
+		return nil
+	})
+	return orGone(err)
 }
 
 func (k Keeper) removeChild(ctx context.Context, child store.Errand) error {

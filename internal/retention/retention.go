@@ -3,9 +3,7 @@
 package retention
 
 import (
-	"context"
 	"errors"
-	"time"
 
 	"go.temporal.io/sdk/client"
 
@@ -21,16 +19,6 @@ type Keeper struct {
 	Temporal  client.Client
 	Namespace string
 	DataDir   string
-}
-
-// Collector is what a store must be as well for [Keeper.Prune]. Both back ends are.
-type Collector interface {
-	// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to before a time.
-	Unclaimed(ctx context.Context, before time.Time) ([]string, error)
-	// OwnsRun reports whether deleting a run would touch nothing that another program made.
-	OwnsRun(ctx context.Context, id string) (bool, error)
-	// Tidy frees the space that the back end no longer needs, but for what was written since a time.
-	Tidy(ctx context.Context, before time.Time) error
 }
 
 func (k Keeper) starter() *starter.Client { return starter.New(k.Temporal, k.Store, starter.Options{}) }

@@ -3,12 +3,13 @@ package retention
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/dormouse/dormouse/store"
 )
 
 func (p *pass) sessions(ctx context.Context) error {
-	rows, err := p.starter().Sessions(ctx) // Unlike the store, it knows of turns that were terminated.
+	rows, err := p.Store.Sessions(ctx)
 	if err != nil {
 		return err
 	}
@@ -21,7 +22,7 @@ func (p *pass) sessions(ctx context.Context) error {
 	// A descendant is charged to each session above it, and so keeps them all.
 	var free func(store.Session, int) (bool, error)
 	free = func(row store.Session, depth int) (bool, error) {
-		if depth > len(rows) || !p.isOld(row) { // Names that were used again can form a ring.
+		if depth > len(rows) || !row.UpdatedAt.Before(p.cutoff(row)) { // Names that were used again can form a ring.
 			return false, nil
 		}
 		for _, child := range children[row.Name] {
@@ -43,15 +44,28 @@ func (p *pass) sessions(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) isOld(row store.Session) bool {
+func (p *pass) cutoff(row store.Session) time.Time {
 	if row.HalfForked() {
-		return row.UpdatedAt.Before(p.abandoned)
+		return p.abandoned
 	}
-	return !row.Status.Open() && row.UpdatedAt.Before(p.ended)
+	return p.ended
 }
 
-// isIdle reports whether nothing is pending for a session, and it has not changed since it was listed.
+// turnHasEnded takes a turn that is open in the store for terminated only if Temporal has its run, closed.
+// One that it has never heard of may be asleep in another namespace or cluster that shares the store.
+func (p *pass) turnHasEnded(ctx context.Context, row store.Session) (bool, error) {
+	if !row.Status.Open() || row.HalfForked() {
+		return true, nil
+	}
+	info, err := p.describe(ctx, row.Name, row.Owner)
+	return info != nil && !isOpen(info), err
+}
+
+// isIdle reports whether nothing is pending for a session.
 func (p *pass) isIdle(ctx context.Context, row store.Session) (bool, error) {
+	if ended, err := p.turnHasEnded(ctx, row); !ended {
+		return false, err
+	}
 	pending := store.ErrandFilter{Session: row.Name, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1}
 	if open, err := p.Store.Errands(ctx, pending); err != nil || len(open) > 0 {
 		return false, err
@@ -59,14 +73,8 @@ func (p *pass) isIdle(ctx context.Context, row store.Session) (bool, error) {
 	if unread, err := p.Store.Deliver(ctx, row.Name, nil); err != nil || unread > 0 {
 		return false, err
 	}
-	if wanted, err := p.wanted(ctx, row.Name); err != nil || wanted {
-		return false, err
-	}
-	now, err := p.Store.Session(ctx, row.Name)
-	if err != nil { // A child that has just been pruned keeps nobody.
-		return orGone(err) == nil, orGone(err)
-	}
-	return now.ID == row.ID && now.UpdatedAt.Equal(row.UpdatedAt), nil
+	wanted, err := p.wanted(ctx, row.Name)
+	return !wanted && err == nil, err
 }
 
 func (p *pass) session(ctx context.Context, row store.Session) error {
@@ -74,7 +82,6 @@ func (p *pass) session(ctx context.Context, row store.Session) error {
 	if err != nil {
 		return err
 	}
-	return p.drop(&p.Sessions, row.Name,
-		func() error { return p.Store.DeleteSession(ctx, row.Name) },
-		func() error { return p.forgetSession(ctx, row.Name, row.ID, errands) })
+	return p.drop(ctx, &p.Sessions, row.Name, p.cutoff(row), p.collector.ExpireSession,
+		func(ctx context.Context, name string) error { return p.forgetSession(ctx, name, row.ID, errands) })
 }

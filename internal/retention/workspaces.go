@@ -111,11 +111,15 @@ func (p *pass) workspaces(ctx context.Context) error {
 	}
 	return p.withBench(func(bench *workbench.Workbench) error {
 		for _, id := range slices.Sorted(maps.Keys(unknown)) {
-			if unknown[id].Before(p.ended) {
-				if err := p.drop(&p.Workspaces, id, func() error { return bench.Remove(ctx, id) }); err != nil {
+			if !unknown[id].Before(p.ended) {
+				continue
+			}
+			if !p.dryRun {
+				if err := bench.Remove(ctx, id); err != nil {
 					return err
 				}
 			}
+			p.Workspaces = append(p.Workspaces, id)
 		}
 		return nil
 	})

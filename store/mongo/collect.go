@@ -13,25 +13,31 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to
-// before a time. Those of [store.RunBlobs] are among them.
+var _ store.Collector = (*Store)(nil)
+
+// Unclaimed implements [store.Collector].
 func (s *Store) Unclaimed(ctx context.Context, before time.Time) (names []string, _ error) {
-	limit := firstID(before)
-	filter := bson.M{"claimed": false, "deleted": bson.M{"$ne": true}, "revision": bson.M{"$lt": limit}}
+	filter := bson.M{"claimed": false, "deleted": bson.M{"$ne": true}, "revision": bson.M{"$lt": firstID(before)}}
 	for r, err := range find[root](ctx, s.sessions, filter, options.Find().SetProjection(bson.M{"space": 1})) {
 		if err != nil {
 			return nil, s.explain(err)
 		}
-		// Putting a blob leaves the root as it is, but gives the pieces a new group.
-		fresh, err := findOne[struct{}](ctx, s.blobs, bson.M{"space": r.Space, "group": bson.M{"$gte": limit.Hex()}})
+		fresh, err := s.putSince(ctx, r.Space, before)
 		if err != nil {
 			return nil, s.explain(err)
 		}
-		if fresh == nil {
+		if !fresh {
 			names = append(names, r.Name)
 		}
 	}
 	return names, nil
+}
+
+// putSince reports whether a blob has been put since a time. That leaves the root as it is, but gives
+// the pieces a new group.
+func (s *Store) putSince(ctx context.Context, space string, t time.Time) (bool, error) {
+	fresh, err := findOne[struct{}](ctx, s.blobs, bson.M{"space": space, "group": bson.M{"$gte": firstID(t).Hex()}, "kept": true})
+	return fresh != nil, err
 }
 
 // firstID is below every id that was made in or after the second of t.
@@ -41,7 +47,7 @@ func firstID(t time.Time) (id bson.ObjectID) {
 	return id
 }
 
-// OwnsRun reports whether dormouse made the run, and no other program has a document of that name.
+// OwnsRun implements [store.Collector]: dormouse made the run, and no other program has a document of that name.
 func (s *Store) OwnsRun(ctx context.Context, id string) (owned bool, _ error) {
 	r := namedRecord(s.runs, id)
 	brief := options.Find().SetProjection(bson.M{markKey + ".space": 1, markKey + ".revision": 1, markKey + ".adopted": 1})
@@ -55,8 +61,8 @@ func (s *Store) OwnsRun(ctx context.Context, id string) (owned bool, _ error) {
 }
 
 // Tidy deletes what killed writers left, if they wrote it before a time: the rest of a deleted
-// session, and the entries, blobs and parts that no document refers to. That time must be further back
-// than any write takes. Tidy alters only the collections that are dormouse's alone.
+// session, and the entries, blobs and parts that no document refers to. It alters only the collections
+// that are dormouse's alone.
 func (s *Store) Tidy(ctx context.Context, before time.Time) error {
 	old := bson.M{"$lt": firstID(before)}
 	names := map[string]string{} // by space

@@ -70,9 +70,17 @@ func (s *Store) Sessions(ctx context.Context) ([]store.Session, error) {
 
 // DeleteSession implements [store.Sessions].
 func (s *Store) DeleteSession(ctx context.Context, session string) error {
+	return s.deleteSession(ctx, session, func(*view) error { return nil })
+}
+
+// deleteSession deletes nothing if object fails for the root that would go.
+func (s *Store) deleteSession(ctx context.Context, session string, object func(*view) error) error {
 	space, err := write(ctx, s, s.sessions, session, func(v *view) (string, error) {
 		if v.Revision.IsZero() {
 			return "", notFound("session", session)
+		}
+		if err := object(v); err != nil {
+			return "", err
 		}
 		v.root = root{Name: v.Name, Space: v.Space, Revision: v.Revision, Deleted: true}
 		return v.Space, nil

@@ -2,27 +2,74 @@ package sqlite
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/dormouse/dormouse/store"
 )
+
+var _ store.Collector = (*Store)(nil)
 
 // incremental is the value of SQLite's "auto_vacuum" setting with which a file can shrink in steps.
 const incremental = 2
 
 func (c *conn) touch(name string) error {
-	return c.exec(`
-		INSERT OR REPLACE INTO touches (session, at)
-		SELECT ?1, ?2 WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE session = ?1)`, name, time.Now().UnixNano())
+	return c.exec(`INSERT OR REPLACE INTO touches (session, at) VALUES (?, ?)`, name, time.Now().UnixNano())
 }
 
-// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to
-// before a time. Those of [store.RunBlobs] are among them.
+// ExpireSession implements [store.Collector].
+func (s *Store) ExpireSession(ctx context.Context, session string, before time.Time) (bool, error) {
+	return s.expire(ctx, func(c *conn) (stays bool, err error) {
+		err = c.row(`
+			SELECT EXISTS (SELECT 1 FROM touches WHERE session = ?1 AND at >= ?2) OR EXISTS (
+				SELECT 1 FROM sessions WHERE session = ?1 AND (updated_at >= ?2 OR EXISTS (SELECT 1 FROM letters WHERE session = ?1)))`,
+			session, before.UnixNano()).Scan(&stays)
+		return stays, err
+	}, func(c *conn) error { return c.deleteSession(session) })
+}
+
+// ExpireRun implements [store.Collector].
+func (s *Store) ExpireRun(ctx context.Context, id string, before time.Time) (bool, error) {
+	return s.expire(ctx, func(c *conn) (stays bool, err error) {
+		err = c.row(`
+			SELECT EXISTS (SELECT 1 FROM touches WHERE session = ?2 AND at >= ?3)
+				OR NOT EXISTS (SELECT 1 FROM runs WHERE id = ?1 AND row = 0 AND updated_at < ?3)`,
+			id, store.RunBlobs(id), before.UnixNano()).Scan(&stays)
+		return stays, err
+	}, func(c *conn) error { return c.deleteRun(id) })
+}
+
+// ExpireTrajectory implements [store.Collector].
+func (s *Store) ExpireTrajectory(ctx context.Context, id string, before time.Time) (bool, error) {
+	return s.expire(ctx, func(c *conn) (bool, error) {
+		run, err := c.trajectory(id)
+		return !run.UpdatedAt.Before(before), err
+	}, func(c *conn) error { return c.deleteTrajectory(id) })
+}
+
+// expire looks and deletes in one transaction.
+func (s *Store) expire(ctx context.Context, stays func(*conn) (bool, error), remove func(*conn) error) (bool, error) {
+	var stayed bool
+	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
+		if stayed, err = stays(c); stayed || err != nil {
+			return err
+		}
+		return remove(c)
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && !stayed, err
+}
+
+// Unclaimed implements [store.Collector].
 func (s *Store) Unclaimed(ctx context.Context, before time.Time) ([]string, error) {
 	return read(ctx, s, func(c *conn) ([]string, error) {
 		return collect(c, scanText, `SELECT session FROM touches WHERE at < ? EXCEPT SELECT session FROM sessions`, before.UnixNano())
 	})
 }
 
-// OwnsRun reports true, as no other program keeps runs here.
+// OwnsRun implements [store.Collector]. No other program keeps runs here.
 func (s *Store) OwnsRun(context.Context, string) (bool, error) { return true, nil }
 
 // Tidy gives the space of what was deleted back to the disk, some megabytes at a time so that writers

@@ -67,23 +67,25 @@ func (s *Store) Runs(ctx context.Context, status api.Status, limit int) ([]store
 
 // DeleteRun implements [store.Runs].
 func (s *Store) DeleteRun(ctx context.Context, id string) error {
-	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		hadRuns, err := c.change(`DELETE FROM runs WHERE id = ?`, id)
-		if err != nil {
-			return err
-		}
-		hadBlobs, err := c.change(`DELETE FROM blobs WHERE session = ?`, store.RunBlobs(id))
-		if err != nil {
-			return err
-		}
-		if !hadRuns && !hadBlobs {
-			return fmt.Errorf("run %q: %w", id, store.ErrNotFound)
-		}
-		if err := c.exec(`DELETE FROM touches WHERE session = ?`, store.RunBlobs(id)); err != nil {
-			return err
-		}
-		return c.exec(`DELETE FROM run_bodies WHERE id = ?`, id)
-	})
+	return s.write(ctx, survivesPowerCut, func(c *conn) error { return c.deleteRun(id) })
+}
+
+func (c *conn) deleteRun(id string) error {
+	hadRuns, err := c.change(`DELETE FROM runs WHERE id = ?`, id)
+	if err != nil {
+		return err
+	}
+	hadBlobs, err := c.change(`DELETE FROM blobs WHERE session = ?`, store.RunBlobs(id))
+	if err != nil {
+		return err
+	}
+	if !hadRuns && !hadBlobs {
+		return fmt.Errorf("run %q: %w", id, store.ErrNotFound)
+	}
+	if err := c.exec(`DELETE FROM touches WHERE session = ?`, store.RunBlobs(id)); err != nil {
+		return err
+	}
+	return c.exec(`DELETE FROM run_bodies WHERE id = ?`, id)
 }
 
 func (c *conn) run(key store.RunKey) (store.Run, error) {

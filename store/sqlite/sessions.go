@@ -65,20 +65,22 @@ func (s *Store) Sessions(ctx context.Context) ([]store.Session, error) {
 
 // DeleteSession implements [store.Sessions].
 func (s *Store) DeleteSession(ctx context.Context, session string) error {
-	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		found := false
-		for _, table := range sessionTables {
-			deleted, err := c.change(`DELETE FROM `+table+` WHERE session = ?`, session)
-			if err != nil {
-				return err
-			}
-			found = found || deleted
+	return s.write(ctx, survivesPowerCut, func(c *conn) error { return c.deleteSession(session) })
+}
+
+func (c *conn) deleteSession(session string) error {
+	found := false
+	for _, table := range sessionTables {
+		deleted, err := c.change(`DELETE FROM `+table+` WHERE session = ?`, session)
+		if err != nil {
+			return err
 		}
-		if !found {
-			return fmt.Errorf("session %q: %w", session, store.ErrNotFound)
-		}
-		return nil
-	})
+		found = found || deleted
+	}
+	if !found {
+		return fmt.Errorf("session %q: %w", session, store.ErrNotFound)
+	}
+	return nil
 }
 
 func (c *conn) session(name string) (store.Session, error) {

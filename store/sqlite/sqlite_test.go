@@ -89,6 +89,11 @@ func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) store.Store { return mustOpen(t, newStorePath(t)) })
 }
 
+func TestCollector(t *testing.T) {
+	t.Parallel()
+	storetest.RunCollector(t, func(t *testing.T) store.Store { return mustOpen(t, newStorePath(t)) })
+}
+
 func TestConformanceOfTwoStoresOnOneFile(t *testing.T) {
 	t.Parallel()
 	storetest.RunShared(t, func(t *testing.T) (store.Store, store.Store) {

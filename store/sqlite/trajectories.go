@@ -66,13 +66,15 @@ func (s *Store) Trajectories(ctx context.Context, after string, limit int) ([]st
 
 // DeleteTrajectory implements [store.Trajectories].
 func (s *Store) DeleteTrajectory(ctx context.Context, id string) error {
-	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		deleted, err := c.change(`DELETE FROM trajectories WHERE id = ?`, id)
-		if err == nil && !deleted {
-			return orNotFound(sql.ErrNoRows, trajectoryKind, id)
-		}
-		return err
-	})
+	return s.write(ctx, survivesPowerCut, func(c *conn) error { return c.deleteTrajectory(id) })
+}
+
+func (c *conn) deleteTrajectory(id string) error {
+	deleted, err := c.change(`DELETE FROM trajectories WHERE id = ?`, id)
+	if err == nil && !deleted {
+		return orNotFound(sql.ErrNoRows, trajectoryKind, id)
+	}
+	return err
 }
 
 func (c *conn) trajectory(id string) (store.Trajectory, error) {

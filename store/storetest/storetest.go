@@ -65,6 +65,19 @@ func RunShared(t *testing.T, open func(t *testing.T) (store.Store, store.Store))
 	}
 }
 
+// RunCollector tests a back end that is a [store.Collector] too. It calls open as [Run] does.
+func RunCollector(t *testing.T, open func(t *testing.T) store.Store) {
+	t.Helper()
+	for _, test := range collectorTests {
+		t.Run(test.name, func(t *testing.T) {
+			s := open(t)
+			t.Cleanup(func() { require.NoError(t, s.Close()) })
+			require.Implements(t, (*store.Collector)(nil), s)
+			test.run(t, fixture{Store: s, t: t, ctx: t.Context()})
+		})
+	}
+}
+
 type test struct {
 	name string
 	run  func(t *testing.T, s fixture)

@@ -1,5 +1,5 @@
--- When a blob or a letter last came for a name that had no session. It tells an upload that is under
--- way from one that was abandoned.
+-- When a blob was last put or a letter last came, for a name with a session or without. It tells an
+-- upload that is under way from one that was abandoned.
 CREATE TABLE touches (
     session TEXT PRIMARY KEY,
     at      INTEGER NOT NULL -- Unix nanoseconds
