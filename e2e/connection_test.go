@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -80,7 +81,7 @@ address = %[1]q
 		"private key does not match":                {"TEMPORAL_TLS_CLIENT_KEY_PATH=" + stranger.keyFile},
 		"it refuses the API key":                    {"TEMPORAL_API_KEY=" + gateKey + "-of-old"},
 		"set TEMPORAL_API_KEY, or use":              append(presents(good), bare, trust),
-		"add --profile prod":                        {"DORMOUSE_PROFILE=", "TEMPORAL_PROFILE=prod", "TEMPORAL_ADDRESS=127.0.0.1:1", "DORMOUSE_ADDRESS=" + gate},
+		"add --profile prod":                        {"DORMOUSE_PROFILE=", "TEMPORAL_PROFILE=prod", "TEMPORAL_ADDRESS=" + shared.engine.Address, "DORMOUSE_ADDRESS=" + gate},
 	} {
 		t.Run(want, func(t *testing.T) {
 			result := testenv.Run(t, u.env.With(variables...), "worker")
@@ -125,7 +126,11 @@ func TestAPayloadKeyLeavesNoTextInHistory(t *testing.T) {
 		}
 		return ends
 	})
-	engine := testenv.Serve(t, testenv.Options{Env: []string{"DORMOUSE_PAYLOAD_KEY=" + oldKey, "TEMPORAL_ADDRESS=127.0.0.1:1", "TEMPORAL_API_KEY=" + gateKey}})
+	other := httptest.NewServer(http.NotFoundHandler()) // The CLI's settings must not lead the embedded engine here.
+	defer other.Close()
+	engine := testenv.Serve(t, testenv.Options{Env: []string{
+		"DORMOUSE_PAYLOAD_KEY=" + oldKey, "TEMPORAL_ADDRESS=" + other.Listener.Addr().String(), "TEMPORAL_API_KEY=" + gateKey,
+	}})
 	plain, err := client.Dial(client.Options{HostPort: engine.Address, Logger: testenv.Silent})
 	require.NoError(t, err)
 	defer plain.Close()

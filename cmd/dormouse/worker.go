@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 	"go.temporal.io/sdk/client"
@@ -69,7 +70,28 @@ func (a *app) work(ctx context.Context, d *door) (err error) {
 	}
 	defer w.Stop()
 
-	return a.answerDoor(ctx, d, c, store, a.settings.Address, "")
+	running, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() { end(untilRefused(running, w)) }()
+	if err := a.answerDoor(running, d, c, store, a.settings.Address, ""); err != nil || ctx.Err() != nil {
+		return err
+	}
+	return context.Cause(running)
+}
+
+// untilRefused returns once Temporal has refused a worker for good, or with nil when ctx ends. The SDK then
+// polls no more, and a process that stayed would hold its lease and look well to its supervisor.
+func untilRefused(ctx context.Context, w *worker.Worker) error {
+	for {
+		if err := w.Polling(); err != nil {
+			return fmt.Errorf("the worker has stopped, as Temporal refuses it: %w: check the namespace, and start the worker again", err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
 }
 
 func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (*worker.Worker, error) {
