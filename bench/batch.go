@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
@@ -99,7 +100,7 @@ func (r *rig) timeBatch(ctx context.Context, marks <-chan struct{}, memory *batc
 		select {
 		case <-marks:
 			serve, serveErr := residentMB(r.Engine)
-			own, ownErr := processMB(command.Process.Pid)
+			own, ownErr := harness.ResidentMB(command.Process.Pid)
 			if err := errors.Join(serveErr, ownErr); err != nil {
 				return 0, err
 			}
@@ -134,7 +135,7 @@ func (r *rig) batchCommand(ctx context.Context) (*exec.Cmd, error) {
 
 // timeEmptyActivities shares them out among as many workflows as a batch has rows under way.
 func (r *rig) timeEmptyActivities(ctx context.Context, count int) (time.Duration, error) {
-	w := worker.New(r.temporal, "floor", worker.Options{})
+	w := worker.New(r.Temporal, "floor", worker.Options{})
 	w.RegisterWorkflow(floorLane)
 	w.RegisterActivity(emptyActivity)
 	if err := w.Start(); err != nil {
@@ -145,7 +146,7 @@ func (r *rig) timeEmptyActivities(ctx context.Context, count int) (time.Duration
 	began := time.Now()
 	var runs []client.WorkflowRun
 	for lane := range *concurrency {
-		run, err := r.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "floor"}, floorLane, (count+lane) / *concurrency)
+		run, err := r.Temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "floor"}, floorLane, (count+lane) / *concurrency)
 		if err != nil {
 			return 0, err
 		}

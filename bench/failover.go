@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/starter"
@@ -149,7 +150,7 @@ func (n *nomad) startLongCell(ctx context.Context) (*starter.Turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return turn, until(ctx, func() (bool, error) {
+	return turn, harness.Until(ctx, func() (bool, error) {
 		_, err := os.Stat(filepath.Join(n.cluster.Folder(n.host), "workspaces", row.ID, "running"))
 		return err == nil, nil
 	})
@@ -192,7 +193,7 @@ func (n *nomad) nextCount(ctx context.Context, turn *starter.Turn) (time.Time, e
 	if n.count != want {
 		return time.Time{}, fmt.Errorf("the variables were lost: the count is %d, not %d", n.count, want)
 	}
-	return time.Unix(0, nanos), until(ctx, func() (bool, error) {
+	return time.Unix(0, nanos), harness.Until(ctx, func() (bool, error) {
 		snapshot, err := n.store.Snapshot(ctx, nomadName)
 		if errors.Is(err, store.ErrNotFound) {
 			return false, nil

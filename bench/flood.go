@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 )
 
@@ -26,7 +27,7 @@ func measureFlood(ctx context.Context) error {
 			return err
 		}
 		began := time.Now()
-		turn, err := r.agents.Start(ctx, "flood", api.TurnInput{Prompt: "Print.", CellBudget: api.Duration(5 * time.Minute)})
+		turn, err := r.Agents.Start(ctx, "flood", api.TurnInput{Prompt: "Print.", CellBudget: api.Duration(5 * time.Minute)})
 		if err != nil {
 			return err
 		}
@@ -35,7 +36,7 @@ func measureFlood(ctx context.Context) error {
 			_, err := nextWait(ctx, turn)
 			printed <- err
 		}()
-		err = until(ctx, func() (bool, error) {
+		err = harness.Until(ctx, func() (bool, error) {
 			resident, err := residentMB(r.Engine)
 			most = max(most, resident)
 			return len(printed) > 0, err

@@ -18,6 +18,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/store"
 )
@@ -70,7 +71,7 @@ func measureMonth(ctx context.Context) error {
 		for i, step := range []int{warmUp + steps, warmUp + *monthSteps} {
 			// The whole of it may take longer than one call of until allows.
 			for taken := w.taken(); taken < step && len(ended) == 0; taken = w.taken() {
-				if err := until(ctx, func() (bool, error) { return w.taken() > taken || len(ended) > 0, nil }); err != nil {
+				if err := harness.Until(ctx, func() (bool, error) { return w.taken() > taken || len(ended) > 0, nil }); err != nil {
 					return err
 				}
 			}
@@ -141,12 +142,12 @@ func (w *watcher) report() {
 
 // histories walks the runs of a turn that has ended, and returns the most events that one had.
 func (r *rig) histories(ctx context.Context, session string) (runs int, longest int64, _ error) {
-	latest, err := r.temporal.DescribeWorkflowExecution(ctx, session, "")
+	latest, err := r.Temporal.DescribeWorkflowExecution(ctx, session, "")
 	if err != nil {
 		return 0, 0, err
 	}
 	for run := latest.WorkflowExecutionInfo.FirstRunId; run != ""; runs++ {
-		events := r.temporal.GetWorkflowHistory(ctx, session, run, false, enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT)
+		events := r.Temporal.GetWorkflowHistory(ctx, session, run, false, enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT)
 		end, err := events.Next()
 		if err != nil {
 			return 0, 0, err
@@ -158,7 +159,7 @@ func (r *rig) histories(ctx context.Context, session string) (runs int, longest 
 
 // checkWaits makes sure that the cells did their work, since one that raises is quicker.
 func (r *rig) checkWaits(ctx context.Context, session string, want int) error {
-	events, err := r.store.Events(ctx, session, 0, math.MaxInt32)
+	events, err := r.Store.Events(ctx, session, 0, math.MaxInt32)
 	if err != nil {
 		return err
 	}

@@ -45,7 +45,7 @@ func measureSleepers(ctx context.Context) error {
 			return err
 		}
 		asleep := time.Now()
-		if err := r.untilNoPython(ctx); err != nil {
+		if err := r.UntilNoPython(ctx); err != nil {
 			return err
 		}
 		fmt.Printf("%.0f s later there was no Python process\n", time.Since(asleep).Seconds())
@@ -74,7 +74,7 @@ func (r *rig) eachSleeper(ctx context.Context, done string, do func(ctx context.
 }
 
 func (r *rig) putToSleep(ctx context.Context, session string, n int) error {
-	turn, err := r.agents.Start(ctx, session, api.TurnInput{Prompt: fmt.Sprint("Remember ", n)})
+	turn, err := r.Agents.Start(ctx, session, api.TurnInput{Prompt: fmt.Sprint("Remember ", n)})
 	if err == nil {
 		_, err = nextWait(ctx, turn)
 	}
@@ -82,7 +82,7 @@ func (r *rig) putToSleep(ctx context.Context, session string, n int) error {
 }
 
 func (r *rig) wakeSleeper(ctx context.Context, session string, n int) error {
-	turn, err := r.agents.Wake(ctx, session, api.Wake{Text: fmt.Sprint("Add ", 2*n)})
+	turn, err := r.Agents.Wake(ctx, session, api.Wake{Text: fmt.Sprint("Add ", 2*n)})
 	if err != nil {
 		return err
 	}

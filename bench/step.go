@@ -6,10 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"go.temporal.io/sdk/client"
-	"go.temporal.io/sdk/worker"
-	"go.temporal.io/sdk/workflow"
-
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/modeltest"
 )
@@ -27,21 +23,15 @@ func measureStep(ctx context.Context) error {
 		return modeltest.Code(fmt.Sprintf("total = sum(range(%d))\nprint(total)", n))
 	})
 	return withRig(ctx, model, func(r *rig) error {
-		w := worker.New(r.temporal, "floor", worker.Options{})
-		w.RegisterWorkflow(floorWorkflow)
-		w.RegisterActivity(&floorActivities{&clock})
-		if err := w.Start(); err != nil {
+		empty, err := r.StartFloor(func(string) { clock.tick() })
+		if err != nil {
 			return err
 		}
-		defer w.Stop()
+		defer empty.Stop()
 
 		var floor, agent, ratio samples
 		for round := range *rounds {
-			run, err := r.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{TaskQueue: "floor"}, floorWorkflow)
-			if err != nil {
-				return err
-			}
-			if err := run.Get(ctx, nil); err != nil {
+			if err := empty.Run(ctx, fmt.Sprint("floor-", round), warmUp+steps+1); err != nil {
 				return err
 			}
 			floor.add(clock.lap())
@@ -79,22 +69,4 @@ func (c *stepClock) lap() time.Duration {
 	timed := c.ticks[warmUp:]
 	c.ticks = nil
 	return timed[len(timed)-1].Sub(timed[0]) / time.Duration(len(timed)-1)
-}
-
-type floorActivities struct{ clock *stepClock }
-
-func (a *floorActivities) First(context.Context) error  { a.clock.tick(); return nil }
-func (a *floorActivities) Second(context.Context) error { return nil }
-
-func floorWorkflow(ctx workflow.Context) error {
-	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: time.Minute})
-	var a *floorActivities
-	for range warmUp + steps + 1 {
-		for _, activity := range []any{a.First, a.Second} {
-			if err := workflow.ExecuteActivity(ctx, activity).Get(ctx, nil); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

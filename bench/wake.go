@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -27,7 +28,7 @@ func measureWake(ctx context.Context) error {
 		return modeltest.Code("began = time.time_ns()\nnorm(points[count])\nawait runtime.wait(reason=str(began))")
 	})
 	return withRig(ctx, model, func(r *rig) error {
-		turn, err := r.agents.Start(ctx, "sleeper", api.TurnInput{Prompt: "Sleep."})
+		turn, err := r.Agents.Start(ctx, "sleeper", api.TurnInput{Prompt: "Sleep."})
 		if err != nil {
 			return err
 		}
@@ -40,8 +41,8 @@ func measureWake(ctx context.Context) error {
 			thinking time.Duration
 		}{
 			{"a wake to the first line, with a spare kernel", r.untilHibernated, 0},
-			{"the same with no Python process at all", r.untilNoPython, 0},
-			{"that again, beyond a model that takes 500 ms", r.untilNoPython, 500 * time.Millisecond},
+			{"the same with no Python process at all", r.UntilNoPython, 0},
+			{"that again, beyond a model that takes 500 ms", r.UntilNoPython, 500 * time.Millisecond},
 		} {
 			thinking.Store(int64(kind.thinking))
 			var delays samples
@@ -67,15 +68,15 @@ func (r *rig) untilHibernated(ctx context.Context) error {
 		return err
 	}
 	defer bench.Close()
-	return until(ctx, func() (bool, error) {
-		row, err := r.store.Session(ctx, "sleeper")
+	return harness.Until(ctx, func() (bool, error) {
+		row, err := r.Store.Session(ctx, "sleeper")
 		return !bench.Lives(row.Kernel), err
 	})
 }
 
 func (r *rig) timeWake(ctx context.Context) (time.Duration, error) {
 	began := time.Now()
-	turn, err := r.agents.Wake(ctx, "sleeper", api.Wake{})
+	turn, err := r.Agents.Wake(ctx, "sleeper", api.Wake{})
 	if err != nil {
 		return 0, err
 	}
