@@ -7,13 +7,9 @@ import (
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/server/common/config"
-	"go.temporal.io/server/common/log"
-	"go.temporal.io/server/common/metrics"
 	"go.temporal.io/server/common/persistence"
 	"go.temporal.io/server/common/persistence/serialization"
-	"go.temporal.io/server/common/persistence/sql"
 	"go.temporal.io/server/common/persistence/sql/sqlplugin"
-	"go.temporal.io/server/common/resolver"
 	"go.temporal.io/server/common/searchattribute/sadefs"
 
 	"github.com/dormouse/dormouse/api"
@@ -22,7 +18,7 @@ import (
 // ensureAttributes gives the namespace dormouse's search attributes. It writes to the database before
 // the server starts, since a running one takes seconds to notice new attributes.
 func ensureAttributes(ctx context.Context, cfg *config.SQL, namespace string) error {
-	db, err := sql.NewSQLDB(sqlplugin.DbKindUnknown, cfg, resolver.NewNoopResolver(), log.NewNoopLogger(), metrics.NoopMetricsHandler)
+	db, err := openPlugin(cfg)
 	if err != nil {
 		return err
 	}

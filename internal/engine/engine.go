@@ -63,11 +63,13 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 	}
 	e := &Engine{log: newServerLog(cfg.Logger)}
 	err = e.await(ctx, func() error {
-		db, err := openDatabase(ctx, filepath.Join(cfg.DataDir, databaseFile), cfg.Namespace)
+		file := filepath.Join(cfg.DataDir, databaseFile)
+		db, err := openDatabase(ctx, file, cfg.Namespace)
 		if err != nil {
 			return err
 		}
-		if e.server, err = newServer(cfg.Port, db, dynamic, e.log); err != nil {
+		synced := &barrier{sync: func() error { return syncLog(file, e.log.fail) }}
+		if e.server, err = newServer(cfg.Port, db, synced, dynamic, e.log); err != nil {
 			return fmt.Errorf("set up Temporal: %w", err)
 		}
 		if err := e.server.Start(); err != nil {

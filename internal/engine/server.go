@@ -19,7 +19,7 @@ import (
 const clusterName = "active"
 
 // newServer wires Temporal's four services as a cluster of one, with one shard.
-func newServer(port int, db *config.SQL, dynamic dynamicconfig.Client, logger log.Logger) (temporal.Server, error) {
+func newServer(port int, db *config.SQL, synced *barrier, dynamic dynamicconfig.Client, logger log.Logger) (temporal.Server, error) {
 	ports, err := servicePorts(port)
 	if err != nil {
 		return nil, err
@@ -58,6 +58,7 @@ func newServer(port int, db *config.SQL, dynamic dynamicconfig.Client, logger lo
 		temporal.WithStaticHosts(hosts),
 		temporal.WithDynamicConfigClient(dynamic),
 		temporal.WithLogger(logger),
+		temporal.WithChainedFrontendGrpcInterceptors(synced.intercept),
 		temporal.WithCustomMetricsHandler(metrics.NoopMetricsHandler),
 		temporal.WithAuthorizer(authorization.NewNoopAuthorizer()),
 		temporal.WithClaimMapper(func(*config.Config) authorization.ClaimMapper {

@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"go.temporal.io/api/serviceerror"
+	"google.golang.org/grpc"
+)
+
+// A barrier holds each of the server's replies until all that was committed before it is on disk.
+//
+// SQLite could sync at each commit, but Temporal commits several times for one reply, and has a single
+// connection, which would stand idle meanwhile. Here all the replies that wait share one sync. The log
+// is written in order, so a power cut takes only commits that nobody outside the server has heard of.
+type barrier struct {
+	// sync puts the database's log on disk.
+	sync func() error
+
+	begun   atomic.Uint64 // how many syncs
+	syncing sync.Mutex
+	failure error // of the last one
+}
+
+// wait returns once a sync that began after the call has ended.
+func (b *barrier) wait() error {
+	before := b.begun.Load()
+	b.syncing.Lock()
+	defer b.syncing.Unlock()
+	if b.begun.CompareAndSwap(before, before+1) {
+		b.failure = b.sync()
+	}
+	return b.failure
+}
+
+// intercept holds errors too: "already started" also tells of a commit.
+func (b *barrier) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	reply, err := handle(ctx, request)
+	if err := b.wait(); err != nil {
+		return nil, serviceerror.NewUnavailable(err.Error())
+	}
+	return reply, err
+}
+
+// syncLog syncs a database's write-ahead log. A failed sync goes to fail as well, since the system may
+// have dropped the pages, and would report the next one as good.
+//
+// It opens the file anew each time, because SQLite may replace it. Closing a file drops the process's locks
+// on it, but SQLite has none on this one.
+func syncLog(database string, fail func(error)) error {
+	log, err := os.OpenFile(database+"-wal", os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // SQLite syncs the database before it removes the log.
+	} else if err != nil {
+		return err
+	}
+	defer log.Close()
+	if err = syncData(log); err != nil {
+		err = fmt.Errorf("sync %s: %w: check its disk, and start again", log.Name(), err)
+		fail(err)
+	}
+	return err
+}
