@@ -70,6 +70,7 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 	a := p.agent
 	a.Store, a.Errands, a.Providers, a.Model, a.Logger = w.errands.Store, w.errands, p.providers, cfg.Model, cfg.Logger
 	a.Chain, a.Profiles = p.chain.Repository.Chain, agent.Profiles{}
+	a.Overlap = !cfg.Cluster
 	w.errands.Grant = a.Profiles.Grant
 	var err error
 	if a.Workbench, err = w.newWorkbench(cfg); err != nil {

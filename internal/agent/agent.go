@@ -44,6 +44,9 @@ type Config struct {
 	Errands *errand.Desk
 	// Cluster is nil on one machine, where a kernel of any other data folder is gone.
 	Cluster *cluster.Member
+	// Overlap lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
+	// of its sessions' calls, as only its own wait for that.
+	Overlap bool
 	// Chain looks up a chain that a cell names.
 	Chain  func(ctx context.Context, name string) (api.Chain, error)
 	Logger *slog.Logger
@@ -55,6 +58,8 @@ type Agent struct {
 	transcripts *transcriptCache
 	// excused holds, by session id, the sessions that may have gone unsaved, as after a dear snapshot.
 	excused *lru.Cache[string, excuse]
+	// saves holds the snapshots that follow a call which has returned.
+	saves trailing
 	// restoring lets one attempt at a time replace a workspace. Sessions share its locks by their hash.
 	restoring [64]sync.Mutex
 	// damaged is the set of blobs that a restore found wanting.

@@ -39,6 +39,7 @@ type GenerateResult struct {
 // Generate shows the model its new letters, makes one request, and commits the response. If the
 // step has a response already, it returns that one.
 func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (GenerateResult, error) {
+	a.saves.await(ctx, run.Session)
 	op := stepOp(run, in.Step)
 	if events, err := a.Store.Committed(ctx, run.Session, op); err != nil || len(events) > 0 {
 		return generated(events), err
@@ -57,6 +58,7 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	if err := s.tidy(ctx); err != nil {
 		return GenerateResult{}, err
 	}
+	s.catchUp(ctx)
 	events, err := s.step(ctx, in)
 	if spent, ok := errors.AsType[*budget.SpentError](err); ok {
 		return GenerateResult{Exhausted: spent.Error()}, nil

@@ -49,6 +49,7 @@ type OpenResult struct {
 
 // Open makes run the session's owner, and closes whatever an earlier run left open.
 func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, error) {
+	a.saves.await(ctx, run.Session) // The claim would fence it off.
 	before, err := a.Store.Session(ctx, run.Session)
 	if errors.Is(err, store.ErrNotFound) {
 		in.Parent, err = a.Errands.Parent(ctx, run.Session)

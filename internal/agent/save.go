@@ -28,22 +28,40 @@ type excuse struct {
 
 // saveAfterCell follows a cell's result. It must succeed only if the cell put the session to sleep.
 func (s *session) saveAfterCell(ctx context.Context) error {
-	began := time.Now()
-	earlier, _ := s.excused.Get(s.row.ID)
+	earlier, known := s.excused.Get(s.row.ID)
 	s.excused.Add(s.row.ID, excuse{s.run.Session, earlier.until}) // A stop may cut this one short.
 	if s.sleep != nil {
 		return s.rest(ctx)
 	}
-	if began.Before(earlier.until) {
+	if time.Now().Before(earlier.until) {
 		return nil
 	}
+	// A save that is likely to be quick can share its time with Temporal's, as the next call waits for it.
+	if s.Overlap && known && earlier.until.IsZero() {
+		s.saves.start(ctx, s.run.Session, s.saveOrWarn)
+	} else {
+		s.saveOrWarn(ctx)
+	}
+	return nil
+}
+
+// catchUp takes the snapshot that the worker before this one may have died owing.
+func (s *session) catchUp(ctx context.Context) {
+	if s.Overlap && s.sleep == nil && !s.excused.Contains(s.row.ID) && s.bench.Lives(s.row.Kernel) {
+		s.saveOrWarn(ctx)
+	}
+}
+
+func (s *session) saveOrWarn(ctx context.Context) {
+	began := time.Now()
 	if _, err := s.save(ctx, false); err != nil && ctx.Err() == nil {
 		s.Logger.Warn("could not save a snapshot", "session", s.run.Session, "error", err)
 	}
+	excused := excuse{session: s.run.Session}
 	if cost := time.Since(began); cost > cheapSnapshot {
-		s.excused.Add(s.row.ID, excuse{s.run.Session, time.Now().Add(snapshotPause * cost)})
+		excused.until = time.Now().Add(snapshotPause * cost)
 	}
-	return nil
+	s.excused.Add(s.row.ID, excused)
 }
 
 // SaveAll snapshots the sessions that have gone unsaved, for a worker that is stopping.

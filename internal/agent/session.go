@@ -31,6 +31,7 @@ type session struct {
 // load returns a session even beside an error, but then one that knows only its run.
 func (a *Agent) load(ctx context.Context, run Run) (*session, error) {
 	s := &session{Agent: a, run: run, bench: a.Workbench}
+	a.saves.await(ctx, run.Session)
 	return s, s.refresh(ctx)
 }
 
