@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -10,29 +11,33 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// relayInterval is how often streamed tokens are written for followers. A response that is whole
-// within it costs no such write at all.
-const relayInterval = 20 * time.Millisecond
+// Streamed tokens are written for followers relayDelay after the first, and then every relayInterval. A
+// response that comes all at once costs no such write.
+const (
+	relayDelay    = 2 * time.Millisecond
+	relayInterval = 20 * time.Millisecond
+)
 
 // relay carries a response's deltas to the store in batches, and never holds the stream up.
 type relay struct {
 	mu     sync.Mutex
 	deltas []llm.Delta
 
+	due     *time.Timer
+	begun   sync.Once
 	stopped chan struct{}
 	writer  sync.WaitGroup
 }
 
 func (s *session) startRelay(ctx context.Context, draftID string) *relay {
-	r := &relay{stopped: make(chan struct{})}
+	r := &relay{due: time.NewTimer(math.MaxInt64), stopped: make(chan struct{})}
 	r.writer.Go(func() {
-		ticker := time.NewTicker(relayInterval)
-		defer ticker.Stop()
 		for {
 			select {
 			case <-r.stopped:
 				return
-			case <-ticker.C:
+			case <-r.due.C:
+				r.due.Reset(relayInterval)
 			}
 			// After a failed write, followers get the rest with the response, and so see no gap.
 			if chunks := r.take(); len(chunks) > 0 && s.Store.ExtendDraft(ctx, s.run.Session, draftID, chunks) != nil {
@@ -47,6 +52,7 @@ func (r *relay) add(delta llm.Delta) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.deltas = append(r.deltas, delta)
+	r.begun.Do(func() { r.due.Reset(relayDelay) })
 }
 
 // take returns the deltas so far, with each run of one kind joined into one chunk.
