@@ -95,7 +95,7 @@ services:
       DORMOUSE_METRICS_LISTEN: 0.0.0.0:9090 # For the health check, and for a Prometheus on this network.
       # With no value, each comes from the shell or from .env, if it is set there.
       DORMOUSE_MODEL:
-      DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/security.md.
+      DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/reference/security.md.
       DORMOUSE_NETWORK:
       DORMOUSE_PAYLOAD_KEY:
       OPENAI_API_KEY:

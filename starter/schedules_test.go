@@ -80,7 +80,7 @@ func TestBadScheduleIsRefusedWithItsMend(t *testing.T) {
 	assert.Empty(t, must(connect().Schedules(t.Context(), session)))
 }
 
-// docs/schedules.md has this table.
+// docs/reference/schedules.md has this table.
 func TestDailyScheduleOnTheNightsWhenTheClocksChange(t *testing.T) {
 	t.Parallel()
 	session := rand.Text()

@@ -21,7 +21,7 @@ const DefaultAgent = "default"
 // maxSystemSize is the same as for a turn's own system text.
 const maxSystemSize = 256 << 10
 
-// Agent is an entry under `agents` in the config file: a profile. docs/profiles.md describes each key.
+// Agent is an entry under `agents` in the config file: a profile. docs/reference/profiles.md describes each key.
 type Agent struct {
 	System, Model, Python string
 	Network               workbench.Network

@@ -21,7 +21,7 @@ import (
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-// Settings are what all commands share. docs/settings.md describes each one.
+// Settings are what all commands share. docs/reference/settings.md describes each one.
 type Settings struct {
 	Config   string // the config file that was read, or ""
 	DataDir  string

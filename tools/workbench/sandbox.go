@@ -27,7 +27,7 @@ const (
 )
 
 // Sandbox says how cells are confined. With the zero value a cell reads the system and its Python,
-// writes its own folders, and has no network. docs/security.md says what that protects.
+// writes its own folders, and has no network. docs/reference/security.md says what that protects.
 type Sandbox struct {
 	// Off runs cells with all the rights of the worker's user. No other field counts then.
 	Off bool

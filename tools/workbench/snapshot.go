@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// The limits of a snapshot. docs/snapshots.md lists them for users, and kernel/limits.py has the
+// The limits of a snapshot. docs/reference/snapshots.md lists them for users, and kernel/limits.py has the
 // last three too.
 const (
 	snapshotTime     = time.Minute

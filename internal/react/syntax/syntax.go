@@ -1,7 +1,7 @@
 // Package syntax reads what a model writes in a ReAct loop: a generation, an Action line, and a
 // recorded trace. It forgives the ways in which small models stray from the format.
 //
-// It is pure, knows no tool, and takes time in proportion to the text. docs/react-syntax.md gives
+// It is pure, knows no tool, and takes time in proportion to the text. docs/reference/react-syntax.md gives
 // the grammar.
 package syntax
 

@@ -1,4 +1,4 @@
-"""Every limit that a kernel enforces. docs/workbench.md lists them for users."""
+"""Every limit that a kernel enforces. docs/reference/workbench.md lists them."""
 
 OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
 SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
@@ -21,7 +21,7 @@ STOP_REPEAT_SECONDS = 0.5  # how long a stopped cell may clean up before it is s
 STOP_GRACE_SECONDS = 2.0  # and before the kernel is killed
 UNACKNOWLEDGED_SECONDS = 24 * 3600.0
 
-# docs/snapshots.md lists these. The worker sets the limits on time and on total size.
+# docs/reference/snapshots.md lists these. The worker limits time and total size.
 SNAPSHOT_GRACE_SECONDS = 10.0  # how long a snapshot that is over its time may take to stop
 SNAPSHOT_SECTION_BYTES = 32 << 10  # a pickle or buffer of this size is stored on its own
 SNAPSHOT_INLINE_BYTES = 256 << 10  # a smaller snapshot needs no spool

@@ -1,4 +1,6 @@
-"""Saves a namespace, and brings it back in another process. docs/snapshots.md says what survives.
+"""Saves a namespace, and brings it back in another process.
+
+docs/reference/snapshots.md says what survives.
 
 pack.py and reducers.py pickle the values, unpack.py and rebuild.py load them, and sections.py holds
 their bytes. modules.py adds the globals of the agent's own modules to the variables.
