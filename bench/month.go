@@ -15,8 +15,6 @@ import (
 	"sync"
 	"time"
 
-	"go.temporal.io/api/enums/v1"
-
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
@@ -82,12 +80,12 @@ func measureMonth(ctx context.Context) error {
 		if err := <-ended; err != nil {
 			return err
 		}
-		runs, longest, err := r.histories(ctx, "watcher")
+		history, err := harness.MeasureHistory(ctx, r.Temporal, "watcher")
 		if err := errors.Join(err, r.checkWaits(ctx, "watcher", warmUp+*monthSteps)); err != nil {
 			return err
 		}
 		w.report()
-		fmt.Printf("the longest history of one run had %d events, in %d runs\n", longest, runs)
+		fmt.Printf("the longest history of one run had %d events, in %d runs\n", history.Longest, history.Runs)
 		fmt.Printf("serve held %.0f MB after the first %d steps, and %.0f MB after the last\n", memory[0], steps, memory[1])
 		return nil
 	}, "--config", config)
@@ -138,23 +136,6 @@ func (w *watcher) report() {
 	last.report(fmt.Sprintf("a step and its wait, in the last %d", steps), "ms", 0)
 	samples{last.median() / first.median()}.report("the last, against the first", "x", 1.2)
 	fmt.Printf("the largest request had %d bytes, with a window of %d tokens and %d compactions\n", w.largestBytes, contextWindow, w.summaries)
-}
-
-// histories walks the runs of a turn that has ended, and returns the most events that one had.
-func (r *rig) histories(ctx context.Context, session string) (runs int, longest int64, _ error) {
-	latest, err := r.Temporal.DescribeWorkflowExecution(ctx, session, "")
-	if err != nil {
-		return 0, 0, err
-	}
-	for run := latest.WorkflowExecutionInfo.FirstRunId; run != ""; runs++ {
-		events := r.Temporal.GetWorkflowHistory(ctx, session, run, false, enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT)
-		end, err := events.Next()
-		if err != nil {
-			return 0, 0, err
-		}
-		longest, run = max(longest, end.EventId), end.GetWorkflowExecutionContinuedAsNewEventAttributes().GetNewExecutionRunId()
-	}
-	return runs, longest, nil
 }
 
 // checkWaits makes sure that the cells did their work, since one that raises is quicker.

@@ -23,7 +23,7 @@ func measureStep(ctx context.Context) error {
 		return modeltest.Code(fmt.Sprintf("total = sum(range(%d))\nprint(total)", n))
 	})
 	return withRig(ctx, model, func(r *rig) error {
-		empty, err := r.StartFloor(func(string) { clock.tick() })
+		empty, err := r.StartFloor(func(string) bool { return clock.tick() <= warmUp+steps })
 		if err != nil {
 			return err
 		}
@@ -31,7 +31,7 @@ func measureStep(ctx context.Context) error {
 
 		var floor, agent, ratio samples
 		for round := range *rounds {
-			if err := empty.Run(ctx, fmt.Sprint("floor-", round), warmUp+steps+1); err != nil {
+			if err := empty.Run(ctx, fmt.Sprint("floor-", round)); err != nil {
 				return err
 			}
 			floor.add(clock.lap())
@@ -45,7 +45,7 @@ func measureStep(ctx context.Context) error {
 		}
 		floor.report("two empty activities (the floor)", "ms", 0)
 		agent.report("a step: a model call and a cell", "ms", 0)
-		ratio.report("a step, against the floor", "x", 1.5)
+		ratio.report("a step, against the floor", "x", 1.25)
 		return nil
 	})
 }
@@ -56,10 +56,12 @@ type stepClock struct {
 	ticks []time.Time
 }
 
-func (c *stepClock) tick() {
+// tick returns the number of the step, in its lap.
+func (c *stepClock) tick() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ticks = append(c.ticks, time.Now())
+	return len(c.ticks)
 }
 
 // lap returns the mean time of the steps since the last lap.

@@ -1,4 +1,4 @@
-"""Draws the time of a step against its number: chart.py OUT.svg, with {name: [ms, ...]} as input."""
+"""Draws a step's time against its number: chart.py OUT.svg, with [{name, times}] as input."""
 
 import json
 import statistics
@@ -32,7 +32,8 @@ def draw(curves: dict[str, list[float]], path: str) -> None:
     colours = iter(PEERS)
     for name, times in curves.items():
         if name.startswith("dormouse"):
-            style = {"color": OURS, "linewidth": 2.6, "linestyle": "-" if name == "dormouse" else "--"}
+            dashes = "-" if name == "dormouse" else "--"
+            style = {"color": OURS, "linewidth": 2.6, "linestyle": dashes}
         elif name == "the floor":
             style = {"color": INK, "linestyle": ":"}
         else:
@@ -49,4 +50,4 @@ def draw(curves: dict[str, list[float]], path: str) -> None:
     figure.savefig(path, transparent=True, metadata={"Date": None})
 
 
-draw(json.load(sys.stdin), sys.argv[1])
+draw({curve["name"]: curve["times"] for curve in json.load(sys.stdin)}, sys.argv[1])

@@ -19,8 +19,8 @@ type Floor struct {
 }
 
 // StartFloor starts the floor's worker, in this process. Each step begins with a call of tick, which
-// gets the workflow's id. The caller stops the floor.
-func (r *Rig) StartFloor(tick func(id string)) (*Floor, error) {
+// gets the workflow's id and says whether to go on. The caller stops the floor.
+func (r *Rig) StartFloor(tick func(id string) bool) (*Floor, error) {
 	w := worker.New(r.Temporal, floorQueue, worker.Options{})
 	w.RegisterWorkflow(floorWorkflow)
 	w.RegisterActivity(&floorActivities{tick})
@@ -28,8 +28,8 @@ func (r *Rig) StartFloor(tick func(id string)) (*Floor, error) {
 }
 
 // Run takes a workflow through its steps.
-func (f *Floor) Run(ctx context.Context, id string, steps int) error {
-	run, err := f.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: floorQueue}, floorWorkflow, steps)
+func (f *Floor) Run(ctx context.Context, id string) error {
+	run, err := f.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: floorQueue}, floorWorkflow)
 	if err != nil {
 		return err
 	}
@@ -39,27 +39,25 @@ func (f *Floor) Run(ctx context.Context, id string, steps int) error {
 // Stop ends the worker.
 func (f *Floor) Stop() { f.worker.Stop() }
 
-type floorActivities struct{ tick func(id string) }
+type floorActivities struct{ tick func(id string) bool }
 
-func (a *floorActivities) First(ctx context.Context) error {
-	a.tick(activity.GetInfo(ctx).WorkflowExecution.ID)
-	return nil
+func (a *floorActivities) First(ctx context.Context) (bool, error) {
+	return a.tick(activity.GetInfo(ctx).WorkflowExecution.ID), nil
 }
 
 func (a *floorActivities) Second(context.Context) error { return nil }
 
-func floorWorkflow(ctx workflow.Context, left int) error {
-	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: time.Minute})
+func floorWorkflow(ctx workflow.Context) error {
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: 10 * time.Minute})
 	var a *floorActivities
-	for ; left > 0; left-- {
-		if workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
-			return workflow.NewContinueAsNewError(ctx, floorWorkflow, left)
+	for !workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+		var more bool
+		if err := workflow.ExecuteActivity(ctx, a.First).Get(ctx, &more); err != nil || !more {
+			return err
 		}
-		for _, empty := range []any{a.First, a.Second} {
-			if err := workflow.ExecuteActivity(ctx, empty).Get(ctx, nil); err != nil {
-				return err
-			}
+		if err := workflow.ExecuteActivity(ctx, a.Second).Get(ctx, nil); err != nil {
+			return err
 		}
 	}
-	return nil
+	return workflow.NewContinueAsNewError(ctx, floorWorkflow)
 }
