@@ -125,19 +125,19 @@ func (c *collector) first(t *testing.T, name string) map[string]string {
 func attributesOf(span *trace.Span) map[string]string {
 	attributes := map[string]string{}
 	for _, attribute := range span.GetAttributes() {
-		attributes[attribute.GetKey()] = textOf(attribute.GetValue())
+		attributes[attribute.GetKey()] = attributeText(attribute.GetValue())
 	}
 	return attributes
 }
 
-func textOf(value *common.AnyValue) string {
+func attributeText(value *common.AnyValue) string {
 	switch value.GetValue().(type) {
 	case *common.AnyValue_IntValue:
 		return fmt.Sprint(value.GetIntValue())
 	case *common.AnyValue_ArrayValue:
 		var items []string
 		for _, item := range value.GetArrayValue().GetValues() {
-			items = append(items, textOf(item))
+			items = append(items, attributeText(item))
 		}
 		return fmt.Sprint(items)
 	}
