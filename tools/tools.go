@@ -3,13 +3,14 @@
 package tools
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"sync/atomic"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // A Tool is a function with a name, and a schema for its arguments.
@@ -93,9 +94,6 @@ func show(ctx context.Context, value any) (string, error) {
 }
 
 func encode(value any) (string, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return string(bytes.TrimSpace(text.Bytes())), err
+	data, err := plainjson.Marshal(value)
+	return string(data), err
 }

@@ -3,7 +3,6 @@ package chainfile
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 const (
@@ -196,8 +197,5 @@ func (c *converter) list(opening, closing byte, length int, item func(i int) err
 }
 
 func (c *converter) text(text string) {
-	encoder := json.NewEncoder(c.out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // Any string can be encoded.
-	c.out.Truncate(c.out.Len() - len("\n"))
+	c.out.Write(plainjson.AppendString(c.out.AvailableBuffer(), text))
 }

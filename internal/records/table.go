@@ -1,11 +1,12 @@
 package records
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // table reads CSV and its kin.
@@ -67,7 +68,7 @@ func nameColumns(header []cell) []column {
 			name = fmt.Sprint(base, "_", uses[base])
 		}
 		uses[name]++
-		columns[i].key = appendString(nil, name)
+		columns[i].key = plainjson.AppendString(nil, name)
 	}
 	return columns
 }
@@ -92,15 +93,7 @@ func (t *table) object(cells []cell) (json.RawMessage, error) {
 		if len(object) > 1 {
 			object = append(object, ',')
 		}
-		object = appendString(append(append(object, column.key...), ':'), value)
+		object = plainjson.AppendString(append(append(object, column.key...), ':'), value)
 	}
 	return append(object, '}'), nil
-}
-
-func appendString(to []byte, text string) []byte {
-	buffer := bytes.NewBuffer(to)
-	encoder := json.NewEncoder(buffer)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // Any string can be encoded.
-	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/internal/schema"
 )
 
@@ -85,18 +86,16 @@ func (s Signature) Bind(positional []json.RawMessage, named map[string]json.RawM
 			arguments[p.Name] = p.coerce(value)
 		}
 	}
-	var object bytes.Buffer
-	encoder := json.NewEncoder(&object)
-	encoder.SetEscapeHTML(false) // A person may have to read it.
-	if err := encoder.Encode(arguments); err != nil {
+	object, err := plainjson.Marshal(arguments) // A person may have to read it.
+	if err != nil {
 		return nil, err
 	}
 	if compiled, err := schema.Compile(s.Schema); err == nil { // If not, the tool is left to judge.
-		if err := compiled.Check(object.Bytes()); err != nil {
+		if err := compiled.Check(object); err != nil {
 			return nil, fmt.Errorf("the arguments do not fit %s: %w", s.Written, err)
 		}
 	}
-	return bytes.TrimSpace(object.Bytes()), nil
+	return object, nil
 }
 
 // coerce lets 42 stand for "42", and "2" or 2.0 for 2.

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -68,11 +69,7 @@ func (m method) run(ctx context.Context, _ string, arguments json.RawMessage) (j
 	if err != nil {
 		return nil, err
 	}
-	var value bytes.Buffer
-	encoder := json.NewEncoder(&value)
-	encoder.SetEscapeHTML(false) // It would take a page of HTML over the limit.
-	err = encoder.Encode(response)
-	return bytes.TrimSpace(value.Bytes()), err
+	return plainjson.Marshal(response) // Escapes would take a page of HTML over the limit.
 }
 
 func (m method) request(arguments json.RawMessage) (service.Request, error) {

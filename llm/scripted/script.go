@@ -1,8 +1,6 @@
 package scripted
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/llm"
 )
 
@@ -157,9 +156,6 @@ func text(key string, value any) (string, error) {
 // encode writes a call's arguments as a model would, with < and & left as they are. It returns ""
 // for what JSON cannot hold.
 func encode(arguments map[string]any) string {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(arguments)
-	return strings.TrimSuffix(buffer.String(), "\n")
+	data, _ := plainjson.Marshal(arguments)
+	return string(data)
 }

@@ -1,13 +1,14 @@
 package mongo
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // partBytes is the most data that one document of parts or blobs holds.
@@ -87,13 +88,7 @@ func (s *Store) discard(ctx context.Context, space string, values ...value) {
 }
 
 // encode is [json.Marshal], but leaves <, > and & as they are, so that raw JSON comes back as given.
-func encode(v any) ([]byte, error) {
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(v)
-	return bytes.TrimSuffix(data.Bytes(), []byte("\n")), err
-}
+func encode(v any) ([]byte, error) { return plainjson.Marshal(v) }
 
 // roundTrip encodes v, and returns what a later read will give too. So nothing unreadable is stored.
 func roundTrip[T any](v T) (data []byte, stored T, err error) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // ToolError is a failure that a tool or its server reported. The call has ended.
@@ -31,13 +33,11 @@ func (t *Toolset) Value(ctx context.Context, name string, arguments json.RawMess
 	if err != nil {
 		return nil, err
 	}
-	var value bytes.Buffer
-	encoder := json.NewEncoder(&value)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(valueOf(reply)); err != nil {
+	value, err := plainjson.Marshal(valueOf(reply))
+	if err != nil {
 		return nil, ToolError("the tool ran, but its answer is not JSON")
 	}
-	return c.redactor.JSON(bytes.TrimSpace(value.Bytes())), nil
+	return c.redactor.JSON(value), nil
 }
 
 func valueOf(reply *sdk.CallToolResult) any {

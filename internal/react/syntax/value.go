@@ -1,8 +1,9 @@
 package syntax
 
 import (
-	"bytes"
 	"encoding/json"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // A value is a literal as JSON. An array keeps its items, and an object its keys as well.
@@ -43,13 +44,7 @@ func (v value) named() map[string]json.RawMessage {
 	return named
 }
 
-func str(text string) value {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(text) // Every string can be encoded.
-	return value{json: bytes.TrimSpace(out.Bytes())}
-}
+func str(text string) value { return value{json: plainjson.AppendString(nil, text)} }
 
 func array(items []value) value {
 	out := []byte{'['}
