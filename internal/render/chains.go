@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
 )
@@ -46,7 +48,7 @@ func BatchSummary(w io.Writer, status api.Status, t api.Tally) {
 	facts := []string{Count(t.Rows, "row")}
 	count := func(n int, what api.Status) {
 		if n > 0 {
-			facts = append(facts, thousands(int64(n))+" "+string(what))
+			facts = append(facts, humanize.Comma(int64(n))+" "+string(what))
 		}
 	}
 	if t.Completed < t.Rows {
@@ -176,7 +178,7 @@ func Runs(w io.Writer, runs []Run, now time.Time) {
 	for _, r := range runs {
 		done, usage := fmt.Sprintf("%d/%s", r.Done, Count(r.Tasks, "task")), r.Usage
 		if r.Tally != nil {
-			done, usage = thousands(int64(r.Tally.Completed))+"/"+Count(r.Tally.Rows, "row"), r.Tally.Usage
+			done, usage = humanize.Comma(int64(r.Tally.Completed))+"/"+Count(r.Tally.Rows, "row"), r.Tally.Usage
 		}
 		rows = append(rows, []cell{
 			{Line(r.ID, 0), bold}, {Line(r.Name, 40), plain}, {Line(string(r.Status), 0), statusStyles[r.Status]},

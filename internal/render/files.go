@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -21,7 +23,7 @@ func names(files []string, omitted, most int) string {
 		shown = append(shown, Line(Quote(name), nameLength))
 	}
 	if more := len(files) + omitted - len(shown); more > 0 {
-		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), thousands(int64(more)))
+		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), humanize.Comma(int64(more)))
 	}
 	return strings.Join(shown, ", ")
 }

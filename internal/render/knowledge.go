@@ -24,7 +24,7 @@ func Bases(w io.Writer, bases []knowledge.Base) {
 			from += " (temporary)"
 		}
 		size := humanize.Bytes(uint64(base.Bytes))
-		rows = append(rows, []cell{{Line(base.Name, 0), bold}, {thousands(int64(base.Records)), plain}, {size, plain}, {from, plain}})
+		rows = append(rows, []cell{{Line(base.Name, 0), bold}, {humanize.Comma(int64(base.Records)), plain}, {size, plain}, {from, plain}})
 	}
 	writeTable(w, rows)
 }

@@ -2,8 +2,9 @@ package render
 
 import (
 	"fmt"
-	"strconv"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/api"
 )
@@ -13,7 +14,7 @@ func tokensInAndOut(u api.Usage) string {
 	if u.Unreported == u.Requests {
 		return "tokens not reported"
 	}
-	text := fmt.Sprintf("%s tokens in, %s out", thousands(u.InputTokens), thousands(u.OutputTokens))
+	text := fmt.Sprintf("%s tokens in, %s out", humanize.Comma(u.InputTokens), humanize.Comma(u.OutputTokens))
 	if u.Unreported > 0 {
 		text += fmt.Sprintf(" (%s not reported)", Count(u.Unreported, "request"))
 	}
@@ -22,7 +23,7 @@ func tokensInAndOut(u api.Usage) string {
 
 // totalTokens is usage for a table: "1,200", "1,200+" if some was not reported, "?" if none was.
 func totalTokens(u api.Usage) string {
-	total := thousands(u.InputTokens + u.OutputTokens)
+	total := humanize.Comma(u.InputTokens + u.OutputTokens)
 	switch u.Unreported {
 	case 0:
 		return total
@@ -37,14 +38,7 @@ func Count(n int, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return thousands(int64(n)) + " " + noun
-}
-
-func thousands(n int64) string {
-	if n < 1000 {
-		return strconv.FormatInt(n, 10)
-	}
-	return fmt.Sprintf("%s,%03d", thousands(n/1000), n%1000)
+	return humanize.Comma(int64(n)) + " " + noun
 }
 
 // relative says roughly how far t is from now, as "5m ago" or "in 2d".

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clipperhouse/displaywidth"
+	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/api"
 )
@@ -63,9 +64,9 @@ func (p *Progress) Clear() {
 
 func (p *Progress) facts(t api.Tally, now time.Time) string {
 	done := t.Completed + t.Failed
-	facts := []string{thousands(int64(done)) + "/" + thousands(int64(t.Rows))}
+	facts := []string{humanize.Comma(int64(done)) + "/" + humanize.Comma(int64(t.Rows))}
 	if t.Failed > 0 {
-		facts = append(facts, thousands(int64(t.Failed))+" failed")
+		facts = append(facts, humanize.Comma(int64(t.Failed))+" failed")
 	}
 	if elapsed := now.Sub(p.began); done > p.head && elapsed > 0 {
 		perSecond := float64(done-p.head) / elapsed.Seconds()

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react/eval"
 )
@@ -40,7 +42,7 @@ func Comparison(w io.Writer, c eval.Comparison) {
 		}
 		rows = append(rows, []cell{
 			{eval.Names[metric], bold}, share(c.Base, metric), share(c.Adapter, metric), change,
-			{thousands(int64(d.Gained)), plain}, {thousands(int64(d.Lost)), plain}, {p, plain},
+			{humanize.Comma(int64(d.Gained)), plain}, {humanize.Comma(int64(d.Lost)), plain}, {p, plain},
 		})
 	}
 	writeTable(w, rows)

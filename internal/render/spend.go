@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -22,7 +24,7 @@ func Spend(own api.Usage, spend starter.Spend, now time.Time) string {
 	}
 	var used []string
 	if budget.Limit.Tokens > 0 {
-		used = append(used, fmt.Sprintf("%s of %s tokens", thousands(budget.SpentTokens), thousands(budget.Limit.Tokens)))
+		used = append(used, fmt.Sprintf("%s of %s tokens", humanize.Comma(budget.SpentTokens), humanize.Comma(budget.Limit.Tokens)))
 	}
 	if budget.Limit.USD > 0 {
 		used = append(used, dollars(budget.SpentUSD)+" of "+dollars(budget.Limit.USD))
@@ -48,7 +50,7 @@ func cost(u api.Usage) string {
 // spentTokens is [totalTokens], or "~1,200" where estimates stand in for counts.
 func spentTokens(u api.Usage) string {
 	if u.EstimatedTokens > 0 {
-		return "~" + thousands(u.Total())
+		return "~" + humanize.Comma(u.Total())
 	}
 	return totalTokens(u)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/clipperhouse/displaywidth"
+	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -229,7 +230,7 @@ func (s *Stream) shorten(text string) string {
 	}
 	lines := strings.Split(strings.TrimRight(text, "\n"), "\n")
 	if cut := len(lines) - headLines - tailLines; cut > 1 {
-		lines[headLines] = fmt.Sprintf("… %s more lines …", thousands(int64(cut)))
+		lines[headLines] = fmt.Sprintf("… %s more lines …", humanize.Comma(int64(cut)))
 		lines = append(lines[:headLines+1], lines[headLines+cut:]...)
 	}
 	for i, line := range lines {
