@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// MaxVerdictBytes is the most that a verdict's text or reason may hold.
-const MaxVerdictBytes = 256 << 10
+// maxVerdictBytes is the most that a verdict's text or reason may hold.
+const maxVerdictBytes = 256 << 10
 
 // Verdict is the payload of [SignalApprove] and [SignalReject]. A hold needs none of its keys, and a
 // session needs only ID. The first verdict on a hold stands.
@@ -47,8 +47,8 @@ func (v *Verdict) UnmarshalJSON(data []byte) error {
 // Validate reports the first value that cannot be used, by its JSON key.
 func (v Verdict) Validate() error {
 	switch {
-	case len(v.Text) > MaxVerdictBytes || len(v.Reason) > MaxVerdictBytes:
-		return fmt.Errorf("text and reason: want at most %d bytes each", MaxVerdictBytes)
+	case len(v.Text) > maxVerdictBytes || len(v.Reason) > maxVerdictBytes:
+		return fmt.Errorf("text and reason: want at most %d bytes each", maxVerdictBytes)
 	case len(v.ID) > maxLabelBytes || len(v.By) > maxLabelBytes || len(v.Token) > maxLabelBytes:
 		return fmt.Errorf("id, by and token: want at most %d bytes each", maxLabelBytes)
 	case v.Text != "" && strings.TrimSpace(v.Text) == "":

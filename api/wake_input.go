@@ -11,8 +11,8 @@ import (
 // it, as they cannot signal.
 const WorkflowWake = "Wake"
 
-// MaxWakeInputBytes is the most text that a [WakeInput] may hold. Each firing copies it into history.
-const MaxWakeInputBytes = 64 << 10
+// maxWakeInputBytes is the most text that a [WakeInput] may hold. Each firing copies it into history.
+const maxWakeInputBytes = 64 << 10
 
 // WakeInput is what [WorkflowWake] takes.
 type WakeInput struct {
@@ -48,8 +48,8 @@ func (in WakeInput) Validate() error {
 	switch {
 	case strings.TrimSpace(in.Session) == "":
 		return errors.New("session: it is missing: name the session to wake")
-	case len(in.Text) > MaxWakeInputBytes:
-		return fmt.Errorf("text: %d bytes is over the limit of %d: shorten it", len(in.Text), MaxWakeInputBytes)
+	case len(in.Text) > maxWakeInputBytes:
+		return fmt.Errorf("text: %d bytes is over the limit of %d: shorten it", len(in.Text), maxWakeInputBytes)
 	case in.Turn.Prompt != "" || in.Turn.PromptBlob != "" || in.Turn.FilesBlob != "":
 		return errors.New("turn_input: it holds settings alone: move the prompt to text")
 	}
