@@ -58,23 +58,6 @@ func (a *app) cancel(ctx context.Context, session string) error {
 	return a.report(line, map[string]any{"session": session, "status": status, "children": children})
 }
 
-// reachErrands is [app.reach], but also starts an engine for open errands of these kinds, or with none of any.
-func (a *app) reachErrands(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.ErrandKind) (*connection, error) {
-	c, err := a.reach(ctx, session, needsEngine)
-	if err != nil || c.Temporal != nil || session == "" {
-		return c, err
-	}
-	open, err := c.Store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: kinds, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1})
-	if err == nil && len(open) == 0 {
-		return c, nil
-	}
-	c.Close()
-	if err != nil {
-		return nil, err
-	}
-	return a.connect(ctx)
-}
-
 // cancel returns the status that the session is left with.
 func (c *connection) cancel(ctx context.Context, session string) (api.Status, error) {
 	turn, err := c.attach(ctx, session)

@@ -100,12 +100,8 @@ func (a *app) checkStrategies(ctx context.Context, c *connection, in api.ChainIn
 		if task.Status == api.StatusCompleted {
 			continue
 		}
-		if task.Template == nil {
-			saved, err := c.Store.Template(ctx, task.TemplateName)
-			if err != nil {
-				return err
-			}
-			task.Template = &saved
+		if err := c.loadTemplate(ctx, &task); err != nil {
+			return err
 		}
 		if strategy := task.Template.Provider(); strategy != "" && !c.mayHave(strategy) {
 			return usagef("task %s: strategy %.60q is not a provider of the running engine: mend it, "+

@@ -145,12 +145,8 @@ func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 		if task.Status == api.StatusCompleted {
 			continue
 		}
-		if task.Template == nil {
-			saved, err := c.Store.Template(ctx, task.TemplateName)
-			if err != nil {
-				return err
-			}
-			task.Template = &saved
+		if err := c.loadTemplate(ctx, &task); err != nil {
+			return err
 		}
 		if task.Template.Model != "" {
 			if err := a.prepareListed(ctx, c, *task.Template); err != nil {
@@ -166,6 +162,18 @@ func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 		tasks[i] = task
 	}
 	return nil
+}
+
+// loadTemplate gives a task the saved template that it names, unless it has its own.
+func (c *connection) loadTemplate(ctx context.Context, task *api.Task) error {
+	if task.Template != nil {
+		return nil
+	}
+	saved, err := c.Store.Template(ctx, task.TemplateName)
+	if err == nil {
+		task.Template = &saved
+	}
+	return err
 }
 
 // connectChains is connect for a command that uses --python itself. An engine that it starts gets

@@ -137,27 +137,3 @@ func userName() string {
 	}
 	return cmp.Or(os.Getenv("USER"), fmt.Sprint("uid ", os.Getuid()))
 }
-
-// completeHold offers the ids of the holds that wait.
-func (a *app) completeHold(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 || a.settings.Load(cmd.Flags()) != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	c := &connection{storePath: a.settings.Store}
-	defer c.Close()
-	if peekStore(cmd.Context(), c) != nil {
-		return nil, cobra.ShellCompDirectiveError
-	}
-	holds, _ := c.starter().Held(cmd.Context(), "") // A shell has no place to show an error.
-	var ids []cobra.Completion
-	for _, hold := range holds {
-		if strings.HasPrefix(hold.ID, typed) {
-			what := hold.Text
-			if hold.Call != nil {
-				what = hold.Call.Name
-			}
-			ids = append(ids, cobra.CompletionWithDesc(hold.ID, render.Line(hold.Session+": "+what, 60)))
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
-}
