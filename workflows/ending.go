@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"errors"
 	"fmt"
 
 	"go.temporal.io/sdk/temporal"
@@ -53,4 +54,19 @@ func outcome(end chain.Ending, cause error, result any) error {
 	default:
 		return nil
 	}
+}
+
+func errorType(err error) string {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.Type()
+	}
+	return ""
+}
+
+// errorMessage leaves out Temporal's wrapping, which says nothing to a user.
+func errorMessage(err error) string {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
+		return failure.Message()
+	}
+	return err.Error()
 }

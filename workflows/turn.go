@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"go.temporal.io/sdk/converter"
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
@@ -152,34 +151,6 @@ func (t *turn) open() error {
 	return nil
 }
 
-// index is a turn's search attributes.
-type index struct {
-	status api.Status
-	agent  string
-}
-
-var (
-	statusAttribute = temporal.NewSearchAttributeKeyKeyword(api.AttributeStatus)
-	agentAttribute  = temporal.NewSearchAttributeKeyKeyword(api.AttributeAgent)
-)
-
-// enter is how the turn's state changes, so that the Web UI can filter on it.
-func (t *turn) enter(state api.State) {
-	t.state = state
-	now := index{state.Status, t.session.Agent}
-	if !t.session.Indexed || now == t.indexedAs {
-		return
-	}
-	updates := []temporal.SearchAttributeUpdate{statusAttribute.ValueSet(string(now.status))}
-	if now.agent != t.indexedAs.agent {
-		updates = append(updates, agentAttribute.ValueSet(now.agent))
-	}
-	if err := workflow.UpsertTypedSearchAttributes(t.books, updates...); err != nil {
-		workflow.GetLogger(t.books).Warn("could not set the search attributes", "error", err)
-	}
-	t.indexedAs = now
-}
-
 // judge says where a step's error leaves the turn.
 func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
 	switch {
@@ -211,80 +182,4 @@ func (t *turn) lostSession(err error) bool {
 	t.opened = false
 	t.takeovers++
 	return true
-}
-
-// settle records how the turn ended, and sums it up.
-func (t *turn) settle(status api.Status, cause error) api.TurnResult {
-	state := api.State{Status: status, Step: t.Steps}
-	if cause != nil && status != api.StatusCancelled {
-		state.Reason = errorMessage(cause)
-	}
-	t.enter(state)
-	result := api.TurnResult{Session: workflow.GetInfo(t.books).WorkflowExecution.ID, Status: status, Steps: t.Steps, Said: []string{}, Files: []string{}}
-	if t.Start == nil {
-		t.queue = nil // The session never opened, so its prompt was not accepted.
-	} else if err := t.recordEnd(&result); err != nil {
-		workflow.GetLogger(t.books).Warn("could not settle the session", "error", err)
-	}
-	return result
-}
-
-// end returns what the workflow is to return.
-func (t *turn) end(result api.TurnResult, cause error) (api.TurnResult, error) {
-	result.Unread = t.woken()
-	switch result.Status {
-	case api.StatusCancelled:
-		return result, temporal.NewCanceledError(result)
-	case api.StatusFailed:
-		return result, temporal.NewNonRetryableApplicationError(t.state.Reason, errorType(cause), nil, result)
-	default:
-		return result, nil
-	}
-}
-
-func (t *turn) recordEnd(result *api.TurnResult) error {
-	for {
-		err := t.keepBooks(false, func(tended bool) error {
-			in := agent.SettleInput{State: t.state, Start: *t.Start, Tended: tended}
-			return workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
-		})
-		if !t.lostSession(err) {
-			return err
-		}
-		if err := t.open(); err != nil {
-			return err
-		}
-	}
-}
-
-// goesOn reports whether a wake or a prompt that came while the turn settled undoes its end.
-func (t *turn) goesOn(status api.Status) bool {
-	return t.woken() && (status == api.StatusCompleted || status == api.StatusExhausted && t.StepsLeft > 0)
-}
-
-// refuse fails a turn whose input is bad. Wakes that came with it wait for the next turn.
-func (t *turn) refuse(cause error) (api.TurnResult, error) {
-	cause = invalidInput(cause)
-	result := t.settle(api.StatusFailed, cause)
-	t.collectWakes()
-	return t.end(result, cause)
-}
-
-func (t *turn) continueAsNew(ctx workflow.Context) error {
-	return workflow.NewContinueAsNewError(ctx, api.WorkflowAgentTurn, t.given, t.progress)
-}
-
-func errorType(err error) string {
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		return failure.Type()
-	}
-	return ""
-}
-
-// errorMessage leaves out Temporal's wrapping, which says nothing to a user.
-func errorMessage(err error) string {
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
-		return failure.Message()
-	}
-	return err.Error()
 }
