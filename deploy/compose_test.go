@@ -47,7 +47,7 @@ func services(t *testing.T, env ...string) map[string]service {
 	defer file.Close()
 	compose := exec.Command(testenv.Program(t, "docker-compose"),
 		"--project-directory=..", "--env-file="+os.DevNull, "--profile=*", "--file=-", "config", "--format=json")
-	compose.Env, compose.Stdin, compose.Stderr = append(env, "HOME="+t.TempDir()), file, t.Output()
+	compose.Env, compose.Stdin, compose.Stderr = append([]string{"HOME=" + t.TempDir()}, env...), file, t.Output()
 	output, err := compose.Output()
 	require.NoError(t, err)
 	var project struct{ Services map[string]service }

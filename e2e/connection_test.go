@@ -122,7 +122,8 @@ func TestAPayloadKeyLeavesNoTextInHistory(t *testing.T) {
 		case strings.Contains(last, "hush, fail"):
 			return modeltest.Refusal(400, "hush refused")
 		case strings.Contains(last, "Woken by a signal"):
-			return says(last[strings.Index(last, "Woken by"):])
+			_, wake, _ := strings.Cut(last, "Woken by")
+			return says("Woken by" + wake)
 		}
 		return ends
 	})

@@ -56,11 +56,11 @@ func pastTheLimits(t *testing.T) (dir string) {
 	write("record.jsonl", `{"text": "`+strings.Repeat("a", 8<<20)+`"}`)
 	write("wide.csv", strings.Repeat("a,", 1<<20)+"\n1\n")
 	// Each level is ten of the one before.
-	aliases := "a0: &a0 [x]\n"
+	aliases := []byte("a0: &a0 [x]\n")
 	for i := range 12 {
-		aliases += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat("*a"+strconv.Itoa(i)+",", 10))
+		aliases = fmt.Appendf(aliases, "a%d: &a%[1]d [%s]\n", i+1, strings.Repeat("*a"+strconv.Itoa(i)+",", 10))
 	}
-	write("aliases.yaml", aliases)
+	write("aliases.yaml", string(aliases))
 	return dir
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -120,7 +121,19 @@ type ToolResult struct {
 	// Wait is set when the status is yielded.
 	Wait *Wait `json:"wait,omitempty"`
 	// Output is set when the cell called runtime.finish.
-	Output json.RawMessage `json:"output,omitempty"`
+	Output JSON `json:"output,omitempty"`
+}
+
+// JSON is the text of a JSON value, or empty if there is none. Unlike a [json.RawMessage], it can be compared.
+type JSON string
+
+// MarshalJSON writes the value as it is.
+func (j JSON) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(j, "null")), nil }
+
+// UnmarshalJSON keeps the value's text, a null's too.
+func (j *JSON) UnmarshalJSON(data []byte) error {
+	*j = JSON(data)
+	return nil
 }
 
 // Wait is what a cell asked of runtime.wait.

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/client"
-	"golang.org/x/sync/errgroup"
 )
 
 // heatLimit ends a heat that hangs.
@@ -98,13 +97,6 @@ func (h *heat) gotToken() {
 // do gives an agent an order, with a prompt by which the model knows it.
 func (h *heat) do(ctx context.Context, verb, agent string) error {
 	return h.order(ctx, verb, agent, badge(agent))
-}
-
-// begin is do in the background. The context ends if the order fails, and wait returns its error.
-func (h *heat) begin(ctx context.Context, verb, agent string) (_ context.Context, wait func() error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return h.do(ctx, verb, agent) })
-	return ctx, group.Wait
 }
 
 func receive[T any](ctx context.Context, from <-chan T) (value T, _ error) {

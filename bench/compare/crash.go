@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -25,7 +27,9 @@ func (c *contest) measureCrash(ctx context.Context) error {
 		story := &crashStory{bank: bank.URL}
 		h.model.cast("payer", story.next)
 
-		running, wait := h.begin(ctx, "run", "payer")
+		running, end := context.WithCancelCause(ctx)
+		defer end(nil)
+		go func() { end(cmp.Or(h.do(running, "run", "payer"), errors.New("the agent ended without its charge"))) }()
 		if _, err := receive(running, charging); err != nil {
 			return err
 		}
@@ -33,7 +37,6 @@ func (c *contest) measureCrash(ctx context.Context) error {
 		if err := h.crash(ctx); err != nil {
 			return err
 		}
-		defer wait() // The order ends with its process, or else with the agent.
 		if err := h.do(ctx, "resume", "payer"); err != nil {
 			return err
 		}
@@ -62,7 +65,7 @@ func (s *crashStory) next(_ int, request []byte) move {
 		s.beginnings++
 		return move{code: "amount = 41"}
 	case !shows(s.bank):
-		return move{code: fmt.Sprintf("import urllib.request\nurllib.request.urlopen(%q)\nprint('charged')", s.bank)}
+		return move{code: fmt.Sprintf("from urllib.request import urlopen\nurlopen(%q)\nprint('charged')", s.bank)}
 	case !shows("amount + 1"):
 		s.told = "that one call succeeded"
 		if shows("outcome UNKNOWN:") {

@@ -80,7 +80,7 @@ func (c *contest) measureChain(ctx context.Context) error {
 		asked := 0
 		h.model.cast(agent, func(step int, _ []byte) move {
 			asked = step
-			return move{text: `{"summary": "A dormouse sleeps for half of the year."}`}
+			return move{text: "```json\n" + `{"summary": "A dormouse sleeps for half of the year."}` + "\n```"} // The orchestrator needs the fence.
 		})
 		began := time.Now()
 		// Orders split at ". ", so the badge needs something after its full stop.

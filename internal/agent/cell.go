@@ -131,7 +131,7 @@ func ran(events []store.Event) (result RunCellResult) {
 				continue
 			}
 			result.Status, result.Observation = body.Status, job.Clip(body.Content, job.PreviewBytes)
-			if result.Finished = body.Output != nil; body.Wait != nil {
+			if result.Finished = body.Output != ""; body.Wait != nil {
 				result.Sleep = &Sleep{body.ExecutionID, *body.Wait}
 			}
 		}

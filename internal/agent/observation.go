@@ -153,6 +153,6 @@ func (o observation) event(now time.Time, c call) store.Event {
 		Status:          o.status,
 		Kernel:          o.kernel,
 		Wait:            o.waitFrom(now),
-		Output:          o.output,
+		Output:          store.JSON(o.output),
 	}}
 }

@@ -60,8 +60,8 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		case store.RequestUsage:
 			result.Usage.Merge(body.Sum())
 		case store.ToolResult:
-			if body.Output != nil {
-				result.Output = body.Output
+			if body.Output != "" {
+				result.Output = []byte(body.Output)
 			}
 		case store.Speech:
 			if body.Status == store.SpeechConfirmed {

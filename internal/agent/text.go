@@ -1,11 +1,12 @@
 package agent
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // firstLine is enough of a cell for the model to know it by.
@@ -47,11 +48,9 @@ func elapsed(d time.Duration) string {
 
 // encode is for this package's own values, all of which JSON can hold.
 func encode(value any) json.RawMessage {
-	var buffer bytes.Buffer
-	encoder := json.NewEncoder(&buffer)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	data, err := plainjson.Marshal(value)
+	if err != nil {
 		panic(err)
 	}
-	return bytes.TrimSpace(buffer.Bytes())
+	return data
 }

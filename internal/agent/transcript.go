@@ -183,7 +183,7 @@ func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
 		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head, result.Status == store.ResultUnknown}
 		t.notices = nil
 	}
-	t.finished = t.finished || result.Output != nil
+	t.finished = t.finished || result.Output != ""
 	if t.recent = append(t.recent, cell); len(t.recent) > recentExecutions {
 		t.forgotten, t.recent = max(t.forgotten, t.recent[0].seq), t.recent[1:]
 	}

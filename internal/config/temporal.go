@@ -122,7 +122,7 @@ func (s *Settings) readProfile(name string) (profile envconfig.ClientConfigProfi
 		return profile, fmt.Errorf("%s has no Temporal profile %q: add it with `temporal config set`, or for an agent's profile use --agent", file, name)
 	}
 	err = profile.ApplyEnvVars(cliVariables{envconfig.EnvLookupOS})
-	profile.APIKey = strings.TrimSpace(profile.APIKey) // A mounted secret tends to end in a newline.
+	profile.APIKey = strings.TrimSpace(profile.APIKey)                                         // A mounted secret tends to end in a newline.
 	if strings.ContainsFunc(profile.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) { // gRPC would fail as if Temporal were down.
 		return profile, errors.New("the Temporal API key has a line break or a character that is not ASCII: copy it again into TEMPORAL_API_KEY, or the profile's api_key")
 	}

@@ -29,7 +29,7 @@ func TestStreamShowsErrandsAndAsides(t *testing.T) {
 	s := newScreen(false, 0)
 	s.Advise, s.Number = true, true
 	finished := result(store.ResultCompleted, "(executed with no output)")
-	finished.Output = []byte(`{"total":3}`)
+	finished.Output = `{"total":3}`
 	for i, body := range []store.Body{
 		store.Briefing{Text: strings.Repeat("You answer\ntickets. ", 50)},
 		store.UserMessage{Source: store.SourceSchedule, Text: "look at the queue"},

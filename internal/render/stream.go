@@ -206,7 +206,7 @@ func (s *Stream) result(seq int64, r store.ToolResult) {
 	s.page.write(output)
 	s.page.end()
 
-	if r.Output != nil {
+	if r.Output != "" {
 		s.excerpt(lane{label: "output", gutter: "=", margin: green}, unescapeHTML.Replace(string(r.Output)))
 	}
 	if r.Wait != nil {

@@ -7,7 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
+
+	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
 // conn is one connection, which prepares each statement once.
@@ -181,9 +182,6 @@ func (r readable[T]) Value() (driver.Value, error) {
 
 // encode differs from json.Marshal in that it leaves "<" in raw JSON, such as a schema, as it is.
 func encode(v any) (string, error) {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(v)
-	return strings.TrimSuffix(text.String(), "\n"), err
+	data, err := plainjson.Marshal(v)
+	return string(data), err
 }

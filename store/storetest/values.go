@@ -35,7 +35,7 @@ var valueTests = []test{
 			},
 			store.ToolResult{
 				CallID: "call", ResponseEventID: "e", ExecutionID: "x", Content: "out", Status: store.ResultYielded,
-				Wait: &store.Wait{Reason: "why", Until: instant, Every: api.Duration(time.Minute)}, Output: []byte(`{"z":1.0}`),
+				Wait: &store.Wait{Reason: "why", Until: instant, Every: api.Duration(time.Minute)}, Output: `{"z":1.0}`,
 			},
 			store.Speech{Text: "hi", Status: store.SpeechHeld, Reason: "review", ExecutionID: "x", Hold: "h", By: "me"},
 			store.HostCall{

@@ -1,4 +1,4 @@
-"""llm-unified-orchestrator, which saves its workflow to the MongoDB at MONGO_URL after each task."""
+"""llm-unified-orchestrator, which saves a workflow to the MongoDB at MONGO_URL after each task."""
 
 import asyncio
 import os

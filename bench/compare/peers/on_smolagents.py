@@ -14,7 +14,7 @@ def new_agent() -> CodeAgent:
         model=model,
         max_steps=UNLIMITED,
         verbosity_level=LogLevel.OFF,
-        additional_authorized_imports=["pathlib"],
+        additional_authorized_imports=["urllib.*"],
         stream_outputs=NEEDS == "stream",
     )
 

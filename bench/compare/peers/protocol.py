@@ -15,8 +15,8 @@ from functools import partial
 from typing import Any
 
 MODEL = "instant"
-# What the agents need beyond running Python: "sleep", "wake", "stream", "recover" or nothing. A peer
-# sets up only that, so that no other measure pays for it.
+# What the measure needs: "run", "sleep", "wake", "stream", "recover" or "chain". A peer sets up
+# only that, so that no other measure pays for it.
 NEEDS = os.environ["COMPARE_NEEDS"]
 SLEEPS = NEEDS in ("sleep", "wake")
 # How often, in seconds, a peer that polls or batches does so when a delay is being measured. Their
