@@ -118,7 +118,7 @@ func TestAPayloadKeyLeavesNoTextInHistory(t *testing.T) {
 		case last == "go":
 			return sleeps
 		case last == "hush, work":
-			return modeltest.Code(`print("hush observed"); await local.send("hush said"); await runtime.wait(timeout=3600, reason="hush reason")`)
+			return modeltest.Code(`print("hush observed"); await local.send("hush said"); await runtime.wait(3600, reason="hush reason")`)
 		case strings.Contains(last, "hush, fail"):
 			return modeltest.Refusal(400, "hush refused")
 		case strings.Contains(last, "Woken by a signal"):

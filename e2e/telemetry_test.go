@@ -68,7 +68,7 @@ func TestServeIsObserved(t *testing.T) {
 	u.expect(0, "run", "--session", "alice", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
 	u.expect(1, "run", "--session", "bob", "--model", "openai/refuses", "go")
 	u.expect(0, "react", "--id", "dose", "--model", "openai/reasoner", "What dose?")
-	chain := saveLines(t, filepath.Join(t.TempDir(), "chain.yaml"), "{name: c, tasks: [{template: {name: t, user_prompt: go, mcp_tools: notes}}]}")
+	chain := saveLines(t, filepath.Join(t.TempDir(), "chain.yaml"), "{name: c, tasks: [{template: {name: t, user_prompt_default: go, mcp_tools: notes}}]}")
 	u.expect(0, "chain", "run", chain, "--id", "job", "--model", "openai/task")
 
 	until(t, "both deliveries are counted", func() bool { return scrape(t, address)[`dormouse_deliveries_total{outcome="delivered"}`] == 2 })

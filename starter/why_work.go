@@ -57,7 +57,7 @@ func (why *Explanation) explainActivity(activity *workflow.PendingActivityInfo) 
 		why.Failure = &Failure{Error: last.GetMessage(), Attempts: int(activity.GetAttempt()) - 1}
 	}
 	switch {
-	case last == nil || started:
+	case last == nil || started || last.GetTimeoutFailureInfo() != nil: // Its worker died, which needs no mending.
 		why.WaitingFor = activityWaits[activity.GetActivityType().GetName()]
 		why.Since = timeOf(cmp.Or(activity.GetLastStartedTime(), activity.GetScheduledTime()))
 		return

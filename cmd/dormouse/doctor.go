@@ -192,6 +192,9 @@ func (a *app) examineModel(ctx context.Context) render.Check {
 	if err != nil {
 		return failed(err)
 	}
+	if strings.HasSuffix(url, ":") { // It is nowhere, as a script is.
+		return passed("%s", model)
+	}
 	return passed("%s at %s", model, url)
 }
 

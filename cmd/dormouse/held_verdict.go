@@ -74,6 +74,9 @@ func (a *app) bindVerdict(cmd *cobra.Command, verdict *api.Verdict) *cobra.Comma
 }
 
 func (a *app) decide(ctx context.Context, decide decision, prefix string, verdict api.Verdict) error {
+	if err := verdict.Validate(); err != nil {
+		return usagef("%w", err)
+	}
 	c, err := a.look(ctx)
 	if err != nil {
 		return err

@@ -116,7 +116,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.worker.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
 	s.worker.Var(newValue(&s.minFree, workbench.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
 	s.worker.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
-	s.worker.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d (default: keep everything)")
+	s.worker.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
 	s.confinement.bind(s.worker)
 
 	s.all.AddFlagSet(s.engine)

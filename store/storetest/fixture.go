@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -153,5 +154,5 @@ func letter(key string) store.Letter {
 func chunk(text string) store.Chunk { return store.Chunk{Kind: store.ChunkContent, Text: text} }
 
 func call(seq int, reply string) store.Call {
-	return store.Call{Seq: seq, Method: "send", Args: []byte(`{"text":"hello"}`), Reply: fmt.Appendf(nil, "%q", reply)}
+	return store.Call{Seq: seq, Method: "send", Args: []byte(`{"text":"hello"}`), Reply: plainjson.AppendString(nil, reply)}
 }
