@@ -203,7 +203,7 @@ func TestAPayloadKeyLeavesNoTextInHistory(t *testing.T) {
 		require.NoError(t, err)
 		codec := httptest.NewServer(converter.NewPayloadCodecHTTPHandler(keys))
 		defer codec.Close()
-		shown := temporalCLI{t, engine.Address, "secret"}.workflow("show", "--output", "json", "--codec-endpoint", codec.URL)
+		shown := temporalCLI{t, engine.Address, "secret"}.workflow("show", "--detailed", "--codec-endpoint", codec.URL)
 		for _, text := range []string{"hush, work", "hush said", "hush reason", "hush refused"} {
 			assert.Contains(t, shown, text)
 		}
