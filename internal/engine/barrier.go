@@ -13,6 +13,9 @@ import (
 	"google.golang.org/grpc"
 )
 
+// errDisk is a failed sync. It is final: the system may have dropped the pages, and would report the next one as good.
+var errDisk = errors.New("check its disk, and start again")
+
 // A barrier holds each of the server's replies until all that was committed before it is on disk.
 //
 // SQLite could sync at each commit, but Temporal commits several times for one reply, and has a single
@@ -32,7 +35,7 @@ func (b *barrier) wait() error {
 	before := b.begun.Load()
 	b.syncing.Lock()
 	defer b.syncing.Unlock()
-	if b.begun.CompareAndSwap(before, before+1) {
+	if b.begun.CompareAndSwap(before, before+1) && !errors.Is(b.failure, errDisk) {
 		b.failure = b.sync()
 	}
 	return b.failure
@@ -47,8 +50,7 @@ func (b *barrier) intercept(ctx context.Context, request any, _ *grpc.UnaryServe
 	return reply, err
 }
 
-// syncLog syncs a database's write-ahead log. A failed sync goes to fail as well, since the system may
-// have dropped the pages, and would report the next one as good.
+// syncLog syncs a database's write-ahead log. An [errDisk] goes to fail as well.
 //
 // It opens the file anew each time, because SQLite may replace it. Closing a file drops the process's locks
 // on it, but SQLite has none on this one.
@@ -61,7 +63,7 @@ func syncLog(database string, fail func(error)) error {
 	}
 	defer log.Close()
 	if err = syncData(log); err != nil {
-		err = fmt.Errorf("sync %s: %w: check its disk, and start again", log.Name(), err)
+		err = fmt.Errorf("sync %s: %w: %w", log.Name(), err, errDisk)
 		fail(err)
 	}
 	return err

@@ -37,11 +37,14 @@ func TestNoReplyLeavesAheadOfItsCommit(t *testing.T) {
 	callers.Wait()
 }
 
-func TestAFailedSyncIsNeverASuccess(t *testing.T) {
-	b := &barrier{sync: func() error { return errors.New("input/output error") }}
-	reply, err := b.intercept(t.Context(), nil, nil, func(context.Context, any) (any, error) { return "started", nil })
-	assert.Nil(t, reply)
-	assert.ErrorAs(t, err, new(*serviceerror.Unavailable))
+func TestNothingSucceedsAfterAFailedSync(t *testing.T) {
+	b := new(barrier)
+	for _, outcome := range []error{errDisk, nil} {
+		b.sync = func() error { return outcome }
+		reply, err := b.intercept(t.Context(), nil, nil, func(context.Context, any) (any, error) { return "started", nil })
+		assert.Nil(t, reply)
+		assert.ErrorAs(t, err, new(*serviceerror.Unavailable))
+	}
 }
 
 // SQLite keeps the log that it has open, so a folder in its place stops the barrier alone.

@@ -60,6 +60,13 @@ func (c *keepingConn) BeginTx(ctx context.Context, options driver.TxOptions) (dr
 	return c.Conn.(driver.ConnBeginTx).BeginTx(context.WithoutCancel(ctx), options)
 }
 
+// ResetSession and IsValid keep database/sql from closing the connection when a transaction's caller hangs up.
+func (c *keepingConn) ResetSession(ctx context.Context) error {
+	return c.Conn.(driver.SessionResetter).ResetSession(ctx)
+}
+
+func (c *keepingConn) IsValid() bool { return c.Conn.(driver.Validator).IsValid() }
+
 func (c *keepingConn) Close() error {
 	c.kept.Purge()
 	return c.Conn.Close()

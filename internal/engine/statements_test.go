@@ -70,3 +70,24 @@ func TestKeptStatementsDoNotDisturbEachOther(t *testing.T) {
 	_, err = conn.ExecContext(ended, "SELECT 1")
 	require.ErrorIs(t, err, context.Canceled)
 }
+
+// A database in memory lasts only as long as its connection.
+func TestACancelledTransactionLeavesTheConnectionOpen(t *testing.T) {
+	db := sql.OpenDB(keepingConnector{new(sqlite.Driver), ":memory:"})
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	_, err := db.ExecContext(t.Context(), "CREATE TABLE nuts (kind)")
+	require.NoError(t, err)
+
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	tx, err := db.BeginTx(ctx, nil)
+	require.NoError(t, err)
+	_, err = tx.ExecContext(ctx, "INSERT INTO nuts VALUES ('hazel')")
+	require.NoError(t, err)
+	hangUp()
+
+	var count int
+	require.NoError(t, db.QueryRowContext(t.Context(), "SELECT count(*) FROM nuts").Scan(&count))
+	require.Zero(t, count)
+}
