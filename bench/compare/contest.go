@@ -13,13 +13,14 @@ import (
 )
 
 // heatLimit ends a heat that hangs.
-const heatLimit = 30 * time.Minute
+const heatLimit = 10 * time.Minute
 
 // A contest is one run of this command.
 type contest struct {
 	entrants []*contender
 	python   string // the interpreter that has the peers
 	results  results
+	failures []error
 }
 
 // A heat is one contender's go at one measure, with new processes, new data and a model of its own.
@@ -42,7 +43,7 @@ type heat struct {
 }
 
 // each runs a heat in each round for every entrant that meets one of the needs. They take turns, so that a
-// busy machine slows them all.
+// busy machine slows them all. One that fails does not cost the others their results.
 func (c *contest) each(ctx context.Context, rounds int, needs []need, run func(context.Context, *heat) error) error {
 	for round := range rounds {
 		for _, entrant := range c.entrants {
@@ -51,8 +52,12 @@ func (c *contest) each(ctx context.Context, rounds int, needs []need, run func(c
 				continue
 			}
 			h := &heat{contender: entrant, need: needs[i], round: round, python: c.python, tokens: make(chan time.Time, 1)}
-			if err := h.hold(ctx, run); err != nil {
-				return fmt.Errorf("%s: %w", entrant.name, err)
+			if err := h.hold(ctx, run); ctx.Err() != nil {
+				return context.Cause(ctx)
+			} else if err != nil {
+				log.Printf("%s failed: %v", entrant.name, err)
+				c.results.say(entrant, "note", "failed")
+				c.failures = append(c.failures, fmt.Errorf("%s: %w", entrant.name, err))
 			}
 			log.Printf("round %d of %d: %s took %.0f s", round+1, rounds, entrant.name, time.Since(h.began).Seconds())
 		}

@@ -10,6 +10,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -73,13 +74,14 @@ func run(names []string) error {
 	c := &contest{entrants: entrants, python: python}
 	fmt.Printf("%s/%s, %d cores. Each figure is a median, with the least and the most.\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	for _, m := range chosen {
-		if err := m.run(c, ctx); err != nil {
+		err := m.run(c, ctx)
+		c.results.flush(os.Stdout)
+		if err != nil {
 			return fmt.Errorf("%s: %w", m.name, err)
 		}
-		c.results.flush(os.Stdout)
 	}
 	c.results.writeTargets(os.Stdout)
-	return nil
+	return errors.Join(c.failures...)
 }
 
 // pick returns those that are named, or all if none is.

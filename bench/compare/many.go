@@ -39,6 +39,8 @@ func (c *contest) measureCrowd(ctx context.Context) error {
 					began()
 				case 2 + crowdSteps:
 					ended <- time.Now()
+				}
+				if step >= 2+crowdSteps {
 					return move{}
 				}
 				return smallStep(step)
@@ -47,6 +49,9 @@ func (c *contest) measureCrowd(ctx context.Context) error {
 		}
 		if err := agents.Wait(); err != nil {
 			return err
+		}
+		if asked := h.model.replies.Load(); asked > crowd*(2+crowdSteps) {
+			return fmt.Errorf("the model was asked %d times: a request was repeated, and would count as a step", asked)
 		}
 		var last time.Time
 		for range crowd {

@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	patience = flag.Duration("patience", 4*time.Minute, "a run past step 500 goes on only to a mark that it would reach in this time")
+	patience = flag.Duration("patience", 3*time.Minute, "past step 500, a run that does not compact goes on only to a mark that it would reach in this time")
 	longest  = flag.Int("steps", 10_000, "the last step of the first round; the others end at 500")
 	chart    = flag.String("chart", "steps.svg", "where to draw the time of a step")
 )
@@ -37,13 +37,11 @@ func (c *contest) measureSteps(ctx context.Context) error {
 		if h.round > 0 {
 			r.last = min(r.last, fullRun)
 		}
-		if err := r.run(ctx); err != nil {
-			return err
-		}
-		if h.round == 0 {
+		err := r.run(ctx)
+		if h.round == 0 && len(r.times) > marks[0] {
 			curves = append(curves, curve{h.name, r.times})
 		}
-		return nil
+		return err
 	})
 	if err != nil {
 		return err
@@ -99,7 +97,10 @@ func (r *longRun) mark(ctx context.Context, step int) bool {
 		r.failure = r.weigh(ctx)
 	}
 	next := slices.Index(marks, step) + 1
-	return next < len(marks) && (step < fullRun || float64(marks[next]-step)*pace < float64(patience.Milliseconds()))
+	if next == len(marks) {
+		return false
+	}
+	return step < fullRun || r.need == toCompact || float64(marks[next]-step)*pace < float64(patience.Milliseconds())
 }
 
 func (r *longRun) weigh(ctx context.Context) error {

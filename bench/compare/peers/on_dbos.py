@@ -1,7 +1,9 @@
-"""Pydantic AI on DBOS, with SQLite as its system database."""
+"""Pydantic AI on DBOS, with SQLite in WAL mode as its system database."""
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterable
+from contextlib import closing
 
 from dbos import DBOS, SetWorkflowID
 from protocol import DAY, MODEL, NEEDS, POLL, SLEEPS, Peer, run_python, tell
@@ -9,6 +11,9 @@ from pydantic_ai import Agent, RunContext
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.messages import AgentStreamEvent, PartStartEvent
 from pydantic_ai.usage import UsageLimits
+
+with closing(sqlite3.connect("dbos.db")) as database:  # Fewer syncs, and readers block nobody.
+    database.execute("PRAGMA journal_mode=wal")
 
 config: dict[str, object] = {"name": "compare", "system_database_url": "sqlite:///dbos.db"}
 if NEEDS in ("wake", "stream"):  # Not for many sleepers, as each poll asks after each of them.

@@ -18,20 +18,18 @@ from pydantic_ai.durable_exec.temporal import (
 from pydantic_ai.messages import ModelMessage, PartStartEvent
 from pydantic_ai.usage import UsageLimits
 from temporalio import activity, workflow
-from temporalio.client import Client
+from temporalio.client import Client, GrpcCompression
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 QUEUE = "pydantic"
 OFTEN = timedelta(seconds=POLL)
 
-extras: dict[str, Any] = {}
+# In a crowd, a request is held for longer than the default minute.
+extras: dict[str, Any] = {"activity_config": {"start_to_close_timeout": timedelta(minutes=10)}}
 if NEEDS == "stream":
     extras["event_stream_topic"] = WorkflowStreamTopic("events", batch_interval=OFTEN)
-if NEEDS == "recover":  # Without a heartbeat, a dead worker's tool call is retried after a minute.
-    extras["activity_config"] = {
-        "start_to_close_timeout": timedelta(minutes=1),
-        "heartbeat_timeout": timedelta(seconds=5),
-    }
+if NEEDS == "recover":  # Or a dead worker's tool call is retried only after that time.
+    extras["activity_config"]["heartbeat_timeout"] = timedelta(seconds=5)
 
 
 def continue_as_new(ctx: RunContext[None]) -> None:
@@ -101,9 +99,18 @@ class OnTemporal(Peer):
 
 
 async def main() -> None:
-    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], plugins=[PydanticAIPlugin()])
-    runner = UnsandboxedWorkflowRunner()  # The sandbox would import this file again for each run.
-    async with Worker(client, task_queue=QUEUE, workflows=[Turn], workflow_runner=runner):
+    client = await Client.connect(
+        os.environ["TEMPORAL_ADDRESS"],
+        plugins=[PydanticAIPlugin()],
+        grpc_compression=GrpcCompression.NONE,  # It only costs time on loopback.
+    )
+    async with Worker(
+        client,
+        task_queue=QUEUE,
+        workflows=[Turn],
+        workflow_runner=UnsandboxedWorkflowRunner(),  # The sandbox imports this file for each run.
+        max_concurrent_activities=200,
+    ):
         await OnTemporal(client).serve()
 
 
