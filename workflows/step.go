@@ -55,7 +55,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 	t.Steps++
 	t.StepsLeft--
 	t.enter(api.State{Status: api.StatusRunning})
-	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread}
+	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread, Timed: t.timed()}
 	t.unread, t.interrupted, t.Unfinished, t.Finished, t.stepped = 0, false, true, false, true
 
 	ctx, cancel := workflow.WithCancel(ctx)
@@ -73,6 +73,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 		if t.woken() && t.unread <= in.Inbox && workflow.GetVersion(t.books, "read-letters", workflow.DefaultVersion, 1) == 1 {
 			t.unread = 0
 		}
+		t.unread = max(t.unread, response.Unread)
 		return response, nil
 	}
 	t.Steps--
@@ -82,6 +83,8 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 	return response, spentError(response.Exhausted)
 }
 
+func (t *turn) timed() bool { return t.given.StepTimeout > 0 }
+
 func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, index int) (cell agent.RunCellResult, err error) {
 	in := agent.RunCellInput{
 		Code:      response.Cells[index],
@@ -89,6 +92,7 @@ func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, inde
 		Index:     index,
 		Budget:    t.cellBudget(),
 		StepsLeft: t.StepsLeft,
+		Timed:     t.timed(),
 	}
 	err = t.useKernel(withActivity(ctx, t.summary(in.Code), time.Duration(in.Budget)+attemptTimeout), agentActivities.RunCell, in, &cell)
 	return cell, err

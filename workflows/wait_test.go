@@ -67,6 +67,9 @@ func TestWaitOfThirtyDaysMeetsNoTimeout(t *testing.T) {
 		if started := event.GetTimerStartedEventAttributes(); started != nil {
 			running[started.GetTimerId()] = started.GetStartToFireTimeout().AsDuration()
 		}
+		if scheduled := event.GetActivityTaskScheduledEventAttributes(); scheduled != nil {
+			assert.Contains(t, string(scheduled.GetInput().GetPayloads()[0].GetData()), `"timed":true`)
+		}
 		delete(running, event.GetTimerCanceledEventAttributes().GetTimerId())
 	}
 	require.Len(t, running, 1)

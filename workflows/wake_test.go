@@ -116,6 +116,29 @@ func TestWakeDuringStepIsStoredAtOnceAndSeenOnce(t *testing.T) {
 	}
 }
 
+func TestWakeIsReadThoughTheStoreIsAheadOfTheHistory(t *testing.T) {
+	r := scripted(t, Code("await runtime.wait()"))
+	turn := r.prompt()
+	r.asleep(turn, "wait")
+
+	// What a backup holds if a step ended between its copy of Temporal and its copy of the store.
+	row, err := r.store.Session(r.ctx, r.name)
+	require.NoError(t, err)
+	_, err = r.store.Append(r.ctx, store.Commit{
+		Fence: store.Fence{Session: r.name, Run: row.Owner, Head: row.Head}, Op: row.Owner + "/step/2",
+		State: &api.State{Status: api.StatusRunning, Step: 2},
+		Events: []store.Event{
+			{ID: "woken", At: time.Now(), Body: store.UserMessage{Source: store.SourceSignal, Text: "before"}},
+			{ID: "answered", At: time.Now(), Body: store.ModelResponse{Step: 2, Content: "bye"}},
+		},
+	})
+	require.NoError(t, err)
+	r.wake(api.Wake{Text: "after"})
+
+	assert.Equal(t, 3, r.completes(turn).Steps)
+	assert.Equal(t, []string{"go", "Woken by a signal: before", "Woken by a signal: after"}, r.heard())
+}
+
 func TestNoWakeIsLostAtTheEndOfARun(t *testing.T) {
 	const wakes = 50
 	for name, reply := range map[string]Reply{"completing": Text("bye"), "continuing as new": Code("await runtime.wait()")} {

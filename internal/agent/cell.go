@@ -24,6 +24,8 @@ type RunCellInput struct {
 	Index     int          `json:"index"`
 	Budget    api.Duration `json:"budget"`
 	StepsLeft int          `json:"steps_left"`
+	// Timed means that the next step has a step_timeout, which a wait for this cell's snapshot would use up.
+	Timed bool `json:"timed,omitempty"`
 }
 
 // RunCellResult is what [Agent.RunCell] returns. Its texts are previews.
@@ -60,7 +62,7 @@ func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellR
 		events, err = s.recorded(ctx, id, err)
 	}
 	if err == nil && s.last.ID == id && !stopped(ctx) {
-		err = s.saveAfterCell(ctx)
+		err = s.saveAfterCell(ctx, s.Overlap && !in.Timed)
 	}
 	return ran(events), err
 }

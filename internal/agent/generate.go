@@ -19,6 +19,8 @@ type GenerateInput struct {
 	Purpose string `json:"purpose"`
 	// Inbox is the newest letter that the model is to read, or 0 if none is new.
 	Inbox int64 `json:"inbox,omitempty"`
+	// Timed means that the call counts against a step_timeout, and so is no place for a snapshot.
+	Timed bool `json:"timed,omitempty"`
 }
 
 // GenerateResult is what [Agent.Generate] returns. Its texts are previews.
@@ -34,6 +36,9 @@ type GenerateResult struct {
 	Host string `json:"host,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
+	// Unread is the inbox's newest unread letter, if the step had its response already. A restored store
+	// can be ahead of the history, and that response is then older than the letters that it was to read.
+	Unread int64 `json:"unread,omitempty"`
 }
 
 // Generate shows the model its new letters, makes one request, and commits the response. If the
@@ -41,8 +46,12 @@ type GenerateResult struct {
 func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (GenerateResult, error) {
 	a.saves.await(ctx, run.Session)
 	op := stepOp(run, in.Step)
-	if events, err := a.Store.Committed(ctx, run.Session, op); err != nil || len(events) > 0 {
-		return generated(events), err
+	if events, err := a.Store.Committed(ctx, run.Session, op); err != nil {
+		return GenerateResult{}, err
+	} else if len(events) > 0 {
+		result := generated(events)
+		result.Unread, err = a.Store.Deliver(ctx, run.Session, nil)
+		return result, err
 	}
 	s, err := a.load(ctx, run)
 	if err != nil {
@@ -58,7 +67,9 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	if err := s.tidy(ctx); err != nil {
 		return GenerateResult{}, err
 	}
-	s.catchUp(ctx)
+	if !in.Timed {
+		s.catchUp(ctx)
+	}
 	events, err := s.step(ctx, in)
 	if spent, ok := errors.AsType[*budget.SpentError](err); ok {
 		return GenerateResult{Exhausted: spent.Error()}, nil

@@ -27,7 +27,7 @@ type excuse struct {
 }
 
 // saveAfterCell follows a cell's result. It must succeed only if the cell put the session to sleep.
-func (s *session) saveAfterCell(ctx context.Context) error {
+func (s *session) saveAfterCell(ctx context.Context, overlap bool) error {
 	earlier, known := s.excused.Get(s.row.ID)
 	s.excused.Add(s.row.ID, excuse{s.run.Session, earlier.until}) // A stop may cut this one short.
 	if s.sleep != nil {
@@ -37,7 +37,7 @@ func (s *session) saveAfterCell(ctx context.Context) error {
 		return nil
 	}
 	// A save that is likely to be quick can share its time with Temporal's, as the next call waits for it.
-	if s.Overlap && known && earlier.until.IsZero() {
+	if overlap && known && earlier.until.IsZero() {
 		s.saves.start(ctx, s.run.Session, s.saveOrWarn)
 	} else {
 		s.saveOrWarn(ctx)

@@ -65,3 +65,17 @@ func TestTheNextWorkerTakesASnapshotThatWasCutShort(t *testing.T) {
 	r.killKernel()
 	assert.Equal(t, "2", body(r.runCell(in).Observation))
 }
+
+func TestASnapshotDoesNotTrailIntoATimedStep(t *testing.T) {
+	r := newRig(t, modeltest.Code("x = 1"), modeltest.Code("x = 2"))
+	r.Overlap = true
+	r.step()
+	r.ForgetCosts()
+	_, in := r.generate()
+	in.Timed = true
+	r.runCell(in)
+
+	snapshot, err := r.Store.Snapshot(r.ctx, r.run.Session)
+	require.NoError(t, err)
+	assert.Equal(t, bodies[store.ToolResult](r)[1].ExecutionID, snapshot.Variables.Execution)
+}
