@@ -19,7 +19,8 @@ type Hosts interface {
 
 // Lease says that a host's kernels are in somebody's care.
 type Lease struct {
-	// Host is the data folder's random name, which starts the id of each of its kernels.
+	// Host names the holder. A worker gives QUEUE@HOST, its host's own task queue, so that a data folder
+	// has a lease for each queue that it serves. HOST starts the id of each of the folder's kernels.
 	Host string `json:"host"`
 	// Queue is the task queue that its worker shares with others.
 	Queue string `json:"task_queue"`

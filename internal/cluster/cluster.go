@@ -81,14 +81,14 @@ func (m *Member) Keep(ctx context.Context) {
 func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, Term)
 	defer cancel()
-	asked, lease := time.Now(), store.Lease{Host: m.Host, Queue: m.Queue, Room: -1, Left: term}
+	asked, lease := time.Now(), store.Lease{Host: Queue(m.Queue, m.Host), Queue: m.Queue, Room: -1, Left: term}
 	if !m.stopping() {
 		lease.Room = m.Room()
 	}
 	if err := m.Store.RenewLease(ctx, lease); err != nil {
 		return err
 	}
-	peers, err := m.Store.Leases(ctx)
+	peers, err := m.leases(ctx)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -101,6 +101,19 @@ func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 		m.peers = peers
 	}
 	return err
+}
+
+// leases returns those of the member's task queue, each under its host's bare name. A host that serves
+// only other queues will never be sent this one's work.
+func (m *Member) leases(ctx context.Context) (own []store.Lease, _ error) {
+	all, err := m.Store.Leases(ctx)
+	for _, lease := range all {
+		if host, ok := strings.CutPrefix(lease.Host, Queue(m.Queue, "")); ok && lease.Queue == m.Queue {
+			lease.Host = host
+			own = append(own, lease)
+		}
+	}
+	return own, err
 }
 
 // Drain tells the other hosts, from the next renewal on, that this one takes no more.
@@ -126,10 +139,9 @@ func (m *Member) HeldUntil() time.Time {
 // Lookup asks the store whether another host is still there. In doubt it is.
 func (m *Member) Lookup(ctx context.Context, host string) (_ store.Lease, there bool, _ error) {
 	sure := m.sure()
-	leases, err := m.Store.Leases(ctx)
+	leases, err := m.leases(ctx)
 	i := slices.IndexFunc(leases, func(l store.Lease) bool { return l.Host == host })
-	// A host of another task queue will never be sent this one's work.
-	if err != nil || i < 0 || leases[i].Queue != m.Queue {
+	if err != nil || i < 0 {
 		return store.Lease{}, false, err
 	}
 	return leases[i], leases[i].Left > 0 || !sure || !m.sure(), nil
@@ -169,7 +181,7 @@ func (m *Member) Roomiest() (host string) {
 func (m *Member) others() []store.Lease {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(m.peers), func(l store.Lease) bool { return l.Host == m.Host || l.Queue != m.Queue || l.Left <= 0 })
+	return slices.DeleteFunc(slices.Clone(m.peers), func(l store.Lease) bool { return l.Host == m.Host || l.Left <= 0 })
 }
 
 // Queue is the task queue that only one host polls, beside the one that it shares.

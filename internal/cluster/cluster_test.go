@@ -45,7 +45,10 @@ func TestAnotherHostIsGoneOnlyToAMemberThatHasHadNoTrouble(t *testing.T) {
 		defer stop()
 		go m.Keep(ctx)
 		renewB := func() {
-			require.NoError(t, db.RenewLease(ctx, store.Lease{Host: "B", Queue: "q", Room: 5, Left: Term}))
+			for _, queue := range []string{"q", "another"} { // Two workers share its data folder.
+				b := &Member{Config: Config{Store: db, Host: "B", Queue: queue, Room: func() int { return 5 }}}
+				require.NoError(t, b.Renew(ctx, Term))
+			}
 		}
 		thereAfter := func(d time.Duration) bool {
 			time.Sleep(d + time.Millisecond)
