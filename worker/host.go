@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 	temporal "go.temporal.io/sdk/worker"
 
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/cluster"
 )
 
@@ -52,11 +53,14 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 	return h, nil
 }
 
-func (h *host) start(reap func(context.Context)) error {
+func (h *host) start(agents *agent.Agent) (err error) {
+	if agents.StoreID, err = agents.Store.Identity(context.Background()); err != nil {
+		return fmt.Errorf("read the store's identity: %w", err)
+	}
 	if err := h.member.Renew(context.Background(), cluster.Term); err != nil {
 		return fmt.Errorf("take this host's lease: %w", err)
 	}
-	h.release = inBackground(h.member.Keep, reap)
+	h.release = inBackground(h.member.Keep, agents.Reap)
 	return h.temporal.Start()
 }
 

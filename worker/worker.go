@@ -178,7 +178,7 @@ func (w *Worker) Start() error {
 	w.turns.Indexed = indexed(context.Background(), w.client, w.errands.Logger)
 	var err error
 	if w.host != nil {
-		err = w.host.start(w.agents.Reap)
+		err = w.host.start(w.agents)
 	}
 	if err == nil {
 		err = w.temporal.Start()

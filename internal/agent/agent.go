@@ -44,6 +44,8 @@ type Config struct {
 	Errands *errand.Desk
 	// Cluster is nil on one machine, where a kernel of any other data folder is gone.
 	Cluster *cluster.Member
+	// StoreID is the store's identity. Reap needs it, as workers of several stores may share a data folder.
+	StoreID string
 	// Overlap lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
 	// of its sessions' calls, as only its own wait for that.
 	Overlap bool

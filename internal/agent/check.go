@@ -114,7 +114,7 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 		s.endStray(ctx, kernel)
 		return fenced(err)
 	}
-	kernel.Label(s.run.Session)
+	kernel.Label(s.label(s.run.Session))
 	commit := store.Commit{CloseExecution: id}
 	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
 		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}

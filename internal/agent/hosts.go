@@ -3,6 +3,8 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
+	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/store"
@@ -132,18 +134,14 @@ func (s *session) checkUnmoved(ctx context.Context) error {
 	return fenced(err)
 }
 
-// reapEvery is how soon a kernel ends whose session has gone on elsewhere.
+// reapEvery is how soon a kernel ends whose session has gone on elsewhere, or been removed.
 const reapEvery = 5 * time.Second
 
-// Reap ends, until ctx does, the kernels that their sessions have left for others. One that was running a
-// cell when its host was given up would else keep it going, and then keep its outcome for a day.
+// Reap ends, until ctx does, the kernels whose sessions have left them for others, or were removed on another
+// host. One that was running a cell would else keep it going, and then keep its outcome for a day.
 func (a *Agent) Reap(ctx context.Context) {
 	for {
-		for kernel, name := range a.Workbench.Labelled() {
-			if row, err := a.Store.Session(ctx, name); err == nil && row.Kernel != kernel.ID() {
-				(&session{Agent: a, run: Run{Session: name}}).endStray(ctx, kernel)
-			}
-		}
+		a.reap(ctx)
 		select {
 		case <-ctx.Done():
 			return
@@ -151,3 +149,18 @@ func (a *Agent) Reap(ctx context.Context) {
 		}
 	}
 }
+
+func (a *Agent) reap(ctx context.Context) {
+	for kernel, label := range a.Workbench.Labelled() {
+		name, ours := strings.CutPrefix(label, a.label(""))
+		if !ours {
+			continue
+		}
+		if row, err := a.Store.Session(ctx, name); errors.Is(err, store.ErrNotFound) || err == nil && row.Kernel != kernel.ID() {
+			(&session{Agent: a, run: Run{Session: name}}).endStray(ctx, kernel)
+		}
+	}
+}
+
+// label says whose a kernel is.
+func (a *Agent) label(session string) string { return a.StoreID + "/" + session }

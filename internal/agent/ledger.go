@@ -44,7 +44,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
 			s.endStray(ctx, kernel)
 		} else if failure == nil && err == nil && kernel.ID() != s.row.Kernel {
-			kernel.Label(s.run.Session)
+			kernel.Label(s.label(s.run.Session))
 		}
 	}
 	if err != nil {

@@ -24,6 +24,23 @@ func TestStrayKernelEndsWhenItsSessionRests(t *testing.T) {
 	assert.True(t, r.Workbench.Lives(bystander.ID()))
 }
 
+func TestKernelOfARemovedSessionIsReapedOnlyForItsOwnStore(t *testing.T) {
+	r := newRig(t, modeltest.Code("1"))
+	r.StoreID = "OURS"
+	r.step()
+	kernel := r.row().Kernel
+	livesAfterReaping := func(storeID string) bool {
+		r.StoreID = storeID
+		r.ReapOnce(r.ctx)
+		return r.Workbench.Lives(kernel)
+	}
+
+	assert.True(t, livesAfterReaping("OURS"))
+	require.NoError(t, r.Store.DeleteSession(r.ctx, r.run.Session))
+	assert.True(t, livesAfterReaping("THEIRS"))
+	assert.False(t, livesAfterReaping("OURS"))
+}
+
 type refusingLedger struct{ store.Store }
 
 var errRefused = errors.New("refused")
