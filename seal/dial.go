@@ -70,6 +70,13 @@ func (k Keys) openAll(ctx context.Context, message proto.Message) error {
 	switch message := message.(type) {
 	case *workflowservice.ListWorkflowExecutionsResponse:
 		decode = k.decodeKnown // One memo under a key that is gone must not hide all other workflows.
+	case *workflowservice.ListSchedulesResponse: // It fails whole, or prune would take a scheduled session for idle.
+		for _, entry := range message.GetSchedules() {
+			if err := visitPayloads(ctx, entry, decode); err != nil {
+				return fmt.Errorf("schedule %[1]q: %[2]w; if the key is lost, run `temporal schedule delete --schedule-id %[1]q`", entry.GetScheduleId(), err)
+			}
+		}
+		return nil
 	case *workflowservice.GetWorkflowExecutionHistoryResponse:
 		for _, batch := range message.GetRawHistory() {
 			if err := k.openRaw(ctx, batch); err != nil {

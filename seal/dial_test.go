@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/failure/v1"
 	"go.temporal.io/api/history/v1"
+	"go.temporal.io/api/schedule/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -73,4 +74,17 @@ func TestAnActivityThatCannotBeReadIsHandedBackToBeRetried(t *testing.T) {
 	assert.Equal(t, "token", string(back.GetTaskToken()))
 	assert.Contains(t, back.GetFailure().GetMessage(), parse(t, current).IDs()[0])
 	assert.False(t, back.GetFailure().GetApplicationFailureInfo().GetNonRetryable())
+}
+
+func TestAListNamesTheScheduleThatCannotBeRead(t *testing.T) {
+	entry := func(id, key string) *schedule.ScheduleListEntry {
+		return &schedule.ScheduleListEntry{ScheduleId: id, Memo: &common.Memo{Fields: map[string]*common.Payload{"session": sealed(t, key)}}}
+	}
+	w := wire{answer: &workflowservice.ListSchedulesResponse{Schedules: []*schedule.ScheduleListEntry{entry("hourly", current), entry("nightly", old)}}}
+	_, err := w.client(t, current).ListSchedules(t.Context(), new(workflowservice.ListSchedulesRequest))
+	require.ErrorContains(t, err, `temporal schedule delete --schedule-id "nightly"`)
+
+	list, err := w.client(t, current+","+old).ListSchedules(t.Context(), new(workflowservice.ListSchedulesRequest))
+	require.NoError(t, err)
+	assert.Contains(t, string(list.GetSchedules()[1].GetMemo().GetFields()["session"].GetData()), "hello")
 }
