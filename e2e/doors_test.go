@@ -131,4 +131,5 @@ func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
 		assert.Equal(t, first, again)
 	}
 	assert.Len(t, alice.show().values("user_message", "text"), 1)
+	until(t, "rm sees that the worker is the engine's own", func() bool { return testenv.Run(t, alice.env, "rm", "alice").Code == 0 })
 }

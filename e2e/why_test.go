@@ -77,6 +77,9 @@ func TestWhySeesThatNoWorkerPolls(t *testing.T) {
 
 	worker := u.start("worker")
 	u.awaits("wake")
+	for _, args := range [][]string{{"rm", u.session}, {"prune", "--older-than", "1ms"}} {
+		assert.Contains(t, u.with("DORMOUSE_ADDRESS=").expect(2, args...).Stderr, "name that Temporal with --address")
+	}
 	worker.Kill() // Temporal goes on listing it as a poller.
 	assert.Contains(t, u.expect(0, "why", u.session).Stdout, "no worker polls task queue "+u.session)
 	u.expect(0, "rm", u.session)

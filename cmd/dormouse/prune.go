@@ -48,6 +48,9 @@ func (a *app) pruneCommand() *cobra.Command {
 }
 
 func (a *app) prune(ctx context.Context, policy retention.Policy) error {
+	if err := a.checkNoOutsideWorker(ctx); err != nil {
+		return err
+	}
 	c, err := a.look(ctx)
 	if err != nil {
 		return err

@@ -23,6 +23,9 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 func (a *app) remove(ctx context.Context, session string) error {
+	if err := a.checkNoOutsideWorker(ctx); err != nil {
+		return err
+	}
 	c, err := a.reachErrands(ctx, session, func(row store.Session) bool {
 		return hasOpenTurn(row) || engine.MayHaveSchedules(ctx, a.settings.DataDir) // A schedule would bring it back.
 	})
