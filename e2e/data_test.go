@@ -93,6 +93,7 @@ func TestAnAgentOutlivesABackupAPruneAndAMigration(t *testing.T) {
 	assert.Contains(t, stranger.expect(2, "migrate", "--to", url).Stderr, "dormouse stop")
 	stranger.expect(0, "stop")
 	assert.Contains(t, u.expect(0, "migrate", "--to", url).Stdout, "2 sessions")
+	assert.Contains(t, u.expect(0, "backup", archive).Stderr, "was migrated to "+url)
 	u.env = u.env.With("DORMOUSE_STORE=" + url)
 	serve := u.start("serve", "--retention", "1s")
 	serve.WaitReady(t)

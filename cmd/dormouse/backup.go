@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -40,6 +41,9 @@ func (a *app) backup(ctx context.Context, archive string) error {
 		a.notef("the backup lacks the store at %s, with all transcripts, variables, files and runs: "+
 			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", storeName(source.Store))
 		source.Store = ""
+	} else if to, err := os.ReadFile(source.Store + movedSuffix); err == nil {
+		a.notef("warning: %s was migrated to %s, and the backup lacks all that has happened there: "+
+			"name that store with --store or, if you have gone back, delete %s", source.Store, strings.TrimSpace(string(to)), source.Store+movedSuffix)
 	}
 	m, err := backup.Write(ctx, archive, source)
 	if err != nil {

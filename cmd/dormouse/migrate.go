@@ -20,6 +20,9 @@ import (
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
+// movedSuffix names the file beside a SQLite store that says where migrate copied it to.
+const movedSuffix = ".moved"
+
 func (a *app) migrateCommand() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{
@@ -73,6 +76,9 @@ func (a *app) migrate(ctx context.Context, url string) (err error) {
 	}
 	if err := (retention.Keeper{Store: from, DataDir: a.settings.DataDir}).Part(ctx); err != nil {
 		return err
+	}
+	if err := os.WriteFile(a.settings.Store+movedSuffix, []byte(mongo.Redact(url)+"\n"), 0o600); err != nil {
+		a.notef("warning: `dormouse backup` will not know that the store has moved: %v", err)
 	}
 	render.Note(a.stderr, "before the next engine starts, put that URL under `store` in the config file, or in DORMOUSE_STORE")
 	return a.report(fmt.Sprintf("copied to %s, and read back: %s, %s, %s, %s, %s, %s", mongo.Redact(url),
