@@ -40,7 +40,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		}
 		crashpoint.Pass(crashpoint.KernelReady, s.run.Session)
 		startBy = s.startBy()
-		execution, err = s.Store.BeginExecution(ctx, s.fence(), execution)
+		execution, err = s.begin(ctx, execution)
 		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
 			s.endStray(ctx, kernel)
 		} else if failure == nil && err == nil && kernel.ID() != s.row.Kernel {
@@ -55,9 +55,34 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	}
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget), StartBy: startBy}
-	return s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
+	events, err := s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
 		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}).answer)
 	})
+	if err != nil {
+		s.expectRetry(ctx, execution)
+	}
+	return events, err
+}
+
+// begin names the kernel in the ledger. A write that has started is seen through, so that the attempt
+// knows whether it was made.
+func (s *session) begin(ctx context.Context, execution store.Execution) (store.Execution, error) {
+	if err := ctx.Err(); err != nil {
+		return store.Execution{}, err
+	}
+	ctx, cancel := job.Uncancelled(ctx)
+	defer cancel()
+	return s.Store.BeginExecution(ctx, s.fence(), execution)
+}
+
+// expectRetry keeps the kernel for the next attempt, which a backlog can delay for minutes. Were it to
+// hibernate meanwhile, a cell that it was never sent would be UNKNOWN.
+func (s *session) expectRetry(ctx context.Context, execution store.Execution) {
+	ctx, cancel := job.Uncancelled(ctx)
+	defer cancel()
+	if err := s.bench.Expect(ctx, execution.Kernel, execution.ID); err != nil {
+		s.Logger.Warn("a kernel was not told to wait for its cell", "session", s.run.Session, "error", err)
+	}
 }
 
 // stop gives a call its result without starting it: a running cell is interrupted, and one that

@@ -60,3 +60,31 @@ func TestAttemptThatCannotRecordItsNewKernelEndsIt(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, kernels)
 }
+
+// abandoningLedger ends an attempt just as its cell is named, as a failed heartbeat can.
+type abandoningLedger struct {
+	store.Store
+	abandon func()
+}
+
+func (l abandoningLedger) BeginExecution(ctx context.Context, fence store.Fence, e store.Execution) (store.Execution, error) {
+	l.abandon()
+	return l.Store.BeginExecution(ctx, fence, e)
+}
+
+func TestKernelOutwaitsAnAttemptThatEndedBeforeItSentTheCell(t *testing.T) {
+	r := newRig(t, modeltest.Code("6 * 7"))
+	_, in := r.generate()
+	attempt, abandon := context.WithCancel(r.ctx)
+	defer abandon()
+	r.Store = abandoningLedger{r.Store, abandon}
+	_, err := r.RunCell(attempt, r.run, in)
+	require.ErrorIs(t, err, context.Canceled)
+
+	kernel, err := r.Workbench.Attach(r.ctx, r.row().Kernel)
+	require.NoError(t, err)
+	require.NoError(t, kernel.Saved(r.ctx, "", false)) // This ends the hold of an attach, as a minute would.
+	require.NoError(t, r.Workbench.Hibernate(r.ctx))
+
+	assert.Equal(t, "42", body(r.runCell(in).Observation))
+}

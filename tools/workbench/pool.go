@@ -171,6 +171,18 @@ func (k *Kernel) Saved(ctx context.Context, cellID string, rests bool) error {
 	return k.tell(ctx, req)
 }
 
+// Expect keeps a kernel from hibernating until a cell, or its Interrupt, has come, or Config.IdleTimeout
+// has passed. It does nothing if the kernel has seen the cell, or is gone.
+func (w *Workbench) Expect(ctx context.Context, kernelID, cellID string) error {
+	if err := checkName("kernel", kernelID); err != nil {
+		return err
+	}
+	if err := w.kernel(kernelID).confirm(ctx, request{Op: "attach", Cell: cellID}); err != nil && !errors.Is(err, ErrGone) {
+		return fmt.Errorf("tell kernel %s to expect a cell: %w", kernelID, err)
+	}
+	return nil
+}
+
 // retire ends the kernel if it is saved and nobody is about to use it, and reports whether it has.
 // The supervisor decides, as only it knows of every worker.
 func (k *Kernel) retire(ctx context.Context) bool {

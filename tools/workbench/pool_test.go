@@ -63,6 +63,31 @@ func TestHibernateEndsOnlyWhatIsSaved(t *testing.T) {
 	assert.Equal(t, []bool{true, true, false, true}, living(w, unsaved, stale, resting, attached))
 }
 
+func TestHibernateSparesAKernelUntilItsExpectedCellComes(t *testing.T) {
+	t.Parallel()
+	w := open(t, workbench.Config{Dir: t.TempDir()})
+	waiting, seen, stopped := used(t, w, "a"), used(t, w, "b"), used(t, w, "c")
+	for k, cell := range map[*workbench.Kernel]string{waiting: "two", seen: "one", stopped: "two"} {
+		require.NoError(t, w.Expect(t.Context(), k.ID(), cell))
+	}
+	_, err := stopped.Interrupt(t.Context(), "two", nil)
+	require.NoError(t, err)
+	hibernate := func(cell string, kernels ...*workbench.Kernel) []bool {
+		for _, k := range kernels {
+			saved(t, k, cell)
+		}
+		require.NoError(t, w.Hibernate(t.Context()))
+		return living(w, kernels...)
+	}
+
+	require.Equal(t, []bool{true, false, false}, hibernate("one", waiting, seen, stopped))
+	require.NoError(t, w.Expect(t.Context(), seen.ID(), "two"), "a kernel that is gone needs no word")
+
+	_, err = waiting.Run(t.Context(), workbench.Cell{ID: "two", Code: "pass"}, nil)
+	require.NoError(t, err)
+	assert.Equal(t, []bool{false}, hibernate("two", waiting))
+}
+
 func TestLeastRecentlyUsedKernelGivesWay(t *testing.T) {
 	t.Parallel()
 	w := open(t, workbench.Config{Dir: t.TempDir(), MaxKernels: 3})

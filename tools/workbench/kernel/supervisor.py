@@ -88,6 +88,8 @@ class Supervisor:
                 worker.send({"op": "alive"})
             case "attach":
                 self._rest.hold()
+                if (due := request.get("cell")) and not (due in self._seen or due in self._refused):
+                    self._rest.await_cell(due)
                 self._child.reap()
                 self._check_runner()
                 worker.send(self._alive)
@@ -124,6 +126,7 @@ class Supervisor:
             worker.send({"op": "spent"})
         elif interrupt or cell_id in self._refused:
             self._refused.add(cell_id)
+            self._rest.cell_came(cell_id)
             worker.send(_not_started(""))
         elif self._cell or self._chore:
             self._queue.append((worker, request))
@@ -136,6 +139,7 @@ class Supervisor:
             raise Ended(why)
         else:
             self._seen.add(cell_id)
+            self._rest.cell_came(cell_id)
             self._latest = cell_id
             self._cell = Cell(request, self._child, self._runner)
             self._cell.attach(worker)
