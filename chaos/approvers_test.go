@@ -89,7 +89,7 @@ func (a *approvers) decide(hold store.Errand, person string) {
 	case person == editor:
 		verdict.Text = fmt.Sprintf(`{"path": "%s%s"}`, tokenName.Find(hold.Call.Arguments), editMark)
 	}
-	ctx, cancel := context.WithTimeout(a.Context(), patience)
+	ctx, cancel := context.WithTimeout(a.Context(), *patience)
 	defer cancel()
 	var err error
 	if !until(ctx, followInterval, func() bool {

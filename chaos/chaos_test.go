@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/testenv"
 )
 
 var (
@@ -22,6 +23,8 @@ var (
 	kills  = flag.Int("chaos.kills", 0, "how many times to kill; 0 is one round, which covers every crash point")
 	agents = flag.Int("chaos.agents", 24, "how many agents work at once")
 	pace   = flag.Duration("chaos.pace", 300*time.Millisecond, "the least time between two strikes")
+	// Temporal alone may back off for a minute between attempts, and a crowd on few cores queues for longer.
+	patience = flag.Duration("chaos.patience", 2*testenv.Patience, "how long a wait may take before it counts as a hang")
 )
 
 func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {

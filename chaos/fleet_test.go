@@ -92,7 +92,7 @@ func (f *fleet) take(worker int) (host string, ok bool) {
 
 // ambush strikes the host of the next session to pass a point, while it is held there.
 func (f *fleet) ambush(point crashpoint.Point, blow func(host string, caught catch)) {
-	ctx, cancel := context.WithTimeout(f.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.Context(), *patience)
 	defer cancel()
 	for {
 		caught, ok := f.traps.await(ctx, point)

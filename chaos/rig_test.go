@@ -26,9 +26,6 @@ import (
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-// patience turns a hang into a failure. Temporal alone may back off for a minute between attempts.
-const patience = 2 * testenv.Patience
-
 // setup says what a rig is made of.
 type setup struct {
 	agents int
@@ -215,7 +212,7 @@ func (r *rig) finish() evidence {
 
 // until reports whether the condition came true before ctx ended, or patience did.
 func until(ctx context.Context, every time.Duration, condition func() bool) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, *patience)
 	defer cancel()
 	for !condition() {
 		if !pause(ctx, every) {

@@ -96,7 +96,7 @@ func (r *rig) land(attack context.Context, s strike) bool {
 		r.freezes <- struct{}{}
 		defer func() { <-r.freezes }()
 	}
-	ctx, cancel := context.WithTimeout(attack, patience)
+	ctx, cancel := context.WithTimeout(attack, *patience)
 	defer cancel()
 	for {
 		caught, ok := r.traps.await(ctx, s.point)

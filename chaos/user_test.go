@@ -75,7 +75,7 @@ func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 // seeOff reports whether the session comes to its end. It wakes only a session that has read every
 // letter and waits for another, since a wake could hide that one was stuck.
 func (r *rig) seeOff(s *session) bool {
-	ctx, cancel := context.WithTimeout(r.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(r.Context(), *patience*2)
 	defer cancel()
 	return until(ctx, r.follow, func() bool {
 		if !r.rests(s) {
