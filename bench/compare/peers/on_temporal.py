@@ -16,6 +16,7 @@ from pydantic_ai.durable_exec.temporal import (
     WorkflowStreamTopic,
 )
 from pydantic_ai.messages import ModelMessage, PartStartEvent
+from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.usage import UsageLimits
 from temporalio import activity, workflow
 from temporalio.client import Client, GrpcCompression
@@ -37,7 +38,8 @@ def continue_as_new(ctx: RunContext[None]) -> None:
 
 
 durability = TemporalDurability(continue_as_new=continue_as_new, **extras)
-assistant = Agent(f"openai-chat:{MODEL}", name="assistant", capabilities=[durability])
+# A model given by name is imported in the workflow, which a busy machine takes for a deadlock.
+assistant = Agent(OpenAIChatModel(MODEL), name="assistant", capabilities=[durability])
 
 
 @assistant.tool_plain
