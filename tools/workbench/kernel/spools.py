@@ -10,7 +10,7 @@ _PREFIX = ".snapshot."  # then the kernel's id, a dot and something random
 
 class Spools:
     def __init__(self, kernel_folder: str) -> None:
-        self._kernels = os.path.dirname(kernel_folder)
+        self._kernels, self._own = os.path.split(kernel_folder)
         self._tmp: str | None = None
         self._latest: dict[Peer, str] = {}
 
@@ -27,11 +27,15 @@ class Spools:
             self._remove(self._latest.pop(worker))
 
     def sweep(self) -> None:
-        """Removes the spools of this workspace's kernels that have ended."""
+        """Removes the spools of this workspace's kernels that have ended, and this one's.
+
+        It is called only as this kernel begins, and as it ends.
+        """
         with suppress(OSError):
             for name in os.listdir(self._tmp) if self._tmp else []:
                 kernel = name.removeprefix(_PREFIX).partition(".")[0]
-                if name.startswith(_PREFIX) and not os.path.exists(f"{self._kernels}/{kernel}"):
+                ended = kernel == self._own or not os.path.exists(f"{self._kernels}/{kernel}")
+                if name.startswith(_PREFIX) and ended:
                     self._remove(name)
 
     def _remove(self, name: str) -> None:

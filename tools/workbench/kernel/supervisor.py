@@ -254,8 +254,8 @@ class Supervisor:
     def _end(self, why: str, by_runner: bool = False) -> None:
         # In this order, whoever learns of the end finds no process and no kernel to attach to.
         self._child.bury()
-        self._leave_folder()
         self._spools.sweep()
+        self._leave_folder()
         if self._chore:
             self._chore.abandon(why, by_runner)
         if self._cell:
