@@ -126,7 +126,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
 	w.drain = cmp.Or(cfg.Drain, defaultDrain)
 	tuning := temporal.Options{
-		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), workflows.Interceptor()},
+		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
 		MaxConcurrentActivityExecutionSize: maxActivities,
 		WorkerStopTimeout:                  w.drain,
