@@ -58,7 +58,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	events, err := s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
 		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}).answer)
 	})
-	if err != nil {
+	if err != nil && !errors.As(err, new(*ElsewhereError)) {
 		s.expectRetry(ctx, execution)
 	}
 	return events, err

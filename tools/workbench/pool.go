@@ -172,13 +172,10 @@ func (k *Kernel) Saved(ctx context.Context, cellID string, rests bool) error {
 }
 
 // Expect keeps a kernel from hibernating until a cell, or its Interrupt, has come, or Config.IdleTimeout
-// has passed. It does nothing if the kernel has seen the cell, or is gone.
+// has passed. For a cell that the kernel has seen, it is only an Attach. A kernel that is gone is no error.
 func (w *Workbench) Expect(ctx context.Context, kernelID, cellID string) error {
-	if err := checkName("kernel", kernelID); err != nil {
+	if _, err := w.attach(ctx, kernelID, cellID); !errors.Is(err, ErrGone) {
 		return err
-	}
-	if err := w.kernel(kernelID).confirm(ctx, request{Op: "attach", Cell: cellID}); err != nil && !errors.Is(err, ErrGone) {
-		return fmt.Errorf("tell kernel %s to expect a cell: %w", kernelID, err)
 	}
 	return nil
 }

@@ -153,11 +153,15 @@ func (w *Workbench) assign(ctx context.Context, k *Kernel, workspace string) err
 // reach gives another error. For the next minute, or until it is saved again, the kernel will not
 // hibernate.
 func (w *Workbench) Attach(ctx context.Context, kernelID string) (*Kernel, error) {
+	return w.attach(ctx, kernelID, "")
+}
+
+func (w *Workbench) attach(ctx context.Context, kernelID, expectedCell string) (*Kernel, error) {
 	if err := checkName("kernel", kernelID); err != nil {
 		return nil, err
 	}
 	k := w.kernel(kernelID)
-	if err := k.confirm(ctx, request{Op: "attach"}); err != nil {
+	if err := k.confirm(ctx, request{Op: "attach", Cell: expectedCell}); err != nil {
 		return nil, fmt.Errorf("attach to kernel %s: %w", kernelID, err)
 	}
 	k.used.Store(time.Now().UnixNano())
