@@ -13,7 +13,7 @@ import (
 )
 
 // heatLimit ends a heat that hangs.
-const heatLimit = 10 * time.Minute
+const heatLimit = 20 * time.Minute
 
 // A contest is one run of this command.
 type contest struct {
