@@ -29,21 +29,19 @@ func nextBeat() time.Duration {
 // heartbeat fails, and a cell must outlive those.
 func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 	work, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	attempt, end := context.WithCancel(ctx)
 	var beater sync.WaitGroup
 	beater.Go(func() {
 		beating.Add(1)
 		defer beating.Add(-1)
-		ticker := time.NewTicker(nextBeat())
-		defer ticker.Stop()
 		for {
 			select {
-			case <-ticker.C:
-				activity.RecordHeartbeat(ctx)
-				ticker.Reset(nextBeat())
-			case <-work.Done():
-				return
-			case <-ctx.Done():
-				cause := context.Cause(ctx)
+			case <-time.After(nextBeat()):
+				if err := beat(attempt); err != nil && attempt.Err() == nil {
+					activity.RecordHeartbeat(ctx) // The SDK meets the same cancel or failure, and ends ctx.
+				}
+			case <-attempt.Done():
+				cause := context.Cause(attempt)
 				if temporal.IsCanceledError(cause) {
 					cause = job.ErrStop
 				}
@@ -53,9 +51,18 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 		}
 	})
 	return work, func() {
-		cancel(nil)
+		end()
 		beater.Wait()
 	}
+}
+
+// beat waits for Temporal as long as Temporal would wait for it. [activity.RecordHeartbeat] gives the
+// attempt up after one second, and a busy server would then have a model's answer paid for twice.
+func beat(ctx context.Context) error {
+	info := activity.GetInfo(ctx)
+	ctx, cancel := context.WithTimeout(ctx, info.HeartbeatTimeout)
+	defer cancel()
+	return activity.GetClient(ctx).RecordActivityHeartbeat(ctx, info.TaskToken)
 }
 
 // long does work that may take a while, and can be cancelled.

@@ -33,7 +33,10 @@ import (
 )
 
 // temporal is a real engine in another process. It suggests continuing as new every dozen steps.
-var temporal client.Client
+var (
+	temporal        client.Client
+	temporalAddress string
+)
 
 func TestMain(m *testing.M) {
 	testenv.UsePickler()
@@ -42,6 +45,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer engine.Close()
+	temporalAddress = engine.Address
 	if temporal, err = client.Dial(client.Options{HostPort: engine.Address, Identity: "test", Logger: testenv.Silent}); err != nil {
 		log.Panic(err)
 	}
