@@ -1,7 +1,6 @@
 package mongo
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -23,23 +22,21 @@ type charge struct {
 
 // UpdateTerms implements [store.Accounts].
 func (s *Store) UpdateTerms(ctx context.Context, session string, change func(*store.Terms) error) (store.Terms, error) {
-	var refusal error
-	terms, err := write(ctx, s, s.sessions, session, func(v *view) (terms store.Terms, _ error) {
+	return write(ctx, s, s.sessions, session, func(v *view) (terms store.Terms, _ error) {
 		if !v.Claimed {
 			return terms, notFound("session", session)
 		}
 		if err := v.get(v.Terms, &terms); err != nil {
 			return terms, err
 		}
-		if refusal = change(&terms); refusal != nil {
-			return terms, refusal
+		if err := change(&terms); err != nil {
+			return terms, changeError{err}
 		}
 		if _, _, err := roundTrip(terms); err != nil {
 			return terms, fmt.Errorf("terms of session %q: %w", session, err)
 		}
 		return terms, v.set(&v.Terms, terms)
 	})
-	return terms, cmp.Or(refusal, err) // A refusal says nothing about the server.
 }
 
 // Charge implements [store.Accounts].

@@ -87,7 +87,6 @@ func (s *Store) UpdateErrand(ctx context.Context, id string, change func(*store.
 			return store.Errand{}, err
 		}
 	}
-	var refusal error
 	e, err := inTurn(ctx, s.locks, "errand "+id, func() (e store.Errand, _ error) {
 		d, err := s.fetchErrand(ctx, id)
 		if err == nil {
@@ -97,8 +96,8 @@ func (s *Store) UpdateErrand(ctx context.Context, id string, change func(*store.
 			return e, err
 		}
 		changed := e
-		if refusal = change(&changed); refusal != nil {
-			return e, refusal
+		if err := change(&changed); err != nil {
+			return e, changeError{err}
 		}
 		e.Stage, e.Verdict, e.Outcome, e.Call, e.Delivery = changed.Stage, changed.Verdict, changed.Outcome, changed.Call, changed.Delivery
 		next, err := errandDocument(d.Home, e)
@@ -107,7 +106,7 @@ func (s *Store) UpdateErrand(ctx context.Context, id string, change func(*store.
 		}
 		return e, swap(ctx, s.errands, bson.M{"_id": id, "revision": d.Revision}, next)
 	})
-	return e, cmp.Or(refusal, s.explain(err)) // A refusal says nothing about the server.
+	return e, s.explain(err)
 }
 
 // fetchErrand does not see an errand that is only in a filing.

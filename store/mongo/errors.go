@@ -68,8 +68,14 @@ var outcomes = []error{
 	store.ErrNotFound, store.ErrNotOwner, store.ErrConflict, context.Canceled, context.DeadlineExceeded,
 }
 
+// changeError is from a caller's own change to a record. It too says nothing about the server.
+type changeError struct{ error }
+
 // explain adds the store's name to a failure, and the mend if there is one.
 func (s *Store) explain(err error) error {
+	if own, ok := errors.AsType[changeError](err); ok {
+		return own.error
+	}
 	refusal, refused := errors.AsType[driver.ServerError](err)
 	switch {
 	case err == nil:

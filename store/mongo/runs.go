@@ -22,15 +22,14 @@ const errorBytes cut = 2000
 
 // UpdateRun implements [store.Runs].
 func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*store.Run) error) (store.Run, error) {
-	var refusal error
 	run, err := inTurn(ctx, s.locks, s.runRecord(key).space, func() (store.Run, error) {
 		r, run, err := s.fetchRun(ctx, key)
 		if err != nil {
 			return run, err
 		}
 		created := run.CreatedAt
-		if refusal = change(&run); refusal != nil {
-			return run, refusal
+		if err := change(&run); err != nil {
+			return run, changeError{err}
 		}
 		now := time.Now().UTC()
 		run.RunKey, run.CreatedAt, run.UpdatedAt = key, cmp.Or(created, now), now
@@ -43,9 +42,6 @@ func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*st
 		}
 		return run, s.put(ctx, r, body, runShape(key.ID, run, r))
 	})
-	if refusal != nil {
-		return store.Run{}, refusal // as it is, for it says nothing about the server
-	}
 	return run, s.explain(err)
 }
 

@@ -15,15 +15,14 @@ const trajectoryKind = "ReAct run"
 
 // UpdateTrajectory implements [store.Trajectories].
 func (s *Store) UpdateTrajectory(ctx context.Context, id string, change func(*store.Trajectory) error) (store.Trajectory, error) {
-	var refusal error
 	run, err := inTurn(ctx, s.locks, namedRecord(s.trajectories, id).space, func() (store.Trajectory, error) {
 		r, run, err := s.fetchTrajectory(ctx, id)
 		if err != nil {
 			return run, err
 		}
 		created := run.CreatedAt
-		if refusal = change(&run); refusal != nil {
-			return run, refusal
+		if err := change(&run); err != nil {
+			return run, changeError{err}
 		}
 		now := time.Now().UTC()
 		run.ID, run.CreatedAt, run.UpdatedAt = id, cmp.Or(created, now), now
@@ -33,9 +32,6 @@ func (s *Store) UpdateTrajectory(ctx context.Context, id string, change func(*st
 		}
 		return run, s.put(ctx, r, body, trajectoryShape(id))
 	})
-	if refusal != nil {
-		return store.Trajectory{}, refusal // as it is, for it says nothing about the server
-	}
 	return run, s.explain(err)
 }
 
