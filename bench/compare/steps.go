@@ -105,13 +105,19 @@ func (r *longRun) mark(ctx context.Context, step int) bool {
 
 func (r *longRun) weigh(ctx context.Context) error {
 	stored, err := r.storedMB(ctx)
-	r.results.add(r.contender, sizeColumn, stored-r.empty)
-	if err != nil || r.temporal == nil {
+	if err != nil {
 		return err
 	}
+	r.results.add(r.contender, sizeColumn, stored-r.empty)
+	if r.temporal == nil {
+		return nil
+	}
 	history, err := harness.MeasureHistory(ctx, r.temporal, "long")
+	if err != nil {
+		return err
+	}
 	r.results.add(r.contender, "history, MB", float64(history.Bytes)/1e6)
-	return err
+	return nil
 }
 
 // upTo is a script of so many small steps.

@@ -18,7 +18,11 @@ func (h *heat) storedMB(ctx context.Context) (float64, error) {
 	for _, folder := range h.folders {
 		files, _ := filepath.Glob(filepath.Join(folder, "*.db")) // It fails only for a bad pattern.
 		for _, file := range files {
-			db, err := sql.Open("sqlite", "file:"+file+"?mode=ro&_pragma=busy_timeout(30000)")
+			access := "?mode=ro&_pragma=busy_timeout(30000)"
+			if _, err := os.Stat(file + "-wal"); err != nil {
+				access = "?immutable=1" // With no log, as under start-dev, a reader's lock would fail the server's writes.
+			}
+			db, err := sql.Open("sqlite", "file:"+file+access)
 			if err != nil {
 				return 0, err
 			}
