@@ -60,7 +60,7 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 // attempt up after one second, and a busy server would then have a model's answer paid for twice.
 func beat(ctx context.Context) error {
 	info := activity.GetInfo(ctx)
-	ctx, cancel := context.WithTimeout(ctx, info.HeartbeatTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*info.HeartbeatTimeout) // The SDK gives a call half of its deadline.
 	defer cancel()
 	return activity.GetClient(ctx).RecordActivityHeartbeat(ctx, info.TaskToken)
 }

@@ -28,6 +28,8 @@ func TestSlowHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
 		if _, is := request.(*workflowservice.RecordActivityTaskHeartbeatRequest); is {
 			switch beats.Add(1) {
 			case 1:
+				deadline, _ := ctx.Deadline()
+				assert.Greater(t, time.Until(deadline), 3*time.Second, "Temporal would wait 5 s for this beat")
 				time.Sleep(delay)
 			case 2:
 				close(survived)
