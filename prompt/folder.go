@@ -19,6 +19,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/yamltext"
 	"github.com/dormouse/dormouse/prompt/internal/chat"
 )
 
@@ -110,8 +111,8 @@ func parse(name string, content []byte) (api.Prompt, error) {
 			return found, fmt.Errorf("it is not JSON: %w", err)
 		}
 	case ".yaml", ".yml":
-		if err = yaml.Unmarshal(content, &document); err != nil {
-			return found, fmt.Errorf("it is not YAML: %s", yaml.FormatError(err, false, false))
+		if err = yaml.Unmarshal(yamltext.Unfence(content), &document); err != nil {
+			return found, fmt.Errorf("it is not YAML: %s: %s", yaml.FormatError(err, false, false), yamltext.Mend(content))
 		}
 	default:
 		found.Text = strings.TrimSuffix(string(content), "\n")

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/jsonc"
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 // maxFileBytes leaves room for a result, which holds each task's text again as the next one's context.
@@ -96,21 +97,11 @@ func read[T any](path string, root place, decode func([]document) (T, error)) (T
 
 // parse does not leave JSON to the YAML parser, which refuses some of it and misreads mistakes in it.
 func parse(path string, text []byte, root place) ([]document, error) {
-	text = unfence(text)
+	text = yamltext.Unfence(text)
 	if slices.Contains([]string{".json", ".jsonc", ".jsonl"}, strings.ToLower(filepath.Ext(path))) || json.Valid(text) {
 		return parseJSON(jsonc.Strip(text))
 	}
 	return parseYAML(text, root)
-}
-
-// unfence empties the lines of a Markdown fence that was copied with the text.
-func unfence(text []byte) []byte {
-	const fence = "```"
-	inner, closed := bytes.CutSuffix(bytes.TrimSpace(text), []byte("\n"+fence))
-	if end := bytes.IndexByte(inner, '\n'); closed && end > 0 && bytes.HasPrefix(inner, []byte(fence)) {
-		return text[bytes.Index(text, []byte(fence))+end : bytes.LastIndex(text, []byte(fence))]
-	}
-	return text
 }
 
 func baseName(path string) string {

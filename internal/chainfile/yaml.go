@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 const (
@@ -30,7 +31,7 @@ func parseYAML(text []byte, root place) (documents []document, err error) {
 			return documents, nil
 		}
 		if err != nil {
-			return nil, syntaxError(text, err)
+			return nil, fmt.Errorf("%s: %s", strings.TrimPrefix(err.Error(), "yaml: "), yamltext.Mend(text))
 		}
 		c.out = new(bytes.Buffer)
 		if err := c.value(node.Content[0], root); err != nil {
@@ -40,20 +41,6 @@ func parseYAML(text []byte, root place) (documents []document, err error) {
 			documents = append(documents, converted)
 		}
 	}
-}
-
-// syntaxError adds the likeliest mend, as the parser speaks in the terms of its grammar.
-func syntaxError(text []byte, err error) error {
-	mend := `line up the keys of each level, and put quotes around text that holds ": " or starts with a sign such as { or *`
-	if at := bytes.Index(text, []byte("\n\t")); at >= 0 {
-		mend = fmt.Sprintf("indent with spaces, not with a tab as on line %d", lineAt(text, int64(at)+1))
-	}
-	for _, before := range []string{":", "\n", "-"} {
-		if at := bytes.Index(text, []byte(before+"\u00a0")); at >= 0 {
-			mend = fmt.Sprintf("type a plain space for the no-break space on line %d", lineAt(text, int64(at)+1))
-		}
-	}
-	return fmt.Errorf("%s: %s", strings.TrimPrefix(err.Error(), "yaml: "), mend)
 }
 
 // converter writes YAML as JSON.

@@ -116,6 +116,7 @@ func TestFileIsReadHoweverItIsWritten(t *testing.T) {
 		"JSON":         `{"ui-port": 9}`,
 		"BOM and CRLF": "\ufeffui-port: 9\r\njson: true\r\n",
 		"UTF-16":       "\xff\xfeu\x00i\x00_\x00p\x00o\x00r\x00t\x00:\x00 \x009\x00",
+		"in a fence":   "```yaml\nui-port: 9\n```\n",
 		"beside nulls": "ui-port: 9\nmodel:\nproviders:",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -212,6 +213,8 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"list for a value":  {given{file: "port: [1, 2]"}, `port in .* single value`},
 		"not a mapping":     {given{file: "just words"}, `config.yaml: it takes keys and values`},
 		"not YAML":          {given{file: "a: s3cret\nb: [1"}, `config.yaml is not valid YAML: \[2:`},
+		"tab":               {given{file: "engine:\n\ta: 1"}, `not valid YAML: .* not with a tab as on line 2$`},
+		"no-break space":    {given{file: "json: true\nport:\u00a01\nui-port: 2"}, `not valid YAML: .* no-break space on line 2$`},
 		"no type":           {provider(""), `providers.p in .* add type`},
 		"unknown type":      {provider("type: acme"), `providers.p.type in .* use openai or ollama$`},
 		"key in the file":   {provider("type: openai, api_key: s3cret"), `providers.p.api_key in .* api_key_env`},

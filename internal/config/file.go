@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 const maxFileSize = 1 << 20
@@ -36,9 +37,9 @@ func (s *Settings) loadFile() error {
 	s.Config = file
 
 	var document any
-	if err := yaml.Unmarshal(text, &document); err != nil {
+	if err := yaml.Unmarshal(yamltext.Unfence(text), &document); err != nil {
 		// Without the quoted source lines, which may hold a key.
-		return fmt.Errorf("%s is not valid YAML: %s", file, yaml.FormatError(err, false, false))
+		return fmt.Errorf("%s is not valid YAML: %s: %s", file, yaml.FormatError(err, false, false), yamltext.Mend(text))
 	}
 	readers := map[string]reader{
 		"agents":         s.readAgents,
