@@ -43,7 +43,7 @@ func measureBatch(ctx context.Context) error {
 		return errors.New("-rows: want at least 10")
 	}
 	var (
-		rate, floorRate, ratio samples
+		rate, floorRate, ratio harness.Samples
 		memory                 batchMemory
 	)
 	for range *rounds {
@@ -68,18 +68,18 @@ func measureBatch(ctx context.Context) error {
 			return err
 		}
 	}
-	floorRate.report(fmt.Sprintf("pairs of empty activities, %d at once (the floor)", *concurrency), "/s", 0)
-	rate.report(fmt.Sprintf("rows of two tasks, in a batch of %d", *batchRows), "/s", 0)
-	ratio.report("a batch's time, against the floor", "x", 1.5)
+	floorRate.Report(fmt.Sprintf("pairs of empty activities, %d at once (the floor)", *concurrency), "/s", 0)
+	rate.Report(fmt.Sprintf("rows of two tasks, in a batch of %d", *batchRows), "/s", 0)
+	ratio.Report("a batch's time, against the floor", "x", 1.5)
 	for i, when := range []string{"a tenth", "nine tenths"} {
-		memory[i].serve.report("serve, "+when+" of the way", "MB", 0)
-		memory[i].command.report("the command, "+when+" of the way", "MB", 0)
+		memory[i].serve.Report("serve, "+when+" of the way", "MB", 0)
+		memory[i].command.Report("the command, "+when+" of the way", "MB", 0)
 	}
 	return nil
 }
 
 // batchMemory is what each process holds early in a batch, and late.
-type batchMemory [2]struct{ serve, command samples }
+type batchMemory [2]struct{ serve, command harness.Samples }
 
 // timeBatch runs the command to its end, and reads memory at each mark.
 func (r *rig) timeBatch(ctx context.Context, marks <-chan struct{}, memory *batchMemory) (time.Duration, error) {

@@ -63,7 +63,7 @@ func measureFailover(ctx context.Context) error {
 			{"a host's death in mid-cell, to the next cell", true},
 			{"its death just before a wake, to the next cell", false},
 		} {
-			var delays samples
+			var delays harness.Samples
 			for range *rounds {
 				delay, err := n.timeFailover(ctx, kind.midCell)
 				if err != nil {
@@ -71,7 +71,7 @@ func measureFailover(ctx context.Context) error {
 				}
 				delays = append(delays, delay.Seconds())
 			}
-			delays.report(kind.what, "s", 15)
+			delays.Report(kind.what, "s", 15)
 		}
 		return nil
 	})

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/records"
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
@@ -48,13 +49,13 @@ func measureKB(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	samples{time.Since(began).Seconds()}.report(fmt.Sprintf("kb, indexing %d records", added.Total), "s", 60)
-	samples{(cpuTime() - used).Seconds()}.report("  CPU time", "s", 0)
+	harness.Samples{time.Since(began).Seconds()}.Report(fmt.Sprintf("kb, indexing %d records", added.Total), "s", 60)
+	harness.Samples{(cpuTime() - used).Seconds()}.Report("  CPU time", "s", 0)
 	bases, err := library.List(ctx)
 	if err != nil {
 		return err
 	}
-	samples{float64(bases[0].Bytes) / 1e6}.report("  on disk", "MB", 0)
+	harness.Samples{float64(bases[0].Bytes) / 1e6}.Report("  on disk", "MB", 0)
 
 	target := 50.0
 	if added.Total <= smallBase {
@@ -83,7 +84,7 @@ func (l *lookups) measure(ctx context.Context, library *knowledge.Library, targe
 	if len(l.queries) == 0 {
 		return nil
 	}
-	var took, cpu samples
+	var took, cpu harness.Samples
 	found := 0
 	for i, query := range l.queries {
 		began, used := time.Now(), cpuTime()
@@ -91,16 +92,16 @@ func (l *lookups) measure(ctx context.Context, library *knowledge.Library, targe
 		if err != nil {
 			return err
 		}
-		took.add(time.Since(began))
-		cpu.add(cpuTime() - used)
+		took.Add(time.Since(began))
+		cpu.Add(cpuTime() - used)
 		if slices.ContainsFunc(hits, func(hit knowledge.Hit) bool { return hit.ID == l.ids[i] }) {
 			found++
 		}
 	}
 	slices.Sort(cpu)
-	took.report("kb, a search by "+l.kind, "ms", target)
+	took.Report("kb, a search by "+l.kind, "ms", target)
 	fmt.Printf("  CPU time %.2f ms, 99%% within %.2f; the record is in the top 3 for %.1f%% of %d\n",
-		cpu.median(), cpu[len(cpu)*99/100], 100*float64(found)/float64(len(took)), len(took))
+		cpu.Median(), cpu[len(cpu)*99/100], 100*float64(found)/float64(len(took)), len(took))
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -55,7 +56,7 @@ func measureKernel(ctx context.Context) (err error) {
 		return err
 	}
 
-	var cells, snapshots samples
+	var cells, snapshots harness.Samples
 	for range *rounds {
 		var cell, snapshot time.Duration
 		for range cellsPerRound {
@@ -66,11 +67,11 @@ func measureKernel(ctx context.Context) (err error) {
 			}
 			cell, snapshot = cell+ran, snapshot+saved
 		}
-		cells.add(cell / cellsPerRound)
-		snapshots.add(snapshot / cellsPerRound)
+		cells.Add(cell / cellsPerRound)
+		snapshots.Add(snapshot / cellsPerRound)
 	}
-	cells.report("an empty cell", "ms", 2)
-	snapshots.report("a snapshot of a small state, synced to disk", "ms", 5)
+	cells.Report("an empty cell", "ms", 2)
+	snapshots.Report("a snapshot of a small state, synced to disk", "ms", 5)
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
@@ -51,7 +52,7 @@ func measureLocal(ctx context.Context) error {
 		name   string
 		write  writer
 		target float64
-		speeds samples
+		speeds harness.Samples
 	}{
 		{name: "transformers.generate, float32", write: plain},
 		{name: "local, the same folder", write: localWriter(ctx, provider, "folder"), target: 1},
@@ -69,9 +70,9 @@ func measureLocal(ctx context.Context) error {
 		}
 	}
 	for _, way := range ways {
-		way.speeds.report(way.name, "tokens/s", 0)
+		way.speeds.Report(way.name, "tokens/s", 0)
 		if way.target > 0 {
-			fmt.Printf("  %.2f times as fast; the target is %g\n", way.speeds.median()/ways[0].speeds.median(), way.target)
+			fmt.Printf("  %.2f times as fast; the target is %g\n", way.speeds.Median()/ways[0].speeds.Median(), way.target)
 		}
 	}
 	return nil

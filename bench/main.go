@@ -15,7 +15,6 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/dormouse/dormouse/internal/testenv"
 )
@@ -68,24 +67,4 @@ func run(names []string) error {
 		}
 	}
 	return nil
-}
-
-// samples are the results of one measurement's rounds.
-type samples []float64
-
-func (s *samples) add(d time.Duration) { *s = append(*s, float64(d)/float64(time.Millisecond)) }
-
-func (s samples) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
-
-// report prints one line. A target of 0 is none.
-func (s samples) report(what, unit string, target float64) {
-	line := fmt.Sprintf("%-52s %8.2f %-2s (%.2f to %.2f)", what, s.median(), unit, slices.Min(s), slices.Max(s))
-	switch {
-	case target == 0:
-	case s.median() <= target:
-		line += fmt.Sprintf("  within the target of %g", target)
-	default:
-		line += fmt.Sprintf("  MISSES the target of %g", target)
-	}
-	fmt.Println(line)
 }

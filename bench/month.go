@@ -126,15 +126,15 @@ func (w *watcher) taken() int {
 func (w *watcher) report() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var times samples
+	var times harness.Samples
 	for i := warmUp + 1; i < len(w.ticks); i++ {
-		times.add(w.ticks[i].Sub(w.ticks[i-1]))
+		times.Add(w.ticks[i].Sub(w.ticks[i-1]))
 	}
 	first, last := times[:steps], times[len(times)-steps:]
 	fmt.Printf("a watcher took %d steps, after %d to warm up; one round, with the median of the steps\n", len(times), warmUp)
-	first.report(fmt.Sprintf("a step and its wait, in the first %d", steps), "ms", 0)
-	last.report(fmt.Sprintf("a step and its wait, in the last %d", steps), "ms", 0)
-	samples{last.median() / first.median()}.report("the last, against the first", "x", 1.2)
+	first.Report(fmt.Sprintf("a step and its wait, in the first %d", steps), "ms", 0)
+	last.Report(fmt.Sprintf("a step and its wait, in the last %d", steps), "ms", 0)
+	harness.Samples{last.Median() / first.Median()}.Report("the last, against the first", "x", 1.2)
 	fmt.Printf("the largest request had %d bytes, with a window of %d tokens and %d compactions\n", w.largestBytes, contextWindow, w.summaries)
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 )
 
@@ -109,10 +110,10 @@ func (r *rig) reportRest(ctx context.Context, empty footprint) error {
 	if err != nil {
 		return err
 	}
-	samples{last.residentMB}.report("serve, with all asleep", "MB", 500)
-	samples{100 * (last.cpu - first.cpu).Seconds() / watch.Seconds()}.report("its share of one core", "%", 0)
+	harness.Samples{last.residentMB}.Report("serve, with all asleep", "MB", 500)
+	harness.Samples{100 * (last.cpu - first.cpu).Seconds() / watch.Seconds()}.Report("its share of one core", "%", 0)
 	for _, part := range footprintParts {
-		samples{float64(last.bytes[part]-empty.bytes[part]) / 1e3 / float64(*sleepers)}.report(part+", for each agent", "kB", 0)
+		harness.Samples{float64(last.bytes[part]-empty.bytes[part]) / 1e3 / float64(*sleepers)}.Report(part+", for each agent", "kB", 0)
 	}
 	return nil
 }

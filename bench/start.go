@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
@@ -16,14 +17,14 @@ func measureStart(context.Context) error {
 	if _, err := testenv.Build(); err != nil {
 		return err
 	}
-	var ready, memory samples
+	var ready, memory harness.Samples
 	for range *rounds {
 		began := time.Now()
 		engine, err := testenv.StartEngine(testenv.Options{})
 		if err != nil {
 			return err
 		}
-		ready.add(time.Since(began))
+		ready.Add(time.Since(began))
 		time.Sleep(settling)
 		resident, err := residentMB(engine)
 		if err := errors.Join(err, engine.Close()); err != nil {
@@ -31,7 +32,7 @@ func measureStart(context.Context) error {
 		}
 		memory = append(memory, resident)
 	}
-	ready.report("serve, from start to ready", "ms", 2000)
-	memory.report("an idle serve", "MB", 250)
+	ready.Report("serve, from start to ready", "ms", 2000)
+	memory.Report("an idle serve", "MB", 250)
 	return nil
 }

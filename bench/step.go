@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/modeltest"
 )
 
@@ -29,23 +30,23 @@ func measureStep(ctx context.Context) error {
 		}
 		defer empty.Stop()
 
-		var floor, agent, ratio samples
+		var floor, agent, ratio harness.Samples
 		for round := range *rounds {
 			if err := empty.Run(ctx, fmt.Sprint("floor-", round)); err != nil {
 				return err
 			}
-			floor.add(clock.lap())
+			floor.Add(clock.lap())
 
 			in := api.TurnInput{Prompt: "Count.", MaxSteps: warmUp + steps + 1}
 			if err := r.turn(ctx, fmt.Sprint("round-", round), in, api.StatusExhausted); err != nil {
 				return err
 			}
-			agent.add(clock.lap())
+			agent.Add(clock.lap())
 			ratio = append(ratio, agent[round]/floor[round])
 		}
-		floor.report("two empty activities (the floor)", "ms", 0)
-		agent.report("a step: a model call and a cell", "ms", 0)
-		ratio.report("a step, against the floor", "x", 1.25)
+		floor.Report("two empty activities (the floor)", "ms", 0)
+		agent.Report("a step: a model call and a cell", "ms", 0)
+		ratio.Report("a step, against the floor", "x", 1.25)
 		return nil
 	})
 }

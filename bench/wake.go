@@ -45,7 +45,7 @@ func measureWake(ctx context.Context) error {
 			{"that again, beyond a model that takes 500 ms", r.UntilNoPython, 500 * time.Millisecond},
 		} {
 			thinking.Store(int64(kind.thinking))
-			var delays samples
+			var delays harness.Samples
 			for range *rounds {
 				if err := kind.rest(ctx); err != nil {
 					return err
@@ -54,9 +54,9 @@ func measureWake(ctx context.Context) error {
 				if err != nil {
 					return err
 				}
-				delays.add(delay - kind.thinking)
+				delays.Add(delay - kind.thinking)
 			}
-			delays.report(kind.what, "ms", 100)
+			delays.Report(kind.what, "ms", 100)
 		}
 		return nil
 	})

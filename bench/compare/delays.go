@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dormouse/dormouse/bench/internal/harness"
 )
 
 const (
@@ -28,7 +30,7 @@ func (c *contest) timeEach(ctx context.Context, n need, column string, try func(
 				return err
 			}
 			if i > 0 {
-				c.results.add(h.contender, column, milliseconds(took))
+				c.results.add(h.contender, column, harness.Milliseconds(took))
 			}
 		}
 		return nil
@@ -97,8 +99,10 @@ func (c *contest) measureChain(ctx context.Context) error {
 func (c *contest) measureStart(ctx context.Context) error {
 	return c.each(ctx, *rounds, []need{toRun}, func(ctx context.Context, h *heat) error {
 		h.model.cast("first", upTo(1))
-		err := h.do(ctx, "run", "first")
+		if err := h.do(ctx, "run", "first"); err != nil {
+			return err
+		}
 		c.results.add(h.contender, "start to first result, s", time.Since(h.began).Seconds())
-		return err
+		return nil
 	})
 }

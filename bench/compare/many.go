@@ -83,8 +83,11 @@ func (c *contest) measureSleepers(ctx context.Context) error {
 			}
 		}
 		resident, err := residentMB()
+		if err != nil {
+			return err
+		}
 		c.results.add(h.contender, "1,000 asleep, MB", resident)
-		return err
+		return nil
 	})
 }
 

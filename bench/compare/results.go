@@ -4,48 +4,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
+
+	"github.com/dormouse/dormouse/bench/internal/harness"
 )
-
-// samples are the results of one measure's rounds.
-type samples []float64
-
-func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
-
-func (s *samples) add(d time.Duration) { *s = append(*s, milliseconds(d)) }
-
-func (s samples) median() float64 { return slices.Sorted(slices.Values(s))[len(s)/2] }
-
-func (s samples) sum() (total float64) {
-	for _, value := range s {
-		total += value
-	}
-	return total
-}
-
-func (s samples) String() string {
-	switch len(s) {
-	case 0:
-		return ""
-	case 1:
-		return figure(s[0])
-	default:
-		return fmt.Sprintf("%s (%s–%s)", figure(s.median()), figure(slices.Min(s)), figure(slices.Max(s)))
-	}
-}
-
-func figure(value float64) string {
-	if value < 10 {
-		return strconv.FormatFloat(value, 'f', 1, 64)
-	}
-	return strconv.FormatFloat(value, 'f', 0, 64)
-}
 
 // results are a table with a row for each contender.
 type results struct {
-	figures map[cell]samples
+	figures map[cell]harness.Samples
 	texts   map[cell]string
 	// unwritten are the columns that have been filled since the last flush.
 	unwritten []string
@@ -68,7 +34,7 @@ func (r *results) say(row *contender, column, text string) {
 
 func (r *results) open(row *contender, column string) cell {
 	if r.figures == nil {
-		r.figures, r.texts = map[cell]samples{}, map[cell]string{}
+		r.figures, r.texts = map[cell]harness.Samples{}, map[cell]string{}
 	}
 	if !slices.Contains(r.unwritten, column) {
 		r.unwritten = append(r.unwritten, column)
@@ -89,6 +55,7 @@ func (r *results) flush(w io.Writer) {
 		}
 	}
 	r.unwritten = nil
+	clear(r.texts) // Every measure has a column of notes.
 }
 
 func writeHead(w io.Writer, columns []string) {

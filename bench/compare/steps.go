@@ -55,7 +55,7 @@ type longRun struct {
 	last    int
 
 	// A step's time is from the model's reply to the next request, so the clock stands while sizes are read.
-	times   samples
+	times   harness.Samples
 	replied time.Time
 	empty   float64 // the megabytes stored before the run
 	failure error
@@ -71,7 +71,7 @@ func (r *longRun) run(ctx context.Context) (err error) {
 		return err
 	}
 	r.model.cast("long", func(step int, _ []byte) move {
-		r.times.add(time.Since(r.replied))
+		r.times.Add(time.Since(r.replied))
 		defer func() { r.replied = time.Now() }()
 		if slices.Contains(marks, step) && !r.mark(ctx, step) || step >= r.last {
 			return move{}
@@ -90,10 +90,10 @@ func (r *longRun) run(ctx context.Context) (err error) {
 
 // mark records the figures of the step, and says whether to go on to the next mark.
 func (r *longRun) mark(ctx context.Context, step int) bool {
-	pace := r.times[step-max(step/10, 5):].median()
+	pace := r.times[step-max(step/10, 5):].Median()
 	r.results.add(r.contender, stepColumn(step), pace)
 	if step == fullRun {
-		r.results.add(r.contender, runColumn, r.times.sum()/1000)
+		r.results.add(r.contender, runColumn, r.times.Sum()/1000)
 		r.failure = r.weigh(ctx)
 	}
 	next := slices.Index(marks, step) + 1

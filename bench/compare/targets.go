@@ -10,7 +10,7 @@ import (
 func (r *results) writeTargets(w io.Writer) {
 	median := func(row *contender, column string) float64 {
 		if found := r.figures[cell{row, column}]; len(found) > 0 {
-			return found.median()
+			return found.Median()
 		}
 		return math.NaN()
 	}
@@ -27,7 +27,9 @@ func (r *results) writeTargets(w io.Writer) {
 	}
 
 	writeHead(w, []string{"measure", "result", "target", ""})
-	judge("step 100, times the floor's", against(floor, stepColumn(100)), "at most", 1.25)
+	for _, step := range []int{10, 100, 500} {
+		judge(fmt.Sprintf("step %d, times the floor's", step), against(floor, stepColumn(step)), "at most", 1.25)
+	}
 	judge("step 100, times faster than "+onEngine.name, 1/against(onEngine, stepColumn(100)), "at least", 3)
 	judge("500 steps, times faster than "+langGraph.name, 1/against(langGraph, runColumn), "at least", 5)
 	for _, peer := range []*contender{onEngine, onStartDev, onDBOS} {
