@@ -16,6 +16,7 @@ import (
 	"net"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	driver "go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
@@ -52,7 +53,8 @@ var _ store.Store = (*Store)(nil)
 // up on a server that has not answered in 5 seconds. No error holds the URL's password.
 //
 // Opening a store that is up to date writes nothing. The URL's read preference, read concern and write
-// concern are ignored: the store reads from the primary, and writes to the journals of a majority.
+// concern are ignored: the store reads from the primary, and writes to its journal and, in a
+// replica set, to those of a majority.
 func Open(ctx context.Context, url string) (*Store, error) {
 	return open(ctx, url, migrations)
 }
@@ -61,10 +63,14 @@ func open(ctx context.Context, url string, migrations []migration, more ...*opti
 	reach, cancel := context.WithTimeout(ctx, reachPatience)
 	defer cancel()
 	s := &Store{name: Redact(url), locks: newLocks()}
-	if err := s.connect(reach, url, more); err != nil {
+	database, err := s.connect(reach, url, more)
+	if err != nil {
 		return nil, s.explain(err)
 	}
-	format, err := s.readFormat(reach)
+	var format int
+	if err = s.use(reach, database); err == nil {
+		format, err = s.readFormat(reach)
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = unreachableError{err}
 	}
@@ -78,17 +84,41 @@ func open(ctx context.Context, url string, migrations []migration, more ...*opti
 	return s, nil
 }
 
-func (s *Store) connect(ctx context.Context, url string, more []*options.ClientOptions) error {
+func (s *Store) connect(ctx context.Context, url string, more []*options.ClientOptions) (database string, _ error) {
 	database, settings, err := parse(ctx, url)
+	if err != nil {
+		return "", err
+	}
+	settings.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())
+	if s.client, err = driver.Connect(append(more, settings)...); err != nil {
+		return "", badURL(url, err)
+	}
+	return cmp.Or(database, defaultDatabase), nil
+}
+
+// durable returns the write concern under which this server loses no write that it has confirmed. Asked
+// for a majority, a standalone server leaves the wait for its journal to replication, and so never waits.
+func durable(ctx context.Context, db *driver.Database) (*writeconcern.WriteConcern, error) {
+	var hello struct {
+		ReplicaSet string `bson:"setName"`
+		Router     string `bson:"msg"`
+	}
+	if err := db.RunCommand(ctx, bson.M{"hello": 1}).Decode(&hello); err != nil {
+		return nil, err
+	}
+	if hello.ReplicaSet == "" && hello.Router == "" {
+		return &writeconcern.WriteConcern{W: 1, Journal: new(true)}, nil
+	}
+	return &writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: new(true)}, nil
+}
+
+// use finds the store's collections in a database.
+func (s *Store) use(ctx context.Context, database string) error {
+	concern, err := durable(ctx, s.client.Database(database))
 	if err != nil {
 		return err
 	}
-	settings.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local()).
-		SetWriteConcern(&writeconcern.WriteConcern{W: writeconcern.WCMajority, Journal: new(true)})
-	if s.client, err = driver.Connect(append(more, settings)...); err != nil {
-		return badURL(url, err)
-	}
-	db := s.client.Database(cmp.Or(database, defaultDatabase))
+	db := s.client.Database(database, options.Database().SetWriteConcern(concern))
 	s.format, s.parts = db.Collection("dormouse_format"), db.Collection("dormouse_parts")
 	s.sessions, s.entries, s.blobs = db.Collection("dormouse_sessions"), db.Collection("dormouse_entries"), db.Collection("dormouse_blobs")
 	s.errands, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")

@@ -23,7 +23,7 @@ func TestOpeningAnUpToDateStoreOnlyReads(t *testing.T) {
 		commands = append(commands, e.CommandName)
 	}}
 	openAt(t, emptyStore(t), options.Client().SetMonitor(monitor))
-	assert.Equal(t, []string{"find"}, commands)
+	assert.Equal(t, []string{"hello", "find"}, commands)
 }
 
 func TestAStoreMigratesForwardAndNeverBack(t *testing.T) {
