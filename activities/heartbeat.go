@@ -2,10 +2,13 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
@@ -37,7 +40,7 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 		for {
 			select {
 			case <-time.After(nextBeat()):
-				if err := beat(attempt); err != nil && attempt.Err() == nil {
+				if !beat(attempt) && attempt.Err() == nil {
 					activity.RecordHeartbeat(ctx) // The SDK meets the same cancel or failure, and ends ctx.
 				}
 			case <-attempt.Done():
@@ -56,13 +59,28 @@ func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
 	}
 }
 
-// beat waits for Temporal as long as Temporal would wait for it. [activity.RecordHeartbeat] gives the
-// attempt up after one second, and a busy server would then have a model's answer paid for twice.
-func beat(ctx context.Context) error {
-	info := activity.GetInfo(ctx)
-	ctx, cancel := context.WithTimeout(ctx, 2*info.HeartbeatTimeout) // The SDK gives a call half of its deadline.
+// beat tries for as long as Temporal would wait for it, and reports whether the attempt may go on.
+// [activity.RecordHeartbeat] gives the attempt up after one second, and a busy server would then have a
+// model's answer paid for twice.
+func beat(ctx context.Context) bool {
+	info, service := activity.GetInfo(ctx), activity.GetClient(ctx).WorkflowService()
+	ctx, cancel := context.WithTimeout(ctx, info.HeartbeatTimeout)
 	defer cancel()
-	return activity.GetClient(ctx).RecordActivityHeartbeat(ctx, info.TaskToken)
+	request := &workflowservice.RecordActivityTaskHeartbeatRequest{Namespace: info.Namespace, TaskToken: info.TaskToken}
+	for {
+		reply, err := service.RecordActivityTaskHeartbeat(ctx, request)
+		switch {
+		case err == nil:
+			return !reply.GetCancelRequested() && !reply.GetActivityPaused() && !reply.GetActivityReset()
+		case errors.As(err, new(*serviceerror.NotFound)):
+			return false
+		}
+		select {
+		case <-time.After(HeartbeatInterval):
+		case <-ctx.Done():
+			return false
+		}
+	}
 }
 
 // long does work that may take a while, and can be cancelled.

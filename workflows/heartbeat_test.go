@@ -11,20 +11,22 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/worker"
 )
 
-func TestSlowHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
+func TestSlowOrRefusedHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
 	const delay = 1200 * time.Millisecond // The SDK's own patience is a second.
 	var beats atomic.Int32
 	survived := make(chan struct{})
 	r := newRig(t, func(modeltest.Request) modeltest.Reply {
 		return modeltest.Reply{Content: "Done.", Hang: true, Release: survived}
 	})
-	slowOnce := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	falter := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if _, is := request.(*workflowservice.RecordActivityTaskHeartbeatRequest); is {
 			switch beats.Add(1) {
 			case 1:
@@ -32,6 +34,8 @@ func TestSlowHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
 				assert.Greater(t, time.Until(deadline), 3*time.Second, "Temporal would wait 5 s for this beat")
 				time.Sleep(delay)
 			case 2:
+				return status.Error(codes.Unavailable, "the server is starting")
+			case 3:
 				close(survived)
 			}
 		}
@@ -39,7 +43,7 @@ func TestSlowHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
 	}
 	slow, err := client.Dial(client.Options{
 		HostPort: temporalAddress, Logger: testenv.Silent,
-		ConnectionOptions: client.ConnectionOptions{DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(slowOnce)}},
+		ConnectionOptions: client.ConnectionOptions{DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(falter)}},
 	})
 	require.NoError(t, err)
 	defer slow.Close()
