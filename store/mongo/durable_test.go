@@ -2,6 +2,7 @@ package mongo
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ func TestWriteIsNotConfirmedBeforeTheJournalHasIt(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	_, err := s.UpdateRun(ctx, store.RunKey{ID: "run"}, setResult("paid for"))
-	assert.True(t, driver.IsTimeout(err), "the write did not wait for the journal: %v", err)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 
 func TestWriteToAReplicaSetWaitsForAMajority(t *testing.T) {
@@ -55,7 +56,7 @@ func TestWriteToAReplicaSetWaitsForAMajority(t *testing.T) {
 
 	_, err := s.UpdateRun(t.Context(), store.RunKey{ID: "run"}, setResult("paid for"))
 	require.NoError(t, err)
-	assert.Equal(t, `{"w": "majority","j": true}`, concern.Load())
+	assert.JSONEq(t, `{"w": "majority", "j": true}`, fmt.Sprint(concern.Load()))
 }
 
 // administrator runs commands on one server, whatever its place in a replica set.

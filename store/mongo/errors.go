@@ -19,6 +19,7 @@ import (
 const (
 	codeUnauthorized  = 13
 	codeIndexNotFound = 27
+	codeTimeExpired   = 50
 	codeDuplicateKey  = 11000
 )
 
@@ -85,6 +86,8 @@ func (s *Store) explain(err error) error {
 		err = unreachableError{err}
 	case slices.ContainsFunc(outcomes, func(outcome error) bool { return errors.Is(err, outcome) }):
 		return err
+	case refused && refusal.HasErrorCode(codeTimeExpired): // The server, which is told the deadline, saw it pass first.
+		return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
 	case errors.As(err, new(*auth.Error)):
 		err = errors.New("authentication failed: check the URL's user and password, and add ?authSource=admin if the user is defined there")
 	case refused && refusal.HasErrorCode(codeUnauthorized):
