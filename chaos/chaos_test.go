@@ -98,8 +98,10 @@ func round(dice *rand.Rand) (strikes []strike) {
 	for _, point := range []crashpoint.Point{crashpoint.Claimed, crashpoint.Settled} {
 		strikes = append(strikes, strike{blow: killWorker, point: point, child: true})
 	}
+	// Left to chance, a round may have no UNKNOWN cell with speech to hold.
+	strikes = append(strikes, strike{blow: killKernel, point: crashpoint.CallRecorded, speaking: true})
 	add(2, killWorker, anywhere)
-	add(8, killKernel, anywhere)
+	add(7, killKernel, anywhere)
 	add(2, killEngine, anywhere)
 	add(2, stopWorker, anywhere)
 	add(1, stopEngine, anywhere)

@@ -27,12 +27,15 @@ type trace struct {
 	tallies map[string]int
 }
 
-func (r *rig) readTrace(workspace string) trace {
-	path := filepath.Join(r.config.DataDir, "workspaces", workspace, traceFile)
+func (r *rig) tracePath(workspace string) string {
 	if r.config.Witness != "" {
-		path = filepath.Join(r.config.Witness, workspace)
+		return filepath.Join(r.config.Witness, workspace)
 	}
-	text, err := os.ReadFile(path)
+	return filepath.Join(r.config.DataDir, "workspaces", workspace, traceFile)
+}
+
+func (r *rig) readTrace(workspace string) trace {
+	text, err := os.ReadFile(r.tracePath(workspace))
 	if !errors.Is(err, fs.ErrNotExist) {
 		require.NoError(r, err)
 	}

@@ -108,6 +108,17 @@ func (m *model) respond(request modeltest.Request) modeltest.Reply {
 	return modeltest.Code(cells...)
 }
 
+func (m *model) cellOf(token string) cell {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, c := range m.cells {
+		if c.token == token {
+			return c
+		}
+	}
+	return cell{}
+}
+
 // The parts of a cell. They leave no variable but the counter and the condition, so that a note about
 // lost variables can hardly be about another.
 const (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -50,6 +51,8 @@ type strike struct {
 	runner bool
 	// child passes over the sessions that have no parent.
 	child bool
+	// speaking passes over the sessions whose cell is not sending speech that review confirms.
+	speaking bool
 }
 
 // attack lands every strike, and starts at most one in each pace.
@@ -112,7 +115,7 @@ func (r *rig) land(attack context.Context, s strike) bool {
 
 func (r *rig) hit(s strike, caught catch) bool {
 	defer caught.release()
-	if s.child && sessionName.FindString(caught.session) == caught.session {
+	if s.child && sessionName.FindString(caught.session) == caught.session || s.speaking && !r.isSpeaking(caught.session) {
 		return false
 	}
 	if s.point == anywhere {
@@ -146,6 +149,23 @@ func (r *rig) hit(s strike, caught catch) bool {
 	r.startWorker()
 	return true
 }
+
+// isSpeaking reports whether the last sign of a session is the start of a cell whose first call is such speech.
+func (r *rig) isSpeaking(session string) bool {
+	row, err := r.store.Session(r.Context(), session)
+	if err != nil {
+		return false
+	}
+	text, _ := os.ReadFile(r.tracePath(row.ID)) // It is not there until a cell has run.
+	begun := lastBegun.FindSubmatch(text)
+	if begun == nil {
+		return false
+	}
+	c := r.model.cellOf(string(begun[1]))
+	return c.call == "" && c.review == store.SpeechConfirmed
+}
+
+var lastBegun = regexp.MustCompile(`ran (\S+) \d+\n$`)
 
 func (r *rig) killKernel(session string, runner bool) bool {
 	row, err := r.store.Session(r.Context(), session)
