@@ -15,8 +15,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/goccy/go-yaml"
-
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/internal/yamltext"
@@ -111,8 +109,8 @@ func parse(name string, content []byte) (api.Prompt, error) {
 			return found, fmt.Errorf("it is not JSON: %w", err)
 		}
 	case ".yaml", ".yml":
-		if err = yaml.Unmarshal(yamltext.Unfence(content), &document); err != nil {
-			return found, fmt.Errorf("it is not YAML: %s: %s", yaml.FormatError(err, false, false), yamltext.Mend(content))
+		if document, err = yamltext.Parse(content); err != nil {
+			return found, fmt.Errorf("it is not YAML: %w", err)
 		}
 	default:
 		found.Text = strings.TrimSuffix(string(content), "\n")

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/adrg/xdg"
-	"github.com/goccy/go-yaml"
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/internal/textfile"
@@ -36,10 +35,9 @@ func (s *Settings) loadFile() error {
 	}
 	s.Config = file
 
-	var document any
-	if err := yaml.Unmarshal(yamltext.Unfence(text), &document); err != nil {
-		// Without the quoted source lines, which may hold a key.
-		return fmt.Errorf("%s is not valid YAML: %s: %s", file, yaml.FormatError(err, false, false), yamltext.Mend(text))
+	document, err := yamltext.Parse(text)
+	if err != nil {
+		return fmt.Errorf("%s is not valid YAML: %w", file, err)
 	}
 	readers := map[string]reader{
 		"agents":         s.readAgents,
