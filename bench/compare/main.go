@@ -20,6 +20,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/bench/internal/harness"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
@@ -63,7 +64,7 @@ func run(names []string) error {
 	if err != nil {
 		return err
 	}
-	python, err := installPeers(ctx)
+	python, err := harness.InstallPeers(ctx)
 	if err != nil {
 		return err
 	}
