@@ -49,8 +49,42 @@ func TestDemoReadsWholeInAPipeThoughItsPortsAreTaken(t *testing.T) {
 
 	assert.Regexp(t, `(?s)^This demo's model is scripted.*sieve.*says ┃ I found 78,498 primes.*time is up: a short nap.*`+
 		`dormouse wake demo.*says ┃ The 10,000th prime is 104,729\..*completed`, demo.Stdout)
+	assert.NotContains(t, demo.Stdout, "unconfined")
 	assert.Empty(t, demo.Stderr)
 	assertDemoLeftNothing(t, u, demo.Stdout)
+}
+
+// withoutLandlock runs its arguments as on a kernel that has no Landlock: a seccomp filter answers
+// landlock_create_ruleset with ENOSYS.
+const withoutLandlock = `
+import ctypes, os, struct, sys
+if sys.platform == "linux":
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (0x06, 0, 0, 0x50000 | 38), (0x06, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(38, 1, 0, 0, 0) == 0
+    assert prctl(22, 2, struct.pack("HP", len(rules), ctypes.addressof(code)), 0, 0) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+`
+
+func TestDemoRunsUnconfinedWhereThereIsNoSandbox(t *testing.T) {
+	t.Parallel()
+	u := newcomer(t)
+	demo := func(args ...string) testenv.Result {
+		args = append([]string{"-c", withoutLandlock, testenv.Binary(t), "demo"}, args...)
+		return testenv.StartProgram(t, u.env, "python3", args...).Wait(t)
+	}
+
+	tour := demo()
+	require.Equal(t, 0, tour.Code, tour)
+	assert.Regexp(t, `(?s)cells run unconfined.*says ┃ The 10,000th prime is 104,729\.`, tour.Stdout)
+	assertDemoLeftNothing(t, u, tour.Stdout)
+
+	for _, args := range [][]string{{"--model", "ollama/any"}, {"--sandbox", "on"}} {
+		refused := demo(args...)
+		assert.Equal(t, 2, refused.Code, refused)
+		assert.Contains(t, refused.Stderr, "cells cannot be confined here")
+	}
 }
 
 func TestCtrlCOnADemoWithAModelLeavesNothing(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 //go:embed demo.yaml
@@ -87,6 +88,11 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 			return "", err
 		}
 		values["model"] = "scripted/" + script
+		// Only these cells of ours can run on an engine that is the demo's alone.
+		if values["for-demo"] != "" && a.lacksSandbox() {
+			render.Note(a.stderr, "This system has no sandbox, so the demo's own cells run unconfined. Other commands need --sandbox off.")
+			values["sandbox"] = "off"
+		}
 	}
 	for name, value := range values {
 		if err := flags.Set(name, value); err != nil {
@@ -94,4 +100,11 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 		}
 	}
 	return session, a.settings.Load(flags)
+}
+
+// lacksSandbox reports whether this system cannot confine cells, and no flag insists that it must.
+func (a *app) lacksSandbox() bool {
+	_, err := a.checkSandbox()
+	refusal, ok := errors.AsType[*workbench.SandboxError](err)
+	return ok && refusal.Unavailable && !a.settings.GivenAsFlag("sandbox")
 }

@@ -67,6 +67,8 @@ func (s Sandbox) withDefaults() Sandbox {
 // A SandboxError says that cells cannot be confined as asked. Its text ends with the mend.
 type SandboxError struct {
 	Message string
+	// Unavailable means that this system has no sandbox at all, whatever the settings.
+	Unavailable bool
 }
 
 func (e *SandboxError) Error() string { return e.Message }
@@ -114,7 +116,10 @@ func (w *Workbench) CheckSandbox() (SandboxReport, error) {
 func (s Sandbox) supported() (landlockABI, error) {
 	abi, err := systemABI()
 	if err != nil {
-		return 0, refusef("cells cannot be confined here: %v. To run them with all your rights, give --sandbox off", err)
+		return 0, &SandboxError{
+			Message:     fmt.Sprintf("cells cannot be confined here: %v. To run them with all your rights, give --sandbox off", err),
+			Unavailable: true,
+		}
 	}
 	abi = min(abi, cmp.Or(s.maxABI, abi))
 	switch {
