@@ -107,7 +107,7 @@ func (r *rig) restartWorker() {
 func (r *rig) close() {
 	_ = temporal.TerminateWorkflow(r.ctx, r.name, "", "the test is over")
 	r.worker.Stop()
-	if !r.Failed() {
+	if !r.Failed() && !r.Skipped() {
 		options := sdkworker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: r.name}}
 		events := &history.History{Events: r.history("")}
 		assert.NoError(r, newReplayer(r.T).ReplayWorkflowHistoryWithOptions(testenv.Silent, events, options))

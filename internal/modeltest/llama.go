@@ -1,7 +1,6 @@
 package modeltest
 
 import (
-	"os"
 	"strconv"
 	"testing"
 
@@ -12,10 +11,7 @@ import (
 // returns its base URL. The server takes any model name and needs no key.
 func Llama(t testing.TB) (baseURL string) {
 	t.Helper()
-	program, model := testenv.Program(t, "llama-server"), os.Getenv("DORMOUSE_TEST_GGUF")
-	if _, err := os.Stat(model); err != nil {
-		testenv.Missing(t, "DORMOUSE_TEST_GGUF names no model; run .ci/model/fetch DIR, and set it to DIR/model.gguf")
-	}
+	program, model := testenv.Program(t, "llama-server"), testenv.Setting(t, "DORMOUSE_TEST_GGUF", "model")
 	port := strconv.Itoa(testenv.FreePort(t))
 	server := testenv.StartProgram(t, testenv.Env{"HOME=" + t.TempDir()}, program,
 		"--model", model, "--host", "127.0.0.1", "--port", port, "--jinja", "--temp", "0",

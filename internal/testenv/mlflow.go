@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -28,10 +27,7 @@ type MLflowServer struct {
 // server, which takes seconds to come up, so a test can start other things meanwhile.
 func MLflow(t testing.TB) *MLflowServer {
 	t.Helper()
-	python := os.Getenv("DORMOUSE_TEST_MLFLOW_PYTHON")
-	if python == "" {
-		Missing(t, "DORMOUSE_TEST_MLFLOW_PYTHON names no Python with MLflow; .ci/install sets it")
-	}
+	python := Setting(t, "DORMOUSE_TEST_MLFLOW_PYTHON", "Python with MLflow")
 	home, port := t.TempDir(), FreePort(t)
 	url := "http://" + loopback(port)
 	env := Env{

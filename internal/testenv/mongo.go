@@ -69,9 +69,5 @@ func (m *Mongod) Close() error {
 // and models need, or calls [Missing].
 func OrchestratorPython(t testing.TB) string {
 	t.Helper()
-	python := os.Getenv("DORMOUSE_TEST_ORCHESTRATOR_PYTHON")
-	if python == "" {
-		Missing(t, "DORMOUSE_TEST_ORCHESTRATOR_PYTHON names no Python with llm-unified-orchestrator; .ci/install sets it")
-	}
-	return python
+	return Setting(t, "DORMOUSE_TEST_ORCHESTRATOR_PYTHON", "Python with llm-unified-orchestrator")
 }

@@ -12,6 +12,8 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,11 +38,40 @@ func Missing(t testing.TB, reason string) {
 // Program returns the path of a program on PATH, or calls [Missing].
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	noteOptional(t)
 	path, err := exec.LookPath(name)
 	if err != nil {
 		Missing(t, name+" is not on PATH (.ci/install installs it)")
 	}
 	return path
+}
+
+// Setting returns a path that .ci/install puts in a variable, or calls [Missing].
+func Setting(t testing.TB, variable, what string) string {
+	t.Helper()
+	noteOptional(t)
+	path := os.Getenv(variable)
+	if _, err := os.Stat(path); err != nil {
+		Missing(t, fmt.Sprintf("%s names no %s; .ci/install sets it", variable, what))
+	}
+	return path
+}
+
+var packageDir, _ = os.Getwd() // Before any test leaves it.
+
+// noteOptional adds a test that may skip to the file that DORMOUSE_TEST_OPTIONAL names: its folder,
+// a tab, and its -run pattern. .ci/bare runs those tests again where they must skip.
+func noteOptional(t testing.TB) {
+	t.Helper()
+	path := os.Getenv("DORMOUSE_TEST_OPTIONAL")
+	if path == "" {
+		return
+	}
+	file, err := os.OpenFile(path, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	require.NoError(t, err)
+	pattern := strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")
+	_, err = fmt.Fprintf(file, "%s\t^%s$\n", packageDir, pattern)
+	require.NoError(t, errors.Join(err, file.Close()))
 }
 
 // FreePort returns a loopback TCP port that nothing listens on.
@@ -74,9 +105,5 @@ func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 // SciencePython returns an interpreter with numpy, pandas, matplotlib and pydantic, or calls [Missing].
 func SciencePython(t testing.TB) string {
 	t.Helper()
-	python := os.Getenv("DORMOUSE_TEST_SCIENCE_PYTHON")
-	if python == "" {
-		Missing(t, "DORMOUSE_TEST_SCIENCE_PYTHON names no Python with pandas and matplotlib; .ci/install sets it")
-	}
-	return python
+	return Setting(t, "DORMOUSE_TEST_SCIENCE_PYTHON", "Python with pandas and matplotlib")
 }

@@ -27,9 +27,8 @@ func FindLocalModel() (LocalModel, bool) {
 // Local returns the model of [FindLocalModel], or calls [Missing].
 func Local(t testing.TB) LocalModel {
 	t.Helper()
-	model, ok := FindLocalModel()
-	if !ok {
-		Missing(t, "DORMOUSE_TEST_TORCH_PYTHON and DORMOUSE_TEST_LOCAL_MODEL name no small model; .ci/install sets them")
-	}
+	Setting(t, "DORMOUSE_TEST_TORCH_PYTHON", "Python with PyTorch")
+	Setting(t, "DORMOUSE_TEST_LOCAL_MODEL", "small model")
+	model, _ := FindLocalModel()
 	return model
 }
