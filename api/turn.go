@@ -63,6 +63,8 @@ type Tokens struct {
 	OutputTokens int64 `json:"output_tokens"`
 	// CachedTokens is the part of InputTokens that the provider had cached.
 	CachedTokens int64 `json:"cached_tokens,omitempty"`
+	// CacheWriteTokens is the part of InputTokens that it wrote to its cache.
+	CacheWriteTokens int64 `json:"cache_write_tokens,omitempty"`
 	// ReasoningTokens is the part of OutputTokens spent on reasoning.
 	ReasoningTokens int64 `json:"reasoning_tokens,omitempty"`
 }

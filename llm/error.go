@@ -2,6 +2,7 @@ package llm
 
 import (
 	"fmt"
+	"net/http"
 	"time"
 )
 
@@ -18,10 +19,23 @@ const (
 	// Unreachable is a refused connection or an unknown host. The server may be
 	// restarting, but the address may as well be wrong, so give up sooner.
 	Unreachable ErrorKind = "unreachable"
+	// Malformed is a reply that the server threw away, such as a tool call that
+	// it could not parse. The model may do better the next time, but seldom after a few.
+	Malformed ErrorKind = "malformed"
 	// Overflow is a conversation too long for the model. Only a shorter one helps.
 	Overflow ErrorKind = "overflow"
 	// Permanent is what no retry mends: a bad key, an unknown model, a spent quota.
 	Permanent ErrorKind = "permanent"
+)
+
+// A Fault is what a server refused a request for, where its status does not tell.
+type Fault string
+
+// The faults.
+const (
+	FaultOption Fault = "option" // one of the request's [Options]
+	FaultQuota  Fault = "quota"  // the account's credit or spending limit
+	FaultPolicy Fault = "policy" // what the conversation says
 )
 
 // An Error is a failed request.
@@ -29,6 +43,8 @@ type Error struct {
 	Kind ErrorKind
 	// Status is the HTTP status of a refusal, and 0 for any other failure.
 	Status int
+	// Fault is set only for a [Permanent] failure, and only if it is known.
+	Fault Fault
 	// Message is the provider's own words, capped and with any key removed. It
 	// ends with the mend, where there is one.
 	Message string
@@ -46,4 +62,10 @@ func (e *Error) Error() string {
 // Retryable reports whether the same request may succeed later.
 func (e *Error) Retryable() bool {
 	return e.Kind != Overflow && e.Kind != Permanent
+}
+
+// Unexplained reports whether a server refused the request's content for no reason that is known.
+// Servers have no common word for an [Overflow], so it may be one.
+func (e *Error) Unexplained() bool {
+	return e.Kind == Permanent && e.Fault == "" && (e.Status == http.StatusBadRequest || e.Status == http.StatusUnprocessableEntity)
 }

@@ -14,14 +14,22 @@ type Price struct {
 	Input, Output float64
 	// CachedInput defaults to Input.
 	CachedInput *float64
+	// CacheWrite is for input that goes into a cache. It defaults to 1.25 times Input, which is
+	// what Anthropic asks.
+	CacheWrite *float64
 }
 
 // Of returns the cost of a request, in dollars.
 func (p Price) Of(u Usage) float64 {
-	cached := p.Input
+	readPrice, writePrice := p.Input, 1.25*p.Input
 	if p.CachedInput != nil {
-		cached = *p.CachedInput
+		readPrice = *p.CachedInput
 	}
-	hits := min(u.CachedTokens, u.InputTokens)
-	return (float64(u.InputTokens-hits)*p.Input + float64(hits)*cached + float64(u.OutputTokens)*p.Output) / 1e6
+	if p.CacheWrite != nil {
+		writePrice = *p.CacheWrite
+	}
+	read := min(u.CachedTokens, u.InputTokens)
+	written := min(u.CacheWriteTokens, u.InputTokens-read)
+	input := float64(u.InputTokens-read-written)*p.Input + float64(read)*readPrice + float64(written)*writePrice
+	return (input + float64(u.OutputTokens)*p.Output) / 1e6
 }

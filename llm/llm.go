@@ -1,9 +1,9 @@
 // Package llm says what a model provider is: a conversation goes in, and one
 // streamed reply comes out.
 //
-// The providers are in the packages below this one. None of them retries or
-// knows of Temporal: a failure is an [Error] whose kind tells the caller what
-// to do about it.
+// The providers are in the packages below this one. None of them waits to try
+// again or knows of Temporal: a failure is an [Error] whose kind tells the caller
+// what to do about it.
 package llm
 
 import (
@@ -13,13 +13,15 @@ import (
 
 // A Provider asks a model for replies. It is safe for concurrent use.
 type Provider interface {
-	// Generate makes exactly one request and returns the whole reply. It calls
-	// onDelta, which may be nil, with each piece as it arrives, in order, on the
-	// calling goroutine.
+	// Generate asks for one reply, and returns it whole. It calls onDelta, which
+	// may be nil, with each piece as it arrives, in order, on the calling
+	// goroutine. It sends a second request only if the first was refused, and so
+	// cost nothing, for a part that can be left out.
 	//
-	// A reply that the provider did not say was complete is an error, whatever
-	// was streamed before it. When ctx ends, the request is closed and ctx's
-	// error is returned. Any other failure is an [*Error].
+	// A stream that breaks off is an error, whatever came before. A reply that
+	// the server cut or refused is none: see [Response.Ending]. When ctx ends,
+	// the request is closed and ctx's error is returned. Any other failure is an
+	// [*Error].
 	Generate(ctx context.Context, req Request, onDelta func(Delta)) (Response, error)
 
 	// URL says where requests go, for usage records. It never holds a key, user
@@ -40,6 +42,15 @@ type Gatekeeper interface {
 	Admit(model string) error
 }
 
+// Admit returns why a provider does not serve a model, or nil. One that wraps another
+// calls it to stay a [Gatekeeper].
+func Admit(provider Provider, model string) error {
+	if gatekeeper, ok := provider.(Gatekeeper); ok {
+		return gatekeeper.Admit(model)
+	}
+	return nil
+}
+
 // A Request is everything that the model sees. Providers do not modify it.
 type Request struct {
 	// Model is the provider's own name for the model.
@@ -47,10 +58,21 @@ type Request struct {
 	Messages []Message `json:"messages"`
 	Tools    []Tool    `json:"tools,omitempty"`
 	Options  Options   `json:"options,omitzero"`
+	Defaults Defaults  `json:"defaults,omitzero"`
+	// CacheKey is the same for requests that begin alike, such as a session's. It helps a server
+	// find them in its cache.
+	CacheKey string `json:"cache_key,omitempty"`
 	// Schema is the JSON Schema that the reply's content should fit. A provider with structured
 	// output asks the server for that, unless it would keep the model from calling the Tools. Not
 	// every server obeys, so validate the reply.
 	Schema json.RawMessage `json:"schema,omitempty"`
+}
+
+// Defaults marks the options of a request that no user has asked for. A provider leaves those out
+// for a model that does not take them. Any other option that a model refuses is an error.
+type Defaults struct {
+	Temperature bool `json:"temperature,omitempty"`
+	MaxTokens   bool `json:"max_tokens,omitempty"`
 }
 
 // A Tool is a function that the model may call.
@@ -67,7 +89,7 @@ type Options struct {
 	// Temperature and TopP are pointers because a real 0 must reach the server.
 	Temperature *float64 `json:"temperature,omitempty"`
 	TopP        *float64 `json:"top_p,omitempty"`
-	// MaxTokens bounds the reply. One that is cut there ends with [FinishLength].
+	// MaxTokens bounds the reply and its reasoning. One that reaches it is [Cut].
 	MaxTokens int      `json:"max_tokens,omitempty"`
 	Stop      []string `json:"stop,omitempty"`
 	// ReasoningEffort is in the provider's words, such as "none", "low" or "high".
@@ -86,7 +108,7 @@ type Options struct {
 	NumThread     int      `json:"num_thread,omitempty"`
 }
 
-// A Response is a complete reply.
+// A Response is a reply that the server has ended.
 type Response struct {
 	Message Message `json:"message"`
 	// FinishReason is in the provider's words. Servers disagree on it when there
@@ -95,18 +117,19 @@ type Response struct {
 	// Usage is nil when the provider reported none. It is also set beside an
 	// error, if it was reported before the failure.
 	Usage *Usage `json:"usage"`
+	// Unseen names the request's attachments that the model could not be shown.
+	Unseen []string `json:"unseen,omitempty"`
 }
 
-// FinishLength is the finish reason of a reply that was cut at a token limit.
-const FinishLength = "length"
-
-// Usage counts the tokens of one request. CachedTokens are part of
-// InputTokens, and ReasoningTokens are part of OutputTokens.
+// Usage counts the tokens of one request. InputTokens is all that the model read:
+// CachedTokens of them came from a cache, and CacheWriteTokens went into one.
+// ReasoningTokens are part of OutputTokens.
 type Usage struct {
-	InputTokens     int64 `json:"input_tokens"`
-	OutputTokens    int64 `json:"output_tokens"`
-	CachedTokens    int64 `json:"cached_tokens,omitempty"`
-	ReasoningTokens int64 `json:"reasoning_tokens,omitempty"`
+	InputTokens      int64 `json:"input_tokens"`
+	OutputTokens     int64 `json:"output_tokens"`
+	CachedTokens     int64 `json:"cached_tokens,omitempty"`
+	CacheWriteTokens int64 `json:"cache_write_tokens,omitempty"`
+	ReasoningTokens  int64 `json:"reasoning_tokens,omitempty"`
 }
 
 // A Delta is a piece of a reply that is still being written.

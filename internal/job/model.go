@@ -20,6 +20,8 @@ const (
 	rateLimitedAttempts = 100
 	// A server that cannot be reached by a job's first request is most likely a wrong address.
 	firstContactAttempts = 3
+	// Each malformed reply is paid for.
+	malformedAttempts = 4
 )
 
 // Resolve splits "provider/name" into a provider and that provider's name for the model.
@@ -33,10 +35,8 @@ func Resolve(providers map[string]llm.Provider, model string) (llm.Provider, str
 		return nil, "", &InputError{"model", fmt.Sprintf("got %.80q, want provider/name, where provider is one of %s",
 			model, strings.Join(slices.Sorted(maps.Keys(providers)), ", "))}
 	}
-	if gatekeeper, ok := provider.(llm.Gatekeeper); ok {
-		if err := gatekeeper.Admit(name); err != nil {
-			return nil, "", &InputError{"model", err.Error()}
-		}
+	if err := llm.Admit(provider, name); err != nil {
+		return nil, "", &InputError{"model", err.Error()}
 	}
 	return provider, name, nil
 }
@@ -95,6 +95,8 @@ func (e *ModelError) Final() bool {
 		return true
 	case e.Cause.Kind == llm.RateLimited:
 		return e.Count >= rateLimitedAttempts
+	case e.Cause.Kind == llm.Malformed:
+		return e.Count >= malformedAttempts
 	case e.Cause.Kind == llm.Unreachable && e.FirstContact:
 		return e.Count >= firstContactAttempts
 	}
@@ -104,7 +106,10 @@ func (e *ModelError) Final() bool {
 // Unavailable reports whether a final failure seems to lie with the server, the key or the model's
 // name, and not with what this request asked.
 func (e *ModelError) Unavailable() bool {
-	return e.Cause.Retryable() || slices.Contains([]int{
+	if e.Cause.Kind == llm.Malformed {
+		return false
+	}
+	return e.Cause.Retryable() || e.Cause.Fault == llm.FaultQuota || slices.Contains([]int{
 		http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
 	}, e.Cause.Status)
 }

@@ -21,6 +21,7 @@ type Reply struct {
 	Content   string
 	Calls     []Call
 	// FinishReason is by default "tool_calls" if there are calls, and else "stop".
+	// Each API has its own word for those, for "length" and for "content_filter".
 	FinishReason string
 
 	// Usage is by default [InputTokens] and [OutputTokens]. NoUsage reports none.
@@ -64,7 +65,7 @@ func Code(cells ...string) Reply {
 	return reply
 }
 
-// Refusal is an HTTP error in OpenAI's shape.
+// Refusal is an HTTP error, in the shape that the APIs share.
 func Refusal(status int, message string) Reply {
 	return Reply{Status: status, Body: encode(object{"error": object{"message": message}})}
 }

@@ -1,11 +1,13 @@
 // Package modeltest gives tests and benchmarks a model to talk to: a stand-in
-// that speaks OpenAI's streaming protocol over real HTTP, and a real llama.cpp.
+// that speaks Chat Completions, the Responses API and the Messages API over real
+// HTTP, and a real llama.cpp.
 //
 // The stand-in shares no wire code with the providers, so that it checks them.
 package modeltest
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log"
 	"net/http"
@@ -34,8 +36,8 @@ type Server struct {
 }
 
 // New starts a server that answers with respond until the test ends. Respond may
-// block, and may be called concurrently. A request that OpenAI would refuse gets
-// a 400 and fails the test.
+// block, and may be called concurrently. A request that the real API would
+// refuse gets a 400. If every model would refuse it, it also fails the test.
 func New(t testing.TB, respond func(Request) Reply) *Server {
 	t.Helper()
 	s := start(respond, t.Errorf)
@@ -54,16 +56,16 @@ func Start(respond func(Request) Reply) *Server {
 func Instant(respond func(n int) Reply) *Server {
 	var count atomic.Int64
 	s := new(Server)
-	s.listen(func(w http.ResponseWriter, r *http.Request) {
+	s.listen(func(api API, w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
-		respond(int(count.Add(1))).write(r.Context(), w)
+		respond(int(count.Add(1))).write(r.Context(), w, Request{API: api})
 	})
 	return s
 }
 
 func start(respond func(Request) Reply, complain func(format string, args ...any)) *Server {
 	s := &Server{arrived: make(chan struct{})}
-	s.listen(func(w http.ResponseWriter, r *http.Request) {
+	s.listen(func(api API, w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
 			return // The client left before it had asked.
@@ -71,15 +73,17 @@ func start(respond func(Request) Reply, complain func(format string, args ...any
 		gone, answered := watch(r.Context())
 		defer answered()
 
-		req := Request{Header: r.Header, Body: body, Gone: gone}
+		req := Request{API: api, Header: r.Header, Body: body, Gone: gone}
 		err = req.parse()
 		s.record(req)
-		if err != nil {
-			complain("modeltest: invalid request: %v", err)
-			Refusal(http.StatusBadRequest, err.Error()).write(r.Context(), w)
+		if err == nil {
+			respond(req).write(r.Context(), w, req)
 			return
 		}
-		respond(req).write(r.Context(), w)
+		if !errors.As(err, new(unsupportedError)) {
+			complain("modeltest: invalid request: %v", err)
+		}
+		Refusal(http.StatusBadRequest, err.Error()).write(r.Context(), w, req)
 	})
 	return s
 }
@@ -96,9 +100,11 @@ func watch(ctx context.Context) (gone <-chan struct{}, answered func()) {
 	}
 }
 
-func (s *Server) listen(handler http.HandlerFunc) {
+func (s *Server) listen(handle func(API, http.ResponseWriter, *http.Request)) {
 	mux := http.NewServeMux()
-	mux.Handle("POST /v1/chat/completions", handler)
+	for api, path := range map[API]string{Chat: "chat/completions", Responses: "responses", Messages: "messages"} {
+		mux.HandleFunc("POST /v1/"+path, func(w http.ResponseWriter, r *http.Request) { handle(api, w, r) })
+	}
 	s.http = httptest.NewServer(mux)
 	s.URL = s.http.URL + "/v1"
 }

@@ -3,6 +3,8 @@ package modeltest
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -12,9 +14,12 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// write sends the reply as OpenAI would. Write errors mean that the client has
-// left, which is its right.
-func (r Reply) write(ctx context.Context, w http.ResponseWriter) {
+// A stream is a reply's events in one API: those that write it, and those that end it.
+type stream struct{ deltas, end []object }
+
+// write sends the reply as the request's API would. Write errors mean that the client has left, which is
+// its right.
+func (r Reply) write(ctx context.Context, w http.ResponseWriter, req Request) {
 	maps.Copy(w.Header(), r.Header)
 	if r.Status != 0 {
 		w.Header().Set("Content-Type", "application/json")
@@ -24,10 +29,24 @@ func (r Reply) write(ctx context.Context, w http.ResponseWriter) {
 	}
 
 	w.Header().Set("Content-Type", "text/event-stream")
-	send := func(data string) { _, _ = io.WriteString(w, "data: "+data+"\n\n") }
-	for _, delta := range r.deltas() {
-		send(encode(object{"choices": []object{{"index": 0, "delta": delta}}}))
+	send := func(events []object) {
+		for _, event := range events {
+			if name, ok := event["type"]; ok {
+				fmt.Fprintf(w, "event: %s\n", name)
+			}
+			fmt.Fprintf(w, "data: %s\n\n", encode(event))
+		}
 	}
+	var s stream
+	switch req.API {
+	case Responses:
+		s = r.responsesStream()
+	case Messages:
+		s = r.messagesStream(req.binding)
+	default:
+		s = r.chatStream()
+	}
+	send(s.deltas)
 	if r.Hang {
 		_ = http.NewResponseController(w).Flush()
 		select {
@@ -39,31 +58,10 @@ func (r Reply) write(ctx context.Context, w http.ResponseWriter) {
 	if r.Cut {
 		return
 	}
-
-	send(encode(object{"choices": []object{{"index": 0, "delta": object{}, "finish_reason": r.finishReason()}}}))
-	if !r.NoUsage {
-		send(encode(object{"choices": []object{}, "usage": r.usage()}))
+	send(s.end)
+	if req.API == Chat {
+		_, _ = io.WriteString(w, "data: [DONE]\n\n")
 	}
-	send("[DONE]")
-}
-
-func (r Reply) deltas() []object {
-	deltas := []object{{"role": "assistant"}}
-	for _, text := range halves(r.Reasoning) {
-		deltas = append(deltas, object{"reasoning_content": text})
-	}
-	for _, text := range halves(r.Content) {
-		deltas = append(deltas, object{"content": text})
-	}
-	for i, call := range r.Calls {
-		deltas = append(deltas, object{"tool_calls": []object{
-			{"index": i, "id": call.ID, "type": "function", "function": object{"name": call.Name}},
-		}})
-		for _, text := range halves(call.Arguments) {
-			deltas = append(deltas, object{"tool_calls": []object{{"index": i, "function": object{"arguments": text}}}})
-		}
-	}
-	return deltas
 }
 
 // halves cuts text in two, between characters, so that clients must join deltas.
@@ -82,13 +80,11 @@ func (r Reply) finishReason() string {
 	return cmp.Or(r.FinishReason, "stop")
 }
 
-func (r Reply) usage() object {
-	usage := cmp.Or(r.Usage, &llm.Usage{InputTokens: InputTokens, OutputTokens: OutputTokens})
-	return object{
-		"prompt_tokens":             usage.InputTokens,
-		"completion_tokens":         usage.OutputTokens,
-		"total_tokens":              usage.InputTokens + usage.OutputTokens,
-		"prompt_tokens_details":     object{"cached_tokens": usage.CachedTokens},
-		"completion_tokens_details": object{"reasoning_tokens": usage.ReasoningTokens},
-	}
+func (r Reply) usage() llm.Usage {
+	return *cmp.Or(r.Usage, &llm.Usage{InputTokens: InputTokens, OutputTokens: OutputTokens})
+}
+
+// sign stands for a server's signature. It needs no state, so any stand-in can check any other's.
+func sign(values ...any) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(encode(object{"signed": values}))))
 }

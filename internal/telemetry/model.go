@@ -30,12 +30,7 @@ type provider struct {
 }
 
 // Admit keeps a [llm.Gatekeeper] one.
-func (p provider) Admit(model string) error {
-	if gatekeeper, ok := p.Provider.(llm.Gatekeeper); ok {
-		return gatekeeper.Admit(model)
-	}
-	return nil
-}
+func (p provider) Admit(model string) error { return llm.Admit(p.Provider, model) }
 
 func (p provider) Generate(ctx context.Context, request llm.Request, onDelta func(llm.Delta)) (response llm.Response, err error) {
 	s := scopeOf(ctx)
@@ -102,6 +97,7 @@ func (c chat) end(ctx context.Context, response llm.Response, err error) {
 		{"input", semconv.GenAIUsageInputTokensKey, used.InputTokens},
 		{"output", semconv.GenAIUsageOutputTokensKey, used.OutputTokens},
 		{"cached", semconv.GenAIUsageCacheReadInputTokensKey, used.CachedTokens},
+		{"cache_write", semconv.GenAIUsageCacheCreationInputTokensKey, used.CacheWriteTokens},
 		{"reasoning", semconv.GenAIUsageReasoningOutputTokensKey, used.ReasoningTokens},
 	} {
 		c.span.SetAttributes(count.key.Int64(count.tokens))

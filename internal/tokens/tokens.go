@@ -10,8 +10,9 @@ import (
 
 // What a chat template adds around each part.
 const (
-	perMessage = 8
-	perTool    = 64
+	perMessage    = 8
+	perTool       = 64
+	perAttachment = 100
 )
 
 // Prompt estimates what the model reads. It errs on the high side: by about half for English prose.
@@ -32,7 +33,16 @@ func Message(m llm.Message) int {
 	for _, call := range m.ToolCalls {
 		n += perMessage + count(call.Name) + count(call.Arguments)
 	}
+	for _, attachment := range m.Attachments {
+		n += Attachment(attachment)
+	}
 	return n
+}
+
+// Attachment estimates a picture by its pixels, of which providers count up to 750 as a token, and a
+// PDF by its pages, each of which a model reads both as text and as a picture.
+func Attachment(a llm.Attachment) int {
+	return perAttachment + a.Width*a.Height/560 + a.Pages*3000
 }
 
 // count does not just divide the length, since a table of numbers or a Chinese text has four times

@@ -30,13 +30,13 @@ type Limits struct {
 }
 
 // New returns provider, with limits. Requests wait in the order that they came, each until its
-// context ends. When one is told to retry after some time, all wait that long. The result is an
-// [llm.Checker] if provider is, and a check does not wait.
+// context ends. When one is told to retry after some time, all wait that long. The result admits the
+// models that provider does. It is an [llm.Checker] if provider is, and a check does not wait.
 func New(provider llm.Provider, limits Limits) llm.Provider {
 	p := &limited{provider, newGate(limits)}
 	if checker, ok := provider.(llm.Checker); ok {
 		return struct {
-			llm.Provider
+			*limited
 			llm.Checker
 		}{p, checker}
 	}
@@ -47,6 +47,9 @@ type limited struct {
 	llm.Provider
 	gate *gate
 }
+
+// Admit admits every model if the provider is no [llm.Gatekeeper].
+func (p *limited) Admit(model string) error { return llm.Admit(p.Provider, model) }
 
 func (p *limited) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	spent := tokens.Prompt(req) + cmp.Or(req.Options.MaxTokens, assumedReply)

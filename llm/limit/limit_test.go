@@ -13,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/limit"
+	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/llm/scripted"
 )
 
@@ -111,4 +112,14 @@ func TestProviderIsACheckerOnlyIfItWas(t *testing.T) {
 	checker, ok := limit.New(scripted.New(), limit.Limits{RPM: 1}).(llm.Checker)
 	require.True(t, ok)
 	assert.ErrorContains(t, checker.Check(t.Context(), "missing.yaml"), "no such file")
+}
+
+type gatekeeper struct{ model }
+
+func (*gatekeeper) Admit(string) error { return assert.AnError }
+
+func TestProviderStaysAGatekeeper(t *testing.T) {
+	assert.Equal(t, assert.AnError, llm.Admit(limit.New(&gatekeeper{}, limit.Limits{RPM: 1}), "m"))
+	assert.Error(t, llm.Admit(limit.New(local.New(local.Config{Dir: t.TempDir()}), limit.Limits{}), "unlisted"), "a checker too")
+	assert.NoError(t, llm.Admit(limit.New(&model{}, limit.Limits{}), "m"))
 }

@@ -1,10 +1,9 @@
 package local
 
 import (
-	"encoding/json"
-
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/draft"
+	"github.com/dormouse/dormouse/llm/internal/portable"
 )
 
 // A conversation is in the shape that chat templates take, which is OpenAI's.
@@ -38,9 +37,7 @@ func newConversation(req llm.Request) conversation {
 		}
 	}
 	for _, tool := range req.Tools {
-		if len(tool.Parameters) == 0 {
-			tool.Parameters = json.RawMessage(`{"type":"object","properties":{}}`)
-		}
+		tool.Parameters = portable.Parameters(tool)
 		c.Tools = append(c.Tools, function{Type: "function", Function: tool})
 	}
 	return c

@@ -95,10 +95,12 @@ func (p *Provider) generate(ctx context.Context, req llm.Request, onDelta func(l
 	defer release()
 
 	req.Options.MaxTokens = cmp.Or(req.Options.MaxTokens, defaultMaxTokens)
+	req, unseen := req.TextOnly()
 	calls := newCallFilter(offered(req), onDelta)
 	response, err := loaded.generate(ctx, loaded.template.fit(req), calls.write)
 	if err == nil {
 		calls.finish(&response)
+		response.Unseen = unseen
 	}
 	return response, err
 }

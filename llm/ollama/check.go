@@ -6,7 +6,7 @@ import (
 	"net/http"
 )
 
-// Check implements [llm.Checker]. It does not load the model.
+// Check implements [llm.Checker]. It does not load the model. An empty name checks the server alone.
 func (p *Provider) Check(ctx context.Context, model string) error {
 	if err := p.check(ctx, model); err != nil {
 		return p.endpoint.Explain(ctx, model, err)
@@ -15,7 +15,7 @@ func (p *Provider) Check(ctx context.Context, model string) error {
 }
 
 func (p *Provider) check(ctx context.Context, model string) error {
-	if err := p.checkVersion(ctx); err != nil {
+	if err := p.checkVersion(ctx); err != nil || model == "" {
 		return err
 	}
 	body, err := json.Marshal(map[string]string{"model": model})

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/exchange"
+	"github.com/dormouse/dormouse/llm/internal/fallback"
 )
 
 const defaultIdle = 5 * time.Minute
@@ -45,6 +47,8 @@ type Provider struct {
 	contextLength int
 	versionOK     atomic.Bool
 	rooms         sync.Map // a *room for each model
+	sighted       sync.Map // for each model that was sent a picture, whether it takes them
+	refusals      *fallback.Memory
 }
 
 var _ llm.Provider = (*Provider)(nil)
@@ -55,7 +59,7 @@ func New(config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Provider{key: strings.TrimSpace(config.APIKey), contextLength: config.ContextLength}
+	p := &Provider{key: strings.TrimSpace(config.APIKey), contextLength: config.ContextLength, refusals: fallback.NewMemory()}
 	p.endpoint = exchange.Endpoint{
 		URL:     host,
 		Idle:    cmp.Or(config.IdleTimeout, defaultIdle),
@@ -69,7 +73,8 @@ func New(config Config) (*Provider, error) {
 func (p *Provider) URL() string { return p.endpoint.Public() }
 
 // Generate implements [llm.Provider]. The first call also asks the server for
-// its version, and a model's first long request for the size of its context.
+// its version, a model's first long request for the size of its context, and its
+// first picture for whether it takes them.
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	response, err := p.chat(ctx, req, onDelta)
 	if err != nil {
@@ -82,15 +87,41 @@ func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.D
 	if err := p.checkVersion(ctx); err != nil {
 		return llm.Response{}, err
 	}
+	req, unseen, err := p.withhold(ctx, req)
+	if err != nil {
+		return llm.Response{}, err
+	}
 	contextLength, err := p.contextFor(ctx, req)
 	if err != nil {
 		return llm.Response{}, err
 	}
-	response, err := p.send(ctx, req, contextLength, onDelta)
+	response, err := p.refusals.Generate(req, onDelta, func(a *fallback.Attempt) (llm.Response, error) {
+		return p.send(ctx, a.Request, contextLength, a.OnDelta)
+	})
 	if failure, ok := errors.AsType[*llm.Error](err); ok && failure.Kind == llm.Overflow && p.contextLength == 0 {
 		err = p.afterOverflow(ctx, req.Model, contextLength, failure)
 	}
+	response.Unseen = append(unseen, response.Unseen...)
 	return response, err
+}
+
+// withhold takes PDFs out of a request, and its pictures too if the model lacks vision. Ollama would
+// drop those in silence.
+func (p *Provider) withhold(ctx context.Context, req llm.Request) (_ llm.Request, unseen []string, _ error) {
+	if !slices.ContainsFunc(req.Messages, func(m llm.Message) bool { return len(m.Attachments) > 0 }) {
+		return req, nil, nil
+	}
+	sighted, known := p.sighted.Load(req.Model)
+	if !known {
+		var shown struct{ Capabilities []string }
+		if err := p.ask(ctx, http.MethodPost, "/api/show", map[string]any{"model": req.Model}, &shown); err != nil {
+			return req, nil, err
+		}
+		sighted = shown.Capabilities == nil || slices.Contains(shown.Capabilities, "vision")
+		p.sighted.Store(req.Model, sighted)
+	}
+	req, unseen = req.Withhold(func(a llm.Attachment) bool { return sighted == true && a.MediaType != llm.PDF })
+	return req, unseen, nil
 }
 
 func (p *Provider) send(ctx context.Context, req llm.Request, contextLength int, onDelta func(llm.Delta)) (llm.Response, error) {

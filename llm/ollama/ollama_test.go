@@ -34,6 +34,7 @@ type fake struct {
 	status  int
 	body    string
 	hang    bool
+	shown   string // the answer of /api/show, if it has one
 
 	request       atomic.Value
 	versionChecks atomic.Int32
@@ -44,6 +45,8 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/api/version" && f.version != "":
 		f.versionChecks.Add(1)
 		fmt.Fprintf(w, `{"version":%q}`, f.version)
+	case r.URL.Path == "/api/show" && f.shown != "":
+		fmt.Fprint(w, f.shown)
 	case r.URL.Path == "/api/chat":
 		body, _ := io.ReadAll(r.Body)
 		f.request.Store(string(body))
@@ -225,4 +228,23 @@ func TestCancelEndsTheCall(t *testing.T) {
 	server := &fake{body: half, hang: true}
 	_, err := server.start(t, ollama.Config{}).Generate(ctx, hello, func(llm.Delta) { cancel() })
 	assert.Equal(t, context.Canceled, err)
+}
+
+func TestOnlyAModelWithVisionIsSentPictures(t *testing.T) {
+	req := llm.Request{Model: "m", Messages: []llm.Message{{Role: llm.RoleTool, Content: "ran", Attachments: []llm.Attachment{
+		{Name: "a.png", MediaType: "image/png", Data: []byte("png")}, {Name: "b.pdf", MediaType: llm.PDF},
+	}}}}
+	for capabilities, want := range map[string]struct {
+		sent   string
+		unseen []string
+	}{
+		`["tools","vision"]`: {`[picture: a.png]","images":["cG5n"]}`, []string{"b.pdf"}},
+		`["tools"]`:          {"[picture: a.png] You cannot see this file", []string{"a.png", "b.pdf"}},
+	} {
+		f := &fake{body: done, shown: `{"capabilities":` + capabilities + `}`}
+		response, err := f.start(t, ollama.Config{}).Generate(t.Context(), req, nil)
+		require.NoError(t, err)
+		assert.Contains(t, f.request.Load(), want.sent)
+		assert.Equal(t, want.unseen, response.Unseen)
+	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/draft"
+	"github.com/dormouse/dormouse/llm/internal/portable"
 )
 
 type request struct {
@@ -40,6 +41,7 @@ type options struct {
 type message struct {
 	Role       llm.Role   `json:"role"`
 	Content    string     `json:"content"`
+	Images     [][]byte   `json:"images,omitempty"`
 	Thinking   string     `json:"thinking,omitempty"`
 	ToolCalls  []toolCall `json:"tool_calls,omitempty"`
 	ToolName   string     `json:"tool_name,omitempty"`
@@ -97,12 +99,17 @@ func encode(req llm.Request, contextLength int) ([]byte, error) {
 }
 
 func messages(conversation []llm.Message) []message {
+	conversation = portable.AttachToUser(conversation) // Few templates show a tool's pictures.
 	out := make([]message, len(conversation))
 	names := map[string]string{} // Many chat templates know a result by its tool's name alone.
 	for i, m := range conversation {
 		out[i] = message{Role: m.Role, Content: m.Content, Thinking: m.Reasoning, ToolCallID: m.ToolCallID}
 		if m.Role == llm.RoleTool {
 			out[i].ToolName = names[m.ToolCallID]
+		}
+		for _, picture := range m.Attachments {
+			out[i].Content += "\n" + picture.Label()
+			out[i].Images = append(out[i].Images, picture.Data)
 		}
 		for j, call := range m.ToolCalls {
 			names[call.ID] = call.Name

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -14,7 +12,7 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// Check implements [llm.Checker], by the server's list of models.
+// Check implements [llm.Checker], by the server's list of models. An empty name checks the key alone.
 func (p *Provider) Check(ctx context.Context, model string) error {
 	if err := p.check(ctx, model); err != nil {
 		return p.endpoint.Explain(ctx, model, err)
@@ -26,16 +24,8 @@ func (p *Provider) check(ctx context.Context, model string) error {
 	if err := p.checkKey(); err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, p.endpoint.URL.JoinPath("models").String(), nil)
-	if err != nil {
-		return err
-	}
-	if p.key != "" {
-		req.Header.Set("Authorization", "Bearer "+p.key)
-	}
-	maps.Copy(req.Header, p.header)
-	body, err := p.endpoint.Fetch(req)
-	if err != nil {
+	body, err := p.endpoint.Get(ctx, "models")
+	if err != nil || model == "" || isAzure(p.endpoint.URL.Hostname()) { // Azure lists no deployments.
 		return err
 	}
 	var list goopenai.ModelsList

@@ -22,7 +22,7 @@ func refuse(t *testing.T, reply modeltest.Reply) error {
 	t.Helper()
 	server := modeltest.New(t, modeltest.Script(reply))
 	_, err := provider(t, openai.Config{BaseURL: server.URL}).Generate(t.Context(), hello, nil)
-	assert.Len(t, server.Requests(), 1, "a provider never retries")
+	assert.Len(t, server.Requests(), 1, "there is nothing to leave out")
 	return err
 }
 
@@ -54,7 +54,10 @@ func TestRefusalSaysWhatToDo(t *testing.T) {
 		"a proxy's page":         {502, "<h1>Bad\n  gateway</h1>", llm.Transient, "<h1>Bad gateway</h1>"},
 		"a provider behind":      {400, `{"error":{"message":"Failed:","metadata":{"raw":"why"}}}`, llm.Permanent, "Failed: why"},
 		"llama.cpp and no Jinja": {500, `{"error":{"message":"tools need --jinja"}}`, llm.Permanent, "tools need --jinja"},
-		"a long message":         {500, "a" + strings.Repeat("é", 1<<20), llm.Transient, "a" + strings.Repeat("é", 499) + "…"},
+		"a call that Groq could not parse": {
+			400, `{"error":{"message":"Failed","code":"tool_use_failed","failed_generation":"prompt is too long"}}`, llm.Malformed, "Failed",
+		},
+		"a long message": {500, "a" + strings.Repeat("é", 1<<20), llm.Transient, "a" + strings.Repeat("é", 499) + "…"},
 	} {
 		t.Run(title, func(t *testing.T) {
 			err := refuse(t, modeltest.Reply{Status: tt.status, Body: tt.body})

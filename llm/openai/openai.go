@@ -1,37 +1,44 @@
-// Package openai is the provider for OpenAI, and for any other server that
-// speaks its chat completions protocol: llama.cpp, vLLM, OpenRouter, DeepSeek,
-// Gemini and many more.
+// Package openai is the provider for OpenAI and Azure, through the Responses API, and for any other
+// server that speaks Chat Completions: llama.cpp, vLLM, OpenRouter, DeepSeek, Gemini and many more.
 package openai
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
+	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
-	goopenai "github.com/sashabaranov/go-openai"
-
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/exchange"
+	"github.com/dormouse/dormouse/llm/internal/fallback"
 )
 
 const (
 	defaultBaseURL = "https://api.openai.com/v1"
 	defaultIdle    = 3 * time.Minute
-	// usageGrace is how long to wait for usage, which follows the finish reason.
-	usageGrace = 10 * time.Second
+)
+
+// An API is one of the two that OpenAI has.
+type API string
+
+// The APIs.
+const (
+	Responses API = "responses"
+	Chat      API = "chat"
 )
 
 // Config says which server to use, and how.
 type Config struct {
-	// BaseURL is the address before /chat/completions, as in OPENAI_BASE_URL. The
+	// BaseURL is the address before /responses or /chat/completions, as in OPENAI_BASE_URL. The
 	// default is OpenAI's own. A query is sent with each request.
 	BaseURL string
+	// API is the one that every request goes to. By default that is [Responses] on OpenAI's and Azure's
+	// hosts and [Chat] on any other, and a request that only the other API can serve goes there.
+	API API
 	// APIKey is sent as a bearer token. Only OpenAI's own server must have one;
 	// there, each request without it fails before it is sent.
 	APIKey string
@@ -49,39 +56,45 @@ type Config struct {
 
 // A Provider is an [llm.Provider] for one server.
 type Provider struct {
-	endpoint exchange.Endpoint
+	endpoint *exchange.Endpoint
 	dialect  dialect
-	key      string
-	header   http.Header
+	api      API // empty if each request may pick
 	extra    map[string]any
+	refusals *fallback.Memory
 }
 
-var _ llm.Provider = (*Provider)(nil)
+var _ interface {
+	llm.Provider
+	llm.Checker
+} = (*Provider)(nil)
 
 // New returns a provider. It makes no request.
 func New(config Config) (*Provider, error) {
-	base, err := url.Parse(cmp.Or(strings.TrimSpace(config.BaseURL), defaultBaseURL))
-	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
-		// The URL is not quoted, as it may hold a key.
-		return nil, errors.New("the base URL is not an HTTP address; write it like http://localhost:8080/v1")
+	if config.API != "" && config.API != Responses && config.API != Chat {
+		return nil, fmt.Errorf("%.40q is not an API: use responses or chat", config.API)
 	}
-	base.Path = strings.TrimSuffix(strings.TrimRight(base.Path, "/"), "/chat/completions")
+	key := strings.TrimSpace(config.APIKey)
+	endpoint, err := exchange.NewEndpoint(cmp.Or(strings.TrimSpace(config.BaseURL), defaultBaseURL), key, config.Headers)
+	if err != nil {
+		return nil, err
+	}
+	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), mend
+	if key != "" && endpoint.Header.Get("Authorization") == "" {
+		endpoint.Header.Set("Authorization", "Bearer "+key)
+	}
 
 	p := &Provider{
-		dialect: dialectOf(base.Hostname()),
-		key:     strings.TrimSpace(config.APIKey),
-		header:  http.Header{},
-		extra:   maps.Clone(config.ExtraBody),
+		endpoint: endpoint, dialect: dialectOf(strings.ToLower(endpoint.URL.Hostname())), api: config.API,
+		extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory(),
 	}
-	secrets := []string{p.key}
-	for name, value := range config.Headers {
-		p.header.Set(name, value)
-		secrets = append(secrets, value, strings.TrimPrefix(value, "Bearer "))
+	base := endpoint.URL
+	base.Path = strings.TrimSuffix(base.Path, "/chat/completions")
+	if path, ok := strings.CutSuffix(base.Path, "/responses"); ok {
+		base.Path, p.api = path, cmp.Or(p.api, Responses)
 	}
-	if strings.ContainsAny(strings.Join(secrets, ""), "\r\n\x00") {
-		return nil, errors.New("the API key or a header has a line break in it; put it on one line")
+	if strings.Contains(base.Path, "/deployments/") { // Azure's older addresses have only this API.
+		p.api = cmp.Or(p.api, Chat)
 	}
-	p.endpoint = exchange.Endpoint{URL: base, Idle: cmp.Or(config.IdleTimeout, defaultIdle), Secrets: secrets, Mend: mend}
 	return p, nil
 }
 
@@ -90,69 +103,65 @@ func (p *Provider) URL() string { return p.endpoint.Public() }
 
 // Generate implements [llm.Provider].
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
-	reply := newReply(onDelta)
-	if err := p.stream(ctx, req, reply); err != nil {
-		return llm.Response{Usage: reply.usage}, p.endpoint.Explain(ctx, req.Model, err)
+	response, err := p.refusals.Generate(fitDefaults(req), onDelta, func(a *fallback.Attempt) (llm.Response, error) {
+		return p.send(ctx, a)
+	})
+	if err != nil {
+		return response, p.endpoint.Explain(ctx, req.Model, err)
 	}
-	return reply.response(), nil
+	return response, nil
+}
+
+func (p *Provider) send(ctx context.Context, a *fallback.Attempt) (llm.Response, error) {
+	if err := p.checkKey(); err != nil {
+		return llm.Response{}, err
+	}
+	api, encode := p.pickAPI(a), p.encodeChat
+	if api == Responses {
+		if err := fallback.Lacks("the Responses API", a.Request, chatOnly...); err != nil {
+			return llm.Response{}, err
+		}
+		encode = p.encodeResponses
+	}
+	body, err := encode(a)
+	if err != nil {
+		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
+	}
+
+	t := &transport{endpoint: p.endpoint, body: body}
+	next, err := t.open(ctx, api)
+	if err != nil {
+		return llm.Response{}, err
+	}
+	defer t.call.Close()
+	if api == Responses {
+		return receiveResponse(next, t.call, a.OnDelta)
+	}
+	return receiveChat(ctx, next, t, a)
+}
+
+// A gateway in front of OpenAI passes on its refusal of tools on Chat Completions.
+var chatCompletions = fallback.Feature{Name: "Chat Completions", Sign: regexp.MustCompile(`(?i)v1/responses|responses API`)}
+
+func (p *Provider) pickAPI(a *fallback.Attempt) API {
+	switch {
+	case p.api != "":
+		return p.api
+	case p.dialect == official && fallback.Lacks("", a.Request, chatOnly...) == nil:
+		return Responses
+	case a.Use(chatCompletions):
+		return Chat
+	default:
+		return Responses
+	}
 }
 
 func (p *Provider) checkKey() error {
-	if p.endpoint.URL.Hostname() == openAIHost && p.key == "" && p.header.Get("Authorization") == "" {
+	if p.endpoint.URL.Hostname() == openAIHost && p.endpoint.Header.Get("Authorization") == "" {
 		return &llm.Error{Kind: llm.Permanent,
 			Message: "there is no API key; set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none"}
 	}
 	return nil
-}
-
-func (p *Provider) stream(ctx context.Context, req llm.Request, reply *reply) error {
-	if err := p.checkKey(); err != nil {
-		return err
-	}
-	body, err := p.encode(req)
-	if err != nil {
-		return &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
-	}
-
-	transport := &transport{provider: p, body: body}
-	config := goopenai.DefaultConfig(p.key)
-	config.BaseURL, config.HTTPClient = p.URL(), transport
-	// The transport supplies the real request. Given this empty one, the client
-	// also has no model name to judge by OpenAI's rules on another's server.
-	stream, err := goopenai.NewClientWithConfig(config).CreateChatCompletionStream(ctx, goopenai.ChatCompletionRequest{})
-	if err != nil {
-		return err
-	}
-	defer transport.call.Close()
-	return receive(ctx, stream, transport.call, reply)
-}
-
-// receive reads chunks to the end. Only a finish reason makes a reply complete:
-// some servers send [DONE] after an error, and some never send it.
-func receive(ctx context.Context, stream *goopenai.ChatCompletionStream, call *exchange.Call, reply *reply) error {
-	for {
-		data, err := stream.RecvRaw()
-		if err != nil {
-			if reply.finishReason == "" || ctx.Err() != nil {
-				return err
-			}
-			if errors.Is(err, io.EOF) {
-				call.Drain()
-			}
-			return nil
-		}
-
-		size, finished := reply.draft.Size(), reply.finishReason != ""
-		if err := reply.add(data); err != nil {
-			return err
-		}
-		if reply.draft.Size() > size {
-			call.Progress()
-		}
-		if !finished && reply.finishReason != "" {
-			call.Linger(usageGrace)
-		}
-	}
 }
 
 func mend(failure *llm.Error, model string) string {
@@ -163,10 +172,8 @@ func mend(failure *llm.Error, model string) string {
 		return ""
 	case failure.Status == http.StatusUnauthorized:
 		return "check the API key (OPENAI_API_KEY)"
-	case failure.Status == http.StatusPaymentRequired, failure.Status == http.StatusTooManyRequests:
-		return "add credit or raise the spending limit with the provider"
-	case strings.Contains(failure.Message, "/v1/responses"):
-		return `the Responses API is not supported: set the reasoning effort to "none", or pick another model`
+	case failure.Status != 0 && chatCompletions.Sign.MatchString(failure.Message):
+		return "set the provider's api to responses"
 	case failure.Status == http.StatusNotFound:
 		return `check the model's name, "` + model + `", and the base URL, which usually ends in /v1`
 	default:

@@ -40,10 +40,10 @@ func TestRequestIsSentInFull(t *testing.T) {
 	assert.JSONEq(t, `{
 		"model": "o1-local", "stream": true, "stream_options": {"include_usage": true},
 		"messages": [
-			{"role": "user", "content": ""},
+			{"role": "user", "content": "(empty)"},
 			{"role": "assistant", "tool_calls": [{"id": "a", "type": "function", "function": {"name": "f", "arguments": "{\"n\": 1}"}}]},
 			{"role": "tool", "tool_call_id": "a", "content": "(no output)"},
-			{"role": "assistant", "content": ""}
+			{"role": "assistant", "content": "(empty)"}
 		],
 		"tools": [
 			{"type": "function", "function": {"name": "f", "description": "d", "parameters": {"minimum": 1}}},
@@ -97,6 +97,26 @@ func TestReasoningGoesBackAsItCame(t *testing.T) {
 			assert.JSONEq(t, `{"role":"assistant",`+tt.want+`"tool_calls":[
 				{"id":"a","type":"function","function":{"name":"f","arguments":"{}"},"extra_content":{"google":1}}]}`, string(body.Messages[0]))
 		})
+	}
+}
+
+func TestServerWithMistralsRulesGetsAValidRequest(t *testing.T) {
+	for name, tt := range map[string]struct {
+		model, id string
+		requests  int
+	}{
+		"by the model's name": {"mistral-" + modeltest.Mistral, "call_from_another_model", 1},
+		"by the ids":          {modeltest.Mistral, llm.CallID("made up"), 1},
+		"by its refusal":      {modeltest.Mistral, "call_from_another_model", 2},
+	} {
+		server := modeltest.New(t, modeltest.Script())
+		_, err := server.Provider(t, modeltest.Chat).Generate(t.Context(), llm.Request{Model: tt.model, Messages: []llm.Message{
+			{Role: llm.RoleAssistant, ToolCalls: []llm.ToolCall{{ID: tt.id, Name: "f"}}},
+			{Role: llm.RoleTool, ToolCallID: tt.id},
+			{Role: llm.RoleUser, Content: "Woken by the timer"},
+		}}, nil)
+		require.NoError(t, err, name)
+		assert.Len(t, server.Requests(), tt.requests, name)
 	}
 }
 

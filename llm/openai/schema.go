@@ -21,7 +21,7 @@ func (p *Provider) responseFormat(req llm.Request) *goopenai.ChatCompletionRespo
 	// DeepSeek refuses a schema. Most other servers turn it into a grammar, which leaves the model
 	// no way to call a tool.
 	mayCall := len(req.Tools) > 0 && req.Options.ToolChoice != "none"
-	if p.dialect == deepSeek || mayCall && p.dialect != official {
+	if p.dialect == deepSeek || mayCall && p.dialect != official && !reasoningModel.MatchString(req.Model) {
 		return nil
 	}
 	return &goopenai.ChatCompletionResponseFormat{

@@ -30,7 +30,6 @@ func TestEveryFramingGivesTheSameReply(t *testing.T) {
 		"no choices":               event(`{"choices":[]}`) + text("hi") + end,
 		"nulls":                    delta(`"content":null,"reasoning_content":null,"tool_calls":null`) + text("hi") + end,
 		"content in parts":         delta(`"content":[{"type":"text","text":"h"},{"type":"text","text":"i"}]`) + end,
-		"a refusal":                delta(`"refusal":"hi"`) + end,
 		"text with the finish":     event(`{"choices":[{"delta":{"content":"hi"},"finish_reason":"stop"}]}`),
 		"a second choice":          text("hi") + event(`{"choices":[{"index":1,"delta":{"content":"no"}}]}`) + end,
 		"usage of zeros":           text("hi") + stop + event(`{"usage":{"prompt_tokens":0,"completion_tokens":0}}`) + done,
@@ -71,6 +70,8 @@ func TestToolCallsAreAssembled(t *testing.T) {
 		return call(fmt.Sprintf(`%s"function":{"name":%q,"arguments":%q}`, head, name, arguments))
 	}
 	const x, y = `{"n":1}`, `{"n":2}`
+	const index, a = `"index":0,`, `"index":0,"id":"a",`
+	one := []llm.ToolCall{{ID: "a", Name: "f", Arguments: x}}
 	two := func(first, second string) []llm.ToolCall {
 		return []llm.ToolCall{{ID: first, Name: "f", Arguments: x}, {ID: second, Name: "f", Arguments: y}}
 	}
@@ -96,6 +97,22 @@ func TestToolCallsAreAssembled(t *testing.T) {
 			piece(`"index":0,"id":"a",`, "f", `{"n":`) + piece(`"index":0,"id":"a",`, "f", `{}}`) + piece(`"index":0,"id":"a",`, "f", ""),
 			[]llm.ToolCall{{ID: "a", Name: "f", Arguments: `{"n":{}}`}},
 		},
+		"stated again whole":               {piece(a, "f", `{"n"`) + piece(index, "", ":1}") + piece(a, "f", x), one},
+		"stated again, spaced and unnamed": {piece(a, "f", x) + piece(index, "", `{ "n": 1 }`), one},
+		"stated again with no index":       {piece(`"id":"a",`, "f", x) + piece(`"id":"a",`, "f", x), one},
+		"stated again with no id": {
+			piece(index, "f", `{"n"`) + piece(index, "", ":1}") + piece(index, "f", x), []llm.ToolCall{{Name: "f", Arguments: x}},
+		},
+		"stated again after another":   {piece(a, "f", x) + piece(`"index":1,"id":"b",`, "f", y) + piece(a, "f", x), two("a", "b")},
+		"each piece states all so far": {piece(a, "f", `{"n`) + piece(a, "f", `{"n":`) + piece(a, "f", x), one},
+		"alike, with two ids": {
+			piece(a, "f", x) + piece(`"index":0,"id":"b",`, "f", x), append(one, llm.ToolCall{ID: "b", Name: "f", Arguments: x}),
+		},
+		"{} first, then pieces":  {piece(a, "f", "{}") + piece(index, "", `{"n"`) + piece(index, "", ":1}"), one},
+		"{} first, then whole":   {piece(a, "f", "{}") + piece(a, "f", x), one},
+		"{} first, then twice":   {piece(a, "f", "{}") + piece(index, "", x) + piece(a, "f", x), one},
+		"{} last":                {piece(a, "f", x) + piece(a, "f", "{}"), one},
+		"{} alone, twice":        {piece(a, "f", "{}") + piece(a, "f", "{}"), []llm.ToolCall{{ID: "a", Name: "f", Arguments: "{}"}}},
 		"arguments as an object": {call(`"function":{"name":"f","arguments":` + x + `}`), []llm.ToolCall{{Name: "f", Arguments: x}}},
 		"malformed arguments":    {piece(``, "f", `{"n`), []llm.ToolCall{{Name: "f", Arguments: `{"n`}}},
 		"a signature on its own": {
@@ -118,8 +135,13 @@ func TestIncompleteStreamIsAnError(t *testing.T) {
 		kind    llm.ErrorKind
 		message string
 	}{
-		"a clean close":         {"", llm.Transient, cut},
-		"[DONE] with no finish": {done, llm.Transient, cut},
+		"a clean close":                          {"", llm.Transient, cut},
+		"more text, then [DONE]":                 {text("more") + done, llm.Transient, cut},
+		"Groq's own error":                       {event(`{"x_groq":{"error":"boom"}}`) + end, llm.Transient, "boom"},
+		"a call that the server could not parse": {event(`{"error":{"code":"tool_use_failed","message":"boom"}}`), llm.Malformed, "boom"},
+		"a call that Gemini could not parse": {
+			event(`{"choices":[{"finish_reason":"function_call_filter: MALFORMED_FUNCTION_CALL"}]}`), llm.Malformed, "tool call",
+		},
 		"half a chunk":          {`data: {"choi`, llm.Transient, cut},
 		"a garbled chunk":       {event("{oops") + end, llm.Transient, "cannot be read"},
 		"an error, then [DONE]": {event(`{"error":{"message":"boom"}}`) + done, llm.Transient, "boom"},
@@ -140,6 +162,49 @@ func TestIncompleteStreamIsAnError(t *testing.T) {
 			assert.Contains(t, failure(t, err, tt.kind).Message, tt.message)
 			assert.Equal(t, llm.Response{Usage: &llm.Usage{InputTokens: 3, OutputTokens: 1}}, response)
 		})
+	}
+}
+
+func TestUsageAndDoneEndAWholeReplyThatHasNoFinishReason(t *testing.T) {
+	usage := event(`{"usage":{"prompt_tokens":3,"completion_tokens":1}}`)
+	for body, whole := range map[string]bool{
+		text("hi") + usage + done: true,
+		call(`"function":{"name":"f","arguments":"{}"}`) + usage + done: true,
+		call(`"function":{"name":"f","arguments":"{"}`) + usage + done:  false,
+		text("hi") + done:  false,
+		text("hi") + usage: false,
+		usage + done:       false,
+	} {
+		response, err := receive(t, body)
+		if assert.Equal(t, whole, err == nil, body) && whole {
+			assert.Equal(t, llm.Complete, response.Ending())
+		}
+	}
+}
+
+func TestEndingIsReadFromTheFinishReasonOrARefusal(t *testing.T) {
+	finish := func(reason string) string { return event(`{"choices":[{"finish_reason":"` + reason + `"}]}`) }
+	for body, want := range map[string]llm.Ending{
+		finish("eos"): llm.Complete, finish("length"): llm.Cut, finish("model_length"): llm.Cut, finish("MAX_TOKENS"): llm.Cut,
+		finish("content_filter"): llm.Refused, finish("SAFETY"): llm.Refused, delta(`"refusal":"no"`) + stop: llm.Refused,
+	} {
+		response, err := receive(t, body)
+		require.NoError(t, err)
+		assert.Equal(t, want, response.Ending(), body)
+	}
+}
+
+func TestAllThatIsBilledIsCounted(t *testing.T) {
+	const counts = `"prompt_tokens":35,"completion_tokens":12`
+	for chunk, want := range map[string]llm.Usage{
+		`"x_groq":{"usage":{` + counts + `}}`:                                                           {InputTokens: 35, OutputTokens: 12},
+		`"usage":{` + counts + `,"total_tokens":109}`:                                                   {InputTokens: 35, OutputTokens: 74, ReasoningTokens: 62},
+		`"usage":{` + counts + `,"total_tokens":47,"completion_tokens_details":{"reasoning_tokens":9}}`: {InputTokens: 35, OutputTokens: 12, ReasoningTokens: 9},
+		`"usage":{` + counts + `,"cache_creation_input_tokens":30}`:                                     {InputTokens: 35, OutputTokens: 12, CacheWriteTokens: 30},
+	} {
+		response, err := receive(t, text("hi")+stop+event("{"+chunk+"}")+done)
+		require.NoError(t, err)
+		assert.Equal(t, &want, response.Usage, chunk)
 	}
 }
 

@@ -2,111 +2,84 @@ package openai
 
 import (
 	"bytes"
-	"encoding/json"
-	"errors"
+	"context"
 	"io"
 	"maps"
 	"net/http"
-	"slices"
+
+	goopenai "github.com/sashabaranov/go-openai"
 
 	"github.com/dormouse/dormouse/llm/internal/exchange"
 )
 
 // A transport carries one call of go-openai's client, and makes up for what the
-// client lacks. Its request type cannot hold a temperature of 0 or a server's
+// client lacks. Its request types cannot hold a temperature of 0 or a server's
 // own fields, so the body is replaced. Its errors lose the headers, so refusals
 // are read here. Its reader trips on keep-alives, so the stream is tidied.
 type transport struct {
-	provider *Provider
+	endpoint *exchange.Endpoint
 	body     []byte
-	call     *exchange.Call
+
+	call    *exchange.Call
+	pending bytes.Buffer
+	// done means that the stream has said that it is over, and was not merely closed.
+	done bool
+}
+
+// open sends a request to one of the two APIs, and returns a function that reads each payload of the
+// reply. The caller closes the transport's call.
+func (t *transport) open(ctx context.Context, api API) (next func() ([]byte, error), _ error) {
+	config := goopenai.DefaultConfig("")
+	config.BaseURL, config.HTTPClient = t.endpoint.Public(), t
+	client := goopenai.NewClientWithConfig(config)
+	// Given an empty request, the client has no model name to judge by OpenAI's rules on another's server.
+	if api == Responses {
+		stream, err := client.CreateResponseStream(ctx, goopenai.CreateResponseRequest{})
+		if err != nil {
+			return nil, err
+		}
+		return stream.RecvRaw, nil
+	}
+	stream, err := client.CreateChatCompletionStream(ctx, goopenai.ChatCompletionRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return stream.RecvRaw, nil
 }
 
 func (t *transport) Do(original *http.Request) (*http.Response, error) {
-	endpoint := &t.provider.endpoint
 	req, err := http.NewRequestWithContext(original.Context(), original.Method, original.URL.String(), bytes.NewReader(t.body))
 	if err != nil {
 		return nil, err
 	}
-	req.URL.User, req.URL.RawQuery = endpoint.URL.User, endpoint.URL.RawQuery
+	req.URL.User, req.URL.RawQuery = t.endpoint.URL.User, t.endpoint.URL.RawQuery
 	req.Header = original.Header
-	maps.Copy(req.Header, t.provider.header)
+	maps.Copy(req.Header, t.endpoint.Header)
 
-	if t.call, err = endpoint.Open(req); err != nil {
+	if t.call, err = t.endpoint.Open(req); err != nil {
 		return nil, err
 	}
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(&events{call: t.call})}, nil
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(t)}, nil
 }
 
-// events rewrites a response as the one form that go-openai reads without loss:
+// Read rewrites the response as the one form that go-openai reads without loss:
 // nothing but data lines, each a whole payload.
-type events struct {
-	call    *exchange.Call
-	begun   bool
-	pending bytes.Buffer
-}
-
-func (e *events) Read(p []byte) (int, error) {
-	if e.pending.Len() == 0 {
-		payload, err := e.next()
+func (t *transport) Read(p []byte) (int, error) {
+	if t.pending.Len() == 0 {
+		payload, err := t.call.Event()
 		if err != nil {
 			return 0, err
 		}
-		e.pending.WriteString("data: ")
+		t.done = string(payload) == exchange.Done
+		t.pending.WriteString("data: ")
 		// go-openai keeps a payload that starts with {"error": to itself, and drops
 		// most of it. A space after the brace lets it through.
 		if rest, ok := bytes.CutPrefix(payload, []byte("{")); ok {
-			e.pending.WriteString("{ ")
+			t.pending.WriteString("{ ")
 			payload = rest
 		}
-		e.pending.Write(payload)
-		e.pending.WriteByte('\n')
+		t.pending.Write(payload)
+		t.pending.WriteByte('\n')
 	}
-	return e.pending.Read(p)
-}
-
-// next returns the next payload, on one line.
-func (e *events) next() ([]byte, error) {
-	var data []byte
-	for len(data) <= exchange.MaxLine {
-		line, err := e.call.Line()
-		if err != nil {
-			return nil, err
-		}
-		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
-		field, value, _ := bytes.Cut(line, []byte(":"))
-		value = bytes.TrimSpace(value)
-
-		switch {
-		case len(line) == 0 && len(data) > 0:
-			return data, nil
-		case !e.begun && bytes.HasPrefix(line, []byte("{")):
-			return e.document(line)
-		case string(field) == "error": // Older llama.cpp.
-			return slices.Concat([]byte(`{"error":`), value, []byte("}")), nil
-		case string(field) == "data" && len(value) > 0:
-			e.begun = true
-			// Not every server ends an event with a blank line, so do not wait for one.
-			if len(data) == 0 && (json.Valid(value) || string(value) == "[DONE]") {
-				return value, nil
-			}
-			data = append(data, value...)
-		}
-	}
-	return nil, exchange.ErrTooLong
-}
-
-// document reads the rest of a plain JSON body, from a server that did not stream.
-func (e *events) document(data []byte) ([]byte, error) {
-	for len(data) <= exchange.MaxLine {
-		line, err := e.call.Line()
-		if errors.Is(err, io.EOF) {
-			return data, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		data = append(data, line...)
-	}
-	return nil, exchange.ErrTooLong
+	return t.pending.Read(p)
 }

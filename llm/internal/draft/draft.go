@@ -9,11 +9,10 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-const (
-	maxSize = 16 << 20
-	// callSize is charged for each tool call, so that empty ones are bounded too.
-	callSize = 256
-)
+const maxSize = 16 << 20
+
+// BlockSize is charged for each tool call or other block, so that empty ones are bounded too.
+const BlockSize = 256
 
 // A Draft is a reply that is still being written.
 type Draft struct {
@@ -37,6 +36,12 @@ type Call struct {
 // Arguments returns the arguments so far.
 func (c *Call) Arguments() string { return c.arguments.String() }
 
+// SetArguments replaces the arguments, where a server has stated them again.
+func (c *Call) SetArguments(text string) {
+	c.arguments.Reset()
+	c.arguments.WriteString(text)
+}
+
 // New returns an empty draft that reports to onDelta, which may be nil.
 func New(onDelta func(llm.Delta)) *Draft {
 	d := &Draft{onDelta: onDelta}
@@ -58,7 +63,7 @@ func (d *Draft) AddContent(text string) {
 
 // AddCall starts another tool call.
 func (d *Draft) AddCall() *Call {
-	d.size += callSize
+	d.size += BlockSize
 	call := &Call{position: len(d.calls)}
 	d.calls = append(d.calls, call)
 	return call

@@ -30,10 +30,11 @@ const (
 // A Call is a response that is being read. Its clock runs only while it waits
 // for the server, so a slow reader is never taken for a silent model.
 type Call struct {
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	body   io.ReadCloser
-	lines  *bufio.Reader
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	body    io.ReadCloser
+	lines   *bufio.Reader
+	streams bool // an event has come
 
 	timer    *time.Timer
 	idle     time.Duration
@@ -77,6 +78,15 @@ func (e *Endpoint) Fetch(req *http.Request) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(c.lines, MaxLine))
 }
 
+// Get fetches the document at a path below the URL.
+func (e *Endpoint) Get(ctx context.Context, path string) ([]byte, error) {
+	req, err := e.Request(ctx, path, nil)
+	if err != nil {
+		return nil, err
+	}
+	return e.Fetch(req)
+}
+
 func (e *Endpoint) check(resp *http.Response, body io.Reader) error {
 	if location, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
 		return &llm.Error{Kind: llm.Permanent, Status: resp.StatusCode,
@@ -114,6 +124,12 @@ func (c *Call) Line() ([]byte, error) {
 // Progress records that the model wrote something, which a keep-alive is not.
 func (c *Call) Progress() {
 	c.begun, c.deadline = true, time.Now().Add(c.stall)
+}
+
+// Thinking records that the model reasons out of sight. It may then be as long
+// silent as before its first token.
+func (c *Call) Thinking() {
+	c.begun, c.deadline = false, time.Now().Add(c.stall)
 }
 
 // Linger gives the server at most this long for the rest of the body.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -16,14 +17,20 @@ import (
 // Servers agree on no shape for errors, so these look for their codes and
 // phrases anywhere in the body.
 var (
-	spentQuota = regexp.MustCompile(
-		`insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded|billing_hard_limit`)
-	overflow = regexp.MustCompile(`(?i)context_length_exceeded|exceed_context_size|maximum context length|` +
+	spentQuota = regexp.MustCompile(`insufficient_quota|credit_balance_exhausted|billing_(hard_limit|error)|` +
+		`(spend|spending|usage)_limit_(exceeded|reached)`)
+	// A rate limit's advice may have these words too, but it names a time to try again.
+	aboutQuota = regexp.MustCompile(`(?i)monthly.{0,20}(limit|quota|cap|budget)|spend(ing)? (limit|cap)|specified .{0,20}usage limits|credit balance`)
+	policy     = regexp.MustCompile(`(?i)content_filter|invalid_prompt|_policy\b|policy_?violation`)
+	malformed  = regexp.MustCompile(`tool_use_failed|output_parse_failed|json_validate_failed`)
+	overflow   = regexp.MustCompile(`(?i)context_length_exceeded|exceed_context_size|maximum context length|` +
 		`(exceeds?|longer than|greater than) the (available |model's )?context|context size has been exceeded|` +
-		`prompt is too long|input token count.* exceeds|maximum (prompt|model) length|request too large`)
+		`prompt is too long|input token count.* exceeds|maximum (prompt|model) length|request.too.large|exceed context limit`)
 	rateLimit = regexp.MustCompile(`(?i)rate_limit|slow_down|resource_exhausted`)
 	hopeless  = regexp.MustCompile(`(?i)invalid_request_error|invalid_api_key|authentication_error|` +
-		`permission_error|model_not_found|unexpected endpoint`)
+		`permission_error|not_found_error|model_not_found|unexpected endpoint|"code": ?"[a-z0-9_]*image`)
+	// llama.cpp reports as a 500 what it was not started for.
+	unsupported = regexp.MustCompile(`--jinja|input is not supported`)
 )
 
 // maxRetryAfter keeps a wrong clock or unit from parking a turn for good.
@@ -44,24 +51,41 @@ func refusal(status int, header http.Header, body []byte) *llm.Error {
 		Message:    cmp.Or(message, http.StatusText(status)),
 		RetryAfter: retryAfter(header),
 	}
-	if status == http.StatusPaymentRequired && failure.RetryAfter > 0 {
+	soon := failure.RetryAfter > 0 && failure.RetryAfter < maxRetryAfter
+	switch {
+	case failure.Unexplained():
+		failure.Fault = fault(body)
+	case failure.Kind == llm.RateLimited && !soon && aboutQuota.Match(body):
+		failure.Kind = llm.Permanent
+	case status == http.StatusPaymentRequired && failure.RetryAfter > 0:
 		failure.Kind = llm.RateLimited // OpenRouter: the credit is only reserved by other requests.
 	}
 	return failure
 }
 
+func fault(body []byte) llm.Fault {
+	switch {
+	case spentQuota.Match(body), aboutQuota.Match(body):
+		return llm.FaultQuota
+	case policy.Match(body):
+		return llm.FaultPolicy
+	default:
+		return ""
+	}
+}
+
 // classify takes a status of 0 for none.
 func classify(status int, body []byte) llm.ErrorKind {
 	switch {
+	case malformed.Match(body): // First, as the body quotes the model, which may have written anything.
+		return llm.Malformed
 	case spentQuota.Match(body):
 		return llm.Permanent
 	case overflow.Match(body), status == http.StatusRequestEntityTooLarge:
 		return llm.Overflow
 	case status == http.StatusTooManyRequests, status == 0 && rateLimit.Match(body):
 		return llm.RateLimited
-	case status == http.StatusNotImplemented, status == 0 && hopeless.Match(body):
-		return llm.Permanent
-	case bytes.Contains(body, []byte("--jinja")): // llama.cpp reports this missing flag as a 500.
+	case status == http.StatusNotImplemented, status == 0 && (hopeless.Match(body) || policy.Match(body)), unsupported.Match(body):
 		return llm.Permanent
 	case status == 0, status >= 500, status == http.StatusRequestTimeout, status == http.StatusConflict:
 		return llm.Transient
@@ -83,16 +107,18 @@ func describe(body []byte) (message string, status int) {
 	}
 
 	var fields struct {
-		Error, Detail json.RawMessage
-		Message       string
-		Code          any
-		Metadata      struct{ Raw string } // OpenRouter: what the real provider said.
+		Error, Detail  json.RawMessage
+		Message, Param string
+		Code           any
+		Metadata       struct{ Raw string } // OpenRouter: what the real provider said.
 	}
 	_ = json.Unmarshal(body, &fields) // Whatever fits is used.
 	if code, ok := fields.Code.(float64); ok && code >= 400 && code < 600 {
 		status = int(code)
 	}
 	switch {
+	case fields.Message != "" && !strings.Contains(fields.Message, fields.Param):
+		return fmt.Sprintf("%s (in %s)", strings.TrimRight(fields.Message, "."), fields.Param), status
 	case fields.Message != "":
 		return strings.TrimSpace(fields.Message + " " + fields.Metadata.Raw), status
 	case fields.Error != nil:

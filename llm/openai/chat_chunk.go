@@ -4,17 +4,43 @@ import (
 	"bytes"
 	"encoding/json"
 
-	goopenai "github.com/sashabaranov/go-openai"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // A chunk is one payload of a stream. go-openai's own type drops errors and
 // reasoning, and refuses shapes that compatible servers send.
 type chunk struct {
-	Choices []choice        `json:"choices"`
-	Usage   *goopenai.Usage `json:"usage"`
-	Error   optional        `json:"error"`
+	Choices []choice  `json:"choices"`
+	Usage   chatUsage `json:"usage"`
+	Error   optional  `json:"error"`
+	Groq    struct {
+		Usage chatUsage `json:"usage"`
+		Error optional  `json:"error"`
+	} `json:"x_groq"`
 	// Object is "error" in older vLLM, whose errors have no key of that name.
 	Object string `json:"object"`
+}
+
+type chatUsage struct {
+	Prompt        int `json:"prompt_tokens"`
+	Completion    int `json:"completion_tokens"`
+	Total         int `json:"total_tokens"`
+	PromptDetails struct {
+		Cached     int `json:"cached_tokens"`
+		CacheWrite int `json:"cache_write_tokens"`
+	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		Reasoning int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details"`
+	// CacheCreation is how gateways in front of Anthropic state a cache write.
+	CacheCreation int `json:"cache_creation_input_tokens"`
+}
+
+func (u chatUsage) usage() *llm.Usage {
+	return counts{
+		input: u.Prompt, output: u.Completion, total: u.Total, reasoning: u.CompletionDetails.Reasoning,
+		cached: u.PromptDetails.Cached, cacheWrite: max(u.PromptDetails.CacheWrite, u.CacheCreation),
+	}.usage()
 }
 
 type choice struct {
