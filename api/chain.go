@@ -73,6 +73,8 @@ type Task struct {
 	Error     string  `json:"error,omitempty"`
 	Usage     Usage   `json:"usage,omitzero"`
 	LatencyMS float64 `json:"latency_ms,omitempty"`
+	// Unseen names the pictures and PDFs that the model could not be shown, and gave its result without.
+	Unseen []string `json:"unseen,omitempty"`
 }
 
 // Name is the task's id, or else its template's name.
@@ -132,6 +134,7 @@ func (t *Task) UnmarshalJSON(data []byte) error {
 		"error":              text(&t.Error),
 		"usage":              into(&t.Usage, "what an earlier run put there"),
 		"latency_ms":         loose(&t.LatencyMS, wantNumber),
+		"unseen":             names(&t.Unseen),
 	}.readFolded(data, "a task, with keys such as template_name and result_schema")
 }
 

@@ -87,7 +87,7 @@ func (in *ChainInput) fields() fields {
 		"chain":      nested(&in.Chain),
 		"resume":     into(&in.Resume, wantBool),
 		"vars":       nested(&in.Vars),
-		"model":      into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
+		"model":      into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"fresh":      into(&in.Fresh, wantBool),
 		"input_blob": into(&in.InputBlob, "a string"),
 		"claim":      into(&in.Claim, "a string"),

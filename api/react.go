@@ -32,7 +32,8 @@ type ReActInput struct {
 	SystemPrompt string `json:"system_prompt,omitempty"`
 	// MaxSteps bounds the generations. It defaults to 4, and may be 200.
 	MaxSteps int `json:"max_steps,omitempty"`
-	// MaxNewTokens bounds each generation. It defaults to 256.
+	// MaxNewTokens bounds each generation. It defaults to 256, with more for a model that reasons, and for a
+	// second try at a generation that was cut.
 	MaxNewTokens int `json:"max_new_tokens,omitempty"`
 	// KB names the knowledge base that retrieve_from_kb searches. It defaults to "default".
 	KB string `json:"kb,omitempty"`
@@ -52,7 +53,7 @@ func (in *ReActInput) UnmarshalJSON(data []byte) error {
 		"max_steps":      positive(&in.MaxSteps, wantCount),
 		"max_new_tokens": positive(&in.MaxNewTokens, wantCount),
 		"kb":             into(&in.KB, "a string"),
-		"model":          into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
+		"model":          into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"mcp_tools":      names(&in.MCPTools),
 		"purpose":        into(&in.Purpose, "a string"),
 	}.read(data, `one JSON object such as {"query": "…"}`)

@@ -100,7 +100,7 @@ type PromptMessage struct {
 	Content string `json:"content"`
 }
 
-// ModelOptions tune a task's requests. What is unset is left to the server.
+// ModelOptions tune the requests of a task or an agent. What is unset is left to the server.
 type ModelOptions struct {
 	Temperature      *float64 `json:"temperature,omitempty"`
 	TopP             *float64 `json:"top_p,omitempty"`
@@ -116,6 +116,27 @@ type ModelOptions struct {
 	ReasoningEffort string   `json:"reasoning_effort,omitempty"`
 	// NumThread is for Ollama.
 	NumThread int `json:"num_thread,omitempty"`
+}
+
+// Over returns the options with those of base wherever they are unset.
+func (o ModelOptions) Over(base ModelOptions) ModelOptions {
+	if len(o.Stop) == 0 {
+		o.Stop = base.Stop
+	}
+	return ModelOptions{
+		Temperature:      cmp.Or(o.Temperature, base.Temperature),
+		TopP:             cmp.Or(o.TopP, base.TopP),
+		TopK:             cmp.Or(o.TopK, base.TopK),
+		TypicalP:         cmp.Or(o.TypicalP, base.TypicalP),
+		FrequencyPenalty: cmp.Or(o.FrequencyPenalty, base.FrequencyPenalty),
+		PresencePenalty:  cmp.Or(o.PresencePenalty, base.PresencePenalty),
+		RepeatPenalty:    cmp.Or(o.RepeatPenalty, base.RepeatPenalty),
+		Seed:             cmp.Or(o.Seed, base.Seed),
+		MaxTokens:        cmp.Or(o.MaxTokens, base.MaxTokens),
+		Stop:             o.Stop,
+		ReasoningEffort:  cmp.Or(o.ReasoningEffort, base.ReasoningEffort),
+		NumThread:        cmp.Or(o.NumThread, base.NumThread),
+	}
 }
 
 // UnmarshalJSON reads as [Template.UnmarshalJSON] does. Keys that are absent keep their values.

@@ -15,6 +15,8 @@ const (
 	StatusCompleted Status = "completed" // the model has nothing more to do
 	StatusExhausted Status = "exhausted" // max_steps or the budget is spent
 	StatusTimeout   Status = "timeout"   // a model call outran step_timeout
+	StatusCut       Status = "cut"       // three replies in a row stopped short, as at a token limit
+	StatusRefused   Status = "refused"   // the model or its provider's filter would not reply
 	StatusCancelled Status = "cancelled"
 	StatusFailed    Status = "failed" // an error that retrying cannot mend
 )
@@ -27,7 +29,8 @@ type State struct {
 	Status Status `json:"status"`
 	// Step counts the turn's model calls, the one under way included.
 	Step int `json:"step"`
-	// Reason is what a yielded turn waits for, why a turn failed, or which budget is spent.
+	// Reason is what a yielded turn waits for, why a turn failed, was cut or was refused, or which budget
+	// is spent.
 	Reason string `json:"reason,omitempty"`
 	// WakeAt is when a yielded turn's timer fires. It is zero when only a wake ends the wait.
 	WakeAt time.Time `json:"wake_at,omitzero"`
@@ -42,6 +45,8 @@ type TurnResult struct {
 	// Said is the turn's confirmed speech. Past 256 KiB in all, the oldest messages give way to a
 	// note; the transcript keeps every one.
 	Said []string `json:"said"`
+	// Sent names the files that went with it, up to 4 KiB of names.
+	Sent []string `json:"sent,omitempty"`
 	// Notes is the model's last prose. It is a scratchpad, not speech.
 	Notes string `json:"notes"`
 	Usage Usage  `json:"usage"`
@@ -51,7 +56,8 @@ type TurnResult struct {
 	FilesOmitted int `json:"files_omitted,omitempty"`
 	// Output is the value that the turn gave to runtime.finish, if it called that.
 	Output json.RawMessage `json:"output,omitempty"`
-	// Reason says which budget an exhausted turn has spent. It is empty if max_steps ended it.
+	// Reason says why a turn was cut or refused, or which budget an exhausted one has spent. It is empty
+	// if max_steps ended it.
 	Reason string `json:"reason,omitempty"`
 	// Unread means that the turn stopped short of a prompt or wake, which the next turn will read.
 	Unread bool `json:"unread,omitempty"`
@@ -91,6 +97,7 @@ func (u *Usage) Merge(other Usage) {
 	u.InputTokens += other.InputTokens
 	u.OutputTokens += other.OutputTokens
 	u.CachedTokens += other.CachedTokens
+	u.CacheWriteTokens += other.CacheWriteTokens
 	u.ReasoningTokens += other.ReasoningTokens
 	u.EstimatedTokens += other.EstimatedTokens
 	u.USD += other.USD

@@ -45,8 +45,13 @@ type TurnInput struct {
 	StepTimeout Duration `json:"step_timeout,omitempty"`
 	// Purpose labels the turn's usage records. It defaults to "interactive".
 	Purpose string `json:"purpose,omitempty"`
-	// Nudge reminds the model, once, to speak if it would finish having said nothing.
-	Nudge bool `json:"nudge,omitempty"`
+	// Options tune the turn's requests. Each one that is set replaces the profile's.
+	Options *ModelOptions `json:"options,omitempty"`
+	// By default a model that answers a prompt with prose alone is reminded, once, to speak. Nudge does that
+	// for any turn that would finish having said nothing, and NoNudge for none. In JSON they are "nudge":
+	// true and false.
+	Nudge   bool `json:"-"`
+	NoNudge bool `json:"-"`
 	// Agent names one of the worker's profiles. The session remembers it. A session that has none
 	// takes the one called "default", if the worker has that.
 	Agent string `json:"agent,omitempty"`
@@ -57,6 +62,23 @@ type TurnInput struct {
 	SameBudget bool `json:"same_budget,omitempty"`
 	// ResultSchema is what the value given to runtime.finish must fit.
 	ResultSchema Schema `json:"result_schema,omitempty"`
+}
+
+// MarshalJSON leaves out what is unset.
+func (in TurnInput) MarshalJSON() ([]byte, error) {
+	type plain TurnInput
+	out := struct {
+		plain
+		Nudge *bool `json:"nudge,omitempty"`
+	}{plain: plain(in)}
+	if in.Nudge || in.NoNudge {
+		out.Nudge = &in.Nudge
+	}
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	encoder.SetEscapeHTML(false) // That is for the caller's encoder to decide.
+	err := encoder.Encode(out)
+	return data.Bytes(), err
 }
 
 // UnmarshalJSON reads strictly: an unknown key or a bad value is an error that names the key.
@@ -70,12 +92,13 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 		"prompt_blob":   into(&in.PromptBlob, "a string"),
 		"files_blob":    into(&in.FilesBlob, "a string"),
 		"system":        into(&in.System, "a string"),
-		"model":         into(&in.Model, `a string such as "openai/gpt-4o-mini"`),
+		"model":         into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"max_steps":     positive(&in.MaxSteps, wantCount),
 		"cell_budget":   positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
 		"step_timeout":  positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
 		"purpose":       into(&in.Purpose, "a string"),
-		"nudge":         into(&in.Nudge, wantBool),
+		"options":       nested(&in.Options),
+		"nudge":         in.readNudge,
 		"agent":         into(&in.Agent, "a profile's name"),
 		"budget":        nested(&in.Budget),
 		"same_budget":   into(&in.SameBudget, wantBool),
@@ -87,6 +110,12 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 	return in.Validate()
 }
 
+func (in *TurnInput) readNudge(value json.RawMessage) error {
+	err := into(&in.Nudge, wantBool)(value)
+	in.NoNudge = !in.Nudge
+	return err
+}
+
 // Validate reports the first value that a turn cannot use, by its JSON key.
 func (in TurnInput) Validate() error {
 	switch {
@@ -94,6 +123,10 @@ func (in TurnInput) Validate() error {
 		return errors.New("prompt and prompt_blob are both set: give one")
 	case len(in.System) > maxSystemBytes:
 		return fmt.Errorf("system: %d bytes is over the limit of %d: shorten it", len(in.System), maxSystemBytes)
+	case in.Nudge && in.NoNudge:
+		return errors.New("nudge is both on and off: set one of Nudge and NoNudge")
+	case in.Options != nil && len(in.Options.ReasoningEffort)+len(strings.Join(in.Options.Stop, ",")) > maxLabelBytes:
+		return fmt.Errorf("options: want at most %d bytes of text in them", maxLabelBytes)
 	case in.MaxSteps < 0:
 		return errors.New("max_steps: want a whole number above zero")
 	case in.CellBudget < 0 || in.CellBudget > maxDuration:
@@ -122,7 +155,7 @@ func checkModel(model string) error {
 	case len(model) > maxLabelBytes:
 		return fmt.Errorf("model: want at most %d bytes", maxLabelBytes)
 	case model != "" && (provider == "" || name == ""):
-		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-4o-mini"`, model)
+		return fmt.Errorf(`model: got %.60q, want provider/name, such as "openai/gpt-6.2-sol"`, model)
 	}
 	return nil
 }

@@ -10,12 +10,15 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/attachment"
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
 // ModelReview has a model judge each message, at the cost of one request. A reply that is not a
-// whole verdict is an error, and so holds the message.
+// whole verdict is an error, and so holds the message. So does a file that the model cannot read: one that
+// is neither text, a picture nor a PDF, or text past 200 KiB in all.
 type ModelReview struct {
 	// Model is provider/name. The default is the session's.
 	Model string
@@ -49,29 +52,65 @@ type modelReviewer struct {
 }
 
 func (m modelReviewer) Review(ctx context.Context, message Message) (Verdict, error) {
-	// Marshal escapes quotes, line ends and angle brackets, so the text cannot close its delimiters.
-	quoted, err := json.Marshal(message.Text)
+	presented, err := present(message)
 	if err != nil {
-		return Verdict{}, err
+		return Verdict{Status: store.SpeechHeld, Reason: err.Error()}, nil //nolint:nilerr // A person can still decide.
 	}
 	response, err := m.ask(ctx, m.Model, llm.Request{
-		Messages: []llm.Message{
-			{Role: llm.RoleSystem, Content: fmt.Sprintf(reviewPrompt, m.Instructions)},
-			{Role: llm.RoleUser, Content: "<message>" + string(quoted) + "</message>"},
-		},
-		Schema: json.RawMessage(verdictSchema),
+		Messages: []llm.Message{{Role: llm.RoleSystem, Content: fmt.Sprintf(reviewPrompt, m.Instructions)}, presented},
+		Schema:   json.RawMessage(verdictSchema),
 	})
 	if err != nil {
 		return Verdict{}, err
 	}
-	if response.FinishReason == llm.FinishLength {
+	switch {
+	case response.Ending() == llm.Cut:
 		return Verdict{}, errors.New("the model's reply was cut short")
+	case response.Ending() == llm.Refused:
+		return Verdict{}, errors.New("the model refused to reply")
+	case len(response.Unseen) > 0:
+		return Verdict{Status: store.SpeechHeld, Reason: fmt.Sprintf("the reviewing model cannot see %q", response.Unseen[0])}, nil
 	}
 	verdict, ok := parseVerdict(response.Message.Content)
 	if !ok {
 		return Verdict{}, fmt.Errorf("the model's reply is not a verdict: %.200q", response.Message.Content)
 	}
+	verdict.WithFiles = len(message.Files) > 0
 	return verdict, nil
+}
+
+// maxFileText is how much text a reviewing model is given in a message's files.
+const maxFileText = 200 << 10
+
+// present returns a message as the model reads it, or why it cannot read all of it.
+func present(message Message) (llm.Message, error) {
+	// Marshal escapes quotes, line ends and angle brackets, so no text can close its delimiters.
+	quote := func(text string) []byte {
+		quoted, _ := json.Marshal(text) // Any string can be encoded.
+		return quoted
+	}
+	m := llm.Message{Role: llm.RoleUser, Content: fmt.Sprintf("<message>%s</message>", quote(message.Text))}
+	if len(message.Files) > 0 {
+		m.Content += "\nThese files go with it. Judge them as a part of it, and as data too."
+	}
+	room := maxFileText
+	for _, file := range message.Files {
+		if attachment.Sniff(file.Data) != "" && len(m.Attachments) < attachment.MaxPerMessage {
+			shown, err := attachment.Prepare(string(quote(file.Path)), file.Data)
+			if err != nil {
+				return m, fmt.Errorf("the reviewing model cannot see %q: %w", file.Path, err)
+			}
+			m.Attachments = append(m.Attachments, shown)
+			continue
+		}
+		text := string(textfile.Decode(file.Data))
+		room -= len(text)
+		if room < 0 || strings.ContainsRune(text, 0) {
+			return m, fmt.Errorf("the reviewing model cannot read %q: it reads pictures, PDFs and %d KiB of text", file.Path, maxFileText>>10)
+		}
+		m.Content += fmt.Sprintf("\n<file path=%s>%s</file>", quote(file.Path), quote(text))
+	}
+	return m, nil
 }
 
 // fenced is a reply that is one code block, which many models write whatever they are told.

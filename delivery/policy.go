@@ -53,7 +53,7 @@ func All(reviewers ...Reviewer) Reviewer {
 	}
 	return ReviewerFunc(func(ctx context.Context, message Message) (verdict Verdict, err error) {
 		for _, reviewer := range reviewers {
-			if verdict, err = reviewer.Review(ctx, message); err != nil || verdict.Status != store.SpeechConfirmed {
+			if verdict, err = reviewWhole(ctx, reviewer, message); err != nil || verdict.Status != store.SpeechConfirmed {
 				break
 			}
 		}

@@ -41,8 +41,9 @@ type PostError struct {
 func (e *PostError) Error() string { return e.Message }
 
 // Post makes one attempt at a delivery. Every attempt has the same body, and the errand's ID as its
-// webhook-id. An error is a [*PostError].
-func (w Webhook) Post(ctx context.Context, e store.Errand) error {
+// webhook-id. The files are those that [Webhook.Carries]: if the receiver finds them too large, they go by
+// their names alone. An error is a [*PostError].
+func (w Webhook) Post(ctx context.Context, e store.Errand, files ...File) error {
 	if e.Delivery == nil {
 		return &PostError{Message: "the errand is not a delivery", Final: true}
 	}
@@ -50,7 +51,7 @@ func (w Webhook) Post(ctx context.Context, e store.Errand) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	request, err := w.request(ctx, e)
+	request, err := w.request(ctx, e, files)
 	if err != nil { // It is not final: the next worker may be set up better.
 		return &PostError{Message: "nothing was sent: " + err.Error()}
 	}
@@ -63,17 +64,20 @@ func (w Webhook) Post(ctx context.Context, e store.Errand) error {
 	if response.StatusCode/100 == 2 {
 		return nil
 	}
+	if response.StatusCode == http.StatusRequestEntityTooLarge && len(files) > 0 {
+		return w.Post(ctx, e)
+	}
 	return w.refusal(response, strings.TrimSpace(string(answer)))
 }
 
-func (w Webhook) request(ctx context.Context, e store.Errand) (*http.Request, error) {
+func (w Webhook) request(ctx context.Context, e store.Errand, files []File) (*http.Request, error) {
 	if w.Unready != "" {
 		return nil, errors.New(w.Unready)
 	}
 	if err := w.Validate(); err != nil {
 		return nil, err
 	}
-	var payload any = standardBody(e)
+	var payload any = standardBody(e, files)
 	if w.Format == FormatSlack {
 		payload = slackBody(e)
 	}

@@ -9,18 +9,29 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Message is the text that a cell gave to local.send.
+// Message is what a cell gave to local.send.
 type Message struct {
 	// ID stays the same if a crash makes the review happen again.
 	ID      string
 	Session string
 	Text    string
+	Files   []File
+}
+
+// A File goes with a message.
+type File struct {
+	// Path is relative to the workspace, with slashes.
+	Path string
+	Data []byte
 }
 
 // Verdict is a reviewer's answer. The cell gets it in its receipt.
 type Verdict struct {
 	Status store.SpeechStatus
 	Reason string
+	// WithFiles says that the message's files were reviewed too. A message that has files is held if
+	// it is confirmed without this, so that none gets past a reviewer that reads only text.
+	WithFiles bool
 }
 
 // A Reviewer sees each message before anybody else does. It runs in the worker while the cell
@@ -48,7 +59,7 @@ func Review(ctx context.Context, reviewer Reviewer, message Message) (verdict Ve
 			verdict = failed(cause)
 		}
 	}()
-	verdict, err := reviewer.Review(ctx, message)
+	verdict, err := reviewWhole(ctx, reviewer, message)
 	if err != nil {
 		return failed(err)
 	}
@@ -58,6 +69,15 @@ func Review(ctx context.Context, reviewer Reviewer, message Message) (verdict Ve
 	default:
 		return failed(fmt.Sprintf("it gave the unknown status %q", verdict.Status))
 	}
+}
+
+// reviewWhole holds a message of which the reviewer has confirmed only the text.
+func reviewWhole(ctx context.Context, reviewer Reviewer, message Message) (Verdict, error) {
+	verdict, err := reviewer.Review(ctx, message)
+	if verdict.Status == store.SpeechConfirmed && len(message.Files) > 0 && !verdict.WithFiles {
+		verdict = Verdict{Status: store.SpeechHeld, Reason: "it has files, and a reviewer read only its text"}
+	}
+	return verdict, err
 }
 
 func failed(cause any) Verdict {

@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -18,9 +20,9 @@ import (
 type Rule struct {
 	// Match is tried on the text as it is, and as it reads: without invisible characters, and with
 	// full-width and other compatibility forms made plain. A look-alike from another alphabet still
-	// gets past it.
+	// gets past it. It is tried in the same way on the path and the bytes of each file.
 	Match *regexp.Regexp
-	// MaxLength is in characters. Zero is no limit.
+	// MaxLength is in characters, of the text alone. Zero is no limit.
 	MaxLength int
 	// Status is rejected, or else counts as held.
 	Status store.SpeechStatus
@@ -31,10 +33,15 @@ type Rule struct {
 type rules []Rule
 
 func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
-	verdict := Verdict{Status: store.SpeechConfirmed}
-	plain := asItReads(message.Text)
+	verdict := Verdict{Status: store.SpeechConfirmed, WithFiles: len(message.Files) > 0}
+	texts := []string{message.Text, asItReads(message.Text)}
+	for _, file := range message.Files {
+		text := string(textfile.Decode(file.Data))
+		texts = append(texts, file.Path, asItReads(file.Path), text, asItReads(text))
+	}
+	texts = slices.Compact(texts)
 	for _, rule := range rs {
-		switch reason, broken := rule.check(message.Text, plain); {
+		switch reason, broken := rule.check(message.Text, texts); {
 		case !broken:
 		case rule.Status == store.SpeechRejected:
 			return Verdict{Status: store.SpeechRejected, Reason: reason}, nil
@@ -45,8 +52,8 @@ func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
 	return verdict, nil
 }
 
-func (r Rule) check(text, plain string) (reason string, broken bool) {
-	if r.Match != nil && (r.Match.MatchString(text) || r.Match.MatchString(plain)) {
+func (r Rule) check(text string, all []string) (reason string, broken bool) {
+	if r.Match != nil && slices.ContainsFunc(all, r.Match.MatchString) {
 		return cmp.Or(r.Reason, "it matches the rule "+r.Match.String()), true
 	}
 	if length := utf8.RuneCountInString(text); r.MaxLength > 0 && length > r.MaxLength {

@@ -45,13 +45,25 @@ func slackBody(e store.Errand) slackPayload {
 func slackText(session string, d *store.Delivery) string {
 	switch d.Event {
 	case EventSpeech:
-		return session + ": " + d.Text
+		return session + ": " + d.Text + slackFiles(session, d)
 	case EventHeld:
 		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s\n\n%s",
-			session, d.About, d.Reason, d.Text)
+			session, d.About, d.Reason, d.Text+slackFiles(session, d))
 	case EventExhausted:
 		return session + " is exhausted: " + d.Reason
 	default:
 		return session + " failed: " + d.Reason
 	}
+}
+
+// slackFiles names a message's files, which an incoming webhook cannot upload.
+func slackFiles(session string, d *store.Delivery) string {
+	if len(d.Files) == 0 {
+		return ""
+	}
+	var paths []string
+	for _, file := range d.Files {
+		paths = append(paths, file.Path)
+	}
+	return fmt.Sprintf("\n\nFiles: %s\nTo get them: dormouse cp %s:%s DIR", strings.Join(paths, ", "), session, d.About)
 }

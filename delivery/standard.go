@@ -3,6 +3,7 @@ package delivery
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,20 +23,33 @@ type standardPayload struct {
 
 type standardData struct {
 	// ID is that of the speech or the hold.
-	ID      string `json:"id,omitempty"`
-	Session string `json:"session"`
-	Agent   string `json:"agent,omitempty"`
-	Text    string `json:"text,omitempty"`
-	Reason  string `json:"reason,omitempty"`
-	By      string `json:"by,omitempty"`
+	ID      string         `json:"id,omitempty"`
+	Session string         `json:"session"`
+	Agent   string         `json:"agent,omitempty"`
+	Text    string         `json:"text,omitempty"`
+	Reason  string         `json:"reason,omitempty"`
+	By      string         `json:"by,omitempty"`
+	Files   []standardFile `json:"files,omitempty"`
 }
 
-func standardBody(e store.Errand) standardPayload {
+type standardFile struct {
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+	// Content is in base64. It is null for a file that the request has no room for.
+	Content []byte `json:"content"`
+}
+
+func standardBody(e store.Errand, carried []File) standardPayload {
 	d := e.Delivery
-	return standardPayload{
-		Type: d.Event, Timestamp: e.CreatedAt.UTC(),
-		Data: standardData{ID: d.About, Session: e.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By},
+	data := standardData{ID: d.About, Session: e.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By}
+	for _, file := range d.Files {
+		listed := standardFile{Path: file.Path, Size: file.Size}
+		if i := slices.IndexFunc(carried, func(f File) bool { return f.Path == file.Path }); i >= 0 {
+			listed.Content = append([]byte{}, carried[i].Data...)
+		}
+		data.Files = append(data.Files, listed)
 	}
+	return standardPayload{Type: d.Event, Timestamp: e.CreatedAt.UTC(), Data: data}
 }
 
 func signer(secret string) (*standardwebhooks.Webhook, error) {

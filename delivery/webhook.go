@@ -11,13 +11,15 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/dormouse/dormouse/store"
 )
 
 // The events that a [Webhook] can be sent.
 const (
 	EventSpeech    = "speech"    // speech was confirmed
 	EventHeld      = "held"      // speech or a tool call waits for a person
-	EventFailed    = "failed"    // a turn failed
+	EventFailed    = "failed"    // a turn failed, timed out, or was cut or refused
 	EventExhausted = "exhausted" // a turn spent its steps or its budget
 )
 
@@ -35,6 +37,8 @@ const (
 const (
 	defaultTimeout = 15 * time.Second
 	defaultGiveUp  = 72 * time.Hour
+	// maxCarriedBytes is how much of its files a request holds.
+	maxCarriedBytes = 10 << 20
 )
 
 // A Webhook is a place that events are posted to, at least once each.
@@ -96,6 +100,17 @@ func (w Webhook) Validate() error {
 func (w Webhook) Wants(event, agent string) bool {
 	return (len(w.Events) == 0 || slices.Contains(w.Events, event)) &&
 		(len(w.Agents) == 0 || slices.Contains(w.Agents, cmp.Or(agent, "default")))
+}
+
+// Carries returns those of an event's files whose content a request has room for. Slack takes none.
+func (w Webhook) Carries(files []store.File) (carried []store.File) {
+	room := int64(maxCarriedBytes)
+	for _, file := range files {
+		if w.Format != FormatSlack && file.Size <= room {
+			carried, room = append(carried, file), room-file.Size
+		}
+	}
+	return carried
 }
 
 // Patience returns GiveUp, or its default.

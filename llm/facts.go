@@ -7,6 +7,8 @@ type Facts struct {
 	ContextWindow int
 	// Price is nil if it is not known. A budget in dollars is then refused.
 	Price *Price
+	// TextOnly keeps pictures and PDFs from the model, which gets a line of text for each.
+	TextOnly bool
 }
 
 // A Price is in dollars for a million tokens.

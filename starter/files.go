@@ -56,18 +56,11 @@ func (c *Client) Files(ctx context.Context, session string) (store.Workspace, er
 // CopyFile writes the content of a file that [Client.Files] listed to w, a piece at a time. It may
 // have written some when it returns [ErrFileGone].
 func (c *Client) CopyFile(ctx context.Context, session string, file store.File, w io.Writer) error {
-	for _, hash := range file.Blobs {
-		piece, err := c.store.Blob(ctx, session, hash)
-		if errors.Is(err, store.ErrNotFound) || err == nil && store.BlobHash(piece) != hash {
-			return ErrFileGone
-		} else if err != nil {
-			return err
-		}
-		if _, err := w.Write(piece); err != nil {
-			return err
-		}
+	err := store.CopyFile(ctx, c.store, session, file, w)
+	if errors.Is(err, store.ErrNotFound) {
+		return ErrFileGone
 	}
-	return nil
+	return err
 }
 
 // ReadFile returns the content of the session's file of that name, such as one in a turn's result.

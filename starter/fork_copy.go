@@ -136,10 +136,9 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 					body.Kernel = forkKernel
 				}
 				page[i].Body = body
-			case store.UserMessage:
-				if err := f.copyFiles(ctx, body.Files); err != nil {
-					return err
-				}
+			}
+			if err := f.copyFiles(ctx, store.FilesOf(event.Body)); err != nil {
+				return err
 			}
 		}
 		if err := f.commit(ctx, store.Commit{Events: page}); err != nil {
@@ -149,7 +148,7 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 	return nil
 }
 
-// copyFiles copies what was handed in. If the source has lost a piece, the fork's model is told so
+// copyFiles copies what was handed in, shown or sent. If the source has lost a piece, the fork's model is told so
 // when it needs the file, as the source's would be.
 func (f *forker) copyFiles(ctx context.Context, files []store.File) error {
 	for _, file := range files {

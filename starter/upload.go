@@ -56,20 +56,11 @@ func (c *Client) upload(ctx context.Context, session string, local localFile) (s
 		return file, err
 	}
 	defer r.Close()
-	for left := file.Size; left > 0; left -= store.BlobBytes {
-		piece := make([]byte, min(left, store.BlobBytes))
-		if _, err := io.ReadFull(r, piece); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return file, errors.New("it shrank while it was read: try again")
-		} else if err != nil {
-			return file, err
-		}
-		hash, err := c.store.PutBlob(ctx, session, piece)
-		if err != nil {
-			return file, err
-		}
-		file.Blobs = append(file.Blobs, hash)
+	file, err = store.PutFile(ctx, c.store, session, file, r)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("it shrank while it was read: try again")
 	}
-	return file, nil
+	return file, err
 }
 
 // CheckFiles returns an [ErrInvalid] if a path is missing or cannot be read, if two have one base

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // Source says where a [UserMessage] came from.
@@ -16,7 +17,7 @@ const (
 	SourcePrompt    Source = "prompt"
 	SourceSignal    Source = "signal"
 	SourceTimer     Source = "timer"    // its text is the wait's reason
-	SourceReminder  Source = "reminder" // the nudge to speak, or to finish
+	SourceReminder  Source = "reminder" // the nudge to speak or to finish, or the note on a reply that was not complete
 	SourceSchedule  Source = "schedule"
 	SourceCondition Source = "condition" // a check of runtime.wait's until was true, or raised
 	SourceErrand    Source = "errand"    // the outcome of a hold or a child
@@ -28,11 +29,15 @@ type UserMessage struct {
 	Source Source `json:"source"`
 	// Files were handed in with the message. They are in the workspace before the next cell.
 	Files []File `json:"files,omitempty"`
+	// Attachments are the pictures and PDFs among them that the model is shown. Unshown says why others are not.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
+	Unshown     []string         `json:"unshown,omitempty"`
 	// From is the id of the schedule or the errand that it came from.
 	From string `json:"from,omitempty"`
 }
 
-// ModelResponse is a whole reply. It is committed before any of its cells runs.
+// ModelResponse is a reply. It is committed before any of its cells runs, and none runs unless
+// [llm.EndingOf] its FinishReason is complete.
 type ModelResponse struct {
 	Step int `json:"step"`
 	// Content and Reasoning are the model's scratchpad, not speech.
@@ -42,6 +47,8 @@ type ModelResponse struct {
 	FinishReason string     `json:"finish_reason,omitempty"`
 	// Extra is what the provider wants back in later requests.
 	Extra json.RawMessage `json:"extra,omitempty"`
+	// Unseen names the attachments since the last response that this model could not be shown.
+	Unseen []string `json:"unseen,omitempty"`
 }
 
 // ToolCall is the model's request to run a cell.
@@ -60,7 +67,8 @@ type RequestUsage struct {
 	Step          int    `json:"step"`
 	RequestSHA256 string `json:"request_sha256"`
 	MessageCount  int    `json:"message_count"`
-	// ResponseEventID is empty for a request that gave no response.
+	// ResponseEventID is empty for a request that gave no response. That of a summary names no event if the
+	// summary did not help.
 	ResponseEventID string `json:"response_event_id,omitempty"`
 	Route           Route  `json:"route"`
 	UsageReported   bool   `json:"usage_reported"`
@@ -116,6 +124,8 @@ type ToolResult struct {
 	// Content is the observation, exactly as the model sees it.
 	Content string       `json:"content"`
 	Status  ResultStatus `json:"status"`
+	// Attachments are the pictures that the cell and its tools showed. Each is a blob of the session.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
 	// Kernel is the kernel that the cell was sent to, if it was sent.
 	Kernel string `json:"kernel_id,omitempty"`
 	// Wait is set when the status is yielded.
@@ -158,7 +168,9 @@ const (
 // Speech is one call of local.send. Its event's id is the id in the cell's receipt. The verdict on
 // held speech is a second Speech, which names the first as its Hold.
 type Speech struct {
-	Text        string       `json:"text"`
+	Text string `json:"text"`
+	// Files go with it, as they were at the call.
+	Files       []File       `json:"files,omitempty"`
 	Status      SpeechStatus `json:"status"`
 	Reason      string       `json:"reason"`
 	ExecutionID string       `json:"execution_id"`

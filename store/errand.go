@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // Errands keeps what sessions have asked for that goes on outside their turns. Deleting a session
@@ -74,8 +75,9 @@ type Errand struct {
 	ExecutionID string    `json:"execution_id,omitempty"`
 	CreatedAt   time.Time `json:"created_at"`
 
-	// Text is the speech that is held.
-	Text string `json:"text,omitempty"`
+	// Text is the speech that is held, and Files go with it.
+	Text  string `json:"text,omitempty"`
+	Files []File `json:"files,omitempty"`
 	// Reason is why it is held.
 	Reason string `json:"reason,omitempty"`
 	// ExpiresAt is when a hold is rejected if nobody has decided. It is zero for never.
@@ -130,6 +132,8 @@ type Delivery struct {
 	// Text is the speech, or the call that is held. Reason is why it is held, or why the turn ended.
 	Text   string `json:"text,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Files go with the speech.
+	Files []File `json:"files,omitempty"`
 	// By is who approved the speech, if it was held.
 	By string `json:"by,omitempty"`
 
@@ -147,6 +151,9 @@ type Outcome struct {
 	// Output is a tool's or a chain's result, or the value that an agent gave to runtime.finish.
 	Output json.RawMessage `json:"output,omitempty"`
 	Error  string          `json:"error,omitempty"`
+	// Attachments are the pictures in a tool's result, and Files the same as the tool gave them.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
+	Files       []File           `json:"files,omitempty"`
 	// Said and Notes are a child agent's.
 	Said  []string  `json:"said,omitempty"`
 	Notes string    `json:"notes,omitempty"`

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // RunKey names a run or, with a Row from 1 up, a row of that batch.
@@ -62,6 +63,8 @@ type TaskLedger struct {
 
 // Reply is a reply of the model that was not the task's result: it called tools, or was rejected.
 type Reply struct {
+	// Model, as "provider/name", wrote it.
+	Model     string          `json:"model,omitempty"`
 	Content   string          `json:"content,omitempty"`
 	Reasoning string          `json:"reasoning,omitempty"`
 	Extra     json.RawMessage `json:"extra,omitempty"`
@@ -78,6 +81,8 @@ type ToolUse struct {
 	// Status is empty until the outcome is recorded. The first one stands.
 	Status ResultStatus `json:"status,omitempty"`
 	Result string       `json:"result,omitempty"`
+	// Attachments are the pictures in the result. Each is among the run's blobs.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
 }
 
 // RunSummary is what a list says of a run. It is small, whatever the run holds.

@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // Trajectories keeps the runs of ReAct loops. None has a size limit.
@@ -31,6 +33,10 @@ type Trajectory struct {
 	Input  Question        `json:"input"`
 	Result api.ReActResult `json:"result"`
 	Usage  api.Usage       `json:"usage"`
+	// DefaultLimit means that the input's MaxNewTokens is dormouse's, and not the user's.
+	DefaultLimit bool `json:"default_limit,omitempty"`
+	// Carried has, by the number of a step, what goes back to the model beside that step's texts.
+	Carried map[int]Carried `json:"carried,omitempty"`
 	// Generations counts those that are recorded.
 	Generations int `json:"generations"`
 	// Calling means that the last step has no observation yet. StartedBy is set, durably, before a
@@ -42,6 +48,15 @@ type Trajectory struct {
 	// CreatedAt is zero in one that is absent.
 	CreatedAt time.Time `json:"created_at"`
 	UpdatedAt time.Time `json:"updated_at"`
+}
+
+// Carried is what a step of a ReAct loop has beside its texts.
+type Carried struct {
+	// Reply is the generation's content and its provider's state, if the action was all that it wrote.
+	Reply string          `json:"reply,omitempty"`
+	Extra json.RawMessage `json:"extra,omitempty"`
+	// Attachments are the pictures in the tool's result. Their blobs are deleted when the run ends.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
 }
 
 // Question is an [api.ReActInput] that is read back as it was stored, and not validated.

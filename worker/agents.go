@@ -33,11 +33,12 @@ type Agent struct {
 	Tools, Approval []string
 	// Review applies to all speech that the worker's own reviewer confirms.
 	Review delivery.Policy
-	// Budget, Nudge, MaxSteps and CellBudget hold where a turn's input does not set them.
-	Budget     api.Budget
-	Nudge      bool
-	MaxSteps   int
-	CellBudget time.Duration
+	// These hold where a turn's input does not set them. [api.TurnInput] describes each.
+	Budget         api.Budget
+	Options        api.ModelOptions
+	Nudge, NoNudge bool
+	MaxSteps       int
+	CellBudget     time.Duration
 	// Spawn names the other profiles that it may start as children. It may always start its own.
 	Spawn []string
 	// MaxChildren is how many may be open at once, 10 by default. MaxDepth is how many generations
@@ -51,7 +52,7 @@ func WithAgent(name string, profile Agent) Option {
 	return Option{func(p *parts) { p.profiles[name] = profile }}
 }
 
-// WithModel gives the price and the context window of the model "provider/name".
+// WithModel gives the price, the context window and the other facts of the model "provider/name".
 func WithModel(name string, facts llm.Facts) Option {
 	return Option{func(p *parts) { p.models[name] = facts }}
 }
@@ -80,8 +81,9 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 		given := p.profiles[name]
 		profile := agent.Profile{
 			System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
+			Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
 			Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
-			Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget), Nudge: given.Nudge},
+			Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
 			Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
 		}
 		if err := w.checkProfile(p, profile); err != nil {
@@ -98,7 +100,10 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 }
 
 func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
-	input := api.TurnInput{Model: profile.Model, Budget: profile.Budget, MaxSteps: profile.MaxSteps, CellBudget: profile.CellBudget}
+	input := api.TurnInput{
+		Model: profile.Model, Budget: profile.Budget, MaxSteps: profile.MaxSteps, CellBudget: profile.CellBudget,
+		Nudge: profile.Nudge, NoNudge: profile.NoNudge,
+	}
 	if err := input.Validate(); err != nil {
 		return err
 	}

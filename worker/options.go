@@ -3,7 +3,6 @@ package worker
 import (
 	"fmt"
 	"maps"
-	"os"
 	"regexp"
 	"slices"
 
@@ -11,17 +10,14 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/ollama"
-	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/tools/service"
 )
-
-const geminiURL = "https://generativelanguage.googleapis.com/v1beta/openai"
 
 var toolName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$`)
 
@@ -76,27 +72,19 @@ func Provider(model string, options ...Option) (llm.Provider, string, error) {
 
 // assemble applies options over the built-in providers, which the environment sets up.
 func assemble(options []Option) (parts, error) {
-	compatible, err := openai.New(openai.Config{BaseURL: os.Getenv("OPENAI_BASE_URL"), APIKey: os.Getenv("OPENAI_API_KEY")})
+	builtin, err := providers.FromEnvironment()
 	if err != nil {
-		return parts{}, fmt.Errorf("OPENAI_BASE_URL: %w", err)
+		return parts{}, err
 	}
-	local, err := ollama.New(ollama.Config{Host: os.Getenv("OLLAMA_HOST")})
-	if err != nil {
-		return parts{}, fmt.Errorf("OLLAMA_HOST: %w", err)
-	}
+	builtin["scripted"] = scripted.New()
 	p := parts{
-		providers: map[string]llm.Provider{"openai": compatible, "ollama": local, "scripted": scripted.New()},
+		providers: builtin,
 		chain:     chain.Config{Contexts: chain.Previous{}},
 		profiles:  map[string]Agent{},
 		models:    map[string]llm.Facts{},
 		services:  map[string]service.Service{},
 		webhooks:  map[string]delivery.Webhook{},
 		toolsets:  &job.Toolsets{Servers: map[string]mcp.Server{}},
-	}
-	if key := os.Getenv("GEMINI_API_KEY"); key != "" {
-		if p.providers["google"], err = openai.New(openai.Config{BaseURL: geminiURL, APIKey: key}); err != nil {
-			return parts{}, fmt.Errorf("GEMINI_API_KEY: %w", err)
-		}
 	}
 	for _, option := range options {
 		option.apply(&p)

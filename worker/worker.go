@@ -20,6 +20,7 @@ import (
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/errand"
@@ -112,6 +113,9 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 		p.chain.Repository = s
 	}
 	w := &Worker{client: c, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
+	for name, provider := range p.providers {
+		p.providers[name] = attachment.Withholding(name, provider, p.models)
+	}
 	if w.vitals.recorder, err = p.newRecorder(); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,8 @@
 package workflows
 
 import (
+	"strings"
+
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
@@ -84,7 +86,11 @@ func (t *turn) step(ctx workflow.Context) error {
 	if err != nil {
 		return err
 	}
-	t.Unfinished = len(response.Cells) > 0
+	if response.Ending != "" {
+		return t.setAside(response)
+	}
+	t.Unfinished, t.Cuts = len(response.Cells) > 0, 0
+	t.Wrote = t.Wrote || strings.TrimSpace(response.Notes) != ""
 
 	for index := range response.Cells {
 		if t.interrupted || ctx.Err() != nil {

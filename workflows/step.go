@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/llm"
 )
 
 const (
@@ -21,6 +22,8 @@ const (
 	// attemptTimeout is only a backstop: a silent model and a runaway cell have limits of their own.
 	attemptTimeout = 24 * time.Hour
 	summaryRunes   = 80
+	// maxCuts is how many replies in a row may be cut off. Each is paid for in full.
+	maxCuts = 3
 )
 
 var (
@@ -32,6 +35,15 @@ var (
 type spentError string
 
 func (e spentError) Error() string { return string(e) }
+
+// cutError and refusedError say why a turn ends on a reply that is not complete.
+type (
+	cutError     string
+	refusedError string
+)
+
+func (e cutError) Error() string     { return string(e) }
+func (e refusedError) Error() string { return string(e) }
 
 // agentActivities is nil, and serves only to name its methods.
 var agentActivities *activities.Agent
@@ -55,7 +67,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 	t.Steps++
 	t.StepsLeft--
 	t.enter(api.State{Status: api.StatusRunning})
-	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread, Timed: t.timed()}
+	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread, Timed: t.timed(), Options: t.given.Options}
 	t.unread, t.interrupted, t.Unfinished, t.Finished, t.stepped = 0, false, true, false, true
 
 	ctx, cancel := workflow.WithCancel(ctx)
@@ -81,6 +93,20 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 		t.StepsLeft = 0
 	}
 	return response, spentError(response.Exhausted)
+}
+
+// setAside is the step of a reply that is not complete. The model has been told, so the next step asks
+// again, if that can help.
+func (t *turn) setAside(response agent.GenerateResult) error {
+	if response.Ending == llm.Refused {
+		return refusedError(response.Reason)
+	}
+	t.Cuts++
+	if t.Cuts < maxCuts {
+		return nil
+	}
+	t.Cuts = 0
+	return cutError(response.Reason)
 }
 
 func (t *turn) timed() bool { return t.given.StepTimeout > 0 }

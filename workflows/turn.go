@@ -58,6 +58,11 @@ type progress struct {
 	// Finished means that the last cell called runtime.finish, and Reminded that the model was told to.
 	Finished bool `json:"finished,omitempty"`
 	Reminded bool `json:"reminded,omitempty"`
+	// Prompted means that a prompt has come, and Wrote that the model has written prose since.
+	Prompted bool `json:"prompted,omitempty"`
+	Wrote    bool `json:"wrote,omitempty"`
+	// Cuts counts the replies in a row that were cut off.
+	Cuts int `json:"cuts,omitempty"`
 }
 
 // newTurn returns a turn even beside an error, so that the wakes sent to it can be kept.
@@ -91,6 +96,7 @@ func (t *turn) status() (api.State, error) {
 
 // configure takes on the settings that in gives, and renews the turn's steps.
 func (t *turn) configure(in api.TurnInput) {
+	unanswered := !t.Spoke && !t.Nudged
 	t.given = api.TurnInput{
 		System:       cmp.Or(in.System, t.given.System),
 		Model:        cmp.Or(in.Model, t.given.Model),
@@ -102,13 +108,23 @@ func (t *turn) configure(in api.TurnInput) {
 		CellBudget:   cmp.Or(in.CellBudget, t.given.CellBudget),
 		StepTimeout:  cmp.Or(in.StepTimeout, t.given.StepTimeout),
 		Purpose:      cmp.Or(in.Purpose, t.given.Purpose),
+		Options:      over(in.Options, t.given.Options),
 		Nudge:        in.Nudge,
+		NoNudge:      in.NoNudge,
 	}
 	t.Spoke, t.Nudged, t.Reminded = false, false, false
+	t.Prompted = t.Prompted && unanswered
 	t.renew()
 	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" {
 		t.opened = false
 	}
+}
+
+func over(options, base *api.ModelOptions) *api.ModelOptions {
+	if options == nil || base == nil {
+		return cmp.Or(options, base)
+	}
+	return new(options.Over(*base))
 }
 
 func (t *turn) maxSteps() int {
@@ -160,6 +176,10 @@ func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
 		return api.StatusCancelled, ctx.Err()
 	case errors.As(err, new(spentError)):
 		return api.StatusExhausted, err
+	case errors.As(err, new(cutError)):
+		return api.StatusCut, err
+	case errors.As(err, new(refusedError)):
+		return api.StatusRefused, err
 	case errors.Is(err, errStepTimeout):
 		return api.StatusTimeout, nil
 	case errors.Is(err, errInterrupted):

@@ -37,7 +37,7 @@ func (t *turn) remind() bool {
 		return false
 	case t.session.Typed && !t.Reminded:
 		t.Reminded, letter.Text = true, agent.FinishReminder
-	case (t.given.Nudge || t.session.Defaults.Nudge) && !t.Spoke && !t.Nudged:
+	case t.nudges() && !t.Spoke && !t.Nudged:
 		t.Nudged = true
 	default:
 		return false
@@ -45,6 +45,18 @@ func (t *turn) remind() bool {
 	t.enqueue(t.key(fmt.Sprint("reminder/", t.Steps)), letter)
 	t.collectWakes()
 	return true
+}
+
+// nudges reports whether the turn is one to remind if it has said nothing.
+func (t *turn) nudges() bool {
+	switch {
+	case t.given.Nudge || t.session.Defaults.Nudge:
+		return true
+	case t.given.NoNudge:
+		return false
+	default:
+		return t.session.Nudge == agent.NudgeAlways || t.session.Nudge == agent.NudgePrompted && t.Prompted && t.Wrote
+	}
 }
 
 // collectWakes puts every wake so far in the inbox. It returns with the signal channels empty.
@@ -96,6 +108,7 @@ func (t *turn) receiveWakes() {
 
 func (t *turn) queuePrompt(key string, in api.TurnInput) {
 	if in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != "" {
+		t.Prompted, t.Wrote = true, false
 		t.enqueue(key, agent.Letter{Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob})
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/internal/providers"
 )
 
 // An engine keeps the settings that it started with. This file sees to it that a later command
@@ -55,10 +56,12 @@ func (a *app) engineValues() map[string]string {
 func (a *app) surroundings() map[string]string {
 	values := map[string]string{}
 	variables := []string{
-		"OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_HOST", "GEMINI_API_KEY",
 		"MLFLOW_REGISTRY_URI", "MLFLOW_TRACKING_CLIENT_CERT_PATH", "MLFLOW_TRACKING_INSECURE_TLS",
 		"MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_SERVER_CERT_PATH", "MLFLOW_TRACKING_TOKEN",
 		"MLFLOW_TRACKING_URI", "MLFLOW_TRACKING_USERNAME", "MLFLOW_WORKSPACE",
+	}
+	for _, builtin := range providers.Table {
+		variables = append(variables, builtin.Set()...)
 	}
 	for name, provider := range a.settings.Providers {
 		values["providers."+name] = fmt.Sprint(provider)

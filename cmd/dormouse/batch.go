@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/records"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 )
 
-// attendBatch starts a batch or joins it, and shows it to its end. Rows is nil for one that is resumed.
-func (a *app) attendBatch(ctx context.Context, in api.ChainInput, rows iter.Seq2[starter.Row, error], f *chainFlags) error {
+// attendBatch starts a batch or joins it, and shows it to its end. File is nil for one that is resumed.
+func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.File, f *chainFlags) error {
 	c, err := a.connectChains(ctx)
 	if err != nil {
 		return err
@@ -22,6 +23,13 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, rows iter.Seq2
 	before, err := c.starter().Tally(ctx, f.id)
 	if err != nil {
 		return err
+	}
+	if err := f.storeAttachments(ctx, c); err != nil {
+		return err
+	}
+	var rows iter.Seq2[starter.Row, error]
+	if file != nil {
+		rows = f.readRows(ctx, c, file)
 	}
 	batch, err := c.starter().StartBatch(ctx, f.id, api.BatchInput{ChainInput: in, Concurrency: f.concurrency}, rows)
 	if err != nil {

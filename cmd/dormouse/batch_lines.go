@@ -26,6 +26,8 @@ type rowLine struct {
 	Error   *string                    `json:"error"`
 	Usage   api.Usage                  `json:"usage"`
 	Results map[string]json.RawMessage `json:"results,omitzero"`
+	// Unseen names the row's pictures and PDFs that a model could not be shown.
+	Unseen []string `json:"unseen,omitempty"`
 }
 
 // rowLines writes a batch's rows in order, each once.
@@ -100,6 +102,10 @@ func lineOf(row store.Run, batch api.Chain) rowLine {
 	if results := resultsOf(row.Chain, batch); len(results) > 1 {
 		line.Results = results
 	}
+	for _, task := range row.Chain.Tasks {
+		line.Unseen = append(line.Unseen, task.Unseen...)
+	}
+	line.Unseen = slices.Compact(slices.Sorted(slices.Values(line.Unseen)))
 	return line
 }
 

@@ -1,12 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
+	"iter"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/chainfile"
 	"github.com/dormouse/dormouse/internal/records"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -18,30 +23,41 @@ func (a *app) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) err
 		return usagef("--each: %w", err)
 	}
 	defer file.Close()
-	return a.attendBatch(ctx, in, func(yield func(starter.Row, error) bool) {
+	return a.attendBatch(ctx, in, file, f)
+}
+
+// readRows stores the pictures and PDFs that each row names before it yields the row.
+func (f *chainFlags) readRows(ctx context.Context, c *connection, file *records.File) iter.Seq2[starter.Row, error] {
+	return func(yield func(starter.Row, error) bool) {
 		for record, err := range file.All() {
 			if err != nil {
 				yield(starter.Row{}, usagef("--each: %w", err))
 				return
 			}
-			if !yield(rowOf(record), ctx.Err()) {
+			row, files := rowOf(record, f.each)
+			_, err = attachment.Put(ctx, c.Store, store.RunBlobs(f.id), files...)
+			if !yield(row, cmp.Or(ctx.Err(), err)) {
 				return
 			}
 		}
-	}, f)
+	}
 }
 
-func rowOf(record records.Record) starter.Row {
+func rowOf(record records.Record, rowsPath string) (starter.Row, []llm.Attachment) {
 	vars, err := chainfile.RowVars(record)
 	if err != nil {
-		return starter.Row{Unreadable: err.Error()}
+		return starter.Row{Unreadable: err.Error()}, nil
+	}
+	files, err := attachRowFiles(vars, rowsPath)
+	if err != nil {
+		return starter.Row{Unreadable: fmt.Sprintf("line %d: %v", record.Line, err)}, nil
 	}
 	// Variables are text, and a program that joins the output to the input needs a number back as one.
 	var own struct{ ID json.RawMessage } // The key may be in any case.
 	if json.Unmarshal(record.JSON, &own) != nil || string(own.ID) == "null" || string(own.ID) == `""` {
 		own.ID = nil
 	}
-	return starter.Row{Vars: vars, Label: own.ID}
+	return starter.Row{Vars: vars, Label: own.ID}, files
 }
 
 // rowID is the row's own id, or else its number.

@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/chainfile"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 )
 
@@ -27,6 +29,8 @@ type chainFlags struct {
 	out         outFile
 	detach      bool
 	local       localFlags
+	// attachments are the pictures and PDFs of --var, once it has been read.
+	attachments []llm.Attachment
 }
 
 func (f *chainFlags) bindInput(cmd *cobra.Command) {
@@ -38,7 +42,7 @@ func (f *chainFlags) bindInput(cmd *cobra.Command) {
 // bindVars declares what a run may be given both when it starts and when it goes on.
 func (f *chainFlags) bindVars(cmd *cobra.Command) {
 	f.local.bind(cmd)
-	cmd.Flags().StringArrayVar(&f.assignments, "var", nil, "a variable, as `NAME=VALUE`, NAME=@FILE, or NAME=@- for standard input; repeatable")
+	cmd.Flags().StringArrayVar(&f.assignments, "var", nil, "a variable, as `NAME=VALUE`, NAME=@FILE for a text, picture or PDF, or NAME=@- for standard input; repeatable")
 	cmd.Flags().StringArrayVar(&f.varFiles, "vars", nil, "a YAML or JSON `file` of variables, which --var beats; repeatable")
 }
 
@@ -110,8 +114,8 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 		vars[name] = strings.TrimPrefix(value, "@")
 		if path, ok := namedFile(value); ok {
 			var err error
-			if vars[name], err = chainfile.ReadVar(path); err != nil {
-				return nil, usagef("--var %s: %w: name a text file, or write @@ for a value that starts with @", name, err)
+			if vars[name], err = f.readFileVar(path); err != nil {
+				return nil, usagef("--var %s: %w: name a text file, a picture or a PDF, or write @@ for a value that starts with @", name, err)
 			}
 		}
 	}
@@ -119,6 +123,18 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 		return nil, usageError{err}
 	}
 	return vars, nil
+}
+
+func (f *chainFlags) readFileVar(path string) (string, error) {
+	a, ok, err := readAttachment(path)
+	if err != nil {
+		return "", err
+	}
+	if !ok {
+		return chainfile.ReadVar(path)
+	}
+	f.attachments = append(f.attachments, a)
+	return attachment.Variable(a), nil
 }
 
 // namedFile reads a value of the form @FILE.

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -83,6 +83,9 @@ func (a *app) submitChain(ctx context.Context, source string, f *chainFlags) err
 	if err := a.checkStrategies(ctx, c, in); err != nil {
 		return err
 	}
+	if err := f.storeAttachments(ctx, c); err != nil {
+		return err
+	}
 	if err := c.starter().Submit(ctx, f.id, in); err != nil {
 		return err
 	}
@@ -118,9 +121,9 @@ func (c *connection) mayHave(strategy string) bool {
 			return true
 		}
 	}
-	// Whether the engine has google depends on its environment, and the rest are names for ollama.
+	// Whether the engine has a built-in one can depend on its environment, and the rest are names for ollama.
 	strategy = strings.ToLower(strategy)
-	if slices.Contains([]string{"google", "ollama-slim", "gpt-oss"}, strategy) {
+	if providers.Find(strategy).Name != "" || strategy == "ollama-slim" || strategy == "gpt-oss" {
 		return true
 	}
 	_, _, err := worker.Provider(strategy + "/any")

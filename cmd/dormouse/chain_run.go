@@ -113,6 +113,9 @@ func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags)
 		return err
 	}
 	defer c.Close()
+	if err := f.storeAttachments(ctx, c); err != nil {
+		return err
+	}
 	run, err := c.starter().StartChain(ctx, f.id, in)
 	if err != nil {
 		return err

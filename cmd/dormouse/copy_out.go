@@ -148,7 +148,7 @@ func (a *app) complain(what string, lines []string) {
 	}
 }
 
-// copyWritten copies the files that a turn wrote: all since the event whose Seq is after, and those
+// copyWritten copies the files that a turn wrote or sent: all since the event whose Seq is after, and those
 // that its result names, since a turn that was open already may have written some before that.
 func (a *app) copyWritten(ctx context.Context, c *connection, session string, after int64, named []string, out destination) error {
 	source := storedFiles{c.starter(), session}
@@ -164,6 +164,14 @@ func (a *app) copyWritten(ctx context.Context, c *connection, session string, af
 		_, wanted := slices.BinarySearch(written, file.Path)
 		return !wanted
 	})
+	files, others, err := withSent(ctx, source, after, found.Files)
+	if err != nil {
+		return fmt.Errorf("--out: %w", err)
+	}
+	for _, other := range others {
+		render.Note(a.stderr, "%s is another version of a file that was sent", render.Quote(other.Path))
+	}
+	found.Files = append(files, others...)
 	done, err := a.copyOut(ctx, source, found, out)
 	if err != nil {
 		return fmt.Errorf("--out: %w: `dormouse cp %s DIR` tries again", err, render.Quote(session+":."))

@@ -24,7 +24,9 @@ func (a *app) cpCommand() *cobra.Command {
 		Use:   "cp SESSION:PATH DEST",
 		Short: "Copy a file or folder out of a session's workspace",
 		Long: "Copy a file or folder out of a session's workspace. A PATH of \".\" is all of it, and a DEST of \"-\"\n" +
-			"is standard output. Links are not copied. To hand files in, see `dormouse run --file`.",
+			"is standard output. Links are not copied. To hand files in, see `dormouse run --file`.\n\n" +
+			"PATH may also be the id of a message, for its files as they were sent, or the name under which\n" +
+			"`dormouse show` lists a picture that the model saw.",
 		Example: "  dormouse cp alice:report.md .\n  dormouse cp alice:. backup\n  dormouse cp alice:totals.csv - | head",
 		Args:    cobra.ExactArgs(2),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
@@ -115,6 +117,10 @@ func (a *app) findFiles(ctx context.Context, c *connection, row store.Session, n
 		source = workspace.Folder(dir)
 	}
 	found, err := source.List(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		source = transcriptFiles{storedFiles{c.starter(), row.Name}}
+		found, err = source.List(ctx, name)
+	}
 	return source, found, err
 }
 

@@ -27,7 +27,7 @@ const checkTimeout = 20 * time.Second
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Check Python, the sandbox, the engine, the store, the model and profiles",
+		Short: "Check Python, the sandbox, the engine, the store, providers, the model and profiles",
 		Long:  "Check what an agent needs, and say how to mend what is wrong. It starts nothing and spends no tokens.",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return a.doctor(cmd.Context()) },
@@ -44,6 +44,7 @@ func (a *app) doctor(ctx context.Context) error {
 		{"sandbox", a.examineSandbox},
 		{"engine", a.examineEngine},
 		{"store", a.examineStore},
+		{"providers", a.examineProviders},
 		{"model", a.examineModel},
 		{"profiles", a.examineProfiles},
 		{"local", a.examineLocal},
@@ -186,7 +187,7 @@ func (a *app) examineModel(ctx context.Context) render.Check {
 	_ = a.findEngine(ctx, engine) // The engine's own check has said what is wrong with it.
 	model := cmp.Or(a.settings.Model, a.settings.Agents[config.DefaultAgent].Model, engine.Model)
 	if model == "" {
-		return doubted("none is set", "give --model, such as openai/gpt-4o-mini or ollama/qwen3, or set DORMOUSE_MODEL")
+		return doubted("none is set", "give --model, such as openai/gpt-6.2-sol or ollama/qwen3, or set DORMOUSE_MODEL")
 	}
 	url, err := a.probeModel(ctx, model)
 	if err != nil {

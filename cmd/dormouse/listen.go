@@ -131,7 +131,7 @@ func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) er
 		model = cmp.Or(in.Model, p.Model, model)
 	}
 	if model == "" {
-		return errors.New("model: none is set: give a model, such as openai/gpt-4o-mini, or an agent that has one")
+		return errors.New("model: none is set: give a model, such as openai/gpt-6.2-sol, or an agent that has one")
 	}
 	if err := a.checkModel(ctx, own, model); err != nil {
 		return err

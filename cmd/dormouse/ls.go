@@ -17,7 +17,7 @@ import (
 // sessionStatuses are those that a session can have.
 var sessionStatuses = []string{
 	string(api.StatusRunning), string(api.StatusYielded), string(api.StatusCompleted), string(api.StatusExhausted),
-	string(api.StatusTimeout), string(api.StatusCancelled), string(api.StatusFailed),
+	string(api.StatusTimeout), string(api.StatusCut), string(api.StatusRefused), string(api.StatusCancelled), string(api.StatusFailed),
 }
 
 type lsFlags struct {

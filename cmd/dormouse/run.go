@@ -58,7 +58,7 @@ func (a *app) runCommand() *cobra.Command {
 	}
 	a.bindTurnFlags(cmd, &flags.turnFlags)
 	cmd.Flags().BoolVarP(&flags.detach, "detach", "d", false, "print the session's name and return; the turn goes on")
-	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "a folder that gets the files that the turn wrote")
+	cmd.Flags().StringVarP(&flags.out, "out", "o", "", "a folder that gets the files that the turn wrote or sent")
 	return cmd
 }
 

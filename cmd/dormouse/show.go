@@ -92,7 +92,7 @@ func (a *app) show(ctx context.Context, session string) error {
 
 func (a *app) printTranscript(t transcript) error {
 	stream := render.NewStream(a.stdout)
-	stream.Full, stream.Number = true, true
+	stream.Full, stream.Number, stream.Session = true, true, t.Name
 	for _, event := range t.Events {
 		stream.Event(event)
 	}

@@ -96,7 +96,7 @@ func (a *app) modelCounts(f localFlags, row store.Session, profileHasOne bool) b
 // of the hand would fail a turn that is asleep.
 func (a *app) checkModel(ctx context.Context, c *connection, model string) error {
 	if model == "" {
-		return usagef("no model is set: give --model, such as openai/gpt-4o-mini or ollama/qwen3, or try `dormouse demo`, which needs none")
+		return usagef("no model is set: give --model, such as openai/gpt-6.2-sol or ollama/qwen3, or try `dormouse demo`, which needs none")
 	}
 	provider, name, _ := strings.Cut(model, "/")
 	switch _, named := a.settings.Providers[provider]; {

@@ -19,7 +19,7 @@ import (
 // maxSchemaFile leaves room for the white space that a schema loses on its way into a turn's input.
 const maxSchemaFile = 1 << 20
 
-// bindTerms declares the flags for a turn's profile, budget and result. [app.connectFor] checks them
+// bindTerms declares the flags for a turn's profile, budget, result and effort. [app.connectFor] checks them
 // against the worker's profiles and prices.
 func (a *app) bindTerms(cmd *cobra.Command, in *api.TurnInput) {
 	flags := cmd.Flags()
@@ -48,6 +48,14 @@ func (a *app) bindTerms(cmd *cobra.Command, in *api.TurnInput) {
 		in.ResultSchema, err = readSchema(text)
 		return err
 	}}, "result-schema", "a JSON Schema that the value given to runtime.finish must fit")
+	flags.Var(setter{"level", func(text string) error {
+		effort := strings.ToLower(strings.TrimSpace(text))
+		if effort == "" {
+			return errors.New("it is empty: use a level that the model knows, such as low, medium or high")
+		}
+		in.Options = &api.ModelOptions{ReasoningEffort: effort}
+		return nil
+	}}, "reasoning-effort", "how hard the model thinks in this turn, such as low, medium or high")
 	_ = cmd.RegisterFlagCompletionFunc("agent", a.completeAgent) // It fails only for a flag that is missing.
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
@@ -104,6 +105,10 @@ func (v *view) finish(result api.TurnResult, err error) error {
 		return errors.New("the turn spent its steps before it finished: go on with it, or raise --max-steps")
 	case result.Status == api.StatusTimeout:
 		return errors.New("a model call outran the step timeout: go on with the turn, or raise --step-timeout")
+	case result.Status == api.StatusCut:
+		return fmt.Errorf("%s: raise max_tokens under options or the server's own limit, lower --reasoning-effort, or ask for less at once", result.Reason)
+	case result.Status == api.StatusRefused:
+		return fmt.Errorf("%s: put it another way, or try another --model", strings.TrimRight(result.Reason, "."))
 	case v.wantsOutput && result.Output == nil:
 		return errors.New("the turn completed with no output, as the agent did not call runtime.finish: ask it again, or try a stronger model")
 	}

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"slices"
 
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
@@ -23,9 +24,19 @@ type question struct {
 	step    int
 	// streamed lets followers see the response as it comes.
 	streamed bool
-	// commit takes the event that answer makes of the response, which is to have this id.
+	// commit takes, after its own events, the one that answer makes of the response, which is to have this
+	// id and may be nil, then the request's usage, and then the events that answer says follow.
 	commit store.Commit
-	answer func(id string, response llm.Response) store.Body
+	answer func(id string, response llm.Response) (_ store.Body, following []store.Event)
+}
+
+// route is where the session's requests go.
+func (s *session) route() (store.Route, error) {
+	provider, model, err := job.Resolve(s.Providers, s.row.Model)
+	if err != nil {
+		return store.Route{}, err
+	}
+	return store.Route{URL: provider.URL(), Model: model}, nil
 }
 
 // ask makes one provider request, if the budget allows, and records its usage however it ends.
@@ -92,9 +103,13 @@ func (s *session) recordResponse(ctx context.Context, q question, draft store.Dr
 	id, now := job.DerivedID("res", s.row.ID, commit.Op), s.now()
 	usage := draft.Request
 	usage.ResponseEventID = id
-	commit.Events = []store.Event{{ID: id, At: now, Body: q.answer(id, response)}, {ID: draft.ID, At: now, Body: usage}}
+	body, following := q.answer(id, response)
+	if body != nil {
+		commit.Events = append(commit.Events, store.Event{ID: id, At: now, Body: body})
+	}
+	commit.Events = slices.Concat(commit.Events, []store.Event{{ID: draft.ID, At: now, Body: usage}}, following)
 	events, err := s.commit(ctx, commit)
-	if len(events) > 0 && events[len(events)-1].ID == draft.ID {
+	if slices.ContainsFunc(events, func(event store.Event) bool { return event.ID == draft.ID }) {
 		crashpoint.Pass(crashpoint.ResponseRecorded, s.run.Session)
 		return events, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/tokens"
 	"github.com/dormouse/dormouse/llm"
@@ -59,7 +60,7 @@ func (t *transcript) lead() int {
 // size is the tokens of the next request, as well as they can be told. The estimate errs on the high
 // side, so only some of it counts where the provider's own figure is known to be lower.
 func (t *transcript) size(system llm.Request) int {
-	estimate := (tokens.Prompt(system) + t.weight) * 3 / 4
+	estimate := (tokens.Prompt(system) + t.weight - tokens.Attachments(t.messages) + tokens.Attachments(attachment.Recent(t.messages))) * 3 / 4
 	if t.counted == 0 {
 		return estimate
 	}
@@ -145,6 +146,9 @@ func retell(messages []llm.Message, limit int) string {
 		var text strings.Builder
 		for _, m := range messages {
 			parts := []string{m.Content}
+			for _, shown := range m.Attachments {
+				parts = append(parts, shown.Label())
+			}
 			for _, call := range m.ToolCalls {
 				code, _ := Code(call)
 				parts = append(parts, "```python\n"+cmp.Or(code, call.Arguments)+"\n```")

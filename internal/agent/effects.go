@@ -9,20 +9,24 @@ import (
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // entry is what the ledger keeps of a cell's call, beside its reply.
 type entry struct {
-	// Text is what local.send was given, and Requests what reviewing it took.
+	// Text and Files are what local.send was given, and Requests what reviewing it took.
 	Text     string               `json:"text,omitempty"`
+	Files    []store.File         `json:"files,omitempty"`
 	Requests []store.RequestUsage `json:"requests,omitempty"`
 	// Output is what runtime.finish was given.
 	Output json.RawMessage `json:"output,omitempty"`
 	// Call is the event of a tool call or a child, and Errand what that asks for.
 	Call   *store.HostCall `json:"call,omitempty"`
 	Errand *store.Errand   `json:"errand,omitempty"`
+	// Pictures were in the tool's result.
+	Pictures []llm.Attachment `json:"pictures,omitempty"`
 	// Attempt is who marked a tool call as started.
 	Attempt string `json:"attempt,omitempty"`
 	// Unkept means that the reply is not in the ledger, as the call can be made again.
@@ -38,9 +42,10 @@ func entryOf(call store.Call) (e entry) {
 type effects struct {
 	events  []store.Event
 	errands []store.Errand
-	// notes are for the model.
-	notes  []string
-	output json.RawMessage
+	// notes and pictures are for the model.
+	notes    []string
+	pictures []llm.Attachment
+	output   json.RawMessage
 }
 
 // effectsOf reads the ledger of a cell that has ended with this status.
@@ -58,6 +63,7 @@ func (s *session) effectsOf(now time.Time, id string, calls []store.Call, status
 			all.output = e.Output
 		case e.Call != nil:
 			s.addCall(&all, store.Event{ID: job.DerivedID("use", id, max(call.Seq, -call.Seq)), At: now, Body: *e.Call}, e.Errand)
+			all.pictures = append(all.pictures, e.Pictures...)
 			if !e.Unkept {
 				made = append(made, fmt.Sprintf("%s (%s)", e.Call.Name, describeStatus(string(e.Call.Status), e.Call.Errand)))
 			}
@@ -88,16 +94,16 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 	for i, request := range e.Requests {
 		all.events = append(all.events, store.Event{ID: job.DerivedID("req", got.ID, i), At: now, Body: request})
 	}
-	speech := store.Speech{Text: e.Text, Status: got.Status, Reason: got.Reason, ExecutionID: id}
+	speech := store.Speech{Text: e.Text, Files: e.Files, Status: got.Status, Reason: got.Reason, ExecutionID: id}
 	all.events = append(all.events, store.Event{ID: got.ID, At: now, Body: speech})
 
 	switch got.Status {
 	case store.SpeechConfirmed:
-		event := store.Delivery{Event: delivery.EventSpeech, About: got.ID, Text: e.Text}
+		event := store.Delivery{Event: delivery.EventSpeech, About: got.ID, Text: e.Text, Files: e.Files}
 		all.errands = append(all.errands, s.Errands.Deliveries(s.row, got.ID, event)...)
 	case store.SpeechHeld:
 		hold := s.Errands.New(store.ErrandSpeech, got.ID, s.run.Session, id)
-		hold.Text, hold.Reason = e.Text, got.Reason
+		hold.Text, hold.Files, hold.Reason = e.Text, e.Files, got.Reason
 		all.errands = append(all.errands, s.Errands.Held(s.row, hold, s.profile.Review.Expire)...)
 	}
 }

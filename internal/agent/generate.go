@@ -21,6 +21,8 @@ type GenerateInput struct {
 	Inbox int64 `json:"inbox,omitempty"`
 	// Timed means that the call counts against a step_timeout, and so is no place for a snapshot.
 	Timed bool `json:"timed,omitempty"`
+	// Options are the turn's own.
+	Options *api.ModelOptions `json:"options,omitempty"`
 }
 
 // GenerateResult is what [Agent.Generate] returns. Its texts are previews.
@@ -32,6 +34,9 @@ type GenerateResult struct {
 	// Cells holds the code of each call that may run.
 	Cells []string    `json:"cells,omitempty"`
 	Usage *api.Tokens `json:"usage,omitempty"`
+	// Ending is empty for a complete reply. Any other has no cells, and Reason says what happened.
+	Ending llm.Ending `json:"ending,omitempty"`
+	Reason string     `json:"reason,omitempty"`
 	// Host is where its cells are best sent, if there is more than one.
 	Host string `json:"host,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
@@ -104,67 +109,12 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if err := s.brief(ctx); err != nil {
 		return nil, err
 	}
-	return s.respondWithin(ctx, in, commit)
-}
-
-// respondWithin makes room first if the context is nearly full, and again if the model says that it is.
-func (s *session) respondWithin(ctx context.Context, in GenerateInput, commit store.Commit) (events []store.Event, err error) {
-	window, cut := s.window(), s.crowded()
-	for overflows := 0; ; overflows++ {
-		if err = nil; cut > 0 {
-			err = s.compact(ctx, in.Step, cut, window)
-		}
-		if err == nil {
-			events, err = s.respond(ctx, in, commit)
-		}
-		if !overflowed(err) || overflows == maxOverflows {
-			return events, err
-		}
-		if overflows > 0 {
-			window /= 2
-		}
-		window = max(smallestWindow, min(window, s.requestSize())*9/10)
-		if cut = cmp.Or(s.cut(min(window, s.weight)/4), s.cutUnanswered()); cut == 0 {
-			return nil, err
-		}
-	}
-}
-
-// respond asks the model for the step's response.
-func (s *session) respond(ctx context.Context, in GenerateInput, commit store.Commit) ([]store.Event, error) {
-	request := Request(s.briefing.Text, s.row.Profile, s.messages)
-	return s.ask(ctx, question{
-		request: request, digest: chain(s.digest, request.Messages[0]),
-		purpose: in.Purpose, step: in.Step, streamed: true, commit: commit,
-		answer: func(id string, response llm.Response) store.Body {
-			return store.ModelResponse{
-				Step:         in.Step,
-				Content:      response.Message.Content,
-				Reasoning:    response.Message.Reasoning,
-				ToolCalls:    s.uniqueCalls(id, response.Message.ToolCalls),
-				FinishReason: response.FinishReason,
-				Extra:        response.Message.Extra,
-			}
-		},
-	})
+	options := cmp.Or(in.Options, new(api.ModelOptions)).Over(s.profile.Options)
+	return (&stepRequest{session: s, in: in, options: job.Options(options), commit: commit}).fit(ctx)
 }
 
 // stepOp names the commit of a step's response.
 func stepOp(run Run, step int) string { return fmt.Sprintf("%s/step/%d", run.ID, step) }
-
-// uniqueCalls gives a new id to each call whose own is missing or taken, as providers refuse those.
-func (s *session) uniqueCalls(response string, calls []llm.ToolCall) []store.ToolCall {
-	unique := make([]store.ToolCall, len(calls))
-	taken := map[string]bool{"": true}
-	for i, call := range calls {
-		if taken[call.ID] || s.hasCallID(call.ID) {
-			call.ID = job.DerivedID("call", response, i)
-		}
-		taken[call.ID] = true
-		unique[i] = store.ToolCall(call)
-	}
-	return unique
-}
 
 func generated(events []store.Event) (result GenerateResult) {
 	for _, event := range events {
@@ -173,6 +123,10 @@ func generated(events []store.Event) (result GenerateResult) {
 			result.Response = event.ID
 			result.Thoughts = job.Clip(body.Reasoning, job.SmallPreviewBytes)
 			result.Notes = job.Clip(body.Content, job.SmallPreviewBytes)
+			if ending := llm.EndingOf(body.FinishReason); ending != llm.Complete {
+				result.Ending, result.Reason = ending, whyIncomplete(body)
+				continue
+			}
 			calls := body.ToolCalls[:min(len(body.ToolCalls), maxCalls)]
 			for _, call := range calls {
 				code, err := parseCall(call)

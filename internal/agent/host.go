@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
@@ -36,6 +37,9 @@ type host struct {
 	stepsLeft int
 	budget    api.Duration
 	mode      mode
+	// collected has the pictures in its tools' results, of which so many have been taken.
+	collected attachment.Collector
+	taken     int
 }
 
 // mode says what a host lets its cell do.

@@ -110,7 +110,8 @@ func (a *Agent) message(ctx context.Context, run Run, letter Letter) (store.User
 			message.Text += "\n(Files were sent, but they are not in this worker's store.)"
 		}
 	}
-	return message, nil
+	err := a.showHandedIn(ctx, run.Session, &message)
+	return message, err
 }
 
 // readInbox moves the letters that the workflow knows of into the transcript. Later ones stay, so

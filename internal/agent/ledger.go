@@ -23,7 +23,7 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	}
 	code, err := parseCall(c.ToolCall)
 	if err != nil {
-		return s.record(ctx, c, badCall(err, c.cut), nil)
+		return s.record(ctx, c, badCall(err), nil)
 	}
 	unstarted, startBy := notStarted(), s.startBy()
 	execution, err := s.Store.Execution(ctx, s.run.Session, c.executionID())
@@ -119,6 +119,10 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	}
 
 	crashpoint.Pass(crashpoint.CellEnded, s.run.Session)
+	pictures, unshown, err := s.takePictures(ctx, kernel, outcome.Pictures)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	// Read the ledger again for the cell's calls. If the execution has been closed meanwhile,
@@ -127,8 +131,9 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return nil, err
 	}
-	outcome.Notes = append(outcome.Notes, execution.Notes...)
+	outcome.Notes = slices.Concat(outcome.Notes, unshown, execution.Notes)
 	seen := observe(outcome, budget)
+	seen.pictures = pictures
 	if outcome.Status != workbench.NotStarted {
 		seen.kernel = execution.Kernel
 	}

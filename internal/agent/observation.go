@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -18,9 +20,10 @@ import (
 type observation struct {
 	status store.ResultStatus
 	// ran is nil unless the cell is known to have run.
-	ran  *time.Duration
-	body string
-	wait *workbench.Wait
+	ran      *time.Duration
+	body     string
+	pictures []llm.Attachment
+	wait     *workbench.Wait
 	// finished means that the cell ended in runtime.finish, and output is what the host accepted there.
 	finished bool
 	output   json.RawMessage
@@ -51,12 +54,8 @@ func parseCall(c store.ToolCall) (string, error) {
 	return code, nil
 }
 
-func badCall(problem error, cut bool) observation {
-	body := "Error: " + problem.Error()
-	if cut {
-		body += "\nYour response was cut at its token limit, so write a shorter cell."
-	}
-	return observation{status: store.ResultError, body: body, halt: "an earlier call in this response was not valid"}
+func badCall(problem error) observation {
+	return observation{status: store.ResultError, body: "Error: " + problem.Error(), halt: "an earlier call in this response was not valid"}
 }
 
 func failedToStart(why error) observation {
@@ -124,6 +123,7 @@ func (o *observation) add(e effects) {
 	for _, note := range e.notes {
 		o.body += "\nNote: " + note
 	}
+	o.pictures = slices.Concat(e.pictures, o.pictures)
 	if o.finished {
 		o.output = e.output
 	}
@@ -151,6 +151,7 @@ func (o observation) event(now time.Time, c call) store.Event {
 		ExecutionID:     c.executionID(),
 		Content:         "[" + facts + "]\n" + o.body,
 		Status:          o.status,
+		Attachments:     o.pictures,
 		Kernel:          o.kernel,
 		Wait:            o.waitFrom(now),
 		Output:          store.JSON(o.output),

@@ -39,6 +39,7 @@ type OpenResult struct {
 
 	Agent    string   `json:"agent,omitempty"`
 	Defaults Defaults `json:"defaults,omitzero"`
+	Nudge    Nudge    `json:"nudge,omitempty"`
 	// Typed means that the turn is to end with an output.
 	Typed bool `json:"typed,omitempty"`
 	// Children means that some have yet to end.
@@ -88,7 +89,8 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	err = s.setState(ctx, state)
 	return OpenResult{
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
-		Agent: s.row.Agent, Defaults: s.profile.Defaults, Typed: s.row.Terms.ResultSchema != "", Children: len(children) > 0,
+		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
+		Typed: s.row.Terms.ResultSchema != "", Children: len(children) > 0,
 	}, err
 }
 

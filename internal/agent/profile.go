@@ -11,6 +11,7 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
@@ -21,10 +22,12 @@ const defaultProfile = "default"
 type Profile struct {
 	System, Model string
 	// Workbench is nil where the worker's own serves.
-	Workbench *workbench.Workbench
-	Grant     toolbox.Grant
-	Review    delivery.Policy
-	Budget    api.Budget
+	Workbench      *workbench.Workbench
+	Grant          toolbox.Grant
+	Review         delivery.Policy
+	Budget         api.Budget
+	Options        api.ModelOptions
+	Nudge, NoNudge bool
 	Defaults
 	Spawn                 []string
 	MaxChildren, MaxDepth int
@@ -34,7 +37,32 @@ type Profile struct {
 type Defaults struct {
 	MaxSteps   int          `json:"max_steps,omitempty"`
 	CellBudget api.Duration `json:"cell_budget,omitempty"`
-	Nudge      bool         `json:"nudge,omitempty"`
+	// Nudge is set only in histories from before [OpenResult.Nudge], which must replay as they ran.
+	Nudge bool `json:"nudge,omitempty"`
+}
+
+// A Nudge says which turns are reminded to speak, where their input does not.
+type Nudge string
+
+// The turns that are reminded.
+const (
+	NudgeNever    Nudge = "never"
+	NudgePrompted Nudge = "prompted" // those that answer a prompt with prose alone
+	NudgeAlways   Nudge = "always"
+)
+
+// nudge is the session's. By default a child or a typed turn is not reminded, as its answer is its
+// output, and neither is a script, which would lose a reply to the reminder.
+func (s *session) nudge() Nudge {
+	route, _ := s.route() // The model has been admitted.
+	switch {
+	case s.profile.Nudge:
+		return NudgeAlways
+	case s.profile.NoNudge, s.row.Parent != "", s.row.Terms.ResultSchema != "", route.URL == scripted.URL:
+		return NudgeNever
+	default:
+		return NudgePrompted
+	}
 }
 
 // Profiles is by name.

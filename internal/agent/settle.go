@@ -10,6 +10,7 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workspace"
 )
@@ -17,10 +18,11 @@ import (
 // What a turn's result may hold, so that it fits in one of Temporal's payloads even when every
 // byte needs an escape.
 const (
-	maxSaidBytes  = 256 << 10
-	maxNotesBytes = 16 << 10
-	maxFiles      = 1000
-	maxFilesBytes = 64 << 10
+	maxSaidBytes     = 256 << 10
+	maxNotesBytes    = 16 << 10
+	maxFiles         = 1000
+	maxFilesBytes    = 64 << 10
+	maxSentNameBytes = 4 << 10
 )
 
 // SettleInput is what [Agent.Settle] takes.
@@ -51,12 +53,15 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	}
 	crashpoint.Pass(crashpoint.Settled, s.run.Session)
 	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step}
-	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start))
+	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start), maxFilesBytes)
 	var said speechLog
+	var sent []string
 	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
 		switch body := event.Body.(type) {
 		case store.ModelResponse:
-			result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
+			if llm.EndingOf(body.FinishReason) == llm.Complete { // Half a reply could pass for an answer.
+				result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
+			}
 		case store.RequestUsage:
 			result.Usage.Merge(body.Sum())
 		case store.ToolResult:
@@ -66,6 +71,9 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		case store.Speech:
 			if body.Status == store.SpeechConfirmed {
 				said.add(body.Text, maxSaidBytes)
+				for _, file := range body.Files {
+					sent = append(sent, file.Path)
+				}
 			}
 		}
 	})
@@ -75,7 +83,11 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if result.Output != nil {
 		said = said.within(maxSaidBytes - len(result.Output))
 	}
-	if result.Said = said.texts(); in.Status == api.StatusExhausted {
+	result.Said = said.texts()
+	if len(sent) > 0 {
+		result.Sent, _ = fitNames(slices.Compact(slices.Sorted(slices.Values(sent))), maxSentNameBytes)
+	}
+	if in.Status == api.StatusExhausted || in.Status == api.StatusCut || in.Status == api.StatusRefused {
 		result.Reason = in.Reason
 	}
 	if _, err := s.charge(ctx, s.row); err != nil {
@@ -104,7 +116,7 @@ func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, re
 		})
 	}
 	switch result.Status {
-	case api.StatusFailed:
+	case api.StatusFailed, api.StatusCut, api.StatusRefused:
 		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: reason})
 	case api.StatusExhausted:
 		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Reason: reason})
@@ -115,10 +127,10 @@ func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, re
 }
 
 // fitNames returns as many names as a result may hold, and counts the rest.
-func fitNames(names []string) (kept []string, omitted int) {
+func fitNames(names []string, limit int) (kept []string, omitted int) {
 	kept, size := []string{}, 0
 	for _, name := range names {
-		if size += len(name); size > maxFilesBytes || len(kept) == maxFiles {
+		if size += len(name); size > limit || len(kept) == maxFiles {
 			break
 		}
 		kept = append(kept, name)

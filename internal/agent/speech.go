@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -16,8 +17,12 @@ import (
 	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-// purposeReview labels the usage of a model that reviews speech.
-const purposeReview = "review"
+const (
+	// purposeReview labels the usage of a model that reviews speech.
+	purposeReview = "review"
+	// maxSentBytes is the most that the files of one message may hold. A review has them in memory.
+	maxSentBytes = 256 << 20
+)
 
 // receipt is what a cell learns of one message.
 type receipt struct {
@@ -29,6 +34,8 @@ type receipt struct {
 
 type sendArgs struct {
 	Text string `json:"text"`
+	// Files are paths in the workspace.
+	Files []string `json:"files"`
 }
 
 // send reviews a message and records the verdict before the cell hears it. The message becomes
@@ -37,14 +44,47 @@ func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) 
 	if len(args.Text) > workbench.MaxSpeech {
 		return nil, refusef("text must be a string of at most %d bytes", workbench.MaxSpeech)
 	}
+	files, err := h.readFiles(ctx, args.Files)
+	if err != nil {
+		return nil, err
+	}
 	id, e := job.DerivedID(errand.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
 	reviewer := delivery.All(h.Reviewer, h.profile.Review.Build(h.askReviewer(id, &e.Requests)))
-	verdict := delivery.Review(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text})
+	verdict := delivery.Review(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
 	if ctx.Err() != nil {
 		return nil, ctx.Err() // A review that we cut short is no verdict.
 	}
 	crashpoint.Pass(crashpoint.Reviewed, h.run.Session)
+	for _, file := range files {
+		described := store.File{Path: file.Path, Mode: 0o644, Size: int64(len(file.Data)), ModTime: h.now().UTC()}
+		stored, err := store.PutFile(ctx, h.Store, h.run.Session, described, bytes.NewReader(file.Data))
+		if err != nil {
+			return nil, err
+		}
+		e.Files = append(e.Files, stored)
+	}
 	return h.reply(ctx, request, e, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
+}
+
+// readFiles reads each file once, so that what is reviewed is what is sent.
+func (h *host) readFiles(ctx context.Context, paths []string) (files []delivery.File, _ error) {
+	room := int64(maxSentBytes)
+	for _, path := range paths {
+		found, err := h.folder().List(ctx, path)
+		if err != nil || path == "." || !found.Files[0].Mode.IsRegular() {
+			return nil, cmp.Or(ctx.Err(), refusef("local.send: %.200q is not a file in the workspace", path))
+		}
+		room -= found.Files[0].Size
+		if room < 0 {
+			return nil, refusef("local.send: the files are over the limit of %d MiB in all: send fewer, or only say their names", maxSentBytes>>20)
+		}
+		var data bytes.Buffer
+		if err := h.folder().Read(ctx, found.Files[0], &data); err != nil {
+			return nil, cmp.Or(ctx.Err(), refusef("local.send: %.200q cannot be read: %v", path, err))
+		}
+		files = append(files, delivery.File{Path: path, Data: data.Bytes()})
+	}
+	return files, nil
 }
 
 // askReviewer returns how a review of some speech asks a model. Each request is added to requests.

@@ -3,11 +3,9 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -19,10 +17,6 @@ const (
 	// unknownWindow stands for a context that the worker has not been told, and has not seen overflow. A
 	// guess would have a large model forget what it could have kept.
 	unknownWindow = 1 << 28
-	// smallestWindow is the least that an overflow is taken to show.
-	smallestWindow = 2048
-	// maxOverflows is how often one attempt at a step answers an overflow with a shorter request.
-	maxOverflows = 7
 )
 
 const summaryInstructions = "You write the memory of an agent that works by running Python. Its earlier steps, which you " +
@@ -60,36 +54,54 @@ func (s *session) crowded() int {
 	return n
 }
 
-func overflowed(err error) bool {
-	failure, ok := errors.AsType[*job.ModelError](err)
-	return ok && failure.Cause.Kind == llm.Overflow
-}
-
 // compact has the model summarise the first n messages for a context of this many tokens.
-func (s *session) compact(ctx context.Context, step, n, window int) error {
-	request := llm.Request{Messages: []llm.Message{
-		{Role: llm.RoleSystem, Content: fmt.Sprintf(summaryInstructions, min(window/16, 1500))},
-		{Role: llm.RoleUser, Content: retell(s.messages[:n], window*7/10)},
-	}}
-	events, err := s.ask(ctx, question{
-		request: request, digest: chain(chain([len(s.digest)]byte{}, request.Messages[0]), request.Messages[1]),
-		purpose: purposeCompaction, step: step,
-		commit: store.Commit{Op: fmt.Sprintf("%s/compact/%d", s.run.ID, s.head)},
-		answer: func(_ string, response llm.Response) store.Body {
-			// A model that has nothing to say costs the session detail, and not its life.
-			summary := cmp.Or(strings.TrimSpace(response.Message.Content), retell(s.messages[:n], window/8))
-			c := s.compaction(n, summary, window)
-			if window < s.window() || s.compacted.Model == s.row.Model && s.compacted.Window == window {
-				c.Window, c.Model = window, s.row.Model
-			}
-			return c
-		},
-	})
+func (r *stepRequest) compact(ctx context.Context, n, window int) error {
+	q := r.summaryQuestion(n, window)
+	q.answer = func(_ string, response llm.Response) (store.Body, []store.Event) {
+		c := r.compactionOf(response, n, window)
+		if window < r.window() || r.compacted.Model == r.row.Model && r.compacted.Window == window {
+			c.Window, c.Model = window, r.row.Model
+		}
+		return c, nil
+	}
+	events, err := r.ask(ctx, q)
 	if err != nil {
 		return err
 	}
-	_, err = s.Store.UpdateTerms(ctx, s.run.Session, func(terms *store.Terms) error {
-		terms.Checkpoint = max(terms.Checkpoint, events[0].Seq)
+	return r.checkpoint(ctx, events[0])
+}
+
+// summaryQuestion has no answer yet.
+func (r *stepRequest) summaryQuestion(n, window int) question {
+	request := llm.Request{Options: r.options, Messages: []llm.Message{
+		{Role: llm.RoleSystem, Content: fmt.Sprintf(summaryInstructions, min(window/16, 1500))},
+		{Role: llm.RoleUser, Content: retell(r.messages[:n], window*7/10)},
+	}}
+	request.Options.MaxTokens, request.Options.Stop = 0, nil // Those were chosen for steps.
+	return question{
+		request: request, digest: chain(chain([len(r.digest)]byte{}, request.Messages[0]), request.Messages[1]),
+		purpose: purposeCompaction, step: r.in.Step,
+		commit: store.Commit{Op: fmt.Sprintf("%s/compact/%d", r.run.ID, r.head)},
+	}
+}
+
+// compactionOf takes the model's summary if it is whole. One that is cut lacks the latest steps, and one
+// that is refused is none, so the steps' own words then stand in: that costs the session detail, and not its life.
+func (t *transcript) compactionOf(response llm.Response, n, window int) store.Compaction {
+	summary := strings.TrimSpace(response.Message.Content)
+	if summary == "" || response.Ending() != llm.Complete {
+		summary = retell(t.messages[:n], window/8)
+	}
+	return t.compaction(n, summary, window)
+}
+
+// checkpoint lets readers start from an event, if it is a compaction.
+func (s *session) checkpoint(ctx context.Context, event store.Event) error {
+	if _, ok := event.Body.(store.Compaction); !ok { // Another attempt's commit stood.
+		return nil
+	}
+	_, err := s.Store.UpdateTerms(ctx, s.run.Session, func(terms *store.Terms) error {
+		terms.Checkpoint = max(terms.Checkpoint, event.Seq)
 		return nil
 	})
 	return fenced(err)

@@ -67,14 +67,20 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 
 // callAgain keeps only a preview of the reply, as another attempt can get a new one.
 func (h *host) callAgain(ctx context.Context, request workbench.Call, call *toolbox.Call) (json.RawMessage, error) {
-	outcome := errand.Called(errand.Traced(call)(ctx))
+	if h.mode == inCheck {
+		outcome := errand.Called(errand.Traced(call)(ctx))
+		return encode(replyOf(outcome)), ctx.Err()
+	}
+	outcome := errand.Called(errand.Traced(call)(h.collected.Watch(ctx)))
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	if h.mode != inCheck {
-		if _, err := h.note(ctx, request, entry{Call: h.event("tools."+call.Name, call.Arguments, outcome), Unkept: true}, nil); err != nil {
-			return nil, err
-		}
+	pictures, err := h.takeCollected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := h.note(ctx, request, entry{Call: h.event("tools."+call.Name, call.Arguments, outcome), Pictures: pictures, Unkept: true}, nil); err != nil {
+		return nil, err
 	}
 	return encode(replyOf(outcome)), nil
 }
@@ -92,10 +98,14 @@ func (h *host) callOnce(ctx context.Context, request workbench.Call, name string
 	}
 	if entryOf(standing).Attempt == attempt {
 		crashpoint.Pass(crashpoint.ToolMarked, h.run.Session)
-		outcome = errand.Called(run(ctx))
+		outcome = errand.Called(run(h.collected.Watch(ctx)))
 		crashpoint.Pass(crashpoint.ToolEnded, h.run.Session)
 	}
-	return h.reply(ctx, request, entry{Call: h.event("tools."+name, arguments, outcome)}, replyOf(outcome))
+	pictures, err := h.takeCollected(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return h.reply(ctx, request, entry{Call: h.event("tools."+name, arguments, outcome), Pictures: pictures}, replyOf(outcome))
 }
 
 // holdCall asks a person, once the cell's result is committed.

@@ -32,6 +32,9 @@ type transcript struct {
 	counted, uncounted int
 	// answered is the last response's id.
 	answered string
+	// author is where that response came from, as have all since the one whose Seq is authorSince.
+	author                  store.Route
+	authorSince, answeredAt int64
 	// compacted is the latest compaction, which the first messages stand for.
 	compacted store.Compaction
 	briefing  store.Briefing
@@ -93,8 +96,6 @@ type call struct {
 	response string
 	step     int
 	index    int
-	// cut means that the response ended at the model's token limit.
-	cut bool
 }
 
 // executionID never uses the model's own call id: models reuse those.
@@ -114,6 +115,33 @@ func (t *transcript) owesResponse() bool {
 	return !t.finished && len(t.messages) > 0 && t.messages[len(t.messages)-1].Role != llm.RoleAssistant
 }
 
+// readBy returns the messages for a model, which gets back only the reasoning that it wrote itself since
+// the session last changed to it.
+func (t *transcript) readBy(route store.Route) []llm.Message {
+	messages := slices.Clone(t.messages)
+	for i, m := range messages {
+		if m.Role == llm.RoleAssistant && (route != t.author || t.marks[i].seq < t.authorSince) {
+			messages[i] = m.WithoutReasoning()
+		}
+	}
+	return messages
+}
+
+// unanswered returns those of some attachments' names that have come since the last response.
+func (t *transcript) unanswered(names []string) (fresh []string) {
+	for _, m := range slices.Backward(t.messages) {
+		if m.Role == llm.RoleAssistant {
+			break
+		}
+		for _, a := range slices.Backward(m.Attachments) {
+			if slices.Contains(names, a.Name) {
+				fresh = slices.Insert(fresh, 0, a.Name)
+			}
+		}
+	}
+	return fresh
+}
+
 func (t *transcript) hasCallID(id string) bool {
 	return slices.ContainsFunc(t.messages, func(m llm.Message) bool { return m.ToolCallID == id })
 }
@@ -128,17 +156,12 @@ func (t *transcript) apply(event store.Event) {
 		}
 	case store.ModelResponse:
 		t.sleep, t.failures, t.open = nil, nil, nil
-		t.answered, t.counted, t.uncounted = event.ID, 0, 0
+		t.answered, t.answeredAt, t.counted, t.uncounted = event.ID, event.Seq, 0, 0
 		for i, toolCall := range body.ToolCalls {
-			t.open = append(t.open, call{toolCall, event.ID, body.Step, i, body.FinishReason == llm.FinishLength})
+			t.open = append(t.open, call{toolCall, event.ID, body.Step, i})
 		}
 	case store.RequestUsage:
-		if body.ErrorKind != "" {
-			t.failures = append(t.failures, body.ErrorKind)
-		}
-		if body.Usage != nil && body.ResponseEventID == t.answered && t.answered != "" {
-			t.counted = int(body.Usage.InputTokens)
-		}
+		t.applyUsage(body)
 	case store.Speech:
 		t.applySpeech(event.ID, body)
 	case store.ToolResult:
@@ -153,6 +176,21 @@ func (t *transcript) apply(event store.Event) {
 	if message, shown := Message(event); shown {
 		said, _ := event.Body.(store.UserMessage)
 		t.add(message, mark{seq: event.Seq, prompt: said.Source == store.SourcePrompt})
+	}
+}
+
+func (t *transcript) applyUsage(request store.RequestUsage) {
+	if request.ErrorKind != "" {
+		t.failures = append(t.failures, request.ErrorKind)
+	}
+	if t.answered == "" || request.ResponseEventID != t.answered {
+		return
+	}
+	if request.Usage != nil {
+		t.counted = int(request.Usage.InputTokens)
+	}
+	if request.Route != t.author {
+		t.author, t.authorSince = request.Route, t.answeredAt
 	}
 }
 
@@ -203,6 +241,9 @@ func chain(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
 	for _, call := range m.ToolCalls {
 		fields = append(fields, call.ID, call.Name, call.Arguments, string(call.Extra))
 	}
+	for _, a := range m.Attachments {
+		fields = append(fields, a.SHA256)
+	}
 	data := digest[:]
 	for _, field := range fields {
 		data = fmt.Appendf(data, "%d:%s", len(field), field)
@@ -214,11 +255,11 @@ func chain(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
 func Message(event store.Event) (_ llm.Message, shown bool) {
 	switch body := event.Body.(type) {
 	case store.UserMessage:
-		return llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body)}, true
+		return llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body), Attachments: body.Attachments}, true
 	case store.ModelResponse:
 		return assistantMessage(body), true
 	case store.ToolResult:
-		return llm.Message{Role: llm.RoleTool, ToolCallID: body.CallID, Content: body.Content}, true
+		return llm.Message{Role: llm.RoleTool, ToolCallID: body.CallID, Content: body.Content, Attachments: body.Attachments}, true
 	}
 	return llm.Message{}, false
 }

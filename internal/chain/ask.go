@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/llm"
@@ -24,6 +25,8 @@ func (a *attempt) checkAllowance() error {
 	replies := a.ledger().Replies[a.ledger().Granted:]
 	rejected := slices.DeleteFunc(slices.Clone(replies), func(r store.Reply) bool { return r.Rejected == "" })
 	switch {
+	case len(rejected) > 0 && strings.HasPrefix(rejected[len(rejected)-1].Rejected, refused):
+		return &ResultError{rejected[len(rejected)-1].Rejected + ": change the prompt, or try another model"}
 	case len(rejected) >= cmp.Or(a.task().MaxAttempts, api.DefaultMaxAttempts):
 		last := rejected[len(rejected)-1]
 		mend := "mend the prompt or the schema, try another model, or raise max_attempts"
@@ -37,11 +40,17 @@ func (a *attempt) checkAllowance() error {
 	return nil
 }
 
+func (a *attempt) model() string { return a.task().Template.Strategy + "/" + a.task().Template.Model }
+
 // ask makes one request, and records what came of it and what it cost.
 func (a *attempt) ask(ctx context.Context) error {
 	replies := a.ledger().Replies
 	request, key := a.request, digest([]any{a.provider.URL(), a.request.Model, a.task().ResultSchema})
-	request.Messages = slices.Concat(request.Messages, followUps(replies))
+	request.Messages = slices.Concat(request.Messages, attachment.Recent(followUps(replies, a.model())))
+	request, lost, err := attachment.Load(ctx, a.Store, store.RunBlobs(a.in.Hold.ID), request)
+	if err != nil {
+		return err
+	}
 
 	if a.task().ResultSchema != nil && !a.unstructured.Contains(key) {
 		request.Schema = a.task().ResultSchema
@@ -51,7 +60,7 @@ func (a *attempt) ask(ctx context.Context) error {
 		}
 	}
 
-	model := a.task().Template.Strategy + "/" + a.task().Template.Model
+	model := a.model()
 	bounded, err := a.Sponsor.PermitChain(ctx, a.in.Hold.ID, model)
 	if err != nil {
 		return err
@@ -62,6 +71,7 @@ func (a *attempt) ask(ctx context.Context) error {
 	cost := counted.Sum()
 	switch {
 	case err == nil:
+		response.Unseen = append(response.Unseen, lost...)
 		return a.recordReply(ctx, response, cost, len(replies))
 	case ctx.Err() != nil:
 		return errors.Join(err, a.recordCost(ctx, cost, ""))
@@ -83,7 +93,8 @@ var aboutSchemas = regexp.MustCompile(`(?i)response.?format|schema|grammar|struc
 // refusesSchema reports whether a server has no structured output, or none for this schema.
 func refusesSchema(err error) bool {
 	refusal, ok := errors.AsType[*llm.Error](err)
-	return ok && refusal.Status != 0 && refusal.Kind != llm.Overflow && refusal.Kind != llm.RateLimited && aboutSchemas.MatchString(refusal.Message)
+	return ok && refusal.Status != 0 && refusal.Kind != llm.Overflow && refusal.Kind != llm.RateLimited && refusal.Kind != llm.Malformed &&
+		aboutSchemas.MatchString(refusal.Message)
 }
 
 // recordCost counts a request that gave no reply, and its kind of failure if it has one.
@@ -110,6 +121,7 @@ func (a *attempt) recordReply(ctx context.Context, response llm.Response, cost a
 			ledger.Replies = append(ledger.Replies, *reply)
 		default:
 			task.Status, task.Result, ledger.Unreported = api.StatusCompleted, result, len(a.Finalizers) > 0
+			task.Unseen = response.Unseen
 		}
 		return nil
 	})
@@ -117,18 +129,22 @@ func (a *attempt) recordReply(ctx context.Context, response llm.Response, cost a
 	return err
 }
 
-const cutShort = "it was cut off at the token limit, so it must be shorter"
+// Why a reply that is not complete is rejected. One that is refused is not asked for again.
+const (
+	cutShort = "it was cut off at the token limit, so it must be shorter"
+	refused  = "the model or its provider's content filter refused to reply"
+)
 
 // judge returns a response's result or, if it is none, what the ledger is to keep of it.
 func (a *attempt) judge(response llm.Response) (string, *store.Reply) {
 	message := response.Message
-	reply := &store.Reply{Content: message.Content, Reasoning: message.Reasoning, Extra: message.Extra}
+	reply := &store.Reply{Model: a.model(), Content: message.Content, Reasoning: message.Reasoning, Extra: message.Extra}
 	result := strings.TrimSpace(message.Content)
 	switch {
-	case response.FinishReason == llm.FinishLength:
+	case response.Ending() == llm.Cut:
 		return "", &store.Reply{Content: job.Clip(result, job.SmallPreviewBytes), Rejected: cutShort}
-	case response.FinishReason == "content_filter":
-		reply.Rejected = "the provider's content filter stopped it"
+	case response.Ending() == llm.Refused:
+		return "", &store.Reply{Rejected: strings.TrimSuffix(fmt.Sprintf("%s: %.300s", refused, result), ": ")}
 	case len(message.ToolCalls) > 0 && a.tools != nil:
 		reply.Calls = uses(a.ledger().Replies, message.ToolCalls)
 	case len(message.ToolCalls) > 0:

@@ -113,9 +113,7 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows given, fresh, be
 
 	switch surplus := tally.Rows > rows.count; {
 	case discard && begun, surplus && !begun:
-		if err = r.Store.DeleteRun(ctx, id); errors.Is(err, store.ErrNotFound) {
-			err = nil
-		}
+		err = r.Store.TrimRows(ctx, id, 0) // The run's blobs stay: the new rows' pictures are among them.
 	case surplus:
 		err = r.Store.TrimRows(ctx, id, rows.count)
 	}

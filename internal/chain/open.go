@@ -202,6 +202,6 @@ func restart(c api.Chain, all bool) api.Chain {
 // withOutcome returns what task says to do, with what came of another.
 func withOutcome(task, other api.Task) api.Task {
 	task.Status, task.Context, task.Result, task.Error = other.Status, other.Context, other.Result, other.Error
-	task.Usage, task.LatencyMS = other.Usage, other.LatencyMS
+	task.Usage, task.LatencyMS, task.Unseen = other.Usage, other.LatencyMS, other.Unseen
 	return task
 }

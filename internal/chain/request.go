@@ -2,11 +2,12 @@ package chain
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
@@ -62,20 +63,40 @@ func (r *Runner) render(g graph, run store.Run, i int) (map[string]string, []llm
 func opening(task api.Task, s scope) ([]llm.Message, error) {
 	names := placeholders(task.Template)
 	values, _ := s.values(names)
+	files := map[string]llm.Attachment{}
+	for name, value := range values {
+		if file, ok := attachment.FromVariable(value); ok {
+			files[name], values[name] = file, file.Label()
+		}
+	}
 	var (
 		system   []string
 		messages []llm.Message
+		// placed waits for a user's message, as no other can have attachments.
+		placed []llm.Attachment
 	)
 	for _, p := range passages(task.Template) {
 		text, err := prompt.Fill(p.text, p.syntax, values)
+		for _, name := range prompt.Placeholders(p.text, p.syntax) {
+			if file, ok := files[name]; ok {
+				placed = append(placed, file)
+				delete(files, name)
+			}
+		}
 		switch {
 		case err != nil:
 			return nil, invalid(label(task), "%v", err)
 		case p.role == llm.RoleSystem:
 			system = append(system, text)
+		case p.role == llm.RoleUser:
+			messages = append(messages, llm.Message{Role: p.role, Content: cmp.Or(text, "(empty)"), Attachments: placed})
+			placed = nil
 		default:
 			messages = append(messages, llm.Message{Role: p.role, Content: cmp.Or(text, "(empty)")})
 		}
+	}
+	if len(placed) > 0 {
+		messages = append(messages, llm.Message{Role: llm.RoleUser, Attachments: placed})
 	}
 	if task.ResultSchema != nil {
 		// Even a server that enforces a schema does not show it to the model.
@@ -90,14 +111,18 @@ func opening(task api.Task, s scope) ([]llm.Message, error) {
 	return messages, nil
 }
 
-// followUps returns the messages that have come of a task's replies so far.
-func followUps(replies []store.Reply) (messages []llm.Message) {
+// followUps returns the messages that have come of a task's replies so far, for a model. It gets back only
+// the reasoning that it wrote itself.
+func followUps(replies []store.Reply, model string) (messages []llm.Message) {
 	for _, reply := range replies {
 		said := llm.Message{Role: llm.RoleAssistant, Content: reply.Content, Reasoning: reply.Reasoning, Extra: reply.Extra}
 		var answers []llm.Message
 		for _, use := range reply.Calls {
 			said.ToolCalls = append(said.ToolCalls, llm.ToolCall(use.ToolCall))
-			answers = append(answers, llm.Message{Role: llm.RoleTool, ToolCallID: use.ID, Content: cmp.Or(use.Result, "(no output)")})
+			answers = append(answers, llm.Message{Role: llm.RoleTool, ToolCallID: use.ID, Content: cmp.Or(use.Result, "(no output)"), Attachments: use.Attachments})
+		}
+		if cmp.Or(reply.Model, model) != model {
+			said = said.WithoutReasoning()
 		}
 		if reply.Rejected != "" {
 			said.Content = cmp.Or(said.Content, "(empty)")
@@ -109,19 +134,12 @@ func followUps(replies []store.Reply) (messages []llm.Message) {
 }
 
 // options lays a template's own over those that were registered with its prompts.
-func options(t *api.Template) (merged llm.Options, _ error) {
-	for _, layer := range []*api.Prompt{t.SystemPromptSnapshot, t.UserPromptSnapshot, {Options: t.Options}} {
-		if layer == nil {
-			continue
-		}
-		// The two types have the same keys, and leave out what is unset.
-		data, err := json.Marshal(layer.Options)
-		if err == nil {
-			err = json.Unmarshal(data, &merged)
-		}
-		if err != nil {
-			return merged, invalid("options", "%v", err)
+func options(t *api.Template) llm.Options {
+	merged := t.Options
+	for _, registered := range []*api.Prompt{t.UserPromptSnapshot, t.SystemPromptSnapshot} {
+		if registered != nil {
+			merged = merged.Over(registered.Options)
 		}
 	}
-	return merged, nil
+	return job.Options(merged)
 }

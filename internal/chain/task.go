@@ -146,9 +146,8 @@ func (a *attempt) begin(ctx context.Context) error {
 	if a.provider, a.request.Model, err = job.Resolve(a.Providers, task.Template.Strategy+"/"+task.Template.Model); err != nil {
 		return err
 	}
-	if a.request.Options, err = options(task.Template); err != nil {
-		return err
-	}
+	a.request.Options = options(task.Template)
+	a.request.CacheKey = digest([]any{run.ID, task.Name()})     // A batch's rows begin alike.
 	if a.in.Hold.Row == 0 && task.Status != api.StatusRunning { // Nobody follows a row task by task.
 		if err := a.record(ctx, func(*api.Task, *store.TaskLedger) error { return nil }); err != nil {
 			return err

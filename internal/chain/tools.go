@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -36,7 +38,7 @@ func (a *attempt) openTools(ctx context.Context) (err error) {
 		return err
 	}
 	for _, tool := range a.tools.Tools() {
-		a.request.Tools = append(a.request.Tools, llm.Tool{Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters})
+		a.request.Tools = append(a.request.Tools, llm.Tool{Name: tool.Name, Description: tool.Description, Parameters: schema.AsParameters(tool.Parameters)})
 	}
 	return nil
 }
@@ -64,7 +66,7 @@ func uses(earlier []store.Reply, calls []llm.ToolCall) []store.ToolUse {
 	made := make([]store.ToolUse, len(calls))
 	for i, call := range calls {
 		if taken[call.ID] {
-			call.ID = "call_" + rand.Text()
+			call.ID = llm.CallID(rand.Text())
 		}
 		made[i].ToolCall, taken[call.ID] = store.ToolCall(call), true
 	}
@@ -88,12 +90,14 @@ func (a *attempt) callTools(ctx context.Context) error {
 			})
 		}
 		calling, execution := telemetry.StartTool(ctx, telemetry.Call{ID: calls[i].ID, Name: calls[i].Name, Arguments: calls[i].Arguments})
-		status, result, err := a.call(calling, calls[:i], calls[i], alter)
+		var collected attachment.Collector
+		status, result, err := a.call(collected.Watch(calling), calls[:i], calls[i], alter)
 		execution.End(ctx, string(status), result)
 		if err != nil {
 			return err
 		}
-		if err := alter(func(use *store.ToolUse) { use.Status, use.Result = status, result }); err != nil {
+		shown := collected.Keep(ctx, a.Store, store.RunBlobs(a.in.Hold.ID))
+		if err := alter(func(use *store.ToolUse) { use.Status, use.Result, use.Attachments = status, result, shown }); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -30,7 +31,8 @@ type Agent struct {
 	Tools, Approval       []string
 	Review                delivery.Policy
 	Budget                api.Budget
-	Nudge                 bool
+	Options               api.ModelOptions
+	Nudge, NoNudge        bool
 	MaxSteps              int
 	CellBudget            time.Duration
 	Spawn                 []string
@@ -62,7 +64,8 @@ func readAgent(n node) (Agent, error) {
 		"tools":        a.readTools,
 		"review":       into(&a.Review, node.review),
 		"budget":       into(&a.Budget, node.budget),
-		"nudge":        into(&a.Nudge, node.boolean),
+		"options":      into(&a.Options, node.options),
+		"nudge":        a.readNudge,
 		"max_steps":    into(&a.MaxSteps, node.count),
 		"cell_budget":  into(&a.CellBudget, node.duration),
 		"spawn":        into(&a.Spawn, node.texts),
@@ -74,6 +77,24 @@ func readAgent(n node) (Agent, error) {
 	}
 	a.System += filed
 	return a, err
+}
+
+func (a *Agent) readNudge(n node) (err error) {
+	a.Nudge, err = n.boolean()
+	a.NoNudge = !a.Nudge
+	return err
+}
+
+// options reads them as a template's are read.
+func (n node) options() (options api.ModelOptions, _ error) {
+	data, err := json.Marshal(n.value)
+	if err == nil {
+		err = json.Unmarshal(data, &options)
+	}
+	if err != nil {
+		return options, n.errorf("%w", err)
+	}
+	return options, nil
 }
 
 // like reads a key as the flag of the same name reads its value.

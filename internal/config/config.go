@@ -96,7 +96,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
 	s.all.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
 	s.all.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
-	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-4o-mini or ollama/qwen3")
+	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
 	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
 	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
 	s.all.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")

@@ -16,21 +16,25 @@ func (s *Settings) readModels(models node) error {
 			return err
 		}
 		var facts llm.Facts
+		pictures := true
 		err = n.fields(map[string]reader{
 			"context_window": into(&facts.ContextWindow, node.count),
 			"price":          into(&facts.Price, node.price),
+			"pictures":       into(&pictures, node.boolean),
 		})
+		facts.TextOnly = !pictures
 		s.Models[name] = facts
 		return err
 	})
 }
 
 func (n node) price() (*llm.Price, error) {
-	var input, output, cached *float64
+	var input, output, cached, written *float64
 	err := n.fields(map[string]reader{
 		"input":        into(&input, node.dollars),
 		"output":       into(&output, node.dollars),
 		"cached_input": into(&cached, node.dollars),
+		"cache_write":  into(&written, node.dollars),
 	})
 	if err != nil {
 		return nil, err
@@ -38,7 +42,7 @@ func (n node) price() (*llm.Price, error) {
 	if input == nil || output == nil {
 		return nil, n.errorf("half a price would count the rest as free: give input and output, in dollars for a million tokens")
 	}
-	return &llm.Price{Input: *input, Output: *output, CachedInput: cached}, nil
+	return &llm.Price{Input: *input, Output: *output, CachedInput: cached, CacheWrite: written}, nil
 }
 
 // dollars returns a pointer, as a price of zero is not an absent one.

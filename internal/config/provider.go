@@ -2,37 +2,29 @@ package config
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
-)
 
-// The protocols that a [Provider] can speak.
-const (
-	OpenAI = "openai"
-	Ollama = "ollama"
+	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/llm/openai"
 )
 
 // Provider is an entry under `providers` in the config file.
-type Provider struct {
-	Type        string // OpenAI or Ollama
-	BaseURL     string
-	APIKeyEnv   string // the variable that holds the key, which is never in the file
-	IdleTimeout time.Duration
+type Provider = providers.Entry
 
-	Headers   map[string]string // OpenAI only
-	ExtraBody map[string]any    // OpenAI only
-
-	ContextLength int // Ollama only
-
-	RPM, TPM, MaxConcurrent int // 0 is no limit
-}
+// The types that a [Provider] can have.
+const (
+	OpenAI    = providers.OpenAI
+	Anthropic = providers.Anthropic
+	Ollama    = providers.Ollama
+)
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-func (s *Settings) readProviders(providers node) error {
+func (s *Settings) readProviders(entries node) error {
 	s.Providers = map[string]Provider{}
-	return providers.each(func(name string, n node) (err error) {
+	return entries.each(func(name string, n node) (err error) {
 		if name == "" || strings.Contains(name, "/") {
 			return n.errorf("a model is PROVIDER/NAME, so a provider needs a name with no slash: rename it")
 		}
@@ -42,57 +34,61 @@ func (s *Settings) readProviders(providers node) error {
 }
 
 func readProvider(name string, n node) (Provider, error) {
-	var p Provider
-	if name == OpenAI || name == Ollama {
-		p.Type = name
-	}
+	p := Provider{Type: providers.Find(name).Type}
 	err := n.fields(map[string]reader{
-		"type":           p.readType,
+		"type":           into(&p.Type, node.providerType),
+		"api":            into(&p.API, node.openAIAPI),
 		"base_url":       into(&p.BaseURL, httpURL("http://localhost:8000/v1")),
 		"api_key_env":    into(&p.APIKeyEnv, node.variable),
 		"idle_timeout":   into(&p.IdleTimeout, node.duration),
 		"rpm":            into(&p.RPM, node.count),
 		"tpm":            into(&p.TPM, node.count),
 		"max_concurrent": into(&p.MaxConcurrent, node.count),
-		"context_length": p.readContextLength,
-		"headers":        p.readHeaders,
+		"context_length": into(&p.ContextLength, node.contextLength),
+		"headers":        into(&p.Headers, node.providerHeaders),
 		"extra_body":     into(&p.ExtraBody, node.mapping),
 	})
-	switch {
-	case err != nil:
-	case p.Type == "":
-		err = n.errorf("it has no type: add type: %s or type: %s", OpenAI, Ollama)
-	case p.Type == OpenAI && p.ContextLength != 0:
-		err = n.errorf("context_length is only for type %s: remove it", Ollama)
-	case p.Type == Ollama && (p.Headers != nil || p.ExtraBody != nil):
-		err = n.errorf("headers and extra_body are only for type %s: remove them", OpenAI)
+	if err != nil {
+		return p, err
 	}
-	return p, err
+	if p.Type == "" {
+		return p, n.errorf("it has no type: add type: %s", strings.Join(providers.Types(), " or type: "))
+	}
+	if key, takers := p.Misplaced(); key != "" {
+		return p, n.errorf("%s is only for type %s: remove it", key, strings.Join(takers, " or "))
+	}
+	return p, nil
 }
 
-func (p *Provider) readType(n node) error {
+func (n node) providerType() (string, error) {
 	text, err := n.text()
-	if p.Type = strings.ToLower(text); err == nil && p.Type != OpenAI && p.Type != Ollama {
-		return n.errorf("%q is not a type of provider: use %s or %s", text, OpenAI, Ollama)
+	if err == nil && !slices.Contains(providers.Types(), strings.ToLower(text)) {
+		err = n.errorf("%q is not a type of provider: use %s", text, strings.Join(providers.Types(), " or "))
 	}
-	return err
+	return strings.ToLower(text), err
 }
 
-func (p *Provider) readContextLength(n node) error {
+func (n node) openAIAPI() (api string, _ error) {
+	err := like(choice(&api, string(openai.Responses), string(openai.Chat)))(n)
+	return api, err
+}
+
+func (n node) contextLength() (int, error) {
 	text, err := n.text()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	if p.ContextLength, err = strconv.Atoi(text); err != nil || p.ContextLength <= 0 {
-		return n.errorf("%q is not a number of tokens: use one such as 32768", text)
+	length, err := strconv.Atoi(text)
+	if err != nil || length <= 0 {
+		return 0, n.errorf("%q is not a number of tokens: use one such as 32768", text)
 	}
-	return nil
+	return length, nil
 }
 
-func (p *Provider) readHeaders(headers node) error {
-	p.Headers = map[string]string{}
-	return headers.each(func(name string, n node) (err error) {
-		p.Headers[name], err = n.text()
+func (n node) providerHeaders() (map[string]string, error) {
+	headers := map[string]string{}
+	return headers, n.each(func(name string, value node) (err error) {
+		headers[name], err = value.text()
 		return err
 	})
 }

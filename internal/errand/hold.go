@@ -1,6 +1,7 @@
 package errand
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -161,7 +163,7 @@ func (d *Desk) act(ctx context.Context, e store.Errand) (store.Outcome, error) {
 	if e.Call != nil {
 		return d.call(ctx, row, e)
 	}
-	speech := store.Delivery{Event: delivery.EventSpeech, About: e.ID, Text: cmp.Or(e.Verdict.Text, e.Text), By: e.Verdict.By}
+	speech := store.Delivery{Event: delivery.EventSpeech, About: e.ID, Text: cmp.Or(e.Verdict.Text, e.Text), Files: e.Files, By: e.Verdict.By}
 	return store.Outcome{Status: string(store.SpeechConfirmed)}, d.Announce(ctx, row, e.ID, speech)
 }
 
@@ -185,15 +187,33 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.Errand) (sto
 		}
 	}
 	var value json.RawMessage
+	var collected attachment.Collector
 	if failure == nil {
 		crashpoint.Pass(crashpoint.ApprovedMarked, row.Name)
-		value, failure = Traced(call)(ctx)
+		value, failure = Traced(call)(collected.Watch(ctx))
 		crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
 		if failure != nil && call.Repeatable && ctx.Err() != nil {
 			return store.Outcome{}, ctx.Err()
 		}
 	}
-	return Called(value, failure), nil
+	outcome := Called(value, failure)
+	if err := d.keepPictures(ctx, row.Name, collected, &outcome); err != nil { // The call has run, and its outcome counts for more.
+		d.Logger.Warn("could not store the pictures of a tool's result", "session", row.Name, "error", err)
+	}
+	return outcome, nil
+}
+
+// keepPictures stores those of a tool's result, for the model to see and for the workspace.
+func (d *Desk) keepPictures(ctx context.Context, session string, collected attachment.Collector, outcome *store.Outcome) (err error) {
+	for i, data := range collected.Originals {
+		file := store.File{Path: collected.Prepared[i].Name, Mode: 0o644, Size: int64(len(data)), ModTime: d.Now().UTC()}
+		if file, err = store.PutFile(ctx, d.Store, session, file, bytes.NewReader(data)); err != nil {
+			return err
+		}
+		outcome.Files = append(outcome.Files, file)
+	}
+	outcome.Attachments, err = attachment.Put(ctx, d.Store, session, collected.Prepared...)
+	return err
 }
 
 // Called is the outcome of a tool call that returned these.

@@ -23,7 +23,7 @@ func letter(e store.Errand) store.Letter {
 	default:
 		news = childNews(e)
 	}
-	message := store.UserMessage{Text: news, Source: store.SourceErrand, From: e.ID}
+	message := store.UserMessage{Text: news, Source: store.SourceErrand, From: e.ID, Files: e.Outcome.Files, Attachments: e.Outcome.Attachments}
 	return store.Letter{Key: "errand/" + e.ID, At: e.Outcome.At, UserMessage: message}
 }
 
@@ -100,7 +100,8 @@ func Verdict(e store.Errand) store.Body {
 	}
 	if e.Call == nil {
 		speech := store.Speech{
-			Text: cmp.Or(e.Verdict.Text, e.Text), Status: store.SpeechRejected, Reason: reason, ExecutionID: e.ExecutionID, Hold: e.ID, By: e.Verdict.By,
+			Text: cmp.Or(e.Verdict.Text, e.Text), Files: e.Files, Status: store.SpeechRejected, Reason: reason,
+			ExecutionID: e.ExecutionID, Hold: e.ID, By: e.Verdict.By,
 		}
 		if e.Verdict.Approved {
 			speech.Status = store.SpeechConfirmed

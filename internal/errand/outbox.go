@@ -1,6 +1,7 @@
 package errand
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func (d *Desk) Held(row store.Session, hold store.Errand, expire time.Duration) 
 	if expire > 0 {
 		hold.ExpiresAt = hold.CreatedAt.Add(expire)
 	}
-	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Text: heldText(hold), Reason: hold.Reason}
+	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Text: heldText(hold), Files: hold.Files, Reason: hold.Reason}
 	return append([]store.Errand{hold}, d.Deliveries(row, hold.ID, event)...)
 }
 
@@ -123,7 +124,17 @@ func (d *Desk) post(ctx context.Context, e store.Errand) *delivery.PostError {
 	if !known {
 		return &delivery.PostError{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", e.Delivery.Webhook)}
 	}
-	err := webhook.Post(ctx, e)
+	var files []delivery.File
+	for _, file := range webhook.Carries(e.Delivery.Files) {
+		var data bytes.Buffer
+		if err := store.CopyFile(ctx, d.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
+			continue // It goes by its name alone.
+		} else if err != nil {
+			return &delivery.PostError{Message: "nothing was sent: read " + file.Path + ": " + err.Error()}
+		}
+		files = append(files, delivery.File{Path: file.Path, Data: data.Bytes()})
+	}
+	err := webhook.Post(ctx, e, files...)
 	if failure, ok := errors.AsType[*delivery.PostError](err); ok || err == nil {
 		return failure
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/llm"
 )
 
@@ -27,7 +28,7 @@ const (
 // Resolve splits "provider/name" into a provider and that provider's name for the model.
 func Resolve(providers map[string]llm.Provider, model string) (llm.Provider, string, error) {
 	if model == "" {
-		return nil, "", &InputError{"model", `none is set: give "model" in the input, or --model, such as openai/gpt-4o-mini`}
+		return nil, "", &InputError{"model", `none is set: give "model" in the input, or --model, such as openai/gpt-6.2-sol`}
 	}
 	prefix, name, _ := strings.Cut(model, "/")
 	provider, ok := providers[prefix]
@@ -39,6 +40,15 @@ func Resolve(providers map[string]llm.Provider, model string) (llm.Provider, str
 		return nil, "", &InputError{"model", err.Error()}
 	}
 	return provider, name, nil
+}
+
+// Options returns a user's options as a provider takes them.
+func Options(o api.ModelOptions) llm.Options {
+	return llm.Options{
+		Temperature: o.Temperature, TopP: o.TopP, TopK: o.TopK, TypicalP: o.TypicalP, Seed: o.Seed,
+		FrequencyPenalty: o.FrequencyPenalty, PresencePenalty: o.PresencePenalty, RepeatPenalty: o.RepeatPenalty,
+		MaxTokens: o.MaxTokens, Stop: o.Stop, ReasoningEffort: o.ReasoningEffort, NumThread: o.NumThread,
+	}
 }
 
 // Generate shields a job from a provider of the user's own that panics, or gives what no store can

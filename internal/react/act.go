@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/store"
@@ -28,13 +29,19 @@ func (l *Loop) Act(ctx context.Context, in StepInput) (Observation, error) {
 		return Observation{}, err
 	}
 	if awaits(t, in.Step) {
-		observation, err := l.call(ctx, in, t)
+		var collected attachment.Collector
+		observation, err := l.call(collected.Watch(ctx), in, t)
 		if err != nil {
 			return Observation{}, err
 		}
+		shown := collected.Keep(ctx, l.Store, store.RunBlobs(picturesOf(t.ID)))
 		t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) {
-			if awaits(*t, in.Step) { // The first outcome stands.
-				observe(t, observation)
+			if !awaits(*t, in.Step) { // The first outcome stands.
+				return
+			}
+			observe(t, observation)
+			if len(shown) > 0 {
+				carry(t, func(c *store.Carried) { c.Attachments = shown })
 			}
 		})
 		if err != nil {

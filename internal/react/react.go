@@ -25,6 +25,8 @@ const (
 	noAction   = "Model did not emit a parsable Action block."
 	badAction  = "Failed to parse Action line."
 	outOfSteps = "Reached max_steps=%d without Final Answer."
+	wasCut     = "The generation was cut off before its end (%s): raise max_new_tokens."
+	wasRefused = "The model or its provider refused to reply (%s)."
 )
 
 // ErrSuperseded means that the run has ended, or that another has taken its id.
@@ -32,7 +34,7 @@ var ErrSuperseded error = job.SupersededError("the run has ended, or another has
 
 // Config holds a loop's parts.
 type Config struct {
-	Store     store.Trajectories
+	Store     store.Store
 	Providers map[string]llm.Provider
 	// Model serves the runs that name none. It may be empty.
 	Model     string
@@ -57,6 +59,7 @@ func (h Hold) covers(t store.Trajectory) bool {
 // Open checks the input, fills in its defaults, and stores it in place of any run of the same id.
 func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 	in.Model, in.KB = cmp.Or(in.Model, l.Model), cmp.Or(in.KB, api.DefaultKB)
+	defaultLimit := in.MaxNewTokens == 0
 	in.MaxSteps, in.MaxNewTokens = cmp.Or(in.MaxSteps, api.DefaultReActSteps), cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens)
 	if _, _, err := job.Resolve(l.Providers, in.Model); err != nil {
 		return err
@@ -82,7 +85,9 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 
 	_, err := l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
 		if t.Owner != hold.Owner {
-			*t = store.Trajectory{ID: hold.ID, Owner: hold.Owner, Status: api.StatusRunning, Input: store.Question(in), CreatedAt: t.CreatedAt}
+			*t = store.Trajectory{
+				ID: hold.ID, Owner: hold.Owner, Status: api.StatusRunning, Input: store.Question(in), DefaultLimit: defaultLimit, CreatedAt: t.CreatedAt,
+			}
 		}
 		return nil
 	})
@@ -123,7 +128,26 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 	if errors.Is(err, ErrSuperseded) {
 		return api.ReActResult{Steps: []api.ReActStep{}, Error: why}, nil
 	}
+	if err == nil && len(t.Input.MCPTools) > 0 {
+		if err = l.Store.DeleteRun(ctx, picturesOf(t.ID)); errors.Is(err, store.ErrNotFound) {
+			err = nil
+		}
+	}
 	return fit(t.Result), err
+}
+
+// picturesOf is the id that a run's pictures are kept under. Like a batch's upload, they are of use only while
+// its workflow is open.
+func picturesOf(id string) string { return store.UploadID(id) }
+
+// carry changes what a run's latest step has beside its texts.
+func carry(t *store.Trajectory, change func(*store.Carried)) {
+	if t.Carried == nil {
+		t.Carried = map[int]store.Carried{}
+	}
+	carried := t.Carried[len(t.Result.Steps)]
+	change(&carried)
+	t.Carried[len(t.Result.Steps)] = carried
 }
 
 // fit cuts the middles out of a result's texts, if it is too large.

@@ -1,11 +1,14 @@
 package react
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/llm"
@@ -43,15 +46,37 @@ func (l *Loop) Think(ctx context.Context, in StepInput) (Thought, error) {
 	return thought, nil
 }
 
-// ask makes one request, and records what came of it and what it cost.
+// The room of a second request, where a generation was cut at a limit that the user did not set. Reasoning
+// counts against the limit, and takes far more than an answer.
+const (
+	roomToAnswer = 1024
+	roomToReason = 16384
+)
+
+// ask gets a step's generation, and records what came of it and what it cost.
 func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store.Trajectory, error) {
 	provider, model, err := job.Resolve(l.Providers, t.Input.Model)
 	if err != nil {
 		return t, err
 	}
 	// There is no stop sequence, since a server would obey it inside <think> too.
-	request := llm.Request{Model: model, Messages: Conversation(t), Options: llm.Options{Temperature: new(0.0), MaxTokens: t.Input.MaxNewTokens}}
+	request, _, err := attachment.Load(ctx, l.Store, store.RunBlobs(picturesOf(t.ID)), llm.Request{
+		Model: model, Messages: attachment.Recent(withCarried(t)), CacheKey: t.Owner,
+		Options:  llm.Options{Temperature: new(0.0), MaxTokens: t.Input.MaxNewTokens},
+		Defaults: llm.Defaults{Temperature: true, MaxTokens: t.DefaultLimit},
+	})
+	if err != nil {
+		return t, err
+	}
 	response, failure := generate(ctx, provider, request, isLocal(t.Input.Model))
+	if room := moreRoom(response); failure == nil && t.DefaultLimit && room > 0 {
+		if t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) { t.Usage.Add((*api.Tokens)(response.Usage)) }); err != nil {
+			return t, err
+		}
+		request.Options.MaxTokens = room
+		response, failure = generate(ctx, provider, request, isLocal(t.Input.Model))
+	}
+
 	var refusal *job.ModelError
 	if failure != nil {
 		refusal = job.NewModelError(failure, in.Step == 1)
@@ -60,7 +85,7 @@ func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store
 		t.Usage.Add((*api.Tokens)(response.Usage))
 		switch {
 		case failure == nil && t.Generations < in.Step:
-			take(t, response.Message)
+			take(t, response)
 		case failure != nil && ctx.Err() == nil:
 			refusal.Count = job.CountFailure(&t.Failures, string(refusal.Cause.Kind))
 		}
@@ -69,6 +94,30 @@ func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store
 		return t, err
 	}
 	return t, refusal
+}
+
+// moreRoom returns the limit with which to ask again for a generation that was cut, or 0 if that cannot help.
+func moreRoom(response llm.Response) int {
+	usage := cmp.Or(response.Usage, new(llm.Usage))
+	room := roomToAnswer
+	if response.Message.Reasoning != "" || usage.ReasoningTokens > 0 || response.Message.Content == "" {
+		room = roomToReason
+	}
+	if !lostToCut(response) || usage.OutputTokens >= int64(room) { // Its provider had left the limit out.
+		return 0
+	}
+	return room
+}
+
+// lostToCut reports whether a generation was cut before it had anything to go on with. An answer never counts,
+// as it has no end of its own. An action does if the model had left it behind, as small ones do to make up the rest.
+func lostToCut(response llm.Response) bool {
+	if response.Ending() != llm.Cut {
+		return false
+	}
+	content := response.Message.Content
+	line := syntax.Parse(content).Line
+	return line == "" || !syntax.Settled(content) && !syntax.Settled(content[strings.Index(content, line):])
 }
 
 func isLocal(model string) bool { return strings.HasPrefix(model, "local/") }
@@ -102,7 +151,8 @@ func generate(ctx context.Context, provider llm.Provider, request llm.Request, s
 }
 
 // take adds a generation to a run: as its next step, or as its end.
-func take(t *store.Trajectory, message llm.Message) {
+func take(t *store.Trajectory, response llm.Response) {
+	message := response.Message
 	generation := strings.TrimSpace(message.Content)
 	if message.Reasoning != "" { // The provider has parted the two.
 		generation = strings.TrimSpace("<think>" + message.Reasoning + "</think>\n" + generation)
@@ -113,6 +163,10 @@ func take(t *store.Trajectory, message llm.Message) {
 	turn := syntax.Parse(message.Content)
 	call, parsed := syntax.ParseAction(turn.Line)
 	switch {
+	case response.Ending() == llm.Refused:
+		t.Result.Error = fmt.Sprintf(wasRefused, job.Clip(response.FinishReason, 100))
+	case lostToCut(response):
+		t.Result.Error = fmt.Sprintf(wasCut, job.Clip(response.FinishReason, 100))
 	case turn.Answer != "":
 		t.Result.Completed, t.Result.FinalAnswer = true, turn.Answer
 	case turn.Line == "":
@@ -123,10 +177,24 @@ func take(t *store.Trajectory, message llm.Message) {
 		t.Calling, t.Result.Steps = true, append(t.Result.Steps, api.ReActStep{
 			Step: t.Generations, Generation: generation, ActionPrefix: turn.Prefix, ActionLine: turn.Line, ToolName: call.Name, ToolArgs: call.Args,
 		})
+		if message.Extra != nil && strings.TrimSpace(message.Content) == turn.Prefix {
+			carry(t, func(c *store.Carried) { c.Reply, c.Extra = message.Content, message.Extra })
+		}
 	}
 }
 
-// Conversation returns what the model is sent after the run's steps so far.
+// withCarried is the [Conversation] with the model's signed reasoning and the tools' pictures.
+func withCarried(t store.Trajectory) []llm.Message {
+	messages := Conversation(t)
+	for step, carried := range t.Carried {
+		reply, observation := &messages[2*step], &messages[2*step+1]
+		reply.Content, reply.Extra = cmp.Or(carried.Reply, reply.Content), carried.Extra
+		observation.Attachments = carried.Attachments
+	}
+	return messages
+}
+
+// Conversation returns the texts that the model is sent after the run's steps so far.
 func Conversation(t store.Trajectory) []llm.Message {
 	// A hosted model refuses a tool's message that answers no call of its own kind.
 	observer := llm.RoleUser

@@ -22,6 +22,9 @@ func TaskEnd(w io.Writer, task api.Task, kept bool) {
 	if kept {
 		facts = []string{"kept from before"}
 	}
+	if len(task.Unseen) > 0 {
+		facts = append(facts, "the model could not be shown "+names(task.Unseen, 0, namesShown))
+	}
 	fmt.Fprintln(w, "  "+paletteFor(w).task(task, facts))
 }
 

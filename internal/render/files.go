@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -45,6 +46,37 @@ func (s *Stream) handedIn(files []store.File) {
 		most = len(top)
 	}
 	s.page.show(filesLane, names(top, 0, most))
+}
+
+// attachments shows a line for each picture or PDF that the model is shown.
+func (s *Stream) attachments(shown []llm.Attachment) {
+	var lines []string
+	for _, a := range shown {
+		size := fmt.Sprintf("%d×%d", a.Width, a.Height)
+		if a.MediaType == llm.PDF {
+			size = humanize.IBytes(uint64(a.Size))
+		}
+		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(Quote(a.Name), nameLength), size, howToFetch(s.Session, store.ShownFile(a).Path)))
+	}
+	s.page.show(lane{label: "sees", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
+}
+
+// sentFiles shows all that go with a message, since a person may have to approve them.
+func (p *page) sentFiles(l lane, session, id string, files []store.File) {
+	var lines []string
+	for _, file := range files {
+		lines = append(lines, fmt.Sprintf("%s (%s)", reveal(Line(Quote(file.Path), 0)), humanize.IBytes(uint64(file.Size))))
+	}
+	if len(lines) > 0 {
+		p.show(lane{label: "with", gutter: l.gutter, margin: l.margin}, strings.Join(lines, ", ")+howToFetch(session, id))
+	}
+}
+
+func howToFetch(session, name string) string {
+	if session == "" {
+		return ""
+	}
+	return " · dormouse cp " + Line(Quote(session+":"+name), 0) + " ."
 }
 
 // NewCleaner returns a writer that passes text on to w as [Clean] would. Close writes the last of it.

@@ -31,6 +31,7 @@ func Holds(w io.Writer, holds []store.Errand, now time.Time) {
 		p.show(lane{label: "reason", gutter: "·", margin: dim, text: dim}, hold.Reason)
 		if hold.Call == nil {
 			p.show(lane{label: "message", gutter: heldLane.gutter, margin: yellow}, reveal(orElse(hold.Text, "(no text)")))
+			p.sentFiles(heldLane, hold.Session, hold.ID, hold.Files)
 		} else {
 			p.show(lane{label: "call", gutter: heldLane.gutter, margin: yellow}, reveal("tools."+hold.Call.Name+" "+indent(hold.Call.Arguments)))
 		}
@@ -74,6 +75,7 @@ func (s *Stream) speech(id string, speech store.Speech) {
 		if !s.HideSpeech {
 			s.page.show(speechLane, text)
 		}
+		s.page.sentFiles(speechLane, s.Session, cmp.Or(speech.Hold, id), speech.Files)
 		return
 	}
 	l, verdict := heldLane, "not said"
@@ -87,6 +89,7 @@ func (s *Stream) speech(id string, speech store.Speech) {
 	s.page.writeStyled(l.margin, Line(verdict+": "+cmp.Or(speech.Reason, "no reason was given"), 0)+"\n")
 	s.page.write(text)
 	s.page.end()
+	s.page.sentFiles(l, s.Session, cmp.Or(speech.Hold, id), speech.Files)
 	if speech.Status == store.SpeechHeld {
 		s.advise(id)
 	}

@@ -22,6 +22,8 @@ var statusStyles = map[api.Status]style{
 	api.StatusCompleted: green,
 	api.StatusExhausted: yellow,
 	api.StatusTimeout:   yellow,
+	api.StatusCut:       yellow,
+	api.StatusRefused:   red,
 	api.StatusCancelled: yellow,
 	api.StatusFailed:    red,
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/clipperhouse/displaywidth"
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -50,6 +51,8 @@ type Stream struct {
 	Advise bool
 	// Number gives each result its step and its Seq, by which a fork names where it begins.
 	Number bool
+	// Session, if set, has each picture and each message's files followed by the command that fetches them.
+	Session string
 
 	w     io.Writer
 	err   error
@@ -89,6 +92,8 @@ func (s *Stream) Event(event store.Event) {
 	case store.UserMessage:
 		s.message(body)
 		s.handedIn(body.Files)
+		s.attachments(body.Attachments)
+		s.page.show(warningLane, strings.Join(body.Unshown, "\n"))
 	case store.ModelResponse:
 		s.response(body)
 	case store.RequestUsage:
@@ -165,6 +170,12 @@ func (s *Stream) response(r store.ModelResponse) {
 	}
 	s.currentDraft().complete(r)
 	s.draft, s.step = nil, r.Step
+	if ending := llm.EndingOf(r.FinishReason); ending != llm.Complete {
+		s.page.show(warningLane, fmt.Sprintf("the reply was %s (%s)", ending, Line(r.FinishReason, nameLength)))
+	}
+	if len(r.Unseen) > 0 {
+		s.page.show(warningLane, "this model could not be shown "+names(r.Unseen, 0, namesShown))
+	}
 }
 
 func (s *Stream) request(r store.RequestUsage) {
@@ -205,6 +216,7 @@ func (s *Stream) result(seq int64, r store.ToolResult) {
 	s.page.writeStyled(dim, facts+"\n")
 	s.page.write(output)
 	s.page.end()
+	s.attachments(r.Attachments)
 
 	if r.Output != "" {
 		s.excerpt(lane{label: "output", gutter: "=", margin: green}, unescapeHTML.Replace(string(r.Output)))

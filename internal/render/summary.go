@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
@@ -25,7 +26,7 @@ func Summary(w io.Writer, result api.TurnResult) {
 	}
 	p := paletteFor(w)
 	line := p.paint(statusStyles[result.Status], Line(string(result.Status), 0)) + p.paint(dim, strings.Join(facts, " · "))
-	if result.Unread || result.Status == api.StatusExhausted || result.Status == api.StatusTimeout {
+	if result.Unread || slices.Contains([]api.Status{api.StatusExhausted, api.StatusTimeout, api.StatusCut}, result.Status) {
 		line += p.paint(dim, " · to go on: ") + "dormouse run --session " + Quote(result.Session)
 	}
 	fmt.Fprintln(w, line)

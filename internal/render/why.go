@@ -86,6 +86,10 @@ func (s sentence) stopped() string {
 		return "is exhausted, as its turn has spent its max_steps: " + resume + " goes on, and takes --max-steps"
 	case api.StatusTimeout:
 		return "stopped at a timeout, as a model call outran step_timeout: " + resume + " goes on, and takes --step-timeout"
+	case api.StatusCut:
+		return "was cut" + s.reason() + ": raise max_tokens under options, and " + resume + " goes on"
+	case api.StatusRefused:
+		return "was refused" + s.reason() + ": " + resume + " takes another prompt, or another --model"
 	case api.StatusFailed:
 		return "has failed" + s.reason() + ": mend that, and " + resume + " goes on"
 	}

@@ -33,8 +33,15 @@ func Message(m llm.Message) int {
 	for _, call := range m.ToolCalls {
 		n += perMessage + count(call.Name) + count(call.Arguments)
 	}
-	for _, attachment := range m.Attachments {
-		n += Attachment(attachment)
+	return n + Attachments([]llm.Message{m})
+}
+
+// Attachments estimates all of those in a conversation.
+func Attachments(messages []llm.Message) (n int) {
+	for _, m := range messages {
+		for _, attachment := range m.Attachments {
+			n += Attachment(attachment)
+		}
 	}
 	return n
 }

@@ -41,8 +41,11 @@ var _ llm.Provider = (*Provider)(nil)
 // New returns a provider.
 func New() *Provider { return &Provider{} }
 
-// URL returns "scripted:", as requests go nowhere.
-func (*Provider) URL() string { return "scripted:" }
+// URL is a script's, whose requests go nowhere.
+const URL = "scripted:"
+
+// URL implements [llm.Provider].
+func (*Provider) URL() string { return URL }
 
 // Check implements [llm.Checker], by reading the script.
 func (*Provider) Check(_ context.Context, model string) error {

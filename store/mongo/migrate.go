@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks, indexLeases}
+var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks, indexLeases, indexCacheWrites}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {
@@ -111,7 +111,21 @@ func indexErrands(ctx context.Context, s *Store) error {
 			return err
 		}
 	}
-	err := s.rows.Indexes().DropOne(ctx, "dormouse_tally")
+	return dropIndex(ctx, s.rows, "tally")
+}
+
+// indexCacheWrites replaces that index again, now that usage has cache writes.
+func indexCacheWrites(ctx context.Context, s *Store) error {
+	sums := index("sums", options.Index(),
+		"run", "row", "status", "input", "output", "cached", "cache_write", "reasoning", "requests", "unreported", "estimated", "usd")
+	if _, err := s.rows.Indexes().CreateOne(ctx, sums); err != nil {
+		return err
+	}
+	return dropIndex(ctx, s.rows, "totals")
+}
+
+func dropIndex(ctx context.Context, collection *driver.Collection, name string) error {
+	err := collection.Indexes().DropOne(ctx, "dormouse_"+name)
 	if refusal, ok := errors.AsType[driver.ServerError](err); ok && refusal.HasErrorCode(codeIndexNotFound) {
 		return nil
 	}

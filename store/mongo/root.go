@@ -61,6 +61,7 @@ type usage struct {
 	Input      int64   `bson:"input"`
 	Output     int64   `bson:"output"`
 	Cached     int64   `bson:"cached"`
+	CacheWrite int64   `bson:"cache_write"`
 	Reasoning  int64   `bson:"reasoning"`
 	Requests   int     `bson:"requests"`
 	Unreported int     `bson:"unreported"`
@@ -69,11 +70,11 @@ type usage struct {
 }
 
 func usageOf(u api.Usage) usage {
-	return usage{u.InputTokens, u.OutputTokens, u.CachedTokens, u.ReasoningTokens, u.Requests, u.Unreported, u.EstimatedTokens, u.USD}
+	return usage{u.InputTokens, u.OutputTokens, u.CachedTokens, u.CacheWriteTokens, u.ReasoningTokens, u.Requests, u.Unreported, u.EstimatedTokens, u.USD}
 }
 
 func (u usage) sum() api.Usage {
-	tokens := api.Tokens{InputTokens: u.Input, OutputTokens: u.Output, CachedTokens: u.Cached, ReasoningTokens: u.Reasoning}
+	tokens := api.Tokens{InputTokens: u.Input, OutputTokens: u.Output, CachedTokens: u.Cached, CacheWriteTokens: u.CacheWrite, ReasoningTokens: u.Reasoning}
 	return api.Usage{Tokens: tokens, Requests: u.Requests, Unreported: u.Unreported, EstimatedTokens: u.Estimated, USD: u.USD}
 }
 

@@ -185,7 +185,7 @@ func (s *Store) RequeueRows(ctx context.Context, id string) error {
 // Tally implements [store.Rows]. It reads only an index, in which no write moves a row.
 func (s *Store) Tally(ctx context.Context, id string) (api.Tally, error) {
 	sums := bson.M{"_id": "$status", "rows": bson.M{"$sum": 1}}
-	for _, key := range []string{"input", "output", "cached", "reasoning", "requests", "unreported", "estimated", "usd"} {
+	for _, key := range []string{"input", "output", "cached", "cache_write", "reasoning", "requests", "unreported", "estimated", "usd"} {
 		sums[key] = bson.M{"$sum": "$" + key}
 	}
 	var groups []struct {
@@ -193,7 +193,7 @@ func (s *Store) Tally(ctx context.Context, id string) (api.Tally, error) {
 		Rows   int        `bson:"rows"`
 		Usage  usage      `bson:",inline"`
 	}
-	cursor, err := s.rows.Aggregate(ctx, []bson.M{{"$match": bson.M{"run": id}}, {"$group": sums}}, options.Aggregate().SetHint("dormouse_totals"))
+	cursor, err := s.rows.Aggregate(ctx, []bson.M{{"$match": bson.M{"run": id}}, {"$group": sums}}, options.Aggregate().SetHint("dormouse_sums"))
 	if err == nil {
 		err = cursor.All(ctx, &groups)
 	}

@@ -86,7 +86,10 @@ func (c *conn) charge(session, payer string) (total api.Usage, _ error) {
 
 func negated(u api.Usage) api.Usage {
 	return api.Usage{
-		Tokens:   api.Tokens{InputTokens: -u.InputTokens, OutputTokens: -u.OutputTokens, CachedTokens: -u.CachedTokens, ReasoningTokens: -u.ReasoningTokens},
+		Tokens: api.Tokens{
+			InputTokens: -u.InputTokens, CachedTokens: -u.CachedTokens, CacheWriteTokens: -u.CacheWriteTokens,
+			OutputTokens: -u.OutputTokens, ReasoningTokens: -u.ReasoningTokens,
+		},
 		Requests: -u.Requests, Unreported: -u.Unreported, EstimatedTokens: -u.EstimatedTokens, USD: -u.USD,
 	}
 }

@@ -121,11 +121,11 @@ func (s *Store) Tally(ctx context.Context, id string) (api.Tally, error) {
 			       count(*) FILTER (WHERE status = 'failed'), count(*) FILTER (WHERE status = 'cancelled'),
 			       coalesce(sum(requests), 0), coalesce(sum(unreported_requests), 0),
 			       coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0),
-			       coalesce(sum(cached_tokens), 0), coalesce(sum(reasoning_tokens), 0),
+			       coalesce(sum(cached_tokens), 0), coalesce(sum(cache_write_tokens), 0), coalesce(sum(reasoning_tokens), 0),
 			       coalesce(sum(estimated_tokens), 0), total(usd)
 			FROM runs WHERE id = ? AND row > 0`, id).Scan(
 			&t.Rows, &t.Running, &t.Completed, &t.Failed, &t.Cancelled, &t.Usage.Requests, &t.Usage.Unreported,
-			&t.Usage.InputTokens, &t.Usage.OutputTokens, &t.Usage.CachedTokens, &t.Usage.ReasoningTokens,
+			&t.Usage.InputTokens, &t.Usage.OutputTokens, &t.Usage.CachedTokens, &t.Usage.CacheWriteTokens, &t.Usage.ReasoningTokens,
 			&t.Usage.EstimatedTokens, &t.Usage.USD)
 		return t, err
 	})

@@ -117,10 +117,10 @@ func (c *conn) putRun(run store.Run) error {
 	usage := run.Chain.Usage
 	err := c.exec(`
 		REPLACE INTO runs (id, row, status, owner, priority, requests, unreported_requests, input_tokens,
-			output_tokens, cached_tokens, reasoning_tokens, estimated_tokens, usd, created_at, updated_at, summary)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens, estimated_tokens, usd, created_at, updated_at, summary)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 		run.ID, run.Row, run.Chain.Status, run.Owner, run.Chain.Priority, usage.Requests, usage.Unreported, usage.InputTokens,
-		usage.OutputTokens, usage.CachedTokens, usage.ReasoningTokens, usage.EstimatedTokens, usage.USD,
+		usage.OutputTokens, usage.CachedTokens, usage.CacheWriteTokens, usage.ReasoningTokens, usage.EstimatedTokens, usage.USD,
 		run.CreatedAt.UnixNano(), run.UpdatedAt.UnixNano(), summary)
 	if err != nil {
 		return err

@@ -17,7 +17,7 @@ const oddJSON = `{"z":{"$ref":"#/$defs/a.b"},"a":[9007199254740993,1.0,1e400],"<
 const oddText = "a\x00b <&> \r\n\u2028 眠り鼠 🐭 "
 
 var fullUsage = api.Usage{
-	Tokens:   api.Tokens{InputTokens: 1 << 40, OutputTokens: 2, CachedTokens: 3, ReasoningTokens: 4},
+	Tokens:   api.Tokens{InputTokens: 1 << 40, OutputTokens: 2, CachedTokens: 3, CacheWriteTokens: 7, ReasoningTokens: 4},
 	Requests: 5, Unreported: 6, EstimatedTokens: 7, USD: 0.125,
 }
 

@@ -91,12 +91,12 @@ var transcriptTests = []test{
 
 	{"UsageSumsTheRequests", func(t *testing.T, s fixture) {
 		fence := s.claim("alice", "run")
-		reported := store.RequestUsage{Usage: &api.Tokens{InputTokens: 10, OutputTokens: 4, CachedTokens: 3, ReasoningTokens: 1}}
+		reported := store.RequestUsage{Usage: &api.Tokens{InputTokens: 10, OutputTokens: 4, CachedTokens: 3, CacheWriteTokens: 2, ReasoningTokens: 1}}
 		s.commit(&fence, store.Commit{Events: events(reported, store.ModelResponse{}, store.RequestUsage{Error: "cut"})})
 		s.commit(&fence, store.Commit{Events: events(reported, store.RequestUsage{EstimatedTokens: 7, USD: 0.5})})
 		s.commit(&fence, store.Commit{Events: events(store.RequestUsage{Usage: reported.Usage, EstimatedTokens: 1, USD: 1, Inherited: true})})
 		assert.Equal(t, api.Usage{
-			Tokens:   api.Tokens{InputTokens: 20, OutputTokens: 8, CachedTokens: 6, ReasoningTokens: 2},
+			Tokens:   api.Tokens{InputTokens: 20, OutputTokens: 8, CachedTokens: 6, CacheWriteTokens: 4, ReasoningTokens: 2},
 			Requests: 4, Unreported: 2, EstimatedTokens: 7, USD: 0.5,
 		}, s.session("alice").Usage)
 	}},

@@ -116,7 +116,7 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 	case err == nil && reply.NeedsInput():
 		return nil, ToolError("The tool asked for input from a person, and there is none to ask.")
 	case err == nil && reply.IsError:
-		return nil, ToolError(capped(c.redactor.Text(textOf(reply))))
+		return nil, ToolError(capped(c.redactor.Text(textOf(reply, nil))))
 	case err == nil:
 		return reply, nil
 	case !sent.mayHaveArrived():

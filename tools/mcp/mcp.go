@@ -154,7 +154,7 @@ func (t *Toolset) Call(ctx context.Context, name, arguments string) (Result, err
 	if err != nil {
 		return Result{}, err
 	}
-	return Result{Text: capped(textOf(reply))}, nil
+	return Result{Text: capped(textOf(reply, attacherOf(ctx)))}, nil
 }
 
 // Close ends the connections, and each stdio server with its children, within 10 seconds. Calls

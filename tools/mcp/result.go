@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -25,14 +26,41 @@ func failure(text string) Result {
 	return Result{Text: capped(text), IsError: true}
 }
 
-func textOf(reply *sdk.CallToolResult) string {
+type attachKey struct{}
+
+// WithAttachments returns a context under which a successful call gives each picture or other binary part
+// of its result to attach. That returns the text that stands for the part, or why it is not shown.
+func WithAttachments(ctx context.Context, attach func(data []byte) (label string, _ error)) context.Context {
+	return context.WithValue(ctx, attachKey{}, attach)
+}
+
+// attacher may be nil, and then nothing is shown.
+type attacher func(data []byte) (string, error)
+
+func attacherOf(ctx context.Context) attacher {
+	attach, _ := ctx.Value(attachKey{}).(func([]byte) (string, error))
+	return attach
+}
+
+func (attach attacher) describe(what, mediaType string, data []byte) string {
+	if attach == nil {
+		return notShown(what, mediaType, data)
+	}
+	label, err := attach(data)
+	if err != nil {
+		return fmt.Sprintf("[%s, %s, %d bytes: not shown, as %v]", what, mediaType, len(data), err)
+	}
+	return label
+}
+
+func textOf(reply *sdk.CallToolResult, attach attacher) string {
 	var parts []string
 	hasText := false
 	for _, content := range reply.Content {
 		if text, ok := content.(*sdk.TextContent); ok && text.Text != "" {
 			hasText = true
 		}
-		if part := describe(content); part != "" {
+		if part := describe(content, attach); part != "" {
 			parts = append(parts, part)
 		}
 	}
@@ -44,12 +72,12 @@ func textOf(reply *sdk.CallToolResult) string {
 	return strings.Join(parts, "\n")
 }
 
-func describe(content sdk.Content) string {
+func describe(content sdk.Content, attach attacher) string {
 	switch c := content.(type) {
 	case *sdk.TextContent:
 		return c.Text
 	case *sdk.ImageContent:
-		return notShown("image", c.MIMEType, c.Data)
+		return attach.describe("image", c.MIMEType, c.Data)
 	case *sdk.AudioContent:
 		return notShown("audio", c.MIMEType, c.Data)
 	case *sdk.ResourceLink:
@@ -59,7 +87,7 @@ func describe(content sdk.Content) string {
 			return ""
 		}
 		if len(c.Resource.Blob) > 0 {
-			return notShown(c.Resource.URI, c.Resource.MIMEType, c.Resource.Blob)
+			return attach.describe(c.Resource.URI, c.Resource.MIMEType, c.Resource.Blob)
 		}
 		return c.Resource.Text
 	default:

@@ -33,15 +33,15 @@ func (t *Toolset) Value(ctx context.Context, name string, arguments json.RawMess
 	if err != nil {
 		return nil, err
 	}
-	value, err := plainjson.Marshal(valueOf(reply))
+	value, err := plainjson.Marshal(valueOf(reply, attacherOf(ctx)))
 	if err != nil {
 		return nil, ToolError("the tool ran, but its answer is not JSON")
 	}
 	return c.redactor.JSON(value), nil
 }
 
-func valueOf(reply *sdk.CallToolResult) any {
-	text := textOf(&sdk.CallToolResult{Content: reply.Content})
+func valueOf(reply *sdk.CallToolResult, attach attacher) any {
+	text := textOf(&sdk.CallToolResult{Content: reply.Content}, attach)
 	var parsed json.RawMessage
 	if trimmed := strings.TrimSpace(text); json.Valid([]byte(trimmed)) && (trimmed[0] == '{' || trimmed[0] == '[') {
 		parsed = json.RawMessage(trimmed)

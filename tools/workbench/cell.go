@@ -81,6 +81,9 @@ type Outcome struct {
 	// Met is whether the condition of a Kernel.Check was true. If so, Output ends with its repr.
 	Met bool
 
+	// Pictures are those that it showed, in order. Kernel.ReadPicture has each until the next cell.
+	Pictures []Picture
+
 	// Notes are sentences for the model, such as that a call was never awaited.
 	Notes []string
 
@@ -98,7 +101,7 @@ type Wait struct {
 
 // The methods that a cell can call on its host.
 const (
-	MethodSend    = "local.send"      // Args is {"text": "…"}
+	MethodSend    = "local.send"      // Args is {"text": "…"}, with "files": ["…"] if there are any
 	MethodInspect = "runtime.inspect" // Args is {}
 
 	// MethodTool has the Args {"name": "crm.lookup", "args": […], "kwargs": {…}}. Its reply is one of

@@ -90,10 +90,11 @@ type wireOutcome struct {
 		Reason  string   `json:"reason"`
 		Every   float64  `json:"every"`
 	} `json:"wait"`
-	Value json.RawMessage `json:"value"`
-	Met   bool            `json:"met"`
-	Notes []string        `json:"notes"`
-	Ran   float64         `json:"ran"`
+	Value    json.RawMessage `json:"value"`
+	Met      bool            `json:"met"`
+	Pictures []Picture       `json:"pictures"`
+	Notes    []string        `json:"notes"`
+	Ran      float64         `json:"ran"`
 }
 
 func (w wireOutcome) decode() Outcome {
@@ -106,6 +107,9 @@ func (w wireOutcome) decode() Outcome {
 		Met:    w.Met,
 		Notes:  printables(w.Notes),
 		Ran:    duration(w.Ran),
+	}
+	for _, picture := range w.Pictures {
+		o.Pictures = append(o.Pictures, Picture{Name: printable(picture.Name), Digest: picture.Digest})
 	}
 	if w.Wait != nil {
 		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every)}

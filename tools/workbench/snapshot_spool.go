@@ -30,7 +30,11 @@ func (k *Kernel) takeSpool(name string) (*os.File, error) {
 	}
 	defer tmp.Close()
 	defer func() { _ = tmp.Remove(name) }()
+	return openPlain(tmp, name)
+}
 
+// openPlain opens a regular file that has no other name.
+func openPlain(tmp *os.Root, name string) (*os.File, error) {
 	named, err := tmp.Lstat(name)
 	if err != nil {
 		return nil, err

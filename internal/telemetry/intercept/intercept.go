@@ -115,7 +115,7 @@ func endingOf(result any, err error) telemetry.Ending {
 		status = cmp.Or(result.Status, status)
 	}
 	end := telemetry.Ending{Status: string(status)}
-	if status == api.StatusFailed || status == api.StatusTimeout {
+	if slices.Contains([]api.Status{api.StatusFailed, api.StatusTimeout, api.StatusCut, api.StatusRefused}, status) {
 		end.ErrorType = end.Status
 	}
 	return end

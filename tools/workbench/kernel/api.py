@@ -5,20 +5,24 @@ Snapshots name the classes of these modules, so to move or rename one is to chan
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+import os
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from . import limits
+from . import limits, wire
 from .host import Host
+from .pictures import in_workspace
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Path = str | os.PathLike[str]
 
 _MANUAL = """\
 The person that you work for.
 
-await local.send(text)
-    Says text to them, after review, and returns a receipt. Nothing else reaches them."""
+await local.send(text, files=["chart.png"])
+    Says text to them, after review, and returns a receipt. Nothing else reaches them. The files,
+    which may be left out, are in the workspace, and go as they are at that moment."""
 
 # The coroutines that this cell has made. Python's own warning misses one kept in a variable.
 _made: list[Any] = []
@@ -100,9 +104,10 @@ class Builtin(Savable):
 class Local(Builtin):
     def __init__(self, host: Host) -> None:
         super().__init__(host, _MANUAL)
+        self._workspace = ""
 
     @watched
-    async def send(self, text: str) -> Receipt:
+    async def send(self, text: str, files: Path | Iterable[Path] | None = None) -> Receipt:
         """Says text to the person, after review. Nothing else reaches them."""
         self._host.refuse_in_check("local.send")
         if not isinstance(text, str):
@@ -116,4 +121,29 @@ class Local(Builtin):
                 f"local.send: text is {size} bytes, and the limit is {limits.SPEECH_BYTES}:"
                 " say less, or write it to a file"
             )
-        return Receipt(self._host.call("local.send", text=text) or {})
+        paths = self._find([files] if isinstance(files, str | os.PathLike) else files or [])
+        return Receipt(self._host.call("local.send", text=text, **paths) or {})
+
+    def _find(self, files: Iterable[Path]) -> dict[str, list[str]]:
+        """Returns the argument that names the files as the workspace's top knows them, if any."""
+        paths = []
+        for file in files:
+            if not isinstance(file, str | os.PathLike):
+                kind = type(file).__name__
+                raise TypeError(f"local.send: files takes paths, not {kind}: save it to a file")
+            given = os.fsdecode(file)
+            if os.path.isdir(given):
+                raise IsADirectoryError(f"local.send: {given!r} is a folder: list its files")
+            if not os.path.isfile(given):
+                raise FileNotFoundError(f"local.send: there is no file {given!r}")
+            path = in_workspace(self._workspace, given)
+            if path is None:
+                raise ValueError(f"local.send: {given!r} is outside the workspace: copy it in")
+            paths.append(path)
+        paths = list(dict.fromkeys(paths))
+        if len(paths) > limits.FILES_PER_SEND or len(wire.compact(paths)) > limits.PATHS_BYTES:
+            raise ValueError(
+                f"local.send: a message takes {limits.FILES_PER_SEND} files, and"
+                f" {limits.PATHS_BYTES} bytes of their paths: put them in one archive"
+            )
+        return {"files": paths} if paths else {}

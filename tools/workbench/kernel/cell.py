@@ -101,6 +101,7 @@ class Cell:
             "error": done.error.to_wire(),
             "wait": done.wait,
             "met": done.met and self.is_check and status == "completed",
+            "pictures": done.pictures,
             "notes": done.notes,
             "ran": time.monotonic() - self._started,
         } | (self._accepted if self._accepted and status == "finished" else {})

@@ -1,11 +1,10 @@
-"""Writes matplotlib's figures to the workspace, where a notebook would show them.
+"""Shows matplotlib's figures where a notebook would, and those that a cell saves to a file.
 
 It never imports matplotlib: it waits for a cell to do that.
 """
 
 import functools
 import io
-import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -13,16 +12,17 @@ from contextlib import suppress
 from typing import Any
 
 from . import imports
+from .pictures import Pictures
 
 _FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
 
 
 class Figures:
-    def __init__(self, workspace: str, notes: list[str]) -> None:
-        self._workspace = workspace
+    def __init__(self, pictures: Pictures, notes: list[str]) -> None:
+        self._pictures = pictures
         self._notes = notes
-        self._numbers = itertools.count(1)
         self._saved: weakref.WeakSet[Any] = weakref.WeakSet()  # in this cell, by it or by us
+        self._shown: weakref.WeakSet[Any] = weakref.WeakSet()
         self._figure: type | None = None
         self._pyplot: Any = None
 
@@ -39,6 +39,7 @@ class Figures:
 
     def begin_cell(self) -> None:
         self._saved.clear()
+        self._shown.clear()
 
     def end_cell(self) -> None:
         for figure in self._close_each():
@@ -55,18 +56,23 @@ class Figures:
             yield figure
 
     def _save(self, figure: Any) -> None:
-        if figure in self._saved or figure.get_children() == [figure.patch]:
+        if figure in self._shown or figure.get_children() == [figure.patch]:
             return
-        png = io.BytesIO()  # A figure that cannot be drawn leaves no file.
-        figure.savefig(png, format="png", bbox_inches="tight")
-        for number in self._numbers:
-            path = os.path.join(self._workspace, name := f"figure-{number}.png")
-            with suppress(FileExistsError), open(path, "xb") as file:
-                file.write(png.getvalue())
-                break
-        with suppress(OSError):  # The cell may have removed the folder that it is in.
-            path = name if os.path.samefile(".", self._workspace) else path
-        print(f"[figure saved: {path}]")
+        if figure not in self._saved:
+            self._pictures.save("figure", _draw(figure))  # One that cannot be drawn leaves no file.
+        elif self._pictures.has_room():
+            self._pictures.add("figure.png", _draw(figure))
+        self._shown.add(figure)
+
+    def _show_saved(self, figure: Any, target: object) -> None:
+        """Shows a figure that the cell has saved, unless that was to a stream, as a film's are."""
+        path = os.fspath(target) if isinstance(target, str | os.PathLike) else None
+        if not isinstance(path, str) or not self._pictures.has_room():
+            return
+        as_it_is = not path.lower().endswith(".pdf") and self._pictures.show_file(path)
+        if not as_it_is and figure not in self._shown:
+            self._pictures.add(path, _draw(figure))
+        self._shown.add(figure)
 
     def _on_figure(self, module: Any) -> None:
         self._figure = module.Figure
@@ -75,11 +81,14 @@ class Figures:
         def savefig(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
             original(figure, *args, **kwargs)
             self._saved.add(figure)
+            with suppress(Exception):  # The cell has its file, whatever becomes of our copy.
+                self._show_saved(figure, args[0] if args else None)
 
         @_around(module.Figure)
         def clear(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
             original(figure, *args, **kwargs)
             self._saved.discard(figure)
+            self._shown.discard(figure)
 
         @_around(module.Figure)
         def show(_: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
@@ -96,6 +105,12 @@ class Figures:
         @_around(pyplot)
         def switch_backend(original: Any, newbackend: object) -> None:
             original(newbackend if str(newbackend).lower() in _FILE_BACKENDS else "agg")
+
+
+def _draw(figure: Any) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", bbox_inches="tight")
+    return png.getvalue()
 
 
 def _around(owner: object) -> Callable[[Callable[..., None]], None]:

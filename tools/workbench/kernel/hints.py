@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from . import runtime, tools
+from .pictures import in_workspace
 from .tracebacks import is_cell
 
 _INPUT = (
@@ -155,8 +156,7 @@ def _ask_for(package: str) -> str:
 
 def _refused(error: OSError, workspace: str) -> str | None:
     paths = [p for p in (error.filename, error.filename2) if isinstance(p, str | os.PathLike)]
-    inside = os.path.join(os.path.realpath(workspace), "")
-    if any(not os.path.realpath(path).startswith(inside) for path in paths):
+    if any(in_workspace(workspace, os.fspath(path)) is None for path in paths):
         return (
             "The sandbox keeps a cell to its workspace, HOME and TMPDIR. Work there, or ask the"
             " person to start dormouse with --allow-read or --allow-write for that path."

@@ -3,6 +3,11 @@
 OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
 SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
 SENDS_PER_CELL = 1000
+FILES_PER_SEND = 100
+PATHS_BYTES = 32 << 10  # of those files, as JSON
+PATH_CHARS = 400  # of a picture's name
+PICTURES_PER_CELL = 20  # attachment.MaxPerMessage in Go
+PICTURE_BYTES = 64 << 20  # attachment.MaxFileBytes
 CALLS_PER_CELL = 1000  # of those that carry JSON: all but local.send and runtime.inspect
 ARGUMENT_BYTES = 256 << 10
 ARGUMENT_DEPTH = 100

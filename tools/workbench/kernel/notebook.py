@@ -19,6 +19,7 @@ from .host import Host
 from .loop import Loop
 from .magic_syntax import MAGIC
 from .magics import Magics
+from .pictures import Pictures
 from .runtime import Runtime
 from .streams import Streams
 from .tools import Tools
@@ -32,8 +33,9 @@ class Notebook:
         self.namespace = vars(self._main)
         self.halt = Halt(self.namespace)
         self.host = Host(channel, self.halt)
+        self.local = api.Local(self.host)
         self.api = {
-            "local": api.Local(self.host),
+            "local": self.local,
             "runtime": Runtime(self.host, self.halt),
             "tools": Tools(self.host),
         }
@@ -47,9 +49,10 @@ class Notebook:
         self._names: tuple[str, ...] = ()  # the globals that it mentions
 
     def open(self, workspace: str) -> None:
-        self._workspace = workspace
+        self._workspace = self.local._workspace = workspace
         self._magics = Magics(workspace, self._notes)
-        self._figures = Figures(workspace, self._notes)
+        self._pictures = Pictures(workspace, self._notes)
+        self._figures = Figures(self._pictures, self._notes)
         self._figures.install()
         imports.provide(self.api)
         forking.prefer_fork()
@@ -103,6 +106,7 @@ class Notebook:
             "error": Ends.of(traceback).to_wire(),
             "wait": how and how.wait,
             "met": self._met,
+            "pictures": self._pictures.to_wire(),
             "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
         }
 
@@ -112,6 +116,7 @@ class Notebook:
         self._met = False
         self._names = ()
         self._notes.clear()
+        self._pictures.begin_cell()
         self._figures.begin_cell()
         self._streams.restore()
         self.loop.restore()
@@ -160,13 +165,16 @@ class Notebook:
     def _show(self, value: object) -> None:
         if inspect.iscoroutine(value):
             _ = api.watch(value)
-        if value is not None and not self._figures.show(value):
+        if value is not None and not self._show_picture(value):
             self._value = Ends.of(repr(value))
 
     def _display(self, *values: object, **_: object) -> None:
         for value in values:
-            if not self._figures.show(value):
+            if not self._show_picture(value) and not self._pictures.show_file(value):
                 print(repr(value))
+
+    def _show_picture(self, value: object) -> bool:
+        return self._figures.show(value) or self._pictures.show(value)
 
     def _judge(self, error: BaseException | None, checking: bool) -> tuple[str, list[str]]:
         """Returns the cell's status, and notes on what the status leaves out."""

@@ -31,6 +31,7 @@ class Done:
     error: Ends
     wait: Message | None
     met: bool
+    pictures: list[Message]
     notes: list[str]
 
 
@@ -46,7 +47,12 @@ def call(report: Message) -> Call:
     _require(method == "local.send", "method")
     text = _field(_field(report, "args", dict), "text", str)
     _require(len(text.encode(errors="surrogatepass")) <= limits.SPEECH_BYTES, "text")
-    return Call(seq, method, {"text": text})
+    args = {"text": text}
+    if "files" not in report["args"]:
+        return Call(seq, method, args)
+    files = _list(report["args"], "files", str)
+    _require(len(files) <= limits.FILES_PER_SEND, "files")
+    return Call(seq, method, args | {"files": _json(files, limits.PATHS_BYTES)})
 
 
 def done(report: Message) -> Done:
@@ -59,6 +65,7 @@ def done(report: Message) -> Done:
         error=_ends(_field(report, "error", dict)),
         wait=_wait(_field(report, "wait", dict)) if status == "yielded" else None,
         met=report.get("met") is True,
+        pictures=[_picture(p) for p in _list(report, "pictures", dict)[: limits.PICTURES_PER_CELL]],
         notes=[note[: limits.NOTE_CHARS] for note in notes],
     )
 
@@ -85,6 +92,12 @@ def failed(report: Message) -> Message:
 
 def _cut(text: str, chars: int) -> str:
     return text if len(text) <= chars else f"{text[:chars]} [and more]"
+
+
+def _picture(picture: Message) -> Message:
+    digest = _field(picture, "digest", str)
+    _require(len(digest) == 64 and digest.isalnum(), "digest")
+    return {"name": _field(picture, "name", str)[: limits.PATH_CHARS], "digest": digest}
 
 
 def _wait(wait: Message) -> Message:

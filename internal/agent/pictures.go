@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/attachment"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/tools/workspace"
+)
+
+// This file takes in the pictures and PDFs that the model is to see: a cell's, a tool's, and those that
+// are handed in. One that cannot be shown costs only itself, and the model is told why.
+
+func notShown(name string, why error) string {
+	return fmt.Sprintf("%q cannot be shown to you: %v.", name, why)
+}
+
+// takePictures stores what a cell showed. Its notes are for the model.
+func (s *session) takePictures(ctx context.Context, kernel *workbench.Kernel, pictures []workbench.Picture) (shown []llm.Attachment, notes []string, _ error) {
+	for _, picture := range pictures {
+		data, err := kernel.ReadPicture(picture, attachment.MaxFileBytes+1)
+		var prepared llm.Attachment
+		if err == nil {
+			prepared, err = attachment.Prepare(picture.Name, data)
+		}
+		if err != nil {
+			notes = append(notes, notShown(picture.Name, err))
+			continue
+		}
+		ctx, cancel := job.Uncancelled(ctx)
+		kept, err := attachment.Put(ctx, s.Store, s.run.Session, prepared)
+		cancel()
+		if err != nil {
+			return nil, nil, err
+		}
+		shown = append(shown, kept...)
+	}
+	return shown, notes, nil
+}
+
+// takeCollected stores what the cell's tool calls have brought since it was last called. The files also go
+// into the workspace, where the cell can work on them or send them.
+func (h *host) takeCollected(ctx context.Context) ([]llm.Attachment, error) {
+	prepared, originals := h.collected.Prepared[h.taken:], h.collected.Originals[h.taken:]
+	h.taken += len(prepared)
+	for i, a := range prepared {
+		if err := h.writeFile(a.Name, originals[i]); err != nil {
+			h.Logger.Warn("a tool's picture is not in the workspace", "session", h.run.Session, "error", err)
+		}
+	}
+	ctx, cancel := job.Uncancelled(ctx)
+	defer cancel()
+	return attachment.Put(ctx, h.Store, h.run.Session, prepared...)
+}
+
+func (h *host) writeFile(name string, data []byte) error {
+	root, err := os.OpenRoot(string(h.folder()))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return workspace.Export(root, store.File{Path: name, Mode: 0o644, Size: int64(len(data))}, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// folder is the running cell's workspace.
+func (h *host) folder() workspace.Folder {
+	dir, _ := h.bench.Workspace(h.row.ID, h.running.Kernel)
+	return workspace.Folder(dir)
+}
+
+// showHandedIn attaches each picture and PDF that came by itself, and not in a folder.
+func (a *Agent) showHandedIn(ctx context.Context, session string, message *store.UserMessage) error {
+	for _, file := range message.Files {
+		if strings.Contains(file.Path, "/") || len(file.Blobs) == 0 {
+			continue
+		}
+		head, err := a.Store.Blob(ctx, session, file.Blobs[0])
+		if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) {
+			return err
+		}
+		if attachment.Sniff(head) == "" {
+			continue
+		}
+		if len(message.Attachments) == attachment.MaxPerMessage {
+			message.Unshown = append(message.Unshown, fmt.Sprintf("Only the first %d pictures and PDFs are shown to you.", attachment.MaxPerMessage))
+			return nil
+		}
+		var data bytes.Buffer
+		file.Blobs = file.Blobs[:min(len(file.Blobs), attachment.MaxFileBytes/store.BlobBytes+1)]
+		if err := store.CopyFile(ctx, a.Store, session, file, &data); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		prepared, err := attachment.Prepare(file.Path, data.Bytes())
+		if err != nil {
+			message.Unshown = append(message.Unshown, notShown(file.Path, err))
+			continue
+		}
+		kept, err := attachment.Put(ctx, a.Store, session, prepared)
+		if err != nil {
+			return err
+		}
+		message.Attachments = append(message.Attachments, kept...)
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+// Package providers is the one table of the providers that are built in: the variables that set each up,
+// and the keys that its type takes in a config file.
+package providers
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/anthropic"
+	"github.com/dormouse/dormouse/llm/limit"
+	"github.com/dormouse/dormouse/llm/ollama"
+	"github.com/dormouse/dormouse/llm/openai"
+)
+
+// The types of provider.
+const (
+	OpenAI    = "openai"
+	Anthropic = "anthropic"
+	Ollama    = "ollama"
+)
+
+// An Entry is a provider under `providers` in the config file.
+type Entry struct {
+	Type        string
+	BaseURL     string
+	APIKeyEnv   string // the variable that holds the key, which is never in the file
+	IdleTimeout time.Duration
+
+	// Only some types take these.
+	API           string
+	Headers       map[string]string
+	ExtraBody     map[string]any
+	ContextLength int
+
+	RPM, TPM, MaxConcurrent int // 0 is no limit
+}
+
+// A Builtin is a provider that a worker has without a config file.
+type Builtin struct {
+	Name, Type string
+	// URLVariable and KeyVariable are where it takes its address and its key from. Either may be empty.
+	URLVariable, KeyVariable string
+	// url is set for a service that speaks another's protocol. It exists only where its key is set.
+	url string
+
+	// The one whose name is its type defines that type: the keys that only some types take, and how to make one.
+	keys []string
+	make func(e Entry, key string) (llm.Provider, error)
+}
+
+// Table has every built-in provider that is a server.
+var Table = []Builtin{
+	{
+		Name: OpenAI, Type: OpenAI, URLVariable: "OPENAI_BASE_URL", KeyVariable: "OPENAI_API_KEY",
+		keys: []string{"api", "headers", "extra_body"},
+		make: func(e Entry, key string) (llm.Provider, error) {
+			return openai.New(openai.Config{
+				BaseURL: e.BaseURL, API: openai.API(e.API), APIKey: key, IdleTimeout: e.IdleTimeout, Headers: e.Headers, ExtraBody: e.ExtraBody,
+			})
+		},
+	},
+	{
+		Name: Anthropic, Type: Anthropic, URLVariable: "ANTHROPIC_BASE_URL", KeyVariable: "ANTHROPIC_API_KEY",
+		keys: []string{"headers", "extra_body"},
+		make: func(e Entry, key string) (llm.Provider, error) {
+			return anthropic.New(anthropic.Config{BaseURL: e.BaseURL, APIKey: key, IdleTimeout: e.IdleTimeout, Headers: e.Headers, ExtraBody: e.ExtraBody})
+		},
+	},
+	{
+		Name: Ollama, Type: Ollama, URLVariable: "OLLAMA_HOST",
+		keys: []string{"context_length"},
+		make: func(e Entry, key string) (llm.Provider, error) {
+			return ollama.New(ollama.Config{Host: e.BaseURL, APIKey: key, IdleTimeout: e.IdleTimeout, ContextLength: e.ContextLength})
+		},
+	},
+	{Name: "google", Type: OpenAI, KeyVariable: "GEMINI_API_KEY", url: "https://generativelanguage.googleapis.com/v1beta/openai"},
+}
+
+// Find returns the built-in provider of a name, or the zero Builtin.
+func Find(name string) Builtin {
+	if i := slices.IndexFunc(Table, func(b Builtin) bool { return b.Name == name }); i >= 0 {
+		return Table[i]
+	}
+	return Builtin{}
+}
+
+// Types returns those that an entry may have.
+func Types() (types []string) {
+	for _, b := range Table {
+		if b.make != nil {
+			types = append(types, b.Name)
+		}
+	}
+	return types
+}
+
+// Misplaced returns a key that an entry has and its type does not take, if there is one, and the types that do.
+func (e Entry) Misplaced() (key string, takers []string) {
+	given := map[string]bool{"api": e.API != "", "headers": e.Headers != nil, "extra_body": e.ExtraBody != nil, "context_length": e.ContextLength != 0}
+	for _, b := range Table {
+		for _, taken := range b.keys {
+			if given[taken] && !slices.Contains(Find(e.Type).keys, taken) && cmp.Or(key, taken) == taken {
+				key, takers = taken, append(takers, b.Name)
+			}
+		}
+	}
+	return key, takers
+}
+
+// Set returns those of the provider's variables that are set.
+func (b Builtin) Set() []string {
+	return slices.DeleteFunc([]string{b.URLVariable, b.KeyVariable}, func(name string) bool { return os.Getenv(name) == "" })
+}
+
+// New returns the provider that an entry describes. It makes no request.
+func New(name string, e Entry) (llm.Provider, error) {
+	// An entry that only adjusts a built-in provider keeps its variables. One with an address of
+	// its own is another server, and must not be sent that provider's key.
+	if b := Find(name); b.Type == e.Type && e.BaseURL == "" {
+		e.BaseURL, e.APIKeyEnv = cmp.Or(b.url, os.Getenv(b.URLVariable)), cmp.Or(e.APIKeyEnv, b.KeyVariable)
+	}
+	provider, err := Find(e.Type).make(e, os.Getenv(e.APIKeyEnv))
+	if err != nil {
+		return nil, err
+	}
+	if limits := (limit.Limits{RPM: e.RPM, TPM: e.TPM, MaxConcurrent: e.MaxConcurrent}); limits != (limit.Limits{}) {
+		provider = limit.New(provider, limits)
+	}
+	return provider, nil
+}
+
+// FromEnvironment returns the built-in providers, by name, as their variables set them up.
+func FromEnvironment() (map[string]llm.Provider, error) {
+	all := map[string]llm.Provider{}
+	for _, b := range Table {
+		if b.url != "" && len(b.Set()) == 0 {
+			continue
+		}
+		provider, err := New(b.Name, Entry{Type: b.Type})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", strings.Join(b.Set(), " or "), err)
+		}
+		all[b.Name] = provider
+	}
+	return all, nil
+}
