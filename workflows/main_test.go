@@ -23,7 +23,6 @@ import (
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
@@ -73,9 +72,8 @@ func newRig(t *testing.T, respond func(modeltest.Request) modeltest.Reply, optio
 	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx, name: rand.Text(), dir: t.TempDir(), model: modeltest.New(t, respond)}
-	provider, err := openai.New(openai.Config{BaseURL: r.model.URL, APIKey: "sk-never-stored", IdleTimeout: time.Hour})
-	require.NoError(t, err)
-	r.options = append([]worker.Option{worker.WithProvider("openai", provider)}, options...)
+	r.options = append([]worker.Option{worker.WithProvider("openai", r.model.Provider(t, modeltest.APIOf(t)))}, options...)
+	var err error
 	r.store, err = sqlite.Open(ctx, filepath.Join(r.dir, "store.db"))
 	require.NoError(t, err)
 	r.client = starter.New(temporal, r.store, starter.Options{TaskQueue: r.name})
@@ -130,8 +128,10 @@ func newReplayer(t *testing.T) sdkworker.WorkflowReplayer {
 	return replayer
 }
 
+// start leaves the default nudge off, so that a script need not speak.
 func (r *rig) start(in api.TurnInput) *starter.Turn {
 	r.Helper()
+	in.NoNudge = !in.Nudge
 	turn, err := r.client.Start(r.ctx, r.name, in)
 	require.NoError(r, err)
 	return turn

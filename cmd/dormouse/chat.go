@@ -30,7 +30,7 @@ func (a *app) chatCommand() *cobra.Command {
 			if err := flags.complete(cmd); err != nil {
 				return err
 			}
-			flags.input.Nudge = true
+			flags.input.Nudge = !flags.input.NoNudge
 			c, err := a.connectFor(cmd.Context(), flags.session, flags.local, &flags.input)
 			if err != nil {
 				return err

@@ -31,6 +31,7 @@ func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
+	flags.BoolVar(&f.input.Nudge, "nudge", false, "remind a silent agent to speak: always, or with =false never (default: if it answers in prose)")
 	a.bindTerms(cmd, &f.input)
 	f.local.bind(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("session", a.completeSession) // It fails only for a flag that is missing.
@@ -44,6 +45,7 @@ func (f *turnFlags) complete(cmd *cobra.Command) error {
 	if err := starter.CheckFiles(f.files...); err != nil {
 		return usagef("--file: %w", err)
 	}
+	f.input.NoNudge = cmd.Flags().Changed("nudge") && !f.input.Nudge
 	if !cmd.Flags().Changed("session") {
 		f.session = newSessionName(cmd.Name())
 	}

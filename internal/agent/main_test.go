@@ -22,7 +22,6 @@ import (
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -57,8 +56,7 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	r := &rig{T: t, ctx: t.Context(), run: agent.Run{Session: "s", ID: "run"}, budget: time.Hour}
 	r.bench = workbench.Config{Dir: t.TempDir()}
 	r.model = modeltest.New(t, modeltest.Sequence(replies...))
-	provider, err := openai.New(openai.Config{BaseURL: r.model.URL})
-	require.NoError(t, err)
+	provider := r.model.Provider(t, modeltest.APIOf(t))
 	db, err := sqlite.Open(r.ctx, filepath.Join(r.bench.Dir, "store.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })

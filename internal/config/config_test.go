@@ -216,7 +216,7 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"tab":               {given{file: "engine:\n\ta: 1"}, `not valid YAML: .* not with a tab as on line 2$`},
 		"no-break space":    {given{file: "json: true\nport:\u00a01\nui-port: 2"}, `not valid YAML: .* no-break space on line 2$`},
 		"no type":           {provider(""), `providers.p in .* add type`},
-		"unknown type":      {provider("type: acme"), `providers.p.type in .* use openai or ollama$`},
+		"unknown type":      {provider("type: acme"), `providers.p.type in .* use openai or anthropic or ollama$`},
 		"key in the file":   {provider("type: openai, api_key: s3cret"), `providers.p.api_key in .* api_key_env`},
 		"key for its name":  {provider("type: openai, api_key_env: sk-s3cret"), `name the variable`},
 		"URL":               {provider("type: openai, base_url: 'localhost:80'"), `providers.p.base_url in .* HTTP URL`},

@@ -2,7 +2,6 @@ package openai
 
 import (
 	"regexp"
-	"slices"
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/fallback"
@@ -14,6 +13,7 @@ import (
 
 var (
 	mistralID = regexp.MustCompile(`^[a-zA-Z0-9]{9}$`)
+	derivedID = regexp.MustCompile(`^[A-Z2-7]{9}$`) // As [llm.CallID] makes them.
 	usualForm = fallback.Feature{Name: "ids and roles as they are", Sign: regexp.MustCompile(
 		`(?i)tool.?call.?id|role '\w+' after role|roles must alternate`)}
 )
@@ -24,8 +24,21 @@ func (d dialect) needsMistralRules(a *fallback.Attempt) bool {
 	if d == mistral || mistralModel.MatchString(a.Request.Model) || !a.Use(usualForm) {
 		return true
 	}
-	foreign := func(m llm.Message) bool { return m.ToolCallID != "" && !mistralID.MatchString(m.ToolCallID) }
-	return d == compatible && !slices.ContainsFunc(a.Request.Messages, foreign)
+	return d == compatible && hasMistralIDs(a.Request.Messages)
+}
+
+// hasMistralIDs reports whether every call's id has Mistral's form, and the model gave at least one itself.
+func hasMistralIDs(messages []llm.Message) (given bool) {
+	for _, m := range messages {
+		if m.ToolCallID == "" {
+			continue
+		}
+		if !mistralID.MatchString(m.ToolCallID) {
+			return false
+		}
+		given = given || !derivedID.MatchString(m.ToolCallID)
+	}
+	return given
 }
 
 // forMistral returns a conversation that keeps those rules.

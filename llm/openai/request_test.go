@@ -106,7 +106,8 @@ func TestServerWithMistralsRulesGetsAValidRequest(t *testing.T) {
 		requests  int
 	}{
 		"by the model's name": {"mistral-" + modeltest.Mistral, "call_from_another_model", 1},
-		"by the ids":          {modeltest.Mistral, llm.CallID("made up"), 1},
+		"by the ids":          {modeltest.Mistral, "aB3dE6gH9", 1},
+		"with an id of ours":  {modeltest.Mistral, llm.CallID("made up"), 2},
 		"by its refusal":      {modeltest.Mistral, "call_from_another_model", 2},
 	} {
 		server := modeltest.New(t, modeltest.Script())

@@ -20,9 +20,10 @@ Path = str | os.PathLike[str]
 _MANUAL = """\
 The person that you work for.
 
+await local.send(text)
+    Says text to them, after review, and returns a receipt. Nothing else reaches them.
 await local.send(text, files=["chart.png"])
-    Says text to them, after review, and returns a receipt. Nothing else reaches them. The files,
-    which may be left out, are in the workspace, and go as they are at that moment."""
+    Sends files of the workspace with it, as they are at that moment."""
 
 # The coroutines that this cell has made. Python's own warning misses one kept in a variable.
 _made: list[Any] = []
