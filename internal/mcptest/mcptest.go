@@ -5,14 +5,18 @@
 //	recall    gives that value, or "nothing"
 //	append    {"path": "f", "line": "x"} adds a line to a file; with "hold": true it then never answers
 //	fail      fails with "it broke"
+//	snap      gives the text "snapped" and the image [Picture]
 //
 // A test binary that imports this package is also the stdio server.
 package mcptest
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"image"
+	"image/png"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -93,7 +97,20 @@ func New() *sdk.Server {
 	addTool(server, &sdk.Tool{Name: "append", Description: "Add a line to a file."}, appendLine)
 	addTool(server, &sdk.Tool{Name: "fail", Description: "Fail."},
 		func(context.Context, *sdk.ServerSession, struct{}) (any, error) { return nil, errors.New("it broke") })
+	sdk.AddTool(server, &sdk.Tool{Name: "snap", Description: "Take a picture."}, snap)
 	return server
+}
+
+// Picture returns the image that snap gives: a PNG of 30 by 20 pixels.
+func Picture() []byte {
+	var encoded bytes.Buffer
+	_ = png.Encode(&encoded, image.NewGray(image.Rect(0, 0, 30, 20))) // A buffer takes any write.
+	return encoded.Bytes()
+}
+
+func snap(context.Context, *sdk.CallToolRequest, struct{}) (*sdk.CallToolResult, any, error) {
+	content := []sdk.Content{&sdk.TextContent{Text: "snapped"}, &sdk.ImageContent{MIMEType: "image/png", Data: Picture()}}
+	return &sdk.CallToolResult{Content: content}, nil, nil
 }
 
 type terms struct {

@@ -183,7 +183,7 @@ func TestWhatARetryCannotMendIsInvalid(t *testing.T) {
 	for name, want := range map[string]string{
 		"other":   `unknown MCP server "other" (known: empty, ftp, `,
 		"s/":      "names no tool",
-		"s/sum":   "its tools are add, append, fail, recall, remember",
+		"s/sum":   "its tools are add, append, fail, recall, remember, snap",
 		"missing": "was not found",
 		"text":    "not a program",
 		"nowhere": "not a folder",
