@@ -3,7 +3,7 @@ model: scripted/replies.yaml # Needs no key. DORMOUSE_MODEL names a real one.
 
 models:
   # Less than the model can take, so that a step in the fourth week costs what one in the first did.
-  openai/gpt-4o-mini: { context_window: 8000 }
+  openai/gpt-6.2-sol: { context_window: 8000 }
 
 http:
   shop:

@@ -1,8 +1,8 @@
 ## dormouse's settings. To switch an example on, take the "# " off its lines.
 ## Any flag that all commands share can be a key here. `dormouse doctor` checks this file.
 
-## PROVIDER/NAME. openai reads OPENAI_API_KEY and OPENAI_BASE_URL, and ollama reads OLLAMA_HOST.
-# model: openai/gpt-4o-mini
+## PROVIDER/NAME. openai reads OPENAI_API_KEY, anthropic ANTHROPIC_API_KEY, and ollama OLLAMA_HOST.
+# model: openai/gpt-6.2-sol
 
 ## Profiles, for `dormouse run --agent NAME`. The one named default serves when none is named.
 agents:
@@ -10,7 +10,8 @@ agents:
     system: Be brief, and say how you checked your answer.
 #   support:
 #     system: Answer the customer. Look their order up first.
-#     model: openai/gpt-4o-mini
+#     model: openai/gpt-6.2-sol
+#     options: { reasoning_effort: low }
 #     tools: [shop]
 #     budget: { usd: 2, per: 1d }
 #     review:
@@ -31,6 +32,6 @@ agents:
 # webhooks:
 #   team: { format: slack, url: "${SLACK_WEBHOOK_URL}" }
 
-## A budget in dollars needs a price, for a million tokens. Check yours with the provider.
+## A budget in dollars needs a price, for a million tokens. These figures are made up: get yours from the provider.
 # models:
-#   openai/gpt-4o-mini: { context_window: 128000, price: { input: 0.15, output: 0.60 } }
+#   openai/gpt-6.2-sol: { context_window: 200000, price: { input: 2, output: 10 } }
