@@ -47,9 +47,16 @@ func Sniff(head []byte) string {
 	}
 }
 
+var pictureName = regexp.MustCompile(`(?i)\.(png|jpe?g|gif|webp|bmp|tiff?|pdf|hei[cf]|avif)$`)
+
+// Expected reports whether a person who hands in a file of this name expects it to be seen.
+func Expected(name string) bool { return pictureName.MatchString(name) }
+
 // Prepare returns a file as a model is to get it. An error says why it cannot be shown.
 func Prepare(name string, data []byte) (a llm.Attachment, err error) {
 	switch mediaType := Sniff(data); {
+	case len(data) == 0:
+		return a, errors.New("it is empty")
 	case mediaType == "":
 		return a, errors.New("it is no PNG, JPEG, GIF, WebP, BMP, TIFF or PDF")
 	case len(data) > MaxFileBytes:
