@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -69,7 +70,7 @@ func (m modelReviewer) Review(ctx context.Context, message Message) (Verdict, er
 	case response.Ending() == llm.Refused:
 		return Verdict{}, errors.New("the model refused to reply")
 	case len(response.Unseen) > 0:
-		return Verdict{Status: store.SpeechHeld, Reason: fmt.Sprintf("the reviewing model cannot see %q", response.Unseen[0])}, nil
+		return Verdict{Status: store.SpeechHeld, Reason: "the reviewing model cannot see " + response.Unseen[0]}, nil // present has quoted it.
 	}
 	verdict, ok := parseVerdict(response.Message.Content)
 	if !ok {
@@ -95,7 +96,10 @@ func present(message Message) (llm.Message, error) {
 	}
 	room := maxFileText
 	for _, file := range message.Files {
-		if attachment.Sniff(file.Data) != "" && len(m.Attachments) < attachment.MaxPerMessage {
+		if attachment.Sniff(file.Data) != "" {
+			if len(m.Attachments) == attachment.MaxPerMessage {
+				return m, fmt.Errorf("the reviewing model cannot see %q: it takes %d pictures and PDFs", file.Path, attachment.MaxPerMessage)
+			}
 			shown, err := attachment.Prepare(string(quote(file.Path)), file.Data)
 			if err != nil {
 				return m, fmt.Errorf("the reviewing model cannot see %q: %w", file.Path, err)
@@ -103,14 +107,22 @@ func present(message Message) (llm.Message, error) {
 			m.Attachments = append(m.Attachments, shown)
 			continue
 		}
-		text := string(textfile.Decode(file.Data))
-		room -= len(text)
-		if room < 0 || strings.ContainsRune(text, 0) {
+		room -= len(file.Data)
+		if room < 0 || !isText(file.Data) {
 			return m, fmt.Errorf("the reviewing model cannot read %q: it reads pictures, PDFs and %d KiB of text", file.Path, maxFileText>>10)
 		}
-		m.Content += fmt.Sprintf("\n<file path=%s>%s</file>", quote(file.Path), quote(text))
+		m.Content += fmt.Sprintf("\n<file path=%s>%s</file>", quote(file.Path), quote(string(textfile.Decode(file.Data))))
 	}
 	return m, nil
+}
+
+// isText takes zero bytes for UTF-16 only after its byte order mark. An archive can be decoded as that
+// too, and the model would then pass it unread.
+func isText(data []byte) bool {
+	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
+		data = textfile.Decode(data)
+	}
+	return !bytes.ContainsRune(data, 0)
 }
 
 // fenced is a reply that is one code block, which many models write whatever they are told.

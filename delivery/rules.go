@@ -7,11 +7,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/store"
 )
@@ -20,7 +22,8 @@ import (
 type Rule struct {
 	// Match is tried on the text as it is, and as it reads: without invisible characters, and with
 	// full-width and other compatibility forms made plain. A look-alike from another alphabet still
-	// gets past it. It is tried in the same way on the path and the bytes of each file.
+	// gets past it. It is tried in the same way on the path of each file, and on its bytes unless it
+	// is a picture. It does not see what a file has compressed, as a PDF or a spreadsheet does.
 	Match *regexp.Regexp
 	// MaxLength is in characters, of the text alone. Zero is no limit.
 	MaxLength int
@@ -34,12 +37,7 @@ type rules []Rule
 
 func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
 	verdict := Verdict{Status: store.SpeechConfirmed, WithFiles: len(message.Files) > 0}
-	texts := []string{message.Text, asItReads(message.Text)}
-	for _, file := range message.Files {
-		text := string(textfile.Decode(file.Data))
-		texts = append(texts, file.Path, asItReads(file.Path), text, asItReads(text))
-	}
-	texts = slices.Compact(texts)
+	texts := sync.OnceValue(func() []string { return textsOf(message) }) // A limit on length reads no file.
 	for _, rule := range rs {
 		switch reason, broken := rule.check(message.Text, texts); {
 		case !broken:
@@ -52,8 +50,22 @@ func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
 	return verdict, nil
 }
 
-func (r Rule) check(text string, all []string) (reason string, broken bool) {
-	if r.Match != nil && slices.ContainsFunc(all, r.Match.MatchString) {
+// textsOf returns all that a pattern is tried on.
+func textsOf(message Message) []string {
+	texts := []string{message.Text, asItReads(message.Text)}
+	for _, file := range message.Files {
+		texts = append(texts, file.Path, asItReads(file.Path))
+		if strings.HasPrefix(attachment.Sniff(file.Data), "image/") && !utf8.Valid(file.Data) {
+			continue // Its bytes are as good as random, so any short pattern would match by chance.
+		}
+		text := string(textfile.Decode(file.Data)) // It takes a database for UTF-16, so the bytes are tried too.
+		texts = append(texts, string(file.Data), text, asItReads(text))
+	}
+	return slices.Compact(texts)
+}
+
+func (r Rule) check(text string, all func() []string) (reason string, broken bool) {
+	if r.Match != nil && slices.ContainsFunc(all(), r.Match.MatchString) {
 		return cmp.Or(r.Reason, "it matches the rule "+r.Match.String()), true
 	}
 	if length := utf8.RuneCountInString(text); r.MaxLength > 0 && length > r.MaxLength {

@@ -45,10 +45,10 @@ func slackBody(e store.Errand) slackPayload {
 func slackText(session string, d *store.Delivery) string {
 	switch d.Event {
 	case EventSpeech:
-		return session + ": " + d.Text + slackFiles(session, d)
+		return session + ": " + d.Text + slackFiles(d.Files) + slackFetch(session, d)
 	case EventHeld:
-		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s\n\n%s",
-			session, d.About, d.Reason, d.Text+slackFiles(session, d))
+		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s%s\n\n%s",
+			session, d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
 	case EventExhausted:
 		return session + " is exhausted: " + d.Reason
 	default:
@@ -57,13 +57,20 @@ func slackText(session string, d *store.Delivery) string {
 }
 
 // slackFiles names a message's files, which an incoming webhook cannot upload.
-func slackFiles(session string, d *store.Delivery) string {
-	if len(d.Files) == 0 {
+func slackFiles(files []store.File) string {
+	if len(files) == 0 {
 		return ""
 	}
 	var paths []string
-	for _, file := range d.Files {
+	for _, file := range files {
 		paths = append(paths, file.Path)
 	}
-	return fmt.Sprintf("\n\nFiles: %s\nTo get them: dormouse cp %s:%s DIR", strings.Join(paths, ", "), session, d.About)
+	return "\n\nFiles: " + strings.Join(paths, ", ")
+}
+
+func slackFetch(session string, d *store.Delivery) string {
+	if len(d.Files) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("\nTo get its files: dormouse cp %s:%s DIR", session, d.About)
 }
