@@ -35,10 +35,10 @@ func PutFile(ctx context.Context, blobs Blobs, session string, file File, r io.R
 func CopyFile(ctx context.Context, blobs Blobs, session string, file File, w io.Writer) error {
 	for _, hash := range file.Blobs {
 		piece, err := blobs.Blob(ctx, session, hash)
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrDamaged) {
 			return err
 		}
-		if BlobHash(piece) != hash {
+		if err != nil || BlobHash(piece) != hash {
 			return ErrNotFound
 		}
 		if _, err := w.Write(piece); err != nil {

@@ -83,26 +83,25 @@ func (h *host) folder() workspace.Folder {
 // showHandedIn attaches each picture and PDF that came by itself, and not in a folder.
 func (a *Agent) showHandedIn(ctx context.Context, session string, message *store.UserMessage) error {
 	for _, file := range message.Files {
-		if strings.Contains(file.Path, "/") || len(file.Blobs) == 0 {
+		if strings.Contains(file.Path, "/") || !file.Mode.IsRegular() {
 			continue
 		}
-		head, err := a.Store.Blob(ctx, session, file.Blobs[0])
-		if err != nil && !errors.Is(err, store.ErrNotFound) && !errors.Is(err, store.ErrDamaged) {
+		head, err := a.readStart(ctx, session, file, 1)
+		if err != nil {
 			return err
 		}
-		if attachment.Sniff(head) == "" {
+		if attachment.Sniff(head) == "" && !attachment.Expected(file.Path) {
 			continue
 		}
 		if len(message.Attachments) == attachment.MaxPerMessage {
 			message.Unshown = append(message.Unshown, fmt.Sprintf("Only the first %d pictures and PDFs are shown to you.", attachment.MaxPerMessage))
 			return nil
 		}
-		var data bytes.Buffer
-		file.Blobs = file.Blobs[:min(len(file.Blobs), attachment.MaxFileBytes/store.BlobBytes+1)]
-		if err := store.CopyFile(ctx, a.Store, session, file, &data); err != nil && !errors.Is(err, store.ErrNotFound) {
+		data, err := a.readStart(ctx, session, file, attachment.MaxFileBytes/store.BlobBytes+1)
+		if err != nil {
 			return err
 		}
-		prepared, err := attachment.Prepare(file.Path, data.Bytes())
+		prepared, err := attachment.Prepare(file.Path, data)
 		if err != nil {
 			message.Unshown = append(message.Unshown, notShown(file.Path, err))
 			continue
@@ -114,4 +113,15 @@ func (a *Agent) showHandedIn(ctx context.Context, session string, message *store
 		message.Attachments = append(message.Attachments, kept...)
 	}
 	return nil
+}
+
+// readStart returns the first pieces of a stored file, or nothing if the store has lost one of those.
+func (a *Agent) readStart(ctx context.Context, session string, file store.File, pieces int) ([]byte, error) {
+	var data bytes.Buffer
+	file.Blobs = file.Blobs[:min(len(file.Blobs), pieces)]
+	err := store.CopyFile(ctx, a.Store, session, file, &data)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	return data.Bytes(), err
 }

@@ -44,7 +44,11 @@ func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) 
 	if len(args.Text) > workbench.MaxSpeech {
 		return nil, refusef("text must be a string of at most %d bytes", workbench.MaxSpeech)
 	}
-	files, err := h.readFiles(ctx, args.Files)
+	found, err := h.findFiles(ctx, args.Files)
+	if err != nil {
+		return nil, err
+	}
+	files, err := h.readFiles(ctx, found)
 	if err != nil {
 		return nil, err
 	}
@@ -55,9 +59,8 @@ func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) 
 		return nil, ctx.Err() // A review that we cut short is no verdict.
 	}
 	crashpoint.Pass(crashpoint.Reviewed, h.run.Session)
-	for _, file := range files {
-		described := store.File{Path: file.Path, Mode: 0o644, Size: int64(len(file.Data)), ModTime: h.now().UTC()}
-		stored, err := store.PutFile(ctx, h.Store, h.run.Session, described, bytes.NewReader(file.Data))
+	for i, file := range found {
+		stored, err := store.PutFile(ctx, h.Store, h.run.Session, file, bytes.NewReader(files[i].Data))
 		if err != nil {
 			return nil, err
 		}
@@ -66,23 +69,32 @@ func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) 
 	return h.reply(ctx, request, e, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
 }
 
-// readFiles reads each file once, so that what is reviewed is what is sent.
-func (h *host) readFiles(ctx context.Context, paths []string) (files []delivery.File, _ error) {
+// findFiles trusts no path, as a cell can go round the checks in its kernel.
+func (h *host) findFiles(ctx context.Context, paths []string) (files []store.File, _ error) {
 	room := int64(maxSentBytes)
 	for _, path := range paths {
 		found, err := h.folder().List(ctx, path)
 		if err != nil || path == "." || !found.Files[0].Mode.IsRegular() {
 			return nil, cmp.Or(ctx.Err(), refusef("local.send: %.200q is not a file in the workspace", path))
 		}
-		room -= found.Files[0].Size
+		file := found.Files[0]
+		room -= file.Size
 		if room < 0 {
 			return nil, refusef("local.send: the files are over the limit of %d MiB in all: send fewer, or only say their names", maxSentBytes>>20)
 		}
+		files = append(files, store.File{Path: path, Mode: file.Mode, Size: file.Size, ModTime: file.ModTime})
+	}
+	return files, nil
+}
+
+// readFiles reads each file once, so that what is reviewed is what is sent.
+func (h *host) readFiles(ctx context.Context, found []store.File) (files []delivery.File, _ error) {
+	for _, file := range found {
 		var data bytes.Buffer
-		if err := h.folder().Read(ctx, found.Files[0], &data); err != nil {
-			return nil, cmp.Or(ctx.Err(), refusef("local.send: %.200q cannot be read: %v", path, err))
+		if err := h.folder().Read(ctx, file, &data); err != nil {
+			return nil, cmp.Or(ctx.Err(), refusef("local.send: %.200q cannot be read: %v", file.Path, err))
 		}
-		files = append(files, delivery.File{Path: path, Data: data.Bytes()})
+		files = append(files, delivery.File{Path: file.Path, Data: data.Bytes()})
 	}
 	return files, nil
 }

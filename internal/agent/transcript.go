@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/tokens"
 	"github.com/dormouse/dormouse/llm"
@@ -24,7 +25,7 @@ const (
 type transcript struct {
 	head     int64
 	messages []llm.Message
-	// marks has an entry for each message, and weight is the sum of their tokens.
+	// marks has an entry for each message, and weight is the sum of the messages' tokens.
 	marks  []mark
 	weight int
 	// counted is what the provider counted of the request for the last response, and uncounted the
@@ -62,7 +63,9 @@ type transcript struct {
 
 // mark is what a transcript knows of a message besides its text.
 type mark struct {
-	seq    int64
+	seq int64
+	// tokens is what the message costs a compaction that keeps it. An attachment counts only once the model
+	// has answered it, or a large one would be summarised before it was ever seen.
 	tokens int
 	prompt bool
 }
@@ -129,17 +132,23 @@ func (t *transcript) readBy(route store.Route) []llm.Message {
 
 // unanswered returns those of some attachments' names that have come since the last response.
 func (t *transcript) unanswered(names []string) (fresh []string) {
-	for _, m := range slices.Backward(t.messages) {
-		if m.Role == llm.RoleAssistant {
-			break
-		}
-		for _, a := range slices.Backward(m.Attachments) {
+	for _, m := range t.messages[t.firstUnanswered():] {
+		for _, a := range m.Attachments {
 			if slices.Contains(names, a.Name) {
-				fresh = slices.Insert(fresh, 0, a.Name)
+				fresh = append(fresh, a.Name)
 			}
 		}
 	}
 	return fresh
+}
+
+// firstUnanswered returns the index of the message after the last response.
+func (t *transcript) firstUnanswered() int {
+	first := len(t.messages)
+	for first > 0 && t.messages[first-1].Role != llm.RoleAssistant {
+		first--
+	}
+	return first
 }
 
 func (t *transcript) hasCallID(id string) bool {
@@ -229,10 +238,26 @@ func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
 }
 
 func (t *transcript) add(message llm.Message, m mark) {
-	m.tokens = tokens.Message(message)
+	if message.Role == llm.RoleAssistant {
+		t.markAnswered()
+	}
+	weight := tokens.Message(message)
+	m.tokens = weight - tokens.Attachments([]llm.Message{message})
 	t.messages, t.marks = append(t.messages, message), append(t.marks, m)
-	t.weight, t.uncounted = t.weight+m.tokens, t.uncounted+m.tokens
+	t.weight, t.uncounted = t.weight+weight, t.uncounted+weight
 	t.digest = chain(t.digest, message)
+}
+
+// markAnswered adds to the marks the attachments that have come since the last response.
+func (t *transcript) markAnswered() {
+	first := t.firstUnanswered()
+	if !attachment.In(t.messages[first:]) {
+		return
+	}
+	t.marks = slices.Clone(t.marks) // Other copies of the transcript share it.
+	for i := first; i < len(t.marks); i++ {
+		t.marks[i].tokens = tokens.Message(t.messages[i])
+	}
 }
 
 // chain hashes a message onto the digest of those before it.
