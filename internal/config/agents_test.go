@@ -26,6 +26,7 @@ func TestProfileIsReadWithPathsFromTheFilesFolder(t *testing.T) {
 agents:
   helper: {review: person}
   bare:
+  quiet: {nudge: false, options: {reasoning-effort: low, Temperature: 0, max_tokens: 4_000, stop: END}}
   support:
     system_file: ~/brief.md
     model: scripted/replies.yaml
@@ -47,11 +48,14 @@ agents:
     max_depth: 1
 models:
   scripted/replies.yaml: {context_window: 8000, price: {input: 0.15, output: 1, cached_input: 0}}
+  a/blind: {pictures: false, price: {input: 1, output: 2, cache_write: $1.25}}
+  a/sighted: {pictures: true}
 `}.settings(t)
 	script := "scripted/" + filepath.Join(dir, "replies.yaml")
 	assert.Equal(t, map[string]config.Agent{
 		"bare":   {},
 		"helper": {Review: delivery.Policy{Person: true}},
+		"quiet":  {NoNudge: true, Options: api.ModelOptions{ReasoningEffort: "low", Temperature: new(0.0), MaxTokens: 4000, Stop: []string{"END"}}},
 		"support": {
 			System: "Be kind.", Model: script, Python: filepath.Join(dir, ".venv/bin/python"), Network: "web",
 			AllowRead: []string{filepath.Join(dir, "data"), filepath.Join(home, "docs")}, AllowWrite: []string{filepath.Join(dir, "out")},
@@ -68,7 +72,11 @@ models:
 			Nudge:  true, MaxSteps: 9, CellBudget: 90 * time.Second, Spawn: []string{"helper"}, MaxChildren: 2, MaxDepth: 1,
 		},
 	}, s.Agents)
-	assert.Equal(t, map[string]llm.Facts{script: {ContextWindow: 8000, Price: &llm.Price{Input: 0.15, Output: 1, CachedInput: new(0.0)}}}, s.Models)
+	assert.Equal(t, map[string]llm.Facts{
+		script:      {ContextWindow: 8000, Price: &llm.Price{Input: 0.15, Output: 1, CachedInput: new(0.0)}},
+		"a/blind":   {TextOnly: true, Price: &llm.Price{Input: 1, Output: 2, CacheWrite: new(1.25)}},
+		"a/sighted": {},
+	}, s.Models)
 }
 
 func TestNoProfileCanWaiveAToolsOwnApproval(t *testing.T) {
@@ -140,6 +148,12 @@ func TestBadEntryIsRefusedByNameWithTheMend(t *testing.T) {
 		agent("budget: {usd: 0}"):                                               `no limit`,
 		agent("budget: {usd: '1,50'}"):                                          `usd in .* such as 2.50`,
 		agent("spawn: [b]"):                                                     `agents.a.spawn in .* no profile "b"`,
+		agent("options: {effort: low}"):                                         `agents.a.options in .* unknown key "effort": .*reasoning_effort`,
+		agent("options: {temperature: warm}"):                                   `agents.a.options in .* temperature: got "warm", want a number`,
+		agent("options: low"):                                                   `agents.a.options in .* keys and values`,
+		agent("nudge: seldom"):                                                  `agents.a.nudge in .* true or false`,
+		"models: {a/b: {pictures: some}}":                                       `models.a/b.pictures in .* true or false`,
+		"models: {a/b: {price: {input: 1, output: 1, cache_write: -1}}}":        `price.cache_write in .* such as 2.50`,
 		"models: {gpt-4o: {}}":                                                  `PROVIDER/NAME`,
 		"models: {a/b: {price: {input: 1}}}":                                    `give input and output`,
 		service(""):                                                             `http.h in .* base_url`,

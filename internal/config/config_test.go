@@ -174,6 +174,9 @@ providers:
     headers: {X-Team: 7}
     extra_body: {chat_template_kwargs: {enable_thinking: false}, stream_options: null}
   big: {type: ollama, context_length: 32768}
+  openai: {api: Responses}
+  anthropic: {rpm: 50}
+  claude: {type: anthropic, base_url: "http://localhost:8001", headers: {anthropic-beta: b}, extra_body: {thinking: null}}
 engine:
   limit.historyCount.suggestContinueAsNew: 50
 `}.settings(t)
@@ -183,7 +186,13 @@ engine:
 			Headers:   map[string]string{"X-Team": "7"},
 			ExtraBody: map[string]any{"chat_template_kwargs": map[string]any{"enable_thinking": false}, "stream_options": nil},
 		},
-		"big": {Type: config.Ollama, ContextLength: 32768},
+		"big":       {Type: config.Ollama, ContextLength: 32768},
+		"openai":    {Type: config.OpenAI, API: "responses"},
+		"anthropic": {Type: config.Anthropic, RPM: 50},
+		"claude": {
+			Type: config.Anthropic, BaseURL: "http://localhost:8001",
+			Headers: map[string]string{"anthropic-beta": "b"}, ExtraBody: map[string]any{"thinking": nil},
+		},
 	}, s.Providers)
 	assert.EqualValues(t, 50, s.Engine["limit.historyCount.suggestContinueAsNew"])
 }
@@ -221,6 +230,9 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"key for its name":  {provider("type: openai, api_key_env: sk-s3cret"), `name the variable`},
 		"URL":               {provider("type: openai, base_url: 'localhost:80'"), `providers.p.base_url in .* HTTP URL`},
 		"other type's key":  {provider("type: ollama, headers: {a: b}"), `only for type openai`},
+		"unknown API":       {provider("type: openai, api: messages"), `providers.p.api in .* responses or chat$`},
+		"other type's API":  {provider("type: anthropic, api: chat"), `providers.p in .* api is only for type openai: remove it$`},
+		"two types' key":    {provider("type: ollama, extra_body: {a: b}"), `extra_body is only for type openai or anthropic: remove it$`},
 		"zero for a limit":  {provider("type: openai, rpm: 0"), `providers.p.rpm in .* leave the key out$`},
 		"empty server":      {server(""), `mcp.s in .* add a command or a url$`},
 		"command and url":   {server("command: a, url: 'http://h'"), `mcp.s in .* remove them, or the url$`},

@@ -5,6 +5,7 @@ package providers
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -50,7 +51,15 @@ type Builtin struct {
 
 	// The one whose name is its type defines that type: the keys that only some types take, and how to make one.
 	keys []string
-	make func(e Entry, key string) (llm.Provider, error)
+	make func(server) (llm.Provider, error)
+}
+
+// A server is an entry with what the environment adds to it.
+type server struct {
+	Entry
+	key string
+	// The variables or config keys that a user would change, for errors to name.
+	urlSetting, keySetting string
 }
 
 // Table has every built-in provider that is a server.
@@ -58,24 +67,30 @@ var Table = []Builtin{
 	{
 		Name: OpenAI, Type: OpenAI, URLVariable: "OPENAI_BASE_URL", KeyVariable: "OPENAI_API_KEY",
 		keys: []string{"api", "headers", "extra_body"},
-		make: func(e Entry, key string) (llm.Provider, error) {
+		make: func(s server) (llm.Provider, error) {
 			return openai.New(openai.Config{
-				BaseURL: e.BaseURL, API: openai.API(e.API), APIKey: key, IdleTimeout: e.IdleTimeout, Headers: e.Headers, ExtraBody: e.ExtraBody,
+				BaseURL: s.BaseURL, APIKey: s.key, URLSetting: s.urlSetting, KeySetting: s.keySetting,
+				API: openai.API(s.API), IdleTimeout: s.IdleTimeout, Headers: s.Headers, ExtraBody: s.ExtraBody,
 			})
 		},
 	},
 	{
 		Name: Anthropic, Type: Anthropic, URLVariable: "ANTHROPIC_BASE_URL", KeyVariable: "ANTHROPIC_API_KEY",
 		keys: []string{"headers", "extra_body"},
-		make: func(e Entry, key string) (llm.Provider, error) {
-			return anthropic.New(anthropic.Config{BaseURL: e.BaseURL, APIKey: key, IdleTimeout: e.IdleTimeout, Headers: e.Headers, ExtraBody: e.ExtraBody})
+		make: func(s server) (llm.Provider, error) {
+			return anthropic.New(anthropic.Config{
+				BaseURL: s.BaseURL, APIKey: s.key, URLSetting: s.urlSetting, KeySetting: s.keySetting,
+				IdleTimeout: s.IdleTimeout, Headers: s.Headers, ExtraBody: s.ExtraBody,
+			})
 		},
 	},
 	{
 		Name: Ollama, Type: Ollama, URLVariable: "OLLAMA_HOST",
 		keys: []string{"context_length"},
-		make: func(e Entry, key string) (llm.Provider, error) {
-			return ollama.New(ollama.Config{Host: e.BaseURL, APIKey: key, IdleTimeout: e.IdleTimeout, ContextLength: e.ContextLength})
+		make: func(s server) (llm.Provider, error) {
+			return ollama.New(ollama.Config{
+				Host: s.BaseURL, APIKey: s.key, HostSetting: s.urlSetting, IdleTimeout: s.IdleTimeout, ContextLength: s.ContextLength,
+			})
 		},
 	},
 	{Name: "google", Type: OpenAI, KeyVariable: "GEMINI_API_KEY", url: "https://generativelanguage.googleapis.com/v1beta/openai"},
@@ -102,14 +117,12 @@ func Types() (types []string) {
 // Misplaced returns a key that an entry has and its type does not take, if there is one, and the types that do.
 func (e Entry) Misplaced() (key string, takers []string) {
 	given := map[string]bool{"api": e.API != "", "headers": e.Headers != nil, "extra_body": e.ExtraBody != nil, "context_length": e.ContextLength != 0}
-	for _, b := range Table {
-		for _, taken := range b.keys {
-			if given[taken] && !slices.Contains(Find(e.Type).keys, taken) && cmp.Or(key, taken) == taken {
-				key, takers = taken, append(takers, b.Name)
-			}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if given[key] && !slices.Contains(Find(e.Type).keys, key) {
+			return key, slices.DeleteFunc(Types(), func(name string) bool { return !slices.Contains(Find(name).keys, key) })
 		}
 	}
-	return key, takers
+	return "", nil
 }
 
 // Set returns those of the provider's variables that are set.
@@ -119,12 +132,7 @@ func (b Builtin) Set() []string {
 
 // New returns the provider that an entry describes. It makes no request.
 func New(name string, e Entry) (llm.Provider, error) {
-	// An entry that only adjusts a built-in provider keeps its variables. One with an address of
-	// its own is another server, and must not be sent that provider's key.
-	if b := Find(name); b.Type == e.Type && e.BaseURL == "" {
-		e.BaseURL, e.APIKeyEnv = cmp.Or(b.url, os.Getenv(b.URLVariable)), cmp.Or(e.APIKeyEnv, b.KeyVariable)
-	}
-	provider, err := Find(e.Type).make(e, os.Getenv(e.APIKeyEnv))
+	provider, err := Find(e.Type).make(serverOf(name, e))
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +140,20 @@ func New(name string, e Entry) (llm.Provider, error) {
 		provider = limit.New(provider, limits)
 	}
 	return provider, nil
+}
+
+func serverOf(name string, e Entry) server {
+	s := server{Entry: e, urlSetting: "providers." + name + ".base_url"}
+	// An entry that only adjusts a built-in provider keeps its variables. One with an address of
+	// its own is another server, and must not be sent that provider's key.
+	if b := Find(name); b.Type == e.Type && e.BaseURL == "" {
+		s.BaseURL = cmp.Or(b.url, os.Getenv(b.URLVariable))
+		s.APIKeyEnv = cmp.Or(e.APIKeyEnv, b.KeyVariable)
+		s.urlSetting = cmp.Or(b.URLVariable, s.urlSetting)
+	}
+	s.key = os.Getenv(s.APIKeyEnv)
+	s.keySetting = cmp.Or(s.APIKeyEnv, "providers."+name+".api_key_env")
+	return s
 }
 
 // FromEnvironment returns the built-in providers, by name, as their variables set them up.

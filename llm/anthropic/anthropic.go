@@ -34,6 +34,9 @@ type Config struct {
 	// APIKey is sent as x-api-key. Only Anthropic's own server must have one; there, each request
 	// without it fails before it is sent.
 	APIKey string
+	// URLSetting and KeySetting tell a user, in errors, where to correct BaseURL and APIKey. The
+	// defaults are ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY.
+	URLSetting, KeySetting string
 	// IdleTimeout is how long a stream may send nothing once the model has begun to write. The default
 	// is 3 minutes. The wait for the first token, and any stretch of nothing but pings, may last five
 	// times as long.
@@ -50,6 +53,8 @@ type Provider struct {
 	endpoint *exchange.Endpoint
 	extra    map[string]any
 	refusals *fallback.Memory
+
+	urlSetting, keySetting string
 }
 
 var _ interface {
@@ -65,13 +70,17 @@ func New(config Config) (*Provider, error) {
 		return nil, err
 	}
 	endpoint.URL.Path = strings.TrimSuffix(strings.TrimSuffix(endpoint.URL.Path, "/v1/messages"), "/v1")
-	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), mend
 	for name, value := range map[string]string{"X-Api-Key": key, "Anthropic-Version": apiVersion} {
 		if value != "" && endpoint.Header.Get(name) == "" {
 			endpoint.Header.Set(name, value)
 		}
 	}
-	return &Provider{endpoint: endpoint, extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory()}, nil
+	p := &Provider{
+		endpoint: endpoint, extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory(),
+		urlSetting: cmp.Or(config.URLSetting, "ANTHROPIC_BASE_URL"), keySetting: cmp.Or(config.KeySetting, "ANTHROPIC_API_KEY"),
+	}
+	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), p.mend
+	return p, nil
 }
 
 // URL returns the base URL, with no user info or query.
@@ -140,17 +149,19 @@ func (p *Provider) check(ctx context.Context, model string) error {
 func (p *Provider) checkKey() error {
 	header := p.endpoint.Header
 	if p.endpoint.URL.Hostname() == anthropicHost && header.Get("X-Api-Key") == "" && header.Get("Authorization") == "" {
-		return &llm.Error{Kind: llm.Permanent, Message: "there is no API key; set ANTHROPIC_API_KEY"}
+		return &llm.Error{Kind: llm.Permanent, Message: "there is no API key; set " + p.keySetting}
 	}
 	return nil
 }
 
-func mend(failure *llm.Error, model string) string {
+func (p *Provider) mend(failure *llm.Error, model string) string {
 	switch {
 	case failure.Kind == llm.Unreachable:
-		return "start the server, or correct its address (ANTHROPIC_BASE_URL)"
+		return "start the server, or correct its address (" + p.urlSetting + ")"
 	case failure.Status == http.StatusUnauthorized:
-		return "check the API key (ANTHROPIC_API_KEY)"
+		return "check the API key (" + p.keySetting + ")"
+	case failure.Status == http.StatusNotFound && model == "":
+		return "check " + p.urlSetting
 	case failure.Status == http.StatusNotFound:
 		return `check the model's name, "` + model + `", and the base URL`
 	default:

@@ -15,14 +15,22 @@ func (p *Provider) Check(ctx context.Context, model string) error {
 }
 
 func (p *Provider) check(ctx context.Context, model string) error {
-	if err := p.checkVersion(ctx); err != nil || model == "" {
+	if err := p.checkVersion(ctx); err != nil {
 		return err
+	}
+	if model == "" { // A server need not tell its version, so only another request shows that it is Ollama.
+		return p.probe(ctx, http.MethodGet, "/api/tags", nil)
 	}
 	body, err := json.Marshal(map[string]string{"model": model})
 	if err != nil {
 		return err
 	}
-	call, err := p.open(ctx, http.MethodPost, "/api/show", body)
+	return p.probe(ctx, http.MethodPost, "/api/show", body)
+}
+
+// probe makes a request for its status alone.
+func (p *Provider) probe(ctx context.Context, method, path string, body []byte) error {
+	call, err := p.open(ctx, method, path, body)
 	if err != nil {
 		return err
 	}

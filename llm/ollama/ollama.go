@@ -29,6 +29,8 @@ type Config struct {
 	// Host is the server's address, in any form that OLLAMA_HOST takes. The
 	// default is 127.0.0.1:11434.
 	Host string
+	// HostSetting tells a user, in errors, where to correct Host. The default is OLLAMA_HOST.
+	HostSetting string
 	// APIKey is sent as a bearer token, for ollama.com or a proxy.
 	APIKey string
 	// ContextLength is the context to ask for, in tokens. By default it is the
@@ -43,6 +45,7 @@ type Config struct {
 // A Provider is an [llm.Provider] for one server.
 type Provider struct {
 	endpoint      exchange.Endpoint
+	hostSetting   string
 	key           string
 	contextLength int
 	versionOK     atomic.Bool
@@ -59,7 +62,10 @@ func New(config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Provider{key: strings.TrimSpace(config.APIKey), contextLength: config.ContextLength, refusals: fallback.NewMemory()}
+	p := &Provider{
+		hostSetting: cmp.Or(config.HostSetting, "OLLAMA_HOST"), key: strings.TrimSpace(config.APIKey),
+		contextLength: config.ContextLength, refusals: fallback.NewMemory(),
+	}
 	p.endpoint = exchange.Endpoint{
 		URL:     host,
 		Idle:    cmp.Or(config.IdleTimeout, defaultIdle),
@@ -160,7 +166,7 @@ func (p *Provider) request(ctx context.Context, method, path string, body []byte
 func (p *Provider) mend(failure *llm.Error, model string) string {
 	switch {
 	case failure.Kind == llm.Unreachable:
-		return "start it with `ollama serve`, or correct OLLAMA_HOST"
+		return "start it with `ollama serve`, or correct " + p.hostSetting
 	case failure.Kind == llm.Overflow && p.contextLength > 0:
 		return "raise the provider's context length"
 	case failure.Kind == llm.Overflow && p.isFull(model):
@@ -170,7 +176,7 @@ func (p *Provider) mend(failure *llm.Error, model string) string {
 	case failure.Status == http.StatusNotFound && strings.Contains(failure.Message, "model"):
 		return "run `ollama pull " + model + "`"
 	case failure.Status == http.StatusNotFound:
-		return "check OLLAMA_HOST, which should not end in /v1 or /api"
+		return "check " + p.hostSetting + ", which should not end in /v1 or /api"
 	case strings.Contains(failure.Message, "does not support tools"):
 		return "pick a model for which `ollama show` lists tools"
 	default:

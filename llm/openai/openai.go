@@ -42,6 +42,9 @@ type Config struct {
 	// APIKey is sent as a bearer token. Only OpenAI's own server must have one;
 	// there, each request without it fails before it is sent.
 	APIKey string
+	// URLSetting and KeySetting tell a user, in errors, where to correct BaseURL and APIKey. The
+	// defaults are OPENAI_BASE_URL and OPENAI_API_KEY.
+	URLSetting, KeySetting string
 	// IdleTimeout is how long a stream may send nothing once the model has begun
 	// to write. The default is 3 minutes. The wait for the first token, and any
 	// stretch of nothing but keep-alives, may last five times as long.
@@ -61,6 +64,8 @@ type Provider struct {
 	api      API // empty if each request may pick
 	extra    map[string]any
 	refusals *fallback.Memory
+
+	urlSetting, keySetting string
 }
 
 var _ interface {
@@ -78,7 +83,6 @@ func New(config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), mend
 	if key != "" && endpoint.Header.Get("Authorization") == "" {
 		endpoint.Header.Set("Authorization", "Bearer "+key)
 	}
@@ -86,7 +90,9 @@ func New(config Config) (*Provider, error) {
 	p := &Provider{
 		endpoint: endpoint, dialect: dialectOf(strings.ToLower(endpoint.URL.Hostname())), api: config.API,
 		extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory(),
+		urlSetting: cmp.Or(config.URLSetting, "OPENAI_BASE_URL"), keySetting: cmp.Or(config.KeySetting, "OPENAI_API_KEY"),
 	}
+	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), p.mend
 	base := endpoint.URL
 	base.Path = strings.TrimSuffix(base.Path, "/chat/completions")
 	if path, ok := strings.CutSuffix(base.Path, "/responses"); ok {
@@ -159,21 +165,23 @@ func (p *Provider) pickAPI(a *fallback.Attempt) API {
 func (p *Provider) checkKey() error {
 	if p.endpoint.URL.Hostname() == openAIHost && p.endpoint.Header.Get("Authorization") == "" {
 		return &llm.Error{Kind: llm.Permanent,
-			Message: "there is no API key; set OPENAI_API_KEY, or OPENAI_BASE_URL for a server that needs none"}
+			Message: fmt.Sprintf("there is no API key; set %s, or %s for a server that needs none", p.keySetting, p.urlSetting)}
 	}
 	return nil
 }
 
-func mend(failure *llm.Error, model string) string {
+func (p *Provider) mend(failure *llm.Error, model string) string {
 	switch {
 	case failure.Kind == llm.Unreachable:
-		return "start the server, or correct its address (OPENAI_BASE_URL)"
+		return "start the server, or correct its address (" + p.urlSetting + ")"
 	case failure.Kind != llm.Permanent:
 		return ""
 	case failure.Status == http.StatusUnauthorized:
-		return "check the API key (OPENAI_API_KEY)"
+		return "check the API key (" + p.keySetting + ")"
 	case failure.Status != 0 && chatCompletions.Sign.MatchString(failure.Message):
 		return "set the provider's api to responses"
+	case failure.Status == http.StatusNotFound && model == "":
+		return "check " + p.urlSetting + ", which usually ends in /v1"
 	case failure.Status == http.StatusNotFound:
 		return `check the model's name, "` + model + `", and the base URL, which usually ends in /v1`
 	default:

@@ -122,13 +122,22 @@ func (r *responsesReply) add(data []byte) error {
 		return exchange.Reported(data)
 	case "":
 		if e.Object == "response" {
-			return cmp.Or(exchange.Decode(data, &e.Response), r.end(e.Response))
+			return r.addWhole(data)
 		}
 		if e.Error != nil {
 			return exchange.Reported(data)
 		}
 	}
 	return nil
+}
+
+// addWhole takes the body of a server that did not stream.
+func (r *responsesReply) addWhole(data []byte) error {
+	var whole outcome
+	if err := exchange.Decode(data, &whole); err != nil {
+		return err
+	}
+	return r.end(whole)
 }
 
 func (r *responsesReply) slot(index int) *slot {

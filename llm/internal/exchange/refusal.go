@@ -40,7 +40,11 @@ const maxRetryAfter = time.Hour
 func Reported(payload []byte) *llm.Error {
 	payload = payload[:min(len(payload), maxErrorBody)]
 	message, code := describe(payload)
-	return &llm.Error{Kind: classify(code, payload), Message: message}
+	failure := &llm.Error{Kind: classify(code, payload), Message: message}
+	if failure.Kind == llm.Permanent {
+		failure.Fault = fault(payload)
+	}
+	return failure
 }
 
 func refusal(status int, header http.Header, body []byte) *llm.Error {
