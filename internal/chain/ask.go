@@ -55,7 +55,7 @@ func (a *attempt) ask(ctx context.Context) error {
 	if a.task().ResultSchema != nil && !a.unstructured.Contains(key) {
 		request.Schema = a.task().ResultSchema
 		// Most servers cannot enforce a schema beside tools, and a reply is mended without them.
-		if len(replies) > 0 && replies[len(replies)-1].Rejected != "" {
+		if awaitsMending(replies) {
 			request.Tools = nil
 		}
 	}
@@ -86,6 +86,16 @@ func (a *attempt) ask(ctx context.Context) error {
 	}
 	failure.Count = a.ledger().Failures[kind]
 	return failure
+}
+
+// awaitsMending reports whether the last reply was a whole answer, and was rejected. One that was cut may
+// have been on its way to a tool.
+func awaitsMending(replies []store.Reply) bool {
+	if len(replies) == 0 {
+		return false
+	}
+	why := replies[len(replies)-1].Rejected
+	return why != "" && why != cutShort
 }
 
 var aboutSchemas = regexp.MustCompile(`(?i)response.?format|schema|grammar|structured|guided|invalid format`)

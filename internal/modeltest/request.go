@@ -161,11 +161,16 @@ func checkTools(tools []llm.Tool) error {
 		if root["anyOf"] != nil || root["oneOf"] != nil || root["allOf"] != nil {
 			return fmt.Errorf("the schema of %s has a choice at the top level", tool.Name)
 		}
-		if anyObject(root, func(s object) bool { return s["type"] == "array" && s["items"] == nil }) {
+		if anyObject(root, lacksItems) {
 			return fmt.Errorf("the schema of %s has an array with no items", tool.Name)
 		}
 	}
 	return nil
+}
+
+func lacksItems(schema object) bool {
+	_, isTuple := schema["items"].([]any)
+	return schema["type"] == "array" && (schema["items"] == nil || isTuple)
 }
 
 // anyObject reports whether a JSON value holds an object that matches.

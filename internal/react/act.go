@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
@@ -124,7 +125,7 @@ func (l *Loop) markStarted(ctx context.Context, in StepInput) error {
 func remote(set *job.Toolset) (all []tools.Tool) {
 	for _, tool := range set.Tools() {
 		all = append(all, tools.Tool{
-			Name: tool.Name, Description: tool.Description, Parameters: tool.Parameters, Repeatable: tool.Repeatable,
+			Name: tool.Name, Description: tool.Description, Parameters: schema.AsParameters(tool.Parameters), Repeatable: tool.Repeatable,
 			Call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
 				result, err := set.Call(ctx, tool.Name, string(arguments))
 				switch {

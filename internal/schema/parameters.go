@@ -25,8 +25,7 @@ func AsParameters(original json.RawMessage) json.RawMessage {
 			flatten(s, original)
 		}
 		isRoot = false
-		if s.HasType("array") && !s.Has("items") {
-			s.Set("items", Node{})
+		if giveItems(s) {
 			changed = true
 		}
 	})
@@ -34,6 +33,21 @@ func AsParameters(original json.RawMessage) json.RawMessage {
 		return original
 	}
 	return mended
+}
+
+// giveItems sees that an array has one schema for its items, and reports whether it had none.
+func giveItems(s Node) bool {
+	switch {
+	case !s.HasType("array"):
+		return false
+	case list[json.RawMessage](s["items"]) != nil: // A tuple, as older drafts write it.
+		s["prefixItems"] = s["items"]
+		delete(s, "additionalItems")
+	case s.Has("items") && string(s["items"]) != "null":
+		return false
+	}
+	s.Set("items", Node{})
+	return true
 }
 
 // flatten makes one object of a root that combines several.

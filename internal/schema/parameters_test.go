@@ -16,6 +16,10 @@ func TestParametersTakeAFormThatProvidersAccept(t *testing.T) {
 	for original, want := range map[string]string{
 		`{}`: `{"type":"object","properties":{}}`,
 		`{"type":"object","properties":{"a":{"anyOf":[{"type":["array","null"]}]}}}`: `{"type":"object","properties":{"a":{"anyOf":[{"type":["array","null"],"items":{}}]}}}`,
+		`{"type":"object","properties":{"at":{"type":"array","items":[{"type":"number"},{"type":"array"}],"additionalItems":false}}}`: `{
+			"type":"object","properties":{"at":{"type":"array","items":{},"prefixItems":[{"type":"number"},{"type":"array","items":{}}]}}}`,
+		`{"type":"object","properties":{},"then":{"properties":{"a":{"type":"array","items":null}}}}`: `{
+			"type":"object","properties":{},"then":{"properties":{"a":{"type":"array","items":{}}}}}`,
 		`{"anyOf":[{"properties":{"k":{"const":1},"id":{}},"required":["k","id"]},{"$ref":"#/$defs/b"}],
 		  "$defs":{"b":{"properties":{"k":{"const":2},"to":{"type":"array"}},"required":["k"]}}}`: `{
 			"type":"object","required":["k"],"description":"Give at least: id, k; or k.",

@@ -54,9 +54,10 @@ func Rewrite(raw json.RawMessage, change func(Node)) json.RawMessage {
 	change(node)
 	for keyword, value := range node {
 		switch keyword {
-		case "items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf":
+		case "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "unevaluatedProperties",
+			"anyOf", "oneOf", "allOf", "not", "if", "then", "else":
 			node[keyword] = Rewrite(value, change)
-		case "properties", "patternProperties", "$defs", "definitions":
+		case "properties", "patternProperties", "dependentSchemas", "$defs", "definitions":
 			var rewritten ordered
 			for name, member := range members(value) {
 				rewritten.set(name, Rewrite(member, change))
