@@ -5,6 +5,7 @@ Snapshots name the classes of these modules, so to move or rename one is to chan
 
 import functools
 import inspect
+import io
 import os
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
@@ -122,13 +123,15 @@ class Local(Builtin):
                 f"local.send: text is {size} bytes, and the limit is {limits.SPEECH_BYTES}:"
                 " say less, or write it to a file"
             )
-        paths = self._find([files] if isinstance(files, str | os.PathLike) else files or [])
-        return Receipt(self._host.call("local.send", text=text, **paths) or {})
+        with_files = {} if files is None else {"files": self._find(files)}
+        return Receipt(self._host.call("local.send", text=text, **with_files) or {})
 
-    def _find(self, files: Iterable[Path]) -> dict[str, list[str]]:
-        """Returns the argument that names the files as the workspace's top knows them, if any."""
+    def _find(self, files: object) -> list[str]:
+        """Returns the files' paths as the workspace's top knows them."""
         paths = []
-        for file in files:
+        # Each of these is one thing, though it can be iterated.
+        one = isinstance(files, str | bytes | io.IOBase)
+        for file in files if isinstance(files, Iterable) and not one else [files]:
             if not isinstance(file, str | os.PathLike):
                 kind = type(file).__name__
                 raise TypeError(f"local.send: files takes paths, not {kind}: save it to a file")
@@ -147,4 +150,4 @@ class Local(Builtin):
                 f"local.send: a message takes {limits.FILES_PER_SEND} files, and"
                 f" {limits.PATHS_BYTES} bytes of their paths: put them in one archive"
             )
-        return {"files": paths} if paths else {}
+        return paths

@@ -56,13 +56,19 @@ class Figures:
             yield figure
 
     def _save(self, figure: Any) -> None:
+        self._forget_if_changed(figure)
         if figure in self._shown or figure.get_children() == [figure.patch]:
             return
         if figure not in self._saved:
             self._pictures.save("figure", _draw(figure))  # One that cannot be drawn leaves no file.
         elif self._pictures.has_room():
-            self._pictures.add("figure.png", _draw(figure))
+            self._pictures.add("figure", _draw(figure))
         self._shown.add(figure)
+
+    def _forget_if_changed(self, figure: Any) -> None:
+        if figure.stale:  # Each change sets it, and each save or redraw clears it.
+            self._saved.discard(figure)
+            self._shown.discard(figure)
 
     def _show_saved(self, figure: Any, target: object) -> None:
         """Shows a figure that the cell has saved, unless that was to a stream, as a film's are."""
@@ -79,10 +85,12 @@ class Figures:
 
         @_around(module.Figure)
         def savefig(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:
+            self._forget_if_changed(figure)
             original(figure, *args, **kwargs)
+            figure.stale = False
             self._saved.add(figure)
             with suppress(Exception):  # The cell has its file, whatever becomes of our copy.
-                self._show_saved(figure, args[0] if args else None)
+                self._show_saved(figure, args[0] if args else kwargs.get("fname"))
 
         @_around(module.Figure)
         def clear(original: Any, figure: Any, *args: Any, **kwargs: Any) -> None:

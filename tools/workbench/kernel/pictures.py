@@ -45,7 +45,11 @@ class Pictures:
 
     def show(self, value: object) -> bool:
         """Shows the value if it is a picture, and says whether it is."""
-        data = _encode(value)
+        try:
+            data = _encode(value)
+        except Exception as error:  # As in a notebook, its text then stands for it.
+            self._notes.append(f"A picture could not be shown: {type(error).__name__}: {error}")
+            return False
         if data:
             self.save("picture", data)
         return bool(data)
@@ -97,7 +101,7 @@ def _encode(value: Any) -> bytes | None:
         import PIL.ImageOps
 
         upright, file = PIL.ImageOps.exif_transpose(value), io.BytesIO()
-        if value.format == "JPEG":
+        if value.format in ("JPEG", "MPO"):
             upright.convert("RGB").save(file, "JPEG", quality=90)
             return file.getvalue()
         with suppress(OSError):  # PNG lacks some modes, such as CMYK.
@@ -106,7 +110,7 @@ def _encode(value: Any) -> bytes | None:
         value = upright.convert("RGBA")
     for name in ("_repr_png_", "_repr_jpeg_"):
         if callable(getattr(type(value), name, None)):  # Not the value: a proxy has any attribute.
-            with suppress(Exception):  # As in a notebook, its text then stands for it.
+            with suppress(NotImplementedError):  # How IPython lets a class say that it has none.
                 data = getattr(value, name)()
                 data = data[0] if isinstance(data, tuple) else data
                 if data:
