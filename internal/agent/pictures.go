@@ -18,10 +18,10 @@ import (
 )
 
 // This file takes in the pictures and PDFs that the model is to see: a cell's, a tool's, and those that
-// are handed in. One that cannot be shown costs only itself, and the model is told why.
+// are handed in. One that cannot be shown costs only itself, and a note tells the model and the person why.
 
 func notShown(name string, why error) string {
-	return fmt.Sprintf("%q cannot be shown to you: %v.", name, why)
+	return fmt.Sprintf("%q cannot be shown: %v.", name, why)
 }
 
 // takePictures stores what a cell showed. Its notes are for the model.
@@ -49,17 +49,15 @@ func (s *session) takePictures(ctx context.Context, kernel *workbench.Kernel, pi
 
 // takeCollected stores what the cell's tool calls have brought since it was last called. The files also go
 // into the workspace, where the cell can work on them or send them.
-func (h *host) takeCollected(ctx context.Context) ([]llm.Attachment, error) {
-	prepared, originals := h.collected.Prepared[h.taken:], h.collected.Originals[h.taken:]
-	h.taken += len(prepared)
-	for i, a := range prepared {
-		if err := h.writeFile(a.Name, originals[i]); err != nil {
+func (h *host) takeCollected(ctx context.Context) []llm.Attachment {
+	fresh := attachment.Collector{Prepared: h.collected.Prepared[h.taken:], Originals: h.collected.Originals[h.taken:]}
+	h.taken += len(fresh.Prepared)
+	for i, a := range fresh.Prepared {
+		if err := h.writeFile(a.Name, fresh.Originals[i]); err != nil {
 			h.Logger.Warn("a tool's picture is not in the workspace", "session", h.run.Session, "error", err)
 		}
 	}
-	ctx, cancel := job.Uncancelled(ctx)
-	defer cancel()
-	return attachment.Put(ctx, h.Store, h.run.Session, prepared...)
+	return fresh.Keep(ctx, h.Store, h.run.Session)
 }
 
 func (h *host) writeFile(name string, data []byte) error {
@@ -94,7 +92,7 @@ func (a *Agent) showHandedIn(ctx context.Context, session string, message *store
 			continue
 		}
 		if len(message.Attachments) == attachment.MaxPerMessage {
-			message.Unshown = append(message.Unshown, fmt.Sprintf("Only the first %d pictures and PDFs are shown to you.", attachment.MaxPerMessage))
+			message.Unshown = append(message.Unshown, fmt.Sprintf("Only the first %d pictures and PDFs are shown.", attachment.MaxPerMessage))
 			return nil
 		}
 		data, err := a.readStart(ctx, session, file, attachment.MaxFileBytes/store.BlobBytes+1)

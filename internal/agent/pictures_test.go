@@ -77,7 +77,7 @@ func TestPictureThatCannotBeShownCostsOnlyItself(t *testing.T) {
 		request := r.look()
 
 		assert.Equal(t, []string{"[picture: picture-2.png] 2000x5", "[picture: picture-3.png] 3x1"}, seenIn(request))
-		assert.Contains(t, allText(request), `Note: "picture-1.png" cannot be shown to you: it cannot be read`)
+		assert.Contains(t, allText(request), `Note: "picture-1.png" cannot be shown: it cannot be read`)
 		assert.Equal(t, store.ResultCompleted, bodies[store.ToolResult](r)[0].Status)
 	})
 }
@@ -98,8 +98,8 @@ func TestOnlyPicturesAndPDFsThatAreHandedInByThemselvesAreShown(t *testing.T) {
 		assert.Equal(t, []string{"[picture: scan] 30x20", "[PDF: a.pdf] 0x0"}, seenIn(request))
 		text := allText(request)
 		assert.Contains(t, text, `"album/a.png"`)
-		assert.Contains(t, text, `"cut.png" cannot be shown to you: it cannot be read`)
-		assert.Contains(t, text, `"IMG_1.HEIC" cannot be shown to you: it is no PNG`)
+		assert.Contains(t, text, `"cut.png" cannot be shown: it cannot be read`)
+		assert.Contains(t, text, `"IMG_1.HEIC" cannot be shown: it is no PNG`)
 		assert.Equal(t, 2, strings.Count(text, "cannot be shown"))
 	})
 }

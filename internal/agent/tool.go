@@ -75,10 +75,7 @@ func (h *host) callAgain(ctx context.Context, request workbench.Call, call *tool
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	pictures, err := h.takeCollected(ctx)
-	if err != nil {
-		return nil, err
-	}
+	pictures := h.takeCollected(ctx)
 	if _, err := h.note(ctx, request, entry{Call: h.event("tools."+call.Name, call.Arguments, outcome), Pictures: pictures, Unkept: true}, nil); err != nil {
 		return nil, err
 	}
@@ -101,10 +98,7 @@ func (h *host) callOnce(ctx context.Context, request workbench.Call, name string
 		outcome = errand.Called(run(h.collected.Watch(ctx)))
 		crashpoint.Pass(crashpoint.ToolEnded, h.run.Session)
 	}
-	pictures, err := h.takeCollected(ctx)
-	if err != nil {
-		return nil, err
-	}
+	pictures := h.takeCollected(ctx)
 	return h.reply(ctx, request, entry{Call: h.event("tools."+name, arguments, outcome), Pictures: pictures}, replyOf(outcome))
 }
 

@@ -68,7 +68,7 @@ func (p *page) sentFiles(l lane, session, id string, files []store.File) {
 		lines = append(lines, fmt.Sprintf("%s (%s)", reveal(Line(Quote(file.Path), 0)), humanize.IBytes(uint64(file.Size))))
 	}
 	if len(lines) > 0 {
-		p.show(lane{label: "with", gutter: l.gutter, margin: l.margin}, strings.Join(lines, ", ")+howToFetch(session, id))
+		p.show(lane{label: "files", gutter: l.gutter, margin: l.margin}, strings.Join(lines, ", ")+howToFetch(session, id))
 	}
 }
 
