@@ -125,3 +125,16 @@ func TestReActRefusesWhatItCouldOnlyIgnore(t *testing.T) {
 	}
 	assert.NoDirExists(t, u.env.DataDir())
 }
+
+func TestReActKeepsToALimitThatAVariableSets(t *testing.T) {
+	t.Parallel()
+	u := newUserOf(t, func(r modeltest.Request) modeltest.Reply {
+		return modeltest.Reply{Content: "Final Answer: " + r.Field("max_tokens"), FinishReason: "length"}
+	})
+	cut := parse[object](t, u.expect(1, "react", "What dose?").Stdout)
+	assert.Subset(t, cut, object{"completed": false, "last_generation": "Final Answer: 1024"}, "the default gives way")
+
+	u.env = u.env.With("DORMOUSE_MAX_NEW_TOKENS=99")
+	cut = parse[object](t, u.expect(1, "react", "What dose?").Stdout)
+	assert.Subset(t, cut, object{"completed": false, "last_generation": "Final Answer: 99"})
+}

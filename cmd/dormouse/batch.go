@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"path/filepath"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -29,7 +30,7 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 	}
 	var rows iter.Seq2[starter.Row, error]
 	if file != nil {
-		rows = f.readRows(ctx, c, file)
+		rows = readRows(ctx, c, f.id, file, &rowFiles{folder: filepath.Dir(f.each), warnf: a.notef})
 	}
 	batch, err := c.starter().StartBatch(ctx, f.id, api.BatchInput{ChainInput: in, Concurrency: f.concurrency}, rows)
 	if err != nil {
@@ -94,5 +95,9 @@ func (v *batchView) finish(ctx context.Context, result api.BatchResult) (err err
 		err = buffered(v.stdout, rest)
 	}
 	render.BatchSummary(v.stderr, result.Status, result.Tally)
+	if v.lines.unseen > 0 {
+		v.notef("warning: in %s the model could not be shown a file, which the row's line names under unseen: "+
+			"run them again with --fresh and a model that takes it", render.Count(v.lines.unseen, "row"))
+	}
 	return errors.Join(err, v.lines.listFailures(ctx, v.stderr, result.Tally))
 }

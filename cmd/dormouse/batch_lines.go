@@ -17,7 +17,7 @@ import (
 // failuresListed is how many of a batch's failed rows are named.
 const failuresListed = 5
 
-// rowLine is a row's line of output. All its keys but the last are always there.
+// rowLine is a row's line of output. All its keys but the last two are always there.
 type rowLine struct {
 	ID      any                        `json:"id"`
 	Row     int                        `json:"row"`
@@ -35,6 +35,7 @@ type rowLines struct {
 	client *starter.Client
 	id     string
 	last   int // the last row written
+	unseen int // how many of those written have a file that a model could not be shown
 }
 
 // writeEnded writes rows up to the first that has yet to end.
@@ -83,8 +84,12 @@ func (l *rowLines) each(ctx context.Context, while func(api.Status) bool, write 
 				return err
 			}
 		}
-		if err := write(lineOf(row, head.Chain)); err != nil {
+		line := lineOf(row, head.Chain)
+		if err := write(line); err != nil {
 			return err
+		}
+		if len(line.Unseen) > 0 {
+			l.unseen++
 		}
 		l.last = row.Row
 	}

@@ -27,15 +27,15 @@ func (a *app) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) err
 }
 
 // readRows stores the pictures and PDFs that each row names before it yields the row.
-func (f *chainFlags) readRows(ctx context.Context, c *connection, file *records.File) iter.Seq2[starter.Row, error] {
+func readRows(ctx context.Context, c *connection, id string, file *records.File, named *rowFiles) iter.Seq2[starter.Row, error] {
 	return func(yield func(starter.Row, error) bool) {
 		for record, err := range file.All() {
 			if err != nil {
 				yield(starter.Row{}, usagef("--each: %w", err))
 				return
 			}
-			row, files := rowOf(record, f.each)
-			_, err = attachment.Put(ctx, c.Store, store.RunBlobs(f.id), files...)
+			row, files := rowOf(record, named)
+			_, err = attachment.Put(ctx, c.Store, store.RunBlobs(id), files...)
 			if !yield(row, cmp.Or(ctx.Err(), err)) {
 				return
 			}
@@ -43,12 +43,12 @@ func (f *chainFlags) readRows(ctx context.Context, c *connection, file *records.
 	}
 }
 
-func rowOf(record records.Record, rowsPath string) (starter.Row, []llm.Attachment) {
+func rowOf(record records.Record, named *rowFiles) (starter.Row, []llm.Attachment) {
 	vars, err := chainfile.RowVars(record)
 	if err != nil {
 		return starter.Row{Unreadable: err.Error()}, nil
 	}
-	files, err := attachRowFiles(vars, rowsPath)
+	files, err := named.attach(vars)
 	if err != nil {
 		return starter.Row{Unreadable: fmt.Sprintf("line %d: %v", record.Line, err)}, nil
 	}

@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
@@ -15,25 +17,41 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// readAttachment returns a file as a model is shown it. It is not ok if the path names no picture or PDF.
-func readAttachment(path string) (_ llm.Attachment, ok bool, _ error) {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // A look into a pipe would use it up.
-		return llm.Attachment{}, false, nil //nolint:nilerr // Whoever reads it as text says what is wrong.
+// holdsAttachment reports whether a path names a picture or a PDF, by the file's first bytes.
+func holdsAttachment(path string) bool {
+	const enough = 512
+	if !isRegularFile(path) { // A look into a pipe would use it up.
+		return false
 	}
-	file, err := os.Open(path)
+	head, err := readStart(path, enough)
+	return err == nil && attachment.Sniff(head) != ""
+}
+
+// readAttachment returns a file as a model is shown it.
+func readAttachment(path string) (llm.Attachment, error) {
+	data, err := readStart(path, attachment.MaxFileBytes+1)
 	if err != nil {
-		return llm.Attachment{}, false, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, attachment.MaxFileBytes+1))
-	if err != nil || attachment.Sniff(data) == "" {
-		return llm.Attachment{}, false, err
+		return llm.Attachment{}, err
 	}
 	a, err := attachment.Prepare(filepath.Base(path), data)
 	if err != nil {
-		return a, true, fmt.Errorf("%s cannot be shown to a model: %w", path, err)
+		return a, fmt.Errorf("%s cannot be shown to a model: %w: save it again as a PNG, a JPEG or a short PDF", path, err)
 	}
-	return a, true, nil
+	return a, nil
+}
+
+func isRegularFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+func readStart(path string, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
 }
 
 // storeAttachments leaves those of --var where the run's worker finds them.
@@ -42,38 +60,57 @@ func (f *chainFlags) storeAttachments(ctx context.Context, c *connection) error 
 	return err
 }
 
-// rowFile matches a row's value that names a picture or a PDF, or that has a second @ to say that it does not.
-var rowFile = regexp.MustCompile(`(?i)^\s*@(.+\.(?:png|jpe?g|gif|webp|bmp|tiff?|pdf))\s*$`)
+var (
+	// rowFile matches a row's value that names a picture or a PDF, or that has a second @ to say that it does
+	// not. It includes formats that cannot be shown, so that such a row fails and is not sent as text.
+	rowFile = regexp.MustCompile(`(?i)^\s*@(.+\.(?:png|jpe?g|gif|webp|bmp|tiff?|pdf|hei[cf]|avif|svg))\s*$`)
+	// mention matches the start of a path that may as well be a message, as in "@ana see report.pdf".
+	mention = regexp.MustCompile(`^[^\s/\\]+\s`)
+)
 
-// attachRowFiles replaces each value of a row that names a file, and returns those files.
-func attachRowFiles(vars api.Vars, rowsPath string) (files []llm.Attachment, _ error) {
-	for name, value := range vars {
-		match := rowFile.FindStringSubmatch(value)
+// rowFiles reads the pictures and PDFs that a batch's rows name.
+type rowFiles struct {
+	// folder holds the file of rows.
+	folder string
+	warnf  func(format string, args ...any)
+	warned bool
+}
+
+// attach replaces each value of a row that names a file, and returns those files.
+func (r *rowFiles) attach(vars api.Vars) (files []llm.Attachment, _ error) {
+	for _, name := range slices.Sorted(maps.Keys(vars)) { // A row must fail in the same words each time, to be known again.
+		match := rowFile.FindStringSubmatch(vars[name])
 		if match == nil {
 			continue
 		}
-		if strings.HasPrefix(match[1], "@") {
-			vars[name] = match[1]
+		written := match[1]
+		if strings.HasPrefix(written, "@") {
+			vars[name] = written
 			continue
 		}
-		a, ok, err := readAttachment(findRowFile(match[1], filepath.Dir(rowsPath)))
-		switch {
-		case err != nil:
-			return nil, fmt.Errorf("%s: %w", name, err)
-		case ok:
-			vars[name], files = attachment.Variable(a), append(files, a)
-		case !strings.Contains(match[1], " "): // With spaces it is more likely a message to somebody.
-			return nil, fmt.Errorf("%s: there is no picture or PDF %q under the rows' folder or the current one: "+
-				"correct the path, or write @@ for a value that starts with @", name, match[1])
+		switch path := r.find(written); {
+		case path != "":
+			a, err := readAttachment(path)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+			vars[name] = attachment.Variable(a)
+			files = append(files, a)
+		case !mention.MatchString(written):
+			return nil, fmt.Errorf("%s: there is no file %.200q under the rows' folder or the current one: "+
+				"correct the path, or write @@ for a value that starts with @", name, written)
+		case !r.warned:
+			r.warned = true
+			r.warnf("warning: %s: there is no file %.200q, so that value and any like it are sent as text", name, written)
 		}
 	}
 	return files, nil
 }
 
-// findRowFile looks under the rows' folder and then the current one, and returns "" if neither has the file.
+// find looks under the rows' folder and then the current one, and returns "" if neither has the file.
 // Rows may come from anybody, and must not be able to send the user's other files to a model.
-func findRowFile(path, rowsFolder string) string {
-	for _, folder := range []string{rowsFolder, "."} {
+func (r *rowFiles) find(path string) string {
+	for _, folder := range []string{r.folder, "."} {
 		folder, err := filepath.Abs(folder)
 		if err != nil {
 			continue
@@ -83,7 +120,7 @@ func findRowFile(path, rowsFolder string) string {
 			found = filepath.Clean(path)
 		}
 		inside, err := filepath.Rel(folder, found)
-		if _, missing := os.Stat(found); err == nil && missing == nil && filepath.IsLocal(inside) {
+		if err == nil && filepath.IsLocal(inside) && isRegularFile(found) {
 			return found
 		}
 	}

@@ -115,7 +115,7 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 		if path, ok := namedFile(value); ok {
 			var err error
 			if vars[name], err = f.readFileVar(path); err != nil {
-				return nil, usagef("--var %s: %w: name a text file, a picture or a PDF, or write @@ for a value that starts with @", name, err)
+				return nil, usagef("--var %s: %w", name, err)
 			}
 		}
 	}
@@ -126,12 +126,16 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 }
 
 func (f *chainFlags) readFileVar(path string) (string, error) {
-	a, ok, err := readAttachment(path)
+	if !holdsAttachment(path) {
+		text, err := chainfile.ReadVar(path)
+		if err != nil {
+			return "", fmt.Errorf("%w: name a text file, a picture or a PDF, or write @@ for a value that starts with @", err)
+		}
+		return text, nil
+	}
+	a, err := readAttachment(path)
 	if err != nil {
 		return "", err
-	}
-	if !ok {
-		return chainfile.ReadVar(path)
 	}
 	f.attachments = append(f.attachments, a)
 	return attachment.Variable(a), nil

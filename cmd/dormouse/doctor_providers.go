@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,9 @@ import (
 // examineProviders asks each server that the config file or a variable sets up whether it answers, and takes
 // the key. One that only a variable sets up may be meant for another program, so its fault is a warning.
 func (a *app) examineProviders(ctx context.Context) render.Check {
+	if _, err := providers.FromEnvironment(); err != nil { // No worker would start.
+		return failed(err)
+	}
 	entries := map[string]providers.Entry{}
 	for _, builtin := range providers.Table {
 		if len(builtin.Set()) > 0 {
@@ -58,6 +62,9 @@ func probeProvider(ctx context.Context, name string, entry providers.Entry) (lin
 	}
 	if checker, ok := provider.(llm.Checker); ok {
 		err = checker.Check(ctx, "")
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%s did not answer in %v; check that address, and any proxy", provider.URL(), checkTimeout)
 	}
 	return name + " answers at " + provider.URL(), err
 }

@@ -51,7 +51,7 @@ func aboveZero(flag string, value int) error {
 // reactInput settles the knowledge base and the model. It starts no engine.
 func (a *app) reactInput(ctx context.Context, f *reactFlags, local localFlags) (in api.ReActInput, err error) {
 	in = f.input
-	if !a.settings.GivenAsFlag("max-new-tokens") { // The default gives way where the user's own would not.
+	if !a.settings.Given("max-new-tokens") { // The default gives way where the user's own would not.
 		in.MaxNewTokens = 0
 	}
 	if in.KB, err = a.pickKB(ctx, f.kb); err != nil {

@@ -105,6 +105,8 @@ func (s *Server) listen(handle func(API, http.ResponseWriter, *http.Request)) {
 	for api, path := range map[API]string{Chat: "chat/completions", Responses: "responses", Messages: "messages"} {
 		mux.HandleFunc("POST /v1/"+path, func(w http.ResponseWriter, r *http.Request) { handle(api, w, r) })
 	}
+	// The stand-in answers to any name, and an empty list rules none out.
+	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"data": []}`) })
 	s.http = httptest.NewServer(mux)
 	s.URL = s.http.URL + "/v1"
 }
