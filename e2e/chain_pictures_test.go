@@ -135,6 +135,7 @@ func TestRowNamesAFileBesideItsRows(t *testing.T) {
 	u := newLookingUser(t)
 	u.savePicture("rows/a.png", 10)
 	u.savePicture("rows/scans/page 2.PNG", 20)
+	u.savePicture("rows/caf\u00e9.png", 30)
 	u.save("rows/c.pdf", onePagePDF)
 	u.save("rows/photo.heic", "no picture that we read")
 	outside := u.savePicture("private.png", 99)
@@ -142,13 +143,16 @@ func TestRowNamesAFileBesideItsRows(t *testing.T) {
 		{value: "@a.png", output: "see [picture: a.png]: image/png 10"},
 		{value: "@scans/page 2.PNG ", output: "see [picture: page 2.PNG]: image/png 20"},
 		{value: "@" + filepath.Join(u.dir, "rows/c.pdf"), output: "see [PDF: c.pdf]: application/pdf 0"},
+		{value: `@scans\page 2.PNG`, output: "see [picture: page 2.PNG]: image/png 20"},
+		{value: "@cafe\u0301.png", output: "see [picture: caf\u00e9.png]: image/png 30"},
 		{value: "a.png", output: "see a.png"},
 		{value: "@@a.png", output: "see @a.png"},
 		{value: "@ana", output: "see @ana"},
 		{value: "@ana read c.pdf", output: "see @ana read c.pdf"},
-		{value: "@b.png", failure: `line 9: x: there is no file "b.png"`},
+		{value: "@b.png", failure: `line 11: x: there is no file "b.png"`},
 		{value: "@scans/page 3.png", failure: "there is no file"},
 		{value: "@../private.png", failure: "there is no file"},
+		{value: `@..\private.png`, failure: "there is no file"},
 		{value: "@" + outside, failure: "there is no file"},
 		{value: "@photo.heic", failure: "cannot be shown to a model"},
 	}

@@ -13,11 +13,15 @@ import (
 	mcpsdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/history/v1"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/mcptest"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/worker"
 )
@@ -168,6 +172,7 @@ func TestTemplatesOptionThatTheModelRefusesIsNamed(t *testing.T) {
 
 // withAwkwardTools serves tools whose schemas hosted APIs refuse. Each answers with its arguments.
 func withAwkwardTools(t *testing.T) worker.Option {
+	t.Helper()
 	server := mcpsdk.NewServer(&mcpsdk.Implementation{Name: "awkward", Version: "1"}, nil)
 	for name, keywords := range map[string]string{
 		"list":   `"properties": {"of": {"type": "array"}}`,
@@ -204,6 +209,42 @@ func TestTaskCanUseAToolWhoseSchemaTheAPIRefuses(t *testing.T) {
 	})
 }
 
+// assertNoPNGInHistory looks for the mark that every PNG starts with, as it is and in base64.
+func (r *rig) assertNoPNGInHistory() {
+	r.Helper()
+	data, err := proto.Marshal(&history.History{Events: r.history("")})
+	require.NoError(r, err)
+	assert.NotContains(r, string(data), "\x89PNG")
+	assert.NotContains(r, string(data), "iVBORw0KGg")
+}
+
+func TestFileVariableComesOnceWithAUsersMessageWhereverItIsPlaced(t *testing.T) {
+	modeltest.EachAPI(t, func(t *testing.T) {
+		r := newRig(t, echo)
+		picture, err := attachment.Prepare("a.png", mcptest.Picture())
+		require.NoError(t, err)
+		_, err = attachment.Put(r.ctx, r.store, store.RunBlobs(r.name), picture)
+		require.NoError(t, err)
+		in := chainOf(task("twice", "{x} and {x}"), task("system", "look"), task("unused"))
+		in.Chain.Tasks[1].Template.SystemPromptDefault = "Judge {x}."
+		in.Vars = api.Vars{"x": attachment.Variable(picture)}
+
+		r.runChain(in)
+
+		var shown []int
+		for _, request := range r.model.Requests() {
+			shown = append(shown, len(request.Last().Attachments))
+		}
+		assert.Equal(t, []int{1, 1, 0}, shown)
+		r.assertNoPNGInHistory()
+
+		require.NoError(t, r.store.DeleteRun(r.ctx, r.name))
+		lost := r.runChain(in).Tasks[0]
+		assert.Equal(t, []string{"a.png"}, lost.Unseen, "the store no longer has it")
+		assert.Contains(t, lost.Result, "You cannot see this file")
+	})
+}
+
 func TestTaskSeesAToolsPictureOrIsToldThatItCannot(t *testing.T) {
 	modeltest.EachAPI(t, func(t *testing.T) {
 		r := newRig(t, modeltest.Script(calls("snap", "{}")), withTools(t), worker.WithModel("openai/plain", llm.Facts{TextOnly: true}))
@@ -213,6 +254,7 @@ func TestTaskSeesAToolsPictureOrIsToldThatItCannot(t *testing.T) {
 		shown := r.model.Requests()[1].Attachments()
 		require.Len(t, shown, 1)
 		assert.Equal(t, mcptest.Picture(), shown[0].Data)
+		r.assertNoPNGInHistory()
 
 		for model, asks := range map[string]int{modeltest.Blind: 3, "plain": 2} {
 			r.model.Forget()

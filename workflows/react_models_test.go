@@ -100,6 +100,7 @@ func TestReActCarriesReasoningAndSeesAToolsPicture(t *testing.T) {
 		if last.API != modeltest.Chat {
 			assert.Equal(t, 2, last.Signed)
 		}
+		r.assertNoPNGInHistory()
 		_, err := r.store.Blob(r.ctx, store.RunBlobs(store.UploadID(r.name)), store.BlobHash(mcptest.Picture()))
 		assert.ErrorIs(t, err, store.ErrNotFound, "the picture goes when the run ends")
 

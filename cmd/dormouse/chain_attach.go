@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/llm"
@@ -108,21 +110,32 @@ func (r *rowFiles) attach(vars api.Vars) (files []llm.Attachment, _ error) {
 }
 
 // find looks under the rows' folder and then the current one, and returns "" if neither has the file.
-// Rows may come from anybody, and must not be able to send the user's other files to a model.
-func (r *rowFiles) find(path string) string {
+func (r *rowFiles) find(written string) string {
+	// The rows may have been written on another system: Windows has its own slash, and macOS its own form of accents.
+	slashed := strings.ReplaceAll(written, `\`, "/")
 	for _, folder := range []string{r.folder, "."} {
-		folder, err := filepath.Abs(folder)
-		if err != nil {
-			continue
-		}
-		found := filepath.Join(folder, path)
-		if filepath.IsAbs(path) {
-			found = filepath.Clean(path)
-		}
-		inside, err := filepath.Rel(folder, found)
-		if err == nil && filepath.IsLocal(inside) && isRegularFile(found) {
-			return found
+		for _, path := range []string{written, norm.NFC.String(slashed), norm.NFD.String(slashed)} {
+			if found := fileUnder(folder, path); found != "" {
+				return found
+			}
 		}
 	}
 	return ""
+}
+
+// fileUnder returns "" unless a path leads to a file within a folder. Rows may come from anybody, and must
+// not be able to send the user's other files to a model.
+func fileUnder(folder, path string) string {
+	folder, err := filepath.Abs(folder)
+	if err != nil {
+		return ""
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(folder, path)
+	}
+	path = filepath.Clean(path)
+	if inside, err := filepath.Rel(folder, path); err != nil || !filepath.IsLocal(inside) || !isRegularFile(path) {
+		return ""
+	}
+	return path
 }
