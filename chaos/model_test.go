@@ -26,6 +26,9 @@ const (
 	farewell = "That is all for "
 )
 
+// models are the stand-in through each API. A session goes from one to the next with every letter.
+var models = []string{modelName, "responses/stand-in", "anthropic/stand-in"}
+
 var (
 	sessionName = regexp.MustCompile(`agent-\d+\.\d+`)
 	tokenName   = regexp.MustCompile(tokenPrefix + `\d+`)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -19,6 +20,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -87,7 +89,9 @@ func newRig(t *testing.T, s setup) *rig {
 		env = append(env, "DORMOUSE_DATA_DIR="+s.dataDir)
 	}
 	// The hint makes a turn continue as new every few steps.
-	r.engine = testenv.Serve(t, testenv.Options{Env: env, Config: "engine: {limit.historyCount.suggestContinueAsNew: 60}"})
+	config := fmt.Sprintf("engine: {limit.historyCount.suggestContinueAsNew: 60}\nproviders: {responses: %s, anthropic: %s}",
+		r.model.Config(modeltest.Responses), r.model.Config(modeltest.Messages))
+	r.engine = testenv.Serve(t, testenv.Options{Env: env, Config: config})
 
 	r.config = workerConfig{
 		Temporal: r.engine.Address, TaskQueue: api.DefaultTaskQueue, DataDir: r.engine.DataDir,

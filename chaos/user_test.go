@@ -27,6 +27,7 @@ var limits = api.TurnInput{MaxSteps: 10_000, CellBudget: api.Duration(time.Hour)
 // session is what one user knows of one session.
 type session struct {
 	name string
+	user int
 	sent []letter
 	// followed holds the events as they were when first seen, and state is as of the last of them.
 	followed []store.Event
@@ -45,7 +46,7 @@ type letter struct {
 func (r *rig) use(busy context.Context, user int) {
 	dice := random(fmt.Sprint("user ", user))
 	for n := 0; busy.Err() == nil; n++ {
-		s := &session{name: fmt.Sprintf("agent-%d.%d", user, n)}
+		s := &session{name: fmt.Sprintf("agent-%d.%d", user, n), user: user}
 		r.mu.Lock()
 		r.sessions = append(r.sessions, s)
 		r.mu.Unlock()
@@ -115,9 +116,15 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 
 func (s *session) nextText() string { return fmt.Sprintf("%s letter %d", s.name, len(s.sent)) }
 
+func (s *session) nextTurn() api.TurnInput {
+	in := limits
+	in.Model = models[(s.user+len(s.sent))%len(models)]
+	return in
+}
+
 // prompt is tried once: with no id, it is not safe to send again.
 func (r *rig) prompt(s *session) {
-	in := limits
+	in := s.nextTurn()
 	in.Prompt = s.nextText()
 	_, err := r.client.Start(r.Context(), s.name, in)
 	s.sent = append(s.sent, letter{in.Prompt, err == nil})
@@ -131,7 +138,7 @@ func (r *rig) wake(s *session) {
 	text := s.nextText()
 	var err error
 	accepted := until(r.Context(), followInterval, func() bool {
-		_, err = r.client.Wake(r.Context(), s.name, api.Wake{ID: text, Text: text, Turn: new(limits)})
+		_, err = r.client.Wake(r.Context(), s.name, api.Wake{ID: text, Text: text, Turn: new(s.nextTurn())})
 		return err == nil
 	})
 	assert.True(r, accepted || r.Context().Err() != nil, "%s was never accepted: %v", text, err)

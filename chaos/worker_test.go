@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,6 +23,8 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/anthropic"
+	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
 	"github.com/dormouse/dormouse/store/sqlite"
@@ -86,7 +89,11 @@ func work(encoded string) error {
 		settings.DataDir = os.Args[slices.Index(os.Args, "--data-dir")+1]
 		settings.Cluster, settings.Sandbox.AllowWrite = true, []string{config.Witness}
 	}
-	w, err := worker.New(temporal, records, settings, config.options()...)
+	options, err := modelOptions(os.Getenv("OPENAI_BASE_URL"))
+	if err != nil {
+		return err
+	}
+	w, err := worker.New(temporal, records, settings, append(options, config.options()...)...)
 	if err != nil {
 		return err
 	}
@@ -106,13 +113,29 @@ func (c workerConfig) open(ctx context.Context) (store.Store, error) {
 	return sqlite.Open(ctx, c.Store)
 }
 
+// modelOptions adds the [models] that the environment does not.
+func modelOptions(baseURL string) ([]worker.Option, error) {
+	responses, err := openai.New(openai.Config{BaseURL: baseURL, API: openai.Responses})
+	if err != nil {
+		return nil, err
+	}
+	messages, err := anthropic.New(anthropic.Config{BaseURL: strings.TrimSuffix(baseURL, "/v1")})
+	if err != nil {
+		return nil, err
+	}
+	options := []worker.Option{worker.WithProvider("responses", responses), worker.WithProvider("anthropic", messages)}
+	for _, name := range models {
+		options = append(options, worker.WithModel(name, llm.Facts{ContextWindow: contextWindow}))
+	}
+	return options, nil
+}
+
 func (c workerConfig) options() []worker.Option {
 	tools := service.Service{BaseURL: c.Tools, Methods: []string{http.MethodGet, http.MethodPost}}
 	return []worker.Option{
 		worker.WithService("shop", tools),
 		worker.WithService("bank", tools),
 		worker.WithWebhook("receiver", delivery.Webhook{URL: c.Webhook, Secret: "whsec_Y2hhb3M="}),
-		worker.WithModel(modelName, llm.Facts{ContextWindow: contextWindow}),
 		worker.WithAgent("default", worker.Agent{
 			Tools: []string{"shop", "bank"}, Approval: []string{"bank"},
 			Review: delivery.Policy{Rules: []delivery.Rule{

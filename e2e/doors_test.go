@@ -100,7 +100,8 @@ func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
 		status, answer := post(t, e.Process, "/v1/sessions/alice/turns", body)
 		assert.Equal(t, http.StatusBadRequest, status, answer)
 	}
-	status, first := post(t, e.Process, "/v1/sessions/alice/turns", `"show your variables"`)
+	const prompt = `{"prompt": "show your variables", "nudge": false}`
+	status, first := post(t, e.Process, "/v1/sessions/alice/turns", prompt)
 	require.Equal(t, http.StatusAccepted, status, first)
 	variables := model.Await(t, 2).Last().Content
 	until(t, "the turn ends", func() bool { return alice.show().Status == "completed" })
@@ -127,7 +128,7 @@ func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
 	worker := alice.start("worker", "--address", e.Address, "--listen", "0")
 	worker.WaitReady(t)
 	for _, server := range []*testenv.Process{e.Process, worker} {
-		_, again := post(t, server, "/v1/sessions/alice/turns", `"show your variables"`)
+		_, again := post(t, server, "/v1/sessions/alice/turns", prompt)
 		assert.Equal(t, first, again)
 	}
 	assert.Len(t, alice.show().values("user_message", "text"), 1)

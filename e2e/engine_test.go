@@ -139,7 +139,7 @@ func TestKillDuringTheFirstStartDoesNotRuinTheFolder(t *testing.T) {
 			first.Kill()
 
 			testenv.Start(t, env, "serve").WaitReady(t)
-			assert.Equal(t, "alive", turnThroughSDK(t, env.Address(), "hello").Notes)
+			assert.Equal(t, "alive", turnThroughSDK(t, env.Address(), object{"prompt": "hello", "nudge": false}).Notes)
 		})
 	}
 }
@@ -207,7 +207,7 @@ func TestWorkerWaitsForTemporalToComeUp(t *testing.T) {
 
 	testenv.Start(t, env, "serve", "--task-queue", "another").WaitReady(t)
 	worker.WaitReady(t)
-	assert.Equal(t, "outside", turnThroughSDK(t, env.Address(), "hello").Notes)
+	assert.Equal(t, "outside", turnThroughSDK(t, env.Address(), object{"prompt": "hello", "nudge": false}).Notes)
 
 	worker.Signal(t, syscall.SIGTERM)
 	result := worker.Wait(t)

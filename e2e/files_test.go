@@ -68,7 +68,7 @@ func TestFilesGoInAndWhatTheTurnWroteComesOut(t *testing.T) {
 		writes("import shutil\nshutil.copy('a,b.csv', 'copy.csv')\nwrite('notes/changed', open('notes/kept').read())"), ends,
 		writes("write('second', '3')"), ends)
 
-	run := u.expect(0, "run", "-s", u.session, "--file", in+"/a,b.csv", "--file", in+"/notes", "--out", out+"/first", "--json", "go")
+	run := u.expect(0, "run", "-s", u.session, "--file", in+"/a,b.csv", "--file", in+"/notes", "--out", out+"/first", "--json", "--nudge=false", "go")
 	assert.Equal(t, []any{"copy.csv", "notes/changed"}, parse[object](t, run.Stdout)["files"])
 	assert.Regexp(t, `(?s)files > a,b.csv, notes/\n.*wrote copy.csv, notes/changed\ncopied 2 files`, run.Stderr)
 	assert.Equal(t, files{"copy.csv": raw, "notes/changed": "1"}, filesIn(t, out+"/first"))

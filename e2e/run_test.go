@@ -28,7 +28,8 @@ func TestRunPrintsOnlySpeechOnStandardOutput(t *testing.T) {
 
 func TestRunLabelsTheNotesOfAnAgentThatSaidNothing(t *testing.T) {
 	t.Parallel()
-	run := newUser(t, modeltest.Text("It is 42.")).expect(0, "run", "go")
+	run := newUser(t, modeltest.Text("It is 41."), modeltest.Text("It is 42.")).expect(0, "run", "go")
+	assert.Contains(t, run.Stderr, "reminder")
 	assert.Equal(t, "The agent said nothing. Its notes (scratchpad, not speech):\nIt is 42.\n", run.Stdout)
 }
 
@@ -44,7 +45,7 @@ func TestRunJSONIsOneDocument(t *testing.T) {
 func TestRunAgainKeepsTheVariables(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, modeltest.Code("x = 41"), ends, modeltest.Code("await local.send(str(x + 1))"), ends)
-	u.expect(0, "run", "--session", u.session, "remember")
+	u.expect(0, "run", "--session", u.session, "--nudge=false", "remember")
 	assert.Equal(t, "42\n", u.expect(0, "run", "--session", u.session, "recall").Stdout)
 }
 
@@ -188,7 +189,7 @@ func TestControlCodesNeverGetThrough(t *testing.T) {
 	for _, result := range []testenv.Result{
 		u.expect(0, "ls"),
 		u.expect(0, "ls", "--json"),
-		u.expect(0, "run", "--session", u.session, "go on"),
+		u.expect(0, "run", "--session", u.session, "--nudge=false", "go on"),
 		u.expect(0, "follow", u.session),
 		u.expect(1, "run", "--session", u.session, "again"),
 		u.expect(0, "show", u.session),

@@ -27,16 +27,18 @@ func TestWakeStartsASessionThatIsNotRunning(t *testing.T) {
 }
 
 func TestWakeInterruptEndsTheModelCall(t *testing.T) {
-	t.Parallel()
-	u := newUserOf(t, modeltest.Sequence(hangs, says("changed course"), ends))
-	run := u.start("run", "--session", u.session, "go")
-	run.WaitFor(t, "Let me")
-	u.expect(0, "wake", u.session, "--interrupt", "stop that")
+	modeltest.EachAPI(t, func(t *testing.T) {
+		t.Parallel()
+		u := newUserOf(t, modeltest.Sequence(hangs, says("changed course"), ends))
+		run := u.start("run", "--session", u.session, "go")
+		run.WaitFor(t, "Let me")
+		u.expect(0, "wake", u.session, "--interrupt", "stop that")
 
-	result := run.Wait(t)
-	assert.Zero(t, result.Code, result)
-	assert.Equal(t, "changed course\n", result.Stdout)
-	assert.Regexp(t, `(?s)discarded.*stop that`, result.Stderr)
+		result := run.Wait(t)
+		assert.Zero(t, result.Code, result)
+		assert.Equal(t, "changed course\n", result.Stdout)
+		assert.Regexp(t, `(?s)discarded.*stop that`, result.Stderr)
+	})
 }
 
 func TestShowJSONHasTheDocumentedKeys(t *testing.T) {

@@ -73,7 +73,7 @@ func TestConfigFileNamesAProvider(t *testing.T) {
 		Env:    []string{"MY_KEY=s3cret"},
 		Config: "providers: {mine: {type: openai, api_key_env: MY_KEY, base_url: '" + model.URL + "'}}",
 	})
-	assert.Equal(t, "from mine", turnThroughSDK(t, e.Address, map[string]string{"prompt": "hi", "model": "mine/any"}).Notes)
+	assert.Equal(t, "from mine", turnThroughSDK(t, e.Address, object{"prompt": "hi", "model": "mine/any", "nudge": false}).Notes)
 	assert.Equal(t, "Bearer s3cret", model.Requests()[0].Header.Get("Authorization"))
 
 	state, err := os.ReadFile(filepath.Join(e.DataDir, "engine.json"))

@@ -45,8 +45,19 @@ func startShared() {
 		return script.(func(modeltest.Request) modeltest.Reply)(r)
 	})
 	shared.engine, shared.err = testenv.StartEngine(testenv.Options{
-		Env: []string{"OPENAI_BASE_URL=" + shared.model.URL},
+		Env: standInEnv(shared.model), Config: standInConfig(shared.model),
 	})
+}
+
+// providerOf names the provider that reaches a stand-in through each API, given its environment and config.
+var providerOf = map[modeltest.API]string{modeltest.Chat: "openai", modeltest.Responses: "responses", modeltest.Messages: "anthropic"}
+
+func standInEnv(model *modeltest.Server) []string {
+	return []string{"OPENAI_BASE_URL=" + model.URL, "ANTHROPIC_BASE_URL=" + strings.TrimSuffix(model.URL, "/v1")}
+}
+
+func standInConfig(model *modeltest.Server) string {
+	return "providers: {responses: " + model.Config(modeltest.Responses) + "}"
 }
 
 // A user types commands about one session.
@@ -56,7 +67,8 @@ type user struct {
 	session string
 }
 
-// newUser returns a user of the shared engine, whose model gives these replies in turn.
+// newUser returns a user of the shared engine, whose model gives these replies in turn. It is asked
+// through the test's API.
 func newUser(t *testing.T, replies ...modeltest.Reply) user {
 	t.Helper()
 	return newUserOf(t, modeltest.Script(replies...))
@@ -68,7 +80,7 @@ func newUserOf(t *testing.T, respond func(modeltest.Request) modeltest.Reply) us
 	require.NoError(t, shared.err)
 	name := "s-" + strings.ToLower(rand.Text()[:8])
 	shared.scripts.Store(name, respond)
-	return user{t, shared.engine.Env.With("DORMOUSE_MODEL=openai/" + name), name}
+	return user{t, shared.engine.Env.With("DORMOUSE_MODEL=" + providerOf[modeltest.APIOf(t)] + "/" + name), name}
 }
 
 // expect runs a command, and requires its exit status.

@@ -36,17 +36,19 @@ func (r *rig) marks() string {
 func (r *rig) openGate() { require.NoError(r, os.WriteFile(r.file("gate"), nil, 0o600)) }
 
 func TestInterruptEndsTheModelCall(t *testing.T) {
-	r := newRig(t, Sequence(Reply{Content: "half", Hang: true}))
-	turn := r.start(api.TurnInput{Prompt: "go", MaxSteps: 1})
-	first := r.model.Await(t, 1)
+	EachAPI(t, func(t *testing.T) {
+		r := newRig(t, Sequence(Reply{Content: "half", Hang: true}))
+		turn := r.start(api.TurnInput{Prompt: "go", MaxSteps: 1})
+		first := r.model.Await(t, 1)
 
-	r.wake(api.Wake{Text: "stop", Interrupt: true})
+		r.wake(api.Wake{Text: "stop", Interrupt: true})
 
-	<-first.Gone
-	r.completes(turn)
-	assert.Equal(t, []string{"go", "Woken by a signal: stop"}, r.heard())
-	assert.True(t, bodies[store.RequestUsage](r)[0].Interrupted)
-	assert.Len(t, bodies[store.ModelResponse](r), 1)
+		<-first.Gone
+		r.completes(turn)
+		assert.Equal(t, []string{"go", "Woken by a signal: stop"}, r.heard())
+		assert.True(t, bodies[store.RequestUsage](r)[0].Interrupted)
+		assert.Len(t, bodies[store.ModelResponse](r), 1)
+	})
 }
 
 func TestInterruptEndsTheBackOff(t *testing.T) {
@@ -63,15 +65,17 @@ func TestInterruptEndsTheBackOff(t *testing.T) {
 }
 
 func TestInterruptEndsTheCellAndKeepsItsVariables(t *testing.T) {
-	r := scripted(t, Code(gated, "open('later', 'w')"), Code("await local.send(x)"))
-	turn := r.startGated()
+	EachAPI(t, func(t *testing.T) {
+		r := scripted(t, Code(gated, "open('later', 'w')"), Code("await local.send(x)"))
+		turn := r.startGated()
 
-	r.wake(api.Wake{Text: "stop", Interrupt: true})
+		r.wake(api.Wake{Text: "stop", Interrupt: true})
 
-	assert.Equal(t, []string{"before", "kept"}, r.completes(turn).Said)
-	assert.Equal(t, []store.ResultStatus{store.ResultInterrupted, store.ResultSkipped, store.ResultCompleted}, r.statuses())
-	assert.Equal(t, []string{"go", "Woken by a signal: stop"}, r.heard())
-	assert.NoFileExists(t, r.file("later"))
+		assert.Equal(t, []string{"before", "kept"}, r.completes(turn).Said)
+		assert.Equal(t, []store.ResultStatus{store.ResultInterrupted, store.ResultSkipped, store.ResultCompleted}, r.statuses())
+		assert.Equal(t, []string{"go", "Woken by a signal: stop"}, r.heard())
+		assert.NoFileExists(t, r.file("later"))
+	})
 }
 
 func TestCancelStopsTheRequest(t *testing.T) {
@@ -109,38 +113,42 @@ func TestCancelBetweenAttemptsStopsTheCell(t *testing.T) {
 }
 
 func TestCellOutlivesItsWorker(t *testing.T) {
-	r := scripted(t, Code(gated+"\nawait local.send('after')"))
-	turn := r.startGated()
+	EachAPI(t, func(t *testing.T) {
+		r := scripted(t, Code(gated+"\nawait local.send('after')"))
+		turn := r.startGated()
 
-	r.worker.Stop()
-	r.startWorker()
-	r.openGate()
+		r.worker.Stop()
+		r.startWorker()
+		r.openGate()
 
-	assert.Equal(t, []string{"before", "after"}, r.completes(turn).Said)
-	assert.Contains(t, bodies[store.ToolResult](r)[0].Content, "through")
-	assert.Equal(t, ".", r.marks())
+		assert.Equal(t, []string{"before", "after"}, r.completes(turn).Said)
+		assert.Contains(t, bodies[store.ToolResult](r)[0].Content, "through")
+		assert.Equal(t, ".", r.marks())
+	})
 }
 
 func TestTerminateLeavesAValidTranscript(t *testing.T) {
-	r := scripted(t, Code(gated, "2"))
-	turn := r.startGated()
-	r.wake(api.Wake{Text: "pending"})
-	r.eventually("the wake is in the inbox", func() bool {
-		inbox, _ := r.store.Inbox(r.ctx, r.name)
-		return len(inbox) == 1
+	EachAPI(t, func(t *testing.T) {
+		r := scripted(t, Code(gated, "2"))
+		turn := r.startGated()
+		r.wake(api.Wake{Text: "pending"})
+		r.eventually("the wake is in the inbox", func() bool {
+			inbox, _ := r.store.Inbox(r.ctx, r.name)
+			return len(inbox) == 1
+		})
+
+		require.NoError(t, temporal.TerminateWorkflow(r.ctx, r.name, "", "test"))
+
+		r.ends(turn, api.StatusCancelled)
+		rows, err := r.client.Sessions(r.ctx)
+		require.NoError(t, err)
+		require.Len(t, rows, 1)
+		row, err := r.client.Session(r.ctx, r.name)
+		require.NoError(t, err)
+		assert.Equal(t, api.State{Status: api.StatusCancelled, Step: 1, Reason: "terminated"}, row.State)
+		r.completes(r.start(api.TurnInput{Prompt: "again"}))
+		assert.Equal(t, []store.ResultStatus{store.ResultInterrupted, store.ResultSkipped}, r.statuses())
+		assert.Equal(t, []string{"go", "Woken by a signal: pending", "again"}, r.heard())
+		assert.Equal(t, ".", r.marks())
 	})
-
-	require.NoError(t, temporal.TerminateWorkflow(r.ctx, r.name, "", "test"))
-
-	r.ends(turn, api.StatusCancelled)
-	rows, err := r.client.Sessions(r.ctx)
-	require.NoError(t, err)
-	require.Len(t, rows, 1)
-	row, err := r.client.Session(r.ctx, r.name)
-	require.NoError(t, err)
-	assert.Equal(t, api.State{Status: api.StatusCancelled, Step: 1, Reason: "terminated"}, row.State)
-	r.completes(r.start(api.TurnInput{Prompt: "again"}))
-	assert.Equal(t, []store.ResultStatus{store.ResultInterrupted, store.ResultSkipped}, r.statuses())
-	assert.Equal(t, []string{"go", "Woken by a signal: pending", "again"}, r.heard())
-	assert.Equal(t, ".", r.marks())
 }

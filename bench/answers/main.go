@@ -20,7 +20,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/dormouse/dormouse/internal/react/dataset"
 )
@@ -29,6 +30,7 @@ var (
 	baseURL = flag.String("url", "", "the base URL of a server that speaks Chat Completions")
 	model   = flag.String("model", "small", "the model's name on that server")
 	count   = flag.Int("n", 40, "how many of the file's first questions to ask")
+	atOnce  = flag.Int("parallel", 1, "how many questions to ask at once")
 	only    = flag.String("only", "alone,dormouse,smolagents", "the ways to ask, with commas between")
 )
 
@@ -68,12 +70,11 @@ func run(args []string) error {
 
 // A reply is one line of the output.
 type reply struct {
-	Way      string  `json:"way"`
-	ID       string  `json:"id"`
-	Right    bool    `json:"right"`
-	Expected string  `json:"expected"`
-	Said     string  `json:"said"`
-	Seconds  float64 `json:"seconds"`
+	Way      string `json:"way"`
+	ID       string `json:"id"`
+	Right    bool   `json:"right"`
+	Expected string `json:"expected"`
+	Said     string `json:"said"`
 }
 
 func measure(ctx context.Context, name string, questions []dataset.Record) error {
@@ -87,27 +88,33 @@ func measure(ctx context.Context, name string, questions []dataset.Record) error
 	}
 	defer way.close()
 
+	replies := make([]reply, len(questions))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(max(1, *atOnce))
+	for i, question := range questions {
+		group.Go(func() error {
+			said, err := way.ask(ctx, question.Query)
+			if err != nil {
+				return fmt.Errorf("record %s: %w", question.Name(), err)
+			}
+			replies[i] = reply{name, question.Name(), endsOn(said, question.Answer), question.Answer, said}
+			return json.NewEncoder(os.Stdout).Encode(replies[i])
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+
 	var right, silent int
-	var seconds float64
-	for _, question := range questions {
-		began := time.Now()
-		said, err := way.ask(ctx, question.Query)
-		if err != nil {
-			return fmt.Errorf("record %s: %w", question.Name(), err)
-		}
-		r := reply{name, question.Name(), endsOn(said, question.Answer), question.Answer, said, time.Since(began).Seconds()}
-		if err := json.NewEncoder(os.Stdout).Encode(r); err != nil {
-			return err
-		}
-		seconds += r.Seconds
+	for _, r := range replies {
 		switch {
 		case r.Right:
 			right++
-		case said == "":
+		case r.Said == "":
 			silent++
 		}
 	}
-	log.Printf("%s: %d of %d right, %d with nothing said, %.0f s a question", name, right, len(questions), silent, seconds/float64(len(questions)))
+	log.Printf("%s: %d of %d right, %d with nothing said", name, right, len(questions), silent)
 	return nil
 }
 

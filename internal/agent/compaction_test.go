@@ -14,16 +14,13 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store"
 )
 
 // serve replaces the rig's model. The stand-in fails the test for a call that is parted from its result.
 func (r *rig) serve(respond func(modeltest.Request) modeltest.Reply) {
 	r.model = modeltest.New(r.T, respond)
-	provider, err := openai.New(openai.Config{BaseURL: r.model.URL})
-	require.NoError(r, err)
-	r.Providers["p"] = provider
+	r.Providers["p"] = r.model.Provider(r.T, modeltest.APIOf(r.T))
 }
 
 func isSummary(request modeltest.Request) bool { return len(request.Tools) == 0 }
@@ -52,11 +49,11 @@ func (r *rig) purposes() (purposes []string) {
 }
 
 func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
-	for seed := range uint64(3) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+	for seed, api := range []modeltest.API{modeltest.Chat, modeltest.Responses, modeltest.Messages} {
+		t.Run(string(api), func(t *testing.T) {
 			const window = 4000
 			r := newRig(t)
-			r.serve(talker(seed, 1500))
+			r.serve(talker(uint64(seed), 1500))
 			r.Errands.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
 			for step := range 30 {
 				if step%7 == 6 { // A new worker starts from the last compaction, and must send the same bytes.
@@ -90,39 +87,81 @@ func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
 }
 
 func TestOverflowIsAnsweredWithACompactionAndRemembered(t *testing.T) {
-	const limit = 14_000 // bytes
-	r := newRig(t)
-	talk, overflows := talker(1, 1500), 0
-	r.serve(func(request modeltest.Request) modeltest.Reply {
-		if len(request.Body) > limit {
-			overflows++
-			return modeltest.Refusal(http.StatusBadRequest, "This model's maximum context length is 3500 tokens")
+	modeltest.EachAPI(t, func(t *testing.T) {
+		const limit = 14_000 // bytes
+		r := newRig(t)
+		talk, overflows := talker(1, 1500), 0
+		r.serve(func(request modeltest.Request) modeltest.Reply {
+			if len(request.Body) > limit {
+				overflows++
+				return modeltest.Refusal(http.StatusBadRequest, "This model's maximum context length is 3500 tokens")
+			}
+			return talk(request)
+		})
+		for range 30 {
+			r.step()
 		}
-		return talk(request)
+		assert.Contains(t, r.purposes(), "compaction")
+		assert.InDelta(t, 2, overflows, 1, "the window is learnt")
 	})
-	for range 30 {
-		r.step()
-	}
-	assert.Contains(t, r.purposes(), "compaction")
-	assert.InDelta(t, 2, overflows, 1, "the window is learnt")
 }
 
 func TestPromptThatOverflowsAloneFailsOnlyItsOwnTurnAndAWakeNone(t *testing.T) {
-	r := newRig(t)
-	r.serve(func(request modeltest.Request) modeltest.Reply {
-		if len(request.Body) > 20_000 {
-			return modeltest.Refusal(http.StatusBadRequest, "This model's maximum context length is 5000 tokens")
+	modeltest.EachAPI(t, func(t *testing.T) {
+		r := newRig(t)
+		r.serve(func(request modeltest.Request) modeltest.Reply {
+			if len(request.Body) > 20_000 {
+				return modeltest.Refusal(http.StatusBadRequest, "This model's maximum context length is 5000 tokens")
+			}
+			return modeltest.Text("fine")
+		})
+		say := func(source store.Source, text string) error {
+			delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: text[:2], Source: source, Text: text}}})
+			require.NoError(t, err)
+			r.steps++
+			_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps, Inbox: delivered.Unread})
+			return err
 		}
-		return modeltest.Text("fine")
+		assert.ErrorContains(t, say(store.SourcePrompt, strings.Repeat("word ", 30_000)), "maximum context length")
+		assert.NoError(t, say(store.SourcePrompt, "never mind"))
+		assert.NoError(t, say(store.SourceSignal, strings.Repeat("alert ", 30_000)))
 	})
-	say := func(source store.Source, text string) error {
-		delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: text[:2], Source: source, Text: text}}})
-		require.NoError(t, err)
-		r.steps++
-		_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps, Inbox: delivered.Unread})
-		return err
+}
+
+func TestOverflowInUnknownWordsIsAnsweredWithACompaction(t *testing.T) {
+	modeltest.EachAPI(t, func(t *testing.T) {
+		r := newRig(t)
+		talk, refusals := talker(1, 1500), 0
+		r.serve(func(request modeltest.Request) modeltest.Reply {
+			if len(request.Body) > 14_000 {
+				refusals++
+				return modeltest.Refusal(http.StatusBadRequest, "Die Eingabe muss im Bereich [1, 3000] liegen")
+			}
+			return talk(request)
+		})
+		for range 20 {
+			r.step()
+		}
+		assert.NotEmpty(t, bodies[store.Compaction](r))
+		assert.Less(t, refusals, 6, "the window is learnt")
+	})
+}
+
+func TestRefusalThatIsNoOverflowCostsTheSessionNothing(t *testing.T) {
+	r := newRig(t)
+	r.serve(talker(1, 1500))
+	for range 5 {
+		r.step()
 	}
-	assert.ErrorContains(t, say(store.SourcePrompt, strings.Repeat("word ", 30_000)), "maximum context length")
-	assert.NoError(t, say(store.SourcePrompt, "never mind"))
-	assert.NoError(t, say(store.SourceSignal, strings.Repeat("alert ", 30_000)))
+	r.serve(func(request modeltest.Request) modeltest.Reply {
+		if isSummary(request) {
+			return modeltest.Text("So far so good.")
+		}
+		return modeltest.Refusal(http.StatusBadRequest, "This deployment is paused")
+	})
+
+	_, err := r.Generate(r.ctx, r.run, agent.GenerateInput{Step: 6})
+
+	require.ErrorContains(t, err, "This deployment is paused")
+	assert.Empty(t, bodies[store.Compaction](r))
 }

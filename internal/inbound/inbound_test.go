@@ -124,7 +124,7 @@ func TestOneKeyIsOneMessage(t *testing.T) {
 	for _, route := range []string{"turns", "wake"} {
 		t.Run(route, func(t *testing.T) {
 			c := newCaller(t)
-			path, body, other := "/turns", fmt.Sprintf(`{"prompt": "once", "model": %q}`, c.model), `"other"`
+			path, body, other := "/turns", fmt.Sprintf(`{"prompt": "once", "model": %q, "nudge": false}`, c.model), `"other"`
 			if route == "wake" {
 				path, body = "/wake?model="+c.model, "once"
 			}
