@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"strings"
 
 	"go.temporal.io/sdk/converter"
@@ -90,7 +91,7 @@ func (t *turn) step(ctx workflow.Context) error {
 		return t.setAside(response)
 	}
 	t.Unfinished, t.Cuts = len(response.Cells) > 0, 0
-	t.Wrote = t.Wrote || strings.TrimSpace(response.Notes) != ""
+	t.Prose = cmp.Or(strings.TrimSpace(response.Notes), t.Prose)
 
 	for index := range response.Cells {
 		if t.interrupted || ctx.Err() != nil {

@@ -58,9 +58,9 @@ type progress struct {
 	// Finished means that the last cell called runtime.finish, and Reminded that the model was told to.
 	Finished bool `json:"finished,omitempty"`
 	Reminded bool `json:"reminded,omitempty"`
-	// Prompted means that a prompt has come, and Wrote that the model has written prose since.
-	Prompted bool `json:"prompted,omitempty"`
-	Wrote    bool `json:"wrote,omitempty"`
+	// Prompted means that a prompt has come, and Prose is a preview of the model's latest since.
+	Prompted bool   `json:"prompted,omitempty"`
+	Prose    string `json:"prose,omitempty"`
 	// Cuts counts the replies in a row that were cut off.
 	Cuts int `json:"cuts,omitempty"`
 }

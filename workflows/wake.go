@@ -38,7 +38,7 @@ func (t *turn) remind() bool {
 	case t.session.Typed && !t.Reminded:
 		t.Reminded, letter.Text = true, agent.FinishReminder
 	case t.nudges() && !t.Spoke && !t.Nudged:
-		t.Nudged = true
+		t.Nudged, letter.Text = true, agent.SpeakReminder(t.Prose)
 	default:
 		return false
 	}
@@ -55,7 +55,7 @@ func (t *turn) nudges() bool {
 	case t.given.NoNudge:
 		return false
 	default:
-		return t.session.Nudge == agent.NudgeAlways || t.session.Nudge == agent.NudgePrompted && t.Prompted && t.Wrote
+		return t.session.Nudge == agent.NudgeAlways || t.session.Nudge == agent.NudgePrompted && t.Prompted && t.Prose != ""
 	}
 }
 
@@ -108,7 +108,7 @@ func (t *turn) receiveWakes() {
 
 func (t *turn) queuePrompt(key string, in api.TurnInput) {
 	if in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != "" {
-		t.Prompted, t.Wrote = true, false
+		t.Prompted, t.Prose = true, ""
 		t.enqueue(key, agent.Letter{Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob})
 	}
 }

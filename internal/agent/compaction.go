@@ -59,8 +59,9 @@ func (t *transcript) lead() int {
 
 // size is the tokens of the next request, as well as they can be told. The estimate errs on the high
 // side, so only some of it counts where the provider's own figure is known to be lower.
-func (t *transcript) size(system llm.Request) int {
-	estimate := (tokens.Prompt(system) + t.weight - tokens.Attachments(t.messages) + tokens.Attachments(attachment.Recent(t.messages))) * 3 / 4
+func (t *transcript) size(system llm.Request, shown func(llm.Attachment) bool) int {
+	sent, _ := llm.Request{Messages: attachment.Recent(t.messages)}.Withhold(shown)
+	estimate := (tokens.Prompt(system) + t.weight - tokens.Attachments(t.messages) + tokens.Attachments(sent.Messages)) * 3 / 4
 	if t.counted == 0 {
 		return estimate
 	}

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -89,9 +88,6 @@ func (a *Agent) pilesUp(ctx context.Context, run Run, letter Letter, ahead []sto
 // message fetches what a letter only names. A blob that is missing costs only itself.
 func (a *Agent) message(ctx context.Context, run Run, letter Letter) (store.UserMessage, error) {
 	message := store.UserMessage{Text: letter.Text, Source: letter.Source, From: letter.From}
-	if letter.Source == store.SourceReminder {
-		message.Text = cmp.Or(letter.Text, reminder)
-	}
 	if letter.Blob != "" {
 		text, err := a.Store.Blob(ctx, run.Session, letter.Blob)
 		if message.Text = string(text); errors.Is(err, store.ErrNotFound) {

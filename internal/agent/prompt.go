@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,8 +25,15 @@ var pythonTool = llm.Tool{
 		`"description":"The Python code to run."}},"required":["code"]}`),
 }
 
-const reminder = "You have said nothing to the user: they cannot read your prose. " +
-	`Call the python tool with the code await local.send("your answer") now.`
+// SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends
+// the last line of the model's prose, if it wrote any: a small model copies a call that it cannot compose.
+func SpeakReminder(prose string) string {
+	prose = strings.TrimSpace(prose)
+	line := cmp.Or(prose[strings.LastIndex(prose, "\n")+1:], "your answer")
+	call := encode(map[string]string{"code": "await local.send(" + strconv.Quote(line) + ")"})
+	return "You have said nothing to the user: they cannot read your prose. Write no more prose. " +
+		"Reply with only a tool call, to python, that sends them your whole answer, such as " + string(call)
+}
 
 // FinishReminder is for a model that would end its turn without the output that it was asked for.
 const FinishReminder = "You have not given your result. Call the python tool with await runtime.finish(value) now."

@@ -9,7 +9,6 @@ import (
 
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/tokens"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -32,7 +31,7 @@ func (r *stepRequest) respond(ctx context.Context, t *transcript, leading ...sto
 	}
 	request := Request(t.briefing.Text, r.row.Profile, attachment.Recent(t.readBy(route)))
 	request.Options, request.CacheKey = r.options, r.row.ID
-	request, withheld := request.Withhold(func(a llm.Attachment) bool { return !r.textOnly && tokens.Attachment(a) <= r.window()*2/3 })
+	request, withheld := request.Withhold(func(a llm.Attachment) bool { return !r.textOnly && r.canShow(a) })
 	request, lost, err := attachment.Load(ctx, r.Store, r.run.Session, request)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/tokens"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -34,7 +35,14 @@ func (s *session) window() int {
 	return window
 }
 
-func (s *session) requestSize() int { return s.size(Request(s.briefing.Text, s.row.Profile, nil)) }
+// canShow reports whether the model takes an attachment, and has room for it.
+func (s *session) canShow(a llm.Attachment) bool {
+	return !s.Errands.Meter.Models[s.row.Model].TextOnly && tokens.Attachment(a) <= s.window()*2/3
+}
+
+func (s *session) requestSize() int {
+	return s.size(Request(s.briefing.Text, s.row.Profile, nil), s.canShow)
+}
 
 // crowded returns how many messages to replace before the next request, or 0 if there is room.
 func (s *session) crowded() int {
