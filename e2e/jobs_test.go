@@ -78,7 +78,7 @@ func (j *job) standIn(script string) (server *testenv.Process, address string) {
 func (j *job) serve(args ...string) {
 	j.t.Helper()
 	j.engine = testenv.Serve(j.t, testenv.Options{Args: args, Env: append([]string{
-		"DORMOUSE_CONFIG=" + j.path("dormouse.yaml"), "DORMOUSE_MODEL=openai/" + modeltest.Current, "OPENAI_BASE_URL=" + j.model.URL,
+		"DORMOUSE_CONFIG=" + j.path("dormouse.yaml"), "DORMOUSE_MODEL=openai/" + modeltest.Current, "OPENAI_BASE_URL=" + j.model.URL + "/responses",
 	}, j.secrets...)})
 	j.env = j.engine.Env
 }

@@ -231,7 +231,7 @@ func TestAttachmentsReachTheModelFromUsersAndTools(t *testing.T) {
 func TestModelThatTakesNoPicturesGetsALine(t *testing.T) {
 	modeltest.EachAPI(t, func(t *testing.T) {
 		server, p := standIn(t, modeltest.Script())
-		req := llm.Request{Model: modeltest.Blind, Messages: []llm.Message{{Role: llm.RoleUser, Attachments: []llm.Attachment{picture(t, 1)}}}}
+		req := llm.Request{Model: modeltest.Blind, CacheKey: "session", Messages: []llm.Message{{Role: llm.RoleUser, Attachments: []llm.Attachment{picture(t, 1)}}}}
 		for _, requests := range []int{2, 3} {
 			response, err := p.Generate(t.Context(), req, nil)
 			require.NoError(t, err)
@@ -245,13 +245,42 @@ func TestModelThatTakesNoPicturesGetsALine(t *testing.T) {
 func TestOneRefusedAttachmentHidesNoOther(t *testing.T) {
 	modeltest.EachAPI(t, func(t *testing.T) {
 		server, p := standIn(t, modeltest.Script())
-		req := llm.Request{Model: "m"}
+		req := llm.Request{Model: "m", CacheKey: "session"}
 		for _, attachment := range []llm.Attachment{pdf("a.pdf", "%%EOF"), pdf("broken.pdf", "%PDF"), pdf("b.pdf", "%%EOF"), picture(t, 1)} {
 			req.Messages = append(req.Messages, llm.Message{Role: llm.RoleUser, Content: "look", Attachments: []llm.Attachment{attachment}})
-			_, err := p.Generate(t.Context(), req, nil)
+			response, err := p.Generate(t.Context(), req, nil)
 			require.NoError(t, err)
+			req.Messages = append(req.Messages, response.Message)
 		}
 		assert.Equal(t, []string{"[PDF: a.pdf]", "[PDF: b.pdf]", "[picture: 1.png]"}, shown(last(server)))
+	})
+}
+
+func TestServerThatTakesFewPicturesGetsTheNewest(t *testing.T) {
+	modeltest.EachAPI(t, func(t *testing.T) {
+		for _, refusal := range []modeltest.Reply{
+			modeltest.Refusal(http.StatusBadRequest, "At most 2 image(s) may be provided in one request."),
+			{Status: http.StatusRequestEntityTooLarge, Body: "<h1>413</h1>"},
+		} {
+			server, p := standIn(t, func(r modeltest.Request) modeltest.Reply {
+				if len(r.Attachments()) > 2 {
+					return refusal
+				}
+				return modeltest.Text("I see.")
+			})
+			look := func(req *llm.Request, pictures ...llm.Attachment) []string {
+				req.Messages = append(req.Messages, llm.Message{Role: llm.RoleUser, Content: "look", Attachments: pictures})
+				response, err := p.Generate(t.Context(), *req, nil)
+				require.NoError(t, err)
+				req.Messages = append(req.Messages, response.Message)
+				return shown(last(server))
+			}
+
+			session := &llm.Request{Model: "m", CacheKey: "one"}
+			assert.Equal(t, []string{"[picture: 3.png]", "[picture: 4.png]"}, look(session, picture(t, 1), picture(t, 2), picture(t, 3), picture(t, 4)))
+			assert.Equal(t, []string{"[picture: 1.png]"}, look(session, picture(t, 1)), "one that was left out can be shown again")
+			assert.Equal(t, []string{"[picture: 1.png]"}, look(&llm.Request{Model: "m", CacheKey: "another"}, picture(t, 1)))
+		}
 	})
 }
 

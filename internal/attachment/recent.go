@@ -8,35 +8,47 @@ import (
 
 // How much a request shows. To drop a picture changes the conversation from there on, and so empties the
 // provider's cache. They therefore go several at a time: past usual, the oldest go until half are left.
-const (
-	usual      = 10
-	most       = MaxPerMessage
-	mostBytes  = maxPDFBytes
-	droppedNow = " is no longer shown, to save room."
+var (
+	most  = room{MaxPerMessage, maxPDFBytes, maxPages}
+	usual = room{10, most.bytes, most.pages}
+	half  = room{usual.files / 2, usual.bytes / 2, usual.pages / 2}
 )
+
+const droppedNow = " is no longer shown, to save room."
+
+type room struct {
+	files int
+	bytes int64
+	pages int
+}
+
+func (r room) holds(attachments []llm.Attachment) bool {
+	for _, a := range attachments {
+		r.bytes -= a.Size
+		r.pages -= a.Pages
+	}
+	return len(attachments) <= r.files && r.bytes >= 0 && r.pages >= 0
+}
 
 // Recent returns a conversation in which a line of text stands for each older attachment. One that the
 // model has yet to answer stays, unless a request could not hold it. What is dropped from a conversation is
 // also dropped from any that goes on from it.
 func Recent(conversation []llm.Message) []llm.Message {
-	var sizes []int64
-	var bytes int64
+	var all []llm.Attachment
 	dropped, answered := 0, 0
-	drop := func(while func() bool) {
-		for ; while(); dropped++ {
-			bytes -= sizes[dropped]
-		}
-	}
 	for _, m := range conversation {
 		if m.Role == llm.RoleAssistant {
-			answered = len(sizes)
+			answered = len(all)
 		}
-		for _, a := range m.Attachments {
-			sizes, bytes = append(sizes, a.Size), bytes+a.Size
+		all = append(all, m.Attachments...)
+		if len(m.Attachments) == 0 || usual.holds(all[dropped:]) {
+			continue
 		}
-		if len(m.Attachments) > 0 && (len(sizes)-dropped > usual || bytes > mostBytes) {
-			drop(func() bool { return dropped < answered && (len(sizes)-dropped > usual/2 || bytes > mostBytes/2) })
-			drop(func() bool { return len(sizes)-dropped > most || bytes > mostBytes })
+		for dropped < answered && !half.holds(all[dropped:]) {
+			dropped++
+		}
+		for !most.holds(all[dropped:]) {
+			dropped++
 		}
 	}
 	if dropped == 0 {

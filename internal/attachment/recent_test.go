@@ -15,11 +15,11 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// step adds a response, and a result with attachments of these sizes.
+// step adds a response, and a result with attachments of these sizes. Each MiB up to three is a PDF's 20 pages.
 func step(conversation []llm.Message, sizes ...int64) []llm.Message {
 	result := llm.Message{Role: llm.RoleTool, Content: "ran"}
 	for i, size := range sizes {
-		result.Attachments = append(result.Attachments, llm.Attachment{Name: fmt.Sprint(len(conversation), "-", i), Size: size})
+		result.Attachments = append(result.Attachments, llm.Attachment{Name: fmt.Sprint(len(conversation), "-", i), Size: size, Pages: int(min(size>>20, 3)) * 20})
 	}
 	return append(conversation, llm.Message{Role: llm.RoleAssistant}, result)
 }
@@ -34,10 +34,11 @@ func attachmentsOf(conversation ...llm.Message) []llm.Attachment {
 
 func fits(shown []llm.Attachment) bool {
 	var size int64
+	var pages int
 	for _, a := range shown {
-		size += a.Size
+		size, pages = size+a.Size, pages+a.Pages
 	}
-	return len(shown) <= 20 && size <= 20<<20
+	return len(shown) <= 20 && size <= 20<<20 && pages <= 100
 }
 
 func TestRequestShowsTheNewestAttachmentsAndNamesTheRest(t *testing.T) {

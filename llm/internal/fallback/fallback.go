@@ -26,9 +26,6 @@ type Feature struct {
 	Name string
 	// Sign matches the words of a refusal that may be about it.
 	Sign *regexp.Regexp
-
-	// family is set for an attachment: "picture" or "PDF".
-	family string
 }
 
 // A Memory holds what one server's models have taken and refused. It is safe for concurrent use.
@@ -51,12 +48,14 @@ type Attempt struct {
 	memory   *Memory
 	dropped  map[string]bool
 	used     []Feature
+	withheld []file
+	shown    []file
 	streamed bool
 }
 
 // Use reports whether the request is to have a feature.
 func (a *Attempt) Use(f Feature) bool {
-	if taken, known := a.memory.taken.Get(a.key(f.Name)); a.dropped[f.Name] || known && !taken {
+	if a.dropped[f.Name] || a.hasRefused(f.Name) {
 		return false
 	}
 	a.used = append(a.used, f)
@@ -70,12 +69,18 @@ func (a *Attempt) hasTaken(feature string) bool {
 	return taken
 }
 
+func (a *Attempt) hasRefused(feature string) bool {
+	taken, known := a.memory.taken.Get(a.key(feature))
+	return known && !taken
+}
+
 // Generate calls try until the model takes the request, or refuses it for what cannot be left out. A
 // refusal is remembered only once the request has succeeded without the feature.
 func (m *Memory) Generate(req llm.Request, onDelta func(llm.Delta), try func(*Attempt) (llm.Response, error)) (llm.Response, error) {
 	dropped := map[string]bool{}
+	var files retreat
 	for {
-		a := &Attempt{Request: req, memory: m, dropped: dropped}
+		a := &Attempt{Request: req, memory: m, dropped: dropped, withheld: files.withheld}
 		a.OnDelta = func(delta llm.Delta) {
 			a.streamed = true
 			if onDelta != nil {
@@ -92,22 +97,31 @@ func (m *Memory) Generate(req llm.Request, onDelta func(llm.Delta), try func(*At
 			return response, nil
 		}
 		refusal, ok := errors.AsType[*llm.Error](err)
-		if !ok || refusal.Kind != llm.Permanent || a.streamed {
+		if !ok || a.streamed || refusal.Kind != llm.Permanent && refusal.Status != http.StatusRequestEntityTooLarge {
 			return response, err
 		}
 		// The model's name may hold a sign, such as "vision".
 		words := regexp.MustCompile(`\b`+regexp.QuoteMeta(strings.ToValidUTF8(req.Model, ""))+`\b`).ReplaceAllString(refusal.Message, "")
-		suspects := a.suspects(words)
-		if len(suspects) == 0 {
-			refusal = blameOption(refusal, words, req)
-			suspects = a.untriedAttachments(refusal)
+		if named := a.namedFiles(refusal, words); len(named) > 0 {
+			files.step(named)
+			continue
 		}
-		if len(suspects) == 0 {
+		if refusal.Kind != llm.Permanent {
+			return response, err
+		}
+		if suspects := a.suspects(words); len(suspects) > 0 {
+			for _, f := range suspects {
+				dropped[f.Name] = true
+			}
+			files = retreat{} // They may have been blamed for this.
+			continue
+		}
+		refusal = blameOption(refusal, words, req)
+		untried := a.untriedFiles(refusal)
+		if len(untried) == 0 {
 			return response, refusal
 		}
-		for _, f := range suspects {
-			dropped[f.Name] = true
-		}
+		files.step(untried)
 	}
 }
 
@@ -117,8 +131,13 @@ func (a *Attempt) remember() {
 	}
 	for _, f := range a.used {
 		a.memory.taken.Add(a.key(f.Name), true)
-		if f.family != "" {
-			a.memory.taken.Add(a.key(f.family), true)
+	}
+	for _, f := range a.shown {
+		a.memory.taken.Add(a.key(f.kind.name), true)
+	}
+	if a.Request.CacheKey != "" { // Nothing else tells one conversation from another.
+		for _, f := range a.withheld {
+			a.memory.taken.Add(a.key(f.place), false)
 		}
 	}
 }
@@ -131,36 +150,4 @@ func (a *Attempt) suspects(words string) []Feature {
 		return untried
 	}
 	return named
-}
-
-const picture, pdf = "picture", "PDF"
-
-var (
-	aboutPictures = regexp.MustCompile(`(?i)image|vision|multi.?modal`)
-	aboutPDFs     = regexp.MustCompile(`(?i)pdf|document|\bfile\b|input_file|file_data`)
-)
-
-func (a *Attempt) leaveOutAttachments() (unseen []string) {
-	a.Request, unseen = a.Request.Withhold(func(attachment llm.Attachment) bool {
-		if attachment.MediaType == llm.PDF {
-			return a.Use(Feature{Name: attachment.SHA256, Sign: aboutPDFs, family: pdf})
-		}
-		return a.Use(Feature{Name: attachment.SHA256, Sign: aboutPictures, family: picture})
-	})
-	return unseen
-}
-
-// untriedAttachments returns those of a kind that the model has never taken, if nothing else explains a
-// refusal. A server that reads only text may say no more than "content must be a string".
-func (a *Attempt) untriedAttachments(refusal *llm.Error) []Feature {
-	if !refusal.Unexplained() && refusal.Status != http.StatusUnsupportedMediaType {
-		return nil
-	}
-	for _, family := range []string{pdf, picture} {
-		members := slices.DeleteFunc(slices.Clone(a.used), func(f Feature) bool { return f.family != family })
-		if len(members) > 0 && !a.hasTaken(family) {
-			return members
-		}
-	}
-	return nil
 }
