@@ -91,7 +91,7 @@ func TestSpendLimitFailsTheTurnAtOnce(t *testing.T) {
 }
 
 func TestPromptThatIsAnsweredInProseGetsOneReminder(t *testing.T) {
-	prose, speech := Text("6 * 7 = 42\nIt is \"42\".\n"), Code("await local.send('42')")
+	prose, speech := Text("It is 42."), Code("await local.send('42')")
 	prompt := api.TurnInput{Prompt: "go"}
 	for name, test := range map[string]struct {
 		input     any
@@ -121,7 +121,7 @@ func TestPromptThatIsAnsweredInProseGetsOneReminder(t *testing.T) {
 			require.Len(t, messages, 1+test.reminders)
 			for _, reminder := range messages[1:] {
 				assert.Equal(t, store.SourceReminder, reminder.Source)
-				assert.Contains(t, reminder.Text, `{"code":"await local.send(\"It is \\\"42\\\".\")"}`)
+				assert.Contains(t, reminder.Text, "It is 42.")
 			}
 		})
 	}

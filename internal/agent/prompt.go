@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
@@ -18,21 +17,42 @@ import (
 //go:embed system.md
 var instructions string
 
+// Chat templates put a tool's description after the system prompt, and a small model heeds it more. Without
+// its last sentence, one guesses at a line of code, and is right a third as often. Measure a change to either
+// text with bench/answers.
 var pythonTool = llm.Tool{
-	Name:        "python",
-	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",
+	Name: "python",
+	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value. " +
+		"Before you call it, explain your reasoning and calculations step by step in plain text.",
 	Parameters: json.RawMessage(`{"type":"object","properties":{"code":{"type":"string",` +
 		`"description":"The Python code to run."}},"required":["code"]}`),
 }
 
 // SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends
-// the last line of the model's prose, if it wrote any: a small model copies a call that it cannot compose.
+// the end of the model's prose, since a small model copies any example, even a placeholder.
 func SpeakReminder(prose string) string {
-	prose = strings.TrimSpace(prose)
-	line := cmp.Or(prose[strings.LastIndex(prose, "\n")+1:], "your answer")
-	call := encode(map[string]string{"code": "await local.send(" + strconv.Quote(line) + ")"})
-	return "You have said nothing to the user: they cannot read your prose. Write no more prose. " +
-		"Reply with only a tool call, to python, that sends them your whole answer, such as " + string(call)
+	const lead = "You have said nothing to the user: they cannot read your prose. "
+	if prose == "" {
+		return lead + "Call the python tool now, and pass your answer to await local.send."
+	}
+	code := "await local.send(" + strconv.Quote(conclusion(prose)) + ")"
+	return fmt.Sprintf(lead+"Write no more prose. Reply with only a tool call, to python, with the arguments {\"code\": %s}\n"+
+		"Add to its text if your answer needs more.", encode(code))
+}
+
+// conclusion returns a short text whole, and of a longer one the last lines, sentences or words.
+func conclusion(text string) string {
+	const limit = 300
+	if len(text) <= limit {
+		return text
+	}
+	end := text[len(text)-limit:]
+	for _, boundary := range []string{"\n", ". ", "。", " "} {
+		if _, whole, ok := strings.Cut(end, boundary); ok && whole != "" {
+			return strings.TrimSpace(whole)
+		}
+	}
+	return strings.ToValidUTF8(end, "")
 }
 
 // FinishReminder is for a model that would end its turn without the output that it was asked for.
