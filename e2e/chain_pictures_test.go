@@ -156,12 +156,12 @@ func TestRowNamesAFileBesideItsRows(t *testing.T) {
 		{value: "@" + outside, failure: "there is no file"},
 		{value: "@photo.heic", failure: "cannot be shown to a model"},
 	}
-	csv := "x\n"
+	lines := []string{"x"}
 	for _, row := range rows {
-		csv += row.value + "\n"
+		lines = append(lines, row.value)
 	}
 
-	batch := u.expect(1, u.look("--each", u.save("rows/rows.csv", csv))...)
+	batch := u.expect(1, u.look("--each", u.save("rows/rows.csv", strings.Join(lines, "\n")+"\n"))...)
 
 	outputs, failures := column(t, batch.Stdout, "output"), column(t, batch.Stdout, "error")
 	require.Len(t, outputs, len(rows))

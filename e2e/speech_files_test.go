@@ -59,11 +59,11 @@ type posting struct {
 }
 
 func (p posting) String() string {
-	line := p.Type + " " + p.Data.Text
+	words := []string{p.Type, p.Data.Text}
 	for _, file := range p.Data.Files {
-		line += fmt.Sprintf(" %s:%d=%s", file.Path, file.Size, file.Content)
+		words = append(words, fmt.Sprintf("%s:%d=%s", file.Path, file.Size, file.Content))
 	}
-	return line
+	return strings.Join(words, " ")
 }
 
 // receivePostings returns a webhook's URL, and a function that waits for its next posting.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -63,7 +64,7 @@ func openDormouse(context.Context) (way, error) {
 		output, failure := command.Output() // A turn that ends badly has a result too.
 		var result api.TurnResult
 		if err := json.Unmarshal(output, &result); err != nil {
-			return "", fmt.Errorf("dormouse run printed no result (%v): %w", failure, err)
+			return "", fmt.Errorf("dormouse run printed no result: %w", cmp.Or(failure, err))
 		}
 		return strings.Join(result.Said, "\n"), nil
 	}

@@ -171,7 +171,7 @@ func (a *app) copyWritten(ctx context.Context, c *connection, session string, af
 	for _, other := range others {
 		render.Note(a.stderr, "%s is another version of a file that was sent", render.Quote(other.Path))
 	}
-	found.Files = append(files, others...)
+	found.Files = slices.Concat(files, others)
 	done, err := a.copyOut(ctx, source, found, out)
 	if err != nil {
 		return fmt.Errorf("--out: %w: `dormouse cp %s DIR` tries again", err, render.Quote(session+":."))

@@ -81,9 +81,7 @@ func Code(call llm.ToolCall) (code string, valid bool) {
 // userContent is what the model reads of a prompt or a wake.
 func userContent(at time.Time, message store.UserMessage) string {
 	text := job.Clip(message.Text, maxMessageBytes) + describeFiles(message.Files)
-	for _, note := range message.Unshown {
-		text += "\nNote: " + note
-	}
+	text = strings.Join(append([]string{text}, message.Unshown...), "\nNote: ")
 	switch {
 	case message.Source == store.SourceTimer:
 		return fmt.Sprintf("[%s]\nWoken by the timer: %s", instant(at), text)

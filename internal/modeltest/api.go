@@ -37,6 +37,7 @@ func EachAPI(t *testing.T, test func(*testing.T)) {
 
 // APIOf returns the API that [EachAPI] runs a test on. For any other test it is [Chat].
 func APIOf(t testing.TB) API {
+	t.Helper()
 	for name := range strings.SplitSeq(t.Name(), "/") {
 		if slices.Contains(apis, API(name)) {
 			return API(name)

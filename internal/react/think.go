@@ -117,7 +117,8 @@ func lostToCut(response llm.Response) bool {
 	}
 	content := response.Message.Content
 	line := syntax.Parse(content).Line
-	return line == "" || !syntax.Settled(content) && !syntax.Settled(content[strings.Index(content, line):])
+	_, after, _ := strings.Cut(content, line)
+	return line == "" || !syntax.Settled(content) && !syntax.Settled(line+after)
 }
 
 func isLocal(model string) bool { return strings.HasPrefix(model, "local/") }

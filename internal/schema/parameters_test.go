@@ -11,7 +11,7 @@ import (
 
 func TestParametersTakeAFormThatProvidersAccept(t *testing.T) {
 	const fine = `{"type": "object", "properties": {"z": {"anyOf": [{"type": "null"}]}, "items": {"type": "string"}}}`
-	assert.Equal(t, fine, string(schema.AsParameters(json.RawMessage(fine))))
+	assert.Equal(t, json.RawMessage(fine), schema.AsParameters(json.RawMessage(fine)), "byte for byte") //nolint:testifylint // The order of keys counts.
 
 	for original, want := range map[string]string{
 		`{}`: `{"type":"object","properties":{}}`,

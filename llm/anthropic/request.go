@@ -66,7 +66,7 @@ func (p *Provider) encode(a *fallback.Attempt) (_ []byte, prefix string, _ error
 	}
 	setOptions(body, req)
 	switch limit := req.Options.MaxTokens; {
-	case limit > 0 && !(thinks && req.Defaults.MaxTokens): // Thinking would use up a small default.
+	case limit > 0 && (!thinks || !req.Defaults.MaxTokens): // Thinking would use up a small default.
 		body["max_tokens"] = limit
 	case body["max_tokens"] == nil:
 		body["max_tokens"] = defaultMaxTokens(a)
