@@ -29,6 +29,7 @@ func TestObservations(t *testing.T) {
 		halts  bool
 	}{
 		"output and value": {call: code("print('a')\n1 + 1"), status: "completed", want: ranLine + `a\n2$`},
+		"an unshown sum":   {call: code("x = 6 * 7"), status: "completed", want: ranLine + `\(executed with no output\)\nNote: x = 42$`},
 		"no output":        {call: code("x = 1"), status: "completed", want: ranLine + `\(executed with no output\)$`},
 		"raised":           {call: code("print('a')\n1 / 0"), status: "error", want: ranLine + `a\nError: (?s:.*)1 / 0(?s:.*)ZeroDivisionError: division by zero$`},
 		"over budget": {

@@ -17,15 +17,13 @@ import (
 //go:embed system.md
 var instructions string
 
-// Chat templates put a tool's description after the system prompt, and a small model heeds it more. Without
-// its last sentence, one guesses at a line of code, and is right a third as often. Measure a change to either
-// text with bench/answers.
+// A small model heeds this more than the system prompt. Told here to reason before it calls, it solves more word
+// problems, but multiplies by hand and makes up what a file holds. Measure a change with bench/answers.
 var pythonTool = llm.Tool{
-	Name: "python",
-	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value. " +
-		"Before you call it, explain your reasoning and calculations step by step in plain text.",
+	Name:        "python",
+	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",
 	Parameters: json.RawMessage(`{"type":"object","properties":{"code":{"type":"string",` +
-		`"description":"The Python code to run."}},"required":["code"]}`),
+		`"description":"The Python code to run, with a named variable for each quantity and one line for each step."}},"required":["code"]}`),
 }
 
 // SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends

@@ -1,5 +1,6 @@
 """Tells the model how to mend, in one step, an error whose own message does not say."""
 
+import ast
 import errno
 import linecache
 import os
@@ -103,6 +104,21 @@ def for_stop(error: BaseException | None) -> list[str]:
     for cause in _chain(error):
         if any(is_cell(file) and re.search(r"\bsleep\b", line) for file, line in _places(cause)):
             return [_SLEEP]
+    return []
+
+
+def unshown_sum(cell: ast.Module) -> str | None:
+    """Returns the variable that a cell's last line gives the result of some arithmetic."""
+    match cell.body[-1:]:
+        case [ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp())]:
+            return name
+    return None
+
+
+def for_sum(name: str, value: object) -> list[str]:
+    """A small model that is shown no result makes one up."""
+    if type(value) is float or (type(value) is int and value.bit_length() < 256):
+        return [f"{name} = {value}"]
     return []
 
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, CoroutineType, ModuleType
+from types import CoroutineType, ModuleType
 
 from . import api, condition, forking, habits, hints, imports, limits, rewrite, tracebacks, unwrap
 from .ends import Ends
@@ -138,12 +138,18 @@ class Notebook:
                 os._exit(0)  # A fork of the cell has run off its end.
 
     def _execute(self, source: str) -> None:
-        code = self._compile(source)
+        filename = tracebacks.register(source)
+        tree, python = unwrap.parse(source, filename, self._notes)
+        habits.allow(tree)
+        unshown = hints.unshown_sum(tree)
+        code = rewrite.compile_cell(tree, python, filename)
         self._names = code.co_names
         if code.co_flags & inspect.CO_COROUTINE:
             self.loop.finish(eval(code, self.namespace))
         else:
             exec(code, self.namespace)  # Outside the loop, so that asyncio.run works.
+        if unshown:
+            self._notes += hints.for_sum(unshown, self.namespace.get(unshown))
 
     def _check(self) -> None:
         shown = condition.evaluate(self.namespace, self.halt, self.loop)
@@ -155,12 +161,6 @@ class Notebook:
             )
         if shown is not None:
             self._met, self._value = True, Ends.of(shown)
-
-    def _compile(self, source: str) -> CodeType:
-        filename = tracebacks.register(source)
-        tree, python = unwrap.parse(source, filename, self._notes)
-        habits.allow(tree)
-        return rewrite.compile_cell(tree, python, filename)
 
     def _show(self, value: object) -> None:
         if inspect.iscoroutine(value):
