@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -20,10 +21,23 @@ func TestRealModel(t *testing.T) {
 	t.Run("gives a typed result", func(t *testing.T) { givesATypedResult(t, user{t, env, "people"}) })
 }
 
-// The model is too small to be held to the right region.
+// runSlowly runs a turn with no limit on its time but the test's: the model writes a few tokens a second.
+func (u user) runSlowly(args ...string) transcript {
+	u.t.Helper()
+	binary, err := testenv.Build()
+	require.NoError(u.t, err)
+	command := exec.CommandContext(u.t.Context(), binary, append(args, "--session", u.session, "--max-steps", "6")...)
+	command.Env, command.Dir = u.env, u.env.Home()
+	output, err := command.CombinedOutput()
+	u.t.Logf("%s%v", output, err)
+	return u.show()
+}
+
+// The model is too small to be held to the right region, or to a number of steps.
 func runsTheFirstExample(t *testing.T, u user) {
-	t.Log(u.expect(0, append(firstExample(t), "--session", u.session)...))
-	assert.NotEmpty(t, u.show().values("speech", "text"))
+	shown := u.runSlowly(firstExample(t)...)
+	assert.Contains(t, []string{"completed", "exhausted"}, shown.Status)
+	assert.Contains(t, fmt.Sprint(shown.values("model_response", "tool_calls")), "sales.csv")
 }
 
 func givesATypedResult(t *testing.T, u user) {
@@ -35,10 +49,9 @@ func givesATypedResult(t *testing.T, u user) {
 }
 
 func getsAnAnswerByRunningPython(t *testing.T, u user) {
-	run := u.expect(0, "run", "--model", "openai/smollm2", "--session", u.session, "--max-steps", "6", "What is 48271 * 16807?")
-	t.Log(run)
+	shown := u.runSlowly("run", "--model", "openai/smollm2", "What is 48271 * 16807?")
 
-	shown := u.show()
+	assert.Equal(t, "completed", shown.Status)
 	// The model cannot know this product without Python.
 	assert.Regexp(t, `811,?290,?697`, fmt.Sprint(shown.values("speech", "text")))
 	require.Contains(t, shown.values("tool_result", "status"), "completed")

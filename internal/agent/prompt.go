@@ -23,7 +23,7 @@ var pythonTool = llm.Tool{
 	Name:        "python",
 	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",
 	Parameters: json.RawMessage(`{"type":"object","properties":{"code":{"type":"string",` +
-		`"description":"The Python code to run, with a named variable for each quantity and one line for each step."}},"required":["code"]}`),
+		`"description":"A complete Python program, with a named variable for each quantity and one line for each step."}},"required":["code"]}`),
 }
 
 // SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends
@@ -33,9 +33,18 @@ func SpeakReminder(prose string) string {
 	if prose == "" {
 		return lead + "Call the python tool now, and pass your answer to await local.send."
 	}
-	code := "await local.send(" + strconv.Quote(conclusion(prose)) + ")"
+	code := "await local.send(" + pythonString(conclusion(prose)) + ")"
 	return fmt.Sprintf(lead+"Write no more prose. Reply with only a tool call, to python, with the arguments {\"code\": %s}\n"+
 		"Add to its text if your answer needs more.", encode(code))
+}
+
+// pythonString avoids escaped quotes where it can, which a small model loses as it copies.
+func pythonString(text string) string {
+	quoted := strconv.Quote(text) // Each of Go's escapes means the same in Python.
+	if strings.Contains(text, "'") {
+		return quoted
+	}
+	return "'" + strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`) + "'"
 }
 
 // conclusion returns a short text whole, and of a longer one the last lines, sentences or words.

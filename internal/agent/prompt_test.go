@@ -19,6 +19,7 @@ func TestCallInTheReminderSendsTheEndOfTheProse(t *testing.T) {
 	long := strings.Repeat("word ", 100)
 	for name, test := range map[string]struct{ prose, said string }{
 		"short":     {list, list},
+		"quotes":    {`It is "C:\"\`, `It is "C:\"\`},
 		"lines":     {long + "\n" + list, list},
 		"sentences": {long + "so. It is 42. That is all.", "It is 42. That is all."},
 		"no spaces": {strings.Repeat("答", 200) + "4", strings.Repeat("答", 99) + "4"},
