@@ -65,7 +65,7 @@ func (f *chainFlags) storeAttachments(ctx context.Context, c *connection) error 
 var (
 	// rowFile matches a row's value that names a picture or a PDF, or that has a second @ to say that it does
 	// not. It includes formats that cannot be shown, so that such a row fails and is not sent as text.
-	rowFile = regexp.MustCompile(`(?i)^\s*@(.+\.(?:png|jpe?g|gif|webp|bmp|tiff?|pdf|hei[cf]|avif|svg))\s*$`)
+	rowFile = regexp.MustCompile(`(?i)^\s*@(.+\.(?:` + attachment.ExtensionPattern + `|svg))\s*$`)
 	// mention matches the start of a path that may as well be a message, as in "@ana see report.pdf".
 	mention = regexp.MustCompile(`^[^\s/\\]+\s`)
 )

@@ -18,7 +18,7 @@ import (
 var instructions string
 
 // A small model heeds this more than the system prompt. Told here to reason before it calls, it solves more word
-// problems, but multiplies by hand and makes up what a file holds. Measure a change with bench/answers.
+// problems, but multiplies by hand and writes its code into its prose. Measure a change with bench/answers.
 var pythonTool = llm.Tool{
 	Name:        "python",
 	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",

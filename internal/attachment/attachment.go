@@ -47,7 +47,10 @@ func Sniff(head []byte) string {
 	}
 }
 
-var pictureName = regexp.MustCompile(`(?i)\.(png|jpe?g|gif|webp|bmp|tiff?|pdf|hei[cf]|avif)$`)
+// ExtensionPattern matches the extension of a picture or a PDF, even one that [Prepare] cannot read.
+const ExtensionPattern = `png|jpe?g|gif|webp|bmp|tiff?|pdf|hei[cf]|avif`
+
+var pictureName = regexp.MustCompile(`(?i)\.(` + ExtensionPattern + `)$`)
 
 // Expected reports whether a person who hands in a file of this name expects it to be seen.
 func Expected(name string) bool { return pictureName.MatchString(name) }
