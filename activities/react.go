@@ -5,10 +5,10 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -40,7 +40,7 @@ func (r *ReAct) Act(ctx context.Context, in react.StepInput) (react.Observation,
 	var status store.ResultStatus
 	switch {
 	case err != nil:
-	case strings.HasPrefix(seen.Observation, job.UnknownPrefix):
+	case strings.HasPrefix(seen.Observation, toolbox.UnknownPrefix):
 		status = store.ResultUnknown
 	case react.Failed(seen.Observation):
 		status = store.ResultError

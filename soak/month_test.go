@@ -25,7 +25,6 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -117,7 +116,7 @@ func newWatcher(t *testing.T) *watcher {
 	t.Cleanup(func() {
 		assert.NoError(t, errors.Join(bench.Shutdown(context.Background()), bench.Close(), db.Close()))
 	})
-	box, err := toolbox.New(toolbox.Config{Toolsets: new(job.Toolsets)})
+	box, err := toolbox.New(toolbox.Config{})
 	require.NoError(t, err)
 
 	meter := &budget.Meter{Store: db, Models: map[string]llm.Facts{"p/m": {ContextWindow: window}}, Now: w.now}

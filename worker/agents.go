@@ -59,7 +59,7 @@ func WithModel(name string, facts llm.Facts) Option {
 
 // WithService lets a profile's Tools name an HTTP service.
 func WithService(name string, s service.Service) Option {
-	return Option{func(p *parts) { p.services[name] = s }}
+	return Option{func(p *parts) { p.tools.Services[name] = s }}
 }
 
 // WithWebhook has speech and events posted to a webhook, at least once each.

@@ -1,9 +1,7 @@
 package worker
 
 import (
-	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 
 	"github.com/dormouse/dormouse/delivery"
@@ -12,6 +10,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/tools"
@@ -19,19 +18,15 @@ import (
 	"github.com/dormouse/dormouse/tools/service"
 )
 
-var toolName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$`)
-
 // An Option plugs a part into a worker.
 type Option struct{ apply func(*parts) }
 
 // parts are what options can set, for each kind of work.
 type parts struct {
 	providers map[string]llm.Provider
-	toolsets  *job.Toolsets
-	tools     []tools.Tool
+	tools     toolbox.Config
 	profiles  map[string]Agent
 	models    map[string]llm.Facts
-	services  map[string]service.Service
 	webhooks  map[string]delivery.Webhook
 	agent     agent.Config
 	chain     chain.Config
@@ -52,12 +47,18 @@ func WithReviewer(reviewer delivery.Reviewer) Option {
 // WithTool adds a Go function, for the profiles that name it and for every ReAct loop, where it replaces
 // a built-in tool of the same name. A cell calls "crm.lookup" as tools.crm.lookup. A call has five minutes.
 func WithTool(tool tools.Tool) Option {
-	return Option{func(p *parts) { p.tools = append(p.tools, tool) }}
+	return Option{func(p *parts) { p.tools.Funcs = append(p.tools.Funcs, tool) }}
 }
 
 // WithMCPServer lets a profile's Tools, or the mcp_tools of a template or a ReAct loop, name the server.
 func WithMCPServer(name string, server mcp.Server) Option {
-	return Option{func(p *parts) { p.toolsets.Servers[name] = server }}
+	return Option{func(p *parts) { p.tools.Servers[name] = server }}
+}
+
+// WithApproval has every call of some tools wait for a person, whatever a profile says. Each name is "NAME" or
+// "NAME/FUNCTION". A chain or a ReAct loop cannot wait, so one whose mcp_tools has such a tool is refused.
+func WithApproval(names ...string) Option {
+	return Option{func(p *parts) { p.tools.Approval = append(p.tools.Approval, names...) }}
 }
 
 // Provider returns the provider that a worker with these options would ask for a model, and that
@@ -82,18 +83,11 @@ func assemble(options []Option) (parts, error) {
 		chain:     chain.Config{Contexts: chain.Previous{}},
 		profiles:  map[string]Agent{},
 		models:    map[string]llm.Facts{},
-		services:  map[string]service.Service{},
 		webhooks:  map[string]delivery.Webhook{},
-		toolsets:  &job.Toolsets{Servers: map[string]mcp.Server{}},
+		tools:     toolbox.Config{Servers: map[string]mcp.Server{}, Services: map[string]service.Service{}},
 	}
 	for _, option := range options {
 		option.apply(&p)
-	}
-	for i, tool := range p.tools {
-		taken := slices.ContainsFunc(p.tools[:i], func(t tools.Tool) bool { return t.Name == tool.Name })
-		if taken || !toolName.MatchString(tool.Name) || tool.Call == nil {
-			return parts{}, fmt.Errorf("worker: tool %q: give it a Call, and a name of its own in letters, digits and underscores, with one dot at most", tool.Name)
-		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.webhooks)) {
 		if err := p.webhooks[name].Validate(); err != nil {

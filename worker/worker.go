@@ -83,7 +83,6 @@ type Worker struct {
 	turns       *activities.Agent
 	workbenches []*workbench.Workbench
 	errands     *errand.Desk
-	toolsets    *job.Toolsets
 	knowledge   *knowledge.Library
 	vitals      vitals
 
@@ -112,7 +111,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if p.chain.Repository == nil {
 		p.chain.Repository = s
 	}
-	w := &Worker{client: c, toolsets: p.toolsets, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
+	w := &Worker{client: c, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
 	for name, provider := range p.providers {
 		p.providers[name] = attachment.Withholding(name, provider, p.models)
 	}
@@ -127,7 +126,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	}
 	w.turns = activities.NewAgent(w.agents)
 	chains := p.newRunner(w.errands, cfg)
-	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Tools: p.tools, Toolsets: p.toolsets}
+	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: w.errands.Toolbox}
 	w.drain = cmp.Or(cfg.Drain, defaultDrain)
 	tuning := temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
@@ -156,7 +155,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 }
 
 func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*errand.Desk, error) {
-	box, err := toolbox.New(toolbox.Config{Toolsets: p.toolsets, Services: p.services, Funcs: p.tools})
+	box, err := toolbox.New(p.tools)
 	if err != nil {
 		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
 	}
@@ -168,7 +167,7 @@ func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*errand.Desk
 
 func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
 	c := p.chain
-	c.Store, c.Providers, c.Model, c.Toolsets = errands.Store, p.providers, cfg.Model, p.toolsets
+	c.Store, c.Providers, c.Model, c.Toolbox = errands.Store, p.providers, cfg.Model, errands.Toolbox
 	c.Meter, c.Sponsor = errands.Meter, errands
 	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
 	if cfg.Scheduler != nil {
@@ -222,7 +221,7 @@ func (w *Worker) stop() {
 		within(endTimeout, func(ctx context.Context) { _ = bench.Hibernate(ctx) }) // A kernel that stays ends by itself.
 		w.host.leave(bench.Kept())
 	}
-	w.toolsets.Close()
+	w.errands.Toolbox.Close()
 	_ = w.knowledge.Close() // It was only read.
 	for _, bench := range w.workbenches {
 		_ = bench.Close() // It only hangs up, and ends the spare kernel.

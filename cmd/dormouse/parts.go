@@ -57,7 +57,8 @@ func (a *app) agentOptions() (options []worker.Option, _ error) {
 	return options, nil
 }
 
-func (a *app) mcpOptions() (options []worker.Option) {
+func (a *app) mcpOptions() []worker.Option {
+	options := []worker.Option{worker.WithApproval(a.settings.Approval()...)}
 	for _, name := range slices.Sorted(maps.Keys(a.settings.MCP)) {
 		entry := a.settings.MCP[name]
 		for _, variable := range entry.Variables() {

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
@@ -27,6 +26,10 @@ type entry struct {
 	Errand *store.Errand   `json:"errand,omitempty"`
 	// Pictures were in the tool's result.
 	Pictures []llm.Attachment `json:"pictures,omitempty"`
+	// Aside tells the model of a text that the tool gave beside its value.
+	Aside string `json:"aside,omitempty"`
+	// NoEffect means that the call only reads, or was refused.
+	NoEffect bool `json:"no_effect,omitempty"`
 	// Attempt is who marked a tool call as started.
 	Attempt string `json:"attempt,omitempty"`
 	// Unkept means that the reply is not in the ledger, as the call can be made again.
@@ -46,6 +49,8 @@ type effects struct {
 	notes    []string
 	pictures []llm.Attachment
 	output   json.RawMessage
+	// made are the calls with effects, as the model is to be told of them.
+	made []store.HostCall
 }
 
 // effectsOf reads the ledger of a cell that has ended with this status.
@@ -53,7 +58,7 @@ func (s *session) effectsOf(now time.Time, id string, calls []store.Call, status
 	// A mark comes just ahead of its call's outcome, which replaces it.
 	order := func(c store.Call) int { return max(2*c.Seq, -2*c.Seq-1) }
 	calls = slices.SortedFunc(slices.Values(calls), func(a, b store.Call) int { return cmp.Compare(order(a), order(b)) })
-	var made []string
+	var asides []string
 	for i, call := range calls {
 		switch e := entryOf(call); {
 		case call.Seq < 0 && i+1 < len(calls) && calls[i+1].Seq == -call.Seq:
@@ -64,22 +69,24 @@ func (s *session) effectsOf(now time.Time, id string, calls []store.Call, status
 		case e.Call != nil:
 			s.addCall(&all, store.Event{ID: job.DerivedID("use", id, max(call.Seq, -call.Seq)), At: now, Body: *e.Call}, e.Errand)
 			all.pictures = append(all.pictures, e.Pictures...)
-			if !e.Unkept {
-				made = append(made, fmt.Sprintf("%s (%s)", e.Call.Name, describeStatus(string(e.Call.Status), e.Call.Errand)))
+			if e.Aside != "" {
+				asides = append(asides, e.Aside)
+			}
+			if !e.NoEffect && e.Call.Status != store.CallHeld {
+				all.made = append(all.made, *e.Call)
 			}
 		}
 	}
-	if status == store.ResultUnknown && len(made) > 0 {
-		all.notes = append(all.notes, "Before it was lost, the cell made these calls, and they stand: "+list(made)+".")
+	all.notes = append(all.notes, fewAsides(asides)...)
+	if len(all.made) > 0 {
+		all.notes = append(all.notes, callsNote(all.made, cutShort(status)))
 	}
 	return all
 }
 
-func describeStatus(status, handle string) string {
-	if handle == "" {
-		return status
-	}
-	return status + " as " + handle
+// cutShort reports whether a cell has ended anywhere but where its code says.
+func cutShort(status store.ResultStatus) bool {
+	return status != store.ResultCompleted && status != store.ResultYielded
 }
 
 func (s *session) addSpeech(all *effects, now time.Time, id string, call store.Call, status store.ResultStatus) {
@@ -96,6 +103,9 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 	}
 	speech := store.Speech{Text: e.Text, Files: e.Files, Status: got.Status, Reason: got.Reason, ExecutionID: id}
 	all.events = append(all.events, store.Event{ID: got.ID, At: now, Body: speech})
+	if cutShort(status) { // Or the model has no cause to say it again.
+		all.made = append(all.made, store.HostCall{Name: call.Method, Arguments: string(encode(e.Text)), Status: store.CallStatus(got.Status)})
+	}
 
 	switch got.Status {
 	case store.SpeechConfirmed:
@@ -110,11 +120,8 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 
 func (s *session) addCall(all *effects, event store.Event, asked *store.Errand) {
 	all.events = append(all.events, event)
-	switch call, _ := event.Body.(store.HostCall); call.Status {
-	case store.CallHeld:
+	if call, _ := event.Body.(store.HostCall); call.Status == store.CallHeld {
 		all.notes = append(all.notes, call.Name+" has not run: it waits for a person's approval as "+call.Errand+", and their verdict will wake you.")
-	case store.CallUnknown:
-		all.notes = append(all.notes, "The outcome of "+call.Name+" is UNKNOWN: it may or may not have taken effect, so do not repeat it.")
 	}
 	if asked == nil {
 		return

@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
@@ -37,9 +37,10 @@ type host struct {
 	stepsLeft int
 	budget    api.Duration
 	mode      mode
-	// collected has the pictures in its tools' results, of which so many have been taken.
-	collected attachment.Collector
-	taken     int
+	// pictures counts those in its tools' results.
+	pictures atomic.Int32
+	// unheard are the tool calls that the cell stopped waiting for.
+	unheard []*cellCall
 }
 
 // mode says what a host lets its cell do.

@@ -56,7 +56,8 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget), StartBy: startBy}
 	events, err := s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
-		return kernel.Run(ctx, cell, (&host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}).answer)
+		h := &host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}
+		return h.serve(ctx, func(answer workbench.Host) (workbench.Outcome, error) { return kernel.Run(ctx, cell, answer) })
 	})
 	if err != nil && !errors.As(err, new(*ElsewhereError)) {
 		s.expectRetry(ctx, execution)
@@ -96,7 +97,10 @@ func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
 		return s.record(ctx, c, notStarted(), nil)
 	}
 	return s.collect(ctx, c, execution, 0, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
-		return kernel.Interrupt(ctx, execution.ID, (&host{session: s, running: execution, mode: inStop}).answer)
+		h := &host{session: s, running: execution, mode: inStop}
+		return h.serve(ctx, func(answer workbench.Host) (workbench.Outcome, error) {
+			return kernel.Interrupt(ctx, execution.ID, answer)
+		})
 	})
 }
 

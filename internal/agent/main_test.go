@@ -17,7 +17,6 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -60,7 +59,7 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	db, err := sqlite.Open(r.ctx, filepath.Join(r.bench.Dir, "store.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
-	box, err := toolbox.New(toolbox.Config{Toolsets: new(job.Toolsets)})
+	box, err := toolbox.New(toolbox.Config{})
 	require.NoError(t, err)
 	desk := &errand.Desk{Store: db, Engine: noEngine{}, Toolbox: box, Meter: &budget.Meter{Store: db, Now: time.Now}, Now: time.Now, Logger: slog.Default()}
 	r.Agent = agent.New(agent.Config{Store: db, Errands: desk, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/attachment"
@@ -45,31 +43,6 @@ func (s *session) takePictures(ctx context.Context, kernel *workbench.Kernel, pi
 		shown = append(shown, kept...)
 	}
 	return shown, notes, nil
-}
-
-// takeCollected stores what the cell's tool calls have brought since it was last called. The files also go
-// into the workspace, where the cell can work on them or send them.
-func (h *host) takeCollected(ctx context.Context) []llm.Attachment {
-	fresh := attachment.Collector{Prepared: h.collected.Prepared[h.taken:], Originals: h.collected.Originals[h.taken:]}
-	h.taken += len(fresh.Prepared)
-	for i, a := range fresh.Prepared {
-		if err := h.writeFile(a.Name, fresh.Originals[i]); err != nil {
-			h.Logger.Warn("a tool's picture is not in the workspace", "session", h.run.Session, "error", err)
-		}
-	}
-	return fresh.Keep(ctx, h.Store, h.run.Session)
-}
-
-func (h *host) writeFile(name string, data []byte) error {
-	root, err := os.OpenRoot(string(h.folder()))
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return workspace.Export(root, store.File{Path: name, Mode: 0o644, Size: int64(len(data))}, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
 }
 
 // folder is the running cell's workspace.

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/mcptest"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -106,14 +105,13 @@ func TestOnlyPicturesAndPDFsThatAreHandedInByThemselvesAreShown(t *testing.T) {
 
 func TestToolsPictureIsShownAndIsInTheWorkspace(t *testing.T) {
 	r := newRig(t, modeltest.Code("await tools.kit.snap()"))
-	toolsets := &job.Toolsets{Servers: map[string]mcp.Server{"kit": mcptest.Stdio(t)}}
-	box, err := toolbox.New(toolbox.Config{Toolsets: toolsets})
+	box, err := toolbox.New(toolbox.Config{Servers: map[string]mcp.Server{"kit": mcptest.Stdio(t)}})
 	require.NoError(t, err)
-	t.Cleanup(toolsets.Close)
+	t.Cleanup(box.Close)
 	r.Errands.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: []string{"kit"}}}}
 	name := "tool-" + store.BlobHash(mcptest.Picture())[:8] + ".png"
 
-	assert.Equal(t, `'snapped\n[picture: `+name+`]'`, r.step())
+	assert.Equal(t, `'snapped\n[picture: `+name+`]'`+"\nNote: The cell made these calls with effects. What they did stays done:\n- tools.kit.snap {}: completed", r.step())
 
 	assert.Equal(t, []string{"[picture: " + name + "] 30x20"}, seenIn(r.look()))
 	assert.Equal(t, string(mcptest.Picture()), r.read(name))

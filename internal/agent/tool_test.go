@@ -10,15 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 )
 
 func (r *rig) give(funcs ...tools.Tool) {
-	box, err := toolbox.New(toolbox.Config{Toolsets: new(job.Toolsets), Funcs: funcs})
+	box, err := toolbox.New(toolbox.Config{Funcs: funcs})
 	require.NoError(r, err)
+	r.Cleanup(box.Close)
 	r.Errands.Toolbox = box
 }
 
@@ -72,7 +72,7 @@ func TestCallsOfACellThatIsLostAreToldAndStand(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, children, 1)
 	assert.Contains(t, seen, "outcome UNKNOWN")
-	assert.Contains(t, seen, "tools.pay (completed), runtime.spawn (started as "+children[0].ID+")")
+	assert.Contains(t, seen, "\n- tools.pay {}: completed, and returned \"paid\"\n- runtime.spawn: started as "+children[0].ID)
 }
 
 func TestConditionKeepsItsVariablesFromKernelToKernel(t *testing.T) {

@@ -15,12 +15,14 @@ type Collector struct {
 	// Prepared is what the model is to be shown. Originals has each as its tool gave it.
 	Prepared  []llm.Attachment
 	Originals [][]byte
+	// Earlier counts those that the message has from elsewhere.
+	Earlier int
 }
 
 // Watch returns a context under which the calls of MCP tools, one at a time, add to c.
 func (c *Collector) Watch(ctx context.Context) context.Context {
 	return mcp.WithAttachments(ctx, func(data []byte) (string, error) {
-		if len(c.Prepared) == MaxPerMessage {
+		if c.Earlier+len(c.Prepared) >= MaxPerMessage {
 			return "", fmt.Errorf("the limit is %d at a time", MaxPerMessage)
 		}
 		a, err := Prepare("tool-"+store.BlobHash(data)[:8]+extensions[Sniff(data)], data)

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
@@ -62,7 +63,7 @@ type Config struct {
 	Prompts    prompt.Provider
 	Contexts   ContextBuilder
 	Finalizers []Finalizer
-	Toolsets   *job.Toolsets
+	Toolbox    *toolbox.Box
 	Meter      *budget.Meter
 	Sponsor    Sponsor
 	Providers  map[string]llm.Provider

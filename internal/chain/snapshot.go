@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/pydantic"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
@@ -137,11 +138,11 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 		if len(names) == 0 {
 			continue
 		}
-		tools, err := r.Toolsets.Take(ctx, nil, names, false)
-		if err != nil {
+		tools := new(toolbox.Set)
+		if err := r.Toolbox.Connect(ctx, tools, tools, names); err != nil {
 			return blame(task, err)
 		}
-		_ = tools.Close() // Nothing was asked of it.
+		tools.Close()
 		for _, name := range names {
 			checked[name] = true
 		}

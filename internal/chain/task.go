@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -63,7 +64,7 @@ type attempt struct {
 	digest   string
 	provider llm.Provider
 	request  llm.Request
-	tools    *job.Toolset
+	tools    *toolbox.Set
 }
 
 func (a *attempt) load(ctx context.Context) (err error) {

@@ -1,23 +1,22 @@
 package chain
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-// spot is where a task parks its tools.
+// spot is the owner of a task's connection to its tools.
 type spot struct {
 	hold Hold
 	task int
@@ -25,7 +24,7 @@ type spot struct {
 
 func (a *attempt) spot() spot { return spot{a.in.Hold, a.in.Task} }
 
-func (a *attempt) openTools(ctx context.Context) (err error) {
+func (a *attempt) openTools(ctx context.Context) error {
 	names := a.task().Template.MCPTools
 	if len(names) == 0 {
 		return nil
@@ -34,13 +33,10 @@ func (a *attempt) openTools(ctx context.Context) (err error) {
 		return err
 	}
 	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
-	if a.tools, err = a.Toolsets.Take(ctx, a.spot(), names, used); err != nil {
-		return err
-	}
-	for _, tool := range a.tools.Tools() {
-		a.request.Tools = append(a.request.Tools, llm.Tool{Name: tool.Name, Description: tool.Description, Parameters: schema.AsParameters(tool.Parameters)})
-	}
-	return nil
+	a.tools = &toolbox.Set{Used: used}
+	err := a.Toolbox.Connect(ctx, a.tools, a.spot(), names)
+	a.request.Tools = a.tools.Tools()
+	return err
 }
 
 // closeTools keeps the connection if another attempt is to follow, as a server may hold state in it.
@@ -48,11 +44,10 @@ func (a *attempt) closeTools(again bool) {
 	switch {
 	case a.tools == nil:
 	case again:
-		a.Toolsets.Park(a.spot(), a.tools)
+		a.tools.Park()
 	default:
-		_ = a.tools.Close() // Every call has its outcome.
+		a.tools.Close()
 	}
-	a.tools = nil
 }
 
 // uses gives a new id to each call whose own is missing or taken, as providers refuse those.
@@ -81,78 +76,60 @@ func (a *attempt) callTools(ctx context.Context) error {
 		if i < 0 {
 			break
 		}
-		alter := func(change func(*store.ToolUse)) error {
-			return a.record(ctx, func(_ *api.Task, ledger *store.TaskLedger) error {
-				if use := &ledger.Replies[last].Calls[i]; use.Status == "" {
-					change(use)
-				}
-				return nil
-			})
-		}
-		calling, execution := telemetry.StartTool(ctx, telemetry.Call{ID: calls[i].ID, Name: calls[i].Name, Arguments: calls[i].Arguments})
-		var collected attachment.Collector
-		status, result, err := a.call(collected.Watch(calling), calls[:i], calls[i], alter)
-		execution.End(ctx, string(status), result)
-		if err != nil {
-			return err
-		}
-		shown := collected.Keep(ctx, a.Store, store.RunBlobs(a.in.Hold.ID))
-		if err := alter(func(use *store.ToolUse) { use.Status, use.Result, use.Attachments = status, result, shown }); err != nil {
+		if err := a.call(ctx, last, i); err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
 }
 
-// call runs a tool, at most once unless its server says that it may be repeated. Alter changes the
-// call's entry in the ledger, if that has no outcome yet.
-func (a *attempt) call(ctx context.Context, before []store.ToolUse, use store.ToolUse, alter func(func(*store.ToolUse)) error) (store.ResultStatus, string, error) {
-	switch {
-	case ctx.Err() != nil:
-		return "", "", ctx.Err()
-	case use.StartedBy != "":
-		return store.ResultUnknown, job.Unknown(job.CallerStopped), nil
-	case slices.ContainsFunc(before, func(u store.ToolUse) bool { return u.Status == store.ResultUnknown }):
-		return store.ResultSkipped, "Skipped: the outcome of an earlier call is unknown", nil
+// call gives one call of a reply its outcome.
+func (a *attempt) call(ctx context.Context, reply, i int) error {
+	use := func() store.ToolUse { return a.ledger().Replies[reply].Calls[i] }
+	alter := func(ctx context.Context, change func(*store.ToolUse)) error {
+		return a.record(ctx, func(_ *api.Task, ledger *store.TaskLedger) error {
+			if use := &ledger.Replies[reply].Calls[i]; use.Status == "" {
+				change(use)
+			}
+			return nil
+		})
 	}
-	guarded := slices.ContainsFunc(a.tools.Tools(), func(t mcp.Tool) bool { return t.Name == use.Name && !t.Repeatable })
-	if guarded {
-		if err := a.markStarted(alter); err != nil {
-			return "", "", err
-		}
-	}
+	ctx, execution := telemetry.StartTool(ctx, telemetry.Call{ID: use().ID, Name: use().Name, Arguments: use().Arguments})
+	defer func() { execution.End(ctx, string(use().Status), use().Result) }()
 
-	result, err := a.tools.Call(ctx, use.Name, use.Arguments)
-	switch {
-	case errors.Is(err, mcp.ErrNotSent):
-		a.closeTools(false)
-		return "", "", errors.Join(&job.DependencyError{Cause: err}, alter(func(use *store.ToolUse) { use.StartedBy = "" }))
-	case err != nil && guarded:
-		return store.ResultUnknown, job.Unknown(err.Error()), nil
-	case err != nil && ctx.Err() != nil:
-		return "", "", err
-	case err != nil:
-		result = mcp.Result{Text: err.Error(), IsError: true}
+	if slices.ContainsFunc(a.ledger().Replies[reply].Calls[:i], func(u store.ToolUse) bool { return u.Status == store.ResultUnknown }) {
+		return alter(ctx, func(use *store.ToolUse) {
+			use.Status, use.Result = store.ResultSkipped, "Skipped: the outcome of an earlier call is unknown"
+		})
 	}
-	if result.IsError {
-		return store.ResultError, a.tools.Annotate("Error: " + result.Text), nil
-	}
-	return store.ResultCompleted, a.tools.Annotate(result.Text), nil
+	var collected attachment.Collector
+	_, err := a.tools.Prepare(use().Name, nil, []byte(use().Arguments)).Make(collected.Watch(ctx), toolbox.Ledger{
+		Mark: func(ctx context.Context, attempt string) (string, error) {
+			err := alter(ctx, func(use *store.ToolUse) { use.StartedBy = cmp.Or(use.StartedBy, attempt) })
+			return use().StartedBy, err
+		},
+		Record: func(ctx context.Context, outcome toolbox.Outcome) error {
+			if outcome.Unsent {
+				unmark := func(use *store.ToolUse) { use.StartedBy = "" }
+				return errors.Join(&job.DependencyError{Cause: errors.New(outcome.Error)}, alter(ctx, unmark))
+			}
+			shown := collected.Keep(ctx, a.Store, store.RunBlobs(a.in.Hold.ID))
+			return alter(ctx, func(use *store.ToolUse) {
+				use.Status, use.Result = toolResult(outcome)
+				use.Attachments = shown
+			})
+		},
+	})
+	return err
 }
 
-// markStarted wins the right to make a call, or returns a conflict.
-func (a *attempt) markStarted(alter func(func(*store.ToolUse)) error) error {
-	token, won := rand.Text(), false
-	err := alter(func(use *store.ToolUse) {
-		if use.StartedBy == "" {
-			use.StartedBy = token
-		}
-	})
-	for _, reply := range a.ledger().Replies {
-		won = won || slices.ContainsFunc(reply.Calls, func(use store.ToolUse) bool { return use.StartedBy == token })
+func toolResult(outcome toolbox.Outcome) (store.ResultStatus, string) {
+	switch outcome.Status {
+	case store.CallCompleted:
+		return store.ResultCompleted, outcome.Text
+	case store.CallUnknown:
+		return store.ResultUnknown, toolbox.Unknown(outcome.Error)
+	default:
+		return store.ResultError, "Error: " + outcome.Error
 	}
-	if err == nil && !won {
-		return fmt.Errorf("another attempt has made the call: %w", store.ErrConflict)
-	}
-	return err
 }

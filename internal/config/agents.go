@@ -27,7 +27,7 @@ type Agent struct {
 	System, Model, Python string
 	Network               workbench.Network
 	AllowRead, AllowWrite []string
-	// Tools and Approval hold NAME or NAME/FUNCTION. Approval includes what `mcp` and `http` ask for.
+	// Tools and Approval hold NAME or NAME/FUNCTION.
 	Tools, Approval       []string
 	Review                delivery.Policy
 	Budget                api.Budget

@@ -89,7 +89,7 @@ mcp:
 http:
   shop: {url: "https://example.com", methods: [get, post], approval: [POST]}
 `}.settings(t)
-	assert.Equal(t, []string{"crm", "mail/send", "shop/post"}, s.Agents["a"].Approval)
+	assert.Equal(t, []string{"crm", "mail/send", "shop/post"}, s.Approval())
 }
 
 func TestWebhookIsUnreadyUntilItsVariablesAreSet(t *testing.T) {
@@ -116,7 +116,7 @@ func TestSampleLoadsAsItIsAndWithItsExamplesOn(t *testing.T) {
 
 	s := given{file: regexp.MustCompile(`(?m)^# `).ReplaceAllString(config.Sample(""), "")}.settings(t)
 	support := s.Agents["support"]
-	assert.Equal(t, []string{"shop/post"}, support.Approval)
+	assert.Equal(t, []string{"shop/post"}, s.Approval())
 	assert.True(t, support.Review.Person)
 	assert.NotNil(t, s.Models[support.Model].Price)
 	assert.Equal(t, delivery.FormatSlack, s.Webhooks["team"].Format)

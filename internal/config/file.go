@@ -61,7 +61,6 @@ func (s *Settings) loadFile() error {
 	if err := (node{file: file, value: document}).fields(readers); err != nil {
 		return err
 	}
-	s.spreadApprovals()
 	return s.checkProfileNames()
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -63,18 +62,14 @@ func (a approval) under(name string) (names []string) {
 	return names
 }
 
-// spreadApprovals gives every profile the approvals that servers and services ask for themselves.
-func (s *Settings) spreadApprovals() {
-	var shared []string
+// Approval names, as NAME or NAME/FUNCTION, what servers and services themselves ask approval for.
+func (s *Settings) Approval() (names []string) {
 	for name, server := range s.MCP {
-		shared = append(shared, server.approval.under(name)...)
+		names = append(names, server.approval.under(name)...)
 	}
 	for name, service := range s.HTTP {
-		shared = append(shared, service.approval.under(name)...)
+		names = append(names, service.approval.under(name)...)
 	}
-	for _, name := range slices.Collect(maps.Keys(s.Agents)) {
-		agent := s.Agents[name]
-		agent.Approval = slices.Compact(slices.Sorted(slices.Values(append(agent.Approval, shared...))))
-		s.Agents[name] = agent
-	}
+	slices.Sort(names)
+	return names
 }

@@ -1,10 +1,8 @@
 package errand
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -12,10 +10,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -165,66 +161,6 @@ func (d *Desk) act(ctx context.Context, e store.Errand) (store.Outcome, error) {
 	}
 	speech := store.Delivery{Event: delivery.EventSpeech, About: e.ID, Text: cmp.Or(e.Verdict.Text, e.Text), Files: e.Files, By: e.Verdict.By}
 	return store.Outcome{Status: string(store.SpeechConfirmed)}, d.Announce(ctx, row, e.ID, speech)
-}
-
-// call returns an error only if the tool has not run, or may run again.
-func (d *Desk) call(ctx context.Context, row store.Session, e store.Errand) (store.Outcome, error) {
-	call, failure := d.Toolbox.Prepare(ctx, row.Name, d.Grant(row.Agent), e.Call.Name, nil, approvedArguments(e))
-	if ctx.Err() != nil {
-		return store.Outcome{}, ctx.Err()
-	}
-	if failure != nil || !call.Repeatable { // Even a failure must not speak for an attempt that got further.
-		token := rand.Text()
-		marked, err := d.update(ctx, e.ID, func(e *store.Errand) bool {
-			first := e.Call.StartedBy == ""
-			if first {
-				e.Call.StartedBy = token
-			}
-			return first
-		})
-		if err != nil || marked.Call.StartedBy != token {
-			return store.Outcome{Status: string(store.CallUnknown), Error: job.CallerStopped}, err
-		}
-	}
-	var value json.RawMessage
-	var collected attachment.Collector
-	if failure == nil {
-		crashpoint.Pass(crashpoint.ApprovedMarked, row.Name)
-		value, failure = Traced(call)(collected.Watch(ctx))
-		crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
-		if failure != nil && call.Repeatable && ctx.Err() != nil {
-			return store.Outcome{}, ctx.Err()
-		}
-	}
-	outcome := Called(value, failure)
-	if err := d.keepPictures(ctx, row.Name, collected, &outcome); err != nil { // The call has run, and its outcome counts for more.
-		d.Logger.Warn("could not store the pictures of a tool's result", "session", row.Name, "error", err)
-	}
-	return outcome, nil
-}
-
-// keepPictures stores those of a tool's result, for the model to see and for the workspace.
-func (d *Desk) keepPictures(ctx context.Context, session string, collected attachment.Collector, outcome *store.Outcome) (err error) {
-	for i, data := range collected.Originals {
-		file := store.File{Path: collected.Prepared[i].Name, Mode: 0o644, Size: int64(len(data)), ModTime: d.Now().UTC()}
-		if file, err = store.PutFile(ctx, d.Store, session, file, bytes.NewReader(data)); err != nil {
-			return err
-		}
-		outcome.Files = append(outcome.Files, file)
-	}
-	outcome.Attachments, err = attachment.Put(ctx, d.Store, session, collected.Prepared...)
-	return err
-}
-
-// Called is the outcome of a tool call that returned these.
-func Called(value json.RawMessage, err error) store.Outcome {
-	switch {
-	case err == nil:
-		return store.Outcome{Status: string(store.CallCompleted), Output: value}
-	case errors.Is(err, toolbox.ErrUnknown):
-		return store.Outcome{Status: string(store.CallUnknown), Error: job.Clip(err.Error(), job.PreviewBytes)}
-	}
-	return store.Outcome{Status: string(store.CallError), Error: job.Clip(err.Error(), job.PreviewBytes)}
 }
 
 func approvedArguments(e store.Errand) json.RawMessage {

@@ -45,11 +45,9 @@ func callNews(e store.Errand) string {
 	}
 	switch store.CallStatus(e.Outcome.Status) {
 	case store.CallCompleted:
-		return news + "\nIt has been made, and returned: " + job.Clip(string(e.Outcome.Output), shownBytes) + fetch(e)
-	case store.CallError:
-		return news + "\nError: " + e.Outcome.Error
-	case store.CallUnknown:
-		return news + "\n" + job.Unknown(e.Outcome.Error)
+		return news + "\n" + outcomeNews(*e.Outcome) + fetch(e)
+	case store.CallError, store.CallUnknown:
+		return news + "\n" + outcomeNews(*e.Outcome)
 	}
 	return news + "\nIt was not made."
 }

@@ -1,21 +1,17 @@
 package react
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/react/syntax"
-	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools"
-	"github.com/dormouse/dormouse/tools/mcp"
 )
 
 // Observation is what [Loop.Act] returns. Its text is a preview.
@@ -26,28 +22,11 @@ type Observation struct {
 // Act runs a step's tool, at most once unless the tool may be repeated.
 func (l *Loop) Act(ctx context.Context, in StepInput) (Observation, error) {
 	t, err := l.load(ctx, in.Hold)
+	if err == nil && awaits(t, in.Step) {
+		t, err = l.call(ctx, in, t)
+	}
 	if err != nil {
 		return Observation{}, err
-	}
-	if awaits(t, in.Step) {
-		var collected attachment.Collector
-		observation, err := l.call(collected.Watch(ctx), in, t)
-		if err != nil {
-			return Observation{}, err
-		}
-		shown := collected.Keep(ctx, l.Store, store.RunBlobs(picturesOf(t.ID)))
-		t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) {
-			if !awaits(*t, in.Step) { // The first outcome stands.
-				return
-			}
-			observe(t, observation)
-			if len(shown) > 0 {
-				carry(t, func(c *store.Carried) { c.Attachments = shown })
-			}
-		})
-		if err != nil {
-			return Observation{}, err
-		}
 	}
 	return Observation{job.Clip(t.Result.Steps[in.Step-1].Observation, job.PreviewBytes)}, nil
 }
@@ -59,84 +38,46 @@ func observe(t *store.Trajectory, observation string) {
 	t.Result.Steps[len(t.Result.Steps)-1].Observation, t.Calling, t.StartedBy = observation, false, ""
 }
 
-// call returns an error only if the tool has not run, or may run again.
-func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (_ string, err error) {
-	if t.StartedBy != "" {
-		return job.Unknown(job.CallerStopped), nil
-	}
-	call, _ := syntax.ParseAction(t.Result.Steps[in.Step-1].ActionLine) // It was parsed when it was recorded.
-	box := NewToolbox(l.Knowledge, t.Input.KB, l.Tools...)
-	if _, own := box.find(call.Name); !own && len(t.Input.MCPTools) > 0 {
-		used := slices.ContainsFunc(t.Result.Steps[:in.Step-1], func(s api.ReActStep) bool { _, own := box.find(s.ToolName); return !own })
-		set, failure := l.Toolsets.Take(ctx, in.Hold, t.Input.MCPTools, used)
-		if failure != nil {
-			return "", failure
+// call returns the run with the step's observation.
+func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (store.Trajectory, error) {
+	action, _ := syntax.ParseAction(t.Result.Steps[in.Step-1].ActionLine) // It was parsed when it was recorded.
+	box := NewToolbox(l.Knowledge, t.Input.KB, l.Toolbox.Funcs()...)
+	if !box.Has(action.Name) {
+		box.Used = slices.ContainsFunc(t.Result.Steps[:in.Step-1], func(s api.ReActStep) bool { return !box.Has(s.ToolName) })
+		if err := l.Toolbox.Connect(ctx, &box.Set, in.Hold, t.Input.MCPTools); err != nil {
+			return t, err
 		}
-		defer func() {
-			if l.Toolsets.Park(in.Hold, set); errors.Is(err, mcp.ErrNotSent) {
-				l.Toolsets.Drop(in.Hold)
-			}
-		}()
-		box.add(remote(set)...)
+		defer box.Park()
 	}
 
-	tool, known := box.find(call.Name)
-	guarded := known && !tool.Repeatable
-	if guarded {
-		if err := l.markStarted(ctx, in); err != nil {
-			return "", err
-		}
-	}
-	observation, err := box.run(ctx, call)
-	switch {
-	case errors.Is(err, mcp.ErrNotSent):
-		_, failure := l.record(ctx, in.Hold, func(t *store.Trajectory) {
+	alter := func(ctx context.Context, change func(*store.Trajectory)) (err error) {
+		t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) {
 			if awaits(*t, in.Step) {
-				t.StartedBy = ""
+				change(t)
 			}
 		})
-		return "", errors.Join(&job.DependencyError{Cause: err}, failure)
-	case err != nil && guarded:
-		return job.Unknown(err.Error()), nil
-	case err != nil && ctx.Err() != nil:
-		return "", err
+		return err
 	}
-	return observation, nil
-}
-
-// markStarted wins the right to make a step's call, or returns a conflict.
-func (l *Loop) markStarted(ctx context.Context, in StepInput) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	token := rand.Text()
-	t, err := l.record(ctx, in.Hold, func(t *store.Trajectory) {
-		if awaits(*t, in.Step) && t.StartedBy == "" {
-			t.StartedBy = token
-		}
-	})
-	if err == nil && t.StartedBy != token {
-		return fmt.Errorf("another attempt has made the call: %w", store.ErrConflict)
-	}
-	return err
-}
-
-// remote returns the tools of MCP servers.
-func remote(set *job.Toolset) (all []tools.Tool) {
-	for _, tool := range set.Tools() {
-		all = append(all, tools.Tool{
-			Name: tool.Name, Description: tool.Description, Parameters: schema.AsParameters(tool.Parameters), Repeatable: tool.Repeatable,
-			Call: func(ctx context.Context, arguments json.RawMessage) (string, error) {
-				result, err := set.Call(ctx, tool.Name, string(arguments))
-				switch {
-				case err != nil:
-					return "", unseenError{err}
-				case result.IsError:
-					return "", errors.New(set.Annotate(result.Text))
+	call := box.prepare(action)
+	var collected attachment.Collector
+	_, err := call.Make(collected.Watch(ctx), toolbox.Ledger{
+		Mark: func(ctx context.Context, attempt string) (string, error) {
+			err := alter(ctx, func(t *store.Trajectory) { t.StartedBy = cmp.Or(t.StartedBy, attempt) })
+			return t.StartedBy, err
+		},
+		Record: func(ctx context.Context, outcome toolbox.Outcome) error {
+			if outcome.Unsent {
+				unmark := func(t *store.Trajectory) { t.StartedBy = "" }
+				return errors.Join(&job.DependencyError{Cause: errors.New(outcome.Error)}, alter(ctx, unmark))
+			}
+			shown := collected.Keep(ctx, l.Store, store.RunBlobs(picturesOf(in.Hold.ID)))
+			return alter(ctx, func(t *store.Trajectory) {
+				observe(t, box.observation(call, outcome))
+				if len(shown) > 0 {
+					carry(t, func(c *store.Carried) { c.Attachments = shown })
 				}
-				return set.Annotate(result.Text), nil
-			},
-		})
-	}
-	return all
+			})
+		},
+	})
+	return t, err
 }

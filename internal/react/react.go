@@ -13,9 +13,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
@@ -39,8 +39,7 @@ type Config struct {
 	// Model serves the runs that name none. It may be empty.
 	Model     string
 	Knowledge *knowledge.Library
-	Tools     []tools.Tool
-	Toolsets  *job.Toolsets
+	Toolbox   *toolbox.Box
 }
 
 // Loop does the work of any number of runs.
@@ -67,20 +66,11 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 	if err := l.Knowledge.Check(in.KB); err != nil && in.KB != api.DefaultKB {
 		return &job.InputError{Key: "kb", Problem: err.Error()}
 	}
-	box := NewToolbox(l.Knowledge, in.KB, l.Tools...)
-	if len(in.MCPTools) > 0 {
-		set, err := l.Toolsets.Take(ctx, hold, in.MCPTools, false)
-		if err != nil {
-			return err
-		}
-		defer l.Toolsets.Park(hold, set)
-		for _, tool := range remote(set) {
-			if _, taken := box.find(tool.Name); taken {
-				return &job.InputError{Key: "mcp_tools", Problem: fmt.Sprintf("the worker has a tool called %s already: name only the server's others, as server/tool", tool.Name)}
-			}
-			box.add(tool)
-		}
+	box := NewToolbox(l.Knowledge, in.KB, l.Toolbox.Funcs()...)
+	if err := l.Toolbox.Connect(ctx, &box.Set, hold, in.MCPTools); err != nil {
+		return err
 	}
+	defer box.Park()
 	in.SystemPrompt = cmp.Or(in.SystemPrompt, box.systemPrompt())
 
 	_, err := l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
@@ -103,7 +93,7 @@ type Ending struct {
 
 // Close records how a run ended, and returns its result, cut to fit Temporal's history if need be.
 func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
-	l.Toolsets.Drop(end.Hold)
+	l.Toolbox.Release(end.Hold)
 	why := cmp.Or(end.Error, "The run was "+string(end.Status)+".")
 	t, err := l.Store.UpdateTrajectory(ctx, end.Hold.ID, func(t *store.Trajectory) error {
 		switch {
@@ -112,7 +102,7 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 		case t.Status != api.StatusRunning:
 			return nil
 		case t.Calling && t.StartedBy != "":
-			observe(t, job.Unknown(job.CallerStopped))
+			observe(t, toolbox.Unknown(toolbox.Lost.Error))
 		case t.Calling:
 			observe(t, "Skipped: the run ended first")
 		}

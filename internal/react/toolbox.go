@@ -3,7 +3,6 @@ package react
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,10 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/calculator"
 	"github.com/dormouse/dormouse/tools/knowledge"
@@ -34,37 +36,17 @@ Final Answer: the answer
 Tools:`
 
 // Toolbox is the tools of one run.
-type Toolbox struct{ tools []tools.Tool }
+type Toolbox struct{ toolbox.Set }
 
 // NewToolbox returns the calculator, a search of one knowledge base, and the extra tools. One of
-// those replaces a built-in tool of the same name. One that needs approval is left out, as a loop
-// cannot wait for a person.
+// those replaces a built-in tool of the same name.
 func NewToolbox(kb *knowledge.Library, base string, extra ...tools.Tool) *Toolbox {
+	var own toolbox.Set
+	own.Add(extra...)
 	box := new(Toolbox)
-	for _, tool := range extra {
-		if !tool.Approval {
-			tool.Name = flatName(tool.Name, slices.Concat(extra, box.tools))
-			box.add(timed(tool))
-		}
-	}
-	builtIn := slices.DeleteFunc([]tools.Tool{calculate, retrieve(kb, base)}, func(tool tools.Tool) bool {
-		_, replaced := box.find(tool.Name)
-		return replaced
-	})
-	box.tools = append(builtIn, box.tools...)
+	box.Add(slices.DeleteFunc([]tools.Tool{calculate, retrieve(kb, base)}, func(tool tools.Tool) bool { return own.Has(tool.Name) })...)
+	box.Add(extra...)
 	return box
-}
-
-// flatName turns crm.lookup into crm_lookup, which an Action line can hold, and which no other tool has.
-func flatName(name string, all []tools.Tool) string {
-	if !strings.Contains(name, ".") {
-		return name
-	}
-	name = strings.ReplaceAll(name, ".", "_")
-	for slices.ContainsFunc(all, func(t tools.Tool) bool { return t.Name == name }) {
-		name += "_"
-	}
-	return name
 }
 
 var calculate = repeatable(tools.Func("calculator", `does arithmetic, as in calculator("70 * 7.5")`,
@@ -96,87 +78,42 @@ func repeatable(tool tools.Tool) tools.Tool {
 	return tool
 }
 
-// timed gives up on a tool that outlasts its time, even if it does not heed its context.
-func timed(tool tools.Tool) tools.Tool {
-	call := tool.Call
-	tool.Call = func(ctx context.Context, arguments json.RawMessage) (string, error) {
-		text, err := job.CallFunc(ctx, func(ctx context.Context) (string, error) { return call(ctx, arguments) })
-		if errors.As(err, new(job.AbandonedError)) {
-			err = unseenError{err}
-		}
-		return text, err
-	}
-	return tool
-}
-
-// unseenError is a call that nobody saw end.
-type unseenError struct{ error }
-
-func (e unseenError) Unwrap() error { return e.error }
-
-// add leaves out a tool whose name is taken.
-func (b *Toolbox) add(more ...tools.Tool) {
-	for _, tool := range more {
-		if !slices.ContainsFunc(b.tools, func(t tools.Tool) bool { return t.Name == tool.Name }) {
-			b.tools = append(b.tools, tool)
-		}
-	}
-}
-
-func (b *Toolbox) find(name string) (tools.Tool, bool) {
-	i := slices.IndexFunc(b.tools, func(t tools.Tool) bool { return t.Name == name })
-	if i < 0 {
-		i = slices.IndexFunc(b.tools, func(t tools.Tool) bool { return strings.EqualFold(t.Name, name) })
-	}
-	if i < 0 {
-		return tools.Tool{}, false
-	}
-	return b.tools[i], true
-}
-
-// Run returns a call's observation. A tool's failure is one too.
-func (b *Toolbox) Run(ctx context.Context, call syntax.Call) string {
-	observation, _ := b.run(ctx, call)
-	return observation
-}
-
-// run also returns an error if the call was not seen to end.
-func (b *Toolbox) run(ctx context.Context, call syntax.Call) (string, error) {
-	tool, known := b.find(call.Name)
-	if !known {
-		var names []string
-		for _, tool := range b.tools {
-			names = append(names, tool.Name)
-		}
-		return fmt.Sprintf("%s '%.100s'. Available tools: %s", unknownTool, call.Name, strings.Join(names, ", ")), nil
-	}
-	var text string
-	arguments, err := signatureOf(tool).Bind(call.Positional, call.Named)
-	if err == nil {
-		text, err = tool.Call(ctx, arguments)
-	}
+// Run returns an action's observation, and keeps no ledger. A tool's failure is an observation too.
+func (b *Toolbox) Run(ctx context.Context, action syntax.Call) string {
+	call := b.prepare(action)
+	outcome, err := call.Make(ctx, toolbox.NoLedger)
 	if err != nil {
-		text = toolFailed + tool.Name + ": " + err.Error()
+		outcome = toolbox.Outcome{Status: store.CallError, Error: err.Error()}
 	}
-	if !errors.As(err, new(unseenError)) && (err == nil || !tool.Repeatable || ctx.Err() == nil) {
-		err = nil
+	return b.observation(call, outcome)
+}
+
+func (b *Toolbox) prepare(action syntax.Call) *toolbox.Call {
+	named, _ := plainjson.Marshal(action.Named) // The parser has made them JSON.
+	return b.Prepare(action.Name, action.Positional, named)
+}
+
+func (b *Toolbox) observation(call *toolbox.Call, outcome toolbox.Outcome) string {
+	text := outcome.Text
+	switch {
+	case outcome.Status == store.CallUnknown:
+		text = toolbox.Unknown(outcome.Error)
+	case !b.Has(call.Name):
+		text = fmt.Sprintf("%s '%.100s'. Available tools: %s", unknownTool, call.Name, b.Names())
+	case outcome.Status == store.CallError:
+		text = toolFailed + call.Name + ": " + outcome.Error
 	}
-	return cmp.Or(job.Clip(strings.ToValidUTF8(text, "\uFFFD"), maxObservationBytes), "(no output)"), err
+	return cmp.Or(job.Clip(strings.ToValidUTF8(text, "\uFFFD"), maxObservationBytes), "(no output)")
 }
 
 // Failed reports whether an observation is anything but a tool's result.
 func Failed(observation string) bool {
-	return slices.ContainsFunc([]string{"Error: ", toolFailed, job.UnknownPrefix, "Skipped: "}, func(prefix string) bool {
+	return slices.ContainsFunc([]string{"Error: ", toolFailed, toolbox.UnknownPrefix, "Skipped: "}, func(prefix string) bool {
 		return strings.HasPrefix(observation, prefix)
 	})
 }
 
 // systemPrompt explains the format, and lists the tools as a model is to call them.
 func (b *Toolbox) systemPrompt() string {
-	lines := []string{format}
-	for _, tool := range b.tools {
-		description := strings.Join(strings.Fields(tool.Description), " ")
-		lines = append(lines, strings.TrimSuffix(signatureOf(tool).Written+": "+description, ": "))
-	}
-	return strings.Join(lines, "\n")
+	return format + "\n" + strings.Join(b.Describe(), "\n")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
@@ -52,13 +53,13 @@ func TestEveryCallGivesAnObservation(t *testing.T) {
 		`order("nut", colour="red")`:                             "Error executing order: the arguments do not fit",
 		`order("nut", item="seed")`:                              "Error executing order: item is given twice",
 		`order("error")`:                                         "Error executing order: sold out",
-		`order("panic")`:                                         "Error executing order: it panicked: boom",
+		`order("panic")`:                                         "Execution outcome UNKNOWN: it panicked: boom",
 	} {
 		call, ok := syntax.ParseAction("Action: " + action)
 		require.True(t, ok, action)
 		observation := box.Run(t.Context(), call)
 		assert.True(t, strings.HasPrefix(observation, want), "%s gave %s", action, observation)
-		assert.Equal(t, strings.HasPrefix(want, "Error"), Failed(observation), action)
+		assert.Equal(t, strings.HasPrefix(want, "E"), Failed(observation), action)
 	}
 }
 
@@ -75,7 +76,11 @@ func TestGroupedToolGetsAFlatNameAndOneThatNeedsApprovalIsLeftOut(t *testing.T) 
 	}
 	refund := named("refund")
 	refund.Approval = true
-	box := NewToolbox(nil, "", named("crm.lookup"), named("crm.find"), named("crm_find"), refund)
+	all, err := toolbox.New(toolbox.Config{
+		Funcs: []tools.Tool{named("crm.lookup"), named("crm.find"), named("crm.erase"), named("crm_find"), refund}, Approval: []string{"crm/erase"},
+	})
+	require.NoError(t, err)
+	box := NewToolbox(nil, "", all.Funcs()...)
 
 	assert.True(t, strings.HasSuffix(box.systemPrompt(), "\ncrm_lookup()\ncrm_find_()\ncrm_find()"), box.systemPrompt())
 	for name, want := range map[string]string{"crm_lookup": "crm.lookup", "crm_find": "crm_find", "crm_find_": "crm.find"} {

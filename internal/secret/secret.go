@@ -25,7 +25,10 @@ const (
 
 var (
 	credentialName = regexp.MustCompile(`(?i)auth|key|token|secret|pass|cookie|sig`)
-	publicName     = regexp.MustCompile(`(?i)^(accept(-\w+)?|content-type|user-agent|host|.*version)$`)
+	credentialFlag = regexp.MustCompile(`(?i)^[\w-]*(key|token|secret|password)$`)
+	// embeddedKey is a bearer token, or the password of a URL.
+	embeddedKey = regexp.MustCompile(`(?i)bearer +([^\s"']+)|://[^\s:/@]*:([^\s/@]+)@`)
+	publicName  = regexp.MustCompile(`(?i)^(accept(-\w+)?|content-type|user-agent|host|.*version)$`)
 )
 
 // A Redactor hides secrets. Many goroutines may use one.
@@ -53,6 +56,38 @@ func NewRedactor(address string, headers map[string]string, others ...string) *R
 		pairs = append(pairs, form, Hidden)
 	}
 	return &Redactor{strings.NewReplacer(pairs...)}
+}
+
+// InSetting returns what may be secret in a program's variable: its value, unless that is a plain path, and
+// the keys within it.
+func InSetting(name, value string) []string {
+	if strings.HasPrefix(value, "/") && !credentialName.MatchString(name) {
+		return nil
+	}
+	return append(keysWithin(value), value)
+}
+
+// InArguments returns the keys in a program's arguments: the values of flags such as --api-key, and the keys within any.
+func InArguments(args []string) (found []string) {
+	for i, arg := range args {
+		found = append(found, keysWithin(arg)...)
+		flag, value, joined := strings.Cut(arg, "=")
+		switch {
+		case !credentialFlag.MatchString(flag):
+		case joined:
+			found = append(found, value)
+		case strings.HasPrefix(flag, "-") && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-"):
+			found = append(found, args[i+1])
+		}
+	}
+	return found
+}
+
+func keysWithin(text string) (found []string) {
+	for _, match := range embeddedKey.FindAllStringSubmatch(text, -1) {
+		found = append(found, match[1]+match[2])
+	}
+	return found
 }
 
 // Text returns text as valid UTF-8, with no secret in it.

@@ -1,12 +1,10 @@
 package toolbox
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-
-	"github.com/dormouse/dormouse/internal/job"
 )
 
 // The limits of a call. Its arguments and its value are both stored.
@@ -16,29 +14,19 @@ const (
 	maxErrorBytes    = 16 << 10
 )
 
-// ErrUnknown marks the error of a call that nobody saw end.
-var ErrUnknown = errors.New("nobody saw the call end")
-
-// unseenError is how a function says that its call may or may not have run.
-type unseenError struct{ error }
-
-// failure is the error of a call: a text for the model, and marks for [errors.Is].
-type failure struct {
-	text  string
-	marks []error
-}
-
-func (f *failure) Error() string   { return f.text }
-func (f *failure) Unwrap() []error { return f.marks }
-
 // A Call is ready to be made. Preparing its Name and Arguments gives the same call again.
 type Call struct {
 	Name string
 	// Arguments is one object, with the tool's own names for its parameters.
-	Arguments            json.RawMessage
-	Repeatable, Approval bool
+	Arguments json.RawMessage
+	// Repeatable means that a second call does no harm, and ReadOnly that even the first has no effect.
+	Repeatable, ReadOnly bool
+	// Approval means that the call needs a person's. It is not made until whoever has that clears this.
+	Approval bool
+	// Refusal, if set, is why the call cannot be made, in words for the model. To make it is to record that.
+	Refusal error
 
-	session  string
+	owner    any
 	function *function
 }
 
@@ -53,14 +41,17 @@ func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name str
 	if err != nil {
 		return nil, err
 	}
+	call := f.call(session, g.qualify(f.own), args, kwargs)
+	call.Approval = r.needsApproval(g, f)
+	return call, call.Refusal
+}
+
+func (f *function) call(owner any, name string, args []json.RawMessage, kwargs json.RawMessage) *Call {
 	arguments, err := f.bind(args, kwargs)
-	if err != nil {
-		return nil, err
-	}
 	return &Call{
-		Name: g.qualify(f.own), Arguments: arguments, Repeatable: f.repeatable, Approval: r.needsApproval(g, f),
-		session: session, function: f,
-	}, nil
+		Name: name, Arguments: arguments, Repeatable: f.repeatable, ReadOnly: f.readOnly, Approval: f.approval, Refusal: err,
+		owner: owner, function: f,
+	}
 }
 
 // resolve finds a function that is granted. Its errors say nothing of those that are not.
@@ -95,7 +86,7 @@ func (b *Box) resolve(ctx context.Context, r rights, name string) (*group, *func
 
 func (f *function) bind(args []json.RawMessage, kwargs json.RawMessage) (json.RawMessage, error) {
 	var named map[string]json.RawMessage
-	if len(kwargs) > 0 && json.Unmarshal(kwargs, &named) != nil {
+	if len(bytes.TrimSpace(kwargs)) > 0 && json.Unmarshal(kwargs, &named) != nil {
 		return nil, fmt.Errorf("the arguments are not one JSON object: call %s", f.signature.Written)
 	}
 	for _, k := range f.keywords {
@@ -117,33 +108,4 @@ func (f *function) bind(args []json.RawMessage, kwargs json.RawMessage) (json.Ra
 		return arguments, f.check(arguments)
 	}
 	return arguments, nil
-}
-
-// Run makes the call, whether or not it needs approval, and returns its value as JSON.
-//
-// The error is [ErrUnknown] if nobody saw the call end. Any other is the tool's own failure, or means
-// that nothing was sent. A repeatable call that was lost has merely failed, unless ctx has ended.
-func (c *Call) Run(ctx context.Context) (json.RawMessage, error) {
-	if ctx.Err() != nil {
-		return nil, fmt.Errorf("the call was not sent: %w", context.Cause(ctx))
-	}
-	value, err := c.function.run(ctx, c.session, c.Arguments)
-	switch {
-	case err != nil:
-		// The tool's own error is not wrapped: nothing in it may pass for one of ours.
-		f := &failure{text: job.Clip(err.Error(), maxErrorBytes)}
-		if ctx.Err() != nil {
-			f.marks = append(f.marks, ctx.Err())
-		}
-		if errors.As(err, new(unseenError)) && (!c.Repeatable || ctx.Err() != nil) {
-			f.marks = append(f.marks, ErrUnknown)
-		}
-		return nil, f
-	case len(value) <= maxValueBytes:
-		return value, nil
-	case c.Repeatable:
-		return nil, fmt.Errorf("the result is over the limit of %d MiB as JSON: ask for less", maxValueBytes>>20)
-	default:
-		return nil, fmt.Errorf("the call ran, but its result is over the limit of %d MiB as JSON: do not repeat it", maxValueBytes>>20)
-	}
 }

@@ -2,93 +2,169 @@ package toolbox
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-// A line is one session's connection to one MCP server, which may keep state in it.
-type line struct{ session, server string }
+// idleFor outlasts the longest pause between two attempts, unless a provider asks for more.
+const idleFor = 3 * time.Minute
 
-// connections lets the calls that a session makes at one time share a line. Between calls it is
-// parked, so that one which nobody releases is closed after a few minutes.
+// connections keeps each owner's connection to its MCP servers from call to call, as a server may keep state in
+// it. An owner is a session, a chain's task or a ReAct loop.
 type connections struct {
-	toolsets *job.Toolsets
+	servers map[string]mcp.Server
 
-	mu     sync.Mutex
-	leases map[line]*lease
+	mu      sync.Mutex
+	current map[connectionKey]*connection
+	// closing is read-locked for each connection that is being closed.
+	closing sync.RWMutex
 }
 
-// A lease is a line that is in use.
-type lease struct {
-	users int           // guarded by connections.mu
-	turn  chan struct{} // a lock for set, which a caller can stop waiting for
-	set   *job.Toolset  // nil until it is connected
+type connectionKey struct {
+	owner any
+	names string
 }
 
-func newConnections(toolsets *job.Toolsets) *connections {
-	return &connections{toolsets: toolsets, leases: map[line]*lease{}}
+type connection struct {
+	key   connectionKey
+	names []string
+
+	// connections.mu guards these.
+	users int
+	idle  *time.Timer
+
+	turn   chan struct{} // a lock for tools, which a caller can stop waiting for
+	tools  *mcp.Toolset  // nil until it is open
+	used   atomic.Bool   // whether a call has gone over it
+	closed chan struct{}
 }
 
-func (c *connections) borrow(l line) *lease {
+// borrow returns a connection that may have yet to open, and that stays open until it is given back.
+func (c *connections) borrow(owner any, names []string) *connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.leases[l] == nil {
-		c.leases[l] = &lease{turn: make(chan struct{}, 1), set: c.toolsets.Unpark(l)}
+	key := connectionKey{owner, fmt.Sprintf("%q", names)}
+	conn := c.current[key]
+	if conn == nil {
+		conn = &connection{key: key, names: names, turn: make(chan struct{}, 1), closed: make(chan struct{})}
+		c.current[key] = conn
+	} else if conn.users == 0 {
+		conn.idle.Stop()
 	}
-	c.leases[l].users++
-	return c.leases[l]
+	conn.users++
+	return conn
 }
 
-func (l *lease) connect(ctx context.Context, open func() (*job.Toolset, error)) (_ *job.Toolset, err error) {
+func (c *connections) open(ctx context.Context, conn *connection) (_ *mcp.Toolset, err error) {
 	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
+	case conn.turn <- struct{}{}:
+		defer func() { <-conn.turn }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if l.set == nil {
-		l.set, err = open()
+	if conn.tools == nil {
+		conn.tools, err = mcp.Open(ctx, c.servers, conn.names)
 	}
-	return l.set, err
+	return conn.tools, err
 }
 
-func (c *connections) giveBack(l line, held *lease) {
+// giveBack reports whether it has begun to close the connection.
+func (c *connections) giveBack(conn *connection) (closing bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if held.users--; held.users > 0 {
-		return
-	}
-	current := c.leases[l] == held
-	if current {
-		delete(c.leases, l)
-	}
+	conn.users--
 	switch {
-	case held.set == nil:
-	case current:
-		c.toolsets.Park(l, held.set)
-	default:
-		c.toolsets.Discard(held.set)
+	case conn.users > 0:
+		return false
+	case c.current[conn.key] == conn:
+		conn.idle = time.AfterFunc(idleFor, func() { c.retire(conn) })
+		return false
 	}
+	c.hangUp(conn)
+	return true
 }
 
-// retire has later calls connect anew. The lease's last user closes it.
-func (c *connections) retire(l line, held *lease) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.leases[l] == held {
-		delete(c.leases, l)
-	}
+// retire has later calls connect anew.
+func (c *connections) retire(conn *connection) {
+	c.retireAll(func(other *connection) bool { return other == conn })
 }
 
-func (c *connections) release(session string) {
+// retireAll closes each connection that matches, in the background. Its last user closes one that is in use.
+func (c *connections) retireAll(matches func(*connection) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for server := range c.toolsets.Servers {
-		l := line{session, server}
-		delete(c.leases, l)
-		if set := c.toolsets.Unpark(l); set != nil {
-			c.toolsets.Discard(set)
+	for key, conn := range c.current {
+		if !matches(conn) {
+			continue
 		}
+		delete(c.current, key)
+		if conn.users == 0 {
+			conn.idle.Stop()
+			c.hangUp(conn)
+		}
+	}
+}
+
+func (c *connections) hangUp(conn *connection) {
+	c.closing.RLock()
+	go func() {
+		defer c.closing.RUnlock()
+		defer close(conn.closed)
+		if conn.tools != nil {
+			_ = conn.tools.Close() // Every call has its outcome.
+		}
+	}()
+}
+
+func (c *connections) close() {
+	c.retireAll(func(*connection) bool { return true })
+	c.closing.Lock()
+	defer c.closing.Unlock()
+}
+
+// call makes a call over the owner's connection to the named servers. If that had ended, as when a server has
+// restarted or has let its session expire, it connects again. First says that no earlier call had the connection.
+func (c *connections) call(ctx context.Context, owner any, names []string, tool mcp.Tool, arguments json.RawMessage) (answer mcp.Answer, first bool, err error) {
+	for range 2 {
+		conn := c.borrow(owner, names)
+		answer, err = c.send(ctx, conn, tool, arguments)
+		again := errors.Is(err, mcp.ErrNotSent) && ctx.Err() == nil
+		if again {
+			c.retire(conn)
+		}
+		first = !errors.As(err, new(unsentError)) && !conn.used.Swap(true)
+		c.giveBack(conn)
+		if !again {
+			break
+		}
+	}
+	return answer, first, err
+}
+
+func (c *connections) send(ctx context.Context, conn *connection, tool mcp.Tool, arguments json.RawMessage) (mcp.Answer, error) {
+	tools, err := c.open(ctx, conn)
+	if err != nil {
+		return mcp.Answer{}, unsentError{fmt.Errorf("the call was not sent: %w", err)}
+	}
+	offered := tools.Tools()
+	i := slices.IndexFunc(offered, func(t mcp.Tool) bool { return t.Server == tool.Server && t.Own == tool.Own })
+	if i < 0 {
+		return mcp.Answer{}, fmt.Errorf("MCP server %q no longer has the tool %q", tool.Server, tool.Own)
+	}
+	answer, err := tools.Answer(ctx, offered[i].Name, arguments)
+	switch {
+	case err == nil, errors.As(err, new(mcp.ToolError)):
+		return answer, err
+	case errors.Is(err, mcp.ErrNotSent):
+		return answer, unsentError{err}
+	default:
+		return answer, unseenError{err}
 	}
 }

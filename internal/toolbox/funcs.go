@@ -3,22 +3,55 @@ package toolbox
 import (
 	"context"
 	"encoding/json"
-	"errors"
+	"fmt"
+	"time"
 
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/tools"
 )
 
-func goFunction(own string, tool tools.Tool) *function {
+// funcTimeout is for a tool in Go. An MCP server and an HTTP service have their own.
+const funcTimeout = 5 * time.Minute
+
+// goFunction gives the tool's result as a value, or else as text.
+func goFunction(own string, tool tools.Tool, asText bool) *function {
 	return &function{
 		name: name{own: own}, description: tool.Description, schema: tool.Parameters,
-		repeatable: tool.Repeatable, approval: tool.Approval,
-		run: func(ctx context.Context, _ string, arguments json.RawMessage) (json.RawMessage, error) {
-			value, err := job.CallFunc(ctx, func(ctx context.Context) (json.RawMessage, error) { return tool.Value(ctx, arguments) })
-			if errors.As(err, new(job.PanicError)) || errors.As(err, new(job.AbandonedError)) {
-				err = unseenError{err}
-			}
-			return value, err
+		repeatable: tool.Repeatable, readOnly: tool.Repeatable, approval: tool.Approval,
+		run: func(ctx context.Context, _ any, arguments json.RawMessage) (result, error) {
+			return guard(ctx, func(ctx context.Context) (got result, err error) {
+				if asText {
+					got.text, err = tool.Call(ctx, arguments)
+				} else {
+					got.value, err = tool.Value(ctx, arguments)
+				}
+				return got, err
+			})
 		},
 	}
+}
+
+// guard gives up on a Go tool that panics, or outlasts its time or ctx, even if that does not heed its context.
+func guard(ctx context.Context, call func(context.Context) (result, error)) (result, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, funcTimeout, fmt.Errorf("it took more than %v", funcTimeout))
+	defer cancel()
+	var got result
+	done := make(chan error, 1)
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				done <- unseenError{fmt.Errorf("it panicked: %v", cause)}
+			}
+		}()
+		var err error
+		got, err = call(ctx)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err == nil || ctx.Err() == nil {
+			return got, err
+		}
+	case <-ctx.Done():
+	}
+	return result{}, unseenError{context.Cause(ctx)}
 }

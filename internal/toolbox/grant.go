@@ -48,8 +48,8 @@ func (s selection) verify(g *group, functions []*function) error {
 	return nil
 }
 
-// Frees reports whether a grant lets "server" or "server/tool" be called with no approval. It asks no
-// server, so it says no if any of the server's tools needs one.
+// Frees reports whether a grant has "server" or "server/tool", and asks no approval for it. It asks no
+// server, so it says no if the grant does for any of the server's tools.
 func (b *Box) Frees(grant Grant, name string) bool {
 	r, err := b.read(grant)
 	g, function := b.split(name)
@@ -57,8 +57,8 @@ func (b *Box) Frees(grant Grant, name string) bool {
 	return err == nil && len(r.approval.functions[g]) == 0 && (slices.Contains(granted, "") || slices.Contains(granted, function))
 }
 
-// rights are a grant that has been read.
-type rights struct{ tools, approval selection }
+// rights are a grant that has been read. Always is what needs approval under any grant.
+type rights struct{ tools, approval, always selection }
 
 func (b *Box) read(grant Grant) (r rights, err error) {
 	if r.tools, err = b.pick("tools", grant.Tools); err != nil {
@@ -69,6 +69,7 @@ func (b *Box) read(grant Grant) (r rights, err error) {
 			r.tools.functions[g] = append(r.tools.functions[g], "")
 		}
 	}
+	r.always = b.approval
 	r.approval, err = b.pick("approval", grant.Approval)
 	return r, err
 }
@@ -117,7 +118,7 @@ func (r rights) granted(ctx context.Context, g *group) ([]*function, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, s := range []selection{r.tools, r.approval} {
+	for _, s := range []selection{r.tools, r.approval, r.always} {
 		if err := s.verify(g, functions); err != nil {
 			return nil, err
 		}
@@ -125,4 +126,6 @@ func (r rights) granted(ctx context.Context, g *group) ([]*function, error) {
 	return slices.DeleteFunc(slices.Clone(functions), func(f *function) bool { return !r.tools.has(g, f) }), nil
 }
 
-func (r rights) needsApproval(g *group, f *function) bool { return f.approval || r.approval.has(g, f) }
+func (r rights) needsApproval(g *group, f *function) bool {
+	return f.approval || r.approval.has(g, f) || r.always.has(g, f)
+}

@@ -3,73 +3,83 @@ package toolbox
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
+	"time"
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-// group returns an MCP server as a group. It is not started until its functions are wanted.
-func (c *connections) group(server string) *group {
+// serverGroup returns an MCP server as a group. It is not started until its functions are wanted.
+func serverGroup(c *connections, server string) *group {
 	g := &group{name: name{own: server}, kind: kindServer}
+	names := []string{server}
 	g.listing = newListing(func(ctx context.Context) ([]*function, error) {
-		set, err := c.open(ctx, server)
+		conn := c.borrow(g, names)
+		defer c.giveBack(conn)
+		defer c.retire(conn)
+		tools, err := c.open(ctx, conn)
 		if err != nil {
 			return nil, err
 		}
-		defer c.toolsets.Discard(set)
 		var functions []*function
-		for _, tool := range set.Tools() {
-			functions = append(functions, &function{
-				name: name{own: tool.Own}, description: tool.Description, schema: tool.Parameters, repeatable: tool.Repeatable,
-				run: func(ctx context.Context, session string, arguments json.RawMessage) (json.RawMessage, error) {
-					return c.run(ctx, line{session, server}, tool.Own, arguments)
-				},
-			})
+		for _, tool := range tools.Tools() {
+			f := serverFunction(tool.Own, tool)
+			f.run = func(ctx context.Context, session any, arguments json.RawMessage) (result, error) {
+				answer, _, err := c.call(ctx, session, names, tool, arguments)
+				return result{answer.Value, answer.Aside}, err
+			}
+			functions = append(functions, f)
 		}
 		return g.adopt(functions), nil
 	})
 	return g
 }
 
-func (c *connections) open(ctx context.Context, server string) (*job.Toolset, error) {
-	set, err := mcp.Open(ctx, c.toolsets.Servers, []string{server})
-	if err != nil {
-		return nil, err
-	}
-	return &job.Toolset{Toolset: set}, nil
+// serverFunction leaves it to its caller to say how the tool is run.
+func serverFunction(called string, tool mcp.Tool) *function {
+	return &function{name: name{own: called}, description: tool.Description, schema: tool.Parameters, repeatable: tool.Repeatable, readOnly: tool.ReadOnly}
 }
 
-// run tries once more, on a new connection, if the server had gone before the call was sent.
-func (c *connections) run(ctx context.Context, l line, own string, arguments json.RawMessage) (json.RawMessage, error) {
-	value, err := c.try(ctx, l, own, arguments)
-	if errors.Is(err, mcp.ErrNotSent) && ctx.Err() == nil {
-		value, err = c.try(ctx, l, own, arguments)
-	}
-	return value, err
+// A failure stands for failureLasts times as long as it took to come. That spares each step of each
+// session from waiting for a server that hangs, and lets one that was only restarting be asked again soon.
+const (
+	failureLasts   = 20
+	longestFailure = 10 * time.Minute
+)
+
+// A listing is the functions of an MCP server. It is made once, so that the system prompt stays the
+// same for as long as the worker runs.
+type listing struct {
+	fetch func(context.Context) ([]*function, error)
+
+	turn      chan struct{} // a lock for the rest, which a caller can stop waiting for
+	listed    bool
+	functions []*function
+	failure   error
+	retryAt   time.Time
 }
 
-func (c *connections) try(ctx context.Context, l line, own string, arguments json.RawMessage) (json.RawMessage, error) {
-	held := c.borrow(l)
-	defer c.giveBack(l, held)
-	set, err := held.connect(ctx, func() (*job.Toolset, error) { return c.open(ctx, l.server) })
-	if err != nil {
-		return nil, fmt.Errorf("the call was not sent: %w", err)
+func newListing(fetch func(context.Context) ([]*function, error)) *listing {
+	return &listing{fetch: fetch, turn: make(chan struct{}, 1)}
+}
+
+func (l *listing) get(ctx context.Context) ([]*function, error) {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
-	offered := set.Tools()
-	i := slices.IndexFunc(offered, func(tool mcp.Tool) bool { return tool.Own == own })
-	if i < 0 {
-		return nil, fmt.Errorf("MCP server %q no longer has the tool %q", l.server, own)
+	if !l.listed && time.Now().After(l.retryAt) {
+		began := time.Now()
+		functions, err := l.fetch(ctx)
+		if err != nil && ctx.Err() != nil {
+			return nil, ctx.Err() // It says nothing about the server.
+		}
+		l.listed, l.functions, l.failure, l.retryAt = err == nil, functions, err, began.Add(min(max(time.Second, failureLasts*time.Since(began)), longestFailure))
 	}
-	value, err := set.Value(ctx, offered[i].Name, arguments)
-	switch {
-	case err == nil, errors.As(err, new(mcp.ToolError)):
-	case !errors.Is(err, mcp.ErrNotSent):
-		err = unseenError{err}
-	case ctx.Err() == nil:
-		c.retire(l, held)
+	if !l.listed {
+		return nil, &job.DependencyError{Cause: l.failure}
 	}
-	return value, err
+	return l.functions, nil
 }

@@ -29,8 +29,8 @@ import (
 
 const patience, tick = time.Minute, 5 * time.Millisecond
 
-func servers(name string, server mcp.Server) *job.Toolsets {
-	return &job.Toolsets{Servers: map[string]mcp.Server{name: server}}
+func servers(name string, server mcp.Server) map[string]mcp.Server {
+	return map[string]mcp.Server{name: server}
 }
 
 // A stdio is a box with the test server as "m", which notes the id of each process that it starts.
@@ -45,7 +45,7 @@ func newStdio(t *testing.T) stdio {
 	server, pids := mcptest.Stdio(t), filepath.Join(t.TempDir(), "pids")
 	server.Args = append([]string{"-c", `echo $$ >>"$0"; exec "$@"`, pids, server.Command}, server.Args...)
 	server.Command = "/bin/sh"
-	return stdio{newBox(t, Config{Toolsets: servers("m", server)}), t, pids}
+	return stdio{newBox(t, Config{Servers: servers("m", server)}), t, pids}
 }
 
 func (s stdio) call(session, function, kwargs string) string {
@@ -112,7 +112,7 @@ func TestConnectionThatIsReleasedInUseClosesAfterItsCall(t *testing.T) {
 	assert.Empty(t, ended)
 
 	cancel()
-	assert.ErrorIs(t, <-ended, ErrUnknown)
+	assert.ErrorIs(t, <-ended, errUnknown)
 	s.awaitEnd(s.started()[1])
 }
 
@@ -121,14 +121,14 @@ func TestServerThatDiesLeavesItsCallUnknownAndIsStartedAgain(t *testing.T) {
 	s := newStdio(t)
 	path, ended := s.hold(t.Context())
 	require.NoError(t, syscall.Kill(s.started()[1], syscall.SIGKILL))
-	assert.ErrorIs(t, <-ended, ErrUnknown)
+	assert.ErrorIs(t, <-ended, errUnknown)
 
 	assert.Equal(t, `"appended"`, s.call("a", "append", fmt.Sprintf(`{"path":%q,"line":"next"}`, path)))
 	assert.Equal(t, "once\nnext\n", read(path))
 
 	_, err := run(t.Context(), s.Box, "a", granting("m"), "m.fail", "")
 	assert.EqualError(t, err, "it broke")
-	assert.NotErrorIs(t, err, ErrUnknown)
+	assert.NotErrorIs(t, err, errUnknown)
 	assert.Len(t, s.started(), 3)
 }
 
@@ -143,7 +143,7 @@ func TestServersNamesBecomeIdentifiersAndAreHeldToTheGrant(t *testing.T) {
 	web := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, nil))
 	t.Cleanup(web.Close)
 	// A plain Go tool may have the server's name.
-	box := newBox(t, Config{Toolsets: servers("my-crm", mcp.Server{URL: web.URL}), Funcs: []tools.Tool{echo("my_crm", "")}})
+	box := newBox(t, Config{Servers: servers("my-crm", mcp.Server{URL: web.URL}), Funcs: []tools.Tool{echo("my_crm", "")}})
 
 	for name, want := range map[string]string{
 		"my_crm.get_user": "get_user", "my_crm.get_user_": "get-user", "my-crm.get-user": "get-user",
@@ -180,7 +180,7 @@ func TestServerThatIsDownIsAskedOnceAndLeavesTheOtherTools(t *testing.T) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}))
 	t.Cleanup(web.Close)
-	box := newBox(t, Config{Toolsets: servers("m", mcp.Server{URL: web.URL}), Funcs: []tools.Tool{echo("f", "")}})
+	box := newBox(t, Config{Servers: servers("m", mcp.Server{URL: web.URL}), Funcs: []tools.Tool{echo("f", "")}})
 	text, err := box.Describe(t.Context(), granting("m", "f"))
 	assert.ErrorAs(t, err, new(*job.DependencyError))
 	assert.Equal(t, "await tools.f()", text)

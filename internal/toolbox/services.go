@@ -36,7 +36,7 @@ func serviceGroup(own string, s service.Service) (*group, error) {
 		m := method{client, verb}
 		f := &function{name: name{own: strings.ToLower(verb)}, schema: []byte(writeSchema), check: m.check, run: m.run}
 		if service.Repeatable(verb) {
-			f.schema, f.repeatable = []byte(readSchema), true
+			f.schema, f.repeatable, f.readOnly = []byte(readSchema), true, true
 		}
 		g.functions = append(g.functions, f)
 	}
@@ -57,19 +57,20 @@ func (m method) check(arguments json.RawMessage) error {
 	return m.client.Check(request)
 }
 
-func (m method) run(ctx context.Context, _ string, arguments json.RawMessage) (json.RawMessage, error) {
+func (m method) run(ctx context.Context, _ any, arguments json.RawMessage) (result, error) {
 	request, err := m.request(arguments)
 	if err != nil {
-		return nil, err
+		return result{}, err
 	}
 	response, err := m.client.Do(ctx, request)
 	if errors.Is(err, service.ErrUnknown) {
 		err = unseenError{err}
 	}
 	if err != nil {
-		return nil, err
+		return result{}, err
 	}
-	return plainjson.Marshal(response) // Escapes would take a page of HTML over the limit.
+	value, err := plainjson.Marshal(response) // Escapes would take a page of HTML over the limit.
+	return result{value: value}, err
 }
 
 func (m method) request(arguments json.RawMessage) (service.Request, error) {

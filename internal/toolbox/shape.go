@@ -19,6 +19,7 @@ const (
 // A shape is as much of a JSON Schema as a Python type can show.
 type shape struct {
 	Type        json.RawMessage   `json:"type"`
+	Nullable    bool              `json:"nullable"`
 	Description string            `json:"description"`
 	Default     json.RawMessage   `json:"default"`
 	Const       json.RawMessage   `json:"const"`
@@ -58,6 +59,9 @@ func literal(value json.RawMessage) string {
 // types returns the Python types, of which a value may have any one, for a part of the schema s.
 func (s shape) types(part shape, depth int) []string {
 	var types []string
+	if part.Nullable {
+		types = []string{"None"}
+	}
 	for _, option := range s.options(part, maxReferences) {
 		for _, t := range s.plainTypes(option, depth) {
 			if !slices.Contains(types, t) {

@@ -1,12 +1,13 @@
-// Package toolbox stands behind `await tools.crm.lookup(id=7)` in a cell. It gives MCP servers, HTTP
-// services and Go functions one set of names, shows them to the model as Python, and calls them.
-// It knows nothing of Temporal or of the store: it never sends a call twice, and says whether one
-// that failed may have run, so that its caller can keep a ledger.
+// Package toolbox makes every tool call: a cell's `await tools.crm.lookup(id=7)`, a chain's and a ReAct
+// loop's. It names MCP servers, HTTP services and Go functions, holds arguments to their schemas, says which
+// calls need approval, and makes each at most once, by a ledger that its caller keeps. It knows nothing of
+// Temporal, and writes to no store.
 package toolbox
 
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -14,9 +15,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/signature"
 	"github.com/dormouse/dormouse/tools"
+	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -24,10 +25,11 @@ var funcName = regexp.MustCompile(`^[A-Za-z_]\w*(\.[A-Za-z_]\w*)?$`)
 
 // Config is all the tools that a worker has.
 type Config struct {
-	// Toolsets has the MCP servers. Its owner closes it.
-	Toolsets *job.Toolsets
+	Servers  map[string]mcp.Server
 	Services map[string]service.Service
 	Funcs    []tools.Tool
+	// Approval names, as a [Grant] does, the tools whose calls need approval whoever makes them.
+	Approval []string
 }
 
 // A Box holds a worker's tools. Many goroutines may use one.
@@ -36,8 +38,15 @@ type Box struct {
 	// cell either calls tools.NAME or goes on to tools.NAME.FUNCTION.
 	plain       *group
 	groups      []*group // by name
+	funcs       []tools.Tool
+	approval    selection
 	connections *connections
 	described   sync.Map // a grant's key to its description; there is one grant for each profile
+
+	// open ends with [Box.Close], which then waits until nothing has working read-locked.
+	open    context.Context
+	stop    context.CancelFunc
+	working sync.RWMutex
 }
 
 // A name is what something is called where it is defined, and in Python.
@@ -76,20 +85,26 @@ func (g *group) qualify(function string) string {
 	return strings.TrimPrefix(g.python+"."+function, ".")
 }
 
-// A function is something that a cell can call.
+// A function is something that can be called.
 type function struct {
 	name
-	description          string
-	schema               json.RawMessage
-	repeatable, approval bool
+	description                    string
+	schema                         json.RawMessage
+	repeatable, readOnly, approval bool
 	// check, if there is one, refuses arguments that the schema lets pass.
 	check func(arguments json.RawMessage) error
-	run   func(ctx context.Context, session string, arguments json.RawMessage) (json.RawMessage, error)
+	run   func(ctx context.Context, owner any, arguments json.RawMessage) (result, error)
 
 	// These are set by [group.adopt].
 	signature signature.Signature
 	keywords  []name // one for each parameter
 	notes     string // the lines under its signature
+}
+
+// A result is the Value and Text of an [Outcome].
+type result struct {
+	value json.RawMessage
+	text  string
 }
 
 // adopt gives functions their names and signatures in Python.
@@ -112,12 +127,13 @@ func (g *group) adopt(functions []*function) []*function {
 
 // New checks the tools' names and settings. It connects to nothing.
 func New(cfg Config) (*Box, error) {
-	if cfg.Toolsets == nil {
-		cfg.Toolsets = new(job.Toolsets)
+	b := &Box{
+		plain: &group{kind: kindFuncs}, funcs: cfg.Funcs,
+		connections: &connections{servers: cfg.Servers, current: map[connectionKey]*connection{}},
 	}
-	b := &Box{plain: &group{kind: kindFuncs}, connections: newConnections(cfg.Toolsets)}
-	for server := range cfg.Toolsets.Servers {
-		b.groups = append(b.groups, b.connections.group(server))
+	b.open, b.stop = context.WithCancel(context.Background())
+	for server := range cfg.Servers {
+		b.groups = append(b.groups, serverGroup(b.connections, server))
 	}
 	for _, called := range slices.Sorted(maps.Keys(cfg.Services)) {
 		g, err := serviceGroup(called, cfg.Services[called])
@@ -142,7 +158,9 @@ func New(cfg Config) (*Box, error) {
 	for _, g := range b.all() {
 		g.adopt(g.functions)
 	}
-	return b, nil
+	var err error
+	b.approval, err = b.pick("approval", cfg.Approval)
+	return b, err
 }
 
 func (b *Box) all() []*group { return append([]*group{b.plain}, b.groups...) }
@@ -162,11 +180,48 @@ func (b *Box) addFuncs(funcs []tools.Tool) error {
 			groups[in] = &group{name: name{own: in}, kind: kindFuncs}
 			b.groups = append(b.groups, groups[in])
 		}
-		groups[in].functions = append(groups[in].functions, goFunction(own, tool))
+		groups[in].functions = append(groups[in].functions, goFunction(own, tool, false))
 	}
 	return nil
 }
 
-// Release closes a session's connections to MCP servers, in the background. One that is in use is
+// Funcs returns the Go functions whose calls need no approval, in the order in which they were given.
+func (b *Box) Funcs() []tools.Tool {
+	return slices.DeleteFunc(slices.Clone(b.funcs), func(tool tools.Tool) bool {
+		g, own := b.plain, tool.Name
+		if strings.Contains(own, ".") {
+			g, own = b.split(own)
+		}
+		return tool.Approval || b.approval.has(g, find(g.functions, own))
+	})
+}
+
+// Go does work in the background. Its context ends with ctx until detach is called, and always with the box.
+func (b *Box) Go(ctx context.Context, work func(context.Context)) (detach func() bool) {
+	own, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	detach = context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })
+	forget := context.AfterFunc(b.open, func() { cancel(errors.New("the worker stopped")) })
+	b.working.RLock()
+	go func() {
+		defer b.working.RUnlock()
+		defer cancel(nil)
+		defer detach()
+		defer forget()
+		work(own)
+	}()
+	return detach
+}
+
+// Release closes an owner's connections to MCP servers, in the background. One that is in use is
 // closed when its calls have ended.
-func (b *Box) Release(session string) { b.connections.release(session) }
+func (b *Box) Release(owner any) {
+	b.connections.retireAll(func(conn *connection) bool { return conn.key.owner == owner })
+}
+
+// Close ends the work in the background, and closes the connections that are not in use.
+func (b *Box) Close() {
+	b.stop()
+	b.working.Lock()
+	defer b.working.Unlock()
+	b.connections.close()
+}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/tools/service"
@@ -24,11 +24,9 @@ var allFuncs = Grant{AllFuncs: true}
 
 func newBox(t *testing.T, cfg Config) *Box {
 	t.Helper()
-	if cfg.Toolsets != nil {
-		t.Cleanup(cfg.Toolsets.Close)
-	}
 	box, err := New(cfg)
 	require.NoError(t, err)
+	t.Cleanup(box.Close)
 	return box
 }
 
@@ -49,13 +47,21 @@ func prepare(t *testing.T, box *Box, grant Grant, name, args, kwargs string) (*C
 	return box.Prepare(t.Context(), "s", grant, name, positional, []byte(kwargs))
 }
 
+var errUnknown = errors.New("unknown")
+
 func run(ctx context.Context, box *Box, session string, grant Grant, name, kwargs string) (string, error) {
 	call, err := box.Prepare(ctx, session, grant, name, nil, []byte(kwargs))
 	if err != nil {
 		return "", err
 	}
-	value, err := call.Run(ctx)
-	return string(value), err
+	outcome, err := call.Make(ctx, NoLedger)
+	switch outcome.Status {
+	case store.CallUnknown:
+		err = fmt.Errorf("%w: %s", errUnknown, outcome.Error)
+	case store.CallError:
+		err = errors.New(outcome.Error)
+	}
+	return string(outcome.Value), err
 }
 
 // web is a service that describes each request, and drops the connection at /drop.
@@ -73,10 +79,10 @@ func web(t *testing.T, methods ...string) map[string]service.Service {
 }
 
 func TestNamesThatACellCouldNotTellApartAreRefused(t *testing.T) {
-	servers := &job.Toolsets{Servers: map[string]mcp.Server{"web": {Command: "unused"}}}
+	servers := map[string]mcp.Server{"web": {Command: "unused"}}
 	for want, cfg := range map[string]Config{
-		"tools.web would be both an MCP server and an HTTP service": {Toolsets: servers, Services: web(t)},
-		"an MCP server and a group of Go functions":                 {Toolsets: servers, Funcs: []tools.Tool{echo("web.f", "")}},
+		"tools.web would be both an MCP server and an HTTP service": {Servers: servers, Services: web(t)},
+		"an MCP server and a group of Go functions":                 {Servers: servers, Funcs: []tools.Tool{echo("web.f", "")}},
 		"an HTTP service and a group of Go functions":               {Services: web(t), Funcs: []tools.Tool{echo("web.f", "")}},
 		`tool "f": give it`:              {Funcs: []tools.Tool{echo("f", ""), echo("f", "")}},
 		`tool "a.b.c": give it`:          {Funcs: []tools.Tool{echo("a.b.c", "")}},
@@ -200,7 +206,7 @@ func TestGoFunctionsFailureSaysWhetherItsEndWasSeen(t *testing.T) {
 		case "panic":
 			panic("boom")
 		case "fail":
-			return "", fmt.Errorf("sold out: %w", ErrUnknown)
+			return "", fmt.Errorf("sold out: %w", errUnknown)
 		case "outstay":
 			ctx.Value(leave{}).(context.CancelFunc)()
 			<-t.Context().Done()
@@ -218,18 +224,18 @@ func TestGoFunctionsFailureSaysWhetherItsEndWasSeen(t *testing.T) {
 		{"effect", "panic", "it panicked: boom", true},
 		{"read", "panic", "it panicked: boom", false},
 		{"effect", "outstay", "canceled", true},
-		{"read", "outstay", "canceled", true},
+		{"read", "outstay", "canceled", false},
 		{"effect", "flood", "the call ran, but its result is over the limit of 1 MiB", false},
 		{"read", "flood", "ask for less", false},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		_, err := run(context.WithValue(ctx, leave{}, cancel), box, "s", allFuncs, test.name, `{"do":"`+test.do+`"}`)
 		assert.ErrorContains(t, err, test.want)
-		assert.Equal(t, test.unknown, errors.Is(err, ErrUnknown), test)
+		assert.Equal(t, test.unknown, errors.Is(err, errUnknown), test)
 
 		cancel()
 		_, err = run(ctx, box, "s", allFuncs, test.name, `{"do":"panic"}`)
-		assert.EqualError(t, err, "the call was not sent: context canceled")
+		assert.Equal(t, context.Canceled, err, "nothing is sent, and the next attempt goes on")
 	}
 }
 
@@ -250,10 +256,10 @@ func TestServiceIsCalledByItsMethods(t *testing.T) {
 		}
 		require.NoError(t, err)
 		assert.Equal(t, test.name == "web.get", call.Repeatable)
-		value, err := call.Run(t.Context())
+		outcome, err := call.Make(t.Context(), NoLedger)
 		require.NoError(t, err)
 		var response service.Response
-		require.NoError(t, json.Unmarshal(value, &response))
+		require.NoError(t, json.Unmarshal(outcome.Value, &response))
 		assert.Equal(t, test.want, *response.Text)
 	}
 	_, err := prepare(t, box, granting("web"), "web.get", `"t"`, `{"headers": {"Host": "x"}}`)
@@ -262,7 +268,7 @@ func TestServiceIsCalledByItsMethods(t *testing.T) {
 	for name, unknown := range map[string]bool{"web.get": false, "web.post": true} {
 		_, err := run(t.Context(), box, "s", granting("web"), name, `{"path":"drop"}`)
 		assert.ErrorContains(t, err, "no whole answer came")
-		assert.Equal(t, unknown, errors.Is(err, ErrUnknown))
+		assert.Equal(t, unknown, errors.Is(err, errUnknown))
 	}
 }
 

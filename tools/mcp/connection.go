@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -72,16 +73,14 @@ func (c *connection) offers(ctx context.Context) ([]offer, error) {
 		if err != nil {
 			return nil, c.cannot(ctx, "list its tools", sent, err)
 		}
-		parameters, err := parametersOf(tool)
-		if err != nil {
-			return nil, fmt.Errorf("MCP server %q: tool %q: %w", c.name, tool.Name, err)
-		}
 		hints := cmp.Or(tool.Annotations, &sdk.ToolAnnotations{})
 		offers = append(offers, offer{connection: c, Tool: Tool{
+			Server:      c.name,
 			Own:         tool.Name,
 			Description: c.redactor.Text(tool.Description),
-			Parameters:  parameters,
+			Parameters:  c.parametersOf(tool),
 			Repeatable:  hints.ReadOnlyHint || hints.IdempotentHint,
+			ReadOnly:    hints.ReadOnlyHint,
 		}})
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.Own, b.Own) })
@@ -89,7 +88,7 @@ func (c *connection) offers(ctx context.Context) ([]offer, error) {
 }
 
 // parametersOf fills in what MCP lets a schema leave out and OpenAI does not.
-func parametersOf(tool *sdk.Tool) (json.RawMessage, error) {
+func (c *connection) parametersOf(tool *sdk.Tool) json.RawMessage {
 	schema := map[string]any{"type": "object", "properties": map[string]any{}}
 	given, _ := tool.InputSchema.(map[string]any)
 	for key, value := range given {
@@ -97,7 +96,33 @@ func parametersOf(tool *sdk.Tool) (json.RawMessage, error) {
 			schema[key] = value
 		}
 	}
-	return json.Marshal(schema)
+	return encode(c.hideInSchema(schema))
+}
+
+// hideInSchema hides the secrets in a schema's descriptions, defaults and examples. It leaves the names by which
+// the tool is called, and drops a rule that has a secret, as no argument could fit what would be left of that.
+func (c *connection) hideInSchema(part any) any {
+	switch part := part.(type) {
+	case string:
+		return c.redactor.Text(part)
+	case []any:
+		for i := range part {
+			part[i] = c.hideInSchema(part[i])
+		}
+	case map[string]any:
+		for keyword, value := range part {
+			_, nested := value.(map[string]any) // Then the keyword may be a property's name.
+			switch {
+			case nested || !slices.Contains([]string{"type", "required", "$ref", "$schema", "enum", "const", "pattern"}, keyword):
+				part[keyword] = c.hideInSchema(value)
+			case keyword == "enum", keyword == "const", keyword == "pattern":
+				if rule := encode(value); !bytes.Equal(c.redactor.JSON(rule), rule) {
+					delete(part, keyword)
+				}
+			}
+		}
+	}
+	return part
 }
 
 // call returns the tool's own failure as a [ToolError].
@@ -116,7 +141,7 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 	case err == nil && reply.NeedsInput():
 		return nil, ToolError("The tool asked for input from a person, and there is none to ask.")
 	case err == nil && reply.IsError:
-		return nil, ToolError(capped(c.redactor.Text(textOf(reply, nil))))
+		return nil, ToolError(c.answerOf(reply, nil).Text)
 	case err == nil:
 		return reply, nil
 	case !sent.mayHaveArrived():

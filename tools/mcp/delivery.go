@@ -12,8 +12,9 @@ const noticeTimeout = time.Second
 // A delivery is what a transport saw of the requests made under one context. The SDK's errors do
 // not say whether a request left this process.
 type delivery struct {
-	left   atomic.Bool  // some of a request may have been written
-	status atomic.Int32 // the HTTP status of the last POST
+	left    atomic.Bool  // some of a request may have been written
+	status  atomic.Int32 // the HTTP status of the last POST
+	expired atomic.Bool  // the server answered 400, as its session had ended
 
 	ctx     context.Context
 	noticed chan struct{} // gets a value once the server was told that the context ended
@@ -58,6 +59,6 @@ func (d *delivery) mayHaveArrived() bool {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests:
 		return false // Turned away at the door; 404 is how a server says that the session has ended.
 	default:
-		return d.left.Load()
+		return d.left.Load() && !d.expired.Load()
 	}
 }

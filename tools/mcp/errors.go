@@ -30,11 +30,10 @@ func list(names []string) string {
 // it says is stored.
 func redactor(server Server) *secret.Redactor {
 	var others []string
-	for _, value := range server.Env {
-		if !strings.HasPrefix(value, "/") {
-			others = append(others, value)
-		}
+	for name, value := range server.Env {
+		others = append(others, secret.InSetting(name, value)...)
 	}
+	others = append(others, secret.InArguments(server.Args)...)
 	if u, err := url.Parse(server.URL); err == nil {
 		others = append(others, strings.Split(u.Path, "/")...)
 	}

@@ -1,16 +1,25 @@
 package mcp
 
 import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/net/http/httpguts"
 )
 
-const maxRedirects = 5
+const (
+	maxRedirects  = 5
+	sessionHeader = "Mcp-Session-Id"
+)
 
 var errRedirect = errors.New("it redirects elsewhere")
 
@@ -68,8 +77,47 @@ func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	sent.status.Store(0)
 	response, err := c.base.RoundTrip(request)
-	if err == nil {
-		sent.status.Store(int32(response.StatusCode))
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	sent.status.Store(int32(response.StatusCode))
+	if response.StatusCode == http.StatusBadRequest && request.Header.Get(sessionHeader) != "" {
+		sent.expired.Store(blamesSession(response) || c.refusesPing(ctx, request))
+	}
+	makeReadable(response)
+	return response, nil
+}
+
+// The protocol has a server answer 404 for a session that has ended, and many answer 400. But a 400 may
+// also follow a call that has run, so it takes one of these two signs to send the call again.
+
+// blamesSession reports whether a refusal speaks of the session, and is not a reply to the request.
+func blamesSession(response *http.Response) bool {
+	body := bufio.NewReader(response.Body)
+	start, _ := body.Peek(body.Size()) // Most are shorter.
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, response.Body}
+	var reply struct {
+		ID any `json:"id"`
+	}
+	_ = json.Unmarshal(start, &reply)       // It may be plain text.
+	_, answersRequest := reply.ID.(float64) // The SDK numbers its requests.
+	return !answersRequest && len(start) < body.Size() && bytes.Contains(bytes.ToLower(start), []byte("session"))
+}
+
+// refusesPing reports whether the server also refuses a ping in a request's session.
+func (c courier) refusesPing(ctx context.Context, request *http.Request) bool {
+	ping, err := http.NewRequestWithContext(ctx, http.MethodPost, request.URL.String(), strings.NewReader(`{"jsonrpc":"2.0","id":"ping","method":"ping"}`))
+	if err != nil {
+		return false
+	}
+	ping.Header = request.Header.Clone()
+	response, err := c.base.RoundTrip(ping)
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	return response.StatusCode == http.StatusBadRequest || response.StatusCode == http.StatusNotFound
 }

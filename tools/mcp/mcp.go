@@ -56,13 +56,13 @@ type Server struct {
 type Tool struct {
 	// Name is the tool's own, unless providers would refuse that or another tool has it too.
 	Name string
-	// Own is what its server calls it.
-	Own         string
+	// Own is what its Server calls it.
+	Server, Own string
 	Description string
 	// Parameters is the JSON Schema of its arguments.
 	Parameters json.RawMessage
-	// Repeatable means that the server marks it read-only or idempotent.
-	Repeatable bool
+	// Repeatable means that the server marks it ReadOnly or idempotent.
+	Repeatable, ReadOnly bool
 }
 
 // Toolset is some tools, and a connection to each of their servers. It is safe for concurrent use.
@@ -147,14 +147,32 @@ func (t *Toolset) Call(ctx context.Context, name, arguments string) (Result, err
 	if object[0] != '{' {
 		return failure("The arguments are not a JSON object. Send one JSON object."), nil
 	}
-	reply, err := t.offers[i].connection.call(ctx, t.offers[i].Own, object)
+	answer, err := t.Answer(ctx, name, object)
 	if failed, ok := errors.AsType[ToolError](err); ok {
-		return Result{Text: string(failed), IsError: true}, nil
+		return failure(string(failed)), nil
 	}
+	return Result{Text: answer.Text}, err
+}
+
+// Value is [Toolset.Answer] for a program that wants only the value.
+func (t *Toolset) Value(ctx context.Context, name string, arguments json.RawMessage) (json.RawMessage, error) {
+	answer, err := t.Answer(ctx, name, arguments)
+	return answer.Value, err
+}
+
+// Answer runs a tool, and returns its result in every form. The tool's own failure is a [ToolError]. Any
+// other error is as [Toolset.Call]'s.
+func (t *Toolset) Answer(ctx context.Context, name string, arguments json.RawMessage) (Answer, error) {
+	i := slices.IndexFunc(t.offers, func(o offer) bool { return o.Name == name })
+	if i < 0 {
+		return Answer{}, ToolError(fmt.Sprintf("the server has no tool named %q", name))
+	}
+	c := t.offers[i].connection
+	reply, err := c.call(ctx, t.offers[i].Own, arguments)
 	if err != nil {
-		return Result{}, err
+		return Answer{}, err
 	}
-	return Result{Text: capped(textOf(reply, attacherOf(ctx)))}, nil
+	return c.answerOf(reply, attacherOf(ctx)), nil
 }
 
 // Close ends the connections, and each stdio server with its children, within 10 seconds. Calls

@@ -226,7 +226,7 @@ func TestEveryKindOfResultBecomesText(t *testing.T) {
 		"long":    {Content: []sdk.Content{text(strings.Repeat("睡", 50_000))}},
 	})}, "s")
 	for tool, want := range map[string]string{
-		"texts":      "a\nb",
+		"texts":      "a\nb\n" + `{"n":1}`,
 		"structured": "[image, image/png, 3 bytes: not shown]\n" + `{"n":1}`,
 		"resources":  "a\n[file:///b, application/pdf, 1 bytes: not shown]\n[link to c: file:///c]",
 		"nothing":    "",

@@ -64,11 +64,11 @@ func (s *sieve) Write(data []byte) (int, error) {
 		if !bytes.HasSuffix(piece, []byte("\n")) {
 			break
 		}
-		to := s.rest
-		if bytes.Contains(s.line, []byte(`"jsonrpc"`)) && json.Valid(s.line) {
-			to = s.messages
+		to, line := s.rest, s.line
+		if bytes.Contains(line, []byte(`"jsonrpc"`)) && json.Valid(line) {
+			to, line = s.messages, readable(line)
 		}
-		if _, err := to.Write(s.line); err != nil {
+		if _, err := to.Write(line); err != nil {
 			return 0, err
 		}
 		s.line = s.line[:0]

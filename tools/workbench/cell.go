@@ -137,6 +137,19 @@ type Call struct {
 	Seq    int
 	Method string
 	Args   json.RawMessage
+
+	// awaited ends when the cell stops waiting for the answer. It is nil in a Call that no kernel made.
+	awaited context.Context
+}
+
+// WhileAwaited returns a context that also ends when the cell stops waiting for the answer: it was stopped, its
+// kernel died, or another Run has answered. Run cannot return before its Host does, so a slow Host should heed that.
+func (c Call) WhileAwaited(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if c.awaited != nil {
+		context.AfterFunc(c.awaited, cancel) // The exchange ends it sooner or later.
+	}
+	return ctx, cancel
 }
 
 // A Host answers a cell's calls, one at a time, on the goroutine of the Run that it was given to.

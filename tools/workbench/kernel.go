@@ -146,33 +146,46 @@ func (k *Kernel) outcome(ctx context.Context, req request, host Host) (Outcome, 
 		if err := c.send(req); err != nil {
 			return err
 		}
-		for {
-			r, err := c.receive()
-			if err != nil {
-				return err
-			}
-			switch r.Op {
-			case "outcome":
-				outcome = r.Outcome.decode()
-				return nil
-			case "call":
-				answer, err := ask(ctx, host, req.Cell, r.Call)
-				if err != nil {
-					return err
-				}
-				// If the kernel died meanwhile, the next read has its last words.
-				if err := c.send(answer); err != nil && !errors.Is(err, errHungUp) {
-					return err
-				}
-			default:
-				return r.asError()
-			}
+		r, err := c.receive()
+		for err == nil && r.Op == "call" {
+			r, err = serve(ctx, c, host, req.Cell, r.Call)
 		}
+		switch {
+		case err != nil:
+			return err
+		case r.Op != "outcome":
+			return r.asError()
+		}
+		outcome = r.Outcome.decode()
+		return nil
 	})
 	if gone, ok := errors.AsType[*goneError](err); ok {
 		return Outcome{Status: Unknown, Why: gone.why}, nil
 	}
 	return outcome, err
+}
+
+// serve answers a call, and returns the kernel's next reply. If that comes first, the cell has stopped waiting.
+func serve(ctx context.Context, c *conn, host Host, cellID string, call Call) (reply, error) {
+	var (
+		next    reply
+		readErr error
+		movedOn context.CancelFunc
+	)
+	call.awaited, movedOn = context.WithCancel(context.Background())
+	go func() {
+		defer movedOn()
+		next, readErr = c.receive()
+	}()
+	answer, err := ask(ctx, host, cellID, call)
+	if err == nil && call.awaited.Err() == nil {
+		err = c.send(answer)
+	}
+	if err != nil && !errors.Is(err, errHungUp) { // If the kernel died meanwhile, the read has its last words.
+		return reply{}, err // The exchange closes the connection, which ends the read.
+	}
+	<-call.awaited.Done()
+	return next, readErr
 }
 
 func ask(ctx context.Context, host Host, cellID string, call Call) (request, error) {

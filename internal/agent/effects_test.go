@@ -1,0 +1,181 @@
+package agent_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/mcptest"
+	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
+	"github.com/dormouse/dormouse/tools/mcp"
+	"github.com/dormouse/dormouse/tools/service"
+)
+
+func (r *rig) grant(cfg toolbox.Config, names ...string) {
+	box, err := toolbox.New(cfg)
+	require.NoError(r, err)
+	r.Cleanup(box.Close)
+	r.Errands.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
+}
+
+// lastResult is the whole of what the model was last told of a cell.
+func (r *rig) lastResult() string {
+	results := bodies[store.ToolResult](r)
+	return results[len(results)-1].Content
+}
+
+// shop is a service whose /slow answers once /release has been asked for, or release is called. Started gets
+// a value for each request to /slow.
+func (r *rig) shop() (started <-chan struct{}, release func()) {
+	released, release := context.WithCancel(r.ctx)
+	arrived := make(chan struct{}, 1)
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		switch request.URL.Path {
+		case "/release":
+			release()
+		case "/slow":
+			arrived <- struct{}{}
+			<-released.Done()
+		}
+		w.WriteHeader(http.StatusCreated)
+		_, _ = w.Write([]byte(`{"charge":"ch_17"}`))
+	}))
+	r.Cleanup(web.Close)
+	r.grant(toolbox.Config{Services: map[string]service.Service{"shop": {BaseURL: web.URL, Methods: []string{"GET", "POST"}, Timeout: time.Hour}}}, "shop")
+	return arrived, release
+}
+
+// wakes notes whom it is asked to wake.
+type wakes struct {
+	errand.Engine
+	sessions chan string
+}
+
+func (w wakes) Wake(_ context.Context, e store.Errand) (bool, error) {
+	w.sessions <- e.Session
+	return true, nil
+}
+
+func TestCallThatEndsJustAfterItsCellsBudgetIsToldWithItsValue(t *testing.T) {
+	r := newRig(t, cells("try:\n    await tools.shop.post('/slow', json={'usd': 5})\nfinally:\n    await tools.shop.get('/release')")...)
+	r.shop()
+	r.budget = time.Second
+
+	seen := r.step()
+
+	assert.Contains(t, seen, "outran its budget")
+	assert.Regexp(t, `\n- tools.shop.post {"json":{"usd":5},"path":"/slow"}: completed with status 201, and returned .*ch_17`, seen)
+	assert.NotContains(t, seen, "- tools.shop.get", "it has no effect")
+}
+
+func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
+	r := newRig(t, cells("await tools.shop.post('/slow')")...)
+	_, release := r.shop()
+	engine := wakes{sessions: make(chan string, 1)}
+	r.Errands.Engine, r.budget = engine, time.Second
+	attempt, end := context.WithCancel(r.ctx)
+	_, in := r.generate()
+
+	result, err := r.RunCell(attempt, r.run, in)
+	end()
+	require.NoError(t, err)
+	assert.Contains(t, result.Observation, `- tools.shop.post {"path":"/slow"}: outcome UNKNOWN: it was still under way`)
+
+	release()
+	assert.Equal(t, "s", <-engine.sessions)
+	letters, err := r.Store.Inbox(r.ctx, "s")
+	require.NoError(t, err)
+	require.Len(t, letters, 1)
+	assert.Regexp(t, `tools.shop.post {"path":"/slow"} has now ended.\nIt has been made, and returned: .*ch_17`, letters[0].Text)
+}
+
+func TestReadThatHangsEndsWithItsCell(t *testing.T) {
+	r := newRig(t, cells("await tools.shop.get('/slow')")...)
+	r.shop()
+	r.budget = time.Second
+	seen := r.step()
+	assert.Contains(t, seen, "outran its budget")
+	assert.NotContains(t, seen, "calls with effects")
+}
+
+func TestCallThatIsInterruptedIsToldAsUnknown(t *testing.T) {
+	r := newRig(t, cells("await tools.shop.post('/quick'); await tools.shop.post('/slow')")...)
+	started, _ := r.shop()
+	attempt, stop := context.WithCancelCause(r.ctx)
+	go func() {
+		<-started
+		stop(job.ErrStop)
+	}()
+	_, in := r.generate()
+
+	result, err := r.RunCell(attempt, r.run, in)
+
+	require.NoError(t, err)
+	assert.Regexp(t, `"/quick"}: completed.*\n.*"/slow"}: outcome UNKNOWN`, result.Observation)
+}
+
+func TestEveryEndOfACellNamesItsCalls(t *testing.T) {
+	const paid = `- tools.pay {"n":1}: completed`
+	for name, test := range map[string]struct{ code, want string }{
+		"its last line":    {"x = await tools.pay(1)", paid + "$"},
+		"an exception":     {"await tools.pay(1); 1/0", paid + `, and returned "receipt"$`},
+		"exit":             {"await tools.pay(1); exit()", paid},
+		"a wait":           {"await tools.pay(1); await runtime.wait()", paid},
+		"a dead kernel":    {"import os\nawait tools.pay(1); os.kill(os.getpid(), 9)", paid},
+		"a task":           {"import asyncio\nt = asyncio.create_task(tools.pay(1)); await asyncio.sleep(0)", paid},
+		"a gather":         {"import asyncio\ng = asyncio.gather(tools.pay(1), tools.pay(2)); await asyncio.sleep(0)", paid + `\n- tools.pay {"n":2}: completed`},
+		"a caught error":   {"try: await tools.pay(-1)\nexcept Exception: pass", `- tools.pay {"n":-1}: failed: declined$`},
+		"a refused call":   {"await tools.pay(1); await tools.pay('x')", paid + `, and returned "receipt"$`},
+		"speech, an error": {"await local.send('Paid.'); 1/0", `- local.send "Paid.": confirmed$`},
+		"a long loop":      {"for n in range(103): await tools.pay(n)", `- 3 earlier calls of tools.pay: completed\n- tools.pay {"n":3}: completed\n`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells(test.code)...)
+			r.give(tools.Func("pay", "Pays.", func(_ context.Context, in struct {
+				N int `json:"n"`
+			}) (string, error) {
+				if in.N < 0 {
+					return "", errors.New("declined")
+				}
+				return "receipt", nil
+			}))
+			r.step()
+			assert.Regexp(t, "The cell made these calls with effects.*\n"+test.want, r.lastResult())
+		})
+	}
+}
+
+func TestTextBesideAToolsValueReachesTheModelWhole(t *testing.T) {
+	r := newRig(t, cells("await tools.kit.find()")...)
+	text := "Warning: stale. " + strings.Repeat("x", 10_000)
+	server := mcptest.New()
+	sdk.AddTool(server, &sdk.Tool{Name: "find", Annotations: &sdk.ToolAnnotations{IdempotentHint: true}},
+		func(context.Context, *sdk.CallToolRequest, struct{}) (*sdk.CallToolResult, any, error) {
+			return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}, map[string]int{"id": 7}, nil
+		})
+	web := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, nil))
+	t.Cleanup(web.Close)
+	r.grant(toolbox.Config{Servers: map[string]mcp.Server{"kit": {URL: web.URL}}}, "kit")
+
+	r.step()
+
+	seen := r.lastResult()
+	assert.Contains(t, seen, "{'id': 7}")
+	assert.Contains(t, seen, "Warning: stale.")
+	assert.Equal(t, text, r.read(regexp.MustCompile(`tool-\w+\.txt`).FindString(seen)))
+	assert.Contains(t, seen, "- tools.kit.find {}: completed", "an idempotent call has effects too")
+}
