@@ -70,7 +70,7 @@ linters:
           files:
             - "$all"
             - "!$test"
-            - "!${base-path}/{cmd,worker,bench,examples}/**"
+            - "!${base-path}/{cmd,worker,bench,examples,internal/backend}/**"
           deny:
             - { pkg: github.com/dormouse/dormouse/store/sqlite, desc: use store.Store }
             - { pkg: github.com/dormouse/dormouse/store/mongo, desc: use store.Store }

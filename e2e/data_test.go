@@ -93,7 +93,13 @@ func TestAnAgentOutlivesABackupAPruneAndAMigration(t *testing.T) {
 	assert.Contains(t, stranger.expect(2, "migrate", "--to", url).Stderr, "dormouse stop")
 	stranger.expect(0, "stop")
 	assert.Contains(t, u.expect(0, "migrate", "--to", url).Stdout, "2 sessions")
-	assert.Contains(t, u.expect(0, "backup", archive).Stderr, "was migrated to "+url)
+	for _, command := range [][]string{{"ls"}, {"run", "hello"}, {"serve"}, {"backup", archive}, {"rm", "passing"}, {"migrate", "--to", url + "2"}} {
+		assert.Contains(t, u.expect(2, command...).Stderr, "was migrated to "+url+",", command)
+	}
+	assert.Contains(t, stranger.expect(2, "run", "hello").Stderr, "was migrated to "+url, "a variable names the file")
+	onPurpose := u.expect(0, "ls", "--store", stranger.env.Get("DORMOUSE_STORE"))
+	assert.Contains(t, onPurpose.Stdout, "passing")
+	assert.Contains(t, onPurpose.Stderr, "was migrated to "+url)
 	u.env = u.env.With("DORMOUSE_STORE=" + url)
 	serve := u.start("serve", "--retention", "1s")
 	serve.WaitReady(t)

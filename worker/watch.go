@@ -2,15 +2,14 @@ package worker
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
-	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/visibility"
 )
 
 const (
@@ -75,20 +74,19 @@ func (w *watcher) look(ctx context.Context) (chain.Backlog, error) {
 // signal prefers a scheduler that a user has started on the task queue, whose limits then hold.
 func (w *watcher) signal(ctx context.Context) error {
 	own := "scheduler/" + w.queue
-	others, err := w.client.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		Query:    fmt.Sprintf(`WorkflowType = %q AND ExecutionStatus = "Running" AND TaskQueue = %q AND WorkflowId != %q`, api.WorkflowScheduler, w.queue, own),
-		PageSize: 1,
-	})
-	if err != nil {
-		return err
+	schedulers := visibility.Query{
+		Attribute: visibility.TaskQueue, Text: w.queue, And: "WorkflowType = '" + api.WorkflowScheduler + "' AND ExecutionStatus = 'Running'",
 	}
-	for _, other := range others.GetExecutions() {
+	for other, err := range visibility.List(ctx, w.client, schedulers) {
+		if err != nil {
+			return err
+		}
 		// The list lags, and may name one that has ended.
-		if w.client.SignalWorkflow(ctx, other.GetExecution().GetWorkflowId(), "", api.SignalDispatch, nil) == nil {
+		if id := other.GetExecution().GetWorkflowId(); id != own && w.client.SignalWorkflow(ctx, id, "", api.SignalDispatch, nil) == nil {
 			return nil
 		}
 	}
 	options := client.StartWorkflowOptions{TaskQueue: w.queue, StaticSummary: "Starts pending chains"}
-	_, err = w.client.SignalWithStartWorkflow(ctx, own, api.SignalDispatch, nil, options, api.WorkflowScheduler, api.SchedulerInput{})
+	_, err := w.client.SignalWithStartWorkflow(ctx, own, api.SignalDispatch, nil, options, api.WorkflowScheduler, api.SchedulerInput{})
 	return err
 }

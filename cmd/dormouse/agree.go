@@ -47,7 +47,7 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 // engineValues can be shown, and written down.
 func (a *app) engineValues() map[string]string {
 	values := a.settings.EngineValues()
-	values["store"] = storeName(values["store"])
+	values["store"] = a.settings.Store.String()
 	return values
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/backup"
-	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
@@ -28,22 +26,21 @@ func (a *app) backupCommand() *cobra.Command {
 }
 
 func (a *app) backup(ctx context.Context, archive string) error {
-	c := &connection{storePath: a.settings.Store}
+	c := &connection{location: a.settings.Store}
 	defer c.Close()
 	if err := a.findEngine(ctx, c); err != nil { // It knows which store is in use.
 		return err
 	}
-	source := backup.Source{DataDir: a.settings.DataDir, Temporal: a.settings.Address == "", Store: c.storePath, Version: version()}
+	if err := a.checkNotMoved(c); err != nil {
+		return err
+	}
+	source := backup.Source{DataDir: a.settings.DataDir, Temporal: a.settings.Address == "", Store: c.location.File(), Version: version()}
 	if !source.Temporal {
 		a.notef("the backup lacks the Temporal at %s, with all open turns, timers and schedules: back its database up BEFORE the store", a.settings.Address)
 	}
-	if config.IsMongo(source.Store) {
+	if source.Store == "" {
 		a.notef("the backup lacks the store at %s, with all transcripts, variables, files and runs: "+
-			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", storeName(source.Store))
-		source.Store = ""
-	} else if to, err := os.ReadFile(source.Store + movedSuffix); err == nil {
-		a.notef("warning: %s was migrated to %s, and the backup lacks all that has happened there: "+
-			"name that store with --store or, if you have gone back, delete %s", source.Store, strings.TrimSpace(string(to)), source.Store+movedSuffix)
+			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", c.location)
 	}
 	m, err := backup.Write(ctx, archive, source)
 	if err != nil {
@@ -79,7 +76,7 @@ func (a *app) restore(ctx context.Context, archive string) error {
 	switch {
 	case m.Has(backup.TemporalFile) && !m.Has(backup.StoreFile):
 		a.notef("the backup has no store: before an engine starts, bring MongoDB back with `mongorestore`, and name it with --store")
-	case m.Has(backup.StoreFile) && a.settings.Store != restored:
+	case m.Has(backup.StoreFile) && a.settings.Store.File() != restored:
 		a.notef("the restored store is %s, and %s names another: drop that setting before an engine starts", restored, a.settings.Source("store"))
 	}
 	if m.Has(backup.StoreFile) && !m.Has(backup.TemporalFile) {

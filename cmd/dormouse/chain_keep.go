@@ -168,7 +168,7 @@ func (a *app) chainRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm ID|NAME",
 		Short:             "Remove a run, a batch or a saved chain for good",
-		Long:              "End a run or a batch, and delete its results. If no run has that id, delete the saved chain of that name.",
+		Long:              "End a run or a batch, and delete its results and histories. If no run has that id, delete the saved chain of that name.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs, chainNames),
 		RunE:              func(cmd *cobra.Command, args []string) error { return a.removeRun(cmd.Context(), args[0]) },
@@ -176,13 +176,20 @@ func (a *app) chainRmCommand() *cobra.Command {
 }
 
 func (a *app) removeRun(ctx context.Context, id string) error {
+	if err := a.checkNoOutsideWorker(ctx); err != nil {
+		return err
+	}
 	c, err := a.reachRun(ctx, id)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	if _, err := c.Store.Run(ctx, store.RunKey{ID: id}); err == nil {
+		c = a.reachHistories(ctx, c)
+		defer c.Close()
+	}
 	kind, key := "run", "id"
-	if err = c.starter().RemoveRun(ctx, id); errors.Is(err, store.ErrNotFound) {
+	if err = a.keeper(c).RemoveRun(ctx, id); errors.Is(err, store.ErrNotFound) {
 		kind, key, err = "chain", "chain", c.Store.DeleteChain(ctx, id)
 	}
 	if errors.Is(err, store.ErrNotFound) {

@@ -19,9 +19,9 @@ func (a *app) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirec
 	if a.settings.Load(cmd.Flags()) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	c := &connection{storePath: a.settings.Store}
+	c := &connection{location: a.settings.Store}
 	defer c.Close()
-	if peekStore(cmd.Context(), c) != nil {
+	if a.peekStore(cmd.Context(), c) != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
 	return slices.DeleteFunc(list(c), func(name cobra.Completion) bool { return !strings.HasPrefix(name, typed) }), files

@@ -12,6 +12,7 @@ import (
 
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/internal/backend"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/store"
 )
@@ -27,9 +28,9 @@ type connection struct {
 	Model     string // the running worker's default model, if known
 	Started   bool   // whether this command started the engine
 
-	settings  map[string]string // the running engine's; nil unless the embedded one runs
-	storePath string            // or a URL, which may hold a password
-	closers   []func() error
+	settings map[string]string // the running engine's; nil unless the embedded one runs
+	location backend.Location  // the store's
+	closers  []func() error
 }
 
 // Close lets go of everything. Nothing that a command did depends on it, so it reports nothing.
@@ -52,7 +53,7 @@ func (a *app) connect(ctx context.Context) (*connection, error) {
 
 // look is for a command that only looks. It starts nothing, and creates no data folder.
 func (a *app) look(ctx context.Context) (*connection, error) {
-	c, err := a.open(ctx, a.findEngine, peekStore)
+	c, err := a.open(ctx, a.findEngine, a.peekStore)
 	if err != nil || c.Temporal == nil {
 		return c, err
 	}
@@ -70,7 +71,7 @@ type part func(context.Context, *connection) error
 
 func (a *app) open(ctx context.Context, findEngine, openStore part) (*connection, error) {
 	s := &a.settings
-	c := &connection{Address: s.Address, Namespace: s.Namespace, TaskQueue: s.TaskQueue, storePath: s.Store}
+	c := &connection{Address: s.Address, Namespace: s.Namespace, TaskQueue: s.TaskQueue, location: s.Store}
 	for _, fill := range []part{findEngine, a.dialEngine, openStore} {
 		if err := fill(ctx, c); err != nil {
 			c.Close()

@@ -3,27 +3,26 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/backend"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/store/mongo"
-	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 // openStore opens the store that the settings name, and creates it and the data folder if need be.
 func (a *app) openStore(ctx context.Context) (store.Store, error) {
-	c := connection{storePath: a.settings.Store}
+	c := connection{location: a.settings.Store}
 	err := a.createStore(ctx, &c)
 	return c.Store, err
 }
 
 func (a *app) createStore(ctx context.Context, c *connection) error {
+	if err := a.checkNotMoved(c); err != nil {
+		return err
+	}
 	if err := a.folder().Create(); err != nil {
 		return err
 	}
@@ -31,32 +30,41 @@ func (a *app) createStore(ctx context.Context, c *connection) error {
 }
 
 // peekStore reads a store that was never made as an empty one, so that no command needs a case for it.
-func peekStore(ctx context.Context, c *connection) error {
-	if _, err := os.Stat(c.storePath); !config.IsMongo(c.storePath) && errors.Is(err, fs.ErrNotExist) {
+func (a *app) peekStore(ctx context.Context, c *connection) error {
+	if err := a.checkNotMoved(c); err != nil {
+		return err
+	}
+	if c.location.Absent() {
 		scratch, err := os.MkdirTemp("", "dormouse-empty-")
 		if err != nil {
 			return err
 		}
 		c.closers = append(c.closers, func() error { return os.RemoveAll(scratch) })
-		c.storePath = filepath.Join(scratch, "store.db")
+		c.location = backend.Location(filepath.Join(scratch, "store.db"))
 	}
 	return c.openStore(ctx)
 }
 
 func (c *connection) openStore(ctx context.Context) error {
-	var (
-		s   store.Store
-		err error
-	)
-	if config.IsMongo(c.storePath) {
-		s, err = mongo.Open(ctx, c.storePath)
-	} else {
-		s, err = sqlite.Open(ctx, c.storePath)
-	}
+	s, err := c.location.Open(ctx)
 	if err != nil {
 		return err
 	}
 	c.Store, c.closers = s, append(c.closers, s.Close)
+	return nil
+}
+
+// checkNotMoved refuses the file that migrate left behind, unless the command line names it. A variable or
+// the config file may date from before the move.
+func (a *app) checkNotMoved(c *connection) error {
+	err := c.location.CheckNotMoved()
+	if err == nil {
+		return nil
+	}
+	if !a.settings.GivenAsFlag("store") {
+		return usageError{err}
+	}
+	a.notef("warning: %v", err)
 	return nil
 }
 
@@ -66,33 +74,25 @@ func (a *app) adoptStore(ctx context.Context, c *connection) error {
 	if a.settings.Given("store") {
 		return nil
 	}
-	name := cmp.Or(c.settings["store"], c.storePath)
-	if !config.IsMongo(name) {
-		c.storePath = name
+	c.location = cmp.Or(backend.Location(c.settings["store"]), c.location)
+	if c.location.URL() == "" {
 		return nil
 	}
 	url, err := a.folder().Secret(ctx)
 	if err != nil {
-		return fmt.Errorf("ask the running engine for the whole URL of %s: %w: give it with --store or DORMOUSE_STORE", name, err)
+		return fmt.Errorf("ask the running engine for the whole URL of %s: %w: give it with --store or DORMOUSE_STORE", c.location, err)
 	}
-	c.storePath = url
+	c.location = backend.Location(url)
 	return nil
 }
 
 // confideStore lets commands open the engine's MongoDB, whose URL the state file has only in part.
 func (a *app) confideStore(claim *daemon.Claim) {
-	if !config.IsMongo(a.settings.Store) {
+	url := a.settings.Store.URL()
+	if url == "" {
 		return
 	}
-	if err := claim.Confide(a.settings.Store); err != nil {
+	if err := claim.Confide(url); err != nil {
 		a.notef("warning: each command will need --store: %v: choose a --data-dir with a shorter path", err)
 	}
-}
-
-// storeName is a store's path, or its URL with no secret.
-func storeName(store string) string {
-	if config.IsMongo(store) {
-		return mongo.Redact(store)
-	}
-	return store
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -62,7 +61,7 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 	session = newSessionName("demo")
 	values := map[string]string{}
 	// The engine serves all of a folder's sessions, and the user's own need their profiles and webhooks.
-	if _, err := os.Stat(a.settings.Store); !a.settings.Given("data-dir") || errors.Is(err, os.ErrNotExist) && !config.IsMongo(a.settings.Store) {
+	if !a.settings.Given("data-dir") || a.settings.Store.Absent() {
 		values["for-demo"] = "true"
 	}
 	if !a.settings.Given("data-dir") {

@@ -164,21 +164,21 @@ func portFree(port int) bool {
 }
 
 func (a *app) examineStore(ctx context.Context) render.Check {
-	c := &connection{storePath: a.settings.Store}
+	c := &connection{location: a.settings.Store}
 	defer c.Close()
 	_ = a.findEngine(ctx, c) // The engine's own check has said what is wrong with it.
-	wanted := c.storePath
-	if err := peekStore(ctx, c); err != nil {
+	wanted := c.location
+	if err := a.peekStore(ctx, c); err != nil {
 		return failed(err)
 	}
-	if c.storePath != wanted {
+	if c.location != wanted {
 		return passed("%s will be made on first use", wanted)
 	}
 	rows, err := c.Store.Sessions(ctx)
 	if err != nil {
 		return failed(err)
 	}
-	return passed("%s; sessions: %d", storeName(wanted), len(rows))
+	return passed("%s; sessions: %d", wanted, len(rows))
 }
 
 func (a *app) examineModel(ctx context.Context) render.Check {

@@ -68,7 +68,7 @@ func (a *app) export(ctx context.Context, f exportFlags, names []string) error {
 		return err
 	}
 	defer c.Close()
-	if err := f.out.check(c.storePath); err != nil {
+	if err := f.out.check(c.location.File()); err != nil {
 		return err
 	}
 

@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/backend"
 	"github.com/dormouse/dormouse/internal/backup"
-	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/internal/retention"
@@ -20,39 +19,48 @@ import (
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
-// movedSuffix names the file beside a SQLite store that says where migrate copied it to.
-const movedSuffix = ".moved"
-
 func (a *app) migrateCommand() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{
 		Use:   "migrate --to URL",
 		Short: "Copy the SQLite store to MongoDB",
 		Long: "Copy all of the SQLite store to MongoDB, and read it back. The engine and every worker must be stopped.\n" +
-			"Open turns and sleeping agents then go on with --store URL. The SQLite store is not altered.\n" +
+			"Open turns and sleeping agents then go on with --store URL. The SQLite store is not altered,\n" +
+			"but commands refuse it until you delete the .moved file beside it.\n" +
 			"If it is cut short, run it again.",
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.migrate(cmd.Context(), to) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.migrate(cmd.Context(), backend.Location(to)) },
 	}
 	cmd.Flags().StringVar(&to, "to", "", "the mongodb:// `URL` to copy to; give one with a password in DORMOUSE_TO")
 	return cmd
 }
 
-func (a *app) migrate(ctx context.Context, url string) (err error) {
-	switch _, err := os.Stat(a.settings.Store); {
-	case !config.IsMongo(url):
+func (a *app) checkMigration(target backend.Location) error {
+	source := a.settings.Store
+	moved, hasMoved := errors.AsType[*backend.MovedError](source.CheckNotMoved())
+	switch {
+	case target.URL() == "":
 		return usagef("say where to copy to, with --to mongodb://HOST/DATABASE")
-	case config.IsMongo(a.settings.Store):
+	case source.File() == "":
 		return usagef("%s names MongoDB, and migrate copies from SQLite: give --store the path of the SQLite file", a.settings.Source("store"))
-	case errors.Is(err, fs.ErrNotExist):
-		return usagef("there is no store at %s: check --data-dir and --store", a.settings.Store)
+	case source.Absent():
+		return usagef("there is no store at %s: check --data-dir and --store", source)
+	case hasMoved && moved.To.String() == target.String(): // It is run again, and overwrites nothing.
+		return nil
+	}
+	return a.checkNotMoved(&connection{location: source})
+}
+
+func (a *app) migrate(ctx context.Context, target backend.Location) (err error) {
+	if err := a.checkMigration(target); err != nil {
+		return err
 	}
 	claim, err := a.folder().Claim(daemon.State{}) // No engine runs, and none can start meanwhile.
 	if err != nil {
 		return usageError{err}
 	}
 	defer func() { err = errors.Join(err, claim.Release()) }()
-	to, err := mongo.Open(ctx, url)
+	to, err := mongo.Open(ctx, target.URL())
 	if err != nil {
 		return err
 	}
@@ -77,11 +85,11 @@ func (a *app) migrate(ctx context.Context, url string) (err error) {
 	if err := (retention.Keeper{Store: from, DataDir: a.settings.DataDir}).Part(ctx); err != nil {
 		return err
 	}
-	if err := os.WriteFile(a.settings.Store+movedSuffix, []byte(mongo.Redact(url)+"\n"), 0o600); err != nil {
-		a.notef("warning: `dormouse backup` will not know that the store has moved: %v", err)
+	if err := a.settings.Store.MarkMoved(target); err != nil {
+		return fmt.Errorf("note that the store has moved: %w; what was copied stays, so run it again", err)
 	}
-	render.Note(a.stderr, "before the next engine starts, put that URL under `store` in the config file, or in DORMOUSE_STORE")
-	return a.report(fmt.Sprintf("copied to %s, and read back: %s, %s, %s, %s, %s, %s", mongo.Redact(url),
+	render.Note(a.stderr, "put that URL under `store` in the config file, or in DORMOUSE_STORE: commands now refuse the SQLite store")
+	return a.report(fmt.Sprintf("copied to %s, and read back: %s, %s, %s, %s, %s, %s", target,
 		render.Count(copied.Sessions, "session"), render.Count(copied.Templates, "template"), render.Count(copied.Chains, "chain"),
 		render.Count(copied.Runs, "run"), render.Count(copied.Rows, "row"), render.Count(copied.Trajectories, "ReAct run")), copied)
 }
@@ -92,7 +100,7 @@ func (a *app) copyStore(ctx context.Context, dir string) (*sqlite.Store, error) 
 		return nil, err
 	}
 	path := filepath.Join(dir, backup.StoreFile)
-	if err := backup.CopyDatabase(ctx, a.settings.Store, path); err != nil {
+	if err := backup.CopyDatabase(ctx, a.settings.Store.File(), path); err != nil {
 		return nil, err
 	}
 	s, err := sqlite.Open(ctx, path)

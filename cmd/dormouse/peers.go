@@ -86,7 +86,7 @@ func (a *app) differences(ctx context.Context, c client.Client, queue string, s 
 		}
 		if other.store != self.store {
 			stores = cmp.Or(stores, fmt.Sprintf("worker %s on task queue %s has another store than %s, so each misses the other's sessions: "+
-				"give all the same --store, or each store its own --task-queue", other.name, queue, storeName(a.settings.Store)))
+				"give all the same --store, or each store its own --task-queue", other.name, queue, a.settings.Store))
 		}
 		if problem := compareKeys(self.keys, other.keys); problem != "" {
 			keys = cmp.Or(keys, fmt.Sprintf("worker %s on task queue %s %s: %s", other.name, queue, problem, keyMend))
@@ -114,7 +114,7 @@ func (a *app) examinePeers(ctx context.Context, c *connection, well render.Check
 	if ids := a.settings.PayloadKeys.IDs(); len(ids) > 0 {
 		well.Detail += "\npayloads are encrypted with key " + ids[0]
 	}
-	if peekStore(ctx, c) != nil {
+	if a.peekStore(ctx, c) != nil {
 		return well // The store's own check says what is wrong with it.
 	}
 	differences, err := a.differences(ctx, c.Temporal, c.TaskQueue, c.Store)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,14 +14,16 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/backend"
 	"github.com/dormouse/dormouse/internal/backup"
-	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
+
+const rejoinPatience = 5 * time.Second
 
 func (a *app) pruneCommand() *cobra.Command {
 	var (
@@ -63,7 +66,7 @@ func (a *app) prune(ctx context.Context, policy retention.Policy) error {
 			return err
 		}
 		defer c.Close()
-	case !a.hasHistories() && config.IsMongo(c.storePath):
+	case !a.hasHistories() && c.location.URL() != "":
 		return usagef("only Temporal knows which sessions a schedule wakes: name it with --address")
 	}
 	report, err := a.keeper(c).Prune(ctx, policy)
@@ -108,7 +111,36 @@ func (a *app) hasHistories() bool {
 }
 
 func (a *app) keeper(c *connection) retention.Keeper {
-	return retention.Keeper{Store: c.Store, Temporal: c.Temporal, Namespace: c.Namespace, DataDir: a.settings.DataDir}
+	return retention.Keeper{Store: c.Store, Temporal: c.Temporal, Namespace: c.Namespace, DataDir: a.settings.DataDir, Embedded: a.settings.Address == ""}
+}
+
+// checkNoOutsideWorker is for a command that deletes, before it starts an engine.
+func (a *app) checkNoOutsideWorker(ctx context.Context) error {
+	if a.settings.Address != "" {
+		return nil
+	}
+	c, err := a.look(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return blameAddress(c.location, a.keeper(c).Guard(ctx))
+}
+
+func blameAddress(location backend.Location, err error) error {
+	if errors.Is(err, retention.ErrOutsideWorker) {
+		return usagef("a worker of an outside Temporal uses %s, or did a few seconds ago: name that Temporal with --address", location)
+	}
+	return err
+}
+
+// guardAtStart gives the workers that had joined the embedded engine before a restart a moment to come back.
+func guardAtStart(ctx context.Context, keeper retention.Keeper) error {
+	for deadline := time.Now().Add(rejoinPatience); ; time.Sleep(100 * time.Millisecond) {
+		if err := keeper.Guard(ctx); !errors.Is(err, retention.ErrOutsideWorker) || time.Now().After(deadline) {
+			return err
+		}
+	}
 }
 
 // retain is a worker's part in retention, and comes before its first cell. With --retention it prunes
@@ -120,6 +152,9 @@ func (a *app) retain(ctx context.Context, c client.Client, s store.Store) (stop 
 	}
 	if age == 0 {
 		return func() {}, nil
+	}
+	if err := guardAtStart(ctx, keeper); err != nil {
+		return nil, fmt.Errorf("%s: %w", a.settings.Source("retention"), blameAddress(a.settings.Store, err))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	var pruning sync.WaitGroup

@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-
-	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -60,36 +57,4 @@ func (a *app) reconnect(ctx context.Context, c *connection, readErr error) (*con
 		return nil, readErr
 	}
 	return a.connect(ctx)
-}
-
-// checkNoOutsideWorker is for a command that deletes. With no --address it would ask the embedded Temporal,
-// which knows nothing of the turns and schedules that another has for the same store.
-func (a *app) checkNoOutsideWorker(ctx context.Context) error {
-	if a.settings.Address != "" {
-		return nil
-	}
-	c, err := a.look(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	leases, err := c.Store.Leases(ctx)
-	if err != nil {
-		return err
-	}
-	for _, lease := range leases {
-		if lease.Left <= 0 || lease.Room < 0 { // Its worker is gone, or going.
-			continue
-		}
-		if c.Temporal != nil { // A worker that has joined the embedded engine holds a lease too.
-			queue, err := c.Temporal.DescribeTaskQueue(ctx, lease.Host, enums.TASK_QUEUE_TYPE_ACTIVITY)
-			if err != nil {
-				return fmt.Errorf("look up task queue %q: %w", lease.Host, err)
-			} else if len(queue.GetPollers()) > 0 {
-				continue
-			}
-		}
-		return usagef("a worker of an outside Temporal uses %s, or did a few seconds ago: name that Temporal with --address", storeName(c.storePath))
-	}
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/internal/loopback"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -52,7 +53,7 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	tidy := func(end func() error) { err = errors.Join(err, end()) }
 	cfg := engine.Config{
 		DataDir: a.settings.DataDir, Port: a.settings.Port, UIPort: a.settings.UIPort,
-		Namespace: a.settings.Namespace, Overrides: a.settings.Engine, Logger: a.logger(),
+		Namespace: a.settings.Namespace, Users: a.admitted(), Overrides: a.settings.Engine, Logger: a.logger(),
 	}
 
 	claim, err := a.folder().Claim(a.describe(cfg, background))
@@ -126,6 +127,14 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 		return cause
 	}
 	return nil // A signal and idleness are both good ends.
+}
+
+// admitted returns the users who may connect to a port that has no login.
+func (a *app) admitted() loopback.Users {
+	if owner, ok := a.folder().Owner(); ok {
+		return a.settings.AllowUsers.With(owner)
+	}
+	return a.settings.AllowUsers
 }
 
 // hasOpenWork reports whether a chain is pending, or any workflow or schedule is open. An idle

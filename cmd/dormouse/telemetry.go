@@ -14,6 +14,7 @@ import (
 	"go.temporal.io/sdk/client"
 	bridge "go.temporal.io/sdk/contrib/opentelemetry"
 
+	"github.com/dormouse/dormouse/internal/loopback"
 	"github.com/dormouse/dormouse/internal/telemetry/monitor"
 	"github.com/dormouse/dormouse/internal/telemetry/otlp"
 	"github.com/dormouse/dormouse/store"
@@ -92,6 +93,11 @@ func (a *app) startMonitor(ctx context.Context) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w: give --%s another address", err, metricsFlag)
+	}
+	if loopback.IsLoopback(listener) { // Whoever names another host means others to connect.
+		if listener, err = a.admitted().Guard(listener); err != nil {
+			return err
+		}
 	}
 	if o.monitor, err = monitor.Serve(listener, ctx.Done(), a.logger()); err != nil {
 		return errors.Join(err, listener.Close())

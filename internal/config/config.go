@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/backend"
+	"github.com/dormouse/dormouse/internal/loopback"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/seal"
@@ -40,7 +42,9 @@ type Settings struct {
 	UIPort    int
 	Namespace string
 	TaskQueue string
-	Store     string // a path, or a URL that may hold a password: see [IsMongo]
+	Store     backend.Location
+	// AllowUsers may connect to the ports that have no login, as the data folder's owner and root may.
+	AllowUsers loopback.Users
 
 	Python      string
 	MaxKernels  int
@@ -105,6 +109,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	// A running engine has fixed these.
 	s.engine.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
 	s.engine.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
+	s.engine.Var(newValue(&s.AllowUsers, loopback.Users{}, "users", loopback.ParseUsers), "allow-users",
+		"who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
 	s.engine.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
 	s.engine.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
 	s.engine.Var(store(&s.Store), "store", "a SQLite file or a mongodb:// URL (default store.db in the data folder)")
@@ -143,7 +149,7 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 		return err
 	}
 	if s.Store == "" {
-		s.Store = filepath.Join(s.DataDir, "store.db")
+		s.Store = backend.Location(filepath.Join(s.DataDir, "store.db"))
 	}
 	for _, name := range []string{"port", "ui-port", "idle-exit"} {
 		if s.Address != "" && s.GivenAsFlag(name) {
@@ -225,17 +231,20 @@ func (s *Settings) WorkerValues() map[string]string {
 // Env returns the variables that go with [Settings.Args]. They hold what may be secret, since every
 // user can read a command line.
 func (s *Settings) Env() []string {
-	if IsMongo(s.Store) {
-		return []string{"DORMOUSE_STORE=" + s.Store}
+	if s.Given("store") && !s.storeIsArg() {
+		return []string{"DORMOUSE_STORE=" + string(s.Store)}
 	}
 	return nil
 }
+
+// storeIsArg keeps a file that was typed on the command line there, which alone may name a store that has moved.
+func (s *Settings) storeIsArg() bool { return s.GivenAsFlag("store") && s.Store.File() != "" }
 
 // Args returns flags that give another dormouse process these settings, but for the output format.
 func (s *Settings) Args() []string {
 	args := []string{"--json=false"}
 	for _, flag := range list(s.all) {
-		if flag.Name == "json" || flag.Name == "store" && IsMongo(s.Store) || !s.Given(flag.Name) {
+		if flag.Name == "json" || flag.Name == "store" && !s.storeIsArg() || !s.Given(flag.Name) {
 			continue
 		}
 		texts := []string{flag.Value.String()}

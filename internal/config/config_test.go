@@ -135,7 +135,7 @@ func TestPathsStartWhereTheyWereWritten(t *testing.T) {
 	home := newHome(t)
 	t.Chdir(home)
 	s := given{args: []string{"--store=my.db"}, file: "data-dir: ~/agents\npython: venv/bin/python"}.settings(t)
-	assert.Equal(t, filepath.Join(home, "my.db"), s.Store)
+	assert.Equal(t, filepath.Join(home, "my.db"), s.Store.File())
 	assert.Equal(t, filepath.Join(home, "agents"), s.DataDir)
 	assert.Equal(t, filepath.Join(home, "config/dormouse/venv/bin/python"), s.Python)
 
@@ -156,7 +156,7 @@ func TestAMongoURLIsHandedOnInAVariableAndNeverAsAPath(t *testing.T) {
 	newHome(t)
 	for _, url := range []string{"mongodb://me:s3cret@db/dev?tls=true", "mongodb+srv://me:s3cret@db"} {
 		s := given{file: "store: " + url}.settings(t)
-		assert.Equal(t, url, s.Store)
+		assert.Equal(t, url, s.Store.URL())
 		assert.Equal(t, []string{"DORMOUSE_STORE=" + url}, s.Env())
 		assert.NotContains(t, strings.Join(append(s.Args(), s.Sandbox().Hide...), " "), "s3cret")
 	}

@@ -52,10 +52,7 @@ func (s *Settings) checkSandbox() error {
 // Sandbox returns how cells are confined. It hides the store and the config file from them.
 func (s *Settings) Sandbox() workbench.Sandbox {
 	c := &s.confinement
-	hide := []string{DefaultFile()}
-	if !IsMongo(s.Store) {
-		hide = append(hide, s.Store, s.Store+"-wal", s.Store+"-shm", s.Store+"-journal")
-	}
+	hide := append([]string{DefaultFile()}, s.Store.Files()...)
 	if s.Config != "" {
 		hide = append(hide, s.Config)
 	}

@@ -21,7 +21,7 @@ func TestSandboxSettingsReachABackgroundEngine(t *testing.T) {
 	assert.ElementsMatch(t, []string{"/tables", filepath.Join(filepath.Dir(first.Config), "notes")}, sandbox.AllowRead)
 	assert.Equal(t, []string{"/more", "/out"}, sandbox.AllowWrite)
 	assert.Equal(t, [2]int64{1_500_000_000, 64 << 20}, [2]int64{sandbox.MaxMemory, sandbox.MaxFileSize})
-	assert.Subset(t, sandbox.Hide, []string{first.Config, first.Store, first.Store + "-wal"})
+	assert.Subset(t, sandbox.Hide, []string{first.Config, first.Store.File(), first.Store.File() + "-wal"})
 
 	assert.Equal(t, first.WorkerValues(), given{args: first.Args()}.settings(t).WorkerValues())
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/backend"
 )
 
 // value is a flag's value that checks what it is given.
@@ -125,22 +126,12 @@ func program(target *string, initial string) pflag.Value {
 	return pathValue{target, func(text string) (bool, error) { return strings.Contains(text, "/"), nil }}
 }
 
-func store(target *string) pflag.Value {
-	return pathValue{target, func(text string) (bool, error) {
-		if IsMongo(text) {
-			return false, nil
-		}
-		// It may hold a password, so it is not shown.
-		if strings.Contains(text, "://") || strings.HasPrefix(text, "mongodb:") || strings.HasPrefix(text, "mongodb+srv:") {
-			return false, errors.New("dormouse does not support this kind of store: give a mongodb:// or mongodb+srv:// URL, or the path of a SQLite file")
-		}
-		return true, nil
+func store(target *backend.Location) pflag.Value {
+	return pathValue{(*string)(target), func(text string) (bool, error) {
+		location := backend.Location(text)
+		err := location.Check()
+		return err == nil && location.File() != "", err
 	}}
-}
-
-// IsMongo tells a store that is a MongoDB URL, which may hold a password, from a SQLite file.
-func IsMongo(store string) bool {
-	return strings.HasPrefix(store, "mongodb://") || strings.HasPrefix(store, "mongodb+srv://")
 }
 
 func (v pathValue) Type() string   { return "path" }

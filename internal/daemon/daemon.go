@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
@@ -61,6 +62,15 @@ func (f Folder) Create() error {
 func (f Folder) Private() bool {
 	info, err := os.Stat(string(f))
 	return err == nil && info.Mode().Perm()&0o077 == 0
+}
+
+// Owner returns the id of the user who owns the folder, if it exists.
+func (f Folder) Owner() (uid int, ok bool) {
+	info, err := os.Stat(string(f))
+	if err != nil {
+		return 0, false
+	}
+	return int(info.Sys().(*syscall.Stat_t).Uid), true
 }
 
 // poll calls done until it says so or fails, or ctx ends.

@@ -1,5 +1,5 @@
 // Package engine runs the real Temporal server and its Web UI in this process, on one SQLite file,
-// on loopback.
+// on ports of loopback that are closed to other users.
 //
 // It is the only package that imports the server, and only cmd/dormouse imports it.
 package engine
@@ -12,14 +12,15 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"time"
 
 	"go.temporal.io/server/temporal"
+
+	"github.com/dormouse/dormouse/internal/loopback"
 )
 
 const (
-	loopback = "127.0.0.1"
+	host = "127.0.0.1"
 	// stopTimeout bounds Stop. Giving up is safe: all that the server has accepted is on disk.
 	stopTimeout = 10 * time.Second
 )
@@ -30,6 +31,8 @@ type Config struct {
 	DataDir string
 	// Port and UIPort are where Temporal and its Web UI listen.
 	Port, UIPort int
+	// Users may connect to the engine's ports.
+	Users loopback.Users
 	// Namespace is created if it is missing.
 	Namespace string
 	// Overrides are Temporal dynamic config values, by key. They beat the engine's own tuning.
@@ -48,6 +51,7 @@ func (c Config) UIURL() string { return "http://" + hostPort(c.UIPort) }
 type Engine struct {
 	server temporal.Server
 	ui     *webUI
+	ports  listeners
 	log    *serverLog
 }
 
@@ -57,11 +61,11 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	uiListener, err := listen(cfg)
+	ports, err := listen(cfg)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{log: newServerLog(cfg.Logger)}
+	e := &Engine{ports: ports, log: newServerLog(cfg.Logger)}
 	err = e.await(ctx, func() error {
 		file := filepath.Join(cfg.DataDir, databaseFile)
 		db, err := openDatabase(ctx, file, cfg.Namespace)
@@ -69,7 +73,7 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 			return err
 		}
 		synced := &barrier{sync: func() error { return syncLog(file, e.log.fail) }}
-		if e.server, err = newServer(cfg.Port, db, synced, dynamic, e.log); err != nil {
+		if e.server, err = newServer(ports, db, synced, dynamic, e.log); err != nil {
 			return fmt.Errorf("set up Temporal: %w", err)
 		}
 		if err := e.server.Start(); err != nil {
@@ -82,10 +86,10 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 		return nil
 	})
 	if err != nil {
-		uiListener.Close()
+		ports.close()
 		return nil, err
 	}
-	go func() { e.log.fail(e.ui.serve(uiListener)) }()
+	go func() { e.log.fail(e.ui.serve(ports[webUIService])) }()
 	return e, nil
 }
 
@@ -107,6 +111,7 @@ func (e *Engine) Stop() error {
 	e.log.mute() // The services complain of each other's going.
 	ctx, cancel := context.WithTimeoutCause(context.Background(), stopTimeout, errors.New("gave up waiting for Temporal to stop"))
 	defer cancel()
+	defer e.ports.close()
 	return errors.Join(e.ui.close(), e.await(ctx, e.server.Stop))
 }
 
@@ -124,29 +129,4 @@ func (e *Engine) await(ctx context.Context, call func() error) error {
 	}
 }
 
-// listen returns the Web UI's listener. The server insists on opening its own, so its port is only
-// tried here, where a refusal can still be explained.
-func listen(cfg Config) (net.Listener, error) {
-	if cfg.Port == cfg.UIPort {
-		return nil, fmt.Errorf("--port and --ui-port are both %d: give each its own", cfg.Port)
-	}
-	trial, err := listenOn(cfg.Port, "--port")
-	if err != nil {
-		return nil, err
-	}
-	defer trial.Close()
-	return listenOn(cfg.UIPort, "--ui-port")
-}
-
-func listenOn(port int, flag string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", hostPort(port))
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("port %d is taken by another program: choose another with %s", port, flag)
-	case err != nil:
-		return nil, fmt.Errorf("%w: choose another port with %s", err, flag)
-	}
-	return listener, nil
-}
-
-func hostPort(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }
+func hostPort(port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"net"
 	"time"
 
 	"go.temporal.io/server/common/authorization"
@@ -19,14 +18,11 @@ import (
 const clusterName = "active"
 
 // newServer wires Temporal's four services as a cluster of one, with one shard.
-func newServer(port int, db *config.SQL, synced *barrier, dynamic dynamicconfig.Client, logger log.Logger) (temporal.Server, error) {
-	ports, err := servicePorts(port)
-	if err != nil {
-		return nil, err
-	}
+func newServer(ports listeners, db *config.SQL, synced *barrier, dynamic dynamicconfig.Client, logger log.Logger) (temporal.Server, error) {
+	frontend := hostPort(ports.port(primitives.FrontendService))
 	cfg := &config.Config{
 		Global: config.Global{
-			Membership: config.Membership{MaxJoinDuration: 30 * time.Second, BroadcastAddress: loopback},
+			Membership: config.Membership{MaxJoinDuration: 30 * time.Second, BroadcastAddress: host},
 		},
 		Persistence: config.Persistence{
 			DefaultStore:     "sqlite",
@@ -39,20 +35,22 @@ func newServer(port int, db *config.SQL, synced *barrier, dynamic dynamicconfig.
 			MasterClusterName:        clusterName,
 			CurrentClusterName:       clusterName,
 			ClusterInformation: map[string]cluster.ClusterInformation{
-				clusterName: {Enabled: true, InitialFailoverVersion: 1, RPCAddress: hostPort(port)},
+				clusterName: {Enabled: true, InitialFailoverVersion: 1, RPCAddress: frontend},
 			},
 		},
 		DCRedirectionPolicy: config.DCRedirectionPolicy{Policy: "noop"},
-		PublicClient:        config.PublicClient{HostPort: hostPort(port)},
+		PublicClient:        config.PublicClient{HostPort: frontend},
 		Services:            map[string]config.Service{},
 	}
 	// Static hosts spare the services a gossip protocol, and the seconds that it takes to agree.
 	hosts := map[primitives.ServiceName]static.Hosts{}
-	for service, port := range ports {
-		cfg.Services[string(service)] = config.Service{RPC: config.RPC{BindOnIP: loopback, GRPCPort: port}}
+	for _, name := range temporal.DefaultServices {
+		service := primitives.ServiceName(name)
+		port := ports.port(service)
+		cfg.Services[name] = config.Service{RPC: config.RPC{BindOnIP: host, GRPCPort: port}}
 		hosts[service] = static.SingleLocalHost(hostPort(port))
 	}
-	return temporal.NewServer(
+	return ports.newServer(
 		temporal.WithConfig(cfg),
 		temporal.ForServices(temporal.DefaultServices),
 		temporal.WithStaticHosts(hosts),
@@ -65,18 +63,4 @@ func newServer(port int, db *config.SQL, synced *barrier, dynamic dynamicconfig.
 			return authorization.NewNoopClaimMapper()
 		}),
 	)
-}
-
-// servicePorts picks free ports for the services that only talk to each other.
-func servicePorts(frontend int) (map[primitives.ServiceName]int, error) {
-	ports := map[primitives.ServiceName]int{primitives.FrontendService: frontend}
-	for _, service := range []primitives.ServiceName{primitives.HistoryService, primitives.MatchingService, primitives.WorkerService} {
-		listener, err := net.Listen("tcp", hostPort(0))
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close() // Not sooner, or two services could get the same port.
-		ports[service] = listener.Addr().(*net.TCPAddr).Port
-	}
-	return ports, nil
 }

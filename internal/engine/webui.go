@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"net/http"
-	"net/url"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +15,8 @@ import (
 	"github.com/temporalio/ui-server/v2/server/csrf"
 	"github.com/temporalio/ui-server/v2/server/route"
 	"github.com/temporalio/ui-server/v2/ui"
+
+	"github.com/dormouse/dormouse/internal/loopback"
 )
 
 // webUI serves Temporal's Web UI. It mounts ui-server's routes itself, because that project's own
@@ -46,8 +46,8 @@ func newWebUI(cfg Config) (*webUI, error) {
 
 	const secureCookie = false // There is no TLS on loopback.
 	routes := echo.New()
-	w := &webUI{server: &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}}
-	routes.Pre(w.admit)
+	w := &webUI{server: &http.Server{Handler: loopback.RefusePages(routes), ReadHeaderTimeout: 10 * time.Second}}
+	routes.Pre(w.noteVisit)
 	routes.Use(
 		middleware.Recover(),
 		middleware.Secure(),
@@ -59,14 +59,8 @@ func newWebUI(cfg Config) (*webUI, error) {
 	return w, errors.Join(route.SetAPIRoutes(routes, settings, nil), route.SetUIRoutes(routes, "", assets))
 }
 
-// admit refuses a request for any host but this one. The UI has no login, so a web page whose own
-// name had been pointed at 127.0.0.1 could otherwise read histories and start workflows.
-func (w *webUI) admit(next echo.HandlerFunc) echo.HandlerFunc {
+func (w *webUI) noteVisit(next echo.HandlerFunc) echo.HandlerFunc {
 	return func(c echo.Context) error {
-		host := (&url.URL{Host: c.Request().Host}).Hostname()
-		if !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback() {
-			return c.String(http.StatusForbidden, "This Web UI answers only to localhost and 127.0.0.1.\n")
-		}
 		w.lastVisit.Store(time.Now().UnixNano())
 		return next(c)
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
@@ -14,26 +14,39 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/visibility"
 )
+
+// workflowLane is the type of a batch's child workflows, whose ids start with the batch's and laneInfix.
+const workflowLane, laneInfix = "BatchLane", "/lane-"
 
 // ForgetRun deletes the closed histories of a chain's run, a batch or a ReAct run.
 func (k Keeper) ForgetRun(ctx context.Context, id string) error {
 	if err := k.forget(ctx, id, api.WorkflowChain, api.WorkflowBatch, api.WorkflowReAct); err != nil {
 		return err
 	}
-	return k.forgetListed(ctx, "WorkflowId STARTS_WITH "+quote(id+"/lane-"), nil)
+	// A batch whose own id starts with the same words has lanes too. After ours come a number and a run's id.
+	ours := regexp.MustCompile("^" + regexp.QuoteMeta(id+laneInfix) + `\d+/[^/]+$`)
+	return k.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + laneInfix, Prefix: true},
+		func(run *common.WorkflowExecution) error {
+			if !ours.MatchString(run.GetWorkflowId()) {
+				return nil
+			}
+			return k.forgetOne(ctx, run, []string{workflowLane})
+		})
 }
 
 // forgetSchedule deletes the histories of a schedule that is gone, and of its firings. They hold its text.
 func (k Keeper) forgetSchedule(ctx context.Context, id string) error {
-	if err := k.forgetListed(ctx, "TemporalScheduledById = "+quote(id), []string{api.WorkflowWake}); err != nil {
+	if err := k.forgetListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
 		return err
 	}
-	own := "temporal-sys-scheduler:" + id // Lists show it only to a query that names its division.
-	if err := k.forgetListed(ctx, "TemporalNamespaceDivision = 'TemporalScheduler' AND WorkflowId = "+quote(own), nil); err != nil {
+	// Lists show a schedule's own workflow only to a query that names its division.
+	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: "TemporalNamespaceDivision = 'TemporalScheduler'"}
+	if err := k.forgetListed(ctx, own, nil); err != nil {
 		return err
 	}
-	return k.forgetOne(ctx, &common.WorkflowExecution{WorkflowId: own}, nil)
+	return k.forgetOne(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
 }
 
 // forget deletes each closed run of a workflow id that is of one of the types. Other programs may share
@@ -42,28 +55,43 @@ func (k Keeper) forget(ctx context.Context, id string, types ...string) error {
 	if err := k.forgetOne(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
 		return err
 	}
-	return k.forgetListed(ctx, "WorkflowId = "+quote(id), types)
+	return k.forgetListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
 }
 
-func (k Keeper) forgetListed(ctx context.Context, query string, types []string) error {
+func (k Keeper) forgetListed(ctx context.Context, query visibility.Query, types []string) error {
+	return k.eachListed(ctx, query, func(run *common.WorkflowExecution) error { return k.forgetOne(ctx, run, types) })
+}
+
+func (k Keeper) eachListed(ctx context.Context, query visibility.Query, do func(*common.WorkflowExecution) error) error {
 	if k.Temporal == nil {
 		return nil
 	}
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: query}
-	for {
-		page, err := k.Temporal.ListWorkflow(ctx, request)
+	for info, err := range visibility.List(ctx, k.Temporal, query) {
+		if err == nil {
+			err = do(info.GetExecution())
+		}
 		if err != nil {
-			return fmt.Errorf("list the histories where %s: %w", query, err)
-		}
-		for _, info := range page.GetExecutions() {
-			if err := k.forgetOne(ctx, info.GetExecution(), types); err != nil {
-				return err
-			}
-		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
-			return nil
+			return err
 		}
 	}
+	return nil
+}
+
+// openLanes returns the ids of a batch's lanes that have started and not ended.
+func (k Keeper) openLanes(ctx context.Context, id string) (lanes []string, _ error) {
+	if k.Temporal == nil || id == "" {
+		return nil, nil
+	}
+	description, err := k.Temporal.DescribeWorkflowExecution(ctx, id, "")
+	if err != nil && !notFound(err) {
+		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
+	}
+	for _, child := range description.GetPendingChildren() {
+		if child.GetWorkflowTypeName() == workflowLane {
+			lanes = append(lanes, child.GetWorkflowId())
+		}
+	}
+	return lanes, nil
 }
 
 // forgetOne only asks: Temporal deletes in the background. With no types, any will do.
@@ -81,13 +109,14 @@ func (k Keeper) forgetOne(ctx context.Context, run *common.WorkflowExecution, ty
 	return nil
 }
 
-func (k Keeper) endTurn(ctx context.Context, session string) error {
-	info, err := k.describe(ctx, session, "")
-	if isOpen(info) && info.GetType().GetName() == api.WorkflowAgentTurn {
-		err = k.Temporal.TerminateWorkflow(ctx, session, "", "the session was removed")
+// end terminates the open run of a workflow id, if it is of that type.
+func (k Keeper) end(ctx context.Context, id, workflowType, reason string) error {
+	info, err := k.describe(ctx, id, "")
+	if isOpen(info) && info.GetType().GetName() == workflowType {
+		err = k.Temporal.TerminateWorkflow(ctx, id, "", reason)
 	}
 	if err != nil && !notFound(err) {
-		return fmt.Errorf("end session %q: %w", session, err)
+		return fmt.Errorf("end %q: %w", id, err)
 	}
 	return nil
 }
@@ -109,8 +138,3 @@ func isOpen(info *workflow.WorkflowExecutionInfo) bool {
 }
 
 func notFound(err error) bool { return errors.As(err, new(*serviceerror.NotFound)) }
-
-// quote makes a string of Temporal's query language.
-func quote(text string) string {
-	return "'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text) + "'"
-}

@@ -60,7 +60,7 @@ func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
 		ended: policy.Now.Add(-policy.OlderThan), abandoned: policy.Now.Add(-max(policy.OlderThan, grace)),
 		Report: Report{Sessions: []string{}, Runs: []string{}, Trajectories: []string{}, Leftovers: []string{}, Workspaces: []string{}},
 	}
-	for _, step := range []func(context.Context) error{p.readSchedules, p.sessions, p.runs, p.trajectories, p.leftovers, p.workspaces} {
+	for _, step := range []func(context.Context) error{p.Guard, p.readSchedules, p.sessions, p.runs, p.trajectories, p.leftovers, p.workspaces} {
 		if err := step(ctx); err != nil {
 			return p.Report, err
 		}

@@ -17,7 +17,7 @@ import (
 // and their folders on this host. Its forks share nothing with it. It returns [store.ErrNotFound] if
 // the store keeps nothing under the name.
 func (k Keeper) RemoveSession(ctx context.Context, name string) error {
-	if err := k.endTurn(ctx, name); err != nil { // First, so that the list of its errands is the last.
+	if err := k.end(ctx, name, api.WorkflowAgentTurn, "the session was removed"); err != nil { // First, so that the list of its errands is the last.
 		return err
 	}
 	row, err := k.Store.Session(ctx, name)
@@ -55,6 +55,24 @@ func (k Keeper) RemoveSession(ctx context.Context, name string) error {
 	return missing
 }
 
+// RemoveRun ends a chain's run or a batch, and deletes it with its histories. It returns
+// [store.ErrNotFound] if there is none.
+func (k Keeper) RemoveRun(ctx context.Context, id string) error {
+	lanes, err := k.openLanes(ctx, id)
+	if err != nil {
+		return err
+	}
+	if err := k.starter().RemoveRun(ctx, id); err != nil {
+		return err
+	}
+	// Temporal would end the lanes only in a moment, and an open workflow's history is left alone.
+	var errs []error
+	for _, lane := range lanes {
+		errs = append(errs, k.end(ctx, lane, workflowLane, "the run was removed"), k.forget(ctx, lane, workflowLane))
+	}
+	return errors.Join(append(errs, k.ForgetRun(ctx, id))...)
+}
+
 // tellParent gives a child that is being removed its outcome, which a worker passes on. The history that
 // the worker would learn it from is about to go.
 func (k Keeper) tellParent(ctx context.Context, name string) error {
@@ -72,7 +90,10 @@ func (k Keeper) tellParent(ctx context.Context, name string) error {
 func (k Keeper) removeChild(ctx context.Context, child store.Errand) error {
 	switch child.Kind {
 	case store.ErrandChain:
-		return errors.Join(orGone(k.starter().RemoveRun(ctx, child.ID)), k.ForgetRun(ctx, child.ID))
+		if err := k.RemoveRun(ctx, child.ID); !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		return k.ForgetRun(ctx, child.ID) // One that failed to open has only a history.
 	case store.ErrandAgent:
 		row, err := k.Store.Session(ctx, child.ID)
 		if orGone(err) != nil || err == nil && row.Parent != child.Session { // The name has been used again.

@@ -19,6 +19,8 @@ type Keeper struct {
 	Temporal  client.Client
 	Namespace string
 	DataDir   string
+	// Embedded says that the user has named no Temporal, so that it is the data folder's own.
+	Embedded bool
 }
 
 func (k Keeper) starter() *starter.Client { return starter.New(k.Temporal, k.Store, starter.Options{}) }

@@ -20,6 +20,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/exemplar"
 
+	"github.com/dormouse/dormouse/internal/loopback"
 	"github.com/dormouse/dormouse/internal/telemetry"
 )
 
@@ -90,6 +91,9 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 		fmt.Fprintln(w, ready)
 	})
 	m.server = &http.Server{Handler: mux, ErrorLog: errorLog, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, MaxHeaderBytes: maxHeaderBytes}
+	if loopback.IsLoopback(listener) {
+		m.server.Handler = loopback.RefusePages(mux)
+	}
 	go func() {
 		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("metrics and health are no longer served", "error", err)
