@@ -8,8 +8,8 @@ import (
 // Hosts keeps a lease for each data folder whose worker shares the store with others. Leases go by the
 // store's clock, so the hosts' own need not agree.
 type Hosts interface {
-	// RenewLease replaces the host's lease with one that has lease.Left to run. It need not survive a
-	// power cut. It may drop the leases that ran out over a day ago.
+	// RenewLease replaces the host's lease with one that has lease.Left to run. The host acts on that
+	// lease, so no failover may undo it. It may drop the leases that ran out over a day ago.
 	RenewLease(ctx context.Context, lease Lease) error
 	// Leases returns all of them in order of Host, those that have run out too.
 	Leases(ctx context.Context) ([]Lease, error)

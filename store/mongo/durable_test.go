@@ -47,16 +47,29 @@ func TestWriteToAReplicaSetWaitsForAMajority(t *testing.T) {
 		}
 		return admin(bson.D{{Key: "hello", Value: 1}}).Decode(&hello) == nil && hello.Primary
 	}, testenv.Patience, 10*time.Millisecond)
-	var concern atomic.Value
+	var concern atomic.Value // of the latest write
 	s := openAt(t, url, options.Client().SetMonitor(&event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
-		if e.CommandName == "insert" {
+		if e.CommandName == "insert" || e.CommandName == "update" {
 			concern.Store(e.Command.Lookup("writeConcern").String())
 		}
 	}}))
 
-	_, err := s.UpdateRun(t.Context(), store.RunKey{ID: "run"}, setResult("paid for"))
+	// A mark that is found is written again, as a failover could yet undo the write that made it.
+	ctx, fence := t.Context(), store.Fence{Session: "s", Run: "run"}
+	_, err := s.Claim(ctx, fence.Session, fence.Run, store.Profile{})
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"w": "majority", "j": true}`, fmt.Sprint(concern.Load()))
+	for name, write := range map[string]func() (any, error){
+		"a run":   func() (any, error) { return s.UpdateRun(ctx, store.RunKey{ID: "run"}, setResult("paid for")) },
+		"a mark":  func() (any, error) { return s.BeginExecution(ctx, fence, store.Execution{ID: "cell", Kernel: "k"}) },
+		"a lease": func() (any, error) { return nil, s.RenewLease(ctx, store.Lease{Host: "h", Left: time.Second}) },
+	} {
+		for range 2 {
+			concern.Store("{}")
+			_, err := write()
+			require.NoError(t, err)
+			assert.JSONEq(t, `{"w": "majority", "j": true}`, fmt.Sprint(concern.Load()), name)
+		}
+	}
 }
 
 // administrator runs commands on one server, whatever its place in a replica set.

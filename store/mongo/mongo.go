@@ -89,6 +89,8 @@ func (s *Store) connect(ctx context.Context, url string, more []*options.ClientO
 	if err != nil {
 		return "", err
 	}
+	// A local read can see a write that a failover then undoes. So whatever allows an effect, such as a mark in
+	// the ledger, is a durable swap even if it changes nothing, which confirms what was read before it.
 	settings.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())
 	if s.client, err = driver.Connect(append(more, settings)...); err != nil {
 		return "", badURL(url, err)
@@ -124,7 +126,7 @@ func (s *Store) use(ctx context.Context, database string) error {
 	s.errands, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
-	s.leases = db.Collection("dormouse_leases", options.Collection().SetWriteConcern(writeconcern.W1()))
+	s.leases = db.Collection("dormouse_leases")
 	s.trajectories = db.Collection("dormouse_trajectories")
 	s.drafts = s.sessions.Clone(options.Collection().SetWriteConcern(writeconcern.W1()))
 	return nil
