@@ -3,7 +3,7 @@
 name: dormouse
 
 x-temporal-tools: &temporal-tools
-  image: temporalio/admin-tools:1.31.0
+  image: temporalio/admin-tools:1.32.1
   volumes: ["./deploy:/deploy:ro"]
   restart: on-failure:5
 
@@ -34,7 +34,7 @@ services:
       postgres: { condition: service_healthy }
 
   temporal:
-    image: temporalio/server:1.31.0
+    image: temporalio/server:1.32.1
     environment:
       DB: postgres12
       DB_PORT: 5432
@@ -73,7 +73,8 @@ services:
     restart: unless-stopped
 
   mongo:
-    image: mongo:8.0.20
+    # MongoDB 8 crashes, or refuses to start, on Linux 6.19 to 7.0.13 (SERVER-121912). 7 has another allocator.
+    image: mongo:${MONGO_VERSION:-7.0.41}
     volumes: ["mongo:/data/db"]
     ports: ["127.0.0.1:${MONGO_PORT:-27017}:27017"]
     healthcheck:
@@ -89,10 +90,15 @@ services:
       replicas: ${WORKERS:-3}
     pids_limit: 4096 # The sandbox counts processes only five times a second.
     init: true # Kernels outlive their parent, so something must reap them.
+    # All of .env, which so can hold each key that the config file names.
+    env_file: [{ path: .env, required: false }]
     environment:
+      DORMOUSE_CONFIG: /config/config.yaml
+      DORMOUSE_DATA_DIR: /data
       DORMOUSE_ADDRESS: temporal:7233
       DORMOUSE_STORE: mongodb://mongo:27017/dormouse
       DORMOUSE_METRICS_LISTEN: 0.0.0.0:9090 # For the health check, and for a Prometheus on this network.
+      DORMOUSE_ALLOW_USERS: all # A container's loopback is its own.
       # With no value, each comes from the shell or from .env, if it is set there.
       DORMOUSE_MODEL:
       DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/reference/security.md.
@@ -104,11 +110,19 @@ services:
       ANTHROPIC_BASE_URL:
       GEMINI_API_KEY:
       OLLAMA_HOST:
+      HF_TOKEN:
       MLFLOW_TRACKING_URI:
+      MLFLOW_TRACKING_TOKEN:
+      MLFLOW_TRACKING_USERNAME:
+      MLFLOW_TRACKING_PASSWORD:
+      MLFLOW_REGISTRY_URI:
+      MLFLOW_WORKSPACE:
       OTEL_EXPORTER_OTLP_ENDPOINT:
+      OTEL_EXPORTER_OTLP_HEADERS:
     extra_hosts: ["host.docker.internal:host-gateway"] # For a model served on the host.
-    # A volume with no name is one replica's own, which makes each a host.
-    volumes: [/data]
+    volumes:
+      - /data # A volume with no name is one replica's own, which makes each a host.
+      - ${CONFIG_DIR:-./deploy/config}:/config:ro
     healthcheck:
       test: [CMD, dormouse, health]
       interval: 10s

@@ -7,12 +7,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
@@ -33,20 +37,31 @@ type service struct {
 	Healthcheck struct{ Test []string }
 	Grace       string                                `json:"stop_grace_period"`
 	DependsOn   map[string]struct{ Condition string } `json:"depends_on"`
-	Volumes     []struct{ Type, Source, Target string }
+	Volumes     []volume
 	Ports       []struct {
 		HostIP string `json:"host_ip"`
 	}
 }
 
+type volume struct {
+	Type, Source, Target string
+	ReadOnly             bool `json:"read_only"`
+}
+
 // services returns those of every profile, as Compose reads them with none of the developer's settings.
 func services(t *testing.T, env ...string) map[string]service {
+	t.Helper()
+	return servicesIn(t, "..", env...)
+}
+
+// servicesIn reads the file as if it were in another folder.
+func servicesIn(t *testing.T, dir string, env ...string) map[string]service {
 	t.Helper()
 	file, err := os.Open("../docker-compose.yml")
 	require.NoError(t, err)
 	defer file.Close()
 	compose := exec.Command(testenv.Program(t, "docker-compose"),
-		"--project-directory=..", "--env-file="+os.DevNull, "--profile=*", "--file=-", "config", "--format=json")
+		"--project-directory="+dir, "--env-file="+os.DevNull, "--profile=*", "--file=-", "config", "--format=json")
 	compose.Env, compose.Stdin, compose.Stderr = append([]string{"HOME=" + t.TempDir()}, env...), file, t.Output()
 	output, err := compose.Output()
 	require.NoError(t, err)
@@ -86,7 +101,9 @@ func TestComposeWorkersScaleShareOnlyTheStoreAndHaveTimeToStop(t *testing.T) {
 	worker := services(t, "WORKERS=5")["worker"]
 	assert.Equal(t, 5, worker.Deploy.Replicas)
 	assert.Empty(t, worker.Ports, "only one replica could have a port")
-	assert.Equal(t, []struct{ Type, Source, Target string }{{"volume", "", "/data"}}, worker.Volumes)
+	config := filepath.Join(testenv.Root(t), "deploy", "config")
+	assert.Equal(t, []volume{{"volume", "", "/data", false}, {"bind", config, "/config", true}}, worker.Volumes)
+	assert.Equal(t, "/config/config.yaml", worker.Environment["DORMOUSE_CONFIG"])
 	assert.Regexp(t, `^mongodb://mongo:`, worker.Environment["DORMOUSE_STORE"])
 	assert.Contains(t, worker.DependsOn, "mongo")
 
@@ -95,15 +112,51 @@ func TestComposeWorkersScaleShareOnlyTheStoreAndHaveTimeToStop(t *testing.T) {
 	assert.Greater(t, grace, stopTime)
 }
 
-func TestImageIsBuiltWithTheModulesGo(t *testing.T) {
-	find := func(file, pattern string) string {
-		text, err := os.ReadFile(filepath.Join("..", file))
-		require.NoError(t, err)
-		match := regexp.MustCompile(pattern).FindSubmatch(text)
-		require.NotNil(t, match, file)
-		return string(match[1])
+func TestComposeWorkersGetEveryProvidersVariables(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, ".env"), []byte("LAB_API_KEY=named in the config file\n"), 0o600))
+	want := map[string]string{"LAB_API_KEY": "named in the config file"}
+	var shell []string
+	for _, provider := range providers.Table {
+		for _, name := range []string{provider.KeyVariable, provider.URLVariable} {
+			if name != "" {
+				want[name] = "from the shell"
+				shell = append(shell, name+"="+want[name])
+			}
+		}
 	}
-	assert.Equal(t, find("go.mod", `(?m)^go (\S+)`), find("Dockerfile", `FROM golang:([\d.]+)`))
+	assert.Subset(t, servicesIn(t, dir, shell...)["worker"].Environment, want)
+}
+
+// find returns the first group of a pattern in one of the repository's files.
+func find(t *testing.T, file, pattern string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("..", file))
+	require.NoError(t, err)
+	match := regexp.MustCompile(pattern).FindSubmatch(text)
+	require.NotNil(t, match, "%s in %s", pattern, file)
+	return string(match[1])
+}
+
+func TestImageIsBuiltWithTheModulesGo(t *testing.T) {
+	assert.Equal(t, find(t, "go.mod", `(?m)^go (\S+)`), find(t, "Dockerfile", `FROM golang:([\d.]+)`))
+}
+
+func TestComposeHasNoOlderTemporalThanTheEmbeddedOne(t *testing.T) {
+	numbers := func(version string) (all []int) {
+		for part := range strings.SplitSeq(version, ".") {
+			n, err := strconv.Atoi(part)
+			require.NoError(t, err)
+			all = append(all, n)
+		}
+		return all
+	}
+	for image, module := range map[string]string{
+		"server": "go.temporal.io/server", "admin-tools": "go.temporal.io/server", "ui": "github.com/temporalio/ui-server/v2",
+	} {
+		deployed, embedded := find(t, "docker-compose.yml", `temporalio/`+image+`:([\d.]+)`), find(t, "go.mod", module+` v([\d.]+)`)
+		assert.GreaterOrEqual(t, slices.Compare(numbers(deployed), numbers(embedded)), 0, "%s is %s, and go.mod has %s", image, deployed, embedded)
+	}
 }
 
 func TestNamespaceScriptCanRunAgainAndTheWorkerThenPassesItsHealthCheck(t *testing.T) {
@@ -121,6 +174,7 @@ func TestNamespaceScriptCanRunAgainAndTheWorkerThenPassesItsHealthCheck(t *testi
 	}
 	require.NotEmpty(t, env.Get("DORMOUSE_METRICS_LISTEN"))
 	env = env.With("DORMOUSE_ADDRESS="+address, "DORMOUSE_NAMESPACE=agents", "DORMOUSE_STORE=",
+		"DORMOUSE_DATA_DIR="+filepath.Join(env.Home(), "data"), "DORMOUSE_CONFIG="+filepath.Join(worker.Volumes[1].Source, "config.yaml"),
 		fmt.Sprint("DORMOUSE_METRICS_LISTEN=", testenv.FreePort(t)))
 	require.Equal(t, []string{"CMD", "dormouse"}, worker.Healthcheck.Test[:2])
 	check := worker.Healthcheck.Test[2:]
