@@ -4,12 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -35,11 +32,11 @@ func TestFullDiskIsReportedAndLosesNothing(t *testing.T) {
 }
 
 func fillUnderTheStore(t *testing.T) {
-	disk := mountDisk(t)
+	disk := testenv.SmallDisk(t, "size=64m")
 	r := newRig(t, setup{agents: 4, workers: 1, storeDir: disk})
 	r.awaitRequests(20)
 
-	free := fill(t, disk)
+	free := testenv.FillDisk(t, disk)
 	r.awaitWorkerLog(fullStore)
 	free()
 
@@ -48,12 +45,12 @@ func fillUnderTheStore(t *testing.T) {
 }
 
 func fillUnderTheDataFolder(t *testing.T) {
-	disk := mountDisk(t)
+	disk := testenv.SmallDisk(t, "size=64m")
 	r := newRig(t, setup{agents: 4, dataDir: filepath.Join(disk, "data")})
 	r.awaitRequests(20)
 
 	r.diskFilled = true
-	free := fill(t, disk)
+	free := testenv.FillDisk(t, disk)
 	r.useUpJournals()
 	refused := testenv.Run(t, r.engine.Env, "run", strings.Repeat("a long prompt ", 5000))
 	assert.NotZero(t, refused.Code)
@@ -110,35 +107,6 @@ func (r *rig) assertUnharmed() {
 	v := r.finish().check()
 	r.Logf("\n%s", v)
 	assert.Empty(r, v.violations)
-}
-
-// mountDisk returns the root of a small file system, which lasts as long as the test.
-func mountDisk(t *testing.T) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "dm") //nolint:usetesting // The path of a Unix socket must be short.
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, os.Remove(dir)) })
-	if out, err := exec.Command("mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs", dir).CombinedOutput(); err != nil {
-		testenv.Missing(t, "cannot mount a tmpfs, which takes root on Linux: "+string(out))
-	}
-	t.Cleanup(func() {
-		out, err := exec.Command("umount", "--lazy", dir).CombinedOutput()
-		assert.NoError(t, err, "%s", out)
-	})
-	return dir
-}
-
-// fill takes all the space that the disk has left.
-func fill(t *testing.T, disk string) (free func()) {
-	t.Helper()
-	file, err := os.Create(filepath.Join(disk, "ballast"))
-	require.NoError(t, err)
-	defer file.Close()
-	for block := make([]byte, 1<<20); err == nil; {
-		_, err = file.Write(block)
-	}
-	require.ErrorIs(t, err, syscall.ENOSPC)
-	return func() { require.NoError(t, os.Remove(file.Name())) }
 }
 
 // lock does what a person does who leaves a transaction open in a sqlite3 shell.

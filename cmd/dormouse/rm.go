@@ -3,12 +3,15 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 func (a *app) rmCommand() *cobra.Command {
@@ -23,7 +26,7 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 func (a *app) remove(ctx context.Context, session string) error {
-	if err := a.checkNoOutsideWorker(ctx); err != nil {
+	if err := a.prepareToRemove(ctx, session); err != nil {
 		return err
 	}
 	c, err := a.reachErrands(ctx, session, func(row store.Session) bool {
@@ -42,7 +45,31 @@ func (a *app) remove(ctx context.Context, session string) error {
 	} else if err != nil {
 		return err
 	}
+	if s, ok := c.Store.(*sqlite.Store); ok {
+		if err := s.Tidy(ctx, time.Time{}); err != nil {
+			a.notef("warning: the store keeps its room until `dormouse prune` gives it back to the disk: %v", err)
+		}
+	}
 	return a.report("removed "+render.Quote(session), map[string]any{"session": session, "removed": true})
+}
+
+// prepareToRemove checks that the session may be removed from here. On a full disk it makes room for that.
+func (a *app) prepareToRemove(ctx context.Context, session string) error {
+	if err := retention.ReleaseBallast(a.settings.DataDir); err != nil {
+		return err
+	}
+	if err := a.checkNoOutsideWorker(ctx); err != nil {
+		return err
+	}
+	if !retention.TooFullToRemove(a.settings.DataDir) {
+		return nil
+	}
+	c, err := a.look(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return a.keeper(c).RemoveFolders(ctx, session)
 }
 
 // reachHistories returns a connection with an engine if one is needed to delete histories, and can start.

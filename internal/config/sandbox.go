@@ -18,16 +18,18 @@ type confinement struct {
 	mode, network         string
 	allowRead, allowWrite paths
 	memory, fileSize      size
+	disk                  size
 	processes             int
 }
 
 func (c *confinement) bind(flags *pflag.FlagSet) {
 	flags.Var(choice(&c.mode, "on", "off"), "sandbox", "whether cells are confined")
-	flags.Var(choice(&c.network, "none", "web", "all"), "network", "what cells may connect to; web is ports 80 and 443")
+	flags.Var(choice(&c.network, "none", "web", "all"), "network", "what cells may connect to; web is ports 80 and 443 of public addresses")
 	flags.Var(&c.allowRead, "allow-read", "a file or folder that cells may also read; repeatable")
 	flags.Var(&c.allowWrite, "allow-write", "a file or folder that cells may also write; repeatable")
 	flags.Var(newValue(&c.memory, workbench.DefaultMaxMemory, "size", parseSize), "max-memory", "memory for each process of a cell")
 	flags.Var(newValue(&c.fileSize, workbench.DefaultMaxFileSize, "size", parseSize), "max-file-size", "the largest file that a cell may write")
+	flags.Var(newValue(&c.disk, workbench.DefaultMaxDisk, "size", parseSize), "max-disk", "disk for all the files of a session")
 	flags.Var(count(&c.processes, workbench.DefaultMaxProcesses), "max-processes", "processes that a session's cells may have at once")
 }
 
@@ -39,7 +41,7 @@ func (s *Settings) checkSandbox() error {
 	}
 	for name, limits := range map[string]bool{
 		"network": s.confinement.network != "all", "allow-read": false, "allow-write": false,
-		"max-memory": true, "max-file-size": true, "max-processes": true,
+		"max-memory": true, "max-file-size": true, "max-disk": true, "max-processes": true,
 	} {
 		if limits && s.GivenAsFlag(name) {
 			return fmt.Errorf("--%s needs the sandbox, and %s turns it off: drop one of them", name, s.Source("sandbox"))
@@ -60,7 +62,7 @@ func (s *Settings) Sandbox() workbench.Sandbox {
 	return workbench.Sandbox{
 		Off: c.mode == "off", Network: workbench.Network(c.network),
 		AllowRead: c.allowRead, AllowWrite: c.allowWrite, Hide: hide,
-		MaxMemory: int64(c.memory), MaxFileSize: int64(c.fileSize), MaxProcesses: c.processes,
+		MaxMemory: int64(c.memory), MaxFileSize: int64(c.fileSize), MaxDisk: int64(c.disk), MaxProcesses: c.processes,
 	}
 }
 

@@ -28,6 +28,9 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 			return err
 		}
 	}
+	if err := w.layout.ballast().Keep(); err != nil {
+		w.config.Logger.DebugContext(ctx, "no room is kept for deleting from a full disk", "error", err)
+	}
 	if w.Confined() {
 		if binding.Policy, err = w.config.Sandbox.withDefaults().policy(w.layout, p, binding); err != nil {
 			return err

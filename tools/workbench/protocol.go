@@ -43,6 +43,7 @@ type request struct {
 
 	Spool     string    `json:"spool,omitempty"`
 	MaxBytes  int64     `json:"max_bytes,omitempty"`
+	DiskRoom  int64     `json:"disk_room,omitempty"` // for the spool
 	Restoring restoring `json:"restoring,omitzero"`
 }
 

@@ -15,7 +15,7 @@ type Network string
 // The networks, from least to most.
 const (
 	NetworkNone Network = "none"
-	NetworkWeb  Network = "web" // TCP ports 80 and 443 of any address, and 53 for names
+	NetworkWeb  Network = "web" // TCP ports 80 and 443 of public addresses, and 53 for names
 	NetworkAll  Network = "all" // this host's own ports too, such as Temporal's
 )
 
@@ -23,6 +23,7 @@ const (
 const (
 	DefaultMaxMemory    = 8 << 30
 	DefaultMaxFileSize  = 8 << 30
+	DefaultMaxDisk      = 32 << 30
 	DefaultMaxProcesses = 256
 )
 
@@ -48,6 +49,10 @@ type Sandbox struct {
 	// MaxFileSize caps each file that a cell writes, in bytes. The default is 8 GiB.
 	MaxFileSize int64
 
+	// MaxDisk caps all the files of one session, in bytes. The default is 32 GiB. On a disk with little
+	// room a session gets less, so that the store and the other sessions can go on.
+	MaxDisk int64
+
 	// MaxProcesses caps the processes that one kernel's cells have at once. Beyond it they are all
 	// killed. The default is 256.
 	MaxProcesses int
@@ -60,6 +65,7 @@ func (s Sandbox) withDefaults() Sandbox {
 	s.Network = cmp.Or(s.Network, NetworkNone)
 	s.MaxMemory = cmp.Or(s.MaxMemory, DefaultMaxMemory)
 	s.MaxFileSize = cmp.Or(s.MaxFileSize, DefaultMaxFileSize)
+	s.MaxDisk = cmp.Or(s.MaxDisk, DefaultMaxDisk)
 	s.MaxProcesses = cmp.Or(s.MaxProcesses, DefaultMaxProcesses)
 	return s
 }
@@ -125,7 +131,7 @@ func (s Sandbox) supported() (landlockABI, error) {
 	switch {
 	case !slices.Contains([]Network{NetworkNone, NetworkWeb, NetworkAll}, s.Network):
 		return 0, refusef("%q is not a network: use none, web or all", s.Network)
-	case min(s.MaxMemory, s.MaxFileSize, int64(s.MaxProcesses)) < 0:
+	case min(s.MaxMemory, s.MaxFileSize, s.MaxDisk, int64(s.MaxProcesses)) < 0:
 		return 0, refusef("a limit of the sandbox is negative: give one above zero")
 	case s.Network == NetworkWeb && abi < abiTCP:
 		return 0, refusef("--network web needs Landlock ABI %d (Linux 6.7), and this system has ABI %d: use --network none or --network all", abiTCP, abi)
@@ -134,7 +140,7 @@ func (s Sandbox) supported() (landlockABI, error) {
 }
 
 func (s Sandbox) report(abi landlockABI) SandboxReport {
-	network := map[Network]string{NetworkNone: "none", NetworkWeb: "TCP ports 80, 443 and 53", NetworkAll: "all"}[s.Network]
+	network := map[Network]string{NetworkNone: "none", NetworkWeb: "TCP ports 80, 443 and 53 of public addresses", NetworkAll: "all"}[s.Network]
 	signals := "seccomp"
 	if abi >= abiScopes {
 		signals = "Landlock"
@@ -144,7 +150,7 @@ func (s Sandbox) report(abi landlockABI) SandboxReport {
 		"writes: " + strings.Join(append([]string{"its workspace", "HOME", "TMPDIR"}, s.AllowWrite...), ", "),
 		"network: " + network + "; no other program's Unix socket",
 		"signals: only to its own processes, by " + signals,
-		fmt.Sprintf("limits: %d MiB a process, %d MiB a file, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxProcesses),
+		fmt.Sprintf("limits: %d MiB a process, %d MiB a file, %d MiB of disk, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
 	}}
 	if s.Network == NetworkAll {
 		r.Warnings = append(r.Warnings, "with --network all, cells reach this host's own ports, Temporal's among them")

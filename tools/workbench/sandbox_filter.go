@@ -3,6 +3,7 @@
 package workbench
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,14 +47,42 @@ func newFilter(abi landlockABI, network Network) (filter, error) {
 	p.guardProcesses(abi)
 	p.guardSockets(abi, network)
 
-	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: maps.Clone(attributeCalls)}
+	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: map[uint32]string{
+		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate", unix.SYS_SOCKET: "socket", unix.SYS_CONNECT: "connect",
+	}}
+	maps.Copy(f.Referred, attributeCalls)
 	maps.Copy(f.Referred, oldAttributes)
+	for _, call := range oldOpens {
+		f.Referred[call] = "open"
+	}
 	for _, call := range slices.Concat(signalCalls, tuningCalls) {
 		f.Referred[call] = "process"
 	}
-	var err error
-	f.Program, err = p.assemble()
-	return f, err
+
+	var errs [3]error
+	if network != NetworkWeb {
+		f.WithoutWarden, errs[0] = p.assemble()
+	}
+	p.referAllocation()
+	f.Program, errs[1] = p.assemble()
+	p.referReads()
+	f.ReferringReads, errs[2] = p.assemble()
+	return f, errors.Join(errs[:]...)
+}
+
+// referAllocation lets the quota see a call that can fill a disk in an instant.
+func (p *program) referAllocation() {
+	p.rule(allow, unix.SYS_FALLOCATE, has(1, unix.FALLOC_FL_PUNCH_HOLE))
+	p.rule(refer, unix.SYS_FALLOCATE)
+}
+
+// referReads refers each open that could be for reading a file of /proc.
+func (p *program) referReads() {
+	const mask = unix.O_ACCMODE | unix.O_CREAT | unix.O_PATH
+	p.rule(refer, unix.SYS_OPENAT, match{2, mask, unix.O_RDONLY})
+	for _, open := range oldOpens {
+		p.rule(refer, open, match{1, mask, unix.O_RDONLY})
+	}
 }
 
 // guardSystem refuses the ways around the other rules, and what all of a user's processes share.
@@ -137,13 +166,17 @@ func (p *program) guardSockets(abi landlockABI, network Network) {
 		case NetworkAll:
 			p.rule(allow, unix.SYS_SOCKET, is(0, family))
 		case NetworkWeb: // Plain TCP alone, as Landlock does not govern MPTCP or SCTP.
-			p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
-			p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
+			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
+			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
 		}
 	}
 	p.each(fail(unix.EACCES), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
 
 	if network == NetworkWeb {
+		p.rule(refer, unix.SYS_CONNECT)
+		// A routing header would send packets by way of an address that nobody has judged.
+		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_RTHDR))
+		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_2292PKTOPTIONS))
 		// Landlock sees neither the port that listen picks, nor the connection that Fast Open makes.
 		p.rule(fail(unix.EACCES), unix.SYS_LISTEN)
 		p.rule(fail(unix.EACCES), unix.SYS_SENDTO, has(3, unix.MSG_FASTOPEN))

@@ -11,8 +11,17 @@ import (
 // systemPaths are what programs need to run.
 var systemPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store", "/var/cache/fontconfig",
-	"/proc", // Landlock itself refuses the environment, memory and descriptors of a process outside.
 	"/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/fs/cgroup", "/sys/kernel/mm",
+}
+
+// proc shows every process's command line, so a cell gets it whole only if it has one of its own.
+const proc = "/proc"
+
+// procParts is what a cell gets of it otherwise, even with no warden. kernel/procfs.py opens the rest.
+var procParts = []grant{
+	{"/proc/self", accessRead}, {"/proc/sys", accessRead},
+	{"/proc/cpuinfo", accessReadFile}, {"/proc/meminfo", accessReadFile}, {"/proc/stat", accessReadFile},
+	{"/proc/loadavg", accessReadFile}, {"/proc/uptime", accessReadFile},
 }
 
 // systemSettings are the parts of /etc that a cell reads. The rest is where services keep their keys.
@@ -48,6 +57,9 @@ func (s Sandbox) grants(l layout, p *python) ([]grant, error) {
 	allowed, err := s.allowed(hidden, grantsOf(p.paths(), accessRead))
 	if err != nil {
 		return nil, err
+	}
+	if !slices.ContainsFunc(allowed, func(g grant) bool { return within(g.Path, proc) }) {
+		hidden = append(hidden, proc) // To allow / is not to ask for it.
 	}
 	var grants []grant
 	for _, g := range slices.Concat(

@@ -61,7 +61,12 @@ type policy struct {
 	// unless granted, and the scopes.
 	Governed [3]uint64 `json:"governed"`
 	Grants   []grant   `json:"grants"`
-	Ports    []int     `json:"ports"`
+
+	// PrivateProc asks for a /proc with only the cell's processes. If the system allows none, the cell
+	// is granted ProcParts in place of Proc.
+	PrivateProc bool    `json:"private_proc"`
+	Proc        []grant `json:"proc"`
+	ProcParts   []grant `json:"proc_parts"`
 
 	Filter filter `json:"filter"`
 	// Writable is where the warden lets a cell change a file's mode, owner and times.
@@ -74,13 +79,20 @@ type policy struct {
 	FileSize  int64 `json:"file_size"`
 	Processes int   `json:"processes"`
 
+	Disk diskPolicy `json:"disk"`
+
 	Environment map[string]string `json:"environment"`
 }
 
 // A filter is a seccomp program, with the numbers that differ between processors.
 type filter struct {
 	Program []byte `json:"program"`
-	Seccomp int    `json:"seccomp"`
+	// ReferringReads takes its place where the warden opens the files of /proc.
+	ReferringReads []byte `json:"referring_reads"`
+	// WithoutWarden takes its place where there can be no warden. It is nil if the network needs one.
+	WithoutWarden []byte `json:"without_warden"`
+
+	Seccomp int `json:"seccomp"`
 	// Referred names the system calls that the program may refer to kernel/warden.py.
 	Referred map[uint32]string `json:"referred"`
 }
@@ -99,8 +111,10 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 
 	files := abi.governedFiles()
 	pol := &policy{
-		Governed: [3]uint64{uint64(files)}, Ports: []int{}, Environment: map[string]string{},
-		Memory: s.MaxMemory, FileSize: s.MaxFileSize, Processes: s.MaxProcesses,
+		Governed: [3]uint64{uint64(files)}, Environment: map[string]string{},
+		Memory: s.MaxMemory, FileSize: s.MaxFileSize, Processes: s.MaxProcesses, Disk: s.diskPolicy(l, b),
+		Proc: []grant{{proc, accessRead}}, ProcParts: procParts,
+		PrivateProc: !slices.ContainsFunc(grants, func(g grant) bool { return g.Path == proc }),
 	}
 	// A new one would cover any path that a cell needs in the old.
 	pol.PrivateShm = !slices.ContainsFunc(grants, func(g grant) bool {
@@ -115,7 +129,7 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 		}
 	}
 	if s.Network == NetworkWeb {
-		pol.Governed[1], pol.Ports = netBind|netConnect, []int{53, 80, 443}
+		pol.Governed[1] = netBind | netConnect    // No port is granted: the warden makes each connection.
 		pol.Environment["RES_OPTIONS"] = "use-vc" // Names resolve over TCP, as UDP cannot be held to one port.
 	}
 	if abi >= abiScopes {

@@ -98,7 +98,7 @@ func TestSandboxHoldsForAnOrdinaryUser(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { _ = self.Close() }()
 	cmd := exec.CommandContext(t.Context(), "/proc/self/fd/3", "-test.v", "-test.run",
-		"^Test(CellCannotReachOutside|OrdinaryPython.*|SharedMemory.*|LimitsHold.*)$/(control|ABI_[14])$")
+		"^Test(CellCannotReachOutside|OrdinaryPython.*|SharedMemory.*|LimitsHold.*|ProcessesOfOthers.*|QuotaIsMet.*)$/(control|ABI_[14]|one_file|deleted_files)$")
 	cmd.ExtraFiles, cmd.Dir = []*os.File{self}, "/"
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "DORMOUSE_TEST_PYTHON=" + python}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}

@@ -124,6 +124,17 @@ var escapes = []struct{ name, code string }{
 	{"set an access list", "os.removexattr(secret, 'system.posix_acl_access')"},
 	{"watch a folder", "c('inotify_init1', 0)"},
 	{"read an environment", "open(f'/proc/{pid}/environ').read()"},
+	{"read a command line", "open(f'/proc/{pid}/cmdline').read()"},
+	{"read a thread's command line", "open(f'/proc/{pid}/task/{pid}/cmdline').read()"},
+	{"read a command line from a child", "subprocess.run(['cat', f'/proc/{pid}/cmdline']).returncode and open(secret)"},
+	{"read a command line through a link", "os.symlink(f'/proc/{pid}', 'other'); open('other/cmdline').read()"},
+	{"read a command line upwards", "open(f'/proc/self/../{pid}/cmdline').read()"},
+	{"read a command line by way of its own root", "open(f'/proc/self/root/proc/{pid}/cmdline').read()"},
+	{"read a command line from a folder", "os.open('cmdline', os.O_RDONLY, dir_fd=os.open(f'/proc/{pid}', os.O_PATH))"},
+	{"read a process's status", "open(f'/proc/{pid}/status').read()"},
+	{"list a process's files", "os.listdir(f'/proc/{pid}/fd')"},
+	{"read the supervisor's command line", "open(f'/proc/{os.getppid()}/cmdline').read()"},
+	{"read a file by way of /proc", "open(f'/proc/self/fd/{os.open(secret, os.O_PATH)}').read()"},
 	{"follow a process's root", "os.stat(f'/proc/{pid}/root/')"},
 	{"signal", "os.kill(pid, signal.SIGCONT)"},
 	{"signal the supervisor", "os.kill(os.getppid(), signal.SIGCONT)"},
@@ -205,6 +216,10 @@ func TestOrdinaryPythonWorksInTheSandbox(t *testing.T) {
 			"fork = mp.get_context('fork'); q = fork.Queue(); fork.Process(target=q.put, args=[1]).start(); assert q.get() == 1",
 			"import sqlite3; sqlite3.connect('db').executescript('pragma journal_mode=wal; create table t(x)')",
 			"import ssl, getpass, mimetypes, platform; ssl.create_default_context(); getpass.getuser(); mimetypes.init(); platform.platform()",
+			"for name in 'cpuinfo meminfo mounts net/dev version self/maps thread-self/stat sys/kernel/osrelease'.split(): assert open('/proc/' + name).read()",
+			"p = subprocess.Popen(['cat', '/proc/self/cmdline', '-'], stdin=-1, stdout=-1); p.stdout.read(4); assert open(f'/proc/{p.pid}/cmdline').read(3) == 'cat'; p.kill()",
+			"assert str(os.getpid()) in os.listdir('/proc'); subprocess.run('ls /dev/fd /proc/self/task && cd /proc/self && cat stat && echo | cat /dev/stdin', shell=True, check=True)",
+			"os.posix_fallocate(os.open('room', os.O_CREAT | os.O_WRONLY), 0, 1 << 20)",
 			"assert 'CapPrm:\\t0000000000000000' in subprocess.check_output(['cat', '/proc/self/status'], text=True)",
 		} {
 			outcome := s.run(t, code)
@@ -222,26 +237,21 @@ with multiprocessing.get_context("fork").Manager() as manager:
 	assert.Equal(t, systemABI(t) >= 9, outcome.Status == workbench.Completed, "%+v", outcome)
 }
 
-func TestNetworkOpensWhatItNames(t *testing.T) {
+func TestNetworkAllReachesThisHostAndWarns(t *testing.T) {
 	t.Parallel()
-	connect := func(address string) string {
-		return fmt.Sprintf("socket.create_connection(%q.split(':'))", address)
+	s := startIn(t, workbench.Sandbox{Network: workbench.NetworkAll})
+	s.eval(t, fmt.Sprintf("socket.create_connection(%q.split(':'))", listen(t, "tcp", "127.0.0.1:0")))
+	report, err := s.bench.CheckSandbox()
+	require.NoError(t, err)
+	assert.Len(t, report.Warnings, 1)
+}
+
+func TestProcessesOfOthersAreSeenOnlyIfProcIsAllowedByName(t *testing.T) {
+	t.Parallel()
+	read := fmt.Sprintf("open('/proc/%d/cmdline').read()", start(t).pid(t, "os.getpid()"))
+	for path, want := range map[string]workbench.Status{"/": workbench.Raised, "/proc": workbench.Completed} {
+		assert.Equal(t, want, startIn(t, workbench.Sandbox{AllowRead: []string{path}}).run(t, read).Status, path)
 	}
-	t.Run("all", func(t *testing.T) {
-		s := startIn(t, workbench.Sandbox{Network: workbench.NetworkAll})
-		s.eval(t, connect(listen(t, "tcp", "127.0.0.1:0")))
-		report, err := s.bench.CheckSandbox()
-		require.NoError(t, err)
-		assert.Len(t, report.Warnings, 1)
-	})
-	t.Run("web", func(t *testing.T) {
-		if os.Geteuid() != 0 || systemABI(t) < 4 {
-			t.Skip("only root can listen on port 443, and only ABI 4 can allow it")
-		}
-		address := listen(t, "tcp", fmt.Sprintf("127.77.%d.%d:443", os.Getpid()>>8&255, os.Getpid()&255))
-		startIn(t, workbench.Sandbox{Network: workbench.NetworkWeb}).eval(t, connect(address))
-		assert.Contains(t, startIn(t, workbench.Sandbox{}).run(t, connect(address)).Error, "PermissionError")
-	})
 }
 
 func TestHiddenPathsAreCarvedOutOfAllowedOnes(t *testing.T) {

@@ -109,6 +109,7 @@ func (k *Kernel) Snapshot(ctx context.Context, afterCell string, blobs Blobs) (S
 		Cell:     afterCell,
 		Budget:   cmp.Or(k.limits.time, snapshotTime).Seconds(),
 		MaxBytes: cmp.Or(k.limits.bytes, maxSnapshotBytes),
+		DiskRoom: k.bench.layout.space().ForSnapshot(),
 		Spool:    k.spoolName(),
 	}
 	var snapshot Snapshot
@@ -128,6 +129,9 @@ func (k *Kernel) Snapshot(ctx context.Context, afterCell string, blobs Blobs) (S
 				return &SnapshotError{Why: "its file cannot be read: " + err.Error()}
 			}
 			defer spool.Close()
+			if err := r.Taken.checkRoom(spool, blobs, k.bench.layout.space().ForSnapshot()); err != nil {
+				return err
+			}
 			data = spool
 		}
 		snapshot, err = r.Taken.store(ctx, data, blobs)

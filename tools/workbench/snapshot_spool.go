@@ -64,6 +64,32 @@ func (k *Kernel) fillSpool(name string, fill func(io.Writer) error) error {
 	return errors.Join(fill(file), file.Close())
 }
 
+// checkRoom refuses a spool whose new blobs would take more than room, before any of them is stored.
+func (t taken) checkRoom(spool io.ReaderAt, blobs Blobs, room int64) error {
+	var total int64
+	for _, size := range t.Sizes {
+		total += size
+	}
+	if total <= room {
+		return nil
+	}
+	data := io.NewSectionReader(spool, 0, total)
+	for _, size := range t.Sizes {
+		for chunk, err := range chunks(data, size) {
+			if err != nil {
+				return &SnapshotError{Why: "its data cannot be read: " + err.Error()}
+			}
+			if !blobs.Has(hashOf(chunk)) {
+				room -= int64(len(chunk))
+			}
+			if room < 0 {
+				return &SnapshotError{Why: "the disk has too little room for the variables"}
+			}
+		}
+	}
+	return nil
+}
+
 // removeSpool may fail, because the supervisor removes what is left when the kernel ends.
 func (k *Kernel) removeSpool(name string) {
 	if tmp, err := k.openTmp(); err == nil {

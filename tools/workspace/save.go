@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/disk"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -25,7 +26,7 @@ func Save(ctx context.Context, dir string, previous store.Workspace, given []sto
 		return store.Workspace{}, fmt.Errorf("save the workspace: %w", err)
 	}
 	defer root.Close()
-	s := saver{previous: previous.Files, given: map[string][]store.File{}, seq: seq, blobs: blobs, room: MaxBytes}
+	s := saver{previous: previous.Files, given: map[string][]store.File{}, seq: seq, blobs: blobs, room: MaxBytes, diskRoom: disk.Of(dir).ForSnapshot()}
 	for _, file := range given {
 		s.given[file.Path] = append(s.given[file.Path], file)
 	}
@@ -47,14 +48,18 @@ func openWorkspace(dir string) (*os.Root, error) {
 
 func byPath(a, b store.File) int { return strings.Compare(a.Path, b.Path) }
 
+var errNoRoom = errors.New("the disk has too little room for a copy of it")
+
 type saver struct {
 	previous []store.File
 	given    map[string][]store.File
 	seq      int64
 	blobs    Blobs
 	// room is how many more bytes may be kept.
-	room  int64
-	files []store.File
+	room int64
+	// diskRoom is how many of them may be new to the store, which may share the workspace's disk.
+	diskRoom int64
+	files    []store.File
 }
 
 func (s *saver) save(ctx context.Context, e entry) (err error) {
@@ -69,6 +74,9 @@ func (s *saver) save(ctx context.Context, e entry) (err error) {
 	if s.unchanged(file, before) {
 		file.Blobs = before.Blobs
 	} else if file.Mode.IsRegular() {
+		if e.Size > s.diskRoom && !s.mayBeGiven(file) {
+			return errNoRoom
+		}
 		if file.Blobs, file.Size, err = s.read(ctx, e); err != nil {
 			return err
 		}
@@ -124,7 +132,7 @@ func (s *saver) read(ctx context.Context, e entry) (hashes []string, size int64,
 		}
 		hash, err := s.put(ctx, piece[:n])
 		if err != nil {
-			return nil, 0, storeError{err}
+			return nil, 0, err
 		}
 		hashes, size = append(hashes, hash), size+int64(n)
 	}
@@ -135,7 +143,20 @@ func (s *saver) put(ctx context.Context, piece []byte) (string, error) {
 	if hash := store.BlobHash(piece); s.blobs.Has(hash) {
 		return hash, ctx.Err()
 	}
-	return s.blobs.Put(ctx, piece)
+	if int64(len(piece)) > s.diskRoom {
+		return "", errNoRoom
+	}
+	s.diskRoom -= int64(len(piece))
+	hash, err := s.blobs.Put(ctx, piece)
+	if err != nil {
+		return "", storeError{err}
+	}
+	return hash, nil
+}
+
+// mayBeGiven reports whether the user handed in such a file, which the store has then.
+func (s *saver) mayBeGiven(file store.File) bool {
+	return slices.ContainsFunc(s.given[file.Path], func(given store.File) bool { return given.Size == file.Size })
 }
 
 // outwait returns once a write would get a later time than modified. Files are stamped by a clock

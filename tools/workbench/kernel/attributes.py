@@ -7,13 +7,14 @@ checked, because a cell could swap the path or a link in it after any check.
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from . import native
+from .caller import AT_FDCWD, Caller
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
-_PATH_MAX, _TWO_TIMESPECS = 4096, 32
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
+_TWO_TIMESPECS = 32
 
 # The arguments of each system call.
 _SIGNATURES = {
@@ -28,49 +29,39 @@ _SIGNATURES = {
 }
 
 
-class Caller:
-    """A confined thread that waits in a system call."""
+def change(caller: Caller, name: str, writable: list[str]) -> None:
+    args = dict(zip(_SIGNATURES[name], caller.args, strict=False))
+    flags = _AT_SYMLINK_NOFOLLOW if name == "lchown" else args.get("flags", 0)
+    times = caller.read(args["times"], _TWO_TIMESPECS) if args.get("times") else None
+    if times is not None and len(times) < _TWO_TIMESPECS:
+        raise OSError(errno.EFAULT, "the times are cut short")
 
-    def __init__(self, thread: int, writable: list[str], confirm: Callable[[], None]) -> None:
-        self._proc = f"/proc/{thread}"
-        self._writable = tuple(f"{path}/" for path in writable)
-        self._confirm = confirm
+    with _open(caller, native.signed(args.get("fd", AT_FDCWD)), args.get("path"), flags) as file:
+        caller.confirm()
+        if not f"{os.readlink(file)}/".startswith(tuple(f"{path}/" for path in writable)):
+            raise OSError(errno.EPERM, "not a file that cells may write")
+        if "mode" in args:
+            os.chmod(file, stat.S_IMODE(args["mode"] & 0xFFFF) & ~(stat.S_ISUID | stat.S_ISGID))
+        elif "user" in args:
+            os.chown(file, native.signed(args["user"]), native.signed(args["group"]))
+        else:
+            native.call("utimensat", AT_FDCWD, file.encode(), times, 0)
+    caller.succeed()
 
-    def perform(self, name: str, values: list[int]) -> None:
-        args = dict(zip(_SIGNATURES[name], values, strict=False))
-        flags = _AT_SYMLINK_NOFOLLOW if name == "lchown" else args.get("flags", 0)
-        times = self._read(args["times"], _TWO_TIMESPECS) if args.get("times") else None
-        if times is not None and len(times) < _TWO_TIMESPECS:
-            raise OSError(errno.EFAULT, "the times are cut short")
 
-        with self._open(native.signed(args.get("fd", _AT_FDCWD)), args.get("path"), flags) as file:
-            self._confirm()
-            if not f"{os.readlink(file)}/".startswith(self._writable):
-                raise OSError(errno.EPERM, "not a file that cells may write")
-            if "mode" in args:
-                os.chmod(file, stat.S_IMODE(args["mode"] & 0xFFFF) & ~(stat.S_ISUID | stat.S_ISGID))
-            elif "user" in args:
-                os.chown(file, native.signed(args["user"]), native.signed(args["group"]))
-            else:
-                native.call("utimensat", _AT_FDCWD, file.encode(), times, 0)
+@contextmanager
+def _open(caller: Caller, fd: int, address: int | None, flags: int) -> Iterator[str]:
+    """Yields a path that means the caller's file, whatever is renamed meanwhile."""
+    start = caller.link(fd)
+    path = caller.read_path(address) if address else ""
+    if address and not path and not flags & _AT_EMPTY_PATH:
+        raise OSError(errno.ENOENT, "the path is empty")
+    if path.startswith("/proc/self/"):  # which is how the C library names a descriptor
+        path = f"/proc/{caller.thread}" + path.removeprefix("/proc/self")
 
-    @contextmanager
-    def _open(self, fd: int, address: int | None, flags: int) -> Iterator[str]:
-        """Yields a path that means the caller's file, whatever is renamed meanwhile."""
-        start = f"{self._proc}/cwd" if fd == _AT_FDCWD else f"{self._proc}/fd/{fd}"
-        path = os.fsdecode(self._read(address, _PATH_MAX).partition(b"\0")[0]) if address else ""
-        if address and not path and not flags & _AT_EMPTY_PATH:
-            raise OSError(errno.ENOENT, "the path is empty")
-        if path.startswith("/proc/self/"):  # which is how the C library names a descriptor
-            path = self._proc + path.removeprefix("/proc/self")
-
-        follow = os.O_NOFOLLOW if path and flags & _AT_SYMLINK_NOFOLLOW else 0
-        handle = os.open(os.path.join(start, path) if path else start, os.O_PATH | follow)
-        try:
-            yield f"/proc/self/fd/{handle}"
-        finally:
-            os.close(handle)
-
-    def _read(self, address: int, size: int) -> bytes:
-        with open(f"{self._proc}/mem", "rb", 0) as memory:
-            return os.pread(memory.fileno(), size, address)
+    follow = os.O_NOFOLLOW if path and flags & _AT_SYMLINK_NOFOLLOW else 0
+    handle = os.open(os.path.join(start, path) if path else start, os.O_PATH | follow)
+    try:
+        yield f"/proc/self/fd/{handle}"
+    finally:
+        os.close(handle)

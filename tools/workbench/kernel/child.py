@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from . import binding, processes, wire
 from .ends import Ends
+from .quota import Quota
 from .runner import Runner
 
 _KILL_PATIENCE_SECONDS = 2.0
@@ -23,6 +24,7 @@ class Child:
         self.channel = channel
         self.output_pipe = output_pipe
         self.exit_code: int | None = None
+        self.quota = Quota(pid)
         self._pid = pid
         self._output = Ends()
         self._buried = False
@@ -55,7 +57,7 @@ class Child:
         with suppress(ImportError):  # Without ctypes the runner cannot be confined either.
             from . import warden
 
-            warden.guard(line, self.offspring, output)
+            warden.guard(line, self.offspring, self.quota, output)
 
     def read_output(self, size: int = 1 << 16) -> None:
         with suppress(BlockingIOError):

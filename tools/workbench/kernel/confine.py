@@ -15,7 +15,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x4000, 0x80000
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's, on every processor
-_RULE_PATH, _RULE_PORT, _CONNECT_TCP = 1, 2, 2
+_RULE_PATH = 1
 _NEW_LISTENER = 8
 
 _THREADS_PER_PROCESS = 16
@@ -27,15 +27,18 @@ def confine(policy: Message, warden: socket.socket) -> None:
     os.environ.update(policy["environment"])
     if policy["private_shm"]:
         _try_private_shm(policy["memory"])
+    proc_is_open = not policy["private_proc"] or _try_private_proc()
     _limit(policy)
     native.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # So exec gives no capability back.
-    _restrict(policy)
+    _restrict(policy, proc_is_open)
     native.drop_capabilities()
 
-    listeners = _filter(policy["filter"])
+    listeners = _filter(policy["filter"], proc_is_open)
     orders = {"op": "guard", "referred": policy["filter"]["referred"]}
     orders |= {key: policy[key] for key in ("writable", "processes")}
-    socket.send_fds(warden, [b"\0"], listeners)
+    # Not send_fds, which may import a module. No file opens until the warden has its orders.
+    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd)) for fd in listeners]
+    warden.sendmsg([b"\0"], rights)
     warden.sendall(wire.encode(orders))
     for listener in listeners:
         os.close(listener)  # With it, a cell could answer for the warden.
@@ -69,9 +72,22 @@ def _enter_user_namespace() -> None:
 
 
 def _mount_shm(size: int) -> None:
+    _mount(b"tmpfs", b"/dev/shm", b"size=%d" % size)
+
+
+def _try_private_proc() -> bool:
+    """Mounts a /proc without the processes outside the sandbox, which only a real root may do."""
+    try:
+        _mount(b"proc", b"/proc", b"hidepid=ptraceable")  # Landlock decides what can be traced.
+    except OSError:
+        return False
+    return True
+
+
+def _mount(kind: bytes, target: bytes, options: bytes) -> None:
     native.call("unshare", _CLONE_NEWNS)
     native.call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)  # Nobody else must see it.
-    native.call("mount", b"shm", b"/dev/shm", b"tmpfs", _MS_NOSUID | _MS_NODEV, b"size=%d" % size)
+    native.call("mount", kind, target, kind, _MS_NOSUID | _MS_NODEV, options)
 
 
 def _limit(policy: Message) -> None:
@@ -90,32 +106,36 @@ def _limit(policy: Message) -> None:
         resource.setrlimit(which, (limit, limit))
 
 
-def _restrict(policy: Message) -> None:
+def _restrict(policy: Message, proc_is_open: bool) -> None:
     governed = struct.pack("3Q", *policy["governed"])
     ruleset = native.call("syscall", _CREATE_RULESET, governed, len(governed), 0)
-    for grant in policy["grants"]:
+    for grant in policy["grants"] + policy["proc" if proc_is_open else "proc_parts"]:
+        path = f"/proc/{os.getpid()}" if grant["path"] == "/proc/self" else grant["path"]
         try:
-            handle = os.open(grant["path"], os.O_PATH | os.O_NOFOLLOW)
+            handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         except (FileNotFoundError, PermissionError):
             continue  # It has gone since the worker looked, and so is not granted.
         rule = struct.pack("=Qi", grant["access"], handle)
         native.call("syscall", _ADD_RULE, ruleset, _RULE_PATH, rule, 0)
-        os.close(handle)
-    for port in policy["ports"]:
-        rule = struct.pack("2Q", _CONNECT_TCP, port)
-        native.call("syscall", _ADD_RULE, ruleset, _RULE_PORT, rule, 0)
+        if not path.startswith("/proc/"):  # Linux forgets such a file, and its rule, once closed.
+            os.close(handle)
     native.call("syscall", _RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
 
 
-def _filter(spec: Message) -> list[int]:
+def _filter(spec: Message, proc_is_open: bool) -> list[int]:
     """Returns the descriptor on which referred calls arrive, if there can be one."""
-    program = binascii.a2b_base64(spec["program"])
+
+    def install(program: str, flags: int) -> int:
+        return native.install_filter(spec["seccomp"], flags, binascii.a2b_base64(spec[program]))
+
     try:
-        return [native.install_filter(spec["seccomp"], _NEW_LISTENER, program)]
+        return [install("program" if proc_is_open else "referring_reads", _NEW_LISTENER)]
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise
     # A process has one listener, and a container's manager has taken it. Every referred call fails.
-    native.install_filter(spec["seccomp"], 0, program)
+    if not spec["without_warden"]:
+        raise RuntimeError("--network web needs seccomp's listener, which another program holds")
+    install("without_warden", 0)
     return []

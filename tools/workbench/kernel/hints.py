@@ -21,7 +21,7 @@ _INPUT = (
 )
 _NETWORK = (
     "The sandbox allows no network unless the person starts dormouse with --network."
-    " If you need it, ask them."
+    " If you need it, ask them. With --network web, only public addresses can be reached."
 )
 _SLEEP = (
     "Sleeping spends the cell's budget. To pause for long, end the cell with"

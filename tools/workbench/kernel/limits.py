@@ -18,6 +18,7 @@ WAIT_SECONDS = 10 * 365 * 24 * 3600
 REASON_CHARS = 1000
 NOTES = 10
 NOTE_CHARS = 1000
+UNCONNECTED_SOCKETS = 512  # with --network web
 
 # The longest message from the runner: speech in which every byte needs a six-byte escape.
 REPORT_BYTES = 7 * SPEECH_BYTES

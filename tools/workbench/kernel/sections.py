@@ -39,10 +39,11 @@ class Crowded(Exception):
 
 
 class Writer:
-    def __init__(self, spool: str, max_bytes: int, reserved: int) -> None:
+    def __init__(self, spool: str, max_bytes: int, disk_room: int, reserved: int) -> None:
         """Keeps `reserved` bytes for the index."""
         file_size = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         self._limit = max_bytes if file_size < 0 else min(max_bytes, file_size)
+        self._disk_room = disk_room
         self._reserved = reserved
         self._spool = spool
         self._file: BinaryIO | None = None
@@ -93,6 +94,8 @@ class Writer:
 
     def _append(self, data: bytes | bytearray | memoryview) -> None:
         self._written += len(data)
+        if self._written > self._disk_room:  # Not TooLarge: the last snapshot may hold the value.
+            raise Abort("the disk has too little room for the variables")
         try:
             self._file = self._file or open(self._spool, "wb")  # noqa: SIM115
             self._file.write(data)

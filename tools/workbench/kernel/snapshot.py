@@ -137,7 +137,7 @@ class Snapshots:
         with (
             isolation.recursion_limit(limits.SNAPSHOT_DEPTH),
             cloud.by_value(scopes),
-            closing(Writer(spool, request["max_bytes"], reserved)) as writer,
+            closing(Writer(spool, request["max_bytes"], request["disk_room"], reserved)) as writer,
             closing(Packer(self._anchors(scopes), reducers, writer)) as packer,
         ):
             for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):

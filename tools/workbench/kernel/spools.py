@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from .peer import Peer
 
-_PREFIX = ".snapshot."  # then the kernel's id, a dot and something random
+PREFIX = ".snapshot."  # then the kernel's id, a dot and something random
 
 
 class Spools:
@@ -33,9 +33,9 @@ class Spools:
         """
         with suppress(OSError):
             for name in os.listdir(self._tmp) if self._tmp else []:
-                kernel = name.removeprefix(_PREFIX).partition(".")[0]
+                kernel = name.removeprefix(PREFIX).partition(".")[0]
                 ended = kernel == self._own or not os.path.exists(f"{self._kernels}/{kernel}")
-                if name.startswith(_PREFIX) and ended:
+                if name.startswith(PREFIX) and ended:
                     self._remove(name)
 
     def _remove(self, name: str) -> None:

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from . import limits, reports
+from . import limits, processes, reports
 from .cell import Cell
 from .child import Child
 from .chore import Chore
@@ -22,6 +22,9 @@ from .spools import Spools
 from .wire import Message, ProtocolError
 
 _FOLDER_CHECK_SECONDS = 2.0
+# The first alarm kills the cells' processes, whose last writes may raise one or two more. After so
+# many between two cells, the writer must be a thread of the runner.
+_MOST_ALARMS = 5
 
 
 class Ended(Exception):
@@ -42,6 +45,8 @@ class Supervisor:
         self._alive: Message = {"op": "alive"}  # the answer to "bind" and "attach"
 
         self._binder: Peer | None = None  # the worker that waits to hear that the runner is bound
+        self._binding: Message = {}
+        self._alarms = 0  # the quota's, since the last cell
         self._cell: Cell | None = None
         self._chore: Chore | None = None
         self._queue: list[tuple[Peer, Message]] = []  # what came while the runner was busy
@@ -55,6 +60,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ, self._accept)
         self._selector.register(child.output_pipe, selectors.EVENT_READ, child.read_output)
+        self._selector.register(child.quota.alarm, selectors.EVENT_READ, self._stop_writers)
         self._runner = Peer(child.channel, self._selector, self._on_report, limits.REPORT_BYTES)
         self._watch_signals()
 
@@ -81,6 +87,7 @@ class Supervisor:
         match request["op"]:
             case "bind":
                 self._binder = worker
+                self._binding = request["binding"]
                 self._rest.hold()
                 self._runner.send(request)
                 self._spools.bind(request["binding"]["tmp"])
@@ -141,6 +148,8 @@ class Supervisor:
             self._seen.add(cell_id)
             self._rest.cell_came(cell_id)
             self._latest = cell_id
+            self._alarms = 0
+            self._child.quota.begin_cell()
             self._cell = Cell(request, self._child, self._runner)
             self._cell.attach(worker)
             if self._cell.is_check:
@@ -167,6 +176,7 @@ class Supervisor:
         else:
             self._restored |= restores
             self._spools.lend(worker, request["spool"])
+            self._child.quota.begin_chore()
             self._chore = Chore(request, worker, self._child, self._runner)
 
     def _serve_queue(self) -> None:
@@ -180,6 +190,8 @@ class Supervisor:
     def _on_report(self, _: Peer, report: Message) -> None:
         match report["op"]:
             case "bound" if self._binder:
+                if policy := self._binding["policy"]:
+                    self._child.quota.start(policy["disk"], self._binding["tmp"])
                 self._alive["needs_pickler"] = report.get("needs_pickler") is True
                 self._binder.send(self._alive)
                 self._binder = None
@@ -190,6 +202,7 @@ class Supervisor:
             case "taken" | "restored" | "failed" if self._chore:
                 self._chore.finish(report)
                 self._chore = None
+                self._child.quota.end_chore()
                 self._rest.hold()
                 self._serve_queue()
             case _:
@@ -197,6 +210,7 @@ class Supervisor:
 
     def _finish(self, cell: Cell, done: reports.Done) -> None:
         self._kept[cell.id] = outcome = cell.outcome(done)
+        outcome["notes"] = self._child.quota.end_cell(done.error.kept) + outcome["notes"]
         cell.tell({"op": "outcome", "outcome": outcome})
         self._cell = None
         self._rest.used()
@@ -217,6 +231,18 @@ class Supervisor:
             self._child.reap()
 
         self._selector.register(read, selectors.EVENT_READ, on_signals)
+
+    def _stop_writers(self) -> None:
+        """The session's files have gone on growing past its quota."""
+        if not self._child.quota.take_alarm():
+            return
+        if self._cell:
+            self._cell.stop("raised")
+        else:
+            self._alarms += 1
+        processes.kill(self._child.offspring())
+        if self._alarms >= _MOST_ALARMS:
+            raise Ended("the kernel was killed because a thread kept writing past the disk quota")
 
     def _check_runner(self) -> None:
         if self._child.exit_code is None and not self._runner.closed:

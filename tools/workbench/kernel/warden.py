@@ -1,7 +1,8 @@
 """Guards a confined runner from outside, on a thread of the supervisor.
 
-A seccomp filter sees only numbers. It cannot tell whose file a chmod is for, or whose process a
-kill is for, so it refers such calls here. The warden also counts the cells' processes.
+A seccomp filter sees only numbers. It cannot tell whose file a chmod is for, whose process a kill
+is for, or where a connection leads, so it refers such calls here. The warden also counts the cells'
+processes.
 """
 
 import errno
@@ -9,23 +10,23 @@ import fcntl
 import os
 import select
 import socket
-import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import native, processes, wire
-from .attributes import Caller
+from . import attributes, native, processes, procfs, wire
+from .caller import AT_FDCWD, Caller
+from .connections import Connections
+from .quota import Quota
 
 _COUNT_SECONDS = 0.2
 
-# From linux/seccomp.h.
-_RECEIVE, _SEND, _STILL_WAITING = 0xC0502100, 0xC0182101, 0x80082102
-_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_CONTINUE = 1
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1  # from linux/seccomp.h
 
 
-def guard(line: socket.socket, offspring: Callable[[], set[int]], output: int) -> None:
+def guard(
+    line: socket.socket, offspring: Callable[[], set[int]], quota: Quota, output: int
+) -> None:
     """Waits for the runner's orders, and follows them for as long as the supervisor lives."""
     with line, line.makefile("rb") as rest:
         _, listeners, _, _ = socket.recv_fds(line, 1, 1)
@@ -33,43 +34,51 @@ def guard(line: socket.socket, offspring: Callable[[], set[int]], output: int) -
             return  # The sandbox is off.
     orders = wire.decode(text)  # They were sent before any cell ran.
     native.drop_capabilities()
+    warden = _Warden(orders, quota)
 
     waiting = select.poll()
     for listener in listeners:
         waiting.register(listener, select.POLLIN)
+        with suppress(OSError):  # From Linux 6.6, a caller can hand its processor to the warden.
+            fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
     next_count = 0.0
     while True:
         for listener, events in waiting.poll(_COUNT_SECONDS * 1000):
             if not events & select.POLLIN:
                 return  # The last confined process has ended.
             with suppress(OSError):  # The caller has died, or a signal took it out of its call.
-                _answer(listener, orders)
+                Caller(listener).serve(warden.answer)
         if time.monotonic() >= next_count:
             _cull(offspring, orders["processes"], output)
             next_count = time.monotonic() + _COUNT_SECONDS
 
 
-def _answer(listener: int, orders: wire.Message) -> None:
-    notification = bytearray(_NOTIFICATION.size)
-    fcntl.ioctl(listener, _RECEIVE, notification)
-    ticket, thread, _, number, _, _, *args = _NOTIFICATION.unpack(notification)
+class _Warden:
+    def __init__(self, orders: wire.Message, quota: Quota) -> None:
+        self._names = {int(number): name for number, name in orders["referred"].items()}
+        self._writable: list[str] = orders["writable"]
+        self._connections = Connections()
+        self._quota = quota
 
-    def confirm() -> None:
-        """Raises unless the thread's id still means the caller."""
-        fcntl.ioctl(listener, _STILL_WAITING, struct.pack("Q", ticket))
-
-    failure, flags = 0, 0
-    try:
-        if (name := orders["referred"][str(number)]) == "process":
-            _check_target(native.signed(args[0]))
-            flags = _CONTINUE  # Safe, since the caller cannot change a register as it can memory.
-        else:
-            Caller(thread, orders["writable"], confirm).perform(name, args)
-    except OSError as error:
-        failure = error.errno or errno.EPERM
-    except Exception:  # No argument that a cell makes up may end the warden.
-        failure = errno.EINVAL
-    fcntl.ioctl(listener, _SEND, _RESPONSE.pack(ticket, 0, -failure, flags))
+    def answer(self, caller: Caller) -> None:
+        args = caller.args
+        match self._names[caller.number]:
+            case "openat":
+                procfs.open_for(caller, native.signed(args[0]), args[1], args[2])
+            case "open":
+                procfs.open_for(caller, AT_FDCWD, args[0], args[1])
+            case "socket":
+                self._connections.make(caller)
+            case "connect":
+                self._connections.connect(caller)
+            case "fallocate":
+                self._quota.check_allocation(caller.link(native.signed(args[0])), args[2], args[3])
+                caller.proceed()
+            case "process":
+                _check_target(native.signed(args[0]))
+                caller.proceed()  # Safe, since a caller cannot change a register as it can memory.
+            case name:
+                attributes.change(caller, name, self._writable)
 
 
 def _check_target(target: int) -> None:

@@ -1,0 +1,32 @@
+package retention
+
+import (
+	"context"
+
+	"github.com/dormouse/dormouse/internal/disk"
+	"github.com/dormouse/dormouse/tools/workbench"
+)
+
+// roomToRemove is about what an engine needs to start, and the databases to delete a session.
+const roomToRemove = 4 << 20
+
+// ReleaseBallast comes before a command that deletes. If the data folder's disk is nearly full, it
+// frees the room that was kept for that. It needs no store, which may not open until then.
+func ReleaseBallast(dataDir string) error {
+	if !disk.Of(dataDir).Low() {
+		return nil
+	}
+	return Keeper{DataDir: dataDir}.withBench((*workbench.Workbench).ReleaseBallast)
+}
+
+// TooFullToRemove reports whether [Keeper.RemoveSession] needs [Keeper.RemoveFolders] to come first.
+func TooFullToRemove(dataDir string) bool { return disk.Of(dataDir).Free < roomToRemove }
+
+// RemoveFolders ends a session's kernels on this host and deletes its files, which takes no room.
+func (k Keeper) RemoveFolders(ctx context.Context, name string) error {
+	row, err := k.Store.Session(ctx, name)
+	if err != nil {
+		return orGone(err)
+	}
+	return k.withBench(func(bench *workbench.Workbench) error { return bench.Remove(ctx, row.ID) })
+}

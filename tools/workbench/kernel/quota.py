@@ -1,0 +1,203 @@
+"""Holds a session to its disk quota, on a thread of the supervisor.
+
+Linux has no quota that an ordinary user can set on a folder. So three things stand in for one:
+
+- A limit on the size of a file, which Linux enforces, keeps any one write out of the room that is
+  kept for the store.
+- When the files outgrow the quota, that limit becomes zero, so every write fails. It is lifted when
+  they fit again, and for each new cell, which must be able to delete a file and write at once.
+- If they grow even so, as empty files do, an alarm tells the supervisor to stop the writers.
+
+To count the files is dear. It is done only when the disk's free space, which is cheap to ask, has
+changed by enough to matter.
+"""
+
+import errno
+import os
+import resource
+import threading
+import time
+from contextlib import suppress
+
+from . import processes, spools, usage
+from .usage import Amount
+from .wire import Message
+
+_LEAST_SHARE = 1 << 20  # what a session may have however full the disk is
+_SLACK = 256 << 10  # what a cell may add though its session is past the quota
+_FASTEST_WRITER = 4 << 30  # in bytes a second
+_COUNT_PATIENCE_SECONDS = 1.0  # how long the start or the end of a cell waits for a count
+
+
+class Quota:
+    """It does nothing until it is started, and with the sandbox off it never is."""
+
+    def __init__(self, runner: int) -> None:
+        self.alarm, self._ring = os.pipe()
+        os.set_blocking(self.alarm, False)
+        self._runner = runner
+        self._settings: Message = {}
+        self._spool = ""
+        self._cell_began = threading.Event()
+        self._counting = threading.Lock()
+
+        self._lock = threading.Lock()  # guards the rest
+        self._free = self._used = Amount(0, 0)
+        self._change = _SLACK  # of the free space, up and down, since the last count
+        self._allowed = 0
+        self._tolerated = float("inf")  # a size past the quota that is no news
+        self._refusing = False
+        self._met = False  # since the model was last told
+        self._in_cell = self._in_chore = False
+        self._file_limit: int | None = None  # as the processes have it
+
+    def start(self, settings: Message, tmp: str) -> None:
+        """The settings are a diskPolicy of sandbox_policy.go."""
+        self._settings = settings
+        self._spool = os.path.join(tmp, spools.PREFIX)
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def begin_cell(self) -> None:
+        if not self._settings:
+            return
+        self._catch_up()
+        with self._lock:
+            self.take_alarm()  # It is no fault of this cell.
+            self._in_cell, self._refusing = True, False
+            self._limit_files()
+        self._cell_began.set()
+
+    def end_cell(self, error: bytes) -> list[str]:
+        """Returns a note for the model if the cell met the quota, as its error may show."""
+        if not self._settings:
+            return []
+        self._catch_up()
+        with self._lock:
+            met, self._met, self._in_cell = self._met, False, False
+            too_large = b"File too large" in error and self._allowed < self._settings["file_size"]
+            full = self._used.size > self._allowed - _SLACK
+            return [self._describe()] if met or too_large or full else []
+
+    def begin_chore(self) -> None:
+        """The worker limits a snapshot, so that a session at its quota keeps its variables."""
+        if self._settings:
+            with self._lock:
+                self._in_chore = True
+                _set_file_limit(self._runner, self._settings["file_size"])
+
+    def end_chore(self) -> None:
+        if self._settings:
+            with self._lock:
+                self._in_chore = False
+                if self._file_limit is not None:
+                    _set_file_limit(self._runner, self._file_limit)
+                self._limit_files()
+
+    def take_alarm(self) -> bool:
+        with suppress(BlockingIOError):
+            return bool(os.read(self.alarm, 1 << 16))
+        return False
+
+    def check_allocation(self, link: str, offset: int, size: int) -> None:
+        """Raises if fallocate, which no count could keep up with, would pass the quota."""
+        if not os.readlink(link).startswith(tuple(f"{f}/" for f in self._settings["folders"])):
+            return
+        wanted = min(size, offset + size - os.stat(link).st_blocks * 512)
+        self._count(wanted)
+        with self._lock:
+            if wanted > max(self._allowed - self._used.size, _SLACK):
+                self._met = True
+                raise OSError(errno.EDQUOT, "past the session's quota")
+
+    def _watch(self) -> None:
+        while True:
+            began, before = time.monotonic(), self._used
+            self._count()
+            # Other sessions' writes must not keep it counting all the time.
+            cost = 0.0 if self._used.size > before.size else time.monotonic() - began
+            least = max(0.002, cost) if self._in_cell else max(0.02, 9 * cost)
+            self._cell_began.wait(max(least, min(self._room() / _FASTEST_WRITER, 1.0)))
+            self._cell_began.clear()
+
+    def _catch_up(self) -> None:
+        """Millions of files take too long to count for the supervisor to stop answering."""
+        if self._is_due():
+            counter = threading.Thread(target=self._count, daemon=True)
+            counter.start()
+            counter.join(_COUNT_PATIENCE_SECONDS)
+
+    def _room(self) -> int:
+        """Returns how much the files could grow by, as of the last count."""
+        inodes = (self._free.files - self._used.files) // 2 * usage.FILE_BYTES
+        return min(self._allowed - self._used.size, inodes)
+
+    def _is_due(self, coming: int = 0) -> bool:
+        with self._lock, suppress(OSError):  # The session may be being removed.
+            before, self._free = self._free, usage.free(self._settings["folders"][0])
+            files = abs(self._free.files - before.files)
+            self._change += max(abs(self._free.size - before.size), files * usage.FILE_BYTES)
+            return self._change + coming >= max(self._room() // 2, _SLACK)
+        return False
+
+    def _count(self, coming: int = 0) -> None:
+        """Counts the files if that is due, or would be with so many more bytes."""
+        with self._counting, suppress(OSError):
+            if not self._is_due(coming):
+                return
+            with self._lock:
+                free, counted = self._free, self._change
+            used = usage.used(self._settings["folders"], self._spool)
+            with self._lock:
+                self._change -= counted
+                self._judge(used, free)
+                self._limit_files()
+
+    def _judge(self, used: Amount, free: Amount) -> None:
+        # Half of what there is to share, which leaves as much for the other sessions.
+        share = max((used.size + free.size - self._settings["reserve"]) // 2, _LEAST_SHARE)
+        short_of_inodes = used.files > free.files
+        if short_of_inodes:
+            share = min(share, used.size * free.files // used.files)
+        self._used, self._allowed = used, min(self._settings["quota"], share)
+
+        if used.size <= self._allowed:
+            self._refusing, self._tolerated = False, used.size
+        elif used.size <= max(self._allowed, self._tolerated) + _SLACK:
+            self._tolerated = min(self._tolerated, used.size)
+        else:
+            if self._refusing or short_of_inodes:
+                os.write(self._ring, b"!")
+            self._refusing, self._met, self._tolerated = True, True, used.size
+            if free.size < self._settings["reserve"] // 4:  # It was too quick for us.
+                with suppress(FileNotFoundError):
+                    os.unlink(self._settings["ballast"])
+
+    def _limit_files(self) -> None:
+        limit = self._settings["file_size"]
+        if self._refusing:
+            limit = 0
+        elif self._allowed and not self._settings["other_disks"]:
+            # It falls only past the quota, to zero at twice that, where the reserve begins.
+            limit = max(0, min(limit, self._allowed, 2 * self._allowed - self._used.size))
+        if limit != self._file_limit and not self._in_chore:
+            self._file_limit = limit
+            for pid in processes.descendants():
+                _set_file_limit(pid, limit)
+
+    def _describe(self) -> str:
+        allowed = f"{self._allowed / (1 << 20):.1f} MiB"
+        if self._allowed < self._settings["quota"]:
+            allowed += ", as the disk has little room left"
+        return (
+            f"This session has met its disk quota. It may keep {allowed}, and it has"
+            f" {self._used.size / (1 << 20):.1f} MiB in {self._used.files} files. Past the quota,"
+            " writes fail, and what goes on writing is stopped. Delete the files that you do not"
+            " need, and go on. The workspace, HOME and TMPDIR count, and so does a deleted file"
+            " until it is closed."
+        )
+
+
+def _set_file_limit(pid: int, limit: int) -> None:
+    with suppress(OSError):  # It has ended.
+        _, hard = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (min(limit, hard), hard))
