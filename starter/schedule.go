@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,11 +14,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 )
 
-const (
-	maxEvery     = api.Duration(365 * 24 * time.Hour)
-	maxCronBytes = 1 << 10
-	cronMend     = `write minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`
-)
+const maxEvery = api.Duration(365 * 24 * time.Hour)
 
 var scheduleID = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
 
@@ -28,7 +25,8 @@ type Schedule struct {
 	Session string `json:"session"`
 	// Every is a whole number of seconds, from 1s to 365d. It counts from when the schedule is added.
 	Every api.Duration `json:"every,omitempty"`
-	// Cron has five fields, or is a word such as "@daily".
+	// Cron has five fields, or is a word such as "@daily". Several such lines, separated by semicolons,
+	// fire at the times of each.
 	Cron string `json:"cron,omitempty"`
 	// Zone is the IANA name of the time zone that Cron is read in. It defaults to this machine's.
 	Zone string `json:"tz,omitempty"`
@@ -41,8 +39,7 @@ type Schedule struct {
 	Paused bool        `json:"paused,omitempty"`
 }
 
-// Check returns an [ErrInvalid] for what can be seen to be wrong without asking Temporal, which
-// alone reads the values in Cron.
+// Check returns an [ErrInvalid] for what can be seen to be wrong without asking Temporal.
 func (s Schedule) Check() error {
 	if err := CheckName(s.Session); err != nil {
 		return err
@@ -66,17 +63,16 @@ func (s Schedule) Check() error {
 }
 
 func (s Schedule) checkCron() error {
-	line, _, _ := strings.Cut(strings.TrimSpace(s.Cron), "#")
-	switch fields := len(strings.Fields(line)); {
-	case len(s.Cron) > maxCronBytes:
-		return refusef("cron: want at most %d bytes", maxCronBytes)
-	case strings.Contains(line, "TZ="):
-		return refusef("cron: it names a zone: give that as tz instead")
-	case strings.HasPrefix(line, "@every"):
-		return refusef("cron: @every is an interval: give that as every instead")
-	case (fields < 5 || fields > 7) && (fields != 1 || line[0] != '@'):
-		return refusef("cron: got %.60q: %s", s.Cron, cronMend)
-	case s.Zone != "" && !isZone(s.Zone):
+	lines, err := parseCron(s.Cron)
+	if err != nil {
+		return refusef("cron: %v", err)
+	}
+	for _, line := range lines {
+		if line.ambiguity != nil {
+			return refusef("cron: got %.60q: %v", s.Cron, line.ambiguity)
+		}
+	}
+	if s.Zone != "" && !isZone(s.Zone) {
 		return refusef("tz: got %.60q, want an IANA name, such as Europe/Berlin or UTC", s.Zone)
 	}
 	return nil
@@ -107,13 +103,36 @@ func (s Schedule) input() api.WakeInput {
 	return api.WakeInput{Session: s.Session, Text: s.Text, Turn: s.Turn}
 }
 
-func (s Schedule) spec(now time.Time) client.ScheduleSpec {
-	if s.Cron != "" {
-		return client.ScheduleSpec{CronExpressions: []string{s.Cron}, TimeZoneName: s.Zone}
+func (s Schedule) spec(now time.Time) (client.ScheduleSpec, error) {
+	if s.Cron == "" {
+		// Temporal counts intervals from 1970, so that every hourly schedule would fire at once.
+		every := time.Duration(s.Every)
+		return client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every, Offset: time.Duration(now.Unix()) * time.Second % every}}}, nil
 	}
-	// Temporal counts intervals from 1970, so that every hourly schedule would fire at once.
-	every := time.Duration(s.Every)
-	return client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: every, Offset: time.Duration(now.Unix()) * time.Second % every}}}
+	lines, err := parseCron(s.Cron)
+	if err != nil {
+		return client.ScheduleSpec{}, err
+	}
+	zone, err := time.LoadLocation(s.Zone)
+	if err != nil {
+		return client.ScheduleSpec{}, err
+	}
+	return cronSpec(lines, zone), nil
+}
+
+// memo is for the schedule's action. It holds what cannot be read back from spec.
+func (s Schedule) memo(spec client.ScheduleSpec) map[string]any {
+	return map[string]any{memoCron: s.Cron, memoZone: s.Zone, memoFingerprint: fingerprint(spec)}
+}
+
+// fingerprint is a hash of the parts of a spec that depend on its zone.
+func fingerprint(spec client.ScheduleSpec) string {
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Append(nil, spec.TimeZoneName, spec.Calendars, spec.Skip)))
+}
+
+// isAsWritten reports whether spec still has the calendars that were stored together with memo.
+func isAsWritten(spec client.ScheduleSpec, memo map[string]any) bool {
+	return fingerprint(spec) == fromPayload[string](memo[memoFingerprint])
 }
 
 // localZone returns the IANA name of this machine's zone, or "". Package time knows it only as "Local".

@@ -10,7 +10,6 @@ import (
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
@@ -27,8 +26,8 @@ const (
 
 	// memoSession is in a schedule's memo, so that a list can pass over those of other sessions.
 	memoSession = "session"
-	// memoCron is in its action's memo, as Temporal keeps only what it has parsed.
-	memoCron = "cron"
+	// These are in its action's memo, which an update can change: see [Schedule.memo].
+	memoCron, memoZone, memoFingerprint = "cron", "tz", "calendars"
 )
 
 // ErrNoSchedule means that no schedule that wakes a session has the id.
@@ -44,9 +43,7 @@ func (c *Client) AddSchedule(ctx context.Context, s Schedule) (Schedule, error) 
 		return s, err
 	}
 	undo, err := c.putSchedule(ctx, s)
-	if invalid, ok := errors.AsType[*serviceerror.InvalidArgument](err); ok && s.Cron != "" {
-		return s, refusef("cron: got %.60q: %s: %s", s.Cron, invalid.Message, cronMend)
-	} else if err != nil {
+	if err != nil {
 		return s, fmt.Errorf("add schedule %q: %w", s.ID, err)
 	}
 	added, err := c.schedule(ctx, s.ID)
@@ -61,10 +58,12 @@ func (c *Client) AddSchedule(ctx context.Context, s Schedule) (Schedule, error) 
 
 // putSchedule creates or replaces a schedule, and returns the way to take that back.
 func (c *Client) putSchedule(ctx context.Context, s Schedule) (undo func() error, _ error) {
-	spec := s.spec(time.Now())
+	spec, err := s.spec(time.Now())
+	if err != nil {
+		return nil, err
+	}
 	action := &client.ScheduleWorkflowAction{
-		ID: "wake/" + s.ID, Workflow: api.WorkflowWake, Args: []any{s.input()}, TaskQueue: c.queue,
-		Memo: map[string]any{memoCron: s.Cron},
+		ID: "wake/" + s.ID, Workflow: api.WorkflowWake, Args: []any{s.input()}, TaskQueue: c.queue, Memo: s.memo(spec),
 	}
 	handle, err := c.temporal.ScheduleClient().Create(ctx, client.ScheduleOptions{
 		ID: s.ID, Spec: spec, Action: action, Memo: map[string]any{memoSession: s.Session},
@@ -88,7 +87,7 @@ func (c *Client) putSchedule(ctx context.Context, s Schedule) (undo func() error
 	if old.Session != s.Session {
 		return nil, refusef("that id belongs to a schedule that does not wake %q: pick another", s.Session)
 	}
-	if old.Every != s.Every || old.Cron != s.Cron || old.Zone != s.Zone {
+	if old.Every != s.Every || old.Cron != s.Cron || old.Zone != s.Zone || fingerprint(*after.Spec) != fingerprint(spec) {
 		after.Spec = &spec
 	} else if old.input() == s.input() { // An update would drop a firing that is overdue.
 		return func() error { return nil }, nil
@@ -205,6 +204,9 @@ func readSchedule(id string, description *client.ScheduleDescription) Schedule {
 	s := Schedule{
 		ID: id, Session: in.Session, Text: in.Text, Turn: in.Turn, Next: []time.Time{},
 		Cron: fromPayload[string](action.Memo[memoCron]), Zone: spec.TimeZoneName, Paused: description.Schedule.State.Paused,
+	}
+	if isAsWritten(*spec, action.Memo) {
+		s.Zone = fromPayload[string](action.Memo[memoZone])
 	}
 	if len(spec.Intervals) > 0 {
 		s.Every = api.Duration(spec.Intervals[0].Every)

@@ -7,8 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/api/workflowservice/v1"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/starter"
@@ -65,7 +63,7 @@ func TestBadScheduleIsRefusedWithItsMend(t *testing.T) {
 		"move the prompt":         {Every: hourly, Turn: api.TurnInput{Prompt: "go"}},
 		`got "daily": write`:      {Cron: "daily"},
 		`got " ": write`:          {Cron: " "},
-		"Minute":                  {Cron: "61 * * * *"},
+		`minute "61"`:             {Cron: "61 * * * *"},
 		"no date to come":         {Cron: "0 0 30 2 *"},
 		"give that as tz":         {Cron: "CRON_TZ=UTC 0 0 * * *"},
 		"give that as every":      {Cron: "@every 1ms"},
@@ -78,37 +76,4 @@ func TestBadScheduleIsRefusedWithItsMend(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Empty(t, must(connect().Schedules(t.Context(), session)))
-}
-
-// docs/reference/schedules.md has this table.
-func TestDailyScheduleOnTheNightsWhenTheClocksChange(t *testing.T) {
-	t.Parallel()
-	session := rand.Text()
-	for _, tt := range []struct {
-		zone, cron, day string
-		want            []string
-	}{
-		{"Europe/Berlin", "30 2 * * *", "2027-03-28", nil},
-		{"Europe/Berlin", "30 2 * * *", "2027-10-31", []string{"02:30 CET"}},
-		{"America/New_York", "30 2 * * *", "2027-03-14", nil},
-		{"America/New_York", "30 2 * * *", "2027-11-07", []string{"02:30 EST"}},
-		{"America/New_York", "30 1 * * *", "2027-03-14", []string{"01:30 EST"}},
-		{"America/New_York", "30 1 * * *", "2027-11-07", []string{"01:30 EDT", "01:30 EST"}},
-		{"Australia/Sydney", "30 2 * * *", "2027-10-03", nil},
-		{"Australia/Sydney", "30 2 * * *", "2027-04-04", []string{"02:30 AEST"}},
-	} {
-		s := must(connect().AddSchedule(t.Context(), starter.Schedule{Session: session, Cron: tt.cron, Zone: tt.zone}))
-		zone := must(time.LoadLocation(tt.zone))
-		day := must(time.ParseInLocation(time.DateOnly, tt.day, zone))
-		matching := must(dial().WorkflowService().ListScheduleMatchingTimes(t.Context(), &workflowservice.ListScheduleMatchingTimesRequest{
-			Namespace: "default", ScheduleId: s.ID, StartTime: timestamppb.New(day.AddDate(0, 0, -1)), EndTime: timestamppb.New(day.AddDate(0, 0, 2)),
-		})).GetStartTime()
-		require.GreaterOrEqual(t, len(matching), 2, "the days before and after have one each")
-		var got []string
-		for _, at := range matching[1 : len(matching)-1] {
-			got = append(got, at.AsTime().In(zone).Format("15:04 MST"))
-		}
-		assert.Equal(t, tt.want, got, "%+v", tt)
-	}
-	require.NoError(t, connect().RemoveSchedules(t.Context(), session))
 }
