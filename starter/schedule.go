@@ -37,6 +37,9 @@ type Schedule struct {
 	// Next holds up to ten coming times, in Zone or else in UTC. Temporal sets it, and Paused.
 	Next   []time.Time `json:"next"`
 	Paused bool        `json:"paused,omitempty"`
+	// LastTurn is where the session's latest turn stands, whatever started it. [Client.Schedules] sets it,
+	// once the session exists.
+	LastTurn api.State `json:"last_turn,omitzero"`
 }
 
 // Check returns an [ErrInvalid] for what can be seen to be wrong without asking Temporal.

@@ -24,8 +24,8 @@ const (
 	oneDay = 24 * time.Hour
 )
 
-// set holds the values of one field. A year counts from century, and a clock may be in the one after lastYear.
-type set [lastYear - century + 2]bool
+// set holds the values of one field. A year counts from century.
+type set [lastYear - century + 1]bool
 
 func span(first, last int) (s set) {
 	s.add(client.ScheduleRange{Start: first, End: last})

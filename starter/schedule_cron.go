@@ -284,7 +284,7 @@ func isWorkdayNearest(date time.Time, day int) bool {
 func (l *cronLine) hasDate(clock time.Time) bool {
 	holds := func(rule dateRule) bool { return rule(clock) }
 	year, month, day := clock.Date()
-	return l.years[year%century] && l.months[month] &&
+	return l.years[min(year, lastYear)%century] && l.months[month] &&
 		(l.days[day] || slices.ContainsFunc(l.dayRules, holds)) &&
 		(l.weekdays[clock.Weekday()] || slices.ContainsFunc(l.weekdayRules, holds))
 }

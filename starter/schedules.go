@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
 )
 
 const (
@@ -124,6 +125,11 @@ func (c *Client) Schedules(ctx context.Context, session string) ([]Schedule, err
 		case err != nil:
 			return nil, err
 		case session == "" || s.Session == session:
+			row, err := c.Session(ctx, s.Session)
+			if err != nil && !errors.Is(err, store.ErrNotFound) {
+				return nil, err
+			}
+			s.LastTurn = row.State
 			found = append(found, s)
 		}
 	}

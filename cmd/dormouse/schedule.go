@@ -3,12 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"strings"
 	"time"
-	_ "time/tzdata" // The embedded engine reads cron lines in zones that a slim image has no files for.
+	_ "time/tzdata" // Cron lines are read in zones that a slim image has no files for.
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +19,7 @@ func (a *app) scheduleCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "schedule", Short: "Wake an agent at set times"}
 	cmd.AddCommand(a.scheduleAddCommand(), &cobra.Command{
 		Use:               "ls [SESSION]",
-		Short:             "List the schedules, with their next times",
+		Short:             "List the schedules, with their next times and last turns",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -83,14 +82,7 @@ func (a *app) addSchedule(ctx context.Context, s starter.Schedule) error {
 	if s, err = c.starter().AddSchedule(ctx, s); err != nil {
 		return err
 	}
-	row := scheduleRow(s)
-	line := fmt.Sprintf("schedule %s wakes %s: %s", s.ID, render.Quote(s.Session), strings.TrimSpace(row.When+" "+row.Zone))
-	if s.Paused {
-		line += ", but it is paused"
-	} else {
-		line += ", next " + render.Firing(row.Next[0], time.Now())
-	}
-	return a.report(render.Clean(line), s)
+	return a.report(render.AddedSchedule(s, time.Now()), s)
 }
 
 func (a *app) listSchedules(ctx context.Context, session string) error {
@@ -114,11 +106,7 @@ func (a *app) listSchedules(ctx context.Context, session string) error {
 		render.Note(a.stderr, "no schedules: add one with `dormouse schedule add`")
 		return nil
 	}
-	rows := make([]render.Schedule, len(schedules))
-	for i, s := range schedules {
-		rows[i] = scheduleRow(s)
-	}
-	render.Schedules(a.stdout, rows, time.Now())
+	render.Schedules(a.stdout, schedules, time.Now())
 	return nil
 }
 
@@ -126,20 +114,6 @@ func (a *app) listSchedules(ctx context.Context, session string) error {
 func (a *app) neverServed() bool {
 	_, err := os.Stat(a.settings.DataDir)
 	return a.settings.Address == "" && errors.Is(err, fs.ErrNotExist)
-}
-
-func scheduleRow(s starter.Schedule) render.Schedule {
-	row := render.Schedule{ID: s.ID, Session: s.Session, When: s.Cron, Zone: s.Zone, Text: s.Text, Paused: s.Paused}
-	if s.Every != 0 {
-		row.When = "every " + s.Every.String()
-	}
-	for _, next := range s.Next {
-		if s.Zone == "" {
-			next = next.Local()
-		}
-		row.Next = append(row.Next, next)
-	}
-	return row
 }
 
 // removeSchedules takes name for a schedule's id if there is one, and else for a session.
