@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/dormouse/dormouse/starter"
@@ -14,25 +13,25 @@ const (
 	firstRefreshRetry = 2 * time.Second
 )
 
-// refreshSchedules returns a job that keeps the calendars of a task queue's schedules up to date.
-func refreshSchedules(c *starter.Client, logger *slog.Logger) func(context.Context) {
-	return func(ctx context.Context) {
-		for retry := firstRefreshRetry; ; {
-			waiting, err := c.RefreshSchedules(ctx)
-			if err != nil && ctx.Err() == nil {
-				logger.Warn("could not bring the schedules' calendars up to date", "error", err)
-			}
-			pause := refreshInterval
-			if waiting > 0 || err != nil {
-				pause, retry = retry, min(2*retry, refreshInterval)
-			} else {
-				retry = firstRefreshRetry
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(pause):
-			}
+// refreshSchedules keeps the calendars of the task queue's schedules up to date.
+func (w *Worker) refreshSchedules(ctx context.Context) {
+	c := starter.New(w.client, w.errands.Store, starter.Options{TaskQueue: w.errands.Queue})
+	for retry := firstRefreshRetry; ; {
+		waiting, err := c.RefreshSchedules(ctx)
+		if err != nil && ctx.Err() == nil {
+			w.errands.Logger.Warn("could not bring the schedules' calendars up to date", "error", err)
+		}
+		pause := refreshInterval
+		if waiting > 0 || err != nil {
+			pause = retry
+			retry = min(2*retry, refreshInterval)
+		} else {
+			retry = firstRefreshRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
 		}
 	}
 }

@@ -192,7 +192,7 @@ func (w *Worker) Start() error {
 	if err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
-	jobs := []func(context.Context){w.errands.Watch}
+	jobs := []func(context.Context){w.errands.Watch, w.refreshSchedules}
 	if w.watcher != nil {
 		jobs = append(jobs, w.watcher.watch)
 	}
