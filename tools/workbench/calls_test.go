@@ -130,7 +130,7 @@ for _ in range(60): wide = [wide, wide]`)
 		"Point(1, Color.RED)":                                                             `{"x":1,"color":"red"}`,
 		"{'b', 'c', 'a'}, range(2), collections.deque([1])":                               `[["a","b","c"],[0,1],[1]]`,
 		"dt.datetime(2026, 3, 1, 9, 30, tzinfo=dt.timezone.utc), dt.timedelta(minutes=1)": `["2026-03-01T09:30:00+00:00",60.0]`,
-		"decimal.Decimal('12.50'), decimal.Decimal(10**20)":                               `[12.5,100000000000000000000]`,
+		"decimal.Decimal('12.50'), decimal.Decimal(10**20)":                               `[12.50,100000000000000000000]`,
 		"pathlib.Path('a/b'), uuid.UUID(int=1)":                                           `["a/b","00000000-0000-0000-0000-000000000001"]`,
 		"{1: True, None: 0, Color.RED: 2, dt.date(2026, 3, 1): 3}":                        `{"1":true,"null":0,"red":2,"2026-03-01":3}`,
 	})

@@ -126,6 +126,9 @@ func (p *python) environment() []string {
 		"PYTHONUSERBASE=" + p.UserBase, // what "pip install --user" put under the real HOME
 		"PYTHONUNBUFFERED=1",           // keeps prints in order with the output of C code and children
 		"PYTHONUTF8=1",
+		// A session's hashes must outlast its process. One seed serves all, as kernels are forks of
+		// one Python, made before their session is known.
+		"PYTHONHASHSEED=0",
 	}
 	for _, name := range inherited {
 		if value, ok := os.LookupEnv(name); ok {

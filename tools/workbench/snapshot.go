@@ -27,8 +27,9 @@ const (
 	maxNameBytes = 400
 )
 
-// snapshotFormat changes when a kernel can no longer read what an older one wrote.
-const snapshotFormat = 1
+// snapshotFormat rises when an older kernel cannot read what this one writes. A kernel reads every
+// earlier format.
+const snapshotFormat = 2
 
 var (
 	// ErrNoBlob is what [Blobs.Get] returns for a blob that is missing.

@@ -33,7 +33,7 @@ func (k *Kernel) Restore(ctx context.Context, s Snapshot, blobs Blobs) (notes []
 	if !intact {
 		return allLost(m, "the snapshot is damaged (its manifest cannot be read)"), nil
 	}
-	if m.Format != snapshotFormat {
+	if m.Format > snapshotFormat {
 		return allLost(m, "another version of dormouse took the snapshot"), nil
 	}
 	notes, err = k.restore(ctx, m, blobs)

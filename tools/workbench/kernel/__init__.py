@@ -9,3 +9,9 @@ snapshot.py to snapshots.
 
 Both are forks of the launcher, in launcher.py.
 """
+
+import sys
+
+from . import shield
+
+sys.meta_path.insert(0, shield.Finder())

@@ -15,15 +15,23 @@ class Chore:
         self._worker = worker
         self._child = child
         self._budget: float = request["budget"]
-        self.next_stop = time.monotonic() + self._budget
+        self._next_stop = time.monotonic() + self._budget
+        self._stopping = False
         # A restore that is late is of no use, but a snapshot's kernel has variables to lose.
-        self._kill_at = self.next_stop + (0 if self.restores else limits.SNAPSHOT_GRACE_SECONDS)
+        self._kill_at = self._next_stop + (0 if self.restores else limits.SNAPSHOT_GRACE_SECONDS)
         if not self.restores:
             request = request | {"processes": _describe(child.offspring())}
         runner.send(request)
 
+    @property
+    def next_stop(self) -> float:
+        """A snapshot that nobody waits for, as after an interrupt, must not hold up a cell."""
+        is_unwanted = self._worker.closed and not self.restores
+        return 0.0 if is_unwanted and not self._stopping else self._next_stop
+
     def stop(self) -> None:
-        self.next_stop = time.monotonic() + limits.STOP_REPEAT_SECONDS
+        self._stopping = True
+        self._next_stop = time.monotonic() + limits.STOP_REPEAT_SECONDS
         self._child.signal_stop()
 
     def overdue(self) -> str | None:

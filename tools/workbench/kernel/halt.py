@@ -10,7 +10,7 @@ import builtins
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -87,15 +87,13 @@ class Halt:
         value: T = eval(_CALL, {"function": function})
         return value
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        """Holds back the signal's exception until the block ends."""
+    def defer(self, work: Callable[[], T]) -> T:
+        """Holds back the signal's exception until the work ends."""
         if threading.current_thread() is not threading.main_thread():
-            yield  # Python runs signal handlers only on the main thread.
-            return
+            return work()  # Python runs signal handlers only on the main thread.
         try:
             self._deferring = True
-            yield
+            return work()
         finally:
             self._deferring = False
             if self._owed:

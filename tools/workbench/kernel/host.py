@@ -1,6 +1,5 @@
 """The runner's end of its channel to the supervisor, and the calls that cells make through it."""
 
-import json
 import os
 import socket
 import threading
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import wire
+from . import exact, wire
 from .halt import Halt, Halted
 
 
@@ -17,7 +16,9 @@ class Host:
 
     def __init__(self, channel: socket.socket, halt: Halt) -> None:
         self._channel = channel
-        self._lines = channel.makefile("rb")
+        # Neither looks anything up in the class of sockets, which cells patch.
+        self._send = channel.sendall
+        self._lines = open(channel.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._halt = halt
         self._lock = threading.Lock()
         self._seq: int | None = None  # None between cells
@@ -26,7 +27,7 @@ class Host:
         os.register_at_fork(after_in_child=self._disown)
 
     def send(self, message: wire.Message) -> None:
-        self._channel.sendall(wire.encode(message))
+        self._send(wire.encode(message))
 
     def receive(self) -> wire.Message:
         line = self._lines.readline()
@@ -51,21 +52,26 @@ class Host:
             )
 
     def call(self, method: str, refusal: type[Exception] = RuntimeError, /, **args: object) -> Any:
-        with self._lock, self._halt.deferred():
-            if self._seq is None:
-                raise RuntimeError(f"{method} works only during a cell, and not in a subprocess")
-            if self._unanswered:  # A cell's own signal handler broke off the last call.
-                self.receive()
-            self._seq += 1
-            self.send({"op": "call", "seq": self._seq, "method": method, "args": args})
-            self._unanswered = True
-            answer = self.receive()
-            self._unanswered = False
+        with self._lock:
+            answer = self._halt.defer(lambda: self._ask(method, args))
         if answer.get("stopped"):
             raise Halted
         if "error" in answer:
             raise refusal(answer["error"])
-        return json.loads(answer["json"]) if "json" in answer else answer.get("result")
+        parse = exact.parse_outcome if method == "runtime.result" else exact.parse_reply
+        return parse(answer["json"]) if "json" in answer else answer.get("result")
+
+    def _ask(self, method: str, args: wire.Message) -> wire.Message:
+        if self._seq is None:
+            raise RuntimeError(f"{method} works only during a cell, and not in a subprocess")
+        if self._unanswered:  # A cell's own signal handler broke off the last call.
+            self.receive()
+        self._seq += 1
+        self.send({"op": "call", "seq": self._seq, "method": method, "args": args})
+        self._unanswered = True
+        answer = self.receive()
+        self._unanswered = False
+        return answer
 
     def _disown(self) -> None:
         """Keeps a forked process from speaking for the cell."""

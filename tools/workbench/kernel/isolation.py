@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import sys
 import warnings
@@ -10,6 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from .sections import Abort
 from .wire import STOP_SIGNAL, Message, encode
+
+_WATCH_MILLISECONDS = 50
 
 
 @contextmanager
@@ -52,8 +55,11 @@ def recursion_limit(depth: int) -> Iterator[None]:
         sys.setrecursionlimit(previous)
 
 
-def forked(work: Callable[[], Message]) -> Message:
-    """Does the work in a copy of this process, where it can change no value and crash no kernel."""
+def forked(work: Callable[[], Message], watch: Callable[[], None]) -> Message:
+    """Does the work in a copy of this process, where it can change no value and crash no kernel.
+
+    `watch` is called here meanwhile, and ends the work if it raises.
+    """
     read, write = os.pipe()
     with open(read, "rb") as source, open(write, "wb") as sink, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python warns of a fork beside threads.
@@ -68,6 +74,10 @@ def forked(work: Callable[[], Message]) -> Message:
                 os._exit(0)
         try:
             sink.close()
+            answer = select.poll()
+            answer.register(source, select.POLLIN)
+            while not answer.poll(_WATCH_MILLISECONDS):
+                watch()
             line = source.readline()
         finally:
             with suppress(OSError):  # A cell may have asked that children be reaped for it.

@@ -29,6 +29,8 @@ UNACKNOWLEDGED_SECONDS = 24 * 3600.0
 
 # docs/reference/snapshots.md lists these. The worker limits time and total size.
 SNAPSHOT_GRACE_SECONDS = 10.0  # how long a snapshot that is over its time may take to stop
+# For one call of a class's own pickling code: at first, and if its objects cannot do without it.
+SNAPSHOT_HOOK_SECONDS = (2.0, 20.0)
 SNAPSHOT_SECTION_BYTES = 32 << 10  # a pickle or buffer of this size is stored on its own
 SNAPSHOT_INLINE_BYTES = 256 << 10  # a smaller snapshot needs no spool
 SNAPSHOT_DEPTH = 8000  # in calls, of which a level of nesting takes two to four

@@ -1,6 +1,7 @@
 """The event loop for top-level await. It lasts from cell to cell, and so do objects tied to it."""
 
 import asyncio
+import contextvars
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -22,14 +23,19 @@ class Loop:
         """Runs a cell's coroutine, and returns or raises just what it did."""
         values: list[T] = []
         errors: list[BaseException] = []
+        left: dict[contextvars.ContextVar[Any], object] = {}
 
         async def keep_outcome() -> None:
             try:
                 values.append(await coroutine)
             except BaseException as error:  # A task would replace a cancellation.
                 errors.append(error)
+            left.update(contextvars.copy_context())
 
         self._run(keep_outcome())
+        # A task has only a copy of the context, where decimal and NumPy keep their settings.
+        for variable, value in left.items():
+            variable.set(value)
         if errors:
             raise errors.pop()
         return values[0]

@@ -4,6 +4,7 @@ A restore puts an empty module in sys.modules for each. Its attributes are saved
 variables, under names such as `job.lock`.
 """
 
+import builtins
 import functools
 import glob
 import importlib.util
@@ -64,6 +65,7 @@ def revive(saved: Module, here: Callable[[str], str]) -> dict[str, Any]:
         spec = importlib.util.spec_from_file_location(saved.name, here(saved.file)) or spec
     spec.submodule_search_locations = path
     sys.modules[saved.name] = module = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = vars(builtins)
     return vars(module)
 
 

@@ -9,9 +9,21 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from types import CoroutineType, ModuleType
+from types import CodeType, CoroutineType, ModuleType
 
-from . import api, condition, forking, habits, hints, imports, limits, rewrite, tracebacks, unwrap
+from . import (
+    api,
+    condition,
+    forking,
+    habits,
+    hints,
+    imports,
+    limits,
+    rewrite,
+    shield,
+    tracebacks,
+    unwrap,
+)
 from .ends import Ends
 from .figures import Figures
 from .halt import Halt, Halted
@@ -19,6 +31,7 @@ from .host import Host
 from .loop import Loop
 from .magic_syntax import MAGIC
 from .magics import Magics
+from .patches import Patches
 from .pictures import Pictures
 from .runtime import Runtime
 from .streams import Streams
@@ -31,6 +44,8 @@ class Notebook:
         # Cells run in __main__, where pickle and multiprocessing look for what they define.
         self._main = ModuleType("__main__")
         self.namespace = vars(self._main)
+        self.namespace["__builtins__"] = vars(builtins)  # for the functions that a restore makes
+        self.patches = Patches(self.namespace)
         self.halt = Halt(self.namespace)
         self.host = Host(channel, self.halt)
         self.local = api.Local(self.host)
@@ -63,7 +78,9 @@ class Notebook:
             rewrite.SHOW: self._show,
         }
         vars(builtins).update(self._builtins)
+        shield.BUILTINS.update(self._builtins)  # where a pickle's eval looks for `tools`
         sys.modules["__main__"] = self._main
+        self._streams.restore()  # so that a restored variable that was sys.stdout still is
         signal.signal(STOP_SIGNAL, self.halt.on_signal)
 
     def run(self, source: str) -> Message:
@@ -78,7 +95,8 @@ class Notebook:
         threads, tasks = set(threading.enumerate()), self.loop.unfinished()
         with self.host.taking_calls(checking):
             error = self._attempt(body)
-            self.loop.settle(self.halt.tasks)
+            if self.halt.tasks:
+                self.patches.within(lambda: self.loop.settle(self.halt.tasks))
         if not self.halt.stopped:
             with suppress(Halted):
                 self.halt.as_cell(self._figures.end_cell)
@@ -122,6 +140,8 @@ class Notebook:
         self.loop.restore()
         signal.signal(STOP_SIGNAL, self.halt.on_signal)
         vars(builtins).update(self._builtins)
+        self.namespace.setdefault("__name__", "__main__")
+        self.namespace.setdefault("__builtins__", vars(builtins))  # or exec would give the kernel's
         imports.forget(self.api)
         # Import's cached listing misses a module written in the same tick of the file system.
         sys.path_importer_cache.pop(self._workspace, None)
@@ -144,15 +164,23 @@ class Notebook:
         unshown = hints.unshown_sum(tree)
         code = rewrite.compile_cell(tree, python, filename)
         self._names = code.co_names
+        try:
+            self.patches.within(lambda: self._evaluate(code))
+        finally:
+            self.patches.note(tree)
+        if unshown:
+            self._notes += hints.for_sum(unshown, self.namespace.get(unshown))
+
+    def _evaluate(self, code: CodeType) -> None:
         if code.co_flags & inspect.CO_COROUTINE:
             self.loop.finish(eval(code, self.namespace))
         else:
             exec(code, self.namespace)  # Outside the loop, so that asyncio.run works.
-        if unshown:
-            self._notes += hints.for_sum(unshown, self.namespace.get(unshown))
 
     def _check(self) -> None:
-        shown = condition.evaluate(self.namespace, self.halt, self.loop)
+        shown = self.patches.within(
+            lambda: condition.evaluate(self.namespace, self.halt, self.loop)
+        )
         # No model reads a check's notes, and `lambda: tools.ci.state() == "done"` is false forever.
         if names := api.never_awaited():
             raise RuntimeError(

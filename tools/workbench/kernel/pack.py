@@ -10,13 +10,15 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from . import limits
+from .classes import Call
 from .reducers import Reducers
 from .sections import Writer
 
 ATOMS = frozenset({type(None), bool, int, float, complex})
-_IMMUTABLE = frozenset({str, bytes, tuple, frozenset})
-_CONTAINERS = frozenset({list, dict, set, *_IMMUTABLE})
-_SHORT = 256  # An immutable value that is shorter is cheaper to copy than to share.
+_TEXTS = frozenset({str, bytes})
+_CONTAINERS = frozenset({list, dict, set, tuple, frozenset, *_TEXTS})
+_SHORT = 256  # A text that is shorter is cheaper to copy than to share.
+_EMPTY = ()
 _MAX_SPLIT = 64
 
 
@@ -30,8 +32,9 @@ class Packed(NamedTuple):
     has_code: bool
 
 
-def is_small_atom(value: object) -> bool:
-    return type(value) in ATOMS or (type(value) in (str, bytes) and len(value) < _SHORT)  # type: ignore[arg-type]
+def is_small_atom(value: Any) -> bool:
+    """False of a NaN, which is found in a dict or a list only by its identity."""
+    return value == value if type(value) in ATOMS else type(value) in _TEXTS and len(value) < _SHORT
 
 
 class _Output:
@@ -72,6 +75,7 @@ class Part(pickle.Pickler):
         self.plain = True  # nothing but built-in containers, which cannot fail to load
         self.body: bytes | int = b""
         self.buffers: list[int] = []
+        self.left_out: dict[str, BaseException] = {}  # attributes, each with the reason
         self._has_code = False
         self._owners = owners
         self._reducers = reducers
@@ -81,9 +85,11 @@ class Part(pickle.Pickler):
     def large(self) -> bool:
         return isinstance(self.body, int) or bool(self.buffers)
 
-    def persistent_id(self, obj: Any) -> int | None:
+    def persistent_id(self, obj: Any) -> int | bytes | None:
         kind = type(obj)
-        if kind in ATOMS or (kind in _IMMUTABLE and len(obj) < _SHORT):
+        if kind in ATOMS:
+            return None if obj == obj else self._reducers.nans.name(obj)
+        if (kind in _TEXTS and len(obj) < _SHORT) or obj is _EMPTY:
             return None
         key = id(obj)
         owner = self._owners.get(key)
@@ -121,7 +127,7 @@ def _has_identity(obj: Any, reducers: Reducers) -> bool:
     kind = type(obj)
     if kind is FunctionType or issubclass(kind, (type, ModuleType)):
         return not reducers.importable(obj)
-    if kind in (BuiltinFunctionType, MethodType, CodeType):
+    if kind in (BuiltinFunctionType, MethodType, CodeType, Call):
         return False
     return not str(kind.__module__).startswith("numpy.dtype")
 
@@ -138,11 +144,11 @@ class Packer:
         self._parts: list[Part] = []
         self._values: dict[str, Part] = {}
 
-    def add(self, name: str, value: object) -> bool:
-        """Pickles a value, and says whether it is large. If it raises, nothing has changed."""
+    def add(self, name: str, value: object) -> Part:
+        """Pickles a value. If it raises, nothing has changed."""
         self._values[name] = part = self._pickle(value)
         self._parts.append(part)
-        return part.large
+        return part
 
     def finish(self) -> tuple[list[Packed], dict[str, int]]:
         """Returns the parts, and the number of each value's."""
@@ -162,8 +168,23 @@ class Packer:
     def close(self) -> None:
         """Lets go of the values now. A buffer that is still held cannot be resized."""
         self._owners.clear()
+        self._reducers.close()
 
     def _pickle(self, root: object) -> Part:
+        """Pickles all of a value, or else what its objects cannot do without."""
+        attempt = self._reducers.begin(whole=True)
+        try:
+            return self._attempt(root)
+        except Exception as error:
+            if not attempt.can_do_with_less:
+                raise
+            cause = error.with_traceback(None)
+        attempt = self._reducers.begin(whole=False)
+        part = self._attempt(root)
+        part.left_out = dict.fromkeys(attempt.left_out, cause)
+        return part
+
+    def _attempt(self, root: object) -> Part:
         part = Part(root, self._owners, self._reducers, self._writer)
         sections = self._writer.sections
         try:

@@ -7,13 +7,12 @@ import inspect
 import math
 import numbers
 import os
-import reprlib
 import sys
 from collections.abc import Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from typing import Any
 
-from . import limits, wire
+from . import exact, limits, wire
 
 _PLACE_CHARS = 200
 _INT_BITS = 14_000  # Python neither prints nor parses an int of over 4,300 digits.
@@ -71,16 +70,16 @@ class Converter:
             if int(number).bit_length() > _INT_BITS:
                 raise ValueError(self._about(place, f"is an int of over {_INT_BITS} bits"))
             return int(number)
-        if not math.isfinite(number):
+        if not isinstance(number, wire.Number) and not math.isfinite(number):
             problem = f"is {float(number)}, which JSON cannot hold: use None"
             raise ValueError(self._about(place, problem))
-        return float(number)
+        return exact.of_real(number)
 
     def _object(self, mapping: Mapping[Any, Any], place: str, depth: int) -> dict[str, Any]:
         converted: dict[str, Any] = {}
         for key, value in mapping.items():
-            shown = reprlib.repr(key)
             name = self.convert(key, f"a key of {place}", depth)
+            shown = repr(key)[:_PLACE_CHARS]
             if isinstance(name, list | dict):
                 raise TypeError(self._about(place, f"has the key {shown}: make it a str"))
             if not isinstance(name, str):
@@ -118,7 +117,9 @@ def _simplified(value: Any) -> Any:
     if _is(value, "decimal", "Decimal"):
         if not value.is_finite():
             return math.nan if value.is_nan() else float(value)
-        return int(value) if value.as_tuple().exponent == 0 else float(value)
+        return int(value) if value.as_tuple().exponent == 0 else exact.of_decimal(value)
+    if _is(value, "sympy", "Float"):
+        return wire.Number(str(value).replace(".e", "e").removesuffix("."))
     if _is(value, "numpy", "ndarray") or _is(value, "numpy", "generic"):
         return _from_numpy(value)
     if hasattr(type(value), "model_dump"):  # Its schema, too, has the aliases.

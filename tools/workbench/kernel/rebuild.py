@@ -1,17 +1,33 @@
-"""What the pickles of reducers.py call when they are loaded.
+"""What the pickles of reducers.py, classes.py and instances.py call when they are loaded.
 
-Stored snapshots name these functions. To rename one, or change its arguments, raise snapshotFormat
-in snapshot.go.
+Stored snapshots name these functions, so each must keep its name and go on taking its arguments.
+To add one is to raise snapshotFormat in snapshot.go.
 """
 
+import abc
+import contextvars
 import functools
 import importlib
 import marshal
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType
 from typing import IO, Any
+
+from . import natives
+
+# What a library may call as it rebuilds an object, and the agent's subclass must not hear of.
+_HOOKS = (
+    *("__new__", "__init__", "__call__", "__array_finalize__", "__setattr__", "__setitem__"),
+    *("add", "append", "extend", "insert", "update"),
+)
+
+SWITCH = "__switch__"
+
+Hook = tuple[type, str]
 
 
 def module(name: str) -> Any:
@@ -46,6 +62,127 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
+def blank(cls: Any, arguments: list[Any] | None, attributes: Any = None, slots: Any = None) -> Any:
+    obj = natives.base_of(cls).__new__(cls, *arguments or ())
+    if attributes:
+        natives.attributes(obj).update(attributes)
+    if slots:
+        natives.write_slots(obj, slots)
+    return obj
+
+
+def fill(obj: Any, state: list[Any]) -> None:
+    content, attributes, slots = state
+    if content is not None:
+        base = natives.base_of(type(obj))
+        native = natives.find(base)
+        assert native
+        native.write(base, obj, content)
+    if attributes is not None:  # The dict itself, as others may hold it too.
+        object.__setattr__(obj, "__dict__", attributes)
+    if slots:
+        natives.write_slots(obj, slots)
+
+
+def with_hooks(kind: type, own: list[type]) -> list[type]:
+    """Returns those of the agent's classes, with its metaclass, that unhooked would change."""
+    metaclasses = [meta for meta in type.mro(type(kind)) if own and not natives.is_native(meta)]
+    homes = {cls.__module__ for cls in own}
+    candidates = own + [meta for meta in metaclasses if meta.__module__ in homes]
+    return [cls for cls in candidates if _hooks([cls])]
+
+
+def unhooked(classes: list[type], make: Callable[..., Any], /, *arguments: object) -> Any:
+    with _hidden(_hooks(classes)):
+        return make(*arguments)
+
+
+def complete(obj: Any, steps: list[Any]) -> None:
+    """Does what pickle would with the rest of a __reduce__, and adds what that left out."""
+    held, classes, (state, items, pairs, setter), others = steps
+    if held:
+        fill(obj, held)
+    with _hidden(_hooks(classes)):
+        for item in items or ():
+            obj.append(item)
+        for key, value in pairs or ():
+            obj[key] = value
+        if state is not None:
+            (setter or getattr(type(obj), "__setstate__", _set_state))(obj, state)
+    slots = natives.slots(type(obj)) if others else {}
+    for name, value in (others or {}).items():
+        if name in slots:
+            slots[name].__set__(obj, value)
+        else:
+            natives.attributes(obj).setdefault(name, value)
+
+
+def _set_state(obj: object, state: Any) -> None:
+    attributes, slots = state if type(state) is tuple else (state, None)
+    if attributes:
+        natives.attributes(obj).update(attributes)
+    natives.write_slots(obj, slots or {})
+
+
+def _hooks(classes: list[type]) -> list[Hook]:
+    """Only a metaclass's __call__ makes objects."""
+    return [
+        (cls, name)
+        for cls in classes
+        for name in _HOOKS
+        if name in vars(cls) and (name == "__call__") == issubclass(cls, type)
+    ]
+
+
+@contextmanager
+def _hidden(hooks: list[Hook]) -> Iterator[None]:
+    methods = [(cls, name, vars(cls)[name]) for cls, name in hooks]
+    for cls, name in hooks:
+        type.__delattr__(cls, name)
+    try:
+        yield
+    finally:
+        for cls, name, method in methods:
+            type.__setattr__(cls, name, method)
+
+
+def _hooks_for_subclasses(bases: Any, hides: Callable[[type], bool]) -> list[Hook]:
+    hook = "__init_subclass__"
+    ancestors = {id(cls): cls for base in bases for cls in base.__mro__}
+    return [(cls, hook) for cls in ancestors.values() if hook in vars(cls) and hides(cls)]
+
+
+def blank_class(once: list[Any], meta: Any, name: str, bases: list[type], body: Any) -> Any:
+    if not once:
+        with _hidden(_hooks_for_subclasses(bases, lambda cls: not natives.is_native(cls))):
+            once.append(type.__new__(meta, name, tuple(bases), body))
+        if issubclass(meta, abc.ABCMeta):
+            setters = [m for m in type.mro(meta) if "__setattr__" in vars(m)]
+            with _hidden([(m, "__setattr__") for m in setters if not natives.is_native(m)]):
+                vars(abc)["_abc_init"](once[0])
+            type.__setattr__(once[0], "__abstractmethods__", frozenset())
+    return once[0]
+
+
+def set_on_class(cls: type, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        if name in vars(cls) and not name.startswith("__"):
+            type.__delattr__(cls, name)  # to keep their order
+        type.__setattr__(cls, name, value)
+
+
+def fill_class(cls: Any, state: list[Any]) -> None:
+    _, attributes, virtual_subclasses = state
+    set_on_class(cls, attributes)
+    for subclass in virtual_subclasses:
+        abc.ABCMeta.register(cls, subclass)
+    generic = attributes.get("__pydantic_generic_metadata__")
+    if generic and generic["origin"]:  # or else Box[int] would make another class
+        origin, arguments = generic["origin"], generic["args"]
+        cache = module("pydantic._internal._generics").set_cached_generic_type
+        cache(origin, arguments, cls, origin, arguments)
+
+
 def skeleton(
     make: Callable[..., type],
     bases: tuple[type, ...],
@@ -53,27 +190,58 @@ def skeleton(
     homes: tuple[str, ...] = ("__main__",),
 ) -> type:
     """Makes a class without running any __init_subclass__ from `homes`: its effects are saved."""
-    hook = "__init_subclass__"
-    ancestors = {ancestor for base in bases for ancestor in base.__mro__}
-    hooks = {c: vars(c)[hook] for c in ancestors if c.__module__ in homes and hook in vars(c)}
-    for ancestor in hooks:
-        delattr(ancestor, hook)
-    try:
+    with _hidden(_hooks_for_subclasses(bases, lambda cls: cls.__module__ in homes)):
         return make(*args)
-    finally:
-        for ancestor, method in hooks.items():
-            setattr(ancestor, hook, method)
 
 
 def fill_enum(enum: Any, state: tuple[Callable[..., None], Any, dict[str, dict[str, Any]]]) -> None:
-    fill_class, class_state, members = state
-    fill_class(enum, class_state)
+    """Only snapshots of format 1 call this."""
+    set_state, class_state, members = state
+    set_state(enum, class_state)
     for name, attributes in members.items():
         vars(enum[name]).update(attributes)
 
 
 def cached(wrapped: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
     return functools.lru_cache(maxsize, typed)(wrapped)
+
+
+def remembering(wrapped: Callable[..., Any], maxsize: int | None, typed: bool) -> Any:
+    """Is `cached`, with a step between the cache and the function for `remember` to turn aside."""
+    switch = functools.partial(wrapped)
+    wrapper = functools.update_wrapper(cached(switch, maxsize, typed), wrapped)
+    vars(wrapper)[SWITCH] = switch
+    return wrapper
+
+
+def remember(wrapper: Any, state: list[Any]) -> None:
+    attributes, entries = state
+    switch = vars(wrapper)[SWITCH]
+    as_it_was = switch.__reduce__()[2]
+    results = iter([result for _, _, result in entries])
+    switch.__setstate__((lambda *_, **__: next(results), (), {}, None))
+    wrapper.cache_clear()
+    for arguments, keywords, _ in entries:
+        wrapper(*arguments, **keywords)
+    switch.__setstate__(as_it_was)
+    vars(wrapper).update(attributes)
+
+
+def context_variable(name: str, default: list[object]) -> contextvars.ContextVar[Any]:
+    if default:
+        return contextvars.ContextVar(name, default=default[0])
+    return contextvars.ContextVar(name)
+
+
+def set_variable(variable: contextvars.ContextVar[Any], value: list[object]) -> None:
+    variable.set(*value)
+
+
+def fill_handler(handler: Any, state: list[Any]) -> None:
+    fill(handler, state)
+    logging = sys.modules["logging"]
+    logging.Handler.createLock(handler)
+    logging._addHandlerRef(handler)  # for logging.shutdown
 
 
 def register_all(dispatcher: Any, registry: dict[type, Callable[..., Any]]) -> None:

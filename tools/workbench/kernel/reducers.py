@@ -1,20 +1,25 @@
 """Says how to pickle what pickle refuses, and what cloudpickle would bring back subtly wrong."""
 
+import contextvars
+import copyreg
 import functools
-import gc
 import io
 import marshal
 import os
 import sys
 import typing
-from collections import Counter
-from collections.abc import Iterable
-from enum import EnumMeta
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from . import api, cloud, rebuild, tracebacks
+from . import api, caches, classes, cloud, natives, rebuild, tracebacks, wire
+from .classes import Call
+from .instances import Attempt, Authorship, Shape
+from .nans import Nans
+from .patience import Patience
 
 _FUNCTION_ATTRIBUTES = (
     "__name__",
@@ -32,19 +37,18 @@ _STREAMS = {  # by the name of the file
     for number, name in enumerate(("stdin", "stdout", "stderr"))
     for alias in (number, f"<{name}>")
 }
-_DICT_VIEWS: dict[type, Any] = {
-    type(view({})): view for view in (dict.keys, dict.values, dict.items)
+_VIEWS: dict[type, Any] = {
+    type(view(mapping())): view
+    for mapping in (dict, OrderedDict)
+    for view in (mapping.keys, mapping.values, mapping.items, MappingProxyType)
 }
-_LRU_CACHE = type(functools.lru_cache(len))
-_HOOKS = (
-    "__reduce_ex__",
-    "__reduce__",
-    "__getstate__",
-    "__getnewargs_ex__",
-    "__getnewargs__",
-    "__getattr__",
-    "__getattribute__",
-)
+_WEAK_MAPPINGS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+_SMALL_BASE_BYTES = 1 << 20  # An array of this size is saved for the sake of any view of it.
+
+# The modules of the classes that hold a library's settings, and those that have the one in use.
+_SETTINGS = {"matplotlib": "matplotlib", "mpmath.ctx_mp": "mpmath"}
+
+Reducer = Callable[[Any, Attempt], Any]
 
 # These would pickle without complaint, and come back cut off from what they stand for.
 _DECEPTIVE = {
@@ -58,32 +62,50 @@ class Unsavable(Exception):
     """The message says what the value is, such as "an open file"."""
 
 
-class Intrusive(BaseException):
-    """Pickling would run a cell's own code, which might change the value or never end."""
-
-
 class Reducers:
     """Serves one snapshot, and notes what its pickles will need."""
 
     def __init__(
-        self, values: Iterable[object], own: Iterable[str], workspace: PurePath, in_fork: bool
+        self,
+        values: Iterable[object],
+        own: Iterable[str],
+        assigned: set[str],
+        workspace: PurePath,
+        patience: Patience,
     ) -> None:
         """`own` names the modules that are saved by value. `workspace` is an anchor."""
         self.cells: set[str] = set()  # the file names of those whose code was pickled
         self.modules: set[str] = set()
         self.definitions = 0  # how many functions and classes went by value
+        self.nans = Nans()
         self._own = {"__main__", *own}
+        self._assigned = assigned
         self._workspace = workspace
-        self._folders = (f"{workspace}/", f"{os.path.realpath(workspace)}/")
-        self._in_fork = in_fork
-        self._vetted: set[type] = set()
+        self._folders = tracebacks.folders(workspace)
+        self._patience = patience
+        self._attempt = Attempt(whole=True)
+        # By the class's id, as a metaclass can make it unhashable.
+        self._reducers: dict[int, tuple[type, Reducer]] = {}
+        self._once: dict[int, tuple[type, list[type]]] = {}
         self._singletons: dict[int, tuple[str, str]] = {}
         self._cloudpickle = cloud.module()
         self._fallback = self._cloudpickle and self._cloudpickle.Pickler(io.BytesIO())
 
         self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-        arrays: dict[int, Any] = {id(v): v for v in values if type(v) is self._ndarray}
-        self._memory_users = Counter(id(a if a.base is None else a.base) for a in arrays.values())
+        self._arrays: dict[int, Any] = {
+            id(v): v for v in values if type(v) is self._ndarray
+        }  # named, or pickled
+        self._named_views = {id(a.base) for a in self._arrays.values()}
+
+    def begin(self, whole: bool) -> Attempt:
+        """Is called before each value is pickled."""
+        self._attempt = Attempt(whole)
+        return self._attempt
+
+    def close(self) -> None:
+        """Lets go of the values now. A buffer that is still held cannot be resized."""
+        self._reducers.clear()
+        self._arrays.clear()
 
     def importable(self, obj: Any) -> bool:
         """Whether a new process finds this module, class or function by its name."""
@@ -100,49 +122,56 @@ class Reducers:
         """Returns what Pickler.reducer_override does."""
         kind = type(obj)
         if issubclass(kind, type):
-            return NotImplemented if self.importable(obj) else self._class(obj)
+            return self._class(obj)
         if kind is FunctionType:
             return NotImplemented if self.importable(obj) else self._function(obj)
         if issubclass(kind, ModuleType) and self.importable(obj):
             self.modules.add(obj.__name__)
             return rebuild.module, (obj.__name__,)
-        if kind not in self._vetted:
+        if id(kind) not in self._reducers:
             self._vet(kind)
+            self._reducers[id(kind)] = (kind, self._choose(kind))
         if singleton := self._singletons.get(id(obj)):
             return rebuild.module_global, singleton
-        if kind is self._ndarray:
-            return self._array(obj)
-        if kind is CodeType:
-            return self._code(obj)
-        if kind is MethodType and type(obj.__self__).__module__.startswith(f"{__package__}."):
-            return getattr, (obj.__self__, obj.__name__)
-        if kind is _LRU_CACHE and not self.importable(obj):
-            return rebuild.cached, (obj.__wrapped__, *obj.cache_parameters().values())
-        if kind is typing.NewType and not self.importable(obj):
-            return kind, (obj.__name__, obj.__supertype__), vars(obj)
-        if reduced := _reduce_standard(obj):
-            return reduced
-        reducer = self._fallback and self._fallback.dispatch_table.get(kind)
-        return reducer(obj) if reducer else NotImplemented
+        return self._reducers[id(kind)][1](obj, self._attempt)
 
     def _vet(self, kind: type) -> None:
-        if what := _DECEPTIVE.get(f"{kind.__module__}.{kind.__name__}"):
+        home = str(kind.__module__)
+        if what := _DECEPTIVE.get(f"{home}.{kind.__name__}"):
             raise Unsavable(what)
-        if kind.__module__.startswith(f"{__package__}.") and not issubclass(kind, api.Savable):
+        is_savable = issubclass(kind, (api.Savable, wire.Number, Call))
+        if home.startswith(f"{__package__}.") and not is_savable:
             raise Unsavable("a part of the kernel")
-        if not self._in_fork and any(self._is_agents(getattr(kind, h, None)) for h in _HOOKS):
-            raise Intrusive
         # A copy of os.environ, of dataclasses.MISSING or of random's generator is not the real one.
-        home = kind.__module__
-        if home.partition(".")[0] in sys.stdlib_module_names and home != "builtins":
+        is_standard = home.partition(".")[0] in sys.stdlib_module_names and home != "builtins"
+        if is_standard or home in _SETTINGS:
+            home = _SETTINGS.get(home, home)
             for name, value in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
                 if type(value) is kind:
                     self._singletons[id(value)] = (home, name)
-        self._vetted.add(kind)
 
-    def _is_agents(self, method: object) -> bool:
-        filename = method.__code__.co_filename if isinstance(method, FunctionType) else ""
-        return tracebacks.is_cell(filename) or filename.startswith(self._folders)
+    def _choose(self, kind: type) -> Reducer:
+        own: list[tuple[object, Reducer]] = [
+            (self._ndarray, self._array),
+            (CodeType, self._code),
+            (MethodType, self._method),
+            (caches.KIND, self._cached),
+            (typing.NewType, self._new_type),
+        ]
+        for known, reducer in own:
+            if kind is known:
+                return reducer
+        table = self._fallback.dispatch_table if self._fallback else copyreg.dispatch_table
+        if type(kind).__hash__ is not None and (registered := _STANDARD.get(kind) or table.get(kind)):
+            return lambda obj, _: registered(obj)
+        wrote = functools.partial(tracebacks.is_agents, self._folders)
+        agent = Authorship(wrote, self.importable, self._own, self._assigned)
+        shape = Shape(kind, agent, self._patience)
+        if issubclass(kind, getattr(sys.modules.get("logging"), "Handler", ())):
+            return functools.partial(self._handler, shape)
+        if any(str(cls.__module__).startswith("pandas") for cls in kind.__mro__):
+            return functools.partial(_of_pandas, shape)
+        return shape.reduce
 
     def _by_value(self) -> None:
         if not self._cloudpickle:
@@ -150,24 +179,20 @@ class Reducers:
         self.definitions += 1
 
     def _class(self, cls: Any) -> Any:
-        if cls.__module__ == "builtins" and not self._cloudpickle:
+        if generic := classes.reduce_generic_model(cls, self.importable):
+            return generic
+        if self.importable(cls) or (cls.__module__ == "builtins" and not self._cloudpickle):
             return NotImplemented
+        if cls.__module__ not in self._own and type(cls) in copyreg.dispatch_table:
+            return NotImplemented  # Its library knows how, as for an undefined function of SymPy.
         self._by_value()
+        if classes.can_copy(cls):
+            return classes.reduce(cls, self._once.setdefault(id(cls), (cls, []))[1])
         reduced = self._fallback.reducer_override(cls)
         if reduced is NotImplemented or len(reduced) == 2:  # such as the type of None
             self.definitions -= 1
             return reduced
         make, args, state, _, _, fill = reduced
-        if isinstance(cls, EnumMeta):
-            # cloudpickle drops aliases, and what the enum's __init__ gave to its members.
-            extras = {}
-            for name, member in list[tuple[str, Any]](cls.__members__.items()):
-                args[3][name] = member.value
-                state[0].pop(name, None)
-                extras[name] = {k: v for k, v in vars(member).items() if not k.endswith("_")}
-            return make, args, (fill, state, extras), None, None, rebuild.fill_enum
-        if "__slots__" in vars(cls) and not issubclass(cls, tuple):
-            args[3]["__slots__"] = cls.__slots__  # They count only in the body of the class.
         homes = tuple(sorted(self._own.intersection(c.__module__ for c in cls.__mro__)))
         return rebuild.skeleton, (make, cls.__bases__, args, homes), state, None, None, fill
 
@@ -176,14 +201,15 @@ class Reducers:
         if function.__globals__ is vars(functools) and "registry" in vars(function):
             made, registry = (function.__wrapped__,), dict(function.registry)
             return functools.singledispatch, made, registry, None, None, rebuild.register_all
-        home = function.__globals__.get("__name__")
+        in_cell = function.__globals__ is vars(sys.modules["__main__"])  # even one that cleared it
+        home = "__main__" if in_cell else function.__globals__.get("__name__")
         if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
             return self._fallback.reducer_override(function)
         args = (function.__code__, home, function.__closure__)
         state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
         return rebuild.function, args, state, None, None, rebuild.set_attributes
 
-    def _code(self, code: CodeType) -> Any:
+    def _code(self, code: CodeType, _: Attempt) -> Any:
         """cloudpickle drops the file name, by which tracebacks and halts know a cell's code."""
         self._by_value()
         if tracebacks.is_cell(code.co_filename):
@@ -195,35 +221,124 @@ class Reducers:
                 return rebuild.workspace_code, (self._workspace, file, marshalled)
         return marshal.loads, (marshalled,)
 
-    def _array(self, array: Any) -> Any:
-        """Keeps two variables that share a NumPy array's memory from coming back as copies."""
-        base = array.base
-        if type(base) is not type(array) or self._memory_users[id(base)] < 2:
+    def _method(self, method: MethodType, _: Attempt) -> Any:
+        if str(type(method.__self__).__module__).startswith(f"{__package__}."):
+            return getattr, (method.__self__, method.__name__)
+        return (
+            self._fallback.dispatch_table[MethodType](method) if self._fallback else NotImplemented
+        )
+
+    def _new_type(self, new_type: Any, _: Attempt) -> Any:
+        if self.importable(new_type):
             return NotImplemented
+        return typing.NewType, (new_type.__name__, new_type.__supertype__), vars(new_type)
+
+    def _cached(self, cached: Any, attempt: Attempt) -> Any:
+        if self.importable(cached):
+            return NotImplemented
+        entries = caches.entries(cached)
+        if entries and not attempt.takes("cache"):
+            entries = []
+        made_anew = ("cache_parameters", rebuild.SWITCH)
+        attributes = {name: value for name, value in vars(cached).items() if name not in made_anew}
+        made = (cached.__wrapped__, *cached.cache_parameters().values())
+        return rebuild.remembering, made, [attributes, entries], None, None, rebuild.remember
+
+    def _handler(self, shape: Shape, handler: Any, attempt: Attempt) -> Any:
+        """A handler of logging gets a new lock. One for a file opens it again, to add to it."""
+        attributes = vars(handler) | {"lock": None}
+        if isinstance(handler, sys.modules["logging"].FileHandler):
+            attributes["baseFilename"] = self._movable(handler.baseFilename)
+            if handler.stream:
+                attributes |= {"stream": None, "mode": "a"}
+        return (*shape.copy(handler, attempt, attributes)[:-1], rebuild.fill_handler)
+
+    def _movable(self, path: str) -> object:
+        for folder in self._folders:
+            if path.startswith(folder):
+                return Call(os.path.join, self._workspace, path.removeprefix(folder))
+        return path
+
+    def _array(self, array: Any, attempt: Attempt) -> Any:
+        """Keeps arrays that share memory from coming back as copies."""
+        # pandas shares memory only until a write, and would not know that it still does.
+        if attempt.in_pandas and id(array) not in self._arrays:
+            return NotImplemented
+        if type(array.base) is not type(array):
+            self._arrays[id(array)] = array
+            return NotImplemented
+        if _holders_of_base(array) <= _holders_of_base(type(array)(0)[:]):
+            return NotImplemented  # Nothing else can see its memory.
+        base = array.base
         if not base.flags.forc or base.dtype.hasobject or not array.size:
+            return NotImplemented
+        is_saved = id(base) in self._arrays or (
+            array.flags.writeable and id(base) in self._named_views
+        )
+        is_cheap = base.nbytes <= max(2 * array.nbytes, _SMALL_BASE_BYTES)
+        if not (is_saved or is_cheap) or not attempt.takes():
             return NotImplemented
         offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
         layout = (offset, array.shape, array.dtype, array.strides, array.flags.writeable)
         return rebuild.array_view, (base, *layout)
 
 
-def _reduce_standard(obj: Any) -> Any:
-    """Reduces the few types of the standard library that need it, or else returns None."""
-    kind = type(obj)
-    if kind is CellType:  # As an object of its own, so that two closures go on sharing a variable.
-        try:
-            state = {"cell_contents": obj.cell_contents}
-        except ValueError:
-            state = {}
-        return rebuild.empty_cell, (), state, None, None, rebuild.set_attributes
-    if kind is functools.cached_property:  # It has a lock before Python 3.12.
-        return kind, (obj.func,), {"attrname": obj.attrname}
-    if kind in _DICT_VIEWS:
-        return _DICT_VIEWS[kind], tuple(gc.get_referents(obj))
-    if kind in _FILES:
-        if obj.closed:  # Every `with open(...) as f` leaves one.
-            return rebuild.closed_file, (getattr(obj, "name", None), getattr(obj, "mode", "r"))
-        if kind is io.TextIOWrapper and getattr(obj, "name", None) in _STREAMS:
-            return rebuild.module_global, ("sys", _STREAMS[obj.name])
-        raise Unsavable("an open file")
-    return None
+def _of_pandas(shape: Shape, obj: Any, attempt: Attempt) -> Any:
+    attempt.in_pandas = True
+    return shape.reduce(obj, attempt)
+
+
+def _holders_of_base(view: Any) -> int:
+    return sys.getrefcount(view.base)
+
+
+def _cell(cell: CellType) -> Any:
+    """As an object of its own, so that two closures go on sharing a variable."""
+    try:
+        state = {"cell_contents": cell.cell_contents}
+    except ValueError:
+        state = {}
+    return rebuild.empty_cell, (), state, None, None, rebuild.set_attributes
+
+
+def _file(file: Any) -> Any:
+    if file.closed:  # Every `with open(...) as f` leaves one.
+        return rebuild.closed_file, (getattr(file, "name", None), getattr(file, "mode", "r"))
+    if type(file) is io.TextIOWrapper and getattr(file, "name", None) in _STREAMS:
+        return rebuild.module_global, ("sys", _STREAMS[file.name])
+    raise Unsavable("an open file")
+
+
+def _weak_reference(reference: Any) -> Any:
+    target = reference()  # An empty set that nothing holds gives a dead one.
+    return weakref.ref, (Call(set) if target is None else target, reference.__callback__)
+
+
+def _context_variable(variable: contextvars.ContextVar[Any]) -> Any:
+    context = contextvars.copy_context()
+    try:
+        default = [contextvars.Context().run(variable.get)]
+    except LookupError:
+        default = []
+    value = [context[variable]] if variable in context else None
+    return (
+        rebuild.context_variable,
+        (variable.name, default),
+        value,
+        None,
+        None,
+        rebuild.set_variable,
+    )
+
+
+_STANDARD: dict[type, Callable[[Any], Any]] = {
+    Call: lambda call: call.reduced,
+    CellType: _cell,
+    contextvars.ContextVar: _context_variable,
+    # It has a lock before Python 3.12.
+    functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
+    weakref.ref: _weak_reference,
+    **dict.fromkeys(_FILES, _file),
+    **dict.fromkeys(_VIEWS, lambda view: (_VIEWS[type(view)], (natives.viewed(view),))),
+    **dict.fromkeys(_WEAK_MAPPINGS, lambda m: (type(m), (), None, None, iter([*m.items()]))),
+}

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from . import binding, buffers, cloud, isolation, losses, tracebacks
@@ -25,28 +26,31 @@ class Runner:
         try:
             while True:
                 request = self._host.receive()
-                match request["op"]:
-                    case "bind":
-                        self._host.send(self._bind(request["binding"]))
-                    case "run":
-                        self._cells += 1
-                        self._host.send(self._notebook.run(request["code"]))
-                    case "check":
-                        self._host.send(self._notebook.check())
-                    case "snapshot":
-                        self._host.send(_attempt(self._snapshot, request))
-                    case "restore":
-                        self._host.send(_attempt(self._restore, request))
+                self._host.send(self._notebook.patches.without(partial(self._do, request)))
         except (EOFError, ConnectionError):
             os.killpg(os.getpid(), signal.SIGKILL)  # No supervisor is left to end the children.
             raise
+
+    def _do(self, request: Message) -> Message:
+        match request["op"]:
+            case "bind":
+                return self._bind(request["binding"])
+            case "run":
+                self._cells += 1
+                return self._notebook.run(request["code"])
+            case "check":
+                return self._notebook.check()
+            case "snapshot":
+                return _attempt(self._snapshot, request)
+            case _:
+                return _attempt(self._restore, request)
 
     def _bind(self, to: Message) -> Message:
         binding.bind(**to)
         self._notebook.open(to["workspace"])
         # Not `tools`, which came after the format was fixed, and pickles by its name.
         api: list[object] = [self._notebook.api["local"], self._notebook.api["runtime"]]
-        self._snapshots = Snapshots(self._notebook.namespace, api, to)
+        self._snapshots = Snapshots(self._notebook.namespace, self._notebook.patches, api, to)
         return {"op": "bound", "needs_pickler": cloud.module() is None}
 
     def _snapshot(self, request: Message) -> Message:

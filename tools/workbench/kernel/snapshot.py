@@ -3,7 +3,8 @@
 docs/reference/snapshots.md says what survives.
 
 pack.py and reducers.py pickle the values, unpack.py and rebuild.py load them, and sections.py holds
-their bytes. modules.py adds the globals of the agent's own modules to the variables.
+their bytes. To the variables, modules.py adds the globals of the agent's own modules, and
+settings.py and patches.py add what cells have changed in the others.
 """
 
 import functools
@@ -18,12 +19,15 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from . import cloud, isolation, limits, losses, modules
+from . import cloud, isolation, limits, losses, modules, tracebacks
 from .condition import UNTIL
 from .halt import CHECK
 from .pack import Packed, Packer, is_small_atom
-from .reducers import Intrusive, Reducers
+from .patches import Patches, Place
+from .patience import Intrusive, Patience
+from .reducers import Reducers
 from .sections import Abort, Crowded, Reader, Writer
+from .settings import Setting, Settings
 from .surroundings import Changes, Surroundings
 from .unpack import Unpacker
 from .wire import Message
@@ -46,25 +50,37 @@ class Index(NamedTuple):
     unsaved: dict[str, str]
     running: dict[str, list[str]]
     own: tuple[modules.Module, ...] = ()
+    # The names in `numbers` that are no variables. Each value is a Setting, or else the owner, the
+    # name and the value of a patch.
+    settings: tuple[str, ...] = ()
+    patches: tuple[str, ...] = ()
+    assigned: tuple[str, ...] = ()
 
 
 Scopes = dict[str, dict[str, Any]]  # the globals of each module that is saved by value
+Running = dict[str, list[str]]
 
 
 class Snapshots:
-    def __init__(self, namespace: dict[str, Any], api: list[object], binding: Message) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], patches: Patches, api: list[object], binding: Message
+    ) -> None:
         self._namespace = namespace
+        self._patches = patches
         self._api = api
         self._workspace = PurePath(binding["workspace"])
         self._tmp: str = binding["tmp"]
         self._surroundings = Surroundings(binding)
+        self._settings = Settings()
+        self._patience = Patience()
         self._large: list[str] = []  # as of the last snapshot, in the order of their pickling
 
-    def take(self, request: Message, running: dict[str, list[str]]) -> Message:
+    def take(self, request: Message, running: Running) -> Message:
+        fit = functools.partial(self._fit, request, running, self._settings.changed())
         try:
-            report = self._fit(request, running, in_fork=False)
+            report = fit()
         except Intrusive:
-            report = isolation.forked(lambda: self._fit(request, running, in_fork=True))
+            report = self._patience.forked(fit)
         self._large = report.pop("large")
         return report
 
@@ -77,6 +93,7 @@ class Snapshots:
             notes = self._surroundings.apply(index.changes)
             linecache.cache.update(index.sources)
             scopes, reimported = self._revive(index)
+            self._patches.assigned.update(index.assigned)
             lost = index.unsaved | self._load(index, scopes, reader)
         self._large = index.large
         if index.python != _PYTHON and lost != index.unsaved:
@@ -110,17 +127,17 @@ class Snapshots:
         module, _, name = variable.rpartition(".")
         return (scopes[module], name) if module in scopes else (self._namespace, variable)
 
-    def _fit(self, request: Message, running: dict[str, list[str]], in_fork: bool) -> Message:
+    def _fit(self, request: Message, running: Running, settings: dict[str, Setting]) -> Message:
         """The index's size is known only at the end, so a full snapshot may take another try."""
         reserved = 0
         while True:
             try:
-                return self._take(request, running, in_fork, reserved)
+                return self._take(request, running, settings, reserved)
             except Crowded as crowded:
                 reserved = crowded.needed
 
     def _take(
-        self, request: Message, running: dict[str, list[str]], in_fork: bool, reserved: int
+        self, request: Message, running: Running, settings: dict[str, Setting], reserved: int
     ) -> Message:
         own = modules.find(self._surroundings.workspace, cloud.module() is not None)
         scopes = {module.name: vars(sys.modules[module.name]) for module in own if module.by_value}
@@ -130,8 +147,12 @@ class Snapshots:
             if type(name) is str and name not in _NOT_VARIABLES
         }
         atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
-        reducers = Reducers(variables.values(), scopes, self._workspace, in_fork)
-        large, unsaved = [], {}
+        reducers = Reducers(
+            variables.values(), scopes, self._patches.assigned, self._workspace, self._patience
+        )
+        patches = self._patches_of_installed(reducers, scopes)
+        order = sorted((name for name in variables if name not in atoms), key=self._rank(variables))
+        values = {name: variables[name] for name in order} | settings | patches
         spool = os.path.join(self._tmp, request["spool"])
         changes = self._surroundings.changes()
         with (
@@ -140,16 +161,7 @@ class Snapshots:
             closing(Writer(spool, request["max_bytes"], request["disk_room"], reserved)) as writer,
             closing(Packer(self._anchors(scopes), reducers, writer)) as packer,
         ):
-            for name in sorted((n for n in variables if n not in atoms), key=self._rank(variables)):
-                try:
-                    if packer.add(name, variables[name]):
-                        large.append(name)
-                except Abort as abort:
-                    raise Abort(f"{abort}, at {losses.listed([name])}") from None
-                except Intrusive:
-                    raise
-                except BaseException as error:
-                    unsaved[name] = losses.not_saved(variables[name], error)
+            large, unsaved = _add_each(packer, values)
             parts, numbers = packer.finish()
             index = Index(
                 python=_PYTHON,
@@ -166,10 +178,22 @@ class Snapshots:
                 unsaved=unsaved,
                 running=running,
                 own=tuple(own),
+                settings=tuple(settings),
+                patches=tuple(patches),
+                assigned=tuple(sorted(self._patches.assigned)),
             )
             report = writer.finish(pickle.dumps(index, 5))
         names = [n[: limits.NAME_CHARS] for n in index.names if not _module_of(n) and n != UNTIL]
         return report | {"names": names[: limits.SNAPSHOT_NAMES], "large": large}
+
+    def _patches_of_installed(self, reducers: Reducers, scopes: Scopes) -> dict[str, list[Any]]:
+        """What is saved by value has its patches in it."""
+        wrote = functools.partial(tracebacks.is_agents, self._surroundings.workspace)
+        return {
+            str(place): [*place, value]
+            for place, value in self._patches.made(wrote).items()
+            if reducers.importable(place.owner) and place.owner.__name__ not in scopes
+        }
 
     def _rank(self, variables: dict[str, Any]) -> Callable[[str], tuple[int, int]]:
         """Puts definitions first, then large values, then the rest.
@@ -203,11 +227,12 @@ class Snapshots:
         for variable, atom in index.atoms.items():
             bind(variable, atom)
         names = {number: name for name, number in index.numbers.items()}
+        variables = set(index.names)
         unpacker = Unpacker(index.parts, self._anchors(scopes), reader, index.python == _PYTHON)
         while True:
             pending = unpacker.pending()
             for number in pending:
-                if unpacker.load(number) and number in names:
+                if unpacker.load(number) and names.get(number) in variables:
                     bind(names[number], unpacker.values[number])
             too_early = any(isinstance(error, NameError) for error in unpacker.errors.values())
             if not too_early or len(unpacker.errors) == len(pending):
@@ -216,7 +241,25 @@ class Snapshots:
             scope, name = self._place(variable, scopes)
             if name in scope:
                 scope[name] = scope.pop(name)
-        return {names[n]: losses.not_loaded(e) for n, e in unpacker.errors.items() if n in names}
+        loaded = {name: unpacker.values[n] for n, name in names.items() if n in unpacker.values}
+        errors = {names[n]: error for n, error in unpacker.errors.items() if n in names}
+        errors |= self._apply(index, loaded)
+        return {name: losses.not_loaded(error) for name, error in errors.items()}
+
+    def _apply(self, index: Index, loaded: dict[str, Any]) -> dict[str, BaseException]:
+        """Makes the settings and the patches again, and returns the error of each that fails."""
+        errors: dict[str, BaseException] = {}
+        for name in filter(loaded.__contains__, index.settings):
+            function, *arguments = loaded[name]
+            try:
+                function(*arguments)
+            except Exception as error:
+                errors[name] = error
+        for name in filter(loaded.__contains__, index.patches):
+            owner, attribute, value = loaded[name]
+            if (real := self._patches.restore(Place(owner, attribute), value)) is not value:
+                self._namespace.update({n: real for n, v in self._namespace.items() if v is value})
+        return errors
 
     def _stale_paths(self, index: Index, scopes: Scopes) -> list[str]:
         if not (former := self._surroundings.former_workspace(index.changes)):
@@ -229,6 +272,24 @@ class Snapshots:
         ]
         moved = f"The workspace has moved from {former} to {self._workspace}."
         return [f"{moved} These still hold its old path: {losses.listed(stale)}."] if stale else []
+
+
+def _add_each(packer: Packer, values: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """Returns the names of the large values, and the reason for each thing that is not saved."""
+    large, unsaved = [], {}
+    for name, value in values.items():
+        try:
+            part = packer.add(name, value)
+        except Abort as abort:
+            raise Abort(f"{abort}, at {losses.listed([name])}") from None
+        except Intrusive:
+            raise
+        except BaseException as error:
+            unsaved[name] = losses.not_saved(value, error)
+        else:
+            large += [name] if part.large else []
+            unsaved |= {f"{name}.{a}": losses.not_saved(None, e) for a, e in part.left_out.items()}
+    return large, unsaved
 
 
 def _module_of(variable: str) -> str:

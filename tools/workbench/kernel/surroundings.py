@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import time
 from contextlib import suppress
 from importlib.machinery import FileFinder
 from typing import Any, NamedTuple
@@ -69,6 +70,8 @@ class Surroundings:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = here(value)
+        if "TZ" in changes.environ:
+            time.tzset()
         for module, state in changes.generators.items():
             with suppress(Exception):  # Without its module, nothing can draw from it.
                 getattr(importlib.import_module(module), _GENERATORS[module])(state)

@@ -2,7 +2,9 @@
 
 import io
 import linecache
+import os
 import traceback
+from types import FunctionType
 
 _PREFIX = "<cell "
 AFTER_CELL = f"{_PREFIX}end>"  # the file name of what the kernel does for a cell, on its budget
@@ -31,6 +33,16 @@ def remember(filename: str, source: str) -> None:
 
 def is_cell(filename: str) -> bool:
     return filename.startswith(_PREFIX)
+
+
+def folders(workspace: os.PathLike[str]) -> tuple[str, ...]:
+    """Returns the ways in which the name of a file in the workspace may begin."""
+    return f"{workspace}/", f"{os.path.realpath(workspace)}/"
+
+
+def is_agents(workspace: tuple[str, ...], function: object) -> bool:
+    filename = function.__code__.co_filename if type(function) is FunctionType else ""
+    return is_cell(filename) or filename.startswith(workspace)
 
 
 def describe(error: BaseException) -> str:

@@ -4,6 +4,7 @@ import io
 import pickle
 from typing import Any
 
+from .nans import Nans
 from .pack import Packed
 from .sections import Abort, Reader
 
@@ -38,9 +39,10 @@ class _Input:
 
 class _Unpickler(pickle.Unpickler):
     borrowed: list[object]
+    nans: Nans
 
-    def persistent_load(self, pid: int) -> object:
-        return self.borrowed[pid]
+    def persistent_load(self, pid: int | bytes) -> object:
+        return self.borrowed[pid] if isinstance(pid, int) else self.nans.named(pid)
 
 
 class Unpacker:
@@ -51,6 +53,7 @@ class Unpacker:
         self.errors: dict[int, BaseException] = {}
         self._parts = dict(enumerate(parts, 1))
         self._lent = {0: anchors}
+        self._nans = Nans()
         self._reader = reader
         self._same_python = same_python
 
@@ -80,6 +83,7 @@ class Unpacker:
         source = _Input(self._reader.stream(body) if isinstance(body, int) else io.BytesIO(body))
         unpickler = _Unpickler(source, buffers=buffers)
         unpickler.borrowed = [self._lent[lender][place] for lender, place in part.borrows]
+        unpickler.nans = self._nans
         value = unpickler.load()
         source.file = io.BytesIO(part.lends)
         return value, unpickler.load() if part.lends else []

@@ -1,7 +1,14 @@
-"""How processes talk: one JSON object a line, and one signal."""
+"""How processes talk: one JSON object a line, and one signal.
+
+A number keeps its digits on the way. Of the json module this uses only the parts that are in C,
+since cells patch the rest.
+"""
 
 import json
+import math
 import signal
+from collections.abc import Callable
+from json.encoder import encode_basestring
 from typing import Any
 
 Message = dict[str, Any]
@@ -14,10 +21,20 @@ class ProtocolError(Exception):
     """The other side sent what it never should."""
 
 
+class Number(float):
+    """A float that prints, and is sent, with the digits that it was made from."""
+
+    def __init__(self, digits: str) -> None:
+        self.digits = digits
+
+    def __repr__(self) -> str:
+        return self.digits
+
+
 def compact(value: object) -> bytes:
     """Returns the JSON that is sent, and so the JSON that limits count."""
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
-    return text.encode(errors="backslashreplace")  # For a lone surrogate that is JSON's own escape.
+    # For a lone surrogate, backslashreplace gives JSON's own escape.
+    return _text(value).encode(errors="backslashreplace")
 
 
 def encode(message: Message) -> bytes:
@@ -26,9 +43,55 @@ def encode(message: Message) -> bytes:
 
 def decode(line: bytes) -> Message:
     try:
-        message = json.loads(line)
+        message = _parse(line.decode())
     except (ValueError, RecursionError) as error:
         raise ProtocolError("a message is not JSON") from error
     if not isinstance(message, dict) or "op" not in message:
         raise ProtocolError("a message has no op")
     return message
+
+
+def parser(parse_float: Callable[[str], object]) -> Callable[[str], Any]:
+    """Returns a json.loads that no later patch can reach."""
+    scan = vars(json.JSONDecoder(parse_float=parse_float))["scan_once"]
+
+    def parse(text: str) -> Any:
+        text = text.strip()
+        try:
+            value, end = scan(text, 0)
+        except StopIteration as stop:
+            raise json.JSONDecodeError("Expecting value", text, stop.value) from None
+        if end < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
+        return value
+
+    return parse
+
+
+def _as_written(digits: str) -> float:
+    number = float(digits)
+    return number if repr(number) == digits else Number(digits)
+
+
+_parse = parser(_as_written)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if isinstance(value, dict):
+        members = [f"{encode_basestring(key)}:{_text(item)}" for key, item in value.items()]
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_text, value))}]"
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, Number):
+        return value.digits
+    if isinstance(value, float) and math.isfinite(value):
+        return float.__repr__(value)
+    raise ValueError(f"JSON cannot hold this {type(value).__name__}")
