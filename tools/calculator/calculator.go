@@ -19,7 +19,8 @@ const (
 )
 
 // Evaluate returns the value of an expression. An integer is printed whole, and a float to 6
-// decimals without its trailing zeros. An error is written for the model to read and act on.
+// decimals without its trailing zeros, or to 6 digits if it is below 0.0001. An error is written for
+// the model to read and act on.
 //
 // An expression may have 10,000 bytes, 100 levels of nesting and integers of 4,300 digits.
 func Evaluate(expression string) (string, error) {

@@ -21,6 +21,9 @@ func negate(arguments []number) (number, error) {
 	if n.i != nil {
 		return number{i: new(big.Int).Neg(n.i)}, nil
 	}
+	if n.ratio != nil {
+		return number{f: -n.f, ratio: new(big.Rat).Neg(n.ratio)}, nil
+	}
 	return number{f: -n.f}, nil
 }
 
@@ -28,10 +31,14 @@ func abs(arguments []number) (number, error) {
 	if len(arguments) != 1 {
 		return number{}, fmt.Errorf("abs() takes exactly one argument (%d given)", len(arguments))
 	}
-	if arguments[0].less(number{}) {
-		return negate(arguments)
+	n := arguments[0]
+	if n.i != nil {
+		return number{i: new(big.Int).Abs(n.i)}, nil
 	}
-	return arguments[0], nil
+	if n.ratio != nil {
+		return number{f: math.Abs(n.f), ratio: new(big.Rat).Abs(n.ratio)}, nil
+	}
+	return number{f: math.Abs(n.f)}, nil
 }
 
 // best keeps the first of equals, which decides whether the result is an int or a float.
@@ -81,7 +88,7 @@ func roundToPlaces(n, places number) (number, error) {
 	case places.i.CmpAbs(big.NewInt(maxDigits)) > 0:
 		return number{}, fmt.Errorf("round's digits are over the limit: give -%d to %[1]d", maxDigits)
 	case !finite(n.f):
-		return n, nil
+		return number{f: n.f}, nil
 	}
 	scale := new(big.Rat).SetInt(powerOfTen(new(big.Int).Abs(places.i).Int64()))
 	if places.i.Sign() < 0 {

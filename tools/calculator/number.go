@@ -18,6 +18,8 @@ var (
 type number struct {
 	i *big.Int
 	f float64
+	// ratio is what f stands for, if that is known.
+	ratio *big.Rat
 }
 
 func integer(i *big.Int) (number, error) {
@@ -50,18 +52,46 @@ func (n number) exact() *big.Float {
 	return big.NewFloat(n.f)
 }
 
+// Six decimals suit a float from smallFloat up to largeFloat. Of a smaller one they hold too few digits,
+// and of a larger one more than it has.
+const (
+	smallFloat = 1e-4
+	largeFloat = 1e9
+)
+
 func (n number) String() string {
-	switch {
+	switch size := math.Abs(n.f); {
 	case n.i != nil:
 		return n.i.String()
+	case size >= smallFloat && size < largeFloat:
+		return trimZeros(strconv.FormatFloat(n.f, 'f', 6, 64))
+	case n.ratio != nil:
+		return formatRatio(n.ratio)
 	case !finite(n.f):
 		return strings.ToLower(strings.TrimPrefix(fmt.Sprint(n.f), "+"))
+	case size < smallFloat:
+		return formatRatio(new(big.Rat).SetFloat64(n.f))
+	case size < 1e16: // Past that, zeros would stand for digits that nobody knows.
+		return strconv.FormatFloat(n.f, 'f', -1, 64)
 	}
-	text := strings.TrimSuffix(strings.TrimRight(strconv.FormatFloat(n.f, 'f', 6, 64), "0"), ".")
-	if text == "-0" {
-		return "0"
+	return strconv.FormatFloat(n.f, 'e', -1, 64)
+}
+
+// formatRatio gives six decimals, or six digits of a small number.
+func formatRatio(r *big.Rat) string {
+	switch size, _ := new(big.Rat).Abs(r).Float64(); {
+	case size >= smallFloat || r.Sign() == 0:
+		return trimZeros(r.FloatString(6))
+	case size >= 1e-5:
+		return trimZeros(r.FloatString(10))
+	case size >= 1e-6:
+		return trimZeros(r.FloatString(11))
 	}
-	return text
+	return new(big.Float).SetRat(r).Text('g', 6)
+}
+
+func trimZeros(decimal string) string {
+	return strings.TrimSuffix(strings.TrimRight(decimal, "0"), ".")
 }
 
 func finite(f float64) bool { return !math.IsInf(f, 0) && !math.IsNaN(f) }

@@ -11,21 +11,34 @@ import (
 type operator struct {
 	ints   func(a, b *big.Int) (number, error)
 	floats func(a, b float64) (number, error)
+	// ratios gives the true value of a result that is a float, or nil.
+	ratios func(z, a, b *big.Rat) *big.Rat
 	// divides refuses a zero on the right.
 	divides bool
 }
 
 var operators = map[string]operator{
-	"+":  {ints: onInts((*big.Int).Add), floats: onFloats(func(a, b float64) float64 { return a + b })},
-	"-":  {ints: onInts((*big.Int).Sub), floats: onFloats(func(a, b float64) float64 { return a - b })},
-	"*":  {ints: onInts((*big.Int).Mul), floats: onFloats(func(a, b float64) float64 { return a * b })},
-	"/":  {ints: divideInts, floats: onFloats(func(a, b float64) float64 { return a / b }), divides: true},
+	"+":  {ints: onInts((*big.Int).Add), floats: onFloats(func(a, b float64) float64 { return a + b }), ratios: (*big.Rat).Add},
+	"-":  {ints: onInts((*big.Int).Sub), floats: onFloats(func(a, b float64) float64 { return a - b }), ratios: (*big.Rat).Sub},
+	"*":  {ints: onInts((*big.Int).Mul), floats: onFloats(func(a, b float64) float64 { return a * b }), ratios: (*big.Rat).Mul},
+	"/":  {ints: divideInts, floats: onFloats(func(a, b float64) float64 { return a / b }), ratios: divideRatios, divides: true},
 	"//": {ints: onInts(floorInts), floats: onFloats(floorFloats), divides: true},
-	"%":  {ints: onInts(moduloInts), floats: onFloats(moduloFloats), divides: true},
-	"**": {ints: powerInts, floats: powerFloats},
+	"%":  {ints: onInts(moduloInts), floats: onFloats(moduloFloats), ratios: moduloRatios, divides: true},
+	"**": {ints: powerInts, floats: powerFloats, ratios: powerRatios},
 }
 
 func (o operator) apply(a, b number) (number, error) {
+	result, err := o.applyAsPython(a, b)
+	if err != nil || result.i != nil || o.ratios == nil {
+		return result, err
+	}
+	if x, y := a.trueValue(), b.trueValue(); x != nil && y != nil {
+		result.ratio = bounded(o.ratios(new(big.Rat), x, y))
+	}
+	return result, nil
+}
+
+func (o operator) applyAsPython(a, b number) (number, error) {
 	x, errA := a.float()
 	y, errB := b.float()
 	switch {

@@ -187,7 +187,7 @@ func parseNumber(text string) (number, error) {
 	if strings.ContainsAny(text, "xX") || errors.Is(err, strconv.ErrSyntax) { // One out of range is inf.
 		return number{}, fmt.Errorf("invalid number %q: write it in decimal digits", text)
 	}
-	return number{f: f}, nil
+	return number{f: f, ratio: parseRatio(text)}, nil
 }
 
 // mends answers the mistakes that models make most.

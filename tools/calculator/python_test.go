@@ -73,14 +73,14 @@ func TestAgreesWithPython(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		for range 10 {
 			for _, text := range []string{expression(t, 1), expression(t, 2), expression(t, 3), expression(t, 5), powers.Draw(t, "power")} {
-				fmt.Fprintln(in, text)
-				require.True(t, replies.Scan(), text)
 				got, err := calculator.Evaluate(text)
 				if asked++; err != nil {
 					got = "error"
 					refused++
 				}
-				require.Equal(t, replies.Text(), got, "%s: %v", text, err)
+				fmt.Fprintln(in, got, text)
+				require.True(t, replies.Scan(), text)
+				require.Equal(t, "right", replies.Text(), "%s gave %s: %v", text, got, err)
 			}
 		}
 	})
