@@ -134,7 +134,7 @@ func (e Exporter) retell(t *trajectory, exchange []store.Event) (answered bool) 
 	if answer == "" {
 		return false
 	}
-	if syntax.Parse(answerLabel+answer).Answer != answer { // A line of it starts with a label.
+	if syntax.Parse(answerLabel+answer).Answer != answer { // A line of it reads as a step of the loop.
 		answer = oneLine(answer)
 	}
 	t.add(fromAssistant, e.turn(reply, answerLabel+answer))

@@ -29,14 +29,75 @@ func trimEnd(text string) string {
 
 // answer passes the text under a Final Answer label. It reports false if that is empty.
 func (s *scanner) answer(label mark) (rawAnswer, bool) {
-	m := s.next(label.end)
-	for !m.breaksOff() {
-		m = s.next(m.end)
+	s.pos = s.answerEnd(label.end)
+	text := s.text[label.end:s.pos]
+	// The whole word is no fragment: it may well end a list.
+	if !strings.HasSuffix(strings.ToLower(strings.TrimRight(text, blanks+"*0123456789")), "observation") {
+		text = trimEnd(text)
 	}
-	s.pos = m.start
-	text := strings.TrimSpace(trimEnd(s.text[label.end:m.start]))
+	text = strings.TrimSpace(text)
 	empty := strings.Trim(strings.TrimSuffix(text, label.unclosed), blanks+"`") == ""
 	return rawAnswer{text: text, unclosed: label.unclosed, before: s.text[s.floor:label.start]}, !empty
+}
+
+// answerEnd finds where an answer that starts at from ends. It may hold labels of its own, as a quiz or a
+// report does. They end it only if they lead to a call or to another answer: then the model has gone on
+// with the loop, from the first of them.
+func (s *scanner) answerEnd(from int) int {
+	var (
+		first    = -1
+		previous kind
+		fences   int
+		// struck means that HTML's <s> is open, so that the next </s> is no end token.
+		struck bool
+	)
+	for at := from; ; {
+		m := s.next(at)
+		fences += strings.Count(s.text[at:m.start], "```")
+		struck = struck || strings.Contains(s.text[at:m.start], "<s>")
+		at = m.end
+		switch quoted := fences%2 == 1; {
+		case m.kind == endOfText:
+			return m.start
+		case struck && s.text[m.start:m.end] == "</s>":
+			struck = false
+		case !m.isLabel():
+			if s.endsAnswer(m, from, quoted) {
+				return m.start
+			}
+		case m.startsLine && !quoted:
+			if first < 0 {
+				first = m.start
+			}
+			if m.start < s.resumed || s.resumes(m, previous) {
+				s.resumed = max(s.resumed, m.start)
+				return first
+			}
+			previous = m.kind
+		}
+	}
+}
+
+// resumes reports whether a label below an answer is a step of the loop. An answer straight after a
+// question is not: that is the back of a card.
+func (s *scanner) resumes(m mark, previous kind) bool {
+	switch m.kind {
+	case actionLabel:
+		_, nameEnd, open := s.head(m.end)
+		return s.callFollows(m.end) && !strings.Contains(s.text[nameEnd:open], " ")
+	case inputLabel:
+		return previous == actionLabel
+	}
+	return m.kind == answerLabel && previous != questionLabel
+}
+
+// endsAnswer tells a tag that the model meant from one that its answer, which starts at from, speaks of.
+func (s *scanner) endsAnswer(tag mark, from int, quoted bool) bool {
+	before, after := strings.TrimRight(s.text[from:tag.start], " \t"), strings.TrimLeft(s.text[tag.end:], " \t\r")
+	if tag.kind != endToken {
+		return !quoted && (before == "" || strings.HasSuffix(before, "\n"))
+	}
+	return after == "" || !quoted && (after[0] == '\n' || after[0] == '<')
 }
 
 // A rawAnswer still has the ends of any emphasis or fence that it was written in.

@@ -42,7 +42,7 @@ type mark struct {
 
 func (m mark) isLabel() bool { return m.kind >= thoughtLabel }
 
-// breaksOff reports whether the mark ends an answer or an unfinished call.
+// breaksOff reports whether the mark ends an unfinished call.
 func (m mark) breaksOff() bool { return !m.isLabel() || m.startsLine }
 
 // findMark finds the next tag, or the next word and colon that may be a label.

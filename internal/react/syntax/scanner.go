@@ -25,6 +25,8 @@ type scanner struct {
 	floor int
 	// searched is how far a bracket was followed in vain. None before it is followed again.
 	searched int
+	// resumed is where the loop was last seen to go on after an answer, so that none before it is searched again.
+	resumed int
 	// observing means that the last label was "Observation:".
 	observing bool
 	// unsure is set once something was decided by the text's ending where it does.

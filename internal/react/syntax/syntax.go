@@ -9,7 +9,7 @@ import "strings"
 
 // A Turn is what a generation asks for: an answer, an action, or, if it is all empty, neither.
 type Turn struct {
-	// Answer is trimmed, and ends before any further label that starts a line.
+	// Answer is trimmed. It runs to the end, or to where the model goes on with the loop.
 	Answer string
 	// Line is the Action line as written, which [ParseAction] may yet refuse. It spans lines where
 	// the call does. Prefix runs to its end from "Thought:", or else from where thinking ends.

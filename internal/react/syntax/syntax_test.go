@@ -102,51 +102,70 @@ func TestLineEndsWhereTheCallDoes(t *testing.T) {
 
 // An empty answer stands for neither an answer nor an action.
 var answers = map[string]string{
-	"Thought: done.\nFinal Answer:  18 \n":                          "18",
-	"Final Answer: a\n\nb\nObservation: 1":                          "a\n\nb",
-	"Final Answer: 5\nAction: f(1)":                                 "5",
-	"Final Answer: 5\n\n**Question:** more?":                        "5",
-	"Final Answer: 5\nThought 2: hm\nFinal Answer: 6":               "5",
-	"Final Answer: Rest. Action: none. Question: none.":             "Rest. Action: none. Question: none.",
-	"Final Answer:\nFinal Answer: 5":                                "5",
-	"Thought: I know it. final answer: 5":                           "5",
-	"Thought: so, Final Answer: 5":                                  "5",
-	"**Final Answer:** 5":                                           "5",
-	"**Final Answer**: **5**":                                       "5",
-	"**Final Answer: 5**.":                                          "5.",
-	"**Step 3: Final Answer:** 5":                                   "5",
-	"### Final Answer\n5":                                           "5",
-	"FINAL_ANSWER：五":                                                "五",
-	"```\nFinal Answer: 5\n```\nHope it helps":                      "5",
-	"Final Answer:\n```go\nx := 1\n```":                             "```go\nx := 1\n```",
-	"```\nFinal Answer: so\n```go\nx\n```\n```":                     "so\n```go\nx\n```",
-	"Final Answer: **4**.":                                          "4.",
-	"**Final Answer:** `4`":                                         "4",
-	"Final Answer: **a** and **b**":                                 "**a** and **b**",
-	"Final Answer: ICU\nOB":                                         "ICU\nOB",
-	"Final Answer: 5\nObserv":                                       "5",
-	"Final Answer: 5 Observ":                                        "5",
-	"Final Answer: 5\n**Observation":                                "5",
-	"Final Answer: Observation":                                     "Observation",
-	"Final Answer: types A\nB\nO":                                   "types A\nB\nO",
-	"Final Answer: 5<|im_end|>\n<|im_start|>user":                   "5",
-	"Final Answer: 5\n<think>hm":                                    "5",
-	"<think>Action: f(1)\nObservation: 2</think>Final Answer: 5":    "5",
-	"Final Answer: 4\n</think>\nFinal Answer: 5":                    "5",
-	"<think>a</think>\n<think>Final Answer: 4</think>Final Answer:": "",
-	"<think>\nAction: f(1)\nFinal Answer: 5":                        "",
-	"Thought: a<|im_end|>\nFinal Answer: 5":                         "",
-	"```\nFinal Answer:\n```":                                       "",
-	"**Final Answer: **":                                            "",
-	"Final Answer:\nObserv":                                         "",
-	"Transaction: pay(5)\nre-action: f(1)\nmy_action: f(1)":         "",
-	"I will give the final answer: soon":                            "",
-	"":                                                              "",
+	"Thought: done.\nFinal Answer:  18 \n":                             "18",
+	"Final Answer: a\n\nb\nObservation: 1\nAction: f\nAction Input: 2": "a\n\nb",
+	"Final Answer: 5\nAction: f(1)":                                    "5",
+	"Final Answer: 5\n\n**Question:** more?\nThought: a\nAction: f(1)": "5",
+	"Final Answer: 5\nThought 2: hm\nFinal Answer: 6":                  "5",
+	"Final Answer: Rest. Action: none. Question: none.":                "Rest. Action: none. Question: none.",
+	"Final Answer:\nFinal Answer: 5":                                   "5",
+	"Thought: I know it. final answer: 5":                              "5",
+	"Thought: so, Final Answer: 5":                                     "5",
+	"**Final Answer:** 5":                                              "5",
+	"**Final Answer**: **5**":                                          "5",
+	"**Final Answer: 5**.":                                             "5.",
+	"**Step 3: Final Answer:** 5":                                      "5",
+	"### Final Answer\n5":                                              "5",
+	"FINAL_ANSWER：五":                                                   "五",
+	"```\nFinal Answer: 5\n```\nHope it helps":                         "5",
+	"Final Answer:\n```go\nx := 1\n```":                                "```go\nx := 1\n```",
+	"```\nFinal Answer: so\n```go\nx\n```\n```":                        "so\n```go\nx\n```",
+	"Final Answer: **4**.":                                             "4.",
+	"**Final Answer:** `4`":                                            "4",
+	"Final Answer: **a** and **b**":                                    "**a** and **b**",
+	"Final Answer: ICU\nOB":                                            "ICU\nOB",
+	"Final Answer: 5\nObserv":                                          "5",
+	"Final Answer: 5 Observ":                                           "5",
+	"Final Answer: 5\n**Observat":                                      "5",
+	"Final Answer: Observation":                                        "Observation",
+	"Final Answer: types A\nB\nO":                                      "types A\nB\nO",
+	"Final Answer: 5<|im_end|>\n<|im_start|>user":                      "5",
+	"Final Answer: 5\n<think>hm":                                       "5",
+	"<think>Action: f(1)\nObservation: 2</think>Final Answer: 5":       "5",
+	"Final Answer: 4\n</think>\nFinal Answer: 5":                       "5",
+	"<think>a</think>\n<think>Final Answer: 4</think>Final Answer:":    "",
+	"<think>\nAction: f(1)\nFinal Answer: 5":                           "",
+	"Thought: a<|im_end|>\nFinal Answer: 5":                            "",
+	"```\nFinal Answer:\n```":                                          "",
+	"**Final Answer: **":                                               "",
+	"Final Answer:\nObserv":                                            "",
+	"Transaction: pay(5)\nre-action: f(1)\nmy_action: f(1)":            "",
+	"I will give the final answer: soon":                               "",
+	"":                                                                 "",
 }
 
 func TestAnswerEndsBeforeWhatWasMadeUp(t *testing.T) {
 	for generation, want := range answers {
 		assert.Equal(t, syntax.Turn{Answer: want}, syntax.Parse(generation), "%q", generation)
+	}
+}
+
+func TestWhatLooksLikeAMarkerCanBePartOfAnAnswer(t *testing.T) {
+	for _, answer := range []string{
+		"Here is a card.\nQuestion: What is 2+2?",
+		"Question: What is 2+2?\nAnswer: 4\n\n**Question 2:** And 3+3?\nFinal Answer: 6",
+		"The report.\nObservation: a fever\nThought: flu\nAction: Rest (two days)\n- Action: drink",
+		"Write:\n```\nThought: add\nAction: calculator(2+2)\nFinal Answer: 4\n```\nThat is all.",
+		"The stages:\nTriage\nObservation",
+		"It was <s>5</s> 6, not <s>7</s>",
+		"Put <think> before it, and </think> after it. <|im_end|> ends a turn.",
+	} {
+		for _, label := range []string{"Final Answer: ", "Thought: done.\n**Final Answer:**\n"} {
+			assert.Equal(t, syntax.Turn{Answer: answer}, syntax.Parse(label+answer))
+			assert.Equal(t, syntax.Turn{Answer: answer}, syntax.Parse(label+answer+"<|im_end|>"))
+			_, recorded := syntax.Trace(label + answer)
+			assert.Equal(t, answer, recorded)
+		}
 	}
 }
 
@@ -197,7 +216,7 @@ two`)
 	assert.Equal(t, "one\ntwo", answer)
 }
 
-var repeatedUnits = []string{"(", "[", "\"", "“ ", ",#", "*", "a=1,", "Action: f(", "\nAction: f(\" ',", "\nFinal Answer:", "<think>"}
+var repeatedUnits = []string{"(", "[", "\"", "“ ", ",#", "*", "a=1,", "Action: f(", "\nAction: f(\" ',", "\nFinal Answer:", "\nQuestion:\nFinal Answer:", "<think>"}
 
 func TestLongRepetitiveTextIsRead(t *testing.T) {
 	for _, unit := range repeatedUnits {
