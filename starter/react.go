@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -26,12 +27,12 @@ func (c *Client) StartReAct(ctx context.Context, id string, in api.ReActInput) (
 }
 
 // ReActOnce returns the result of the run with this id, which it starts or joins unless the store
-// has it completed. So an id that stands for its input is never paid for twice. It does not cancel
+// has it completed for the same input. So no input is paid for twice under one id. It does not cancel
 // the run when ctx ends. Its errors are those of [ReActRun.Result].
 func (c *Client) ReActOnce(ctx context.Context, id string, in api.ReActInput) (api.ReActResult, error) {
 	var stored store.Trajectory
 	run, err := c.launchReAct(ctx, id, in, func() (err error) {
-		if stored, err = c.trajectory(ctx, id); stored.Status == api.StatusCompleted {
+		if stored, err = c.trajectory(ctx, id); stored.Status == api.StatusCompleted && answers(stored, in) {
 			return errEnded
 		}
 		return err
@@ -43,6 +44,18 @@ func (c *Client) ReActOnce(ctx context.Context, id string, in api.ReActInput) (a
 		return api.ReActResult{}, err
 	}
 	return run.Result(ctx)
+}
+
+// answers reports whether a stored run had this input. The store has it with the defaults filled in, and those
+// that only a worker knows are taken to be the same.
+func answers(stored store.Trajectory, in api.ReActInput) bool {
+	had := stored.Input
+	return in.Query == had.Query && slices.Equal(in.MCPTools, had.MCPTools) &&
+		cmp.Or(in.KB, api.DefaultKB) == had.KB &&
+		cmp.Or(in.MaxSteps, api.DefaultReActSteps) == had.MaxSteps &&
+		cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens) == had.MaxNewTokens &&
+		cmp.Or(in.Model, had.Model) == had.Model &&
+		cmp.Or(in.SystemPrompt, had.SystemPrompt) == had.SystemPrompt
 }
 
 // launchReAct calls mayStart once it knows that no workflow with the id is open.

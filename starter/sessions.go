@@ -105,6 +105,7 @@ func (c *Client) events(ctx context.Context, session string, after, through int6
 			page, err := c.store.Events(ctx, session, seen, int(min(through-seen, pageSize)))
 			if err != nil {
 				yield(store.Event{}, err)
+				return
 			}
 			if len(page) == 0 {
 				return

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
 	"github.com/dormouse/dormouse/llm/local"
@@ -101,7 +102,7 @@ func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.
 	}
 
 	servers := map[string]string{}
-	keys := []string{"providers." + provider, map[string]string{"openai": "OPENAI_BASE_URL", "ollama": "OLLAMA_HOST"}[provider]}
+	keys := []string{"providers." + provider, providers.Find(provider).URLVariable}
 	for _, tool := range in.MCPTools {
 		server, _, _ := strings.Cut(tool, "/")
 		keys = append(keys, "mcp."+server)
