@@ -4,13 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/backup"
+	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
@@ -19,7 +22,8 @@ func (a *app) backupCommand() *cobra.Command {
 		Use:   "backup FILE",
 		Short: "Write the data folder to one archive",
 		Long: "Write Temporal's histories, the store and the knowledge bases to one archive. The engine may be\n" +
-			"running, and none is started. Variables and workspaces are in it as of their last snapshots.",
+			"running, and none is started. Variables and workspaces are in it as of their last snapshots.\n" +
+			"If one of those lacks files, they are named and the exit status is 1.",
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.backup(cmd.Context(), args[0]) },
 	}
@@ -46,7 +50,14 @@ func (a *app) backup(ctx context.Context, archive string) error {
 	if err != nil {
 		return blameArchive(err)
 	}
-	return a.reportArchive(fmt.Sprintf("backed up %s to %s", contents(m), archive), archive, m)
+	if err := a.reportArchive(fmt.Sprintf("backed up %s to %s", contents(m), archive), archive, m); err != nil || len(m.LeftOut) == 0 {
+		return err
+	}
+	for _, session := range slices.Sorted(maps.Keys(m.LeftOut)) {
+		a.complain("left out of "+render.Quote(session)+":", m.LeftOut[session])
+	}
+	return errors.New("the backup can be restored, but lacks what is named above, which no snapshot holds: " +
+		"`dormouse cp SESSION:. DIR` copies a workspace past a snapshot's limits")
 }
 
 func (a *app) restoreCommand() *cobra.Command {
@@ -98,7 +109,8 @@ func (a *app) reportArchive(line, archive string, m backup.Manifest) error {
 	return a.report(line, struct {
 		Archive string `json:"archive"`
 		backup.Manifest
-	}{archive, m})
+		LeftOut map[string][]string `json:"left_out,omitempty"`
+	}{archive, m, m.LeftOut})
 }
 
 func blameArchive(err error) error {

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -37,15 +38,12 @@ func (s storedFiles) List(ctx context.Context, name string) (store.Workspace, er
 	if err != nil || name == "." {
 		return w, err
 	}
-	w.Files = slices.DeleteFunc(w.Files, func(file store.File) bool { return !strings.HasPrefix(file.Path+"/", name+"/") })
-	w.LeftOut = slices.DeleteFunc(w.LeftOut, func(line string) bool {
-		return !strings.HasPrefix(line, name+"/") && !strings.HasPrefix(line, name+" (")
-	})
+	w = workspace.Under(w, name)
 	switch {
 	case len(w.Files) > 0:
 		return w, nil
 	case len(w.LeftOut) > 0:
-		return w, fmt.Errorf("the snapshot leaves out %s", w.LeftOut[0])
+		return w, fmt.Errorf("it is not in the snapshot, which leaves out %s", w.LeftOut[0])
 	}
 	return w, fs.ErrNotExist
 }
@@ -102,41 +100,44 @@ func (d destination) copy(ctx context.Context, source fileSource, file store.Fil
 	}
 }
 
-// copied is what a copy did.
-type copied struct{ files, leftOut []string }
+// copied is what a copy did. Each line of leftOut and failed has a path, and the reason.
+type copied struct{ files, leftOut, failed []string }
 
 func (c copied) line(dest string) string {
 	return fmt.Sprintf("copied %s to %s", render.Count(len(c.files), "file"), render.Quote(dest))
 }
 
-// maxComplaints is how many files a copy names as left out, and how many as failed.
-const maxComplaints = 20
-
-// copyOut copies all that it can, and says what it leaves out. A file that fails costs only itself.
-func (a *app) copyOut(ctx context.Context, source fileSource, found store.Workspace, out destination) (copied, error) {
-	done := copied{files: []string{}, leftOut: append([]string{}, found.LeftOut...)}
-	var failed []string
-	for _, file := range found.Files {
+// copyAll copies what it can, and adds to done. A file that fails costs only itself.
+func (d destination) copyAll(ctx context.Context, source fileSource, files []store.File, done *copied) error {
+	for _, file := range files {
 		if file.Mode.Type() == fs.ModeSymlink {
 			done.leftOut = append(done.leftOut, fmt.Sprintf("%s (it is a link to %s)", file.Path, file.Link))
 			continue
 		}
-		switch err := out.copy(ctx, source, file); {
+		switch err := d.copy(ctx, source, file); {
 		case ctx.Err() != nil:
-			return done, ctx.Err()
+			return ctx.Err()
 		case err != nil:
-			failed = append(failed, fmt.Sprintf("%s: %v", file.Path, err))
+			done.failed = append(done.failed, fmt.Sprintf("%s: %v", file.Path, err))
 		case file.Mode.IsRegular():
-			done.files = append(done.files, path.Join(out.Name(), out.pathOf(file)))
+			done.files = append(done.files, path.Join(d.Name(), d.pathOf(file)))
 		}
 	}
-	a.complain("left out", done.leftOut)
-	a.complain("could not copy", failed)
-	if len(failed) > 0 {
-		return done, fmt.Errorf("copied %s, and failed on %d", render.Count(len(done.files), "file"), len(failed))
-	}
-	return done, nil
+	return nil
 }
+
+// checkWhole names what a copy lacks, and returns an error if there is anything.
+func (a *app) checkWhole(done copied) error {
+	a.complain("left out", done.leftOut)
+	a.complain("could not copy", done.failed)
+	if len(done.leftOut)+len(done.failed) > 0 {
+		return errors.New("the copy lacks what is named above")
+	}
+	return nil
+}
+
+// maxComplaints is how many files a copy names as left out, and how many as failed.
+const maxComplaints = 20
 
 func (a *app) complain(what string, lines []string) {
 	for i, line := range lines {
@@ -148,34 +149,81 @@ func (a *app) complain(what string, lines []string) {
 	}
 }
 
-// copyWritten copies the files that a turn wrote or sent: all since the event whose Seq is after, and those
-// that its result names, since a turn that was open already may have written some before that.
-func (a *app) copyWritten(ctx context.Context, c *connection, session string, after int64, named []string, out destination) error {
-	source := storedFiles{c.starter(), session}
-	found, err := source.List(ctx, ".")
+// A turnStart tells the files that a turn wrote from older ones.
+type turnStart struct {
+	session string
+	// head is the Seq of the last event before it, and at the time before its first cell.
+	head int64
+	at   time.Time
+}
+
+// startAfter is for a turn that is about to be started or joined.
+func startAfter(session string, before store.Session) turnStart {
+	start := turnStart{session: session, head: before.Head}
+	if !before.Status.Open() {
+		const fileClockLag = 20 * time.Millisecond
+		start.at = time.Now().Add(-fileClockLag)
+	}
+	return start
+}
+
+// copyWritten copies the files that a turn wrote or sent: all since its start, and those that its result
+// names, since a turn that was open already may have written some before that.
+func (a *app) copyWritten(ctx context.Context, c *connection, start turnStart, named []string, out destination) error {
+	source := storedFiles{c.starter(), start.session}
+	saved, err := source.List(ctx, ".")
 	if errors.Is(err, store.ErrNotFound) {
 		return nil // The turn never began.
 	} else if err != nil {
 		return fmt.Errorf("--out: %w", err)
 	}
-	written := slices.Concat(workspace.Written(found, after), named)
-	slices.Sort(written)
-	found.Files = slices.DeleteFunc(found.Files, func(file store.File) bool {
-		_, wanted := slices.BinarySearch(written, file.Path)
-		return !wanted
+	slices.Sort(named)
+	written := slices.DeleteFunc(slices.Clone(saved.Files), func(file store.File) bool {
+		_, isNamed := slices.BinarySearch(named, file.Path)
+		return file.Mode.IsDir() || file.Written <= start.head && !isNamed
 	})
-	files, others, err := withSent(ctx, source, after, found.Files)
+	files, others, err := withSent(ctx, source, start.head, written)
 	if err != nil {
 		return fmt.Errorf("--out: %w", err)
 	}
 	for _, other := range others {
 		render.Note(a.stderr, "%s is another version of a file that was sent", render.Quote(other.Path))
 	}
-	found.Files = slices.Concat(files, others)
-	done, err := a.copyOut(ctx, source, found, out)
+	done := copied{leftOut: saved.LeftOut}
+	if len(saved.LeftOut) > 0 {
+		err = a.copyUnsaved(ctx, c, start, saved, out, &done)
+	}
+	if err == nil { // These come last, so that a file that was sent is left as it was then.
+		err = out.copyAll(ctx, source, slices.Concat(files, others), &done)
+	}
 	if err != nil {
-		return fmt.Errorf("--out: %w: `dormouse cp %s DIR` tries again", err, render.Quote(session+":."))
+		return fmt.Errorf("--out: %w", err)
 	}
 	render.Note(a.stderr, "%s", done.line(out.Name()))
+	if err := a.checkWhole(done); err != nil {
+		return fmt.Errorf("--out: %w: the workspace still has it, and `dormouse cp %s DIR` tries again", err, render.Quote(start.session+":."))
+	}
 	return nil
+}
+
+// copyUnsaved copies what a turn wrote past the limits of a snapshot, if its workspace is on this host.
+func (a *app) copyUnsaved(ctx context.Context, c *connection, start turnStart, saved store.Workspace, out destination, done *copied) error {
+	row, err := c.Store.Session(ctx, start.session)
+	if err != nil {
+		return err
+	}
+	folder, here, err := a.workspaceOf(row)
+	if err != nil || !here {
+		return err
+	}
+	all, err := folder.List(ctx, ".")
+	if err != nil {
+		return err
+	}
+	unsaved := slices.DeleteFunc(all.Files, func(file store.File) bool {
+		_, isSaved := slices.BinarySearchFunc(saved.Files, file.Path, func(f store.File, name string) int { return strings.Compare(f.Path, name) })
+		return isSaved || file.Mode.IsDir() || file.Mode.IsRegular() && time.Unix(0, file.Stamp).Before(start.at)
+	})
+	done.leftOut = all.LeftOut
+	return out.copyAll(ctx, folder, unsaved, done)
 }

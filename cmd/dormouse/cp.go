@@ -24,7 +24,8 @@ func (a *app) cpCommand() *cobra.Command {
 		Use:   "cp SESSION:PATH DEST",
 		Short: "Copy a file or folder out of a session's workspace",
 		Long: "Copy a file or folder out of a session's workspace. A PATH of \".\" is all of it, and a DEST of \"-\"\n" +
-			"is standard output. Links are not copied. To hand files in, see `dormouse run --file`.\n\n" +
+			"is standard output. Links are not copied. If anything is left out, it is named and the exit status\n" +
+			"is 1. To hand files in, see `dormouse run --file`.\n\n" +
 			"PATH may also be the id of a message, for its files as they were sent, or the name under which\n" +
 			"`dormouse show` lists a picture that the model saw.",
 		Example: "  dormouse cp alice:report.md .\n  dormouse cp alice:. backup\n  dormouse cp alice:totals.csv - | head",
@@ -79,11 +80,12 @@ func (a *app) cp(ctx context.Context, from, dest string) error {
 		return err
 	}
 	defer out.Close()
-	done, err := a.copyOut(ctx, source, found, out)
-	if err != nil {
+	done := copied{files: []string{}, leftOut: found.LeftOut}
+	if err := out.copyAll(ctx, source, found.Files, &done); err != nil {
 		return err
 	}
-	return a.report(done.line(dest), map[string]any{"session": row.Name, "files": done.files, "left_out": done.leftOut})
+	lacking := append([]string{}, slices.Concat(done.leftOut, done.failed)...) // In JSON, none is [].
+	return errors.Join(a.report(done.line(dest), map[string]any{"session": row.Name, "files": done.files, "left_out": lacking}), a.checkWhole(done))
 }
 
 // splitSource reads SESSION:PATH. Both halves may hold colons, and the longest name of a session wins.
@@ -107,21 +109,33 @@ func (c *connection) splitSource(ctx context.Context, from string) (row store.Se
 
 // findFiles prefers this host's workspace, which has even what a cell is writing now.
 func (a *app) findFiles(ctx context.Context, c *connection, row store.Session, name string) (fileSource, store.Workspace, error) {
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
+	folder, here, err := a.workspaceOf(row)
 	if err != nil {
 		return nil, store.Workspace{}, err
 	}
-	defer bench.Close()
-	var source fileSource = storedFiles{c.starter(), row.Name}
-	if dir, current := bench.Workspace(row.ID, row.Kernel); current && !c.holdsFilesBack(ctx, row) {
-		source = workspace.Folder(dir)
+	stored := storedFiles{c.starter(), row.Name}
+	var source fileSource = stored
+	if here && !c.holdsFilesBack(ctx, row) {
+		source = folder
 	}
 	found, err := source.List(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		source = transcriptFiles{storedFiles{c.starter(), row.Name}}
-		found, err = source.List(ctx, name)
+	if err != nil {
+		if kept, err := (transcriptFiles{stored}).List(ctx, name); !errors.Is(err, fs.ErrNotExist) {
+			return transcriptFiles{stored}, kept, err
+		}
 	}
 	return source, found, err
+}
+
+// workspaceOf returns a session's workspace on this host. It is here if the session's last cell ran in it.
+func (a *app) workspaceOf(row store.Session) (_ workspace.Folder, here bool, _ error) {
+	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
+	if err != nil {
+		return "", false, err
+	}
+	defer bench.Close()
+	dir, here := bench.Workspace(row.ID, row.Kernel)
+	return workspace.Folder(dir), here, nil
 }
 
 // holdsFilesBack reports whether files were handed in since the session's last cell. Those are only

@@ -54,5 +54,15 @@ func (a *app) fork(ctx context.Context, source, name string, options starter.For
 		a.notef("no whole snapshot of that step is kept: the fork has older variables and files, or none, and its model will be told")
 	}
 	render.Note(a.stderr, "to go on with it: dormouse run --session %s", render.Quote(name))
-	return a.report(fmt.Sprintf("forked %s from %s at step %d (event %d)", render.Quote(name), render.Quote(source), fork.Step, fork.Seq), fork)
+	line := fmt.Sprintf("forked %s from %s at step %d (event %d)", render.Quote(name), render.Quote(source), fork.Step, fork.Seq)
+	if err := a.report(line, fork); err != nil {
+		return err
+	}
+	files, err := c.starter().Files(ctx, name)
+	if err != nil || len(files.LeftOut) == 0 {
+		return err
+	}
+	a.complain("left out", files.LeftOut)
+	return fmt.Errorf("the fork is made, but lacks what is named above, which no snapshot holds: `dormouse cp %s DIR` copies a workspace past a snapshot's limits",
+		render.Quote(source+":."))
 }

@@ -84,6 +84,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
+	start := startAfter(flags.session, before)
 	turn, err := flags.start(ctx, c)
 	if err != nil {
 		return err
@@ -95,7 +96,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 	v.wantsOutput = flags.input.ResultSchema != ""
 	err = a.attend(ctx, c, turn, v)
 	if flags.out != "" {
-		err = errors.Join(err, a.copyWritten(context.WithoutCancel(ctx), c, flags.session, before.Head, v.files, out))
+		err = errors.Join(err, a.copyWritten(context.WithoutCancel(ctx), c, start, v.files, out))
 	}
 	return err
 }

@@ -1,5 +1,5 @@
-// Package backup writes a data folder's databases to one archive, and reads them back. It treats each
-// as a SQLite file and no more, and needs no engine.
+// Package backup writes a data folder's databases to one archive, and reads them back. It changes
+// none of them, and needs no engine.
 //
 // An archive is a gzipped tar file. Its first entry is a [Manifest], and the files follow in its order.
 package backup
@@ -49,6 +49,8 @@ type Manifest struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Files is in the order in which they were copied.
 	Files []File `json:"files"`
+	// LeftOut names, by session, what is in a workspace and not in the archive. Only [Write] gives it.
+	LeftOut map[string][]string `json:"-"`
 }
 
 // File is one database.

@@ -33,12 +33,16 @@ func checkDatabase(ctx context.Context, path string) error {
 	return execute(ctx, path, "immutable=1", "SELECT count(*) FROM sqlite_schema")
 }
 
-func execute(ctx context.Context, path, options, statement string, args ...any) error {
+func openDatabase(path, options string) (*sql.DB, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&" + options}).String())
+	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: "mode=ro&" + options}).String())
+}
+
+func execute(ctx context.Context, path, options, statement string, args ...any) error {
+	db, err := openDatabase(path, options)
 	if err != nil {
 		return err
 	}
@@ -47,4 +51,33 @@ func execute(ctx context.Context, path, options, statement string, args ...any) 
 		return ctx.Err()
 	}
 	return err
+}
+
+// leftOut returns, by session, the files that the snapshots in a store lack. It reads the table itself,
+// since to open the store would migrate it, and the last release could then not restore the archive.
+func leftOut(ctx context.Context, store string) (map[string][]string, error) {
+	db, err := openDatabase(store, "immutable=1")
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	var has bool
+	if err := db.QueryRowContext(ctx, "SELECT count(*) FROM sqlite_schema WHERE name = 'snapshots'").Scan(&has); err != nil || !has {
+		return nil, err
+	}
+	rows, err := db.QueryContext(ctx, `
+		SELECT session, value FROM snapshots, json_each(iif(json_valid(snapshot), snapshot, '{}'), '$.workspace.left_out')`)
+	if err != nil {
+		return nil, fmt.Errorf("read the store's snapshots: %w", err)
+	}
+	defer rows.Close()
+	files := map[string][]string{}
+	for rows.Next() {
+		var session, line string
+		if err := rows.Scan(&session, &line); err != nil {
+			return nil, err
+		}
+		files[session] = append(files[session], line)
+	}
+	return files, rows.Err()
 }

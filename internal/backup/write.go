@@ -45,6 +45,11 @@ func Write(ctx context.Context, archive string, from Source) (Manifest, error) {
 	if len(m.Files) == 0 {
 		return m, refusef("%s holds nothing to back up: check --data-dir", from.DataDir)
 	}
+	if m.Has(StoreFile) {
+		if m.LeftOut, err = leftOut(ctx, filepath.Join(scratch, StoreFile)); err != nil {
+			return m, err
+		}
+	}
 	draft := filepath.Join(scratch, "archive")
 	err = create(draft, func(w io.Writer) error { return pack(ctx, w, m, scratch) })
 	if err == nil {

@@ -18,7 +18,8 @@ import (
 type Folder string
 
 // List returns the file of that name, or the folder with all that is in it, without their content.
-// The name "." gives everything. The error wraps [fs.ErrNotExist] if there is no such name.
+// The name "." gives everything, also past the limits of a snapshot. The error wraps [fs.ErrNotExist]
+// if there is no such name.
 func (f Folder) List(ctx context.Context, name string) (store.Workspace, error) {
 	root, err := os.OpenRoot(string(f) + "/.")
 	if err != nil {
@@ -26,7 +27,7 @@ func (f Folder) List(ctx context.Context, name string) (store.Workspace, error) 
 	}
 	defer root.Close()
 	var files []store.File
-	w := walk{root: root, room: MaxFiles, visit: func(e entry) error {
+	w := walk{root: root, limit: maxListed, visit: func(e entry) error {
 		files = append(files, e.File)
 		return nil
 	}}

@@ -68,3 +68,16 @@ func TestExportReplacesOnlyRegularFilesAndOnlyWhole(t *testing.T) {
 	}, contents(t, r.dir))
 	assert.NoFileExists(t, r.path("../x"))
 }
+
+func TestAPartOfAWorkspaceKeepsWhatMayBeLeftOutOfIt(t *testing.T) {
+	w := store.Workspace{
+		Files:   []store.File{{Path: "a", Mode: fs.ModeDir}, {Path: "a/b", Mode: fs.ModeDir}, {Path: "a/f"}, {Path: "ab", Mode: fs.ModeDir}},
+		LeftOut: []string{"a (too many)", "a/b/pipe (a pipe)", "and 3 more"},
+	}
+	for name, want := range map[string][]string{
+		".": w.LeftOut, "a": w.LeftOut, "a/b": w.LeftOut, "a/f": {}, "a/gone": {"a (too many)", "and 3 more"}, "ab": {"and 3 more"},
+	} {
+		assert.Equal(t, want, workspace.Under(w, name).LeftOut, name)
+	}
+	assert.Equal(t, []string{"a", "a/b", "a/f"}, paths(workspace.Under(w, "a").Files))
+}

@@ -30,7 +30,7 @@ func Save(ctx context.Context, dir string, previous store.Workspace, given []sto
 	for _, file := range given {
 		s.given[file.Path] = append(s.given[file.Path], file)
 	}
-	w := walk{root: root, room: MaxFiles, visit: func(e entry) error { return s.save(ctx, e) }}
+	w := walk{root: root, limit: MaxFiles, visit: func(e entry) error { return s.save(ctx, e) }}
 	if err := w.under(ctx, "."); err != nil {
 		return store.Workspace{}, fmt.Errorf("save the workspace: %w", err)
 	}

@@ -127,6 +127,11 @@ func TestTheLimitOnFilesCostsTheDeepestFirst(t *testing.T) {
 	assert.Contains(t, r.save(), "z-report")
 	assert.Len(t, r.last.Files, workspace.MaxFiles)
 	assert.Equal(t, []string{"cache (some or all of it is past the limit of 10000 files)"}, r.last.LeftOut)
+
+	all, err := workspace.Folder(r.dir).List(t.Context(), ".")
+	require.NoError(t, err)
+	assert.Len(t, all.Files, workspace.MaxFiles+3, "the folder itself gives the rest")
+	assert.Empty(t, all.LeftOut)
 }
 
 func TestTheListOfWhatIsLeftOutIsBounded(t *testing.T) {

@@ -21,10 +21,16 @@ var (
 	errSpecial  = errors.New("it is a pipe, socket or device")
 	errNotUTF8  = errors.New("its name or target is not UTF-8")
 	errLongPath = fmt.Errorf("its path or target is longer than %d bytes", maxPathBytes)
-	errTooMany  = fmt.Errorf("some or all of it is past the limit of %d files", MaxFiles)
 	errTooLarge = fmt.Errorf("it is past the limit of %d GiB in all", MaxBytes>>30)
 	errReplaced = errors.New("it was replaced while it was read")
 )
+
+// tooManyError is the limit on entries that a walk has reached.
+type tooManyError int
+
+func (e tooManyError) Error() string {
+	return fmt.Sprintf("some or all of it is past the limit of %d files", int(e))
+}
 
 // An entry is something that a walk has found.
 type entry struct {
@@ -51,15 +57,15 @@ func (e entry) open() (*os.File, error) {
 type walk struct {
 	root  *os.Root
 	visit func(entry) error
-	// room is how many more entries may be looked at.
-	room    int
-	folders []entry
-	leftOut reasons
+	// Up to limit entries may be looked at, and seen have been.
+	limit, seen int
+	folders     []entry
+	leftOut     reasons
 }
 
 // under visits all that is in a folder. An error that is not [mendable] costs only its entry.
 func (w *walk) under(ctx context.Context, top string) error {
-	if err := w.list(ctx, entry{File: store.File{Path: top}}); errors.Is(err, errTooMany) {
+	if err := w.list(ctx, entry{File: store.File{Path: top}}); errors.As(err, new(tooManyError)) {
 		w.leftOut.add(top, err)
 	} else if err != nil {
 		return err
@@ -90,7 +96,7 @@ func (w *walk) list(ctx context.Context, e entry) error {
 		return err
 	}
 	defer folder.Close()
-	names, err := readNames(folder, e.info, w.room+1)
+	names, err := readNames(folder, e.info, w.limit-w.seen+1)
 	if err != nil {
 		return err
 	}
@@ -98,10 +104,10 @@ func (w *walk) list(ctx context.Context, e entry) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if w.room == 0 {
-			return errTooMany
+		if w.seen == w.limit {
+			return tooManyError(w.limit)
 		}
-		w.room--
+		w.seen++
 		if name == "__pycache__" || strings.HasPrefix(name, partPrefix) {
 			continue
 		}
@@ -204,12 +210,29 @@ func (r *reasons) add(name string, why error) {
 	if failure, ok := errors.AsType[*fs.PathError](why); ok {
 		why = failure.Err
 	}
-	r.named = append(r.named, fmt.Sprintf("%.200s (%v)", strings.ToValidUTF8(name, "\uFFFD"), why))
+	r.named = append(r.named, fmt.Sprintf("%s (%v)", shownName(name), why))
 }
 
 func (r *reasons) lines() []string {
 	if r.more > 0 {
-		return append(r.named, fmt.Sprintf("and %d more", r.more))
+		return append(r.named, fmt.Sprintf(andMore, r.more))
 	}
 	return r.named
+}
+
+const andMore = "and %d more"
+
+func shownName(name string) string { return fmt.Sprintf("%.200s", strings.ToValidUTF8(name, "\uFFFD")) }
+
+// mayConcern reports whether one of [reasons.lines] may be about name, something in it, or a folder above it.
+func mayConcern(line, name string) bool {
+	if _, err := fmt.Sscanf(line, andMore, new(int)); err == nil || strings.HasPrefix(line, shownName(name+"/")) {
+		return true
+	}
+	for ; !strings.HasPrefix(line, shownName(name)+" ("); name = path.Dir(name) {
+		if name == path.Dir(name) {
+			return false
+		}
+	}
+	return true
 }

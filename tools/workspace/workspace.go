@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/dormouse/dormouse/store"
@@ -21,6 +22,8 @@ const (
 	// MaxBytes is the most that they may hold in all. A sparse file counts at its full size.
 	MaxBytes = 2 << 30
 
+	// maxListed is the most that are listed of a workspace that is read where it lies. It bounds memory.
+	maxListed    = 1_000_000
 	maxPathBytes = 1024
 	// maxLeftOut is how many things are named as left out. The rest are counted.
 	maxLeftOut = 20
@@ -46,6 +49,18 @@ func Written(w store.Workspace, after int64) []string {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// Under returns the part of a workspace that is the named file, or the named folder with all that is in
+// it. Its LeftOut keeps each line that may be about that part.
+func Under(w store.Workspace, name string) store.Workspace {
+	if name == "." {
+		return w
+	}
+	w.Files = slices.DeleteFunc(slices.Clone(w.Files), func(file store.File) bool { return !strings.HasPrefix(file.Path+"/", name+"/") })
+	whole := len(w.Files) > 0 && !w.Files[0].Mode.IsDir()
+	w.LeftOut = slices.DeleteFunc(slices.Clone(w.LeftOut), func(line string) bool { return whole || !mayConcern(line, name) })
+	return w
 }
 
 func isLink(file store.File) bool { return file.Mode.Type() == fs.ModeSymlink }
