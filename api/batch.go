@@ -9,7 +9,7 @@ const (
 )
 
 // BatchInput runs a chain once for each row that the store has under the workflow's id, leaving out
-// the rows that have completed. A row's variables go over those in Vars.
+// what has completed and would be asked in just the same way. A row's variables go over those in Vars.
 type BatchInput struct {
 	ChainInput
 	// Concurrency is how many rows run at once. It defaults to 8.

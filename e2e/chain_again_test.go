@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/internal/testenv"
 )
 
-func TestBatchKeepsItsResultsThroughRefusalsAndAChangedChain(t *testing.T) {
+func TestBatchKeepsItsResultsThroughRefusalsAndFollowsAChangedChain(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)
 	large := strings.Repeat("x", 5<<20) // More than one part of an upload.
@@ -26,11 +26,11 @@ func TestBatchKeepsItsResultsThroughRefusalsAndAChangedChain(t *testing.T) {
 	assert.Contains(t, u.expect(2, each(typo, more)...).Stderr, "{txet}")
 	assert.Equal(t, first, u.expect(0, "chain", "show", u.session, "--out", "-").Stdout)
 
-	changed := strings.Replace(twoTasks, "tasks:", "tasks:\n  - template: {name: new, user_prompt_default: new}", 1)
-	changed = strings.Replace(changed, "name: second", "name: last", 1)
-	results := column(t, u.expect(0, each(changed, rows)...).Stdout, "results")
-	assert.Equal(t, object{"new": nil, "last": nil, "first": "FIRST A", "second": "SECOND FIRST A"}, results[0])
-	assert.Len(t, u.asked(), 4)
+	again := u.expect(0, each(strings.Replace(twoTasks, "name: second", "name: last", 1), rows)...)
+	assert.Equal(t, object{"first": "FIRST A", "last": "SECOND FIRST A"}, column(t, again.Stdout, "results")[0])
+	assert.Contains(t, again.Stderr, "2 completed rows to run again")
+	assert.NotContains(t, again.Stderr, "kept from before")
+	assert.Len(t, u.asked(), 6)
 }
 
 func TestIDsBeyondASCIIWork(t *testing.T) {

@@ -40,7 +40,8 @@ func TestBatchRowFailsAloneAndIsMendedInPlace(t *testing.T) {
 	assert.Regexp(t, `(?s)batch `+u.session+`.*row 2: .*line 2.*row 4: .*not today.*chain resume`, first.Stderr)
 
 	b := `{"text": "b"}`
-	assert.Regexp(t, `row 3 has completed.*--fresh`, u.expect(2, each(a, b, `{"text": "changed"}`, d)...).Stderr)
+	assert.Regexp(t, `row 3 has completed, and is row 4 here.*--fresh`, u.expect(2, each(a, b, `{"text": "inserted"}`, c, d)...).Stderr)
+	assert.Contains(t, u.expect(2, each(a, b, `{oops}`, d)...).Stderr, "row 3 has completed, and cannot be read here")
 	assert.Regexp(t, `row 4 is missing.*--fresh`, u.expect(2, each(a, b, c)...).Stderr)
 	assert.Equal(t, first.Stdout, u.expect(0, "chain", "show", u.session, "--out", "-").Stdout, "a refusal alters nothing")
 

@@ -191,9 +191,10 @@ func TestBatchOfPicturesIsMendedInPlaceOrRunAfresh(t *testing.T) {
 		assert.Len(t, u.asked(), 3)
 
 		u.savePicture("a.png", 11)
-		assert.Regexp(t, `row 1 has completed.*--fresh`, u.expect(2, batch...).Stderr)
+		assert.Equal(t, outputs(11), column(t, u.expect(0, batch...).Stdout, "output"))
+		assert.Len(t, u.asked(), 4)
 		assert.Equal(t, outputs(11), column(t, u.expect(0, append(batch, "--fresh")...).Stdout, "output"))
-		assert.Len(t, u.asked(), 6)
+		assert.Len(t, u.asked(), 7)
 	})
 }
 

@@ -18,10 +18,11 @@ type Batch struct{ *execution }
 // rows once, to their end. They become the batch's when it has begun, so a start that is refused,
 // here or by the worker, alters nothing.
 //
-// If the store has a batch of this id, rows are matched to its own by position. Those that completed
-// are kept, and the rest are replaced and run. To leave out a row that has been run, or change one
-// that completed, gives [ErrRowsChanged], unless in.Fresh discards the stored batch. With in.Resume,
-// rows may be nil. A batch that is under way is joined or refused as by [Client.StartChain].
+// If the store has a batch of this id, rows are matched to its own by position. A completed task is kept
+// if it would send the same messages to the same model, and the rest are run. To leave out a row that
+// has been run gives [ErrRowsChanged], and the worker refuses to move one that completed, unless in.Fresh
+// discards the stored batch. With in.Resume every completed task is kept, and rows may be nil. A batch
+// that is under way is joined or refused as by [Client.StartChain].
 func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, rows iter.Seq2[Row, error]) (*Batch, error) {
 	before, err := c.admit(ctx, id, in.ChainInput)
 	if err != nil {

@@ -21,7 +21,7 @@ const (
 	uploadPartBytes = 4 << 20
 )
 
-// ErrRowsChanged means that the rows are not those of the stored batch. It is an [ErrInvalid] too.
+// ErrRowsChanged means that the rows lack one that the stored batch has run. It is an [ErrInvalid] too.
 var ErrRowsChanged error = refusal{errors.New("the rows are not those that the batch had")}
 
 // Row is the input of one row of a batch.
@@ -55,21 +55,14 @@ func (c *Client) Rows(ctx context.Context, id string, after int) iter.Seq2[store
 	}
 }
 
-// checkRows gives the refusal that a worker would, if the rows cannot follow those of the stored batch.
+// checkRows gives the refusal that a worker would, if the stored batch has run a row beyond the last of these.
 func (c *Client) checkRows(ctx context.Context, id string, rows *spool) error {
-	next := json.NewDecoder(rows.rewind())
-	for old, err := range c.Rows(ctx, id, 0) {
-		var row store.RowInput
-		if err == nil && old.Row <= rows.count {
-			err = next.Decode(&row)
-		}
-		switch {
-		case err != nil:
+	for old, err := range c.Rows(ctx, id, rows.count) {
+		if err != nil {
 			return err
-		case old.Row > rows.count && old.Started():
+		}
+		if old.Started() {
 			return fmt.Errorf("%w: row %d is missing here, and has been run", ErrRowsChanged, old.Row)
-		case old.Chain.Status == api.StatusCompleted && !row.Matches(old):
-			return fmt.Errorf("%w: row %d has completed, and is different here", ErrRowsChanged, old.Row)
 		}
 	}
 	return nil

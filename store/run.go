@@ -31,6 +31,8 @@ type Run struct {
 	Model string `json:"model,omitempty"`
 	// Concurrency is above 0 if the run is a batch.
 	Concurrency int `json:"concurrency,omitempty"`
+	// Kept is how many of a batch's rows had completed, and stayed so, when it last began.
+	Kept int `json:"kept,omitempty"`
 	// Unreadable says why a row's line, or a run that another program wrote, could not be read. Such
 	// a one fails with that error when it is run.
 	Unreadable string `json:"unreadable,omitempty"`
@@ -50,7 +52,11 @@ type Run struct {
 // stopped, and tells a tool call that never ran from one that may have.
 type TaskLedger struct {
 	// Digest stands for what the task asked.
-	Digest  string  `json:"digest"`
+	Digest string `json:"digest"`
+	// Settings stands for the model, the options and the validators that a row's task ran with.
+	Settings string `json:"settings,omitempty"`
+	// Stale means that a row's task has a result that its batch, as it now is, would not give.
+	Stale   bool    `json:"stale,omitempty"`
 	Replies []Reply `json:"replies,omitempty"`
 	// Granted is how many of the replies were made before the run was last resumed. They count
 	// against no limit.

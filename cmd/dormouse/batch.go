@@ -1,17 +1,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"iter"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/records"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
 )
 
 // attendBatch starts a batch or joins it, and shows it to its end. File is nil for one that is resumed.
@@ -23,6 +26,10 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 	defer c.Close()
 	before, err := c.starter().Tally(ctx, f.id)
 	if err != nil {
+		return err
+	}
+	earlier, err := c.Store.Run(ctx, store.RunKey{ID: f.id})
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	if err := f.storeAttachments(ctx, c); err != nil {
@@ -40,14 +47,17 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 		return a.leaveRun(ctx, c, batch, func(ctx context.Context) error { _, err := batch.Result(ctx); return err })
 	}
 	defer a.announceRun(ctx, c, "batch", batch)()
-	if before.Completed > 0 && !in.Fresh {
-		render.Note(a.stderr, "%s kept from before", render.Count(before.Completed, "completed row"))
-	}
+	noteKept := sync.OnceValue(func() error { // Only the worker can tell, so this waits until the batch has begun.
+		if in.Fresh {
+			return nil
+		}
+		return a.noteKeptRows(context.WithoutCancel(ctx), c, earlier, before.Completed)
+	})
 
 	v := batchView{app: a, out: f.out, progress: render.NewProgress(a.stderr), lines: rowLines{client: c.starter(), id: f.id}}
 	result, ending := followRun(ctx, a, batch, func(ctx context.Context) (api.BatchResult, error) {
 		defer v.progress.Clear()
-		return batch.Follow(ctx, func(tally api.Tally) error { return v.update(ctx, tally) })
+		return batch.Follow(ctx, func(tally api.Tally) error { return cmp.Or(noteKept(), v.update(ctx, tally)) })
 	})
 	if result.Status == "" {
 		return unseenEnd(f.id, ending)
@@ -58,7 +68,29 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 	} else if !begun && ending != nil {
 		return c.forgetRefused(ctx, f.id, ending)
 	}
-	return errors.Join(v.finish(ctx, result), withResume(f.id, ending))
+	return errors.Join(noteKept(), v.finish(ctx, result), withResume(f.id, ending))
+}
+
+// noteKeptRows says what became of the rows that an earlier batch had completed.
+func (a *app) noteKeptRows(ctx context.Context, c *connection, earlier store.Run, completed int) error {
+	if completed == 0 {
+		return nil
+	}
+	batch, err := c.Store.Run(ctx, earlier.RunKey)
+	if err != nil {
+		return err
+	}
+	kept := batch.Kept
+	if batch.Owner == earlier.Owner { // It was joined.
+		kept = completed
+	}
+	if kept > 0 {
+		render.Note(a.stderr, "%s kept from before", render.Count(kept, "completed row"))
+	}
+	if kept < completed {
+		render.Note(a.stderr, "%s to run again, as the chain or the row has changed", render.Count(completed-kept, "completed row"))
+	}
+	return nil
 }
 
 // batchView shows a batch as it goes. Rows are results, and the rest is progress.

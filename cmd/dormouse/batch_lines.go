@@ -104,6 +104,11 @@ func lineOf(row store.Run, batch api.Chain) rowLine {
 	if row.Chain.Error != "" {
 		line.Error = &row.Chain.Error
 	}
+	for i, ledger := range row.Ledger[:min(len(row.Ledger), len(row.Chain.Tasks))] {
+		if ledger.Stale {
+			row.Chain.Tasks[i] = api.Task{}
+		}
+	}
 	if results := resultsOf(row.Chain, batch); len(results) > 1 {
 		line.Results = results
 	}
@@ -114,8 +119,8 @@ func lineOf(row store.Run, batch api.Chain) rowLine {
 	return line
 }
 
-// resultsOf has a key for each of the batch's tasks. A row that completed under an earlier version
-// of the chain also keeps the results of tasks that are gone.
+// resultsOf has a key for each of the batch's tasks. A completed row may also have the results of
+// tasks that are gone, if an earlier release ran it.
 func resultsOf(row, batch api.Chain) map[string]json.RawMessage {
 	results, unmatched := map[string]json.RawMessage{}, slices.Clone(row.Tasks)
 	add := func(task api.Task) {

@@ -20,7 +20,7 @@ type BatchPlan struct {
 }
 
 // OpenBatch is [Runner.Open] for a batch. Only once it has accepted the input does it store the
-// rows, and make each that has not completed pending.
+// rows, and make each pending that has not completed, or that the input would not give again.
 func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (BatchPlan, error) {
 	earlier, err := r.Store.Run(ctx, hold.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -31,14 +31,24 @@ func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (B
 	if err != nil {
 		return BatchPlan{}, err
 	}
-	run, err := r.open(ctx, hold, in, func(missing wanted, vars api.Vars) error {
-		if err := checkColumns(r.rowVars(ctx, hold.ID, rows), missing, vars); err != nil {
+	run, err := r.open(ctx, hold, in, func(missing wanted, batch *store.Run) error {
+		if err := checkColumns(r.rowVars(ctx, hold.ID, rows), missing, batch.Vars); err != nil {
 			return err
 		}
 		if err := r.storeRows(ctx, hold.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
 			return err
 		}
-		return r.Store.RequeueRows(ctx, hold.ID)
+		if !in.Resume && !earlier.CreatedAt.IsZero() {
+			if err := r.reviewRows(ctx, hold.ID, *batch, earlier); err != nil {
+				return err
+			}
+		}
+		if err := r.Store.RequeueRows(ctx, hold.ID); err != nil {
+			return err
+		}
+		tally, err := r.Store.Tally(ctx, hold.ID)
+		batch.Kept = tally.Completed
+		return err
 	})
 	if err != nil {
 		return BatchPlan{}, err

@@ -96,14 +96,18 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows given, fresh, be
 	if err != nil {
 		return err
 	}
-	discard := fresh && rows.uploaded
+	discard, moves := fresh && rows.uploaded, newMoves()
 	err = r.eachPair(ctx, id, rows, func(old store.Run, row *store.RowInput) error {
 		switch {
-		case !old.Started() || discard:
-		case fresh:
+		case discard:
+		case fresh && old.Started():
 			return invalid("fresh", "rows of this batch have run: pick another id, or remove it with `dormouse chain rm`")
-		case row == nil || old.Chain.Status == api.StatusCompleted && !row.Matches(old):
-			return invalid("rows", "row %d is not what this id had before: pick another id, or leave rows out to go on with those", old.Row)
+		case row == nil && old.Started():
+			return invalid("rows", "row %d is missing here, and has been run: pick another id, or leave rows out to go on with those", old.Row)
+		case row != nil && row.Unreadable != "" && old.Chain.Status == api.StatusCompleted: // To fail it would lose its result.
+			return invalid("rows", "row %d has completed, and cannot be read here: %s", old.Row, row.Unreadable)
+		case row != nil && !row.Matches(old):
+			return moves.check(old, *row)
 		}
 		return nil
 	})
@@ -121,6 +125,34 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows given, fresh, be
 		return err
 	}
 	return r.writeRows(ctx, id, rows)
+}
+
+// moves tells a completed row that has moved from one that was edited. Rows are matched by position, so all
+// that follow an insertion would be paid for again, and their tools called again.
+type moves struct {
+	// left and came have the numbers of the rows that differ, by what they had and by what they are given.
+	left, came map[string]int
+}
+
+func newMoves() moves { return moves{map[string]int{}, map[string]int{}} }
+
+// check takes, in order, each row that is not as it is stored.
+func (m moves) check(old store.Run, row store.RowInput) error {
+	had, given := digest(old.Vars), digest(row.Vars)
+	from, to := m.left[given], old.Row
+	if old.Chain.Status == api.StatusCompleted {
+		m.left[had] = old.Row
+		if from == 0 && m.came[had] > 0 {
+			from, to = old.Row, m.came[had]
+		}
+	}
+	if from > 0 {
+		return invalid("rows", "row %d has completed, and is row %d here: rows are matched by position, so put it back, give --fresh, or pick another id", from, to)
+	}
+	if !old.CreatedAt.IsZero() { // No completed row comes after a new one.
+		m.came[given] = old.Row
+	}
+	return nil
 }
 
 // writeRows mends the stored rows that differ, and adds the rest.
@@ -158,9 +190,9 @@ func (r *Runner) writeRows(ctx context.Context, id string, rows given) error {
 	return flush()
 }
 
-// give leaves a row its ledger, so that tasks which the change does not reach are not run again.
 func give(row *store.Run, in store.RowInput) {
-	row.Vars, row.Label, row.Unreadable, row.Chain.Status = in.Vars, in.Label, in.Unreadable, api.StatusPending
+	row.Vars, row.Label, row.Unreadable = in.Vars, in.Label, in.Unreadable
+	reopen(row)
 }
 
 // eachPair visits each stored row with the given one of its number, which is nil if there is none. A

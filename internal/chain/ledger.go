@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"reflect"
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
@@ -30,13 +29,14 @@ func resume(run *store.Run, before store.Run) {
 	}
 }
 
-// inherit keeps what an earlier run has done of tasks that ask just what they asked then. Run must
-// be whole.
-func (r *Runner) inherit(run *store.Run, before store.Run) {
-	tasks := run.Chain.Tasks
+// inherit keeps what an earlier run has done of tasks that ask just what they asked then. Where the earlier
+// task j has a result, stands says whether that is good for the new one. Run must be whole. It returns which
+// of the earlier tasks it kept.
+func (r *Runner) inherit(run *store.Run, before store.Run, stands func(task api.Task, j int) bool) (kept []bool) {
+	tasks, kept := run.Chain.Tasks, make([]bool, len(before.Ledger))
 	g, err := newGraph(tasks)
 	if err != nil || len(before.Ledger) != len(before.Chain.Tasks) {
-		return
+		return kept
 	}
 	unused := slices.Clone(before.Ledger)
 	for _, i := range g.order {
@@ -49,17 +49,12 @@ func (r *Runner) inherit(run *store.Run, before store.Run) {
 		if err != nil || j < 0 {
 			continue
 		}
-		// Another model is asked anew. A row has no template of its own, and keeps what it has paid for.
-		old := before.Chain.Tasks[j]
-		if old.Status != api.StatusCompleted || old.Template == nil || sameModel(*old.Template, *tasks[i].Template) {
+		if old := before.Chain.Tasks[j]; old.Status != api.StatusCompleted || stands(tasks[i], j) {
 			adopt(run, i, old, before.Ledger[j])
-			unused[j].Digest = ""
+			unused[j].Digest, kept[j] = "", true
 		}
 	}
-}
-
-func sameModel(a, b api.Template) bool {
-	return a.Strategy == b.Strategy && a.Model == b.Model && reflect.DeepEqual(a.Options, b.Options)
+	return kept
 }
 
 // adopt gives task i what was done of old. If that completed it is not run again. If not, it goes
@@ -76,7 +71,7 @@ func adopt(run *store.Run, i int, old api.Task, ledger store.TaskLedger) {
 			replies = replies[:len(replies)-1]
 		}
 	}
-	run.Ledger[i] = store.TaskLedger{Digest: ledger.Digest, Replies: replies, Granted: len(replies), Unreported: ledger.Unreported}
+	run.Ledger[i] = store.TaskLedger{Digest: ledger.Digest, Settings: ledger.Settings, Replies: replies, Granted: len(replies), Unreported: ledger.Unreported}
 	sum(&run.Chain)
 }
 

@@ -22,7 +22,7 @@ type Plan struct {
 // Open checks a whole chain, takes its snapshots, and stores it as the hold's. If the chain is
 // refused, the store stays as it was.
 func (r *Runner) Open(ctx context.Context, hold Hold, in api.ChainInput) (Plan, error) {
-	run, err := r.open(ctx, hold, api.BatchInput{ChainInput: in}, func(w wanted, vars api.Vars) error { return w.err(vars) })
+	run, err := r.open(ctx, hold, api.BatchInput{ChainInput: in}, func(w wanted, run *store.Run) error { return w.err(run.Vars) })
 	if err != nil {
 		return Plan{}, err
 	}
@@ -36,7 +36,7 @@ func plan(hold Hold, run store.Run) (Plan, error) {
 
 // open opens a batch if in has a concurrency. Its last step before it writes is to have ready
 // judge the variables that are missing.
-func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready func(wanted, api.Vars) error) (store.Run, error) {
+func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
 	earlier, err := r.Store.Run(ctx, hold.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
@@ -77,7 +77,10 @@ func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready f
 			resume(run, before)
 		default:
 			run.Vars = vars
-			r.inherit(run, before)
+			r.inherit(run, before, func(task api.Task, j int) bool {
+				old := before.Chain.Tasks[j]
+				return old.Template == nil || settingsDigest(old) == settingsDigest(task)
+			})
 			run.Vars = next.Vars
 		}
 		return nil
@@ -125,7 +128,7 @@ func claimed(run store.Run, claim string) bool {
 }
 
 // prepare makes the run that an input asks for, as if none of it had run under this id.
-func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(wanted, api.Vars) error) (store.Run, error) {
+func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
 	run := store.Run{Vars: in.Vars, Concurrency: in.Concurrency}
 	snapshotted, model := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks), in.Model
 	if in.Resume {
@@ -161,7 +164,8 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 		return run, err
 	}
 	run.Ledger = make([]store.TaskLedger, len(run.Chain.Tasks))
-	return run, ready(missing, run.Vars)
+	err = ready(missing, &run)
+	return run, err
 }
 
 // source finds the chain that an input means.

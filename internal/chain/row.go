@@ -46,13 +46,14 @@ func (r *Runner) TakeRow(ctx context.Context, hold Hold) (Row, error) {
 	}
 	hold.Row = row.Row
 	row, err = r.update(ctx, hold, func(row *store.Run) error {
-		fresh := store.Run{RunKey: row.RunKey, Vars: row.Vars, Ledger: make([]store.TaskLedger, len(batch.Ledger))}
-		fresh.Chain.Tasks = slices.Repeat([]api.Task{{Status: api.StatusPending}}, len(batch.Ledger))
-		fresh = whole(fresh, batch)
-		r.inherit(&fresh, *row)
+		fresh := unstarted(*row, batch)
+		r.inherit(&fresh, *row, func(_ api.Task, j int) bool { return !row.Ledger[j].Stale })
 		row.Chain, row.Ledger = api.Chain{Status: api.StatusRunning}, fresh.Ledger
-		for _, task := range fresh.Chain.Tasks {
+		for i, task := range fresh.Chain.Tasks {
 			row.Chain.Tasks = append(row.Chain.Tasks, withOutcome(api.Task{ID: task.ID, TemplateName: task.TemplateName}, task))
+			if task.Status != api.StatusCompleted {
+				row.Ledger[i].Settings = settingsDigest(task)
+			}
 		}
 		return nil
 	})
@@ -60,6 +61,13 @@ func (r *Runner) TakeRow(ctx context.Context, hold Hold) (Row, error) {
 		return Row{}, err
 	}
 	return Row{Number: row.Row, Done: finished(row), Problem: cmp.Or(row.Unreadable, r.problem(whole(row, batch)))}, nil
+}
+
+// unstarted returns a row as a whole run of which nothing is done.
+func unstarted(row, batch store.Run) store.Run {
+	fresh := store.Run{RunKey: row.RunKey, Vars: row.Vars, Ledger: make([]store.TaskLedger, len(batch.Ledger))}
+	fresh.Chain.Tasks = slices.Repeat([]api.Task{{Status: api.StatusPending}}, len(batch.Ledger))
+	return whole(fresh, batch)
 }
 
 // problem says why a row cannot run, or is "".

@@ -57,8 +57,9 @@ func fullChain() api.Chain {
 func fullRun(key store.RunKey) store.Run {
 	return store.Run{
 		RunKey: key, Chain: fullChain(), Vars: api.Vars{"text": oddText, "$a.b\x00": "null", "": ""},
-		Model: "ollama/qwen", Concurrency: 4, Unreadable: oddText, Owner: "owner", Claim: "claim",
+		Model: "ollama/qwen", Concurrency: 4, Kept: 3, Unreadable: oddText, Owner: "owner", Claim: "claim",
 		Ledger: []store.TaskLedger{{}, {
+			Settings: "settings", Stale: true,
 			Digest: "digest", Granted: 1, Failures: map[string]int{"a.b": 2},
 			Replies: []store.Reply{{Content: oddText, Rejected: "cut"}, {
 				Reasoning: "hm", Extra: []byte(oddJSON),
