@@ -60,6 +60,11 @@ type Task struct {
 	ResultSchema     json.RawMessage `json:"result_schema,omitempty"`
 	ResultModuleName string          `json:"result_module_name,omitempty"`
 	ResultClassName  string          `json:"result_class_name,omitempty"`
+	// ResultValidators stands for the code of the class's validators, and is empty if it has none.
+	// ResultClassKey lets a worker on the same data folder import the class that a chain file named.
+	// Reading the file, or starting the run, sets them.
+	ResultValidators string `json:"result_validators,omitempty"`
+	ResultClassKey   string `json:"result_class_key,omitempty"`
 	// MaxAttempts bounds the replies that are cut short or do not fit the schema. It defaults to 3.
 	MaxAttempts int `json:"max_attempts,omitempty"`
 	// Template is looked up by TemplateName if it is nil. In a result it is the run's snapshot.
@@ -126,6 +131,8 @@ func (t *Task) UnmarshalJSON(data []byte) error {
 		"result_schema":      schema(&t.ResultSchema),
 		"result_module_name": text(&t.ResultModuleName),
 		"result_class_name":  text(&t.ResultClassName),
+		"result_validators":  text(&t.ResultValidators),
+		"result_class_key":   text(&t.ResultClassKey),
 		"max_attempts":       count(&t.MaxAttempts),
 		"template":           nested(&t.Template),
 		"status":             chainStatus(&t.Status),

@@ -2,9 +2,14 @@ package e2e_test
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
 )
 
 func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
@@ -27,4 +32,38 @@ func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
 	archive := filepath.Join(t.TempDir(), "backup.tgz")
 	assert.Regexp(t, u.session+".*"+why, u.elsewhere().expect(1, "backup", archive).Stderr)
 	assert.FileExists(t, archive)
+}
+
+const evenStars = `from pydantic import BaseModel, field_validator
+
+class Rating(BaseModel):
+    stars: int
+
+    @field_validator("stars")
+    @classmethod
+    def even(cls, stars):
+        if stars % 2:
+            raise ValueError("must be even")
+        return stars
+`
+
+func TestAClassBesideTheChainFileHasItsValidatorsRun(t *testing.T) {
+	t.Parallel()
+	python := testenv.SciencePython(t)
+	u := &chainUser{user: newUser(t, modeltest.Text(`{"stars": 3}`), modeltest.Text(`{"stars": 4}`), modeltest.Text(`{"stars": 2}`)), dir: t.TempDir()}
+	chain := u.save("c.yaml", `{name: c, tasks: [{result_module_name: shapes, result_class_name: Rating, template: {name: t, user_prompt_default: rate it}}]}`)
+	run := func(module string) (output, usage object) {
+		u.save("shapes.py", module)
+		result := parse[struct{ Output, Usage object }](t, u.expect(0, "chain", "run", chain, "--id", u.session, "--python", python, "--json").Stdout)
+		return result.Output, result.Usage
+	}
+
+	output, usage := run(evenStars)
+	require.Equal(t, object{"stars": 4.0}, output)
+	assert.Equal(t, 2.0, usage["requests"])
+
+	output, _ = run(evenStars + "# No validator has changed.\n")
+	assert.Equal(t, object{"stars": 4.0}, output)
+	output, _ = run(strings.Replace(evenStars, "return stars", "return stars * 10", 1))
+	assert.Equal(t, object{"stars": 20.0}, output)
 }

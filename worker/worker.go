@@ -25,6 +25,7 @@ import (
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/pydantic"
 	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
@@ -170,6 +171,7 @@ func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
 	c.Store, c.Providers, c.Model, c.Toolbox = errands.Store, p.providers, cfg.Model, errands.Toolbox
 	c.Meter, c.Sponsor = errands.Meter, errands
 	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
+	c.Permits = pydantic.Permits(cfg.DataDir)
 	if cfg.Scheduler != nil {
 		c.Limits = *cfg.Scheduler
 	}

@@ -78,3 +78,26 @@ func TestPydanticClassComesFromAnAllowedModule(t *testing.T) {
 	assert.JSONEq(t, `{"title": "Sleep"}`, result.Tasks[0].Result)
 	assert.Contains(t, string(result.Tasks[0].ResultSchema), `"required":["title"]`)
 }
+
+func TestValidatorsFailureIsAskedAgainAndOneThatCannotRunIsRefused(t *testing.T) {
+	r := scripted(t, modeltest.Text(`{"title": "sleep"}`), modeltest.Text(`{"title": "Sleep"}`))
+	source := `import pydantic
+class Book(pydantic.BaseModel):
+    title: str
+    def model_post_init(self, _):
+        assert self.title.istitle(), "a title has capitals"
+`
+	require.NoError(t, os.WriteFile(filepath.Join(r.dir, "shapes.py"), []byte(source), 0o600))
+	r.config.Python, r.config.ResultModules, r.config.ResultPath = testenv.SciencePython(t), []string{"shapes"}, []string{r.dir}
+	r.restartWorker()
+	book := task("book")
+	book.ResultModuleName, book.ResultClassName = "shapes", "Book"
+
+	result := r.runChain(chainOf(book))
+
+	assert.JSONEq(t, `{"title": "Sleep"}`, result.Tasks[0].Result)
+	assert.Contains(t, r.model.Requests()[1].Last().Content, "a title has capitals")
+
+	book.ResultModuleName, book.ResultSchema, book.ResultValidators = "elsewhere", result.Tasks[0].ResultSchema, result.Tasks[0].ResultValidators
+	assert.Contains(t, r.fails(r.launch(api.WorkflowChain, chainOf(book)), api.ErrorInvalidInput), "cannot run the validators of Book")
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -64,7 +65,8 @@ func (a *app) findChain(ctx context.Context, c *connection, source string) (api.
 	return definition, err
 }
 
-// readChain reads a chain file, and makes it independent of this folder and of the user's Python.
+// readChain reads a chain file, and makes it independent of this folder and of the user's Python,
+// but for a class's validators: those the worker runs where they are.
 func (a *app) readChain(ctx context.Context, path string) (api.Chain, error) {
 	definition, err := chainfile.ReadChain(path)
 	if err != nil {
@@ -75,7 +77,7 @@ func (a *app) readChain(ctx context.Context, path string) (api.Chain, error) {
 		return definition, err
 	}
 	here, _ := os.Getwd() // Without one, there is only the file's folder to look in.
-	schemas := map[pydantic.Class][]byte{}
+	classes := map[pydantic.Class]pydantic.Description{}
 	for i := range definition.Tasks {
 		task := &definition.Tasks[i]
 		if task.Template != nil {
@@ -85,12 +87,19 @@ func (a *app) readChain(ctx context.Context, path string) (api.Chain, error) {
 		if class.Name == "" || task.ResultSchema != nil {
 			continue
 		}
-		if schemas[class] == nil {
-			if schemas[class], err = pydantic.Schema(ctx, a.settings.Python, []string{folder, cmp.Or(here, folder)}, class); err != nil {
+		if classes[class].Schema == nil {
+			source := pydantic.Source{Class: class, Python: a.settings.Python, Path: []string{folder, cmp.Or(here, folder)}}
+			if classes[class], err = pydantic.Describe(ctx, source); err != nil {
 				return definition, cmp.Or(ctx.Err(), usagef("%s: task %s: %w", path, task.Name(), err))
 			}
 		}
-		task.ResultSchema = schemas[class]
+		task.ResultSchema, task.ResultValidators = classes[class].Schema, classes[class].Validators
+		if task.ResultValidators == "" {
+			continue
+		}
+		if task.ResultClassKey, err = pydantic.Permits(a.settings.DataDir).Add(classes[class].Source); err != nil {
+			return definition, fmt.Errorf("let the worker import %s: %w", class.Module, err)
+		}
 	}
 	return definition, nil
 }

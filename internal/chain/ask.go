@@ -122,6 +122,12 @@ func (a *attempt) recordCost(ctx context.Context, cost api.Usage, kind string) e
 // another attempt has added one meanwhile, that one stands.
 func (a *attempt) recordReply(ctx context.Context, response llm.Response, cost api.Usage, seen int) error {
 	result, reply := a.judge(response)
+	if reply == nil {
+		var err error
+		if result, reply, err = a.validate(ctx, response.Message, result); err != nil {
+			return cmp.Or(a.recordCost(ctx, cost, ""), err)
+		}
+	}
 	err := a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
 		task.Usage.Merge(cost)
 		ledger.Failures = nil

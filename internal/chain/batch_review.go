@@ -71,5 +71,5 @@ func settingsDigest(task api.Task) string {
 	if task.Template == nil {
 		return ""
 	}
-	return digest([]any{task.Template.Strategy, task.Template.Model, options(task.Template)})
+	return digest([]any{task.Template.Strategy, task.Template.Model, options(task.Template), task.ResultValidators})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/pydantic"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
@@ -73,6 +74,8 @@ type Config struct {
 	Python        string
 	ResultModules []string
 	ResultPath    []string
+	// Permits has the classes that may be imported from elsewhere.
+	Permits pydantic.Permits
 	// Limits are those of a scheduler whose input sets none.
 	Limits api.SchedulerInput
 }
@@ -87,6 +90,7 @@ type Runner struct {
 	// stowed holds large variables, by their blob.
 	stowed    *lru.Cache[string, api.Vars]
 	unstowing sync.Mutex
+	classes   pydantic.Pool
 }
 
 // New returns a runner made of cfg's parts.

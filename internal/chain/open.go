@@ -147,6 +147,9 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 		return run, invalid("chain", "%v", err)
 	}
 	run.Chain = restart(c, in.Fresh || in.Concurrency > 0) // No result is the same for every row.
+	if err := r.loadClasses(ctx, run.Chain.Tasks); err != nil {
+		return run, err
+	}
 	if !snapshotted {
 		if err := r.snapshot(ctx, &run.Chain); err != nil {
 			return run, err

@@ -2,7 +2,6 @@ package chain
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/pydantic"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
@@ -25,14 +23,13 @@ func (r *Runner) snapshot(ctx context.Context, c *api.Chain) error {
 		return lookUp(ctx, "the repository", r.Repository.Template, name)
 	})
 	prompts := once(func(id string) (*api.Prompt, error) { return r.prompt(ctx, id) })
-	classes := once(func(class pydantic.Class) (json.RawMessage, error) { return r.classSchema(ctx, class) })
 
 	if err := embed(c, templates); err != nil {
 		return err
 	}
 	for i := range c.Tasks {
 		if task := &c.Tasks[i]; task.Status != api.StatusCompleted {
-			if err := snapshotTask(task, prompts, classes); err != nil {
+			if err := snapshotTask(task, prompts); err != nil {
 				return blame(*task, err)
 			}
 		}
@@ -40,7 +37,7 @@ func (r *Runner) snapshot(ctx context.Context, c *api.Chain) error {
 	return nil
 }
 
-func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error), classes func(pydantic.Class) (json.RawMessage, error)) (err error) {
+func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error)) (err error) {
 	t := task.Template
 	if t.SystemPromptSnapshot, err = prompts(t.SystemPromptID); err != nil {
 		return err
@@ -51,15 +48,12 @@ func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error), cla
 	if !slices.ContainsFunc(passages(t), func(p passage) bool { return p.role == llm.RoleUser }) {
 		return errors.New("its prompts have no user message: give user_prompt_default or user_prompt_id")
 	}
-	if task.ResultSchema == nil && task.ResultClassName != "" {
-		task.ResultSchema, err = classes(pydantic.Class{Module: task.ResultModuleName, Name: task.ResultClassName})
-	}
 	for _, p := range []*api.Prompt{t.UserPromptSnapshot, t.SystemPromptSnapshot} {
 		if task.ResultSchema == nil && p != nil {
 			task.ResultSchema = p.ResultSchema
 		}
 	}
-	return err
+	return nil
 }
 
 // prompt returns nil for no id.
@@ -72,13 +66,6 @@ func (r *Runner) prompt(ctx context.Context, id string) (*api.Prompt, error) {
 	}
 	p, err := lookUp(ctx, "the prompt provider", r.Prompts.Prompt, id)
 	return &p, err
-}
-
-func (r *Runner) classSchema(ctx context.Context, class pydantic.Class) (json.RawMessage, error) {
-	if !pydantic.Allowed(r.ResultModules, class.Module) {
-		return nil, fmt.Errorf("the worker may not import %.80q: list it under result_modules in the worker's config file, or give result_schema", class.Module)
-	}
-	return pydantic.Schema(ctx, r.Python, r.ResultPath, class)
 }
 
 // assignModels gives each task that has yet to run a provider that this worker has.

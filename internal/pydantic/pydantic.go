@@ -1,32 +1,16 @@
-// Package pydantic gets the JSON Schema of a Pydantic class from the Python that has it. Importing
-// a module runs its code, so a caller asks [Allowed] first about any name that is not its own user's.
+// Package pydantic has a Pydantic class's own Python give its JSON Schema, and run its validators. Importing
+// a module runs its code, so a caller asks [Allowed] or [Permits] first about any name that is not its own user's.
 package pydantic
 
 import (
 	"context"
-	_ "embed"
+	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
-
-	"github.com/dormouse/dormouse/internal/textfile"
 )
-
-const (
-	timeLimit      = 60 * time.Second
-	maxAnswerBytes = 4 << 20
-)
-
-//go:embed schema_of.py
-var script string
 
 const identifier = `[\pL\p{Nl}_][\pL\p{Nl}\p{Mn}\p{Mc}\p{Nd}\p{Pc}]*`
 
@@ -42,18 +26,42 @@ func Allowed(modules []string, module string) bool {
 	})
 }
 
-// Schema imports class in the interpreter python, with the folders of path first on sys.path, and
-// returns its JSON Schema, with the fields in their order. The class must be defined in the same
-// top-level package as its module. Python gets 60 seconds, and the schema may have 4 MiB.
-func Schema(ctx context.Context, python string, path []string, class Class) (json.RawMessage, error) {
-	if err := class.check(); err != nil {
-		return nil, err
+// Source is a class, and how to import it.
+type Source struct {
+	Class
+	Python string
+	// Path has the folders that go first on sys.path.
+	Path []string
+	// Dir is the working folder, if it is not the caller's.
+	Dir string
+}
+
+var isKey = regexp.MustCompile(`^[0-9a-f]{32}$`)
+
+func (s Source) key() string { return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", s))) }
+
+// Description is what an import tells of a class.
+type Description struct {
+	// Schema has the fields in their order.
+	Schema json.RawMessage
+	// Validators stands for the code of what the class checks beyond its schema. It is "" if there is none.
+	Validators string
+	// Source imports the same class from any folder, and whatever the environment.
+	Source Source
+}
+
+// Describe imports a class, which must be defined in the same top-level package as its module. Python gets
+// 60 seconds.
+func Describe(ctx context.Context, source Source) (Description, error) {
+	p, described, err := start(ctx, source)
+	if err == nil {
+		p.stop()
 	}
-	schema, err := run(ctx, python, append([]string{class.Module, class.Name}, path...))
-	if err != nil {
-		return nil, fmt.Errorf("result class %s.%s: %w", class.Module, class.Name, err)
-	}
-	return schema, nil
+	return described, err
+}
+
+func (c Class) wrap(err error) error {
+	return fmt.Errorf("result class %s.%s: %w", c.Module, c.Name, err)
 }
 
 func (c Class) check() error {
@@ -66,47 +74,4 @@ func (c Class) check() error {
 		return fmt.Errorf("%s is a program, which cannot be imported: move %s to a module, and name that in result_module_name", c.Module, c.Name)
 	}
 	return nil
-}
-
-// run has the script answer in a file, so that nothing a module prints can be taken for the answer.
-func run(ctx context.Context, python string, args []string) (json.RawMessage, error) {
-	dir, err := os.MkdirTemp("", "dormouse-schema")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	answerPath := filepath.Join(dir, "answer.json")
-
-	ctx, cancel := context.WithTimeoutCause(ctx, timeLimit,
-		fmt.Errorf("importing it took more than %.0f seconds: move the class to a lighter module", timeLimit.Seconds()))
-	defer cancel()
-	cmd := exec.CommandContext(ctx, python, append([]string{"-B", "-c", script, answerPath}, args...)...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err := cmd.Start(); err != nil && ctx.Err() == nil {
-		return nil, fmt.Errorf("%w: install Python, or give result_schema in place of the class", err)
-	}
-	_ = cmd.Wait() // The answer, or its absence, says how it went.
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-
-	data, err := textfile.Read(answerPath, maxAnswerBytes)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, fmt.Errorf("%s ended with no answer (%s): check that `import %s` works in it", python, cmd.ProcessState, args[0])
-	}
-	var answer struct {
-		Schema json.RawMessage
-		Error  string
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &answer)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("reading its schema: %w", err)
-	}
-	if answer.Error != "" {
-		return nil, errors.New(answer.Error)
-	}
-	return answer.Schema, nil
 }

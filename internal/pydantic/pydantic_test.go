@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -40,6 +41,51 @@ class Opaque(BaseModel):
     call: typing.Callable[[], int]
 `
 
+const checked = `
+import os, typing
+from pydantic import AfterValidator, BaseModel, Field, PastDate, field_validator, model_validator, v1
+
+class Plain(BaseModel):
+    type: str = "function-after"
+    function: dict = {"type": "function-after"}
+
+class Line(BaseModel):
+    sku: typing.Annotated[str, AfterValidator(str.upper)] = Field(alias="SKU")
+    count: int = 1
+
+    @field_validator("count")
+    @classmethod
+    def even(cls, count):
+        if count == 13:
+            os._exit(3)
+        assert count % 2 == 0, "must be even"
+        return {2: 2}[count]
+
+class Order(BaseModel):
+    lines: list[Line]
+
+    @model_validator(mode="after")
+    def filled(self):
+        if not self.lines:
+            raise ValueError("an order needs a line")
+        return self
+
+class Birth(BaseModel):
+    on: PastDate
+    grams: float
+
+class OldLine(v1.BaseModel):
+    count: int
+
+    @v1.validator("count")
+    def even(cls, count):
+        assert count % 2 == 0, "must be even"
+        return count
+
+class OldOrder(v1.BaseModel):
+    lines: list[OldLine]
+`
+
 func project(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
@@ -48,6 +94,7 @@ func project(t *testing.T) string {
 		"app/__init__.py": "from app.models import Bill",
 		"app/models.py":   models,
 		"other.py":        "import pydantic\nclass Foreign(pydantic.BaseModel): ...",
+		"checked.py":      checked,
 		"raises.py":       "1 / 0",
 		"exits.py":        "raise SystemExit(3)",
 		"dies.py":         "import os; os._exit(3)",
@@ -59,10 +106,15 @@ func project(t *testing.T) string {
 	return dir
 }
 
+func schemaOf(ctx context.Context, python string, path []string, class pydantic.Class) ([]byte, error) {
+	described, err := pydantic.Describe(ctx, pydantic.Source{Class: class, Python: python, Path: path})
+	return described.Schema, err
+}
+
 func TestAClassGivesASchemaThatChecksReplies(t *testing.T) {
 	t.Parallel()
 	python, dir := testenv.SciencePython(t), project(t)
-	raw, err := pydantic.Schema(t.Context(), python, []string{dir}, pydantic.Class{Module: "app", Name: "Bill"})
+	raw, err := schemaOf(t.Context(), python, []string{dir}, pydantic.Class{Module: "app", Name: "Bill"})
 	require.NoError(t, err)
 	assert.Regexp(t, `"properties":\{"zone":.*"größe":.*"at":.*"limit":`, string(raw))
 	assert.NoDirExists(t, filepath.Join(dir, "app", "__pycache__"))
@@ -72,9 +124,59 @@ func TestAClassGivesASchemaThatChecksReplies(t *testing.T) {
 	assert.NoError(t, compiled.Check([]byte(`{"zone":"a","größe":"1.50","at":"2024-05-31T14:30:00"}`)))
 	assert.ErrorContains(t, compiled.Check([]byte(`{"zone":"a","größe":1,"at":"soon"}`)), "$.at")
 
-	raw, err = pydantic.Schema(t.Context(), python, []string{dir}, pydantic.Class{Module: "app.models", Name: "Bill.Line"})
+	raw, err = schemaOf(t.Context(), python, []string{dir}, pydantic.Class{Module: "app.models", Name: "Bill.Line"})
 	require.NoError(t, err)
 	assert.Contains(t, string(raw), `"required":["n"]`)
+}
+
+func TestValidatorsJudgeAValueAndMayChangeIt(t *testing.T) {
+	t.Parallel()
+	python, dir := testenv.SciencePython(t), project(t)
+	source := func(name string) pydantic.Source {
+		return pydantic.Source{Class: pydantic.Class{Module: "checked", Name: name}, Python: python, Path: []string{dir}}
+	}
+	var pool pydantic.Pool
+	for name, has := range map[string]bool{"Plain": false, "Order": true, "Birth": true, "OldOrder": true} {
+		described, err := pool.Load(t.Context(), source(name))
+		require.NoError(t, err)
+		assert.Equal(t, has, described.Validators != "", name)
+	}
+	_, err := pool.Validate(t.Context(), source("Order"), `{"lines":[{"SKU":"a","count":13}]}`)
+	assert.ErrorContains(t, err, "its validators ended with no answer (exit status 3)")
+
+	for _, test := range []struct {
+		class, value string
+		want         pydantic.Verdict
+	}{
+		{"Order", `{"lines":[{"SKU":"é"}]}`, pydantic.Verdict{Value: `{"lines":[{"SKU":"É"}]}`}},
+		{"Order", `{"lines":[]}`, pydantic.Verdict{Problem: "$: Value error, an order needs a line"}},
+		{"Order", `{"lines":[{"SKU":"a","count":3}]}`, pydantic.Verdict{Problem: "$.lines.0.count: Assertion failed, must be even"}},
+		{"Order", `{"lines":[{"SKU":"a","count":4}]}`, pydantic.Verdict{Problem: "a validator raised KeyError: 4"}},
+		{"Birth", `{"grams":1.50,"on":"2001-02-03"}`, pydantic.Verdict{Value: `{"grams":1.50,"on":"2001-02-03"}`}},
+		{"Birth", `{"grams":1,"on":"9001-02-03"}`, pydantic.Verdict{Problem: "$.on: Date should be in the past"}},
+		{"OldOrder", `{"lines":[{"count":2}]}`, pydantic.Verdict{Value: `{"lines":[{"count":2}]}`}},
+		{"OldOrder", `{"lines":[{"count":3}]}`, pydantic.Verdict{Problem: "$.lines.0.count: must be even"}},
+	} {
+		verdict, err := pool.Validate(t.Context(), source(test.class), test.value)
+		require.NoError(t, err)
+		assert.Equal(t, test.want, verdict)
+	}
+}
+
+func TestOnlyAKeyThatWasAddedFindsAClass(t *testing.T) {
+	dir := t.TempDir()
+	permits, source := pydantic.Permits(dir), pydantic.Source{Class: pydantic.Class{Module: "app", Name: "Bill"}, Python: "python3"}
+	key, err := permits.Add(source)
+	require.NoError(t, err)
+	found, err := permits.Find(key)
+	require.NoError(t, err)
+	assert.Equal(t, source, found)
+
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "written by a cell"), []byte("{}"), 0o600))
+	for _, key := range []string{"", "../written by a cell", strings.Repeat("0", 32)} {
+		_, err := permits.Find(key)
+		assert.ErrorIs(t, err, os.ErrNotExist, key)
+	}
 }
 
 func TestEachFailureNamesItsCause(t *testing.T) {
@@ -98,7 +200,7 @@ func TestEachFailureNamesItsCause(t *testing.T) {
 	} {
 		t.Run(class.Module+" "+class.Name, func(t *testing.T) {
 			t.Parallel()
-			_, err := pydantic.Schema(t.Context(), python, []string{dir}, class)
+			_, err := schemaOf(t.Context(), python, []string{dir}, class)
 			assert.ErrorContains(t, err, want)
 		})
 	}
@@ -108,12 +210,12 @@ func TestEachFailureNamesItsCause(t *testing.T) {
 func TestAPythonThatCannotServeIsNamed(t *testing.T) {
 	dir, class := t.TempDir(), pydantic.Class{Module: "app", Name: "Bill"}
 	python := filepath.Join(dir, "python")
-	_, err := pydantic.Schema(t.Context(), python, nil, class)
+	_, err := schemaOf(t.Context(), python, nil, class)
 	assert.ErrorContains(t, err, "install Python")
 
 	// With -S, Python sees no installed package.
 	require.NoError(t, os.WriteFile(python, []byte("#!/bin/sh\nexec \"${DORMOUSE_TEST_PYTHON:-python3}\" -IS \"$@\""), 0o700))
-	_, err = pydantic.Schema(t.Context(), python, nil, class)
+	_, err = schemaOf(t.Context(), python, nil, class)
 	assert.ErrorContains(t, err, "-m pip install pydantic")
 }
 
@@ -127,7 +229,7 @@ func TestCancelEndsAnImportThatHangs(t *testing.T) {
 		defer cancel()
 		_, _ = os.ReadFile(pipe) // It returns once the import has begun.
 	}()
-	_, err := pydantic.Schema(ctx, python, []string{dir}, pydantic.Class{Module: "hangs", Name: "A"})
+	_, err := schemaOf(ctx, python, []string{dir}, pydantic.Class{Module: "hangs", Name: "A"})
 	assert.ErrorIs(t, err, context.Canceled)
 }
 
