@@ -51,17 +51,19 @@ func (a *app) kbAddCommand() *cobra.Command {
 func (a *app) kbSearchCommand() *cobra.Command {
 	var kb string
 	var topK int
+	var whole bool
 	cmd := &cobra.Command{
 		Use:               "search QUERY",
 		Short:             "Show what retrieve_from_kb would find",
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.searchKB(cmd.Context(), kb, strings.Join(args, " "), topK)
+			return a.searchKB(cmd.Context(), kb, strings.Join(args, " "), topK, whole)
 		},
 	}
 	cmd.Flags().StringVar(&kb, "kb", knowledge.Default, "knowledge base to search: a name, a file or a folder")
 	cmd.Flags().IntVar(&topK, "top-k", 3, fmt.Sprintf("how many hits to show, up to %d", knowledge.MaxHits))
+	cmd.Flags().BoolVar(&whole, "whole", false, "show all of an answer that is over 500 characters")
 	_ = cmd.RegisterFlagCompletionFunc("kb", a.completeKB(cobra.ShellCompDirectiveDefault)) // The flag exists.
 	return cmd
 }
@@ -84,7 +86,7 @@ func (a *app) addToKB(ctx context.Context, base string, paths []string) error {
 	return nil
 }
 
-func (a *app) searchKB(ctx context.Context, kb, query string, topK int) error {
+func (a *app) searchKB(ctx context.Context, kb, query string, topK int, whole bool) error {
 	if topK < 1 || topK > knowledge.MaxHits { // Say so before a large file is indexed.
 		return usagef("--top-k is %d: give 1 to %d", topK, knowledge.MaxHits)
 	}
@@ -101,7 +103,12 @@ func (a *app) searchKB(ctx context.Context, kb, query string, topK int) error {
 	if a.settings.JSON {
 		return render.JSON(a.stdout, hits)
 	}
-	_, err = fmt.Fprintln(a.stdout, render.Clean(knowledge.Format(hits)))
+	text := knowledge.FormatWhole(hits)
+	if short := knowledge.Format(hits); !whole && short != text {
+		text = short
+		defer render.Note(a.stderr, "an answer is cut, as it is for a model: --whole or --json shows all of it")
+	}
+	_, err = fmt.Fprintln(a.stdout, render.Clean(text))
 	return err
 }
 

@@ -60,16 +60,20 @@ func retrieve(kb *knowledge.Library, base string) tools.Tool {
 	type search struct {
 		Query string `json:"query"`
 		TopK  *int   `json:"top_k,omitempty"`
+		Whole bool   `json:"whole,omitempty"`
 	}
 	tool := tools.Func("retrieve_from_kb", "searches a knowledge base", func(ctx context.Context, in search) (string, error) {
 		hits, err := kb.Search(ctx, base, in.Query, min(*cmp.Or(in.TopK, new(3)), knowledge.MaxHits))
 		if errors.Is(err, knowledge.ErrNoBase) && base == api.DefaultKB {
 			err = nil // Nothing has been added yet.
 		}
+		if in.Whole {
+			return knowledge.FormatWhole(hits), err
+		}
 		return knowledge.Format(hits), err
 	})
-	tool.Parameters = []byte(`{"type":"object","properties":{"query":{"type":"string"},"top_k":{"type":"integer","minimum":1,"default":3}},` +
-		`"required":["query"],"additionalProperties":false}`)
+	tool.Parameters = []byte(`{"type":"object","properties":{"query":{"type":"string"},"top_k":{"type":"integer","minimum":1,"default":3},` +
+		`"whole":{"type":"boolean","default":false}},"required":["query"],"additionalProperties":false}`)
 	return repeatable(tool)
 }
 
@@ -115,5 +119,7 @@ func Failed(observation string) bool {
 
 // systemPrompt explains the format, and lists the tools as a model is to call them.
 func (b *Toolbox) systemPrompt() string {
-	return format + "\n" + strings.Join(b.Describe(), "\n")
+	// Adapters are trained on this prompt, so it leaves one parameter to the mark on an answer that is cut.
+	listed := strings.Replace(strings.Join(b.Describe(), "\n"), "retrieve_from_kb(query, top_k=3, whole=false)", "retrieve_from_kb(query, top_k=3)", 1)
+	return format + "\n" + listed
 }

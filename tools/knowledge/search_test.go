@@ -109,7 +109,8 @@ func TestFormatGivesThreeLinesAHit(t *testing.T) {
 	assert.Equal(t, "[Retrieved] No relevant documents found.", Format(nil))
 	assert.Equal(t,
 		"[Retrieved 1] id=a b qtype=c\nQuestion: What is it?\nAnswer: one two three four\n\n"+
-			"[Retrieved 2] id=2 qtype=\nQuestion: \nAnswer: "+strings.Repeat("é痛", 250),
+			"[Retrieved 2] id=2 qtype=\nQuestion: \nAnswer: "+strings.Repeat("é痛", 250)+
+			"… [truncated: 100 more characters; search again with whole=True to read them]",
 		Format([]Hit{
 			{Record: Record{"a\nb", "c\n", "What\r\nis it?", "one\n\ntwo\u2028three\u0085\x1bfour"}},
 			{Record: Record{ID: "2", Answer: strings.Repeat("é痛", 300)}},
