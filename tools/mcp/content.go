@@ -17,8 +17,12 @@ import (
 // The SDK drops a whole result if it cannot read one part of its content, as for a kind that is newer than it
 // is, and has no way to give the result raw. So each transport passes the server's messages through readable.
 
-// maxPartField is the most of a field, in an unknown part, that is shown if it has no spaces: it is then base64.
-const maxPartField = 2000
+const (
+	// maxPartField is the longest data, in a part of an unknown kind, that is shown if it looks like base64.
+	maxPartField = 2000
+	// maxResponseBytes bounds all that a server answers to one request over HTTP.
+	maxResponseBytes = 64 << 20
+)
 
 // readable returns a message with each part of its content that the SDK cannot read turned into text.
 func readable(message []byte) []byte {
@@ -62,7 +66,7 @@ func encode(value any) json.RawMessage {
 
 // makeReadable passes each message in the body of a response through [readable].
 func makeReadable(response *http.Response) {
-	body := &messages{lines: bufio.NewReader(response.Body), Closer: response.Body}
+	body := &messages{lines: bufio.NewReader(http.MaxBytesReader(nil, response.Body, maxResponseBytes)), Closer: response.Body}
 	body.events = strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
 	response.Body, response.ContentLength = body, -1
 }
