@@ -83,9 +83,9 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 
 	c := &cellCall{host: h, request: request, call: call, row: h.row, folder: h.folder(), done: make(chan struct{})}
 	if call.ReadOnly {
-		c.detach = h.Errands.Toolbox.Go(awaited, c.make)
+		c.detach = h.Errands.Toolbox.Go(awaited, c.run)
 	} else {
-		c.detach = h.Errands.Toolbox.Go(ctx, c.make)
+		c.detach = h.Errands.Toolbox.Go(ctx, c.run)
 	}
 	select {
 	case <-c.done:
@@ -136,7 +136,7 @@ type cellCall struct {
 	err   error
 }
 
-func (c *cellCall) make(ctx context.Context) {
+func (c *cellCall) run(ctx context.Context) {
 	defer close(c.done)
 	c.collected.Earlier = int(c.host.pictures.Load())
 	record := func(recording context.Context, made toolbox.Outcome) error {
