@@ -14,13 +14,13 @@ func TestSandboxSettingsReachABackgroundEngine(t *testing.T) {
 	first := given{
 		args: []string{"--network=WEB", "--max-memory=1.5GB", "--max-kernels=3"},
 		env:  map[string]string{"DORMOUSE_ALLOW_WRITE": "/out:/more"},
-		file: "sandbox: on\nallow_read: [/tables, notes]\nmax_file_size: 64MiB",
+		file: "sandbox: on\nallow_read: [/tables, notes]\nmax_file_size: 64MiB\nmax_disk: 2GiB",
 	}.settings(t)
 	sandbox := first.Sandbox()
 	assert.Equal(t, workbench.NetworkWeb, sandbox.Network)
 	assert.ElementsMatch(t, []string{"/tables", filepath.Join(filepath.Dir(first.Config), "notes")}, sandbox.AllowRead)
 	assert.Equal(t, []string{"/more", "/out"}, sandbox.AllowWrite)
-	assert.Equal(t, [2]int64{1_500_000_000, 64 << 20}, [2]int64{sandbox.MaxMemory, sandbox.MaxFileSize})
+	assert.Equal(t, [3]int64{1_500_000_000, 64 << 20, 2 << 30}, [3]int64{sandbox.MaxMemory, sandbox.MaxFileSize, sandbox.MaxDisk})
 	assert.Subset(t, sandbox.Hide, []string{first.Config, first.Store.File(), first.Store.File() + "-wal"})
 
 	assert.Equal(t, first.WorkerValues(), given{args: first.Args()}.settings(t).WorkerValues())

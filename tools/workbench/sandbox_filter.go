@@ -59,6 +59,13 @@ func newFilter(abi landlockABI, network Network) (filter, error) {
 		f.Referred[call] = "process"
 	}
 
+	f.Flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	// No signal interrupts a call that the warden has taken up, unless that may be a slow connection.
+	// The flag came with the same Linux as this version of Landlock.
+	if abi >= abiRefer && network != NetworkWeb {
+		f.Flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	}
+
 	var errs [3]error
 	if network != NetworkWeb {
 		f.WithoutWarden, errs[0] = p.assemble()
@@ -76,9 +83,10 @@ func (p *program) referAllocation() {
 	p.rule(refer, unix.SYS_FALLOCATE)
 }
 
-// referReads refers each open that could be for reading a file of /proc.
+// referReads refers each open that could be for reading a file of /proc. Not those of folders: a
+// signal can interrupt a referred call, and neither a shell's glob nor os.listdir would try again.
 func (p *program) referReads() {
-	const mask = unix.O_ACCMODE | unix.O_CREAT | unix.O_PATH
+	const mask = unix.O_ACCMODE | unix.O_CREAT | unix.O_PATH | unix.O_DIRECTORY
 	p.rule(refer, unix.SYS_OPENAT, match{2, mask, unix.O_RDONLY})
 	for _, open := range oldOpens {
 		p.rule(refer, open, match{1, mask, unix.O_RDONLY})
@@ -105,7 +113,9 @@ func (p *program) guardFiles(abi landlockABI) {
 	p.each(refer, slices.Sorted(maps.Keys(attributeCalls))...)
 	p.each(refer, slices.Sorted(maps.Keys(oldAttributes))...)
 	p.each(fail(unix.EOPNOTSUPP), // as on a file system without them, which programs that copy files expect
-		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR)
+		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
+		unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_FGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_FLISTXATTR)
+	p.refuseSetID()
 	p.each(fail(unix.ENOSYS), unix.SYS_INOTIFY_INIT1, unix.SYS_FANOTIFY_INIT) // They watch any folder.
 
 	// File systems' own requests, such as chattr's, change a file that is open only for reading.
@@ -122,6 +132,22 @@ func (p *program) guardFiles(abi landlockABI) {
 			p.rule(fail(unix.EACCES), unix.SYS_OPENAT, match{2, mask, notWriting | unix.O_TRUNC})
 			for _, open := range oldOpens {
 				p.rule(fail(unix.EACCES), open, match{1, mask, notWriting | unix.O_TRUNC})
+			}
+		}
+	}
+}
+
+// refuseSetID keeps a new file from being born with the bits that the warden leaves out of a chmod.
+func (p *program) refuseSetID() {
+	for _, bit := range []uint32{unix.S_ISUID, unix.S_ISGID} {
+		p.rule(fail(unix.EPERM), unix.SYS_MKNODAT, has(2, bit))
+		for _, call := range oldMakers {
+			p.rule(fail(unix.EPERM), call, has(1, bit))
+		}
+		for _, makes := range []uint32{unix.O_CREAT, unix.O_TMPFILE} {
+			p.rule(fail(unix.EPERM), unix.SYS_OPENAT, has(2, makes), has(3, bit))
+			for _, open := range oldOpens {
+				p.rule(fail(unix.EPERM), open, has(1, makes), has(2, bit))
 			}
 		}
 	}

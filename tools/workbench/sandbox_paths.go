@@ -19,7 +19,7 @@ const proc = "/proc"
 
 // procParts is what a cell gets of it otherwise, even with no warden. kernel/procfs.py opens the rest.
 var procParts = []grant{
-	{"/proc/self", accessRead}, {"/proc/sys", accessRead},
+	{proc, accessList}, {"/proc/self", accessRead}, {"/proc/sys", accessRead},
 	{"/proc/cpuinfo", accessReadFile}, {"/proc/meminfo", accessReadFile}, {"/proc/stat", accessReadFile},
 	{"/proc/loadavg", accessReadFile}, {"/proc/uptime", accessReadFile},
 }
@@ -39,6 +39,9 @@ var systemSecrets = []string{
 	"/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private", "/etc/pki/tls/private",
 	"/root/.ssh",
 }
+
+// envFiles hold a project's keys. An editable install or PYTHONPATH can put its folder on Python's path.
+var envFiles = []string{".env", ".env.local", ".env.development", ".env.production", ".envrc"}
 
 var devices = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}
 
@@ -64,7 +67,7 @@ func (s Sandbox) grants(l layout, p *python) ([]grant, error) {
 	var grants []grant
 	for _, g := range slices.Concat(
 		allowed,
-		grantsOf(slices.Concat(systemPaths, etcPaths(), p.paths()), accessRead),
+		needed(p),
 		grantsOf(devices, accessEdit),
 		grantsOf([]string{sharedMemory}, accessSemaphores),
 	) {
@@ -72,6 +75,29 @@ func (s Sandbox) grants(l layout, p *python) ([]grant, error) {
 	}
 	// Python cannot import from a folder that it cannot list, whatever is hidden there.
 	return append(grants, grantsOf(p.Imports, accessList)...), nil
+}
+
+// needed returns what programs and Python must read, without the places in it where applications
+// keep their secrets. The user can still allow those.
+func needed(p *python) []grant {
+	grants := grantsOf([]string{"/usr"}, accessList)
+	for _, g := range grantsOf(slices.Concat(systemPaths, etcPaths()), accessRead) {
+		grants = append(grants, g.without([]string{"/usr/src"})...)
+	}
+	python := grantsOf(p.paths(), accessRead)
+	var settings []string
+	for _, g := range python {
+		for _, name := range envFiles {
+			path := filepath.Join(g.Path, name)
+			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() { // A folder .env is a virtual environment.
+				settings = append(settings, path)
+			}
+		}
+	}
+	for _, g := range python {
+		grants = append(grants, g.without(settings)...)
+	}
+	return grants
 }
 
 func (s Sandbox) hidden(l layout) []string {

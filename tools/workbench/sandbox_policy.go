@@ -93,6 +93,8 @@ type filter struct {
 	WithoutWarden []byte `json:"without_warden"`
 
 	Seccomp int `json:"seccomp"`
+	// Flags are those of a program that has a warden.
+	Flags int `json:"flags"`
 	// Referred names the system calls that the program may refer to kernel/warden.py.
 	Referred map[uint32]string `json:"referred"`
 }

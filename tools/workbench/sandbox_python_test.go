@@ -43,7 +43,7 @@ func TestCellImportsFromAllOfItsPythonAndReadsNothingBeside(t *testing.T) {
 	plant(t, packages[0]+"/__editable___mapped_finder.py", fmt.Sprintf("MAPPING = {'mapped': %q}", project+"/mapped"))
 	mapped := plant(t, project+"/mapped/__init__.py", "")
 	plant(t, extra+"/on_path.py", "")
-	secrets := []string{plant(t, project+"/.env", "secret"), plant(t, extra+"/data/store.db", "secret")}
+	secrets := []string{plant(t, project+"/.env", "secret"), plant(t, project+"/src/.env", "secret"), plant(t, extra+"/data/store.db", "secret")}
 	t.Setenv("PYTHONPATH", extra+":.")
 	t.Chdir(project)
 

@@ -16,7 +16,6 @@ _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x4000, 0x80000
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's, on every processor
 _RULE_PATH = 1
-_NEW_LISTENER = 8
 
 _THREADS_PER_PROCESS = 16
 
@@ -130,7 +129,7 @@ def _filter(spec: Message, proc_is_open: bool) -> list[int]:
         return native.install_filter(spec["seccomp"], flags, binascii.a2b_base64(spec[program]))
 
     try:
-        return [install("program" if proc_is_open else "referring_reads", _NEW_LISTENER)]
+        return [install("program" if proc_is_open else "referring_reads", spec["flags"])]
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise

@@ -1,7 +1,7 @@
 """Opens files of /proc for a cell, but none of a process outside its sandbox.
 
 Landlock cannot grant the folder of a process that has yet to start. So where a kernel cannot have a
-/proc of its own, Landlock grants little of it, and the warden sees every open for reading. The
+/proc of its own, Landlock grants little of it, and the warden sees each file that is read. The
 warden only adds to what Landlock allows, so a cell gains nothing by misleading it.
 """
 
@@ -15,7 +15,6 @@ from .caller import Caller
 
 # The usual links into /proc/self, which would lead the warden to its own.
 _LINKS = {
-    "/dev/fd": "/proc/self/fd",
     "/etc/mtab": "/proc/self/mounts",
     "/proc/mounts": "/proc/self/mounts",
     "/proc/net": "/proc/self/net",
@@ -25,7 +24,7 @@ _LINKS = {
 def open_for(caller: Caller, folder: int, address: int, flags: int) -> None:
     with ExitStack() as opened:
         names = _names_in_proc(caller, folder, address)
-        file = None if names is None else _open(names, flags, opened)
+        file = None if names is None else _open(names, opened)
         if file is None:
             caller.proceed()
         else:
@@ -56,7 +55,7 @@ def _names_in_proc(caller: Caller, folder: int, address: int) -> list[str] | Non
     return names
 
 
-def _open(names: list[str], flags: int, opened: ExitStack) -> int | None:
+def _open(names: list[str], opened: ExitStack) -> int | None:
     """Returns None for a way through a link, such as fd/3, which Landlock must judge."""
 
     def enter(name: str, flags: int, folder: int | None = None) -> int:
@@ -69,10 +68,12 @@ def _open(names: list[str], flags: int, opened: ExitStack) -> int | None:
         place = enter(name, os.O_PATH | os.O_NOFOLLOW, place)
         # Asked with its folder open, so that no other process can take the id in between.
         if depth == 0 and name.isdigit() and _process_of(int(name)) not in processes.descendants():
-            raise OSError(errno.ENOENT, "not a cell's process")
+            # psutil, which has listed the id and can see its stat, passes over it only for ESRCH.
+            absent = errno.ESRCH if names[-1] == "stat" else errno.ENOENT
+            raise OSError(absent, "not a cell's process")
         if stat.S_ISLNK(os.fstat(place).st_mode):
             return None
-    return enter(f"/proc/self/fd/{place}", os.O_RDONLY | flags & os.O_DIRECTORY)
+    return enter(f"/proc/self/fd/{place}", os.O_RDONLY)
 
 
 def _process_of(thread: int) -> int:
