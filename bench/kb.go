@@ -109,7 +109,7 @@ var wordPattern = regexp.MustCompile(`[\pL\pN]+`)
 
 // readQueries makes queries for records spread evenly through the file.
 func readQueries(path string) ([]*lookups, error) {
-	file, err := records.Open(path)
+	file, err := records.Open(path, records.Options{})
 	if err != nil {
 		return nil, err
 	}

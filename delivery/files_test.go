@@ -43,6 +43,7 @@ func TestRulesReadFilesToo(t *testing.T) {
 		"in the path":                 {file("pins/1234.txt", ""), rejected},
 		"as it reads":                 {file("a.txt", "１２\u2060３４"), rejected},
 		"in UTF-16":                   {file("a.txt", "\xff\xfe1\x002\x003\x004\x00"), rejected},
+		"in UTF-16 with no mark":      {file("a.txt", "1\x002\x003\x004\x00"), rejected},
 		"in a database":               {file("a.db", "\x00\xff\x01 1234 \xfe"), rejected},
 		"in text that starts as GIF":  {file("a.gif", "GIF89a 1234"), rejected},
 		"by chance, in a picture":     {file("a.png", string(chart.Data)+"\x9c1234\xe0"), confirmed},

@@ -111,7 +111,7 @@ func present(message Message) (llm.Message, error) {
 		if room < 0 || !isText(file.Data) {
 			return m, fmt.Errorf("the reviewing model cannot read %q: it reads pictures, PDFs and %d KiB of text", file.Path, maxFileText>>10)
 		}
-		m.Content += fmt.Sprintf("\n<file path=%s>%s</file>", quote(file.Path), quote(string(textfile.Decode(file.Data))))
+		m.Content += fmt.Sprintf("\n<file path=%s>%s</file>", quote(file.Path), quote(textfile.Lossy(file.Data)))
 	}
 	return m, nil
 }
@@ -120,7 +120,7 @@ func present(message Message) (llm.Message, error) {
 // too, and the model would then pass it unread.
 func isText(data []byte) bool {
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
-		data = textfile.Decode(data)
+		data = []byte(textfile.Lossy(data))
 	}
 	return !bytes.ContainsRune(data, 0)
 }

@@ -58,8 +58,9 @@ func textsOf(message Message) []string {
 		if strings.HasPrefix(attachment.Sniff(file.Data), "image/") && !utf8.Valid(file.Data) {
 			continue // Its bytes are as good as random, so any short pattern would match by chance.
 		}
-		text := string(textfile.Decode(file.Data)) // It takes a database for UTF-16, so the bytes are tried too.
-		texts = append(texts, string(file.Data), text, asItReads(text))
+		// UTF-16 with no byte order mark has a zero byte beside each ASCII character.
+		text := textfile.Lossy(file.Data)
+		texts = append(texts, string(file.Data), text, asItReads(text), strings.ReplaceAll(text, "\x00", ""))
 	}
 	return slices.Compact(texts)
 }

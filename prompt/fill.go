@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"iter"
 	"regexp"
 	"strings"
 
@@ -10,28 +11,51 @@ import (
 // identifier is a name as Unicode, and so Python, has it.
 const identifier = `[\pL\p{Nl}_][\pL\p{Nl}\p{Mn}\p{Mc}\p{Nd}\p{Pc}]*`
 
-// In both patterns the one group is a placeholder's name. A match without it is an escape.
+// A grammar finds names in braces. The first group of braces is a placeholder's name, and the second an
+// escaped one. A name that is not required is a placeholder only if there is such a variable.
+type grammar struct{ braces, required *regexp.Regexp }
+
 var (
-	single = regexp.MustCompile(`\{(?:\{` + identifier + `\}|(` + identifier + `))\}`)
-	double = regexp.MustCompile(`\{\{\s*(` + identifier + `(?:\.` + identifier + `)*)\s*\}\}`)
+	single = grammar{regexp.MustCompile(`\{(?:([^{}\n]+)|\{([^{}\n]+)\})\}`), regexp.MustCompile(`^` + identifier + `$`)}
+	double = grammar{regexp.MustCompile(`\{\{\s*([^{}\n]+?)\s*\}\}`), regexp.MustCompile(`^` + identifier + `(?:\.` + identifier + `)*$`)}
 )
 
 // Placeholders returns the names that [Fill] needs values for, each once, in order of first use.
 func Placeholders(text string, syntax api.Syntax) []string {
-	_, names := fill(text, syntax, nil)
-	return names
+	return names(text, syntax, func(b braced) bool { return b.required })
+}
+
+// OptionalPlaceholders returns the other names in braces, such as "First Name". [Fill] replaces those
+// that it has a value for, and leaves the rest, which may be an example of JSON.
+func OptionalPlaceholders(text string, syntax api.Syntax) []string {
+	return names(text, syntax, func(b braced) bool { return !b.required && b.name == strings.TrimSpace(b.name) })
+}
+
+func names(text string, syntax api.Syntax, wanted func(braced) bool) (found []string) {
+	seen := map[string]bool{}
+	for b := range scan(text, syntax) {
+		if !b.escaped && !seen[b.name] && wanted(b) {
+			seen[b.name] = true
+			found = append(found, b.name)
+		}
+	}
+	return found
 }
 
 // Fill replaces each placeholder with its value, in one pass, so a value is never read as a
 // template. Its error names every placeholder that has no value, and wraps [ErrInvalid].
 //
 // A placeholder is {name}, and {{name}} gives a literal {name}. In [api.SyntaxMLflow] it is {{name}},
-// with spaces allowed inside and dots in the name. All other braces stay as they are.
+// with spaces allowed inside and dots in the name. A name that is no identifier, as in {First Name},
+// counts only if values has it. All other braces stay as they are.
 func Fill(text string, syntax api.Syntax, values map[string]string) (string, error) {
-	filled, missing := fill(text, syntax, values)
+	missing := names(text, syntax, func(b braced) bool {
+		_, given := values[b.name]
+		return b.required && !given
+	})
 	switch len(missing) {
 	case 0:
-		return filled, nil
+		return fill(text, syntax, values), nil
 	case 1:
 		return "", Invalidf("the variable %s has no value", missing[0])
 	default:
@@ -39,29 +63,48 @@ func Fill(text string, syntax api.Syntax, values map[string]string) (string, err
 	}
 }
 
-func fill(text string, syntax api.Syntax, values map[string]string) (filled string, missing []string) {
-	pattern := single
-	if syntax == api.SyntaxMLflow {
-		pattern = double
-	}
+func fill(text string, syntax api.Syntax, values map[string]string) string {
 	var out strings.Builder
-	missed := map[string]bool{}
-	for {
-		at := pattern.FindStringSubmatchIndex(text)
-		if at == nil {
-			return out.String() + text, missing
+	done := 0
+	for b := range scan(text, syntax) {
+		value, given := values[b.name]
+		if !given && !b.required {
+			continue
 		}
-		out.WriteString(text[:at[0]])
-		if at[2] < 0 {
-			out.WriteString(text[at[0]+1 : at[1]-1])
-		} else {
-			name := text[at[2]:at[3]]
-			value, given := values[name]
-			if !given && !missed[name] {
-				missed[name], missing = true, append(missing, name)
+		if b.escaped {
+			value = "{" + b.name + "}"
+		}
+		out.WriteString(text[done:b.start])
+		out.WriteString(value)
+		done = b.end
+	}
+	return out.String() + text[done:]
+}
+
+// braced is a name in braces, and where they stand in a text.
+type braced struct {
+	name              string
+	start, end        int
+	required, escaped bool
+}
+
+func scan(text string, syntax api.Syntax) iter.Seq[braced] {
+	g := single
+	if syntax == api.SyntaxMLflow {
+		g = double
+	}
+	return func(yield func(braced) bool) {
+		for _, at := range g.braces.FindAllStringSubmatchIndex(text, -1) {
+			b := braced{start: at[0], end: at[1], escaped: at[2] < 0}
+			if b.escaped {
+				b.name = text[at[4]:at[5]]
+			} else {
+				b.name = text[at[2]:at[3]]
 			}
-			out.WriteString(value)
+			b.required = g.required.MatchString(b.name)
+			if !yield(b) {
+				return
+			}
 		}
-		text = text[at[1]:]
 	}
 }

@@ -14,13 +14,14 @@ import (
 )
 
 func TestFillReplacesOnlyNames(t *testing.T) {
-	values := map[string]string{"a": "A", "empty": "", "größe": "G", "文本": "W", "नाम": "N", "a.b": "D", "_1": "U"}
+	values := map[string]string{"a": "A", "empty": "", "größe": "G", "文本": "W", "नाम": "N", "a.b": "D", "_1": "U", "Price ($)": "P"}
 	const same = "unchanged"
 	for _, c := range []struct{ text, own, mlflow string }{
 		{"{a}{a} {empty}.", "AA .", same},
 		{"{größe} {文本} {नाम} {_1}", "G W N U", same},
 		{"{{a}}", "{a}", "A"},
-		{"{{ a }} {{\na\t}} {{a.b}}", same, "A A D"},
+		{"{{ a }} {{\na\t}} {{a.b}}", "{{ a }} {{\na\t}} {a.b}", "A A D"},
+		{"{Price ($)} {{Price ($)}} {Cost ($)} {{Cost ($)}}", "P {Price ($)} {Cost ($)} {{Cost ($)}}", "{Price ($)} P {Cost ($)} {{Cost ($)}}"},
 		{"{{{a}}}", "{{a}}", "{A}"},
 		{"{{a} {a}}", "{A A}", same},
 		{`{"answer": "…"}`, same, same},
@@ -28,7 +29,7 @@ func TestFillReplacesOnlyNames(t *testing.T) {
 		{`{{"x": 1}}`, same, same},
 		{`{"x": {"y": {a}}}`, `{"x": {"y": A}}`, same},
 		{`{"x": {{a}}}`, `{"x": {a}}`, `{"x": A}`},
-		{"{} {0} {1a} { a } {a b} {a.b} {a-b} {a:>3} {a!r} {{a.}} } {", same, same},
+		{"{} {0} {1a} { a } {a b} {a.c} {a-b} {a:>3} {a!r} {{a.}} } {", same, same},
 	} {
 		for syntax, want := range map[api.Syntax]string{"": c.own, api.SyntaxMLflow: c.mlflow} {
 			if want == same {
@@ -45,6 +46,7 @@ func TestMissingVariablesAreNamedOnceInOrder(t *testing.T) {
 	const text = "{b} {a} {{c}} {b} {d}"
 	assert.Equal(t, []string{"b", "a", "d"}, prompt.Placeholders(text, ""))
 	assert.Equal(t, []string{"c"}, prompt.Placeholders(text, api.SyntaxMLflow))
+	assert.Equal(t, []string{"a b"}, prompt.OptionalPlaceholders("{a} {a b} {{c d}} { e } {a b}", ""))
 
 	_, err := prompt.Fill(text, "", map[string]string{"a": ""})
 	assert.EqualError(t, err, "the variables b, d have no values")

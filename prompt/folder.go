@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -33,18 +31,24 @@ var errRegistryID = errors.New("it is an MLflow id: set MLFLOW_TRACKING_URI for 
 // and may leave out the extension .txt, .md, .prompt, .yaml, .yml or .json. A file with one of the
 // last three is a chat: a list of role and content. Any other is a text, less its last line end. The
 // version is a hash of the content. No id or link leads out of dir, or to a hidden file by its name.
-func Folder(dir string) Provider { return folder(dir) }
+func Folder(dir string) Provider { return folder{dir: dir} }
 
-type folder string
+// EncodedFolder is [Folder] for files that may be in an encoding other than UTF-8, such as "windows-1252".
+func EncodedFolder(dir, encoding string) Provider { return folder{dir, textfile.Encoding(encoding)} }
+
+type folder struct {
+	dir      string
+	encoding textfile.Encoding
+}
 
 func (f folder) Prompt(_ context.Context, id string) (api.Prompt, error) {
 	if strings.HasPrefix(id, "prompts:/") {
 		return api.Prompt{}, NotFoundf("the prompt folder cannot hold %.200q: %w", id, errRegistryID)
 	}
 	if !filepath.IsLocal(id) || slices.ContainsFunc(strings.Split(filepath.Clean(id), "/"), hidden) {
-		return api.Prompt{}, NotFoundf("prompt %.200q is hidden or outside the prompt folder: give a path inside %s", id, f)
+		return api.Prompt{}, NotFoundf("prompt %.200q is hidden or outside the prompt folder: give a path inside %s", id, f.dir)
 	}
-	root, err := os.OpenRoot(string(f))
+	root, err := os.OpenRoot(f.dir)
 	if err != nil {
 		return api.Prompt{}, classify(fmt.Errorf("the prompt folder cannot be opened: %w", err))
 	}
@@ -52,15 +56,15 @@ func (f folder) Prompt(_ context.Context, id string) (api.Prompt, error) {
 
 	for _, extension := range extensions {
 		name := id + extension
-		found, err := readFile(root, name)
+		found, err := f.readFile(root, name)
 		switch {
 		case err == nil:
 			return found, nil
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR):
-			return api.Prompt{}, classify(fmt.Errorf("prompt file %.200q in %s: %w", name, f, err))
+			return api.Prompt{}, classify(fmt.Errorf("prompt file %.200q in %s: %w", name, f.dir, err))
 		}
 	}
-	return api.Prompt{}, NotFoundf("there is no prompt %.200q in %s: check the id, or add the file", id, f)
+	return api.Prompt{}, NotFoundf("there is no prompt %.200q in %s: check the id, or add the file", id, f.dir)
 }
 
 func hidden(name string) bool { return strings.HasPrefix(name, ".") }
@@ -74,7 +78,7 @@ func classify(err error) error {
 	return Invalidf("%w", err)
 }
 
-func readFile(root *os.Root, name string) (api.Prompt, error) {
+func (f folder) readFile(root *os.Root, name string) (api.Prompt, error) {
 	// Looking first spares us from opening a pipe, which would block.
 	info, err := root.Stat(name)
 	if err != nil {
@@ -88,33 +92,28 @@ func readFile(root *os.Root, name string) (api.Prompt, error) {
 		return api.Prompt{}, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
-	if err != nil {
+	text, err := f.encoding.For(filepath.Join(f.dir, name)).ReadAll(file, MaxFileBytes)
+	switch {
+	case errors.Is(err, textfile.ErrTooLong):
+		return api.Prompt{}, fmt.Errorf("%w: pass long text as a variable", err)
+	case errors.As(err, new(*textfile.EncodingError)):
+		return api.Prompt{}, fmt.Errorf("%w, when the worker or the engine starts", err)
+	case err != nil:
 		return api.Prompt{}, err
 	}
-	if len(data) > MaxFileBytes {
-		return api.Prompt{}, fmt.Errorf("it is larger than the limit of %d bytes: pass long text as a variable", MaxFileBytes)
-	}
-	return parse(name, textfile.Decode(data))
+	return parse(name, text)
 }
 
 func parse(name string, content []byte) (api.Prompt, error) {
 	sum := sha256.Sum256(content)
 	found := api.Prompt{Version: hex.EncodeToString(sum[:6])}
-	var document any
-	var err error
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".json":
-		if err = json.Unmarshal(content, &document); err != nil {
-			return found, fmt.Errorf("it is not JSON: %w", err)
-		}
-	case ".yaml", ".yml":
-		if document, err = yamltext.Parse(content); err != nil {
-			return found, fmt.Errorf("it is not YAML: %w", err)
-		}
-	default:
+	if !slices.Contains([]string{".json", ".yaml", ".yml"}, strings.ToLower(filepath.Ext(name))) {
 		found.Text = strings.TrimSuffix(string(content), "\n")
 		return found, nil
+	}
+	document, err := yamltext.Parse(name, content, yamltext.All(yamltext.Text))
+	if err != nil {
+		return found, err
 	}
 	found.Messages, err = chat.Messages(document)
 	return found, err

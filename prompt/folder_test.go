@@ -70,7 +70,7 @@ func TestFolderRefusesForGood(t *testing.T) {
 	for id, want := range map[string]string{
 		"none": `there is no prompt "none"`, "a.txt/b": "there is no prompt", "pipe": "there is no prompt",
 		"": "outside", "../outside": "outside", filepath.Join(parent, "outside"): "outside", ".env": "hidden",
-		"link": "escapes", "big": "limit of 1048576 bytes", "bad": "not JSON", "torn": "not YAML", "map": "not a chat",
+		"link": "escapes", "big": "limit of 1048576 bytes", "bad": "JSON is cut short", "torn": "line 2: did not find", "map": "not a chat",
 		"role": `role "tool"`, "unquoted": "in quotes", "prompts:/a": "MLFLOW_TRACKING_URI", "a\x00": "invalid",
 	} {
 		_, err := prompt.Folder(dir).Prompt(t.Context(), id)
@@ -101,7 +101,7 @@ func TestFirstOfMovesOnOnlyWhenAPromptIsAbsent(t *testing.T) {
 		assert.Equal(t, want, got.Text, id)
 	}
 	_, err := both.Prompt(t.Context(), "bad")
-	assert.ErrorContains(t, err, "not JSON")
+	assert.ErrorContains(t, err, "JSON is cut short")
 	_, err = both.Prompt(t.Context(), "none")
 	assert.ErrorIs(t, err, prompt.ErrInvalid)
 	assert.ErrorContains(t, err, "add the file; and not registered")
@@ -109,4 +109,14 @@ func TestFirstOfMovesOnOnlyWhenAPromptIsAbsent(t *testing.T) {
 	assert.EqualError(t, err, "not registered")
 	_, err = both.Prompt(t.Context(), "down")
 	assert.Equal(t, down, err)
+}
+
+func TestFolderReadsACodePageOnlyByItsName(t *testing.T) {
+	dir := write(t, t.TempDir(), map[string]string{"a.yaml": "- {role: system, content: 1.10}\n- {role: user, content: caf\xe9?}"})
+	_, err := prompt.Folder(dir).Prompt(t.Context(), "a")
+	require.ErrorIs(t, err, prompt.ErrInvalid)
+	assert.Regexp(t, "line 2 is not UTF-8: .*--encoding", err)
+	got, err := prompt.EncodedFolder(dir, "windows-1252").Prompt(t.Context(), "a")
+	require.NoError(t, err)
+	assert.Equal(t, []api.PromptMessage{{Role: "system", Content: "1.10"}, {Role: "user", Content: "café?"}}, got.Messages)
 }

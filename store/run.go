@@ -33,6 +33,8 @@ type Run struct {
 	Concurrency int `json:"concurrency,omitempty"`
 	// Kept is how many of a batch's rows had completed, and stayed so, when it last began.
 	Kept int `json:"kept,omitempty"`
+	// Columns are the placeholders such as {First Name} that a batch's rows fill. Each row needs them all.
+	Columns []string `json:"columns,omitempty"`
 	// Unreadable says why a row's line, or a run that another program wrote, could not be read. Such
 	// a one fails with that error when it is run.
 	Unreadable string `json:"unreadable,omitempty"`

@@ -46,7 +46,7 @@ func run(args []string) error {
 	if len(args) != 1 || *baseURL == "" {
 		return errors.New("give -url, and then one file of questions")
 	}
-	file, err := dataset.Read(args[0], *count)
+	file, err := dataset.Read(args[0], *count, "")
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ import (
 
 // runEach runs a chain for each row of a file.
 func (a *app) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) error {
-	file, err := records.Open(f.each)
+	file, err := records.Open(f.each, records.Options{Encoding: a.settings.Encoding, Sheet: f.sheet})
 	if err != nil {
 		return usagef("--each: %w", err)
 	}
@@ -50,7 +50,7 @@ func rowOf(record records.Record, named *rowFiles) (starter.Row, []llm.Attachmen
 	}
 	files, err := named.attach(vars)
 	if err != nil {
-		return starter.Row{Unreadable: fmt.Sprintf("line %d: %v", record.Line, err)}, nil
+		return starter.Row{Unreadable: fmt.Sprintf("%s: %v", record.Place(), err)}, nil
 	}
 	// Variables are text, and a program that joins the output to the input needs a number back as one.
 	var own struct{ ID json.RawMessage } // The key may be in any case.

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/chainfile"
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -24,7 +26,7 @@ type chainFlags struct {
 	assignments []string
 	varFiles    []string
 	fresh       bool
-	each        string
+	each, sheet string
 	concurrency int
 	out         outFile
 	detach      bool
@@ -62,7 +64,9 @@ func (f *chainFlags) check(cmd *cobra.Command) error {
 	case given("concurrency") && (f.concurrency < 1 || f.concurrency > api.MaxConcurrency):
 		return usagef("--concurrency: got %d, want 1 to %d", f.concurrency, api.MaxConcurrency)
 	case given("each") && f.each == "":
-		return usagef("--each is empty: name a JSONL or CSV file")
+		return usagef("--each is empty: name a JSONL, CSV or .xlsx file")
+	case f.each == "" && f.sheet != "":
+		return usagef("--sheet is for the workbook of a batch: drop it, or give --each")
 	case given("out") && f.out == "":
 		return usagef("--out is empty: name a file")
 	case given("out") && f.detach:
@@ -83,7 +87,7 @@ func (f *chainFlags) nameRun(chain api.Chain) {
 
 // readVars returns the variables of --vars and --var. It checks all the command's inputs, the chain's
 // source among them, against each other and against --out.
-func (f *chainFlags) readVars(source string) (api.Vars, error) {
+func (f *chainFlags) readVars(source string, encoding textfile.Encoding) (api.Vars, error) {
 	inputs := append([]string{source, f.each}, f.varFiles...)
 	for _, assignment := range f.assignments {
 		_, value, _ := strings.Cut(assignment, "=")
@@ -100,7 +104,7 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 
 	vars := api.Vars{}
 	for _, path := range f.varFiles {
-		more, err := chainfile.ReadVars(path)
+		more, err := chainfile.ReadVars(path, encoding)
 		if err != nil {
 			return nil, usagef("--vars: %w", err)
 		}
@@ -111,12 +115,9 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 		if name = strings.TrimSpace(name); !ok || name == "" {
 			return nil, usagef("--var: got %.60q, want NAME=VALUE or NAME=@FILE", assignment)
 		}
-		vars[name] = strings.TrimPrefix(value, "@")
-		if path, ok := namedFile(value); ok {
-			var err error
-			if vars[name], err = f.readFileVar(path); err != nil {
-				return nil, usagef("--var %s: %w", name, err)
-			}
+		var err error
+		if vars[name], err = f.readVar(value, encoding); err != nil {
+			return nil, usagef("--var %s: %w", name, err)
 		}
 	}
 	if err := vars.Validate(); err != nil {
@@ -125,13 +126,18 @@ func (f *chainFlags) readVars(source string) (api.Vars, error) {
 	return vars, nil
 }
 
-func (f *chainFlags) readFileVar(path string) (string, error) {
+// readVar returns what the value of a --var stands for.
+func (f *chainFlags) readVar(value string, encoding textfile.Encoding) (string, error) {
+	path, isFile := namedFile(value)
+	if !isFile {
+		return encoding.Argument(strings.TrimPrefix(value, "@"))
+	}
 	if !holdsAttachment(path) {
-		text, err := chainfile.ReadVar(path)
-		if err != nil {
-			return "", fmt.Errorf("%w: name a text file, a picture or a PDF, or write @@ for a value that starts with @", err)
+		text, err := chainfile.ReadVar(path, encoding)
+		if err != nil && !errors.As(err, new(*textfile.EncodingError)) {
+			err = fmt.Errorf("%w: name a text file, a picture or a PDF, or write @@ for a value that starts with @", err)
 		}
-		return text, nil
+		return text, err
 	}
 	a, err := readAttachment(path)
 	if err != nil {

@@ -21,7 +21,7 @@ import (
 // chainInput makes a run's input of a file or a name, and refuses what it can tell is wrong without
 // starting an engine. The rows of a batch bring variables of their own, so none is missed there.
 func (a *app) chainInput(ctx context.Context, source string, f *chainFlags) (in api.ChainInput, _ error) {
-	vars, err := f.readVars(source)
+	vars, err := f.readVars(source, a.settings.Encoding)
 	if err != nil {
 		return in, err
 	}
@@ -68,7 +68,7 @@ func (a *app) findChain(ctx context.Context, c *connection, source string) (api.
 // readChain reads a chain file, and makes it independent of this folder and of the user's Python,
 // but for a class's validators: those the worker runs where they are.
 func (a *app) readChain(ctx context.Context, path string) (api.Chain, error) {
-	definition, err := chainfile.ReadChain(path)
+	definition, err := chainfile.ReadChain(path, a.settings.Encoding)
 	if err != nil {
 		return definition, usageError{err}
 	}

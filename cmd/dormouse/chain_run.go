@@ -36,7 +36,8 @@ func (a *app) chainRunCommand() *cobra.Command {
 	}
 	flags.bindInput(cmd)
 	flags.bindFollowing(cmd)
-	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL or CSV `file`: run the chain once a row, with the row as its variables")
+	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL, CSV or .xlsx `file`: run the chain once a row, with the row as its variables")
+	cmd.Flags().StringVar(&flags.sheet, "sheet", "", "the `name` of the sheet to read, if the workbook of --each has several")
 	return cmd
 }
 
@@ -81,7 +82,7 @@ func (a *app) chainResumeCommand() *cobra.Command {
 }
 
 func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
-	vars, err := f.readVars("")
+	vars, err := f.readVars("", a.settings.Encoding)
 	if err != nil {
 		return err
 	}

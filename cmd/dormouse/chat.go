@@ -13,7 +13,6 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -64,21 +63,34 @@ func (a *app) newChat(c *connection, flags turnFlags) *chat {
 
 func (ch *chat) read(input io.Reader) {
 	defer close(ch.lines)
-	if !ch.typed {
-		input = textfile.NewReader(input)
+	switch err := ch.readLines(input); {
+	case errors.Is(err, bufio.ErrTooLong):
+		ch.readErr = usagef("a line of standard input is over the limit of %d MiB: send less, or hand it in with --file", starter.MaxTextBytes>>20)
+	case err != nil:
+		ch.readErr = usagef("standard input: %w", err)
+	}
+}
+
+func (ch *chat) readLines(input io.Reader) (err error) {
+	if !ch.typed { // A decoder would hold back a short first line, in case it is a byte order mark.
+		if input, err = ch.settings.Encoding.NewReader(input); err != nil {
+			return err
+		}
 	}
 	scanner := bufio.NewScanner(input)
 	scanner.Buffer(nil, starter.MaxTextBytes)
-	for scanner.Scan() {
-		if line := strings.TrimSpace(scanner.Text()); line != "" {
+	for scanner.Scan() && scanner.Err() == nil { // After an error comes only the start of the bad line.
+		line, err := ch.settings.Encoding.Argument(strings.TrimSpace(scanner.Text()))
+		if err != nil {
+			ch.notef("that was not sent: %v", err)
+		}
+		if line != "" {
 			ch.lines <- line
 		} else {
 			ch.invite()
 		}
 	}
-	if ch.readErr = scanner.Err(); errors.Is(ch.readErr, bufio.ErrTooLong) {
-		ch.readErr = usagef("a line of standard input is over the limit of %d MiB: send less, or hand it in with --file", starter.MaxTextBytes>>20)
-	}
+	return scanner.Err()
 }
 
 func (ch *chat) invite() {

@@ -40,7 +40,7 @@ func (a *app) evalCommand() *cobra.Command {
 			if err := a.checkEval(cmd, &f); err != nil {
 				return err
 			}
-			file, err := readDataFile(f.file, f.limit)
+			file, err := a.readDataFile(f.file, f.limit)
 			if err != nil {
 				return err
 			}

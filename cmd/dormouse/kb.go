@@ -12,7 +12,9 @@ import (
 
 // knowledge returns the data folder's knowledge bases. It touches nothing.
 func (a *app) knowledge() *knowledge.Library {
-	return knowledge.New(filepath.Join(a.settings.DataDir, "kb"))
+	library := knowledge.New(filepath.Join(a.settings.DataDir, "kb"))
+	library.Encoding = string(a.settings.Encoding)
+	return library
 }
 
 // pickKB returns the base that --kb means: one of that name, or else one made from the file or

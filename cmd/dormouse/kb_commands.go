@@ -37,9 +37,9 @@ func (a *app) kbAddCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "add PATH...",
 		Short: "Add files and folders to a knowledge base",
-		Long: "Add records from JSONL, a JSON list, CSV or TSV, with id, qtype, question, and answer or text.\n" +
-			"Text and Markdown are split into passages. Add a file or folder again to bring the base up to\n" +
-			"date with it. If any record is bad, nothing changes.",
+		Long: "Add records from JSONL, a JSON list, CSV, TSV or .xlsx, with id, qtype, question, and answer or\n" +
+			"text. Text, Markdown and HTML are split into passages. Add a file or folder again to bring the base\n" +
+			"up to date with it. If any record is bad, nothing changes.",
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.addToKB(cmd.Context(), base, args) },
 	}

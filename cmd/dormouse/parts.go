@@ -84,7 +84,7 @@ func (a *app) mcpOptions() []worker.Option {
 func (a *app) promptProviders() (providers []prompt.Provider, err error) {
 	given := a.settings.Prompts
 	if given.Folder != "" {
-		providers = append(providers, prompt.Folder(given.Folder))
+		providers = append(providers, prompt.EncodedFolder(given.Folder, string(a.settings.Encoding)))
 	}
 	config := mlflow.FromEnv()
 	config.URL = cmp.Or(given.MLflow, config.URL)

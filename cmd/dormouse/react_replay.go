@@ -38,11 +38,11 @@ func (a *app) checkReplay() error {
 	return nil
 }
 
-func readDataFile(path string, limit int) (*dataset.File, error) {
+func (a *app) readDataFile(path string, limit int) (*dataset.File, error) {
 	if path == "" {
 		return nil, usagef("there is no --agent-data-file: name a file of trajectories, a JSON list or JSONL")
 	}
-	file, err := dataset.Read(path, limit)
+	file, err := dataset.Read(path, limit, a.settings.Encoding)
 	if err != nil {
 		return nil, usagef("--agent-data-file: %w", err)
 	}
@@ -61,7 +61,7 @@ func (a *app) replaySample(ctx context.Context, id, path, kb string, args []stri
 	if err := a.checkReplay(); err != nil {
 		return err
 	}
-	file, err := readDataFile(path, 0)
+	file, err := a.readDataFile(path, 0)
 	if err != nil {
 		return err
 	}

@@ -39,6 +39,9 @@ type app struct {
 
 	peersChecked bool // A command may connect more than once, and warns only once.
 
+	// afterLoad finishes the flags whose values need a setting, which may come later on the line.
+	afterLoad []func() error
+
 	// parsed says that cobra has accepted the command line. Its errors have no type to tell them by.
 	parsed bool
 }
@@ -108,6 +111,12 @@ func (a *app) prepare(cmd *cobra.Command, _ []string) error {
 	if err := a.settings.Load(cmd.Flags()); err != nil {
 		a.parsed = true
 		return usageError{err}
+	}
+	for _, finish := range a.afterLoad {
+		if err := finish(); err != nil {
+			a.parsed = true
+			return err
+		}
 	}
 	// Cobra checks these only later, when its errors would pass for the command's own.
 	err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())

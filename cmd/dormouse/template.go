@@ -63,7 +63,7 @@ func (a *app) addTemplates(ctx context.Context, paths []string) error {
 	var templates []api.Template
 	source := map[string]string{}
 	for _, path := range paths {
-		found, err := chainfile.ReadTemplates(path)
+		found, err := chainfile.ReadTemplates(path, a.settings.Encoding)
 		if err != nil {
 			return usageError{err}
 		}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,7 +25,7 @@ type turnFlags struct {
 func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.session, "session", "s", "", "the session to start or go on with (default: a new one)")
-	flags.StringVar(&f.input.System, "system", "", "more instructions for the system prompt; the session remembers them")
+	flags.Var(a.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "a file or folder to copy into the workspace; repeatable")
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
@@ -88,17 +87,34 @@ func (d *durationFlag) Set(text string) error {
 	return err
 }
 
-// readText returns an argument as it is, or standard input if it is "-".
+// textFlag takes text that a shell may have pasted in from a file, in that file's encoding.
+func (a *app) textFlag(name string, target *string) setter {
+	return setter{"string", func(text string) error {
+		a.afterLoad = append(a.afterLoad, func() (err error) {
+			if *target, err = a.settings.Encoding.Argument(text); err != nil {
+				return usagef("%s: %w", a.settings.Source(name), err)
+			}
+			return nil
+		})
+		return nil
+	}}
+}
+
+// readText returns an argument, or standard input if it is "-".
 func (a *app) readText(argument string) (string, error) {
 	if argument != "-" {
-		return argument, nil
+		text, err := a.settings.Encoding.Argument(argument)
+		if err != nil {
+			return "", usagef("the text on the command line: %w", err)
+		}
+		return text, nil
 	}
-	data, err := io.ReadAll(io.LimitReader(a.stdin, starter.MaxTextBytes+1))
-	if err != nil {
-		return "", fmt.Errorf("read standard input: %w", err)
-	}
-	if len(data) > starter.MaxTextBytes {
+	data, err := a.settings.Encoding.ReadAll(a.stdin, starter.MaxTextBytes)
+	if errors.Is(err, textfile.ErrTooLong) {
 		return "", usagef("standard input holds more than the limit of %d MiB: send less", starter.MaxTextBytes>>20)
 	}
-	return strings.TrimRight(string(textfile.Decode(data)), "\n"), nil
+	if err != nil {
+		return "", usagef("standard input: %w", err)
+	}
+	return strings.TrimRight(string(data), "\n"), nil
 }

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -14,6 +16,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 // maxSchemaFile leaves room for the white space that a schema loses on its way into a turn's input.
@@ -44,10 +47,15 @@ func (a *app) bindTerms(cmd *cobra.Command, in *api.TurnInput) {
 		return nil
 	}}, "budget-usd", "the most that they may spend; the config file must have the model's price")
 	flags.Var((*durationFlag)(&in.Budget.Per), "budget-per", "the period after which the budget renews (default: it is for this turn)")
-	flags.Var(setter{"file|json", func(text string) (err error) {
-		in.ResultSchema, err = readSchema(text)
-		return err
-	}}, "result-schema", "a JSON Schema that the value given to runtime.finish must fit")
+	flags.Var(setter{"file|json", func(text string) error {
+		a.afterLoad = append(a.afterLoad, func() (err error) {
+			if in.ResultSchema, err = readSchema(text, a.settings.Encoding); err != nil {
+				return usagef("%s: %w", a.settings.Source("result-schema"), err)
+			}
+			return nil
+		})
+		return nil
+	}}, "result-schema", "a JSON Schema, in JSON or YAML, that the value given to runtime.finish must fit")
 	flags.Var(setter{"level", func(text string) error {
 		effort := strings.ToLower(strings.TrimSpace(text))
 		if effort == "" {
@@ -70,18 +78,35 @@ func (s setter) String() string        { return "" }
 func (s setter) Set(text string) error { return s.set(text) }
 
 // readSchema takes a JSON object for the schema itself, and any other text for its file.
-func readSchema(text string) (result api.Schema, err error) {
+func readSchema(text string, encoding textfile.Encoding) (result api.Schema, err error) {
 	data := []byte(text)
 	if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-		if data, err = textfile.Read(text, maxSchemaFile); err != nil {
-			return "", fmt.Errorf(`%w: name a JSON file, or give the schema itself, such as '{"type": "integer"}'`, err)
+		if data, err = readSchemaFile(text, encoding); err != nil {
+			return "", err
 		}
 	}
 	if err := result.UnmarshalJSON(data); err != nil {
 		return "", err
 	}
-	_, err = schema.Compile([]byte(result))
-	return result, err
+	return result, schema.Validate([]byte(result))
+}
+
+func readSchemaFile(path string, encoding textfile.Encoding) (json.RawMessage, error) {
+	text, err := encoding.Read(path, maxSchemaFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf(`%w, or give the schema itself, such as '{"type": "integer"}'`, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	document, err := yamltext.Document(path, text, yamltext.All(yamltext.Schema))
+	if err == nil && string(document) == "null" {
+		err = errors.New("it is empty: check that it was saved")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", textfile.Name(path), err)
+	}
+	return document, nil
 }
 
 func (a *app) completeAgent(cmd *cobra.Command, _ []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {

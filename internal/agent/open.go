@@ -128,7 +128,7 @@ func (a *Agent) check(model string, budget api.Budget, result api.Schema) error 
 		return err
 	}
 	if result != "" {
-		if _, err := schema.Compile([]byte(result)); err != nil {
+		if err := schema.Validate([]byte(result)); err != nil {
 			return &job.InputError{Key: "result_schema", Problem: err.Error()}
 		}
 	}

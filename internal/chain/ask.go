@@ -53,7 +53,7 @@ func (a *attempt) ask(ctx context.Context) error {
 	}
 
 	if a.task().ResultSchema != nil && !a.unstructured.Contains(key) {
-		request.Schema = a.task().ResultSchema
+		request.Schema = schema.Standard(a.task().ResultSchema)
 		// Most servers cannot enforce a schema beside tools, and a reply is mended without them.
 		if awaitsMending(replies) {
 			request.Tools = nil

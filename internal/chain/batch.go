@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -32,7 +31,7 @@ func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (B
 		return BatchPlan{}, err
 	}
 	run, err := r.open(ctx, hold, in, func(missing wanted, batch *store.Run) error {
-		if err := checkColumns(r.rowVars(ctx, hold.ID, rows), missing, batch.Vars); err != nil {
+		if err := checkColumns(batch, r.rowInputs(ctx, hold.ID, rows), missing, in.Resume); err != nil {
 			return err
 		}
 		if err := r.storeRows(ctx, hold.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
@@ -57,37 +56,16 @@ func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (B
 	return BatchPlan{Hold: hold, Lanes: min(run.Concurrency, tally.Rows-tally.Completed)}, err
 }
 
-// checkColumns refuses a batch in which no row has a variable. A row that lacks one fails alone.
-func checkColumns(rows iter.Seq2[api.Vars, error], missing wanted, shared api.Vars) error {
-	var sample api.Vars
-	for vars, err := range rows {
-		if err != nil {
-			return err
-		}
-		if len(sample) <= len(shared) {
-			sample = over(shared, vars)
-		}
-		maps.DeleteFunc(missing, func(name, _ string) bool { _, ok := variable(vars, name); return ok })
-		if len(missing) == 0 {
-			return nil
-		}
-	}
-	if sample == nil {
-		return invalid("rows", "the worker's store has none for this id: give rows, or give the client and the worker the same --store")
-	}
-	return missing.err(sample)
-}
-
-// rowVars gives the rows of the input or, if it has none, those in the store.
-func (r *Runner) rowVars(ctx context.Context, id string, rows given) iter.Seq2[api.Vars, error] {
-	return func(yield func(api.Vars, error) bool) {
+// rowInputs gives the rows of the input or, if it has none, those in the store.
+func (r *Runner) rowInputs(ctx context.Context, id string, rows given) iter.Seq2[store.RowInput, error] {
+	return func(yield func(store.RowInput, error) bool) {
 		for row, err := range rows.all {
-			if !yield(row.Vars, err) {
+			if !yield(row, err) {
 				return
 			}
 		}
 		for row, err := range r.rows(ctx, id) {
-			if rows.count > 0 || !yield(row.Vars, err) {
+			if rows.count > 0 || !yield(store.RowInput{Vars: row.Vars, Unreadable: row.Unreadable}, err) {
 				return
 			}
 		}

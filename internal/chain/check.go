@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -30,7 +31,7 @@ func Check(c api.Chain, vars api.Vars, templates func(name string) (api.Template
 	return cmp.Or(err, wanted.err(vars))
 }
 
-// embed gives c tasks of its own, each with its own copy of its template.
+// embed gives c tasks of its own, each with its own copy of its template, and checks what they say.
 func embed(c *api.Chain, templates func(name string) (api.Template, error)) error {
 	c.Tasks = slices.Clone(c.Tasks)
 	for i := range c.Tasks {
@@ -57,6 +58,12 @@ func embed(c *api.Chain, templates func(name string) (api.Template, error)) erro
 		task.Template = &template
 		if err := template.Validate(); err != nil {
 			return invalid(label(*task), "template: %v", err)
+		}
+		// A class's schema may have any key, and a resumed run is past this check.
+		if task.ResultSchema != nil && task.ResultClassName == "" && task.Status != api.StatusCompleted {
+			if err := schema.Validate(task.ResultSchema); err != nil {
+				return invalid(label(*task), "result_schema: %v", err)
+			}
 		}
 	}
 	return nil
@@ -89,7 +96,7 @@ func wants(builder ContextBuilder, g graph, tasks []api.Task, vars api.Vars) (wa
 		if err != nil {
 			return nil, err
 		}
-		_, missing := s.values(placeholders(tasks[i].Template))
+		_, missing := s.values(placeholders(tasks[i].Template, prompt.Placeholders))
 		for _, name := range missing {
 			w[name] = tasks[i].Name()
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/dormouse/dormouse/api"
 )
 
@@ -93,12 +95,19 @@ func variable(vars api.Vars, name string) (string, bool) {
 	if value, ok := vars[name]; ok {
 		return value, true
 	}
+	folded := foldName(name)
 	for _, key := range slices.Sorted(maps.Keys(vars)) {
-		if strings.EqualFold(strings.Join(strings.Fields(strings.ReplaceAll(key, "-", " ")), "_"), name) {
+		if foldName(key) == folded {
 			return vars[key], true
 		}
 	}
 	return "", false
+}
+
+// foldName makes one name of First Name, first-name and FIRST_NAME, however their accents are encoded.
+func foldName(name string) string {
+	words := strings.Fields(strings.ReplaceAll(norm.NFC.String(name), "-", " "))
+	return strings.ToLower(strings.ToUpper(strings.Join(words, "_")))
 }
 
 // unplaced writes the part of the context that none of the placeholders shows, or "" if they show all.

@@ -40,12 +40,17 @@ func passages(t *api.Template) (all []passage) {
 	return slices.DeleteFunc(all, func(p passage) bool { return p.text == "" })
 }
 
-func placeholders(t *api.Template) (names []string) {
+// placeholders returns what find, such as [prompt.Placeholders], gives for a template's prompts.
+func placeholders(t *api.Template, find func(string, api.Syntax) []string) (names []string) {
 	for _, p := range passages(t) {
-		names = append(names, prompt.Placeholders(p.text, p.syntax)...)
+		names = append(names, find(p.text, p.syntax)...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+func anyPlaceholders(text string, syntax api.Syntax) []string {
+	return append(prompt.Placeholders(text, syntax), prompt.OptionalPlaceholders(text, syntax)...)
 }
 
 // render returns the context of a whole run's task i, and the messages that it starts with.
@@ -61,8 +66,9 @@ func (r *Runner) render(g graph, run store.Run, i int) (map[string]string, []llm
 // opening puts all that is for the system role into the first message, as many models take only
 // one such.
 func opening(task api.Task, s scope) ([]llm.Message, error) {
-	names := placeholders(task.Template)
-	values, _ := s.values(names)
+	names := placeholders(task.Template, anyPlaceholders)
+	placedValues, _ := s.values(names)
+	values := over(s.vars, placedValues) // With the rest, {{First Name}} is an escape too.
 	files := map[string]llm.Attachment{}
 	for name, value := range values {
 		if file, ok := attachment.FromVariable(value); ok {
@@ -77,7 +83,7 @@ func opening(task api.Task, s scope) ([]llm.Message, error) {
 	)
 	for _, p := range passages(task.Template) {
 		text, err := prompt.Fill(p.text, p.syntax, values)
-		for _, name := range prompt.Placeholders(p.text, p.syntax) {
+		for _, name := range anyPlaceholders(p.text, p.syntax) {
 			if file, ok := files[name]; ok {
 				placed = append(placed, file)
 				delete(files, name)

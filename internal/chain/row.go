@@ -60,7 +60,7 @@ func (r *Runner) TakeRow(ctx context.Context, hold Hold) (Row, error) {
 	if err != nil {
 		return Row{}, err
 	}
-	return Row{Number: row.Row, Done: finished(row), Problem: cmp.Or(row.Unreadable, r.problem(whole(row, batch)))}, nil
+	return Row{Number: row.Row, Done: finished(row), Problem: cmp.Or(row.Unreadable, r.problem(whole(row, batch), batch.Columns))}, nil
 }
 
 // unstarted returns a row as a whole run of which nothing is done.
@@ -71,17 +71,18 @@ func unstarted(row, batch store.Run) store.Run {
 }
 
 // problem says why a row cannot run, or is "".
-func (r *Runner) problem(row store.Run) string {
+func (r *Runner) problem(row store.Run, columns []string) string {
 	g, err := newGraph(row.Chain.Tasks)
 	if err != nil {
 		return err.Error()
 	}
 	missing, err := wants(r.Contexts, g, row.Chain.Tasks, row.Vars)
-	if err == nil && len(missing) > 0 {
-		err = fmt.Errorf("missing variable: the row has no value for {%s}: add it, and run the batch again", slices.Sorted(maps.Keys(missing))[0])
-	}
 	if err != nil {
 		return err.Error()
+	}
+	_, lacking := scope{vars: row.Vars}.values(columns)
+	if lacking = append(slices.Sorted(maps.Keys(missing)), lacking...); len(lacking) > 0 {
+		return fmt.Sprintf("missing variable: the row has no value for {%s}: add it, and run the batch again", lacking[0])
 	}
 	return ""
 }

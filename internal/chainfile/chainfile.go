@@ -13,7 +13,6 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/jsonc"
 	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/internal/yamltext"
 )
@@ -21,9 +20,27 @@ import (
 // maxFileBytes leaves room for a result, which holds each task's text again as the next one's context.
 const maxFileBytes = 256 << 20
 
+// chainLayout is that of a file of a chain or of templates. Keys for anchors are as in Compose and GitLab files.
+func chainLayout(path []string) yamltext.Place {
+	if len(path) == 0 {
+		return yamltext.AsWritten
+	}
+	switch key := fold(path[len(path)-1]); {
+	case len(path) == 1 && (strings.HasPrefix(path[0], "x-") || strings.HasPrefix(path[0], ".")):
+		return yamltext.Ignored
+	case key == "resultschema":
+		return yamltext.Schema
+	case key == "stop":
+		return yamltext.Text
+	case key == "priority" || key == "maxattempts" || len(path) > 1 && fold(path[len(path)-2]) == "options":
+		return yamltext.Data
+	}
+	return yamltext.AsWritten
+}
+
 // ReadChain returns the valid chain in a file of up to 256 MiB. One with no name takes the file's.
-func ReadChain(path string) (api.Chain, error) {
-	return read(path, chainOrTemplate, func(documents []document) (chain api.Chain, err error) {
+func ReadChain(path string, encoding textfile.Encoding) (api.Chain, error) {
+	return read(path, encoding, chainLayout, func(documents []document) (chain api.Chain, err error) {
 		switch first := documents[0]; {
 		case first.isTemplate() || len(first.items()) > 0 && first.items()[0].isTemplate():
 			return chain, errors.New("it holds templates, not a chain: add them with `dormouse template add`, and name them in a chain's tasks")
@@ -42,8 +59,8 @@ func ReadChain(path string) (api.Chain, error) {
 
 // ReadTemplates returns the valid templates in a file of up to 256 MiB: one, a list, or several
 // documents. If there is only one and it has no name, it takes the file's.
-func ReadTemplates(path string) ([]api.Template, error) {
-	return read(path, chainOrTemplate, func(documents []document) ([]api.Template, error) {
+func ReadTemplates(path string, encoding textfile.Encoding) ([]api.Template, error) {
+	return read(path, encoding, chainLayout, func(documents []document) ([]api.Template, error) {
 		var all []document
 		for _, d := range documents {
 			if items := d.items(); items != nil {
@@ -75,33 +92,27 @@ func ReadTemplates(path string) ([]api.Template, error) {
 }
 
 // read gives the file's documents, of which there is at least one, to decode.
-func read[T any](path string, root place, decode func([]document) (T, error)) (T, error) {
+func read[T any](path string, encoding textfile.Encoding, layout yamltext.Layout, decode func([]document) (T, error)) (T, error) {
 	var none T
-	text, err := textfile.ReadStrict(path, maxFileBytes)
+	text, err := encoding.Read(path, maxFileBytes)
+	if errors.Is(err, textfile.ErrTooLong) {
+		return none, fmt.Errorf("%w: split it", err)
+	}
 	if err != nil {
 		return none, err
 	}
-	documents, err := parse(path, text, root)
-	if err == nil && len(documents) == 0 {
+	raw, err := yamltext.Documents(path, text, layout)
+	if err == nil && len(raw) == 0 {
 		err = errors.New("it is empty: check that it was saved")
 	}
 	if err != nil {
 		return none, fmt.Errorf("%s: %w", textfile.Name(path), err)
 	}
-	value, err := decode(documents)
+	value, err := decode(documentsOf(raw))
 	if err != nil {
 		return none, fmt.Errorf("%s: %w", textfile.Name(path), err)
 	}
 	return value, nil
-}
-
-// parse does not leave JSON to the YAML parser, which refuses some of it and misreads mistakes in it.
-func parse(path string, text []byte, root place) ([]document, error) {
-	text = yamltext.Unfence(text)
-	if slices.Contains([]string{".json", ".jsonc", ".jsonl"}, strings.ToLower(filepath.Ext(path))) || json.Valid(text) {
-		return parseJSON(jsonc.Strip(text))
-	}
-	return parseYAML(text, root)
 }
 
 func baseName(path string) string {
@@ -118,11 +129,15 @@ func (d document) items() []document {
 	if !bytes.HasPrefix(d, []byte("[")) || json.Unmarshal(d, &raw) != nil {
 		return nil
 	}
-	items := make([]document, len(raw))
-	for i, item := range raw {
-		items[i] = document(item)
+	return documentsOf(raw)
+}
+
+func documentsOf(raw []json.RawMessage) []document {
+	documents := make([]document, len(raw))
+	for i, value := range raw {
+		documents[i] = document(value)
 	}
-	return items
+	return documents
 }
 
 // keys are folded, as package api reads them.

@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chainfile"
 	"github.com/dormouse/dormouse/internal/records"
+	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 func write(t *testing.T, name, text string) string {
@@ -25,7 +26,7 @@ func write(t *testing.T, name, text string) string {
 
 func readChain(t *testing.T, name, text string) api.Chain {
 	t.Helper()
-	chain, err := chainfile.ReadChain(write(t, name, text))
+	chain, err := chainfile.ReadChain(write(t, name, text), textfile.UTF8)
 	require.NoError(t, err)
 	return chain
 }
@@ -62,7 +63,7 @@ tasks:
 		}
 		assert.JSONEq(t, fmt.Sprintf(`{"type":"string","description":%q,"enum":[%[1]q]}`, text), string(task.ResultSchema))
 
-		vars, err := chainfile.ReadVars(write(t, "v.yaml", "priority: "+text))
+		vars, err := chainfile.ReadVars(write(t, "v.yaml", "priority: "+text), textfile.UTF8)
 		require.NoError(t, err)
 		assert.Equal(t, api.Vars{"priority": text}, vars)
 	}
@@ -128,7 +129,7 @@ func TestABadChainFileSaysWhereAndWhat(t *testing.T) {
 		{"c.yaml", "name:\u00a0a\ntasks: []", "no-break space on line 1"},
 		{"c.yaml", "description: {text}", "description: .*put quotes around text that starts with a brace"},
 		{"c.yaml", "description: {{text}}", "line 1: a key must be text"},
-		{"c.yaml", "description: !include a.txt", "line 1: the tag !include"},
+		{"c.yaml", "description: !include a.txt", "line 1: a tag such as !include"},
 		{"c.yaml", "tasks: [{templat: a}]", `tasks: item 1: unknown key "templat"`},
 		{"c.yaml", "tasks: [{id: a}]", "task a: it has no template"},
 		{"c.yaml", "user_prompt_default: hi", "it holds templates, not a chain"},
@@ -142,7 +143,7 @@ func TestABadChainFileSaysWhereAndWhat(t *testing.T) {
 		{"c.yaml", bomb("[%s]"), "aliases repeat this past the limit"},
 		{"c.yaml", bomb("{<<: [%s]}"), "aliases repeat this past the limit"},
 	} {
-		_, err := chainfile.ReadChain(write(t, c.name, c.text))
+		_, err := chainfile.ReadChain(write(t, c.name, c.text), textfile.UTF8)
 		require.Error(t, err, c.text)
 		assert.Regexp(t, c.name+": .*"+c.want, err.Error())
 	}
@@ -154,7 +155,7 @@ func TestTemplatesComeAloneInAListOrAsDocuments(t *testing.T) {
 	for text, want := range map[string][]api.Template{
 		"user_prompt_id: p": both[:1], "- " + a + "\n- " + b: both, a + "\n---\n" + b: both,
 	} {
-		templates, err := chainfile.ReadTemplates(write(t, "a.yaml", text))
+		templates, err := chainfile.ReadTemplates(write(t, "a.yaml", text), textfile.UTF8)
 		require.NoError(t, err)
 		assert.Equal(t, want, templates)
 	}
@@ -162,33 +163,33 @@ func TestTemplatesComeAloneInAListOrAsDocuments(t *testing.T) {
 		"tasks: []": "it is a chain, not a template", "[]": "its list is empty", "name: a": "it has no prompt",
 		a + "\n---\n" + a: `two templates are named "a"`, a + "\n---\nuser_prompt_id: p": "template 2: name",
 	} {
-		_, err := chainfile.ReadTemplates(write(t, "a.yaml", text))
+		_, err := chainfile.ReadTemplates(write(t, "a.yaml", text), textfile.UTF8)
 		assert.ErrorContains(t, err, "a.yaml: "+want)
 	}
 }
 
 func TestAFileIsOneVariable(t *testing.T) {
-	text, err := chainfile.ReadVar(write(t, "a.txt", " caf\xe9: {text}\r\n\r\nC:\\new\r\n"))
+	text, err := chainfile.ReadVar(write(t, "a.txt", " caf\xe9: {text}\r\n\r\nC:\\new\r\n"), "windows-1252")
 	require.NoError(t, err)
 	assert.Equal(t, " café: {text}\n\nC:\\new", text)
-	_, err = chainfile.ReadVar(write(t, "a.pdf", "%PDF-1.7"))
+	_, err = chainfile.ReadVar(write(t, "a.pdf", "%PDF-1.7"), textfile.UTF8)
 	assert.ErrorContains(t, err, "a.pdf: it is a PDF")
 }
 
 func TestAnObjectIsASetOfVariables(t *testing.T) {
-	vars, err := chainfile.ReadVars(write(t, "v.yaml", "x-a: text\nlist: [1, {z: b, a: true}]\nnone:"))
+	vars, err := chainfile.ReadVars(write(t, "v.yaml", "x-a: text\nlist: [1, {z: b, a: true}]\nnone:"), textfile.UTF8)
 	require.NoError(t, err)
 	assert.Equal(t, api.Vars{"x-a": "text", "list": `[1,{"z":"b","a":true}]`}, vars)
 	for text, want := range map[string]string{"- a": "want names and values", "a: 1\n---\na: 2": "--each"} {
-		_, err := chainfile.ReadVars(write(t, "v.yaml", text))
+		_, err := chainfile.ReadVars(write(t, "v.yaml", text), textfile.UTF8)
 		assert.ErrorContains(t, err, want)
 	}
 }
 
 func TestARowIsASetOfVariables(t *testing.T) {
-	vars, err := chainfile.RowVars(records.Record{JSON: []byte(`{"Full Text":"a","n":1.10}`)})
+	vars, err := chainfile.RowVars(records.Record{JSON: []byte(`{"Full Text":"a","n":1.10,"none":null}`)})
 	require.NoError(t, err)
-	assert.Equal(t, api.Vars{"Full Text": "a", "n": "1.10"}, vars)
+	assert.Equal(t, api.Vars{"Full Text": "a", "n": "1.10", "none": ""}, vars)
 	_, err = chainfile.RowVars(records.Record{Line: 7, JSON: []byte(`{"a":1,"a":2}`)})
 	assert.ErrorContains(t, err, `line 7: the key "a" is there twice`)
 	_, err = chainfile.RowVars(records.Record{Err: assert.AnError})

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -120,7 +121,10 @@ func (n node) systemFile() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text, err := textfile.Read(path, maxSystemSize)
+	text, err := n.encoding.Read(path, maxSystemSize)
+	if errors.As(err, new(*textfile.EncodingError)) {
+		return "", n.errorf("%w", err)
+	}
 	if err != nil {
 		return "", n.errorf("%w: name a text file of up to %d KiB", err, maxSystemSize>>10)
 	}

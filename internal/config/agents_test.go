@@ -142,7 +142,7 @@ func TestBadEntryIsRefusedByNameWithTheMend(t *testing.T) {
 		agent("review: {rules: [{hold: a, reject: b}]}"):                        `one of reject, hold`,
 		agent("review: {rules: [{hold: '(?=a)'}]}"):                             `hold in .* RE2`,
 		agent(`review: {rules: [{hold: "\bpin"}]}`):                             `single quotes`,
-		agent("review: {rules: [{hold: 1.50}]}"):                                `single quotes`,
+		agent("review: {rules: [{hold: [a]}]}"):                                 `single quotes`,
 		agent("review: {model: openai/gpt-4o}"):                                 `no instructions`,
 		agent("budget: {per: 1d}"):                                              `budget in .* nothing to renew`,
 		agent("budget: {usd: 0}"):                                               `no limit`,

@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/backend"
 	"github.com/dormouse/dormouse/internal/loopback"
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/seal"
@@ -31,6 +32,7 @@ type Settings struct {
 	Model    string
 	JSON     bool
 	IdleExit time.Duration
+	Encoding textfile.Encoding // of the user's text that is not UTF-8
 
 	Temporal Temporal
 	// PayloadKeys encrypt what goes into histories. By default there are none.
@@ -102,6 +104,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
 	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
 	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
+	s.all.Var(encoding(&s.Encoding), "encoding", "the encoding of files and standard input that are not UTF-8, such as windows-1252")
 	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
 	s.all.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
 	s.all.Lookup("for-demo").Hidden = true

@@ -194,7 +194,7 @@ engine:
 			Headers: map[string]string{"anthropic-beta": "b"}, ExtraBody: map[string]any{"thinking": nil},
 		},
 	}, s.Providers)
-	assert.EqualValues(t, 50, s.Engine["limit.historyCount.suggestContinueAsNew"])
+	assert.EqualValues(t, "50", s.Engine["limit.historyCount.suggestContinueAsNew"])
 }
 
 func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
@@ -221,9 +221,9 @@ func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
 		"key twice":         {given{file: "ui_port: 1\nui-port: 2"}, `same key as ui-port`},
 		"list for a value":  {given{file: "port: [1, 2]"}, `port in .* single value`},
 		"not a mapping":     {given{file: "just words"}, `config.yaml: it takes keys and values`},
-		"not YAML":          {given{file: "a: s3cret\nb: [1"}, `config.yaml is not valid YAML: \[2:`},
-		"tab":               {given{file: "engine:\n\ta: 1"}, `not valid YAML: .* not with a tab as on line 2$`},
-		"no-break space":    {given{file: "json: true\nport:\u00a01\nui-port: 2"}, `not valid YAML: .* no-break space on line 2$`},
+		"not YAML":          {given{file: "a: s3cret\nb: [1"}, `config.yaml: line 2: `},
+		"tab":               {given{file: "engine:\n\ta: 1"}, `config.yaml: .* not with a tab as on line 2$`},
+		"no-break space":    {given{file: "json: true\nport:\u00a01\nui-port: 2"}, `config.yaml: .* no-break space on line 2$`},
 		"no type":           {provider(""), `providers.p in .* add type`},
 		"unknown type":      {provider("type: acme"), `providers.p.type in .* use openai or anthropic or ollama$`},
 		"key in the file":   {provider("type: openai, api_key: s3cret"), `providers.p.api_key in .* api_key_env`},

@@ -26,18 +26,20 @@ func (s *Settings) loadFile() error {
 	if file == "" {
 		file = DefaultFile()
 	}
-	text, err := textfile.Read(file, maxFileSize)
+	text, err := s.Encoding.Read(file, maxFileSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.Config == "":
 		return nil
+	case errors.As(err, new(*textfile.EncodingError)):
+		return err
 	case err != nil:
 		return fmt.Errorf("config file: %w: name a YAML file with --config", err)
 	}
 	s.Config = file
 
-	document, err := yamltext.Parse(text)
+	document, err := yamltext.Parse(file, text, layout)
 	if err != nil {
-		return fmt.Errorf("%s is not valid YAML: %w", file, err)
+		return fmt.Errorf("config file %s: %w", file, err)
 	}
 	readers := map[string]reader{
 		"agents":         s.readAgents,
@@ -54,14 +56,27 @@ func (s *Settings) loadFile() error {
 		"scheduler":      s.readScheduler,
 	}
 	for _, flag := range list(s.all) {
-		if flag.Name != "config" && !flag.Hidden {
+		if flag.Name != "config" && flag.Name != "encoding" && !flag.Hidden {
 			readers[flag.Name] = func(n node) error { return s.readSetting(flag, n) }
 		}
 	}
-	if err := (node{file: file, value: document}).fields(readers); err != nil {
+	if err := (node{file: file, encoding: s.Encoding, value: document}).fields(readers); err != nil {
 		return err
 	}
 	return s.checkProfileNames()
+}
+
+// layout says which values of the config file are passed on with their types. All others are text until
+// their key's reader has them, so a header's 00123 stays that.
+func layout(path []string) yamltext.Place {
+	under := func(section, key string) bool { return fold(path[0]) == section && fold(path[2]) == key }
+	switch {
+	case len(path) == 1 && fold(path[0]) == "engine",
+		len(path) == 3 && under("providers", "extrabody"),
+		len(path) == 4 && under("agents", "options") && fold(path[3]) != "stop":
+		return yamltext.Data
+	}
+	return yamltext.Text
 }
 
 func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
@@ -99,6 +114,8 @@ func (n node) feed(flag pflag.Value, set func(text string) error) error {
 type node struct {
 	file, key string
 	value     any
+	// encoding is that of the files that the config file names.
+	encoding textfile.Encoding
 }
 
 // A reader takes one key's value.
@@ -109,6 +126,11 @@ func (n node) String() string {
 		return n.file
 	}
 	return n.key + " in " + n.file
+}
+
+func (n node) child(key string, value any) node {
+	n.key, n.value = key, value
+	return n
 }
 
 func (n node) errorf(format string, args ...any) error {
@@ -139,8 +161,7 @@ func (n node) each(visit func(key string, child node) error) error {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		child := node{file: n.file, key: strings.TrimPrefix(n.key+"."+key, "."), value: entries[key]}
-		if err := visit(key, child); err != nil {
+		if err := visit(key, n.child(strings.TrimPrefix(n.key+"."+key, "."), entries[key])); err != nil {
 			return err
 		}
 	}
@@ -154,7 +175,7 @@ func (n node) items(visit reader) error {
 		return visit(n)
 	}
 	for i, item := range items {
-		if err := visit(node{file: n.file, key: fmt.Sprintf("%s[%d]", n.key, i), value: item}); err != nil {
+		if err := visit(n.child(fmt.Sprintf("%s[%d]", n.key, i), item)); err != nil {
 			return err
 		}
 	}

@@ -78,7 +78,7 @@ func (n node) contextLength() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	length, err := strconv.Atoi(text)
+	length, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
 	if err != nil || length <= 0 {
 		return 0, n.errorf("%q is not a number of tokens: use one such as 32768", text)
 	}

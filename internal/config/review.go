@@ -57,7 +57,7 @@ func (n node) rule() (delivery.Rule, error) {
 }
 
 func (n node) pattern() (*regexp.Regexp, error) {
-	// YAML would make other text of a number such as 1.50, and a backspace of "\b".
+	// In double quotes, YAML makes a backspace of \b.
 	text, isText := n.value.(string)
 	if !isText || text == "" || strings.Contains(text, "\b") {
 		return nil, n.errorf(`it takes a regular expression: write it in single quotes, such as '(?i)\brefund'`)

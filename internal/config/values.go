@@ -14,6 +14,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/backend"
+	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 // value is a flag's value that checks what it is given.
@@ -94,6 +95,10 @@ func model(target *string) pflag.Value {
 		}
 		return text, nil
 	})
+}
+
+func encoding(target *textfile.Encoding) pflag.Value {
+	return newValue(target, textfile.UTF8, "name", textfile.ParseEncoding)
 }
 
 func duration(target *time.Duration, initial time.Duration) pflag.Value {

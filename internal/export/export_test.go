@@ -128,7 +128,7 @@ func (f fixture) readBack(options export.Options) []dataset.Record {
 	require.NoError(f.t, err)
 	path := filepath.Join(f.t.TempDir(), "replay.jsonl")
 	require.NoError(f.t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
-	file, err := dataset.Read(path, 0)
+	file, err := dataset.Read(path, 0, "")
 	require.NoError(f.t, err)
 	require.NoError(f.t, file.Check())
 	return file.Records

@@ -87,7 +87,7 @@ func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.Turn
 		return badRequest("%w", err)
 	}
 	if settings.ResultSchema != "" {
-		if _, err := schema.Compile([]byte(settings.ResultSchema)); err != nil {
+		if err := schema.Validate([]byte(settings.ResultSchema)); err != nil {
 			return badRequest("result_schema: %w", err)
 		}
 	}

@@ -7,8 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-
-	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 // maxCells is the most that one row may have.
@@ -32,6 +30,18 @@ func (c cell) filled() bool { return strings.TrimSpace(c.text) != "" }
 
 func (r row) empty() bool { return r.err == nil && !slices.ContainsFunc(r.cells, cell.filled) }
 
+// isEmptyValue reports whether the row is "", which is how one column's empty cell differs from a blank line.
+func (r row) isEmptyValue() bool { return len(r.cells) == 1 && r.cells[0].quoted }
+
+// width counts the cells up to the last that is filled.
+func (r row) width() int {
+	width := len(r.cells)
+	for width > 0 && !r.cells[width-1].filled() {
+		width--
+	}
+	return width
+}
+
 // row reads the next row. The separator is one byte, or none in a table of one column.
 func (s *scanner) row(separator string) (row, error) {
 	if s.peek() == eof {
@@ -52,7 +62,7 @@ func (s *scanner) row(separator string) (row, error) {
 		case len(r.cells) == maxCells:
 			r.err = fmt.Errorf("the row is over the limit of %d cells: check that the file is a table", maxCells)
 		case r.err == nil:
-			r.err = r.add(s.text[start:], quoted)
+			r.add(s.text[start:], quoted)
 		}
 		if end := s.take(); end == '\n' || end == eof {
 			return r, nil
@@ -81,12 +91,10 @@ func (s *scanner) takeCell(ends string) (quoted, sound bool) {
 	return false, s.line == line && (ends == "\t\n" || ends == "\n")
 }
 
-func (r *row) add(written []byte, quoted bool) error {
+func (r *row) add(written []byte, quoted bool) {
 	if quoted {
 		written = bytes.Trim(written, " ")
 		written = bytes.ReplaceAll(written[1:len(written)-1], []byte(`""`), []byte(`"`))
 	}
-	text, err := textfile.UTF8(written)
-	r.cells = append(r.cells, cell{string(text), quoted})
-	return err
+	r.cells = append(r.cells, cell{string(written), quoted})
 }

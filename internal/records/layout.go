@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -42,7 +43,7 @@ func guessLayout(sample []byte) layout {
 		best.headerLine = rows[0].line
 	}
 	for _, separator := range separators {
-		rows := belowTitle(readSample(sample, separator, from))
+		rows := belowGroups(belowTitle(readSample(sample, separator, from)))
 		if len(rows) == 0 || len(rows[0].cells) < 2 {
 			continue
 		}
@@ -63,7 +64,8 @@ func readSample(sample []byte, separator string, from int) (rows []row) {
 		if cut := len(sample) == sampleBytes && s.peek() == eof; err != nil || cut && len(rows) > 0 {
 			break
 		}
-		if !r.empty() && (len(rows) > 0 || !isComment(r)) {
+		isValue := separator == "" && len(rows) > 0 && r.isEmptyValue()
+		if isValue || !r.empty() && (len(rows) > 0 || !isComment(r)) {
 			rows = append(rows, r)
 		}
 	}
@@ -84,6 +86,9 @@ func belowHeading(rows []row) []row {
 // a single column, whose text may hold separators. So they must be set apart, span the table or
 // read as a phrase, and all the rows below must be of one width.
 func belowTitle(rows []row) []row {
+	if table := belowDetails(rows); table != nil {
+		return table
+	}
 	header := slices.IndexFunc(rows, func(r row) bool {
 		return len(r.cells) > 1 && slices.ContainsFunc(r.cells[1:], cell.filled) && !isComment(r)
 	})
@@ -96,6 +101,35 @@ func belowTitle(rows []row) []row {
 	even := len(table) > 1 && countOfWidth(table, len(table[0].cells)) == len(table)
 	if (apart || spans || isPhrase(rows[0])) && even && !slices.ContainsFunc(table[0].cells, isProse) {
 		return table
+	}
+	return rows
+}
+
+// belowDetails returns the table under lines such as "Exported,2024-05-31", or nil. Those are narrower
+// than its header, and set apart.
+func belowDetails(rows []row) []row {
+	widest := 0
+	for i, r := range rows {
+		table, apart := rows[i:], i > 0 && r.line > rows[i-1].line+1
+		named := !slices.ContainsFunc(r.cells[:r.width()], func(c cell) bool { return !c.filled() || isProse(c) })
+		if apart && named && 1 < widest && widest < r.width() && len(table) > 1 && countOfWidth(table, len(r.cells)) == len(table) {
+			return table
+		}
+		widest = max(widest, r.width())
+	}
+	return nil
+}
+
+// belowGroups leaves out a row of names that each span several columns, as merged cells do, above a row
+// that names every column.
+func belowGroups(rows []row) []row {
+	if len(rows) < 3 || rows[1].width() < rows[0].width() {
+		return rows
+	}
+	groups, names := rows[0].cells[:rows[0].width()], rows[1].cells[:rows[1].width()]
+	spans := len(groups) > 0 && slices.ContainsFunc(groups[1:], func(c cell) bool { return !c.filled() })
+	if spans && !slices.ContainsFunc(names, func(c cell) bool { return isProse(c) || !strings.ContainsFunc(c.text, unicode.IsLetter) }) {
+		return rows[1:]
 	}
 	return rows
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 
 	"github.com/dormouse/dormouse/internal/jsonc"
-	"github.com/dormouse/dormouse/internal/textfile"
 )
 
 // maxDepth is as deep as encoding/json reads.
@@ -140,13 +139,10 @@ func (o *objects) object() (json.RawMessage, error) {
 	if o.over {
 		return nil, o.tooLarge()
 	}
-	text, err := textfile.UTF8(o.text)
+	compact := bytes.NewBuffer(make([]byte, 0, len(o.text)))
+	err := json.Compact(compact, o.text)
 	if err != nil {
-		return nil, err
-	}
-	compact := bytes.NewBuffer(make([]byte, 0, len(text)))
-	if err = json.Compact(compact, text); err != nil {
-		err = json.Compact(compact, jsonc.Strip(text))
+		err = json.Compact(compact, jsonc.Finite(jsonc.Strip(o.text)))
 	}
 	if err != nil {
 		return nil, fmt.Errorf(`bad JSON (%w): write each row as one object, such as {"text": "…"}`, err)

@@ -14,7 +14,7 @@ import (
 // readAll returns each record as "LINE JSON" or as its error, and then any fatal error.
 func readAll(t require.TestingT, path, text string, limit int) (all []string) {
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-	file, err := Open(path)
+	file, err := Open(path, Options{})
 	require.NoError(t, err)
 	defer file.Close()
 	file.input.limit = limit
@@ -62,7 +62,8 @@ func TestJSONIsReadInEveryShape(t *testing.T) {
 		"one line":     {`{"a":1}{"a":2}, {"a":3}`, []string{`1 {"a":1}`, `1 {"a":2}`, `1 {"a":3}`}},
 		"joined files": {"\ufeff[{}]\n\ufeff[{}]", []string{`1 {}`, `2 {}`}},
 		"hanging":      {"{\"a\": 1,\n \"b\": 2\n}\n{}", []string{`1 {"a":1,"b":2}`, `4 {}`}},
-		"by hand":      {"```json\n// note\n{\"a\": 1,} // one\n{\"a\": \"caf\xe9\"}\n```", []string{`3 {"a":1}`, `4 {"a":"café"}`}},
+		"from Python":  {`{"a": NaN, "b": [-Infinity], "NaN": "NaN"}`, []string{`1 {"a":null,"b":["-Infinity"],"NaN":"NaN"}`}},
+		"by hand":      {"```json\n// note\n{\"a\": 1,} // one\n{\"a\": \"café\"}\n```", []string{`3 {"a":1}`, `4 {"a":"café"}`}},
 	})
 }
 
@@ -77,9 +78,9 @@ func TestABadJSONRowCostsNoOther(t *testing.T) {
 	}
 	for bad, want := range map[string]string{
 		`{"a": "cut`: "bad JSON", `{"a": [1,`: "bad JSON", `{"a":`: "bad JSON", `{`: "bad JSON", `{"a": "x\`: "bad JSON",
-		`{"a": "say "}" now"}`: "bad JSON", `{'a': 1}`: "bad JSON", `{"a": NaN}`: "bad JSON", `{} and more`: "bad JSON", `}`: "bad JSON",
+		`{"a": "say "}" now"}`: "bad JSON", `{'a': 1}`: "bad JSON", `{"a": NaNs}`: "bad JSON", `{} and more`: "bad JSON", `}`: "bad JSON",
 		`[{}]`: "got [{}]", `null`: "got null", `"text"`: `got "text"`,
-		`{"a": "` + long + `"}`: "the row is over the limit of 100 bytes", "{\"a\": \"\xe4\xe0\"}": "its text is not UTF-8",
+		`{"a": "` + long + `"}`: "the row is over the limit of 100 bytes",
 	} {
 		examples[bad] = example{"{}\n" + bad + "\n{\"b\":2}\n{}", []string{"1 {}", "line 2: " + want, `3 {"b":2}`, "4 {}"}}
 	}
@@ -104,6 +105,10 @@ func TestATableIsReadAsPeopleSaveIt(t *testing.T) {
 		"comments":        {"# From: x, y\na;b\n1;2", []string{`3 {"a":"1","b":"2"}`}},
 		"fence":           {"```csv\na,b\n1,2\n```\n", []string{`3 {"a":"1","b":"2"}`}},
 		"one column":      {"Review text\nGood, cheap\nBad, slow", []string{`2 {"Review text":"Good, cheap"}`, `3 {"Review text":"Bad, slow"}`}},
+		"one, empty cell": {"First Name\n\"\"\na\nb\n\n\"\"\n", []string{`2 {"First Name":""}`, `3 {"First Name":"a"}`, `4 {"First Name":"b"}`, `6 {"First Name":""}`}},
+		"details":         {"Account,12\nExported,today\n\na,b,c\n1,2,3", []string{`5 {"a":"1","b":"2","c":"3"}`}},
+		"group names":     {"Who,,What\na,b,c\n1,2,3", []string{`3 {"a":"1","b":"2","c":"3"}`}},
+		"gap in names":    {"a,,c\nx,2,z\ny,,z", []string{`2 {"a":"x","column_2":"2","c":"z"}`, `3 {"a":"y","c":"z"}`}},
 		"one, titled":     {"# Today\nMy report\n\ntext\na;b", []string{`5 {"text":"a;b"}`}},
 		"one, of numbers": {"price\n1,5\n2,5", []string{`2 {"price":"1,5"}`, `3 {"price":"2,5"}`}},
 	})
@@ -112,11 +117,11 @@ func TestATableIsReadAsPeopleSaveIt(t *testing.T) {
 func TestABadRowOfATableCostsNoOther(t *testing.T) {
 	examples := map[string]example{
 		"open quote": {"a,b\n1,2\n3,\"x\n4,\"y\"\n", []string{`2 {`, "fatal line 3: a quote is not closed"}},
-		"bad header": {"\xe4\xe0,b\n1,2", []string{"fatal line 1, the header: its text is not UTF-8"}},
+		"bad header": {long + ",b\n1,2", []string{"fatal line 1, the header: the row is over"}},
 	}
 	for bad, want := range map[string]string{
 		"1": "got 1 cells, and the header has 2", "1,2,3": "got 3 cells", `1,"Hi" he said`: "a quote is out of place",
-		"1,\"" + long + "\"": "the row is over the limit of 100 bytes", "1,\xe4\xe0": "its text is not UTF-8",
+		"1,\"" + long + "\"": "the row is over the limit of 100 bytes",
 	} {
 		examples[bad] = example{"a,b\n" + bad + "\nx,y", []string{"line 2: " + want, `3 {"a":"x","b":"y"}`}}
 	}
@@ -137,7 +142,7 @@ func TestStandardInputIsReadAsItComes(t *testing.T) {
 		}
 	}()
 
-	file, err := Open("-")
+	file, err := Open("-", Options{})
 	require.NoError(t, err)
 	count := 0
 	for record, err := range file.All() { // of an array on one line that never ends
@@ -148,4 +153,11 @@ func TestStandardInputIsReadAsItComes(t *testing.T) {
 		}
 	}
 	assert.Less(t, cap(file.input.text), 100)
+}
+
+func TestALateByteThatIsNotUTF8EndsTheFile(t *testing.T) {
+	for name, start := range map[string]string{"rows.csv": "a,b\n", "rows.jsonl": "{}\n"} {
+		got := readAll(t, filepath.Join(t.TempDir(), name), start+strings.Repeat("\n", sampleBytes)+"caf\xe9,x\n", 100)
+		assert.Regexp(t, "^fatal line 65538 is not UTF-8: .*--encoding", got[len(got)-1])
+	}
 }

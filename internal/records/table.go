@@ -9,10 +9,13 @@ import (
 	"github.com/dormouse/dormouse/internal/plainjson"
 )
 
-// table reads CSV and its kin.
+// table makes objects of the rows of CSV and its kin, or of a sheet.
 type table struct {
-	*scanner
+	// read returns the next row, from the header on.
+	read func() (row, error)
+	// A table has either a layout or a sheet's name.
 	layout
+	sheet   string
 	header  []cell
 	columns []column
 }
@@ -26,25 +29,31 @@ type column struct {
 	padded bool
 }
 
+func newTable(s *scanner, l layout) *table {
+	s.skipTo(l.headerLine)
+	return &table{read: func() (row, error) { return s.row(l.separator) }, layout: l}
+}
+
 func (t *table) next() (Record, error) {
-	t.skipTo(t.headerLine)
 	for {
-		r, err := t.row(t.separator)
+		r, err := t.read()
+		record := Record{Line: r.line, Sheet: t.sheet}
 		switch {
 		case err != nil:
 			return Record{}, err
-		case r.empty():
+		case r.empty() && (len(t.header) != 1 || !r.isEmptyValue()):
 		case t.header == nil && r.err != nil:
-			return Record{}, fmt.Errorf("line %d, the header: %w", r.line, r.err)
+			return Record{}, fmt.Errorf("%s, the header: %w", record.Place(), r.err)
 		case t.header == nil:
 			t.header, t.columns = r.cells, nameColumns(r.cells)
 		case r.err != nil:
-			return Record{Line: r.line, Err: r.err}, nil //nolint:nilerr // It is the row's error, not the file's.
+			record.Err = r.err
+			return record, nil
 		case t.fenced && len(r.cells) == 1 && r.cells[0].text == fence:
 		case len(t.header) > 1 && slices.Equal(r.cells, t.header): // as where two files were joined
 		default:
-			object, err := t.object(r.cells)
-			return Record{Line: r.line, JSON: object, Err: err}, nil
+			record.JSON, record.Err = t.object(r.cells)
+			return record, nil
 		}
 	}
 }
@@ -74,6 +83,12 @@ func nameColumns(header []cell) []column {
 }
 
 func (t *table) object(cells []cell) (json.RawMessage, error) {
+	if t.sheet != "" { // A sheet's rows end at their last value, and no cell is in doubt.
+		if len(t.columns) < len(cells) {
+			t.columns = nameColumns(slices.Concat(t.header, make([]cell, len(cells)-len(t.header))))
+		}
+		cells = append(cells, make([]cell, len(t.columns)-len(cells))...)
+	}
 	shared := min(len(cells), len(t.columns))
 	if slices.ContainsFunc(cells[shared:], cell.filled) {
 		return nil, fmt.Errorf("got %d cells, and the header has %d: put quotes around text that holds %q", len(cells), len(t.columns), t.separator)
@@ -81,7 +96,7 @@ func (t *table) object(cells []cell) (json.RawMessage, error) {
 	if slices.ContainsFunc(t.columns[shared:], func(c column) bool { return !c.unnamed }) {
 		return nil, fmt.Errorf("got %d cells, and the header has %d: add those that are missing, and put quotes around text of several lines", len(cells), len(t.columns))
 	}
-	object := append(make([]byte, 0, len(t.text)+16*shared), '{')
+	object := []byte{'{'}
 	for i, column := range t.columns[:shared] {
 		value := cells[i].text
 		if column.unnamed && !cells[i].filled() {

@@ -55,9 +55,12 @@ func Rewrite(raw json.RawMessage, change func(Node)) json.RawMessage {
 	for keyword, value := range node {
 		switch keyword {
 		case "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "unevaluatedProperties",
-			"anyOf", "oneOf", "allOf", "not", "if", "then", "else":
+			"unevaluatedItems", "propertyNames", "contentSchema", "anyOf", "oneOf", "allOf", "not", "if", "then", "else":
 			node[keyword] = Rewrite(value, change)
-		case "properties", "patternProperties", "dependentSchemas", "$defs", "definitions":
+		case "properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions":
+			if value[0] != '{' {
+				continue
+			}
 			var rewritten ordered
 			for name, member := range members(value) {
 				rewritten.set(name, Rewrite(member, change))

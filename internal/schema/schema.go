@@ -34,13 +34,18 @@ type Schema struct {
 	scalar bool
 }
 
-// Compile reads a JSON Schema, of draft 2020-12 unless its $schema names another.
+// Compile reads a JSON Schema, of draft 2020-12 unless its $schema names another. It ignores unknown
+// keywords, as a tool's schema may have any: see [Validate].
 func Compile(raw json.RawMessage) (*Schema, error) {
 	key := sha256.Sum256(raw)
 	if s, ok := cache.Get(key); ok {
 		return s, nil
 	}
 	document, err := decode(string(raw))
+	if err != nil {
+		return nil, fmt.Errorf("the schema cannot be read: %w", err)
+	}
+	standard, err := decode(string(Standard(raw)))
 	if err != nil {
 		return nil, fmt.Errorf("the schema cannot be read: %w", err)
 	}
@@ -52,7 +57,7 @@ func Compile(raw json.RawMessage) (*Schema, error) {
 	for _, format := range formats {
 		compiler.RegisterFormat(format)
 	}
-	if err := compiler.AddResource(location, document); err != nil {
+	if err := compiler.AddResource(location, standard); err != nil {
 		return nil, compileError(err)
 	}
 	compiled, err := compiler.Compile(location)

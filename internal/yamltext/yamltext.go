@@ -1,24 +1,56 @@
-// Package yamltext deals with what happens to YAML as people type and paste it.
+// Package yamltext reads YAML and JSON as people type and paste them. A value stays as it was typed
+// wherever text is wanted. Errors quote no value, which may be a key.
 package yamltext
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml"
+	"github.com/dormouse/dormouse/internal/jsonc"
 )
 
-// Parse reads one document into plain values. Its error quotes no line of the text, which may hold a key.
-func Parse(text []byte) (document any, _ error) {
-	if err := yaml.Unmarshal(Unfence(text), &document); err != nil {
-		return nil, fmt.Errorf("%s: %s", yaml.FormatError(err, false, false), Mend(text))
+// Documents returns each document in the text of a file that is not empty, as JSON with its keys in order.
+func Documents(path string, text []byte, layout Layout) ([]json.RawMessage, error) {
+	text = unfence(text)
+	// JSON is not left to the YAML parser, which refuses some of it and misreads mistakes in it.
+	if slices.Contains([]string{".json", ".jsonc", ".jsonl"}, strings.ToLower(filepath.Ext(path))) || json.Valid(text) {
+		return parseJSON(jsonc.Strip(text))
 	}
-	return document, nil
+	return parseYAML(text, layout)
 }
 
-// Unfence empties the lines of a Markdown fence that was copied with the text.
-func Unfence(text []byte) []byte {
+// Document is [Documents] for a file that may hold only one. An empty file holds null.
+func Document(path string, text []byte, layout Layout) (json.RawMessage, error) {
+	documents, err := Documents(path, text, layout)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(documents) == 0:
+		return json.RawMessage("null"), nil
+	case len(documents) > 1:
+		return nil, fmt.Errorf("it holds %d documents: make them one, with no --- between", len(documents))
+	}
+	return documents[0], nil
+}
+
+// Parse is [Document] as plain values, with each number a [json.Number].
+func Parse(path string, text []byte, layout Layout) (value any, _ error) {
+	document, err := Document(path, text, layout)
+	if err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(document))
+	decoder.UseNumber()
+	err = decoder.Decode(&value)
+	return value, err
+}
+
+// unfence empties the lines of a Markdown fence that was copied with the text.
+func unfence(text []byte) []byte {
 	const fence = "```"
 	inner, closed := bytes.CutSuffix(bytes.TrimSpace(text), []byte("\n"+fence))
 	if end := bytes.IndexByte(inner, '\n'); closed && end > 0 && bytes.HasPrefix(inner, []byte(fence)) {
@@ -27,8 +59,8 @@ func Unfence(text []byte) []byte {
 	return text
 }
 
-// Mend is the likeliest cure for a text that does not parse, as parsers speak in the terms of their grammar.
-func Mend(text []byte) string {
+// mend is the likeliest cure for a text that does not parse, as parsers speak in the terms of their grammar.
+func mend(text []byte) string {
 	for _, before := range []string{"-", "\n", ":"} {
 		if line, found := lineOf(text, before+"\u00a0"); found {
 			return fmt.Sprintf("type a plain space for the no-break space on line %d", line)

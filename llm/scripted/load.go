@@ -1,7 +1,6 @@
 package scripted
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,9 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml"
-
 	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 const maxFileSize = 8 << 20
@@ -37,27 +35,17 @@ func load(path string) (script, error) {
 	if err != nil {
 		return script{}, err
 	}
-	document, err := decode(data)
+	document, err := yamltext.Parse(path, data, layout)
 	if err != nil {
-		return script{}, err
+		return script{}, fmt.Errorf(`%w; code can go in a block after "code: |"`, err)
 	}
 	return parse(document)
 }
 
-// decode tries JSON first, which is faster, and exact about tabs and escapes.
-func decode(data []byte) (any, error) {
-	var document any
-	if json.Unmarshal(data, &document) == nil {
-		return document, nil
+// layout keeps the types of a tool's arguments. All else in a script is text.
+func layout(path []string) yamltext.Place {
+	if len(path) > 0 && strings.EqualFold(path[len(path)-1], "arguments") {
+		return yamltext.Data
 	}
-	err := yaml.Unmarshal(data, &document)
-	if err == nil {
-		return document, nil
-	}
-	// The parser's own message quotes the lines around the fault.
-	where := ""
-	if fault, ok := errors.AsType[yaml.Error](err); ok && fault.GetToken() != nil {
-		where = fmt.Sprintf(" at line %d", fault.GetToken().Position.Line)
-	}
-	return nil, fmt.Errorf(`it is not valid YAML or JSON%s; code with a colon needs quotes, or a block after "code: |"`, where)
+	return yamltext.Text
 }

@@ -43,9 +43,8 @@ func TestReplyCallsAnyTool(t *testing.T) {
 	assert.Equal(t, []llm.ToolCall{{ID: "call_1_1", Name: "add", Arguments: `{"a":1,"b":["x"]}`}}, response.Message.ToolCalls)
 
 	for script, want := range map[string]string{
-		"- {arguments: {}}":                    "names no tool",
-		"- {tool: add, arguments: [1]}":        "not a JSON object",
-		"- {tool: add, arguments: {a: .nan }}": "not a JSON object",
+		"- {arguments: {}}":             "names no tool",
+		"- {tool: add, arguments: [1]}": "not a JSON object",
 	} {
 		_, err := scripted.New().Generate(t.Context(), after(0, write(t, "a.yaml", script)), nil)
 		assert.ErrorContains(t, err, want, script)

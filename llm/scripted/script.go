@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -53,14 +54,12 @@ func parse(document any) (script, error) {
 }
 
 func parsePace(value any) (time.Duration, error) {
-	var written string
-	switch value := value.(type) {
-	case nil:
+	if value == nil {
 		return 0, nil
-	case string:
-		written = value
-	case uint64, float64:
-		written = fmt.Sprint(value, "s")
+	}
+	written := fmt.Sprint(value)
+	if _, err := strconv.ParseFloat(written, 64); err == nil {
+		written += "s"
 	}
 	pace, err := time.ParseDuration(written)
 	if err != nil || pace < 0 {

@@ -34,7 +34,7 @@ func TestEverySpellingGivesTheSameReply(t *testing.T) {
 		"map.yml":      "pace: 0\nreplies:\n- {reasoning: hm, content: ok, code: [\"1 < 2\\n\"]}",
 		"CASE.YAML":    "Pace: 1ms\nREPLIES:\n- {Reasoning: hm, Content: ok, CODE: \"1 < 2\\n\"}",
 		"windows.yaml": "\ufeff" + strings.ReplaceAll(plain, "\n", "\r\n"),
-		"utf16.yaml":   strings.Join(strings.Split(plain, ""), "\x00") + "\x00",
+		"utf16.yaml":   "\xff\xfe" + strings.Join(strings.Split(plain, ""), "\x00") + "\x00",
 		"tabs.json":    "{\n\t\"pace\": 0.001,\n\t\"replies\": [{\"reasoning\": \"hm\", \"content\": \"ok\", \"code\": \"1 \\u003c 2\\n\"}]}",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,18 +86,18 @@ func TestBadScriptIsRefusedUnquoted(t *testing.T) {
 	script := func(text string) string { return write(t, "a.yaml", text) }
 
 	for want, path := range map[string]string{
-		"ends in .yaml":                  write(t, "a.env", "- content: secret"),
-		"no such file":                   filepath.Join(folder, "b.yaml"),
-		"not a regular file":             folder,
-		"larger than":                    script(strings.Repeat("secret", 2<<20)),
-		"holds no replies":               script("secret"),
-		"not valid YAML or JSON at line": script("- content: secret\n- code: [secret"),
-		`unknown key "token"`:            script("token: secret"),
-		`reply 2: unknown key "cell"`:    script("- content: secret\n- cell: secret"),
-		"reply 1: it has no keys":        script("- secret"),
-		`"code" is not text`:             script("- code: [{a: secret}]"),
-		`"content" is given twice`:       script("- {content: secret, Content: secret}"),
-		`"pace" is not a duration`:       script("{pace: secret, replies: []}"),
+		"ends in .yaml":               write(t, "a.env", "- content: secret"),
+		"no such file":                filepath.Join(folder, "b.yaml"),
+		"not a regular file":          folder,
+		"over the limit":              script(strings.Repeat("secret", 2<<20)),
+		"holds no replies":            script("secret"),
+		"line 2: did not find":        script("- content: secret\n- code: [secret"),
+		`unknown key "token"`:         script("token: secret"),
+		`reply 2: unknown key "cell"`: script("- content: secret\n- cell: secret"),
+		"reply 1: it has no keys":     script("- secret"),
+		`"code" is not text`:          script("- code: [{a: secret}]"),
+		`"content" is given twice`:    script("- {content: secret, Content: secret}"),
+		`"pace" is not a duration`:    script("{pace: secret, replies: []}"),
 	} {
 		_, err := scripted.New().Generate(t.Context(), after(0, path), nil)
 		var failure *llm.Error

@@ -57,7 +57,7 @@ func fullChain() api.Chain {
 func fullRun(key store.RunKey) store.Run {
 	return store.Run{
 		RunKey: key, Chain: fullChain(), Vars: api.Vars{"text": oddText, "$a.b\x00": "null", "": ""},
-		Model: "ollama/qwen", Concurrency: 4, Kept: 3, Unreadable: oddText, Owner: "owner", Claim: "claim",
+		Model: "ollama/qwen", Concurrency: 4, Kept: 3, Columns: []string{oddText}, Unreadable: oddText, Owner: "owner", Claim: "claim",
 		Ledger: []store.TaskLedger{{}, {
 			Settings: "settings", Stale: true,
 			Digest: "digest", Granted: 1, Failures: map[string]int{"a.b": 2},

@@ -36,7 +36,7 @@ func (l *Library) Add(ctx context.Context, base string, paths ...string) (Added,
 	if isTemporary(base) {
 		return Added{}, inputError{fmt.Errorf("names like %q are kept for the bases that --kb FILE makes: choose another", base)}
 	}
-	found, err := findSources(ctx, paths)
+	found, err := l.findSources(ctx, paths)
 	if err != nil {
 		return Added{}, err
 	}
@@ -118,6 +118,10 @@ func (a *addition) addFile(ctx context.Context, file source) error {
 
 func (a *addition) readFile(ctx context.Context, file source) error {
 	for record, err := range file.records() {
+		if sheet, ok := errors.AsType[unfitSheet](err); ok {
+			a.Skipped = append(a.Skipped, Skip{Path: fmt.Sprintf("%s, sheet %q", file.given, string(sheet)), Reason: reasonNoAnswers})
+			continue
+		}
 		if err != nil {
 			return inputError{err}
 		}

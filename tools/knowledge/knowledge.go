@@ -45,7 +45,13 @@ var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN_-]{0,59}$`)
 
 // Library is a folder of knowledge bases. Any number of goroutines and processes may share it.
 // Those that add or remove take turns.
-type Library struct{ dir string }
+type Library struct {
+	// Encoding names that of the files to add that are not UTF-8, such as "windows-1252". Without it,
+	// such a file is an error. Set it before the library is shared.
+	Encoding string
+
+	dir string
+}
 
 // New returns the library in dir, which is made when something is first added.
 func New(dir string) *Library { return &Library{dir: dir} }

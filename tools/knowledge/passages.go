@@ -2,8 +2,8 @@ package knowledge
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"iter"
 	"path"
 	"strings"
 	"unicode"
@@ -14,31 +14,47 @@ import (
 const maxTextBytes = 64 << 20
 
 // passages yields a text file as records that are short enough to be shown whole.
-func (file source) passages(isMarkdown bool) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		data, err := textfile.ReadStrict(file.path, maxTextBytes)
-		if err != nil {
-			yield(Record{}, unfitError{reasonUnreadable, err})
-			return
-		}
-		text := uncoloured(string(data))
-		sections := []section{{paragraphs: strings.Split(text, "\n\n")}}
-		if isMarkdown {
-			sections = splitMarkdown(text)
-		}
-		title, count := strings.TrimSuffix(path.Base(file.name), path.Ext(file.name)), 0
-		for _, s := range sections {
-			for _, passage := range pack(s.paragraphs) {
-				count++
-				if !yield(Record{fmt.Sprintf("%s#%d", file.name, count), "text", cmp.Or(s.title, title), passage}, nil) {
-					return
-				}
+func (file source) passages(yield func(Record, error) bool) {
+	sections, err := file.sections()
+	if err != nil {
+		yield(Record{}, unfitError{reasonUnreadable, err})
+		return
+	}
+	title, count := strings.TrimSuffix(path.Base(file.name), path.Ext(file.name)), 0
+	for _, s := range sections {
+		for _, passage := range pack(s.paragraphs) {
+			count++
+			if !yield(Record{fmt.Sprintf("%s#%d", file.name, count), "text", cmp.Or(s.title, title), passage}, nil) {
+				return
 			}
 		}
-		if count == 0 {
-			yield(Record{}, unfitError{reasonEmpty, fmt.Errorf("%s has no text: check the path", file.given)})
-		}
 	}
+	if count == 0 {
+		yield(Record{}, unfitError{reasonEmpty, fmt.Errorf("%s has no text: check the path", file.given)})
+	}
+}
+
+func (file source) sections() ([]section, error) {
+	data, err := file.encoding.Read(file.path, maxTextBytes)
+	if errors.Is(err, textfile.ErrTooLong) {
+		err = fmt.Errorf("%w: split it", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if file.isPage {
+		sections, err := splitHTML(data)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w: save the page as text", file.given, err)
+		}
+		return sections, nil
+	}
+	text := uncoloured(string(data))
+	if file.isMarkdown() || strings.EqualFold(path.Ext(file.name), ".txt") {
+		return splitMarkdown(text), nil
+	}
+	// In other text, such as code, a line that starts with # is no heading.
+	return []section{{paragraphs: strings.Split(text, "\n\n")}}, nil
 }
 
 // pack joins short paragraphs and cuts long ones, into passages of up to [shownChars].

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/dormouse/dormouse/internal/records"
 )
@@ -17,32 +18,59 @@ const maxRecordBytes = 1 << 20
 
 var errNoAnswer = errors.New(`give each record an "answer" or a "text"`)
 
-// rows yields the records of JSONL, a JSON list or a table.
+// unfitSheet names a sheet with no answers, beside one that has them.
+type unfitSheet string
+
+func (s unfitSheet) Error() string { return fmt.Sprintf("the sheet %q has no answers", string(s)) }
+
+func (file source) open() (*records.File, error) {
+	return records.Open(file.path, records.Options{Encoding: file.encoding, EverySheet: true})
+}
+
+// rows yields the records of JSONL, a JSON list, a table, or each sheet of a workbook that has answers.
 func (file source) rows(yield func(Record, error) bool) {
-	input, err := records.Open(file.path)
+	input, err := file.open()
 	if err != nil {
-		yield(Record{}, err)
+		yield(Record{}, unfitError{reasonUnreadable, err})
 		return
 	}
 	defer input.Close()
-	count := 0
+	var (
+		count int
+		unfit []unfitSheet
+		// none is why the file has no records, if it has none.
+		none error = unfitError{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)}
+	)
 	for row, err := range input.All() {
 		var record Record
 		if err == nil {
 			record, err = file.parseRow(row, count)
+		}
+		if row.Sheet != "" && errors.Is(err, errNoAnswer) { // A sheet's rows all have the same columns.
+			if !slices.Contains(unfit, unfitSheet(row.Sheet)) {
+				unfit = append(unfit, unfitSheet(row.Sheet))
+				none = err
+			}
+			continue
 		}
 		if count++; !yield(record, err) || err != nil {
 			return
 		}
 	}
 	if count == 0 {
-		yield(Record{}, unfitError{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)})
+		yield(Record{}, none)
+		return
+	}
+	for _, sheet := range unfit {
+		if !yield(Record{}, sheet) {
+			return
+		}
 	}
 }
 
 // startsWithRecord tells rows from prose, whose first line could well be "Answer".
 func (file source) startsWithRecord() bool {
-	input, err := records.Open(file.path)
+	input, err := file.open()
 	if err != nil {
 		return false
 	}
@@ -65,7 +93,7 @@ func (file source) parseRow(row records.Record, index int) (Record, error) {
 	}
 	record, err := parseRecord(row.JSON)
 	if err != nil {
-		err = fmt.Errorf("%s: line %d: %w", file.given, row.Line, err)
+		err = fmt.Errorf("%s: %s: %w", file.given, row.Place(), err)
 	}
 	if index == 0 && errors.Is(err, errNoAnswer) {
 		err = unfitError{reasonNoAnswers, err}
@@ -74,15 +102,56 @@ func (file source) parseRow(row records.Record, index int) (Record, error) {
 	return record, err
 }
 
+// spellings are the other names that people give a column. Letter case and punctuation do not count.
+var spellings = map[string][]string{
+	"question": {"questions", "q", "query", "questiontext"},
+	"answer":   {"answers", "answertext"},
+	"text":     {"texts"},
+}
+
+// besideQuestion are names that mean an answer only in a record with a question.
+var besideQuestion = []string{"a", "response", "responses", "reply"}
+
+// row is a record as it is written.
+type row map[string]json.RawMessage
+
+// field returns the value under a name, or else the text under one of its spellings.
+func (r row) field(name string, more ...string) json.RawMessage {
+	if value, ok := r[name]; ok {
+		return value
+	}
+	keys := slices.Sorted(maps.Keys(r))
+	for _, spelling := range slices.Concat([]string{name}, spellings[name], more) {
+		for _, key := range keys {
+			if strings.Map(plainLetter, key) != spelling {
+				continue
+			}
+			if _, isText := scalar(r[key]); isText || spelling == name {
+				return r[key]
+			}
+		}
+	}
+	return nil
+}
+
+func plainLetter(r rune) rune {
+	if unicode.IsLetter(r) || unicode.IsDigit(r) {
+		return unicode.ToLower(r)
+	}
+	return -1
+}
+
 func parseRecord(object json.RawMessage) (Record, error) {
-	var fields struct{ ID, QType, Question, Answer, Text json.RawMessage } // Any letter case matches.
-	if err := json.Unmarshal(object, &fields); err != nil {
+	var r row
+	if err := json.Unmarshal(object, &r); err != nil {
 		return Record{}, err
 	}
-	if fields.Answer == nil && fields.Text == nil {
-		var all map[string]json.RawMessage
-		_ = json.Unmarshal(object, &all) // It was an object just now.
-		return Record{}, fmt.Errorf("the record has only %.200q: %w", strings.Join(slices.Sorted(maps.Keys(all)), ", "), errNoAnswer)
+	question, answer, text := r.field("question"), r.field("answer"), r.field("text")
+	if question != nil && text == nil {
+		answer = r.field("answer", besideQuestion...)
+	}
+	if answer == nil && text == nil {
+		return Record{}, fmt.Errorf("the record has only %.200q: %w", strings.Join(slices.Sorted(maps.Keys(r)), ", "), errNoAnswer)
 	}
 	var problem error
 	read := func(name string, value json.RawMessage) string {
@@ -92,9 +161,9 @@ func parseRecord(object json.RawMessage) (Record, error) {
 		}
 		return text
 	}
-	record := Record{read("id", fields.ID), read("qtype", fields.QType), read("question", fields.Question), read("answer", fields.Answer)}
+	record := Record{read("id", r.field("id")), read("qtype", r.field("qtype")), read("question", question), read("answer", answer)}
 	if record.Answer == "" {
-		record.Answer = read("text", fields.Text)
+		record.Answer = read("text", text)
 	}
 	switch size := len(record.Question) + len(record.Answer); {
 	case problem != nil:

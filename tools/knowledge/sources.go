@@ -38,6 +38,8 @@ type unfitError struct {
 	error
 }
 
+func (e unfitError) Unwrap() error { return e.error }
+
 // source is a file to read.
 type source struct {
 	// given is the path as the user knows it, and path is absolute and has no links.
@@ -47,18 +49,21 @@ type source struct {
 	digest   string
 	info     fs.FileInfo
 	inFolder bool
+	encoding textfile.Encoding
+	isPage   bool
 }
 
 // sources are what some paths lead to.
 type sources struct {
-	paths   []string
-	files   []source
-	folders []string
-	skipped []Skip
+	paths    []string
+	files    []source
+	folders  []string
+	skipped  []Skip
+	encoding textfile.Encoding
 }
 
-func findSources(ctx context.Context, paths []string) (*sources, error) {
-	found := &sources{paths: paths, skipped: []Skip{}}
+func (l *Library) findSources(ctx context.Context, paths []string) (*sources, error) {
+	found := &sources{paths: paths, skipped: []Skip{}, encoding: textfile.Encoding(l.Encoding)}
 	for _, path := range paths {
 		err := found.addPath(ctx, path)
 		if ctx.Err() != nil {
@@ -90,13 +95,15 @@ func (s *sources) addPath(ctx context.Context, path string) error {
 		}
 		name, _ := filepath.Rel(folder, inside) // Both are absolute.
 		file := source{given: filepath.Join(path, name), name: filepath.ToSlash(name), inFolder: true}
-		hidden := strings.HasPrefix(entry.Name(), ".")
+		hidden := strings.HasPrefix(entry.Name(), ".") || strings.HasPrefix(entry.Name(), "~$") // Excel has the file open.
 		if err == nil && !hidden && !entry.IsDir() {
 			err = s.addFile(file)
 		}
 		switch unfit, ok := errors.AsType[unfitError](err); {
 		case ok:
 			s.skipped = append(s.skipped, Skip{file.given, unfit.reason})
+		case errors.As(err, new(*textfile.EncodingError)): // It is text that the user means to add.
+			return err
 		case err != nil:
 			s.skipped = append(s.skipped, Skip{file.given, reasonUnreadable})
 		case hidden:
@@ -119,6 +126,10 @@ func (s *sources) addFile(file source) (err error) {
 	if file.path, err = resolve(file.given); err != nil {
 		return err
 	}
+	file.encoding = s.encoding
+	if err := file.findPage(); err != nil {
+		return err
+	}
 	if file.digest, err = file.hash(); err != nil {
 		return err
 	}
@@ -128,21 +139,26 @@ func (s *sources) addFile(file source) (err error) {
 
 // hash reads a file as text, so that a large binary one is refused at its start.
 func (file source) hash() (string, error) {
-	text, err := textfile.Open(file.path)
-	if err != nil && !errors.As(err, new(*fs.PathError)) {
-		err = unfitError{reasonBinary, err}
-	}
+	raw, err := os.Open(file.path)
 	if err != nil {
 		return "", err
 	}
-	defer text.Close()
-	var needed io.Reader = text
+	defer raw.Close()
+	var content io.Reader = raw
+	if !file.isWorkbook() {
+		if content, err = file.encoding.For(file.path).NewReader(raw); err != nil {
+			return "", unfitError{reasonBinary, fmt.Errorf("%s: %w", file.given, err)}
+		}
+	}
 	if file.info.Size() > maxTextBytes && !file.hasRows() { // Text past the limit is refused, however it goes on.
-		needed = io.LimitReader(text, maxTextBytes+1)
+		content = io.LimitReader(content, maxTextBytes+1)
 	}
 	hash := sha256.New()
-	if _, err := io.Copy(hash, needed); err != nil {
-		return "", err
+	if file.isPage { // The same text gives other records as a page.
+		hash.Write([]byte("HTML\x00"))
+	}
+	if _, err := io.Copy(hash, content); err != nil {
+		return "", fmt.Errorf("%s: %w", file.given, err)
 	}
 	return fmt.Sprintf("%.12x", hash.Sum(nil)), nil
 }
@@ -163,16 +179,15 @@ func resolve(path string) (string, error) {
 
 // nothing is the error for paths that lead to no records.
 func (s *sources) nothing(skipped []Skip) error {
-	return inputError{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, text or Markdown", strings.Join(s.paths, ", "), len(skipped))}
+	return inputError{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, .xlsx, text, Markdown or HTML", strings.Join(s.paths, ", "), len(skipped))}
 }
 
-// records yields a file's records, or one error that ends them.
+// records yields a file's records. Any error but an [unfitSheet] ends them.
 func (file source) records() iter.Seq2[Record, error] {
 	if file.hasRows() {
 		return file.rows
 	}
-	// In other text, such as code, a line that starts with # is no heading.
-	return file.passages(file.isMarkdown() || strings.EqualFold(filepath.Ext(file.name), ".txt"))
+	return file.passages
 }
 
 func (file source) hasRows() bool {
@@ -180,7 +195,11 @@ func (file source) hasRows() bool {
 	case ".jsonl", ".ndjson", ".json", ".csv", ".tsv":
 		return true
 	}
-	return !file.isMarkdown() && file.startsWithRecord() // as the tab-separated .txt that a spreadsheet saves
+	return file.isWorkbook() || !file.isMarkdown() && !file.isPage && file.startsWithRecord() // as the tab-separated .txt that a spreadsheet saves
+}
+
+func (file source) isWorkbook() bool {
+	return slices.Contains([]string{".xlsx", ".xlsm"}, strings.ToLower(filepath.Ext(file.name)))
 }
 
 func (file source) isMarkdown() bool {

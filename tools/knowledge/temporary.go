@@ -23,7 +23,7 @@ var isTemporary = regexp.MustCompile(`^file-[0-9a-f]{16}$`).MatchString
 // contents are indexed only once. Making such a base removes those that ForPath has not returned
 // for a day, except for the 5 latest.
 func (l *Library) ForPath(ctx context.Context, path string) (base string, err error) {
-	found, err := findSources(ctx, []string{path})
+	found, err := l.findSources(ctx, []string{path})
 	if err != nil {
 		return "", err
 	}

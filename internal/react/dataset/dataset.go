@@ -50,8 +50,8 @@ type File struct {
 
 // Read reads the first limit rows of a JSON list or a JSONL file, or all of them if limit is 0. The
 // path "-" is standard input. A bad row is no error here: see [File.Check].
-func Read(path string, limit int) (*File, error) {
-	rows, err := records.Open(path)
+func Read(path string, limit int, encoding textfile.Encoding) (*File, error) {
+	rows, err := records.Open(path, records.Options{Encoding: encoding})
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (f *File) add(row records.Record, place int) {
 	}
 	record, err := decode(row.JSON)
 	if err != nil {
-		f.faults = append(f.faults, fmt.Errorf("line %d: %w", row.Line, err))
+		f.faults = append(f.faults, fmt.Errorf("%s: %w", row.Place(), err))
 		return
 	}
 	if record.ID == nil {

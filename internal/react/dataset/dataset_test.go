@@ -17,7 +17,7 @@ func read(t *testing.T, limit int, lines ...string) *dataset.File {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "gold.json")
 	require.NoError(t, os.WriteFile(path, []byte(strings.Join(lines, "\n")), 0o600))
-	file, err := dataset.Read(path, limit)
+	file, err := dataset.Read(path, limit, "")
 	require.NoError(t, err)
 	return file
 }

@@ -1,18 +1,18 @@
-package chainfile
+package yamltext
 
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/dormouse/dormouse/internal/plainjson"
-	"github.com/dormouse/dormouse/internal/yamltext"
 )
 
 const (
@@ -22,19 +22,22 @@ const (
 )
 
 // parseYAML returns each document that is not empty, as JSON with its keys in the same order.
-func parseYAML(text []byte, root place) (documents []document, err error) {
-	decoder, c := yaml.NewDecoder(bytes.NewReader(text)), converter{entered: map[*yaml.Node]bool{}}
+func parseYAML(text []byte, layout Layout) (documents []json.RawMessage, err error) {
+	decoder, c := yaml.NewDecoder(bytes.NewReader(text)), converter{layout: layout, entered: map[*yaml.Node]bool{}}
 	for {
 		var node yaml.Node
 		err := decoder.Decode(&node)
 		if errors.Is(err, io.EOF) {
 			return documents, nil
 		}
+		if fault, ok := errors.AsType[*yaml.LoadError](err); ok {
+			return nil, fmt.Errorf("line %d: %s: %s", faultLine(fault), fault.Message, mend(text))
+		}
 		if err != nil {
-			return nil, fmt.Errorf("%s: %s", strings.TrimPrefix(err.Error(), "yaml: "), yamltext.Mend(text))
+			return nil, err
 		}
 		c.out = new(bytes.Buffer)
-		if err := c.value(node.Content[0], root); err != nil {
+		if err := c.value(node.Content[0], layout(nil)); err != nil {
 			return nil, err
 		}
 		if converted := c.out.Bytes(); string(converted) != "null" {
@@ -43,9 +46,20 @@ func parseYAML(text []byte, root place) (documents []document, err error) {
 	}
 }
 
+// faultLine is where an unclosed quote or bracket opens, and otherwise where the parser stopped.
+func faultLine(fault *yaml.LoadError) int {
+	if strings.Contains(fault.ContextMsg, "flow") || strings.Contains(fault.ContextMsg, "quoted") || strings.Contains(fault.ContextMsg, "simple key") {
+		return fault.ContextMark.Line
+	}
+	return fault.Mark.Line
+}
+
 // converter writes YAML as JSON.
 type converter struct {
-	out *bytes.Buffer
+	out    *bytes.Buffer
+	layout Layout
+	// path has the keys above the value under way.
+	path []string
 	// entered holds the anchors whose aliases are being expanded, and expanded is what all have cost.
 	entered  map[*yaml.Node]bool
 	expanded int
@@ -57,7 +71,7 @@ type pair struct {
 	value *yaml.Node
 }
 
-func (c *converter) value(node *yaml.Node, at place) error {
+func (c *converter) value(node *yaml.Node, at Place) error {
 	return c.visit(node, func(node *yaml.Node) error {
 		switch node.Kind {
 		case yaml.MappingNode:
@@ -90,22 +104,24 @@ func (c *converter) visit(node *yaml.Node, f func(*yaml.Node) error) error {
 		}
 	}
 	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
-		return fmt.Errorf("line %d: the tag %.60s means nothing here: write the value out, in quotes if it starts with \"!\"", node.Line, node.Tag)
+		return fmt.Errorf("line %d: a tag such as !include means nothing here: write the value out, in quotes if it starts with \"!\"", node.Line)
 	}
 	return f(node)
 }
 
-func (c *converter) mapping(node *yaml.Node, at place) error {
+func (c *converter) mapping(node *yaml.Node, at Place) error {
 	pairs, err := c.pairs(node)
 	if err != nil {
 		return err
 	}
-	pairs = slices.DeleteFunc(pairs, func(p pair) bool { return at.ignores(p.key) })
-	ofStrings := slices.ContainsFunc(pairs, func(p pair) bool { return p.key == "type" && p.value.Value == "string" })
+	path, ofStrings := c.path, slices.ContainsFunc(pairs, isStringType)
+	defer func() { c.path = path }()
+	pairs = slices.DeleteFunc(pairs, func(p pair) bool { return at.under(c.layout, append(path, p.key), ofStrings) == Ignored })
 	return c.list('{', '}', len(pairs), func(i int) error {
 		c.text(pairs[i].key)
 		c.out.WriteByte(':')
-		return c.value(pairs[i].value, at.under(pairs[i].key, ofStrings))
+		c.path = append(c.path[:len(path)], pairs[i].key)
+		return c.value(pairs[i].value, at.under(c.layout, c.path, ofStrings))
 	})
 }
 

@@ -1,4 +1,4 @@
-package chainfile
+package yamltext
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 )
 
 // parseJSON returns the values in text, which may follow one another as in JSONL.
-func parseJSON(text []byte) (documents []document, err error) {
+func parseJSON(text []byte) (documents []json.RawMessage, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	for {
 		var value json.RawMessage
@@ -26,7 +26,7 @@ func parseJSON(text []byte) (documents []document, err error) {
 		if offset, err := findDuplicate(value); err != nil {
 			return nil, fmt.Errorf("line %d: %w", lineAt(text, decoder.InputOffset()-int64(len(value))+offset), err)
 		}
-		documents = append(documents, document(value))
+		documents = append(documents, value)
 	}
 }
 
@@ -40,6 +40,12 @@ func findDuplicate(valid []byte) (offset int64, err error) {
 	decoder.UseNumber()
 	err = checkKeys(decoder)
 	return decoder.InputOffset(), err
+}
+
+// CheckKeys refuses valid JSON in which an object has a key twice.
+func CheckKeys(valid []byte) error {
+	_, err := findDuplicate(valid)
+	return err
 }
 
 func checkKeys(decoder *json.Decoder) error {
