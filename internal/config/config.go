@@ -112,7 +112,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	// A running engine has fixed these.
 	s.engine.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
 	s.engine.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
-	s.engine.Var(newValue(&s.AllowUsers, loopback.Users{}, "users", loopback.ParseUsers), "allow-users",
+	s.engine.Var(users{&s.AllowUsers}, "allow-users",
 		"who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
 	s.engine.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
 	s.engine.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")

@@ -71,7 +71,7 @@ func TestDefaults(t *testing.T) {
 	assert.Equal(t, filepath.Join(home, "data/dormouse"), s.DataDir)
 	assert.Equal(t, "python3", s.Python)
 	assert.Equal(t, map[string]string{
-		"port": "7233", "ui-port": "8233", "namespace": "default", "task-queue": "dormouse",
+		"port": "7233", "ui-port": "8233", "namespace": "default", "task-queue": "dormouse", "allow-users": "",
 		"store": filepath.Join(home, "data/dormouse/store.db"),
 	}, s.EngineValues())
 	assert.False(t, s.Given("store"))
@@ -159,6 +159,17 @@ func TestAMongoURLIsHandedOnInAVariableAndNeverAsAPath(t *testing.T) {
 		assert.Equal(t, url, s.Store.URL())
 		assert.Equal(t, []string{"DORMOUSE_STORE=" + url}, s.Env())
 		assert.NotContains(t, strings.Join(append(s.Args(), s.Sandbox().Hide...), " "), "s3cret")
+	}
+}
+
+func TestUsersAddUpAndAreHandedOn(t *testing.T) {
+	newHome(t)
+	for _, g := range []given{
+		{file: "allow_users: [1002, root]"},
+		{env: map[string]string{"DORMOUSE_ALLOW_USERS": "root,1002"}, file: "allow_users: all"},
+		{args: []string{"--allow-users=1002", "--allow-users=root"}},
+	} {
+		assert.Equal(t, "0,1002", given{args: g.settings(t).Args()}.settings(t).AllowUsers.String())
 	}
 }
 
