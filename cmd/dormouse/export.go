@@ -167,6 +167,9 @@ func (a *app) noteExport(tally export.Tally) {
 			reasons = append(reasons, fmt.Sprint(count, " ", left.words))
 		}
 	}
+	if tally.Pictures > 0 {
+		reasons = append(reasons, fmt.Sprint(tally.Pictures, " of the pictures and PDFs that a model saw (a record holds only text)"))
+	}
 	if len(reasons) > 0 {
 		render.Note(a.stderr, "left out %s", strings.Join(reasons, ", "))
 	}

@@ -64,6 +64,8 @@ type Tally struct {
 	Sessions int            `json:"sessions"`
 	Runs     int            `json:"react_runs"`
 	LeftOut  map[Reason]int `json:"left_out"`
+	// Pictures counts the pictures and PDFs that a model was shown, and that the records lack.
+	Pictures int `json:"pictures_left_out,omitempty"`
 }
 
 // RefusalError is why a name cannot be exported.
@@ -85,6 +87,8 @@ type outcome struct {
 	records []any
 	leftOut []Reason
 	isRun   bool
+	// pictures counts those that the records lack.
+	pictures int
 }
 
 func leave(reason Reason) outcome { return outcome{leftOut: []Reason{reason}} }
@@ -154,6 +158,7 @@ func (e Exporter) emit(o outcome, tally *Tally) error {
 		}
 		tally.Records++
 	}
+	tally.Pictures += o.pictures
 	switch {
 	case len(o.records) == 0:
 	case o.isRun:

@@ -19,6 +19,7 @@ import (
 	"github.com/dormouse/dormouse/internal/export"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
@@ -323,4 +324,14 @@ print(json.dumps([ast.literal_eval(line.decode()[len("Action: python"):]) for li
 	var codes []string
 	require.NoError(t, json.Unmarshal(out, &codes))
 	assert.Equal(t, texts, codes)
+}
+
+func TestPicturesThatARecordLacksAreCounted(t *testing.T) {
+	f := newFixture(t)
+	shown := []llm.Attachment{{Name: "a.png"}}
+	f.session("s", api.StatusCompleted, store.UserMessage{Text: "Look.", Attachments: shown}, store.ModelResponse{Content: "A cat."})
+	f.run("r", func(run *store.Trajectory) { run.Carried = map[int]store.Carried{1: {Attachments: shown}} })
+	_, tally, err := f.export(export.Options{Format: export.Chat})
+	require.NoError(t, err)
+	assert.Equal(t, 2, tally.Pictures)
 }

@@ -42,10 +42,17 @@ func (e Exporter) run(run store.Trajectory) outcome {
 		return leave(Incomplete)
 	case run.Generations == 0:
 		return leave(Empty)
-	case e.Format == Replay:
-		return outcome{records: []any{e.replayRun(run)}, isRun: true}
 	}
-	return outcome{records: []any{e.chat(conversation(run), nil)}, isRun: true}
+	o := outcome{isRun: true}
+	for _, carried := range run.Carried {
+		o.pictures += len(carried.Attachments)
+	}
+	if e.Format == Replay {
+		o.records = []any{e.replayRun(run)}
+	} else {
+		o.records = []any{e.chat(conversation(run), nil)}
+	}
+	return o
 }
 
 // conversation is what the model was sent, with its reasoning, and then its last reply.

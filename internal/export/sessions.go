@@ -45,17 +45,24 @@ func (e Exporter) session(ctx context.Context, row store.Session) (outcome, erro
 		return leave(Evaluation), nil
 	case !slices.ContainsFunc(events, isResponse):
 		return leave(Empty), nil
-	case e.Format == Replay:
-		return e.replaySession(row, events), nil
 	}
-	var messages []llm.Message
+	var (
+		messages []llm.Message
+		pictures int
+	)
 	for _, event := range events {
 		if message, shown := agent.Message(event); shown {
 			messages = append(messages, message)
+			pictures += len(message.Attachments)
 		}
 	}
+	if e.Format == Replay {
+		o := e.replaySession(row, events)
+		o.pictures = pictures
+		return o, nil
+	}
 	request := agent.Request(briefing(events), row.Profile, messages)
-	return outcome{records: []any{e.chat(request.Messages, request.Tools)}}, nil
+	return outcome{records: []any{e.chat(request.Messages, request.Tools)}, pictures: pictures}, nil
 }
 
 // transcript stops where the row does, since another turn may have begun.
