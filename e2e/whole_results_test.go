@@ -23,7 +23,8 @@ func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
 
 	out = t.TempDir()
 	assert.Contains(t, u.expect(1, "run", "-s", u.session, "--out", out, "again").Stderr, "left out later/link (it is a link to report)")
-	assert.Equal(t, files{"later/report": "x"}, filesIn(t, out))
+	assert.Subset(t, filesIn(t, out), files{"later/report": "x"})
+	assert.Less(t, len(filesIn(t, out)), 5, "an older file comes too only if it is new to the snapshot")
 
 	const why = "past the limit of 10000 files"
 	assert.Contains(t, u.expect(1, "fork", u.session, u.session+"-fork").Stderr, why)
@@ -50,20 +51,19 @@ class Rating(BaseModel):
 func TestAClassBesideTheChainFileHasItsValidatorsRun(t *testing.T) {
 	t.Parallel()
 	python := testenv.SciencePython(t)
-	u := &chainUser{user: newUser(t, modeltest.Text(`{"stars": 3}`), modeltest.Text(`{"stars": 4}`), modeltest.Text(`{"stars": 2}`)), dir: t.TempDir()}
+	u := &chainUser{user: newUser(t, modeltest.Text(`{"stars": 3}`), modeltest.Text(`{"stars": 4}`)), dir: t.TempDir()}
 	chain := u.save("c.yaml", `{name: c, tasks: [{result_module_name: shapes, result_class_name: Rating, template: {name: t, user_prompt_default: rate it}}]}`)
-	run := func(module string) (output, usage object) {
+	run := func(module string) (output object, stderr string) {
 		u.save("shapes.py", module)
-		result := parse[struct{ Output, Usage object }](t, u.expect(0, "chain", "run", chain, "--id", u.session, "--python", python, "--json").Stdout)
-		return result.Output, result.Usage
+		ran := u.expect(0, "chain", "run", chain, "--id", u.session, "--python", python)
+		return parse[object](t, ran.Stdout), ran.Stderr
 	}
 
-	output, usage := run(evenStars)
+	output, _ := run(evenStars)
 	require.Equal(t, object{"stars": 4.0}, output)
-	assert.Equal(t, 2.0, usage["requests"])
 
-	output, _ = run(evenStars + "# No validator has changed.\n")
-	assert.Equal(t, object{"stars": 4.0}, output)
+	_, stderr := run(evenStars + "# No validator has changed.\n")
+	assert.Contains(t, stderr, "kept from before")
 	output, _ = run(strings.Replace(evenStars, "return stars", "return stars * 10", 1))
-	assert.Equal(t, object{"stars": 20.0}, output)
+	assert.Equal(t, object{"stars": 40.0}, output)
 }

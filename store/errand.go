@@ -86,6 +86,8 @@ type Errand struct {
 	Turn      *api.TurnInput  `json:"turn,omitempty"`
 	Chain     *api.ChainInput `json:"chain,omitempty"`
 	Delivery  *Delivery       `json:"delivery,omitempty"`
+	// ResultClass is a Pydantic class whose validators a child's output must pass. Only a kernel reads it.
+	ResultClass string `json:"result_class,omitempty"`
 
 	// Verdict is nil while a hold waits.
 	Verdict *Verdict `json:"verdict,omitempty"`

@@ -18,6 +18,8 @@ const maxOutputBytes = 128 << 10
 
 type finishArgs struct {
 	Value json.RawMessage `json:"value"`
+	// Validated means that the value has been through the class that [host.finish] answered with.
+	Validated bool `json:"validated"`
 }
 
 // finish accepts the turn's output. It counts only if the cell is then seen to end there.
@@ -33,6 +35,15 @@ func (h *host) finish(ctx context.Context, request workbench.Call, args finishAr
 		}
 		if err != nil {
 			return nil, refusef("runtime.finish: the value does not fit result_schema: %v", err)
+		}
+	}
+	if h.row.Parent != "" && !args.Validated {
+		task, err := h.Store.Errand(ctx, h.run.Session)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+		if task.ResultClass != "" && task.Outcome == nil { // The kernel runs its validators, and calls again.
+			return encode(map[string]string{"packed": task.ResultClass, "text": string(output)}), nil
 		}
 	}
 	return h.reply(ctx, request, entry{Output: output}, nil)

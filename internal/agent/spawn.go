@@ -37,6 +37,7 @@ type spawnArgs struct {
 	MaxSteps     int        `json:"max_steps"`
 	Budget       api.Budget `json:"budget"`
 	ResultSchema api.Schema `json:"result_schema"`
+	ResultClass  string     `json:"result_class"`
 }
 
 // spawn asks for a child agent, which starts once the cell's result is committed.
@@ -49,6 +50,10 @@ func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs
 	if err != nil {
 		return nil, err
 	}
+	if args.ResultClass != "" && in.Agent != h.row.Agent { // The parent's code would run with another profile's rights.
+		return nil, refusef("runtime.spawn: a class's validators cannot run in an agent of another profile: " +
+			"pass its model_json_schema(), and validate the output yourself")
+	}
 	if err := h.completeChild(&in, lineage); err != nil {
 		return nil, refusef("runtime.spawn: %v", err)
 	}
@@ -56,7 +61,7 @@ func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs
 	suffix := strings.TrimPrefix(job.DerivedID("", h.running.ID, request.Seq), "_")[:12]
 	id := fmt.Sprintf("%s.%s", strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], ""), suffix)
 	child := h.Errands.New(store.ErrandAgent, id, h.run.Session, h.running.ID)
-	child.Turn = &in
+	child.Turn, child.ResultClass = &in, args.ResultClass
 	return h.handle(ctx, request, child, h.event(request.Method, encode(in), store.Outcome{Status: string(store.CallStarted)}))
 }
 

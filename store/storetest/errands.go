@@ -60,8 +60,8 @@ func fullErrand(id string) store.Errand {
 	return store.Errand{
 		ID: id, Kind: store.ErrandCall, Stage: store.StageStarted, Queue: oddText, ExecutionID: "x", CreatedAt: instant.Add(1),
 		Text: oddText, Reason: "why", ExpiresAt: instant.AddDate(1000, 0, 0),
-		Call:  &store.HeldCall{Name: "billing.refund", Arguments: []byte(oddJSON), StartedBy: "attempt"},
-		Turn:  &api.TurnInput{Prompt: oddText},
+		Call: &store.HeldCall{Name: "billing.refund", Arguments: []byte(oddJSON), StartedBy: "attempt"},
+		Turn: &api.TurnInput{Prompt: oddText}, ResultClass: oddText,
 		Chain: &api.ChainInput{Name: "digest", Vars: api.Vars{"$a.b\x00": oddText}},
 		Delivery: &store.Delivery{
 			Webhook: oddText, Event: "held", About: "hold", Agent: "agent", Text: "t", Reason: "r", By: "me", Attempts: 2, LastError: "502",

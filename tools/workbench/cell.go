@@ -125,8 +125,10 @@ const (
 	// MethodSearch has the Args {"query": "…", "limit": 10}. Its reply is a list.
 	MethodSearch = "runtime.search"
 
-	// MethodFinish has the Args {"value": …}. Any reply accepts the value, and a CallError is a
-	// ValueError in the cell. A stop can still overtake it, so only the status Finished counts.
+	// MethodFinish has the Args {"value": …}. A null reply accepts the value, and a CallError is a
+	// ValueError in the cell. A stop can still overtake it, so only the status Finished counts. The reply
+	// {"packed": CLASS, "text": JSON} has the kernel run a Pydantic class's validators, and call again
+	// with "validated": true.
 	MethodFinish = "runtime.finish"
 )
 

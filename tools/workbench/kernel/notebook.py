@@ -49,9 +49,10 @@ class Notebook:
         self.halt = Halt(self.namespace)
         self.host = Host(channel, self.halt)
         self.local = api.Local(self.host)
+        self._runtime = Runtime(self.host, self.halt)
         self.api = {
             "local": self.local,
-            "runtime": Runtime(self.host, self.halt),
+            "runtime": self._runtime,
             "tools": Tools(self.host),
         }
         self.loop = Loop()
@@ -64,7 +65,7 @@ class Notebook:
         self._names: tuple[str, ...] = ()  # the globals that it mentions
 
     def open(self, workspace: str) -> None:
-        self._workspace = self.local._workspace = workspace
+        self._workspace = self.local._workspace = self._runtime._workspace = workspace
         self._magics = Magics(workspace, self._notes)
         self._pictures = Pictures(workspace, self._notes)
         self._figures = Figures(self._pictures, self._notes)

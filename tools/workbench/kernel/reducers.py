@@ -162,7 +162,9 @@ class Reducers:
             if kind is known:
                 return reducer
         table = self._fallback.dispatch_table if self._fallback else copyreg.dispatch_table
-        if type(kind).__hash__ is not None and (registered := _STANDARD.get(kind) or table.get(kind)):
+        if type(kind).__hash__ is not None and (
+            registered := _STANDARD.get(kind) or table.get(kind)
+        ):
             return lambda obj, _: registered(obj)
         wrote = functools.partial(tracebacks.is_agents, self._folders)
         agent = Authorship(wrote, self.importable, self._own, self._assigned)

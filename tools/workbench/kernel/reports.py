@@ -42,7 +42,8 @@ def call(report: Message) -> Call:
     if method in JSON_METHODS:
         args = _field(report, "args", dict)
         if method == "runtime.finish":
-            args = {"value": _json(args.get("value"), limits.FINISH_BYTES)}
+            flag = {"validated": True} if args.get("validated") else {}
+            args = {"value": _json(args.get("value"), limits.FINISH_BYTES), **flag}
         return Call(seq, method, _json(args, limits.ARGUMENT_BYTES))
     _require(method == "local.send", "method")
     text = _field(_field(report, "args", dict), "text", str)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from . import api, limits
+from . import api, limits, validators
 from .halt import Exit, Halt, Halted
 from .host import Host
 from .plain import Converter
@@ -46,6 +46,7 @@ class Runtime(api.Builtin):
     def __init__(self, host: Host, halt: Halt) -> None:
         super().__init__(host, _MANUAL)
         self._halt = halt
+        self._workspace = ""
 
     @api.watched
     async def wait(
@@ -86,7 +87,9 @@ class Runtime(api.Builtin):
         converter = Converter("runtime.finish", limits.FINISH_BYTES)
         value = converter.convert(value, "value")
         converter.require_fit(value)
-        self._host.call("runtime.finish", ValueError, value=value)
+        if unchecked := self._host.call("runtime.finish", ValueError, value=value):
+            value = converter.convert(validators.validate(**unchecked), "value")
+            self._host.call("runtime.finish", ValueError, value=value, validated=True)
         await self._halt.leave(Exit("runtime.finish", "finished"))
 
     @api.watched
@@ -108,8 +111,11 @@ class Runtime(api.Builtin):
         Pydantic class, shapes its output. Then `await runtime.wait()`: its outcome wakes you, and
         `await runtime.result(handle)` gives it as a value.
         """
+        checks = {}
         if isinstance(result_schema, type):
-            result_schema = _schema(result_schema)
+            shape, result_schema = result_schema, _schema(result_schema)
+            if packed := validators.pack(shape, self._workspace):
+                checks["result_class"] = packed
         return self._start(
             "runtime.spawn",
             prompt=_text("runtime.spawn", "prompt", prompt),
@@ -119,6 +125,7 @@ class Runtime(api.Builtin):
             max_steps=max_steps,
             budget=budget,
             result_schema=result_schema,
+            **checks,
         )
 
     @api.watched
