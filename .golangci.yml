@@ -88,8 +88,9 @@ linters:
           allow:
             - github.com/dormouse/dormouse/api$
             - github.com/dormouse/dormouse/store$
+            - github.com/dormouse/dormouse/internal/inbox$
           deny:
-            - { pkg: github.com/dormouse/dormouse, desc: starter imports only api and store }
+            - { pkg: github.com/dormouse/dormouse, desc: "starter imports only api, store and the inbox" }
         workflows:
           files: ["${base-path}/workflows/**", "!$test"]
           deny:
@@ -103,7 +104,7 @@ linters:
             - { pkg: github.com/dormouse/dormouse/starter, desc: imports point down }
         below-activities:
           files:
-            - "${base-path}/internal/{agent,chain,react}/**"
+            - "${base-path}/internal/{agent,chain,react,inbox}/**"
             - "${base-path}/{llm,prompt,delivery,tools,store,api}/**"
             - "!$test"
           deny:

@@ -11,7 +11,7 @@ type Status string
 // The statuses of a turn. Starting the session again goes on from any of them.
 const (
 	StatusRunning   Status = "running"
-	StatusYielded   Status = "yielded"   // asleep in runtime.wait
+	StatusYielded   Status = "yielded"   // asleep in runtime.wait, or until a child ends or a person decides
 	StatusCompleted Status = "completed" // the model has nothing more to do
 	StatusExhausted Status = "exhausted" // max_steps or the budget is spent
 	StatusTimeout   Status = "timeout"   // a model call outran step_timeout

@@ -28,14 +28,18 @@ const (
 type TurnInput struct {
 	// Prompt is what the user says. With none, an unfinished turn goes on.
 	Prompt string `json:"prompt,omitempty"`
+	// PromptID makes the prompt safe to send again: the model sees one prompt of each id and text.
+	PromptID string `json:"prompt_id,omitempty"`
 	// PromptBlob names a blob in the store that holds a prompt too large for Temporal's history.
 	PromptBlob string `json:"prompt_blob,omitempty"`
 	// FilesBlob names a blob in the store that lists files for the workspace. Package starter makes it.
 	FilesBlob string `json:"files_blob,omitempty"`
 	// System follows dormouse's own instructions in the system prompt. The session remembers it.
 	System string `json:"system,omitempty"`
-	// Model is "provider/name". It defaults to the session's last model, then to the worker's.
+	// Model is "provider/name". The session keeps it. One that has never named a model follows its profile's.
 	Model string `json:"model,omitempty"`
+	// DefaultModel stands in for the worker's: it serves a new session whose profile has no model.
+	DefaultModel string `json:"default_model,omitempty"`
 	// MaxSteps bounds the model calls between two sleeps. It defaults to 25. A turn that spends
 	// them ends as exhausted.
 	MaxSteps int `json:"max_steps,omitempty"`
@@ -89,10 +93,12 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 	}
 	err := fields{
 		"prompt":        into(&in.Prompt, "a string"),
+		"prompt_id":     into(&in.PromptID, "a string"),
 		"prompt_blob":   into(&in.PromptBlob, "a string"),
 		"files_blob":    into(&in.FilesBlob, "a string"),
 		"system":        into(&in.System, "a string"),
 		"model":         into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
+		"default_model": into(&in.DefaultModel, `a string such as "openai/gpt-6.2-sol"`),
 		"max_steps":     positive(&in.MaxSteps, wantCount),
 		"cell_budget":   positive(&in.CellBudget, `a duration above zero, such as "30s" or 30`),
 		"step_timeout":  positive(&in.StepTimeout, `a duration above zero, such as "2m" or 120`),
@@ -135,6 +141,8 @@ func (in TurnInput) Validate() error {
 		return errors.New("step_timeout: want a duration above zero, and at most 365d")
 	case len(in.Purpose) > maxLabelBytes:
 		return fmt.Errorf("purpose: want at most %d bytes", maxLabelBytes)
+	case len(in.PromptID) > maxLabelBytes:
+		return fmt.Errorf("prompt_id: want at most %d bytes", maxLabelBytes)
 	case len(in.Agent) > maxLabelBytes:
 		return fmt.Errorf("agent: want at most %d bytes", maxLabelBytes)
 	case len(in.ResultSchema) > maxSchemaBytes:
@@ -145,7 +153,7 @@ func (in TurnInput) Validate() error {
 	if err := in.Budget.Validate(); err != nil {
 		return fmt.Errorf("budget: %w", err)
 	}
-	return checkModel(in.Model)
+	return cmp.Or(checkModel(in.Model), checkModel(in.DefaultModel))
 }
 
 // checkModel lets an empty model pass.

@@ -5,7 +5,6 @@ package starter
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -56,67 +55,6 @@ type Client struct {
 // read sessions, transcripts and runs.
 func New(temporal client.Client, s store.Store, options Options) *Client {
 	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue), sending: new([256]sync.Mutex)}
-}
-
-// Start begins a turn of the session, which it creates if need be. If a turn is open already,
-// working or asleep, that turn gets the prompt and takes on the settings.
-func (c *Client) Start(ctx context.Context, session string, in api.TurnInput) (*Turn, error) {
-	turn, err := c.prepare(ctx, session, &in)
-	if err != nil {
-		return nil, err
-	}
-	for {
-		run, err := c.temporal.ExecuteWorkflow(ctx, c.startOptions(session), api.WorkflowAgentTurn, in)
-		if err == nil {
-			turn.run = run.GetRunID()
-			return turn, nil
-		}
-		open, ok := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err)
-		if !ok {
-			return nil, fmt.Errorf("start session %q: %w", session, explainID(err))
-		}
-		turn.run = open.RunId
-		err = c.temporal.SignalWorkflow(ctx, session, turn.run, api.SignalWake, api.Wake{ID: rand.Text(), Turn: &in})
-		if err == nil {
-			return turn, nil
-		}
-		if !notFound(err) { // Not found, the run has just closed: start again.
-			return nil, fmt.Errorf("prompt session %q: %w", session, err)
-		}
-	}
-}
-
-// Wake sends the session a wake, and starts a turn if none is open. The turn, new or not, takes on
-// the settings in wake.Turn, if that is set.
-func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn, error) {
-	var in api.TurnInput
-	if wake.Turn != nil {
-		in, wake.Turn = *wake.Turn, nil
-	}
-	if in.Prompt != "" || in.PromptBlob != "" {
-		return nil, fmt.Errorf("%w: a wake has a text, not a prompt: call Start", ErrInvalid)
-	}
-	turn, err := c.prepare(ctx, session, &in)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.stash(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
-		return nil, err
-	}
-	if in != (api.TurnInput{}) {
-		if err := c.temporal.SignalWorkflow(ctx, session, "", api.SignalWake, api.Wake{Turn: &in}); err != nil && !notFound(err) {
-			return nil, fmt.Errorf("wake session %q: %w", session, explainID(err))
-		}
-	}
-	wake.ID = cmp.Or(wake.ID, rand.Text())
-	options := c.startOptions(session)
-	options.WorkflowExecutionErrorWhenAlreadyStarted = false
-	run, err := c.temporal.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, in)
-	if err != nil {
-		return nil, fmt.Errorf("wake session %q: %w", session, explainID(err))
-	}
-	turn.run = run.GetRunID()
-	return turn, nil
 }
 
 // prepare checks a turn's input, and notes where the transcript stands before the turn adds to it.

@@ -3,6 +3,7 @@ package starter
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,7 @@ func (t *Turn) Follow(ctx context.Context, see func(Update)) (api.TurnResult, er
 			if ctx.Err() != nil {
 				return end.result, end.err
 			}
+			f.over = true
 			if _, err := f.poll(ctx); err != nil {
 				return end.result, err
 			}
@@ -75,6 +77,8 @@ type follower struct {
 	// draft is the request whose chunks are being passed on, and chunks counts those.
 	draft  string
 	chunks int
+	// over means that Temporal has closed the turn, whatever the store says.
+	over bool
 }
 
 // poll passes on what is new, and reports whether the session is on the move.
@@ -92,6 +96,9 @@ func (f *follower) poll(ctx context.Context) (moved bool, _ error) {
 func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, _ error) {
 	for event, err := range f.client.events(ctx, f.session, f.seen, row.Head) {
 		if err != nil {
+			return moved, err
+		}
+		if saving, err := f.savingAfter(ctx, row, event); saving || err != nil {
 			return moved, err
 		}
 		if _, whole := event.Body.(store.ModelResponse); whole {
@@ -121,4 +128,17 @@ func (f *follower) discard() {
 		f.see(Update{Discard: true})
 	}
 	f.chunks = 0
+}
+
+// savingAfter reports whether an event begins a wait whose snapshot is not stored yet. Whoever hears of a
+// wait may take it that a kill costs nothing.
+func (f *follower) savingAfter(ctx context.Context, row store.Session, event store.Event) (bool, error) {
+	if result, _ := event.Body.(store.ToolResult); result.Wait == nil || row.Status != api.StatusRunning || f.over {
+		return false, nil
+	}
+	since, err := f.client.store.Events(ctx, f.session, event.Seq, waitEvents)
+	return !slices.ContainsFunc(since, func(e store.Event) bool {
+		_, skipped := e.Body.(store.ToolResult)
+		return !skipped
+	}), err
 }

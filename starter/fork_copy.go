@@ -32,23 +32,12 @@ type forker struct {
 
 func (c *Client) beginFork(ctx context.Context, name string, source store.Session) (*forker, error) {
 	f := &forker{c, source, store.Fence{Session: name, Run: store.ForkOwner + rand.Text()}, map[string]bool{}}
-	row, err := c.store.Session(ctx, name)
-	switch {
-	case err == nil && !row.HalfForked():
-		return nil, nameTaken(name)
-	case err == nil:
-		err = c.store.DeleteSession(ctx, name)
-	}
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return nil, err
-	}
 	profile := source.Profile
 	profile.Parent = ""
-	if row, err = c.store.Claim(ctx, name, f.fence.Run, profile); err != nil {
-		return nil, err
-	}
-	if row.Head > 0 || !row.CreatedAt.Equal(row.UpdatedAt) { // Somebody has just made it.
+	if _, err := c.store.Create(ctx, name, f.fence.Run, profile); errors.Is(err, store.ErrExists) {
 		return nil, nameTaken(name)
+	} else if err != nil {
+		return nil, err
 	}
 	state := api.State{Status: api.StatusFailed, Reason: fmt.Sprintf("the fork from %q has not finished: if it was stopped, run it again", source.Name)}
 	if err := f.commit(ctx, store.Commit{State: &state}); err != nil {
@@ -175,6 +164,10 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 	} else if err != nil {
 		return err
 	}
+	execution := store.Execution{ID: f.fence.Run, Kernel: forkKernel} // Only so does a session get a kernel.
+	if _, err := f.store.BeginExecution(ctx, f.fence, execution); err != nil {
+		return err
+	}
 	if terms := f.source.Terms; terms.Budget.Per > 0 {
 		_, err := f.store.UpdateTerms(ctx, f.fence.Session, func(own *store.Terms) error {
 			*own = store.Terms{Budget: terms.Budget, Given: terms.Given, Since: now}
@@ -183,10 +176,6 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 		if err != nil {
 			return err
 		}
-	}
-	execution := store.Execution{ID: f.fence.Run, Kernel: forkKernel} // Only so does a session get a kernel.
-	if _, err := f.store.BeginExecution(ctx, f.fence, execution); err != nil {
-		return err
 	}
 	state := api.State{Status: api.StatusCompleted, Step: plan.cut.step}
 	if !plan.cut.done {
@@ -216,7 +205,7 @@ func (f *forker) abandon(ctx context.Context, cause error) error {
 	row, err := f.store.Session(ctx, name)
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && row.Owner != f.fence.Run:
-		return fmt.Errorf("session %q was removed or taken while it was being made: fork again, under another name", name)
+		return refusef("session %q was removed or taken while it was being made: fork again, under another name", name)
 	case err == nil && row.HalfForked():
 		_ = f.store.DeleteSession(ctx, name) // What stays is marked, and the next fork replaces it.
 	}

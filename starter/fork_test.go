@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -242,6 +244,27 @@ func TestAForkThatWasKilledIsMarkedAndCanBeMadeAgain(t *testing.T) {
 		assert.False(t, row.HalfForked())
 		assert.Equal(t, o.fence.Head+1, row.Head)
 		assert.Equal(t, "last", variablesOf(t, o, name))
+	}
+}
+
+func TestOfForksToOneNameAtOnceOneWins(t *testing.T) {
+	t.Parallel()
+	o := twoTurns(t)
+	c := starter.New(nil, o, starter.Options{})
+	for round := range 20 {
+		name, failures := fmt.Sprint("fork ", round), make([]error, 4)
+		var forks sync.WaitGroup
+		for i := range failures {
+			forks.Go(func() { _, failures[i] = c.Fork(t.Context(), "s", name, starter.ForkOptions{}) })
+		}
+		forks.Wait()
+		refused := slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+		require.Len(t, refused, 3)
+		for _, err := range refused {
+			require.ErrorIs(t, err, starter.ErrInvalid)
+		}
+		assert.False(t, must(o.Session(t.Context(), name)).HalfForked())
+		assert.Equal(t, "again", variablesOf(t, o, name))
 	}
 }
 

@@ -119,6 +119,8 @@ func decided(hold store.Errand) error {
 	switch {
 	case verdict.Expired:
 		what = "it expired"
+	case verdict.Cancelled:
+		what = verdict.Reason
 	case verdict.Approved:
 		what = "approved"
 	}

@@ -1,8 +1,8 @@
 package starter
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -17,7 +18,7 @@ import (
 // [ErrInvalid] too.
 var ErrKeyReused error = refusal{errors.New("the key came with another message before: give each message a key of its own")}
 
-// Receipt says that Temporal has a message, which the model will see once.
+// Receipt says that a message is in the session's inbox, and that its turn has been told. The model will see it once.
 type Receipt struct {
 	Session string `json:"session"`
 	// WakeID is the message's id in the workflow's history. The same key always has the same one.
@@ -32,10 +33,8 @@ func (c *Client) StartOnce(ctx context.Context, session, key string, in api.Turn
 	if _, err := c.prepare(ctx, session, &in); err != nil {
 		return Receipt{}, err
 	}
-	// A new turn too gets its prompt as a signal, since only a signal has an id.
-	settings := in
-	settings.Prompt, settings.PromptBlob, settings.FilesBlob = "", "", ""
-	return c.sendOnce(ctx, session, key, api.Wake{Turn: &in}, settings)
+	key, in.PromptID = cmp.Or(key, in.PromptID), ""
+	return c.sendOnce(ctx, session, key, envelope{wake: api.Wake{Turn: &in}})
 }
 
 // WakeOnce is [Client.Wake] with a key like that of [Client.StartOnce]. The settings are for a turn
@@ -50,20 +49,20 @@ func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wak
 	if err := c.stash(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
 		return Receipt{}, err
 	}
-	return c.sendOnce(ctx, session, key, wake, settings)
+	return c.sendOnce(ctx, session, key, envelope{wake, settings})
 }
 
-// sendOnce leaves three marks among the session's blobs: the key has come with this message, the key
-// is taken, and the message is sent. The inbox would drop a repeat without them, but the repeat
-// would first have started a turn, and so resumed one that was exhausted.
-func (c *Client) sendOnce(ctx context.Context, session, key string, wake api.Wake, settings api.TurnInput) (Receipt, error) {
+// sendOnce leaves three marks among the inbox's keys: the key has come with this message, the key is
+// taken, and the message is sent. The inbox would drop a repeat without them, but the repeat would first
+// have started a turn, and so resumed one that was exhausted.
+func (c *Client) sendOnce(ctx context.Context, session, key string, e envelope) (Receipt, error) {
 	if key == "" {
-		wake.ID = rand.Text()
-		return Receipt{Session: session, WakeID: wake.ID}, c.signal(ctx, session, wake, settings)
+		_, err := c.send(ctx, session, &e)
+		return Receipt{Session: session, WakeID: e.wake.ID}, err
 	}
 	sum := sha256.Sum256([]byte(session + "\x00" + key))
-	wake.ID = fmt.Sprintf("key_%x", sum[:16])
-	message, err := digest(wake, settings)
+	e.wake.ID = fmt.Sprintf("key_%x", sum[:16])
+	message, err := digest(e.wake, e.settings)
 	if err != nil {
 		return Receipt{}, err
 	}
@@ -72,12 +71,13 @@ func (c *Client) sendOnce(ctx context.Context, session, key string, wake api.Wak
 	defer lock.Unlock()
 
 	var (
-		receipt            = Receipt{Session: session, WakeID: wake.ID}
-		marks              = marks{blobs: c.store, session: session}
-		bound, taken, sent = wake.ID + " is " + message, wake.ID + " is taken", wake.ID + " is sent"
+		receipt            = Receipt{Session: session, WakeID: e.wake.ID}
+		marks              = marks{inboxes: c.store, session: session}
+		bound, taken, sent = e.wake.ID + " is " + message, e.wake.ID + " is taken", e.wake.ID + " is sent"
+		tried              = marks.has(ctx, taken)
 	)
 	switch {
-	case !marks.has(ctx, taken):
+	case !tried:
 		marks.put(ctx, bound)
 		marks.put(ctx, taken)
 	case !marks.has(ctx, bound) && marks.err == nil:
@@ -85,28 +85,34 @@ func (c *Client) sendOnce(ctx context.Context, session, key string, wake api.Wak
 	case marks.has(ctx, sent):
 		receipt.Repeat = true
 		return receipt, nil
-	default: // An earlier call died, before it sent the message or after.
-		receipt.Repeat, err = c.signalled(ctx, session, wake.ID)
 	}
-	if err := errors.Join(marks.err, err); err != nil {
+	if marks.err != nil {
+		return Receipt{}, marks.err
+	}
+	if receipt.Repeat, err = c.arrived(ctx, session, e.wake, tried); err == nil && !receipt.Repeat {
+		_, err = c.send(ctx, session, &e)
+	}
+	if err != nil {
 		return Receipt{}, err
-	}
-	if !receipt.Repeat {
-		if err := c.signal(ctx, session, wake, settings); err != nil {
-			return Receipt{}, err
-		}
 	}
 	marks.put(ctx, sent)
 	return receipt, marks.err
 }
 
-func (c *Client) signal(ctx context.Context, session string, wake api.Wake, settings api.TurnInput) error {
-	options := c.startOptions(session)
-	options.WorkflowExecutionErrorWhenAlreadyStarted = false
-	if _, err := c.temporal.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, settings); err != nil {
-		return fmt.Errorf("wake session %q: %w", session, explainID(err))
+// arrived reports whether an earlier call got a wake through, and left no mark of that.
+func (c *Client) arrived(ctx context.Context, session string, wake api.Wake, tried bool) (bool, error) {
+	if message, ok := inbox.Of(wake); ok {
+		box := inbox.Inbox{Store: c.store, Session: session}
+		if had, err := box.Had(ctx, message); !had {
+			return false, err
+		}
+		if unread, err := box.Unread(ctx, message); unread == 0 {
+			return true, err
+		}
+	} else if !tried {
+		return false, nil
 	}
-	return nil
+	return c.signalled(ctx, session, wake.ID)
 }
 
 // signalled reports whether the session's latest run has had the wake.
@@ -118,6 +124,9 @@ func (c *Client) signalled(ctx context.Context, session, id string) (bool, error
 		} else if err != nil {
 			return false, fmt.Errorf("read the history of session %q: %w", session, err)
 		}
+		if inputs := event.GetWorkflowExecutionStartedEventAttributes().GetInput().GetPayloads(); len(inputs) > 0 && fromPayload[api.TurnInput](inputs[0]).PromptID == id {
+			return true, nil
+		}
 		for _, payload := range event.GetWorkflowExecutionSignaledEventAttributes().GetInput().GetPayloads() {
 			if fromPayload[api.Wake](payload).ID == id {
 				return true, nil
@@ -127,26 +136,22 @@ func (c *Client) signalled(ctx context.Context, session, id string) (bool, error
 	return false, nil
 }
 
-// marks is a durable set of strings. After an error it does nothing, and keeps that error.
+// marks is a durable set of strings, which no cell can add to. After an error it does nothing, and keeps that error.
 type marks struct {
-	blobs   store.Blobs
+	inboxes store.Inboxes
 	session string
 	err     error
 }
 
-func (m *marks) has(ctx context.Context, mark string) bool {
-	if m.err != nil {
-		return false
+func (m *marks) has(ctx context.Context, mark string) (has bool) {
+	if m.err == nil {
+		has, m.err = m.inboxes.HasKey(ctx, m.session, mark)
 	}
-	_, err := m.blobs.Blob(ctx, m.session, store.BlobHash([]byte(mark)))
-	if !errors.Is(err, store.ErrNotFound) {
-		m.err = err
-	}
-	return err == nil
+	return has
 }
 
 func (m *marks) put(ctx context.Context, mark string) {
 	if m.err == nil {
-		_, m.err = m.blobs.PutBlob(ctx, m.session, []byte(mark))
+		m.err = m.inboxes.CloseKey(ctx, m.session, mark)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -121,7 +122,7 @@ func (c *Client) events(ctx context.Context, session string, after, through int6
 }
 
 // removed is why [Client.Remove] terminates a workflow.
-const removed = "the session was removed"
+const removed = inbox.Removed
 
 // Remove deletes the session from the store, after ending its schedules, its open turn, its holds, its
 // deliveries and its open descendants, whose own sessions stay. Its workspace is the worker's, and its

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -26,6 +27,24 @@ func (c *Client) CancelChildren(ctx context.Context, session string) (cancelled 
 		}
 	}
 	return cancelled, nil
+}
+
+// CancelHolds rejects what the session and its descendants have waiting for a person, and returns those
+// holds' ids. It wakes nobody, so it is for a turn that has ended or is to be cancelled.
+// Cancelling an open turn does this too.
+func (c *Client) CancelHolds(ctx context.Context, session string) (cancelled []string, _ error) {
+	if session == "" { // To the store, no name means all sessions.
+		return nil, CheckName(session)
+	}
+	holds, err := store.CancelHolds(ctx, c.store, session, time.Now())
+	for _, hold := range holds {
+		if cancelled = append(cancelled, hold.ID); c.temporal != nil && err == nil {
+			if err = c.temporal.CancelWorkflow(ctx, hold.ID, ""); notFound(err) {
+				err = nil
+			}
+		}
+	}
+	return cancelled, err
 }
 
 // openDescendants returns parents before their children. A child that has ended may have left its own open.

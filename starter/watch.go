@@ -99,7 +99,7 @@ func (w *watcher) look(ctx context.Context) (moved bool, _ error) {
 // tell passes on the state, if it has changed and the events that led to it have been passed on.
 func (w *watcher) tell(ctx context.Context, stored standing) error {
 	row, err := w.client.Lookup(ctx, w.session)
-	if err != nil || row.Head > w.seen {
+	if w.over = !row.Status.Open(); err != nil || row.Head > w.seen {
 		return err
 	}
 	w.stored, w.asked = stored, time.Now()

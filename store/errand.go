@@ -115,6 +115,8 @@ type Verdict struct {
 	Approved bool `json:"approved"`
 	// Expired means that nobody decided in time.
 	Expired bool `json:"expired,omitempty"`
+	// Cancelled means that its turn ended first.
+	Cancelled bool `json:"cancelled,omitempty"`
 	// Text is the edit, if there was one.
 	Text   string    `json:"text,omitempty"`
 	Reason string    `json:"reason,omitempty"`

@@ -36,8 +36,10 @@ type Session struct {
 
 // Profile is what a session remembers from one turn to the next.
 type Profile struct {
-	Model  string `json:"model"`
-	System string `json:"system,omitempty"`
+	Model string `json:"model"`
+	// ModelSource is empty in a session that has had no turn since the store's format began to keep it.
+	ModelSource ModelSource `json:"model_source,omitempty"`
+	System      string      `json:"system,omitempty"`
 	// Sandboxed means that the session has been opened by a worker with a sandbox, and needs one
 	// from then on.
 	Sandboxed bool `json:"sandboxed,omitempty"`
@@ -46,6 +48,15 @@ type Profile struct {
 	// Parent is the session that spawned this one.
 	Parent string `json:"parent,omitempty"`
 }
+
+// ModelSource says why a session has its model.
+type ModelSource string
+
+// The sources of a session's model.
+const (
+	ModelNamed   ModelSource = "named"   // a turn named it, so it stays
+	ModelDefault ModelSource = "default" // it gives way to whichever the profile has
+)
 
 // Fence is what a writer believes of a session. If it is wrong, the write fails with ErrNotFound,
 // ErrNotOwner or ErrConflict, checked in that order.
@@ -104,6 +115,8 @@ type Letter struct {
 	// Key makes delivery idempotent.
 	Key string    `json:"-"`
 	At  time.Time `json:"at"`
+	// Late means that it was sent ahead of letters that were stored before it. It is read in the order of At.
+	Late bool `json:"late,omitempty"`
 	UserMessage
 }
 

@@ -15,6 +15,8 @@ var (
 	ErrNotOwner = errors.New("another run owns the session")
 	// ErrConflict means that the transcript has grown since the caller read it.
 	ErrConflict = errors.New("the transcript has moved on")
+	// ErrExists means that there is a session of that name already.
+	ErrExists = errors.New("it exists already")
 	// ErrDamaged means that a snapshot cannot be read, or lacks a blob.
 	ErrDamaged = errors.New("damaged")
 )
@@ -47,6 +49,9 @@ type Sessions interface {
 	// session, as running, if there is none. The fields of profile that are set replace the session's,
 	// and all else stays.
 	Claim(ctx context.Context, session, run string, profile Profile) (Session, error)
+	// Create is Claim for a session that must be new. It replaces one that is [Session.HalfForked], and
+	// for any other changes nothing and returns ErrExists.
+	Create(ctx context.Context, session, run string, profile Profile) (Session, error)
 	// Session returns one session, or ErrNotFound.
 	Session(ctx context.Context, session string) (Session, error)
 	// Sessions returns all of them, the most recently updated first.
@@ -87,6 +92,10 @@ type Inboxes interface {
 	Deliver(ctx context.Context, session string, letters []Letter) (int64, error)
 	// Inbox returns the unread letters, oldest first.
 	Inbox(ctx context.Context, session string) ([]Letter, error)
+	// HasKey reports whether the inbox has ever held the key.
+	HasKey(ctx context.Context, session, key string) (bool, error)
+	// CloseKey has the inbox hold the key with no letter: one that is unread goes, and none comes later.
+	CloseKey(ctx context.Context, session, key string) error
 }
 
 // Ledger keeps the executions that have started and have no result yet. It is what lets a retried

@@ -35,6 +35,8 @@ type Terms struct {
 	// Turn names the turn that ResultSchema, and a budget with no period, are for.
 	Turn         string     `json:"turn,omitempty"`
 	ResultSchema api.Schema `json:"result_schema,omitempty"`
+	// SchemaSince is when ResultSchema was given. The holds from then on are that turn's.
+	SchemaSince time.Time `json:"schema_since,omitzero"`
 	// Checkpoint is the Seq of a [Compaction] that a reader may start from, or 0.
 	Checkpoint int64 `json:"checkpoint,omitempty"`
 }

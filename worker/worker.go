@@ -84,6 +84,7 @@ type Worker struct {
 	turns       *activities.Agent
 	workbenches []*workbench.Workbench
 	errands     *errand.Desk
+	recovery    *activities.Recovery
 	knowledge   *knowledge.Library
 	vitals      vitals
 
@@ -125,7 +126,8 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if w.agents, err = w.newAgent(p, cfg); err != nil {
 		return nil, err
 	}
-	w.turns = activities.NewAgent(w.agents)
+	w.recovery = &activities.Recovery{Client: c, Store: s, Queue: cfg.TaskQueue, Logger: cfg.Logger}
+	w.agents.Recover, w.turns = w.recovery.Before, activities.NewAgent(w.agents)
 	chains := p.newRunner(w.errands, cfg)
 	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: w.errands.Toolbox}
 	w.drain = cmp.Or(cfg.Drain, defaultDrain)
@@ -148,7 +150,6 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	w.temporal.RegisterActivity(activities.NewErrands(w.errands))
 	w.temporal.RegisterActivity(activities.NewChain(chains))
 	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
-	w.temporal.RegisterActivity(activities.WakeSession)
 	if cfg.Scheduler != nil {
 		w.watcher = &watcher{client: c, runner: chains, queue: cfg.TaskQueue, logger: cfg.Logger}
 	}
@@ -194,7 +195,7 @@ func (w *Worker) Start() error {
 	if err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
-	jobs := []func(context.Context){w.errands.Watch, w.refreshSchedules}
+	jobs := []func(context.Context){w.errands.Watch, w.recovery.Watch, w.refreshSchedules}
 	if w.watcher != nil {
 		jobs = append(jobs, w.watcher.watch)
 	}

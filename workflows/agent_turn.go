@@ -60,7 +60,7 @@ func (t *turn) live(ctx workflow.Context) (api.Status, error) {
 			return api.StatusCancelled, ctx.Err()
 		case !t.opened:
 			continue // A wake brought new settings.
-		case !t.Unfinished && !t.woken() && t.children && !t.Finished:
+		case !t.Unfinished && !t.woken() && (t.children && !t.Finished || t.holds):
 			if err := t.tendChildren(true); err != nil {
 				return api.StatusFailed, err
 			}

@@ -10,10 +10,10 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// tendChildren starts the children that cells have asked for. If the turn is idle and some are open, it
-// also puts the turn to sleep until one ends.
+// tendChildren starts the children that cells have asked for. If the turn is idle, and has children or
+// holds to wait for, it also puts the turn to sleep until one ends.
 func (t *turn) tendChildren(idle bool) error {
-	in := agent.ChildrenInput{Idle: idle, Step: t.Steps}
+	in := agent.ChildrenInput{Idle: idle, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
 	for {
 		var children agent.ChildrenResult
 		err := t.keepBooks(false, func(tended bool) error {
@@ -30,6 +30,9 @@ func (t *turn) tendChildren(idle bool) error {
 		if children.Launch == nil {
 			if t.spawned = false; children.Reason != "" {
 				t.sleep = &agent.Sleep{Wait: store.Wait{Reason: children.Reason}}
+				t.Reminded = t.Reminded || t.Finished // Its output stands, unless the verdict makes it give another.
+			} else if idle && !t.woken() {
+				t.holds = false
 			}
 			return nil
 		}

@@ -1,11 +1,7 @@
 package workflows
 
 import (
-	"bytes"
-	"encoding/base64"
 	"encoding/json"
-	"slices"
-	"unicode/utf8"
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/converter"
@@ -13,28 +9,12 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/inbox"
 )
-
-// asJSON reads a payload of any encoding. Text that is not JSON becomes a string, and so do bytes,
-// in base64.
-func asJSON(payload *common.Payload) []byte {
-	data := payload.GetData()
-	switch {
-	case len(data) == 0:
-		return []byte("null")
-	case json.Valid(data):
-		return data
-	case utf8.Valid(data):
-		data, _ = json.Marshal(string(data)) // Any string can be marshalled.
-		return data
-	default:
-		return []byte(`"base64:` + base64.StdEncoding.EncodeToString(data) + `"`)
-	}
-}
 
 // decode leaves value as it is if there is no payload.
 func decode(raw converter.RawValue, value any) error {
-	return json.Unmarshal(asJSON(raw.Payload()), value)
+	return json.Unmarshal(inbox.JSON(raw.Payload()), value)
 }
 
 // Interceptor lets a workflow see every payload of a wake. A signal channel gives only the first,
@@ -55,13 +35,9 @@ type inboundWakeJoiner struct {
 
 func (j *inboundWakeJoiner) HandleSignal(ctx workflow.Context, in *interceptor.HandleSignalInput) error {
 	if payloads := in.Arg.GetPayloads(); in.SignalName == api.SignalWake && len(payloads) > 1 {
-		items := make([][]byte, len(payloads))
-		for i, payload := range payloads {
-			items[i] = asJSON(payload)
-		}
 		in.Arg = &common.Payloads{Payloads: []*common.Payload{{
 			Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)},
-			Data:     slices.Concat([]byte("["), bytes.Join(items, []byte(", ")), []byte("]")),
+			Data:     inbox.JSON(payloads...),
 		}}}
 	}
 	return j.Next.HandleSignal(ctx, in)

@@ -68,6 +68,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 	t.StepsLeft--
 	t.enter(api.State{Status: api.StatusRunning})
 	in := agent.GenerateInput{Step: t.Steps, Purpose: cmp.Or(t.given.Purpose, api.DefaultPurpose), Inbox: t.unread, Timed: t.timed(), Options: t.given.Options}
+	t.shown, t.holds = t.unread, t.session.AwaitsHolds
 	t.unread, t.interrupted, t.Unfinished, t.Finished, t.stepped = 0, false, true, false, true
 
 	ctx, cancel := workflow.WithCancel(ctx)
@@ -85,7 +86,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 		if t.woken() && t.unread <= in.Inbox && workflow.GetVersion(t.books, "read-letters", workflow.DefaultVersion, 1) == 1 {
 			t.unread = 0
 		}
-		t.unread = max(t.unread, response.Unread)
+		t.unread, t.opened = max(t.unread, response.Unread), t.opened && !response.Reopen
 		return response, nil
 	}
 	t.Steps--

@@ -9,7 +9,6 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/store"
 )
 
 // maxTakeovers bounds how often a run takes its session back without making a step. Only two
@@ -29,6 +28,8 @@ type turn struct {
 	sleep   *agent.Sleep
 	// children means that some may be open, and spawned that some may have yet to start.
 	children, spawned bool
+	// holds means that the turn may have some open that it must wait for.
+	holds bool
 	// host is where the session's kernel is thought to be. It is empty for anywhere.
 	host string
 	// checks counts the run's checks of conditions.
@@ -80,7 +81,9 @@ func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, er
 		return t, err
 	}
 	t.configure(in)
-	t.queuePrompt(t.key("prompt"), in)
+	if prompt, ok := t.origin().Prompt(in); ok {
+		t.enqueue(prompt)
+	}
 
 	if carried.Payload() != nil && workflow.GetInfo(ctx).ContinuedExecutionRunID == "" {
 		return t, errors.New("got two inputs, want one JSON object")
@@ -100,6 +103,7 @@ func (t *turn) configure(in api.TurnInput) {
 	t.given = api.TurnInput{
 		System:       cmp.Or(in.System, t.given.System),
 		Model:        cmp.Or(in.Model, t.given.Model),
+		DefaultModel: cmp.Or(in.DefaultModel, t.given.DefaultModel),
 		Agent:        cmp.Or(in.Agent, t.given.Agent),
 		Budget:       cmp.Or(in.Budget, t.given.Budget),
 		SameBudget:   in.SameBudget,
@@ -143,12 +147,13 @@ func (t *turn) open() error {
 		return nil
 	}
 	given := &t.given
-	in := agent.OpenInput{
-		Profile: store.Profile{Model: given.Model, System: given.System, Agent: given.Agent},
-		Turn:    workflow.GetInfo(t.books).FirstRunID, Step: t.Steps, Budget: given.Budget, SameBudget: given.SameBudget,
-		ResultSchema: given.ResultSchema, Prompted: len(t.queue) > 0,
+	in := agent.NewOpenInput(*given)
+	in.Turn, in.Step, in.Prompted = workflow.GetInfo(t.books).FirstRunID, t.Steps, len(t.queue) > 0
+	if t.Start == nil {
+		in.Unaccepted = t.queue
 	}
-	given.Model, given.System, given.Agent, given.Budget, given.SameBudget, given.ResultSchema = "", "", "", api.Budget{}, false, ""
+	given.Model, given.DefaultModel, given.System, given.Agent = "", "", "", ""
+	given.Budget, given.SameBudget, given.ResultSchema = api.Budget{}, false, ""
 	var session agent.OpenResult
 	err := t.keepBooks(true, func(bool) error {
 		return workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session)
@@ -163,7 +168,7 @@ func (t *turn) open() error {
 	}
 	t.opened, t.everOpened, t.Start = true, true, cmp.Or(t.Start, &session.Head)
 	t.unread, t.Unfinished, t.sleep = session.Unread, session.Unfinished, session.Sleep
-	t.children, t.spawned = session.Children, session.Children
+	t.children, t.spawned, t.holds = session.Children, session.Children, session.AwaitsHolds
 	return nil
 }
 

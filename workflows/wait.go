@@ -7,6 +7,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -38,7 +39,7 @@ func (t *turn) wait(ctx workflow.Context) error {
 			return nil // The caller looks at its own context.
 		}
 		if fired(timer) {
-			t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceTimer, Text: sleep.Reason})
+			t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceTimer, Text: sleep.Reason})
 			break
 		}
 		if t.collectWakes(); t.woken() || !t.opened || !fired(pause) {
@@ -66,6 +67,6 @@ func (t *turn) check(ctx workflow.Context, sleep *agent.Sleep) (met bool, _ erro
 	if err := t.useKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.News == "" {
 		return false, err
 	}
-	t.enqueue(sleep.Execution, agent.Letter{Source: store.SourceCondition, Text: checked.News})
+	t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceCondition, Text: checked.News})
 	return true, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -18,7 +19,11 @@ type mailbox struct {
 	verdicts verdicts
 	received int
 	// queue holds the letters that are not in the inbox yet.
-	queue []agent.Letter
+	queue []inbox.Message
+	// interrupts holds the keys of those that are to interrupt, if the inbox has not had them before.
+	interrupts []string
+	// shown is the newest letter that the step under way reads, or 0.
+	shown int64
 	// unread is the inbox's newest letter, or 0 if the model has been shown them all.
 	unread int64
 	// interrupted means that an unread wake asked to end the step under way.
@@ -31,7 +36,7 @@ func (m *mailbox) signalled() bool { return m.signals.Len() > 0 || m.verdicts.wa
 
 // remind queues a reminder to finish or to speak, if the turn is due one.
 func (t *turn) remind() bool {
-	letter := agent.Letter{Source: store.SourceReminder}
+	letter := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
 	switch {
 	case t.Finished || t.Steps == 0 || t.StepsLeft == 0:
 		return false
@@ -42,7 +47,7 @@ func (t *turn) remind() bool {
 	default:
 		return false
 	}
-	t.enqueue(t.key(fmt.Sprint("reminder/", t.Steps)), letter)
+	t.enqueue(letter)
 	t.collectWakes()
 	return true
 }
@@ -65,59 +70,48 @@ func (t *turn) collectWakes() {
 		if t.forwardVerdicts(); len(t.queue) == 0 {
 			continue
 		}
-		in := agent.DeliverInput{Letters: t.queue}
-		t.queue = nil
-		var inbox agent.DeliverResult
-		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Deliver, in).Get(t.books, &inbox); err != nil {
+		in := agent.DeliverInput{Letters: t.queue, Interrupts: t.interrupts}
+		t.queue, t.interrupts = nil, nil
+		var stored agent.DeliverResult
+		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Deliver, in).Get(t.books, &stored); err != nil {
 			// Delivery is retried for a year. Failing the task, not the workflow, keeps the wakes.
 			panic(fmt.Errorf("deliver wakes: %w", err))
 		}
 		// After a reset, this is where a run that replayed its way into an old wait finds out.
-		t.unread, t.opened = inbox.Unread, t.opened && inbox.Owned
+		t.unread, t.opened = stored.Unread, t.opened && stored.Owned
+		t.interrupted = t.interrupted || stored.Interrupt > t.shown
 	}
 }
 
 // receiveWakes empties the signal channel into the queue, without blocking.
 func (t *turn) receiveWakes() {
-	var raw converter.RawValue
-	for t.signals.ReceiveAsync(&raw) {
+	for raw := new(converter.RawValue); t.signals.ReceiveAsync(raw); raw = new(converter.RawValue) {
 		t.received++
-		wake := api.ParseWake(asJSON(raw.Payload()))
-		key := t.key(fmt.Sprint("wake/", t.received))
-		if wake.ID != "" {
-			key = "id/" + wake.ID
-		}
-		letter := agent.Letter{Source: store.SourceSignal, Text: wake.Text, Blob: wake.TextBlob}
-		switch {
-		case wake.Turn != nil:
+		wake := api.ParseWake(inbox.JSON(raw.Payload()))
+		if wake.Turn != nil {
 			t.configure(*wake.Turn)
-			t.queuePrompt(key, *wake.Turn)
-		case wake.Errand != "":
-			t.Spoke = t.Spoke || errand.IsSpeech(wake.Errand) // A nudge would have it say that again.
-			t.enqueue(key, agent.Letter{Source: store.SourceErrand})
-		case wake.Schedule != "":
-			letter.Source, letter.From = store.SourceSchedule, wake.Schedule
-			fallthrough
-		default:
-			t.enqueue(key, letter)
 		}
-		t.interrupted = t.interrupted || wake.Interrupt
-		raw = converter.RawValue{}
+		t.Spoke = t.Spoke || errand.IsSpeech(wake.Errand) // A nudge would have it say that again.
+		message, ok := t.origin().Wake(t.received, wake)
+		if ok {
+			t.enqueue(message)
+		}
+		switch {
+		case !wake.Interrupt:
+		case ok && wake.ID != "" && workflow.GetVersion(t.books, "interrupt-once", workflow.DefaultVersion, 1) == 1:
+			t.interrupts = append(t.interrupts, message.Key)
+		default:
+			t.interrupted = true
+		}
 	}
 }
 
-func (t *turn) queuePrompt(key string, in api.TurnInput) {
-	if in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != "" {
+func (t *turn) origin() inbox.Origin { return inbox.Origin(workflow.GetInfo(t.books).OriginalRunID) }
+
+func (t *turn) enqueue(message inbox.Message) {
+	if message.Source == store.SourcePrompt {
 		t.Prompted, t.Prose = true, ""
-		t.enqueue(key, agent.Letter{Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob})
 	}
-}
-
-// key names a letter by the original run, which a reset keeps: the signals that the reset applies
-// again are then not delivered twice.
-func (t *turn) key(name string) string { return workflow.GetInfo(t.books).OriginalRunID + "/" + name }
-
-func (t *turn) enqueue(key string, letter agent.Letter) {
-	letter.Key, letter.At = key, workflow.Now(t.books)
-	t.queue = append(t.queue, letter)
+	message.At = workflow.Now(t.books)
+	t.queue = append(t.queue, message)
 }

@@ -22,7 +22,7 @@ func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "cancel SESSION",
 		Short:             "Cancel a session's turn",
-		Long:              "Stop a session's model call, cell or wait, and end its turn and its children. The session stays,\nand can go on.",
+		Long:              "Stop a session's model call, cell or wait, and end its turn and its children. What they have\nwaiting for approval is rejected. The session stays, and can go on.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
 		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.cancel(cmd.Context(), args[0])) },
@@ -30,11 +30,15 @@ func (a *app) cancelCommand() *cobra.Command {
 }
 
 func (a *app) cancel(ctx context.Context, session string) error {
-	c, err := a.reachErrands(ctx, session, hasOpenTurn, store.ErrandAgent, store.ErrandChain)
+	c, err := a.reachErrands(ctx, session, hasOpenTurn, store.ErrandAgent, store.ErrandChain, store.ErrandSpeech, store.ErrandCall)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	holds, err := c.starter().CancelHolds(ctx, session) // First, as an approval may be on its way.
+	if err != nil {
+		return err
+	}
 	status, err := c.cancel(ctx, session)
 	if err != nil {
 		return err
@@ -52,10 +56,12 @@ func (a *app) cancel(ctx context.Context, session string) error {
 	case status == api.StatusCancelled:
 	case len(children) > 0:
 		line = fmt.Sprintf("cancelled the children of %s: %s", render.Quote(session), render.Line(strings.Join(children, ", "), 0))
+	case len(holds) > 0:
+		line = fmt.Sprintf("cancelled the holds of %s: %s", render.Quote(session), render.Line(strings.Join(holds, ", "), 0))
 	default:
 		line = fmt.Sprintf("%s has no turn to cancel: its status is %s", render.Quote(session), status)
 	}
-	return a.report(line, map[string]any{"session": session, "status": status, "children": children})
+	return a.report(line, map[string]any{"session": session, "status": status, "children": children, "holds": append([]string{}, holds...)})
 }
 
 // cancel returns the status that the session is left with.

@@ -126,16 +126,12 @@ func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) er
 	if !known {
 		return fmt.Errorf("agent: there is no profile %.80q: name one that is under agents in the server's config file", name)
 	}
-	model := cmp.Or(in.Model, row.Model, p.Model, a.settings.Model)
-	if name != row.Agent { // Another profile brings its own model.
-		model = cmp.Or(in.Model, p.Model, model)
-	}
-	if model == "" {
+	settings := p.settings(in, row, a.settings.Model)
+	if settings.Model == "" {
 		return errors.New("model: none is set: give a model, such as openai/gpt-6.2-sol, or an agent that has one")
 	}
-	if err := a.checkModel(ctx, own, model); err != nil {
+	if err := a.checkModel(ctx, own, settings.Model); err != nil {
 		return err
 	}
-	budget := budgetOf(in, row, p)
-	return cmp.Or(a.checkPrice(own, model, budget), a.checkPrice(own, cmp.Or(p.Reviewer, model), budget))
+	return a.checkPrices(own, p, settings)
 }

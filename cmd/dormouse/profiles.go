@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/config"
 	"github.com/dormouse/dormouse/store"
 )
@@ -114,12 +115,14 @@ func (a *app) findProfile(c *connection, name string) (_ profile, known bool, _ 
 	return p, false, usagef("there is no profile %q: give --agent one of %s", name, strings.Join(slices.Sorted(maps.Keys(profiles)), ", "))
 }
 
-// budgetOf returns the budget that a turn with this input would work under.
-func budgetOf(in api.TurnInput, row store.Session, p profile) api.Budget {
-	if terms := row.Terms; terms.Given && (terms.Budget.Per != 0 || row.Status.Open()) {
-		return cmp.Or(in.Budget, terms.Budget)
-	}
-	return cmp.Or(in.Budget, p.Budget)
+// settings are those that a worker would give a turn under this profile.
+func (p profile) settings(in api.TurnInput, row store.Session, workerModel string) agent.Settings {
+	return agent.SettingsFor(in, row, agent.Profile{Model: p.Model, Budget: p.Budget}, workerModel)
+}
+
+// checkPrices checks that of the turn's model, and that of its reviewer's.
+func (a *app) checkPrices(c *connection, p profile, s agent.Settings) error {
+	return cmp.Or(a.checkPrice(c, s.Model, s.Budget), a.checkPrice(c, cmp.Or(p.Reviewer, s.Model), s.Budget))
 }
 
 // checkPrice refuses a budget in dollars that the embedded worker could not count.

@@ -56,6 +56,9 @@ func (a *app) settle(ctx context.Context, c *connection, row store.Session, f lo
 		if in.Model, err = a.pickModel(ctx, f); err != nil {
 			return err
 		}
+		if !a.modelTyped() && (row.Model == "" || row.Model == in.Model) { // The session is not to keep it against its profile.
+			in.Model, in.DefaultModel = "", in.Model
+		}
 	}
 	if err := in.Validate(); err != nil {
 		return usageError{err}
@@ -63,11 +66,9 @@ func (a *app) settle(ctx context.Context, c *connection, row store.Session, f lo
 	if a.settings.Address != "" { // An outside worker's providers and prices are unknown here.
 		return nil
 	}
-	model := cmp.Or(in.Model, row.Model, p.Model)
-	if in.Agent != "" && in.Agent != row.Agent { // Another profile brings its own model.
-		model = cmp.Or(in.Model, p.Model, row.Model)
-	}
-	if c.Temporal == nil || in.Model != "" || model != row.Model {
+	settings := p.settings(*in, row, c.Model)
+	model := settings.Model
+	if c.Temporal == nil || in.Model != "" || in.DefaultModel != "" || model != row.Model {
 		if err := a.checkModel(ctx, c, model); err != nil {
 			return err
 		}
@@ -80,16 +81,17 @@ func (a *app) settle(ctx context.Context, c *connection, row store.Session, f lo
 	if p.Warning != "" {
 		a.notef("warning: %s", p.Warning)
 	}
-	budget := budgetOf(*in, row, p)
-	model = cmp.Or(model, c.Model)
-	return cmp.Or(a.checkPrice(c, model, budget), a.checkPrice(c, cmp.Or(p.Reviewer, model), budget))
+	return a.checkPrices(c, p, settings)
 }
 
 // modelCounts reports whether the model of the settings is the turn's. A flag beats all. A variable
 // gives way to a profile's model, and the config file also to the one that the session remembers.
 func (a *app) modelCounts(f localFlags, row store.Session, profileHasOne bool) bool {
-	typed := slices.ContainsFunc([]string{"model", "model-path", "adapter-path", "base-only", "load-in-4bit", "trust-remote-code"}, a.settings.GivenAsFlag)
-	return typed || !profileHasOne && (row.Model == "" || a.settings.Source("model") == "DORMOUSE_MODEL" || f.given())
+	return a.modelTyped() || !profileHasOne && (row.Model == "" || a.settings.Source("model") == "DORMOUSE_MODEL" || f.given())
+}
+
+func (a *app) modelTyped() bool {
+	return slices.ContainsFunc([]string{"model", "model-path", "adapter-path", "base-only", "load-in-4bit", "trust-remote-code"}, a.settings.GivenAsFlag)
 }
 
 // checkModel refuses a model that the embedded worker could not use. Left to the workflow, a slip

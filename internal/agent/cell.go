@@ -110,9 +110,6 @@ func (s *session) record(ctx context.Context, c call, seen observation, calls []
 			commit.Events = append(commit.Events, skipped(seen.halt).event(now, later))
 		}
 	}
-	if wait := seen.waitFrom(now); wait != nil {
-		commit.State = new(asleep(s.row.Step, *wait))
-	}
 	return s.commit(ctx, commit)
 }
 

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
@@ -17,7 +18,10 @@ type ChildrenInput struct {
 	Tended bool `json:"tended,omitempty"`
 	// Idle means that the turn has nothing else to do, and will sleep if any is open.
 	Idle bool `json:"idle,omitempty"`
-	Step int  `json:"step"`
+	// Holds means that it will also sleep if a hold of its own is, and Finished that only such a hold keeps it.
+	Holds    bool `json:"holds,omitempty"`
+	Finished bool `json:"finished,omitempty"`
+	Step     int  `json:"step"`
 }
 
 // ChildrenResult is what [Agent.Children] returns.
@@ -27,7 +31,7 @@ type ChildrenResult struct {
 	Open   int     `json:"open"`
 	// Unread is the inbox's newest unread letter, or 0.
 	Unread int64 `json:"unread"`
-	// Reason is set if the session is now asleep until a child ends.
+	// Reason is set if the session is now asleep until a child or a hold ends.
 	Reason string `json:"reason,omitempty"`
 }
 
@@ -38,7 +42,8 @@ type Launch struct {
 	Chain *api.ChainInput `json:"chain,omitempty"`
 }
 
-// Children says which of the session's children are to be started, and how many are open.
+// Children says which of the session's children are to be started, and how many are open. It puts an
+// idle turn to sleep, if that has any to wait for.
 func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (ChildrenResult, error) {
 	s, err := a.load(ctx, run)
 	if err == nil {
@@ -52,25 +57,52 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	if err != nil {
 		return ChildrenResult{}, err
 	}
+	var holds []store.Errand
+	if in.Idle && in.Holds {
+		if holds, err = s.ownHolds(ctx); err != nil {
+			return ChildrenResult{}, err
+		}
+	}
 	children, unread, err := s.pending(ctx)
 	if err != nil {
 		return ChildrenResult{}, err
 	}
 	result := ChildrenResult{Open: len(children), Unread: unread}
-	var ids []string
-	for _, child := range children {
-		if ids = append(ids, child.ID); child.Stage == store.StageFiled && result.Launch == nil {
-			result.Launch = &Launch{child.ID, child.Turn, child.Chain}
-		}
+	if i := slices.IndexFunc(children, func(child store.Errand) bool { return child.Stage == store.StageFiled }); i >= 0 {
+		result.Launch = &Launch{children[i].ID, children[i].Turn, children[i].Chain}
 	}
-	if !in.Idle || len(children) == 0 || unread > 0 || result.Launch != nil {
+	switch {
+	case !in.Idle || unread > 0 || result.Launch != nil:
+		return result, nil
+	case len(holds) > 0:
+		result.Reason = awaiting("approval", holds)
+	case len(children) > 0 && !in.Finished:
+		result.Reason = awaiting("children", children)
+	default:
 		return result, nil
 	}
-	result.Reason = job.Clip("children: "+list(ids), job.SmallPreviewBytes)
 	if !in.Tended {
 		if err := s.rest(ctx); err != nil {
 			return ChildrenResult{}, err
 		}
 	}
 	return result, s.setState(ctx, asleep(in.Step, store.Wait{Reason: result.Reason}))
+}
+
+func awaiting(what string, errands []store.Errand) string {
+	ids := make([]string, len(errands))
+	for i, e := range errands {
+		ids[i] = e.ID
+	}
+	return job.Clip(what+": "+list(ids), job.SmallPreviewBytes)
+}
+
+// awaitsHolds reports whether somebody waits for this very turn's answer: a parent, or a caller that gave
+// a schema. A turn that a verdict started could not give it. Any other turn leaves its holds to that one.
+func (s *session) awaitsHolds() bool { return s.row.Parent != "" || s.row.Terms.ResultSchema != "" }
+
+// ownHolds returns the open holds, but for those that earlier turns left.
+func (s *session) ownHolds(ctx context.Context) ([]store.Errand, error) {
+	holds, err := s.Errands.Holds(ctx, s.run.Session)
+	return slices.DeleteFunc(holds, func(hold store.Errand) bool { return hold.CreatedAt.Before(s.row.Terms.SchemaSince) }), err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -116,7 +117,7 @@ func TestPromptThatOverflowsAloneFailsOnlyItsOwnTurnAndAWakeNone(t *testing.T) {
 			return modeltest.Text("fine")
 		})
 		say := func(source store.Source, text string) error {
-			delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: text[:2], Source: source, Text: text}}})
+			delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []inbox.Message{{Key: text[:2], Source: source, Text: text}}})
 			require.NoError(t, err)
 			r.steps++
 			_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps, Inbox: delivered.Unread})

@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/internal/modeltest"
 	"github.com/dormouse/dormouse/internal/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -67,7 +68,7 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 
 	_, err = r.Open(r.ctx, r.run, agent.OpenInput{})
 	require.NoError(t, err)
-	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []agent.Letter{{Key: "k", Source: store.SourcePrompt, Text: "go"}}})
+	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []inbox.Message{{Key: "k", Source: store.SourcePrompt, Text: "go"}}})
 	require.NoError(t, err)
 	r.inbox = delivered.Unread
 	return r

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/inbox"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
@@ -15,6 +16,7 @@ import (
 // OpenInput is what [Agent.Open] takes.
 type OpenInput struct {
 	store.Profile
+	DefaultModel string `json:"default_model,omitempty"`
 	// Turn is the same for all of one turn's runs.
 	Turn string `json:"turn,omitempty"`
 	// Step is how many steps the turn has taken so far.
@@ -24,6 +26,17 @@ type OpenInput struct {
 	ResultSchema api.Schema `json:"result_schema,omitempty"`
 	// Prompted means that the turn comes with a prompt of its own.
 	Prompted bool `json:"prompted,omitempty"`
+	// Unaccepted is the prompt of a turn that has yet to open. It goes with the turn, if that is refused.
+	Unaccepted []inbox.Message `json:"unaccepted,omitempty"`
+}
+
+// NewOpenInput takes from a turn's input what the session is to be told of.
+func NewOpenInput(in api.TurnInput) OpenInput {
+	_, prompted := inbox.Origin("").Prompt(in)
+	return OpenInput{
+		Profile: store.Profile{Model: in.Model, System: in.System, Agent: in.Agent}, DefaultModel: in.DefaultModel,
+		Budget: in.Budget, SameBudget: in.SameBudget, ResultSchema: in.ResultSchema, Prompted: prompted,
+	}
 }
 
 // OpenResult is what [Agent.Open] returns.
@@ -44,6 +57,8 @@ type OpenResult struct {
 	Typed bool `json:"typed,omitempty"`
 	// Children means that some have yet to end.
 	Children bool `json:"children,omitempty"`
+	// AwaitsHolds means that the turn is not over while a hold of its own is open.
+	AwaitsHolds bool `json:"awaits_holds,omitempty"`
 	// Indexed means that the namespace has dormouse's search attributes. The caller sets it.
 	Indexed bool `json:"indexed,omitempty"`
 }
@@ -58,12 +73,14 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if err != nil {
 		return OpenResult{}, err
 	}
-	if err := a.admit(&in, before); err != nil {
-		return OpenResult{}, cmp.Or(a.tellOfRefusal(ctx, run, in, before, err), err)
+	settings, err := a.admit(&in, before)
+	if err != nil {
+		return OpenResult{}, cmp.Or(a.withdraw(ctx, run, in.Unaccepted), a.tellOfRefusal(ctx, run, in, before, err), err)
 	}
 	if err := a.checkNotLate(ctx, run, in.Step, before); err != nil {
 		return OpenResult{}, err
 	}
+	a.recoverWakes(ctx, run, before)
 	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
 		return OpenResult{}, err
 	}
@@ -72,7 +89,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if err != nil {
 		return OpenResult{}, err
 	}
-	if err := s.setTerms(ctx, in, before); err != nil {
+	if err := s.setTerms(ctx, in, settings); err != nil {
 		return OpenResult{}, err
 	}
 	children, unread, err := s.pending(ctx)
@@ -90,49 +107,39 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	return OpenResult{
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
-		Typed: s.row.Terms.ResultSchema != "", Children: len(children) > 0,
+		Typed: s.row.Terms.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
 	}, err
 }
 
-// admit settles on the session's profile and model, and refuses what this worker cannot serve.
-func (a *Agent) admit(in *OpenInput, before store.Session) error {
+// admit settles on the session's profile and the turn's settings, and refuses what this worker cannot serve.
+func (a *Agent) admit(in *OpenInput, before store.Session) (Settings, error) {
 	if before.HalfForked() {
-		return &job.InputError{Key: "session", Problem: "this fork is not whole: wait for `dormouse fork`, or run it again"}
+		return Settings{}, &job.InputError{Key: "session", Problem: "this fork is not whole: wait for `dormouse fork`, or run it again"}
 	}
-	switched := in.Agent != "" && in.Agent != before.Agent
-	in.Agent = a.Profiles.name(cmp.Or(in.Agent, before.Agent))
-	profile, err := a.Profiles.find(in.Agent)
+	name := a.Profiles.name(cmp.Or(in.Agent, before.Agent))
+	profile, err := a.Profiles.find(name)
 	if err != nil {
-		return err
+		return Settings{}, err
 	}
-	if switched {
-		in.Model = cmp.Or(in.Model, profile.Model)
+	settings := in.settings(before, profile, a.Model)
+	in.Agent, in.Model, in.ModelSource, in.Sandboxed = name, settings.Model, settings.ModelSource, a.Workbench.Confined()
+	if before.Sandboxed && !in.Sandboxed {
+		return Settings{}, &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
 	}
-	in.Model = cmp.Or(in.Model, before.Model, profile.Model, a.Model)
-	budget := profile.Budget
-	if before.Terms.Given && (before.Terms.Turn == in.Turn || in.SameBudget || before.Terms.Budget.Per > 0) {
-		budget = before.Terms.Budget
-	}
-	if err := a.check(in.Model, cmp.Or(in.Budget, budget), in.ResultSchema); err != nil {
-		return err
-	}
-	if in.Sandboxed = a.Workbench.Confined(); before.Sandboxed && !in.Sandboxed {
-		return &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
-	}
-	return nil
+	return settings, a.check(settings)
 }
 
 // check refuses settings that no turn could run with.
-func (a *Agent) check(model string, budget api.Budget, result api.Schema) error {
-	if _, _, err := job.Resolve(a.Providers, model); err != nil {
+func (a *Agent) check(settings Settings) error {
+	if _, _, err := job.Resolve(a.Providers, settings.Model); err != nil {
 		return err
 	}
-	if result != "" {
-		if err := schema.Validate([]byte(result)); err != nil {
+	if settings.ResultSchema != "" {
+		if err := schema.Validate([]byte(settings.ResultSchema)); err != nil {
 			return &job.InputError{Key: "result_schema", Problem: err.Error()}
 		}
 	}
-	return a.Errands.Meter.CheckPrice(budget, model)
+	return a.Errands.Meter.CheckPrice(settings.Budget, settings.Model)
 }
 
 // tellOfRefusal speaks for a turn that fails before it can settle. A schedule may have started it, with

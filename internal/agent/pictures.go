@@ -53,6 +53,7 @@ func (h *host) folder() workspace.Folder {
 
 // showHandedIn attaches each picture and PDF that came by itself, and not in a folder.
 func (a *Agent) showHandedIn(ctx context.Context, session string, message *store.UserMessage) error {
+	message.Attachments, message.Unshown = nil, nil
 	for _, file := range message.Files {
 		if strings.Contains(file.Path, "/") || !file.Mode.IsRegular() {
 			continue

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
@@ -31,7 +32,7 @@ func (s *session) saveAfterCell(ctx context.Context, overlap bool) error {
 	earlier, known := s.excused.Get(s.row.ID)
 	s.excused.Add(s.row.ID, excuse{s.run.Session, earlier.until}) // A stop may cut this one short.
 	if s.sleep != nil {
-		return s.rest(ctx)
+		return s.fallAsleep(ctx)
 	}
 	if time.Now().Before(earlier.until) {
 		return nil
@@ -43,6 +44,14 @@ func (s *session) saveAfterCell(ctx context.Context, overlap bool) error {
 		s.saveOrWarn(ctx)
 	}
 	return nil
+}
+
+// fallAsleep shows the session as yielded only once a kill could cost it nothing.
+func (s *session) fallAsleep(ctx context.Context) error {
+	if err := s.rest(ctx); err != nil || s.row.Status != api.StatusRunning { // A late attempt finds the turn over.
+		return err
+	}
+	return s.setState(ctx, asleep(s.row.Step, s.sleep.Wait))
 }
 
 // catchUp takes the snapshot that the worker before this one may have died owing.

@@ -20,6 +20,8 @@ type session struct {
 	profile Profile
 	// noProfile is set if this worker lacks the session's profile. It can then only close things.
 	noProfile error
+	// modelChanged means that the row has the profile's new model, and the store the old one.
+	modelChanged bool
 	// bench is the profile's workbench.
 	bench *workbench.Workbench
 	// checked means that last is a wait's condition, which the snapshot has yet to follow.
@@ -50,6 +52,7 @@ func (s *session) refresh(ctx context.Context) error {
 	s.row, s.transcript = row, transcript
 	s.profile, s.noProfile = s.Profiles.find(row.Agent)
 	s.bench = cmp.Or(s.profile.Workbench, s.Workbench)
+	s.followProfile()
 	return nil
 }
 

@@ -93,8 +93,8 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if _, err := s.charge(ctx, s.row); err != nil {
 		return api.TurnResult{}, err
 	}
-	if in.Status == api.StatusCancelled || s.row.Parent != "" { // Nobody would hear from a child's children now.
-		if err := a.Errands.CancelChildren(ctx, run.Session); err != nil {
+	if in.Status == api.StatusCancelled || s.row.Parent != "" { // Nobody would hear what came of a child's errands now.
+		if err := a.Errands.Cancel(ctx, run.Session); err != nil {
 			return api.TurnResult{}, err
 		}
 	}

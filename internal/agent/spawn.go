@@ -83,11 +83,14 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 	case in.Model != "" && profile.Model != "" && in.Model != profile.Model:
 		return fmt.Errorf("model: the profile of agent %q sets its own: leave it out", in.Agent)
 	case own:
-		in.Model, in.CellBudget = cmp.Or(in.Model, h.row.Model), h.budget
+		if in.CellBudget = h.budget; namedItsModel(h.row, cmp.Or(profile.Model, h.Model)) {
+			in.Model = cmp.Or(in.Model, h.row.Model)
+		}
 	case in.Budget != api.Budget{} && profile.Budget != api.Budget{}:
 		return fmt.Errorf("budget: the profile of agent %q sets its own: leave it out", in.Agent)
 	}
-	in.Model = cmp.Or(in.Model, profile.Model, h.row.Model)
+	in.DefaultModel = h.row.Model
+	settings := SettingsFor(*in, store.Session{}, profile, h.Model)
 	sent, err := json.Marshal(in) // The child validates it as Temporal writes it, where a schema can be longer.
 	if err == nil {
 		err = json.Unmarshal(sent, new(api.TurnInput))
@@ -96,11 +99,11 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 		return err
 	}
 	for _, ancestor := range lineage {
-		if err := h.Errands.Meter.CheckPrice(ancestor.Terms.Budget, in.Model); err != nil {
+		if err := h.Errands.Meter.CheckPrice(ancestor.Terms.Budget, settings.Model); err != nil {
 			return err
 		}
 	}
-	return h.check(in.Model, cmp.Or(in.Budget, profile.Budget), in.ResultSchema)
+	return h.check(settings)
 }
 
 type chainArgs struct {

@@ -16,17 +16,27 @@ var childKinds = []store.ErrandKind{store.ErrandAgent, store.ErrandChain}
 
 func isChild(e store.Errand) bool { return slices.Contains(childKinds, e.Kind) }
 
-// Children returns those of a session's children that have yet to end. Each of the others has its
-// outcome in the inbox or the transcript when it returns.
-func (d *Desk) Children(ctx context.Context, session string) (open []store.Errand, _ error) {
-	children, err := d.Store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: childKinds, Stages: unfinished})
+// Children returns those of a session's children that have yet to end.
+func (d *Desk) Children(ctx context.Context, session string) ([]store.Errand, error) {
+	return d.open(ctx, session, childKinds)
+}
+
+// Holds returns those of a session's holds that have yet to end.
+func (d *Desk) Holds(ctx context.Context, session string) ([]store.Errand, error) {
+	return d.open(ctx, session, []store.ErrandKind{store.ErrandSpeech, store.ErrandCall})
+}
+
+// open returns the errands that have no outcome. Each of the others has its own in the inbox or the
+// transcript when it returns.
+func (d *Desk) open(ctx context.Context, session string, kinds []store.ErrandKind) (open []store.Errand, _ error) {
+	errands, err := d.Store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: kinds, Stages: unfinished})
 	if err != nil {
 		return nil, err
 	}
-	for _, child := range children {
-		if child.Outcome == nil {
-			open = append(open, child)
-		} else if _, err := d.Store.Deliver(ctx, session, []store.Letter{letter(child)}); err != nil {
+	for _, e := range errands {
+		if e.Outcome == nil {
+			open = append(open, e)
+		} else if _, err := d.Store.Deliver(ctx, session, []store.Letter{letter(e)}); err != nil {
 			return nil, err
 		}
 	}
@@ -38,8 +48,21 @@ func (d *Desk) Started(ctx context.Context, id string) error {
 	return d.advance(ctx, id, store.StageStarted)
 }
 
-// CancelChildren cancels a session's open children, which cancel theirs.
-func (d *Desk) CancelChildren(ctx context.Context, session string) error {
+// Cancel rejects the holds of a session and of its descendants, and cancels its open children, which
+// cancel theirs.
+func (d *Desk) Cancel(ctx context.Context, session string) error {
+	holds, err := store.CancelHolds(ctx, d.Store, session, d.Now())
+	if err != nil {
+		return err
+	}
+	for _, hold := range holds {
+		if _, err := d.conclude(ctx, hold.ID, store.Outcome{Status: statusRejected}); err != nil && !errors.Is(err, ErrRemoved) {
+			return err
+		}
+		if _, err := d.Engine.Cancel(ctx, hold.ID); err != nil {
+			return err
+		}
+	}
 	children, err := d.Children(ctx, session)
 	if err != nil {
 		return err

@@ -148,17 +148,22 @@ func (d *Desk) tell(ctx context.Context, e store.Errand) error {
 	if err != nil || !slices.ContainsFunc(unread, func(l store.Letter) bool { return l.From == e.ID }) {
 		return err
 	}
+	if e.Verdict != nil && e.Verdict.Cancelled { // Its turn is ending, and a wake could keep that from it.
+		return nil
+	}
 	if open, err := d.Engine.Wake(ctx, e); open || err != nil {
 		return err
 	}
-	// A turn that was cancelled, has failed or has spent its budget stays so, as does a child that has
-	// reported, unless a person acts.
+	// A turn that has failed or has spent its budget stays so, unless a person acts. One that was cancelled
+	// stays so regardless, as does a child that stopped short.
 	row, err := d.Store.Session(ctx, e.Session)
 	if err != nil {
 		return err
 	}
 	var in api.TurnInput
 	switch {
+	case row.Status == api.StatusCancelled, row.Parent != "" && row.Status != api.StatusCompleted:
+		return nil
 	case e.Verdict != nil && !e.Verdict.Expired:
 		if row.Terms.Given && row.Terms.Budget.Per == 0 {
 			in.Budget = row.Terms.Budget

@@ -57,6 +57,8 @@ func verdictNews(v store.Verdict) string {
 	switch {
 	case v.Expired:
 		return "expired before anybody approved it."
+	case v.Cancelled:
+		return "was withdrawn, as your turn was cancelled before anybody approved it."
 	case v.Approved:
 		news = "was approved"
 	}

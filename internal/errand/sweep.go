@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -48,7 +49,7 @@ func (d *Desk) Audit(ctx context.Context) error {
 	return d.each(ctx, store.ErrandFilter{Kinds: kinds, Stages: unfinished}, func(ctx context.Context, e store.Errand) (err error) {
 		if e.IsHold() {
 			if e.Verdict != nil || !e.ExpiresAt.IsZero() && d.Now().After(e.ExpiresAt) {
-				return d.Engine.Start(ctx, e)
+				return d.resume(ctx, e)
 			}
 			return nil
 		}
@@ -57,12 +58,20 @@ func (d *Desk) Audit(ctx context.Context) error {
 			if outcome, err = d.Engine.Ended(ctx, e.ID); outcome == nil {
 				return err
 			}
-			if err := d.CancelChildren(ctx, e.ID); err != nil {
+			if err := d.Cancel(ctx, e.ID); err != nil {
 				return err
 			}
 		}
 		return d.Report(ctx, e.ID, *outcome)
 	})
+}
+
+// resume has a hold's workflow act on its verdict. One that the store had first is news to that workflow.
+func (d *Desk) resume(ctx context.Context, hold store.Errand) error {
+	if hold.Verdict != nil && hold.Verdict.Cancelled {
+		return d.Engine.Signal(ctx, hold, false, api.Verdict{})
+	}
+	return d.Engine.Start(ctx, hold)
 }
 
 // Knock starts again each outbox that has deliveries, in case its workflow was terminated.

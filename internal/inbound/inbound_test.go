@@ -162,11 +162,11 @@ type dyingStore struct {
 	left int
 }
 
-func (s *dyingStore) PutBlob(ctx context.Context, session string, data []byte) (string, error) {
+func (s *dyingStore) CloseKey(ctx context.Context, session, key string) error {
 	if s.left--; s.left < 0 {
-		return "", errors.New("/a/private/path is gone")
+		return errors.New("/a/private/path is gone")
 	}
-	return s.Store.PutBlob(ctx, session, data)
+	return s.Store.CloseKey(ctx, session, key)
 }
 
 func TestRepeatAfterACrashAtAnyPointNeitherLosesNorResumes(t *testing.T) {

@@ -1,6 +1,7 @@
 package mongo
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -40,6 +41,9 @@ func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, erro
 			return nil, err
 		}
 		for _, e := range entries {
+			if slices.Contains(v.Withdrawn, positions{e.After, e.Last}) {
+				continue
+			}
 			letter := store.Letter{Seq: e.Last, Key: e.Key}
 			if err := v.get(e.Body, &letter); err != nil {
 				return nil, err
@@ -49,6 +53,37 @@ func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, erro
 		}
 		return letters, nil
 	})
+}
+
+// HasKey implements [store.Inboxes].
+func (s *Store) HasKey(ctx context.Context, session, key string) (bool, error) {
+	return read(ctx, s, session, func(v *view) (bool, error) {
+		held, err := v.keyed(v.Inbox, key)
+		return held != nil, err
+	})
+}
+
+// CloseKey implements [store.Inboxes].
+func (s *Store) CloseKey(ctx context.Context, session, key string) error {
+	_, err := write(ctx, s, s.sessions, session, func(v *view) (none struct{}, _ error) {
+		switch held, err := v.keyed(v.Inbox, key); {
+		case err != nil:
+			return none, err
+		case held == nil:
+			v.push(&v.Inbox, key, 0, value{})
+		case held.Last > max(held.After, v.ReadThrough) && !slices.Contains(v.Withdrawn, positions{held.After, held.Last}):
+			v.Withdrawn = append(v.Withdrawn, positions{held.After, held.Last})
+			slices.SortFunc(v.Withdrawn, func(a, b positions) int { return cmp.Compare(a.Last, b.Last) })
+		}
+		return none, nil
+	})
+	return err
+}
+
+// positions are an entry's.
+type positions struct {
+	After int64 `bson:"after"`
+	Last  int64 `bson:"last"`
 }
 
 func (v *view) deliver(letter store.Letter) error {
@@ -62,8 +97,14 @@ func (v *view) deliver(letter store.Letter) error {
 }
 
 func (v *view) newestUnread() int64 {
-	if v.Inbox.Last > v.ReadThrough {
-		return v.Inbox.Last
+	newest := v.Inbox.Last
+	for _, withdrawn := range slices.Backward(v.Withdrawn) {
+		if withdrawn.Last == newest {
+			newest = withdrawn.After
+		}
+	}
+	if newest > v.ReadThrough {
+		return newest
 	}
 	return 0
 }
@@ -79,6 +120,7 @@ func (v *view) markRead(through int64) error {
 		v.drop(e.Body)
 		v.ReadThrough = e.Last
 	}
+	v.Withdrawn = slices.DeleteFunc(v.Withdrawn, func(p positions) bool { return p.Last <= v.ReadThrough })
 	for i, e := range v.Tail {
 		if e.Group == v.Inbox.Group && e.Last <= v.ReadThrough {
 			v.Tail[i].Body = value{}

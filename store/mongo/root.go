@@ -46,6 +46,9 @@ type root struct {
 	Executions  []execution `bson:"executions,omitempty"`
 	Snapshot    value       `bson:"snapshot"`
 
+	// Withdrawn holds the letters after ReadThrough whose keys have been closed.
+	Withdrawn []positions `bson:"withdrawn,omitempty"`
+
 	// LastErrand is the Seq of the newest errand.
 	LastErrand int64   `bson:"last_errand"`
 	Filing     *filing `bson:"filing,omitempty"`

@@ -3,6 +3,8 @@ package mongo
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,30 +17,54 @@ import (
 
 // Claim implements [store.Sessions].
 func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
-	return write(ctx, s, s.sessions, session, func(v *view) (store.Session, error) {
-		v.Owner, v.UpdatedAt = run, time.Now().UnixNano()
-		if !v.Claimed {
-			v.Claimed, v.CreatedAt = true, v.UpdatedAt
-			if err := v.set(&v.State, api.State{Status: api.StatusRunning}); err != nil {
-				return store.Session{}, err
-			}
+	return write(ctx, s, s.sessions, session, func(v *view) (store.Session, error) { return v.claim(run, profile) })
+}
+
+// Create implements [store.Sessions].
+func (s *Store) Create(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
+	exists := fmt.Errorf("session %q: %w", session, store.ErrExists)
+	err := s.deleteSession(ctx, session, func(v *view) error {
+		old, err := v.session()
+		if err == nil && !old.HalfForked() {
+			return exists
 		}
-		claimed, err := v.session()
-		if err != nil {
-			return claimed, err
-		}
-		merged := store.Profile{
-			Model:     cmp.Or(profile.Model, claimed.Model),
-			System:    cmp.Or(profile.System, claimed.System),
-			Sandboxed: profile.Sandboxed || claimed.Sandboxed,
-			Agent:     cmp.Or(profile.Agent, claimed.Agent),
-			Parent:    cmp.Or(profile.Parent, claimed.Parent),
-		}
-		if merged != claimed.Profile {
-			claimed.Profile, err = merged, v.set(&v.Profile, merged)
-		}
-		return claimed, err
+		return err
 	})
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return store.Session{}, err
+	}
+	return write(ctx, s, s.sessions, session, func(v *view) (store.Session, error) {
+		if v.Claimed && v.Owner != run { // Its own claim is from an attempt whose answer was lost.
+			return store.Session{}, exists
+		}
+		return v.claim(run, profile)
+	})
+}
+
+func (v *view) claim(run string, profile store.Profile) (store.Session, error) {
+	v.Owner, v.UpdatedAt = run, time.Now().UnixNano()
+	if !v.Claimed {
+		v.Claimed, v.CreatedAt = true, v.UpdatedAt
+		if err := v.set(&v.State, api.State{Status: api.StatusRunning}); err != nil {
+			return store.Session{}, err
+		}
+	}
+	claimed, err := v.session()
+	if err != nil {
+		return claimed, err
+	}
+	merged := store.Profile{
+		Model:       cmp.Or(profile.Model, claimed.Model),
+		ModelSource: cmp.Or(profile.ModelSource, claimed.ModelSource),
+		System:      cmp.Or(profile.System, claimed.System),
+		Sandboxed:   profile.Sandboxed || claimed.Sandboxed,
+		Agent:       cmp.Or(profile.Agent, claimed.Agent),
+		Parent:      cmp.Or(profile.Parent, claimed.Parent),
+	}
+	if merged != claimed.Profile {
+		claimed.Profile, err = merged, v.set(&v.Profile, merged)
+	}
+	return claimed, err
 }
 
 // Session implements [store.Sessions].

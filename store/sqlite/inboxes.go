@@ -34,6 +34,31 @@ func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, erro
 	})
 }
 
+// HasKey implements [store.Inboxes].
+func (s *Store) HasKey(ctx context.Context, session, key string) (bool, error) {
+	return read(ctx, s, func(c *conn) (has bool, err error) {
+		err = c.row(`SELECT EXISTS (SELECT 1 FROM letter_keys WHERE session = ? AND key = ?)`, session, key).Scan(&has)
+		return has, err
+	})
+}
+
+// CloseKey implements [store.Inboxes].
+func (s *Store) CloseKey(ctx context.Context, session, key string) error {
+	return s.write(ctx, survivesPowerCut, func(c *conn) error {
+		if err := c.touch(session); err != nil {
+			return err
+		}
+		if fresh, err := c.holdKey(session, key); fresh || err != nil {
+			return err
+		}
+		return c.exec(`DELETE FROM letters WHERE session = ? AND key = ?`, session, key)
+	})
+}
+
+func (c *conn) holdKey(session, key string) (fresh bool, _ error) {
+	return c.change(`INSERT INTO letter_keys (session, key) VALUES (?, ?) ON CONFLICT DO NOTHING`, session, key)
+}
+
 func scanLetter(row scanner) (letter store.Letter, err error) {
 	err = row.Scan(&letter.Seq, &letter.Key, asJSON{&letter})
 	letter.At = letter.At.UTC()
@@ -41,8 +66,7 @@ func scanLetter(row scanner) (letter store.Letter, err error) {
 }
 
 func (c *conn) deliver(session string, letter store.Letter) error {
-	fresh, err := c.change(`INSERT INTO letter_keys (session, key) VALUES (?, ?) ON CONFLICT DO NOTHING`, session, letter.Key)
-	if err != nil || !fresh {
+	if fresh, err := c.holdKey(session, letter.Key); err != nil || !fresh {
 		return err
 	}
 	return c.exec(`INSERT INTO letters (session, key, letter) VALUES (?, ?, ?)`, session, letter.Key, asJSON{letter})

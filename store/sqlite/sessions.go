@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -20,35 +21,57 @@ var sessionTables = []string{
 }
 
 const selectSessions = `
-	SELECT session, sessions.id, model, system, sandboxed, agent, parent, state, usage, head, owner, kernel,
+	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, state, usage, head, owner, kernel,
 	       drafts.id, drafts.request, terms, created_at, updated_at
 	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session) LEFT JOIN terms USING (session)`
 
 // Claim implements [store.Sessions].
-func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
-	var claimed store.Session
-	err := s.write(ctx, survivesPowerCut, func(c *conn) error {
-		err := c.exec(`
-			INSERT INTO sessions (session, id, owner, state, usage, created_at, updated_at)
-			VALUES (?1, ?2, ?3, ?4, '{}', ?5, ?5)
-			ON CONFLICT DO UPDATE SET owner = ?3, updated_at = ?5`,
-			session, strings.ToLower(rand.Text()), run, asJSON{api.State{Status: api.StatusRunning}}, time.Now().UnixNano())
-		if err != nil {
-			return err
-		}
-		err = c.exec(`
-			INSERT INTO profiles (session, model, system, sandboxed, agent, parent) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-			ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4),
-				agent = iif(?5 = '', agent, ?5), parent = iif(?6 = '', parent, ?6)
-			WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed OR ?5 NOT IN ('', agent) OR ?6 NOT IN ('', parent)`,
-			session, profile.Model, profile.System, profile.Sandboxed, profile.Agent, profile.Parent)
-		if err != nil {
-			return err
-		}
-		claimed, err = c.session(session)
+func (s *Store) Claim(ctx context.Context, session, run string, profile store.Profile) (claimed store.Session, err error) {
+	err = s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
+		claimed, err = c.claim(session, run, profile)
 		return err
 	})
 	return claimed, err
+}
+
+// Create implements [store.Sessions].
+func (s *Store) Create(ctx context.Context, session, run string, profile store.Profile) (created store.Session, err error) {
+	err = s.write(ctx, survivesPowerCut, func(c *conn) error {
+		old, err := c.session(session)
+		switch {
+		case err == nil && old.HalfForked():
+			err = c.deleteSession(session)
+		case err == nil:
+			err = fmt.Errorf("session %q: %w", session, store.ErrExists)
+		}
+		if err == nil || errors.Is(err, store.ErrNotFound) {
+			created, err = c.claim(session, run, profile)
+		}
+		return err
+	})
+	return created, err
+}
+
+func (c *conn) claim(session, run string, profile store.Profile) (store.Session, error) {
+	err := c.exec(`
+		INSERT INTO sessions (session, id, owner, state, usage, created_at, updated_at)
+		VALUES (?1, ?2, ?3, ?4, '{}', ?5, ?5)
+		ON CONFLICT DO UPDATE SET owner = ?3, updated_at = ?5`,
+		session, strings.ToLower(rand.Text()), run, asJSON{api.State{Status: api.StatusRunning}}, time.Now().UnixNano())
+	if err != nil {
+		return store.Session{}, err
+	}
+	err = c.exec(`
+		INSERT INTO profiles (session, model, system, sandboxed, agent, parent, model_source) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+		ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4),
+			agent = iif(?5 = '', agent, ?5), parent = iif(?6 = '', parent, ?6), model_source = iif(?7 = '', model_source, ?7)
+		WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed OR ?5 NOT IN ('', agent) OR ?6 NOT IN ('', parent)
+			OR ?7 NOT IN ('', model_source)`,
+		session, profile.Model, profile.System, profile.Sandboxed, profile.Agent, profile.Parent, profile.ModelSource)
+	if err != nil {
+		return store.Session{}, err
+	}
+	return c.session(session)
 }
 
 // Session implements [store.Sessions].
@@ -95,7 +118,7 @@ func scanSession(row scanner) (store.Session, error) {
 		request          store.RequestUsage
 		created, updated int64
 	)
-	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
+	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
 		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Terms}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -50,6 +51,29 @@ var inboxTests = []test{
 		assert.Greater(t, s.deliver("alice", "b"), read, "Seq goes on rising in an emptied inbox")
 		s.commit(&fence, store.Commit{ReadThrough: read})
 		assert.Equal(t, []string{"b"}, s.unread("alice"))
+	}},
+
+	{"AClosedKeyHasNoLetter", func(t *testing.T, s fixture) {
+		fence := s.claim("alice", "run")
+		first := s.deliver("alice", "a")
+		s.deliver("alice", "b", "c")
+		s.deliver("bob", "c")
+		for _, key := range []string{"c", "never sent", "b", "c"} {
+			require.NoError(t, s.CloseKey(s.ctx, "alice", key))
+		}
+		assert.Equal(t, first, s.deliver("alice", "b", "never sent"))
+		assert.Equal(t, []string{"a"}, s.unread("alice"))
+		assert.Equal(t, []string{"c"}, s.unread("bob"))
+
+		s.commit(&fence, store.Commit{ReadThrough: first})
+		assert.Zero(t, s.deliver("alice"))
+		s.deliver("alice", "d")
+		assert.Equal(t, []string{"d"}, s.unread("alice"))
+		for key, want := range map[string]bool{"a": true, "b": true, "d": true, "never sent": true, "e": false} {
+			has, err := s.HasKey(s.ctx, "alice", key)
+			require.NoError(t, err)
+			assert.Equal(t, want, has, key)
+		}
 	}},
 
 	{"DeliveringNothingOnlyLooks", func(t *testing.T, s fixture) {

@@ -15,7 +15,7 @@ import (
 var sessionTests = []test{
 	{"ClaimCreatesARunningSession", func(t *testing.T, s fixture) {
 		before := time.Now().Truncate(time.Millisecond)
-		profile := store.Profile{Model: "openai/gpt", System: "Be brief.", Agent: "support", Parent: "bob"}
+		profile := store.Profile{Model: "openai/gpt", ModelSource: store.ModelNamed, System: "Be brief.", Agent: "support", Parent: "bob"}
 		claimed, err := s.Claim(s.ctx, "alice", "run-1", profile)
 		require.NoError(t, err)
 
@@ -26,6 +26,19 @@ var sessionTests = []test{
 			CreatedAt: claimed.CreatedAt.UTC(), UpdatedAt: claimed.CreatedAt.UTC(),
 		}, claimed)
 		assert.Equal(t, claimed, s.session("alice"))
+	}},
+
+	{"CreateReplacesOnlyAForkThatIsNotWhole", func(t *testing.T, s fixture) {
+		half, err := s.Create(s.ctx, "alice", store.ForkOwner+"1", store.Profile{System: "First."})
+		require.NoError(t, err)
+		whole, err := s.Create(s.ctx, "alice", "run", store.Profile{})
+		require.NoError(t, err)
+		assert.NotEqual(t, half.ID, whole.ID)
+		assert.Empty(t, whole.System)
+
+		_, err = s.Create(s.ctx, "alice", store.ForkOwner+"2", store.Profile{})
+		require.ErrorIs(t, err, store.ErrExists)
+		assert.Equal(t, whole, s.session("alice"))
 	}},
 
 	{"ClaimChangesOnlyTheOwner", func(t *testing.T, s fixture) {

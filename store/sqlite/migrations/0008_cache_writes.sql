@@ -1,1 +1,3 @@
 ALTER TABLE runs ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0;
+
+ALTER TABLE profiles ADD COLUMN model_source TEXT NOT NULL DEFAULT '';

@@ -1,0 +1,49 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+var errDecided = errors.New("decided")
+
+// CancelHolds rejects each hold that still waits, in a session and in its descendants, and returns those.
+// Whatever verdict comes later is too late. Their workflows have yet to be told.
+func CancelHolds(ctx context.Context, s Errands, session string, at time.Time) (cancelled []Errand, _ error) {
+	sessions, seen := []string{session}, map[string]bool{session: true}
+	for i := 0; i < len(sessions); i++ {
+		filter := ErrandFilter{Session: sessions[i], Kinds: []ErrandKind{ErrandSpeech, ErrandCall}, Stages: []Stage{StageFiled, StageStarted}}
+		holds, err := s.Errands(ctx, filter)
+		if err != nil {
+			return cancelled, err
+		}
+		for _, hold := range holds {
+			if hold, err = cancelHold(ctx, s, hold.ID, at); err == nil {
+				cancelled = append(cancelled, hold)
+			} else if !errors.Is(err, errDecided) && !errors.Is(err, ErrNotFound) {
+				return cancelled, err
+			}
+		}
+		children, err := s.Errands(ctx, ErrandFilter{Session: sessions[i], Kinds: []ErrandKind{ErrandAgent}})
+		if err != nil {
+			return cancelled, err
+		}
+		for _, child := range children {
+			if !seen[child.ID] {
+				sessions, seen[child.ID] = append(sessions, child.ID), true
+			}
+		}
+	}
+	return cancelled, nil
+}
+
+func cancelHold(ctx context.Context, s Errands, id string, at time.Time) (Errand, error) {
+	return s.UpdateErrand(ctx, id, func(hold *Errand) error {
+		if hold.Verdict != nil {
+			return errDecided
+		}
+		hold.Verdict = &Verdict{Cancelled: true, Reason: "its turn was cancelled", At: at.UTC()}
+		return nil
+	})
+}
