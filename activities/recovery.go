@@ -92,10 +92,10 @@ func (r *Recovery) swept() time.Time {
 // Before recovers what a turn that is opening must not miss. The session's last run is known from the
 // store. Any that no worker saw is listed only if the sweeps are behind, as when the worker has just started.
 // What fails here is left to a later sweep, which wakes the turn.
-func (r *Recovery) Before(ctx context.Context, session, unsettled string) {
+func (r *Recovery) Before(ctx context.Context, session, last string) {
 	var runs []*common.WorkflowExecution
-	if unsettled != "" {
-		runs = append(runs, &common.WorkflowExecution{WorkflowId: session, RunId: unsettled})
+	if last != "" {
+		runs = append(runs, &common.WorkflowExecution{WorkflowId: session, RunId: last})
 	}
 	if swept := r.swept(); time.Since(swept) > 2*recoveryInterval {
 		listing, cancel := context.WithTimeout(ctx, listPatience)

@@ -78,8 +78,8 @@ func (a *approvers) take(id string, people []string) bool {
 	return !taken
 }
 
-// decide sends a person's verdict until they hear which one stands.
-func (a *approvers) decide(hold store.Errand, person string) {
+// decide sends a person's verdict until they hear which one stands, and returns that.
+func (a *approvers) decide(hold store.Errand, person string) store.Verdict {
 	send, verdict := a.client.Approve, api.Verdict{ID: hold.ID, By: person}
 	switch {
 	case person == rejecter:
@@ -97,7 +97,7 @@ func (a *approvers) decide(hold store.Errand, person string) {
 		return err == nil || errors.Is(err, starter.ErrDecided)
 	}) {
 		assert.Error(a, a.Context().Err(), "the verdict on %s was never recorded: %v", verdict.ID, err)
-		return
+		return store.Verdict{}
 	}
 
 	a.mu.Lock()
@@ -110,4 +110,5 @@ func (a *approvers) decide(hold store.Errand, person string) {
 		d.winners++
 	}
 	a.decisions[hold.ID] = d
+	return *d.stood
 }

@@ -31,7 +31,7 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	t.Parallel()
 	strikes := plan(*kills)
 	began := time.Now()
-	r := newRig(t, setup{agents: *agents, workers: 4})
+	r := newRig(t, setup{agents: *agents, workers: 4, varied: true})
 	r.attack(strikes, *pace)
 	struck := time.Since(began)
 	if t.Failed() {
@@ -105,6 +105,11 @@ func round(dice *rand.Rand) (strikes []strike) {
 	add(2, killEngine, anywhere)
 	add(2, stopWorker, anywhere)
 	add(1, stopEngine, anywhere)
+	for _, point := range []crashpoint.Point{anywhere, crashpoint.Delivered, crashpoint.Begun, crashpoint.ToolMarked, crashpoint.ToolEnded, crashpoint.Settled} {
+		add(1, terminateTurn, point)
+	}
+	add(2, cancelTurn, crashpoint.Filed)
+	strikes = append(strikes, strike{blow: cancelTurn, point: crashpoint.Filed, child: true})
 	// Once each while it opens a session, asks the model, runs a cell and sees to an errand.
 	add(1, freezeWorker, crashpoint.Claimed)
 	add(1, freezeWorker, pick(dice, crashpoint.InboxRead, crashpoint.Answered))

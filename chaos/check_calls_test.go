@@ -12,7 +12,7 @@ import (
 const leftOut store.CallStatus = "left out"
 
 // checkCall wants a cell's call in the transcript once, as the cell heard of it. A cell that is
-// UNKNOWN may not have got that far, but if it did the model must be told.
+// UNKNOWN or was stopped may not have got that far. However the cell ended, the model must be told of the call.
 func (a *audit) checkCall(c record, fate fate) {
 	heard := a.trace.answers[c.token]
 	least, most := len(heard), 0
@@ -32,13 +32,25 @@ func (a *audit) checkCall(c record, fate fate) {
 		if call.Name != c.call || len(heard) > 0 && heard[0] != cmp.Or(call.Errand, string(status)) {
 			a.violated("%s called %s and heard %v, and its record is %+v", c.token, c.call, heard, call)
 		}
-		if fate == unknown && !strings.Contains(c.result.Content, call.Name+" ("+string(status)) {
-			a.violated("%s is UNKNOWN, and the model was not told of its call: %s", c.token, c.result.Content)
+		if !told(c.result.Content, call) {
+			a.violated("%s %s, and the model was not told of its call: %s", c.token, fate, c.result.Content)
+		}
+		if call.Name == buy && strings.Contains(c.result.Content, outranBudget) && len(heard) == 0 {
+			a.outrun++
 		}
 	}
 	if status != store.CallHeld { // That has yet to happen, so its verdict speaks for it.
 		a.checkEffect(c.token, status)
 	}
+}
+
+// told reports whether an observation's notes name a call, and say how it ended.
+func told(observation string, call store.HostCall) bool {
+	_, notes, _ := strings.Cut(observation, "\nNote: ")
+	ending := map[store.CallStatus]string{store.CallCompleted: ": completed", store.CallError: ": failed", store.CallUnknown: ": outcome UNKNOWN"}
+	return slices.ContainsFunc(strings.Split(notes, "\n"), func(line string) bool {
+		return strings.Contains(line, call.Name) && strings.Contains(line, cmp.Or(call.Errand, ending[call.Status]))
+	})
 }
 
 // checkEffect holds how a call is said to have ended against the shop's orders.
@@ -72,7 +84,9 @@ func (a *audit) checkHeldCall(token string, hold store.Errand, d decision) {
 		}
 	}
 	verdicts := slices.DeleteFunc(bodies[store.HostCall](a.events), func(call store.HostCall) bool { return call.Hold != hold.ID })
-	if len(verdicts) != 1 {
+	if len(verdicts) == 0 && a.cutShort {
+		a.checkEffect(token, store.CallStatus(hold.Outcome.Status))
+	} else if len(verdicts) != 1 {
 		a.violated("%s has %d verdicts in the transcript", hold.ID, len(verdicts))
 	}
 	for _, call := range verdicts {

@@ -72,9 +72,12 @@ type fate string
 const (
 	ran     fate = "ran"
 	unknown fate = "is UNKNOWN"
+	stopped fate = "was stopped"
 	notRun  fate = "did not run"
 	starved fate = "failed for want of space"
 )
+
+const outranBudget = "the cell outran its budget"
 
 func (a *audit) fateOf(c record) fate {
 	switch text := c.result.Content; {
@@ -84,6 +87,13 @@ func (a *audit) fateOf(c record) fate {
 		return unknown
 	case c.result.Status == store.ResultSkipped:
 		return notRun
+	case c.result.Status == store.ResultInterrupted && a.ends != ends{}:
+		if strings.Contains(text, "the cell did not run") {
+			return notRun
+		}
+		return stopped
+	case a.hasty && strings.Contains(text, outranBudget):
+		return stopped
 	case strings.Contains(text, "\nExecution failed: "):
 		if len(a.deaths) == 0 && !a.diskFilled {
 			a.violated("%s could not start, and no kernel was killed: %s", c.token, text)
@@ -98,7 +108,7 @@ func (a *audit) fateOf(c record) fate {
 }
 
 func (a *audit) checkCells(records []record) {
-	counter := 0
+	counter, unsure := 0, false
 	for _, c := range records {
 		fate, counts := a.fateOf(c), a.trace.counts[c.token]
 		delete(a.trace.counts, c.token)
@@ -112,8 +122,10 @@ func (a *audit) checkCells(records []record) {
 		a.checkSpeech(c, fate)
 		a.checkCall(c, fate)
 		for _, count := range counts {
-			a.checkCounter(c, counter, count)
-			counter = count
+			if !unsure || count != counter { // A cell can be stopped between writing the count and keeping it.
+				a.checkCounter(c, counter, count)
+			}
+			counter, unsure = count, fate == stopped
 		}
 	}
 	if len(a.trace.counts) > 0 {

@@ -50,6 +50,9 @@ func (a *audit) checkErrands(records []record) {
 // checkNews wants an errand's outcome once in the transcript, and shown to the model. It returns its text.
 func (a *audit) checkNews(id string) string {
 	news := slices.DeleteFunc(bodies[store.UserMessage](a.events), func(m store.UserMessage) bool { return m.From != id })
+	if len(news) <= 1 && a.cutShort { // It may have ended before it read that, or before it asked the model.
+		return ""
+	}
 	if len(news) != 1 {
 		a.violated("the outcome of %s reached the transcript %d times", id, len(news))
 		return ""
@@ -65,14 +68,19 @@ func (a *audit) checkNews(id string) string {
 // checkHold wants one verdict, of somebody who gave it, and the hold to have ended by that.
 func (a *audit) checkHold(c cell, hold store.Errand) {
 	d := a.decisions[hold.ID]
-	if d.winners != 1 || d.stood.Approved == (d.stood.By == rejecter) || (d.stood.Text != "") != (d.stood.By == editor) {
+	if hold.Verdict.Cancelled {
+		if a.cancelled++; a.cancels == 0 || d.winners > 0 {
+			a.violated("%s was cancelled, in a turn that was not or after a verdict stood", hold.ID)
+		}
+		d.stood = hold.Verdict // No approver need have seen it.
+	} else if d.winners != 1 || d.stood.Approved == (d.stood.By == rejecter) || (d.stood.Text != "") != (d.stood.By == editor) {
 		a.violated("%s was decided by %v, and %d heard that its verdict stands: %+v", hold.ID, d.people, d.winners, d.stood)
 	}
 	if d.stood == nil {
 		return
 	}
 	a.holds++
-	a.raced += len(d.people) - 1
+	a.raced += max(0, len(d.people)-1)
 	want := store.SpeechRejected
 	if d.stood.Approved {
 		a.approved++
@@ -83,6 +91,9 @@ func (a *audit) checkHold(c cell, hold store.Errand) {
 		return
 	}
 	verdicts := slices.DeleteFunc(bodies[store.Speech](a.events), func(speech store.Speech) bool { return speech.Hold != hold.ID })
+	if len(verdicts) == 0 && a.cutShort {
+		return
+	}
 	if len(verdicts) != 1 {
 		a.violated("%s has %d verdicts in the transcript", hold.ID, len(verdicts))
 	} else if got := verdicts[0]; got.Status != want || got.By != d.stood.By || got.Text != cmp.Or(d.stood.Text, c.message()) {
@@ -98,6 +109,9 @@ func (a *audit) checkChild(c cell, e store.Errand, news string) {
 		a.childChains++
 	}
 	child := a.children[e.ID]
+	if wasCancelled(e) && a.cancels > 0 && child.starts <= 1 {
+		return
+	}
 	if child.starts != 1 {
 		a.violated("the child of %s started %d times", c.token, child.starts)
 	}

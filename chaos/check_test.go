@@ -19,9 +19,11 @@ type verdict struct {
 	cells                                 map[fate]int
 	messages                              map[store.SpeechStatus]int
 	// calls counts the calls with effects by how they ended, and unknownMade the unknown ones that happened.
-	calls                    map[store.CallStatus]int
-	unknownMade              int
-	holds, approved, raced   int
+	calls                  map[store.CallStatus]int
+	unknownMade            int
+	holds, approved, raced int
+	// outrun counts the calls that outlasted their cell's budget, and cancelled the holds that went with their turn.
+	outrun, cancelled        int
 	delivered, redelivered   int
 	childAgents, childChains int
 	// moves counts the cells that ran on another host than the one before, and carried those that lost nothing by it.
@@ -32,22 +34,23 @@ type verdict struct {
 func (v *verdict) String() string {
 	return fmt.Sprintf(`%6d  sessions, in %d workflow runs, of which %d continued as new
 %6d  model requests, and %d compactions
-%6d  cells ran, %d are UNKNOWN, %d did not run and %d failed for want of space
+%6d  cells ran, %d are UNKNOWN, %d were stopped, %d did not run and %d failed for want of space
 %6d  times the counter fell behind
 %6d  prompts and wakes accepted, %d timers fired and %d conditions met
 %6d  messages confirmed, %d held and %d rejected
 %6d  tool calls completed, %d rejected, %d failed and %d unknown, of which %d happened
-%6d  holds, of which %d were approved and %d had two verdicts sent
+%6d  tool calls outlasted their cell's budget
+%6d  holds, of which %d were approved, %d were cancelled and %d had two verdicts sent
 %6d  events delivered, and %d taken again
 %6d  child agents, and %d chains
 %6d  moves to another host, %d with every variable and file
 %6d  violations`,
 		v.sessions, v.runs, v.continued, v.requests, v.compactions,
-		v.cells[ran], v.cells[unknown], v.cells[notRun], v.cells[starved], v.setbacks,
+		v.cells[ran], v.cells[unknown], v.cells[stopped], v.cells[notRun], v.cells[starved], v.setbacks,
 		v.letters, v.timers, v.conditions,
 		v.messages[store.SpeechConfirmed], v.messages[store.SpeechHeld], v.messages[store.SpeechRejected],
 		v.calls[store.CallCompleted], v.calls[store.CallRejected], v.calls[store.CallError], v.calls[store.CallUnknown], v.unknownMade,
-		v.holds, v.approved, v.raced, v.delivered, v.redelivered, v.childAgents, v.childChains, v.moves, v.carried, len(v.violations))
+		v.outrun, v.holds, v.approved, v.cancelled, v.raced, v.delivered, v.redelivered, v.childAgents, v.childChains, v.moves, v.carried, len(v.violations))
 }
 
 func (a *audit) violated(format string, args ...any) {
@@ -72,7 +75,7 @@ func (e evidence) check(tampering ...func(*audit)) *verdict {
 			tamper(a)
 		}
 
-		if !a.finished || a.row.Status != api.StatusCompleted {
+		if !a.finished || a.row.Status != api.StatusCompleted && !a.cutShort {
 			a.violated("it did not finish: %+v", a.row.State)
 		}
 		a.checkLetters()

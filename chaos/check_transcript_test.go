@@ -102,7 +102,7 @@ func (a *audit) checkWaking(seq int64, waking store.UserMessage, wait *store.Wai
 		a.violated("the condition of %s returned %s, which the shop never said", wait.Reason, value)
 	case met:
 		a.conditions++
-	case len(a.deaths) == 0:
+	case len(a.deaths) == 0 && !a.hasty && a.ends == ends{}:
 		a.violated("no kernel was killed, and the condition of %s %s", wait.Reason, waking.Text)
 	}
 }

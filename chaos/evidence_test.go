@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,6 +43,9 @@ type audit struct {
 	trace      trace
 	deaths     []death
 	diskFilled bool
+	// ends are those of its own turns or, for a child, of its parent's. A child that one has cancelled is cutShort.
+	ends
+	cutShort bool
 	// hooked means that the worker had a webhook.
 	hooked bool
 	// What the shop, the approvers and the webhook have noted, and what is known of each child.
@@ -84,14 +88,17 @@ func (r *rig) gather() evidence {
 
 	for _, s := range r.sessions {
 		parent := r.readSession(s)
+		parent.ends = r.ends[s.name]
 		parent.shown, e.audits = shown[s.name], append(e.audits, parent)
 		for _, errand := range parent.errands {
 			var c child
 			var subject string
 			switch {
+			case wasCancelled(errand) && !r.began(errand.ID):
 			case errand.Turn != nil:
 				subject = errand.Turn.Prompt
-				a := r.readSession(&session{name: errand.ID, sent: []letter{{subject, true}}, finished: s.finished})
+				a := r.readSession(&session{name: errand.ID, sent: []letter{{subject, !wasCancelled(errand)}}, hasty: s.hasty, finished: s.finished})
+				a.cancels, a.cutShort = parent.cancels, wasCancelled(errand)
 				a.shown, c.usage, e.audits = shown[subject], a.used(), append(e.audits, a)
 			case errand.Chain != nil:
 				run, err := r.client.Run(r.Context(), errand.ID)
@@ -105,6 +112,13 @@ func (r *rig) gather() evidence {
 		}
 	}
 	return e
+}
+
+// began reports whether a child got as far as to have a session or a run.
+func (r *rig) began(id string) bool {
+	_, noSession := r.store.Session(r.Context(), id)
+	_, noRun := r.client.Run(r.Context(), id)
+	return noSession == nil || noRun == nil
 }
 
 func (r *rig) readSession(s *session) *audit {
@@ -146,9 +160,12 @@ func (r *rig) listRuns() (runs []*workflow.WorkflowExecutionInfo, failures []str
 		}
 	}
 	for _, run := range runs {
-		switch run.GetStatus() {
-		case enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW, enums.WORKFLOW_EXECUTION_STATUS_COMPLETED:
-		case enums.WORKFLOW_EXECUTION_STATUS_RUNNING: // The list lags.
+		tried := r.ends[cmp.Or(run.GetRootExecution().GetWorkflowId(), run.GetExecution().GetWorkflowId())]
+		switch status := run.GetStatus(); {
+		case status == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW, status == enums.WORKFLOW_EXECUTION_STATUS_COMPLETED:
+		case status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING: // The list lags.
+		case status == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED && tried.terminates > 0:
+		case status == enums.WORKFLOW_EXECUTION_STATUS_CANCELED && tried.cancels > 0:
 		default:
 			id := run.GetExecution()
 			err := r.temporal.GetWorkflow(r.Context(), id.GetWorkflowId(), id.GetRunId()).Get(r.Context(), nil)

@@ -51,6 +51,8 @@ type model struct {
 	calm atomic.Bool
 	// errands means that the worker has the tools, rules and chain that cells may use.
 	errands bool
+	// hasty holds the subjects whose cells have a short budget, and may make a call that outlasts it.
+	hasty sync.Map
 	// witness, if set, is a folder that outlasts any host. Cells keep their trace there, by workspace.
 	witness string
 
@@ -104,9 +106,10 @@ func (m *model) respond(request modeltest.Request) modeltest.Reply {
 	case m.calm.Load() || m.random.IntN(replies) == 0:
 		return modeltest.Text(farewell + subject + ".")
 	}
-	cells := []string{m.writeCell(child)}
+	_, hasty := m.hasty.Load(subject)
+	cells := []string{m.writeCell(child, hasty)}
 	for m.random.IntN(4) == 0 {
-		cells = append(cells, m.writeCell(child))
+		cells = append(cells, m.writeCell(child, hasty))
 	}
 	return modeltest.Code(cells...)
 }
@@ -158,7 +161,7 @@ var callCode = map[string]string{
 }
 
 // writeCell gives a child no children, and no wait that only a user could end.
-func (m *model) writeCell(child bool) string {
+func (m *model) writeCell(child, hasty bool) string {
 	c := cell{token: fmt.Sprint(tokenPrefix, len(m.cells)), review: pick(m.random, "", store.SpeechConfirmed)}
 	if m.errands {
 		if c.review != "" && m.random.IntN(4) == 0 {
@@ -173,7 +176,9 @@ func (m *model) writeCell(child bool) string {
 	if m.witness != "" {
 		parts, trace = slices.Insert(parts, 1, hostCode), fmt.Sprintf("%q + %s[-1]", m.witness+"/", cwd)
 	}
-	if c.call != "" {
+	if c.call == buy && hasty {
+		parts = append(parts, strings.Replace(buyCode, `post("TOKEN`, `post("TOKEN`+pick(m.random, slowMark, slowMark, stuckMark), 1))
+	} else if c.call != "" {
 		parts = append(parts, callCode[c.call])
 	}
 	if c.review != "" {

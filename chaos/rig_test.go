@@ -37,6 +37,8 @@ type setup struct {
 	// storeDir, or with no workers dataDir, puts that on another disk.
 	storeDir, dataDir string
 	noLedger          bool
+	// varied makes some sessions raw and some hasty.
+	varied bool
 }
 
 // rig is a whole dormouse, with agents at work in it and a user for each.
@@ -66,6 +68,9 @@ type rig struct {
 	mu       sync.Mutex
 	workers  []*testenv.Process
 	sessions []*session
+	// ends holds, by session, the turns that were terminated or cancelled.
+	ends   map[string]ends
+	varied bool
 	// diskFilled means that a cell may have failed for want of space.
 	diskFilled bool
 	// storeRestarts means that a read may fail.
@@ -77,13 +82,13 @@ type rig struct {
 // emptyRig has only the stand-ins.
 func emptyRig(t *testing.T, errands bool) *rig {
 	t.Helper()
-	return &rig{T: t, model: newModel(t, errands), shop: newShop(), receiver: newReceiver(), traps: newTraps()}
+	return &rig{T: t, model: newModel(t, errands), shop: newShop(), receiver: newReceiver(), traps: newTraps(), ends: map[string]ends{}}
 }
 
 func newRig(t *testing.T, s setup) *rig {
 	t.Helper()
 	r := emptyRig(t, s.workers > 0)
-	r.freezes = make(chan struct{}, freezesAtOnce)
+	r.freezes, r.varied = make(chan struct{}, freezesAtOnce), s.varied
 	env := []string{"DORMOUSE_MODEL=" + modelName, "OPENAI_BASE_URL=" + r.model.URL}
 	if s.dataDir != "" {
 		env = append(env, "DORMOUSE_DATA_DIR="+s.dataDir)

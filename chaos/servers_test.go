@@ -17,6 +17,8 @@ const (
 	pollsUntilReady = 2
 	// editMark is what an approver adds to a message or to a call's path.
 	editMark = "-edited"
+	// A call whose path has slowMark outlasts a hasty cell. With stuckMark it outlasts the wait for it too.
+	slowMark, stuckMark = "-slow", "-stuck"
 )
 
 // shop is the server behind the tools. The path of each request is its cell's token.
@@ -36,6 +38,12 @@ func newShop() *shop { return &shop{orders: map[string][]order{}, polls: map[str
 
 func (s *shop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	token, edited := strings.CutSuffix(strings.TrimPrefix(r.URL.Path, "/"), editMark)
+	for mark, delay := range map[string]time.Duration{slowMark: hastyBudget, stuckMark: hastyBudget + 4*time.Second} {
+		if plain, marked := strings.CutSuffix(token, mark); marked {
+			token = plain
+			defer time.Sleep(delay)
+		}
+	}
 	if r.Method == http.MethodPost {
 		defer time.Sleep(20 * time.Millisecond) // So that a strike can fall between the effect and the answer.
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -37,9 +38,12 @@ const (
 	stopWorker   blow = "SIGTERM worker"
 	stopEngine   blow = "SIGTERM engine"
 	freezeWorker blow = "SIGSTOP worker"
+	// These fall on a user's turn. A cancel waits for one that has a hold open, or whose child has.
+	terminateTurn blow = "terminate a turn"
+	cancelTurn    blow = "cancel a turn"
 )
 
-func (b blow) kills() bool { return b != stopWorker && b != stopEngine && b != freezeWorker }
+func (b blow) kills() bool { return strings.HasPrefix(string(b), "SIGKILL") }
 
 // A strike is a blow and its moment. It falls on the worker or the kernel of the next session to
 // pass the point: while that is held there, or for [anywhere], a delay after it has gone on.
@@ -125,6 +129,10 @@ func (r *rig) hit(s strike, caught catch) bool {
 	switch s.blow {
 	case killKernel:
 		return r.killKernel(caught.session, s.runner)
+	case terminateTurn:
+		return r.terminate(caught)
+	case cancelTurn:
+		return r.cancel(caught)
 	case killEngine, stopEngine:
 		r.restartEngine(s.blow == killEngine)
 		return true

@@ -40,6 +40,8 @@ func assertCheckerSeesTampering(t *testing.T, good evidence) {
 		{"calls are never made", reorder(func([]order) []order { return nil }), "happened 0 times, and is completed"},
 		{"calls are left out", drop[store.HostCall], "happened 1 times, and is left out"},
 		{"calls that happened are errors", edit(func(c *store.HostCall) { c.Status = store.CallError }), "happened 1 times, and is error"},
+		{"calls that outlast the budget are kept from the model", edit(hideCalls), "was stopped, and the model was not told"},
+		{"holds are cancelled with no cause", func(a *audit) { a.cancels = 0 }, "in a turn that was not"},
 		{"calls go ahead of their approval", redecide(func(d *decision) { d.asked = time.Now() }), "before anybody was asked"},
 		{"calls go ahead after a rejection", redecide(func(d *decision) { d.stood = &store.Verdict{By: rejecter} }), "happened 1 times, and was not approved"},
 		{"calls are not the approved ones", reorder(editOrders), "not as it was approved"},
@@ -63,6 +65,10 @@ func assertCheckerSeesTampering(t *testing.T, good evidence) {
 		found := slices.ContainsFunc(good.check(tt.tamper).violations, func(v string) bool { return strings.Contains(v, tt.want) })
 		assert.True(t, found, "the checker does not notice when %s", tt.name)
 	}
+}
+
+func hideCalls(result *store.ToolResult) {
+	result.Content, _, _ = strings.Cut(result.Content, "\nNote: The cell made")
 }
 
 func reorder(change func([]order) []order) func(*audit) {

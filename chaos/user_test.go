@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -19,6 +20,7 @@ const (
 	// lettersPerSession keeps transcripts short, as the model keeps every request whole.
 	lettersPerSession = 30
 	followInterval    = 100 * time.Millisecond
+	hastyBudget       = 2 * time.Second
 )
 
 // limits are out of reach, so that a cell which waits for a worker does not outrun its budget.
@@ -28,7 +30,9 @@ var limits = api.TurnInput{MaxSteps: 10_000, CellBudget: api.Duration(time.Hour)
 type session struct {
 	name string
 	user int
-	sent []letter
+	// raw means that its wakes go to Temporal alone, as its CLI sends them, and hasty that its cells have [hastyBudget].
+	raw, hasty bool
+	sent       []letter
 	// followed holds the events as they were when first seen, and state is as of the last of them.
 	followed []store.Event
 	state    api.State
@@ -47,6 +51,9 @@ func (r *rig) use(busy context.Context, user int) {
 	dice := random(fmt.Sprint("user ", user))
 	for n := 0; busy.Err() == nil; n++ {
 		s := &session{name: fmt.Sprintf("agent-%d.%d", user, n), user: user}
+		if s.raw, s.hasty = r.varied && user%3 == 1, r.varied && user%8 == 2; s.hasty {
+			r.model.hasty.Store(s.name, true)
+		}
 		r.mu.Lock()
 		r.sessions = append(r.sessions, s)
 		r.mu.Unlock()
@@ -59,7 +66,7 @@ func (r *rig) use(busy context.Context, user int) {
 // talk sends letters to the session: some while it rests, and some whatever it is doing.
 func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 	for len(s.sent) < lettersPerSession {
-		if dice.IntN(5) == 0 {
+		if dice.IntN(5) == 0 && !s.raw {
 			r.prompt(s)
 		} else {
 			r.wake(s)
@@ -97,14 +104,15 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 	if err != nil || before.Status != api.StatusCompleted || !r.errandsDone(ctx, name, time.Now()) {
 		return false
 	}
-	if unread, err := r.store.Inbox(ctx, name); err != nil || len(unread) > 0 {
+	// The late end of a call waits for the next turn.
+	if unread, err := r.store.Inbox(ctx, name); err != nil || slices.ContainsFunc(unread, func(l store.Letter) bool { return !strings.HasPrefix(l.From, "late_") }) {
 		return false
 	}
 	if after, err := r.store.Session(ctx, name); err != nil || after.Head != before.Head {
 		return false
 	}
 	children, err := r.store.Errands(ctx, store.ErrandFilter{Session: name, Kinds: []store.ErrandKind{store.ErrandAgent}})
-	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !r.ended(ctx, child.ID) }) {
+	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !wasCancelled(child) && !r.ended(ctx, child.ID) }) {
 		return false
 	}
 	turn, err := r.client.Attach(ctx, name)
@@ -114,10 +122,22 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 	return err == nil
 }
 
+func wasCancelled(child store.Errand) bool {
+	return child.Outcome != nil && child.Outcome.Status == string(api.StatusCancelled)
+}
+
 func (s *session) nextText() string { return fmt.Sprintf("%s letter %d", s.name, len(s.sent)) }
 
-func (s *session) nextTurn() api.TurnInput {
+func (s *session) limits() api.TurnInput {
 	in := limits
+	if s.hasty {
+		in.CellBudget = api.Duration(hastyBudget)
+	}
+	return in
+}
+
+func (s *session) nextTurn() api.TurnInput {
+	in := s.limits()
 	in.Model = models[(s.user+len(s.sent))%len(models)]
 	return in
 }
@@ -138,7 +158,12 @@ func (r *rig) wake(s *session) {
 	text := s.nextText()
 	var err error
 	accepted := until(r.Context(), followInterval, func() bool {
-		_, err = r.client.Wake(r.Context(), s.name, api.Wake{ID: text, Text: text, Turn: new(s.nextTurn())})
+		if s.raw {
+			options := client.StartWorkflowOptions{TaskQueue: r.config.TaskQueue}
+			_, err = r.temporal.SignalWithStartWorkflow(r.Context(), s.name, api.SignalWake, api.Wake{ID: text, Text: text}, options, api.WorkflowAgentTurn, s.nextTurn())
+		} else {
+			_, err = r.client.Wake(r.Context(), s.name, api.Wake{ID: text, Text: text, Turn: new(s.nextTurn())})
+		}
 		return err == nil
 	})
 	assert.True(r, accepted || r.Context().Err() != nil, "%s was never accepted: %v", text, err)
@@ -158,7 +183,10 @@ func (r *rig) rests(s *session) bool {
 		assert.True(r, errors.Is(err, store.ErrNotFound) || r.storeRestarts || r.Context().Err() != nil, "follow %s: %v", s.name, err)
 		return false
 	}
-	s.state = row.State
+	if s.state = row.State; row.Status == api.StatusCancelled {
+		_, _ = r.client.Start(r.Context(), s.name, s.limits()) // The next look tries again.
+		return false
+	}
 	read := slices.ContainsFunc(s.followed, func(event store.Event) bool {
 		message, ok := event.Body.(store.UserMessage)
 		return ok && message.Text == s.sent[len(s.sent)-1].text

@@ -115,7 +115,7 @@ type Letter struct {
 	// Key makes delivery idempotent.
 	Key string    `json:"-"`
 	At  time.Time `json:"at"`
-	// Late means that it was sent ahead of letters that were stored before it. It is read in the order of At.
+	// Late means that it may have been sent ahead of letters that were stored before it. It is read in the order of At.
 	Late bool `json:"late,omitempty"`
 	UserMessage
 }

@@ -93,7 +93,7 @@ func (t *turn) receiveWakes() {
 		}
 		t.Spoke = t.Spoke || errand.IsSpeech(wake.Errand) // A nudge would have it say that again.
 		message, ok := t.origin().Wake(t.received, wake)
-		if ok {
+		if message.Late = true; ok { // Any client may have stored one of its own since this was sent.
 			t.enqueue(message)
 		}
 		switch {

@@ -49,9 +49,9 @@ type Config struct {
 	// Overlap lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
 	// of its sessions' calls, as only its own wait for that.
 	Overlap bool
-	// Recover stores what was sent to a session's runs that were closed before they could. Unsettled is one
-	// that is known not to have ended its turn, if any is. It may be nil.
-	Recover func(ctx context.Context, session, unsettled string)
+	// Recover stores what was sent to a session's runs that were closed before they could. Last is the one
+	// that had the session last, if any did. It may be nil.
+	Recover func(ctx context.Context, session, last string)
 	// Chain looks up a chain that a cell names.
 	Chain  func(ctx context.Context, name string) (api.Chain, error)
 	Logger *slog.Logger

@@ -62,12 +62,8 @@ func (a *Agent) withdraw(ctx context.Context, run Run, messages []inbox.Message)
 
 // recoverWakes must come before the claim, after which the session no longer names its last run.
 func (a *Agent) recoverWakes(ctx context.Context, run Run, before store.Session) {
-	switch {
-	case a.Recover == nil || before.Owner == run.ID:
-	case before.Status.Open():
+	if a.Recover != nil && before.Owner != run.ID {
 		a.Recover(ctx, run.Session, before.Owner)
-	default:
-		a.Recover(ctx, run.Session, "")
 	}
 }
 

@@ -50,7 +50,7 @@ func (b Inbox) Put(ctx context.Context, messages ...Message) (int64, error) {
 // putAhead is for raw signals that came before one whose sender has stored it already.
 func putAhead(letters []store.Letter, stored store.Letter) {
 	for i := range letters {
-		if letters[i].Late = true; letters[i].At.After(stored.At) {
+		if letters[i].Late && letters[i].At.After(stored.At) {
 			letters[i].At = stored.At
 		}
 	}

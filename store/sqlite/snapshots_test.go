@@ -15,10 +15,12 @@ func TestBlobsThatWereStagedBeforeMarksExistedAreStillCollected(t *testing.T) {
 	require.NoError(t, err)
 	old, err := open(ctx, path, migrations[:4])
 	require.NoError(t, err)
-	require.NoError(t, claim(ctx, old, "alice"))
-	require.NoError(t, old.write(ctx, survivesCrash, func(c *conn) error {
-		return c.exec(`INSERT INTO blobs VALUES ('alice', 'staged', 1, x'00'), ('alice', 'put', 0, x'00')`)
-	}))
+	for _, statement := range []string{
+		`INSERT INTO sessions (session, id, owner, state, usage, created_at, updated_at) VALUES ('alice', 'a', 'run', '{}', '{}', 1, 1)`,
+		`INSERT INTO blobs VALUES ('alice', 'staged', 1, x'00'), ('alice', 'put', 0, x'00')`,
+	} {
+		require.NoError(t, old.write(ctx, survivesCrash, func(c *conn) error { return c.exec(statement) }))
+	}
 	require.NoError(t, old.Close())
 
 	s := mustOpen(t, path)
