@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -55,6 +56,31 @@ func TestEveryPortOfAnEngineAdmitsOnlyTheFoldersOwnerRootAndWhomTheyAllow(t *tes
 			assert.Equal(t, http.StatusForbidden, code, url)
 		}
 	}
+}
+
+// No user has either id, as in many containers.
+func TestAnOrdinaryUsersEngineRefusesAnotherUsersCommand(t *testing.T) {
+	t.Parallel()
+	const owner, stranger = 61001, 61003
+	testenv.DialerAs(t, stranger) // It skips unless this is root.
+	setpriv := testenv.Program(t, "setpriv")
+	if _, err := os.Stat("/usr/bin/python3"); err != nil {
+		t.Skip("root's own Python may be closed to others, and the system has none")
+	}
+	start := func(uid int, env testenv.Env, args ...string) *testenv.Process {
+		own := filepath.Join(env.Home(), "dormouse") // The binary's own folder may be closed to others.
+		require.NoError(t, exec.Command("install", "-m", "755", testenv.Binary(t), own).Run())
+		require.NoError(t, os.Chown(env.Home(), uid, uid))
+		as := []string{fmt.Sprint("--reuid=", uid), fmt.Sprint("--regid=", uid), "--clear-groups", own}
+		return testenv.StartProgram(t, env.With("PATH=/usr/bin:/bin", "PYTHONPATH="), setpriv, append(as, args...)...)
+	}
+	env := testenv.NewEnv(t)
+	start(owner, env, "serve", "--sandbox", "off").WaitReady(t)
+	assert.NoError(t, checkHealthAs(t, testenv.DialerAs(t, owner), env.Address()))
+
+	refused := start(stranger, testenv.NewEnv(t), "ls", "--address", env.Address()).Wait(t)
+	assert.NotZero(t, refused.Code)
+	assert.Regexp(t, `you are user 61003: .* --allow-users 61003\n$`, refused.Stderr)
 }
 
 func getAs(t *testing.T, dialer *net.Dialer, url string, header ...string) (int, string) {

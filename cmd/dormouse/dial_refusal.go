@@ -32,6 +32,8 @@ func (a *app) explainRefusal(ctx context.Context, address string, config *tls.Co
 		words = redact(words, value)
 	}
 	switch {
+	case strings.Contains(words, "--allow-users"): // Another user's engine has said what to do.
+		return errors.New(words)
 	case profile.APIKey != "":
 		return fmt.Errorf("it refuses the API key (%s): set TEMPORAL_API_KEY, or the profile's api_key, to a key for namespace %q",
 			redact(words, profile.APIKey), a.settings.Namespace)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 
+	otelresource "go.opentelemetry.io/otel/sdk/resource"
 	"go.temporal.io/server/common/primitives"
 	"go.temporal.io/server/common/resource"
 	"go.temporal.io/server/temporal"
@@ -82,6 +83,11 @@ func (l listeners) newServer(options ...temporal.ServerOption) (temporal.Server,
 	defer wiring.Unlock()
 	stock := resource.DefaultOptions
 	defer func() { resource.DefaultOptions = stock }()
-	resource.DefaultOptions = fx.Options(stock, fx.Decorate(func(service primitives.ServiceName) net.Listener { return l[service] }))
+	resource.DefaultOptions = fx.Options(stock,
+		fx.Decorate(func(service primitives.ServiceName) net.Listener { return l[service] }),
+		// To describe itself in traces, of which it sends none, Temporal would look up its user's name.
+		// That fails for an id that has no name, as in many containers.
+		fx.Decorate(otelresource.Empty),
+	)
 	return temporal.NewServer(options...)
 }
