@@ -47,6 +47,8 @@ type TurnResult struct {
 	Said []string `json:"said"`
 	// Sent names the files that went with it, up to 4 KiB of names.
 	Sent []string `json:"sent,omitempty"`
+	// SentOmitted counts the rest.
+	SentOmitted int `json:"sent_omitted,omitempty"`
 	// Notes is the model's last prose. It is a scratchpad, not speech.
 	Notes string `json:"notes"`
 	Usage Usage  `json:"usage"`
@@ -54,6 +56,10 @@ type TurnResult struct {
 	Files []string `json:"files"`
 	// FilesOmitted counts the rest.
 	FilesOmitted int `json:"files_omitted,omitempty"`
+	// Unsaved names what is in the workspace and in no snapshot, each with the reason. Files lacks it.
+	Unsaved []string `json:"unsaved,omitempty"`
+	// Warnings say what the model was not shown of the turn's messages, such as the middle of a long prompt.
+	Warnings []string `json:"warnings,omitempty"`
 	// Output is the value that the turn gave to runtime.finish, if it called that.
 	Output json.RawMessage `json:"output,omitempty"`
 	// Reason says why a turn was cut or refused, or which budget an exhausted one has spent. It is empty

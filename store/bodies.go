@@ -29,7 +29,8 @@ type UserMessage struct {
 	Source Source `json:"source"`
 	// Files were handed in with the message. They are in the workspace before the next cell.
 	Files []File `json:"files,omitempty"`
-	// Attachments are the pictures and PDFs among them that the model is shown. Unshown says why others are not.
+	// Attachments are the pictures and PDFs among them that the model is shown. Unshown says why others are not,
+	// and where to find the rest of a Text that is too long to be shown whole.
 	Attachments []llm.Attachment `json:"attachments,omitempty"`
 	Unshown     []string         `json:"unshown,omitempty"`
 	// From is the id of the schedule or the errand that it came from.

@@ -155,7 +155,8 @@ type Outcome struct {
 	// Output is a tool's or a chain's result, or the value that an agent gave to runtime.finish.
 	Output json.RawMessage `json:"output,omitempty"`
 	Error  string          `json:"error,omitempty"`
-	// Attachments are the pictures in a tool's result, and Files the same as the tool gave them.
+	// Attachments are the pictures in a tool's result, and Files the same as the tool gave them. A child's
+	// Files have the whole of what Said and Notes have cut.
 	Attachments []llm.Attachment `json:"attachments,omitempty"`
 	Files       []File           `json:"files,omitempty"`
 	// Said and Notes are a child agent's.

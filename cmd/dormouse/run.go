@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -90,6 +91,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 		return err
 	}
 	if flags.detach {
+		a.noteLong(flags.input.Prompt)
 		return a.leave(ctx, c, turn, turn.Session())
 	}
 	v := a.newView()
@@ -99,6 +101,14 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 		err = errors.Join(err, a.copyWritten(context.WithoutCancel(ctx), c, start, v.files, out))
 	}
 	return err
+}
+
+// noteLong is for a command that leaves before the turn could tell of a message that is too long.
+func (a *app) noteLong(text string) {
+	if len(text) > agent.MaxMessageBytes {
+		a.notef("warning: the message has %d bytes, so the model is shown only its first and last %d KiB, and told that the whole is in its workspace",
+			len(text), agent.MaxMessageBytes>>11)
+	}
 }
 
 // attend shows a turn until it ends, or until Ctrl-C.

@@ -51,5 +51,6 @@ func (a *app) wake(ctx context.Context, session string, model localFlags, wake a
 	if errors.Is(missing, store.ErrNotFound) { // The name may be a slip of the hand.
 		render.Note(a.stderr, "there was no session %s, so this starts one", render.Quote(session))
 	}
+	a.noteLong(wake.Text)
 	return a.leave(ctx, c, turn, "woke "+render.Quote(session))
 }

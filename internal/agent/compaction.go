@@ -143,7 +143,7 @@ func (t *transcript) task(n int) []string {
 // retell writes messages out as one text of at most limit tokens. The longest give up their middles first.
 func retell(messages []llm.Message, limit int) string {
 	const shortest = 200
-	for each := maxMessageBytes; ; each /= 2 {
+	for each := MaxMessageBytes; ; each /= 2 {
 		var text strings.Builder
 		for _, m := range messages {
 			parts := []string{m.Content}

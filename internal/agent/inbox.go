@@ -87,6 +87,9 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 		} else if err := s.showHandedIn(ctx, s.run.Session, &letter.UserMessage); err != nil {
 			return err
 		}
+		if err := s.keepWhole(ctx, &letter.UserMessage); err != nil {
+			return err
+		}
 		id := job.DerivedID("msg", s.row.ID, letter.Key)
 		commit.Events = append(commit.Events, store.Event{ID: id, At: letter.At, Body: letter.UserMessage})
 	}

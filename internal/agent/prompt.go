@@ -87,7 +87,7 @@ func Code(call llm.ToolCall) (code string, valid bool) {
 
 // userContent is what the model reads of a prompt or a wake.
 func userContent(at time.Time, message store.UserMessage) string {
-	text := job.Clip(message.Text, maxMessageBytes) + describeFiles(message.Files)
+	text := job.Clip(message.Text, MaxMessageBytes) + describeFiles(message.Files)
 	text = strings.Join(append([]string{text}, message.Unshown...), "\nNote: ")
 	switch {
 	case message.Source == store.SourceTimer:

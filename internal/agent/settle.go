@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
@@ -23,6 +24,8 @@ const (
 	maxFiles         = 1000
 	maxFilesBytes    = 64 << 10
 	maxSentNameBytes = 4 << 10
+	// maxLinesBytes is for the warnings, and for what is unsaved. Both come out of maxFilesBytes.
+	maxLinesBytes = 4 << 10
 )
 
 // SettleInput is what [Agent.Settle] takes.
@@ -53,11 +56,12 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	}
 	crashpoint.Pass(crashpoint.Settled, s.run.Session)
 	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step}
-	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start), maxFilesBytes)
 	var said speechLog
-	var sent []string
+	var sent, warnings []string
 	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
 		switch body := event.Body.(type) {
+		case store.UserMessage:
+			warnings = append(warnings, body.Unshown...)
 		case store.ModelResponse:
 			if llm.EndingOf(body.FinishReason) == llm.Complete { // Half a reply could pass for an answer.
 				result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
@@ -85,8 +89,11 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	}
 	result.Said = said.texts()
 	if len(sent) > 0 {
-		result.Sent, _ = fitNames(slices.Compact(slices.Sorted(slices.Values(sent))), maxSentNameBytes)
+		result.Sent, result.SentOmitted = fitNames(slices.Compact(slices.Sorted(slices.Values(sent))), maxSentNameBytes)
 	}
+	result.Warnings, result.Unsaved = fitLines(warnings), fitLines(snapshot.Workspace.LeftOut)
+	room := maxFilesBytes - len(strings.Join(slices.Concat(result.Warnings, result.Unsaved), ""))
+	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start), room)
 	if in.Status == api.StatusExhausted || in.Status == api.StatusCut || in.Status == api.StatusRefused {
 		result.Reason = in.Reason
 	}
@@ -98,12 +105,16 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 			return api.TurnResult{}, err
 		}
 	}
-	return result, a.tellOfEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason)
+	whole, err := s.wholeReport(ctx, in.Start, result)
+	if err != nil {
+		return api.TurnResult{}, err
+	}
+	return result, a.tellOfEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason, whole...)
 }
 
 // tellOfEnd reports a child's turn to its parent, and any other that has stopped short to the webhooks.
-// The key tells this end from the session's others.
-func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string) error {
+// The key tells this end from the session's others. The files go to the parent.
+func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string, files ...store.File) error {
 	if result.Status == api.StatusExhausted {
 		if reason != "" && row.Terms.Budget.Per > 0 {
 			key = reason // It names the period, so the wakes that find it spent tell of that once.
@@ -112,7 +123,7 @@ func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, re
 	}
 	if row.Parent != "" {
 		return a.Errands.Report(ctx, row.Name, store.Outcome{
-			Status: string(result.Status), Output: result.Output, Error: reason, Said: result.Said, Notes: result.Notes, Usage: result.Usage,
+			Status: string(result.Status), Output: result.Output, Error: reason, Said: result.Said, Notes: result.Notes, Usage: result.Usage, Files: files,
 		})
 	}
 	switch result.Status {
@@ -136,6 +147,15 @@ func fitNames(names []string, limit int) (kept []string, omitted int) {
 		kept = append(kept, name)
 	}
 	return kept, len(names) - len(kept)
+}
+
+// fitLines is [fitNames] for sentences. The last says how many more there are.
+func fitLines(lines []string) []string {
+	kept, omitted := fitNames(lines, maxLinesBytes)
+	if omitted == 0 {
+		return lines
+	}
+	return append(kept, fmt.Sprintf("and %d more", omitted))
 }
 
 func (a *Agent) loadTidy(ctx context.Context, run Run, step int) (*session, error) {

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// maxMessageBytes is the most that the model is shown of one text. The store keeps all of it.
-	maxMessageBytes = 200 << 10
+	// MaxMessageBytes is the most that the model is shown of one text. The store keeps all of it, and the
+	// workspace gets all of a prompt or a wake.
+	MaxMessageBytes = 200 << 10
 	// recentExecutions is how far back runtime.inspect looks.
 	recentExecutions = 20
 )
@@ -292,15 +293,15 @@ func Message(event store.Event) (_ llm.Message, shown bool) {
 func assistantMessage(response store.ModelResponse) llm.Message {
 	message := llm.Message{
 		Role:      llm.RoleAssistant,
-		Content:   job.Clip(response.Content, maxMessageBytes),
-		Reasoning: job.Clip(response.Reasoning, maxMessageBytes),
+		Content:   job.Clip(response.Content, MaxMessageBytes),
+		Reasoning: job.Clip(response.Reasoning, MaxMessageBytes),
 		Extra:     response.Extra,
 	}
 	for _, toolCall := range response.ToolCalls {
-		if len(toolCall.Arguments) > maxMessageBytes {
+		if len(toolCall.Arguments) > MaxMessageBytes {
 			// Cut inside the string, so that the arguments stay JSON.
 			code, _ := parseCall(toolCall)
-			toolCall.Arguments = string(encode(map[string]string{"code": job.Clip(code, maxMessageBytes)}))
+			toolCall.Arguments = string(encode(map[string]string{"code": job.Clip(code, MaxMessageBytes)}))
 		}
 		message.ToolCalls = append(message.ToolCalls, llm.ToolCall(toolCall))
 	}

@@ -21,6 +21,9 @@ func Summary(w io.Writer, result api.TurnResult) {
 	if len(result.Files) > 0 {
 		facts = append(facts, "wrote "+names(result.Files, result.FilesOmitted, namesShown))
 	}
+	if len(result.Unsaved) > 0 {
+		facts = append(facts, "in no snapshot: "+Line(strings.Join(result.Unsaved, ", "), 2*nameLength))
+	}
 	if result.Unread {
 		facts = append(facts, "a message waits for the next turn")
 	}
