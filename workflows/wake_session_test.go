@@ -110,3 +110,22 @@ func TestWakeCanBeStartedByHand(t *testing.T) {
 	assert.Equal(t, []store.UserMessage{{Text: "hello", Source: store.SourceSignal}}, bodies[store.UserMessage](r))
 	assert.Equal(t, "other", r.model.Requests()[0].Model)
 }
+
+func TestRefusedWakeFailsTheSessionAndRevivesNoSchema(t *testing.T) {
+	r := scripted(t, modeltest.Code(`await runtime.finish({"n": 1})`), modeltest.Text("Done."))
+	r.completes(r.start(api.TurnInput{Prompt: "count", ResultSchema: numberSchema}))
+	state := func() api.State {
+		row, err := r.client.Session(r.ctx, r.name)
+		require.NoError(t, err)
+		return row.State
+	}
+	r.ends(r.start(api.TurnInput{Prompt: "go", Agent: "nobody"}), api.StatusFailed)
+	assert.Equal(t, api.StatusCompleted, state().Status, "whoever sent the prompt was told")
+
+	r.ends(r.wake(api.Wake{Text: "tick", Turn: &api.TurnInput{Agent: "nobody"}}), api.StatusFailed)
+	assert.Equal(t, api.StatusFailed, state().Status)
+	assert.Contains(t, state().Reason, "nobody")
+
+	r.completes(r.wake(api.Wake{Text: "tock"}))
+	assert.Len(t, r.model.Requests(), 2, "the model is not reminded to finish")
+}

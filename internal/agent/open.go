@@ -143,16 +143,48 @@ func (a *Agent) check(settings Settings) error {
 }
 
 // tellOfRefusal speaks for a turn that fails before it can settle. A schedule may have started it, with
-// nobody watching.
-func (a *Agent) tellOfRefusal(ctx context.Context, run Run, in OpenInput, before store.Session, refusal error) error {
-	if before.ID != "" && before.Owner == run.ID {
+// nobody watching, so one with no prompt also leaves the session failed.
+func (a *Agent) tellOfRefusal(ctx context.Context, run Run, in OpenInput, row store.Session, refusal error) (err error) {
+	if row.ID != "" && row.Owner == run.ID {
 		return nil // It has opened before, and so will settle.
 	}
-	before.Name, before.Parent = run.Session, cmp.Or(before.Parent, in.Parent)
-	if before.ID == "" && before.Parent == "" {
+	row.Name, row.Parent = run.Session, cmp.Or(row.Parent, in.Parent)
+	if !in.Prompted && !row.HalfForked() {
+		if row, err = a.markFailed(ctx, run, row, refusal); err != nil {
+			return err
+		}
+	}
+	if row.ID == "" && row.Parent == "" {
 		return nil
 	}
-	return a.tellOfEnd(ctx, before, in.Turn, api.TurnResult{Status: api.StatusFailed}, refusal.Error())
+	return a.tellOfEnd(ctx, row, in.Turn, api.TurnResult{Status: api.StatusFailed}, refusal.Error())
+}
+
+// markFailed records a refusal as the session's state, and leaves the session with the owner that it
+// has. It creates a session only if a wake waits for it.
+func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refusal error) (_ store.Session, err error) {
+	switch {
+	case row.ID == "":
+		unread, err := a.Store.Inbox(ctx, run.Session)
+		if err != nil || len(unread) == 0 {
+			return row, err
+		}
+		if row, err = a.Store.Claim(ctx, run.Session, run.ID, store.Profile{Parent: row.Parent}); err != nil {
+			return row, err
+		}
+	case row.Status == api.StatusCompleted && row.Terms.ResultSchema != "":
+		// The next wake would go on with a failed turn's schema, but this one is a completed turn's.
+		row.Terms, err = a.Store.UpdateTerms(ctx, run.Session, func(terms *store.Terms) error {
+			terms.ResultSchema = ""
+			return nil
+		})
+		if err != nil {
+			return row, err
+		}
+	}
+	state := api.State{Status: api.StatusFailed, Reason: job.Clip(refusal.Error(), job.SmallPreviewBytes)}
+	_, err = a.Store.Append(ctx, store.Commit{Fence: store.Fence{Session: run.Session, Run: row.Owner, Head: row.Head}, State: &state})
+	return row, fenced(err)
 }
 
 // pending returns the session's open children, and its newest unread letter. A child that has just
