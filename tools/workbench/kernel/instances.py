@@ -24,6 +24,7 @@ _REDUCERS = ("__reduce_ex__", "__reduce__")
 _STATE_HOOKS = ("__getstate__", "__setstate__")
 _NEW_HOOKS = ("__getnewargs_ex__", "__getnewargs__")
 _LOOKUPS = ("__getattr__", "__getattribute__")
+_DISGUISES = ("__new__", "__class__", "__dict__", "__getattribute__")
 _CHAIN = ("__cause__", "__context__")
 
 _SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -74,6 +75,9 @@ class Shape:
         self._hooked = rebuild.with_hooks(kind, self._own)
         self._hashes = self._defines("__hash__") and kind.__hash__ is not None
         self._intrudes = self._agent_wrote(*_REDUCERS, *_STATE_HOOKS, *_NEW_HOOKS, *_LOOKUPS)
+        self._has_getstate = self._defines("__getstate__")
+        self._own_state = self._agent_wrote(*_STATE_HOOKS)
+        self._loads_in_c = self._can_load_in_c()
         self.reduce: Callable[[Any, Attempt], Any] = self._choose()
 
     def copy(self, obj: Any, attempt: Attempt, attributes: Any = None) -> Any:
@@ -81,13 +85,18 @@ class Shape:
         if attributes is None:
             attributes = natives.attributes(obj)
         slots = natives.read_slots(self._slots, obj)
-        chain = [name for name in _CHAIN if name in slots]
+        chain = slots and [name for name in _CHAIN if name in slots]
         if chain and not attempt.takes(*chain):
             slots = {name: value for name, value in slots.items() if name not in chain}
         # In a cycle, a set hashes the object before it has been filled.
         early = [_leaves(obj, attributes), _leaves(obj, slots)] if self._hashes else []
-        state = [self._content(obj), attributes, slots or None]
-        return rebuild.blank, (*self._blank(obj), *early), state, None, None, rebuild.fill
+        made = self._blank(obj)
+        if any(early):
+            made = rebuild.blank, (self.kind, [*made[1][1:]], *early)
+        content = self._content(obj)
+        if content is None and attributes is None and not slots:
+            return made
+        return *made, [content, attributes, slots or None], None, None, rebuild.fill
 
     def _choose(self) -> Callable[[Any, Attempt], Any]:
         by_value = not self._agent.importable(self.kind)
@@ -103,41 +112,53 @@ class Shape:
         if self._defines(*_STATE_HOOKS):
             return self._by_state if by_value else self._by_library
         if by_value:
-            is_plain = self._base is object and not self._slots and self.kind.__dictoffset__
-            is_plain = is_plain and not self._defines("__new__", "__dict__", *_LOOKUPS)
-            return self._plain if is_plain else self.copy
+            return self._plain if self._loads_in_c else self.copy
         # A library's own __new__ may look its objects up, as for a singleton.
         if self._base is object or self._defines(*_NEW_HOOKS):
             return lambda obj, attempt: NotImplemented
         return self.copy if self._classes or is_exception else self._by_library
 
+    def _can_load_in_c(self) -> bool:
+        """Whether pickle's own way to make and fill an object meets none of the class's code."""
+        if self._base is not object or self._defines(*_DISGUISES):
+            return False
+        if self._defines("__setstate__"):
+            return not self._hooked
+        if self._slots and self._defines("__setattr__"):
+            return False
+        is_hidden = any(getattr(self.kind, n, None) is not slot for n, slot in self._slots.items())
+        return not is_hidden and not self._defines("__getattr__")
+
     def _plain(self, obj: Any, attempt: Attempt) -> Any:
-        """Is quicker than copy, since only C code loads it, into a __dict__ of its own."""
-        if _holders_of_attributes(obj) > _ALONE:
+        """Is quicker than copy, but gives the object a __dict__ of its own, and only at the end."""
+        has_dict = self.kind.__dictoffset__
+        if has_dict and _holders_of_attributes(obj) > _ALONE:
             return self.copy(obj, attempt)
-        if self._hashes and not _SIMPLE.issuperset(map(type, obj.__dict__.values())):
+        attributes = obj.__dict__ if has_dict else {}
+        slots = natives.read_slots(self._slots, obj) if self._slots else {}
+        if self._hashes and not _SIMPLE.issuperset(map(type, (attributes | slots).values())):
             return self.copy(obj, attempt)
-        return _new_object, (self.kind,), obj.__dict__ or None
+        state = attributes or None
+        return _new_object, (self.kind,), (state, slots) if slots else state
 
     def _by_state(self, obj: Any, attempt: Attempt) -> Any:
         """Lets __getstate__ and __setstate__ see to the attributes."""
         if self._skips_hooks(attempt):
             return self.copy(obj, attempt)
-        if self._defines("__getstate__"):
+        if self._has_getstate:
             state = self._call(obj.__getstate__)
         else:
-            slots = natives.read_slots(self._slots, obj)
+            slots = natives.read_slots(self._python_slots, obj)
             state = natives.attributes(obj) or None
-            state = (state, slots) if slots and self._base is object else state
-        is_agents = self._agent_wrote(*_STATE_HOOKS)
-        others = None if is_agents else self._unknown_to_library(obj, state, attempt)
-        hooked = [] if is_agents else [*self._hooked]
-        if self._base is object and not (others or self._hooked or self._defines(*_LOOKUPS)):
+            state = (state, slots) if slots else state
+        others = self._unknown_to_library(obj, state, attempt)
+        if self._loads_in_c and not others:
             return _new_object, (self.kind,), state
-        built_in = {n: d for n, d in self._slots.items() if natives.is_native(d.__objclass__)}
+        hooked = [] if self._own_state else [*self._hooked]
+        built_in = {n: d for n, d in self._slots.items() if n not in self._python_slots}
         held = [self._content(obj), None, natives.read_slots(built_in, obj)]
         steps = [held, hooked, (state, None, None, None), others]
-        return rebuild.blank, self._blank(obj), steps, None, None, rebuild.complete
+        return *self._blank(obj), steps, None, None, rebuild.complete
 
     def _by_agents_reduce(self, obj: Any, attempt: Attempt) -> Any:
         if self._skips_hooks(attempt):
@@ -160,14 +181,14 @@ class Shape:
         others = self._unknown_to_library(obj, state, attempt)
         if not (self._hooked or others):
             return reduced
-        hooked = [] if self._agent_wrote("__setstate__") else [*self._hooked]
+        hooked = [] if self._own_state else [*self._hooked]
         steps = [None, hooked, (state, items and [*items], pairs and [*pairs], setter), others]
         if self._hooked and not self._agent_wrote(*_NEW_HOOKS):  # whose result suits its __new__
             make, arguments = rebuild.unhooked, ([*self._hooked], make, *arguments)
         return make, arguments, steps, None, None, rebuild.complete
 
     def _unknown_to_library(self, obj: Any, state: Any, attempt: Attempt) -> dict[str, Any] | None:
-        if self._agent_wrote("__getstate__") or not (added := self._added(obj)):
+        if self._own_state or not (added := self._added(obj)):
             return None
         for part in state if type(state) is tuple else [state]:
             if type(part) is dict:
@@ -194,6 +215,10 @@ class Shape:
         return has_room and not natives.is_native(self.kind)
 
     @cached_property
+    def _python_slots(self) -> dict[str, Any]:
+        return {n: d for n, d in self._slots.items() if not natives.is_native(d.__objclass__)}
+
+    @cached_property
     def _own_slots(self) -> dict[str, Any]:
         return {n: d for n, d in self._slots.items() if any(d.__objclass__ is c for c in self._own)}
 
@@ -214,9 +239,9 @@ class Shape:
         steps = (step for method in methods for step in dis.get_instructions(method))
         return self._agent.assigned | {step.argval for step in steps if step.opname == "STORE_ATTR"}
 
-    def _blank(self, obj: Any) -> tuple[Any, ...]:
+    def _blank(self, obj: Any) -> tuple[Any, tuple[Any, ...]]:
         assert self._native
-        return self.kind, [*self._native.arguments(self._base, obj)] or None
+        return self._base.__new__, (self.kind, *self._native.arguments(self._base, obj))
 
     def _content(self, obj: Any) -> Any:
         assert self._native

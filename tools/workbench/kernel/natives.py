@@ -3,6 +3,7 @@
 An object is what its built-in base holds, its slots and its __dict__.
 """
 
+import functools
 import gc
 from collections import defaultdict
 from collections.abc import Callable
@@ -97,6 +98,7 @@ def base_of(cls: Any) -> Any:
     return cls
 
 
+@functools.cache
 def find(base: type) -> Native | None:
     if native := _NATIVES.get(f"{base.__module__}.{base.__name__}"):
         return native

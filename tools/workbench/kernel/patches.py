@@ -6,6 +6,7 @@ While the kernel works between cells it has the originals back. A snapshot saves
 import ast
 import builtins
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -93,6 +94,7 @@ class Patches:
         self._namespace = namespace
         self._watched = [_Watched(owner) for owner in _needed_by_the_kernel()]
         self._lifted: dict[Place, object] = {}
+        self._in_force = False
         self._named: dict[Place, None] = {}  # those that a cell's code changes, in order
 
     def without(self, work: Callable[[], T]) -> T:
@@ -101,7 +103,8 @@ class Patches:
         try:
             return work()
         finally:
-            self._lay()
+            if threading.active_count() > 1:  # A cell's threads run on.
+                self._lay()
 
     def within(self, work: Callable[[], T]) -> T:
         """Runs a cell's code, from inside `without`."""
@@ -144,13 +147,16 @@ class Patches:
         return value
 
     def _lift(self) -> None:
-        for watched in self._watched:
-            self._lifted.update(watched.put_back())
+        if self._in_force:
+            for watched in self._watched:
+                self._lifted.update(watched.put_back())
+        self._in_force = False
 
     def _lay(self) -> None:
         for place, value in self._lifted.items():
             place.write(value)
         self._lifted.clear()
+        self._in_force = True
 
     def _note(self, owner: object, name: str) -> None:
         # The kernel sets the streams for each cell, and surroundings.py has the rest of sys.

@@ -62,8 +62,9 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def blank(cls: Any, arguments: list[Any] | None, attributes: Any = None, slots: Any = None) -> Any:
-    obj = natives.base_of(cls).__new__(cls, *arguments or ())
+def blank(cls: Any, arguments: list[Any], attributes: Any, slots: Any) -> Any:
+    """Makes an object with no more than it needs to be hashed."""
+    obj = natives.base_of(cls).__new__(cls, *arguments)
     if attributes:
         natives.attributes(obj).update(attributes)
     if slots:

@@ -24,6 +24,7 @@ _OF_DIALECT = (
     "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict"
 )
 _OF_CONTEXT = "prec rounding Emin Emax capitals clamp traps"
+_warnings = sys.modules["warnings"]
 _signal = sys.modules["_signal"]  # The signal module is slow, as it makes an enum of each answer.
 _SIGNALS = sorted(_signal.valid_signals() - {STOP_SIGNAL})
 
@@ -47,7 +48,7 @@ def _of_process() -> Found:
     yield "gc.isenabled", [gc.enable if gc.isenabled() else gc.disable]
     yield "gc.set_threshold", [gc.set_threshold, *gc.get_threshold()]
     yield "sys.argv", [set_arguments, *sys.argv]
-    yield "warnings.filters", [set_filters, *map(list, sys.modules["warnings"].filters)]
+    yield "warnings.filters", [set_filters, *map(list, _warnings.filters)]
     os.umask(mask := os.umask(0o077))
     yield "os.umask", [os.umask, mask]
     if hasattr(sys, "get_int_max_str_digits"):
@@ -173,9 +174,8 @@ def set_arguments(*arguments: str) -> None:
 
 
 def set_filters(*filters: list[Any]) -> None:
-    warnings = sys.modules["warnings"]
-    warnings.resetwarnings()  # which also has it forget what the old filters decided
-    warnings.filters.extend(map(tuple, filters))
+    _warnings.resetwarnings()  # which also has it forget what the old filters decided
+    _warnings.filters.extend(map(tuple, filters))
 
 
 def set_handler(number: int, handler: Any) -> None:
