@@ -2,6 +2,7 @@ package workbench_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -324,4 +325,27 @@ func TestExactNumbersKeepEveryDigit(t *testing.T) {
 	assert.Contains(t, d.calls[0], "0.30000000000000001")
 	s, _ = s.reborn(t)
 	requireJSON(t, s, map[string]string{"got['output'][0], got['output'][0] * 0.0": `[12345678901234567.89,0.0]`})
+}
+
+// Python 3.11 and a kernel of format 1 made the pickle, after the cell in testdata/format1.py.txt.
+func TestASnapshotOfFormat1IsRestored(t *testing.T) {
+	t.Parallel()
+	index, err := os.ReadFile("testdata/format1.pickle")
+	require.NoError(t, err)
+	s, blobs := startSaving(t), newShelf()
+	hash, err := blobs.Put(t.Context(), index)
+	require.NoError(t, err)
+	manifest := fmt.Appendf(nil, `{"format": 1, "cells": 1, "sections": [[%q]]}`, hash)
+	notes, err := s.Restore(t.Context(), workbench.Snapshot{Manifest: manifest}, blobs)
+	require.NoError(t, err)
+
+	check := "assert first is rows[0] and counts == {'a': 2, 'b': 1} and os.environ['SHOP'] == json.loads('\"north\"')"
+	if s.eval(t, "import sys\nsys.version_info[:2]") == "(3, 11)" {
+		assert.Empty(t, notes)
+		check += "\nassert order == Order(Color.ROUGE) and kinds == [Order] and total(2) == 4 and type(late) is Late"
+	}
+	s.eval(t, check)
+	s, notes = s.reborn(t)
+	assert.Empty(t, notes)
+	s.eval(t, check)
 }

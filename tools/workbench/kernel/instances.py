@@ -96,7 +96,7 @@ class Shape:
         content = self._content(obj)
         if content is None and attributes is None and not slots:
             return made
-        return *made, [content, attributes, slots or None], None, None, rebuild.fill
+        return *made, (content, attributes, slots or None), None, None, rebuild.fill
 
     def _choose(self) -> Callable[[Any, Attempt], Any]:
         by_value = not self._agent.importable(self.kind)

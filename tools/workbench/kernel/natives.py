@@ -6,7 +6,7 @@ An object is what its built-in base holds, its slots and its __dict__.
 import functools
 import gc
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -31,11 +31,11 @@ def _items(base: Any, obj: Any) -> list[Any]:
     return list(base.__iter__(obj))
 
 
-def _initialize(base: Any, obj: Any, arguments: list[Any]) -> None:
+def _initialize(base: Any, obj: Any, arguments: Sequence[Any]) -> None:
     base.__init__(obj, *arguments)
 
 
-def _write_pairs(base: Any, obj: Any, content: list[list[Any]]) -> None:
+def _write_pairs(base: Any, obj: Any, content: Sequence[list[Any]]) -> None:
     for key, value in zip(*content, strict=True):
         base.__setitem__(obj, key, value)
 
@@ -48,9 +48,9 @@ def _write_property(base: Any, obj: Any, functions: list[Any]) -> None:
 _VALUE = Native(arguments=lambda base, obj: base.__getnewargs__(obj))
 _REDUCED = Native(arguments=lambda base, obj: base.__reduce__(obj)[1])
 _CLOCK = Native(arguments=lambda base, obj: base.__reduce_ex__(obj, 5)[1])  # which has the fold
-_ITEMS = Native(read=lambda base, obj: [_items(base, obj)], write=_initialize)
+_ITEMS = Native(read=lambda base, obj: (_items(base, obj),), write=_initialize)
 _PAIRS = Native(
-    read=lambda base, obj: [list(base.keys(obj)), list(base.values(obj))], write=_write_pairs
+    read=lambda base, obj: (list(base.keys(obj)), list(base.values(obj))), write=_write_pairs
 )
 _GROUP = Native(
     arguments=lambda base, obj: (base.message.__get__(obj), base.exceptions.__get__(obj))

@@ -11,7 +11,7 @@ import importlib
 import marshal
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType
@@ -72,7 +72,7 @@ def blank(cls: Any, arguments: list[Any], attributes: Any, slots: Any) -> Any:
     return obj
 
 
-def fill(obj: Any, state: list[Any]) -> None:
+def fill(obj: Any, state: Sequence[Any]) -> None:
     content, attributes, slots = state
     if content is not None:
         base = natives.base_of(type(obj))
@@ -238,7 +238,7 @@ def set_variable(variable: contextvars.ContextVar[Any], value: list[object]) -> 
     variable.set(*value)
 
 
-def fill_handler(handler: Any, state: list[Any]) -> None:
+def fill_handler(handler: Any, state: Sequence[Any]) -> None:
     fill(handler, state)
     logging = sys.modules["logging"]
     logging.Handler.createLock(handler)
