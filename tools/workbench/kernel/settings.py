@@ -35,11 +35,12 @@ class Settings:
         self._at_first = dict(_of_process())
 
     def changed(self) -> dict[str, Setting]:
-        found = {n: s for n, s in _of_process() if s != self._at_first.get(n)}
+        found: dict[str, Setting] = {}
         for name, read in _READERS.items():
             with suppress(Exception):  # It is not imported, or is not the module that we know.
                 found.update(read(sys.modules[name]))
-        return found
+        # Last, since a filter may make an error of the warning that a setting above gives.
+        return found | {n: s for n, s in _of_process() if s != self._at_first.get(n)}
 
 
 def _of_process() -> Found:
