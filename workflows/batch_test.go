@@ -107,7 +107,7 @@ func TestCancelledBatchLeavesTheRestPending(t *testing.T) {
 
 func TestWrongKeyStopsABatchEarly(t *testing.T) {
 	r := newRig(t, func(modeltest.Request) modeltest.Reply { return modeltest.Refusal(401, "bad key") })
-	assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, batchOf(50, 2, task("a"))), api.ErrorModel), "bad key")
+	assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, batchOf(50, 2, task("a", "{row_number}"))), api.ErrorModel), "bad key")
 	assert.Len(t, r.prompts(), 6)
 }
 

@@ -154,7 +154,7 @@ func TestSpentQuotaStopsABatchEarly(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, func(modeltest.Request) modeltest.Reply { return reply })
-			assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, batchOf(20, 1, task("a"))), api.ErrorModel), "raise the spending limit")
+			assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, batchOf(20, 1, task("a", "{row_number}"))), api.ErrorModel), "raise the spending limit")
 			assert.Len(t, r.prompts(), 3)
 		})
 	}

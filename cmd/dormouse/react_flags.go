@@ -51,6 +51,9 @@ func aboveZero(flag string, value int) error {
 // reactInput settles the knowledge base and the model. It starts no engine.
 func (a *app) reactInput(ctx context.Context, f *reactFlags, local localFlags) (in api.ReActInput, err error) {
 	in = f.input
+	if in.SystemPrompt, err = a.settings.Encoding.Argument(in.SystemPrompt); err != nil {
+		return in, usagef("--system-prompt: %w", err)
+	}
 	if !a.settings.Given("max-new-tokens") { // The default gives way where the user's own would not.
 		in.MaxNewTokens = 0
 	}

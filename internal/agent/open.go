@@ -126,16 +126,21 @@ func (a *Agent) admit(in *OpenInput, before store.Session) (Settings, error) {
 	if before.Sandboxed && !in.Sandboxed {
 		return Settings{}, &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
 	}
-	return settings, a.check(settings)
+	return settings, a.check(settings, in.Prompted && in.ResultSchema != "")
 }
 
-// check refuses settings that no turn could run with.
-func (a *Agent) check(settings Settings) error {
+// check refuses settings that no turn could run with. Only a new schema must spell its keywords right, so
+// that an open turn or a stored schedule goes on.
+func (a *Agent) check(settings Settings, schemaIsNew bool) error {
 	if _, _, err := job.Resolve(a.Providers, settings.Model); err != nil {
 		return err
 	}
 	if settings.ResultSchema != "" {
-		if err := schema.Validate([]byte(settings.ResultSchema)); err != nil {
+		_, err := schema.Compile([]byte(settings.ResultSchema))
+		if schemaIsNew {
+			err = schema.Validate([]byte(settings.ResultSchema))
+		}
+		if err != nil {
 			return &job.InputError{Key: "result_schema", Problem: err.Error()}
 		}
 	}

@@ -103,7 +103,7 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 			return err
 		}
 	}
-	return h.check(settings)
+	return h.check(settings, true)
 }
 
 type chainArgs struct {

@@ -48,7 +48,7 @@ func (t *table) next() (Record, error) {
 			t.header, t.columns = r.cells, nameColumns(r.cells)
 		case r.err != nil:
 			record.Err = r.err
-			return record, nil
+			return record, nil //nolint:nilerr // It is the row's error, not the file's.
 		case t.fenced && len(r.cells) == 1 && r.cells[0].text == fence:
 		case len(t.header) > 1 && slices.Equal(r.cells, t.header): // as where two files were joined
 		default:

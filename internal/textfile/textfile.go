@@ -114,9 +114,6 @@ func Lossy(data []byte) string {
 	return string(text)
 }
 
-// ErrNotText is in the error for a file that is no text in any encoding, or seems to be none.
-var ErrNotText = errors.New("not text")
-
 // signatures start the files that people most often take for text.
 var signatures = []struct{ prefix, kind, mend string }{
 	{"PK\x03\x04", "a spreadsheet, a document or a ZIP archive", "save it as CSV or plain text, or unpack it"},
@@ -130,7 +127,7 @@ var signatures = []struct{ prefix, kind, mend string }{
 func checkText(start []byte, decoder transform.Transformer) error {
 	for _, s := range signatures {
 		if bytes.HasPrefix(start, []byte(s.prefix)) {
-			return fmt.Errorf("it is %s, %w: %s", s.kind, ErrNotText, s.mend)
+			return fmt.Errorf("it is %s, not text: %s", s.kind, s.mend)
 		}
 	}
 	text, _, _ := transform.Bytes(decoder, start) // A decoder replaces what it cannot read, and never fails.
@@ -142,7 +139,7 @@ func checkText(start []byte, decoder transform.Transformer) error {
 		}
 	}
 	if controls > 1 && controls*50 > len(text) {
-		return fmt.Errorf("from line 1 it is binary, %w: give a text file, and if it is UTF-16 with no byte order mark, add --encoding utf-16le", ErrNotText)
+		return errors.New("from line 1 it is binary, not text: give a text file, and if it is UTF-16 with no byte order mark, add --encoding utf-16le")
 	}
 	return nil
 }

@@ -118,7 +118,7 @@ func (a *addition) addFile(ctx context.Context, file source) error {
 
 func (a *addition) readFile(ctx context.Context, file source) error {
 	for record, err := range file.records() {
-		if sheet, ok := errors.AsType[unfitSheet](err); ok {
+		if sheet, ok := errors.AsType[unfitSheetError](err); ok {
 			a.Skipped = append(a.Skipped, Skip{Path: fmt.Sprintf("%s, sheet %q", file.given, string(sheet)), Reason: reasonNoAnswers})
 			continue
 		}

@@ -18,10 +18,10 @@ const maxRecordBytes = 1 << 20
 
 var errNoAnswer = errors.New(`give each record an "answer" or a "text"`)
 
-// unfitSheet names a sheet with no answers, beside one that has them.
-type unfitSheet string
+// unfitSheetError names a sheet with no answers, beside one that has them.
+type unfitSheetError string
 
-func (s unfitSheet) Error() string { return fmt.Sprintf("the sheet %q has no answers", string(s)) }
+func (s unfitSheetError) Error() string { return fmt.Sprintf("the sheet %q has no answers", string(s)) }
 
 func (file source) open() (*records.File, error) {
 	return records.Open(file.path, records.Options{Encoding: file.encoding, EverySheet: true})
@@ -37,7 +37,7 @@ func (file source) rows(yield func(Record, error) bool) {
 	defer input.Close()
 	var (
 		count int
-		unfit []unfitSheet
+		unfit []unfitSheetError
 		// none is why the file has no records, if it has none.
 		none error = unfitError{reasonEmpty, fmt.Errorf("%s has no records: %w", file.given, errNoAnswer)}
 	)
@@ -47,8 +47,8 @@ func (file source) rows(yield func(Record, error) bool) {
 			record, err = file.parseRow(row, count)
 		}
 		if row.Sheet != "" && errors.Is(err, errNoAnswer) { // A sheet's rows all have the same columns.
-			if !slices.Contains(unfit, unfitSheet(row.Sheet)) {
-				unfit = append(unfit, unfitSheet(row.Sheet))
+			if !slices.Contains(unfit, unfitSheetError(row.Sheet)) {
+				unfit = append(unfit, unfitSheetError(row.Sheet))
 				none = err
 			}
 			continue

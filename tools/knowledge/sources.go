@@ -182,7 +182,7 @@ func (s *sources) nothing(skipped []Skip) error {
 	return inputError{fmt.Errorf("found nothing to add in %s (%d skipped): give JSONL, CSV, .xlsx, text, Markdown or HTML", strings.Join(s.paths, ", "), len(skipped))}
 }
 
-// records yields a file's records. Any error but an [unfitSheet] ends them.
+// records yields a file's records. Any error but an [unfitSheetError] ends them.
 func (file source) records() iter.Seq2[Record, error] {
 	if file.hasRows() {
 		return file.rows
