@@ -39,7 +39,7 @@ type GenerateResult struct {
 	Reason string     `json:"reason,omitempty"`
 	// Host is where its cells are best sent, if there is more than one.
 	Host string `json:"host,omitempty"`
-	// Reopen means that the profile has another model than when the session was opened.
+	// Reopen means that opening the session would now give the turn other settings.
 	Reopen bool `json:"reopen,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
@@ -82,7 +82,7 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 		return GenerateResult{Exhausted: spent.Error()}, nil
 	}
 	result := generated(events)
-	result.Host, result.Reopen = s.likelyHost(), s.modelChanged
+	result.Host, result.Reopen = s.likelyHost(), s.outdated
 	return result, err
 }
 

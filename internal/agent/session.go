@@ -20,8 +20,8 @@ type session struct {
 	profile Profile
 	// noProfile is set if this worker lacks the session's profile. It can then only close things.
 	noProfile error
-	// modelChanged means that the row has the profile's new model, and the store the old one.
-	modelChanged bool
+	// outdated means that the store has the profile's old model, or no word of its model's source.
+	outdated bool
 	// bench is the profile's workbench.
 	bench *workbench.Workbench
 	// checked means that last is a wait's condition, which the snapshot has yet to follow.

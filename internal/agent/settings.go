@@ -103,5 +103,5 @@ func (s *session) setTerms(ctx context.Context, in OpenInput, settings Settings)
 // followProfile gives a session that has slept through a change of its profile the model that it has now.
 func (s *session) followProfile() {
 	model := OpenInput{}.settings(s.row, s.profile, s.Model).Model
-	s.row.Model, s.modelChanged = model, model != s.row.Model
+	s.row.Model, s.outdated = model, model != s.row.Model || s.row.ModelSource == ""
 }
