@@ -74,7 +74,7 @@ class Job:
 class Client:
     def __init__(self): self.lock = __import__('threading').Lock()
     def __reduce__(self): return Client, ()
-job, client = Job(1), Client(); job.done = True`, "assert job.done and runs('job') == 1 and client.lock"},
+work = [Job(1), Client()]; work[0].done = True`, "assert work[0].done and runs('job') == 1 and work[1].lock"},
 		{"class hooks", `
 class Meta(abc.ABCMeta):
     def __new__(meta, name, bases, body, *, table): ran('meta'); return super().__new__(meta, name, bases, body | {'table': table})

@@ -36,19 +36,20 @@ _new_object = vars(copyreg)["__newobj__"]  # Pickle knows it by its name.
 
 @dataclass
 class Attempt:
-    """One pickling of one value: whole, or else without what its objects can do without."""
+    """One pickling of one value. If it fails, the next does with less for one more class."""
 
-    whole: bool
-    can_do_with_less: bool = False
+    spared: frozenset[int] = frozenset()  # the ids of the classes that do with less
+    suspect: int | None = None  # the last class that took more than it needs
     left_out: list[str] = field(default_factory=list)
     in_pandas: bool = False
 
-    def takes(self, *names: str) -> bool:
-        """Says whether to save something optional. If not, the model will be told these names."""
-        self.can_do_with_less = True
-        if not self.whole:
+    def takes(self, obj: object, *names: str) -> bool:
+        """Says whether to save what an object can do without. If not, the model is told `names`."""
+        if id(type(obj)) in self.spared:
             self.left_out += names
-        return self.whole
+            return False
+        self.suspect = id(type(obj))
+        return True
 
 
 class Authorship(NamedTuple):
@@ -86,7 +87,7 @@ class Shape:
             attributes = natives.attributes(obj)
         slots = natives.read_slots(self._slots, obj)
         chain = slots and [name for name in _CHAIN if name in slots]
-        if chain and not attempt.takes(*chain):
+        if chain and not attempt.takes(obj, *chain):
             slots = {name: value for name, value in slots.items() if name not in chain}
         # In a cycle, a set hashes the object before it has been filled.
         early = [_leaves(obj, attributes), _leaves(obj, slots)] if self._hashes else []
@@ -143,7 +144,7 @@ class Shape:
 
     def _by_state(self, obj: Any, attempt: Attempt) -> Any:
         """Lets __getstate__ and __setstate__ see to the attributes."""
-        if self._skips_hooks(attempt):
+        if self._skips_hooks(obj, attempt):
             return self.copy(obj, attempt)
         if self._has_getstate:
             state = self._call(obj.__getstate__)
@@ -161,15 +162,15 @@ class Shape:
         return *self._blank(obj), steps, None, None, rebuild.complete
 
     def _by_agents_reduce(self, obj: Any, attempt: Attempt) -> Any:
-        if self._skips_hooks(attempt):
+        if self._skips_hooks(obj, attempt):
             return self.copy(obj, attempt)
         reduced = self._call(lambda: _reduced(obj))
-        if self._native and self._constructs(reduced[0]) and attempt.takes():
+        if self._native and self._constructs(reduced[0]) and attempt.takes(obj):
             return self.copy(obj, attempt)
         return reduced
 
     def _by_library_if_need_be(self, obj: Any, attempt: Attempt) -> Any:
-        return self.copy(obj, attempt) if attempt.takes() else self._by_library(obj, attempt)
+        return self.copy(obj, attempt) if attempt.takes(obj) else self._by_library(obj, attempt)
 
     def _by_library(self, obj: Any, attempt: Attempt) -> Any:
         if not (self._hooked or self._intrudes or self._added(obj)):
@@ -194,7 +195,7 @@ class Shape:
             if type(part) is dict:
                 kept = part.get("__dict__", part)
                 added = {name: value for name, value in added.items() if name not in kept}
-        return added if added and attempt.takes(*added) else None
+        return added if added and attempt.takes(obj, *added) else None
 
     def _added(self, obj: Any) -> dict[str, Any]:
         """Returns the attributes that the agent gave it. A library may drop its own on purpose."""
@@ -247,8 +248,8 @@ class Shape:
         assert self._native
         return self._native.read(self._base, obj)
 
-    def _skips_hooks(self, attempt: Attempt) -> bool:
-        return bool(self._native) and self._patience.was_late(self.kind) and attempt.takes()
+    def _skips_hooks(self, obj: object, attempt: Attempt) -> bool:
+        return bool(self._native) and self._patience.was_late(self.kind) and attempt.takes(obj)
 
     def _call(self, hook: Callable[[], Any]) -> Any:
         return self._patience.call(self.kind, hook) if self._intrudes else hook()
@@ -322,5 +323,5 @@ def _holders_of_attributes(obj: object) -> int:
     return sys.getrefcount(obj.__dict__)
 
 
-_ALONE = _holders_of_attributes(Attempt(whole=True))
+_ALONE = _holders_of_attributes(Attempt())
 _NOT_CODE = (type(None), type(vars(Attempt)["__dict__"]))

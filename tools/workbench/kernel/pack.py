@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from . import limits
 from .classes import Call
+from .instances import Attempt
 from .reducers import Reducers
 from .sections import Writer
 
@@ -172,19 +173,21 @@ class Packer:
 
     def _pickle(self, root: object) -> Part:
         """Pickles all of a value, or else what its objects cannot do without."""
-        attempt = self._reducers.begin(whole=True)
-        try:
-            return self._attempt(root)
-        except Exception as error:
-            if not attempt.can_do_with_less:
-                raise
-            cause = error.with_traceback(None)
-        attempt = self._reducers.begin(whole=False)
-        part = self._attempt(root)
-        part.left_out = dict.fromkeys(attempt.left_out, cause)
-        return part
+        attempt, cause = Attempt(), Exception()
+        while True:
+            self._reducers.begin(attempt)
+            try:
+                part = self._fill(root)
+            except Exception as error:
+                if attempt.suspect is None:
+                    raise
+                attempt = Attempt(attempt.spared | {attempt.suspect})
+                cause = error.with_traceback(None)
+            else:
+                part.left_out = dict.fromkeys(attempt.left_out, cause)
+                return part
 
-    def _attempt(self, root: object) -> Part:
+    def _fill(self, root: object) -> Part:
         part = Part(root, self._owners, self._reducers, self._writer)
         sections = self._writer.sections
         try:

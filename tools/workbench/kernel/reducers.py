@@ -83,7 +83,7 @@ class Reducers:
         self._workspace = workspace
         self._folders = tracebacks.folders(workspace)
         self._patience = patience
-        self._attempt = Attempt(whole=True)
+        self._attempt = Attempt()
         # By the class's id, as a metaclass can make it unhashable.
         self._reducers: dict[int, tuple[type, Reducer]] = {}
         self._once: dict[int, tuple[type, list[type]]] = {}
@@ -97,10 +97,9 @@ class Reducers:
         }  # named, or pickled
         self._named_views = {id(a.base) for a in self._arrays.values()}
 
-    def begin(self, whole: bool) -> Attempt:
+    def begin(self, attempt: Attempt) -> None:
         """Is called before each value is pickled."""
-        self._attempt = Attempt(whole)
-        return self._attempt
+        self._attempt = attempt
 
     def close(self) -> None:
         """Lets go of the values now. A buffer that is still held cannot be resized."""
@@ -239,7 +238,7 @@ class Reducers:
         if self.importable(cached):
             return NotImplemented
         entries = caches.entries(cached)
-        if entries and not attempt.takes("cache"):
+        if entries and not attempt.takes(cached, "cache"):
             entries = []
         made_anew = ("cache_parameters", rebuild.SWITCH)
         attributes = {name: value for name, value in vars(cached).items() if name not in made_anew}
@@ -278,7 +277,7 @@ class Reducers:
             array.flags.writeable and id(base) in self._named_views
         )
         is_cheap = base.nbytes <= max(2 * array.nbytes, _SMALL_BASE_BYTES)
-        if not (is_saved or is_cheap) or not attempt.takes():
+        if not (is_saved or is_cheap) or not attempt.takes(array):
             return NotImplemented
         offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
         layout = (offset, array.shape, array.dtype, array.strides, array.flags.writeable)
