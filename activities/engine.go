@@ -56,6 +56,16 @@ func (t Engine) Cancel(ctx context.Context, id string) (open bool, _ error) {
 	return found(t.Client.CancelWorkflow(ctx, id, ""))
 }
 
+// Cancelling implements [errand.Engine].
+func (t Engine) Cancelling(ctx context.Context, id string) (bool, error) {
+	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
+	if known, err := found(err); !known {
+		return false, err
+	}
+	open := description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING
+	return open && description.GetWorkflowExtendedInfo().GetCancelRequested(), nil
+}
+
 // Ended implements [errand.Engine].
 func (t Engine) Ended(ctx context.Context, id string) (*store.Outcome, error) {
 	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")

@@ -8,6 +8,11 @@ import (
 
 var errDecided = errors.New("decided")
 
+// CancelledAt is the verdict on a hold whose turn is cancelled.
+func CancelledAt(at time.Time) Verdict {
+	return Verdict{Cancelled: true, Reason: "its turn was cancelled", At: at.UTC()}
+}
+
 // CancelHolds rejects each hold that still waits, in a session and in its descendants, and returns those.
 // Whatever verdict comes later is too late. Their workflows have yet to be told.
 func CancelHolds(ctx context.Context, s Errands, session string, at time.Time) (cancelled []Errand, _ error) {
@@ -43,7 +48,7 @@ func cancelHold(ctx context.Context, s Errands, id string, at time.Time) (Errand
 		if hold.Verdict != nil {
 			return errDecided
 		}
-		hold.Verdict = &Verdict{Cancelled: true, Reason: "its turn was cancelled", At: at.UTC()}
+		hold.Verdict = new(CancelledAt(at))
 		return nil
 	})
 }

@@ -120,6 +120,41 @@ func TestCancelClosesTheHoldsOfAWholeFamily(t *testing.T) {
 	assert.Contains(t, r.messages()[1], "It was not made.")
 }
 
+func TestApprovalJustAfterACancelIsTooLate(t *testing.T) {
+	// A cell that will not stop keeps the turn from settling for seconds.
+	busy := "try:\n    import time, pathlib; pathlib.Path('started').write_text('.'); time.sleep(600)\nfinally:\n    time.sleep(600)"
+	for name, script := range map[string][]Reply{
+		"of its own turn":    {Code(`await tools.pay()`, busy)},
+		"of its parent turn": {Code(`await runtime.spawn("below")`), Code(busy)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, paid := newTeller(t, byPrompt(map[string][]Reply{"go": script, "below": {Code(`await tools.pay()`), Text("waiting")}}))
+			turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.DefaultCellBudget * 100})
+			hold := r.waiting(1)[0]
+			r.eventually("the cell has started", func() bool { return r.marks() != "" })
+
+			require.NoError(t, turn.Cancel(r.ctx))
+			_, err := r.client.Approve(r.ctx, api.Verdict{ID: hold.ID})
+			require.ErrorContains(t, err, "its turn was cancelled")
+			r.ends(turn, api.StatusCancelled)
+			r.replays("-hold", hold.ID)
+			assert.Zero(t, paid.Load())
+		})
+	}
+}
+
+func TestTerminatedChildTakesItsHoldWithIt(t *testing.T) {
+	r, paid := newTeller(t, byPrompt(map[string][]Reply{"go": {Code(`await runtime.spawn("below")`)}, "below": {Code(`await tools.pay()`)}}))
+	r.prompt()
+	hold := r.waiting(1)[0]
+	r.reaches(hold.Session, api.StatusYielded)
+	require.NoError(t, temporal.TerminateWorkflow(r.ctx, hold.Session, "", "test"))
+	_, err := r.client.Approve(r.ctx, api.Verdict{ID: hold.ID})
+	require.ErrorIs(t, err, starter.ErrDecided)
+	r.replays("-hold", hold.ID)
+	assert.Zero(t, paid.Load())
+}
+
 func TestChildThatStopsShortTakesItsHoldWithIt(t *testing.T) {
 	r, _ := newTeller(t, byPrompt(map[string][]Reply{"go": {Code(`await runtime.spawn("below", max_steps=1)`)}, "below": {Code(`await tools.pay()`)}}))
 	r.completes(r.prompt())

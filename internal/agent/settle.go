@@ -47,6 +47,12 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if err != nil {
 		return api.TurnResult{}, err
 	}
+	// Nobody would hear what came of a child's errands now. They end ahead of the snapshot, which may take long.
+	if in.Status == api.StatusCancelled || s.row.Parent != "" {
+		if err := a.Errands.Cancel(ctx, run.Session); err != nil {
+			return api.TurnResult{}, err
+		}
+	}
 	snapshot, err := s.save(ctx, true)
 	if err != nil {
 		return api.TurnResult{}, err
@@ -99,11 +105,6 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	}
 	if _, err := s.charge(ctx, s.row); err != nil {
 		return api.TurnResult{}, err
-	}
-	if in.Status == api.StatusCancelled || s.row.Parent != "" { // Nobody would hear what came of a child's errands now.
-		if err := a.Errands.Cancel(ctx, run.Session); err != nil {
-			return api.TurnResult{}, err
-		}
 	}
 	whole, err := s.wholeReport(ctx, in.Start, result)
 	if err != nil {

@@ -38,6 +38,8 @@ type Engine interface {
 	WakeOrStart(ctx context.Context, e store.Errand, in api.TurnInput) error
 	// Cancel cancels a workflow, if it is open.
 	Cancel(ctx context.Context, id string) (open bool, _ error)
+	// Cancelling reports whether a workflow has been cancelled, and has yet to end.
+	Cancelling(ctx context.Context, id string) (bool, error)
 	// Ended returns how a workflow ended, or nil if it is not known to have.
 	Ended(ctx context.Context, id string) (*store.Outcome, error)
 }

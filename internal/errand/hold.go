@@ -63,7 +63,12 @@ func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Ho
 	if err != nil {
 		return Hold{}, err
 	}
-	if !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt) { // It came with the overdue timer, after downtime.
+	switch cancelled, err := d.cancelled(ctx, e.Session); {
+	case err != nil:
+		return Hold{}, removed(err)
+	case cancelled:
+		verdict = store.CancelledAt(verdict.At)
+	case !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt): // It came with the overdue timer, after downtime.
 		verdict = store.Verdict{Expired: true, At: verdict.At}
 	}
 	refusal, err := d.checkEdit(ctx, e, verdict.Text)
@@ -85,6 +90,37 @@ func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Ho
 	hold := holdOf(e)
 	hold.Refusal = refusal
 	return hold, err
+}
+
+// cancelled reports whether a session's holds are about to be closed. A turn that is cancelled through
+// Temporal closes them only once a worker has stopped its cell.
+func (d *Desk) cancelled(ctx context.Context, session string) (bool, error) {
+	row, err := d.Store.Session(ctx, session)
+	if err != nil {
+		return false, err
+	}
+	lineage, err := d.Meter.Lineage(ctx, row)
+	if err != nil {
+		return false, err
+	}
+	for _, row := range lineage {
+		if ending, err := d.ending(ctx, row.Name); ending || err != nil {
+			return ending, err
+		}
+	}
+	return false, nil
+}
+
+// ending reports whether a session's turn is being cancelled, or is a terminated child that [Desk.Audit] has yet to find.
+func (d *Desk) ending(ctx context.Context, session string) (bool, error) {
+	if cancelling, err := d.Engine.Cancelling(ctx, session); cancelling || err != nil {
+		return cancelling, err
+	}
+	if parent, err := d.Parent(ctx, session); parent == "" {
+		return false, err
+	}
+	outcome, err := d.Engine.Ended(ctx, session)
+	return outcome != nil, err
 }
 
 // checkEdit says what is wrong with new arguments for a held call, while the person can still mend them.
