@@ -3,7 +3,6 @@ package starter
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -62,10 +61,9 @@ type envelope struct {
 }
 
 // send stores a message in the inbox, and then tells the turn, which it starts if need be. If that fails,
-// a message that came with no id is taken back, as its sender could only send it again as another.
+// a message that came with no id is taken back.
 func (c *Client) send(ctx context.Context, session string, e *envelope) (run string, err error) {
-	repeatable := e.wake.ID != ""
-	e.wake.ID = cmp.Or(e.wake.ID, rand.Text())
+	e.wake.ID = cmp.Or(e.wake.ID, inbox.NewID())
 	box := inbox.Inbox{Store: c.store, Session: session}
 	message, stored := inbox.Of(e.wake)
 	if stored {
@@ -78,7 +76,7 @@ func (c *Client) send(ctx context.Context, session string, e *envelope) (run str
 	} else {
 		run, err = c.signal(ctx, session, e.wake, e.settings)
 	}
-	if err != nil && stored && !repeatable {
+	if err != nil && stored && message.Anonymous() {
 		err = errors.Join(err, box.Withdraw(context.WithoutCancel(ctx), message))
 	}
 	return run, err

@@ -151,6 +151,13 @@ func TestPromptOfARefusedTurnIsNotReadBesideItsSecondTry(t *testing.T) {
 	assert.Equal(t, []string{"go"}, r.messages())
 }
 
+func TestPromptWithAnIDIsReadOnceAfterItsTurnWasRefused(t *testing.T) {
+	r := scripted(t)
+	r.ends(r.start(api.TurnInput{Prompt: "go", PromptID: "order-7", Agent: "misspelt"}), api.StatusFailed)
+	r.completes(r.start(api.TurnInput{Prompt: "go", PromptID: "order-7"}))
+	assert.Equal(t, []string{"go"}, r.messages())
+}
+
 func TestWakeThatIsSentTwiceInterruptsOnce(t *testing.T) {
 	r := newRig(t, Sequence(Reply{Hang: true}, Code(gated)))
 	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.DefaultCellBudget * 100})

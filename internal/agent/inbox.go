@@ -53,6 +53,9 @@ func (a *Agent) inbox(run Run) inbox.Inbox { return inbox.Inbox{Store: a.Store, 
 // withdraw takes back the prompt of a turn that is refused, which its sender will mend and send again.
 func (a *Agent) withdraw(ctx context.Context, run Run, messages []inbox.Message) error {
 	for _, message := range messages {
+		if !message.Anonymous() {
+			continue
+		}
 		if err := a.inbox(run).Withdraw(ctx, message); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ type OpenInput struct {
 	ResultSchema api.Schema `json:"result_schema,omitempty"`
 	// Prompted means that the turn comes with a prompt of its own.
 	Prompted bool `json:"prompted,omitempty"`
-	// Unaccepted is the prompt of a turn that has yet to open. It goes with the turn, if that is refused.
+	// Unaccepted is the prompt of a turn that has yet to open. If the turn is refused, one with no id goes with it.
 	Unaccepted []inbox.Message `json:"unaccepted,omitempty"`
 }
 

@@ -5,10 +5,12 @@ package inbox
 
 import (
 	"bytes"
+	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -32,6 +34,16 @@ type Message struct {
 	// Late is as in [store.Letter].
 	Late bool `json:"late,omitempty"`
 }
+
+// madeUp starts the id of a message whose sender gave it none.
+const madeUp = "anonymous_"
+
+// NewID returns an id for a message that came with none.
+func NewID() string { return madeUp + rand.Text() }
+
+// Anonymous reports whether a message's id is from [NewID]. Only such a message is taken back when it is
+// refused, as its sender can only send it again as another. Any other would then be dropped as a repeat.
+func (m Message) Anonymous() bool { return strings.HasPrefix(m.Key, keyOr(madeUp, "")) }
 
 // Origin is the run that a message with no id of its own is named by. It is the original run, which a
 // reset keeps: the signals that the reset applies again are then not delivered twice.
