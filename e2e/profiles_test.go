@@ -75,3 +75,25 @@ func TestProfilePicksTheModelAndBadTermsNeverReachAnOpenTurn(t *testing.T) {
 	assert.Contains(t, warnings, "has models.openai/flag and webhooks.team")
 	assert.Equal(t, "own", model.Await(t, 4).Model)
 }
+
+func TestSessionsFollowTheirProfilesModelUnlessTheyNamedOne(t *testing.T) {
+	t.Parallel()
+	model := modeltest.New(t, func(modeltest.Request) modeltest.Reply { return ends })
+	u := user{t: t, env: testenv.NewEnv(t).With("OPENAI_BASE_URL=" + model.URL)}
+	asks := func(args ...string) string {
+		u.expect(0, append([]string{"run", "hi"}, args...)...)
+		requests := model.Requests()
+		return requests[len(requests)-1].Model
+	}
+
+	u.env.WriteConfig(t, "model: openai/file\nagents: {support: {model: openai/old}, plain: }")
+	assert.Equal(t, "old", asks("-s=follows", "--agent=support"))
+	assert.Equal(t, "old", asks("-s=named", "--agent=support", "--model=openai/old"))
+	assert.Equal(t, "file", asks("-s=plain", "--agent=plain"))
+
+	u.expect(0, "stop")
+	u.env.WriteConfig(t, "model: openai/file\nagents: {support: {model: openai/new}, plain: {model: openai/first}}")
+	assert.Equal(t, "new", asks("-s=follows"))
+	assert.Equal(t, "old", asks("-s=named"))
+	assert.Equal(t, "first", asks("-s=plain"))
+}
