@@ -109,3 +109,30 @@ func TestAPersonDecidesWhatIsHeld(t *testing.T) {
 		assert.Contains(t, temporalCLI{t, engine.Address, ids[2]}.workflow("describe", "--output", "json"), "TERMINATED")
 	})
 }
+
+func TestRunSaysHowToDecideOnAChildsHold(t *testing.T) {
+	t.Parallel()
+	model := modeltest.New(t, func(r modeltest.Request) modeltest.Reply {
+		switch r.Last().Content {
+		case "delegate":
+			return modeltest.Code(`await runtime.spawn("draft")`)
+		case "draft":
+			return says("Dear customer")
+		}
+		return ends
+	})
+	u := user{t, testenv.NewEnv(t).With("DORMOUSE_MODEL=openai/stand-in", "OPENAI_BASE_URL="+model.URL), "boss"}
+	u.env.WriteConfig(t, "agents: {default: {review: person, nudge: false}}")
+
+	run := u.start("run", "--session", u.session, "delegate")
+	run.WaitFor(t, "its children wait for a person")
+	id := parse[[]object](t, u.expect(0, "held", "--json").Stdout)[0]["id"].(string)
+	why := u.awaits("children")
+	assert.Equal(t, []any{id}, why["child_holds"])
+	assert.Contains(t, why["why"], "dormouse approve "+id)
+
+	u.expect(0, "approve", id)
+	result := run.Wait(t)
+	assert.Zero(t, result.Code, result)
+	assert.Contains(t, result.Stderr, id)
+}

@@ -60,9 +60,11 @@ type Explanation struct {
 	// Failure is what is being tried again.
 	Failure *Failure `json:"failure,omitempty"`
 	// Holds and Children are the ids of those that are open.
-	Holds    []string   `json:"holds,omitempty"`
-	Children []string   `json:"children,omitempty"`
-	Budget   *Allowance `json:"budget,omitempty"`
+	Holds    []string `json:"holds,omitempty"`
+	Children []string `json:"children,omitempty"`
+	// ChildHolds are the ids of the holds that its open children and theirs wait for.
+	ChildHolds []string   `json:"child_holds,omitempty"`
+	Budget     *Allowance `json:"budget,omitempty"`
 	// Delivery is the oldest one that has failed and is being tried again.
 	Delivery *store.Delivery `json:"delivery,omitempty"`
 }
@@ -130,6 +132,9 @@ func (c *Client) openTurn(ctx context.Context, session string) (*workflowservice
 
 func (c *Client) addErrands(ctx context.Context, why *Explanation) error {
 	open, err := c.store.Errands(ctx, store.ErrandFilter{Session: why.Session, Stages: openStages})
+	if err != nil {
+		return err
+	}
 	for _, errand := range open {
 		switch {
 		case errand.Outcome != nil:
@@ -141,7 +146,14 @@ func (c *Client) addErrands(ctx context.Context, why *Explanation) error {
 			why.Delivery = errand.Delivery
 		}
 	}
-	return err
+	for _, id := range why.Children {
+		child := Explanation{Session: id}
+		if err := c.addErrands(ctx, &child); err != nil {
+			return err
+		}
+		why.ChildHolds = slices.Concat(why.ChildHolds, child.Holds, child.ChildHolds)
+	}
+	return nil
 }
 
 func (why Explanation) afterTurn() Awaited {

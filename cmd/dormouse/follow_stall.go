@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -16,7 +17,8 @@ const (
 	stallInterval = time.Minute
 )
 
-// watch is [starter.Turn.Follow], but also says once for each stall what holds the turn up.
+// watch is [starter.Turn.Follow], but also says once for each stall what holds the turn up. So it does for a
+// child's hold, which the turn's own steps do not show.
 func (v *view) watch(ctx context.Context, c *connection, turn *starter.Turn, see func(starter.Update)) (api.TurnResult, error) {
 	var (
 		watcher sync.WaitGroup
@@ -56,6 +58,7 @@ func isProgress(update starter.Update) bool {
 
 func (c *connection) watchStalls(ctx context.Context, session string, moved <-chan struct{}, say func(string)) {
 	var said starter.Awaited
+	var saidHold string
 	for pause := stallPatience; ; {
 		select {
 		case <-ctx.Done():
@@ -67,9 +70,14 @@ func (c *connection) watchStalls(ctx context.Context, session string, moved <-ch
 			pause = min(pause+pause/2, stallInterval)
 		}
 		why, err := c.starter().Why(ctx, session)
-		if err == nil && len(moved) == 0 && why.WaitingFor.Stall() && why.WaitingFor != said {
+		switch {
+		case err != nil || len(moved) > 0:
+		case why.WaitingFor.Stall() && why.WaitingFor != said:
 			said = why.WaitingFor
 			say(c.explain(why))
+		case why.Status != api.StatusRunning && len(why.ChildHolds) > 0 && why.ChildHolds[0] != saidHold:
+			saidHold, pause = why.ChildHolds[0], stallPatience
+			say(render.ChildHolds(why.ChildHolds))
 		}
 	}
 }

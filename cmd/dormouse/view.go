@@ -131,6 +131,7 @@ func (v *view) leaveAsleep(row store.Session) error {
 		}
 	}
 	return fmt.Errorf("%[1]s is asleep, and stays so\n"+
+		"  to see why:    dormouse why %[1]s\n"+
 		"  to wake it:    dormouse wake %[1]s \"a message\"\n"+
 		"  to watch it:   dormouse follow %[1]s\n"+
 		"  to cancel it:  dormouse cancel %[1]s", render.Quote(row.Name))

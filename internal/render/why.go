@@ -17,6 +17,11 @@ func Why(why starter.Explanation, worker string, now time.Time) string {
 	return Line(s.name+" "+s.main()+s.besides()+".", 0)
 }
 
+// ChildHolds says how to decide on the holds that a session's children wait for.
+func ChildHolds(ids []string) string {
+	return fmt.Sprintf("its children wait for a person to decide on %s: `dormouse held` shows what is held, and %s decides", Count(len(ids), "hold"), HowToDecide(ids[0]))
+}
+
 type sentence struct {
 	starter.Explanation
 	name, worker string
@@ -72,6 +77,9 @@ func (s sentence) besides() (text string) {
 	}
 	if len(s.Children) > 0 && s.WaitingFor != starter.AwaitsChildren {
 		text += fmt.Sprintf("; it has children at work (%s)", some(s.Children))
+	}
+	if len(s.ChildHolds) > 0 {
+		text += "; " + ChildHolds(s.ChildHolds)
 	}
 	if s.Delivery != nil && s.WaitingFor != starter.AwaitsWebhook {
 		text += "; also, " + s.webhook()
