@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/prompt"
@@ -96,8 +97,8 @@ func (u *columnUse) check(shared api.Vars) error {
 
 var plainWords = regexp.MustCompile(`^[\pL\pM\pN]+([ -][\pL\pM\pN]+)+$`)
 
-// isMeantAsColumn tells {Frist Name} from {your answer}: the prompts name other columns in this way, or
-// it shares a word with a column of several.
+// isMeantAsColumn tells {Frist Name} from {your answer}: it shares a word with a column of several, or
+// the prompts name another column in this way, with or without a capital alike.
 func (u *columnUse) isMeantAsColumn(name string) bool {
 	if !plainWords.MatchString(name) {
 		return false
@@ -109,5 +110,7 @@ func (u *columnUse) isMeantAsColumn(name string) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(u.optional, func(other string) bool { return u.filled[other] })
+	return slices.ContainsFunc(u.optional, func(other string) bool { return u.filled[other] && isCapitalised(other) == isCapitalised(name) })
 }
+
+func isCapitalised(name string) bool { return strings.IndexFunc(name, unicode.IsUpper) == 0 }

@@ -31,6 +31,7 @@ func TestRowsMustFillThePrompts(t *testing.T) {
 	}{
 		{"{ticket} {your answer}", []store.RowInput{bad, row}, ""},
 		{"{First Name}", []store.RowInput{row}, ""},
+		{"{First Name}: reply as {your answer}", []store.RowInput{row}, ""},
 		{"the same each time", []store.RowInput{{}, {}}, ""},
 		{"{{ticket}}", []store.RowInput{row}, "the prompts use no column"},
 		{"{ ticket } in {language}", []store.RowInput{row}, "write one of First Name, ticket in single braces"},

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // maxCells is the most that one row may have.
@@ -28,10 +29,22 @@ type cell struct {
 
 func (c cell) filled() bool { return strings.TrimSpace(c.text) != "" }
 
+func (c cell) hasLetter() bool { return strings.ContainsFunc(c.text, unicode.IsLetter) }
+
 func (r row) empty() bool { return r.err == nil && !slices.ContainsFunc(r.cells, cell.filled) }
 
 // isEmptyValue reports whether the row is "", which is how one column's empty cell differs from a blank line.
 func (r row) isEmptyValue() bool { return len(r.cells) == 1 && r.cells[0].quoted }
+
+// filled counts the cells that are.
+func (r row) filled() (count int) {
+	for _, c := range r.cells {
+		if c.filled() {
+			count++
+		}
+	}
+	return count
+}
 
 // width counts the cells up to the last that is filled.
 func (r row) width() int {

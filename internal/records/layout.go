@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 )
 
 const (
@@ -120,18 +119,40 @@ func belowDetails(rows []row) []row {
 	return nil
 }
 
-// belowGroups leaves out a row of names that each span several columns, as merged cells do, above a row
-// that names every column.
+// belowGroups leaves out a row of names that span several columns, as merged cells do, above a row that
+// names every column. A header with a name missing looks the same, so either each name must span, or the
+// row below must have a name above figures.
 func belowGroups(rows []row) []row {
 	if len(rows) < 3 || rows[1].width() < rows[0].width() {
 		return rows
 	}
 	groups, names := rows[0].cells[:rows[0].width()], rows[1].cells[:rows[1].width()]
 	spans := len(groups) > 0 && slices.ContainsFunc(groups[1:], func(c cell) bool { return !c.filled() })
-	if spans && !slices.ContainsFunc(names, func(c cell) bool { return isProse(c) || !strings.ContainsFunc(c.text, unicode.IsLetter) }) {
+	if !spans || slices.ContainsFunc(names, func(c cell) bool { return isProse(c) || !c.hasLetter() }) {
+		return rows
+	}
+	for column := range names {
+		if hasOnlyFigures(rows[2:], column) {
+			return rows[1:]
+		}
+	}
+	if 2*rows[0].filled() <= len(names) {
 		return rows[1:]
 	}
 	return rows
+}
+
+// hasOnlyFigures reports whether a column has values, all of them the like of numbers or dates.
+func hasOnlyFigures(rows []row, column int) (found bool) {
+	for _, r := range rows {
+		if column < len(r.cells) && r.cells[column].filled() {
+			if r.cells[column].hasLetter() {
+				return false
+			}
+			found = true
+		}
+	}
+	return found
 }
 
 // isComment is false of a header whose first column is named "#".

@@ -18,6 +18,7 @@ type table struct {
 	sheet   string
 	header  []cell
 	columns []column
+	sums    sums
 }
 
 type column struct {
@@ -51,11 +52,28 @@ func (t *table) next() (Record, error) {
 			return record, nil //nolint:nilerr // It is the row's error, not the file's.
 		case t.fenced && len(r.cells) == 1 && r.cells[0].text == fence:
 		case len(t.header) > 1 && slices.Equal(r.cells, t.header): // as where two files were joined
+		case t.sums.areIn(r):
+		case t.sums.rows == 0 && r.filled() < len(t.header) && isUnits(r, t.peek()):
+			t.sums.add(r)
+			record.Err = errUnits
+			return record, nil
 		default:
+			t.sums.add(r)
 			record.JSON, record.Err = t.object(r.cells)
 			return record, nil
 		}
 	}
+}
+
+// peek returns the next row, and leaves it, or its error, to be read.
+func (t *table) peek() row {
+	read := t.read
+	r, err := read()
+	t.read = func() (row, error) {
+		t.read = read
+		return r, err
+	}
+	return r
 }
 
 func nameColumns(header []cell) []column {
