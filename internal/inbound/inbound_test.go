@@ -47,6 +47,7 @@ func TestBadRequestsAreRefusedWithTheirMend(t *testing.T) {
 	}{
 		{"POST", c.path + "/turns", `{"promt": "go"}`, nil, 400, "the keys are"},
 		{"POST", c.path + "/turns", `go`, nil, 400, "send one object"},
+		{"POST", c.path + "/turns", "\"caf\xe9\"", nil, 400, "charset="},
 		{"POST", c.path + "/turns", `{"max_steps": 0}`, nil, 400, "max_steps"},
 		{"POST", c.path + "/turns", `{"result_schema": {"type": "integr"}}`, nil, 400, "result_schema"},
 		{"POST", c.path + "/turns", `{"prompt_blob": "x"}`, nil, 400, "send the text as prompt"},
@@ -96,7 +97,8 @@ func TestAnyBodyIsTheWakesTextAndNeverItsSettings(t *testing.T) {
 	for _, tt := range []struct{ body, text string }{
 		{`{"text": "plain", "interrupt": false}`, "plain"},
 		{`"a string"`, "a string"},
-		{"caf\xe9", "caf\uFFFD"},
+		{"caf\xe9", `caf\xe9`},
+		{"\"caf\xe9\"", `"caf\xe9"`},
 		{body: "disk is full\non db-1"},
 		{body: `42`},
 		{body: `{"text": 5}`},
@@ -118,6 +120,16 @@ func TestAnyBodyIsTheWakesTextAndNeverItsSettings(t *testing.T) {
 
 	assert.True(t, readWake([]byte(`{"text": "stop", "interrupt": true}`)).Interrupt)
 	assert.False(t, readWake([]byte(`{"alert": "x", "interrupt": true}`)).Interrupt)
+}
+
+func TestABodyIsReadInItsCharset(t *testing.T) {
+	c := newCaller(t)
+	c.post("/turns", fmt.Sprintf("{\"prompt\": \"Dvo\xf8\xe1k\", \"nudge\": false, \"model\": %q}", c.model), "Content-Type", "application/json; charset=windows-1250")
+	for _, tt := range [][2]string{{"Dvo\xf8\xe1k", "ISO-8859-2"}, {"Dvořák", "ISO-8859-1"}, {"o\x00k\x00", "utf-16le"}, {"\xff\xfeo\x00k\x00", "utf-8"}, {"caf\xe9", "unheard-of"}} {
+		c.post("/wake", tt[0], "Content-Type", "text/plain; charset="+tt[1])
+	}
+	c.settles(api.StatusCompleted)
+	assert.Equal(t, []string{"Dvořák", "Dvořák", "Dvořák", "ok", "ok", `caf\xe9`}, c.heard())
 }
 
 func TestOneKeyIsOneMessage(t *testing.T) {

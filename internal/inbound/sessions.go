@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/schema"
@@ -51,6 +53,9 @@ func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if text, err := asUTF8(r, body); err == nil {
+		body = text
+	}
 	wake, settings := readWake(body), api.TurnInput{Agent: query.Get("agent"), Model: query.Get("model")}
 	wake.Interrupt = wake.Interrupt || interrupt
 	return h.send(w, r, settings, func(session, key string) (starter.Receipt, error) {
@@ -61,6 +66,9 @@ func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
 // readWake is not [api.ParseWake]: the body may be a third party's, and must not set a turn's
 // settings or pass for an errand's outcome.
 func readWake(body []byte) api.Wake {
+	if !utf8.Valid(body) { // To refuse it would lose an alert, whose sender may never look at the answer.
+		return api.Wake{Text: escapeBytes(body)}
+	}
 	var wake api.Wake
 	if json.Unmarshal(body, &wake.Text) == nil {
 		return wake
@@ -73,7 +81,22 @@ func readWake(body []byte) api.Wake {
 			return wake
 		}
 	}
-	return api.Wake{Text: strings.ToValidUTF8(string(body), "\uFFFD")}
+	return api.Wake{Text: string(body)}
+}
+
+// escapeBytes writes each byte that is not UTF-8 as Python does, so that the rest can still be read.
+func escapeBytes(data []byte) string {
+	var text []byte
+	for len(data) > 0 {
+		r, size := utf8.DecodeRune(data)
+		if r == utf8.RuneError && size == 1 {
+			text = fmt.Appendf(text, `\x%02x`, data[0])
+		} else {
+			text = append(text, data[:size]...)
+		}
+		data = data[size:]
+	}
+	return string(text)
 }
 
 // send is what a turn and a wake have in common: the checks before, and the answer after.

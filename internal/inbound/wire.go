@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"mime"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -96,6 +99,16 @@ func readBody(r *http.Request) ([]byte, error) {
 	return body, nil
 }
 
+// asUTF8 decodes a body by its byte order mark, or the charset of its Content-Type. One that is UTF-8
+// already stays, as clients often name a default that they do not use.
+func asUTF8(r *http.Request, body []byte) ([]byte, error) {
+	if utf8.Valid(body) && !slices.Contains(body, 0) { // ASCII in UTF-16 is valid, too.
+		return body, nil
+	}
+	_, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type")) // A faulty one names no charset.
+	return textfile.Encoding(parameters["charset"]).ReadAll(bytes.NewReader(body), utf8.UTFMax*len(body))
+}
+
 // readJSON is for a route that takes no parameters. An empty body leaves value as it is.
 func readJSON(r *http.Request, value any) error {
 	if _, err := readQuery(r); err != nil {
@@ -104,6 +117,9 @@ func readJSON(r *http.Request, value any) error {
 	body, err := readBody(r)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
+	}
+	if body, err = asUTF8(r, body); err != nil {
+		return badRequest("the body is not UTF-8: send that, or name its encoding in Content-Type, as in charset=windows-1252")
 	}
 	if err := json.Unmarshal(body, value); errors.As(err, new(*json.SyntaxError)) {
 		return badRequest("the body is not JSON: %w: send one object", err)
