@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -38,6 +39,8 @@ type spawnArgs struct {
 	Budget       api.Budget `json:"budget"`
 	ResultSchema api.Schema `json:"result_schema"`
 	ResultClass  string     `json:"result_class"`
+	// SchemaOfClass means that Pydantic wrote the schema, with whatever keys the class adds.
+	SchemaOfClass bool `json:"schema_of_class"`
 }
 
 // spawn asks for a child agent, which starts once the cell's result is committed.
@@ -45,6 +48,9 @@ func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs
 	in := api.TurnInput{
 		Prompt: args.Prompt, Agent: cmp.Or(args.Agent, h.row.Agent), System: args.System, Model: args.Model,
 		MaxSteps: args.MaxSteps, Budget: args.Budget, ResultSchema: args.ResultSchema, Purpose: purposeChild,
+	}
+	if args.SchemaOfClass {
+		in.ResultSchema = api.Schema(schema.MarkExtensions([]byte(in.ResultSchema)))
 	}
 	lineage, err := h.admitChild(ctx, request)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -26,7 +27,7 @@ func Validate(raw json.RawMessage) error {
 		return err
 	}
 	var unknown []string
-	Rewrite(raw, func(s Node) {
+	Rewrite(Standard(raw), func(s Node) {
 		for key := range s {
 			if !isKeyword(key, raw) {
 				unknown = append(unknown, key)
@@ -44,6 +45,18 @@ func Validate(raw json.RawMessage) error {
 		faults = append(faults, fmt.Sprintf("%.60q (%s)", key, mendKeyword(key)))
 	}
 	return fmt.Errorf("JSON Schema has no such keyword, so it would enforce nothing: %s", strings.Join(faults, ", "))
+}
+
+// MarkExtensions starts each key that is no keyword with x-, so that a schema that a program wrote passes [Validate].
+func MarkExtensions(raw json.RawMessage) json.RawMessage {
+	return Rewrite(Standard(raw), func(s Node) {
+		for key, value := range s {
+			if !isKeyword(key, raw) {
+				s["x-"+key] = value
+				delete(s, key)
+			}
+		}
+	})
 }
 
 // isKeyword also takes an extension, draft 4's id, and a key that a reference leads through.
@@ -66,13 +79,26 @@ func mendKeyword(key string) string {
 	return `check its spelling, put a field under "properties", or start a note's key with x-`
 }
 
-// Standard returns a schema with OpenAPI's "nullable": true spelt as JSON Schema has it. One without that
-// keyword is returned as it is.
+var (
+	// bounds has the names that Pydantic leaves in the schema of a union, or of a field with a validator.
+	bounds      = map[string]string{"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum", "multiple_of": "multipleOf"}
+	nonstandard = regexp.MustCompile(`"(nullable|[gl][te]|multiple_of)"`)
+)
+
+// Standard returns a schema with OpenAPI's "nullable": true and Pydantic's bounds spelt as JSON Schema has
+// them. One without those is returned as it is.
 func Standard(raw json.RawMessage) json.RawMessage {
-	if !bytes.Contains(raw, []byte(`"nullable"`)) {
+	if !nonstandard.Match(raw) {
 		return raw
 	}
 	return Rewrite(raw, func(s Node) {
+		for name, keyword := range bounds {
+			var bound *float64
+			if json.Unmarshal(s[name], &bound) == nil && bound != nil && !s.Has(keyword) {
+				s[keyword] = s[name]
+				delete(s, name)
+			}
+		}
 		if string(s["nullable"]) == "true" {
 			allowNull(s)
 		}

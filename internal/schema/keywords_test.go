@@ -30,6 +30,13 @@ func TestAKeyThatIsNoKeywordIsRefusedByName(t *testing.T) {
 	}
 }
 
+func TestTheBoundsThatPydanticWritesAreEnforced(t *testing.T) {
+	const source = `{"properties":{"le":{"type":"integer","gt":0,"le":9}}}`
+	assert.NoError(t, schema.Validate(json.RawMessage(source)))
+	assert.JSONEq(t, `{"properties":{"le":{"type":"integer","exclusiveMinimum":0,"maximum":9}}}`, string(schema.Standard(json.RawMessage(source))))
+	assert.ErrorContains(t, schema.Validate(json.RawMessage(`{"format":"date","ge":"2020-01-01"}`)), `"ge"`)
+}
+
 func TestNullableLetsNullFitAndNothingElse(t *testing.T) {
 	for _, property := range []string{
 		`"type":"string"`, `"type":["string","boolean"]`, `"type":"string","enum":["a"]`, `"const":"a"`,

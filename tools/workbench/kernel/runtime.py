@@ -111,9 +111,10 @@ class Runtime(api.Builtin):
         Pydantic class, shapes its output. Then `await runtime.wait()`: its outcome wakes you, and
         `await runtime.result(handle)` gives it as a value.
         """
-        checks = {}
+        checks: dict[str, object] = {}
         if isinstance(result_schema, type):
             shape, result_schema = result_schema, _schema(result_schema)
+            checks["schema_of_class"] = True
             if packed := validators.pack(shape, self._workspace):
                 checks["result_class"] = packed
         return self._start(
