@@ -125,8 +125,12 @@ func dayAndWeekday(fields []string) error {
 	with := func(i int, field string) string {
 		return strings.Join(slices.Replace(slices.Clone(fields), i, i+1, field), " ")
 	}
-	return fmt.Errorf("it has a day and a weekday: write %q for the dates that match either, as classic cron would, or %q for those that match both",
-		with(weekday, "*")+"; "+with(day, "*"), with(weekday, "+"+fields[weekday]))
+	either, both := ", as classic cron would", ""
+	if strings.HasPrefix(fields[day], "*") || strings.HasPrefix(fields[weekday], "*") {
+		either, both = both, either
+	}
+	return fmt.Errorf("it has a day and a weekday: write %q for the dates that match either%s, or %q for those that match both%s",
+		with(weekday, "*")+"; "+with(day, "*"), either, with(weekday, "+"+fields[weekday]), both)
 }
 
 // read fills the line from all seven fields.

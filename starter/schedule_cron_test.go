@@ -149,6 +149,12 @@ func TestLineWithTwoMeaningsIsRefusedWithALineForEach(t *testing.T) {
 	}
 }
 
+func TestTheRefusalSaysWhichMeaningClassicCronHas(t *testing.T) {
+	for cron, want := range map[string]string{"0 9 13 * fri": "either, as classic", "0 9 */2 * fri": "both, as classic"} {
+		assert.ErrorContains(t, starter.Schedule{Session: "s", Text: "t", Cron: cron}.Check(), want)
+	}
+}
+
 func TestLineThatClassicCronLacksIsRefused(t *testing.T) {
 	t.Parallel()
 	for cron, want := range map[string]string{
