@@ -66,6 +66,9 @@ type ChainInput struct {
 	Model string `json:"model,omitempty"`
 	// Fresh runs every task, also those that have completed.
 	Fresh bool `json:"fresh,omitempty"`
+	// Encoding, such as "windows-1252", is that of the files in the worker's prompt folder that are not
+	// UTF-8. It defaults to the worker's own, which a submitted run always has.
+	Encoding string `json:"encoding,omitempty"`
 	// InputBlob stands alone, and names a blob in the store that holds an input too large for
 	// Temporal's history. Package starter makes it.
 	InputBlob string `json:"input_blob,omitempty"`
@@ -89,6 +92,7 @@ func (in *ChainInput) fields() fields {
 		"vars":       nested(&in.Vars),
 		"model":      into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"fresh":      into(&in.Fresh, wantBool),
+		"encoding":   into(&in.Encoding, `a string such as "windows-1252"`),
 		"input_blob": into(&in.InputBlob, "a string"),
 		"claim":      into(&in.Claim, "a string"),
 	}

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/xuri/excelize/v2"
 
 	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testenv"
 )
 
 // each is the command line of a batch with one prompt.
@@ -74,6 +76,18 @@ func TestAPromptInACodePageIsReadOnlyWithItsName(t *testing.T) {
 	run := u.pipe(saved, "run", "--session", u.session, "-", "--encoding", "windows-1252")
 	require.Zero(t, run.Code, run.Stderr)
 	assert.Equal(t, []any{"“café”"}, u.show().values("user_message", "text"))
+}
+
+func TestAPromptFolderIsReadInEachRunsOwnEncoding(t *testing.T) {
+	t.Parallel()
+	model := modeltest.New(t, func(r modeltest.Request) modeltest.Reply { return modeltest.Text(r.Last().Content) })
+	u := &chainUser{user: user{t, testenv.NewEnv(t).With("DORMOUSE_MODEL=openai/any", "OPENAI_BASE_URL="+model.URL), "id"}, dir: t.TempDir()}
+	u.save("ask.txt", "\xe8")
+	config := u.save("config.yaml", fmt.Sprintf("prompts: {folder: %q}", u.dir))
+	run := []string{"chain", "run", u.save("c.yaml", "{name: c, tasks: [{template: {name: t, user_prompt_id: ask}}]}"), "--config", config}
+	assert.Equal(t, "č\n", u.expect(0, append(run, "--encoding", "windows-1250")...).Stdout) // This one starts the engine.
+	assert.Equal(t, "è\n", u.expect(0, append(run, "--encoding", "windows-1252")...).Stdout)
+	assert.Regexp(t, "line 1 is not UTF-8: .*--encoding", u.expect(2, run...).Stderr)
 }
 
 func TestAResultSchemaMayBeYAMLAndMustSpellItsKeywords(t *testing.T) {

@@ -1,6 +1,7 @@
 package prompt
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -34,6 +35,7 @@ var errRegistryID = errors.New("it is an MLflow id: set MLFLOW_TRACKING_URI for 
 func Folder(dir string) Provider { return folder{dir: dir} }
 
 // EncodedFolder is [Folder] for files that may be in an encoding other than UTF-8, such as "windows-1252".
+// A run's own [api.ChainInput.Encoding] beats it.
 func EncodedFolder(dir, encoding string) Provider { return folder{dir, textfile.Encoding(encoding)} }
 
 type folder struct {
@@ -41,7 +43,8 @@ type folder struct {
 	encoding textfile.Encoding
 }
 
-func (f folder) Prompt(_ context.Context, id string) (api.Prompt, error) {
+func (f folder) Prompt(ctx context.Context, id string) (api.Prompt, error) {
+	f.encoding = cmp.Or(textfile.EncodingOf(ctx), f.encoding)
 	if strings.HasPrefix(id, "prompts:/") {
 		return api.Prompt{}, NotFoundf("the prompt folder cannot hold %.200q: %w", id, errRegistryID)
 	}
@@ -97,7 +100,7 @@ func (f folder) readFile(root *os.Root, name string) (api.Prompt, error) {
 	case errors.Is(err, textfile.ErrTooLong):
 		return api.Prompt{}, fmt.Errorf("%w: pass long text as a variable", err)
 	case errors.As(err, new(*textfile.EncodingError)):
-		return api.Prompt{}, fmt.Errorf("%w, when the worker or the engine starts", err)
+		return api.Prompt{}, fmt.Errorf("%w, to `chain run` or else to `serve` or `worker`", err)
 	case err != nil:
 		return api.Prompt{}, err
 	}

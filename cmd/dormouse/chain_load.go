@@ -35,7 +35,7 @@ func (a *app) chainInput(ctx context.Context, source string, f *chainFlags) (in 
 		return in, err
 	}
 	f.nameRun(definition)
-	in = api.ChainInput{Chain: &definition, Vars: vars, Fresh: f.fresh}
+	in = api.ChainInput{Chain: &definition, Vars: vars, Fresh: f.fresh, Encoding: string(a.settings.Encoding)}
 	if f.each != "" {
 		vars = nil
 	}

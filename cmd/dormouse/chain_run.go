@@ -95,7 +95,7 @@ func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
 	if err != nil {
 		return err
 	}
-	in := api.ChainInput{Resume: true, Vars: vars}
+	in := api.ChainInput{Resume: true, Vars: vars, Encoding: string(a.settings.Encoding)}
 	switch in.Model, err = a.flaggedModel(ctx, c, f.local); {
 	case err != nil:
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/loopback"
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/workbench"
 )
@@ -32,6 +33,7 @@ func (a *app) serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if background { // A variable that was meant for serve must not have `run` open a port.
 				d = door{}
+				a.settings.Encoding = textfile.UTF8 // It was one command's, and is not that of later ones' prompts.
 			}
 			if err := a.checkDoor(&d); err != nil {
 				return err

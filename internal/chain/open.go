@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/textfile"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -151,7 +152,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 		return run, err
 	}
 	if !snapshotted {
-		if err := r.snapshot(ctx, &run.Chain); err != nil {
+		if err := r.snapshot(textfile.WithEncoding(ctx, textfile.Encoding(in.Encoding)), &run.Chain); err != nil {
 			return run, err
 		}
 	}

@@ -3,6 +3,7 @@ package textfile
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,19 @@ type Encoding string
 
 // UTF8 is the encoding when none is named.
 const UTF8 Encoding = ""
+
+type encodingKey struct{}
+
+// WithEncoding notes the encoding that a request names, for whatever reads a file on its behalf.
+func WithEncoding(ctx context.Context, e Encoding) context.Context {
+	return context.WithValue(ctx, encodingKey{}, e)
+}
+
+// EncodingOf returns what [WithEncoding] noted, or [UTF8].
+func EncodingOf(ctx context.Context) Encoding {
+	e, _ := ctx.Value(encodingKey{}).(Encoding)
+	return e
+}
 
 // EncodingError says where text stops being in the encoding that it was read in.
 type EncodingError struct {
