@@ -13,8 +13,6 @@ COPY --from=build /dormouse /usr/local/bin/dormouse
 USER 10001
 WORKDIR /home/dormouse
 ENV DORMOUSE_DATA_DIR=/data
-# A container's loopback is its own, and a sidecar runs as another user. With --network host, name the users instead.
-ENV DORMOUSE_ALLOW_USERS=all
 VOLUME /data
 ENTRYPOINT ["dormouse"]
 CMD ["worker"]

@@ -98,7 +98,6 @@ services:
       DORMOUSE_ADDRESS: temporal:7233
       DORMOUSE_STORE: mongodb://mongo:27017/dormouse
       DORMOUSE_METRICS_LISTEN: 0.0.0.0:9090 # For the health check, and for a Prometheus on this network.
-      DORMOUSE_ALLOW_USERS: all # A container's loopback is its own.
       # With no value, each comes from the shell or from .env, if it is set there.
       DORMOUSE_MODEL:
       DORMOUSE_SANDBOX: # Set it to off where the host has no Landlock: see docs/reference/security.md.

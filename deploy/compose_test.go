@@ -142,6 +142,13 @@ func TestImageIsBuiltWithTheModulesGo(t *testing.T) {
 	assert.Equal(t, find(t, "go.mod", `(?m)^go (\S+)`), find(t, "Dockerfile", `FROM golang:([\d.]+)`))
 }
 
+// With the host's network, a container's loopback is every user's.
+func TestImageAndComposeFileAdmitNoOtherUser(t *testing.T) {
+	for _, file := range []string{"Dockerfile", "docker-compose.yml"} {
+		assert.NotRegexp(t, `(?i)allow.users`, find(t, file, `(?s)(.+)`), file)
+	}
+}
+
 func TestComposeHasNoOlderTemporalThanTheEmbeddedOne(t *testing.T) {
 	numbers := func(version string) (all []int) {
 		for part := range strings.SplitSeq(version, ".") {
