@@ -80,6 +80,30 @@ func TestDiskSmallerThanTheQuotaKeepsRoomForOthers(t *testing.T) {
 	}
 }
 
+// The files are sparse, so these disks take no memory.
+func TestQuotaLeavesASessionTheRoomThatADiskHas(t *testing.T) {
+	t.Parallel()
+	for _, size := range []string{"size=12g", "size=0"} { // The second reports none, as some network file systems do.
+		s := startWith(t, workbench.Config{Dir: testenv.SmallDisk(t, size)})
+		outcome := s.run(t, "open('big', 'wb').truncate(7 << 30)")
+		assert.Empty(t, outcome.Error, size)
+		assert.Empty(t, outcome.Notes, size)
+	}
+}
+
+// A workspace can have so many files that a cell ends before they are counted.
+func TestQuotaIsNotMetBeforeItsFirstCount(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "[]", strings.TrimSpace(start(t).eval(t, `
+import os, threading
+from _dormouse import quota, usage
+usage.used = lambda *_: threading.Event().wait()
+quota._COUNT_PATIENCE_SECONDS = 0
+counting = quota.Quota(os.getpid())
+counting.start({"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30}, ".")
+counting.end_cell(b"")`)))
+}
+
 func TestCellAtItsQuotaCanDeleteAndWriteAtOnce(t *testing.T) {
 	t.Parallel()
 	s := startWith(t, workbench.Config{Dir: t.TempDir(), Sandbox: workbench.Sandbox{MaxDisk: 6 << 20}})

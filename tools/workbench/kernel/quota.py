@@ -24,6 +24,8 @@ from .usage import Amount
 from .wire import Message
 
 _LEAST_SHARE = 1 << 20  # what a session may have however full the disk is
+# The most that a session must leave to the others: twice what Linux lets one write take.
+_MOST_LEFT = 4 << 30
 _SLACK = 256 << 10  # what a cell may add though its session is past the quota
 _FASTEST_WRITER = 4 << 30  # in bytes a second
 _COUNT_PATIENCE_SECONDS = 1.0  # how long the start or the end of a cell waits for a count
@@ -44,7 +46,7 @@ class Quota:
         self._lock = threading.Lock()  # guards the rest
         self._free = self._used = Amount(0, 0)
         self._change = _SLACK  # of the free space, up and down, since the last count
-        self._allowed = 0
+        self._allowed = 0  # until the first count ends
         self._tolerated = float("inf")  # a size past the quota that is no news
         self._refusing = False
         self._met = False  # since the model was last told
@@ -74,6 +76,8 @@ class Quota:
         self._catch_up()
         with self._lock:
             met, self._met, self._in_cell = self._met, False, False
+            if not self._allowed:
+                return []
             too_large = b"File too large" in error and self._allowed < self._settings["file_size"]
             full = self._used.size > self._allowed - _SLACK
             return [self._describe()] if met or too_large or full else []
@@ -153,8 +157,8 @@ class Quota:
                 self._limit_files()
 
     def _judge(self, used: Amount, free: Amount) -> None:
-        # Half of what there is to share, which leaves as much for the other sessions.
-        share = max((used.size + free.size - self._settings["reserve"]) // 2, _LEAST_SHARE)
+        shared = used.size + free.size - self._settings["reserve"]
+        share = max(shared - min(shared // 2, _MOST_LEFT), _LEAST_SHARE)
         short_of_inodes = used.files > free.files
         if short_of_inodes:
             share = min(share, used.size * free.files // used.files)
@@ -177,7 +181,8 @@ class Quota:
         if self._refusing:
             limit = 0
         elif self._allowed and not self._settings["other_disks"]:
-            # It falls only past the quota, to zero at twice that, where the reserve begins.
+            # It falls only past the quota, to zero at twice that, where a small disk's
+            # reserve begins.
             limit = max(0, min(limit, self._allowed, 2 * self._allowed - self._used.size))
         if limit != self._file_limit and not self._in_chore:
             self._file_limit = limit

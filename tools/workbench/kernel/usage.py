@@ -11,6 +11,7 @@ from . import processes
 
 # The least that a file counts for, as even an empty one takes an inode and a name.
 FILE_BYTES = 4096
+_ENDLESS = 1 << 62
 
 
 class Amount(NamedTuple):
@@ -20,8 +21,9 @@ class Amount(NamedTuple):
 
 def free(folder: str) -> Amount:
     disk = os.statvfs(folder)
-    # Some file systems make inodes as they need them, and report none.
-    return Amount(disk.f_bavail * disk.f_frsize, disk.f_favail if disk.f_files else 1 << 62)
+    # Some file systems report no size, and some make inodes as they need them.
+    size = disk.f_bavail * disk.f_frsize if disk.f_blocks else _ENDLESS
+    return Amount(size, disk.f_favail if disk.f_files else _ENDLESS)
 
 
 def used(folders: list[str], spared: str) -> Amount:
