@@ -43,4 +43,9 @@ func TestSessionThatFillsTheDiskStopsNobodyAndCanBeRemoved(t *testing.T) {
 	testenv.FillDisk(t, disk)
 	u.expect(0, "rm", "greedy")
 	assert.Contains(t, run("modest", "second"), "written")
+
+	// The room is kept again, for each command that deletes.
+	u.expect(0, "stop")
+	testenv.FillDisk(t, disk)
+	assert.Contains(t, u.expect(0, "prune", "--older-than", "1ms").Stdout, "session second")
 }

@@ -171,7 +171,9 @@ func (a *app) chainRmCommand() *cobra.Command {
 		Long:              "End a run or a batch, and delete its results and histories. If no run has that id, delete the saved chain of that name.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs, chainNames),
-		RunE:              func(cmd *cobra.Command, args []string) error { return a.removeRun(cmd.Context(), args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withRoom(func() error { return a.removeRun(cmd.Context(), args[0]) })
+		},
 	}
 }
 

@@ -42,7 +42,8 @@ func (a *app) pruneCommand() *cobra.Command {
 			if err != nil || d <= 0 {
 				return usagef("--older-than needs a duration above zero, such as 30d or 12h")
 			}
-			return a.prune(cmd.Context(), retention.Policy{OlderThan: time.Duration(d), Now: time.Now(), DryRun: dryRun})
+			policy := retention.Policy{OlderThan: time.Duration(d), Now: time.Now(), DryRun: dryRun}
+			return a.withRoom(func() error { return a.prune(cmd.Context(), policy) })
 		},
 	}
 	cmd.Flags().StringVar(&age, "older-than", "", "keep what has changed within this `DURATION`, such as 30d")

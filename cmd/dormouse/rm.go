@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
+	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 func (a *app) rmCommand() *cobra.Command {
@@ -21,8 +22,15 @@ func (a *app) rmCommand() *cobra.Command {
 		Long:              "End a session's turn, schedules, holds, deliveries and children, and delete its transcript, its\nvariables, its workspace, its histories and its children. Its forks stay. Or end a ReAct run, and delete it.",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeSession,
-		RunE:              func(cmd *cobra.Command, args []string) error { return blame(args[0], a.remove(cmd.Context(), args[0])) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withRoom(func() error { return blame(args[0], a.remove(cmd.Context(), args[0])) })
+		},
 	}
+}
+
+// withRoom runs a command that deletes. On a full disk the store would not even open without it.
+func (a *app) withRoom(remove func() error) error {
+	return workbench.LendBallast(a.settings.DataDir, remove)
 }
 
 func (a *app) remove(ctx context.Context, session string) error {
@@ -55,9 +63,6 @@ func (a *app) remove(ctx context.Context, session string) error {
 
 // prepareToRemove checks that the session may be removed from here. On a full disk it makes room for that.
 func (a *app) prepareToRemove(ctx context.Context, session string) error {
-	if err := retention.ReleaseBallast(a.settings.DataDir); err != nil {
-		return err
-	}
 	if err := a.checkNoOutsideWorker(ctx); err != nil {
 		return err
 	}

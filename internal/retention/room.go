@@ -10,15 +10,6 @@ import (
 // roomToRemove is about what an engine needs to start, and the databases to delete a session.
 const roomToRemove = 4 << 20
 
-// ReleaseBallast comes before a command that deletes. If the data folder's disk is nearly full, it
-// frees the room that was kept for that. It needs no store, which may not open until then.
-func ReleaseBallast(dataDir string) error {
-	if !disk.Of(dataDir).Low() {
-		return nil
-	}
-	return Keeper{DataDir: dataDir}.withBench((*workbench.Workbench).ReleaseBallast)
-}
-
 // TooFullToRemove reports whether [Keeper.RemoveSession] needs [Keeper.RemoveFolders] to come first.
 func TooFullToRemove(dataDir string) bool { return disk.Of(dataDir).Free < roomToRemove }
 

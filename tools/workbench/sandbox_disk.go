@@ -32,9 +32,8 @@ func (s Sandbox) diskPolicy(l layout, b binding) diskPolicy {
 func (l layout) space() disk.Space     { return disk.Of(string(l)) }
 func (l layout) ballast() disk.Ballast { return disk.Ballast(l.join("kernels", "ballast")) }
 
-// ReleaseBallast frees the room that the data folder keeps for deleting from a full disk. The next
-// kernel to start takes it again, if there is enough.
-func (w *Workbench) ReleaseBallast() error { return w.layout.ballast().Release() }
+// LendBallast gives remove the room that a data folder keeps for deleting from a full disk.
+func LendBallast(dir string, remove func() error) error { return layout(dir).ballast().Lend(remove) }
 
 func sameDisk(a, b string) bool {
 	first, errFirst := os.Stat(a)
