@@ -104,6 +104,32 @@ class Town:
     def __init__(self, name): self.name, self.near = name, set(); Town.every.add(self)
     def __hash__(self): return hash(self.name)
 here, there = Town('a'), Town('b'); here.near.add(there); there.near.add(here)`, "assert here in there.near and there in here.near and {here, there} <= Town.every"},
+		{"keys that hash by what holds them", `
+@dataclasses.dataclass(frozen=True)
+class Road:
+    start: object
+    def __hash__(self): return hash(self.start.about['name'])
+class Port:
+    def __init__(self, name):
+        self.about = {'name': name}; road = Road(self)
+        self.roads, self.tolls, self.ships = {road}, {road: 1}, collections.defaultdict(list, {road: [2]})
+port = Port('a'); tolls = port.tolls`, `
+assert Road(port) in port.roads and port.tolls == {Road(port): 1} and port.ships[Road(port)] == [2] and port.ships[1] == []
+assert tolls is port.tolls`},
+		{"keys whose hash has a default", `
+class Stop:
+    about = None
+    def __init__(self, name): self.about, self.next = [name], set()
+    def __hash__(self): return hash(self.about and self.about[0])
+stops = [Stop('a'), Stop('b')]; stops[0].next.add(stops[1]); stops[1].next.add(stops[0])`, "assert stops[0] in stops[1].next and stops[1] in stops[0].next"},
+		{"a weak proxy", "import weakref\nclass Tree: pass\ntree = Tree(); tree.root = weakref.proxy(tree)", "tree.n = 1\nassert tree.root.n == 1"},
+		{"a virtual subclass", "import numbers\n@numbers.Number.register\nclass Money: pass", "assert isinstance(Money(), numbers.Number)"},
+		{"a week", "week = datetime.date(2021, 1, 3).isocalendar()", "assert (week.year, week.week, week.weekday) == (2020, 53, 7)"},
+		{"code that ran in a dict or a module", `
+import types
+scope, plugin = {}, types.ModuleType('plugin')
+for where in scope, vars(plugin): exec('n = 0\ndef up():\n global n; n += 1\ndef get(): return abs(n)', where)
+del where`, "scope['up'](); plugin.up()\nassert scope['n'] == scope['get']() == plugin.n == plugin.get() == 1"},
 		{"subclasses in a cycle", "class Shape:\n kinds = []\nclass Square(Shape): pass\nShape.kinds.append(Square)", "assert Shape.__subclasses__() == Shape.kinds == [Square]"},
 		{"a cache", `
 @functools.lru_cache(2, typed=True)
@@ -147,6 +173,7 @@ table, lengths = Table({'n': [1]}), np.ones(2).view(Metres); lengths.unit = 'km'
 			"assert (table._source, lengths.unit, runs('table'), runs('finalize')) == ('db', 'km', 1, 1) and table.n[0] == lengths[0]"},
 		{"views in containers", "whole = np.zeros(4); halves = np.split(whole, 2); grid = {'all': np.zeros((2, 2))}; grid['row'] = grid['all'][1]",
 			"halves[1][0] = grid['row'][0] = 5\nassert whole[2] == grid['all'][1, 0] == 5"},
+		{"NumPy's generator", "from numpy.random import rand", "np.random.seed(5)\nassert rand() == np.random.RandomState(5).rand()"},
 		{"NumPy's NaN", "gaps = {np.nan: 1}", "assert gaps[np.nan] == 1"},
 		{"a sheet", "book = openpyxl.Workbook(); sheet = book.active; sheet['A1'] = 1; sheet.column_dimensions['A'].width = 30",
 			"assert [sheet.column_dimensions[c].width for c in 'AB'] == [30, 13] and sheet.row_dimensions[3].height is None\nbook.save('b.xlsx')"},

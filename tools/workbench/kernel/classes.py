@@ -5,6 +5,7 @@ What they did is in the class's attributes, and all of those are saved.
 
 import abc
 import operator
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
@@ -15,6 +16,7 @@ from . import natives, rebuild
 _MADE_WITH = ("__module__", "__slots__")
 _CACHES = ("_abc_impl", "__slotnames__", "__annotate_func__")
 _SETTABLE = ("__doc__", "__annotations__", "__abstractmethods__", "__type_params__")
+_ABSTRACT = ("collections.abc", "numbers")
 _METHODS = (FunctionType, staticmethod, classmethod, property, type(None), bool, int, str)
 
 
@@ -44,10 +46,11 @@ def reduce(cls: Any, once: list[type]) -> Any:
     body["__qualname__"] = cls.__qualname__
     # Methods go first, since the other attributes may hold a set of the class's own objects.
     methods = {name: value for name, value in attributes.items() if type(value) in _METHODS}
-    registered = vars(abc)["_get_dump"](cls)[0] if "_abc_impl" in vars(cls) else ()
-    virtual = sorted(filter(None, (ref() for ref in registered)), key=lambda c: c.__qualname__)
+    virtual = sorted(_registry(cls), key=lambda c: c.__qualname__)
     made = (once, type(cls), cls.__name__, [*cls.__bases__], body)
-    state = [Call(rebuild.set_on_class, cls, methods), attributes, virtual]
+    first = [Call(rebuild.set_on_class, cls, methods)]
+    first += [Call(base.register, cls) for base in _registered_with(cls)]
+    state = [first, attributes, virtual]
     return rebuild.blank_class, made, state, None, None, rebuild.fill_class
 
 
@@ -57,6 +60,22 @@ def reduce_generic_model(cls: type, importable: Callable[[Any], bool]) -> Any:
     if generic and generic["origin"] and importable(generic["origin"]):
         return operator.getitem, (generic["origin"], generic["args"])
     return None
+
+
+def _registry(cls: type) -> list[type]:
+    """Returns the classes that were given to its `register`."""
+    references = vars(abc)["_get_dump"](cls)[0] if "_abc_impl" in vars(cls) else ()
+    return [found for reference in references if (found := reference()) is not None]
+
+
+def _registered_with(cls: type) -> list[Any]:
+    """Returns the standard abstract classes of which it is a virtual subclass."""
+    return [
+        base
+        for module in _ABSTRACT
+        for base in getattr(sys.modules.get(module), "__dict__", {}).values()
+        if type(base) is abc.ABCMeta and any(found is cls for found in _registry(base))
+    ]
 
 
 def _is_own_descriptor(value: Any, cls: type) -> bool:

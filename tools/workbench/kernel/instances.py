@@ -27,7 +27,7 @@ _LOOKUPS = ("__getattr__", "__getattribute__")
 _DISGUISES = ("__new__", "__class__", "__dict__", "__getattribute__")
 _CHAIN = ("__cause__", "__context__")
 
-_SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
+SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 _VALUE_MODULES = ("datetime", "decimal", "fractions", "pathlib", "uuid")
 _LEAF_DEPTH = 4
 
@@ -137,7 +137,7 @@ class Shape:
             return self.copy(obj, attempt)
         attributes = obj.__dict__ if has_dict else {}
         slots = natives.read_slots(self._slots, obj) if self._slots else {}
-        if self._hashes and not _SIMPLE.issuperset(map(type, (attributes | slots).values())):
+        if self._hashes and not SIMPLE.issuperset(map(type, (attributes | slots).values())):
             return self.copy(obj, attempt)
         state = attributes or None
         return _new_object, (self.kind,), (state, slots) if slots else state
@@ -280,7 +280,7 @@ class Shape:
 def is_leaf(value: Any, depth: int = _LEAF_DEPTH) -> bool:
     """Whether it is the kind of value that hashes are made from, and leads back to nothing."""
     kind: Any = type(value)
-    if kind in _SIMPLE or issubclass(kind, enum.Enum):
+    if kind in SIMPLE or issubclass(kind, enum.Enum):
         return True
     if str(kind.__module__).partition(".")[0] in _VALUE_MODULES:
         return True
@@ -300,7 +300,7 @@ def _leaves(obj: object, held: dict[str, Any] | None) -> dict[str, Any] | None:
     if not held:
         return None
     if issubclass(type(obj), enum.Enum):  # Members can point at each other.
-        return {name: value for name, value in held.items() if type(value) in _SIMPLE}
+        return {name: value for name, value in held.items() if type(value) in SIMPLE}
     return {name: value for name, value in dict.items(held) if is_leaf(value)}
 
 

@@ -9,7 +9,7 @@ import pickle
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from . import limits
+from . import keyed, limits
 from .classes import Call
 from .instances import Attempt
 from .reducers import Reducers
@@ -78,6 +78,7 @@ class Part(pickle.Pickler):
         self.buffers: list[int] = []
         self.left_out: dict[str, BaseException] = {}  # attributes, each with the reason
         self._has_code = False
+        self._keyed = keyed.Saver()
         self._owners = owners
         self._reducers = reducers
         self._writer = writer
@@ -86,7 +87,7 @@ class Part(pickle.Pickler):
     def large(self) -> bool:
         return isinstance(self.body, int) or bool(self.buffers)
 
-    def persistent_id(self, obj: Any) -> int | bytes | None:
+    def persistent_id(self, obj: Any) -> int | bytes | keyed.Pid | None:
         kind = type(obj)
         if kind in ATOMS:
             return None if obj == obj else self._reducers.nans.name(obj)
@@ -98,9 +99,10 @@ class Part(pickle.Pickler):
             shared = kind in _CONTAINERS or _has_identity(obj, self._reducers)
             self._owners[key] = self if shared else False
             self.owned.append(obj)
-        elif owner is not self and owner is not False:
-            return self.borrowed.setdefault(key, len(self.borrowed))
-        return None
+            return self._keyed.first(obj) if self._reducers.has_own_hashes else None
+        if self is owner:
+            return self._keyed.again(obj)
+        return None if owner is False else self.borrowed.setdefault(key, len(self.borrowed))
 
     def reducer_override(self, obj: Any) -> Any:
         self.plain = False

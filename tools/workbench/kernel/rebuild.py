@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 from . import natives
@@ -41,6 +41,16 @@ def module_global(module_name: str, name: str) -> Any:
 def function(code: CodeType, module_name: str, closure: tuple[CellType, ...] | None) -> Any:
     """The function gets its module's own globals, where cloudpickle would give it a stale copy."""
     return FunctionType(code, vars(module(module_name)), closure=closure)
+
+
+def function_in(code: CodeType, scope: dict[str, Any], closure: tuple[CellType, ...] | None) -> Any:
+    """In a cycle the globals are still empty, and the function would get the kernel's builtins."""
+    scope.setdefault("__builtins__", vars(module("builtins")))
+    return FunctionType(code, scope, closure=closure)
+
+
+def empty_module(name: str) -> ModuleType:
+    return ModuleType(name)
 
 
 def _moved(workspace: PurePath, file: str, code: CodeType) -> CodeType:

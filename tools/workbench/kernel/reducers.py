@@ -10,7 +10,7 @@ import sys
 import typing
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -46,7 +46,11 @@ _WEAK_MAPPINGS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _SMALL_BASE_BYTES = 1 << 20  # An array of this size is saved for the sake of any view of it.
 
 # The modules of the classes that hold a library's settings, and those that have the one in use.
-_SETTINGS = {"matplotlib": "matplotlib", "mpmath.ctx_mp": "mpmath"}
+_SETTINGS = {
+    "matplotlib": "matplotlib",
+    "mpmath.ctx_mp": "mpmath",
+    "numpy.random.mtrand": "numpy.random.mtrand",
+}
 
 Reducer = Callable[[Any, Attempt], Any]
 
@@ -67,7 +71,7 @@ class Reducers:
 
     def __init__(
         self,
-        values: Iterable[object],
+        values: Collection[object],
         own: Iterable[str],
         assigned: set[str],
         workspace: PurePath,
@@ -77,6 +81,7 @@ class Reducers:
         self.cells: set[str] = set()  # the file names of those whose code was pickled
         self.modules: set[str] = set()
         self.definitions = 0  # how many functions and classes went by value
+        self.has_own_hashes = False  # whether any of those classes defines __hash__
         self.nans = Nans()
         self._own = {"__main__", *own}
         self._assigned = assigned
@@ -96,6 +101,9 @@ class Reducers:
             id(v): v for v in values if type(v) is self._ndarray
         }  # named, or pickled
         self._named_views = {id(a.base) for a in self._arrays.values()}
+        # By the id of their globals: what exec or importlib may have run code in, for a cell.
+        self._scopes: dict[int, object] = {id(v): v for v in values if type(v) is dict}
+        self._scopes |= {id(vars(v)): Call(vars, v) for v in values if type(v) is ModuleType}
 
     def begin(self, attempt: Attempt) -> None:
         """Is called before each value is pickled."""
@@ -105,6 +113,7 @@ class Reducers:
         """Lets go of the values now. A buffer that is still held cannot be resized."""
         self._reducers.clear()
         self._arrays.clear()
+        self._scopes.clear()
 
     def importable(self, obj: Any) -> bool:
         """Whether a new process finds this module, class or function by its name."""
@@ -154,12 +163,15 @@ class Reducers:
             (self._ndarray, self._array),
             (CodeType, self._code),
             (MethodType, self._method),
+            (ModuleType, self._unlisted_module),
             (caches.KIND, self._cached),
             (typing.NewType, self._new_type),
         ]
         for known, reducer in own:
             if kind is known:
                 return reducer
+        if (kind.__module__, kind.__name__) == ("datetime", "IsoCalendarDate"):
+            return _iso_date
         table = self._fallback.dispatch_table if self._fallback else copyreg.dispatch_table
         if type(kind).__hash__ is not None and (
             registered := _STANDARD.get(kind) or table.get(kind)
@@ -187,6 +199,7 @@ class Reducers:
         if cls.__module__ not in self._own and type(cls) in copyreg.dispatch_table:
             return NotImplemented  # Its library knows how, as for an undefined function of SymPy.
         self._by_value()
+        self.has_own_hashes |= vars(cls).get("__hash__") is not None
         if classes.can_copy(cls):
             return classes.reduce(cls, self._once.setdefault(id(cls), (cls, []))[1])
         reduced = self._fallback.reducer_override(cls)
@@ -204,11 +217,20 @@ class Reducers:
             return functools.singledispatch, made, registry, None, None, rebuild.register_all
         in_cell = function.__globals__ is vars(sys.modules["__main__"])  # even one that cleared it
         home = "__main__" if in_cell else function.__globals__.get("__name__")
+        make: Callable[..., object] = rebuild.function
         if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
-            return self._fallback.reducer_override(function)
+            make, home = rebuild.function_in, self._scopes.get(id(function.__globals__))
+            if home is None or not self._attempt.takes(function):
+                return self._fallback.reducer_override(function)
         args = (function.__code__, home, function.__closure__)
         state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
-        return rebuild.function, args, state, None, None, rebuild.set_attributes
+        return make, args, state, None, None, rebuild.set_attributes
+
+    def _unlisted_module(self, module: ModuleType, _: Attempt) -> Any:
+        """Is made before it is filled, as its functions need its globals."""
+        self._by_value()
+        state = {name: value for name, value in vars(module).items() if name != "__builtins__"}
+        return rebuild.empty_module, (module.__name__,), state, None, None, rebuild.set_attributes
 
     def _code(self, code: CodeType, _: Attempt) -> Any:
         """cloudpickle drops the file name, by which tracebacks and halts know a cell's code."""
@@ -315,6 +337,21 @@ def _weak_reference(reference: Any) -> Any:
     return weakref.ref, (Call(set) if target is None else target, reference.__callback__)
 
 
+def _weak_proxy(proxy: Any) -> Any:
+    """It hands on every lookup, so pickle would make a copy of what it stands for."""
+    try:
+        target = proxy.__reduce_ex__.__self__
+    except ReferenceError:
+        target = Call(set)
+    return weakref.proxy, (target,)
+
+
+def _iso_date(week: Any, _: Attempt) -> Any:
+    """Its own __reduce__ gives a plain tuple."""
+    date = sys.modules["datetime"].date
+    return date.isocalendar, (date.fromisocalendar(*week),)
+
+
 def _context_variable(variable: contextvars.ContextVar[Any]) -> Any:
     context = contextvars.copy_context()
     try:
@@ -339,6 +376,7 @@ _STANDARD: dict[type, Callable[[Any], Any]] = {
     # It has a lock before Python 3.12.
     functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
     weakref.ref: _weak_reference,
+    **dict.fromkeys(weakref.ProxyTypes, _weak_proxy),
     **dict.fromkeys(_FILES, _file),
     **dict.fromkeys(_VIEWS, lambda view: (_VIEWS[type(view)], (natives.viewed(view),))),
     **dict.fromkeys(_WEAK_MAPPINGS, lambda m: (type(m), (), None, None, iter([*m.items()]))),

@@ -7,6 +7,7 @@ their bytes. To the variables, modules.py adds the globals of the agent's own mo
 settings.py and patches.py add what cells have changed in the others.
 """
 
+import builtins
 import functools
 import importlib
 import linecache
@@ -120,7 +121,7 @@ class Snapshots:
     def _anchors(self, scopes: Scopes) -> list[object]:
         """Snapshots refer to these by their place, so to change them is to change the format."""
         fixed = [self._namespace, sys.path, sys.argv, sys.modules, *self._api, self._workspace]
-        return [*fixed, *scopes.values()]
+        return [*fixed, *scopes.values(), vars(builtins)]  # exec puts the last in a dict
 
     def _place(self, variable: str, scopes: Scopes) -> tuple[dict[str, Any], str]:
         """Returns the globals that hold a variable, and its name there."""

@@ -4,6 +4,7 @@ import io
 import pickle
 from typing import Any
 
+from . import keyed
 from .nans import Nans
 from .pack import Packed
 from .sections import Abort, Reader
@@ -40,8 +41,11 @@ class _Input:
 class _Unpickler(pickle.Unpickler):
     borrowed: list[object]
     nans: Nans
+    containers: keyed.Loader
 
-    def persistent_load(self, pid: int | bytes) -> object:
+    def persistent_load(self, pid: int | bytes | keyed.Pid) -> object:
+        if isinstance(pid, tuple):
+            return self.containers.load(pid)
         return self.borrowed[pid] if isinstance(pid, int) else self.nans.named(pid)
 
 
@@ -84,6 +88,8 @@ class Unpacker:
         unpickler = _Unpickler(source, buffers=buffers)
         unpickler.borrowed = [self._lent[lender][place] for lender, place in part.borrows]
         unpickler.nans = self._nans
+        unpickler.containers = keyed.Loader()
         value = unpickler.load()
+        unpickler.containers.finish()
         source.file = io.BytesIO(part.lends)
         return value, unpickler.load() if part.lends else []
