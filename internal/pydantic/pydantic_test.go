@@ -42,7 +42,7 @@ class Opaque(BaseModel):
 `
 
 const checked = `
-import os, typing
+import decimal, os, typing
 from pydantic import AfterValidator, BaseModel, Field, PastDate, field_validator, model_validator, v1
 
 class Plain(BaseModel):
@@ -73,6 +73,10 @@ class Order(BaseModel):
 class Birth(BaseModel):
     on: PastDate
     grams: float
+
+class Sum(BaseModel):
+    due: typing.Annotated[decimal.Decimal, AfterValidator(lambda due: due)]
+    rate: float
 
 class OldLine(v1.BaseModel):
     count: int
@@ -154,6 +158,7 @@ func TestValidatorsJudgeAValueAndMayChangeIt(t *testing.T) {
 		{"Order", `{"lines":[{"SKU":"a","count":4}]}`, pydantic.Verdict{Problem: "a validator raised KeyError: 4"}},
 		{"Birth", `{"grams":1.50,"on":"2001-02-03"}`, pydantic.Verdict{Value: `{"grams":1.50,"on":"2001-02-03"}`}},
 		{"Birth", `{"grams":1,"on":"9001-02-03"}`, pydantic.Verdict{Problem: "$.on: Date should be in the past"}},
+		{"Sum", `{"due":12345678901234567.89,"rate":0.5}`, pydantic.Verdict{Value: `{"due":"12345678901234567.89","rate":0.5}`}},
 		{"OldOrder", `{"lines":[{"count":2}]}`, pydantic.Verdict{Value: `{"lines":[{"count":2}]}`}},
 		{"OldOrder", `{"lines":[{"count":3}]}`, pydantic.Verdict{Problem: "$.lines.0.count: must be even"}},
 	} {

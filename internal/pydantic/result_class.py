@@ -17,6 +17,7 @@ import inspect
 import json
 import os
 from collections.abc import Iterator
+from decimal import Decimal
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +27,16 @@ RULES = ("now_op", "tz_constraint", "max_digits", "decimal_places", "allowed_sch
 
 class Refusal(Exception):
     """Says what is wrong, and how to mend it."""
+
+
+class Number(float):
+    """A float whose str, from which Pydantic makes a Decimal, has all the digits."""
+
+    def __init__(self, digits: str) -> None:
+        self.digits = digits
+
+    def __str__(self) -> str:
+        return self.digits
 
 
 def describe(error: BaseException) -> str:
@@ -157,6 +168,20 @@ def problem(error: BaseException) -> str:
     )
 
 
+def parse(model: Any, text: str) -> Any:
+    """Pydantic reads a JSON number as a float, even for a Decimal, which would lose digits."""
+    numbers: list[Number] = []
+
+    def number(digits: str) -> Number:
+        numbers.append(Number(digits))
+        return numbers[-1]
+
+    data = json.loads(text, parse_float=number)
+    if all(Decimal(repr(n)) == Decimal(n.digits) for n in numbers):
+        return model.model_validate_json(text)
+    return model.model_validate(data, strict=False)  # Strictly, a date could not be text.
+
+
 def validate(model: Any, text: str, may_change: bool) -> dict[str, str]:
     """Gives the value as it was written, unless the user's validators may have changed it."""
     try:
@@ -164,7 +189,7 @@ def validate(model: Any, text: str, may_change: bool) -> dict[str, str]:
             value = model.parse_raw(text)
             form = {"separators": (",", ":"), "ensure_ascii": False}
             return {"Value": value.json(by_alias=True, exclude_unset=True, **form)}
-        value = model.model_validate_json(text)
+        value = parse(model, text)
         if may_change:
             text = value.model_dump_json(by_alias=True, exclude_unset=True, round_trip=True)
         return {"Value": text}

@@ -1,11 +1,12 @@
 """Carries a Pydantic class from runtime.spawn to the child's runtime.finish, for its validators."""
 
 import base64
+import json
 import os
 import pickle
 from typing import Any
 
-from . import cloud, modules
+from . import cloud, exact, modules, wire
 
 
 def pack(model: Any, workspace: str) -> str | None:
@@ -28,10 +29,18 @@ def validate(packed: str, text: str) -> object:
     cloud.module()  # The pickle imports it by name.
     model = pickle.loads(base64.b64decode(packed))
     try:
-        value = model.model_validate_json(text)
+        value = _parse(model, text)
     except ValueError as error:
         raise ValueError(f"runtime.finish: the value does not fit result_schema: {error}") from None
     return value.model_dump(mode="json", by_alias=True, exclude_unset=True, round_trip=True)
+
+
+def _parse(model: Any, text: str) -> Any:
+    """Pydantic reads a JSON number as a float, even for a Decimal, which would lose digits."""
+    data = exact.parse_reply(text)
+    if wire.compact(data) == wire.compact(json.loads(text)):
+        return model.model_validate_json(text)
+    return model.model_validate(data, strict=False)  # Strictly, a date could not be text.
 
 
 def _has_validators(node: Any) -> bool:
