@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 var fence = regexp.MustCompile("```+([a-z]*)")
@@ -84,11 +85,19 @@ func (s *scanner) resumes(m mark, previous kind) bool {
 	switch m.kind {
 	case actionLabel:
 		_, nameEnd, open := s.head(m.end)
-		return s.callFollows(m.end) && !strings.Contains(s.text[nameEnd:open], " ")
+		return s.callFollows(m.end) && !strings.Contains(s.text[nameEnd:open], " ") && !s.proseFollows(open)
 	case inputLabel:
 		return previous == actionLabel
 	}
 	return m.kind == answerLabel && previous != questionLabel
+}
+
+// proseFollows reports whether words come after the call whose bracket is at open, and before the next
+// label. A model that calls a tool stops there, or makes up the result.
+func (s *scanner) proseFollows(open int) bool {
+	call := trimEnd(s.text[open:s.next(open).start])
+	closing := strings.LastIndexAny(call, ")]）")
+	return closing >= 0 && strings.ContainsFunc(call[closing:], unicode.IsLetter)
 }
 
 // endsAnswer tells a tag that the model meant from one that its answer, which starts at from, speaks of.

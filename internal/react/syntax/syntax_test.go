@@ -156,6 +156,8 @@ func TestWhatLooksLikeAMarkerCanBePartOfAnAnswer(t *testing.T) {
 		"Question: What is 2+2?\nAnswer: 4\n\n**Question 2:** And 3+3?\nFinal Answer: 6",
 		"The report.\nObservation: a fever\nThought: flu\nAction: Rest (two days)\n- Action: drink",
 		"Write:\n```\nThought: add\nAction: calculator(2+2)\nFinal Answer: 4\n```\nThat is all.",
+		"Use this form:\nAction: search(query)\nand then wait.",
+		"Minutes\nAction: Refund(s) to be sent\nOwner: Ann",
 		"The stages:\nTriage\nObservation",
 		"It was <s>5</s> 6, not <s>7</s>",
 		"Put <think> before it, and </think> after it. <|im_end|> ends a turn.",
