@@ -164,16 +164,12 @@ os.mkfifo('pipe')`, outside)), ends, ends)
 
 			out := t.TempDir()
 			for _, c := range [][2]string{{"d/e/f", ""}, {"./d.txt", "/renamed"}, {"d.txt", "/made/"}, {"d", ""}, {"d/", "/other"}} {
-				code := 0
-				if filepath.Clean(c[0]) == "d" { // It has a link.
-					code = 1
-				}
-				u.expect(code, "cp", from+c[0], out+c[1])
+				u.expect(0, "cp", from+c[0], out+c[1])
 			}
 			assert.Equal(t, files{"f": "deep", "renamed": "beside", "made/d.txt": "beside", "d/e/f": "deep", "other/e/f": "deep"}, filesIn(t, out))
 
 			out = t.TempDir()
-			all := parse[object](t, u.expect(1, "cp", from+".", out, "--json").Stdout)
+			all := parse[object](t, u.expect(0, "cp", from+".", out, "--json").Stdout)
 			assert.Contains(t, all["files"], out+"/d/e/f")
 			assert.Len(t, all["left_out"], 3)
 			assert.Equal(t, files{"a:b.txt": "\x1b[2J", "d/e/f": "deep", "d.txt": "beside", "given": "no cell saw it"}, filesIn(t, out))

@@ -16,13 +16,13 @@ func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
 	t.Parallel()
 	u := newUser(t,
 		writes("for n in range(10_001): open(str(n), 'w').close()"), ends,
-		writes("write('later/report', 'x')\nos.symlink('report', 'later/link')"), ends)
+		writes("write('later/report', 'x')\nopen(b'later/\\xff', 'w').close()"), ends)
 	out := t.TempDir()
 	u.expect(0, "run", "-s", u.session, "--out", out, "--nudge=false", "go")
 	assert.Len(t, filesIn(t, out), 10_001)
 
 	out = t.TempDir()
-	assert.Contains(t, u.expect(1, "run", "-s", u.session, "--out", out, "again").Stderr, "left out later/link (it is a link to report)")
+	assert.Contains(t, u.expect(1, "run", "-s", u.session, "--out", out, "again").Stderr, "is not UTF-8")
 	assert.Subset(t, filesIn(t, out), files{"later/report": "x"})
 	assert.Less(t, len(filesIn(t, out)), 5, "an older file comes too only if it is new to the snapshot")
 
@@ -33,6 +33,18 @@ func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
 	archive := filepath.Join(t.TempDir(), "backup.tgz")
 	assert.Regexp(t, u.session+".*"+why, u.elsewhere().expect(1, "backup", archive).Stderr)
 	assert.FileExists(t, archive)
+}
+
+func TestLinksAndPipesFailNoCopy(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, writes("import venv\nvenv.create('env', symlinks=True)\nos.mkfifo('pipe')"), ends)
+	out := t.TempDir()
+	ran := u.expect(0, "run", "-s", u.session, "--out", out, "--nudge=false", "go")
+	assert.Contains(t, ran.Stderr, "left out env/bin/python3 (it is a link to ")
+	assert.Contains(t, ran.Stderr, "left out pipe (it is a pipe")
+	assert.FileExists(t, filepath.Join(out, "env/pyvenv.cfg"))
+	u.expect(0, "fork", u.session, u.session+"-fork")
+	assert.NotContains(t, u.elsewhere().pipe("", "backup", filepath.Join(t.TempDir(), "backup.tgz")).Stderr, u.session)
 }
 
 const evenStars = `from pydantic import BaseModel, field_validator

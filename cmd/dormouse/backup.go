@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/backup"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store/sqlite"
+	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -50,6 +51,7 @@ func (a *app) backup(ctx context.Context, archive string) error {
 	if err != nil {
 		return blameArchive(err)
 	}
+	maps.DeleteFunc(m.LeftOut, func(_ string, lines []string) bool { return !slices.ContainsFunc(lines, workspace.HoldsData) })
 	if err := a.reportArchive(fmt.Sprintf("backed up %s to %s", contents(m), archive), archive, m); err != nil || len(m.LeftOut) == 0 {
 		return err
 	}

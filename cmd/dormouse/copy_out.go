@@ -100,8 +100,8 @@ func (d destination) copy(ctx context.Context, source fileSource, file store.Fil
 	}
 }
 
-// copied is what a copy did. Each line of leftOut and failed has a path, and the reason.
-type copied struct{ files, leftOut, failed []string }
+// copied is what a copy did. Each line of links, leftOut and failed has a path, and the reason.
+type copied struct{ files, links, leftOut, failed []string }
 
 func (c copied) line(dest string) string {
 	return fmt.Sprintf("copied %s to %s", render.Count(len(c.files), "file"), render.Quote(dest))
@@ -111,7 +111,7 @@ func (c copied) line(dest string) string {
 func (d destination) copyAll(ctx context.Context, source fileSource, files []store.File, done *copied) error {
 	for _, file := range files {
 		if file.Mode.Type() == fs.ModeSymlink {
-			done.leftOut = append(done.leftOut, fmt.Sprintf("%s (it is a link to %s)", file.Path, file.Link))
+			done.links = append(done.links, fmt.Sprintf("%s (it is a link to %s)", file.Path, file.Link))
 			continue
 		}
 		switch err := d.copy(ctx, source, file); {
@@ -126,11 +126,12 @@ func (d destination) copyAll(ctx context.Context, source fileSource, files []sto
 	return nil
 }
 
-// checkWhole names what a copy lacks, and returns an error if there is anything.
+// checkWhole names what a copy lacks, and returns an error if that is any data. All that a link holds is in its line.
 func (a *app) checkWhole(done copied) error {
 	a.complain("left out", done.leftOut)
+	a.complain("left out", done.links)
 	a.complain("could not copy", done.failed)
-	if len(done.leftOut)+len(done.failed) > 0 {
+	if len(done.failed) > 0 || slices.ContainsFunc(done.leftOut, workspace.HoldsData) {
 		return errors.New("the copy lacks what is named above")
 	}
 	return nil

@@ -84,7 +84,7 @@ func (a *app) cp(ctx context.Context, from, dest string) error {
 	if err := out.copyAll(ctx, source, found.Files, &done); err != nil {
 		return err
 	}
-	lacking := append([]string{}, slices.Concat(done.leftOut, done.failed)...) // In JSON, none is [].
+	lacking := append([]string{}, slices.Concat(done.leftOut, done.links, done.failed)...) // In JSON, none is [].
 	return errors.Join(a.report(done.line(dest), map[string]any{"session": row.Name, "files": done.files, "left_out": lacking}), a.checkWhole(done))
 }
 

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 func (a *app) forkCommand() *cobra.Command {
@@ -59,7 +61,7 @@ func (a *app) fork(ctx context.Context, source, name string, options starter.For
 		return err
 	}
 	files, err := c.starter().Files(ctx, name)
-	if err != nil || len(files.LeftOut) == 0 {
+	if err != nil || !slices.ContainsFunc(files.LeftOut, workspace.HoldsData) {
 		return err
 	}
 	a.complain("left out", files.LeftOut)

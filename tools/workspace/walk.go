@@ -222,6 +222,10 @@ func (r *reasons) lines() []string {
 
 const andMore = "and %d more"
 
+// HoldsData reports whether a line of [store.Workspace.LeftOut] may be about something with content. A pipe,
+// a socket and a device have none, so a copy that lacks only those is whole.
+func HoldsData(line string) bool { return !strings.HasSuffix(line, fmt.Sprintf("(%v)", errSpecial)) }
+
 func shownName(name string) string { return fmt.Sprintf("%.200s", strings.ToValidUTF8(name, "\uFFFD")) }
 
 // mayConcern reports whether one of [reasons.lines] may be about name, something in it, or a folder above it.
