@@ -100,9 +100,9 @@ class Part(pickle.Pickler):
             self._owners[key] = self if shared else False
             self.owned.append(obj)
             return self._keyed.first(obj) if self._reducers.has_own_hashes else None
-        if self is owner:
-            return self._keyed.again(obj)
-        return None if owner is False else self.borrowed.setdefault(key, len(self.borrowed))
+        if owner is not self and owner is not False:
+            return self.borrowed.setdefault(key, len(self.borrowed))
+        return self._keyed.again(obj)
 
     def reducer_override(self, obj: Any) -> Any:
         self.plain = False
