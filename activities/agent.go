@@ -73,6 +73,11 @@ func (a *Agent) Children(ctx context.Context, in agent.ChildrenInput) (agent.Chi
 
 // Settle records how the turn ended. It is a local activity.
 func (a *Agent) Settle(ctx context.Context, in agent.SettleInput) (api.TurnResult, error) {
+	if in.Status == api.StatusFailed { // A worker may run on with a turn that was terminated, and fail for that alone.
+		if err := checkOpen(ctx, agent.ErrSuperseded); err != nil {
+			return api.TurnResult{}, err
+		}
+	}
 	return call(ctx, a.agent.Settle, in)
 }
 

@@ -55,6 +55,12 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 		return CheckResult{}, err
 	}
 
+	if lacks, err := s.lacksLastCell(ctx, kernel); err != nil {
+		return CheckResult{}, err
+	} else if lacks { // It may have the condition of an earlier wait.
+		return CheckResult{"could not be checked: it was lost with its Python process, before a snapshot had it. Give it again."}, nil
+	}
+
 	id, outcome, err := s.runCheck(ctx, kernel, id, time.Duration(in.Budget))
 	if err != nil {
 		return CheckResult{}, err
@@ -64,6 +70,18 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	s.last, s.checked = sentCell{ID: id, Kernel: kernel.ID(), Seq: s.last.Seq}, true
 	_, err = s.save(ctx, true)
 	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
+}
+
+// lacksLastCell reports whether a kernel was restored from a snapshot that is older than the last cell.
+func (s *session) lacksLastCell(ctx context.Context, kernel *workbench.Kernel) (bool, error) {
+	if kernel.ID() == s.last.Kernel {
+		return false, nil
+	}
+	snapshot, err := s.snapshot(ctx)
+	if errors.Is(err, store.ErrDamaged) {
+		return true, nil
+	}
+	return snapshot.Variables.Seq < s.last.Seq, err
 }
 
 // runCheck returns the outcome of the first try that no other attempt has spent or stopped, and its id.

@@ -217,7 +217,7 @@ func (s *sheet) calculate(column int, text string) (string, error) {
 	}
 	shown, err := s.file.CalcCellValue(s.name, place)
 	if err != nil {
-		return "", fmt.Errorf("the formula in %s has no saved value, and cannot be worked out (%.80v): open the file in a spreadsheet, and save it", place, err)
+		return "", fmt.Errorf("the formula in %s has no saved value, and cannot be worked out (%.80w): open the file in a spreadsheet, and save it", place, err)
 	}
 	stored, err := s.file.CalcCellValue(s.name, place, excelize.Options{RawCellValue: true})
 	return plainValue(shown, stored), err
