@@ -94,3 +94,21 @@ func TestConditionKeepsItsVariablesFromKernelToKernel(t *testing.T) {
 	assert.True(t, strings.HasPrefix(seen, "3\n"), seen)
 	assert.Contains(t, seen, "lock", "what the first check's restore lost is still told")
 }
+
+// unsaved is a store as a kill just ahead of each snapshot would leave it.
+type unsaved struct{ store.Store }
+
+func (unsaved) SaveSnapshot(context.Context, store.Fence, store.Snapshot, [][]byte) error { return nil }
+
+func TestConditionThatNoSnapshotHasIsNotReplacedByAnEarlierOne(t *testing.T) {
+	r := newRig(t, cells(`await runtime.wait(until=lambda: "earlier")`, "await runtime.wait(until=lambda: False)")...)
+	r.step()
+	r.Agent.Store = unsaved{r.Agent.Store}
+	_, in := r.generate()
+	check := agent.CheckInput{Execution: r.runCell(in).Sleep.Execution}
+	r.killKernel()
+
+	checked, err := r.Check(r.ctx, r.run, check)
+	require.NoError(t, err)
+	assert.Contains(t, checked.News, "could not be checked")
+}
