@@ -11,7 +11,7 @@ from . import cloud, exact, modules, wire
 
 def pack(model: Any, workspace: str) -> str | None:
     """Returns the class as text, or None if it has no validators."""
-    if not _has_validators(model.__pydantic_core_schema__):
+    if not _has_validators(getattr(model, "__pydantic_core_schema__", None)):
         return None
     own = modules.find((f"{workspace}/", f"{os.path.realpath(workspace)}/"), True)
     try:
