@@ -108,8 +108,8 @@ func round(dice *rand.Rand) (strikes []strike) {
 	for _, point := range []crashpoint.Point{anywhere, crashpoint.Delivered, crashpoint.Begun, crashpoint.ToolMarked, crashpoint.ToolEnded, crashpoint.Settled} {
 		add(1, terminateTurn, point)
 	}
-	add(2, cancelTurn, crashpoint.Filed)
-	strikes = append(strikes, strike{blow: cancelTurn, point: crashpoint.Filed, child: true})
+	add(2, cancelTurn, anywhere)
+	strikes = append(strikes, strike{blow: cancelTurn, child: true})
 	// Once each while it opens a session, asks the model, runs a cell and sees to an errand.
 	add(1, freezeWorker, crashpoint.Claimed)
 	add(1, freezeWorker, pick(dice, crashpoint.InboxRead, crashpoint.Answered))

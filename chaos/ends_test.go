@@ -47,21 +47,22 @@ func (r *rig) terminate(caught catch) bool {
 	return err == nil
 }
 
-// cancel keeps a hold of the caught session from the approvers, cancels the user's turn, and only then
+// cancel keeps a hold, a child's if it says so, from the approvers, cancels the user's turn, and only then
 // approves. It reports whether that came too late, as it must unless the turn had ended by itself.
-func (r *rig) cancel(caught catch) bool {
-	holds, _ := r.client.Held(r.Context(), caught.session)
-	i := slices.IndexFunc(holds, func(hold store.Errand) bool { return r.approvers.take(hold.ID, []string{approver}) })
+func (r *rig) cancel(child bool) bool {
+	holds, _ := r.client.Held(r.Context(), "")
+	i := slices.IndexFunc(holds, func(hold store.Errand) bool {
+		return (!child || sessionName.FindString(hold.Session) != hold.Session) && r.approvers.take(hold.ID, []string{approver})
+	})
 	if i < 0 {
 		return false
 	}
-	hold, s := holds[i], r.aimAt(sessionName.FindString(caught.session), ends{cancels: 1})
+	hold, s := holds[i], r.aimAt(sessionName.FindString(holds[i].Session), ends{cancels: 1})
 	var run string
 	until(r.Context(), followInterval, func() bool {
 		err := r.temporal.CancelWorkflow(r.Context(), s.name, "")
 		return err == nil || errors.As(err, new(*serviceerror.NotFound))
 	})
-	caught.release()
 	until(r.Context(), followInterval, func() bool {
 		turn, err := r.temporal.DescribeWorkflowExecution(r.Context(), s.name, run)
 		info := turn.GetWorkflowExecutionInfo()

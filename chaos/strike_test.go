@@ -38,7 +38,7 @@ const (
 	stopWorker   blow = "SIGTERM worker"
 	stopEngine   blow = "SIGTERM engine"
 	freezeWorker blow = "SIGSTOP worker"
-	// These fall on a user's turn. A cancel waits for one that has a hold open, or whose child has.
+	// These fall on a user's turn. A cancel waits at no point, but for a hold of that turn or of its child.
 	terminateTurn blow = "terminate a turn"
 	cancelTurn    blow = "cancel a turn"
 )
@@ -105,6 +105,11 @@ func (r *rig) land(attack context.Context, s strike) bool {
 	}
 	ctx, cancel := context.WithTimeout(attack, *patience)
 	defer cancel()
+	if s.blow == cancelTurn {
+		landed := until(ctx, followInterval/2, func() bool { return r.cancel(s.child) })
+		assert.True(r, landed || attack.Err() != nil, "%s: no cancel closed a hold", s.blow)
+		return landed
+	}
 	for {
 		caught, ok := r.traps.await(ctx, s.point)
 		if !ok {
@@ -131,8 +136,6 @@ func (r *rig) hit(s strike, caught catch) bool {
 		return r.killKernel(caught.session, s.runner)
 	case terminateTurn:
 		return r.terminate(caught)
-	case cancelTurn:
-		return r.cancel(caught)
 	case killEngine, stopEngine:
 		r.restartEngine(s.blow == killEngine)
 		return true

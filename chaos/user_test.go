@@ -93,6 +93,11 @@ func (r *rig) seeOff(s *session) bool {
 			r.wake(s)
 			return false
 		}
+		// A hold that is cancelled just as its turn completes wakes nobody.
+		if unread, _ := r.store.Inbox(ctx, s.name); slices.ContainsFunc(unread, func(l store.Letter) bool { return r.isCancelledHold(ctx, l.From) }) {
+			r.wake(s)
+			return false
+		}
 		return r.ended(ctx, s.name)
 	})
 }
@@ -120,6 +125,11 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 		_, err = turn.Result(ctx)
 	}
 	return err == nil
+}
+
+func (r *rig) isCancelledHold(ctx context.Context, id string) bool {
+	hold, _ := r.store.Errand(ctx, id)
+	return hold.Verdict != nil && hold.Verdict.Cancelled
 }
 
 func wasCancelled(child store.Errand) bool {

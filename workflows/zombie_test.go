@@ -16,7 +16,7 @@ import (
 // stalling holds back the first delivery, as a worker that is paused would, and lists the claims.
 type stalling struct {
 	store.Store
-	stalled, resume chan struct{}
+	stalled, resume, delivered chan struct{}
 
 	mu     sync.Mutex
 	once   bool
@@ -29,6 +29,7 @@ func (s *stalling) Deliver(ctx context.Context, session string, letters []store.
 	s.once = s.once || stall
 	s.mu.Unlock()
 	if stall {
+		defer close(s.delivered)
 		close(s.stalled)
 		<-s.resume
 	}
@@ -45,7 +46,7 @@ func (s *stalling) Claim(ctx context.Context, session, run string, profile store
 func TestRunThatHasEndedCannotTakeTheSessionBack(t *testing.T) {
 	r := scripted(t, Code(gated))
 	r.worker.Stop()
-	paused := &stalling{Store: r.store, stalled: make(chan struct{}), resume: make(chan struct{})}
+	paused := &stalling{Store: r.store, stalled: make(chan struct{}), resume: make(chan struct{}), delivered: make(chan struct{})}
 	r.store = paused
 	r.startWorker()
 	first := r.prompt()
@@ -54,10 +55,7 @@ func TestRunThatHasEndedCannotTakeTheSessionBack(t *testing.T) {
 	second := r.startGated()
 
 	close(paused.resume)
-	r.eventually("the late prompt is in the inbox", func() bool {
-		inbox, _ := r.store.Inbox(r.ctx, r.name)
-		return len(inbox) == 1
-	})
+	<-paused.delivered
 	r.wake(api.Wake{})
 	r.openGate()
 	r.completes(second)
@@ -65,5 +63,6 @@ func TestRunThatHasEndedCannotTakeTheSessionBack(t *testing.T) {
 
 	assert.Equal(t, []string{first.RunID(), second.RunID()}, paused.claims)
 	assert.Equal(t, []store.ResultStatus{store.ResultCompleted}, r.statuses())
+	assert.Equal(t, []string{"go", "go", ""}, r.messages())
 	r.startWorker()
 }
