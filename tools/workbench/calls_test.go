@@ -62,7 +62,7 @@ func TestCallsReachTheHostAndTheirRepliesTheCell(t *testing.T) {
 			"class Model:\n    model_json_schema = lambda: {'type': 'object'}\n" +
 				"await runtime.spawn('go', budget={'usd': 1}, result_schema=Model)",
 			`runtime.spawn {"prompt":"go","agent":null,"system":null,"model":null,"max_steps":null,` +
-				`"budget":{"usd":1},"result_schema":{"type":"object"}}`,
+				`"budget":{"usd":1},"result_schema":{"type":"object"},"schema_of_class":true}`,
 			handle, "Handle('h1')",
 		},
 		{"await runtime.chain('sum', name='x')", `runtime.chain {"name":"sum","vars":{"name":"x"}}`, handle, "Handle('h1')"},
