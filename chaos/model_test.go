@@ -49,6 +49,8 @@ type model struct {
 	*modeltest.Server
 	// calm makes every reply the last of its turn.
 	calm atomic.Bool
+	// childHoldsWanted counts the strikes that wait for a child with a hold, which chance alone gives seldom.
+	childHoldsWanted atomic.Int32
 	// errands means that the worker has the tools, rules and chain that cells may use.
 	errands bool
 	// hasty holds the subjects whose cells have a short budget, and may make a call that outlasts it.
@@ -169,6 +171,11 @@ func (m *model) writeCell(child, hasty bool) string {
 		}
 		if c.call = pick(m.random, buy, buy, buy, pay, pay, "", "", "", "", ""); !child && m.random.IntN(7) == 0 {
 			c.call = pick(m.random, spawn, spawn, runChain)
+		}
+		if wanted := m.childHoldsWanted.Load() > 0; wanted && child {
+			c.call = pay
+		} else if wanted && m.random.IntN(4) == 0 {
+			c.call = spawn
 		}
 	}
 	work := func() string { return fmt.Sprintf(workCode, m.random.Float64()/20) }

@@ -106,6 +106,10 @@ func (r *rig) land(attack context.Context, s strike) bool {
 	ctx, cancel := context.WithTimeout(attack, *patience)
 	defer cancel()
 	if s.blow == cancelTurn {
+		if s.child {
+			r.model.childHoldsWanted.Add(1)
+			defer r.model.childHoldsWanted.Add(-1)
+		}
 		landed := until(ctx, followInterval/2, func() bool { return r.cancel(s.child) })
 		assert.True(r, landed || attack.Err() != nil, "%s: no cancel closed a hold", s.blow)
 		return landed
