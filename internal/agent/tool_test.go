@@ -103,7 +103,7 @@ func (unsaved) SaveSnapshot(context.Context, store.Fence, store.Snapshot, [][]by
 func TestConditionThatNoSnapshotHasIsNotReplacedByAnEarlierOne(t *testing.T) {
 	r := newRig(t, cells(`await runtime.wait(until=lambda: "earlier")`, "await runtime.wait(until=lambda: False)")...)
 	r.step()
-	r.Agent.Store = unsaved{r.Agent.Store}
+	r.Store = unsaved{r.Store}
 	_, in := r.generate()
 	check := agent.CheckInput{Execution: r.runCell(in).Sleep.Execution}
 	r.killKernel()
