@@ -66,6 +66,7 @@ func TestServeIsObserved(t *testing.T) {
 	assert.Equal(t, "ready\n", health.expect(0, "health").Stdout)
 
 	u.expect(0, "run", "--session", "alice", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
+	assert.InDelta(t, 1, scrape(t, address)[`dormouse_kernels{}`], 1e-9, "its kernel has yet to hibernate")
 	u.expect(1, "run", "--session", "bob", "--model", "openai/refuses", "go")
 	u.expect(0, "react", "--id", "dose", "--model", "openai/reasoner", "What dose?")
 	chain := saveLines(t, filepath.Join(t.TempDir(), "chain.yaml"), "{name: c, tasks: [{template: {name: t, user_prompt_default: go, mcp_tools: notes}}]}")
@@ -86,7 +87,6 @@ func TestServeIsObserved(t *testing.T) {
 		`dormouse_tool_calls_total{status="error",tool="fail"}`:                               1,
 		`dormouse_turns_total{status="completed"}`:                                            1,
 		`dormouse_turns_total{status="failed"}`:                                               1,
-		`dormouse_kernels{}`:                                                                  1,
 	} {
 		assert.InDelta(t, want, metrics[series], 1e-9, series)
 	}
