@@ -98,7 +98,7 @@ func (r *rig) gather() evidence {
 			case errand.Turn != nil:
 				subject = errand.Turn.Prompt
 				a := r.readSession(&session{name: errand.ID, sent: []letter{{subject, !wasCancelled(errand)}}, hasty: s.hasty, finished: s.finished})
-				a.cancels, a.cutShort = parent.cancels, wasCancelled(errand)
+				a.cancels, a.cutShort = parent.cancels, parent.cancels > 0 && r.cutShort(errand)
 				a.shown, c.usage, e.audits = shown[subject], a.used(), append(e.audits, a)
 			case errand.Chain != nil:
 				run, err := r.client.Run(r.Context(), errand.ID)

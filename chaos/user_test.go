@@ -117,7 +117,7 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 		return false
 	}
 	children, err := r.store.Errands(ctx, store.ErrandFilter{Session: name, Kinds: []store.ErrandKind{store.ErrandAgent}})
-	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !wasCancelled(child) && !r.ended(ctx, child.ID) }) {
+	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !r.cutShort(child) && !r.ended(ctx, child.ID) }) {
 		return false
 	}
 	turn, err := r.client.Attach(ctx, name)
@@ -130,6 +130,12 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 func (r *rig) isCancelledHold(ctx context.Context, id string) bool {
 	hold, _ := r.store.Errand(ctx, id)
 	return hold.Verdict != nil && hold.Verdict.Cancelled
+}
+
+// cutShort reports whether a cancel ended a child agent. One that had just reported keeps that outcome.
+func (r *rig) cutShort(child store.Errand) bool {
+	row, _ := r.store.Session(r.Context(), child.ID)
+	return wasCancelled(child) || row.Status == api.StatusCancelled
 }
 
 func wasCancelled(child store.Errand) bool {

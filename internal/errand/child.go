@@ -56,10 +56,11 @@ func (d *Desk) Cancel(ctx context.Context, session string) error {
 		return err
 	}
 	for _, hold := range holds {
-		if _, err := d.conclude(ctx, hold.ID, store.Outcome{Status: statusRejected}); err != nil && !errors.Is(err, ErrRemoved) {
+		// The workflow hears first: once the hold is done, nothing would end one that a crash had left waiting.
+		if _, err := d.Engine.Cancel(ctx, hold.ID); err != nil {
 			return err
 		}
-		if _, err := d.Engine.Cancel(ctx, hold.ID); err != nil {
+		if _, err := d.conclude(ctx, hold.ID, store.Outcome{Status: statusRejected}); err != nil && !errors.Is(err, ErrRemoved) {
 			return err
 		}
 	}
