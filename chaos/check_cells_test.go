@@ -108,7 +108,7 @@ func (a *audit) fateOf(c record) fate {
 }
 
 func (a *audit) checkCells(records []record) {
-	counter, unsure := 0, false
+	counter, unsure, warned := 0, false, false
 	for _, c := range records {
 		fate, counts := a.fateOf(c), a.trace.counts[c.token]
 		delete(a.trace.counts, c.token)
@@ -121,11 +121,12 @@ func (a *audit) checkCells(records []record) {
 		}
 		a.checkSpeech(c, fate)
 		a.checkCall(c, fate)
+		warned = warned || lossNote.MatchString(c.result.Content) // A cell with the note may be stopped before it counts.
 		for _, count := range counts {
 			if !unsure || count != counter { // A cell can be stopped between writing the count and keeping it.
-				a.checkCounter(c, counter, count)
+				a.checkCounter(c, counter, count, warned)
 			}
-			counter, unsure = count, fate == stopped
+			counter, unsure, warned = count, fate == stopped, false
 		}
 	}
 	if len(a.trace.counts) > 0 {
@@ -173,14 +174,15 @@ func (a *audit) checkSpeech(c record, fate fate) {
 
 var lossNote = regexp.MustCompile(`\nNote: .*variables.* gone`)
 
-// checkCounter lets a cell find the counter behind the cells that ran only if it is told so.
-func (a *audit) checkCounter(c record, before, count int) {
+// checkCounter lets a cell find the counter behind the cells that ran only if the model has been told so
+// since the last of them.
+func (a *audit) checkCounter(c record, before, count int, warned bool) {
 	switch {
 	case count > before+1:
 		a.violated("%s took the counter from %d to %d", c.token, before, count)
 	case count <= before:
 		a.setbacks++
-		if !lossNote.MatchString(c.result.Content) {
+		if !warned {
 			a.violated("%s found the counter at %d, not %d, and had no note: %s", c.token, count-1, before, c.result.Content)
 		}
 	}
