@@ -65,19 +65,19 @@ linters:
           files: ["$all", "!**/cmd/dormouse/**", "!**/internal/engine/**"]
           deny:
             - pkg: github.com/dormouse/dormouse/internal/engine
-              desc: it compiles the Temporal server; tests run one with internal/testenv
+              desc: it compiles the Temporal server; tests run one with internal/testkit/testenv
         only-worker-and-cmd-name-a-store:
           files:
             - "$all"
             - "!$test"
-            - "!${base-path}/{cmd,worker,bench,examples,internal/backend}/**"
+            - "!${base-path}/{cmd,worker,bench,examples,internal/app/backend}/**"
           deny:
             - { pkg: github.com/dormouse/dormouse/store/sqlite, desc: use store.Store }
             - { pkg: github.com/dormouse/dormouse/store/mongo, desc: use store.Store }
         only-tests-have-testenv:
           files: ["$all", "!$test", "!${base-path}/{bench,e2e}/**", "!**/*test/*.go"]
           deny:
-            - { pkg: github.com/dormouse/dormouse/internal/testenv, desc: it is for tests and benchmarks }
+            - { pkg: github.com/dormouse/dormouse/internal/testkit/testenv, desc: it is for tests and benchmarks }
         api:
           files: ["${base-path}/api/**", "!$test"]
           deny:
@@ -88,7 +88,7 @@ linters:
           allow:
             - github.com/dormouse/dormouse/api$
             - github.com/dormouse/dormouse/store$
-            - github.com/dormouse/dormouse/internal/inbox$
+            - github.com/dormouse/dormouse/internal/agent/inbox$
           deny:
             - { pkg: github.com/dormouse/dormouse, desc: "starter imports only api, store and the inbox" }
         workflows:
@@ -122,6 +122,6 @@ linters:
         only-cmd-has-a-terminal-and-settings:
           files: ["$all", "!$test", "!${base-path}/{cmd,bench}/**"]
           deny:
-            - { pkg: github.com/dormouse/dormouse/internal/config, desc: a library takes its settings as arguments }
-            - { pkg: github.com/dormouse/dormouse/internal/daemon, desc: a library starts no engine }
+            - { pkg: github.com/dormouse/dormouse/internal/app/config, desc: a library takes its settings as arguments }
+            - { pkg: github.com/dormouse/dormouse/internal/engine/daemon, desc: a library starts no engine }
             - { pkg: github.com/dormouse/dormouse/internal/render, desc: a library prints nothing }

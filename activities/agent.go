@@ -10,7 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/cluster"
+	"github.com/dormouse/dormouse/internal/agent/lease"
 )
 
 // Agent holds the activities of an agent's turn. Each may be retried any number of times.
@@ -89,5 +89,5 @@ func call[In, Result any](ctx context.Context, method func(context.Context, agen
 // runOf asks Temporal rather than the input, which after a reset would name the run before it.
 func runOf(ctx context.Context) agent.Run {
 	info := activity.GetInfo(ctx)
-	return agent.Run{Session: info.WorkflowExecution.ID, ID: info.WorkflowExecution.RunID, Sent: cluster.IsHostQueue(info.TaskQueue)}
+	return agent.Run{Session: info.WorkflowExecution.ID, ID: info.WorkflowExecution.RunID, Sent: lease.IsHostQueue(info.TaskQueue)}
 }

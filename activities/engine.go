@@ -10,27 +10,27 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/store"
 )
 
-// Engine is the [errand.Engine] of a Temporal namespace.
+// Engine is the [followup.Engine] of a Temporal namespace.
 type Engine struct{ Client client.Client }
 
-// Start implements [errand.Engine].
-func (t Engine) Start(ctx context.Context, e store.Errand) error {
+// Start implements [followup.Engine].
+func (t Engine) Start(ctx context.Context, e store.FollowUp) error {
 	if e.IsHold() {
 		_, err := t.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: e.ID, TaskQueue: e.Queue}, api.WorkflowHold)
 		return err
 	}
-	outbox := errand.Outbox{Session: e.Session, Webhook: e.Delivery.Webhook}
+	outbox := followup.Outbox{Session: e.Session, Webhook: e.Delivery.Webhook}
 	id := api.OutboxID(outbox.Session, outbox.Webhook)
 	_, err := t.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: e.Queue}, api.WorkflowOutbox, outbox)
 	return err
 }
 
-// Signal implements [errand.Engine].
-func (t Engine) Signal(ctx context.Context, hold store.Errand, approve bool, verdict api.Verdict) error {
+// Signal implements [followup.Engine].
+func (t Engine) Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error {
 	name := api.SignalReject
 	if approve {
 		name = api.SignalApprove
@@ -39,24 +39,24 @@ func (t Engine) Signal(ctx context.Context, hold store.Errand, approve bool, ver
 	return err
 }
 
-// Wake implements [errand.Engine].
-func (t Engine) Wake(ctx context.Context, e store.Errand) (open bool, _ error) {
-	return found(t.Client.SignalWorkflow(ctx, e.Session, "", api.SignalWake, api.Wake{Errand: e.ID}))
+// Wake implements [followup.Engine].
+func (t Engine) Wake(ctx context.Context, e store.FollowUp) (open bool, _ error) {
+	return found(t.Client.SignalWorkflow(ctx, e.Session, "", api.SignalWake, api.Wake{FollowUp: e.ID}))
 }
 
-// WakeOrStart implements [errand.Engine].
-func (t Engine) WakeOrStart(ctx context.Context, e store.Errand, in api.TurnInput) error {
+// WakeOrStart implements [followup.Engine].
+func (t Engine) WakeOrStart(ctx context.Context, e store.FollowUp, in api.TurnInput) error {
 	options := client.StartWorkflowOptions{TaskQueue: e.Queue}
-	_, err := t.Client.SignalWithStartWorkflow(ctx, e.Session, api.SignalWake, api.Wake{Errand: e.ID}, options, api.WorkflowAgentTurn, in)
+	_, err := t.Client.SignalWithStartWorkflow(ctx, e.Session, api.SignalWake, api.Wake{FollowUp: e.ID}, options, api.WorkflowAgentTurn, in)
 	return err
 }
 
-// Cancel implements [errand.Engine].
+// Cancel implements [followup.Engine].
 func (t Engine) Cancel(ctx context.Context, id string) (open bool, _ error) {
 	return found(t.Client.CancelWorkflow(ctx, id, ""))
 }
 
-// Cancelling implements [errand.Engine].
+// Cancelling implements [followup.Engine].
 func (t Engine) Cancelling(ctx context.Context, id string) (bool, error) {
 	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {
@@ -66,7 +66,7 @@ func (t Engine) Cancelling(ctx context.Context, id string) (bool, error) {
 	return open && description.GetWorkflowExtendedInfo().GetCancelRequested(), nil
 }
 
-// Ended implements [errand.Engine].
+// Ended implements [followup.Engine].
 func (t Engine) Ended(ctx context.Context, id string) (*store.Outcome, error) {
 	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {

@@ -13,11 +13,11 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // errorDetached is the type of an attempt that gave up through no fault of its work.
@@ -56,7 +56,7 @@ func failure(ctx context.Context, err error) error {
 		return final(agent.ErrRemoved.Error(), api.ErrorRemoved)
 	case ctx.Err() != nil:
 		return retry("the attempt was given up: "+context.Cause(ctx).Error(), errorDetached, 100*time.Millisecond)
-	case errors.Is(err, workbench.ErrLate):
+	case errors.Is(err, kernel.ErrLate):
 		return retry("this host's lease had run out", errorDetached, 500*time.Millisecond)
 	case errors.Is(err, store.ErrConflict):
 		return retry(err.Error(), errorDetached, 100*time.Millisecond)

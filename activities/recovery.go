@@ -17,7 +17,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -170,7 +170,7 @@ func (r *Recovery) removedSince(ctx context.Context, session string, closed *clo
 
 // wake tells a later turn that is open. If it was Temporal that ended this one, and no person, it goes on.
 func (r *Recovery) wake(ctx context.Context, run *common.WorkflowExecution, closed *closedRun, unread bool) error {
-	session, wake := run.GetWorkflowId(), api.Wake{Errand: run.GetRunId()}
+	session, wake := run.GetWorkflowId(), api.Wake{FollowUp: run.GetRunId()}
 	latest, err := r.Client.DescribeWorkflowExecution(ctx, session, "")
 	switch {
 	case err != nil:

@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 )
 
 // WakeSessionInput is what [Agent.WakeSession] takes.

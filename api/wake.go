@@ -19,8 +19,8 @@ type Wake struct {
 	Turn *TurnInput `json:"turn_input,omitempty"`
 	// Schedule names the schedule that sent the wake. While one of its wakes is unread, more are dropped.
 	Schedule string `json:"schedule_id,omitempty"`
-	// Errand stands in for Text: it names a hold or a child whose outcome is in the store. Workers send it.
-	Errand string `json:"errand_id,omitempty"`
+	// FollowUp stands in for Text: it names a hold or a child whose outcome is in the store. Workers send it.
+	FollowUp string `json:"errand_id,omitempty"`
 }
 
 // ParseWake reads a signal's payload, and never fails. A string is the text, and so is JSON that

@@ -13,12 +13,12 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 const (
@@ -160,7 +160,7 @@ func (n *nomad) destroyHost(ctx context.Context) error {
 	if err := n.cluster.Do("kill", n.host); err != nil {
 		return err
 	}
-	bench, err := workbench.New(workbench.Config{Dir: n.cluster.Folder(n.host)})
+	bench, err := kernel.New(kernel.Config{Dir: n.cluster.Folder(n.host)})
 	if err != nil {
 		return err
 	}

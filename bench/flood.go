@@ -7,7 +7,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 )
 
 // measureFlood watches the worker's memory while a cell prints 1 GB.

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/records"
+	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/bench/internal/harness"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 const (
@@ -40,7 +40,7 @@ func measureKernel(ctx context.Context) (err error) {
 		return err
 	}
 	defer db.Close()
-	bench, err := workbench.New(workbench.Config{Dir: dir})
+	bench, err := kernel.New(kernel.Config{Dir: dir})
 	if err != nil {
 		return err
 	}
@@ -75,9 +75,9 @@ func measureKernel(ctx context.Context) (err error) {
 	return nil
 }
 
-// timedKernel is also its snapshots' [workbench.Blobs], and one that never has a blob already.
+// timedKernel is also its snapshots' [kernel.Blobs], and one that never has a blob already.
 type timedKernel struct {
-	*workbench.Kernel
+	*kernel.Kernel
 	db      store.Store
 	cells   int
 	pending [][]byte
@@ -87,11 +87,11 @@ type timedKernel struct {
 func (k *timedKernel) step(ctx context.Context, code string) (ran, saved time.Duration, _ error) {
 	k.cells, k.pending = k.cells+1, nil
 	id, began := fmt.Sprint(k.cells), time.Now()
-	outcome, err := k.Run(ctx, workbench.Cell{ID: id, Code: code}, nil)
+	outcome, err := k.Run(ctx, kernel.Cell{ID: id, Code: code}, nil)
 	if err := errors.Join(err, k.Ack(ctx, id)); err != nil {
 		return 0, 0, err
 	}
-	if outcome.Status != workbench.Completed {
+	if outcome.Status != kernel.Completed {
 		return 0, 0, fmt.Errorf("the cell ended as %s: %s", outcome.Status, outcome.Error)
 	}
 	ran, began = time.Since(began), time.Now()

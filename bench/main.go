@@ -16,7 +16,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 type measurement struct {

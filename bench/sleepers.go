@@ -12,7 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 )
 
 var sleepers = flag.Int("sleepers", 1000, "how many agents to put to sleep")

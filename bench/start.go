@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 // settling is how long a new engine is left alone before it counts as idle.

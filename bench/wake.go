@@ -10,10 +10,10 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // measureWake times a wake, from the client's call to the first line of the cell that follows, for
@@ -63,7 +63,7 @@ func measureWake(ctx context.Context) error {
 }
 
 func (r *rig) untilHibernated(ctx context.Context) error {
-	bench, err := workbench.New(workbench.Config{Dir: r.DataDir})
+	bench, err := kernel.New(kernel.Config{Dir: r.DataDir})
 	if err != nil {
 		return err
 	}

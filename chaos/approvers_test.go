@@ -79,7 +79,7 @@ func (a *approvers) take(id string, people []string) bool {
 }
 
 // decide sends a person's verdict until they hear which one stands, and returns that.
-func (a *approvers) decide(hold store.Errand, person string) store.Verdict {
+func (a *approvers) decide(hold store.FollowUp, person string) store.Verdict {
 	send, verdict := a.client.Approve, api.Verdict{ID: hold.ID, By: person}
 	switch {
 	case person == rejecter:

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 var (
@@ -87,10 +87,10 @@ func round(dice *rand.Rand) (strikes []strike) {
 		add(1, killKernel, point)
 		add(1, killBoth, point)
 	}
-	for _, point := range crashpoint.Errands {
+	for _, point := range crashpoint.FollowUps {
 		add(1, killWorker, point)
 	}
-	// The other points of errands are outside any cell or check, where a kernel has no part.
+	// The other points of follow-ups are outside any cell or check, where a kernel has no part.
 	add(1, killKernel, crashpoint.ToolMarked)
 	add(1, killKernel, crashpoint.ToolEnded)
 	add(1, killBoth, crashpoint.ToolEnded)
@@ -110,11 +110,11 @@ func round(dice *rand.Rand) (strikes []strike) {
 	}
 	add(2, cancelTurn, anywhere)
 	strikes = append(strikes, strike{blow: cancelTurn, child: true})
-	// Once each while it opens a session, asks the model, runs a cell and sees to an errand.
+	// Once each while it opens a session, asks the model, runs a cell and sees to a follow-up.
 	add(1, freezeWorker, crashpoint.Claimed)
 	add(1, freezeWorker, pick(dice, crashpoint.InboxRead, crashpoint.Answered))
 	add(1, freezeWorker, pick(dice, crashpoint.KernelReady, crashpoint.Begun, crashpoint.Reviewed, crashpoint.CellEnded, crashpoint.Staged))
-	add(1, freezeWorker, pick(dice, crashpoint.Errands...))
+	add(1, freezeWorker, pick(dice, crashpoint.FollowUps...))
 	dice.Shuffle(len(strikes), func(i, j int) { strikes[i], strikes[j] = strikes[j], strikes[i] })
 	return strikes
 }

@@ -29,7 +29,7 @@ func (a *audit) checkCall(c record, fate fate) {
 	status := leftOut
 	for _, call := range c.calls {
 		status = call.Status
-		if call.Name != c.call || len(heard) > 0 && heard[0] != cmp.Or(call.Errand, string(status)) {
+		if call.Name != c.call || len(heard) > 0 && heard[0] != cmp.Or(call.FollowUp, string(status)) {
 			a.violated("%s called %s and heard %v, and its record is %+v", c.token, c.call, heard, call)
 		}
 		if !told(c.result.Content, call) {
@@ -49,7 +49,7 @@ func told(observation string, call store.HostCall) bool {
 	_, notes, _ := strings.Cut(observation, "\nNote: ")
 	ending := map[store.CallStatus]string{store.CallCompleted: ": completed", store.CallError: ": failed", store.CallUnknown: ": outcome UNKNOWN"}
 	return slices.ContainsFunc(strings.Split(notes, "\n"), func(line string) bool {
-		return strings.Contains(line, call.Name) && strings.Contains(line, cmp.Or(call.Errand, ending[call.Status]))
+		return strings.Contains(line, call.Name) && strings.Contains(line, cmp.Or(call.FollowUp, ending[call.Status]))
 	})
 }
 
@@ -71,7 +71,7 @@ func (a *audit) checkEffect(token string, status store.CallStatus) {
 }
 
 // checkHeldCall wants a call made only once it was approved, and as it was approved.
-func (a *audit) checkHeldCall(token string, hold store.Errand, d decision) {
+func (a *audit) checkHeldCall(token string, hold store.FollowUp, d decision) {
 	orders := a.orders[token]
 	for _, o := range orders {
 		switch {

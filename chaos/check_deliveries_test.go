@@ -54,7 +54,7 @@ func (a *audit) announcements(records []record) map[announcement]announcement {
 	for _, c := range records {
 		for _, call := range c.calls {
 			if call.Status == store.CallHeld {
-				queue(announcement{event: delivery.EventHeld, about: call.Errand})
+				queue(announcement{event: delivery.EventHeld, about: call.FollowUp})
 			}
 		}
 		for _, speech := range c.speech {

@@ -13,11 +13,11 @@ import (
 
 // verdict is what the checker counted and found.
 type verdict struct {
-	sessions, runs, continued             int
-	requests, compactions                 int
-	letters, timers, conditions, setbacks int
-	cells                                 map[fate]int
-	messages                              map[store.SpeechStatus]int
+	sessions, runs, continued            int
+	requests, compactions                int
+	inputs, timers, conditions, setbacks int
+	cells                                map[fate]int
+	messages                             map[store.SpeechStatus]int
 	// calls counts the calls with effects by how they ended, and unknownMade the unknown ones that happened.
 	calls                  map[store.CallStatus]int
 	unknownMade            int
@@ -47,7 +47,7 @@ func (v *verdict) String() string {
 %6d  violations`,
 		v.sessions, v.runs, v.continued, v.requests, v.compactions,
 		v.cells[ran], v.cells[unknown], v.cells[stopped], v.cells[notRun], v.cells[starved], v.setbacks,
-		v.letters, v.timers, v.conditions,
+		v.inputs, v.timers, v.conditions,
 		v.messages[store.SpeechConfirmed], v.messages[store.SpeechHeld], v.messages[store.SpeechRejected],
 		v.calls[store.CallCompleted], v.calls[store.CallRejected], v.calls[store.CallError], v.calls[store.CallUnknown], v.unknownMade,
 		v.outrun, v.holds, v.approved, v.cancelled, v.raced, v.delivered, v.redelivered, v.childAgents, v.childChains, v.moves, v.carried, len(v.violations))
@@ -78,13 +78,13 @@ func (e evidence) check(tampering ...func(*audit)) *verdict {
 		if !a.finished || a.row.Status != api.StatusCompleted && !a.cutShort {
 			a.violated("it did not finish: %+v", a.row.State)
 		}
-		a.checkLetters()
+		a.checkInputs()
 		a.checkFollower()
 		a.checkRequests()
 		records := a.checkTranscript()
 		a.checkHosts(records)
 		a.checkCells(records)
-		a.checkErrands(records)
+		a.checkFollowUps(records)
 		if a.hooked {
 			a.checkDeliveries(records)
 		}
@@ -93,8 +93,8 @@ func (e evidence) check(tampering ...func(*audit)) *verdict {
 	return v
 }
 
-// checkLetters wants each accepted letter once and in order, and any other at most once.
-func (a *audit) checkLetters() {
+// checkInputs wants each accepted input once and in order, and any other at most once.
+func (a *audit) checkInputs() {
 	var got, want []string
 	for _, message := range bodies[store.UserMessage](a.events) {
 		if message.Source == store.SourcePrompt || message.Source == store.SourceSignal {
@@ -108,7 +108,7 @@ func (a *audit) checkLetters() {
 			got = slices.Delete(got, i, i+1)
 		}
 	}
-	a.letters += len(want)
+	a.inputs += len(want)
 	if !slices.Equal(got, want) {
 		a.violated("letters were lost, doubled or out of order: sent %s; read %s", strings.Join(want, ", "), strings.Join(got, ", "))
 	}

@@ -51,7 +51,7 @@ func (r *rig) terminate(caught catch) bool {
 // approves. It reports whether that came too late, as it must unless the turn had ended by itself.
 func (r *rig) cancel(child bool) bool {
 	holds, _ := r.client.Held(r.Context(), "")
-	i := slices.IndexFunc(holds, func(hold store.Errand) bool {
+	i := slices.IndexFunc(holds, func(hold store.FollowUp) bool {
 		return (!child || sessionName.FindString(hold.Session) != hold.Session) && r.approvers.take(hold.ID, []string{approver})
 	})
 	if i < 0 {

@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -22,7 +22,7 @@ type evidence struct {
 	// audits has one for each session, children too.
 	audits []*audit
 	runs   []*workflow.WorkflowExecutionInfo
-	// failures are the workflows that ended badly, which the next letter would have covered up.
+	// failures are the workflows that ended badly, which the next input would have covered up.
 	failures []string
 }
 
@@ -30,10 +30,10 @@ type evidence struct {
 type audit struct {
 	*verdict
 
-	row     store.Session
-	events  []store.Event
-	errands []store.Errand
-	spend   starter.Spend
+	row       store.Session
+	events    []store.Event
+	followUps []store.FollowUp
+	spend     starter.Spend
 
 	// What its user sent and saw, what the model wrote and was shown, what its cells left in their file,
 	// and which kernels were killed.
@@ -90,25 +90,25 @@ func (r *rig) gather() evidence {
 		parent := r.readSession(s)
 		parent.ends = r.ends[s.name]
 		parent.shown, e.audits = shown[s.name], append(e.audits, parent)
-		for _, errand := range parent.errands {
+		for _, followUp := range parent.followUps {
 			var c child
 			var subject string
 			switch {
-			case wasCancelled(errand) && !r.began(errand.ID):
-			case errand.Turn != nil:
-				subject = errand.Turn.Prompt
-				a := r.readSession(&session{name: errand.ID, sent: []letter{{subject, !wasCancelled(errand)}}, hasty: s.hasty, finished: s.finished})
-				a.cancels, a.cutShort = parent.cancels, parent.cancels > 0 && r.cutShort(errand)
+			case wasCancelled(followUp) && !r.began(followUp.ID):
+			case followUp.Turn != nil:
+				subject = followUp.Turn.Prompt
+				a := r.readSession(&session{name: followUp.ID, sent: []input{{subject, !wasCancelled(followUp)}}, hasty: s.hasty, finished: s.finished})
+				a.cancels, a.cutShort = parent.cancels, parent.cancels > 0 && r.cutShort(followUp)
 				a.shown, c.usage, e.audits = shown[subject], a.used(), append(e.audits, a)
-			case errand.Chain != nil:
-				run, err := r.client.Run(r.Context(), errand.ID)
+			case followUp.Chain != nil:
+				run, err := r.client.Run(r.Context(), followUp.ID)
 				require.NoError(r, err)
-				subject, c.usage = errand.Chain.Vars["prompt"], run.Chain.Usage
+				subject, c.usage = followUp.Chain.Vars["prompt"], run.Chain.Usage
 			default:
 				continue
 			}
-			c.starts, c.requests = starts[errand.ID], len(shown[subject])
-			parent.children[errand.ID] = c
+			c.starts, c.requests = starts[followUp.ID], len(shown[subject])
+			parent.children[followUp.ID] = c
 		}
 	}
 	return e
@@ -128,13 +128,13 @@ func (r *rig) readSession(s *session) *audit {
 		row: row, session: s, written: r.model.cells, trace: r.readTrace(row.ID), diskFilled: r.diskFilled,
 		deaths: slices.DeleteFunc(slices.Clone(r.kernels.deaths), func(d death) bool { return d.workspace != row.ID }),
 		orders: r.shop.orders, polls: r.shop.polls, decisions: r.approvers.decisions, posts: r.receiver.posts[s.name],
-		children: map[string]child{}, hooked: r.model.errands,
+		children: map[string]child{}, hooked: r.model.followUps,
 	}
 	for event, err := range r.client.Events(r.Context(), s.name, 0) {
 		require.NoError(r, err)
 		a.events = append(a.events, event)
 	}
-	a.errands, err = r.client.Errands(r.Context(), s.name)
+	a.followUps, err = r.client.FollowUps(r.Context(), s.name)
 	require.NoError(r, err)
 	spends, err := r.client.Spend(r.Context(), row)
 	require.NoError(r, err)

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/cluster"
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/agent/lease"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store/mongo"
 )
 
@@ -116,7 +116,7 @@ func (f *fleet) pauseWorker(point crashpoint.Point) {
 		defer f.spare(host)
 		assert.NoError(f, syscall.Kill(caught.worker, syscall.SIGSTOP))
 		defer f.mourn(f.kernelsOf(host).live())
-		lapse := time.After(cluster.Term)
+		lapse := time.After(lease.Term)
 		f.awaitProgress(caught.session)
 		<-lapse
 		assert.NoError(f, syscall.Kill(caught.worker, syscall.SIGCONT))

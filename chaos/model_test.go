@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -26,7 +26,7 @@ const (
 	farewell = "That is all for "
 )
 
-// models are the stand-in through each API. A session goes from one to the next with every letter.
+// models are the stand-in through each API. A session goes from one to the next with every input.
 var models = []string{modelName, "responses/stand-in", "anthropic/stand-in"}
 
 var (
@@ -51,8 +51,8 @@ type model struct {
 	calm atomic.Bool
 	// childHoldsWanted counts the strikes that wait for a child with a hold, which chance alone gives seldom.
 	childHoldsWanted atomic.Int32
-	// errands means that the worker has the tools, rules and chain that cells may use.
-	errands bool
+	// followUps means that the worker has the tools, rules and chain that cells may use.
+	followUps bool
 	// hasty holds the subjects whose cells have a short budget, and may make a call that outlasts it.
 	hasty sync.Map
 	// witness, if set, is a folder that outlasts any host. Cells keep their trace there, by workspace.
@@ -84,9 +84,9 @@ const (
 	runChain = "runtime.chain"
 )
 
-func newModel(t *testing.T, errands bool) *model {
+func newModel(t *testing.T, followUps bool) *model {
 	t.Helper()
-	m := &model{errands: errands, random: random("model"), cells: map[string]cell{}}
+	m := &model{followUps: followUps, random: random("model"), cells: map[string]cell{}}
 	m.Server = modeltest.New(t, m.respond)
 	return m
 }
@@ -165,7 +165,7 @@ var callCode = map[string]string{
 // writeCell gives a child no children, and no wait that only a user could end.
 func (m *model) writeCell(child, hasty bool) string {
 	c := cell{token: fmt.Sprint(tokenPrefix, len(m.cells)), review: pick(m.random, "", store.SpeechConfirmed)}
-	if m.errands {
+	if m.followUps {
 		if c.review != "" && m.random.IntN(4) == 0 {
 			c.review = pick(m.random, store.SpeechHeld, store.SpeechRejected)
 		}
@@ -196,7 +196,7 @@ func (m *model) writeCell(child, hasty bool) string {
 		parts = append(parts, fmt.Sprintf(napCode, m.random.Float64()/2))
 	case wait == 2 && !child:
 		parts = append(parts, sleepCode)
-	case wait == 3 && m.errands:
+	case wait == 3 && m.followUps:
 		parts = append(parts, pollCode)
 	}
 	code := strings.NewReplacer("TOKEN", c.token, "TRACE", trace).Replace(strings.Join(parts, "\n"))

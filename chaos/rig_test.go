@@ -20,19 +20,19 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // setup says what a rig is made of.
 type setup struct {
 	agents int
 	// workers is how many processes share a data folder apart from the engine's. With none, the
-	// engine's own worker does the work, on the engine's folder, and the agents have no errands.
+	// engine's own worker does the work, on the engine's folder, and the agents have no follow-ups.
 	workers int
 	// storeDir, or with no workers dataDir, puts that on another disk.
 	storeDir, dataDir string
@@ -80,9 +80,9 @@ type rig struct {
 }
 
 // emptyRig has only the stand-ins.
-func emptyRig(t *testing.T, errands bool) *rig {
+func emptyRig(t *testing.T, followUps bool) *rig {
 	t.Helper()
-	return &rig{T: t, model: newModel(t, errands), shop: newShop(), receiver: newReceiver(), traps: newTraps(), ends: map[string]ends{}}
+	return &rig{T: t, model: newModel(t, followUps), shop: newShop(), receiver: newReceiver(), traps: newTraps(), ends: map[string]ends{}}
 }
 
 func newRig(t *testing.T, s setup) *rig {
@@ -201,7 +201,7 @@ func (r *rig) restartEngine(kill bool) {
 }
 
 func (r *rig) endKernels(dataDir string) {
-	bench, err := workbench.New(workbench.Config{Dir: dataDir})
+	bench, err := kernel.New(kernel.Config{Dir: dataDir})
 	require.NoError(r, err)
 	assert.NoError(r, bench.Shutdown(context.Background()))
 	assert.NoError(r, bench.Close())

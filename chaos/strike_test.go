@@ -13,8 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -202,15 +202,15 @@ func (r *rig) freeze(w *testenv.Process, session string, point crashpoint.Point)
 	frozen := time.Now()
 	return until(ctx, followInterval, func() bool {
 		now, err := r.store.Session(ctx, session)
-		// A turn moves on beside its errands, whoever has them.
-		return err == nil && now.Head > before.Head && (!slices.Contains(crashpoint.Errands, point) || r.errandsDone(ctx, session, frozen))
+		// A turn moves on beside its follow-ups, whoever has them.
+		return err == nil && now.Head > before.Head && (!slices.Contains(crashpoint.FollowUps, point) || r.followUpsDone(ctx, session, frozen))
 	})
 }
 
-// errandsDone reports whether all are done that the session had filed by some time.
-func (r *rig) errandsDone(ctx context.Context, session string, by time.Time) bool {
-	errands, err := r.client.Errands(ctx, session)
-	return err == nil && !slices.ContainsFunc(errands, func(e store.Errand) bool { return e.Stage != store.StageDone && e.CreatedAt.Before(by) })
+// followUpsDone reports whether all are done that the session had filed by some time.
+func (r *rig) followUpsDone(ctx context.Context, session string, by time.Time) bool {
+	followUps, err := r.client.FollowUps(ctx, session)
+	return err == nil && !slices.ContainsFunc(followUps, func(e store.FollowUp) bool { return e.Stage != store.StageDone && e.CreatedAt.Before(by) })
 }
 
 // storeIsLocked is true of a worker that was frozen in the middle of a write. Nobody can overtake it.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
 )
 
 // anywhere stands for whichever crash point is passed next.
@@ -26,7 +26,7 @@ type catch struct {
 
 func newTraps() traps {
 	t := traps{anywhere: make(chan catch)}
-	for _, point := range slices.Concat(crashpoint.All, crashpoint.Errands) {
+	for _, point := range slices.Concat(crashpoint.All, crashpoint.FollowUps) {
 		t[point] = make(chan catch)
 	}
 	return t

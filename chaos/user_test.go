@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// lettersPerSession keeps transcripts short, as the model keeps every request whole.
-	lettersPerSession = 30
-	followInterval    = 100 * time.Millisecond
-	hastyBudget       = 2 * time.Second
+	// inputsPerSession keeps transcripts short, as the model keeps every request whole.
+	inputsPerSession = 30
+	followInterval   = 100 * time.Millisecond
+	hastyBudget      = 2 * time.Second
 )
 
 // limits are out of reach, so that a cell which waits for a worker does not outrun its budget.
@@ -32,15 +32,15 @@ type session struct {
 	user int
 	// raw means that its wakes go to Temporal alone, as its CLI sends them, and hasty that its cells have [hastyBudget].
 	raw, hasty bool
-	sent       []letter
+	sent       []input
 	// followed holds the events as they were when first seen, and state is as of the last of them.
 	followed []store.Event
 	state    api.State
 	finished bool
 }
 
-// letter is a prompt or a wake.
-type letter struct {
+// input is a prompt or a wake.
+type input struct {
 	text string
 	// accepted is false for a prompt whose call failed, and which may or may not have arrived.
 	accepted bool
@@ -63,9 +63,9 @@ func (r *rig) use(busy context.Context, user int) {
 	}
 }
 
-// talk sends letters to the session: some while it rests, and some whatever it is doing.
+// talk sends inputs to the session: some while it rests, and some whatever it is doing.
 func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
-	for len(s.sent) < lettersPerSession {
+	for len(s.sent) < inputsPerSession {
 		if dice.IntN(5) == 0 && !s.raw {
 			r.prompt(s)
 		} else {
@@ -81,7 +81,7 @@ func (r *rig) talk(busy context.Context, s *session, dice *rand.Rand) {
 }
 
 // seeOff reports whether the session comes to its end. It wakes only a session that has read every
-// letter and waits for another, since a wake could hide that one was stuck.
+// input and waits for another, since a wake could hide that one was stuck.
 func (r *rig) seeOff(s *session) bool {
 	ctx, cancel := context.WithTimeout(r.Context(), *patience*2)
 	defer cancel()
@@ -94,7 +94,7 @@ func (r *rig) seeOff(s *session) bool {
 			return false
 		}
 		// A hold that is cancelled just as its turn completes wakes nobody.
-		if unread, _ := r.store.Inbox(ctx, s.name); slices.ContainsFunc(unread, func(l store.Letter) bool { return r.isCancelledHold(ctx, l.From) }) {
+		if unread, _ := r.store.Inbox(ctx, s.name); slices.ContainsFunc(unread, func(l store.InboxMessage) bool { return r.isCancelledHold(ctx, l.From) }) {
 			r.wake(s)
 			return false
 		}
@@ -103,21 +103,21 @@ func (r *rig) seeOff(s *session) bool {
 }
 
 // ended reports whether a session's turn has completed, and nothing is left that could start
-// another: no letter, hold, delivery or child.
+// another: no input, hold, delivery or child.
 func (r *rig) ended(ctx context.Context, name string) bool {
 	before, err := r.store.Session(ctx, name)
-	if err != nil || before.Status != api.StatusCompleted || !r.errandsDone(ctx, name, time.Now()) {
+	if err != nil || before.Status != api.StatusCompleted || !r.followUpsDone(ctx, name, time.Now()) {
 		return false
 	}
 	// The late end of a call waits for the next turn.
-	if unread, err := r.store.Inbox(ctx, name); err != nil || slices.ContainsFunc(unread, func(l store.Letter) bool { return !strings.HasPrefix(l.From, "late_") }) {
+	if unread, err := r.store.Inbox(ctx, name); err != nil || slices.ContainsFunc(unread, func(l store.InboxMessage) bool { return !strings.HasPrefix(l.From, "late_") }) {
 		return false
 	}
 	if after, err := r.store.Session(ctx, name); err != nil || after.Head != before.Head {
 		return false
 	}
-	children, err := r.store.Errands(ctx, store.ErrandFilter{Session: name, Kinds: []store.ErrandKind{store.ErrandAgent}})
-	if err != nil || slices.ContainsFunc(children, func(child store.Errand) bool { return !r.cutShort(child) && !r.ended(ctx, child.ID) }) {
+	children, err := r.store.FollowUps(ctx, store.FollowUpFilter{Session: name, Kinds: []store.FollowUpKind{store.FollowUpAgent}})
+	if err != nil || slices.ContainsFunc(children, func(child store.FollowUp) bool { return !r.cutShort(child) && !r.ended(ctx, child.ID) }) {
 		return false
 	}
 	turn, err := r.client.Attach(ctx, name)
@@ -128,17 +128,17 @@ func (r *rig) ended(ctx context.Context, name string) bool {
 }
 
 func (r *rig) isCancelledHold(ctx context.Context, id string) bool {
-	hold, _ := r.store.Errand(ctx, id)
+	hold, _ := r.store.FollowUp(ctx, id)
 	return hold.Verdict != nil && hold.Verdict.Cancelled
 }
 
 // cutShort reports whether a cancel ended a child agent. One that had just reported keeps that outcome.
-func (r *rig) cutShort(child store.Errand) bool {
+func (r *rig) cutShort(child store.FollowUp) bool {
 	row, _ := r.store.Session(r.Context(), child.ID)
 	return wasCancelled(child) || row.Status == api.StatusCancelled
 }
 
-func wasCancelled(child store.Errand) bool {
+func wasCancelled(child store.FollowUp) bool {
 	return child.Outcome != nil && child.Outcome.Status == string(api.StatusCancelled)
 }
 
@@ -163,7 +163,7 @@ func (r *rig) prompt(s *session) {
 	in := s.nextTurn()
 	in.Prompt = s.nextText()
 	_, err := r.client.Start(r.Context(), s.name, in)
-	s.sent = append(s.sent, letter{in.Prompt, err == nil})
+	s.sent = append(s.sent, input{in.Prompt, err == nil})
 	if err != nil {
 		r.wake(s) // So that there is surely a turn to wait for.
 	}
@@ -183,10 +183,10 @@ func (r *rig) wake(s *session) {
 		return err == nil
 	})
 	assert.True(r, accepted || r.Context().Err() != nil, "%s was never accepted: %v", text, err)
-	s.sent = append(s.sent, letter{text, accepted})
+	s.sent = append(s.sent, input{text, accepted})
 }
 
-// rests follows the session, and reports whether it has read its last letter and only another
+// rests follows the session, and reports whether it has read its last input and only another
 // would move it.
 func (r *rig) rests(s *session) bool {
 	row, err := r.store.Session(r.Context(), s.name)

@@ -21,7 +21,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/anthropic"
 	"github.com/dormouse/dormouse/llm/openai"

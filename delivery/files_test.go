@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/mcptest"
+	"github.com/dormouse/dormouse/internal/testkit/mcptest"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -121,7 +121,7 @@ func TestFilesThatTheReceiverFindsTooLargeGoByName(t *testing.T) {
 	})
 	verifier, err := standardwebhooks.NewWebhook(secret)
 	require.NoError(t, err)
-	speech := errand(store.Delivery{Event: delivery.EventSpeech, Files: []store.File{{Path: "a", Size: 2}, {Path: "empty"}}})
+	speech := followUp(store.Delivery{Event: delivery.EventSpeech, Files: []store.File{{Path: "a", Size: 2}, {Path: "empty"}}})
 
 	require.NoError(t, webhook.Post(t.Context(), speech, file("a", "hi"), delivery.File{Path: "empty"}))
 
@@ -138,7 +138,7 @@ func TestFilesThatTheReceiverFindsTooLargeGoByName(t *testing.T) {
 func TestSlackNamesFilesAndHowToGetThem(t *testing.T) {
 	webhook, requests := receiver(t, delivery.FormatSlack, nil)
 	post := func(event, text string) string {
-		require.NoError(t, webhook.Post(t.Context(), errand(store.Delivery{Event: event, About: "say_1", Text: text, Files: []store.File{{Path: "a"}, {Path: "<!here>"}}})))
+		require.NoError(t, webhook.Post(t.Context(), followUp(store.Delivery{Event: event, About: "say_1", Text: text, Files: []store.File{{Path: "a"}, {Path: "<!here>"}}})))
 		var message struct{ Text string }
 		require.NoError(t, json.Unmarshal((<-requests).body, &message))
 		return message.Text

@@ -11,8 +11,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/attachment"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )

@@ -40,12 +40,12 @@ type PostError struct {
 
 func (e *PostError) Error() string { return e.Message }
 
-// Post makes one attempt at a delivery. Every attempt has the same body, and the errand's ID as its
+// Post makes one attempt at a delivery. Every attempt has the same body, and the follow-up's ID as its
 // webhook-id. The files are those that [Webhook.Carries]: if the receiver finds them too large, they go by
 // their names alone. An error is a [*PostError].
-func (w Webhook) Post(ctx context.Context, e store.Errand, files ...File) error {
+func (w Webhook) Post(ctx context.Context, e store.FollowUp, files ...File) error {
 	if e.Delivery == nil {
-		return &PostError{Message: "the errand is not a delivery", Final: true}
+		return &PostError{Message: "the follow-up is not a delivery", Final: true}
 	}
 	timeout := cmp.Or(w.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -70,7 +70,7 @@ func (w Webhook) Post(ctx context.Context, e store.Errand, files ...File) error 
 	return w.refusal(response, strings.TrimSpace(string(answer)))
 }
 
-func (w Webhook) request(ctx context.Context, e store.Errand, files []File) (*http.Request, error) {
+func (w Webhook) request(ctx context.Context, e store.FollowUp, files []File) (*http.Request, error) {
 	if w.Unready != "" {
 		return nil, errors.New(w.Unready)
 	}

@@ -28,7 +28,7 @@ type slackPayload struct {
 	UnfurlMedia bool   `json:"unfurl_media"`
 }
 
-func slackBody(e store.Errand) slackPayload {
+func slackBody(e store.FollowUp) slackPayload {
 	text := slackEscaper.Replace(slackText(e.Session, e.Delivery))
 	if len(text) > maxSlackBytes {
 		text = strings.ToValidUTF8(text[:maxSlackBytes], "")

@@ -39,7 +39,7 @@ type standardFile struct {
 	Content []byte `json:"content"`
 }
 
-func standardBody(e store.Errand, carried []File) standardPayload {
+func standardBody(e store.FollowUp, carried []File) standardPayload {
 	d := e.Delivery
 	data := standardData{ID: d.About, Session: e.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By}
 	for _, file := range d.Files {

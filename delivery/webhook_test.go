@@ -43,8 +43,8 @@ func receiver(t *testing.T, format delivery.Format, answer http.HandlerFunc) (de
 	return webhook, requests
 }
 
-func errand(d store.Delivery) store.Errand {
-	return store.Errand{ID: "msg_1", Session: "alice", CreatedAt: time.Date(2026, 3, 1, 9, 30, 0, 0, time.UTC), Delivery: &d}
+func followUp(d store.Delivery) store.FollowUp {
+	return store.FollowUp{ID: "msg_1", Session: "alice", CreatedAt: time.Date(2026, 3, 1, 9, 30, 0, 0, time.UTC), Delivery: &d}
 }
 
 func TestEveryAttemptIsSignedWithTheSameIDAndBody(t *testing.T) {
@@ -54,7 +54,7 @@ func TestEveryAttemptIsSignedWithTheSameIDAndBody(t *testing.T) {
 	require.NoError(t, err)
 	var bodies []string
 	for attempt := range 2 {
-		require.NoError(t, webhook.Post(t.Context(), errand(store.Delivery{
+		require.NoError(t, webhook.Post(t.Context(), followUp(store.Delivery{
 			Event: delivery.EventSpeech, About: "say_1", Agent: "support", Text: "1 < 2, é", By: "bob", Attempts: attempt,
 		})))
 		got := <-requests
@@ -71,7 +71,7 @@ func TestEveryAttemptIsSignedWithTheSameIDAndBody(t *testing.T) {
 func TestSlackGetsTextAndNothingElse(t *testing.T) {
 	webhook, requests := receiver(t, delivery.FormatSlack, nil)
 	post := func(d store.Delivery) string {
-		require.NoError(t, webhook.Post(t.Context(), errand(d)))
+		require.NoError(t, webhook.Post(t.Context(), followUp(d)))
 		var message map[string]any
 		require.NoError(t, json.Unmarshal((<-requests).body, &message))
 		for _, key := range []string{"mrkdwn", "link_names", "unfurl_links", "unfurl_media"} {
@@ -123,7 +123,7 @@ func TestFailureSaysWhetherToRetryAndHoldsNoSecret(t *testing.T) {
 			webhook, requests := receiver(t, tt.format, tt.answer)
 			webhook.Timeout = tt.timeout
 			var got *delivery.PostError
-			require.ErrorAs(t, webhook.Post(t.Context(), errand(store.Delivery{Event: delivery.EventSpeech})), &got)
+			require.ErrorAs(t, webhook.Post(t.Context(), followUp(store.Delivery{Event: delivery.EventSpeech})), &got)
 			assert.Contains(t, got.Message, tt.want.Message)
 			assert.NotRegexp(t, `s3cret|127\.0\.0\.1`, got.Message)
 			assert.Equal(t, tt.want.Final, got.Final)
@@ -139,7 +139,7 @@ func TestWebhookThatCannotSignSendsNothingAndMayBeRetried(t *testing.T) {
 		webhook.Secret, webhook.Unready = "", unready
 		assert.Equal(t, unready != "", webhook.Validate() == nil)
 		var got *delivery.PostError
-		require.ErrorAs(t, webhook.Post(t.Context(), errand(store.Delivery{})), &got)
+		require.ErrorAs(t, webhook.Post(t.Context(), followUp(store.Delivery{})), &got)
 		assert.Contains(t, got.Message, "nothing was sent: "+unready)
 		assert.False(t, got.Final)
 		assert.Empty(t, requests)

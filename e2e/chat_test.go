@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 )
 
 func TestChatTakesATurnForEachLine(t *testing.T) {

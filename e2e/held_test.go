@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 // draftsOf has a new session of the agent "support" try to say each word, and returns the ids of the holds.

@@ -21,7 +21,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 func TestEveryPortOfAnEngineAdmitsOnlyTheFoldersOwnerRootAndWhomTheyAllow(t *testing.T) {

@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 func TestValuesAndSettingsOutliveTwoKills(t *testing.T) {
@@ -36,7 +36,7 @@ decimal.getcontext().rounding = decimal.ROUND_HALF_UP
 json.dumps = lambda _: 'mine'`+report+sleep), modeltest.Code(report+sleep), modeltest.Code(report), ends))
 	e := testenv.Serve(t, testenv.Options{Env: []string{"DORMOUSE_MODEL=openai/stand-in", "OPENAI_BASE_URL=" + model.URL}})
 	u := user{t, e.Env, "alice"}
-	bench, err := workbench.New(workbench.Config{Dir: e.DataDir})
+	bench, err := kernel.New(kernel.Config{Dir: e.DataDir})
 	require.NoError(t, err)
 	defer bench.Close()
 

@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
-	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 func TestDataFrameOutlivesEveryProcess(t *testing.T) {
@@ -27,7 +27,7 @@ func TestDataFrameOutlivesEveryProcess(t *testing.T) {
 	}})
 	u := user{t, e.Env, "alice"}
 	u.sleep()
-	bench, err := workbench.New(workbench.Config{Dir: e.DataDir})
+	bench, err := kernel.New(kernel.Config{Dir: e.DataDir})
 	require.NoError(t, err)
 	defer bench.Close()
 	until(t, "the kernel has hibernated", func() bool {

@@ -10,8 +10,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 // page is a tab of a real browser.

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {

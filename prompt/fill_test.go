@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 	"github.com/dormouse/dormouse/prompt"
 )
 

@@ -15,8 +15,8 @@ import (
 	"syscall"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/textfile"
-	"github.com/dormouse/dormouse/internal/yamltext"
+	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/prompt/internal/chat"
 )
 

@@ -23,15 +23,15 @@ import (
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/budget"
-	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/workflows"
 )
 
@@ -111,7 +111,7 @@ func newWatcher(t *testing.T) *watcher {
 	require.NoError(t, err)
 	db, err := sqlite.Open(t.Context(), filepath.Join(dir, "store.db"))
 	require.NoError(t, err)
-	bench, err := workbench.New(workbench.Config{Dir: dir})
+	bench, err := kernel.New(kernel.Config{Dir: dir})
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, errors.Join(bench.Shutdown(context.Background()), bench.Close(), db.Close()))
@@ -122,8 +122,8 @@ func newWatcher(t *testing.T) *watcher {
 	meter := &budget.Meter{Store: db, Models: map[string]llm.Facts{"p/m": {ContextWindow: window}}, Now: w.now}
 	a := agent.New(agent.Config{
 		Store: db, Workbench: bench, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: testenv.Silent,
-		Profiles: agent.Profiles{"default": {Budget: api.Budget{Tokens: 10_000, Per: api.Duration(24 * time.Hour)}}},
-		Errands:  &errand.Desk{Store: db, Toolbox: box, Meter: meter, Now: w.now, Logger: testenv.Silent},
+		Profiles:  agent.Profiles{"default": {Budget: api.Budget{Tokens: 10_000, Per: api.Duration(24 * time.Hour)}}},
+		FollowUps: &followup.Desk{Store: db, Toolbox: box, Meter: meter, Now: w.now, Logger: testenv.Silent},
 	})
 	w.turns, w.agent = activities.NewAgent(a), a
 	return w

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // newStore returns a store that has the session "s", and moves the test to an empty folder.
@@ -44,15 +44,15 @@ func TestWhatIsUploadedCanBeReadBackBeforeAnySnapshot(t *testing.T) {
 	require.NoError(t, err)
 	list, err := s.Blob(t.Context(), "s", blob)
 	require.NoError(t, err)
-	letter := store.Letter{Key: "1"}
-	require.NoError(t, json.Unmarshal(list, &letter.Files))
+	message := store.InboxMessage{Key: "1"}
+	require.NoError(t, json.Unmarshal(list, &message.Files))
 	kinds := map[string]fs.FileMode{}
-	for _, file := range letter.Files {
+	for _, file := range message.Files {
 		kinds[file.Path] = file.Mode.Type()
 	}
 	assert.Equal(t, map[string]fs.FileMode{"data": fs.ModeDir, "data/empty": fs.ModeDir, "data/inner-link": fs.ModeSymlink, "data/large": 0, "named-link": 0}, kinds)
 
-	_, err = s.Deliver(t.Context(), "s", []store.Letter{letter})
+	_, err = s.Deliver(t.Context(), "s", []store.InboxMessage{message})
 	require.NoError(t, err)
 	content, err := client.ReadFile(t.Context(), "s", "data/large")
 	require.NoError(t, err)
@@ -111,7 +111,7 @@ func TestReadFileGoesOnWithANewerSnapshot(t *testing.T) {
 func TestReadFileGivesUpOnContentThatIsLost(t *testing.T) {
 	s := newStore(t)
 	lost := store.UserMessage{Files: []store.File{{Path: "report", Size: 1, Blobs: []string{"lost"}}}}
-	_, err := s.Deliver(t.Context(), "s", []store.Letter{{Key: "1", UserMessage: lost}})
+	_, err := s.Deliver(t.Context(), "s", []store.InboxMessage{{Key: "1", UserMessage: lost}})
 	require.NoError(t, err)
 	_, err = starter.New(nil, s, starter.Options{}).ReadFile(t.Context(), "s", "report")
 	assert.ErrorIs(t, err, starter.ErrFileGone)

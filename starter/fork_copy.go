@@ -168,9 +168,9 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 	if _, err := f.store.BeginExecution(ctx, f.fence, execution); err != nil {
 		return err
 	}
-	if terms := f.source.Terms; terms.Budget.Per > 0 {
-		_, err := f.store.UpdateTerms(ctx, f.fence.Session, func(own *store.Terms) error {
-			*own = store.Terms{Budget: terms.Budget, Given: terms.Given, Since: now}
+	if settings := f.source.Settings; settings.Budget.Per > 0 {
+		_, err := f.store.UpdateSettings(ctx, f.fence.Session, func(own *store.Settings) error {
+			*own = store.Settings{Budget: settings.Budget, Given: settings.Given, Since: now}
 			return nil
 		})
 		if err != nil {

@@ -171,14 +171,14 @@ func TestAForkHasItsSourcesProfileAndBudgetButNotItsSpendOrMail(t *testing.T) {
 	t.Parallel()
 	o, ctx := twoTurns(t), t.Context()
 	daily := api.Budget{Tokens: 100, Per: api.Duration(24 * time.Hour)}
-	_, err := o.UpdateTerms(ctx, "s", func(terms *store.Terms) error {
-		*terms = store.Terms{Budget: daily, Given: true, Base: api.Usage{USD: 3}, Checkpoint: 19}
+	_, err := o.UpdateSettings(ctx, "s", func(settings *store.Settings) error {
+		*settings = store.Settings{Budget: daily, Given: true, Base: api.Usage{USD: 3}, Checkpoint: 19}
 		return nil
 	})
 	require.NoError(t, err)
-	_, err = o.Deliver(ctx, "s", []store.Letter{{Key: "k"}})
+	_, err = o.Deliver(ctx, "s", []store.InboxMessage{{Key: "k"}})
 	require.NoError(t, err)
-	require.NoError(t, o.FileErrands(ctx, "s", []store.Errand{{ID: "e", Kind: store.ErrandSpeech, Stage: store.StageFiled}}))
+	require.NoError(t, o.FileFollowUps(ctx, "s", []store.FollowUp{{ID: "e", Kind: store.FollowUpSpeech, Stage: store.StageFiled}}))
 
 	_, err = starter.New(nil, o, starter.Options{}).Fork(ctx, "s", "new", starter.ForkOptions{})
 	require.NoError(t, err)
@@ -186,10 +186,10 @@ func TestAForkHasItsSourcesProfileAndBudgetButNotItsSpendOrMail(t *testing.T) {
 	row, err := o.Session(ctx, "new")
 	require.NoError(t, err)
 	assert.Equal(t, store.Profile{Model: "a/b", System: "Be brief.", Sandboxed: true, Agent: "clerk"}, row.Profile)
-	assert.Equal(t, store.Terms{Budget: daily, Given: true, Since: row.Terms.Since}, row.Terms)
+	assert.Equal(t, store.Settings{Budget: daily, Given: true, Since: row.Settings.Since}, row.Settings)
 	assert.Zero(t, row.Usage)
 	assert.Empty(t, must(o.Inbox(ctx, "new")))
-	assert.Empty(t, must(o.Errands(ctx, store.ErrandFilter{Session: "new"})))
+	assert.Empty(t, must(o.FollowUps(ctx, store.FollowUpFilter{Session: "new"})))
 }
 
 // meddled is a store in which something happens before each commit and each read of a blob.

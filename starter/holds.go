@@ -20,24 +20,24 @@ import (
 var ErrDecided = errors.New("it is decided already")
 
 var (
-	holdKinds  = []store.ErrandKind{store.ErrandSpeech, store.ErrandCall}
-	childKinds = []store.ErrandKind{store.ErrandAgent, store.ErrandChain}
+	holdKinds  = []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall}
+	childKinds = []store.FollowUpKind{store.FollowUpAgent, store.FollowUpChain}
 	openStages = []store.Stage{store.StageFiled, store.StageStarted}
 )
 
-// Errands returns all of a session's holds, children and deliveries, oldest first.
-func (c *Client) Errands(ctx context.Context, session string) ([]store.Errand, error) {
+// FollowUps returns all of a session's holds, children and deliveries, oldest first.
+func (c *Client) FollowUps(ctx context.Context, session string) ([]store.FollowUp, error) {
 	if session == "" { // To the store, no name means all sessions.
 		return nil, CheckName(session)
 	}
-	return c.store.Errands(ctx, store.ErrandFilter{Session: session})
+	return c.store.FollowUps(ctx, store.FollowUpFilter{Session: session})
 }
 
 // Held returns the speech and the tool calls that wait for a person, oldest first: one session's,
 // or with "" those of all.
-func (c *Client) Held(ctx context.Context, session string) ([]store.Errand, error) {
-	holds, err := c.store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: holdKinds, Stages: openStages})
-	return slices.DeleteFunc(holds, func(hold store.Errand) bool { return hold.Verdict != nil }), err
+func (c *Client) Held(ctx context.Context, session string) ([]store.FollowUp, error) {
+	holds, err := c.store.FollowUps(ctx, store.FollowUpFilter{Session: session, Kinds: holdKinds, Stages: openStages})
+	return slices.DeleteFunc(holds, func(hold store.FollowUp) bool { return hold.Verdict != nil }), err
 }
 
 // Approve lets the hold with the verdict's ID go ahead, as the verdict's Text if that is set. It
@@ -45,23 +45,23 @@ func (c *Client) Held(ctx context.Context, session string) ([]store.Errand, erro
 //
 // Its error wraps [store.ErrNotFound] if there is no such hold, [ErrInvalid] if the verdict cannot be
 // used, or [ErrDecided] if another came first. With the last it returns the hold too.
-func (c *Client) Approve(ctx context.Context, verdict api.Verdict) (store.Errand, error) {
+func (c *Client) Approve(ctx context.Context, verdict api.Verdict) (store.FollowUp, error) {
 	return c.decide(ctx, api.SignalApprove, verdict)
 }
 
 // Reject drops the hold with the verdict's ID, and tells the agent the verdict's Reason. It returns as
 // [Client.Approve] does.
-func (c *Client) Reject(ctx context.Context, verdict api.Verdict) (store.Errand, error) {
+func (c *Client) Reject(ctx context.Context, verdict api.Verdict) (store.FollowUp, error) {
 	if verdict.Text != "" {
-		return store.Errand{}, refusef("text: a rejection has no edit: give a reason instead")
+		return store.FollowUp{}, refusef("text: a rejection has no edit: give a reason instead")
 	}
 	return c.decide(ctx, api.SignalReject, verdict)
 }
 
-func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict) (store.Errand, error) {
+func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict) (store.FollowUp, error) {
 	verdict.Token = rand.Text()
 	if err := verdict.Validate(); err != nil {
-		return store.Errand{}, refusal{err}
+		return store.FollowUp{}, refusal{err}
 	}
 	hold, err := c.hold(ctx, verdict.ID)
 	switch {
@@ -69,7 +69,7 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 		return hold, err
 	case hold.Verdict != nil:
 		return hold, decided(hold)
-	case hold.Kind == store.ErrandCall && verdict.Text != "" && !isObject(verdict.Text):
+	case hold.Kind == store.FollowUpCall && verdict.Text != "" && !isObject(verdict.Text):
 		return hold, refusef(`text: hold %s is a tool call: give all of its arguments as one JSON object, such as {"id": 7}`, hold.ID)
 	case c.temporal == nil:
 		return hold, errNoTemporal
@@ -85,22 +85,22 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	return hold, err
 }
 
-func (c *Client) hold(ctx context.Context, id string) (store.Errand, error) {
-	errand, err := c.store.Errand(ctx, id)
-	if err == nil && !errand.IsHold() {
+func (c *Client) hold(ctx context.Context, id string) (store.FollowUp, error) {
+	followUp, err := c.store.FollowUp(ctx, id)
+	if err == nil && !followUp.IsHold() {
 		err = store.ErrNotFound
 	}
 	if err != nil {
-		return store.Errand{}, fmt.Errorf("hold %q: %w", id, err)
+		return store.FollowUp{}, fmt.Errorf("hold %q: %w", id, err)
 	}
-	return errand, nil
+	return followUp, nil
 }
 
-func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.Errand, error) {
+func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.FollowUp, error) {
 	for pause := busyPoll; ; pause = min(pause+pause/4, idlePoll) {
 		select {
 		case <-ctx.Done():
-			return store.Errand{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, ctx.Err())
+			return store.FollowUp{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, ctx.Err())
 		case <-time.After(pause):
 		}
 		switch hold, err := c.hold(ctx, id); {
@@ -113,7 +113,7 @@ func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.Erra
 }
 
 // decided is the [ErrDecided] of a hold that has a verdict.
-func decided(hold store.Errand) error {
+func decided(hold store.FollowUp) error {
 	verdict := hold.Verdict
 	what := "rejected"
 	switch {

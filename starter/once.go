@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 

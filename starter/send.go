@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 )
 
 // Start begins a turn of the session, which it creates if need be. If a turn is open already,

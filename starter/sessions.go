@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -129,8 +129,8 @@ const removed = inbox.Removed
 // finished workflows stay until Temporal's retention ends.
 func (c *Client) Remove(ctx context.Context, session string) error {
 	if c.temporal != nil {
-		// The turn ends twice: first so that it files no more errands, and then in case one has woken it.
-		for _, end := range []func(context.Context, string) error{c.endSchedules, c.endTurn, c.endErrands, c.endTurn} {
+		// The turn ends twice: first so that it files no more follow-ups, and then in case one has woken it.
+		for _, end := range []func(context.Context, string) error{c.endSchedules, c.endTurn, c.endFollowUps, c.endTurn} {
 			if err := end(ctx, session); err != nil {
 				return fmt.Errorf("end session %q: %w", session, err)
 			}

@@ -53,10 +53,10 @@ func spendOf(row store.Session, children api.Usage, now time.Time) Spend {
 	total := row.Usage
 	total.Merge(children)
 	spend := Spend{Tokens: total.Total(), USD: total.USD, Requests: total.Requests, Children: children}
-	if terms := row.Terms; terms.Budget != (api.Budget{}) {
-		spent := terms.Spent(total, now)
-		spend.Budget = &Allowance{Limit: terms.Budget, SpentTokens: spent.Total(), SpentUSD: spent.USD, Exhausted: terms.Budget.SpentBy(spent)}
-		if end := terms.RenewsAt(); end.After(now) {
+	if settings := row.Settings; settings.Budget != (api.Budget{}) {
+		spent := settings.Spent(total, now)
+		spend.Budget = &Allowance{Limit: settings.Budget, SpentTokens: spent.Total(), SpentUSD: spent.USD, Exhausted: settings.Budget.SpentBy(spent)}
+		if end := settings.RenewsAt(); end.After(now) {
 			spend.Budget.RenewsAt = end.UTC()
 		}
 	}

@@ -93,7 +93,7 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 		return Explanation{}, err
 	}
 	why := Explanation{Session: session, State: row.State}
-	if err := c.addErrands(ctx, &why); err != nil {
+	if err := c.addFollowUps(ctx, &why); err != nil {
 		return why, err
 	}
 	spends, err := c.Spend(ctx, row)
@@ -130,25 +130,25 @@ func (c *Client) openTurn(ctx context.Context, session string) (*workflowservice
 	return turn, nil
 }
 
-func (c *Client) addErrands(ctx context.Context, why *Explanation) error {
-	open, err := c.store.Errands(ctx, store.ErrandFilter{Session: why.Session, Stages: openStages})
+func (c *Client) addFollowUps(ctx context.Context, why *Explanation) error {
+	open, err := c.store.FollowUps(ctx, store.FollowUpFilter{Session: why.Session, Stages: openStages})
 	if err != nil {
 		return err
 	}
-	for _, errand := range open {
+	for _, followUp := range open {
 		switch {
-		case errand.Outcome != nil:
-		case errand.IsHold() && errand.Verdict == nil:
-			why.Holds = append(why.Holds, errand.ID)
-		case slices.Contains(childKinds, errand.Kind):
-			why.Children = append(why.Children, errand.ID)
-		case errand.Delivery != nil && errand.Delivery.LastError != "" && why.Delivery == nil:
-			why.Delivery = errand.Delivery
+		case followUp.Outcome != nil:
+		case followUp.IsHold() && followUp.Verdict == nil:
+			why.Holds = append(why.Holds, followUp.ID)
+		case slices.Contains(childKinds, followUp.Kind):
+			why.Children = append(why.Children, followUp.ID)
+		case followUp.Delivery != nil && followUp.Delivery.LastError != "" && why.Delivery == nil:
+			why.Delivery = followUp.Delivery
 		}
 	}
 	for _, id := range why.Children {
 		child := Explanation{Session: id}
-		if err := c.addErrands(ctx, &child); err != nil {
+		if err := c.addFollowUps(ctx, &child); err != nil {
 			return err
 		}
 		why.ChildHolds = slices.Concat(why.ChildHolds, child.Holds, child.ChildHolds)

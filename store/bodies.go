@@ -20,7 +20,7 @@ const (
 	SourceReminder  Source = "reminder" // the nudge to speak or to finish, or the note on a reply that was not complete
 	SourceSchedule  Source = "schedule"
 	SourceCondition Source = "condition" // a check of runtime.wait's until was true, or raised
-	SourceErrand    Source = "errand"    // the outcome of a hold or a child
+	SourceFollowUp  Source = "errand"    // the outcome of a hold or a child
 )
 
 // UserMessage is a prompt or a wake.
@@ -33,7 +33,7 @@ type UserMessage struct {
 	// and where to find the rest of a Text that is too long to be shown whole.
 	Attachments []llm.Attachment `json:"attachments,omitempty"`
 	Unshown     []string         `json:"unshown,omitempty"`
-	// From is the id of the schedule or the errand that it came from.
+	// From is the id of the schedule or the follow-up that it came from.
 	From string `json:"from,omitempty"`
 }
 
@@ -203,9 +203,9 @@ type HostCall struct {
 	Status      CallStatus `json:"status"`
 	Result      string     `json:"result,omitempty"`
 	ExecutionID string     `json:"execution_id"`
-	// Errand is the handle that the cell got, for a call that is held or started.
-	Errand string `json:"errand_id,omitempty"`
-	Hold   string `json:"hold_id,omitempty"`
+	// FollowUp is the handle that the cell got, for a call that is held or started.
+	FollowUp string `json:"errand_id,omitempty"`
+	Hold     string `json:"hold_id,omitempty"`
 	// By is who gave the verdict.
 	By string `json:"by,omitempty"`
 }

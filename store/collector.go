@@ -11,8 +11,8 @@ import (
 // did. So a caller who has found that the thing has ended cannot delete one that has begun again since.
 // A back end may take a write in the second before that time for a later one.
 type Collector interface {
-	// ExpireSession is [Sessions.DeleteSession]. A claim, a commit, a letter and a blob that is put count
-	// as writes. A session with an unread letter stays, however old.
+	// ExpireSession is [Sessions.DeleteSession]. A claim, a commit, a message and a blob that is put count
+	// as writes. A session with an unread message stays, however old.
 	ExpireSession(ctx context.Context, session string, before time.Time) (bool, error)
 	// ExpireRun is [Runs.DeleteRun]. An update of the run and a blob that is put for it count as writes.
 	ExpireRun(ctx context.Context, id string, before time.Time) (bool, error)

@@ -15,11 +15,11 @@ func CancelledAt(at time.Time) Verdict {
 
 // CancelHolds rejects each hold that still waits, in a session and in its descendants, and returns those.
 // Whatever verdict comes later is too late. Their workflows have yet to be told.
-func CancelHolds(ctx context.Context, s Errands, session string, at time.Time) (cancelled []Errand, _ error) {
+func CancelHolds(ctx context.Context, s FollowUps, session string, at time.Time) (cancelled []FollowUp, _ error) {
 	sessions, seen := []string{session}, map[string]bool{session: true}
 	for i := 0; i < len(sessions); i++ {
-		filter := ErrandFilter{Session: sessions[i], Kinds: []ErrandKind{ErrandSpeech, ErrandCall}, Stages: []Stage{StageFiled, StageStarted}}
-		holds, err := s.Errands(ctx, filter)
+		filter := FollowUpFilter{Session: sessions[i], Kinds: []FollowUpKind{FollowUpSpeech, FollowUpCall}, Stages: []Stage{StageFiled, StageStarted}}
+		holds, err := s.FollowUps(ctx, filter)
 		if err != nil {
 			return cancelled, err
 		}
@@ -30,7 +30,7 @@ func CancelHolds(ctx context.Context, s Errands, session string, at time.Time) (
 				return cancelled, err
 			}
 		}
-		children, err := s.Errands(ctx, ErrandFilter{Session: sessions[i], Kinds: []ErrandKind{ErrandAgent}})
+		children, err := s.FollowUps(ctx, FollowUpFilter{Session: sessions[i], Kinds: []FollowUpKind{FollowUpAgent}})
 		if err != nil {
 			return cancelled, err
 		}
@@ -43,8 +43,8 @@ func CancelHolds(ctx context.Context, s Errands, session string, at time.Time) (
 	return cancelled, nil
 }
 
-func cancelHold(ctx context.Context, s Errands, id string, at time.Time) (Errand, error) {
-	return s.UpdateErrand(ctx, id, func(hold *Errand) error {
+func cancelHold(ctx context.Context, s FollowUps, id string, at time.Time) (FollowUp, error) {
+	return s.UpdateFollowUp(ctx, id, func(hold *FollowUp) error {
 		if hold.Verdict != nil {
 			return errDecided
 		}

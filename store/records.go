@@ -28,7 +28,7 @@ type Session struct {
 	Kernel string `json:"-"`
 	// Draft is the provider request that is under way, if one is.
 	Draft     *Draft    `json:"-"`
-	Terms     Terms     `json:"-"`
+	Settings  Settings  `json:"-"`
 	CreatedAt time.Time `json:"created_at"`
 	// UpdatedAt is the time of the last claim or commit.
 	UpdatedAt time.Time `json:"updated_at"`
@@ -74,12 +74,12 @@ type Commit struct {
 	Events []Event
 	// State, if set, replaces the session's.
 	State *api.State
-	// ReadThrough marks the inbox's letters as read, up to and including this Seq.
+	// ReadThrough marks the inbox's messages as read, up to and including this Seq.
 	ReadThrough int64
 	// CloseExecution, if set, drops that execution and its calls from the ledger.
 	CloseExecution string
-	// Errands are filed, as by [Errands.FileErrands].
-	Errands []Errand
+	// FollowUps are filed, as by [FollowUps.FileFollowUps].
+	FollowUps []FollowUp
 }
 
 // Draft is a provider request that has begun. If its worker dies, whoever finds the draft records
@@ -108,14 +108,14 @@ type Chunk struct {
 	Text string `json:"text"`
 }
 
-// Letter is a message in an inbox.
-type Letter struct {
-	// Seq is set by the store. It rises with each letter of an inbox, and is above 0.
+// InboxMessage is a message in an inbox.
+type InboxMessage struct {
+	// Seq is set by the store. It rises with each message of an inbox, and is above 0.
 	Seq int64 `json:"-"`
 	// Key makes delivery idempotent.
 	Key string    `json:"-"`
 	At  time.Time `json:"at"`
-	// Late means that it may have been sent ahead of letters that were stored before it. It is read in the order of At.
+	// Late means that it may have been sent ahead of messages that were stored before it. It is read in the order of At.
 	Late bool `json:"late,omitempty"`
 	UserMessage
 }

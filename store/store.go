@@ -38,7 +38,7 @@ type Store interface {
 	Rows
 	Trajectories
 	Accounts
-	Errands
+	FollowUps
 	Hosts
 	Close() error
 }
@@ -87,14 +87,14 @@ type Drafts interface {
 
 // Inboxes keeps the prompts and wakes that the model has yet to see. An inbox needs no session.
 type Inboxes interface {
-	// Deliver adds, in order, each letter whose Key this inbox has never held. It returns the Seq
-	// of the newest unread letter, or 0 if there is none. With no letters it writes nothing.
-	Deliver(ctx context.Context, session string, letters []Letter) (int64, error)
-	// Inbox returns the unread letters, oldest first.
-	Inbox(ctx context.Context, session string) ([]Letter, error)
+	// Deliver adds, in order, each message whose Key this inbox has never held. It returns the Seq
+	// of the newest unread message, or 0 if there is none. With no messages it writes nothing.
+	Deliver(ctx context.Context, session string, messages []InboxMessage) (int64, error)
+	// Inbox returns the unread messages, oldest first.
+	Inbox(ctx context.Context, session string) ([]InboxMessage, error)
 	// HasKey reports whether the inbox has ever held the key.
 	HasKey(ctx context.Context, session, key string) (bool, error)
-	// CloseKey has the inbox hold the key with no letter: one that is unread goes, and none comes later.
+	// CloseKey has the inbox hold the key with no message: one that is unread goes, and none comes later.
 	CloseKey(ctx context.Context, session, key string) error
 }
 

@@ -11,10 +11,10 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/tools/service"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // Agent is a profile: what a session that names it is, and may do. A session remembers only the name,
@@ -26,7 +26,7 @@ type Agent struct {
 	Model string
 	// Python and Network replace the worker's. AllowRead and AllowWrite add to its lists.
 	Python                string
-	Network               workbench.Network
+	Network               kernel.Network
 	AllowRead, AllowWrite []string
 	// Tools names the MCP servers, services and Go functions that cells may call, as "NAME" or
 	// "NAME/FUNCTION". By default there are none. A call of one that Approval names waits for a person.
@@ -69,10 +69,10 @@ func WithWebhook(name string, webhook delivery.Webhook) Option {
 
 func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 	a := p.agent
-	a.Store, a.Errands, a.Providers, a.Model, a.Logger = w.errands.Store, w.errands, p.providers, cfg.Model, cfg.Logger
+	a.Store, a.FollowUps, a.Providers, a.Model, a.Logger = w.followUps.Store, w.followUps, p.providers, cfg.Model, cfg.Logger
 	a.Chain, a.Profiles = p.chain.Repository.Chain, agent.Profiles{}
 	a.Overlap = !cfg.Cluster
-	w.errands.Grant = a.Profiles.Grant
+	w.followUps.Grant = a.Profiles.Grant
 	var err error
 	if a.Workbench, err = w.newWorkbench(cfg); err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 		if _, _, err := job.Resolve(p.providers, model); err != nil {
 			return err
 		}
-		if err := w.errands.Meter.CheckPrice(profile.Budget, model); err != nil {
+		if err := w.followUps.Meter.CheckPrice(profile.Budget, model); err != nil {
 			return err
 		}
 	}
@@ -127,7 +127,7 @@ func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 			return fmt.Errorf("spawn: there is no profile %q: add it, or take it off the list", name)
 		}
 	}
-	return w.errands.Toolbox.Check(profile.Grant)
+	return w.followUps.Toolbox.Check(profile.Grant)
 }
 
 // confine returns the worker's settings as the profile changes them, and whether it does.
@@ -138,8 +138,8 @@ func (a Agent) confine(cfg Config) (_ Config, differs bool) {
 	return cfg, a.Python != "" || a.Network != "" || len(a.AllowRead)+len(a.AllowWrite) > 0
 }
 
-func (w *Worker) newWorkbench(cfg Config) (*workbench.Workbench, error) {
-	bench, err := workbench.New(workbench.Config{
+func (w *Worker) newWorkbench(cfg Config) (*kernel.Workbench, error) {
+	bench, err := kernel.New(kernel.Config{
 		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
 	})
 	if err != nil {

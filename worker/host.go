@@ -11,7 +11,7 @@ import (
 	temporal "go.temporal.io/sdk/worker"
 
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/cluster"
+	"github.com/dormouse/dormouse/internal/agent/lease"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 // host is a worker's part in a cluster: its lease, and the task queue for its own kernels.
 type host struct {
-	member   *cluster.Member
+	member   *lease.Member
 	temporal temporal.Worker
 	release  func()
 }
@@ -37,7 +37,7 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("name the data folder: %w", err)
 	}
-	w.agents.Cluster = &cluster.Member{Config: cluster.Config{
+	w.agents.Cluster = &lease.Member{Config: lease.Config{
 		Store: w.agents.Store, Host: name, Queue: cfg.TaskQueue, Room: w.agents.Workbench.Room, Logger: cfg.Logger,
 		Reachable: func(ctx context.Context) error {
 			_, err := w.client.CheckHealth(ctx, nil)
@@ -48,7 +48,7 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 		},
 	}}
 	options.DisableWorkflowWorker = true
-	h := &host{member: w.agents.Cluster, temporal: temporal.New(w.client, cluster.Queue(cfg.TaskQueue, name), options), release: func() {}}
+	h := &host{member: w.agents.Cluster, temporal: temporal.New(w.client, lease.Queue(cfg.TaskQueue, name), options), release: func() {}}
 	h.temporal.RegisterActivity(w.turns)
 	return h, nil
 }
@@ -57,7 +57,7 @@ func (h *host) start(agents *agent.Agent) (err error) {
 	if agents.StoreID, err = agents.Store.Identity(context.Background()); err != nil {
 		return fmt.Errorf("read the store's identity: %w", err)
 	}
-	if err := h.member.Renew(context.Background(), cluster.Term); err != nil {
+	if err := h.member.Renew(context.Background(), lease.Term); err != nil {
 		return fmt.Errorf("take this host's lease: %w", err)
 	}
 	h.release = inBackground(h.member.Keep, agents.Reap)
@@ -68,7 +68,7 @@ func (h *host) start(agents *agent.Agent) (err error) {
 func (h *host) drain() {
 	h.member.Drain()
 	var telling sync.WaitGroup
-	telling.Go(func() { _ = h.member.Renew(context.Background(), cluster.Term) }) // The next renewal says the same.
+	telling.Go(func() { _ = h.member.Renew(context.Background(), lease.Term) }) // The next renewal says the same.
 	h.temporal.Stop()
 	telling.Wait()
 }

@@ -15,11 +15,11 @@ const (
 
 // refreshSchedules keeps the calendars of the task queue's schedules up to date.
 func (w *Worker) refreshSchedules(ctx context.Context) {
-	c := starter.New(w.client, w.errands.Store, starter.Options{TaskQueue: w.errands.Queue})
+	c := starter.New(w.client, w.followUps.Store, starter.Options{TaskQueue: w.followUps.Queue})
 	for retry := firstRefreshRetry; ; {
 		waiting, err := c.RefreshSchedules(ctx)
 		if err != nil && ctx.Err() == nil {
-			w.errands.Logger.Warn("could not bring the schedules' calendars up to date", "error", err)
+			w.followUps.Logger.Warn("could not bring the schedules' calendars up to date", "error", err)
 		}
 		pause := refreshInterval
 		if waiting > 0 || err != nil {

@@ -9,7 +9,7 @@ import (
 	temporal "go.temporal.io/sdk/worker"
 
 	"github.com/dormouse/dormouse/internal/telemetry"
-	"github.com/dormouse/dormouse/internal/telemetry/intercept"
+	"github.com/dormouse/dormouse/internal/temporal/intercept"
 )
 
 // WithTracerProvider has each run of a workflow traced, with the GenAI conventions. Give the provider an

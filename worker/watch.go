@@ -9,7 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
-	"github.com/dormouse/dormouse/internal/visibility"
+	"github.com/dormouse/dormouse/internal/temporal/visibility"
 )
 
 const (

@@ -20,17 +20,17 @@ import (
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/attachment"
-	"github.com/dormouse/dormouse/internal/budget"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/chain"
-	"github.com/dormouse/dormouse/internal/errand"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/pydantic"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/react"
+	"github.com/dormouse/dormouse/internal/schema/pydantic"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/knowledge"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/workflows"
 )
 
@@ -53,7 +53,7 @@ type Config struct {
 	Python string
 	// Sandbox confines cells, and is on by default. Name in its Hide the files that hold secrets,
 	// such as a store outside DataDir.
-	Sandbox workbench.Sandbox
+	Sandbox kernel.Sandbox
 	// MaxKernels caps the live Python kernels, which hibernate to make room. It defaults to 64.
 	MaxKernels int
 	// MinFreeMemory is the bytes that must be left for a kernel to start. It defaults to 256 MiB.
@@ -82,8 +82,8 @@ type Worker struct {
 	host        *host // nil on one machine
 	agents      *agent.Agent
 	turns       *activities.Agent
-	workbenches []*workbench.Workbench
-	errands     *errand.Desk
+	workbenches []*kernel.Workbench
+	followUps   *followup.Desk
 	recovery    *activities.Recovery
 	knowledge   *knowledge.Library
 	vitals      vitals
@@ -95,7 +95,7 @@ type Worker struct {
 }
 
 // New returns a worker that has yet to start. The caller still owns c and s, and closes them after
-// [Worker.Stop]. Where cells cannot be confined as cfg asks, the error is a [*workbench.SandboxError].
+// [Worker.Stop]. Where cells cannot be confined as cfg asks, the error is a [*kernel.SandboxError].
 func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker, error) {
 	if cfg.DataDir == "" {
 		return nil, errors.New("worker: set Config.DataDir to a folder for the kernels and workspaces")
@@ -120,7 +120,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if w.vitals.recorder, err = p.newRecorder(); err != nil {
 		return nil, err
 	}
-	if w.errands, err = p.newDesk(c, s, cfg); err != nil {
+	if w.followUps, err = p.newDesk(c, s, cfg); err != nil {
 		return nil, err
 	}
 	if w.agents, err = w.newAgent(p, cfg); err != nil {
@@ -128,8 +128,8 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	}
 	w.recovery = &activities.Recovery{Client: c, Store: s, Queue: cfg.TaskQueue, Logger: cfg.Logger}
 	w.agents.Recover, w.turns = w.recovery.Before, activities.NewAgent(w.agents)
-	chains := p.newRunner(w.errands, cfg)
-	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: w.errands.Toolbox}
+	chains := p.newRunner(w.followUps, cfg)
+	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: w.followUps.Toolbox}
 	w.drain = cmp.Or(cfg.Drain, defaultDrain)
 	tuning := temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
@@ -147,7 +147,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	w.temporal = temporal.New(c, cfg.TaskQueue, tuning)
 	workflows.Register(w.temporal)
 	w.temporal.RegisterActivity(w.turns)
-	w.temporal.RegisterActivity(activities.NewErrands(w.errands))
+	w.temporal.RegisterActivity(activities.NewFollowUps(w.followUps))
 	w.temporal.RegisterActivity(activities.NewChain(chains))
 	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
 	if cfg.Scheduler != nil {
@@ -156,21 +156,21 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	return w, nil
 }
 
-func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*errand.Desk, error) {
+func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*followup.Desk, error) {
 	box, err := toolbox.New(p.tools)
 	if err != nil {
 		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
 	}
-	return &errand.Desk{
+	return &followup.Desk{
 		Store: s, Engine: activities.Engine{Client: c}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
 		Meter: &budget.Meter{Store: s, Models: p.models, Now: time.Now}, Now: time.Now, Logger: cfg.Logger,
 	}, nil
 }
 
-func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
+func (p parts) newRunner(followUps *followup.Desk, cfg Config) *chain.Runner {
 	c := p.chain
-	c.Store, c.Providers, c.Model, c.Toolbox = errands.Store, p.providers, cfg.Model, errands.Toolbox
-	c.Meter, c.Sponsor = errands.Meter, errands
+	c.Store, c.Providers, c.Model, c.Toolbox = followUps.Store, p.providers, cfg.Model, followUps.Toolbox
+	c.Meter, c.Sponsor = followUps.Meter, followUps
 	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
 	c.Permits = pydantic.Permits(cfg.DataDir)
 	if cfg.Scheduler != nil {
@@ -181,7 +181,7 @@ func (p parts) newRunner(errands *errand.Desk, cfg Config) *chain.Runner {
 
 // Start begins to poll, and returns.
 func (w *Worker) Start() error {
-	w.turns.Indexed = indexed(context.Background(), w.client, w.errands.Logger)
+	w.turns.Indexed = indexed(context.Background(), w.client, w.followUps.Logger)
 	var err error
 	if w.host != nil {
 		err = w.host.start(w.agents)
@@ -195,7 +195,7 @@ func (w *Worker) Start() error {
 	if err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
-	jobs := []func(context.Context){w.errands.Watch, w.recovery.Watch, w.refreshSchedules}
+	jobs := []func(context.Context){w.followUps.Watch, w.recovery.Watch, w.refreshSchedules}
 	if w.watcher != nil {
 		jobs = append(jobs, w.watcher.watch)
 	}
@@ -224,7 +224,7 @@ func (w *Worker) stop() {
 		within(endTimeout, func(ctx context.Context) { _ = bench.Hibernate(ctx) }) // A kernel that stays ends by itself.
 		w.host.leave(bench.Kept())
 	}
-	w.errands.Toolbox.Close()
+	w.followUps.Toolbox.Close()
 	_ = w.knowledge.Close() // It was only read.
 	for _, bench := range w.workbenches {
 		_ = bench.Close() // It only hangs up, and ends the spare kernel.

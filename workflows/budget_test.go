@@ -9,7 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -60,10 +60,10 @@ func TestBudgetForAPeriodOutlastsTurnsAndThenRenews(t *testing.T) {
 		assert.Contains(t, result.Reason, "renews at")
 	}
 	assert.Equal(t, []string{"exhausted: "}, r.posted(rec, 1))
-	assert.Len(t, r.errands(store.ErrandDelivery), 1)
+	assert.Len(t, r.followUps(store.FollowUpDelivery), 1)
 
-	_, err := r.store.UpdateTerms(r.ctx, r.name, func(terms *store.Terms) error { // Two and a half days pass.
-		terms.Since = terms.Since.Add(-60 * time.Hour)
+	_, err := r.store.UpdateSettings(r.ctx, r.name, func(settings *store.Settings) error { // Two and a half days pass.
+		settings.Since = settings.Since.Add(-60 * time.Hour)
 		return nil
 	})
 	require.NoError(t, err)
@@ -71,11 +71,11 @@ func TestBudgetForAPeriodOutlastsTurnsAndThenRenews(t *testing.T) {
 	assert.Equal(t, []string{"go", "Woken by a schedule: tick"}, r.heard(), "four firings are one wake")
 	row, err := r.store.Session(r.ctx, r.name)
 	require.NoError(t, err)
-	assert.WithinDuration(t, time.Now().Add(12*time.Hour), row.Terms.RenewsAt(), time.Hour)
+	assert.WithinDuration(t, time.Now().Add(12*time.Hour), row.Settings.RenewsAt(), time.Hour)
 }
 
 func TestChildIsStoppedAtItsParentsBudget(t *testing.T) {
-	for kind, start := range map[store.ErrandKind]string{store.ErrandAgent: `runtime.spawn("spend")`, store.ErrandChain: `runtime.chain("spend")`} {
+	for kind, start := range map[store.FollowUpKind]string{store.FollowUpAgent: `runtime.spawn("spend")`, store.FollowUpChain: `runtime.chain("spend")`} {
 		t.Run(string(kind), func(t *testing.T) {
 			r := newRig(t, func(request Request) Reply {
 				switch {
@@ -91,7 +91,7 @@ func TestChildIsStoppedAtItsParentsBudget(t *testing.T) {
 			r.ends(r.start(api.TurnInput{Prompt: "go", Budget: api.Budget{Tokens: 4 * perRequest}}), api.StatusExhausted)
 
 			assert.Len(t, r.model.Requests(), 4)
-			assert.Contains(t, r.errands(kind)[0].Outcome.Error, "has spent its budget")
+			assert.Contains(t, r.followUps(kind)[0].Outcome.Error, "has spent its budget")
 			charged, err := r.store.Charged(r.ctx, r.name)
 			require.NoError(t, err)
 			assert.EqualValues(t, 3*perRequest, charged[r.name].Total())

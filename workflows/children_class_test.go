@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
-	"github.com/dormouse/dormouse/internal/testenv"
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 func TestAChildsResultMeetsTheValidatorsOfItsClass(t *testing.T) {

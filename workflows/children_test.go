@@ -11,7 +11,7 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
 )
@@ -33,10 +33,10 @@ func TestChildrenReportToAParentThatHasContinuedAsNew(t *testing.T) {
 	turn := r.prompt()
 	r.eventually("only the agent is open", func() bool {
 		state, _ := turn.State(r.ctx)
-		children := r.errands(store.ErrandAgent)
+		children := r.followUps(store.FollowUpAgent)
 		return len(children) == 1 && state.Reason == "children: "+children[0].ID
 	})
-	child := r.errands(store.ErrandAgent)[0].ID
+	child := r.followUps(store.FollowUpAgent)[0].ID
 	assert.Greater(t, len(r.runs(turn)), 1)
 	assert.Equal(t, r.name, r.historyOf(child, "")[0].GetWorkflowExecutionStartedEventAttributes().GetParentWorkflowExecution().GetWorkflowId())
 
@@ -66,7 +66,7 @@ func TestChildrenEndWithTheirParentAndAreLimited(t *testing.T) {
 	for _, member := range family {
 		assert.True(t, sdk.IsCanceledError(temporal.GetWorkflow(r.ctx, member.Name, "").Get(r.ctx, nil)), member.Name)
 	}
-	r.eventually("the parent has been told", func() bool { return r.errands(store.ErrandAgent)[0].Stage == store.StageDone })
+	r.eventually("the parent has been told", func() bool { return r.followUps(store.FollowUpAgent)[0].Stage == store.StageDone })
 	assert.Len(t, r.model.Requests(), asks, "a child's end does not bring a cancelled parent back")
 }
 
@@ -74,7 +74,7 @@ func TestTerminatedChildIsReported(t *testing.T) {
 	r := newRig(t, byPrompt(map[string][]Reply{"go": {Code(`await runtime.spawn("below")`)}, "below": {{Hang: true}}}))
 	turn := r.prompt()
 	r.model.Await(t, 3)
-	require.NoError(t, temporal.TerminateWorkflow(r.ctx, r.errands(store.ErrandAgent)[0].ID, "", "enough"))
+	require.NoError(t, temporal.TerminateWorkflow(r.ctx, r.followUps(store.FollowUpAgent)[0].ID, "", "enough"))
 	r.restartWorker() // It looks at once.
 	r.completes(turn)
 	assert.Contains(t, r.lastHeard(), "it was terminated")
@@ -99,7 +99,7 @@ func TestWhatAChildIsGivenFitsTemporalOrIsRefused(t *testing.T) {
 	)}}))
 	r.completes(r.prompt())
 	assert.Contains(t, r.observation(2), "result_schema")
-	children := r.errands(store.ErrandAgent)
+	children := r.followUps(store.FollowUpAgent)
 	require.Len(t, children, 4)
 	assert.Equal(t, "completed", children[3].Outcome.Status)
 }

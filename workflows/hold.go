@@ -10,19 +10,19 @@ import (
 
 	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
-// errandActivities is nil, and serves only to name its methods.
-var errandActivities *activities.Errands
+// followUpActivities is nil, and serves only to name its methods.
+var followUpActivities *activities.FollowUps
 
 // runHold waits for a person's verdict on one message or tool call, and then acts on it.
 func runHold(ctx workflow.Context) (outcome store.Outcome, _ error) {
 	books, verdicts := bookkeeping(ctx), newVerdicts(ctx)
-	var hold errand.Hold
-	if err := workflow.ExecuteLocalActivity(books, errandActivities.OpenHold).Get(books, &hold); err != nil {
+	var hold followup.Hold
+	if err := workflow.ExecuteLocalActivity(books, followUpActivities.OpenHold).Get(books, &hold); err != nil {
 		return outcome, err
 	}
 	var expiry workflow.Future
@@ -38,14 +38,14 @@ func runHold(ctx workflow.Context) (outcome store.Outcome, _ error) {
 			continue
 		}
 		verdict.At = workflow.Now(ctx).UTC()
-		var decided errand.Hold
-		if err := workflow.ExecuteLocalActivity(books, errandActivities.Decide, verdict).Get(books, &decided); err != nil {
+		var decided followup.Hold
+		if err := workflow.ExecuteLocalActivity(books, followUpActivities.Decide, verdict).Get(books, &decided); err != nil {
 			return outcome, err
 		}
 		hold = decided
 	}
 	stopWaiting()
-	err := workflow.ExecuteActivity(withActivity(books, "act on the verdict", attemptTimeout), errandActivities.Fulfil).Get(books, &outcome)
+	err := workflow.ExecuteActivity(withActivity(books, "act on the verdict", attemptTimeout), followUpActivities.Fulfil).Get(books, &outcome)
 	return outcome, err
 }
 
@@ -74,7 +74,7 @@ func awaitVerdict(ctx workflow.Context, verdicts verdicts, expiry workflow.Futur
 }
 
 // describeHold is for the Web UI. Its lines are indented, so that Markdown shows them as they are.
-func describeHold(hold errand.Hold) string {
+func describeHold(hold followup.Hold) string {
 	text := "session " + hold.Session + " waits for approve or reject:\n\n" + hold.What
 	if hold.Refusal != "" {
 		text += "\n\nThe last verdict did not count: " + hold.Refusal
@@ -92,13 +92,13 @@ func newVerdicts(ctx workflow.Context) verdicts {
 func (v verdicts) waiting() bool { return v.approvals.Len()+v.rejections.Len() > 0 }
 
 // receive takes one that is waiting. Of two that came together, it takes the rejection first.
-func (v verdicts) receive() (got errand.Forwarding, _ error) {
+func (v verdicts) receive() (got followup.Forwarding, _ error) {
 	var raw converter.RawValue
 	if got.Approve = !v.rejections.ReceiveAsync(&raw); got.Approve {
 		v.approvals.ReceiveAsync(&raw)
 	}
 	if err := decode(raw, &got.Verdict); err != nil {
-		return errand.Forwarding{Approve: got.Approve}, err
+		return followup.Forwarding{Approve: got.Approve}, err
 	}
 	got.Verdict.ID = job.Clip(got.Verdict.ID, job.SmallPreviewBytes)
 	return got, nil
@@ -109,7 +109,7 @@ func (t *turn) forwardVerdicts() {
 	for t.verdicts.waiting() {
 		got, err := t.verdicts.receive()
 		if err == nil {
-			err = workflow.ExecuteLocalActivity(t.books, errandActivities.Forward, got).Get(t.books, nil)
+			err = workflow.ExecuteLocalActivity(t.books, followUpActivities.Forward, got).Get(t.books, nil)
 		}
 		if err != nil {
 			workflow.GetLogger(t.books).Warn("a verdict did not count", "error", errorMessage(err))

@@ -13,7 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/worker"
@@ -105,7 +105,7 @@ func TestDeliveriesAreRetriedInOrderUnderOneID(t *testing.T) {
 	assert.Equal(t, []string{"speech: a", "speech: a", "speech: b", "speech: c", "exhausted: "}, r.posted(rec, 5))
 	r.replays("-outbox", api.OutboxID(r.name, "hook"))
 
-	deliveries := r.errands(store.ErrandDelivery)
+	deliveries := r.followUps(store.FollowUpDelivery)
 	require.Len(t, deliveries, 4)
 	assert.Equal(t, []string{deliveries[0].ID, deliveries[0].ID}, []string{rec.posts[0].ID, rec.posts[1].ID})
 	assert.Equal(t, 2, deliveries[0].Delivery.Attempts)

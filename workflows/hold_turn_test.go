@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
@@ -25,7 +25,7 @@ func newTeller(t *testing.T, respond func(Request) Reply) (*rig, *atomic.Int64) 
 }
 
 // waiting waits until n holds do, in any session.
-func (r *rig) waiting(n int) (holds []store.Errand) {
+func (r *rig) waiting(n int) (holds []store.FollowUp) {
 	r.Helper()
 	r.eventually("the holds are filed", func() bool {
 		holds, _ = r.client.Held(r.ctx, "")
@@ -88,7 +88,7 @@ func TestChildAnswersOnlyAfterItsVerdict(t *testing.T) {
 	_, err := r.client.Approve(r.ctx, api.Verdict{ID: hold.ID})
 	require.NoError(t, err)
 	r.completes(turn)
-	assert.JSONEq(t, `{"n": 1}`, string(r.errands(store.ErrandAgent)[0].Outcome.Output))
+	assert.JSONEq(t, `{"n": 1}`, string(r.followUps(store.FollowUpAgent)[0].Outcome.Output))
 }
 
 func TestCancelClosesTheHoldsOfAWholeFamily(t *testing.T) {
@@ -158,7 +158,7 @@ func TestTerminatedChildTakesItsHoldWithIt(t *testing.T) {
 func TestChildThatStopsShortTakesItsHoldWithIt(t *testing.T) {
 	r, _ := newTeller(t, byPrompt(map[string][]Reply{"go": {Code(`await runtime.spawn("below", max_steps=1)`)}, "below": {Code(`await tools.pay()`)}}))
 	r.completes(r.prompt())
-	holds, err := r.store.Errands(r.ctx, store.ErrandFilter{Kinds: []store.ErrandKind{store.ErrandCall}})
+	holds, err := r.store.FollowUps(r.ctx, store.FollowUpFilter{Kinds: []store.FollowUpKind{store.FollowUpCall}})
 	require.NoError(t, err)
 	require.Len(t, holds, 1)
 	_, err = r.client.Approve(r.ctx, api.Verdict{ID: holds[0].ID})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/cluster"
+	"github.com/dormouse/dormouse/internal/agent/lease"
 )
 
 // hostPatience is how long an activity waits on one host's queue before any worker is asked whether that
@@ -26,7 +26,7 @@ func (t *turn) onHost(ctx workflow.Context, call func(workflow.Context) error) e
 	for detours := 0; ; detours++ {
 		routed := ctx
 		if t.host != "" {
-			routed = workflow.WithTaskQueue(ctx, cluster.Queue(workflow.GetInfo(ctx).TaskQueueName, t.host))
+			routed = workflow.WithTaskQueue(ctx, lease.Queue(workflow.GetInfo(ctx).TaskQueueName, t.host))
 			routed = workflow.WithScheduleToStartTimeout(routed, min(hostPatience*time.Duration(max(1, detours-6)), mostPatience))
 		}
 		err := call(routed)

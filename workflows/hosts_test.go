@@ -16,9 +16,9 @@ import (
 	"go.temporal.io/api/history/v1"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	"github.com/dormouse/dormouse/internal/kernel"
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
 )
 
@@ -45,7 +45,7 @@ func (r *rig) join(dir string, s store.Store) *host {
 	require.NoError(r, w.Start())
 	r.Cleanup(func() {
 		w.Stop()
-		bench, err := workbench.New(workbench.Config{Dir: dir})
+		bench, err := kernel.New(kernel.Config{Dir: dir})
 		require.NoError(r, err)
 		assert.NoError(r, bench.Shutdown(context.Background()))
 		assert.NoError(r, bench.Close())
@@ -55,7 +55,7 @@ func (r *rig) join(dir string, s store.Store) *host {
 
 func (r *rig) hostsOfCells() (hosts []string) {
 	for _, result := range bodies[store.ToolResult](r) {
-		hosts = append(hosts, workbench.HostOf(result.Kernel))
+		hosts = append(hosts, kernel.HostOf(result.Kernel))
 	}
 	return hosts
 }

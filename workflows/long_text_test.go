@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 )
 
 // readsItsFile finishes with the length of the one file that matches, and with what is in its middle.

@@ -20,13 +20,13 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
 	"github.com/dormouse/dormouse/workflows"
 )
@@ -111,7 +111,7 @@ func (r *rig) close() {
 		assert.NoError(r, newReplayer(r.T).ReplayWorkflowHistoryWithOptions(testenv.Silent, events, options))
 		r.record("", events)
 	}
-	bench, err := workbench.New(workbench.Config{Dir: r.dir})
+	bench, err := kernel.New(kernel.Config{Dir: r.dir})
 	require.NoError(r, err)
 	assert.NoError(r, bench.Shutdown(r.ctx))
 	assert.NoError(r, bench.Close())

@@ -6,11 +6,11 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 )
 
 // runOutbox posts one session's deliveries to one webhook, the oldest first, and ends when none is left.
-func runOutbox(ctx workflow.Context, outbox errand.Outbox) error {
+func runOutbox(ctx workflow.Context, outbox followup.Outbox) error {
 	knocks := workflow.GetSignalChannel(ctx, api.SignalDispatch)
 	for {
 		for knocks.Len() > 0 {
@@ -19,8 +19,8 @@ func runOutbox(ctx workflow.Context, outbox errand.Outbox) error {
 		if workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
 			return workflow.NewContinueAsNewError(ctx, api.WorkflowOutbox, outbox)
 		}
-		var posting errand.Posting
-		post := workflow.ExecuteActivity(withActivity(ctx, oneLine("post to "+outbox.Webhook), attemptTimeout), errandActivities.Post, outbox)
+		var posting followup.Posting
+		post := workflow.ExecuteActivity(withActivity(ctx, oneLine("post to "+outbox.Webhook), attemptTimeout), followUpActivities.Post, outbox)
 		if err := post.Get(ctx, &posting); err != nil {
 			return err
 		}

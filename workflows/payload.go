@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 )
 
 // decode leaves value as it is if there is no payload.

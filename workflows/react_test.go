@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/tools"

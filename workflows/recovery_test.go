@@ -10,7 +10,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -27,10 +27,10 @@ func (r *rig) terminate() {
 
 func (r *rig) unread() (texts []string) {
 	r.Helper()
-	letters, err := r.store.Inbox(r.ctx, r.name)
+	messages, err := r.store.Inbox(r.ctx, r.name)
 	require.NoError(r, err)
-	for _, letter := range letters {
-		texts = append(texts, letter.Text)
+	for _, message := range messages {
+		texts = append(texts, message.Text)
 	}
 	return texts
 }

@@ -82,7 +82,7 @@ func (t *turn) generate(ctx workflow.Context) (response agent.GenerateResult, er
 		return response, err
 	}
 	if t.host = response.Host; response.Exhausted == "" {
-		// A signal that came just then can have told of the very letters that this step has read.
+		// A signal that came just then can have told of the very messages that this step has read.
 		if t.woken() && t.unread <= in.Inbox && workflow.GetVersion(t.books, "read-letters", workflow.DefaultVersion, 1) == 1 {
 			t.unread = 0
 		}

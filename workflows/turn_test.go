@@ -16,7 +16,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"

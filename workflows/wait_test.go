@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/api/history/v1"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/worker"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -18,13 +18,13 @@ type mailbox struct {
 	signals  workflow.ReceiveChannel
 	verdicts verdicts
 	received int
-	// queue holds the letters that are not in the inbox yet.
+	// queue holds the messages that are not in the inbox yet.
 	queue []inbox.Message
 	// interrupts holds the keys of those that are to interrupt, if the inbox has not had them before.
 	interrupts []string
-	// shown is the newest letter that the step under way reads, or 0.
+	// shown is the newest message that the step under way reads, or 0.
 	shown int64
-	// unread is the inbox's newest letter, or 0 if the model has been shown them all.
+	// unread is the inbox's newest message, or 0 if the model has been shown them all.
 	unread int64
 	// interrupted means that an unread wake asked to end the step under way.
 	interrupted bool
@@ -36,18 +36,18 @@ func (m *mailbox) signalled() bool { return m.signals.Len() > 0 || m.verdicts.wa
 
 // remind queues a reminder to finish or to speak, if the turn is due one.
 func (t *turn) remind() bool {
-	letter := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
+	message := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
 	switch {
 	case t.Finished || t.Steps == 0 || t.StepsLeft == 0:
 		return false
 	case t.session.Typed && !t.Reminded:
-		t.Reminded, letter.Text = true, agent.FinishReminder
+		t.Reminded, message.Text = true, agent.FinishReminder
 	case t.nudges() && !t.Spoke && !t.Nudged:
-		t.Nudged, letter.Text = true, agent.SpeakReminder(t.Prose)
+		t.Nudged, message.Text = true, agent.SpeakReminder(t.Prose)
 	default:
 		return false
 	}
-	t.enqueue(letter)
+	t.enqueue(message)
 	t.collectWakes()
 	return true
 }
@@ -70,7 +70,7 @@ func (t *turn) collectWakes() {
 		if t.forwardVerdicts(); len(t.queue) == 0 {
 			continue
 		}
-		in := agent.DeliverInput{Letters: t.queue, Interrupts: t.interrupts}
+		in := agent.DeliverInput{Messages: t.queue, Interrupts: t.interrupts}
 		t.queue, t.interrupts = nil, nil
 		var stored agent.DeliverResult
 		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Deliver, in).Get(t.books, &stored); err != nil {
@@ -91,7 +91,7 @@ func (t *turn) receiveWakes() {
 		if wake.Turn != nil {
 			t.configure(*wake.Turn)
 		}
-		t.Spoke = t.Spoke || errand.IsSpeech(wake.Errand) // A nudge would have it say that again.
+		t.Spoke = t.Spoke || followup.IsSpeech(wake.FollowUp) // A nudge would have it say that again.
 		message, ok := t.origin().Wake(t.received, wake)
 		if message.Late = true; ok { // Any client may have stored one of its own since this was sent.
 			t.enqueue(message)

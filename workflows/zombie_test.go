@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
-	. "github.com/dormouse/dormouse/internal/modeltest" //nolint:revive // Scripts read as a conversation.
+	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -23,9 +23,9 @@ type stalling struct {
 	claims []string
 }
 
-func (s *stalling) Deliver(ctx context.Context, session string, letters []store.Letter) (int64, error) {
+func (s *stalling) Deliver(ctx context.Context, session string, messages []store.InboxMessage) (int64, error) {
 	s.mu.Lock()
-	stall := len(letters) > 0 && !s.once
+	stall := len(messages) > 0 && !s.once
 	s.once = s.once || stall
 	s.mu.Unlock()
 	if stall {
@@ -33,7 +33,7 @@ func (s *stalling) Deliver(ctx context.Context, session string, letters []store.
 		close(s.stalled)
 		<-s.resume
 	}
-	return s.Store.Deliver(ctx, session, letters)
+	return s.Store.Deliver(ctx, session, messages)
 }
 
 func (s *stalling) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {

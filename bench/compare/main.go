@@ -21,7 +21,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/bench/internal/harness"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 var (

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/providers"
 )
 
@@ -22,7 +22,7 @@ import (
 const payloadKeyIDs = "payload-key-ids"
 
 // describe is what serve tells later commands about itself.
-func (a *app) describe(cfg engine.Config, background bool) daemon.State {
+func (a *cli) describe(cfg engine.Config, background bool) daemon.State {
 	settings := a.engineValues()
 	maps.Copy(settings, a.settings.WorkerValues())
 	for name := range a.settings.Providers {
@@ -45,7 +45,7 @@ func (a *app) describe(cfg engine.Config, background bool) daemon.State {
 }
 
 // engineValues can be shown, and written down.
-func (a *app) engineValues() map[string]string {
+func (a *cli) engineValues() map[string]string {
 	values := a.settings.EngineValues()
 	values["store"] = a.settings.Store.String()
 	return values
@@ -53,7 +53,7 @@ func (a *app) engineValues() map[string]string {
 
 // surroundings are what a worker takes from its shell and config file, beyond the settings. They
 // hold keys. What is unset is left out: a shell with no key does not disagree with an engine's.
-func (a *app) surroundings() map[string]string {
+func (a *cli) surroundings() map[string]string {
 	values := map[string]string{}
 	variables := []string{
 		"MLFLOW_REGISTRY_URI", "MLFLOW_TRACKING_CLIENT_CERT_PATH", "MLFLOW_TRACKING_INSECURE_TLS",
@@ -113,7 +113,7 @@ func asJSON(value any) string {
 }
 
 // dropped names the entries that the engine still acts on, and that the config file no longer has.
-func (a *app) dropped(running daemon.State) []string {
+func (a *cli) dropped(running daemon.State) []string {
 	if a.settings.Config == "" { // A command with no config file takes the engine as it is.
 		return nil
 	}
@@ -124,11 +124,11 @@ func (a *app) dropped(running daemon.State) []string {
 	})
 }
 
-func (a *app) checkRunningEngine(running daemon.State) error {
+func (a *cli) checkRunningEngine(running daemon.State) error {
 	return a.refuseOthers(running, a.engineValues(), "")
 }
 
-func (a *app) checkRunningWorker(running daemon.State) error {
+func (a *cli) checkRunningWorker(running daemon.State) error {
 	if err := a.checkRunningEngine(running); err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (a *app) checkRunningWorker(running daemon.State) error {
 }
 
 // checkRunningKeys keeps a command from sending plain text to an engine that encrypts, or what one cannot read.
-func (a *app) checkRunningKeys(running map[string]string) error {
+func (a *cli) checkRunningKeys(running map[string]string) error {
 	if problem := compareKeys(a.settings.PayloadKeys.IDs(), splitIDs(running[payloadKeyIDs])); problem != "" {
 		return usagef("the running engine %s: %s, or end that engine with `dormouse stop`", problem, keyMend)
 	}
@@ -162,7 +162,7 @@ func (a *app) checkRunningKeys(running map[string]string) error {
 }
 
 // warnOfSandbox says here what a background engine says only in its log.
-func (a *app) warnOfSandbox() {
+func (a *cli) warnOfSandbox() {
 	report, _ := a.checkSandbox() // An engine has started with these settings, or refused them itself.
 	for _, warning := range report.Warnings {
 		a.notef("warning: %s", warning)
@@ -170,7 +170,7 @@ func (a *app) warnOfSandbox() {
 }
 
 // refuseOthers fails on the first setting that was asked for and that the engine does not have.
-func (a *app) refuseOthers(running daemon.State, wanted map[string]string, otherMend string) error {
+func (a *cli) refuseOthers(running daemon.State, wanted map[string]string, otherMend string) error {
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if a.settings.Given(name) && wanted[name] != running.Settings[name] {
 			return usagef("%s asks for %s, but the running engine has --%s %s: drop it, %sor end that engine with `dormouse stop`",
@@ -182,7 +182,7 @@ func (a *app) refuseOthers(running daemon.State, wanted map[string]string, other
 
 // checkOutsideWorker refuses flags that this command could only ignore. A variable or the config
 // file is let be, since the worker is likely to read the same one.
-func (a *app) checkOutsideWorker() error {
+func (a *cli) checkOutsideWorker() error {
 	for _, name := range slices.Sorted(maps.Keys(a.settings.WorkerValues())) {
 		if a.settings.GivenAsFlag(name) {
 			return usagef("--%[1]s belongs to the worker, which with --address is another process: "+

@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/internal/backup"
+	"github.com/dormouse/dormouse/internal/data/backup"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
-func (a *app) backupCommand() *cobra.Command {
+func (a *cli) backupCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Write the data folder to one archive",
@@ -30,7 +30,7 @@ func (a *app) backupCommand() *cobra.Command {
 	}
 }
 
-func (a *app) backup(ctx context.Context, archive string) error {
+func (a *cli) backup(ctx context.Context, archive string) error {
 	c := &connection{location: a.settings.Store}
 	defer c.Close()
 	if err := a.findEngine(ctx, c); err != nil { // It knows which store is in use.
@@ -62,7 +62,7 @@ func (a *app) backup(ctx context.Context, archive string) error {
 		"`dormouse cp SESSION:. DIR` copies a workspace past a snapshot's limits")
 }
 
-func (a *app) restoreCommand() *cobra.Command {
+func (a *cli) restoreCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Fill an empty data folder from a backup",
@@ -73,7 +73,7 @@ func (a *app) restoreCommand() *cobra.Command {
 	}
 }
 
-func (a *app) restore(ctx context.Context, archive string) error {
+func (a *cli) restore(ctx context.Context, archive string) error {
 	dir := a.settings.DataDir
 	m, err := backup.Restore(ctx, archive, dir, func(path string) error {
 		s, err := sqlite.Open(ctx, path)
@@ -107,7 +107,7 @@ func contents(m backup.Manifest) string {
 	return strings.Join(names, ", ")
 }
 
-func (a *app) reportArchive(line, archive string, m backup.Manifest) error {
+func (a *cli) reportArchive(line, archive string, m backup.Manifest) error {
 	return a.report(line, struct {
 		Archive string `json:"archive"`
 		backup.Manifest

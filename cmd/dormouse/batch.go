@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/records"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
 // attendBatch starts a batch or joins it, and shows it to its end. File is nil for one that is resumed.
-func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.File, f *chainFlags) error {
+func (a *cli) attendBatch(ctx context.Context, in api.ChainInput, file *records.File, f *chainFlags) error {
 	c, err := a.connectChains(ctx)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 		return a.noteKeptRows(context.WithoutCancel(ctx), c, earlier, before.Completed)
 	})
 
-	v := batchView{app: a, out: f.out, progress: render.NewProgress(a.stderr), lines: rowLines{client: c.starter(), id: f.id}}
+	v := batchView{cli: a, out: f.out, progress: render.NewProgress(a.stderr), lines: rowLines{client: c.starter(), id: f.id}}
 	result, ending := followRun(ctx, a, batch, func(ctx context.Context) (api.BatchResult, error) {
 		defer v.progress.Clear()
 		return batch.Follow(ctx, func(tally api.Tally) error { return cmp.Or(noteKept(), v.update(ctx, tally)) })
@@ -72,7 +72,7 @@ func (a *app) attendBatch(ctx context.Context, in api.ChainInput, file *records.
 }
 
 // noteKeptRows says what became of the rows that an earlier batch had completed.
-func (a *app) noteKeptRows(ctx context.Context, c *connection, earlier store.Run, completed int) error {
+func (a *cli) noteKeptRows(ctx context.Context, c *connection, earlier store.Run, completed int) error {
 	if completed == 0 {
 		return nil
 	}
@@ -95,7 +95,7 @@ func (a *app) noteKeptRows(ctx context.Context, c *connection, earlier store.Run
 
 // batchView shows a batch as it goes. Rows are results, and the rest is progress.
 type batchView struct {
-	*app
+	*cli
 	out      outFile
 	progress *render.Progress
 	lines    rowLines

@@ -8,16 +8,16 @@ import (
 	"iter"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/attachment"
-	"github.com/dormouse/dormouse/internal/chainfile"
-	"github.com/dormouse/dormouse/internal/records"
+	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
 // runEach runs a chain for each row of a file.
-func (a *app) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) error {
+func (a *cli) runEach(ctx context.Context, in api.ChainInput, f *chainFlags) error {
 	file, err := records.Open(f.each, records.Options{Encoding: a.settings.Encoding, Sheet: f.sheet})
 	if err != nil {
 		return usagef("--each: %w", err)

@@ -18,7 +18,7 @@ import (
 // cancelPatience is how long cancel waits for a worker to end the turn.
 const cancelPatience = 30 * time.Second
 
-func (a *app) cancelCommand() *cobra.Command {
+func (a *cli) cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "cancel SESSION",
 		Short:             "Cancel a session's turn",
@@ -29,8 +29,8 @@ func (a *app) cancelCommand() *cobra.Command {
 	}
 }
 
-func (a *app) cancel(ctx context.Context, session string) error {
-	c, err := a.reachErrands(ctx, session, hasOpenTurn, store.ErrandAgent, store.ErrandChain, store.ErrandSpeech, store.ErrandCall)
+func (a *cli) cancel(ctx context.Context, session string) error {
+	c, err := a.reachFollowUps(ctx, session, hasOpenTurn, store.FollowUpAgent, store.FollowUpChain, store.FollowUpSpeech, store.FollowUpCall)
 	if err != nil {
 		return err
 	}

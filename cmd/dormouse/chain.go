@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) chainCommand() *cobra.Command {
+func (a *cli) chainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "chain",
 		Short: "Run chains of prompts, once or for each row of a file",

@@ -22,7 +22,7 @@ type handle interface {
 }
 
 // followRun calls follow. After Ctrl-C it cancels the run, and calls follow again to see it end.
-func followRun[T any](ctx context.Context, a *app, run handle, follow func(context.Context) (T, error)) (T, error) {
+func followRun[T any](ctx context.Context, a *cli, run handle, follow func(context.Context) (T, error)) (T, error) {
 	result, err := follow(ctx)
 	if ctx.Err() == nil {
 		return result, err
@@ -63,7 +63,7 @@ func (c *connection) forgetRefused(ctx context.Context, id string, why error) er
 }
 
 // announceRun says a run's id and, until stop is called, why it stands still if it does.
-func (a *app) announceRun(ctx context.Context, c *connection, kind string, run handle) (stop func()) {
+func (a *cli) announceRun(ctx context.Context, c *connection, kind string, run handle) (stop func()) {
 	line := kind + " " + render.Quote(run.ID())
 	if c.UIURL != "" {
 		line += fmt.Sprintf(" · %s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(run.ID()), run.RunID())
@@ -75,7 +75,7 @@ func (a *app) announceRun(ctx context.Context, c *connection, kind string, run h
 }
 
 // explainStall says so, once, if no worker takes a run up or Temporal goes away. Following outlasts both.
-func (a *app) explainStall(ctx context.Context, c *connection, run handle) {
+func (a *cli) explainStall(ctx context.Context, c *connection, run handle) {
 	for first := true; ; first = false {
 		select {
 		case <-ctx.Done():
@@ -98,12 +98,12 @@ func (a *app) explainStall(ctx context.Context, c *connection, run handle) {
 	}
 }
 
-func (a *app) noteUntaken(c *connection) {
+func (a *cli) noteUntaken(c *connection) {
 	a.notef("no worker with this store has taken the run from task queue %s yet: it waits for `dormouse worker --address %s`", c.TaskQueue, c.Address)
 }
 
 // leaveRun lets a run go on by itself, once a worker has accepted its input. Wait waits for its end.
-func (a *app) leaveRun(ctx context.Context, c *connection, run handle, wait func(context.Context) error) error {
+func (a *cli) leaveRun(ctx context.Context, c *connection, run handle, wait func(context.Context) error) error {
 	const glance = 100 * time.Millisecond
 	for began := time.Now(); ; {
 		briefly, stop := context.WithTimeout(ctx, glance)

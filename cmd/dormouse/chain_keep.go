@@ -16,7 +16,7 @@ import (
 	"github.com/dormouse/dormouse/worker"
 )
 
-func (a *app) chainAddCommand() *cobra.Command {
+func (a *cli) chainAddCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "add FILE",
 		Short: "Save a chain, to be run by name",
@@ -26,7 +26,7 @@ func (a *app) chainAddCommand() *cobra.Command {
 	}
 }
 
-func (a *app) addChain(ctx context.Context, path string) error {
+func (a *cli) addChain(ctx context.Context, path string) error {
 	if a.settings.GivenAsFlag("model") {
 		return usagef("--model is for one run, and a saved chain keeps its own: give it to `dormouse chain run`")
 	}
@@ -48,7 +48,7 @@ func (a *app) addChain(ctx context.Context, path string) error {
 	return a.report("saved chain "+render.Quote(definition.Name), map[string]any{"chain": definition.Name})
 }
 
-func (a *app) chainSubmitCommand() *cobra.Command {
+func (a *cli) chainSubmitCommand() *cobra.Command {
 	var flags chainFlags
 	cmd := &cobra.Command{
 		Use:   "submit FILE|NAME",
@@ -70,7 +70,7 @@ func (a *app) chainSubmitCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) submitChain(ctx context.Context, source string, f *chainFlags) error {
+func (a *cli) submitChain(ctx context.Context, source string, f *chainFlags) error {
 	in, err := a.chainInput(ctx, source, f)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (a *app) submitChain(ctx context.Context, source string, f *chainFlags) err
 
 // checkStrategies refuses a strategy that the embedded worker does not have. Nobody waits for a
 // submitted run, so its failure would go unseen.
-func (a *app) checkStrategies(ctx context.Context, c *connection, in api.ChainInput) error {
+func (a *cli) checkStrategies(ctx context.Context, c *connection, in api.ChainInput) error {
 	if a.settings.Address != "" || in.Model != "" {
 		return nil
 	}
@@ -130,7 +130,7 @@ func (c *connection) mayHave(strategy string) bool {
 	return !errors.As(err, new(*job.InputError))
 }
 
-func (a *app) chainCancelCommand() *cobra.Command {
+func (a *cli) chainCancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "cancel ID",
 		Short:             "Cancel a run or a batch, pending or running",
@@ -143,7 +143,7 @@ func (a *app) chainCancelCommand() *cobra.Command {
 	}
 }
 
-func (a *app) cancelRun(ctx context.Context, id string) error {
+func (a *cli) cancelRun(ctx context.Context, id string) error {
 	c, err := a.reachRun(ctx, id)
 	if err != nil {
 		return err
@@ -164,7 +164,7 @@ func (a *app) cancelRun(ctx context.Context, id string) error {
 	return a.report(line, map[string]any{"id": id, "status": status})
 }
 
-func (a *app) chainRmCommand() *cobra.Command {
+func (a *cli) chainRmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm ID|NAME",
 		Short:             "Remove a run, a batch or a saved chain for good",
@@ -177,7 +177,7 @@ func (a *app) chainRmCommand() *cobra.Command {
 	}
 }
 
-func (a *app) removeRun(ctx context.Context, id string) error {
+func (a *cli) removeRun(ctx context.Context, id string) error {
 	if err := a.checkNoOutsideWorker(ctx); err != nil {
 		return err
 	}

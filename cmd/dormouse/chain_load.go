@@ -12,15 +12,15 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
-	"github.com/dormouse/dormouse/internal/chainfile"
-	"github.com/dormouse/dormouse/internal/pydantic"
+	"github.com/dormouse/dormouse/internal/chain/chainfile"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/schema/pydantic"
 	"github.com/dormouse/dormouse/store"
 )
 
 // chainInput makes a run's input of a file or a name, and refuses what it can tell is wrong without
 // starting an engine. The rows of a batch bring variables of their own, so none is missed there.
-func (a *app) chainInput(ctx context.Context, source string, f *chainFlags) (in api.ChainInput, _ error) {
+func (a *cli) chainInput(ctx context.Context, source string, f *chainFlags) (in api.ChainInput, _ error) {
 	vars, err := f.readVars(source, a.settings.Encoding)
 	if err != nil {
 		return in, err
@@ -54,7 +54,7 @@ func (a *app) chainInput(ctx context.Context, source string, f *chainFlags) (in 
 }
 
 // findChain reads a file if there is one of that name, and otherwise asks the store.
-func (a *app) findChain(ctx context.Context, c *connection, source string) (api.Chain, error) {
+func (a *cli) findChain(ctx context.Context, c *connection, source string) (api.Chain, error) {
 	if info, err := os.Stat(source); source == "-" || err == nil && !info.IsDir() || errors.Is(err, fs.ErrPermission) {
 		return a.readChain(ctx, source)
 	}
@@ -67,7 +67,7 @@ func (a *app) findChain(ctx context.Context, c *connection, source string) (api.
 
 // readChain reads a chain file, and makes it independent of this folder and of the user's Python,
 // but for a class's validators: those the worker runs where they are.
-func (a *app) readChain(ctx context.Context, path string) (api.Chain, error) {
+func (a *cli) readChain(ctx context.Context, path string) (api.Chain, error) {
 	definition, err := chainfile.ReadChain(path, a.settings.Encoding)
 	if err != nil {
 		return definition, usageError{err}
@@ -129,7 +129,7 @@ func checkChain(ctx context.Context, c *connection, definition api.Chain, vars a
 }
 
 // flaggedModel returns the model that replaces every task's, if there is one.
-func (a *app) flaggedModel(ctx context.Context, c *connection, f localFlags) (string, error) {
+func (a *cli) flaggedModel(ctx context.Context, c *connection, f localFlags) (string, error) {
 	if !a.settings.GivenAsFlag("model") && !f.given() {
 		return "", nil
 	}
@@ -137,7 +137,7 @@ func (a *app) flaggedModel(ctx context.Context, c *connection, f localFlags) (st
 }
 
 // usableModel returns the model of the settings, unless the embedded worker could not use it.
-func (a *app) usableModel(ctx context.Context, c *connection, f localFlags) (string, error) {
+func (a *cli) usableModel(ctx context.Context, c *connection, f localFlags) (string, error) {
 	model, err := a.pickModel(ctx, f)
 	if err != nil {
 		return "", err
@@ -149,7 +149,7 @@ func (a *app) usableModel(ctx context.Context, c *connection, f localFlags) (str
 }
 
 // fillModels gives the model of the variable or the config file to the tasks that have none.
-func (a *app) fillModels(ctx context.Context, c *connection, tasks []api.Task) error {
+func (a *cli) fillModels(ctx context.Context, c *connection, tasks []api.Task) error {
 	for i, task := range tasks {
 		if task.Status == api.StatusCompleted {
 			continue
@@ -187,7 +187,7 @@ func (c *connection) loadTemplate(ctx context.Context, task *api.Task) error {
 
 // connectChains is connect for a command that uses --python itself. An engine that it starts gets
 // that setting too, and a worker that has another is no matter.
-func (a *app) connectChains(ctx context.Context) (*connection, error) {
+func (a *cli) connectChains(ctx context.Context) (*connection, error) {
 	c, err := a.look(ctx)
 	if err != nil {
 		return nil, err

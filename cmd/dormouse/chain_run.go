@@ -12,7 +12,7 @@ import (
 	"github.com/dormouse/dormouse/starter"
 )
 
-func (a *app) chainRunCommand() *cobra.Command {
+func (a *cli) chainRunCommand() *cobra.Command {
 	var flags chainFlags
 	cmd := &cobra.Command{
 		Use:   "run FILE|NAME",
@@ -41,7 +41,7 @@ func (a *app) chainRunCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) runChain(ctx context.Context, source string, f *chainFlags) error {
+func (a *cli) runChain(ctx context.Context, source string, f *chainFlags) error {
 	if f.each == "" && a.settings.GivenAsFlag("concurrency") {
 		return usagef("--concurrency is for the rows of a batch: drop it, or give --each")
 	}
@@ -55,7 +55,7 @@ func (a *app) runChain(ctx context.Context, source string, f *chainFlags) error 
 	return a.attendChain(ctx, in, f)
 }
 
-func (a *app) chainResumeCommand() *cobra.Command {
+func (a *cli) chainResumeCommand() *cobra.Command {
 	var flags chainFlags
 	cmd := &cobra.Command{
 		Use:   "resume ID",
@@ -81,7 +81,7 @@ func (a *app) chainResumeCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
+func (a *cli) resumeChain(ctx context.Context, f *chainFlags) error {
 	vars, err := f.readVars("", a.settings.Encoding)
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func (a *app) resumeChain(ctx context.Context, f *chainFlags) error {
 }
 
 // attendChain starts a run or joins it, and shows it to its end.
-func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags) error {
+func (a *cli) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags) error {
 	c, err := a.connectChains(ctx)
 	if err != nil {
 		return err
@@ -147,7 +147,7 @@ func (a *app) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags)
 	return withResume(f.id, ending)
 }
 
-func (a *app) printResult(result api.Chain, out outFile) error {
+func (a *cli) printResult(result api.Chain, out outFile) error {
 	var err error
 	switch {
 	case a.settings.JSON || out == "-":

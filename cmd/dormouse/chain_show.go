@@ -17,7 +17,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) chainLsCommand() *cobra.Command {
+func (a *cli) chainLsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "ls",
 		Short: "List the saved chains and the runs",
@@ -26,7 +26,7 @@ func (a *app) chainLsCommand() *cobra.Command {
 	}
 }
 
-func (a *app) listChains(ctx context.Context) error {
+func (a *cli) listChains(ctx context.Context) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -76,11 +76,11 @@ func (c *connection) runs(ctx context.Context) ([]render.Run, error) {
 	return runs, err
 }
 
-func (a *app) noteRunsStandStill() {
+func (a *cli) noteRunsStandStill() {
 	render.Note(a.stderr, "no engine is running, so runs stand still: `dormouse serve` starts one")
 }
 
-func (a *app) chainShowCommand() *cobra.Command {
+func (a *cli) chainShowCommand() *cobra.Command {
 	var flags chainFlags
 	cmd := &cobra.Command{
 		Use:               "show ID|NAME",
@@ -99,7 +99,7 @@ func (a *app) chainShowCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) showChain(ctx context.Context, id string, out outFile) error {
+func (a *cli) showChain(ctx context.Context, id string, out outFile) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -130,7 +130,7 @@ func (a *app) showChain(ctx context.Context, id string, out outFile) error {
 }
 
 // showRun also shows a saved chain, which is a run with no id.
-func (a *app) showRun(run store.Run, out outFile) error {
+func (a *cli) showRun(run store.Run, out outFile) error {
 	if out.named() {
 		if err := out.write(run.ID, func(w io.Writer) error { return render.JSON(w, run.Chain) }); err != nil {
 			return err
@@ -150,7 +150,7 @@ func (a *app) showRun(run store.Run, out outFile) error {
 
 // printChain prints tasks in the order in which they run. Those of a saved chain or a batch are only
 // a pattern, and so are not called pending.
-func (a *app) printChain(run store.Run) {
+func (a *cli) printChain(run store.Run) {
 	run.Chain.Tasks = chain.InOrder(run.Chain.Tasks)
 	for i, task := range run.Chain.Tasks {
 		if task.Status == api.StatusPending && (run.ID == "" || run.Concurrency > 0) {
@@ -161,7 +161,7 @@ func (a *app) printChain(run store.Run) {
 }
 
 // printWhy says why a run stopped, unless one of its tasks has said so.
-func (a *app) printWhy(run store.Run) {
+func (a *cli) printWhy(run store.Run) {
 	for _, why := range []string{run.Unreadable, run.Chain.Error} {
 		if why != "" && !slices.ContainsFunc(run.Chain.Tasks, func(t api.Task) bool { return t.Status == api.StatusFailed }) {
 			render.Note(a.stdout, "%s", why)
@@ -170,7 +170,7 @@ func (a *app) printWhy(run store.Run) {
 	}
 }
 
-func (a *app) showBatch(ctx context.Context, c *connection, head store.Run, out outFile) error {
+func (a *cli) showBatch(ctx context.Context, c *connection, head store.Run, out outFile) error {
 	tally, err := c.starter().Tally(ctx, head.ID)
 	if err != nil {
 		return err

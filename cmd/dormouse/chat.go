@@ -17,7 +17,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) chatCommand() *cobra.Command {
+func (a *cli) chatCommand() *cobra.Command {
 	var flags turnFlags
 	cmd := &cobra.Command{
 		Use:   "chat",
@@ -53,7 +53,7 @@ type chat struct {
 	readErr error
 }
 
-func (a *app) newChat(c *connection, flags turnFlags) *chat {
+func (a *cli) newChat(c *connection, flags turnFlags) *chat {
 	keyboard, _ := a.stdin.(*os.File)
 	ch := &chat{view: a.newView(), turnFlags: flags, conn: c, typed: render.IsTerminal(keyboard), lines: make(chan string)}
 	ch.steps.HidePrompts, ch.wantsOutput = ch.typed, flags.input.ResultSchema != ""

@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) sessionCommands() []*cobra.Command {
+func (a *cli) sessionCommands() []*cobra.Command {
 	return []*cobra.Command{
 		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.scheduleCommand(), a.followCommand(), a.cancelCommand(),
 		a.lsCommand(), a.showCommand(), a.forkCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),

@@ -15,7 +15,7 @@ import (
 )
 
 // offer completes a word from what list finds in the store. It starts no engine.
-func (a *app) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirective, list func(*connection) []cobra.Completion) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *cli) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirective, list func(*connection) []cobra.Completion) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if a.settings.Load(cmd.Flags()) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -28,7 +28,7 @@ func (a *app) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirec
 }
 
 // completeSession offers the names of sessions, for a command's first argument or a flag.
-func (a *app) completeSession(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *cli) completeSession(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) > 0 && cmd.Flags().Lookup("session") == nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -44,7 +44,7 @@ func (a *app) completeSession(cmd *cobra.Command, args []string, typed string) (
 }
 
 // completeHold offers the ids of the holds that wait.
-func (a *app) completeHold(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *cli) completeHold(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -65,7 +65,7 @@ func (a *app) completeHold(cmd *cobra.Command, args []string, typed string) ([]c
 type namer func(context.Context, store.Store) []cobra.Completion
 
 // completeFrom offers names from the store for a command's first argument.
-func (a *app) completeFrom(files cobra.ShellCompDirective, namers ...namer) cobra.CompletionFunc {
+func (a *cli) completeFrom(files cobra.ShellCompDirective, namers ...namer) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp

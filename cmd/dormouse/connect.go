@@ -12,8 +12,8 @@ import (
 
 	"go.temporal.io/sdk/client"
 
-	"github.com/dormouse/dormouse/internal/backend"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/app/backend"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -43,7 +43,7 @@ func (c *connection) Close() {
 
 // connect is for a command that needs a worker. With no --address it finds the data folder's
 // engine, or starts one in the background.
-func (a *app) connect(ctx context.Context) (*connection, error) {
+func (a *cli) connect(ctx context.Context) (*connection, error) {
 	c, err := a.open(ctx, a.ensureEngine, a.createStore)
 	if err == nil && a.settings.Address != "" {
 		a.warnOfPeers(ctx, c.Temporal, c.Store)
@@ -52,7 +52,7 @@ func (a *app) connect(ctx context.Context) (*connection, error) {
 }
 
 // look is for a command that only looks. It starts nothing, and creates no data folder.
-func (a *app) look(ctx context.Context) (*connection, error) {
+func (a *cli) look(ctx context.Context) (*connection, error) {
 	c, err := a.open(ctx, a.findEngine, a.peekStore)
 	if err != nil || c.Temporal == nil {
 		return c, err
@@ -69,7 +69,7 @@ func (a *app) look(ctx context.Context) (*connection, error) {
 // A part fills in its share of a connection.
 type part func(context.Context, *connection) error
 
-func (a *app) open(ctx context.Context, findEngine, openStore part) (*connection, error) {
+func (a *cli) open(ctx context.Context, findEngine, openStore part) (*connection, error) {
 	s := &a.settings
 	c := &connection{Address: s.Address, Namespace: s.Namespace, TaskQueue: s.TaskQueue, location: s.Store}
 	for _, fill := range []part{findEngine, a.dialEngine, openStore} {
@@ -81,7 +81,7 @@ func (a *app) open(ctx context.Context, findEngine, openStore part) (*connection
 	return c, nil
 }
 
-func (a *app) ensureEngine(ctx context.Context, c *connection) error {
+func (a *cli) ensureEngine(ctx context.Context, c *connection) error {
 	if a.settings.Address != "" {
 		return a.checkOutsideWorker()
 	}
@@ -113,7 +113,7 @@ func (a *app) ensureEngine(ctx context.Context, c *connection) error {
 	return a.checkRunningWorker(lease.State)
 }
 
-func (a *app) findEngine(ctx context.Context, c *connection) error {
+func (a *cli) findEngine(ctx context.Context, c *connection) error {
 	if a.settings.Address != "" {
 		return nil
 	}
@@ -139,7 +139,7 @@ func (c *connection) adopt(lease *daemon.Lease) {
 	c.TaskQueue = cmp.Or(lease.Settings["task-queue"], c.TaskQueue)
 }
 
-func (a *app) dialEngine(ctx context.Context, c *connection) (err error) {
+func (a *cli) dialEngine(ctx context.Context, c *connection) (err error) {
 	if c.Address == "" {
 		return nil
 	}

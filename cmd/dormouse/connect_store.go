@@ -7,19 +7,19 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/dormouse/dormouse/internal/backend"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/app/backend"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/store"
 )
 
 // openStore opens the store that the settings name, and creates it and the data folder if need be.
-func (a *app) openStore(ctx context.Context) (store.Store, error) {
+func (a *cli) openStore(ctx context.Context) (store.Store, error) {
 	c := connection{location: a.settings.Store}
 	err := a.createStore(ctx, &c)
 	return c.Store, err
 }
 
-func (a *app) createStore(ctx context.Context, c *connection) error {
+func (a *cli) createStore(ctx context.Context, c *connection) error {
 	if err := a.checkNotMoved(c); err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func (a *app) createStore(ctx context.Context, c *connection) error {
 }
 
 // peekStore reads a store that was never made as an empty one, so that no command needs a case for it.
-func (a *app) peekStore(ctx context.Context, c *connection) error {
+func (a *cli) peekStore(ctx context.Context, c *connection) error {
 	if err := a.checkNotMoved(c); err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func (c *connection) openStore(ctx context.Context) error {
 
 // checkNotMoved refuses the file that migrate left behind, unless the command line names it. A variable or
 // the config file may date from before the move.
-func (a *app) checkNotMoved(c *connection) error {
+func (a *cli) checkNotMoved(c *connection) error {
 	err := c.location.CheckNotMoved()
 	if err == nil {
 		return nil
@@ -70,7 +70,7 @@ func (a *app) checkNotMoved(c *connection) error {
 
 // adoptStore takes the running engine's store, unless the command has its own: that one must be the
 // same but for its credentials and options.
-func (a *app) adoptStore(ctx context.Context, c *connection) error {
+func (a *cli) adoptStore(ctx context.Context, c *connection) error {
 	if a.settings.Given("store") {
 		return nil
 	}
@@ -87,7 +87,7 @@ func (a *app) adoptStore(ctx context.Context, c *connection) error {
 }
 
 // confideStore lets commands open the engine's MongoDB, whose URL the state file has only in part.
-func (a *app) confideStore(claim *daemon.Claim) {
+func (a *cli) confideStore(claim *daemon.Claim) {
 	url := a.settings.Store.URL()
 	if url == "" {
 		return

@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // A fileSource is where a session's files are read from: a [workspace.Folder], or [storedFiles].
@@ -127,7 +127,7 @@ func (d destination) copyAll(ctx context.Context, source fileSource, files []sto
 }
 
 // checkWhole names what a copy lacks, and returns an error if that is any data. All that a link holds is in its line.
-func (a *app) checkWhole(done copied) error {
+func (a *cli) checkWhole(done copied) error {
 	a.complain("left out", done.leftOut)
 	a.complain("left out", done.links)
 	a.complain("could not copy", done.failed)
@@ -140,7 +140,7 @@ func (a *app) checkWhole(done copied) error {
 // maxComplaints is how many files a copy names as left out, and how many as failed.
 const maxComplaints = 20
 
-func (a *app) complain(what string, lines []string) {
+func (a *cli) complain(what string, lines []string) {
 	for i, line := range lines {
 		if i == maxComplaints && len(lines) > i+1 {
 			a.notef("%s %d more", what, len(lines)-i)
@@ -170,7 +170,7 @@ func startAfter(session string, before store.Session) turnStart {
 
 // copyWritten copies the files that a turn wrote or sent: all since its start, and those that its result
 // names, since a turn that was open already may have written some before that.
-func (a *app) copyWritten(ctx context.Context, c *connection, start turnStart, named []string, out destination) error {
+func (a *cli) copyWritten(ctx context.Context, c *connection, start turnStart, named []string, out destination) error {
 	source := storedFiles{c.starter(), start.session}
 	saved, err := source.List(ctx, ".")
 	if errors.Is(err, store.ErrNotFound) {
@@ -208,7 +208,7 @@ func (a *app) copyWritten(ctx context.Context, c *connection, start turnStart, n
 }
 
 // copyUnsaved copies what a turn wrote past the limits of a snapshot, if its workspace is on this host.
-func (a *app) copyUnsaved(ctx context.Context, c *connection, start turnStart, saved store.Workspace, out destination, done *copied) error {
+func (a *cli) copyUnsaved(ctx context.Context, c *connection, start turnStart, saved store.Workspace, out destination, done *copied) error {
 	row, err := c.Store.Session(ctx, start.session)
 	if err != nil {
 		return err

@@ -13,13 +13,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
-func (a *app) cpCommand() *cobra.Command {
+func (a *cli) cpCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "cp SESSION:PATH DEST",
 		Short: "Copy a file or folder out of a session's workspace",
@@ -44,7 +44,7 @@ func (a *app) cpCommand() *cobra.Command {
 	}
 }
 
-func (a *app) cp(ctx context.Context, from, dest string) error {
+func (a *cli) cp(ctx context.Context, from, dest string) error {
 	if dest == "" {
 		return usagef("DEST is empty: name a file or a folder, or \"-\" for standard output")
 	}
@@ -108,7 +108,7 @@ func (c *connection) splitSource(ctx context.Context, from string) (row store.Se
 }
 
 // findFiles prefers this host's workspace, which has even what a cell is writing now.
-func (a *app) findFiles(ctx context.Context, c *connection, row store.Session, name string) (fileSource, store.Workspace, error) {
+func (a *cli) findFiles(ctx context.Context, c *connection, row store.Session, name string) (fileSource, store.Workspace, error) {
 	folder, here, err := a.workspaceOf(row)
 	if err != nil {
 		return nil, store.Workspace{}, err
@@ -128,8 +128,8 @@ func (a *app) findFiles(ctx context.Context, c *connection, row store.Session, n
 }
 
 // workspaceOf returns a session's workspace on this host. It is here if the session's last cell ran in it.
-func (a *app) workspaceOf(row store.Session) (_ workspace.Folder, here bool, _ error) {
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
+func (a *cli) workspaceOf(row store.Session) (_ workspace.Folder, here bool, _ error) {
+	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir})
 	if err != nil {
 		return "", false, err
 	}
@@ -160,7 +160,7 @@ func (c *connection) holdsFilesBack(ctx context.Context, row store.Session) bool
 	return false
 }
 
-func (a *app) printFile(ctx context.Context, source fileSource, file store.File) error {
+func (a *cli) printFile(ctx context.Context, source fileSource, file store.File) error {
 	var err error
 	if render.IsTerminal(a.stdout) {
 		clean := render.NewCleaner(a.stdout)

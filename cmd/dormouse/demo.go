@@ -11,14 +11,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 //go:embed demo.yaml
 var demoScript []byte
 
-func (a *app) demoCommand() *cobra.Command {
+func (a *cli) demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
 		Short: "Take a tour that needs no model and no set-up",
@@ -30,7 +30,7 @@ func (a *app) demoCommand() *cobra.Command {
 	}
 }
 
-func (a *app) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
+func (a *cli) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
 	if !a.settings.JSON { // The tour is this command's result, so a pipe gets all of it.
 		stderr := a.stderr
 		a.stderr = a.stdout
@@ -54,7 +54,7 @@ func (a *app) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
 
 // setUpDemo fills in the settings that the user did not give, so that the demo gets in the way of
 // nothing. It returns the session's name.
-func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _ error) {
+func (a *cli) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _ error) {
 	if a.settings.Address != "" {
 		return "", usagef("the demo runs an engine of its own: drop %s", a.settings.Source("address"))
 	}
@@ -102,8 +102,8 @@ func (a *app) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 }
 
 // lacksSandbox reports whether this system cannot confine cells, and no flag insists that it must.
-func (a *app) lacksSandbox() bool {
+func (a *cli) lacksSandbox() bool {
 	_, err := a.checkSandbox()
-	refusal, ok := errors.AsType[*workbench.SandboxError](err)
+	refusal, ok := errors.AsType[*kernel.SandboxError](err)
 	return ok && refusal.Unavailable && !a.settings.GivenAsFlag("sandbox")
 }

@@ -24,12 +24,12 @@ const (
 )
 
 // dial connects to Temporal and checks that the namespace is there, or says what to mend.
-func (a *app) dial(ctx context.Context, address, namespace string) (client.Client, error) {
+func (a *cli) dial(ctx context.Context, address, namespace string) (client.Client, error) {
 	return a.dialAs(ctx, address, namespace, "")
 }
 
 // dialAs takes the SDK's own identity for "".
-func (a *app) dialAs(ctx context.Context, address, namespace, identity string) (client.Client, error) {
+func (a *cli) dialAs(ctx context.Context, address, namespace, identity string) (client.Client, error) {
 	options, err := a.settings.Temporal.Profile.ToClientOptions(envconfig.ToClientOptionsRequest{})
 	if err != nil {
 		return nil, refusedError{usagef("the TLS settings for %s: %w: check the TEMPORAL_TLS_ variables, or the profile's tls", address, err)}
@@ -68,7 +68,7 @@ func (a *app) dialAs(ctx context.Context, address, namespace, identity string) (
 }
 
 // dialPatiently is dial for a worker, which may come up before Temporal and its namespace do.
-func (a *app) dialPatiently(ctx context.Context, address string, s store.Hosts) (client.Client, error) {
+func (a *cli) dialPatiently(ctx context.Context, address string, s store.Hosts) (client.Client, error) {
 	self, err := a.asPeer(ctx, s)
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ type refusedError struct{ error }
 func (e refusedError) Unwrap() error { return e.error }
 
 // explainRefusal gives the cause and the mend if TLS or credentials made a dial fail, and else nil.
-func (a *app) explainRefusal(ctx context.Context, address string, config *tls.Config, err error) error {
+func (a *cli) explainRefusal(ctx context.Context, address string, config *tls.Config, err error) error {
 	if !errors.As(err, new(*serviceerror.PermissionDenied)) && status.Code(err) != codes.Unauthenticated {
 		return explainHandshake(config, handshake(ctx, address, config))
 	}

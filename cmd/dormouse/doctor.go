@@ -14,17 +14,17 @@ import (
 	"github.com/spf13/cobra"
 	"go.temporal.io/api/enums/v1"
 
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
 )
 
 // checkTimeout bounds each of the doctor's checks.
 const checkTimeout = 20 * time.Second
 
-func (a *app) doctorCommand() *cobra.Command {
+func (a *cli) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Check Python, the sandbox, the engine, the store, providers, the model and profiles",
@@ -34,7 +34,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	}
 }
 
-func (a *app) doctor(ctx context.Context) error {
+func (a *cli) doctor(ctx context.Context) error {
 	var checks []render.Check
 	for _, examine := range []struct {
 		name  string
@@ -81,8 +81,8 @@ func failed(err error) render.Check {
 	return render.Check{Status: render.CheckFail, Detail: err.Error()}
 }
 
-func (a *app) examinePython(ctx context.Context) render.Check {
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir, Python: a.settings.Python})
+func (a *cli) examinePython(ctx context.Context) render.Check {
+	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir, Python: a.settings.Python})
 	if err != nil {
 		return failed(err)
 	}
@@ -98,7 +98,7 @@ func (a *app) examinePython(ctx context.Context) render.Check {
 	return passed("%s at %s\n%s", python.Version, python.Path, pickler)
 }
 
-func (a *app) examineSandbox(context.Context) render.Check {
+func (a *cli) examineSandbox(context.Context) render.Check {
 	report, err := a.checkSandbox()
 	if err != nil {
 		return failed(err)
@@ -114,16 +114,16 @@ func (a *app) examineSandbox(context.Context) render.Check {
 	return passed("%s", detail)
 }
 
-func (a *app) checkSandbox() (workbench.SandboxReport, error) {
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir, Python: a.settings.Python, Sandbox: a.settings.Sandbox()})
+func (a *cli) checkSandbox() (kernel.SandboxReport, error) {
+	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir, Python: a.settings.Python, Sandbox: a.settings.Sandbox()})
 	if err != nil {
-		return workbench.SandboxReport{}, err
+		return kernel.SandboxReport{}, err
 	}
 	defer bench.Close()
 	return bench.CheckSandbox()
 }
 
-func (a *app) examineEngine(ctx context.Context) render.Check {
+func (a *cli) examineEngine(ctx context.Context) render.Check {
 	c, err := a.open(ctx, a.findEngine, func(context.Context, *connection) error { return nil })
 	if err != nil {
 		return failed(err)
@@ -163,7 +163,7 @@ func portFree(port int) bool {
 	return err == nil && listener.Close() == nil
 }
 
-func (a *app) examineStore(ctx context.Context) render.Check {
+func (a *cli) examineStore(ctx context.Context) render.Check {
 	c := &connection{location: a.settings.Store}
 	defer c.Close()
 	_ = a.findEngine(ctx, c) // The engine's own check has said what is wrong with it.
@@ -181,7 +181,7 @@ func (a *app) examineStore(ctx context.Context) render.Check {
 	return passed("%s; sessions: %d", wanted, len(rows))
 }
 
-func (a *app) examineModel(ctx context.Context) render.Check {
+func (a *cli) examineModel(ctx context.Context) render.Check {
 	engine := new(connection)
 	defer engine.Close()
 	_ = a.findEngine(ctx, engine) // The engine's own check has said what is wrong with it.
@@ -200,7 +200,7 @@ func (a *app) examineModel(ctx context.Context) render.Check {
 }
 
 // probeModel asks a model's provider whether it could serve it, and returns where that one is.
-func (a *app) probeModel(ctx context.Context, model string) (url string, _ error) {
+func (a *cli) probeModel(ctx context.Context, model string) (url string, _ error) {
 	options, err := a.providerOptions()
 	if err != nil {
 		return "", err

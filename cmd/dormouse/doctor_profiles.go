@@ -9,14 +9,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // examineProfiles checks the config file's profiles, and the services and webhooks that they use.
 // It calls no tool and posts to no webhook.
-func (a *app) examineProfiles(ctx context.Context) render.Check {
+func (a *cli) examineProfiles(ctx context.Context) render.Check {
 	var faults []error
 	names := slices.Sorted(maps.Keys(a.settings.Agents))
 	for _, name := range names {
@@ -45,7 +45,7 @@ func (a *app) examineProfiles(ctx context.Context) render.Check {
 	return passed("%s", cmp.Or(strings.Join(names, ", "), "none; `dormouse init` writes a config file with examples"))
 }
 
-func (a *app) profileFaults(ctx context.Context, agent config.Agent) []error {
+func (a *cli) profileFaults(ctx context.Context, agent config.Agent) []error {
 	faults := []error{a.probeWorkbench(ctx, agent)}
 	for _, tool := range agent.Tools {
 		name, _, _ := strings.Cut(tool, "/")
@@ -71,14 +71,14 @@ func (a *app) profileFaults(ctx context.Context, agent config.Agent) []error {
 }
 
 // probeWorkbench checks a profile's Python and sandbox, where they are not the worker's own.
-func (a *app) probeWorkbench(ctx context.Context, agent config.Agent) error {
+func (a *cli) probeWorkbench(ctx context.Context, agent config.Agent) error {
 	if agent.Python == "" && len(agent.AllowRead)+len(agent.AllowWrite) == 0 {
 		return nil
 	}
 	sandbox := a.settings.Sandbox()
 	sandbox.AllowRead = slices.Concat(sandbox.AllowRead, agent.AllowRead)
 	sandbox.AllowWrite = slices.Concat(sandbox.AllowWrite, agent.AllowWrite)
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir, Python: cmp.Or(agent.Python, a.settings.Python), Sandbox: sandbox})
+	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir, Python: cmp.Or(agent.Python, a.settings.Python), Sandbox: sandbox})
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 
 // examineProviders asks each server that the config file or a variable sets up whether it answers, and takes
 // the key. One that only a variable sets up may be meant for another program, so its fault is a warning.
-func (a *app) examineProviders(ctx context.Context) render.Check {
+func (a *cli) examineProviders(ctx context.Context) render.Check {
 	if _, err := providers.FromEnvironment(); err != nil { // No worker would start.
 		return failed(err)
 	}

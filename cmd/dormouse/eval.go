@@ -25,7 +25,7 @@ type evalFlags struct {
 	fresh, compare, replay bool
 }
 
-func (a *app) evalCommand() *cobra.Command {
+func (a *cli) evalCommand() *cobra.Command {
 	var f evalFlags
 	cmd := &cobra.Command{
 		Use:   "eval --agent-data-file FILE",
@@ -68,7 +68,7 @@ func (a *app) evalCommand() *cobra.Command {
 }
 
 // checkEval refuses what is wrong with the flags alone.
-func (a *app) checkEval(cmd *cobra.Command, f *evalFlags) error {
+func (a *cli) checkEval(cmd *cobra.Command, f *evalFlags) error {
 	if f.out.is(os.Stdout) { // Behind it may be a file that the shell has opened, which must not be replaced.
 		f.out = "-"
 	}
@@ -93,7 +93,7 @@ func (a *app) checkEval(cmd *cobra.Command, f *evalFlags) error {
 }
 
 // evaluate runs the trials one after the other, so that one model is in memory at a time.
-func (a *app) evaluate(ctx context.Context, records []dataset.Record, f *evalFlags) error {
+func (a *cli) evaluate(ctx context.Context, records []dataset.Record, f *evalFlags) error {
 	trials, err := a.planTrials(ctx, records, f)
 	if err != nil {
 		return err
@@ -121,7 +121,7 @@ func (a *app) evaluate(ctx context.Context, records []dataset.Record, f *evalFla
 }
 
 // noteUngraded warns of records that hold a metric down, whatever the model does.
-func (a *app) noteUngraded(records []dataset.Record) {
+func (a *cli) noteUngraded(records []dataset.Record) {
 	ungraded := 0
 	for _, record := range records {
 		if record.Answer == "" {
@@ -134,7 +134,7 @@ func (a *app) noteUngraded(records []dataset.Record) {
 }
 
 // noteNoKnowledge warns of searches that can only come back empty, which counts as a success.
-func (a *app) noteNoKnowledge(records []dataset.Record, kb string) {
+func (a *cli) noteNoKnowledge(records []dataset.Record, kb string) {
 	searches := slices.ContainsFunc(records, func(r dataset.Record) bool { return r.Tool() == "retrieve_from_kb" })
 	if searches && cmp.Or(kb, api.DefaultKB) == api.DefaultKB && a.knowledge().Check(api.DefaultKB) != nil {
 		a.notef("warning: records call retrieve_from_kb, and there is no knowledge base: give --kb, or run `dormouse kb add`")
@@ -142,7 +142,7 @@ func (a *app) noteNoKnowledge(records []dataset.Record, kb string) {
 }
 
 // listFailures names the first records that have no result, and returns an error if there are any.
-func (a *app) listFailures(trials []*eval.Trial) error {
+func (a *cli) listFailures(trials []*eval.Trial) error {
 	const listed = 5
 	failed := 0
 	for _, c := range allCases(trials) {

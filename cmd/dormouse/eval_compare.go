@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/react/eval"
+	"github.com/dormouse/dormouse/internal/react/report"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/report"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
 const comparisonMethod = "Intervals are for 95% confidence: Wilson's for each model, and Newcombe's for the difference between two models on the same records."
@@ -34,7 +34,7 @@ func (f *evalFlags) checkReport() error {
 	return nil
 }
 
-func (a *app) printComparison(base, adapter *eval.Trial, f *evalFlags) error {
+func (a *cli) printComparison(base, adapter *eval.Trial, f *evalFlags) error {
 	comparison := eval.Compare(base, adapter)
 	if comparison.Records == 0 {
 		return errors.New("no record has a result from both models")

@@ -17,7 +17,7 @@ import (
 // evalLog keeps the file that --out names. Lines are added as their records end, so that the file
 // can be watched, and are put in the input's order at the close.
 type evalLog struct {
-	app   *app
+	cli   *cli
 	out   outFile
 	cases []*eval.Case
 	// others means that the file has results which are no case's.
@@ -27,8 +27,8 @@ type evalLog struct {
 }
 
 // openEvalLog reads what the file holds, and changes nothing yet.
-func (a *app) openEvalLog(out outFile, trials []*eval.Trial, fresh bool) (*evalLog, error) {
-	log := &evalLog{app: a, out: out, cases: allCases(trials)}
+func (a *cli) openEvalLog(out outFile, trials []*eval.Trial, fresh bool) (*evalLog, error) {
+	log := &evalLog{cli: a, out: out, cases: allCases(trials)}
 	lines, err := out.contents()
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (l *evalLog) begin() (err error) {
 		return nil
 	}
 	if l.others {
-		if err := l.app.setAside(l.out, "results of other settings or records"); err != nil {
+		if err := l.cli.setAside(l.out, "results of other settings or records"); err != nil {
 			return err
 		}
 	}
@@ -121,7 +121,7 @@ func (o outFile) contents() ([]byte, error) {
 }
 
 // setAside copies a file that is about to be replaced to the first free name of FILE.1, FILE.2 and so on.
-func (a *app) setAside(o outFile, what string) error {
+func (a *cli) setAside(o outFile, what string) error {
 	data, err := o.contents()
 	if err != nil {
 		return err
@@ -145,7 +145,7 @@ func (a *app) setAside(o outFile, what string) error {
 }
 
 // setAsideOtherReplay keeps a copy of a file that holds anything but the start of these lines.
-func (a *app) setAsideOtherReplay(o outFile, lines []replayLine) error {
+func (a *cli) setAsideOtherReplay(o outFile, lines []replayLine) error {
 	var fresh bytes.Buffer
 	old, err := o.contents()
 	if err = errors.Join(err, writeLines(&fresh, lines)); err != nil || bytes.HasPrefix(fresh.Bytes(), old) {

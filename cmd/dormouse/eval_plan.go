@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
@@ -18,7 +18,7 @@ import (
 )
 
 // planTrials returns the model's trial, after that of its base if they are to be compared.
-func (a *app) planTrials(ctx context.Context, records []dataset.Record, f *evalFlags) ([]*eval.Trial, error) {
+func (a *cli) planTrials(ctx context.Context, records []dataset.Record, f *evalFlags) ([]*eval.Trial, error) {
 	trial, model, err := a.planTrial(ctx, records, &f.reactFlags, f.local)
 	switch {
 	case err != nil:
@@ -36,7 +36,7 @@ func (a *app) planTrials(ctx context.Context, records []dataset.Record, f *evalF
 }
 
 // planTrial also returns what a local model's name stands for.
-func (a *app) planTrial(ctx context.Context, records []dataset.Record, f *reactFlags, flags localFlags) (_ *eval.Trial, model local.Model, _ error) {
+func (a *cli) planTrial(ctx context.Context, records []dataset.Record, f *reactFlags, flags localFlags) (_ *eval.Trial, model local.Model, _ error) {
 	in, err := a.reactInput(ctx, f, flags)
 	if err != nil {
 		return nil, model, err
@@ -61,7 +61,7 @@ func (a *app) planTrial(ctx context.Context, records []dataset.Record, f *reactF
 	return trial, model, nil
 }
 
-func (a *app) lookUpLocal(ctx context.Context, name string) (local.Model, error) {
+func (a *cli) lookUpLocal(ctx context.Context, name string) (local.Model, error) {
 	c := new(connection)
 	defer c.Close()
 	if err := a.findEngine(ctx, c); err != nil {
@@ -82,7 +82,7 @@ func localTitle(m local.Model) string {
 }
 
 // describeWorld stands for what the input's names refer to today: files, and servers.
-func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.Model) (string, error) {
+func (a *cli) describeWorld(ctx context.Context, in api.ReActInput, model local.Model) (string, error) {
 	provider, name, _ := strings.Cut(in.Model, "/")
 	paths := []string{model.Path}
 	if !model.BaseOnly || filepath.Ext(model.Adapter) != ".gguf" { // A GGUF LoRA is nothing but weights.
@@ -122,7 +122,7 @@ func (a *app) describeWorld(ctx context.Context, in api.ReActInput, model local.
 }
 
 // checkEngineServers refuses an engine that would have one server answer under another's name.
-func (a *app) checkEngineServers(ctx context.Context, keys []string, servers map[string]string) error {
+func (a *cli) checkEngineServers(ctx context.Context, keys []string, servers map[string]string) error {
 	if a.settings.Address != "" {
 		return nil
 	}

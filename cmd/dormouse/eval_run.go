@@ -15,7 +15,7 @@ import (
 )
 
 // runTrials gives each case a result or a failure, unless it returns an error.
-func (a *app) runTrials(ctx context.Context, trials []*eval.Trial, log *evalLog, f *evalFlags) error {
+func (a *cli) runTrials(ctx context.Context, trials []*eval.Trial, log *evalLog, f *evalFlags) error {
 	c, err := a.connect(ctx)
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (c *connection) recall(ctx context.Context, one *eval.Case) error {
 	return err
 }
 
-func (a *app) runTrial(ctx context.Context, c *connection, trial *eval.Trial, log *evalLog, concurrency int) error {
+func (a *cli) runTrial(ctx context.Context, c *connection, trial *eval.Trial, log *evalLog, concurrency int) error {
 	render.Note(a.stderr, "%s · %s", trial.Model, render.Count(len(trial.Cases), "record"))
 	if kept := trial.Tally().Completed; kept > 0 {
 		render.Note(a.stderr, "%s kept from before: --fresh asks again", render.Count(kept, "finished record"))
@@ -116,7 +116,7 @@ var errEngineGone = errors.New("the engine does not answer")
 
 // watchEngine stops a trial whose Temporal stays away for longer than a restart takes. It also says
 // so if no outside worker takes the first run.
-func (a *app) watchEngine(ctx context.Context, c *connection, trial *eval.Trial, stop context.CancelCauseFunc) {
+func (a *cli) watchEngine(ctx context.Context, c *connection, trial *eval.Trial, stop context.CancelCauseFunc) {
 	const maxMisses = 3
 	for first, misses := true, 0; misses < maxMisses; first = false {
 		select {

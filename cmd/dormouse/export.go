@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/internal/export"
+	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/render"
 )
 
@@ -20,7 +20,7 @@ type exportFlags struct {
 	out outFile
 }
 
-func (a *app) exportCommand() *cobra.Command {
+func (a *cli) exportCommand() *cobra.Command {
 	var f exportFlags
 	cmd := &cobra.Command{
 		Use:   "export {SESSION|ID... | --all}",
@@ -56,7 +56,7 @@ func (f exportFlags) check(names []string) error {
 	return nil
 }
 
-func (a *app) export(ctx context.Context, f exportFlags, names []string) error {
+func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
 	if f.out.is(os.Stdout) { // Behind it may be a file that the shell has opened, which must not be replaced.
 		f.out = "-"
 	}
@@ -150,7 +150,7 @@ func explainExport(err error) error {
 	}
 }
 
-func (a *app) noteExport(tally export.Tally) {
+func (a *cli) noteExport(tally export.Tally) {
 	render.Note(a.stderr, "wrote %s, from %s and %s",
 		render.Count(tally.Records, "record"), render.Count(tally.Sessions, "session"), render.Count(tally.Runs, "ReAct run"))
 	var reasons []string

@@ -15,7 +15,7 @@ import (
 // recapEvents is how far back follow looks for the start of the turn.
 const recapEvents = 60
 
-func (a *app) followCommand() *cobra.Command {
+func (a *cli) followCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "follow SESSION",
 		Short:             "Watch a session's turn until it ends",
@@ -26,7 +26,7 @@ func (a *app) followCommand() *cobra.Command {
 	}
 }
 
-func (a *app) follow(ctx context.Context, session string) error {
+func (a *cli) follow(ctx context.Context, session string) error {
 	c, err := a.reach(ctx, session, func(store.Session) bool { return true })
 	if err != nil {
 		return err

@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
-func (a *app) forkCommand() *cobra.Command {
+func (a *cli) forkCommand() *cobra.Command {
 	var options starter.ForkOptions
 	cmd := &cobra.Command{
 		Use:   "fork SESSION NEW",
@@ -39,7 +39,7 @@ func (a *app) forkCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) fork(ctx context.Context, source, name string, options starter.ForkOptions) error {
+func (a *cli) fork(ctx context.Context, source, name string, options starter.ForkOptions) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) heldCommand() *cobra.Command {
+func (a *cli) heldCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "held [SESSION]",
 		Short:             "List the messages and tool calls that wait for a person",
@@ -30,7 +30,7 @@ func (a *app) heldCommand() *cobra.Command {
 	}
 }
 
-func (a *app) held(ctx context.Context, session string) error {
+func (a *cli) held(ctx context.Context, session string) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func (a *app) held(ctx context.Context, session string) error {
 	case err != nil:
 		return err
 	case a.settings.JSON:
-		return render.JSON(a.stdout, append([]store.Errand{}, holds...))
+		return render.JSON(a.stdout, append([]store.FollowUp{}, holds...))
 	case len(holds) == 0:
 		render.Note(a.stderr, "nothing waits for a person")
 		return nil

@@ -23,9 +23,9 @@ import (
 const verdictPatience = 30 * time.Second
 
 // A decision is [starter.Client.Approve] or [starter.Client.Reject].
-type decision func(*starter.Client, context.Context, api.Verdict) (store.Errand, error)
+type decision func(*starter.Client, context.Context, api.Verdict) (store.FollowUp, error)
 
-func (a *app) approveCommand() *cobra.Command {
+func (a *cli) approveCommand() *cobra.Command {
 	var verdict api.Verdict
 	cmd := &cobra.Command{
 		Use:   "approve ID",
@@ -49,7 +49,7 @@ func (a *app) approveCommand() *cobra.Command {
 	return a.bindVerdict(cmd, &verdict)
 }
 
-func (a *app) rejectCommand() *cobra.Command {
+func (a *cli) rejectCommand() *cobra.Command {
 	var verdict api.Verdict
 	cmd := &cobra.Command{
 		Use:   "reject ID",
@@ -67,13 +67,13 @@ func (a *app) rejectCommand() *cobra.Command {
 	return a.bindVerdict(cmd, &verdict)
 }
 
-func (a *app) bindVerdict(cmd *cobra.Command, verdict *api.Verdict) *cobra.Command {
+func (a *cli) bindVerdict(cmd *cobra.Command, verdict *api.Verdict) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), a.completeHold
 	cmd.Flags().StringVar(&verdict.By, "by", "", "who decides, for the record (default: your user name)")
 	return cmd
 }
 
-func (a *app) decide(ctx context.Context, decide decision, prefix string, verdict api.Verdict) error {
+func (a *cli) decide(ctx context.Context, decide decision, prefix string, verdict api.Verdict) error {
 	if err := verdict.Validate(); err != nil {
 		return usagef("%w", err)
 	}
@@ -108,7 +108,7 @@ func (a *app) decide(ctx context.Context, decide decision, prefix string, verdic
 	}
 	if a.settings.JSON {
 		return render.JSON(a.stdout, struct {
-			store.Errand
+			store.FollowUp
 			Status string `json:"status"`
 		}{decided, status})
 	}
@@ -117,19 +117,19 @@ func (a *app) decide(ctx context.Context, decide decision, prefix string, verdic
 
 // findHold returns the one hold whose id is, or starts with, prefix. Holds that are decided count too,
 // so that a command which is run again never decides a later one.
-func (c *connection) findHold(ctx context.Context, prefix string) (store.Errand, error) {
-	if hold, err := c.Store.Errand(ctx, prefix); err == nil && hold.IsHold() || err != nil && !errors.Is(err, store.ErrNotFound) {
+func (c *connection) findHold(ctx context.Context, prefix string) (store.FollowUp, error) {
+	if hold, err := c.Store.FollowUp(ctx, prefix); err == nil && hold.IsHold() || err != nil && !errors.Is(err, store.ErrNotFound) {
 		return hold, err
 	}
-	holds, err := c.Store.Errands(ctx, store.ErrandFilter{Kinds: []store.ErrandKind{store.ErrandSpeech, store.ErrandCall}})
-	holds = slices.DeleteFunc(holds, func(hold store.Errand) bool { return prefix == "" || !strings.HasPrefix(hold.ID, prefix) })
+	holds, err := c.Store.FollowUps(ctx, store.FollowUpFilter{Kinds: []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall}})
+	holds = slices.DeleteFunc(holds, func(hold store.FollowUp) bool { return prefix == "" || !strings.HasPrefix(hold.ID, prefix) })
 	switch {
 	case err != nil:
-		return store.Errand{}, err
+		return store.FollowUp{}, err
 	case len(holds) == 0:
-		return store.Errand{}, usagef("there is no hold %s: `dormouse held` lists them", render.Quote(prefix))
+		return store.FollowUp{}, usagef("there is no hold %s: `dormouse held` lists them", render.Quote(prefix))
 	case len(holds) > 1:
-		return store.Errand{}, usagef("the ids of %d holds start with %s: give more of one, as `dormouse held` lists it", len(holds), render.Quote(prefix))
+		return store.FollowUp{}, usagef("the ids of %d holds start with %s: give more of one, as `dormouse held` lists it", len(holds), render.Quote(prefix))
 	}
 	return holds[0], nil
 }

@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/render"
 )
 
-func (a *app) initCommand() *cobra.Command {
+func (a *cli) initCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "init [FILE]",
@@ -41,7 +41,7 @@ func (a *app) initCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) writeSample(file string, force bool) error {
+func (a *cli) writeSample(file string, force bool) error {
 	file, err := filepath.Abs(file)
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 )
 
 // knowledge returns the data folder's knowledge bases. It touches nothing.
-func (a *app) knowledge() *knowledge.Library {
+func (a *cli) knowledge() *knowledge.Library {
 	library := knowledge.New(filepath.Join(a.settings.DataDir, "kb"))
 	library.Encoding = string(a.settings.Encoding)
 	return library
@@ -19,7 +19,7 @@ func (a *app) knowledge() *knowledge.Library {
 
 // pickKB returns the base that --kb means: one of that name, or else one made from the file or
 // folder. The default base need not exist, for a run may never search it.
-func (a *app) pickKB(ctx context.Context, flag string) (base string, err error) {
+func (a *cli) pickKB(ctx context.Context, flag string) (base string, err error) {
 	if base = cmp.Or(flag, knowledge.Default); base == knowledge.Default {
 		return base, nil
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
-func (a *app) kbCommand() *cobra.Command {
+func (a *cli) kbCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "kb",
 		Short: "Keep knowledge bases, for retrieve_from_kb to search",
@@ -32,7 +32,7 @@ func (a *app) kbCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) kbAddCommand() *cobra.Command {
+func (a *cli) kbAddCommand() *cobra.Command {
 	var base string
 	cmd := &cobra.Command{
 		Use:   "add PATH...",
@@ -48,7 +48,7 @@ func (a *app) kbAddCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) kbSearchCommand() *cobra.Command {
+func (a *cli) kbSearchCommand() *cobra.Command {
 	var kb string
 	var topK int
 	var whole bool
@@ -68,7 +68,7 @@ func (a *app) kbSearchCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) addToKB(ctx context.Context, base string, paths []string) error {
+func (a *cli) addToKB(ctx context.Context, base string, paths []string) error {
 	library := a.knowledge()
 	defer library.Close()
 	added, err := library.Add(ctx, base, paths...)
@@ -86,7 +86,7 @@ func (a *app) addToKB(ctx context.Context, base string, paths []string) error {
 	return nil
 }
 
-func (a *app) searchKB(ctx context.Context, kb, query string, topK int, whole bool) error {
+func (a *cli) searchKB(ctx context.Context, kb, query string, topK int, whole bool) error {
 	if topK < 1 || topK > knowledge.MaxHits { // Say so before a large file is indexed.
 		return usagef("--top-k is %d: give 1 to %d", topK, knowledge.MaxHits)
 	}
@@ -112,7 +112,7 @@ func (a *app) searchKB(ctx context.Context, kb, query string, topK int, whole bo
 	return err
 }
 
-func (a *app) listKBs(ctx context.Context) error {
+func (a *cli) listKBs(ctx context.Context) error {
 	library := a.knowledge()
 	defer library.Close()
 	bases, err := library.List(ctx)
@@ -129,7 +129,7 @@ func (a *app) listKBs(ctx context.Context) error {
 	return nil
 }
 
-func (a *app) removeKB(ctx context.Context, base string) error {
+func (a *cli) removeKB(ctx context.Context, base string) error {
 	library := a.knowledge()
 	defer library.Close()
 	if err := library.Remove(ctx, base); err != nil {
@@ -138,7 +138,7 @@ func (a *app) removeKB(ctx context.Context, base string) error {
 	return a.report("removed knowledge base "+base, map[string]any{"kb": base, "removed": true})
 }
 
-func (a *app) completeKB(files cobra.ShellCompDirective) cobra.CompletionFunc {
+func (a *cli) completeKB(files cobra.ShellCompDirective) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if a.settings.Load(cmd.Flags()) != nil {
 			return nil, files

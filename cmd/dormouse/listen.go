@@ -14,8 +14,8 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/inbound"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/server"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -41,7 +41,7 @@ func (d *door) bind(cmd *cobra.Command) {
 }
 
 // checkDoor settles the address and reads the token, before anything has started.
-func (a *app) checkDoor(d *door) error {
+func (a *cli) checkDoor(d *door) error {
 	d.token = strings.TrimSpace(os.Getenv(tokenVariable))
 	_ = os.Unsetenv(tokenVariable) // No child is to inherit it. This fails only for a bad name.
 	if d.address == "" {
@@ -70,14 +70,14 @@ func (a *app) checkDoor(d *door) error {
 	if d.token == "" {
 		return usagef("--listen needs a token: %s", tokenMend)
 	}
-	if err := inbound.CheckToken(d.token); err != nil {
+	if err := server.CheckToken(d.token); err != nil {
 		return usagef("%w: %s", err, tokenMend)
 	}
 	return nil
 }
 
 // openDoor takes the port. Requests wait there until [app.answerDoor].
-func (a *app) openDoor(ctx context.Context, d *door) (err error) {
+func (a *cli) openDoor(ctx context.Context, d *door) (err error) {
 	if d.address == "" {
 		return nil
 	}
@@ -97,7 +97,7 @@ func (d *door) close() {
 }
 
 // answerDoor reports that all is ready, and answers at the door, if it is open, until ctx ends.
-func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
+func (a *cli) answerDoor(ctx context.Context, d *door, c client.Client, s store.Store, address, uiURL string) error {
 	if d.listener == nil {
 		if err := a.reportReady(address, uiURL, ""); err != nil {
 			return err
@@ -105,7 +105,7 @@ func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.
 		<-ctx.Done()
 		return nil
 	}
-	handler, err := inbound.New(inbound.Config{
+	handler, err := server.New(server.Config{
 		Client: starter.New(c, s, starter.Options{TaskQueue: a.settings.TaskQueue}),
 		Token:  d.token, Admit: a.quiet().admit, Logger: a.logger(),
 	})
@@ -119,7 +119,7 @@ func (a *app) answerDoor(ctx context.Context, d *door, c client.Client, s store.
 }
 
 // admit refuses a turn that would fail on this process's own worker.
-func (a *app) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
+func (a *cli) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
 	own := new(connection) // With no engine's settings, the checks go by this process's.
 	name := cmp.Or(in.Agent, row.Agent)
 	p, known, _ := a.findProfile(own, name) // Its error speaks of flags.

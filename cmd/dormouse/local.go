@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/llm/local"
 )
@@ -55,7 +55,7 @@ func (f localFlags) over(m local.Model) local.Model {
 
 // pickModel returns the model of the settings and the flags, as workflow input must name it, or "".
 // A local one it checks, sets up in the foreground, and lets the embedded worker use.
-func (a *app) pickModel(ctx context.Context, f localFlags) (model string, err error) {
+func (a *cli) pickModel(ctx context.Context, f localFlags) (model string, err error) {
 	for flag, value := range map[string]string{"model-path": f.path, "adapter-path": f.adapter} {
 		if value == "" && a.settings.GivenAsFlag(flag) {
 			return "", usagef("--%s is empty: name a folder, a file or a hub id", flag)
@@ -83,7 +83,7 @@ func (a *app) pickModel(ctx context.Context, f localFlags) (model string, err er
 
 // localName settles between --model and the flags. It returns the local model that --model names, if
 // that one counts, and the flags that do.
-func (a *app) localName(f localFlags) (string, localFlags, error) {
+func (a *cli) localName(f localFlags) (string, localFlags, error) {
 	s := &a.settings
 	name, isLocal := s.LocalName(s.Model)
 	_, free := s.LocalName(localPrefix)
@@ -110,7 +110,7 @@ func (a *app) localName(f localFlags) (string, localFlags, error) {
 	return name, f, nil
 }
 
-func (a *app) prepareLocal(ctx context.Context, name string, f localFlags) (string, error) {
+func (a *cli) prepareLocal(ctx context.Context, name string, f localFlags) (string, error) {
 	c := new(connection)
 	defer c.Close()
 	if err := a.findEngine(ctx, c); err != nil {
@@ -153,7 +153,7 @@ func (a *app) prepareLocal(ctx context.Context, name string, f localFlags) (stri
 
 // prepareListed sets up a template's own model in the foreground, if it is one that the embedded
 // worker lists. Left to the worker, that would be minutes of silence.
-func (a *app) prepareListed(ctx context.Context, c *connection, t api.Template) error {
+func (a *cli) prepareListed(ctx context.Context, c *connection, t api.Template) error {
 	name, isLocal := a.settings.LocalName(strings.TrimPrefix(t.Strategy+"/"+t.Model, "/"))
 	if !isLocal || a.settings.Address != "" || c.settings["providers."+config.Local] != "" {
 		return nil
@@ -174,7 +174,7 @@ func blameModel(err error) error {
 }
 
 // localConfig is for the local provider of the running engine, or if c has none, of this process.
-func (a *app) localConfig(c *connection) local.Config {
+func (a *cli) localConfig(c *connection) local.Config {
 	s := &a.settings
 	cfg := local.Config{
 		Dir: filepath.Join(s.DataDir, "local"), Models: map[string]local.Model{},
@@ -203,14 +203,14 @@ func (a *app) localConfig(c *connection) local.Config {
 }
 
 // describeLocalModels tells later commands which models an engine lists.
-func (a *app) describeLocalModels(settings map[string]string) {
+func (a *cli) describeLocalModels(settings map[string]string) {
 	for name, model := range a.settings.LocalModels {
 		text, _ := json.Marshal(model) // It is only strings, switches and a number.
 		settings["local_models."+name] = string(text)
 	}
 }
 
-func (a *app) examineLocal(ctx context.Context) render.Check {
+func (a *cli) examineLocal(ctx context.Context) render.Check {
 	engine := new(connection)
 	defer engine.Close()
 	_ = a.findEngine(ctx, engine) // The engine's own check has said what is wrong with it.

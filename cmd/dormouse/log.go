@@ -30,7 +30,7 @@ func (l *logging) bind(flags *pflag.FlagSet) {
 func (l logging) json() bool { return l.format == "json" }
 
 // logger is for a worker and the libraries under it, which say nothing in normal life.
-func (a *app) logger() *slog.Logger {
+func (a *cli) logger() *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cmp.Or(a.logging.level, "warn"))) // The flag has checked it.
 	if a.logging.json() {
@@ -54,7 +54,7 @@ func inOurWords(_ []string, attr slog.Attr) slog.Attr {
 
 // gatherLogs has the libraries that would write to standard error by themselves use the logger. It must
 // come before the first use of gRPC.
-func (a *app) gatherLogs() {
+func (a *cli) gatherLogs() {
 	logger := a.logger()
 	slog.SetLogLoggerLevel(slog.LevelWarn)
 	slog.SetDefault(logger) // That takes in package log.
@@ -65,15 +65,15 @@ func (a *app) gatherLogs() {
 }
 
 // notef tells the user something on standard error.
-func (a *app) notef(format string, args ...any) { a.note(slog.LevelWarn, fmt.Sprintf(format, args...)) }
+func (a *cli) notef(format string, args ...any) { a.note(slog.LevelWarn, fmt.Sprintf(format, args...)) }
 
 // failf says why a command has failed.
-func (a *app) failf(format string, args ...any) {
+func (a *cli) failf(format string, args ...any) {
 	a.note(slog.LevelError, fmt.Sprintf(format, args...))
 }
 
 // note's text may quote a model or a server, so no control character in it reaches the terminal.
-func (a *app) note(level slog.Level, text string) {
+func (a *cli) note(level slog.Level, text string) {
 	switch logger := a.logger(); {
 	case a.logging.json():
 		logger.Log(context.Background(), level, strings.TrimPrefix(text, "warning: "))

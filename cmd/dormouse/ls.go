@@ -26,7 +26,7 @@ type lsFlags struct {
 	agent    string
 }
 
-func (a *app) lsCommand() *cobra.Command {
+func (a *cli) lsCommand() *cobra.Command {
 	var flags lsFlags
 	cmd := &cobra.Command{
 		Use:     "ls",
@@ -80,7 +80,7 @@ func newListing(row store.Session, spends map[string]starter.Spend) listing {
 	return listing{row, spends[row.Name], spends[row.Name].Budget}
 }
 
-func (a *app) list(ctx context.Context, flags lsFlags) error {
+func (a *cli) list(ctx context.Context, flags lsFlags) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -119,6 +119,6 @@ func (a *app) list(ctx context.Context, flags lsFlags) error {
 	return nil
 }
 
-func (a *app) noteNoEngine() {
+func (a *cli) noteNoEngine() {
 	render.Note(a.stderr, "no engine is running, so open turns stand still: `dormouse serve` starts one")
 }

@@ -22,7 +22,7 @@ func main() {
 	worker.SetBinaryChecksum("dormouse " + version())
 	worker.SetStickyWorkflowCacheSize(cachedWorkflows)
 
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	a := &cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
 	os.Exit(a.execute(untilSignal(), os.Args[1:]))
 }
 

@@ -9,17 +9,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/internal/backend"
-	"github.com/dormouse/dormouse/internal/backup"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/app/backend"
+	"github.com/dormouse/dormouse/internal/data/backup"
+	"github.com/dormouse/dormouse/internal/data/retention"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
-func (a *app) migrateCommand() *cobra.Command {
+func (a *cli) migrateCommand() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{
 		Use:   "migrate --to URL",
@@ -35,7 +35,7 @@ func (a *app) migrateCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) checkMigration(target backend.Location) error {
+func (a *cli) checkMigration(target backend.Location) error {
 	source := a.settings.Store
 	moved, hasMoved := errors.AsType[*backend.MovedError](source.CheckNotMoved())
 	switch {
@@ -51,7 +51,7 @@ func (a *app) checkMigration(target backend.Location) error {
 	return a.checkNotMoved(&connection{location: source})
 }
 
-func (a *app) migrate(ctx context.Context, target backend.Location) (err error) {
+func (a *cli) migrate(ctx context.Context, target backend.Location) (err error) {
 	if err := a.checkMigration(target); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (a *app) migrate(ctx context.Context, target backend.Location) (err error) 
 }
 
 // copyStore opens a private copy of the store, as opening the store itself may bring its format up to date.
-func (a *app) copyStore(ctx context.Context, dir string) (*sqlite.Store, error) {
+func (a *cli) copyStore(ctx context.Context, dir string) (*sqlite.Store, error) {
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return nil, err
 	}

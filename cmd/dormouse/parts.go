@@ -15,7 +15,7 @@ import (
 )
 
 // workerOptions gives a worker all the parts that the config file and the environment name.
-func (a *app) workerOptions() ([]worker.Option, error) {
+func (a *cli) workerOptions() ([]worker.Option, error) {
 	options, err := a.providerOptions()
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func (a *app) workerOptions() ([]worker.Option, error) {
 }
 
 // agentOptions gives a worker the profiles, and the models' facts, services and webhooks that go with them.
-func (a *app) agentOptions() (options []worker.Option, _ error) {
+func (a *cli) agentOptions() (options []worker.Option, _ error) {
 	a.warnOfLacks(a.ownRoster()) // Not an error: this run may have no use for them.
 	for name, agent := range a.settings.Agents {
 		options = append(options, worker.WithAgent(name, worker.Agent(agent)))
@@ -57,7 +57,7 @@ func (a *app) agentOptions() (options []worker.Option, _ error) {
 	return options, nil
 }
 
-func (a *app) mcpOptions() []worker.Option {
+func (a *cli) mcpOptions() []worker.Option {
 	options := []worker.Option{worker.WithApproval(a.settings.Approval()...)}
 	for _, name := range slices.Sorted(maps.Keys(a.settings.MCP)) {
 		entry := a.settings.MCP[name]
@@ -81,7 +81,7 @@ func (a *app) mcpOptions() []worker.Option {
 }
 
 // promptProviders are the places to look a prompt up in, in order.
-func (a *app) promptProviders() (providers []prompt.Provider, err error) {
+func (a *cli) promptProviders() (providers []prompt.Provider, err error) {
 	given := a.settings.Prompts
 	if given.Folder != "" {
 		providers = append(providers, prompt.EncodedFolder(given.Folder, string(a.settings.Encoding)))
@@ -103,7 +103,7 @@ func (a *app) promptProviders() (providers []prompt.Provider, err error) {
 }
 
 // resultPath is where a worker looks first for the modules of result classes.
-func (a *app) resultPath() []string {
+func (a *cli) resultPath() []string {
 	if a.settings.Config == "" {
 		return nil
 	}

@@ -30,7 +30,7 @@ type peer struct {
 	keys  []string // ids, of which the first encrypts
 }
 
-func (a *app) asPeer(ctx context.Context, s store.Hosts) (peer, error) {
+func (a *cli) asPeer(ctx context.Context, s store.Hosts) (peer, error) {
 	identity, err := s.Identity(ctx)
 	if err != nil {
 		return peer{}, fmt.Errorf("read the store's identity: %w", err)
@@ -69,7 +69,7 @@ func compareKeys(own, other []string) string {
 const keyMend = "give all the same keys, in DORMOUSE_PAYLOAD_KEY or --payload-key-file"
 
 // differences has a sentence for the first worker with another store, and the first with other keys.
-func (a *app) differences(ctx context.Context, c client.Client, queue string, s store.Hosts) ([]string, error) {
+func (a *cli) differences(ctx context.Context, c client.Client, queue string, s store.Hosts) ([]string, error) {
 	self, err := a.asPeer(ctx, s)
 	if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func (a *app) differences(ctx context.Context, c client.Client, queue string, s 
 }
 
 // warnOfPeers is silent if it cannot tell: credentials need not allow the question.
-func (a *app) warnOfPeers(ctx context.Context, c client.Client, s store.Hosts) {
+func (a *cli) warnOfPeers(ctx context.Context, c client.Client, s store.Hosts) {
 	if a.peersChecked {
 		return
 	}
@@ -110,7 +110,7 @@ func (a *app) warnOfPeers(ctx context.Context, c client.Client, s store.Hosts) {
 }
 
 // examinePeers is the doctor's verdict on a Temporal that is otherwise well.
-func (a *app) examinePeers(ctx context.Context, c *connection, well render.Check) render.Check {
+func (a *cli) examinePeers(ctx context.Context, c *connection, well render.Check) render.Check {
 	if ids := a.settings.PayloadKeys.IDs(); len(ids) > 0 {
 		well.Detail += "\npayloads are encrypted with key " + ids[0]
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -35,7 +35,7 @@ type profile struct {
 }
 
 // ownRoster is that of a worker that has this command's config file and variables.
-func (a *app) ownRoster() roster {
+func (a *cli) ownRoster() roster {
 	r := roster{Profiles: map[string]profile{}, Lacking: map[string][]string{}}
 	for name, agent := range a.settings.Agents {
 		r.Profiles[name] = a.outline(name, agent)
@@ -55,7 +55,7 @@ func (a *app) ownRoster() roster {
 	return r
 }
 
-func (a *app) outline(name string, agent config.Agent) profile {
+func (a *cli) outline(name string, agent config.Agent) profile {
 	p := profile{Model: agent.Model, Budget: agent.Budget}
 	if agent.Review.Model != nil {
 		p.Reviewer = agent.Review.Model.Model
@@ -71,7 +71,7 @@ func (a *app) outline(name string, agent config.Agent) profile {
 
 // roster is the running engine's, or else that of the one that this command would start. For an
 // outside worker it is a guess.
-func (a *app) roster(c *connection) (r roster) {
+func (a *cli) roster(c *connection) (r roster) {
 	if c.settings == nil {
 		return a.ownRoster()
 	}
@@ -91,7 +91,7 @@ func (r roster) lacks() (lines []string) {
 	return lines
 }
 
-func (a *app) warnOfLacks(r roster) {
+func (a *cli) warnOfLacks(r roster) {
 	for _, line := range r.lacks() {
 		a.notef("warning: %s: set what it lacks, and start the worker again", line)
 	}
@@ -99,7 +99,7 @@ func (a *app) warnOfLacks(r roster) {
 
 // findProfile returns the profile that a turn would run under, and whether that is known: an
 // outside worker may have profiles that this command's config file does not.
-func (a *app) findProfile(c *connection, name string) (_ profile, known bool, _ error) {
+func (a *cli) findProfile(c *connection, name string) (_ profile, known bool, _ error) {
 	profiles := a.roster(c).Profiles
 	p, found := profiles[cmp.Or(name, config.DefaultAgent)]
 	switch _, listed := a.settings.Agents[name]; {
@@ -121,12 +121,12 @@ func (p profile) settings(in api.TurnInput, row store.Session, workerModel strin
 }
 
 // checkPrices checks that of the turn's model, and that of its reviewer's.
-func (a *app) checkPrices(c *connection, p profile, s agent.Settings) error {
+func (a *cli) checkPrices(c *connection, p profile, s agent.Settings) error {
 	return cmp.Or(a.checkPrice(c, s.Model, s.Budget), a.checkPrice(c, cmp.Or(p.Reviewer, s.Model), s.Budget))
 }
 
 // checkPrice refuses a budget in dollars that the embedded worker could not count.
-func (a *app) checkPrice(c *connection, model string, budget api.Budget) error {
+func (a *cli) checkPrice(c *connection, model string, budget api.Budget) error {
 	switch {
 	case budget.USD == 0 || slices.Contains(a.roster(c).Priced, model):
 		return nil

@@ -5,7 +5,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/worker"
@@ -13,7 +13,7 @@ import (
 
 // providerOptions gives a worker the provider for local models, and those that the config file names.
 // A local model's process ends with the worker's, so nothing needs closing.
-func (a *app) providerOptions() ([]worker.Option, error) {
+func (a *cli) providerOptions() ([]worker.Option, error) {
 	options := []worker.Option{worker.WithProvider(config.Local, local.New(a.localConfig(new(connection))))}
 	for _, name := range slices.Sorted(maps.Keys(a.settings.Providers)) {
 		entry := a.settings.Providers[name]

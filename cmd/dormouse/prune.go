@@ -14,18 +14,18 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/backend"
-	"github.com/dormouse/dormouse/internal/backup"
+	"github.com/dormouse/dormouse/internal/app/backend"
+	"github.com/dormouse/dormouse/internal/data/backup"
+	"github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 const rejoinPatience = 5 * time.Second
 
-func (a *app) pruneCommand() *cobra.Command {
+func (a *cli) pruneCommand() *cobra.Command {
 	var (
 		age    string
 		dryRun bool
@@ -51,7 +51,7 @@ func (a *app) pruneCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) prune(ctx context.Context, policy retention.Policy) error {
+func (a *cli) prune(ctx context.Context, policy retention.Policy) error {
 	if err := a.checkNoOutsideWorker(ctx); err != nil {
 		return err
 	}
@@ -106,17 +106,17 @@ func pruned(r retention.Report, dryRun bool) string {
 }
 
 // hasHistories reports whether an engine has ever run on the data folder.
-func (a *app) hasHistories() bool {
+func (a *cli) hasHistories() bool {
 	_, err := os.Stat(filepath.Join(a.settings.DataDir, backup.TemporalFile))
 	return err == nil
 }
 
-func (a *app) keeper(c *connection) retention.Keeper {
+func (a *cli) keeper(c *connection) retention.Keeper {
 	return retention.Keeper{Store: c.Store, Temporal: c.Temporal, Namespace: c.Namespace, DataDir: a.settings.DataDir, Embedded: a.settings.Address == ""}
 }
 
 // checkNoOutsideWorker is for a command that deletes, before it starts an engine.
-func (a *app) checkNoOutsideWorker(ctx context.Context) error {
+func (a *cli) checkNoOutsideWorker(ctx context.Context) error {
 	if a.settings.Address != "" {
 		return nil
 	}
@@ -146,7 +146,7 @@ func guardAtStart(ctx context.Context, keeper retention.Keeper) error {
 
 // retain is a worker's part in retention, and comes before its first cell. With --retention it prunes
 // now and then, until stop is called.
-func (a *app) retain(ctx context.Context, c client.Client, s store.Store) (stop func(), _ error) {
+func (a *cli) retain(ctx context.Context, c client.Client, s store.Store) (stop func(), _ error) {
 	keeper, age := a.keeper(&connection{Temporal: c, Store: s, Namespace: a.settings.Namespace}), a.settings.Retention
 	if err := keeper.Meet(ctx); err != nil {
 		return nil, fmt.Errorf("note the store in the data folder: %w", err)

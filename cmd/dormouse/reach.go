@@ -10,7 +10,7 @@ import (
 
 // reach is for a command that acts on a session's turn. It starts an engine only if the session
 // exists and needsEngine says so.
-func (a *app) reach(ctx context.Context, session string, needsEngine func(store.Session) bool) (*connection, error) {
+func (a *cli) reach(ctx context.Context, session string, needsEngine func(store.Session) bool) (*connection, error) {
 	c, err := a.look(ctx)
 	if err != nil || c.Temporal != nil {
 		return c, err
@@ -24,13 +24,13 @@ func (a *app) reach(ctx context.Context, session string, needsEngine func(store.
 
 func hasOpenTurn(row store.Session) bool { return row.Status.Open() }
 
-// reachErrands is [app.reach], but also starts an engine for open errands of these kinds, or with none of any.
-func (a *app) reachErrands(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.ErrandKind) (*connection, error) {
+// reachFollowUps is [app.reach], but also starts an engine for open follow-ups of these kinds, or with none of any.
+func (a *cli) reachFollowUps(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.FollowUpKind) (*connection, error) {
 	c, err := a.reach(ctx, session, needsEngine)
 	if err != nil || c.Temporal != nil || session == "" {
 		return c, err
 	}
-	open, err := c.Store.Errands(ctx, store.ErrandFilter{Session: session, Kinds: kinds, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1})
+	open, err := c.Store.FollowUps(ctx, store.FollowUpFilter{Session: session, Kinds: kinds, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1})
 	if err == nil && len(open) == 0 {
 		return c, nil
 	}
@@ -38,7 +38,7 @@ func (a *app) reachErrands(ctx context.Context, session string, needsEngine func
 }
 
 // reachRun is for a command that acts on a run. It starts an engine only if a workflow may have the run.
-func (a *app) reachRun(ctx context.Context, id string) (*connection, error) {
+func (a *cli) reachRun(ctx context.Context, id string) (*connection, error) {
 	c, err := a.look(ctx)
 	if err != nil || c.Temporal != nil {
 		return c, err
@@ -51,7 +51,7 @@ func (a *app) reachRun(ctx context.Context, id string) (*connection, error) {
 }
 
 // reconnect trades a connection that has no engine for one that has, unless reading from it failed.
-func (a *app) reconnect(ctx context.Context, c *connection, readErr error) (*connection, error) {
+func (a *cli) reconnect(ctx context.Context, c *connection, readErr error) (*connection, error) {
 	c.Close()
 	if readErr != nil {
 		return nil, readErr

@@ -13,7 +13,7 @@ import (
 	"github.com/dormouse/dormouse/starter"
 )
 
-func (a *app) reactCommand() *cobra.Command {
+func (a *cli) reactCommand() *cobra.Command {
 	var (
 		flags            reactFlags
 		id, sample, file string
@@ -53,7 +53,7 @@ func (a *app) reactCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readQuery(flag string, args []string) (string, error) {
+func (a *cli) readQuery(flag string, args []string) (string, error) {
 	switch {
 	case len(args) > 0 && a.settings.GivenAsFlag("query"):
 		return "", usagef("there is a query in --query, and another in the argument %.40q: put one query in quotes", args[0])
@@ -66,7 +66,7 @@ func (a *app) readQuery(flag string, args []string) (string, error) {
 }
 
 // runReAct starts a run or joins it, and shows it to its end.
-func (a *app) runReAct(ctx context.Context, id string, f *reactFlags) error {
+func (a *cli) runReAct(ctx context.Context, id string, f *reactFlags) error {
 	if err := cmp.Or(starter.CheckID(id), f.check()); err != nil {
 		return err
 	}

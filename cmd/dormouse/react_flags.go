@@ -49,7 +49,7 @@ func aboveZero(flag string, value int) error {
 }
 
 // reactInput settles the knowledge base and the model. It starts no engine.
-func (a *app) reactInput(ctx context.Context, f *reactFlags, local localFlags) (in api.ReActInput, err error) {
+func (a *cli) reactInput(ctx context.Context, f *reactFlags, local localFlags) (in api.ReActInput, err error) {
 	in = f.input
 	if in.SystemPrompt, err = a.settings.Encoding.Argument(in.SystemPrompt); err != nil {
 		return in, usagef("--system-prompt: %w", err)

@@ -23,7 +23,7 @@ var modelFlags = []string{
 
 // checkReplay refuses flags that a replay could only ignore. A variable or the config file is let
 // be, since it may be meant for other commands.
-func (a *app) checkReplay() error {
+func (a *cli) checkReplay() error {
 	for _, name := range modelFlags {
 		if a.settings.GivenAsFlag(name) {
 			return usagef("--%s has no use in a replay, which runs the built-in tools on recorded actions and asks no model: drop it", name)
@@ -38,7 +38,7 @@ func (a *app) checkReplay() error {
 	return nil
 }
 
-func (a *app) readDataFile(path string, limit int) (*dataset.File, error) {
+func (a *cli) readDataFile(path string, limit int) (*dataset.File, error) {
 	if path == "" {
 		return nil, usagef("there is no --agent-data-file: name a file of trajectories, a JSON list or JSONL")
 	}
@@ -49,12 +49,12 @@ func (a *app) readDataFile(path string, limit int) (*dataset.File, error) {
 	return file, nil
 }
 
-func (a *app) replayTools(ctx context.Context, kb string) (*react.Toolbox, error) {
+func (a *cli) replayTools(ctx context.Context, kb string) (*react.Toolbox, error) {
 	base, err := a.pickKB(ctx, kb)
 	return react.NewToolbox(a.knowledge(), base), err
 }
 
-func (a *app) replaySample(ctx context.Context, id, path, kb string, args []string) error {
+func (a *cli) replaySample(ctx context.Context, id, path, kb string, args []string) error {
 	if len(args) > 0 {
 		return usagef("a replay takes its query from the record: drop %.40q", args[0])
 	}
@@ -90,7 +90,7 @@ type replayLine struct {
 }
 
 // replayAll prints a line for each record. The metrics go wherever those do not.
-func (a *app) replayAll(ctx context.Context, records []dataset.Record, f *evalFlags) error {
+func (a *cli) replayAll(ctx context.Context, records []dataset.Record, f *evalFlags) error {
 	tools, err := a.replayTools(ctx, f.kb)
 	if err != nil {
 		return err

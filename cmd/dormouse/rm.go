@@ -7,15 +7,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/engine"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/retention"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-func (a *app) rmCommand() *cobra.Command {
+func (a *cli) rmCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm SESSION|ID",
 		Short:             "Remove a session or a ReAct run for good",
@@ -29,15 +29,15 @@ func (a *app) rmCommand() *cobra.Command {
 }
 
 // withRoom runs a command that deletes. On a full disk the store would not even open without it.
-func (a *app) withRoom(remove func() error) error {
-	return workbench.LendBallast(a.settings.DataDir, remove)
+func (a *cli) withRoom(remove func() error) error {
+	return kernel.LendBallast(a.settings.DataDir, remove)
 }
 
-func (a *app) remove(ctx context.Context, session string) error {
+func (a *cli) remove(ctx context.Context, session string) error {
 	if err := a.prepareToRemove(ctx, session); err != nil {
 		return err
 	}
-	c, err := a.reachErrands(ctx, session, func(row store.Session) bool {
+	c, err := a.reachFollowUps(ctx, session, func(row store.Session) bool {
 		return hasOpenTurn(row) || engine.MayHaveSchedules(ctx, a.settings.DataDir) // A schedule would bring it back.
 	})
 	if err != nil {
@@ -62,7 +62,7 @@ func (a *app) remove(ctx context.Context, session string) error {
 }
 
 // prepareToRemove checks that the session may be removed from here. On a full disk it makes room for that.
-func (a *app) prepareToRemove(ctx context.Context, session string) error {
+func (a *cli) prepareToRemove(ctx context.Context, session string) error {
 	if err := a.checkNoOutsideWorker(ctx); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (a *app) prepareToRemove(ctx context.Context, session string) error {
 
 // reachHistories returns a connection with an engine if one is needed to delete histories, and can start.
 // Otherwise it returns c: what has ended can be removed without one.
-func (a *app) reachHistories(ctx context.Context, c *connection) *connection {
+func (a *cli) reachHistories(ctx context.Context, c *connection) *connection {
 	if c.Temporal != nil || !a.hasHistories() {
 		return c
 	}

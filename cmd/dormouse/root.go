@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/dormouse/dormouse/internal/config"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 )
 
 const (
@@ -28,8 +28,8 @@ func (e usageError) Unwrap() error { return e.error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// app is what all commands share.
-type app struct {
+// cli is what all commands share.
+type cli struct {
 	settings config.Settings
 	stdin    io.Reader
 	stdout   io.Writer // results
@@ -47,7 +47,7 @@ type app struct {
 }
 
 // execute runs one command line and returns the exit status.
-func (a *app) execute(ctx context.Context, args []string) int {
+func (a *cli) execute(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -68,7 +68,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	return exitFailed
 }
 
-func (a *app) rootCommand() *cobra.Command {
+func (a *cli) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "dormouse",
 		Short: "Durable LLM agents that think in Python",
@@ -102,7 +102,7 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 // prepare loads the settings, for every command that could need them.
-func (a *app) prepare(cmd *cobra.Command, _ []string) error {
+func (a *cli) prepare(cmd *cobra.Command, _ []string) error {
 	switch strings.Fields(cmd.CommandPath())[1] {
 	case "help", "completion", cobra.ShellCompRequestCmd:
 		a.parsed = true
@@ -132,10 +132,10 @@ func explainFlag(_ *cobra.Command, err error) error {
 	return err
 }
 
-func (a *app) folder() daemon.Folder { return daemon.Folder(a.settings.DataDir) }
+func (a *cli) folder() daemon.Folder { return daemon.Folder(a.settings.DataDir) }
 
 // report prints a command's result: the line, or with --json the document.
-func (a *app) report(line string, document any) error {
+func (a *cli) report(line string, document any) error {
 	if a.settings.JSON {
 		return json.NewEncoder(a.stdout).Encode(document)
 	}

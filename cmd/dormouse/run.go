@@ -24,7 +24,7 @@ type runFlags struct {
 	out    string
 }
 
-func (a *app) runCommand() *cobra.Command {
+func (a *cli) runCommand() *cobra.Command {
 	var flags runFlags
 	cmd := &cobra.Command{
 		Use:   "run [PROMPT]",
@@ -63,7 +63,7 @@ func (a *app) runCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) run(ctx context.Context, flags runFlags) (err error) {
+func (a *cli) run(ctx context.Context, flags runFlags) (err error) {
 	if flags.input.Prompt == "" {
 		if _, err := a.lookUp(ctx, flags.session); err != nil {
 			return err
@@ -104,7 +104,7 @@ func (a *app) run(ctx context.Context, flags runFlags) (err error) {
 }
 
 // noteLong is for a command that leaves before the turn could tell of a message that is too long.
-func (a *app) noteLong(text string) {
+func (a *cli) noteLong(text string) {
 	if len(text) > agent.MaxMessageBytes {
 		a.notef("warning: the message has %d bytes, so the model is shown only its first and last %d KiB, and told that the whole is in its workspace",
 			len(text), agent.MaxMessageBytes>>11)
@@ -112,7 +112,7 @@ func (a *app) noteLong(text string) {
 }
 
 // attend shows a turn until it ends, or until Ctrl-C.
-func (a *app) attend(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
+func (a *cli) attend(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
 	a.announce(c, turn)
 	result, err := v.watch(ctx, c, turn, v.show)
 	if ctx.Err() != nil {
@@ -122,7 +122,7 @@ func (a *app) attend(ctx context.Context, c *connection, turn *starter.Turn, v *
 }
 
 // lookUp returns a session's row without starting anything.
-func (a *app) lookUp(ctx context.Context, session string) (store.Session, error) {
+func (a *cli) lookUp(ctx context.Context, session string) (store.Session, error) {
 	c, err := a.look(ctx)
 	if err != nil {
 		return store.Session{}, err
@@ -132,7 +132,7 @@ func (a *app) lookUp(ctx context.Context, session string) (store.Session, error)
 }
 
 // leave lets a turn go on by itself, once a worker has accepted its input.
-func (a *app) leave(ctx context.Context, c *connection, turn *starter.Turn, line string) error {
+func (a *cli) leave(ctx context.Context, c *connection, turn *starter.Turn, line string) error {
 	asked, cancel := context.WithTimeout(ctx, workerPatience)
 	defer cancel()
 	state, err := turn.State(asked)
@@ -148,12 +148,12 @@ func (a *app) leave(ctx context.Context, c *connection, turn *starter.Turn, line
 	return a.report(line, map[string]any{"session": turn.Session(), "run_id": turn.RunID(), "status": state.Status})
 }
 
-func (a *app) noteNoWorker(c *connection) {
+func (a *cli) noteNoWorker(c *connection) {
 	a.notef("no worker with this store has taken the turn from task queue %s yet: it waits for `dormouse worker --address %s`", c.TaskQueue, c.Address)
 }
 
 // interrupt answers Ctrl-C: it cancels a turn that is working, and leaves one that is asleep.
-func (a *app) interrupt(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
+func (a *cli) interrupt(ctx context.Context, c *connection, turn *starter.Turn, v *view) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	v.pause()

@@ -15,7 +15,7 @@ import (
 	"github.com/dormouse/dormouse/starter"
 )
 
-func (a *app) scheduleCommand() *cobra.Command {
+func (a *cli) scheduleCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "schedule", Short: "Wake an agent at set times"}
 	cmd.AddCommand(a.scheduleAddCommand(), &cobra.Command{
 		Use:               "ls [SESSION]",
@@ -37,7 +37,7 @@ func (a *app) scheduleCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) scheduleAddCommand() *cobra.Command {
+func (a *cli) scheduleAddCommand() *cobra.Command {
 	var s starter.Schedule
 	cmd := &cobra.Command{
 		Use:   "add SESSION (--every DURATION | --cron LINE) [TEXT]",
@@ -61,13 +61,13 @@ func (a *app) scheduleAddCommand() *cobra.Command {
 	flags.StringVar(&s.Cron, "cron", "", `minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`)
 	flags.StringVar(&s.Zone, "tz", "", "the zone of --cron, such as Europe/Berlin (default: this machine's)")
 	flags.StringVar(&s.ID, "id", "", "the schedule's id; the same one again replaces it (default: made from the session, times and text)")
-	a.bindTerms(cmd, &s.Turn)
+	a.bindSettings(cmd, &s.Turn)
 	cmd.MarkFlagsOneRequired("every", "cron")
 	cmd.MarkFlagsMutuallyExclusive("every", "cron")
 	return cmd
 }
 
-func (a *app) addSchedule(ctx context.Context, s starter.Schedule) error {
+func (a *cli) addSchedule(ctx context.Context, s starter.Schedule) error {
 	if err := s.Check(); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (a *app) addSchedule(ctx context.Context, s starter.Schedule) error {
 	return a.report(render.AddedSchedule(s, time.Now()), s)
 }
 
-func (a *app) listSchedules(ctx context.Context, session string) error {
+func (a *cli) listSchedules(ctx context.Context, session string) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -111,13 +111,13 @@ func (a *app) listSchedules(ctx context.Context, session string) error {
 }
 
 // neverServed reports whether the embedded engine cannot have any schedule, so that none need be asked.
-func (a *app) neverServed() bool {
+func (a *cli) neverServed() bool {
 	_, err := os.Stat(a.settings.DataDir)
 	return a.settings.Address == "" && errors.Is(err, fs.ErrNotExist)
 }
 
 // removeSchedules takes name for a schedule's id if there is one, and else for a session.
-func (a *app) removeSchedules(ctx context.Context, name string) error {
+func (a *cli) removeSchedules(ctx context.Context, name string) error {
 	unknown := usagef("%s is no schedule's id, and no session with a schedule: `dormouse schedule ls` lists them", render.Quote(name))
 	if starter.CheckName(name) != nil || a.neverServed() {
 		return unknown

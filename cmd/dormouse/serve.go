@@ -11,15 +11,15 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/daemon"
 	"github.com/dormouse/dormouse/internal/engine"
-	"github.com/dormouse/dormouse/internal/loopback"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/engine/loopback"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
-func (a *app) serveCommand() *cobra.Command {
+func (a *cli) serveCommand() *cobra.Command {
 	var (
 		background bool
 		d          door
@@ -51,7 +51,7 @@ func (a *app) serveCommand() *cobra.Command {
 }
 
 // serve is an engine's whole life. What it starts, it ends in the reverse order.
-func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
+func (a *cli) serve(ctx context.Context, background bool, d *door) (err error) {
 	tidy := func(end func() error) { err = errors.Join(err, end()) }
 	cfg := engine.Config{
 		DataDir: a.settings.DataDir, Port: a.settings.Port, UIPort: a.settings.UIPort,
@@ -102,7 +102,7 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 	if err != nil {
 		return err
 	}
-	defer tidy(func() error { return a.endKernels(ctx, (*workbench.Workbench).Hibernate) })
+	defer tidy(func() error { return a.endKernels(ctx, (*kernel.Workbench).Hibernate) })
 	defer w.Stop()
 
 	if err := claim.Publish(daemon.Ready); err != nil {
@@ -132,7 +132,7 @@ func (a *app) serve(ctx context.Context, background bool, d *door) (err error) {
 }
 
 // admitted returns the users who may connect to a port that has no login.
-func (a *app) admitted() loopback.Users {
+func (a *cli) admitted() loopback.Users {
 	if owner, ok := a.folder().Owner(); ok {
 		return a.settings.AllowUsers.With(owner)
 	}
@@ -157,10 +157,10 @@ func hasOpenWork(ctx context.Context, c client.Client, s store.Runs) bool {
 }
 
 // endKernels ends the data folder's kernels in the given way, even after Ctrl-C.
-func (a *app) endKernels(ctx context.Context, end func(*workbench.Workbench, context.Context) error) error {
+func (a *cli) endKernels(ctx context.Context, end func(*kernel.Workbench, context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	bench, err := workbench.New(workbench.Config{Dir: a.settings.DataDir})
+	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir})
 	if err == nil {
 		err = errors.Join(end(bench, ctx), bench.Close())
 	}

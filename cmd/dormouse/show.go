@@ -14,7 +14,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) showCommand() *cobra.Command {
+func (a *cli) showCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "show SESSION|ID",
 		Short:             "Print a session's transcript, or a ReAct run",
@@ -29,25 +29,25 @@ type transcript struct {
 	listing
 	Events []store.Event `json:"events"`
 	// Inbox holds the prompts and wakes that the model has yet to see.
-	Inbox []store.Letter `json:"inbox,omitempty"`
-	// These hold the errands that have ended too.
-	Holds      []store.Errand `json:"holds"`
-	Children   []store.Errand `json:"children"`
-	Deliveries []store.Errand `json:"deliveries"`
+	Inbox []store.InboxMessage `json:"inbox,omitempty"`
+	// These hold the follow-ups that have ended too.
+	Holds      []store.FollowUp `json:"holds"`
+	Children   []store.FollowUp `json:"children"`
+	Deliveries []store.FollowUp `json:"deliveries"`
 }
 
-func (t *transcript) add(errand store.Errand) {
+func (t *transcript) add(followUp store.FollowUp) {
 	switch {
-	case errand.IsHold():
-		t.Holds = append(t.Holds, errand)
-	case errand.Kind == store.ErrandDelivery:
-		t.Deliveries = append(t.Deliveries, errand)
+	case followUp.IsHold():
+		t.Holds = append(t.Holds, followUp)
+	case followUp.Kind == store.FollowUpDelivery:
+		t.Deliveries = append(t.Deliveries, followUp)
 	default:
-		t.Children = append(t.Children, errand)
+		t.Children = append(t.Children, followUp)
 	}
 }
 
-func (a *app) show(ctx context.Context, session string) error {
+func (a *cli) show(ctx context.Context, session string) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -63,14 +63,14 @@ func (a *app) show(ctx context.Context, session string) error {
 	if err != nil {
 		return err
 	}
-	errands, err := c.starter().Errands(ctx, session)
+	followUps, err := c.starter().FollowUps(ctx, session)
 	if err != nil {
 		return err
 	}
-	none := []store.Errand{}
+	none := []store.FollowUp{}
 	t := transcript{listing: newListing(row, spends), Events: []store.Event{}, Holds: none, Children: none, Deliveries: none}
-	for _, errand := range errands {
-		t.add(errand)
+	for _, followUp := range followUps {
+		t.add(followUp)
 	}
 	for event, err := range c.starter().Events(ctx, session, 0) {
 		if err != nil {
@@ -90,7 +90,7 @@ func (a *app) show(ctx context.Context, session string) error {
 	return a.printTranscript(t)
 }
 
-func (a *app) printTranscript(t transcript) error {
+func (a *cli) printTranscript(t transcript) error {
 	stream := render.NewStream(a.stdout)
 	stream.Full, stream.Number, stream.Session = true, true, t.Name
 	for _, event := range t.Events {
@@ -100,10 +100,10 @@ func (a *app) printTranscript(t transcript) error {
 		return err
 	}
 	fmt.Fprintln(a.stdout)
-	for _, letter := range t.Inbox {
-		render.Note(a.stdout, "not yet seen by the model (%s): %s", letter.Source, render.Line(letter.Text, 200))
+	for _, message := range t.Inbox {
+		render.Note(a.stdout, "not yet seen by the model (%s): %s", message.Source, render.Line(message.Text, 200))
 	}
-	a.printErrands(t)
+	a.printFollowUps(t)
 	if t.Parent != "" {
 		render.Note(a.stdout, "spawned by %s", t.Parent)
 	}
@@ -112,8 +112,8 @@ func (a *app) printTranscript(t transcript) error {
 	return nil
 }
 
-// printErrands tells of what the transcript does not: the errands that are open, and the deliveries.
-func (a *app) printErrands(t transcript) {
+// printFollowUps tells of what the transcript does not: the follow-ups that are open, and the deliveries.
+func (a *cli) printFollowUps(t transcript) {
 	for _, hold := range t.Holds {
 		if hold.Verdict == nil {
 			render.Note(a.stdout, "waits for a person: %s", render.HowToDecide(hold.ID))
@@ -125,16 +125,16 @@ func (a *app) printErrands(t transcript) {
 		}
 	}
 	delivered := 0
-	for _, errand := range t.Deliveries {
-		switch d := errand.Delivery; {
-		case errand.Outcome == nil && d.LastError == "":
+	for _, followUp := range t.Deliveries {
+		switch d := followUp.Delivery; {
+		case followUp.Outcome == nil && d.LastError == "":
 			render.Note(a.stdout, "not yet delivered to webhook %s: %s", d.Webhook, d.Event)
-		case errand.Outcome == nil:
+		case followUp.Outcome == nil:
 			render.Note(a.stdout, "not yet delivered to webhook %s: %s, after %s: %s", d.Webhook, d.Event, render.Count(d.Attempts, "attempt"), d.LastError)
-		case errand.Outcome.Status == "delivered":
+		case followUp.Outcome.Status == "delivered":
 			delivered++
 		default:
-			render.Note(a.stdout, "never delivered to webhook %s: %s: %s", d.Webhook, d.Event, cmp.Or(errand.Outcome.Error, d.LastError))
+			render.Note(a.stdout, "never delivered to webhook %s: %s: %s", d.Webhook, d.Event, cmp.Or(followUp.Outcome.Error, d.LastError))
 		}
 	}
 	if delivered > 0 {

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/internal/daemon"
-	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/kernel"
 )
 
-func (a *app) stopCommand() *cobra.Command {
+func (a *cli) stopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "stop",
 		Short: "End the data folder's engine",
@@ -22,7 +22,7 @@ func (a *app) stopCommand() *cobra.Command {
 	}
 }
 
-func (a *app) stop(ctx context.Context) error {
+func (a *cli) stop(ctx context.Context) error {
 	if a.settings.GivenAsFlag("address") {
 		return usagef("stop ends only the embedded engine, never an outside Temporal: drop --address")
 	}
@@ -44,7 +44,7 @@ func (a *app) stop(ctx context.Context) error {
 }
 
 // tidyAfterCrash ends the saved kernels that a killed engine left for its successor.
-func (a *app) tidyAfterCrash(ctx context.Context) error {
+func (a *cli) tidyAfterCrash(ctx context.Context) error {
 	if !a.folder().Abandoned() {
 		return nil
 	}
@@ -52,5 +52,5 @@ func (a *app) tidyAfterCrash(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(a.endKernels(ctx, (*workbench.Workbench).Hibernate), claim.Release())
+	return errors.Join(a.endKernels(ctx, (*kernel.Workbench).Hibernate), claim.Release())
 }

@@ -14,8 +14,8 @@ import (
 	"go.temporal.io/sdk/client"
 	bridge "go.temporal.io/sdk/contrib/opentelemetry"
 
-	"github.com/dormouse/dormouse/internal/loopback"
-	"github.com/dormouse/dormouse/internal/telemetry/monitor"
+	"github.com/dormouse/dormouse/internal/engine/loopback"
+	"github.com/dormouse/dormouse/internal/server/monitor"
 	"github.com/dormouse/dormouse/internal/telemetry/otlp"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -35,7 +35,7 @@ type observer struct {
 
 // observed gives a command that runs a worker its logs, traces, metrics and health. They start before
 // all else and end after it, so that they cover a slow start and the drain.
-func (a *app) observed(cmd *cobra.Command) *cobra.Command {
+func (a *cli) observed(cmd *cobra.Command) *cobra.Command {
 	o, run := &a.observer, cmd.RunE
 	a.logging.bind(cmd.Flags())
 	cmd.Flags().StringVar(&o.address, metricsFlag, "", "serve /metrics, /healthz and /readyz on HOST:PORT, or on a PORT of loopback")
@@ -59,7 +59,7 @@ func (a *app) observed(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-func (a *app) startTraces(ctx context.Context) error {
+func (a *cli) startTraces(ctx context.Context) error {
 	o := &a.observer
 	if !a.settings.Given("trace-content") {
 		o.content = slices.Contains([]string{"true", "span_only", "span_and_event"}, strings.ToLower(os.Getenv(contentVariable)))
@@ -84,7 +84,7 @@ func (a *app) startTraces(ctx context.Context) error {
 }
 
 // startMonitor has the process not ready from the moment that ctx ends.
-func (a *app) startMonitor(ctx context.Context) error {
+func (a *cli) startMonitor(ctx context.Context) error {
 	o := &a.observer
 	address, err := a.monitorAddress(o.address)
 	if err != nil {
@@ -108,7 +108,7 @@ func (a *app) startMonitor(ctx context.Context) error {
 }
 
 // metered returns the client for a worker: c, or one on its connection that reports the SDK's metrics.
-func (a *app) metered(ctx context.Context, c client.Client, s store.Hosts) (client.Client, error) {
+func (a *cli) metered(ctx context.Context, c client.Client, s store.Hosts) (client.Client, error) {
 	o := &a.observer
 	if o.monitor == nil {
 		return c, nil

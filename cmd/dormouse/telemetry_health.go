@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/internal/telemetry/monitor"
+	"github.com/dormouse/dormouse/internal/server/monitor"
 )
 
 const metricsFlag = "metrics-listen"
 
-func (a *app) healthCommand() *cobra.Command {
+func (a *cli) healthCommand() *cobra.Command {
 	var (
 		given string
 		live  bool
@@ -52,7 +52,7 @@ func (a *app) healthCommand() *cobra.Command {
 }
 
 // monitorAddress takes a bare port for one of loopback.
-func (a *app) monitorAddress(given string) (string, error) {
+func (a *cli) monitorAddress(given string) (string, error) {
 	host, port, err := net.SplitHostPort(given)
 	if err != nil {
 		port = given

@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/chainfile"
+	"github.com/dormouse/dormouse/internal/chain/chainfile"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) templateCommand() *cobra.Command {
+func (a *cli) templateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "template",
 		Short: "Keep prompt templates, for chains to use by name",
@@ -35,7 +35,7 @@ func (a *app) templateCommand() *cobra.Command {
 }
 
 // aboutTemplate makes a command whose one argument is a template's name.
-func (a *app) aboutTemplate(verb, short string, do func(context.Context, store.Library, string) error) *cobra.Command {
+func (a *cli) aboutTemplate(verb, short string, do func(context.Context, store.Library, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:               verb + " NAME",
 		Short:             short,
@@ -56,7 +56,7 @@ func (a *app) aboutTemplate(verb, short string, do func(context.Context, store.L
 }
 
 // addTemplates saves nothing unless every file is good.
-func (a *app) addTemplates(ctx context.Context, paths []string) error {
+func (a *cli) addTemplates(ctx context.Context, paths []string) error {
 	if a.settings.GivenAsFlag("model") {
 		return usagef("--model is for one run, and a template keeps its own: drop it, and give strategy and model in the file")
 	}
@@ -92,11 +92,11 @@ func (a *app) addTemplates(ctx context.Context, paths []string) error {
 }
 
 // keep is for a command that only writes to the store. It starts no engine.
-func (a *app) keep(ctx context.Context) (*connection, error) {
+func (a *cli) keep(ctx context.Context) (*connection, error) {
 	return a.open(ctx, a.findEngine, a.createStore)
 }
 
-func (a *app) listTemplates(ctx context.Context) error {
+func (a *cli) listTemplates(ctx context.Context) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (a *app) listTemplates(ctx context.Context) error {
 	return nil
 }
 
-func (a *app) showTemplate(ctx context.Context, library store.Library, name string) error {
+func (a *cli) showTemplate(ctx context.Context, library store.Library, name string) error {
 	template, err := library.Template(ctx, name)
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (a *app) showTemplate(ctx context.Context, library store.Library, name stri
 	return nil
 }
 
-func (a *app) removeTemplate(ctx context.Context, library store.Library, name string) error {
+func (a *cli) removeTemplate(ctx context.Context, library store.Library, name string) error {
 	if err := library.DeleteTemplate(ctx, name); err != nil {
 		return err
 	}

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/daemon"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 const (
@@ -33,7 +33,7 @@ type tour struct {
 	scratch bool
 }
 
-func (a *app) takeTour(ctx context.Context, session string, scratch bool) (err error) {
+func (a *cli) takeTour(ctx context.Context, session string, scratch bool) (err error) {
 	in := api.TurnInput{Prompt: demoPrompt, Nudge: true}
 	t := &tour{view: a.newView(), scratch: scratch}
 	t.plain, t.steps.HideSpeech = false, false
@@ -114,7 +114,7 @@ func (t *tour) crash(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := t.endKernels(ctx, (*workbench.Workbench).Shutdown); err != nil {
+	if err := t.endKernels(ctx, (*kernel.Workbench).Shutdown); err != nil {
 		return err
 	}
 	render.Note(t.stderr, "The agent is asleep, so the demo pulls the plug: kill -9 of Temporal and the worker (pid %d), and of Python.", engine.PID)
@@ -157,7 +157,7 @@ func (t *tour) leaveNothing(ctx context.Context) error {
 		err = nil
 	}
 	if t.scratch {
-		err = errors.Join(err, t.endKernels(ctx, (*workbench.Workbench).Shutdown))
+		err = errors.Join(err, t.endKernels(ctx, (*kernel.Workbench).Shutdown))
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/export"
+	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
 )
@@ -26,7 +26,7 @@ type trajectorySummary struct {
 	UpdatedAt time.Time  `json:"updated_at"`
 }
 
-func (a *app) listTrajectories(ctx context.Context, c *connection) error {
+func (a *cli) listTrajectories(ctx context.Context, c *connection) error {
 	var runs []store.Trajectory
 	for run, err := range export.Runs(ctx, c.Store) {
 		if err != nil {
@@ -51,7 +51,7 @@ func (a *app) listTrajectories(ctx context.Context, c *connection) error {
 	return nil
 }
 
-func (a *app) showTrajectory(ctx context.Context, c *connection, id string) error {
+func (a *cli) showTrajectory(ctx context.Context, c *connection, id string) error {
 	run, err := c.Store.Trajectory(ctx, id)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (a *app) showTrajectory(ctx context.Context, c *connection, id string) erro
 }
 
 // removeTrajectory starts an engine for a run that is open, whose workflow must end too, or that has a history.
-func (a *app) removeTrajectory(ctx context.Context, c *connection, id string) error {
+func (a *cli) removeTrajectory(ctx context.Context, c *connection, id string) error {
 	run, err := c.Store.Trajectory(ctx, id)
 	if err != nil {
 		return err

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/starter"
 )
 
@@ -22,7 +22,7 @@ type turnFlags struct {
 	input   api.TurnInput
 }
 
-func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
+func (a *cli) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags := cmd.Flags()
 	flags.StringVarP(&f.session, "session", "s", "", "the session to start or go on with (default: a new one)")
 	flags.Var(a.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
@@ -31,7 +31,7 @@ func (a *app) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
 	flags.BoolVar(&f.input.Nudge, "nudge", false, "remind a silent agent to speak: always, or with =false never (default: if it answers in prose)")
-	a.bindTerms(cmd, &f.input)
+	a.bindSettings(cmd, &f.input)
 	f.local.bind(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("session", a.completeSession) // It fails only for a flag that is missing.
 }
@@ -88,7 +88,7 @@ func (d *durationFlag) Set(text string) error {
 }
 
 // textFlag takes text that a shell may have pasted in from a file, in that file's encoding.
-func (a *app) textFlag(name string, target *string) setter {
+func (a *cli) textFlag(name string, target *string) setter {
 	return setter{"string", func(text string) error {
 		a.afterLoad = append(a.afterLoad, func() (err error) {
 			if *target, err = a.settings.Encoding.Argument(text); err != nil {
@@ -101,7 +101,7 @@ func (a *app) textFlag(name string, target *string) setter {
 }
 
 // readText returns an argument, or standard input if it is "-".
-func (a *app) readText(argument string) (string, error) {
+func (a *cli) readText(argument string) (string, error) {
 	if argument != "-" {
 		text, err := a.settings.Encoding.Argument(argument)
 		if err != nil {

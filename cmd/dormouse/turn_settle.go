@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/config"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/llm/local"
 	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/starter"
@@ -20,7 +20,7 @@ import (
 
 // connectFor settles a turn's input, and then connects. What it can tell is wrong, it refuses
 // before it starts an engine.
-func (a *app) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
+func (a *cli) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
 	if err := starter.CheckName(session); err != nil {
 		return nil, usageError{err}
 	}
@@ -44,7 +44,7 @@ func (a *app) connectFor(ctx context.Context, session string, f localFlags, in *
 }
 
 // settle fills in a turn's model, and checks its input against what is known of the worker.
-func (a *app) settle(ctx context.Context, c *connection, row store.Session, f localFlags, in *api.TurnInput) error {
+func (a *cli) settle(ctx context.Context, c *connection, row store.Session, f localFlags, in *api.TurnInput) error {
 	if in.Budget.Per != 0 && in.Budget.Tokens == 0 && in.Budget.USD == 0 {
 		return usagef("%s has nothing to renew: add --budget-tokens or --budget-usd", a.settings.Source("budget-per"))
 	}
@@ -86,17 +86,17 @@ func (a *app) settle(ctx context.Context, c *connection, row store.Session, f lo
 
 // modelCounts reports whether the model of the settings is the turn's. A flag beats all. A variable
 // gives way to a profile's model, and the config file also to the one that the session remembers.
-func (a *app) modelCounts(f localFlags, row store.Session, profileHasOne bool) bool {
+func (a *cli) modelCounts(f localFlags, row store.Session, profileHasOne bool) bool {
 	return a.modelTyped() || !profileHasOne && (row.Model == "" || a.settings.Source("model") == "DORMOUSE_MODEL" || f.given())
 }
 
-func (a *app) modelTyped() bool {
+func (a *cli) modelTyped() bool {
 	return slices.ContainsFunc([]string{"model", "model-path", "adapter-path", "base-only", "load-in-4bit", "trust-remote-code"}, a.settings.GivenAsFlag)
 }
 
 // checkModel refuses a model that the embedded worker could not use. Left to the workflow, a slip
 // of the hand would fail a turn that is asleep.
-func (a *app) checkModel(ctx context.Context, c *connection, model string) error {
+func (a *cli) checkModel(ctx context.Context, c *connection, model string) error {
 	if model == "" {
 		return usagef("no model is set: give --model, such as openai/gpt-6.2-sol or ollama/qwen3, or try `dormouse demo`, which needs none")
 	}
@@ -127,7 +127,7 @@ func (a *app) checkModel(ctx context.Context, c *connection, model string) error
 }
 
 // quiet returns an app that keeps its notes to itself.
-func (a *app) quiet() *app {
+func (a *cli) quiet() *cli {
 	quiet := *a
 	quiet.stderr = io.Discard
 	return &quiet

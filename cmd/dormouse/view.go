@@ -15,7 +15,7 @@ import (
 // view shows a turn as it goes. Speech is the result, and goes to standard output. The steps are
 // progress, and go to standard error.
 type view struct {
-	*app
+	*cli
 	steps *render.Stream
 	// plain means that a program reads standard output, and so gets the speech as bare text.
 	plain bool
@@ -27,14 +27,14 @@ type view struct {
 	files []string
 }
 
-func (a *app) newView() *view {
-	v := &view{app: a, steps: render.NewStream(a.stderr)}
+func (a *cli) newView() *view {
+	v := &view{cli: a, steps: render.NewStream(a.stderr)}
 	v.plain = !a.settings.JSON && (!render.IsTerminal(a.stdout) || !render.IsTerminal(a.stderr))
 	v.steps.HideSpeech, v.steps.Advise = v.plain, true
 	return v
 }
 
-func (a *app) announce(c *connection, turn *starter.Turn) {
+func (a *cli) announce(c *connection, turn *starter.Turn) {
 	if c.UIURL == "" {
 		render.Note(a.stderr, "session %s", turn.Session())
 		return

@@ -12,7 +12,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (a *app) wakeCommand() *cobra.Command {
+func (a *cli) wakeCommand() *cobra.Command {
 	var (
 		wake  = api.Wake{Turn: new(api.TurnInput)}
 		model localFlags
@@ -32,12 +32,12 @@ func (a *app) wakeCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&wake.Interrupt, "interrupt", false, "end the model call or cell under way first")
-	a.bindTerms(cmd, wake.Turn)
+	a.bindSettings(cmd, wake.Turn)
 	model.bind(cmd)
 	return cmd
 }
 
-func (a *app) wake(ctx context.Context, session string, model localFlags, wake api.Wake) error {
+func (a *cli) wake(ctx context.Context, session string, model localFlags, wake api.Wake) error {
 	c, err := a.connectFor(ctx, session, model, wake.Turn)
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/starter"
 )
 
-func (a *app) whyCommand() *cobra.Command {
+func (a *cli) whyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "why SESSION",
 		Short:             "Say what a session waits for, and how to move it",
@@ -21,7 +21,7 @@ func (a *app) whyCommand() *cobra.Command {
 	}
 }
 
-func (a *app) why(ctx context.Context, session string) error {
+func (a *cli) why(ctx context.Context, session string) error {
 	c, err := a.look(ctx)
 	if err != nil {
 		return err

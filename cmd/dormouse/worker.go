@@ -11,12 +11,12 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 	"github.com/dormouse/dormouse/worker"
 )
 
-func (a *app) workerCommand() *cobra.Command {
+func (a *cli) workerCommand() *cobra.Command {
 	var d door
 	cmd := &cobra.Command{
 		Use:   "worker --address HOST:PORT",
@@ -37,7 +37,7 @@ func (a *app) workerCommand() *cobra.Command {
 }
 
 // work runs a worker until ctx ends. Its kernels outlive it, for the worker that comes next.
-func (a *app) work(ctx context.Context, d *door) (err error) {
+func (a *cli) work(ctx context.Context, d *door) (err error) {
 	if a.settings.Address == "" {
 		return usagef("a worker joins an outside Temporal: name it with --address or --profile, or run `dormouse serve` to embed one")
 	}
@@ -94,7 +94,7 @@ func untilRefused(ctx context.Context, w *worker.Worker) error {
 	}
 }
 
-func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (*worker.Worker, error) {
+func (a *cli) startWorker(ctx context.Context, c client.Client, s store.Store) (*worker.Worker, error) {
 	options, err := a.workerOptions()
 	if err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (
 		ResultPath:    a.resultPath(),
 		Scheduler:     &a.settings.Scheduler,
 	}, append(options, a.observer.options...)...)
-	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*workbench.SandboxError)) {
+	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*kernel.SandboxError)) {
 		return nil, usageError{err}
 	} else if err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func (a *app) startWorker(ctx context.Context, c client.Client, s store.Store) (
 }
 
 // reportReady prints the line that scripts wait for.
-func (a *app) reportReady(address, uiURL, listenURL string) error {
+func (a *cli) reportReady(address, uiURL, listenURL string) error {
 	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", address, a.settings.Namespace, a.settings.TaskQueue)
 	if uiURL != "" {
 		line += ", Web UI at " + uiURL

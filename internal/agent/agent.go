@@ -14,12 +14,12 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/cluster"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/agent/lease"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 var (
@@ -33,17 +33,17 @@ var (
 type Config struct {
 	Store store.Store
 	// Workbench serves the profiles that have none of their own.
-	Workbench *workbench.Workbench
+	Workbench *kernel.Workbench
 	Providers map[string]llm.Provider
 	// Model serves the sessions that name none. It may be empty.
 	Model    string
 	Profiles Profiles
 	// Reviewer may be nil. It sees all speech, ahead of the profile's own review.
 	Reviewer delivery.Reviewer
-	// Errands also holds the tools, the meter and the clock.
-	Errands *errand.Desk
+	// FollowUps also holds the tools, the meter and the clock.
+	FollowUps *followup.Desk
 	// Cluster is nil on one machine, where a kernel of any other data folder is gone.
-	Cluster *cluster.Member
+	Cluster *lease.Member
 	// StoreID is the store's identity. Reap needs it, as workers of several stores may share a data folder.
 	StoreID string
 	// Overlap lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
@@ -83,4 +83,4 @@ type Run struct {
 	Sent bool
 }
 
-func (a *Agent) now() time.Time { return a.Errands.Now() }
+func (a *Agent) now() time.Time { return a.FollowUps.Now() }

@@ -9,8 +9,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -72,7 +72,7 @@ func (s *session) ask(ctx context.Context, q question) ([]store.Event, error) {
 	}
 	crashpoint.Pass(crashpoint.Answered, s.run.Session)
 	draft.Request.Interrupted = err != nil && ctx.Err() != nil
-	s.Errands.Meter.Count(&draft.Request, s.row.Model, q.request, response, bounded && (err == nil || draft.Request.Interrupted))
+	s.FollowUps.Meter.Count(&draft.Request, s.row.Model, q.request, response, bounded && (err == nil || draft.Request.Interrupted))
 
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()

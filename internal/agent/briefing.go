@@ -23,7 +23,7 @@ const (
 // brief records what the profile, its tools and the turn add to the system prompt, if that has changed.
 // Requests are made from the record, so their start stays the same from one worker to the next.
 func (s *session) brief(ctx context.Context) error {
-	tools, err := s.Errands.Toolbox.Describe(ctx, s.profile.Grant)
+	tools, err := s.FollowUps.Toolbox.Describe(ctx, s.profile.Grant)
 	if errors.As(err, new(*job.DependencyError)) && s.briefing.Tools != "" {
 		tools, err = s.briefing.Tools, nil // A server that is down must not end a session that knows its tools.
 	}
@@ -44,7 +44,7 @@ func (s *session) brief(ctx context.Context) error {
 	if s.row.Parent != "" {
 		parts = append(parts, childLead)
 	}
-	if schema := s.row.Terms.ResultSchema; schema != "" {
+	if schema := s.row.Settings.ResultSchema; schema != "" {
 		parts = append(parts, schemaLead+string(schema))
 	}
 	briefing := store.Briefing{Text: paragraphs(parts...), Tools: tools}

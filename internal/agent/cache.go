@@ -44,9 +44,9 @@ func (c *transcriptCache) read(ctx context.Context, events store.Transcripts, ro
 	if entry.head > row.Head {
 		return transcript{}, store.ErrConflict
 	}
-	if entry.head == 0 && row.Terms.Checkpoint > 0 && row.Terms.Checkpoint <= row.Head {
+	if entry.head == 0 && row.Settings.Checkpoint > 0 && row.Settings.Checkpoint <= row.Head {
 		// The compaction holds all that the events before its tail add up to.
-		err := eachEvent(ctx, events, row.Name, row.Terms.Checkpoint-1, row.Terms.Checkpoint, func(event store.Event) {
+		err := eachEvent(ctx, events, row.Name, row.Settings.Checkpoint-1, row.Settings.Checkpoint, func(event store.Event) {
 			if compaction, ok := event.Body.(store.Compaction); ok {
 				entry.head = compaction.Through
 			}

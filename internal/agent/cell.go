@@ -94,13 +94,13 @@ func (s *session) executeOrStop(ctx context.Context, c call, in RunCellInput) ([
 
 func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), job.ErrStop) }
 
-// record commits a call's result, the speech, calls and errands of its execution, and the results of the
+// record commits a call's result, the speech, calls and follow-ups of its execution, and the results of the
 // later calls if it halts them. The first result recorded for a call stands.
 func (s *session) record(ctx context.Context, c call, seen observation, calls []store.Call) ([]store.Event, error) {
 	now := s.now()
 	effects := s.effectsOf(now, c.executionID(), calls, seen.status)
 	seen.add(effects)
-	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), Errands: effects.errands}
+	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), FollowUps: effects.followUps}
 	commit.Events = append(slices.Clip(effects.events), seen.event(now, c))
 	if c.index+1 == maxCalls && seen.halt == "" {
 		seen.halt = fmt.Sprintf("a response may make at most %d calls", maxCalls)

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // maxStoppedChecks ends the tries at a condition that stops itself.
@@ -44,37 +44,37 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	case s.noProfile != nil:
 		return CheckResult{}, s.noProfile
 	}
-	kernel, notes, err := s.findKernel(ctx)
+	k, notes, err := s.findKernel(ctx)
 	if errors.As(err, new(startError)) && ctx.Err() == nil {
 		return CheckResult{"could not be checked: " + job.Clip(err.Error(), job.PreviewBytes)}, nil
 	} else if err != nil {
 		return CheckResult{}, err
 	}
-	id := checkID(kernel, fmt.Sprint(run.ID, "/", in.Number))
-	if err := s.adopt(ctx, id, kernel, notes); err != nil {
+	id := checkID(k, fmt.Sprint(run.ID, "/", in.Number))
+	if err := s.adopt(ctx, id, k, notes); err != nil {
 		return CheckResult{}, err
 	}
 
-	if lacks, err := s.lacksLastCell(ctx, kernel); err != nil {
+	if lacks, err := s.lacksLastCell(ctx, k); err != nil {
 		return CheckResult{}, err
 	} else if lacks { // It may have the condition of an earlier wait.
 		return CheckResult{"could not be checked: it was lost with its Python process, before a snapshot had it. Give it again."}, nil
 	}
 
-	id, outcome, err := s.runCheck(ctx, kernel, id, time.Duration(in.Budget))
+	id, outcome, err := s.runCheck(ctx, k, id, time.Duration(in.Budget))
 	if err != nil {
 		return CheckResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Checked, run.Session)
 
-	s.last, s.checked = sentCell{ID: id, Kernel: kernel.ID(), Seq: s.last.Seq}, true
+	s.last, s.checked = sentCell{ID: id, Kernel: k.ID(), Seq: s.last.Seq}, true
 	_, err = s.save(ctx, true)
 	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
 }
 
 // lacksLastCell reports whether a kernel was restored from a snapshot that is older than the last cell.
-func (s *session) lacksLastCell(ctx context.Context, kernel *workbench.Kernel) (bool, error) {
-	if kernel.ID() == s.last.Kernel {
+func (s *session) lacksLastCell(ctx context.Context, k *kernel.Kernel) (bool, error) {
+	if k.ID() == s.last.Kernel {
 		return false, nil
 	}
 	snapshot, err := s.snapshot(ctx)
@@ -87,52 +87,52 @@ func (s *session) lacksLastCell(ctx context.Context, kernel *workbench.Kernel) (
 // runCheck returns the outcome of the first try that no other attempt has spent or stopped, and its id.
 // Every attempt gives its tries the same ids, so that it takes over one that a dead worker left waiting
 // for an answer: nothing else could run in the kernel until that one's budget was spent.
-func (s *session) runCheck(ctx context.Context, kernel *workbench.Kernel, name string, budget time.Duration) (string, workbench.Outcome, error) {
+func (s *session) runCheck(ctx context.Context, k *kernel.Kernel, name string, budget time.Duration) (string, kernel.Outcome, error) {
 	answer := (&host{session: s, mode: inCheck}).answer
 	for try, stops := 1, 0; ; try++ {
 		id := fmt.Sprint(name, "/", try)
-		outcome, err := kernel.Check(ctx, id, budget, answer)
-		if errors.Is(err, workbench.ErrSpent) {
+		outcome, err := k.Check(ctx, id, budget, answer)
+		if errors.Is(err, kernel.ErrSpent) {
 			continue
 		}
 		if err != nil { // This attempt may be a late one, which no other follows.
 			ctx, cancel := job.Uncancelled(ctx)
-			if _, err := kernel.Interrupt(ctx, id, answer); err == nil {
-				_ = kernel.Ack(ctx, id)
+			if _, err := k.Interrupt(ctx, id, answer); err == nil {
+				_ = k.Ack(ctx, id)
 			}
 			cancel()
 			return "", outcome, err
 		}
-		_ = kernel.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
-		if stops++; outcome.Status != workbench.Interrupted && outcome.Status != workbench.NotStarted || stops == maxStoppedChecks {
+		_ = k.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
+		if stops++; outcome.Status != kernel.Interrupted && outcome.Status != kernel.NotStarted || stops == maxStoppedChecks {
 			return id, outcome, nil
 		}
 	}
 }
 
 // checkID names the kernel, so that a snapshot that follows a check tells which one it was taken from.
-func checkID(kernel *workbench.Kernel, name string) string {
-	return "check/" + kernel.ID() + "/" + name
+func checkID(k *kernel.Kernel, name string) string {
+	return "check/" + k.ID() + "/" + name
 }
 
-func checkedBy(execution string, kernel *workbench.Kernel) bool {
-	return strings.HasPrefix(execution, checkID(kernel, ""))
+func checkedBy(execution string, k *kernel.Kernel) bool {
+	return strings.HasPrefix(execution, checkID(k, ""))
 }
 
 // adopt makes a kernel the session's, if it is new, and keeps what its restore had to say.
-func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel, notes []string) error {
-	if kernel.ID() == s.row.Kernel {
+func (s *session) adopt(ctx context.Context, id string, k *kernel.Kernel, notes []string) error {
+	if k.ID() == s.row.Kernel {
 		return nil
 	}
 	err := s.checkUnmoved(ctx) // Or a late attempt would bring back a snapshot that the next has replaced.
 	if err == nil {
-		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: kernel.ID()})
+		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: k.ID()})
 	}
 	if err != nil {
-		s.endStray(ctx, kernel)
+		s.endStray(ctx, k)
 		return fenced(err)
 	}
-	kernel.Label(s.label(s.run.Session))
+	k.Label(s.label(s.run.Session))
 	commit := store.Commit{CloseExecution: id}
 	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
 		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}
@@ -141,13 +141,13 @@ func (s *session) adopt(ctx context.Context, id string, kernel *workbench.Kernel
 	return err
 }
 
-func checkNews(outcome workbench.Outcome, budget time.Duration) string {
+func checkNews(outcome kernel.Outcome, budget time.Duration) string {
 	switch {
-	case outcome.Status == workbench.Completed && outcome.Met:
+	case outcome.Status == kernel.Completed && outcome.Met:
 		return "returned: " + job.Clip(strings.TrimSpace(outcome.Output), job.PreviewBytes)
-	case outcome.Status == workbench.Completed:
+	case outcome.Status == kernel.Completed:
 		return ""
-	case outcome.Status == workbench.Unknown:
+	case outcome.Status == kernel.Unknown:
 		return "ended its kernel: " + outcome.Why
 	}
 	return "failed, so the wait is over:\n" + job.Clip(observe(outcome, budget).body, job.PreviewBytes)

@@ -29,7 +29,7 @@ type ChildrenResult struct {
 	// Launch is the first of those that have yet to start. More might not fit in one of Temporal's payloads.
 	Launch *Launch `json:"launch,omitempty"`
 	Open   int     `json:"open"`
-	// Unread is the inbox's newest unread letter, or 0.
+	// Unread is the inbox's newest unread message, or 0.
 	Unread int64 `json:"unread"`
 	// Reason is set if the session is now asleep until a child or a hold ends.
 	Reason string `json:"reason,omitempty"`
@@ -50,14 +50,14 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 		err = a.checkNotLate(ctx, run, in.Step, s.row)
 	}
 	if err == nil && in.Refusal != "" {
-		err = a.Errands.Report(ctx, in.Started, store.Outcome{Status: string(api.StatusFailed), Error: "it could not start: " + in.Refusal})
+		err = a.FollowUps.Report(ctx, in.Started, store.Outcome{Status: string(api.StatusFailed), Error: "it could not start: " + in.Refusal})
 	} else if err == nil && in.Started != "" {
-		err = a.Errands.Started(ctx, in.Started)
+		err = a.FollowUps.Started(ctx, in.Started)
 	}
 	if err != nil {
 		return ChildrenResult{}, err
 	}
-	var holds []store.Errand
+	var holds []store.FollowUp
 	if in.Idle && in.Holds {
 		if holds, err = s.ownHolds(ctx); err != nil {
 			return ChildrenResult{}, err
@@ -68,7 +68,7 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 		return ChildrenResult{}, err
 	}
 	result := ChildrenResult{Open: len(children), Unread: unread}
-	if i := slices.IndexFunc(children, func(child store.Errand) bool { return child.Stage == store.StageFiled }); i >= 0 {
+	if i := slices.IndexFunc(children, func(child store.FollowUp) bool { return child.Stage == store.StageFiled }); i >= 0 {
 		result.Launch = &Launch{children[i].ID, children[i].Turn, children[i].Chain}
 	}
 	switch {
@@ -89,9 +89,9 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	return result, s.setState(ctx, asleep(in.Step, store.Wait{Reason: result.Reason}))
 }
 
-func awaiting(what string, errands []store.Errand) string {
-	ids := make([]string, len(errands))
-	for i, e := range errands {
+func awaiting(what string, followUps []store.FollowUp) string {
+	ids := make([]string, len(followUps))
+	for i, e := range followUps {
 		ids[i] = e.ID
 	}
 	return job.Clip(what+": "+list(ids), job.SmallPreviewBytes)
@@ -99,10 +99,10 @@ func awaiting(what string, errands []store.Errand) string {
 
 // awaitsHolds reports whether somebody waits for this very turn's answer: a parent, or a caller that gave
 // a schema. A turn that a verdict started could not give it. Any other turn leaves its holds to that one.
-func (s *session) awaitsHolds() bool { return s.row.Parent != "" || s.row.Terms.ResultSchema != "" }
+func (s *session) awaitsHolds() bool { return s.row.Parent != "" || s.row.Settings.ResultSchema != "" }
 
 // ownHolds returns the open holds, but for those that earlier turns left.
-func (s *session) ownHolds(ctx context.Context) ([]store.Errand, error) {
-	holds, err := s.Errands.Holds(ctx, s.run.Session)
-	return slices.DeleteFunc(holds, func(hold store.Errand) bool { return hold.CreatedAt.Before(s.row.Terms.SchemaSince) }), err
+func (s *session) ownHolds(ctx context.Context) ([]store.FollowUp, error) {
+	holds, err := s.FollowUps.Holds(ctx, s.run.Session)
+	return slices.DeleteFunc(holds, func(hold store.FollowUp) bool { return hold.CreatedAt.Before(s.row.Settings.SchemaSince) }), err
 }

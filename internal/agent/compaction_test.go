@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/inbox"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -55,7 +55,7 @@ func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
 			const window = 4000
 			r := newRig(t)
 			r.serve(talker(uint64(seed), 1500))
-			r.Errands.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
+			r.FollowUps.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
 			for step := range 30 {
 				if step%7 == 6 { // A new worker starts from the last compaction, and must send the same bytes.
 					r.Agent = agent.New(r.Config)
@@ -80,7 +80,7 @@ func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
 			assert.Len(t, r.model.Requests(), 30+summaries)
 			assert.InDelta(t, 8, summaries, 6)
 
-			r.Errands.Meter.Models = nil
+			r.FollowUps.Meter.Models = nil
 			r.serve(modeltest.Sequence(modeltest.Code(`(await runtime.search("MARK1' word"))[0]["seq"]`)))
 			assert.Equal(t, "2", r.step(), "a cell finds the first step, which the model no longer sees")
 		})
@@ -117,7 +117,7 @@ func TestPromptThatOverflowsAloneFailsOnlyItsOwnTurnAndAWakeNone(t *testing.T) {
 			return modeltest.Text("fine")
 		})
 		say := func(source store.Source, text string) error {
-			delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []inbox.Message{{Key: text[:2], Source: source, Text: text}}})
+			delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Messages: []inbox.Message{{Key: text[:2], Source: source, Text: text}}})
 			require.NoError(t, err)
 			r.steps++
 			_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps, Inbox: delivered.Unread})

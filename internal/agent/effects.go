@@ -8,9 +8,9 @@ import (
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // entry is what the ledger keeps of a cell's call, beside its reply.
@@ -21,9 +21,9 @@ type entry struct {
 	Requests []store.RequestUsage `json:"requests,omitempty"`
 	// Output is what runtime.finish was given.
 	Output json.RawMessage `json:"output,omitempty"`
-	// Call is the event of a tool call or a child, and Errand what that asks for.
-	Call   *store.HostCall `json:"call,omitempty"`
-	Errand *store.Errand   `json:"errand,omitempty"`
+	// Call is the event of a tool call or a child, and FollowUp what that asks for.
+	Call     *store.HostCall `json:"call,omitempty"`
+	FollowUp *store.FollowUp `json:"errand,omitempty"`
 	// Pictures were in the tool's result.
 	Pictures []llm.Attachment `json:"pictures,omitempty"`
 	// Aside tells the model of a text that the tool gave beside its value.
@@ -43,8 +43,8 @@ func entryOf(call store.Call) (e entry) {
 
 // effects is what a cell's calls add to the commit of its result.
 type effects struct {
-	events  []store.Event
-	errands []store.Errand
+	events    []store.Event
+	followUps []store.FollowUp
 	// notes and pictures are for the model.
 	notes    []string
 	pictures []llm.Attachment
@@ -62,12 +62,12 @@ func (s *session) effectsOf(now time.Time, id string, calls []store.Call, status
 	for i, call := range calls {
 		switch e := entryOf(call); {
 		case call.Seq < 0 && i+1 < len(calls) && calls[i+1].Seq == -call.Seq:
-		case call.Method == workbench.MethodSend:
+		case call.Method == kernel.MethodSend:
 			s.addSpeech(&all, now, id, call, status)
-		case call.Method == workbench.MethodFinish:
+		case call.Method == kernel.MethodFinish:
 			all.output = e.Output
 		case e.Call != nil:
-			s.addCall(&all, store.Event{ID: job.DerivedID("use", id, max(call.Seq, -call.Seq)), At: now, Body: *e.Call}, e.Errand)
+			s.addCall(&all, store.Event{ID: job.DerivedID("use", id, max(call.Seq, -call.Seq)), At: now, Body: *e.Call}, e.FollowUp)
 			all.pictures = append(all.pictures, e.Pictures...)
 			if e.Aside != "" {
 				asides = append(asides, e.Aside)
@@ -110,25 +110,25 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 	switch got.Status {
 	case store.SpeechConfirmed:
 		event := store.Delivery{Event: delivery.EventSpeech, About: got.ID, Text: e.Text, Files: e.Files}
-		all.errands = append(all.errands, s.Errands.Deliveries(s.row, got.ID, event)...)
+		all.followUps = append(all.followUps, s.FollowUps.Deliveries(s.row, got.ID, event)...)
 	case store.SpeechHeld:
-		hold := s.Errands.New(store.ErrandSpeech, got.ID, s.run.Session, id)
+		hold := s.FollowUps.New(store.FollowUpSpeech, got.ID, s.run.Session, id)
 		hold.Text, hold.Files, hold.Reason = e.Text, e.Files, got.Reason
-		all.errands = append(all.errands, s.Errands.Held(s.row, hold, s.profile.Review.Expire)...)
+		all.followUps = append(all.followUps, s.FollowUps.Held(s.row, hold, s.profile.Review.Expire)...)
 	}
 }
 
-func (s *session) addCall(all *effects, event store.Event, asked *store.Errand) {
+func (s *session) addCall(all *effects, event store.Event, asked *store.FollowUp) {
 	all.events = append(all.events, event)
 	if call, _ := event.Body.(store.HostCall); call.Status == store.CallHeld {
-		all.notes = append(all.notes, call.Name+" has not run: it waits for a person's approval as "+call.Errand+", and their verdict will wake you.")
+		all.notes = append(all.notes, call.Name+" has not run: it waits for a person's approval as "+call.FollowUp+", and their verdict will wake you.")
 	}
 	if asked == nil {
 		return
 	}
 	if asked.CreatedAt = event.At.UTC(); asked.IsHold() {
-		all.errands = append(all.errands, s.Errands.Held(s.row, *asked, s.profile.Review.Expire)...)
+		all.followUps = append(all.followUps, s.FollowUps.Held(s.row, *asked, s.profile.Review.Expire)...)
 	} else {
-		all.errands = append(all.errands, *asked)
+		all.followUps = append(all.followUps, *asked)
 	}
 }

@@ -31,7 +31,7 @@ func callsNote(calls []store.HostCall, cutShort bool) string {
 			continue
 		}
 		line := call.Name
-		if call.Errand == "" { // A child is known by its handle.
+		if call.FollowUp == "" { // A child is known by its handle.
 			line += " " + shorten(call.Arguments, maxShownBytes)
 		}
 		line += ": " + describeEnd(call)
@@ -54,7 +54,7 @@ func describeEnd(call store.HostCall) string {
 	case store.CallUnknown:
 		return "outcome UNKNOWN: " + shorten(call.Result, maxShownBytes) + ". It may or may not have taken effect, so do not repeat it."
 	case store.CallStarted:
-		return "started as " + call.Errand
+		return "started as " + call.FollowUp
 	}
 	var status int // A service's call completes whatever it answers, and its value begins so.
 	if _, err := fmt.Sscanf(call.Result, `{"status":%d,"ok":`, &status); err == nil {

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/mcptest"
+	"github.com/dormouse/dormouse/internal/testkit/mcptest"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
@@ -29,7 +29,7 @@ func (r *rig) grant(cfg toolbox.Config, names ...string) {
 	box, err := toolbox.New(cfg)
 	require.NoError(r, err)
 	r.Cleanup(box.Close)
-	r.Errands.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
+	r.FollowUps.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
 }
 
 // lastResult is the whole of what the model was last told of a cell.
@@ -61,11 +61,11 @@ func (r *rig) shop() (started <-chan struct{}, release func()) {
 
 // wakes notes whom it is asked to wake.
 type wakes struct {
-	errand.Engine
+	followup.Engine
 	sessions chan string
 }
 
-func (w wakes) Wake(_ context.Context, e store.Errand) (bool, error) {
+func (w wakes) Wake(_ context.Context, e store.FollowUp) (bool, error) {
 	w.sessions <- e.Session
 	return true, nil
 }
@@ -86,7 +86,7 @@ func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
 	r := newRig(t, cells("await tools.shop.post('/slow')")...)
 	_, release := r.shop()
 	engine := wakes{sessions: make(chan string, 1)}
-	r.Errands.Engine, r.budget = engine, time.Second
+	r.FollowUps.Engine, r.budget = engine, time.Second
 	attempt, end := context.WithCancel(r.ctx)
 	_, in := r.generate()
 
@@ -97,10 +97,10 @@ func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
 
 	release()
 	assert.Equal(t, "s", <-engine.sessions)
-	letters, err := r.Store.Inbox(r.ctx, "s")
+	messages, err := r.Store.Inbox(r.ctx, "s")
 	require.NoError(t, err)
-	require.Len(t, letters, 1)
-	assert.Regexp(t, `tools.shop.post {"path":"/slow"} has now ended.\nIt has been made, and returned: .*ch_17`, letters[0].Text)
+	require.Len(t, messages, 1)
+	assert.Regexp(t, `tools.shop.post {"path":"/slow"} has now ended.\nIt has been made, and returned: .*ch_17`, messages[0].Text)
 }
 
 func TestReadThatHangsEndsWithItsCell(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -17,7 +17,7 @@ import (
 type GenerateInput struct {
 	Step    int    `json:"step"`
 	Purpose string `json:"purpose"`
-	// Inbox is the newest letter that the model is to read, or 0 if none is new.
+	// Inbox is the newest message that the model is to read, or 0 if none is new.
 	Inbox int64 `json:"inbox,omitempty"`
 	// Timed means that the call counts against a step_timeout, and so is no place for a snapshot.
 	Timed bool `json:"timed,omitempty"`
@@ -43,12 +43,12 @@ type GenerateResult struct {
 	Reopen bool `json:"reopen,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
-	// Unread is the inbox's newest unread letter, if the step had its response already. A restored store
-	// can be ahead of the history, and that response is then older than the letters that it was to read.
+	// Unread is the inbox's newest unread message, if the step had its response already. A restored store
+	// can be ahead of the history, and that response is then older than the messages that it was to read.
 	Unread int64 `json:"unread,omitempty"`
 }
 
-// Generate shows the model its new letters, makes one request, and commits the response. If the
+// Generate shows the model its new messages, makes one request, and commits the response. If the
 // step has a response already, it returns that one.
 func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (GenerateResult, error) {
 	a.saves.await(ctx, run.Session)
@@ -91,7 +91,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if s.noProfile != nil {
 		return nil, s.noProfile
 	}
-	// Letters stay in the inbox of a session that cannot answer them, where schedules add no more.
+	// Messages stay in the inbox of a session that cannot answer them, where schedules add no more.
 	if _, err := s.permit(ctx); err != nil {
 		return nil, err
 	}

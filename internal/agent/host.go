@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // execution is what runtime.inspect tells of an earlier cell.
@@ -55,10 +55,10 @@ const (
 )
 
 func refusef(format string, args ...any) error {
-	return &workbench.CallError{Message: fmt.Sprintf(format, args...)}
+	return &kernel.CallError{Message: fmt.Sprintf(format, args...)}
 }
 
-func (h *host) answer(ctx context.Context, request workbench.Call) (json.RawMessage, error) {
+func (h *host) answer(ctx context.Context, request kernel.Call) (json.RawMessage, error) {
 	if request.Seq < 1 {
 		return nil, refusef("the call has no number")
 	}
@@ -66,29 +66,29 @@ func (h *host) answer(ctx context.Context, request workbench.Call) (json.RawMess
 		return earlier.Reply, nil
 	}
 	switch request.Method {
-	case workbench.MethodInspect:
+	case kernel.MethodInspect:
 		return h.inspect(), nil
-	case workbench.MethodSearch:
+	case kernel.MethodSearch:
 		return withArgs(ctx, request, h.search)
-	case workbench.MethodResult:
+	case kernel.MethodResult:
 		return withArgs(ctx, request, h.result)
-	case workbench.MethodTools:
+	case kernel.MethodTools:
 		return encode(h.briefing.Tools), nil
-	case workbench.MethodTool:
+	case kernel.MethodTool:
 		return withArgs(ctx, request, h.callTool)
 	}
 	switch {
 	case h.mode == inCheck:
 		return nil, refusef("%.60s does not work in a wait's condition, which may be checked twice: return true, and do it when you wake", request.Method)
-	case request.Method == workbench.MethodSend:
+	case request.Method == kernel.MethodSend:
 		return withArgs(ctx, request, h.send)
 	case h.mode == inStop:
 		return nil, errStopping
-	case request.Method == workbench.MethodSpawn:
+	case request.Method == kernel.MethodSpawn:
 		return withArgs(ctx, request, h.spawn)
-	case request.Method == workbench.MethodChain:
+	case request.Method == kernel.MethodChain:
 		return withArgs(ctx, request, h.startChain)
-	case request.Method == workbench.MethodFinish:
+	case request.Method == kernel.MethodFinish:
 		return withArgs(ctx, request, h.finish)
 	}
 	return nil, refusef("the host has no method %.60q", request.Method)
@@ -97,8 +97,8 @@ func (h *host) answer(ctx context.Context, request workbench.Call) (json.RawMess
 var errStopping = refusef("the cell is being stopped, so the call was not made")
 
 // withArgs decodes a call's arguments for the method that answers it.
-func withArgs[Args any](ctx context.Context, request workbench.Call,
-	method func(context.Context, workbench.Call, Args) (json.RawMessage, error),
+func withArgs[Args any](ctx context.Context, request kernel.Call,
+	method func(context.Context, kernel.Call, Args) (json.RawMessage, error),
 ) (json.RawMessage, error) {
 	var args Args
 	if err := json.Unmarshal(request.Args, &args); err != nil {
@@ -127,12 +127,12 @@ func (h *host) recordedAs(seq int) (store.Call, bool) {
 }
 
 // note puts a call in the ledger, and returns the record that stands.
-func (h *host) note(ctx context.Context, request workbench.Call, e entry, reply any) (store.Call, error) {
+func (h *host) note(ctx context.Context, request kernel.Call, e entry, reply any) (store.Call, error) {
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	call := store.Call{Seq: request.Seq, Method: request.Method, Args: encode(e), Reply: encode(reply)}
 	recorded, err := h.Store.RecordCall(ctx, h.run.Session, h.running.ID, call)
-	if err == nil && (e.Errand != nil || request.Method == workbench.MethodSend) { // Later calls of the cell may ask after it.
+	if err == nil && (e.FollowUp != nil || request.Method == kernel.MethodSend) { // Later calls of the cell may ask after it.
 		h.running.Calls = append(h.running.Calls, recorded)
 	}
 	crashpoint.Pass(crashpoint.CallRecorded, h.run.Session)
@@ -140,7 +140,7 @@ func (h *host) note(ctx context.Context, request workbench.Call, e entry, reply 
 }
 
 // reply is [host.note] for a call that is answered with what it records.
-func (h *host) reply(ctx context.Context, request workbench.Call, e entry, reply any) (json.RawMessage, error) {
+func (h *host) reply(ctx context.Context, request kernel.Call, e entry, reply any) (json.RawMessage, error) {
 	recorded, err := h.note(ctx, request, e, reply)
 	return recorded.Reply, err
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // This file is what lets workers on several hosts share sessions. Any of them may be given any call. One
@@ -20,14 +20,14 @@ type ElsewhereError struct{ Host string }
 func (e *ElsewhereError) Error() string { return "it is for host " + e.Host }
 
 // reach fails unless a kernel is this host's, or its own host is gone.
-func (s *session) reach(ctx context.Context, kernel string) error {
-	_, err := s.lookFor(ctx, kernel)
+func (s *session) reach(ctx context.Context, k string) error {
+	_, err := s.lookFor(ctx, k)
 	return err
 }
 
 // lookFor is [session.reach], and also returns that other host's room.
-func (s *session) lookFor(ctx context.Context, kernel string) (room int, _ error) {
-	host := workbench.HostOf(kernel)
+func (s *session) lookFor(ctx context.Context, k string) (room int, _ error) {
+	host := kernel.HostOf(k)
 	if s.Cluster == nil || host == "" || host == s.Cluster.Host {
 		return 1, nil
 	}
@@ -51,7 +51,7 @@ func (s *session) place(ctx context.Context) error {
 	if s.bench.Lives(s.row.Kernel) || s.bench.Room() > 0 {
 		return nil
 	}
-	if other := s.Cluster.Roomiest(); other != "" && (workbench.HostOf(s.row.Kernel) != s.Cluster.Host || s.portable(ctx)) {
+	if other := s.Cluster.Roomiest(); other != "" && (kernel.HostOf(s.row.Kernel) != s.Cluster.Host || s.portable(ctx)) {
 		return &ElsewhereError{other}
 	}
 	return nil // It waits here for a kernel to give way.
@@ -67,7 +67,7 @@ func (s *session) likelyHost() string {
 	if s.Cluster == nil {
 		return ""
 	}
-	return s.Cluster.Place(workbench.HostOf(s.row.Kernel))
+	return s.Cluster.Place(kernel.HostOf(s.row.Kernel))
 }
 
 // startBy is how long what is now read from the ledger can be acted on: until then, no other host will
@@ -81,12 +81,12 @@ func (s *session) startBy() time.Time {
 
 // attach returns the session's kernel. One whose last cell was given up for lost, while its host was
 // paused, holds what the model was told is gone, and so is ended.
-func (s *session) attach(ctx context.Context) (*workbench.Kernel, error) {
-	kernel, err := s.bench.Attach(ctx, s.row.Kernel)
-	if err == nil && s.last.Lost && s.last.Kernel == kernel.ID() {
-		return nil, cmp.Or(kernel.Kill(ctx), workbench.ErrGone)
+func (s *session) attach(ctx context.Context) (*kernel.Kernel, error) {
+	k, err := s.bench.Attach(ctx, s.row.Kernel)
+	if err == nil && s.last.Lost && s.last.Kernel == k.ID() {
+		return nil, cmp.Or(k.Kill(ctx), kernel.ErrGone)
 	}
-	return kernel, err
+	return k, err
 }
 
 // checkAtRest fails if the session's kernel is on another host, which has yet to be told to rest it.
@@ -151,13 +151,13 @@ func (a *Agent) Reap(ctx context.Context) {
 }
 
 func (a *Agent) reap(ctx context.Context) {
-	for kernel, label := range a.Workbench.Labelled() {
+	for k, label := range a.Workbench.Labelled() {
 		name, ours := strings.CutPrefix(label, a.label(""))
 		if !ours {
 			continue
 		}
-		if row, err := a.Store.Session(ctx, name); errors.Is(err, store.ErrNotFound) || err == nil && row.Kernel != kernel.ID() {
-			(&session{Agent: a, run: Run{Session: name}}).endStray(ctx, kernel)
+		if row, err := a.Store.Session(ctx, name); errors.Is(err, store.ErrNotFound) || err == nil && row.Kernel != k.ID() {
+			(&session{Agent: a, run: Run{Session: name}}).endStray(ctx, k)
 		}
 	}
 }

@@ -6,23 +6,23 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/store"
 )
 
 // DeliverInput is what [Agent.Deliver] takes.
 type DeliverInput struct {
-	Letters []inbox.Message `json:"letters"`
+	Messages []inbox.Message `json:"letters"`
 	// Interrupts holds the keys of those that are to interrupt, unless they are repeats.
 	Interrupts []string `json:"interrupts,omitempty"`
 }
 
 // DeliverResult is what [Agent.Deliver] returns.
 type DeliverResult struct {
-	// Unread is the inbox's newest unread letter, or 0.
+	// Unread is the inbox's newest unread message, or 0.
 	Unread int64 `json:"unread"`
 	// Interrupt is the newest unread one of the input's Interrupts, or 0.
 	Interrupt int64 `json:"interrupt,omitempty"`
@@ -30,13 +30,13 @@ type DeliverResult struct {
 	Owned bool `json:"owned"`
 }
 
-// Deliver puts letters in the session's inbox, once each. The run need not own the session.
+// Deliver puts messages in the session's inbox, once each. The run need not own the session.
 func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (result DeliverResult, err error) {
-	if result.Unread, err = a.inbox(run).Put(ctx, in.Letters...); err != nil {
+	if result.Unread, err = a.inbox(run).Put(ctx, in.Messages...); err != nil {
 		return DeliverResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Delivered, run.Session)
-	interrupts := slices.DeleteFunc(slices.Clone(in.Letters), func(m inbox.Message) bool { return !slices.Contains(in.Interrupts, m.Key) })
+	interrupts := slices.DeleteFunc(slices.Clone(in.Messages), func(m inbox.Message) bool { return !slices.Contains(in.Interrupts, m.Key) })
 	if result.Interrupt, err = a.inbox(run).Unread(ctx, interrupts...); err != nil {
 		return DeliverResult{}, err
 	}
@@ -70,31 +70,31 @@ func (a *Agent) recoverWakes(ctx context.Context, run Run, before store.Session)
 	}
 }
 
-// readInbox moves the letters that the workflow knows of into the transcript. Later ones stay, so
+// readInbox moves the messages that the workflow knows of into the transcript. Later ones stay, so
 // that the workflow can always tell whether a wake is still pending.
 func (s *session) readInbox(ctx context.Context, through int64, state api.State) error {
-	letters, err := s.inbox(s.run).Through(ctx, through)
+	messages, err := s.inbox(s.run).Through(ctx, through)
 	if err != nil {
 		return err
 	}
 	commit := store.Commit{State: &state, ReadThrough: through}
-	for _, letter := range letters {
-		if letter.Source == store.SourceErrand {
-			ended, err := s.Store.Errand(ctx, letter.From)
+	for _, message := range messages {
+		if message.Source == store.SourceFollowUp {
+			ended, err := s.Store.FollowUp(ctx, message.From)
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
 				return err
 			}
-			if verdict := errand.Verdict(ended); verdict != nil {
-				commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("vrd", ended.ID), At: letter.At, Body: verdict})
+			if verdict := followup.Verdict(ended); verdict != nil {
+				commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("vrd", ended.ID), At: message.At, Body: verdict})
 			}
-		} else if err := s.showHandedIn(ctx, s.run.Session, &letter.UserMessage); err != nil {
+		} else if err := s.showHandedIn(ctx, s.run.Session, &message.UserMessage); err != nil {
 			return err
 		}
-		if err := s.keepWhole(ctx, &letter.UserMessage); err != nil {
+		if err := s.keepWhole(ctx, &message.UserMessage); err != nil {
 			return err
 		}
-		id := job.DerivedID("msg", s.row.ID, letter.Key)
-		commit.Events = append(commit.Events, store.Event{ID: id, At: letter.At, Body: letter.UserMessage})
+		id := job.DerivedID("msg", s.row.ID, message.Key)
+		commit.Events = append(commit.Events, store.Event{ID: id, At: message.At, Body: message.UserMessage})
 	}
 	if len(commit.Events) == 0 {
 		return nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 )
 
 func TestLateOpenOrSettleLeavesALaterCellAlone(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // This file is what makes a retried cell run at most once. Before a cell is sent, the ledger
@@ -29,10 +29,10 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 	execution, err := s.Store.Execution(ctx, s.run.Session, c.executionID())
 	if errors.Is(err, store.ErrNotFound) {
 		execution = store.Execution{ID: c.executionID()}
-		kernel, notes, failure := s.findKernel(ctx)
+		k, notes, failure := s.findKernel(ctx)
 		switch {
 		case failure == nil:
-			execution.Kernel, execution.Notes = kernel.ID(), slices.Concat(s.notices, notes)
+			execution.Kernel, execution.Notes = k.ID(), slices.Concat(s.notices, notes)
 		case errors.As(failure, new(startError)) && ctx.Err() == nil:
 			unstarted = failedToStart(failure)
 		default:
@@ -41,10 +41,10 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		crashpoint.Pass(crashpoint.KernelReady, s.run.Session)
 		startBy = s.startBy()
 		execution, err = s.begin(ctx, execution)
-		if failure == nil && kernel.ID() != s.row.Kernel && kernel.ID() != execution.Kernel {
-			s.endStray(ctx, kernel)
-		} else if failure == nil && err == nil && kernel.ID() != s.row.Kernel {
-			kernel.Label(s.label(s.run.Session))
+		if failure == nil && k.ID() != s.row.Kernel && k.ID() != execution.Kernel {
+			s.endStray(ctx, k)
+		} else if failure == nil && err == nil && k.ID() != s.row.Kernel {
+			k.Label(s.label(s.run.Session))
 		}
 	}
 	if err != nil {
@@ -54,10 +54,10 @@ func (s *session) execute(ctx context.Context, c call, in RunCellInput) ([]store
 		return s.record(ctx, c, unstarted, nil)
 	}
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
-	cell := workbench.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget), StartBy: startBy}
-	events, err := s.collect(ctx, c, execution, cell.Budget, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
+	cell := kernel.Cell{ID: execution.ID, Code: code, Budget: time.Duration(in.Budget), StartBy: startBy}
+	events, err := s.collect(ctx, c, execution, cell.Budget, func(k *kernel.Kernel) (kernel.Outcome, error) {
 		h := &host{session: s, running: execution, stepsLeft: in.StepsLeft, budget: in.Budget, mode: inCell}
-		return h.serve(ctx, func(answer workbench.Host) (workbench.Outcome, error) { return kernel.Run(ctx, cell, answer) })
+		return h.serve(ctx, func(answer kernel.CallHandler) (kernel.Outcome, error) { return k.Run(ctx, cell, answer) })
 	})
 	if err != nil && !errors.As(err, new(*ElsewhereError)) {
 		s.expectRetry(ctx, execution)
@@ -96,26 +96,26 @@ func (s *session) stop(ctx context.Context, c call) ([]store.Event, error) {
 	if execution.Kernel == "" {
 		return s.record(ctx, c, notStarted(), nil)
 	}
-	return s.collect(ctx, c, execution, 0, func(kernel *workbench.Kernel) (workbench.Outcome, error) {
+	return s.collect(ctx, c, execution, 0, func(k *kernel.Kernel) (kernel.Outcome, error) {
 		h := &host{session: s, running: execution, mode: inStop}
-		return h.serve(ctx, func(answer workbench.Host) (workbench.Outcome, error) {
-			return kernel.Interrupt(ctx, execution.ID, answer)
+		return h.serve(ctx, func(answer kernel.CallHandler) (kernel.Outcome, error) {
+			return k.Interrupt(ctx, execution.ID, answer)
 		})
 	})
 }
 
 // collect gets an execution's outcome from its kernel, records it, and lets the kernel forget it.
 func (s *session) collect(ctx context.Context, c call, execution store.Execution, budget time.Duration,
-	await func(*workbench.Kernel) (workbench.Outcome, error),
+	await func(*kernel.Kernel) (kernel.Outcome, error),
 ) ([]store.Event, error) {
 	if err := s.reach(ctx, execution.Kernel); err != nil {
 		return nil, err
 	}
-	outcome := workbench.Outcome{Status: workbench.Unknown, Why: "the kernel was gone before its outcome was recorded"}
-	kernel, err := s.bench.Attach(ctx, execution.Kernel)
+	outcome := kernel.Outcome{Status: kernel.Unknown, Why: "the kernel was gone before its outcome was recorded"}
+	k, err := s.bench.Attach(ctx, execution.Kernel)
 	if err == nil {
-		outcome, err = await(kernel)
-	} else if errors.Is(err, workbench.ErrGone) {
+		outcome, err = await(k)
+	} else if errors.Is(err, kernel.ErrGone) {
 		err = nil
 	}
 	if err != nil {
@@ -123,7 +123,7 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	}
 
 	crashpoint.Pass(crashpoint.CellEnded, s.run.Session)
-	pictures, unshown, err := s.takePictures(ctx, kernel, outcome.Pictures)
+	pictures, unshown, err := s.takePictures(ctx, k, outcome.Pictures)
 	if err != nil {
 		return nil, err
 	}
@@ -138,17 +138,17 @@ func (s *session) collect(ctx context.Context, c call, execution store.Execution
 	outcome.Notes = slices.Concat(outcome.Notes, unshown, execution.Notes)
 	seen := observe(outcome, budget)
 	seen.pictures = pictures
-	if outcome.Status != workbench.NotStarted {
+	if outcome.Status != kernel.NotStarted {
 		seen.kernel = execution.Kernel
 	}
 	events, err := s.record(ctx, c, seen, latest.Calls)
 	crashpoint.Pass(crashpoint.ResultRecorded, s.run.Session)
 	switch {
-	case err != nil || kernel == nil:
+	case err != nil || k == nil:
 	case ran(events).Status == store.ResultUnknown: // Perhaps another host said so, while this one was paused.
-		s.endStray(ctx, kernel)
+		s.endStray(ctx, k)
 	default:
-		_ = kernel.Ack(ctx, execution.ID) // Unheard, it only keeps an idle kernel a while longer.
+		_ = k.Ack(ctx, execution.ID) // Unheard, it only keeps an idle kernel a while longer.
 	}
 	return events, err
 }

@@ -15,16 +15,16 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/budget"
-	"github.com/dormouse/dormouse/internal/errand"
-	"github.com/dormouse/dormouse/internal/inbox"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +37,7 @@ type rig struct {
 	*testing.T
 	*agent.Agent
 	ctx    context.Context
-	bench  workbench.Config
+	bench  kernel.Config
 	model  *modeltest.Server
 	run    agent.Run
 	inbox  int64
@@ -45,16 +45,16 @@ type rig struct {
 	budget time.Duration
 }
 
-// noEngine leaves errands as they are filed.
-type noEngine struct{ errand.Engine }
+// noEngine leaves follow-ups as they are filed.
+type noEngine struct{ followup.Engine }
 
-func (noEngine) Start(context.Context, store.Errand) error { return nil }
+func (noEngine) Start(context.Context, store.FollowUp) error { return nil }
 
 func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Helper()
 	t.Parallel()
 	r := &rig{T: t, ctx: t.Context(), run: agent.Run{Session: "s", ID: "run"}, budget: time.Hour}
-	r.bench = workbench.Config{Dir: t.TempDir()}
+	r.bench = kernel.Config{Dir: t.TempDir()}
 	r.model = modeltest.New(t, modeltest.Sequence(replies...))
 	provider := r.model.Provider(t, modeltest.APIOf(t))
 	db, err := sqlite.Open(r.ctx, filepath.Join(r.bench.Dir, "store.db"))
@@ -62,13 +62,13 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	box, err := toolbox.New(toolbox.Config{})
 	require.NoError(t, err)
-	desk := &errand.Desk{Store: db, Engine: noEngine{}, Toolbox: box, Meter: &budget.Meter{Store: db, Now: time.Now}, Now: time.Now, Logger: slog.Default()}
-	r.Agent = agent.New(agent.Config{Store: db, Errands: desk, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})
+	desk := &followup.Desk{Store: db, Engine: noEngine{}, Toolbox: box, Meter: &budget.Meter{Store: db, Now: time.Now}, Now: time.Now, Logger: slog.Default()}
+	r.Agent = agent.New(agent.Config{Store: db, FollowUps: desk, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})
 	r.restart()
 
 	_, err = r.Open(r.ctx, r.run, agent.OpenInput{})
 	require.NoError(t, err)
-	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []inbox.Message{{Key: "k", Source: store.SourcePrompt, Text: "go"}}})
+	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Messages: []inbox.Message{{Key: "k", Source: store.SourcePrompt, Text: "go"}}})
 	require.NoError(t, err)
 	r.inbox = delivered.Unread
 	return r
@@ -77,7 +77,7 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 // restart forgets all that a worker keeps in memory.
 func (r *rig) restart() {
 	cfg := r.Config
-	bench, err := workbench.New(r.bench)
+	bench, err := kernel.New(r.bench)
 	require.NoError(r, err)
 	r.Cleanup(func() {
 		assert.NoError(r, bench.Shutdown(context.WithoutCancel(r.ctx)))
@@ -142,9 +142,9 @@ func (r *rig) eventually(what string, condition func() bool) {
 }
 
 func (r *rig) killKernel() {
-	kernel, err := r.Workbench.Attach(r.ctx, r.row().Kernel)
+	k, err := r.Workbench.Attach(r.ctx, r.row().Kernel)
 	require.NoError(r, err)
-	require.NoError(r, kernel.Kill(r.ctx))
+	require.NoError(r, k.Kill(r.ctx))
 }
 
 func bodies[B store.Body](r *rig) (found []B) {

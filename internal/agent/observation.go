@@ -11,9 +11,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // observation is what the model is told of one tool call.
@@ -23,7 +23,7 @@ type observation struct {
 	ran      *time.Duration
 	body     string
 	pictures []llm.Attachment
-	wait     *workbench.Wait
+	wait     *kernel.Wait
 	// finished means that the cell ended in runtime.finish, and output is what the host accepted there.
 	finished bool
 	output   json.RawMessage
@@ -77,30 +77,30 @@ func skipped(why string) observation {
 }
 
 // observe words a kernel's outcome. The budget is 0 where the caller does not know it.
-func observe(outcome workbench.Outcome, budget time.Duration) observation {
+func observe(outcome kernel.Outcome, budget time.Duration) observation {
 	seen := observation{ran: &outcome.Ran}
 	output := strings.TrimSuffix(outcome.Output, "\n")
 	var last string
 	switch outcome.Status {
-	case workbench.Completed:
+	case kernel.Completed:
 		seen.status, output = store.ResultCompleted, cmp.Or(output, "(executed with no output)")
-	case workbench.Raised:
+	case kernel.Raised:
 		seen.status, last = store.ResultError, "Error: "+strings.TrimSuffix(outcome.Error, "\n")
-	case workbench.OverBudget:
+	case kernel.OverBudget:
 		seen.status, last = store.ResultError, "Error: the cell outran its budget and was stopped"
 		if budget > 0 {
 			last = fmt.Sprintf("Error: the cell outran its budget of %s and was stopped", budget)
 		}
-	case workbench.Yielded:
+	case kernel.Yielded:
 		seen.status, last = store.ResultYielded, "Yielded: "+outcome.Wait.Reason
 		seen.wait, seen.halt = outcome.Wait, "an earlier cell in this response called runtime.wait"
-	case workbench.Finished:
+	case kernel.Finished:
 		seen.status, seen.finished, last = store.ResultCompleted, true, "Finished: the turn has its result."
 		seen.halt = "an earlier cell in this response called runtime.finish"
-	case workbench.Interrupted:
+	case kernel.Interrupted:
 		seen.status, last = store.ResultInterrupted, "Interrupted: the cell was stopped before its end. What it had done stays done."
 		seen.halt = haltInterrupted
-	case workbench.NotStarted:
+	case kernel.NotStarted:
 		if seen = notStarted(); outcome.Why != "" {
 			seen = failedToStart(errors.New(outcome.Why))
 		}

@@ -6,9 +6,9 @@ import (
 	"errors"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/inbox"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
 )
@@ -43,7 +43,7 @@ func NewOpenInput(in api.TurnInput) OpenInput {
 type OpenResult struct {
 	// Head is where the transcript stood before this run added anything.
 	Head int64 `json:"head"`
-	// Unread is the inbox's newest unread letter, or 0.
+	// Unread is the inbox's newest unread message, or 0.
 	Unread int64 `json:"unread"`
 	// Unfinished means that the model has something to answer.
 	Unfinished bool `json:"unfinished,omitempty"`
@@ -68,7 +68,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	a.saves.await(ctx, run.Session) // The claim would fence it off.
 	before, err := a.Store.Session(ctx, run.Session)
 	if errors.Is(err, store.ErrNotFound) {
-		in.Parent, err = a.Errands.Parent(ctx, run.Session)
+		in.Parent, err = a.FollowUps.Parent(ctx, run.Session)
 	}
 	if err != nil {
 		return OpenResult{}, err
@@ -89,7 +89,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if err != nil {
 		return OpenResult{}, err
 	}
-	if err := s.setTerms(ctx, in, settings); err != nil {
+	if err := s.setSettings(ctx, in, settings); err != nil {
 		return OpenResult{}, err
 	}
 	children, unread, err := s.pending(ctx)
@@ -107,7 +107,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	return OpenResult{
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
-		Typed: s.row.Terms.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
+		Typed: s.row.Settings.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
 	}, err
 }
 
@@ -144,7 +144,7 @@ func (a *Agent) check(settings Settings, schemaIsNew bool) error {
 			return &job.InputError{Key: "result_schema", Problem: err.Error()}
 		}
 	}
-	return a.Errands.Meter.CheckPrice(settings.Budget, settings.Model)
+	return a.FollowUps.Meter.CheckPrice(settings.Budget, settings.Model)
 }
 
 // tellOfRefusal speaks for a turn that fails before it can settle. A schedule may have started it, with
@@ -177,10 +177,10 @@ func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refu
 		if row, err = a.Store.Claim(ctx, run.Session, run.ID, store.Profile{Parent: row.Parent}); err != nil {
 			return row, err
 		}
-	case row.Status == api.StatusCompleted && row.Terms.ResultSchema != "":
+	case row.Status == api.StatusCompleted && row.Settings.ResultSchema != "":
 		// The next wake would go on with a failed turn's schema, but this one is a completed turn's.
-		row.Terms, err = a.Store.UpdateTerms(ctx, run.Session, func(terms *store.Terms) error {
-			terms.ResultSchema = ""
+		row.Settings, err = a.Store.UpdateSettings(ctx, run.Session, func(settings *store.Settings) error {
+			settings.ResultSchema = ""
 			return nil
 		})
 		if err != nil {
@@ -192,10 +192,10 @@ func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refu
 	return row, fenced(err)
 }
 
-// pending returns the session's open children, and its newest unread letter. A child that has just
+// pending returns the session's open children, and its newest unread message. A child that has just
 // ended counts as one or the other.
-func (s *session) pending(ctx context.Context) (children []store.Errand, unread int64, err error) {
-	if children, err = s.Errands.Children(ctx, s.run.Session); err != nil {
+func (s *session) pending(ctx context.Context) (children []store.FollowUp, unread int64, err error) {
+	if children, err = s.FollowUps.Children(ctx, s.run.Session); err != nil {
 		return nil, 0, err
 	}
 	unread, err = s.Store.Deliver(ctx, s.run.Session, nil)

@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // This file takes in the pictures and PDFs that the model is to see: a cell's, a tool's, and those that
@@ -23,9 +23,9 @@ func notShown(name string, why error) string {
 }
 
 // takePictures stores what a cell showed. Its notes are for the model.
-func (s *session) takePictures(ctx context.Context, kernel *workbench.Kernel, pictures []workbench.Picture) (shown []llm.Attachment, notes []string, _ error) {
+func (s *session) takePictures(ctx context.Context, k *kernel.Kernel, pictures []kernel.Picture) (shown []llm.Attachment, notes []string, _ error) {
 	for _, picture := range pictures {
-		data, err := kernel.ReadPicture(picture, attachment.MaxFileBytes+1)
+		data, err := k.ReadPicture(picture, attachment.MaxFileBytes+1)
 		var prepared llm.Attachment
 		if err == nil {
 			prepared, err = attachment.Prepare(picture.Name, data)

@@ -10,9 +10,9 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm/scripted"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // defaultProfile serves the sessions that name none, if there is one of that name.
@@ -22,7 +22,7 @@ const defaultProfile = "default"
 type Profile struct {
 	System, Model string
 	// Workbench is nil where the worker's own serves.
-	Workbench      *workbench.Workbench
+	Workbench      *kernel.Workbench
 	Grant          toolbox.Grant
 	Review         delivery.Policy
 	Budget         api.Budget
@@ -58,7 +58,7 @@ func (s *session) nudge() Nudge {
 	switch {
 	case s.profile.Nudge:
 		return NudgeAlways
-	case s.profile.NoNudge, s.row.Parent != "", s.row.Terms.ResultSchema != "", route.URL == scripted.URL:
+	case s.profile.NoNudge, s.row.Parent != "", s.row.Settings.ResultSchema != "", route.URL == scripted.URL:
 		return NudgeNever
 	default:
 		return NudgePrompted

@@ -102,7 +102,7 @@ func userContent(at time.Time, message store.UserMessage) string {
 		return fmt.Sprintf("[%s]\nWoken by a schedule: %s", instant(at), text)
 	case message.Source == store.SourceCondition:
 		return fmt.Sprintf("[%s]\nWoken by the wait's condition, which %s", instant(at), text)
-	case message.Source == store.SourceErrand:
+	case message.Source == store.SourceFollowUp:
 		return fmt.Sprintf("[%s]\n%s", instant(at), text)
 	default:
 		return text

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // restoreAttempts is how many kernels must die loading a snapshot before it takes the blame. The
@@ -26,7 +26,7 @@ var errNeedsSandbox = errors.New("this session has run in the sandbox, and what 
 
 // findKernel returns the kernel for the session's next cell: its own, or else a new one that has
 // been given its snapshot. The notes say what the model must know of the change.
-func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []string, _ error) {
+func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []string, _ error) {
 	if s.row.Sandboxed && !s.bench.Confined() {
 		return nil, nil, startError{errNeedsSandbox}
 	}
@@ -36,27 +36,27 @@ func (s *session) findKernel(ctx context.Context) (_ *workbench.Kernel, notes []
 	if s.row.Kernel == "" {
 		return s.revive(ctx)
 	}
-	kernel, err := s.attach(ctx)
+	k, err := s.attach(ctx)
 	switch {
-	case errors.Is(err, workbench.ErrGone):
+	case errors.Is(err, kernel.ErrGone):
 		return s.revive(ctx)
 	case err != nil:
 		return nil, nil, startError{err}
-	case kernel.Outdated(): // It outlived a worker that had another sandbox or Python.
+	case k.Outdated(): // It outlived a worker that had another sandbox or Python.
 		if _, err := s.save(ctx, false); err != nil {
 			return nil, nil, err
 		}
-		if err := kernel.Kill(ctx); err != nil {
+		if err := k.Kill(ctx); err != nil {
 			return nil, nil, err
 		}
 		return s.revive(ctx)
 	}
 	notes, err = s.addFiles(ctx, s.last.Seq)
-	return kernel, notes, err
+	return k, notes, err
 }
 
 // revive starts a kernel from the snapshot.
-func (s *session) revive(ctx context.Context) (*workbench.Kernel, []string, error) {
+func (s *session) revive(ctx context.Context) (*kernel.Kernel, []string, error) {
 	snapshot, err := s.snapshot(ctx)
 	var notes []string
 	if errors.Is(err, store.ErrDamaged) {
@@ -68,9 +68,9 @@ func (s *session) revive(ctx context.Context) (*workbench.Kernel, []string, erro
 	if err != nil {
 		return nil, nil, err
 	}
-	kernel, variableNotes, err := s.restoreVariables(ctx, snapshot.Variables)
+	k, variableNotes, err := s.restoreVariables(ctx, snapshot.Variables)
 	s.bench.Warm()
-	return kernel, append(append(notes, variableNotes...), fileNotes...), err
+	return k, append(append(notes, variableNotes...), fileNotes...), err
 }
 
 // restoreFiles leaves a workspace that this host last worked in as it is: it is at least as new as
@@ -114,21 +114,21 @@ func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ 
 	return notes, err
 }
 
-func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (*workbench.Kernel, []string, error) {
+func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (*kernel.Kernel, []string, error) {
 	later := s.cellsAfter(saved.Seq)
 	if saved.Seq == 0 {
-		kernel, err := s.startKernel(ctx)
+		k, err := s.startKernel(ctx)
 		if later == "" {
-			return kernel, nil, err
+			return k, nil, err
 		}
-		return kernel, []string{"This cell ran in a new Python process, with no snapshot to start from. " +
+		return k, []string{"This cell ran in a new Python process, with no snapshot to start from. " +
 			"The variables, imports and functions of these cells are gone: " + later + "."}, err
 	}
 
-	snapshot := workbench.Snapshot{Manifest: saved.Manifest, Blobs: saved.Blobs}
-	var failed *workbench.SnapshotError
+	snapshot := kernel.Snapshot{Manifest: saved.Manifest, Blobs: saved.Blobs}
+	var failed *kernel.SnapshotError
 	for range restoreAttempts {
-		kernel, notes, err := s.startFrom(ctx, snapshot)
+		k, notes, err := s.startFrom(ctx, snapshot)
 		if errors.As(err, &failed) {
 			continue
 		}
@@ -136,32 +136,32 @@ func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (
 			notes = append(notes, "This cell ran in a new Python process, restored from a snapshot. These cells ran after that snapshot, "+
 				"so their changes to variables are gone, though their other effects stand: "+later+".")
 		}
-		return kernel, notes, err
+		return k, notes, err
 	}
-	kernel, err := s.startKernel(ctx)
-	return kernel, []string{fmt.Sprintf("This cell ran in a new Python process, and the snapshot could not be loaded (%s). "+
+	k, err := s.startKernel(ctx)
+	return k, []string{fmt.Sprintf("This cell ran in a new Python process, and the snapshot could not be loaded (%s). "+
 		"All earlier variables are gone, among them: %s.", failed.Why, list(snapshot.Names()))}, err
 }
 
 // startFrom leaves no kernel behind if it fails.
-func (s *session) startFrom(ctx context.Context, snapshot workbench.Snapshot) (*workbench.Kernel, []string, error) {
-	kernel, err := s.startKernel(ctx)
+func (s *session) startFrom(ctx context.Context, snapshot kernel.Snapshot) (*kernel.Kernel, []string, error) {
+	k, err := s.startKernel(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	notes, err := kernel.Restore(ctx, snapshot, s.newStage(nil))
+	notes, err := k.Restore(ctx, snapshot, s.newStage(nil))
 	if err != nil {
-		return nil, nil, cmp.Or(kernel.Kill(context.WithoutCancel(ctx)), err)
+		return nil, nil, cmp.Or(k.Kill(context.WithoutCancel(ctx)), err)
 	}
-	return kernel, notes, nil
+	return k, notes, nil
 }
 
-func (s *session) startKernel(ctx context.Context) (*workbench.Kernel, error) {
-	kernel, err := s.bench.Start(ctx, s.row.ID)
+func (s *session) startKernel(ctx context.Context) (*kernel.Kernel, error) {
+	k, err := s.bench.Start(ctx, s.row.ID)
 	switch {
 	case err == nil:
-		return kernel, s.giveWayIfStray(ctx, kernel)
-	case errors.Is(err, workbench.ErrFull), errors.Is(err, syscall.ENOSPC):
+		return k, s.giveWayIfStray(ctx, k)
+	case errors.Is(err, kernel.ErrFull), errors.Is(err, syscall.ENOSPC):
 		return nil, err
 	}
 	return nil, startError{err}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/inbox"
-	"github.com/dormouse/dormouse/internal/modeltest"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -52,7 +52,7 @@ func (r *rig) hand(name, content string) {
 func (r *rig) handList(key string, list []byte) {
 	blob, err := r.Store.PutBlob(r.ctx, "s", list)
 	require.NoError(r, err)
-	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Letters: []inbox.Message{{Key: key, Source: store.SourcePrompt, FilesBlob: blob}}})
+	delivered, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Messages: []inbox.Message{{Key: key, Source: store.SourcePrompt, FilesBlob: blob}}})
 	require.NoError(r, err)
 	r.inbox = delivered.Unread
 }

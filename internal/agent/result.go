@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // maxOutputBytes is the most that runtime.finish may be given, so that a turn's result fits in a payload.
@@ -23,12 +23,12 @@ type finishArgs struct {
 }
 
 // finish accepts the turn's output. It counts only if the cell is then seen to end there.
-func (h *host) finish(ctx context.Context, request workbench.Call, args finishArgs) (json.RawMessage, error) {
+func (h *host) finish(ctx context.Context, request kernel.Call, args finishArgs) (json.RawMessage, error) {
 	output := encode(args.Value)
 	if len(output) > maxOutputBytes {
 		return nil, refusef("runtime.finish: the value is %d bytes as JSON, and the limit is %d: write it to a file", len(output), maxOutputBytes)
 	}
-	if text := h.row.Terms.ResultSchema; text != "" {
+	if text := h.row.Settings.ResultSchema; text != "" {
 		wanted, err := schema.Compile([]byte(text))
 		if err == nil {
 			err = wanted.Check(output)
@@ -38,7 +38,7 @@ func (h *host) finish(ctx context.Context, request workbench.Call, args finishAr
 		}
 	}
 	if h.row.Parent != "" && !args.Validated {
-		task, err := h.Store.Errand(ctx, h.run.Session)
+		task, err := h.Store.FollowUp(ctx, h.run.Session)
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return nil, err
 		}
@@ -53,7 +53,7 @@ type resultArgs struct {
 	Handle string `json:"handle"`
 }
 
-// outcome is what runtime.result gives. It has every key, whatever the errand's kind.
+// outcome is what runtime.result gives. It has every key, whatever the follow-up's kind.
 type outcome struct {
 	Status string          `json:"status"`
 	Output json.RawMessage `json:"output"`
@@ -65,12 +65,12 @@ type outcome struct {
 	Reason string          `json:"reason"`
 }
 
-// result gives the outcome of one of the session's errands.
-func (h *host) result(ctx context.Context, _ workbench.Call, args resultArgs) (json.RawMessage, error) {
-	e, err := h.Store.Errand(ctx, args.Handle)
+// result gives the outcome of one of the session's follow-ups.
+func (h *host) result(ctx context.Context, _ kernel.Call, args resultArgs) (json.RawMessage, error) {
+	e, err := h.Store.FollowUp(ctx, args.Handle)
 	switch {
 	case errors.Is(err, store.ErrNotFound) && h.askedFor(args.Handle):
-	case errors.Is(err, store.ErrNotFound), err == nil && (e.Session != h.run.Session || e.Kind == store.ErrandDelivery):
+	case errors.Is(err, store.ErrNotFound), err == nil && (e.Session != h.run.Session || e.Kind == store.FollowUpDelivery):
 		return nil, refusef("runtime.result: %.100q is not the handle of a child or a hold of this session", args.Handle)
 	case err != nil:
 		return nil, err
@@ -83,13 +83,13 @@ func (h *host) result(ctx context.Context, _ workbench.Call, args resultArgs) (j
 	if e.Verdict != nil {
 		value.By, value.Reason = e.Verdict.By, e.Verdict.Reason
 	}
-	if e.Kind == store.ErrandSpeech && e.Verdict.Approved {
+	if e.Kind == store.FollowUpSpeech && e.Verdict.Approved {
 		value.Said = []string{cmp.Or(e.Verdict.Text, e.Text)}
 	}
 	return encode(map[string]outcome{"value": value}), nil
 }
 
-// askedFor reports whether the running cell has asked for an errand, which is filed only at its end.
+// askedFor reports whether the running cell has asked for a follow-up, which is filed only at its end.
 func (h *host) askedFor(id string) bool {
 	return slices.ContainsFunc(h.running.Calls, func(call store.Call) bool {
 		var got struct{ ID, Handle string }

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // A snapshot follows every cell while it takes less than cheapSnapshot. After a dearer one, cells go
@@ -107,37 +107,37 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 			return store.Snapshot{}, err
 		}
 		if s.sleep == nil || s.sleep.Every == 0 { // A condition may soon need its servers again.
-			s.Errands.Toolbox.Release(s.run.Session)
+			s.FollowUps.Toolbox.Release(s.run.Session)
 		}
 	}
 	snapshot, err := s.snapshot(ctx)
 	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
 		return snapshot, err
 	}
-	kernel, err := s.attach(ctx)
-	if err != nil && !errors.Is(err, workbench.ErrGone) {
+	k, err := s.attach(ctx)
+	if err != nil && !errors.Is(err, kernel.ErrGone) {
 		return snapshot, err
 	}
-	next, err := s.capture(ctx, kernel, snapshot, s.newStage(s.storedBlobs(snapshot)), rests)
+	next, err := s.capture(ctx, k, snapshot, s.newStage(s.storedBlobs(snapshot)), rests)
 	if errors.Is(err, store.ErrDamaged) { // It leaned on a blob that is gone.
-		next, err = s.capture(ctx, kernel, store.Snapshot{}, s.newStage(map[string]bool{}), rests)
+		next, err = s.capture(ctx, k, store.Snapshot{}, s.newStage(map[string]bool{}), rests)
 	}
-	if err != nil || kernel == nil || s.stopping && len(s.open) > 0 { // Saved, it could end just ahead of its next cell.
+	if err != nil || k == nil || s.stopping && len(s.open) > 0 { // Saved, it could end just ahead of its next cell.
 		return next, err
 	}
 	switch {
-	case checkedBy(next.Variables.Execution, kernel) && next.Variables.Seq == s.last.Seq:
-		return next, kernel.Saved(ctx, next.Variables.Execution, rests)
-	case s.last.Kernel != kernel.ID():
-		return next, kernel.Saved(ctx, "", rests) // It has run nothing.
+	case checkedBy(next.Variables.Execution, k) && next.Variables.Seq == s.last.Seq:
+		return next, k.Saved(ctx, next.Variables.Execution, rests)
+	case s.last.Kernel != k.ID():
+		return next, k.Saved(ctx, "", rests) // It has run nothing.
 	case next.Variables.Seq == s.last.Seq:
-		return next, kernel.Saved(ctx, s.last.ID, rests)
+		return next, k.Saved(ctx, s.last.ID, rests)
 	}
 	return next, nil
 }
 
 // capture stores what has changed since the previous snapshot. The kernel is nil if it is gone.
-func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previous store.Snapshot, blobs *stage, rests bool) (store.Snapshot, error) {
+func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.Snapshot, blobs *stage, rests bool) (store.Snapshot, error) {
 	next, changed := previous, false
 	taken := func(what string, err error) bool {
 		if err != nil && blobs.failure == nil && ctx.Err() == nil {
@@ -146,8 +146,8 @@ func (s *session) capture(ctx context.Context, kernel *workbench.Kernel, previou
 		changed = changed || err == nil
 		return err == nil
 	}
-	if kernel != nil && s.last.Kernel == kernel.ID() && (s.checked || previous.Variables.Seq < s.last.Seq) {
-		if saved, err := kernel.Snapshot(ctx, s.last.ID, blobs); taken("variables", err) {
+	if k != nil && s.last.Kernel == k.ID() && (s.checked || previous.Variables.Seq < s.last.Seq) {
+		if saved, err := k.Snapshot(ctx, s.last.ID, blobs); taken("variables", err) {
 			next.Variables = store.Variables{Execution: s.last.ID, Seq: s.last.Seq, Manifest: saved.Manifest, Blobs: saved.Blobs}
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 const (
@@ -31,7 +31,7 @@ type hit struct {
 
 // search finds, newest first, the events that hold every word of a query in any letter case. It reads
 // the whole transcript, compacted or not, but for the response that is asking.
-func (h *host) search(ctx context.Context, _ workbench.Call, args searchArgs) (json.RawMessage, error) {
+func (h *host) search(ctx context.Context, _ kernel.Call, args searchArgs) (json.RawMessage, error) {
 	words := strings.Fields(strings.ToLower(args.Query))
 	if len(words) == 0 || args.Limit < 1 || args.Limit > maxHits {
 		return nil, refusef("runtime.search: give some words to look for, and a limit from 1 to %d", maxHits)

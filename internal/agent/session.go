@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/dormouse/dormouse/internal/crashpoint"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // session is one call's view of a session that its run owns.
@@ -23,7 +23,7 @@ type session struct {
 	// outdated means that the store has the profile's old model, or no word of its model's source.
 	outdated bool
 	// bench is the profile's workbench.
-	bench *workbench.Workbench
+	bench *kernel.Workbench
 	// checked means that last is a wait's condition, which the snapshot has yet to follow.
 	checked bool
 	// stopping means that the worker is, and no activity is making this call.
@@ -69,9 +69,9 @@ func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Even
 		return nil, fenced(err)
 	}
 	s.transcripts.extend(s.row.ID, events)
-	if len(commit.Errands) > 0 && events[0].At.Equal(commit.Events[0].At) { // Or another attempt's stand.
+	if len(commit.FollowUps) > 0 && events[0].At.Equal(commit.Events[0].At) { // Or another attempt's stand.
 		crashpoint.Pass(crashpoint.Filed, s.run.Session)
-		s.Errands.Dispatch(ctx, commit.Errands)
+		s.FollowUps.Dispatch(ctx, commit.FollowUps)
 	}
 	return events, s.refresh(ctx)
 }

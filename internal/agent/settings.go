@@ -23,7 +23,7 @@ type Settings struct {
 func SettingsFor(in api.TurnInput, before store.Session, profile Profile, workerModel string) Settings {
 	open := NewOpenInput(in)
 	if open.Turn = "next"; before.Status.Open() {
-		open.Turn = before.Terms.Turn
+		open.Turn = before.Settings.Turn
 	}
 	return open.settings(before, profile, workerModel)
 }
@@ -41,7 +41,7 @@ func (in OpenInput) settings(before store.Session, profile Profile, workerModel 
 		s.Model, s.ModelSource = cmp.Or(profile.Model, before.Model, in.DefaultModel, workerModel), store.ModelDefault
 	}
 
-	last, sameTurn := before.Terms, before.Terms.Turn == in.Turn
+	last, sameTurn := before.Settings, before.Settings.Turn == in.Turn
 	switch {
 	case in.Budget != api.Budget{}:
 		s.Budget, s.BudgetGiven = in.Budget, true
@@ -66,35 +66,35 @@ func namedItsModel(row store.Session, usual string) bool {
 	return row.ModelSource == store.ModelNamed
 }
 
-// setTerms stores a turn's budget and schema, and begins the budget's count if that is due.
-func (s *session) setTerms(ctx context.Context, in OpenInput, settings Settings) error {
+// setSettings stores a turn's budget and schema, and begins the budget's count if that is due.
+func (s *session) setSettings(ctx context.Context, in OpenInput, settings Settings) error {
 	var total api.Usage
-	next := func(terms store.Terms) store.Terms {
-		newTurn, old := terms.Turn != in.Turn, terms.Budget
-		if in.ResultSchema != "" && (newTurn && in.Prompted || terms.ResultSchema == "") {
-			terms.SchemaSince = s.now().UTC()
+	next := func(stored store.Settings) store.Settings {
+		newTurn, old := stored.Turn != in.Turn, stored.Budget
+		if in.ResultSchema != "" && (newTurn && in.Prompted || stored.ResultSchema == "") {
+			stored.SchemaSince = s.now().UTC()
 		}
-		terms.Budget, terms.Given, terms.ResultSchema = settings.Budget, settings.BudgetGiven, settings.ResultSchema
+		stored.Budget, stored.Given, stored.ResultSchema = settings.Budget, settings.BudgetGiven, settings.ResultSchema
 		switch {
-		case terms.Budget == api.Budget{}:
-			terms = store.Terms{ResultSchema: terms.ResultSchema, SchemaSince: terms.SchemaSince, Checkpoint: terms.Checkpoint}
-		case old == api.Budget{}, old.Per != terms.Budget.Per, old.Per == 0 && (newTurn && !in.SameBudget || in.Budget != api.Budget{}):
-			terms.Since, terms.Base = s.now().UTC(), total
+		case stored.Budget == api.Budget{}:
+			stored = store.Settings{ResultSchema: stored.ResultSchema, SchemaSince: stored.SchemaSince, Checkpoint: stored.Checkpoint}
+		case old == api.Budget{}, old.Per != stored.Budget.Per, old.Per == 0 && (newTurn && !in.SameBudget || in.Budget != api.Budget{}):
+			stored.Since, stored.Base = s.now().UTC(), total
 		}
-		if terms.Turn = ""; terms.ResultSchema != "" || terms.Budget != (api.Budget{}) {
-			terms.Turn = in.Turn
+		if stored.Turn = ""; stored.ResultSchema != "" || stored.Budget != (api.Budget{}) {
+			stored.Turn = in.Turn
 		}
-		return terms
+		return stored
 	}
-	if next(s.row.Terms) == s.row.Terms {
+	if next(s.row.Settings) == s.row.Settings {
 		return nil
 	}
 	var err error
-	if total, err = s.Errands.Meter.Total(ctx, s.row); err != nil {
+	if total, err = s.FollowUps.Meter.Total(ctx, s.row); err != nil {
 		return err
 	}
-	s.row.Terms, err = s.Store.UpdateTerms(ctx, s.run.Session, func(terms *store.Terms) error {
-		*terms = next(*terms)
+	s.row.Settings, err = s.Store.UpdateSettings(ctx, s.run.Session, func(stored *store.Settings) error {
+		*stored = next(*stored)
 		return nil
 	})
 	return fenced(err)

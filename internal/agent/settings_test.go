@@ -50,7 +50,7 @@ func TestWhichBudgetAndSchemaATurnKeeps(t *testing.T) {
 		"one that a child has begun": {api.TurnInput{SameBudget: true}, api.StatusCompleted, given, given, ""},
 		"a budget with a period":     {api.TurnInput{Prompt: "p"}, api.StatusCompleted, daily, daily, ""},
 	} {
-		before := store.Session{State: api.State{Status: test.status}, Terms: store.Terms{Turn: "t", Budget: test.last, Given: true, ResultSchema: "{}"}}
+		before := store.Session{State: api.State{Status: test.status}, Settings: store.Settings{Turn: "t", Budget: test.last, Given: true, ResultSchema: "{}"}}
 		got := agent.SettingsFor(test.in, before, agent.Profile{Budget: profile}, "")
 		assert.Equal(t, test.want, got.Budget, name)
 		assert.Equal(t, test.schema, got.ResultSchema, name)

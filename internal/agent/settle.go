@@ -9,11 +9,11 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/crashpoint"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // What a turn's result may hold, so that it fits in one of Temporal's payloads even when every
@@ -47,9 +47,9 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if err != nil {
 		return api.TurnResult{}, err
 	}
-	// Nobody would hear what came of a child's errands now. They end ahead of the snapshot, which may take long.
+	// Nobody would hear what came of a child's follow-ups now. They end ahead of the snapshot, which may take long.
 	if in.Status == api.StatusCancelled || s.row.Parent != "" {
-		if err := a.Errands.Cancel(ctx, run.Session); err != nil {
+		if err := a.FollowUps.Cancel(ctx, run.Session); err != nil {
 			return api.TurnResult{}, err
 		}
 	}
@@ -117,23 +117,23 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 // The key tells this end from the session's others. The files go to the parent.
 func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string, files ...store.File) error {
 	if result.Status == api.StatusExhausted {
-		if reason != "" && row.Terms.Budget.Per > 0 {
+		if reason != "" && row.Settings.Budget.Per > 0 {
 			key = reason // It names the period, so the wakes that find it spent tell of that once.
 		}
 		reason = cmp.Or(reason, "the turn has spent its max_steps")
 	}
 	if row.Parent != "" {
-		return a.Errands.Report(ctx, row.Name, store.Outcome{
+		return a.FollowUps.Report(ctx, row.Name, store.Outcome{
 			Status: string(result.Status), Output: result.Output, Error: reason, Said: result.Said, Notes: result.Notes, Usage: result.Usage, Files: files,
 		})
 	}
 	switch result.Status {
 	case api.StatusFailed, api.StatusCut, api.StatusRefused:
-		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: reason})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: reason})
 	case api.StatusExhausted:
-		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Reason: reason})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Reason: reason})
 	case api.StatusTimeout:
-		return a.Errands.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: "a model call outran step_timeout"})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: "a model call outran step_timeout"})
 	}
 	return nil
 }

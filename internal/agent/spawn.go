@@ -10,11 +10,11 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // The limits on children, for a profile that sets none.
@@ -44,7 +44,7 @@ type spawnArgs struct {
 }
 
 // spawn asks for a child agent, which starts once the cell's result is committed.
-func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs) (json.RawMessage, error) {
+func (h *host) spawn(ctx context.Context, request kernel.Call, args spawnArgs) (json.RawMessage, error) {
 	in := api.TurnInput{
 		Prompt: args.Prompt, Agent: cmp.Or(args.Agent, h.row.Agent), System: args.System, Model: args.Model,
 		MaxSteps: args.MaxSteps, Budget: args.Budget, ResultSchema: args.ResultSchema, Purpose: purposeChild,
@@ -66,7 +66,7 @@ func (h *host) spawn(ctx context.Context, request workbench.Call, args spawnArgs
 	// The id is the child's session name, and like any other has at most 200 bytes.
 	suffix := strings.TrimPrefix(job.DerivedID("", h.running.ID, request.Seq), "_")[:12]
 	id := fmt.Sprintf("%s.%s", strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], ""), suffix)
-	child := h.Errands.New(store.ErrandAgent, id, h.run.Session, h.running.ID)
+	child := h.FollowUps.New(store.FollowUpAgent, id, h.run.Session, h.running.ID)
 	child.Turn, child.ResultClass = &in, args.ResultClass
 	return h.handle(ctx, request, child, h.event(request.Method, encode(in), store.Outcome{Status: string(store.CallStarted)}))
 }
@@ -105,7 +105,7 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 		return err
 	}
 	for _, ancestor := range lineage {
-		if err := h.Errands.Meter.CheckPrice(ancestor.Terms.Budget, settings.Model); err != nil {
+		if err := h.FollowUps.Meter.CheckPrice(ancestor.Settings.Budget, settings.Model); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ type chainArgs struct {
 }
 
 // startChain asks for a run of a stored chain, which starts once the cell's result is committed.
-func (h *host) startChain(ctx context.Context, request workbench.Call, args chainArgs) (json.RawMessage, error) {
+func (h *host) startChain(ctx context.Context, request kernel.Call, args chainArgs) (json.RawMessage, error) {
 	if _, err := h.admitChild(ctx, request); err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (h *host) startChain(ctx context.Context, request workbench.Call, args chai
 	} else if err != nil {
 		return nil, refusef("runtime.chain: %.500v", err)
 	}
-	child := h.Errands.New(store.ErrandChain, job.DerivedID(errand.ChainPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
+	child := h.FollowUps.New(store.FollowUpChain, job.DerivedID(followup.ChainPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
 	child.Chain = &api.ChainInput{Name: args.Name, Vars: args.Vars}
 	if err := child.Chain.Validate(); err != nil {
 		return nil, refusef("runtime.chain: %v", err)
@@ -138,11 +138,11 @@ func (h *host) startChain(ctx context.Context, request workbench.Call, args chai
 }
 
 // admitChild refuses a child that is too large, too deep or one too many. It returns the parent's lineage.
-func (h *host) admitChild(ctx context.Context, request workbench.Call) ([]store.Session, error) {
+func (h *host) admitChild(ctx context.Context, request kernel.Call) ([]store.Session, error) {
 	if len(request.Args) > maxChildBytes {
 		return nil, refusef("%s: the arguments are %d bytes, and the limit is %d: give the child less", request.Method, len(request.Args), maxChildBytes)
 	}
-	lineage, err := h.Errands.Meter.Lineage(ctx, h.row)
+	lineage, err := h.FollowUps.Meter.Lineage(ctx, h.row)
 	if err != nil {
 		return nil, err
 	}
@@ -152,13 +152,13 @@ func (h *host) admitChild(ctx context.Context, request workbench.Call) ([]store.
 			return nil, refusef("%s: children may be %d deep (max_depth), and you are the last: do the work yourself", request.Method, limit)
 		}
 	}
-	children, err := h.Errands.Children(ctx, h.run.Session)
+	children, err := h.FollowUps.Children(ctx, h.run.Session)
 	if err != nil {
 		return nil, err
 	}
 	open := len(children)
 	for _, call := range h.running.Calls {
-		if call.Method == workbench.MethodSpawn || call.Method == workbench.MethodChain {
+		if call.Method == kernel.MethodSpawn || call.Method == kernel.MethodChain {
 			open++
 		}
 	}

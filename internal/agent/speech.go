@@ -9,12 +9,12 @@ import (
 	"encoding/json"
 
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 const (
@@ -40,9 +40,9 @@ type sendArgs struct {
 
 // send reviews a message and records the verdict before the cell hears it. The message becomes
 // speech only with the cell's result.
-func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) (json.RawMessage, error) {
-	if len(args.Text) > workbench.MaxSpeech {
-		return nil, refusef("text must be a string of at most %d bytes", workbench.MaxSpeech)
+func (h *host) send(ctx context.Context, request kernel.Call, args sendArgs) (json.RawMessage, error) {
+	if len(args.Text) > kernel.MaxSpeech {
+		return nil, refusef("text must be a string of at most %d bytes", kernel.MaxSpeech)
 	}
 	found, err := h.findFiles(ctx, args.Files)
 	if err != nil {
@@ -52,7 +52,7 @@ func (h *host) send(ctx context.Context, request workbench.Call, args sendArgs) 
 	if err != nil {
 		return nil, err
 	}
-	id, e := job.DerivedID(errand.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
+	id, e := job.DerivedID(followup.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
 	reviewer := delivery.All(h.Reviewer, h.profile.Review.Build(h.askReviewer(id, &e.Requests)))
 	verdict := delivery.Review(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
 	if ctx.Err() != nil {
@@ -123,7 +123,7 @@ func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(c
 		} else {
 			usage.ResponseEventID = speech
 		}
-		h.Errands.Meter.Count(&usage, model, request, response, bounded && err == nil)
+		h.FollowUps.Meter.Count(&usage, model, request, response, bounded && err == nil)
 		*requests = append(*requests, usage)
 		return response, err
 	}
@@ -141,5 +141,5 @@ func (h *host) permitReview(ctx context.Context, model string) (bounded bool, _ 
 	if err != nil {
 		return false, err
 	}
-	return h.Errands.Meter.Permit(ctx, lineage, model)
+	return h.FollowUps.Meter.Permit(ctx, lineage, model)
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
 )
 
 // stageBytes is how much of a snapshot a worker holds in memory, and writes in one transaction.
@@ -63,7 +63,7 @@ func (st *stage) Get(ctx context.Context, hash string) ([]byte, error) {
 		return data, nil
 	case err == nil, errors.Is(err, store.ErrNotFound):
 		st.damaged.Store(hash, true)
-		return nil, fmt.Errorf("%w: %w", workbench.ErrNoBlob, store.ErrNotFound)
+		return nil, fmt.Errorf("%w: %w", kernel.ErrNoBlob, store.ErrNotFound)
 	}
 	st.failure = err
 	return nil, err

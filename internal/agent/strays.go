@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/dormouse/dormouse/tools/workbench"
+	"github.com/dormouse/dormouse/internal/kernel"
 )
 
 // A stray is a kernel that was started for a session and that the ledger never came to name: its
@@ -12,18 +12,18 @@ import (
 
 // giveWayIfStray lets a new kernel be ended to make room if no cell has come within a minute.
 // Otherwise a dead worker's strays could fill the cap, and keep their own sessions from going on.
-func (s *session) giveWayIfStray(ctx context.Context, kernel *workbench.Kernel) error {
-	if err := kernel.Saved(ctx, "", false); err != nil {
+func (s *session) giveWayIfStray(ctx context.Context, k *kernel.Kernel) error {
+	if err := k.Saved(ctx, "", false); err != nil {
 		return err
 	}
-	_, err := s.bench.Attach(ctx, kernel.ID())
+	_, err := s.bench.Attach(ctx, k.ID())
 	return err
 }
 
 // endStrays ends the strays of a session that has come to rest.
 func (s *session) endStrays(ctx context.Context) error {
 	kernels, err := s.bench.Kernels(s.row.ID)
-	strays := slices.DeleteFunc(kernels, func(k *workbench.Kernel) bool { return k.ID() == s.row.Kernel })
+	strays := slices.DeleteFunc(kernels, func(k *kernel.Kernel) bool { return k.ID() == s.row.Kernel })
 	if err != nil || len(strays) == 0 || len(s.open) > 0 {
 		return err
 	}
@@ -38,7 +38,7 @@ func (s *session) endStrays(ctx context.Context) error {
 	return nil
 }
 
-func (s *session) endStray(ctx context.Context, stray *workbench.Kernel) {
+func (s *session) endStray(ctx context.Context, stray *kernel.Kernel) {
 	if err := stray.Kill(context.WithoutCancel(ctx)); err != nil {
 		s.Logger.Warn("an unused kernel did not end", "session", s.run.Session, "error", err)
 	}

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/tokens"
+	"github.com/dormouse/dormouse/internal/job/tokens"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -28,7 +28,7 @@ const summaryInstructions = "You write the memory of an agent that works by runn
 
 // window is the model's context: what the worker was told, or less if the model has overflowed that.
 func (s *session) window() int {
-	window := cmp.Or(s.Errands.Meter.Models[s.row.Model].ContextWindow, unknownWindow)
+	window := cmp.Or(s.FollowUps.Meter.Models[s.row.Model].ContextWindow, unknownWindow)
 	if s.compacted.Model == s.row.Model && s.compacted.Window > 0 {
 		return min(window, s.compacted.Window)
 	}
@@ -37,7 +37,7 @@ func (s *session) window() int {
 
 // canShow reports whether the model takes an attachment, and has room for it.
 func (s *session) canShow(a llm.Attachment) bool {
-	return !s.Errands.Meter.Models[s.row.Model].TextOnly && tokens.Attachment(a) <= s.window()*2/3
+	return !s.FollowUps.Meter.Models[s.row.Model].TextOnly && tokens.Attachment(a) <= s.window()*2/3
 }
 
 func (s *session) requestSize() int {
@@ -108,8 +108,8 @@ func (s *session) checkpoint(ctx context.Context, event store.Event) error {
 	if _, ok := event.Body.(store.Compaction); !ok { // Another attempt's commit stood.
 		return nil
 	}
-	_, err := s.Store.UpdateTerms(ctx, s.run.Session, func(terms *store.Terms) error {
-		terms.Checkpoint = max(terms.Checkpoint, event.Seq)
+	_, err := s.Store.UpdateSettings(ctx, s.run.Session, func(settings *store.Settings) error {
+		settings.Checkpoint = max(settings.Checkpoint, event.Seq)
 		return nil
 	})
 	return fenced(err)

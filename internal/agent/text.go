@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // firstLine is enough of a cell for the model to know it by.

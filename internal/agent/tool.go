@@ -10,15 +10,15 @@ import (
 	"os"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/attachment"
-	"github.com/dormouse/dormouse/internal/crashpoint"
-	"github.com/dormouse/dormouse/internal/errand"
+	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/tools/workbench"
-	"github.com/dormouse/dormouse/tools/workspace"
 )
 
 // callGrace is how long the result of a cell that has ended waits for the calls that it left under way.
@@ -56,10 +56,10 @@ func replyOf(outcome store.Outcome) toolReply {
 
 // callTool makes a cell's tool call. It returns as soon as the cell stops waiting. A call with effects then goes on,
 // as to cut it off would undo nothing, and leave its outcome unknown.
-func (h *host) callTool(ctx context.Context, request workbench.Call, args toolArgs) (json.RawMessage, error) {
+func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs) (json.RawMessage, error) {
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
-	call, refusal := h.Errands.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
+	call, refusal := h.FollowUps.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
 	if refusal != nil {
 		call = &toolbox.Call{Name: args.Name, Arguments: args.Kwargs, Refusal: refusal}
 	}
@@ -68,7 +68,7 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 	case awaited.Err() != nil:
 		return nil, cmp.Or(ctx.Err(), errStopping)
 	case h.mode == inCheck && (repeatable || refusal != nil):
-		outcome, err := errand.Make(awaited, call, toolbox.NoLedger)
+		outcome, err := followup.Make(awaited, call, toolbox.NoLedger)
 		if err != nil {
 			return nil, cmp.Or(ctx.Err(), errStopping)
 		}
@@ -83,9 +83,9 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 
 	c := &cellCall{host: h, request: request, call: call, row: h.row, folder: h.folder(), done: make(chan struct{})}
 	if call.ReadOnly {
-		c.detach = h.Errands.Toolbox.Go(awaited, c.run)
+		c.detach = h.FollowUps.Toolbox.Go(awaited, c.run)
 	} else {
-		c.detach = h.Errands.Toolbox.Go(ctx, c.run)
+		c.detach = h.FollowUps.Toolbox.Go(ctx, c.run)
 	}
 	select {
 	case <-c.done:
@@ -99,7 +99,7 @@ func (h *host) callTool(ctx context.Context, request workbench.Call, args toolAr
 }
 
 // serve answers a cell's calls while await runs. When it returns, each has its outcome in the ledger, or its mark.
-func (h *host) serve(ctx context.Context, await func(workbench.Host) (workbench.Outcome, error)) (workbench.Outcome, error) {
+func (h *host) serve(ctx context.Context, await func(kernel.CallHandler) (kernel.Outcome, error)) (kernel.Outcome, error) {
 	outcome, err := await(h.answer)
 	grace, cancel := context.WithTimeout(context.Background(), callGrace)
 	defer cancel()
@@ -120,7 +120,7 @@ func (h *host) serve(ctx context.Context, await func(workbench.Host) (workbench.
 // copy of what changes in the session.
 type cellCall struct {
 	host    *host
-	request workbench.Call
+	request kernel.Call
 	call    *toolbox.Call
 	row     store.Session
 	folder  workspace.Folder
@@ -140,9 +140,9 @@ func (c *cellCall) run(ctx context.Context) {
 	defer close(c.done)
 	c.collected.Earlier = int(c.host.pictures.Load())
 	record := func(recording context.Context, made toolbox.Outcome) error {
-		return c.record(recording, errand.Called(made), ctx.Err() != nil)
+		return c.record(recording, followup.Called(made), ctx.Err() != nil)
 	}
-	_, c.err = errand.Make(c.collected.Watch(ctx), c.call, toolbox.Ledger{Mark: c.mark, Record: record})
+	_, c.err = followup.Make(c.collected.Watch(ctx), c.call, toolbox.Ledger{Mark: c.mark, Record: record})
 }
 
 func (c *cellCall) entry(outcome store.Outcome) entry {
@@ -154,7 +154,7 @@ func (c *cellCall) entry(outcome store.Outcome) entry {
 
 // mark is an entry under the negative of the call's number. It stands as the outcome if no other follows.
 func (c *cellCall) mark(ctx context.Context, attempt string) (string, error) {
-	mark, e := c.request, c.entry(errand.Called(toolbox.Lost))
+	mark, e := c.request, c.entry(followup.Called(toolbox.Lost))
 	mark.Seq, e.Attempt = -mark.Seq, attempt
 	recorded, err := c.host.note(ctx, mark, e, nil)
 	standing := entryOf(recorded).Attempt
@@ -186,7 +186,7 @@ func (c *cellCall) record(ctx context.Context, outcome store.Outcome, cutOff boo
 
 	lost := errors.Is(err, store.ErrNotFound) || err == nil && entryOf(recorded).Attempt != c.attempt
 	if c.attempt != "" && lost && (!cutOff || outcome.Status != string(store.CallUnknown)) {
-		if err := h.Errands.Late(ctx, c.row, job.DerivedID("late", h.running.ID, c.request.Seq), c.call, outcome); err != nil {
+		if err := h.FollowUps.Late(ctx, c.row, job.DerivedID("late", h.running.ID, c.request.Seq), c.call, outcome); err != nil {
 			h.Logger.Warn("a session was not told how a tool call ended", "session", c.row.Name, "tool", c.call.Name, "error", err)
 		}
 	}
@@ -230,20 +230,20 @@ func (c *cellCall) writeFile(name string, data []byte) (written bool) {
 }
 
 // holdCall asks a person, once the cell's result is committed.
-func (h *host) holdCall(ctx context.Context, request workbench.Call, call *toolbox.Call) (json.RawMessage, error) {
-	hold := h.Errands.New(store.ErrandCall, job.DerivedID(errand.CallPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
+func (h *host) holdCall(ctx context.Context, request kernel.Call, call *toolbox.Call) (json.RawMessage, error) {
+	hold := h.FollowUps.New(store.FollowUpCall, job.DerivedID(followup.CallPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
 	hold.Call, hold.Reason = &store.HeldCall{Name: call.Name, Arguments: call.Arguments}, "the tool needs approval"
 	return h.handle(ctx, request, hold, h.event("tools."+call.Name, call.Arguments, store.Outcome{Status: string(store.CallHeld)}))
 }
 
-// handle records that the cell has asked for an errand, and gives it the errand's id.
-func (h *host) handle(ctx context.Context, request workbench.Call, asked store.Errand, event *store.HostCall) (json.RawMessage, error) {
-	event.Errand = asked.ID
-	return h.reply(ctx, request, entry{Call: event, Errand: &asked}, toolReply{Handle: asked.ID})
+// handle records that the cell has asked for a follow-up, and gives it the follow-up's id.
+func (h *host) handle(ctx context.Context, request kernel.Call, asked store.FollowUp, event *store.HostCall) (json.RawMessage, error) {
+	event.FollowUp = asked.ID
+	return h.reply(ctx, request, entry{Call: event, FollowUp: &asked}, toolReply{Handle: asked.ID})
 }
 
 func (h *host) event(name string, arguments json.RawMessage, outcome store.Outcome) *store.HostCall {
-	event := errand.Record(name, arguments, outcome)
+	event := followup.Record(name, arguments, outcome)
 	event.ExecutionID = h.running.ID
 	return &event
 }

@@ -19,7 +19,7 @@ func (r *rig) give(funcs ...tools.Tool) {
 	box, err := toolbox.New(toolbox.Config{Funcs: funcs})
 	require.NoError(r, err)
 	r.Cleanup(box.Close)
-	r.Errands.Toolbox = box
+	r.FollowUps.Toolbox = box
 }
 
 func (r *rig) hostCalls() (statuses []store.CallStatus) {
@@ -68,7 +68,7 @@ func TestCallsOfACellThatIsLostAreToldAndStand(t *testing.T) {
 	r := newRig(t, cells("import os\nawait tools.pay(); await runtime.spawn('help'); os._exit(1)")...)
 	r.give(tools.Func("pay", "Pays.", func(context.Context, struct{}) (string, error) { return "paid", nil }))
 	seen := r.step()
-	children, err := r.Errands.Children(r.ctx, "s")
+	children, err := r.FollowUps.Children(r.ctx, "s")
 	require.NoError(t, err)
 	require.Len(t, children, 1)
 	assert.Contains(t, seen, "outcome UNKNOWN")

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/attachment"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"

@@ -13,9 +13,9 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/budget"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/pydantic"
+	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/schema/pydantic"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 )
 
 func TestTasksWaitForWhatTheyNeedOrElseForAllBeforeThem(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/store"
 )
 

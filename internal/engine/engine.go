@@ -16,7 +16,7 @@ import (
 
 	"go.temporal.io/server/temporal"
 
-	"github.com/dormouse/dormouse/internal/loopback"
+	"github.com/dormouse/dormouse/internal/engine/loopback"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"modernc.org/sqlite"
 	"pgregory.net/rapid"
 
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 )
 
 // Queries are begun, read and closed in any order, while others push them out of the cache.

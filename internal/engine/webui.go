@@ -16,7 +16,7 @@ import (
 	"github.com/temporalio/ui-server/v2/server/route"
 	"github.com/temporalio/ui-server/v2/ui"
 
-	"github.com/dormouse/dormouse/internal/loopback"
+	"github.com/dormouse/dormouse/internal/engine/loopback"
 )
 
 // webUI serves Temporal's Web UI. It mounts ui-server's routes itself, because that project's own

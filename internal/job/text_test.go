@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 )
 
 func TestClipCutsBetweenCharactersAndCountsWhatItCut(t *testing.T) {

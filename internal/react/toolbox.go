@@ -10,8 +10,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/plainjson"
 	"github.com/dormouse/dormouse/internal/react/syntax"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"

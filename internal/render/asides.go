@@ -23,7 +23,7 @@ func (s *Stream) hostCall(call store.HostCall) {
 		l.margin = yellow
 	}
 	outcome := string(call.Status)
-	if id := cmp.Or(call.Errand, call.Hold); id != "" {
+	if id := cmp.Or(call.FollowUp, call.Hold); id != "" {
 		outcome += " (" + id + by(call.By) + ")"
 	}
 	if call.Result != "" {
@@ -31,7 +31,7 @@ func (s *Stream) hostCall(call store.HostCall) {
 	}
 	s.page.show(l, s.brief(call.Name+" "+call.Arguments)+"\n"+s.brief(outcome))
 	if call.Status == store.CallHeld {
-		s.advise(call.Errand)
+		s.advise(call.FollowUp)
 	}
 }
 

@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/seeded"
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -79,7 +79,7 @@ func TestNothingElsePrintsAControlCode(t *testing.T) {
 		out.WriteString(Why(starter.Explanation{Session: text, State: state, WaitingFor: starter.AwaitsWake}, text, time.Time{}))
 		require.Equal(t, 4, strings.Count(out.String(), "\n"), "text must not add lines")
 
-		Holds(&out, []store.Errand{{ID: text, Session: text, Text: text, Reason: text}, {Call: &store.HeldCall{Name: text, Arguments: []byte(text)}}}, time.Time{})
+		Holds(&out, []store.FollowUp{{ID: text, Session: text, Text: text, Reason: text}, {Call: &store.HeldCall{Name: text, Arguments: []byte(text)}}}, time.Time{})
 		Checks(&out, []Check{{Name: text, Detail: text, Mend: text}})
 		require.NoError(t, JSON(&out, text))
 		requireHarmless(t, out.String()+Clean(text))

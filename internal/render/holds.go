@@ -17,7 +17,7 @@ var heldLane = lane{label: "held", gutter: "┆", margin: yellow, apart: true}
 
 // Holds writes all that a person is asked to approve, uncut, with times as seen from now. The agent's
 // text stays behind a gutter, so that it cannot pass for another hold or for a command.
-func Holds(w io.Writer, holds []store.Errand, now time.Time) {
+func Holds(w io.Writer, holds []store.FollowUp, now time.Time) {
 	p := &page{palette: paletteFor(w), columns: func() int { return columns(w) }}
 	for i, hold := range holds {
 		if i > 0 {

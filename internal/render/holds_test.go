@@ -14,18 +14,18 @@ import (
 
 func TestHoldsHideNothingFromWhoDecides(t *testing.T) {
 	var out strings.Builder
-	Holds(&out, []store.Errand{
+	Holds(&out, []store.FollowUp{
 		{ID: "say_a", Session: "alice", CreatedAt: now, Reason: "a person reviews", Text: "Hello\rBye\u200b\U000e0041\nsay_b · session bob"},
 		{ID: "call_b", Session: "bob", CreatedAt: now.Add(-time.Hour), ExpiresAt: now.Add(3 * time.Hour), Call: &store.HeldCall{Name: "billing.refund", Arguments: []byte(`{"usd":20,"to":"\u003cb\u003e"}`)}},
 	}, now)
 	assertGolden(t, "holds", out.String())
 
 	out.Reset()
-	Holds(&out, []store.Errand{{Text: strings.Repeat(strings.Repeat("Z", 1000)+"\n", 100)}}, now)
+	Holds(&out, []store.FollowUp{{Text: strings.Repeat(strings.Repeat("Z", 1000)+"\n", 100)}}, now)
 	assert.Equal(t, 100_000, strings.Count(out.String(), "Z"))
 }
 
-func TestStreamShowsErrandsAndAsides(t *testing.T) {
+func TestStreamShowsFollowUpsAndAsides(t *testing.T) {
 	s := newScreen(false, 0)
 	s.Advise, s.Number = true, true
 	finished := result(store.ResultCompleted, "(executed with no output)")
@@ -35,13 +35,13 @@ func TestStreamShowsErrandsAndAsides(t *testing.T) {
 		store.UserMessage{Source: store.SourceSchedule, Text: "look at the queue"},
 		store.ModelResponse{Step: 1, ToolCalls: []store.ToolCall{python("…")}},
 		store.HostCall{Name: "tools.crm.lookup", Arguments: `{"id":7}`, Status: store.CallCompleted, Result: `"Ada"`},
-		store.HostCall{Name: "tools.billing.refund", Arguments: `{"usd":20}`, Status: store.CallHeld, Errand: "call_b"},
+		store.HostCall{Name: "tools.billing.refund", Arguments: `{"usd":20}`, Status: store.CallHeld, FollowUp: "call_b"},
 		store.Speech{Status: store.SpeechHeld, Text: "Refunded.", Reason: "a person reviews"},
 		store.ToolResult{Status: store.ResultYielded, Content: "[now]\nYielded: paid", Wait: &store.Wait{Reason: "paid", Every: api.Duration(time.Minute)}},
 		store.Speech{Status: store.SpeechConfirmed, Text: "Refunded, Ada.", Hold: "say_a", By: "bo"},
 		store.Speech{Status: store.SpeechRejected, Text: "No.", Reason: "rude", Hold: "say_c", By: "bo"},
 		store.HostCall{Name: "tools.billing.refund", Arguments: `{"usd":20}`, Status: store.CallError, Result: "no funds", Hold: "call_b", By: "bo"},
-		store.UserMessage{Source: store.SourceErrand, Text: "say_a was approved"},
+		store.UserMessage{Source: store.SourceFollowUp, Text: "say_a was approved"},
 		store.UserMessage{Source: store.SourceCondition},
 		store.Notice{Notes: []string{"the kernel was restored"}},
 		store.Compaction{Through: 7, Summary: "Ada wants a refund."},

@@ -153,7 +153,7 @@ func (s *Stream) message(m store.UserMessage) {
 		s.excerpt(lane{label: "schedule", gutter: ">", margin: blue, apart: true}, orElse(m.Text, "(no text)"))
 	case store.SourceCondition:
 		s.excerpt(lane{label: "until", gutter: ">", margin: blue, apart: true}, orElse(m.Text, "the condition is true"))
-	case store.SourceErrand:
+	case store.SourceFollowUp:
 		s.excerpt(lane{label: "outcome", gutter: ">", margin: blue, apart: true}, m.Text)
 	case store.SourceReminder:
 		s.excerpt(reminderLane, m.Text)

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // A Node is one schema's keywords. Their values stay raw, since a model writes properties in the order

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/signature"
+	"github.com/dormouse/dormouse/internal/toolbox/signature"
 )
 
 // The most characters of a description that the model sees. A service's has to list its paths.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/schema"
-	"github.com/dormouse/dormouse/internal/signature"
+	"github.com/dormouse/dormouse/internal/toolbox/signature"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"

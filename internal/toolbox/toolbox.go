@@ -15,7 +15,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/dormouse/dormouse/internal/signature"
+	"github.com/dormouse/dormouse/internal/toolbox/signature"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/tools/service"

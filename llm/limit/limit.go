@@ -10,7 +10,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/tokens"
+	"github.com/dormouse/dormouse/internal/job/tokens"
 	"github.com/dormouse/dormouse/llm"
 )
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/textfile"
-	"github.com/dormouse/dormouse/internal/yamltext"
+	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/internal/text/yamltext"
 )
 
 const maxFileSize = 8 << 20

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/llm"
 )
 

@@ -20,22 +20,22 @@ type charge struct {
 	Total usage  `bson:"total"`
 }
 
-// UpdateTerms implements [store.Accounts].
-func (s *Store) UpdateTerms(ctx context.Context, session string, change func(*store.Terms) error) (store.Terms, error) {
-	return write(ctx, s, s.sessions, session, func(v *view) (terms store.Terms, _ error) {
+// UpdateSettings implements [store.Accounts].
+func (s *Store) UpdateSettings(ctx context.Context, session string, change func(*store.Settings) error) (store.Settings, error) {
+	return write(ctx, s, s.sessions, session, func(v *view) (settings store.Settings, _ error) {
 		if !v.Claimed {
-			return terms, notFound("session", session)
+			return settings, notFound("session", session)
 		}
-		if err := v.get(v.Terms, &terms); err != nil {
-			return terms, err
+		if err := v.get(v.Settings, &settings); err != nil {
+			return settings, err
 		}
-		if err := change(&terms); err != nil {
-			return terms, changeError{err}
+		if err := change(&settings); err != nil {
+			return settings, changeError{err}
 		}
-		if _, _, err := roundTrip(terms); err != nil {
-			return terms, fmt.Errorf("terms of session %q: %w", session, err)
+		if _, _, err := roundTrip(settings); err != nil {
+			return settings, fmt.Errorf("terms of session %q: %w", session, err)
 		}
-		return terms, v.set(&v.Terms, terms)
+		return settings, v.set(&v.Settings, settings)
 	})
 }
 

@@ -120,12 +120,12 @@ func (s *Store) recordOf(space string) (record, bool) {
 
 // values lists every value with parts that can be reached from the root.
 func (v *view) values() (ids []bson.ObjectID, _ error) {
-	all := []value{v.Profile, v.State, v.Terms, v.Snapshot}
+	all := []value{v.Profile, v.State, v.Settings, v.Snapshot}
 	if v.Draft != nil {
 		all = append(all, v.Draft.Request)
 	}
 	if v.Filing != nil {
-		all = append(all, v.Filing.Errands)
+		all = append(all, v.Filing.FollowUps)
 	}
 	for _, open := range v.Executions {
 		all = append(all, open.Notes)

@@ -10,32 +10,32 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// A filing holds the errands of one change. They join the root, and so at once with the rest of that
-// change. Its writer, or else the next, copies them to the errands collection, and only then drops
+// A filing holds the follow-ups of one change. They join the root, and so at once with the rest of that
+// change. Its writer, or else the next, copies them to the follow-ups collection, and only then drops
 // them from the root. So a reader who looks at the roots first, and the collection second, misses none.
 type filing struct {
-	IDs     []string `bson:"ids"`
-	Errands value    `bson:"errands"`
+	IDs       []string `bson:"ids"`
+	FollowUps value    `bson:"errands"`
 }
 
-// FileErrands implements [store.Errands].
-func (s *Store) FileErrands(ctx context.Context, session string, errands []store.Errand) error {
+// FileFollowUps implements [store.FollowUps].
+func (s *Store) FileFollowUps(ctx context.Context, session string, followUps []store.FollowUp) error {
 	_, err := write(ctx, s, s.sessions, session, func(v *view) (any, error) {
 		if !v.Claimed {
 			return nil, notFound("session", session)
 		}
-		return nil, v.fileErrands(errands)
+		return nil, v.fileFollowUps(followUps)
 	})
 	return err
 }
 
-// fileErrands makes the root's filing, of the errands that are new. It first settles any that an
+// fileFollowUps makes the root's filing, of the follow-ups that are new. It first settles any that an
 // earlier writer left.
-func (v *view) fileErrands(errands []store.Errand) error {
-	if err := v.settle(); err != nil || len(errands) == 0 {
+func (v *view) fileFollowUps(followUps []store.FollowUp) error {
+	if err := v.settle(); err != nil || len(followUps) == 0 {
 		return err
 	}
-	ids := idsOf(errands)
+	ids := idsOf(followUps)
 	holders, err := v.s.filers(v.ctx, bson.M{"$in": ids})
 	if err != nil {
 		return err
@@ -49,14 +49,14 @@ func (v *view) fileErrands(errands []store.Errand) error {
 			taken[id] = true
 		}
 	}
-	var fresh []store.Errand
-	for _, e := range errands {
+	var fresh []store.FollowUp
+	for _, e := range followUps {
 		if taken[e.ID] {
 			continue
 		}
-		v.LastErrand++
-		e.Session, e.Seq, taken[e.ID] = v.Name, v.LastErrand, true
-		if _, err := errandDocument(v.home(), e); err != nil { // or else no later write could settle it
+		v.LastFollowUp++
+		e.Session, e.Seq, taken[e.ID] = v.Name, v.LastFollowUp, true
+		if _, err := followUpDocument(v.home(), e); err != nil { // or else no later write could settle it
 			return err
 		}
 		fresh = append(fresh, e)
@@ -65,10 +65,10 @@ func (v *view) fileErrands(errands []store.Errand) error {
 		return nil
 	}
 	v.Filing = &filing{IDs: idsOf(fresh)}
-	return v.set(&v.Filing.Errands, fresh)
+	return v.set(&v.Filing.FollowUps, fresh)
 }
 
-// settle moves the filing out of the root. Its errands have been committed, so it does not matter who
+// settle moves the filing out of the root. Its follow-ups have been committed, so it does not matter who
 // else settles them, or whether this attempt wins.
 func (v *view) settle() error {
 	if v.Filing == nil {
@@ -79,7 +79,7 @@ func (v *view) settle() error {
 		return err
 	}
 	for len(documents) > 0 {
-		_, err := v.s.errands.InsertMany(v.ctx, documents, options.InsertMany().SetOrdered(false))
+		_, err := v.s.followUps.InsertMany(v.ctx, documents, options.InsertMany().SetOrdered(false))
 		if err == nil {
 			break
 		} else if ignoreDuplicates(err) != nil {
@@ -89,23 +89,23 @@ func (v *view) settle() error {
 		if err != nil {
 			return err
 		}
-		documents = slices.DeleteFunc(documents, func(d errand) bool { return taken[d.ID] })
+		documents = slices.DeleteFunc(documents, func(d followUp) bool { return taken[d.ID] })
 	}
-	v.drop(v.Filing.Errands)
+	v.drop(v.Filing.FollowUps)
 	v.Filing = nil
 	return nil
 }
 
 // filed returns the documents that the root's filing is to become.
-func (v *view) filed() ([]errand, error) {
-	var errands []store.Errand
-	if err := v.get(v.Filing.Errands, &errands); err != nil {
+func (v *view) filed() ([]followUp, error) {
+	var followUps []store.FollowUp
+	if err := v.get(v.Filing.FollowUps, &followUps); err != nil {
 		return nil, err
 	}
-	documents := make([]errand, len(errands))
-	for i, e := range errands {
+	documents := make([]followUp, len(followUps))
+	for i, e := range followUps {
 		var err error
-		if documents[i], err = errandDocument(v.home(), e); err != nil {
+		if documents[i], err = followUpDocument(v.home(), e); err != nil {
 			return nil, err
 		}
 	}
@@ -127,7 +127,7 @@ func (s *Store) filings(ctx context.Context, filter bson.M, index string) (all [
 	return all, nil
 }
 
-// takenIDs returns those of the ids that the errands collection holds. It first frees any that a
+// takenIDs returns those of the ids that the follow-ups collection holds. It first frees any that a
 // deleted session has left there.
 func (s *Store) takenIDs(ctx context.Context, ids []string) (map[string]bool, error) {
 	taken, gone, err := s.settled(ctx, ids)
@@ -135,18 +135,18 @@ func (s *Store) takenIDs(ctx context.Context, ids []string) (map[string]bool, er
 		return nil, err
 	}
 	for h := range gone {
-		if _, err := s.errands.DeleteMany(ctx, h.filter()); err != nil {
+		if _, err := s.followUps.DeleteMany(ctx, h.filter()); err != nil {
 			return nil, err
 		}
 	}
 	return taken, nil
 }
 
-// settled returns those of the ids that the errands collection holds for a session that exists, and
+// settled returns those of the ids that the follow-ups collection holds for a session that exists, and
 // the deleted sessions for which it holds others.
 func (s *Store) settled(ctx context.Context, ids []string) (map[string]bool, map[home]bool, error) {
 	brief := options.Find().SetProjection(bson.M{"session": 1, "space": 1})
-	found, gone, err := s.findErrands(ctx, bson.M{"_id": bson.M{"$in": ids}}, brief)
+	found, gone, err := s.findFollowUps(ctx, bson.M{"_id": bson.M{"$in": ids}}, brief)
 	settled := map[string]bool{}
 	for _, d := range found {
 		settled[d.ID] = true
@@ -154,8 +154,8 @@ func (s *Store) settled(ctx context.Context, ids []string) (map[string]bool, map
 	return settled, gone, err
 }
 
-func idsOf(errands []store.Errand) (ids []string) {
-	for _, e := range errands {
+func idsOf(followUps []store.FollowUp) (ids []string) {
+	for _, e := range followUps {
 		ids = append(ids, e.ID)
 	}
 	return ids

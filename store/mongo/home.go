@@ -12,7 +12,7 @@ import (
 // namesAtOnce bounds the list in one query.
 const namesAtOnce = 1000
 
-// A home names the session of an errand or a charge. Those are not reached through the root, so a
+// A home names the session of a follow-up or a charge. Those are not reached through the root, so a
 // reader may find one that has outlived its session, and must ask [Store.gone] afterwards.
 type home struct {
 	Session string `bson:"session"`

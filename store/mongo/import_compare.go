@@ -75,8 +75,8 @@ func (h *holding) compare() error {
 	return inOrder(h.compareSession, h.compareTranscript, h.compareLedger, h.compareBlobs, h.compareSnapshots, h.compareCharges,
 		func() error { return h.compareInbox(v) },
 		func() error {
-			return agree(h, func(s store.Store) ([]store.Errand, error) {
-				return orNil(s.Errands(h.ctx, store.ErrandFilter{Session: h.name}))
+			return agree(h, func(s store.Store) ([]store.FollowUp, error) {
+				return orNil(s.FollowUps(h.ctx, store.FollowUpFilter{Session: h.name}))
 			})
 		})
 }
@@ -88,7 +88,7 @@ func (h *holding) compareSession() error {
 		if err == nil && session.Draft != nil {
 			chunks, err = orNil(s.Chunks(h.ctx, h.name, session.Draft.ID, 0))
 		}
-		return []any{session, session.Kernel, session.Draft, session.Terms, chunks}, err
+		return []any{session, session.Kernel, session.Draft, session.Settings, chunks}, err
 	})
 }
 
@@ -115,9 +115,9 @@ func (h *holding) compareInbox(v *view) error {
 		return err
 	}
 	return agree(h, func(s store.Store) (all []any, _ error) {
-		letters, err := s.Inbox(h.ctx, h.name)
-		for _, letter := range letters {
-			all = append(all, letter.Seq, letter.Key, letter)
+		messages, err := s.Inbox(h.ctx, h.name)
+		for _, message := range messages {
+			all = append(all, message.Seq, message.Key, message)
 		}
 		return all, err
 	})

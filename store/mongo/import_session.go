@@ -57,7 +57,7 @@ func (h *holding) write() error {
 		return err
 	}
 	err := inOrder(h.writeSession, h.writeTranscript, h.writeDraft, h.writeInbox, h.writeLedger,
-		h.writeBlobs, h.writeSnapshots, h.writeErrands, h.writeCharges, h.v.fileTail)
+		h.writeBlobs, h.writeSnapshots, h.writeFollowUps, h.writeCharges, h.v.fileTail)
 	if err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (h *holding) writeSession() error {
 	}
 	v.Claimed, v.Owner, v.Kernel, v.Usage = true, s.Owner, s.Kernel, usageOf(s.Usage)
 	v.CreatedAt, v.UpdatedAt = s.CreatedAt.UnixNano(), s.UpdatedAt.UnixNano()
-	return cmp.Or(v.set(&v.Profile, s.Profile), v.set(&v.State, s.State), v.set(&v.Terms, s.Terms))
+	return cmp.Or(v.set(&v.Profile, s.Profile), v.set(&v.State, s.State), v.set(&v.Settings, s.Settings))
 }
 
 // commits returns the operations, with nameless ones for the events that none of them made.
@@ -137,8 +137,8 @@ func (h *holding) writeDraft() error {
 	return cmp.Or(h.v.set(&d.Request, open.Request), h.push(&d.Chunks, "", len(chunks), d.Chunks.Group, data))
 }
 
-// writeInbox keeps each letter's Seq, as histories hold them, and sees that later ones are higher than
-// any that a history can hold. The source's have gaps, so a letter's entry covers the gap before it.
+// writeInbox keeps each message's Seq, as histories hold them, and sees that later ones are higher than
+// any that a history can hold. The source's have gaps, so a message's entry covers the gap before it.
 func (h *holding) writeInbox() error {
 	inbox := &h.v.Inbox
 	unread, err := h.from.Inbox(h.ctx, h.name)
@@ -148,16 +148,16 @@ func (h *holding) writeInbox() error {
 	if err != nil {
 		return err
 	}
-	if inbox.Last = h.LastLetter; len(unread) > 0 {
+	if inbox.Last = h.LastMessage; len(unread) > 0 {
 		inbox.Last = unread[0].Seq - 1
 	}
 	h.v.ReadThrough = inbox.Last
-	return each(unread, func(letter store.Letter) error {
-		data, err := encode(letter)
+	return each(unread, func(message store.InboxMessage) error {
+		data, err := encode(message)
 		if err != nil {
 			return err
 		}
-		return h.push(inbox, letter.Key, int(letter.Seq-inbox.Last), "", data)
+		return h.push(inbox, message.Key, int(message.Seq-inbox.Last), "", data)
 	})
 }
 
@@ -244,20 +244,20 @@ func (h *holding) writeSnapshots() error {
 	return err
 }
 
-func (h *holding) writeErrands() error {
-	errands, err := h.from.Errands(h.ctx, store.ErrandFilter{Session: h.name})
+func (h *holding) writeFollowUps() error {
+	followUps, err := h.from.FollowUps(h.ctx, store.FollowUpFilter{Session: h.name})
 	if err != nil {
 		return err
 	}
-	for some := range slices.Chunk(errands, rowsAtOnce) {
-		documents := make([]errand, len(some))
+	for some := range slices.Chunk(followUps, rowsAtOnce) {
+		documents := make([]followUp, len(some))
 		for i, e := range some {
-			if documents[i], err = errandDocument(h.v.home(), e); err != nil {
+			if documents[i], err = followUpDocument(h.v.home(), e); err != nil {
 				return err
 			}
-			h.v.LastErrand = e.Seq
+			h.v.LastFollowUp = e.Seq
 		}
-		if _, err := h.to.errands.InsertMany(h.ctx, documents); err != nil {
+		if _, err := h.to.followUps.InsertMany(h.ctx, documents); err != nil {
 			return err
 		}
 	}

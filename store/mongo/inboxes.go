@@ -9,18 +9,18 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// lettersAtOnce is how many letters are delivered in one step. So many fit in a root.
-const lettersAtOnce = 512
+// messagesAtOnce is how many messages are delivered in one step. So many fit in a root.
+const messagesAtOnce = 512
 
-// Deliver implements [store.Inboxes]. A crash may leave the first few hundred of more letters delivered.
-func (s *Store) Deliver(ctx context.Context, session string, letters []store.Letter) (newest int64, err error) {
-	if len(letters) == 0 {
+// Deliver implements [store.Inboxes]. A crash may leave the first few hundred of more messages delivered.
+func (s *Store) Deliver(ctx context.Context, session string, messages []store.InboxMessage) (newest int64, err error) {
+	if len(messages) == 0 {
 		return read(ctx, s, session, func(v *view) (int64, error) { return v.newestUnread(), nil })
 	}
-	for some := range slices.Chunk(letters, lettersAtOnce) {
+	for some := range slices.Chunk(messages, messagesAtOnce) {
 		newest, err = write(ctx, s, s.sessions, session, func(v *view) (int64, error) {
-			for _, letter := range some {
-				if err := v.deliver(letter); err != nil {
+			for _, message := range some {
+				if err := v.deliver(message); err != nil {
 					return 0, err
 				}
 			}
@@ -34,8 +34,8 @@ func (s *Store) Deliver(ctx context.Context, session string, letters []store.Let
 }
 
 // Inbox implements [store.Inboxes].
-func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, error) {
-	return read(ctx, s, session, func(v *view) (letters []store.Letter, _ error) {
+func (s *Store) Inbox(ctx context.Context, session string) ([]store.InboxMessage, error) {
+	return read(ctx, s, session, func(v *view) (messages []store.InboxMessage, _ error) {
 		entries, err := v.span(v.Inbox, v.ReadThrough, math.MaxInt64)
 		if err != nil {
 			return nil, err
@@ -44,14 +44,14 @@ func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, erro
 			if slices.Contains(v.Withdrawn, positions{e.After, e.Last}) {
 				continue
 			}
-			letter := store.Letter{Seq: e.Last, Key: e.Key}
-			if err := v.get(e.Body, &letter); err != nil {
+			message := store.InboxMessage{Seq: e.Last, Key: e.Key}
+			if err := v.get(e.Body, &message); err != nil {
 				return nil, err
 			}
-			letter.At = letter.At.UTC()
-			letters = append(letters, letter)
+			message.At = message.At.UTC()
+			messages = append(messages, message)
 		}
-		return letters, nil
+		return messages, nil
 	})
 }
 
@@ -86,13 +86,13 @@ type positions struct {
 	Last  int64 `bson:"last"`
 }
 
-func (v *view) deliver(letter store.Letter) error {
-	if held, err := v.keyed(v.Inbox, letter.Key); held != nil || err != nil {
+func (v *view) deliver(message store.InboxMessage) error {
+	if held, err := v.keyed(v.Inbox, message.Key); held != nil || err != nil {
 		return err
 	}
 	var body value
-	err := v.set(&body, letter)
-	v.push(&v.Inbox, letter.Key, 1, body)
+	err := v.set(&body, message)
+	v.push(&v.Inbox, message.Key, 1, body)
 	return err
 }
 
@@ -109,12 +109,12 @@ func (v *view) newestUnread() int64 {
 	return 0
 }
 
-// markRead lets go of the letters' text, which is in the transcript now. Their keys stay, and so does
+// markRead lets go of the messages' text, which is in the transcript now. Their keys stay, and so does
 // a short text that has been filed.
 func (v *view) markRead(through int64) error {
-	letters, err := v.span(v.Inbox, v.ReadThrough, max(through, 0)-v.ReadThrough)
-	for _, e := range letters {
-		if e.Last > through { // An imported letter stands for the unused numbers before its own too.
+	messages, err := v.span(v.Inbox, v.ReadThrough, max(through, 0)-v.ReadThrough)
+	for _, e := range messages {
+		if e.Last > through { // An imported message stands for the unused numbers before its own too.
 			break
 		}
 		v.drop(e.Body)

@@ -77,9 +77,9 @@ func fill(t *testing.T, s *Store) {
 	require.NoError(t, errors.Join(
 		errOf(s.Claim(ctx, "s", "run", store.Profile{System: long("old")})),
 		errOf(s.Append(ctx, store.Commit{Fence: store.Fence{Session: "s", Run: "run"}, Events: said(long("old"))})),
-		s.FileErrands(ctx, "s", []store.Errand{hold("old", long("old"))}),
+		s.FileFollowUps(ctx, "s", []store.FollowUp{hold("old", long("old"))}),
 		s.Charge(ctx, "s", "child", api.Usage{Requests: 1}),
-		errOf(s.Deliver(ctx, "s", []store.Letter{{Key: "old", UserMessage: store.UserMessage{Text: long("old")}}})),
+		errOf(s.Deliver(ctx, "s", []store.InboxMessage{{Key: "old", UserMessage: store.UserMessage{Text: long("old")}}})),
 		errOf(s.BeginExecution(ctx, fence, store.Execution{ID: "x"})),
 		errOf(s.RecordCall(ctx, "s", "x", store.Call{Seq: 1, Args: fmt.Appendf(nil, "%q", long("old"))})),
 		s.SaveSnapshot(ctx, fence, snapshot, blobs),
@@ -102,8 +102,8 @@ var readers = map[string]func(context.Context, *Store) (any, error){
 	"Inbox":     func(ctx context.Context, s *Store) (any, error) { return s.Inbox(ctx, "s") },
 	"Chunks":    func(ctx context.Context, s *Store) (any, error) { return s.Chunks(ctx, "s", "d", 0) },
 	"Execution": func(ctx context.Context, s *Store) (any, error) { return s.Execution(ctx, "s", "x") },
-	"Errands":   func(ctx context.Context, s *Store) (any, error) { return s.Errands(ctx, store.ErrandFilter{}) },
-	"Errand":    func(ctx context.Context, s *Store) (any, error) { return s.Errand(ctx, "newer") },
+	"FollowUps": func(ctx context.Context, s *Store) (any, error) { return s.FollowUps(ctx, store.FollowUpFilter{}) },
+	"FollowUp":  func(ctx context.Context, s *Store) (any, error) { return s.FollowUp(ctx, "newer") },
 	"Charged":   func(ctx context.Context, s *Store) (any, error) { return s.Charged(ctx, "s") },
 	"Snapshot":  func(ctx context.Context, s *Store) (any, error) { return s.Snapshot(ctx, "s") },
 	"Blob": func(ctx context.Context, s *Store) (any, error) {
@@ -141,14 +141,14 @@ var writers = map[string]func(context.Context, *Store) error{
 	"Append": func(ctx context.Context, s *Store) error {
 		return errOf(s.Append(ctx, store.Commit{
 			Fence: fence, Op: "op", Events: said(long("new")), State: &api.State{Reason: long("new")}, ReadThrough: 1, CloseExecution: "x",
-			Errands: []store.Errand{hold("new", long("new")), hold("old", ""), hold("newer", "")},
+			FollowUps: []store.FollowUp{hold("new", long("new")), hold("old", ""), hold("newer", "")},
 		}))
 	},
 	"Claim": func(ctx context.Context, s *Store) error {
 		return errOf(s.Claim(ctx, "s", "next", store.Profile{System: long("new")}))
 	},
 	"Deliver": func(ctx context.Context, s *Store) error {
-		return errOf(s.Deliver(ctx, "s", []store.Letter{{Key: "a", UserMessage: store.UserMessage{Text: long("new")}}, {Key: "b"}}))
+		return errOf(s.Deliver(ctx, "s", []store.InboxMessage{{Key: "a", UserMessage: store.UserMessage{Text: long("new")}}, {Key: "b"}}))
 	},
 	"SaveSnapshot": func(ctx context.Context, s *Store) error {
 		snapshot, blobs := snapshotOf("new")
@@ -234,7 +234,7 @@ func TestAReaderOvertakenAfterAnyCommandSeesTheOldOrTheNew(t *testing.T) {
 	for _, race := range [][2]string{
 		{"Session", "Claim"}, {"Inbox", "Append"}, {"Chunks", "Append"}, {"Execution", "Append"},
 		{"Events", "DeleteSession"}, {"Snapshot", "SaveSnapshot"}, {"Run", "UpdateRun"},
-		{"Errands", "Append"}, {"Errands", "DeleteSession"}, {"Charged", "DeleteSession"},
+		{"FollowUps", "Append"}, {"FollowUps", "DeleteSession"}, {"Charged", "DeleteSession"},
 	} {
 		reader, write := race[0], writers[race[1]]
 		for n, overtaken := 1, true; overtaken; n++ {

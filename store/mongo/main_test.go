@@ -15,7 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
 
-	"github.com/dormouse/dormouse/internal/testenv"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/storetest"
 )
@@ -65,7 +65,7 @@ func emptyStore(t *testing.T) (url string) {
 }
 
 func (s *Store) collections() []*driver.Collection {
-	return []*driver.Collection{s.sessions, s.entries, s.blobs, s.parts, s.templates, s.chains, s.runs, s.rows, s.trajectories, s.errands, s.charges}
+	return []*driver.Collection{s.sessions, s.entries, s.blobs, s.parts, s.templates, s.chains, s.runs, s.rows, s.trajectories, s.followUps, s.charges}
 }
 
 // hasty does not wait for the disk.

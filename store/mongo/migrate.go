@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories, indexErrands, indexMarks, indexLeases, indexCacheWrites}
+var migrations = []migration{createIndexes, indexTrajectories, indexFollowUps, indexMarks, indexLeases, indexCacheWrites}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {
@@ -91,13 +91,13 @@ func indexTrajectories(ctx context.Context, s *Store) error {
 	return err
 }
 
-// indexErrands also replaces the index that a tally reads with one that has all of a row's usage.
-func indexErrands(ctx context.Context, s *Store) error {
+// indexFollowUps also replaces the index that a tally reads with one that has all of a row's usage.
+func indexFollowUps(ctx context.Context, s *Store) error {
 	plain := options.Index
 	for collection, indexes := range map[*driver.Collection][]driver.IndexModel{
 		s.sessions: {index("filing", plain().SetSparse(true), "filing.ids")},
 		s.charges:  {index("unique", plain().SetUnique(true), "session", "space", "payer")},
-		s.errands: {
+		s.followUps: {
 			index("order", plain(), "session", "seq"),
 			index("session", plain(), "session", "done", "seq", "kind", "stage", "webhook"),
 			index("queue", plain(), "queue", "done", "kind", "created_at", "session", "seq", "stage"),

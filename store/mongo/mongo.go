@@ -40,8 +40,8 @@ type Store struct {
 	client *driver.Client
 	locks  *locks
 
-	format, sessions, entries, blobs, parts, errands, charges, leases *driver.Collection
-	templates, chains, runs, rows, trajectories                       *driver.Collection
+	format, sessions, entries, blobs, parts, followUps, charges, leases *driver.Collection
+	templates, chains, runs, rows, trajectories                         *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
@@ -123,7 +123,7 @@ func (s *Store) use(ctx context.Context, database string) error {
 	db := s.client.Database(database, options.Database().SetWriteConcern(concern))
 	s.format, s.parts = db.Collection("dormouse_format"), db.Collection("dormouse_parts")
 	s.sessions, s.entries, s.blobs = db.Collection("dormouse_sessions"), db.Collection("dormouse_entries"), db.Collection("dormouse_blobs")
-	s.errands, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
+	s.followUps, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
 	s.leases = db.Collection("dormouse_leases")

@@ -34,7 +34,7 @@ type root struct {
 	Kernel    string `bson:"kernel"`
 	Profile   value  `bson:"profile"`
 	State     value  `bson:"state"`
-	Terms     value  `bson:"terms"`
+	Settings  value  `bson:"terms"`
 	Usage     usage  `bson:"usage"`
 	CreatedAt int64  `bson:"created_at"` // Unix nanoseconds
 	UpdatedAt int64  `bson:"updated_at"`
@@ -46,12 +46,12 @@ type root struct {
 	Executions  []execution `bson:"executions,omitempty"`
 	Snapshot    value       `bson:"snapshot"`
 
-	// Withdrawn holds the letters after ReadThrough whose keys have been closed.
+	// Withdrawn holds the messages after ReadThrough whose keys have been closed.
 	Withdrawn []positions `bson:"withdrawn,omitempty"`
 
-	// LastErrand is the Seq of the newest errand.
-	LastErrand int64   `bson:"last_errand"`
-	Filing     *filing `bson:"filing,omitempty"`
+	// LastFollowUp is the Seq of the newest follow-up.
+	LastFollowUp int64   `bson:"last_errand"`
+	Filing       *filing `bson:"filing,omitempty"`
 
 	// Tail holds the newest entries of all those streams.
 	Tail []entry `bson:"tail,omitempty"`
@@ -209,7 +209,7 @@ func (s *Store) purge(ctx context.Context, name, space string) error {
 	if err := s.deleteOwned(ctx, bson.M{"space": space}); err != nil {
 		return err
 	}
-	for _, collection := range []*driver.Collection{s.errands, s.charges} {
+	for _, collection := range []*driver.Collection{s.followUps, s.charges} {
 		if _, err := collection.DeleteMany(ctx, home{Session: name, Space: space}.filter()); err != nil {
 			return err
 		}

@@ -125,7 +125,7 @@ func (v *view) session() (store.Session, error) {
 		Name: v.Name, ID: v.Space, Usage: v.Usage.sum(), Head: v.Transcript.Last, Owner: v.Owner, Kernel: v.Kernel,
 		CreatedAt: time.Unix(0, v.CreatedAt).UTC(), UpdatedAt: time.Unix(0, v.UpdatedAt).UTC(),
 	}
-	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State), v.get(v.Terms, &session.Terms))
+	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State), v.get(v.Settings, &session.Settings))
 	if err == nil && v.Draft != nil {
 		session.Draft = &store.Draft{ID: v.Draft.ID}
 		err = v.get(v.Draft.Request, &session.Draft.Request)

@@ -89,7 +89,7 @@ func (v *view) apply(commit store.Commit, encoded []byte) error {
 			return err
 		}
 	}
-	if err := v.fileErrands(commit.Errands); err != nil {
+	if err := v.fileFollowUps(commit.FollowUps); err != nil {
 		return err
 	}
 	return v.markRead(commit.ReadThrough)

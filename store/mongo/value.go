@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // partBytes is the most data that one document of parts or blobs holds.

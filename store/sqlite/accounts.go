@@ -10,27 +10,27 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// UpdateTerms implements [store.Accounts].
-func (s *Store) UpdateTerms(ctx context.Context, session string, change func(*store.Terms) error) (store.Terms, error) {
+// UpdateSettings implements [store.Accounts].
+func (s *Store) UpdateSettings(ctx context.Context, session string, change func(*store.Settings) error) (store.Settings, error) {
 	var (
-		terms   store.Terms
-		refusal error
+		settings store.Settings
+		refusal  error
 	)
 	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
-		terms, err = scanJSON[store.Terms](c.row(`SELECT terms FROM sessions LEFT JOIN terms USING (session) WHERE session = ?`, session))
+		settings, err = scanJSON[store.Settings](c.row(`SELECT terms FROM sessions LEFT JOIN terms USING (session) WHERE session = ?`, session))
 		if err != nil {
 			return orNotFound(err, "session", session)
 		}
-		if refusal = change(&terms); refusal != nil {
+		if refusal = change(&settings); refusal != nil {
 			return refusal
 		}
 		return c.exec(`INSERT INTO terms (session, terms) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET terms = ?2`,
-			session, readable[store.Terms]{terms})
+			session, readable[store.Settings]{settings})
 	})
 	if err != nil {
-		return store.Terms{}, cmp.Or(refusal, err) // A refusal says nothing about the file.
+		return store.Settings{}, cmp.Or(refusal, err) // A refusal says nothing about the file.
 	}
-	return terms, nil
+	return settings, nil
 }
 
 // everyone is the payer whose row holds the sum of the others, so that reading it costs the same

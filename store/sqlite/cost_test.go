@@ -70,7 +70,7 @@ func TestNoQueryOfAStepScansATable(t *testing.T) {
 	require.NoError(t, claim(ctx, s, "alice"))
 	fence := store.Fence{Session: "alice", Run: "run"}
 	require.NoError(t, step(ctx, s, &fence))
-	newest, err := s.Deliver(ctx, "alice", []store.Letter{{Key: "k"}})
+	newest, err := s.Deliver(ctx, "alice", []store.InboxMessage{{Key: "k"}})
 	require.NoError(t, err)
 	require.NoError(t, s.ExtendDraft(ctx, "alice", "d", nil))
 	_, err = s.Append(ctx, store.Commit{Fence: fence, ReadThrough: newest})

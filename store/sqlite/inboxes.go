@@ -7,8 +7,8 @@ import (
 )
 
 // Deliver implements [store.Inboxes].
-func (s *Store) Deliver(ctx context.Context, session string, letters []store.Letter) (int64, error) {
-	if len(letters) == 0 {
+func (s *Store) Deliver(ctx context.Context, session string, messages []store.InboxMessage) (int64, error) {
+	if len(messages) == 0 {
 		return read(ctx, s, func(c *conn) (int64, error) { return c.newestUnread(session) })
 	}
 	var newest int64
@@ -16,8 +16,8 @@ func (s *Store) Deliver(ctx context.Context, session string, letters []store.Let
 		if err := c.touch(session); err != nil {
 			return err
 		}
-		for _, letter := range letters {
-			if err := c.deliver(session, letter); err != nil {
+		for _, message := range messages {
+			if err := c.deliver(session, message); err != nil {
 				return err
 			}
 		}
@@ -28,9 +28,9 @@ func (s *Store) Deliver(ctx context.Context, session string, letters []store.Let
 }
 
 // Inbox implements [store.Inboxes].
-func (s *Store) Inbox(ctx context.Context, session string) ([]store.Letter, error) {
-	return read(ctx, s, func(c *conn) ([]store.Letter, error) {
-		return collect(c, scanLetter, `SELECT seq, key, letter FROM letters WHERE session = ? ORDER BY seq`, session)
+func (s *Store) Inbox(ctx context.Context, session string) ([]store.InboxMessage, error) {
+	return read(ctx, s, func(c *conn) ([]store.InboxMessage, error) {
+		return collect(c, scanMessage, `SELECT seq, key, letter FROM letters WHERE session = ? ORDER BY seq`, session)
 	})
 }
 
@@ -59,17 +59,17 @@ func (c *conn) holdKey(session, key string) (fresh bool, _ error) {
 	return c.change(`INSERT INTO letter_keys (session, key) VALUES (?, ?) ON CONFLICT DO NOTHING`, session, key)
 }
 
-func scanLetter(row scanner) (letter store.Letter, err error) {
-	err = row.Scan(&letter.Seq, &letter.Key, asJSON{&letter})
-	letter.At = letter.At.UTC()
-	return letter, err
+func scanMessage(row scanner) (message store.InboxMessage, err error) {
+	err = row.Scan(&message.Seq, &message.Key, asJSON{&message})
+	message.At = message.At.UTC()
+	return message, err
 }
 
-func (c *conn) deliver(session string, letter store.Letter) error {
-	if fresh, err := c.holdKey(session, letter.Key); err != nil || !fresh {
+func (c *conn) deliver(session string, message store.InboxMessage) error {
+	if fresh, err := c.holdKey(session, message.Key); err != nil || !fresh {
 		return err
 	}
-	return c.exec(`INSERT INTO letters (session, key, letter) VALUES (?, ?, ?)`, session, letter.Key, asJSON{letter})
+	return c.exec(`INSERT INTO letters (session, key, letter) VALUES (?, ?, ?)`, session, message.Key, asJSON{message})
 }
 
 func (c *conn) newestUnread(session string) (seq int64, err error) {
@@ -77,7 +77,7 @@ func (c *conn) newestUnread(session string) (seq int64, err error) {
 	return seq, err
 }
 
-// markRead deletes the letters, whose text is in the transcript now. Their keys stay.
+// markRead deletes the messages, whose text is in the transcript now. Their keys stay.
 func (c *conn) markRead(session string, through int64) error {
 	return c.exec(`DELETE FROM letters WHERE session = ? AND seq <= ?`, session, through)
 }

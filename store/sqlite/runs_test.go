@@ -44,7 +44,7 @@ func TestAStoreFromBeforeChainsOpensWhole(t *testing.T) {
 	old := mustOpen(t, path)
 	require.NoError(t, claim(ctx, old, "alice"))
 	require.NoError(t, step(ctx, old, &store.Fence{Session: "alice", Run: "run"}))
-	_, err := old.Deliver(ctx, "alice", []store.Letter{{Key: "k"}})
+	_, err := old.Deliver(ctx, "alice", []store.InboxMessage{{Key: "k"}})
 	require.NoError(t, err)
 	hash, err := old.PutBlob(ctx, "alice", []byte("data"))
 	require.NoError(t, err)
@@ -54,11 +54,11 @@ func TestAStoreFromBeforeChainsOpensWhole(t *testing.T) {
 		events, err := s.Events(ctx, "alice", 0, 10)
 		require.NoError(t, err)
 		require.Len(t, events, 3)
-		letters, err := s.Inbox(ctx, "alice")
+		messages, err := s.Inbox(ctx, "alice")
 		require.NoError(t, err)
 		blob, err := s.Blob(ctx, "alice", hash)
 		require.NoError(t, err)
-		return []any{session, events, letters, blob}
+		return []any{session, events, messages, blob}
 	}
 	before := contents(old)
 	require.NoError(t, old.Close())

@@ -119,7 +119,7 @@ func scanSession(row scanner) (store.Session, error) {
 		created, updated int64
 	)
 	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
-		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Terms}, &created, &updated)
+		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Settings}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err
 	}

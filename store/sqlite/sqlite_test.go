@@ -199,7 +199,7 @@ func TestOnlyDraftsSkipTheSync(t *testing.T) {
 	for name, write := range map[string]func() (any, error){
 		"Claim":   func() (any, error) { return s.Claim(ctx, "alice", "run", store.Profile{}) },
 		"Append":  func() (any, error) { return s.Append(ctx, store.Commit{Fence: fence}) },
-		"Deliver": func() (any, error) { return s.Deliver(ctx, "alice", []store.Letter{{Key: "k"}}) },
+		"Deliver": func() (any, error) { return s.Deliver(ctx, "alice", []store.InboxMessage{{Key: "k"}}) },
 		"Begin":   func() (any, error) { return s.BeginExecution(ctx, fence, store.Execution{ID: "y"}) },
 		"Call":    func() (any, error) { return s.RecordCall(ctx, "alice", "x", store.Call{}) },
 		"PutBlob": func() (any, error) { return s.PutBlob(ctx, "alice", nil) },

@@ -79,7 +79,7 @@ func (c *conn) apply(commit store.Commit, encoded []string) error {
 			return err
 		}
 	}
-	if err := c.fileErrands(commit.Session, commit.Errands); err != nil {
+	if err := c.fileFollowUps(commit.Session, commit.FollowUps); err != nil {
 		return err
 	}
 	return c.advance(commit)

@@ -13,9 +13,9 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-func (s fixture) setTerms(session string, terms store.Terms) store.Terms {
-	set, err := s.UpdateTerms(s.ctx, session, func(t *store.Terms) error {
-		*t = terms
+func (s fixture) setSettings(session string, settings store.Settings) store.Settings {
+	set, err := s.UpdateSettings(s.ctx, session, func(t *store.Settings) error {
+		*t = settings
 		return nil
 	})
 	require.NoError(s.t, err)
@@ -42,12 +42,12 @@ var accountTests = []test{
 		want := survey(s, "alice")
 		outlast(want.Session.UpdatedAt)
 		for _, schema := range []string{`{"type":"object","maximum":1.0,"description":"<&>"}`, `{"title":"` + strings.Repeat("x", 20_000) + `"}`} {
-			terms := store.Terms{
+			settings := store.Settings{
 				Budget: api.Budget{Tokens: 1 << 40, USD: 0.1, Per: api.Duration(time.Hour)}, Given: true, Since: instant, Base: fullUsage,
 				Turn: oddText, ResultSchema: api.Schema(schema), Checkpoint: 7,
 			}
-			assert.Equal(t, terms, s.setTerms("alice", terms))
-			want.Session.Terms = terms
+			assert.Equal(t, settings, s.setSettings("alice", settings))
+			want.Session.Settings = settings
 			assert.Equal(t, want, survey(s, "alice"))
 		}
 
@@ -56,19 +56,19 @@ var accountTests = []test{
 		assert.Equal(t, []store.Session{want.Session}, all)
 		claimed, err := s.Claim(s.ctx, "alice", "next", store.Profile{})
 		require.NoError(t, err)
-		assert.Equal(t, want.Session.Terms, claimed.Terms)
+		assert.Equal(t, want.Session.Settings, claimed.Settings)
 	}},
 
 	{"AChangeOfTermsThatFailsWritesNothing", func(t *testing.T, s fixture) {
 		fill(s, "alice")
 		before, refusal := s.session("alice"), errors.New("no")
-		_, err := s.UpdateTerms(s.ctx, "alice", func(terms *store.Terms) error {
-			terms.Turn = "changed"
+		_, err := s.UpdateSettings(s.ctx, "alice", func(settings *store.Settings) error {
+			settings.Turn = "changed"
 			return refusal
 		})
 		assert.Same(t, refusal, err)
-		_, err = s.UpdateTerms(s.ctx, "alice", func(terms *store.Terms) error {
-			terms.Budget.Tokens = -1
+		_, err = s.UpdateSettings(s.ctx, "alice", func(settings *store.Settings) error {
+			settings.Budget.Tokens = -1
 			return nil
 		})
 		assert.ErrorContains(t, err, "tokens: ", "the session could not be read again")
@@ -78,7 +78,7 @@ var accountTests = []test{
 	{"TermsAndChargesNeedASession", func(t *testing.T, s fixture) {
 		s.deliver("inbox", "an inbox is not a session")
 		for _, name := range []string{"inbox", "nothing"} {
-			_, err := s.UpdateTerms(s.ctx, name, func(*store.Terms) error { return nil })
+			_, err := s.UpdateSettings(s.ctx, name, func(*store.Settings) error { return nil })
 			assert.ErrorIs(t, err, store.ErrNotFound)
 			s.charge(name, "child", fullUsage)
 		}
@@ -118,17 +118,17 @@ var accountTests = []test{
 
 	{"RacingChildrenLoseNoChangeAndNoCharge", func(t *testing.T, s fixture) {
 		s.claim("alice", "run")
-		_, errs := race(func(racer int) (store.Terms, error) {
+		_, errs := race(func(racer int) (store.Settings, error) {
 			if err := s.Charge(s.ctx, "alice", "child", api.Usage{Requests: racer + 1}); err != nil {
-				return store.Terms{}, err
+				return store.Settings{}, err
 			}
-			return s.UpdateTerms(s.ctx, "alice", func(terms *store.Terms) error {
-				terms.Checkpoint++
+			return s.UpdateSettings(s.ctx, "alice", func(settings *store.Settings) error {
+				settings.Checkpoint++
 				return nil
 			})
 		})
 		require.NoError(t, errors.Join(errs...))
-		assert.EqualValues(t, racers, s.session("alice").Terms.Checkpoint)
+		assert.EqualValues(t, racers, s.session("alice").Settings.Checkpoint)
 		assert.Equal(t, racers, s.charged("alice")["alice"].Requests)
 	}},
 }

@@ -57,7 +57,7 @@ var collectorTests = []test{
 				if racer%2 == 0 {
 					return s.collector().ExpireSession(s.ctx, name, looked)
 				}
-				return s.Deliver(s.ctx, name, []store.Letter{letter(fmt.Sprint(racer))})
+				return s.Deliver(s.ctx, name, []store.InboxMessage{message(fmt.Sprint(racer))})
 			})
 			for _, err := range errs {
 				require.NoError(t, err)
@@ -138,8 +138,8 @@ var collectorTests = []test{
 			s.commit(&fence, store.Commit{Events: messages(long[:300*len(oddText)])})
 		}
 		s.commit(&fence, store.Commit{Events: messages(long)})
-		s.setTerms(name, store.Terms{Turn: long})
-		_, err = s.Deliver(s.ctx, name, []store.Letter{{Key: "long", UserMessage: store.UserMessage{Text: long}}})
+		s.setSettings(name, store.Settings{Turn: long})
+		_, err = s.Deliver(s.ctx, name, []store.InboxMessage{{Key: "long", UserMessage: store.UserMessage{Text: long}}})
 		require.NoError(t, err)
 		s.startDraft(fence, "draft", chunk(long))
 		s.record(name, "x", call(2, long))

@@ -17,9 +17,9 @@ func fill(s fixture, session string) store.Fence {
 		Events:      events(store.RequestUsage{Usage: &api.Tokens{InputTokens: 1}}),
 		State:       &api.State{Status: api.StatusYielded, Step: 1, Reason: "a test", WakeAt: instant},
 		ReadThrough: s.deliver(session, "read"),
-		Errands:     holds("errand of " + session),
+		FollowUps:   holds("errand of " + session),
 	})
-	s.setTerms(session, store.Terms{Turn: "turn"})
+	s.setSettings(session, store.Settings{Turn: "turn"})
 	s.charge(session, "child", fullUsage)
 	s.deliver(session, "unread")
 	s.startDraft(fence, "draft", chunk("so far"))
@@ -35,10 +35,10 @@ type contents struct {
 	Transcript []store.Event
 	Committed  []store.Event
 	Chunks     []store.Chunk
-	Inbox      []store.Letter
+	Inbox      []store.InboxMessage
 	Execution  store.Execution
 	Blob       []byte
-	Errands    []store.Errand
+	FollowUps  []store.FollowUp
 	Charged    map[string]api.Usage
 }
 
@@ -48,7 +48,7 @@ func survey(s fixture, session string) contents {
 		Committed:  orNil(s.committed(session, "op")),
 		Chunks:     orNil(s.chunks(session, "draft", 0)),
 		Inbox:      orNil(s.inbox(session)),
-		Errands:    s.errands(store.ErrandFilter{Session: session}),
+		FollowUps:  s.followUps(store.FollowUpFilter{Session: session}),
 		Charged:    s.charged(session),
 	}
 	var errs [3]error

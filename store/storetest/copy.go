@@ -53,10 +53,10 @@ func RunCopy(t *testing.T, from store.Store, transfer func() store.Store) {
 
 	assert.Zero(t, b.deliver("idle", "read"), "a letter that was read is not delivered again")
 	assert.Greater(t, b.deliver("idle", "new"), read, "a number that a history holds is not handed out again")
-	b.commit(&fence, store.Commit{ReadThrough: second, Errands: holds("later")})
+	b.commit(&fence, store.Commit{ReadThrough: second, FollowUps: holds("later")})
 	b.deliver("alice", "fourth")
 	assert.Equal(t, []string{"third", "fourth"}, b.unread("alice"))
-	assert.EqualValues(t, 2, b.errands(store.ErrandFilter{Session: "alice"})[1].Seq)
+	assert.EqualValues(t, 2, b.followUps(store.FollowUpFilter{Session: "alice"})[1].Seq)
 	again, err := b.Append(b.ctx, store.Commit{Fence: idle, Op: "no events", Events: messages("twice")})
 	require.NoError(t, err)
 	assert.Empty(t, again, "an operation commits once")

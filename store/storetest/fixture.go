@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -64,27 +64,27 @@ func (s fixture) chunks(session, draftID string, skip int) []store.Chunk {
 	return chunks
 }
 
-// deliver sends a letter for each key.
+// deliver sends a message for each key.
 func (s fixture) deliver(session string, keys ...string) int64 {
-	var letters []store.Letter
+	var messages []store.InboxMessage
 	for _, key := range keys {
-		letters = append(letters, letter(key))
+		messages = append(messages, message(key))
 	}
-	newest, err := s.Deliver(s.ctx, session, letters)
+	newest, err := s.Deliver(s.ctx, session, messages)
 	require.NoError(s.t, err)
 	return newest
 }
 
-func (s fixture) inbox(session string) []store.Letter {
-	letters, err := s.Inbox(s.ctx, session)
+func (s fixture) inbox(session string) []store.InboxMessage {
+	messages, err := s.Inbox(s.ctx, session)
 	require.NoError(s.t, err)
-	return letters
+	return messages
 }
 
-// unread returns the keys of the unread letters.
+// unread returns the keys of the unread messages.
 func (s fixture) unread(session string) (keys []string) {
-	for _, letter := range s.inbox(session) {
-		keys = append(keys, letter.Key)
+	for _, message := range s.inbox(session) {
+		keys = append(keys, message.Key)
 	}
 	return keys
 }
@@ -146,8 +146,8 @@ func numbered(head int64, events []store.Event) (all []store.Event) {
 	return all
 }
 
-func letter(key string) store.Letter {
-	return store.Letter{Key: key, At: instant, UserMessage: store.UserMessage{Text: "text of " + key, Source: store.SourceSignal}}
+func message(key string) store.InboxMessage {
+	return store.InboxMessage{Key: key, At: instant, UserMessage: store.UserMessage{Text: "text of " + key, Source: store.SourceSignal}}
 }
 
 func chunk(text string) store.Chunk { return store.Chunk{Kind: store.ChunkContent, Text: text} }

@@ -18,7 +18,7 @@ var inboxTests = []test{
 		for _, got := range s.inbox("alice") {
 			assert.Greater(t, got.Seq, last)
 			last, got.Seq = got.Seq, 0
-			assert.Equal(t, letter(got.Key), got)
+			assert.Equal(t, message(got.Key), got)
 		}
 		assert.Equal(t, last, newest)
 		assert.Equal(t, []string{"c", "a", "b"}, s.unread("alice"))

@@ -53,7 +53,7 @@ func (m *model) delete() error {
 	return nil
 }
 
-// append takes how many letters the commit reads, as their Seq is the back end's choice.
+// append takes how many messages the commit reads, as their Seq is the back end's choice.
 func (m *model) append(commit store.Commit, read int) ([]store.Event, error) {
 	if earlier, done := m.operations[commit.Op]; done {
 		return earlier, nil

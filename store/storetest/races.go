@@ -101,7 +101,7 @@ var raceTests = []test{
 		delivered := make(chan error, 1)
 		go func() {
 			_, errs := race(func(racer int) (int64, error) {
-				return s.Deliver(s.ctx, "alice", []store.Letter{letter(strconv.Itoa(racer)), letter("shared")})
+				return s.Deliver(s.ctx, "alice", []store.InboxMessage{message(strconv.Itoa(racer)), message("shared")})
 			})
 			delivered <- errors.Join(errs...)
 		}()
@@ -109,8 +109,8 @@ var raceTests = []test{
 		for last := false; !last; {
 			last = len(delivered) > 0
 			var through int64
-			for _, letter := range s.inbox("alice") {
-				seen, through = append(seen, letter.Key), letter.Seq
+			for _, message := range s.inbox("alice") {
+				seen, through = append(seen, message.Key), message.Seq
 			}
 			s.commit(&fence, store.Commit{ReadThrough: through})
 		}

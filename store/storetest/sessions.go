@@ -109,7 +109,7 @@ var sessionTests = []test{
 		reborn := s.session("alice")
 		assert.NotEqual(t, old.ID, reborn.ID)
 		assert.Zero(t, reborn.Profile)
-		assert.Zero(t, reborn.Terms)
+		assert.Zero(t, reborn.Settings)
 		assert.Empty(t, s.charged("alice"))
 		assert.Nil(t, reborn.Draft)
 		assert.Empty(t, s.begin(fence, store.Execution{ID: "x"}).Calls)

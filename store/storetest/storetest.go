@@ -33,7 +33,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"RunRaces", runRaceTests},
 		{"Trajectories", trajectoryTests},
 		{"Accounts", accountTests},
-		{"Errands", errandTests},
+		{"FollowUps", followUpTests},
 		{"Hosts", hostTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},

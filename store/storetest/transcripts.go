@@ -122,6 +122,6 @@ func everything(fence store.Fence, op string) store.Commit {
 		State:          &api.State{Status: api.StatusFailed},
 		ReadThrough:    math.MaxInt64,
 		CloseExecution: "x",
-		Errands:        holds("errand of " + op),
+		FollowUps:      holds("errand of " + op),
 	}
 }

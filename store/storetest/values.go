@@ -39,7 +39,7 @@ var valueTests = []test{
 			},
 			store.Speech{Text: "hi", Status: store.SpeechHeld, Reason: "review", ExecutionID: "x", Hold: "h", By: "me"},
 			store.HostCall{
-				Name: "tools.crm.lookup", Arguments: oddJSON, Status: store.CallHeld, Result: oddText, ExecutionID: "x", Errand: "e", Hold: "h", By: "me",
+				Name: "tools.crm.lookup", Arguments: oddJSON, Status: store.CallHeld, Result: oddText, ExecutionID: "x", FollowUp: "e", Hold: "h", By: "me",
 			},
 			store.Briefing{Text: oddText, Tools: "t"},
 			store.Notice{Notes: []string{oddText, ""}},
@@ -77,7 +77,7 @@ var valueTests = []test{
 			sent := events(store.ToolResult{Wait: &store.Wait{Until: given}})
 			sent[0].At = given
 			returned := s.commit(&fence, store.Commit{Events: sent, State: &api.State{WakeAt: given}})
-			_, err := s.Deliver(s.ctx, "alice", []store.Letter{{Key: strconv.Itoa(i), At: given}})
+			_, err := s.Deliver(s.ctx, "alice", []store.InboxMessage{{Key: strconv.Itoa(i), At: given}})
 			require.NoError(t, err)
 
 			stored := s.transcript("alice")[i]
@@ -101,7 +101,7 @@ var valueTests = []test{
 
 		assertWhole("blob", string(s.blob("alice", s.put("alice", []byte(large)))))
 
-		_, err := s.Deliver(s.ctx, "alice", []store.Letter{{Key: "k", UserMessage: store.UserMessage{Text: large}}})
+		_, err := s.Deliver(s.ctx, "alice", []store.InboxMessage{{Key: "k", UserMessage: store.UserMessage{Text: large}}})
 		require.NoError(t, err)
 		assertWhole("letter", s.inbox("alice")[0].Text)
 	}},

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"pgregory.net/rapid"
 
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 )
 
 func TestMarkdownIsSplitAtHeadings(t *testing.T) {

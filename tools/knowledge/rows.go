@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/dormouse/dormouse/internal/records"
+	"github.com/dormouse/dormouse/internal/text/records"
 )
 
 // maxRecordBytes bounds the time that scoring a record takes.

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/dormouse/dormouse/internal/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/seeded"
 )
 
 func TestTextIsFoundHoweverItIsTyped(t *testing.T) {

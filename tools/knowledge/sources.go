@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
 // Skip is something in a folder that was left out.

@@ -16,7 +16,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/dormouse/dormouse/internal/secret"
+	"github.com/dormouse/dormouse/internal/toolbox/secret"
 )
 
 var errClosed = errors.New("the connection was closed")

@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/secret"
+	"github.com/dormouse/dormouse/internal/toolbox/secret"
 )
 
 // markedError is an error that errors.Is matches with its mark, whose text stays out of the message.

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/secret"
+	"github.com/dormouse/dormouse/internal/toolbox/secret"
 )
 
 const maxRedirects = 5

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/dormouse/dormouse/internal/secret"
+	"github.com/dormouse/dormouse/internal/toolbox/secret"
 )
 
 const (

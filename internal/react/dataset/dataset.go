@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/records"
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/records"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
 // listed is how many ids or faults an error names.

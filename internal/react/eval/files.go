@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/textfile"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
 // maxHashedBytes is the largest file that is told by its contents. A whole model takes too long to

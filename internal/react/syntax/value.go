@@ -3,7 +3,7 @@ package syntax
 import (
 	"encoding/json"
 
-	"github.com/dormouse/dormouse/internal/plainjson"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // A value is a literal as JSON. An array keeps its items, and an object its keys as well.

@@ -29,14 +29,14 @@ type Catalog struct {
 type Inventory struct {
 	// Operations is in the order in which they were committed.
 	Operations []Operation
-	// ReadKeys are those of the letters that have been read.
+	// ReadKeys are those of the messages that have been read.
 	ReadKeys []string
-	// LastLetter is at least the highest Seq that the inbox has handed out.
-	LastLetter int64
-	Executions []string
-	Blobs      []Blob
-	Shelf      retain.Shelf
-	Charges    []Charge
+	// LastMessage is at least the highest Seq that the inbox has handed out.
+	LastMessage int64
+	Executions  []string
+	Blobs       []Blob
+	Shelf       retain.Shelf
+	Charges     []Charge
 }
 
 // Operation made the events in (After, After+Events].

@@ -1,0 +1,45 @@
+package activities
+
+import (
+	"context"
+
+	"go.temporal.io/sdk/activity"
+
+	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/store"
+)
+
+// FollowUps holds the activities of holds and outboxes. Each may be retried any number of times.
+type FollowUps struct{ desk *followup.Desk }
+
+// NewFollowUps returns the activities that do d's work.
+func NewFollowUps(d *followup.Desk) *FollowUps { return &FollowUps{d} }
+
+// OpenHold reads the hold that the workflow is for. It is a local activity.
+func (e *FollowUps) OpenHold(ctx context.Context) (followup.Hold, error) {
+	hold, err := e.desk.OpenHold(ctx, workflowID(ctx))
+	return hold, failure(ctx, err)
+}
+
+// Decide records a verdict. It is a local activity.
+func (e *FollowUps) Decide(ctx context.Context, verdict store.Verdict) (followup.Hold, error) {
+	hold, err := e.desk.Decide(ctx, workflowID(ctx), verdict)
+	return hold, failure(ctx, err)
+}
+
+// Fulfil acts on the verdict, and wakes the session.
+func (e *FollowUps) Fulfil(ctx context.Context) (store.Outcome, error) {
+	return long(ctx, e.desk.Fulfil, workflowID(ctx))
+}
+
+// Forward passes a verdict on from a session to its hold. It is a local activity.
+func (e *FollowUps) Forward(ctx context.Context, in followup.Forwarding) error {
+	return failure(ctx, e.desk.Forward(ctx, workflowID(ctx), in))
+}
+
+// Post makes one attempt at an outbox's oldest delivery.
+func (e *FollowUps) Post(ctx context.Context, in followup.Outbox) (followup.Posting, error) {
+	return long(ctx, e.desk.Post, in)
+}
+
+func workflowID(ctx context.Context) string { return activity.GetInfo(ctx).WorkflowExecution.ID }

@@ -1,0 +1,157 @@
+package inbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/store"
+)
+
+// Removed is the reason for terminating the workflows of a session that is being removed. What they were
+// sent goes with it.
+const Removed = "the session was removed"
+
+// Inbox is one session's.
+type Inbox struct {
+	Store   store.Store
+	Session string
+}
+
+// Put stores messages, once each, in the order in which they were sent. It returns the Seq of the
+// newest unread one, or 0.
+func (b Inbox) Put(ctx context.Context, messages ...Message) (int64, error) {
+	var unread, records []store.InboxMessage
+	if len(messages) > 1 || len(messages) == 1 && messages[0].Source == store.SourceSchedule {
+		var err error
+		if unread, err = b.Store.Inbox(ctx, b.Session); err != nil {
+			return 0, err
+		}
+	}
+	for _, message := range messages {
+		if message.Source == store.SourceFollowUp { // Its outcome was stored before its wake was sent.
+			continue
+		}
+		record, err := b.record(ctx, message)
+		if err != nil {
+			return 0, err
+		}
+		if stored, ok := find(unread, record.Key); ok {
+			putAhead(records, stored)
+		} else if !pilesUp(record, unread) && !pilesUp(record, records) {
+			records = append(records, record)
+		}
+	}
+	return b.Store.Deliver(ctx, b.Session, records)
+}
+
+// putAhead is for raw signals that came before one whose sender has stored it already.
+func putAhead(records []store.InboxMessage, stored store.InboxMessage) {
+	for i := range records {
+		if records[i].Late && records[i].At.After(stored.At) {
+			records[i].At = stored.At
+		}
+	}
+}
+
+// pilesUp reports whether a message is from a schedule that has one among those ahead of it.
+func pilesUp(record store.InboxMessage, ahead []store.InboxMessage) bool {
+	return record.Source == store.SourceSchedule && slices.ContainsFunc(ahead, func(l store.InboxMessage) bool {
+		return l.Source == store.SourceSchedule && l.From == record.From
+	})
+}
+
+// Unread returns the Seq of the newest of these messages that is stored and unread, or 0.
+func (b Inbox) Unread(ctx context.Context, messages ...Message) (seq int64, _ error) {
+	if len(messages) == 0 {
+		return 0, nil
+	}
+	unread, err := b.Store.Inbox(ctx, b.Session)
+	if err != nil {
+		return 0, err
+	}
+	for _, message := range messages {
+		record, err := b.record(ctx, message)
+		if err != nil {
+			return 0, err
+		}
+		stored, _ := find(unread, record.Key)
+		seq = max(seq, stored.Seq)
+	}
+	return seq, nil
+}
+
+// Had reports whether the message has ever been stored.
+func (b Inbox) Had(ctx context.Context, message Message) (bool, error) {
+	record, err := b.record(ctx, message)
+	if err != nil {
+		return false, err
+	}
+	return b.Store.HasKey(ctx, b.Session, record.Key)
+}
+
+// Withdraw takes back a message that was not accepted after all, unless the model has read it.
+func (b Inbox) Withdraw(ctx context.Context, message Message) error {
+	record, err := b.record(ctx, message)
+	if err != nil {
+		return err
+	}
+	if had, err := b.Store.HasKey(ctx, b.Session, record.Key); !had {
+		return err
+	}
+	return b.Store.CloseKey(ctx, b.Session, record.Key)
+}
+
+// Through returns the unread messages up to and including a Seq, in the order in which they were sent.
+func (b Inbox) Through(ctx context.Context, seq int64) (records []store.InboxMessage, _ error) {
+	unread, err := b.Store.Inbox(ctx, b.Session)
+	for _, record := range unread {
+		if record.Seq > seq {
+			break
+		}
+		place := len(records)
+		if record.Late {
+			overtook := func(l store.InboxMessage) bool { return l.At.After(record.At) || l.At.Equal(record.At) && !l.Late }
+			if i := slices.IndexFunc(records, overtook); i >= 0 {
+				place = i
+			}
+		}
+		records = slices.Insert(records, place, record)
+	}
+	return records, err
+}
+
+func find(records []store.InboxMessage, key string) (_ store.InboxMessage, ok bool) {
+	if i := slices.IndexFunc(records, func(l store.InboxMessage) bool { return l.Key == key }); i >= 0 {
+		return records[i], true
+	}
+	return store.InboxMessage{}, false
+}
+
+// record fetches what a message only names. A blob that is missing costs only itself.
+func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error) {
+	record := store.InboxMessage{At: m.At, Late: m.Late, UserMessage: store.UserMessage{Text: m.Text, Source: m.Source, From: m.From}}
+	if m.Blob != "" {
+		text, err := b.Store.Blob(ctx, b.Session, m.Blob)
+		if record.Text = string(text); errors.Is(err, store.ErrNotFound) {
+			record.Text = "(A long message was sent, but it is not in this worker's store.)"
+		} else if err != nil {
+			return record, err
+		}
+	}
+	if m.FilesBlob != "" {
+		files, err := b.Store.Blob(ctx, b.Session, m.FilesBlob)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return record, err
+		}
+		if json.Unmarshal(files, &record.Files) != nil {
+			record.Files = nil
+			record.Text += "\n(Files were sent, but they are not in this worker's store.)"
+		}
+	}
+	// After a reset that drops signals, a new wake can have an old one's key.
+	record.Key = job.DerivedID("letter", m.Key, record.Text)
+	return record, nil
+}

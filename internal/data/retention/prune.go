@@ -1,0 +1,203 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
+)
+
+// grace is how long what is half made is left alone, however short the retention: its writer may be at work.
+const grace = 24 * time.Hour
+
+// Policy says what to prune.
+type Policy struct {
+	// What was last changed more than OlderThan before Now may go.
+	OlderThan time.Duration
+	Now       time.Time
+	// DryRun only reports.
+	DryRun bool
+}
+
+// Report names what was deleted.
+type Report struct {
+	Sessions     []string `json:"sessions"`
+	Runs         []string `json:"runs"`
+	Trajectories []string `json:"react_runs"`
+	// Leftovers are the names that had only an inbox or blobs.
+	Leftovers []string `json:"leftovers"`
+	// Workspaces are the ids of sessions that were gone already, and had folders on this host.
+	Workspaces []string `json:"workspaces"`
+	// Note says why workspaces were not looked at, if they were not.
+	Note string `json:"note,omitempty"`
+}
+
+// A pass is one call of Prune.
+type pass struct {
+	Keeper
+	Report
+	collector store.Collector
+	dryRun    bool
+	// What ended before ended may go, and so may what was left half made before abandoned.
+	ended, abandoned time.Time
+	scheduled        map[string]bool
+}
+
+// Prune deletes the sessions and runs that have ended and that nothing waits for, and then what nothing
+// refers to. It ends no workflow. Several hosts may prune at once. With an error, the report says how
+// far it came.
+func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
+	collector, ok := k.Store.(store.Collector)
+	if !ok {
+		return Report{}, fmt.Errorf("a %T cannot be pruned", k.Store)
+	}
+	p := &pass{
+		Keeper: k, collector: collector, dryRun: policy.DryRun, scheduled: map[string]bool{},
+		ended: policy.Now.Add(-policy.OlderThan), abandoned: policy.Now.Add(-max(policy.OlderThan, grace)),
+		Report: Report{Sessions: []string{}, Runs: []string{}, Trajectories: []string{}, Leftovers: []string{}, Workspaces: []string{}},
+	}
+	for _, step := range []func(context.Context) error{p.Guard, p.readSchedules, p.sessions, p.runs, p.trajectories, p.leftovers, p.workspaces} {
+		if err := step(ctx); err != nil {
+			return p.Report, err
+		}
+	}
+	if p.dryRun {
+		return p.Report, nil
+	}
+	return p.Report, collector.Tidy(ctx, policy.Now.Add(-grace))
+}
+
+func (p *pass) readSchedules(ctx context.Context) error {
+	if p.Temporal == nil {
+		return nil
+	}
+	schedules, err := p.starter().Schedules(ctx, "")
+	for _, schedule := range schedules {
+		p.scheduled[schedule.Session] = true
+	}
+	return err
+}
+
+// wanted reports whether a schedule, a parent or an open workflow has a use for the name.
+func (p *pass) wanted(ctx context.Context, name string) (bool, error) {
+	if p.scheduled[name] {
+		return true, nil
+	}
+	if followUp, err := p.Store.FollowUp(ctx, name); orGone(err) != nil || err == nil && followUp.Stage != store.StageDone {
+		return true, err
+	}
+	info, err := p.describe(ctx, name, "")
+	return isOpen(info), err
+}
+
+// drop has the store delete a thing, unless that was written to since a time. If it did, the thing goes
+// on a list of the report, and forget deletes what it has left elsewhere. A dry run only lists it.
+func (p *pass) drop(ctx context.Context, list *[]string, name string, before time.Time,
+	expire func(context.Context, string, time.Time) (bool, error), forget func(context.Context, string) error,
+) error {
+	if p.dryRun {
+		*list = append(*list, name)
+		return nil
+	}
+	gone, err := expire(ctx, name, before)
+	if gone {
+		*list = append(*list, name)
+	}
+	if gone && forget != nil {
+		err = errors.Join(err, forget(ctx, name))
+	}
+	if err != nil {
+		return fmt.Errorf("prune %q: %w", name, err)
+	}
+	return nil
+}
+
+func (p *pass) hasEnded(status api.Status, updated time.Time) bool {
+	return (status == api.StatusCompleted || status == api.StatusFailed || status == api.StatusCancelled) && updated.Before(p.ended)
+}
+
+func (p *pass) runs(ctx context.Context) error {
+	runs, err := p.Store.Runs(ctx, "", 0)
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		if p.hasEnded(run.Status, run.UpdatedAt) {
+			if err := p.run(ctx, run.ID); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (p *pass) run(ctx context.Context, id string) error {
+	if owned, err := p.collector.OwnsRun(ctx, id); err != nil || !owned {
+		return err
+	}
+	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
+		return err
+	}
+	return p.drop(ctx, &p.Runs, id, p.ended, p.collector.ExpireRun, p.ForgetRun)
+}
+
+func (p *pass) trajectories(ctx context.Context) error {
+	for after := ""; ; {
+		page, err := p.Store.Trajectories(ctx, after, 100)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, run := range page {
+			if after = run.ID; run.Status.Open() || !run.UpdatedAt.Before(p.ended) {
+				continue
+			}
+			wanted, err := p.wanted(ctx, run.ID)
+			if err == nil && !wanted {
+				err = p.drop(ctx, &p.Trajectories, run.ID, p.ended, p.collector.ExpireTrajectory, p.ForgetRun)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (p *pass) leftovers(ctx context.Context) error {
+	names, err := p.collector.Unclaimed(ctx, p.abandoned)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		used, err := p.inUse(ctx, name)
+		if err == nil && !used {
+			err = p.drop(ctx, &p.Leftovers, name, p.abandoned, p.collector.ExpireSession, nil)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inUse reports whether an inbox or blobs belong to anything. An upload is of use only until its batch has rows.
+func (p *pass) inUse(ctx context.Context, name string) (bool, error) {
+	id, ofRun := strings.CutPrefix(name, store.RunBlobs(""))
+	id, upload := strings.CutSuffix(id, store.UploadID(""))
+	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
+		return true, err
+	}
+	var err error
+	if ofRun {
+		var run store.Run
+		if run, err = p.Store.Run(ctx, store.RunKey{ID: id}); err == nil && upload {
+			return !p.hasEnded(run.Chain.Status, run.UpdatedAt), nil
+		}
+	} else {
+		_, err = p.Store.Session(ctx, name)
+	}
+	return !errors.Is(err, store.ErrNotFound), orGone(err)
+}

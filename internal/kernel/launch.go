@@ -1,0 +1,125 @@
+package kernel
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// launcherLife is how long one Python forks kernels before another takes its place. It is short, so
+// that sleeping agents cost no process, and kernels soon see a Python that was upgraded.
+const launcherLife = spareLife
+
+var errExitedEarly = errors.New("exited early")
+
+// A launcher is a Python that has imported the kernel's source, and forks kernels on request.
+// kernel/launcher.py is its other side.
+type launcher struct {
+	mu      sync.Mutex
+	cmd     *exec.Cmd // nil while there is none
+	socket  *os.File
+	printed bytes.Buffer
+	expiry  *time.Timer
+}
+
+// launch starts the processes of a kernel, and returns once its supervisor listens. Nothing could
+// call back a fork, so ctx is not obeyed for that moment.
+func (w *Workbench) launch(ctx context.Context, p *python, k *Kernel) error {
+	if err := os.MkdirAll(string(k.folder), 0o700); err != nil {
+		return err
+	}
+	l := &w.launcher
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if l.cmd != nil && l.fork(k) == nil { // It may have been killed, and a new one will show any other trouble.
+		return nil
+	}
+	l.end()
+	if err := w.startLauncher(ctx, p); err != nil {
+		return fmt.Errorf("run %s: %w", p.Path, err)
+	}
+	if err := l.fork(k); err != nil {
+		return fmt.Errorf("%s %w", p.Path, err)
+	}
+	return nil
+}
+
+func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
+	source, err := w.unpack()
+	if err != nil {
+		return fmt.Errorf("unpack the kernel's source: %w", err)
+	}
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = theirs.Close() }()
+
+	l := &w.launcher
+	l.printed.Reset()
+	idle := strconv.FormatFloat(w.config.IdleTimeout.Seconds(), 'f', -1, 64)
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.Path, "-m", kernelPackage, w.layout.live(), idle)
+	cmd.Dir, cmd.Env, cmd.ExtraFiles = source, p.environment(), []*os.File{theirs}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &l.printed, &l.printed, exitPatience
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		_ = ours.Close()
+		return err
+	}
+	l.cmd, l.socket, l.expiry = cmd, ours, time.AfterFunc(launcherLife, l.stop)
+	return nil
+}
+
+func (l *launcher) fork(k *Kernel) error {
+	var printed string
+	if json.NewEncoder(l.socket).Encode(k.id) != nil || json.NewDecoder(l.socket).Decode(&printed) != nil {
+		l.end()
+		printed = l.printed.String()
+	}
+	if _, alive, err := k.folder.supervisor(); err != nil || alive {
+		return err
+	}
+	return withLastLine(errExitedEarly, []byte(printed))
+}
+
+// stop ends the launcher, if there is one. Its kernels live on.
+func (l *launcher) stop() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.end()
+}
+
+func (l *launcher) end() {
+	if l.cmd == nil {
+		return
+	}
+	l.expiry.Stop()
+	_ = l.socket.Close()
+	_ = l.cmd.Process.Kill() // It holds nothing, and Python takes its time to exit.
+	_ = l.cmd.Wait()
+	l.cmd = nil
+}
+
+// socketPair returns two ends that no other child inherits.
+func socketPair() (ours, theirs *os.File, _ error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	syscall.CloseOnExec(ends[0])
+	syscall.CloseOnExec(ends[1])
+	return os.NewFile(uintptr(ends[0]), "launcher"), os.NewFile(uintptr(ends[1]), "worker"), nil
+}

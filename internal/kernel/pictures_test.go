@@ -1,0 +1,109 @@
+package kernel_test
+
+import (
+	"bytes"
+	"fmt"
+	"image"
+	_ "image/jpeg"
+	_ "image/png"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
+)
+
+// shown returns what a cell showed, with each picture's bytes as describe words them.
+func (s *session) shown(t *testing.T, outcome kernel.Outcome, describe func([]byte) string) string {
+	t.Helper()
+	var all []string
+	for _, picture := range outcome.Pictures {
+		data, err := s.ReadPicture(picture, 1<<20)
+		require.NoError(t, err)
+		all = append(all, picture.Name+" "+describe(data))
+	}
+	return strings.Join(all, ", ")
+}
+
+func TestCellShowsAnyValueThatHasAPicture(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.eval(t, `import os, pathlib, unittest.mock
+class Png:
+    def __init__(self, data): self.data = data
+    def __repr__(self): return 'a Png'
+    def _repr_png_(self): return self.data() if callable(self.data) else self.data
+class Jpeg:
+    def _repr_jpeg_(self): return b'\xff\xd8j'
+def write(path, text): pathlib.Path(path).write_text(text)`)
+
+	for _, tc := range []struct{ name, code, shown, output, note string }{
+		{name: "the last value", code: "Png(b'a')", shown: "picture-1.png a", output: "[picture saved: picture-1.png]\n"},
+		{name: "displayed", code: "display(Png(b'a'), 1, Jpeg())", shown: "picture-2.png a, picture-3.jpg \xff\xd8j", output: "]\n1\n["},
+		{name: "as base64, with metadata", code: "Png(('Yg==', {}))", shown: "picture-4.png b"},
+		{name: "before an error", code: "display(Png(b'c')); 1/0", shown: "picture-5.png c"},
+		{name: "a path, as it was then", code: "write('a.PNG', '1'); display('a.PNG'); write('a.PNG', '2'); display(pathlib.Path('a.PNG')); os.remove('a.PNG')", shown: "a.PNG 1, a.PNG 2"},
+		{name: "the same twice", code: "write('a.pdf', '1'); display('a.pdf', './a.pdf')", shown: "a.pdf 1"},
+		{name: "a path that is no picture's", code: "write('a.txt', '1'); display('a.txt', 'none.png')", output: "'a.txt'\n'none.png'\n"},
+		{name: "one that declines", code: "Png(None)", output: "a Png"},
+		{name: "one that fails", code: "Png(lambda: 1/0)", output: "a Png", note: "A picture could not be shown: ZeroDivisionError"},
+		{name: "its class", code: "Png", output: "<class"},
+		{name: "a proxy", code: "unittest.mock.Mock()", output: "<Mock"},
+		{name: "in a folder", code: "os.mkdir('d'); os.chdir('d'); write('a.png', 'd'); display('a.png')", shown: "d/a.png d"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			outcome := s.run(t, tc.code)
+			assert.Equal(t, tc.shown, s.shown(t, outcome, func(data []byte) string { return string(data) }), "%+v", outcome)
+			assert.Contains(t, outcome.Output, tc.output)
+			assert.Contains(t, strings.Join(outcome.Notes, "\n"), tc.note)
+		})
+	}
+
+	flood := s.run(t, "for n in range(25): display(Png(b'%d' % n))")
+	assert.Len(t, flood.Pictures, 20)
+	assert.Equal(t, []string{"Only the first 20 pictures of a cell are shown to you."}, flood.Notes)
+}
+
+func TestCellShowsWhatPILAndMatplotlibDraw(t *testing.T) {
+	t.Parallel()
+	s := startWith(t, kernel.Config{Dir: t.TempDir(), Python: testenv.SciencePython(t)})
+	s.eval(t, `import io, matplotlib.pyplot as plt
+from PIL import Image
+plt.rc('figure', figsize=(1, 1))
+sideways = Image.Exif(); sideways[0x0112] = 6
+Image.new('RGB', (4, 2)).save('photo.jpg', exif=sideways)
+Image.effect_noise((99, 99), 50).save('cut.png'); open('cut.png', 'r+b').truncate(200)`)
+	format := func(data []byte) string {
+		config, format, err := image.DecodeConfig(bytes.NewReader(data))
+		require.NoError(t, err)
+		if config.Width > 10 { // A figure's size depends on its fonts.
+			return format
+		}
+		return fmt.Sprintf("%s %dx%d", format, config.Width, config.Height)
+	}
+
+	for _, tc := range []struct{ name, code, shown string }{
+		{"an image", "Image.new('RGB', (4, 2))", "picture-1.png png 4x2"},
+		{"a photograph, upright", "Image.open('photo.jpg')", "picture-2.jpg jpeg 2x4"},
+		{"modes that PNG lacks", "display(Image.new('CMYK', (1, 2)), Image.new('F', (3, 2)))", "picture-3.png png 1x2, picture-4.png png 3x2"},
+		{"a broken image", "display(Image.open('cut.png'), Image.new('L', (5, 2)))", "picture-5.png png 5x2"},
+		{"show", "plt.plot([1]); plt.show()", "figure-1.png png"},
+		{"left open", "plt.plot([1]);", "figure-2.png png"},
+		{"saved and shown", "plt.plot([1]); plt.savefig('a.png'); plt.show()", "a.png png"},
+		{"saved and closed", "plt.plot([1]); plt.savefig(fname='b.jpg'); plt.close()", "b.jpg jpeg"},
+		{"saved twice, as no picture", "plt.plot([1]); plt.savefig('c.svg'); plt.savefig('c.pdf')", "c.svg png"},
+		{"saved to a stream", "plt.plot([1]); plt.savefig(io.BytesIO())", "figure png"},
+		{"saved, and then changed", "plt.plot([1]); plt.savefig('d.png'); plt.title('t');", "d.png png, figure-3.png png"},
+		{"shown, and then changed", "fig, ax = plt.subplots(); display(fig); ax.plot([1, 2]); fig", "figure-4.png png, figure-5.png png"},
+		{"closed", "plt.plot([1]); plt.close()", ""},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			outcome := s.run(t, tc.code)
+			assert.Equal(t, kernel.Completed, outcome.Status, outcome.Error)
+			assert.Equal(t, tc.shown, s.shown(t, outcome, format))
+		})
+	}
+}

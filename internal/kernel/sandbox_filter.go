@@ -1,0 +1,212 @@
+//go:build linux && (amd64 || arm64)
+
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// systemABI returns the system's version of Landlock, if it has all that the sandbox needs.
+func systemABI() (landlockABI, error) {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	if errno != 0 {
+		return 0, fmt.Errorf("this system has no Landlock (%w), which needs Linux 5.13 or later, with landlock in its lsm= list", errno)
+	}
+	action := refer
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_GET_ACTION_AVAIL, 0, uintptr(unsafe.Pointer(&action))); errno != 0 {
+		return 0, fmt.Errorf("this system has no seccomp filters (%w)", errno)
+	}
+	return landlockABI(abi), nil
+}
+
+// The calls that the warden judges, by the names that it knows them by.
+var (
+	attributeCalls = map[uint32]string{
+		unix.SYS_FCHMOD: "fchmod", unix.SYS_FCHMODAT: "fchmodat",
+		unix.SYS_FCHOWN: "fchown", unix.SYS_FCHOWNAT: "fchownat", unix.SYS_UTIMENSAT: "utimensat",
+	}
+	// Each of these takes a process first.
+	signalCalls = []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO}
+	tuningCalls = []uint32{
+		unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETSCHEDULER,
+	}
+)
+
+// newFilter covers what Landlock leaves open at a version. A call that is newer than these rules
+// seems not to exist, so that programs fall back on one that they cover.
+func newFilter(abi landlockABI, network Network) (filter, error) {
+	p := newProgram(unix.SYS_SET_MEMPOLICY_HOME_NODE)
+	p.guardSystem()
+	p.guardFiles(abi)
+	p.guardProcesses(abi)
+	p.guardSockets(abi, network)
+
+	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: map[uint32]string{
+		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate", unix.SYS_SOCKET: "socket", unix.SYS_CONNECT: "connect",
+	}}
+	maps.Copy(f.Referred, attributeCalls)
+	maps.Copy(f.Referred, oldAttributes)
+	for _, call := range oldOpens {
+		f.Referred[call] = "open"
+	}
+	for _, call := range slices.Concat(signalCalls, tuningCalls) {
+		f.Referred[call] = "process"
+	}
+
+	f.Flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
+	// No signal interrupts a call that the warden has taken up, unless that may be a slow connection.
+	// The flag came with the same Linux as this version of Landlock.
+	if abi >= abiRefer && network != NetworkWeb {
+		f.Flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	}
+
+	var errs [3]error
+	if network != NetworkWeb {
+		f.WithoutWarden, errs[0] = p.assemble()
+	}
+	p.referAllocation()
+	f.Program, errs[1] = p.assemble()
+	p.referReads()
+	f.ReferringReads, errs[2] = p.assemble()
+	return f, errors.Join(errs[:]...)
+}
+
+// referAllocation lets the quota see a call that can fill a disk in an instant.
+func (p *program) referAllocation() {
+	p.rule(allow, unix.SYS_FALLOCATE, has(1, unix.FALLOC_FL_PUNCH_HOLE))
+	p.rule(refer, unix.SYS_FALLOCATE)
+}
+
+// referReads refers each open that could be for reading a file of /proc. Not those of folders: a
+// signal can interrupt a referred call, and neither a shell's glob nor os.listdir would try again.
+func (p *program) referReads() {
+	const mask = unix.O_ACCMODE | unix.O_CREAT | unix.O_PATH | unix.O_DIRECTORY
+	p.rule(refer, unix.SYS_OPENAT, match{2, mask, unix.O_RDONLY})
+	for _, open := range oldOpens {
+		p.rule(refer, open, match{1, mask, unix.O_RDONLY})
+	}
+}
+
+// guardSystem refuses the ways around the other rules, and what all of a user's processes share.
+// What needs a capability needs no rule.
+func (p *program) guardSystem() {
+	// A filter cannot see what io_uring does, nor the arguments of clone3 and openat2.
+	p.each(fail(unix.ENOSYS), unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3, unix.SYS_OPENAT2)
+	p.each(fail(unix.ENOSYS), oldMissing...)
+	p.rule(fail(unix.EPERM), unix.SYS_CLONE, has(0, unix.CLONE_NEWUSER))
+	p.rule(fail(unix.EPERM), unix.SYS_SECCOMP, has(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)) // a warden of the cell's own
+	p.each(fail(unix.EPERM),
+		unix.SYS_UNSHARE, unix.SYS_SETNS, unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG,
+		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
+		unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL,
+		unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_SEMCTL,
+	)
+}
+
+func (p *program) guardFiles(abi landlockABI) {
+	p.each(refer, slices.Sorted(maps.Keys(attributeCalls))...)
+	p.each(refer, slices.Sorted(maps.Keys(oldAttributes))...)
+	p.each(fail(unix.EOPNOTSUPP), // as on a file system without them, which programs that copy files expect
+		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
+		unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_FGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_FLISTXATTR)
+	p.refuseSetID()
+	p.each(fail(unix.ENOSYS), unix.SYS_INOTIFY_INIT1, unix.SYS_FANOTIFY_INIT) // They watch any folder.
+
+	// File systems' own requests, such as chattr's, change a file that is open only for reading.
+	for _, family := range []uint32{'f', 'v', 'X', 0x94, 0xf5} {
+		p.rule(fail(unix.ENOTTY), unix.SYS_IOCTL, match{1, 0xff00, family << 8})
+	}
+	p.rule(fail(unix.EPERM), unix.SYS_IOCTL, is(1, unix.TIOCSTI))
+	p.rule(fail(unix.EPERM), unix.SYS_FCNTL, is(1, unix.F_SETLEASE)) // It stalls whoever opens the file next.
+
+	if abi < abiTruncate {
+		p.rule(fail(unix.EPERM), unix.SYS_TRUNCATE)
+		for _, notWriting := range []uint32{unix.O_RDONLY, unix.O_ACCMODE} {
+			const mask = unix.O_ACCMODE | unix.O_TRUNC
+			p.rule(fail(unix.EACCES), unix.SYS_OPENAT, match{2, mask, notWriting | unix.O_TRUNC})
+			for _, open := range oldOpens {
+				p.rule(fail(unix.EACCES), open, match{1, mask, notWriting | unix.O_TRUNC})
+			}
+		}
+	}
+}
+
+// refuseSetID keeps a new file from being born with the bits that the warden leaves out of a chmod.
+func (p *program) refuseSetID() {
+	for _, bit := range []uint32{unix.S_ISUID, unix.S_ISGID} {
+		p.rule(fail(unix.EPERM), unix.SYS_MKNODAT, has(2, bit))
+		for _, call := range oldMakers {
+			p.rule(fail(unix.EPERM), call, has(1, bit))
+		}
+		for _, makes := range []uint32{unix.O_CREAT, unix.O_TMPFILE} {
+			p.rule(fail(unix.EPERM), unix.SYS_OPENAT, has(2, makes), has(3, bit))
+			for _, open := range oldOpens {
+				p.rule(fail(unix.EPERM), open, has(1, makes), has(2, bit))
+			}
+		}
+	}
+}
+
+func (p *program) guardProcesses(abi landlockABI) {
+	p.each(fail(unix.EPERM), unix.SYS_PTRACE, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV,
+		unix.SYS_PROCESS_MADVISE, unix.SYS_PROCESS_MRELEASE, unix.SYS_PIDFD_GETFD, unix.SYS_KCMP, unix.SYS_IOPRIO_SET)
+	p.rule(allow, unix.SYS_SETPRIORITY, is(0, unix.PRIO_PROCESS), is(1, 0))
+	p.rule(fail(unix.EPERM), unix.SYS_SETPRIORITY)
+
+	aimed := tuningCalls
+	if abi < abiScopes {
+		aimed = slices.Concat(aimed, signalCalls)
+		p.rule(fail(unix.ENOSYS), unix.SYS_PIDFD_SEND_SIGNAL)
+
+		// A descriptor's owner gets its signals.
+		const fioSetOwn = 0x8901
+		p.rule(fail(unix.EPERM), unix.SYS_FCNTL, is(1, unix.F_SETOWN))
+		p.rule(fail(unix.EPERM), unix.SYS_FCNTL, is(1, unix.F_SETOWN_EX))
+		p.rule(fail(unix.EPERM), unix.SYS_IOCTL, is(1, fioSetOwn))
+		p.rule(fail(unix.EPERM), unix.SYS_IOCTL, is(1, unix.SIOCSPGRP))
+	}
+	for _, call := range aimed {
+		p.rule(allow, call, is(0, 0)) // the caller, or its own group
+		p.rule(refer, call)
+	}
+}
+
+func (p *program) guardSockets(abi landlockABI, network Network) {
+	kind := func(kind uint32) match { return match{1, 0xf, kind} } // without SOCK_CLOEXEC and the like
+
+	// Not datagrams: one of such a pair can still send to any address.
+	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
+	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_SEQPACKET))
+	if abi >= abiUnix {
+		p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
+	}
+	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
+		switch network {
+		case NetworkNone:
+		case NetworkAll:
+			p.rule(allow, unix.SYS_SOCKET, is(0, family))
+		case NetworkWeb: // Plain TCP alone, as Landlock does not govern MPTCP or SCTP.
+			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
+			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
+		}
+	}
+	p.each(fail(unix.EACCES), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
+
+	if network == NetworkWeb {
+		p.rule(refer, unix.SYS_CONNECT)
+		// A routing header would send packets by way of an address that nobody has judged.
+		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_RTHDR))
+		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_2292PKTOPTIONS))
+		// Landlock sees neither the port that listen picks, nor the connection that Fast Open makes.
+		p.rule(fail(unix.EACCES), unix.SYS_LISTEN)
+		p.rule(fail(unix.EACCES), unix.SYS_SENDTO, has(3, unix.MSG_FASTOPEN))
+		p.rule(fail(unix.EACCES), unix.SYS_SENDMSG, has(2, unix.MSG_FASTOPEN))
+		p.rule(fail(unix.EACCES), unix.SYS_SENDMMSG, has(3, unix.MSG_FASTOPEN))
+	}
+}

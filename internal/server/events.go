@@ -1,0 +1,124 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/dormouse/dormouse/starter"
+)
+
+// getEvents follows a session as server-sent events, until the client, the server or the session goes.
+func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
+	query, err := readQuery(r, "after", "types", "deltas")
+	if err != nil {
+		return err
+	}
+	filter, err := readFilter(query)
+	if err != nil {
+		return err
+	}
+	// A client that reconnects keeps its URL, so the header is the later word.
+	last := cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after"), "0")
+	after, err := strconv.ParseInt(last, 10, 64)
+	if err != nil || after < 0 {
+		return badRequest("Last-Event-ID or after: got %.40q, want an event's seq, which is a whole number", last)
+	}
+	select {
+	case h.streams <- struct{}{}:
+		defer func() { <-h.streams }()
+	default:
+		return refuse(http.StatusServiceUnavailable, "%d streams are open, which is the limit: close one, or try again later", cap(h.streams))
+	}
+	row, err := h.lookup(r.Context(), r.PathValue("session"))
+	if err != nil {
+		return err
+	}
+	if after > row.Head {
+		return refuse(http.StatusConflict, "the session has %d events, and none numbered %d, so it may have been removed and made again: start from 0", row.Head, after)
+	}
+
+	ctx, end := context.WithCancel(r.Context())
+	s := &stream{w: w, end: end}
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds events back.
+	s.write(": open\n\n")
+	var pulse sync.WaitGroup
+	defer pulse.Wait()
+	defer end()
+	pulse.Go(func() { s.keepAlive(ctx, h.keepAlive) })
+
+	err = h.client.Watch(ctx, row.Name, after, func(update starter.Update) {
+		if filter.passes(update) {
+			s.show(update)
+		}
+	})
+	if ctx.Err() == nil {
+		_, body := h.explain(r, err)
+		s.send("", typeError, body)
+	}
+	return nil
+}
+
+// stream writes server-sent events. The first write that fails is its last, so it never leaves a gap.
+type stream struct {
+	w   http.ResponseWriter
+	end func()
+
+	mu     sync.Mutex
+	broken bool
+}
+
+// show gives an id only to what is in the transcript, since only that can be resumed from.
+func (s *stream) show(update starter.Update) {
+	switch {
+	case update.Event != nil:
+		s.send(fmt.Sprintf("id: %d\n", update.Event.Seq), update.Event.Body.Type(), update.Event)
+	case update.State != nil:
+		s.send("", typeStatus, update.State)
+	case update.Chunk != nil:
+		s.send("", typeDelta, update.Chunk)
+	case update.Discard:
+		s.send("", typeDiscard, struct{}{})
+	}
+}
+
+func (s *stream) send(idLine, name string, value any) {
+	data, err := json.Marshal(value) // It is one line, whatever its strings hold.
+	if err != nil {
+		name, data = typeError, []byte(`{"error":"an event could not be written as JSON"}`)
+	}
+	s.write(fmt.Sprintf("%sevent: %s\ndata: %s\n\n", idLine, name, data))
+}
+
+// keepAlive keeps proxies from closing a quiet stream, and finds a client that has gone.
+func (s *stream) keepAlive(ctx context.Context, every time.Duration) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(every):
+			s.write(": keep-alive\n\n")
+		}
+	}
+}
+
+func (s *stream) write(text string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.broken {
+		return
+	}
+	control := http.NewResponseController(s.w)
+	_ = control.SetWriteDeadline(time.Now().Add(clientTimeout)) // A writer that has no deadlines has none to move.
+	if _, err := io.WriteString(s.w, text); err != nil || control.Flush() != nil {
+		s.broken = true
+		s.end()
+	}
+}

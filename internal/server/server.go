@@ -1,0 +1,166 @@
+// Package server is dormouse's HTTP API: it starts, wakes and follows sessions, and decides on holds,
+// for whoever has its token. It is a thin layer on package starter, and keeps nothing itself.
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
+)
+
+// The limits that docs/reference/http.md states.
+const (
+	minTokenLength = 16
+	maxBodyBytes   = 1 << 20
+	maxHeaderBytes = 32 << 10
+	maxKeyBytes    = 255
+	maxStreams     = 256
+	maxConnections = 1024
+
+	headerTimeout = 10 * time.Second
+	// clientTimeout is how long a client has to send its request, or to take one write.
+	clientTimeout = 30 * time.Second
+	// workTimeout is how long Temporal and the store have for one request.
+	workTimeout  = 30 * time.Second
+	idleTimeout  = time.Minute
+	drainTimeout = 5 * time.Second
+	keepAlive    = 15 * time.Second
+)
+
+// Config is what a [Handler] needs. All of it is required.
+type Config struct {
+	Client *starter.Client
+	// Token is what each request must bear. See [CheckToken].
+	Token string
+	// Admit says why the worker could not run a turn of the session with this input, such as an unknown
+	// model. The session is zero if it is new.
+	Admit  func(context.Context, store.Session, api.TurnInput) error
+	Logger *slog.Logger
+}
+
+// Handler answers the API's requests.
+type Handler struct {
+	client *starter.Client
+	token  [sha256.Size]byte
+	admit  func(context.Context, store.Session, api.TurnInput) error
+	logger *slog.Logger
+	routes *http.ServeMux
+
+	// streams holds one value for each open stream.
+	streams   chan struct{}
+	keepAlive time.Duration
+}
+
+// CheckToken refuses a token that is short, or that a header could not carry. It never quotes it.
+func CheckToken(token string) error {
+	switch {
+	case len(token) < minTokenLength:
+		return fmt.Errorf("the token has fewer than %d characters", minTokenLength)
+	case strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return errors.New("the token has a space, a line break or a character that is not ASCII")
+	}
+	return nil
+}
+
+// New returns a handler. It fails only as [CheckToken] does.
+func New(cfg Config) (*Handler, error) {
+	if err := CheckToken(cfg.Token); err != nil {
+		return nil, err
+	}
+	h := &Handler{
+		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, logger: cfg.Logger,
+		routes: http.NewServeMux(), streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
+	}
+	h.route(http.MethodPost, "/v1/sessions/{session}/turns", brief(h.postTurn))
+	h.route(http.MethodPost, "/v1/sessions/{session}/wake", brief(h.postWake))
+	h.route(http.MethodGet, "/v1/sessions/{session}", brief(h.getSession))
+	h.route(http.MethodGet, "/v1/sessions/{session}/events", h.getEvents)
+	h.route(http.MethodGet, "/v1/held", brief(h.getHeld))
+	h.route(http.MethodPost, "/v1/held/{id}/approve", brief(decide(cfg.Client.Approve)))
+	h.route(http.MethodPost, "/v1/held/{id}/reject", brief(decide(cfg.Client.Reject)))
+	h.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		h.fail(w, r, refuse(http.StatusNotFound,
+			"there is no such route: use /v1/sessions/NAME with /turns, /wake or /events, or /v1/held with /ID/approve or /ID/reject"))
+	})
+	return h, nil
+}
+
+// An endpoint returns an error only if it has written nothing.
+type endpoint func(http.ResponseWriter, *http.Request) error
+
+// route checks the method itself, as the mux would not refuse one in JSON.
+func (h *Handler) route(method, path string, serve endpoint) {
+	h.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != method {
+			w.Header().Set("Allow", method)
+			h.fail(w, r, refuse(http.StatusMethodNotAllowed, "this route does not take %.20s: use %s", r.Method, method))
+		} else if err := serve(w, r); err != nil {
+			h.fail(w, r, err)
+		}
+	})
+}
+
+// brief bounds an endpoint's work, and lets it finish if the client hangs up or the server stops.
+func brief(serve endpoint) endpoint {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
+		defer cancel()
+		return serve(w, r.WithContext(ctx))
+	}
+}
+
+// ServeHTTP lets nothing past without the token, not even which routes there are.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given := sha256.Sum256([]byte(strings.TrimSpace(token))) // Hashes have one length, so the token's stays unknown.
+	if subtle.ConstantTimeCompare(given[:], h.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
+		w.Header().Set("Connection", "close") // A stranger is not to keep one of the connections.
+		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
+		return
+	}
+	h.routes.ServeHTTP(w, r)
+}
+
+// Serve answers on the listener until ctx ends. It then ends the streams, and gives other requests
+// five seconds.
+func (h *Handler) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler:           h,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          slog.NewLogLogger(h.logger.Handler(), slog.LevelWarn),
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       clientTimeout,
+		WriteTimeout:      workTimeout + clientTimeout,
+		IdleTimeout:       idleTimeout,
+	}
+	defer server.Close()
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(netutil.LimitListener(listener, maxConnections)) }()
+	select {
+	case err := <-ended:
+		return fmt.Errorf("serve HTTP: %w", err)
+	case <-ctx.Done():
+	}
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	_ = server.Shutdown(drain) // Close ends what is left.
+	<-ended
+	return nil
+}
