@@ -60,10 +60,10 @@ func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResu
 }
 
 // Tend stops and saves the session's kernel, on the host that has it.
-func (a *Agent) Tend(ctx context.Context, in agent.TendInput) (struct{}, error) {
+func (a *Agent) Tend(ctx context.Context, in agent.StopAndSaveInput) (struct{}, error) {
 	ctx, stop := heartbeat(ctx)
 	defer stop()
-	return call(ctx, a.agent.Tend, in)
+	return call(ctx, a.agent.StopAndSave, in)
 }
 
 // Children says where the session's children stand. It is a local activity.
@@ -89,5 +89,5 @@ func call[In, Result any](ctx context.Context, method func(context.Context, agen
 // runOf asks Temporal rather than the input, which after a reset would name the run before it.
 func runOf(ctx context.Context) agent.Run {
 	info := activity.GetInfo(ctx)
-	return agent.Run{Session: info.WorkflowExecution.ID, ID: info.WorkflowExecution.RunID, Sent: lease.IsHostQueue(info.TaskQueue)}
+	return agent.Run{Session: info.WorkflowExecution.ID, ID: info.WorkflowExecution.RunID, OnHostQueue: lease.IsHostQueue(info.TaskQueue)}
 }

@@ -10,36 +10,36 @@ import (
 )
 
 // FollowUps holds the activities of holds and outboxes. Each may be retried any number of times.
-type FollowUps struct{ desk *followup.Desk }
+type FollowUps struct{ manager *followup.Manager }
 
 // NewFollowUps returns the activities that do d's work.
-func NewFollowUps(d *followup.Desk) *FollowUps { return &FollowUps{d} }
+func NewFollowUps(d *followup.Manager) *FollowUps { return &FollowUps{d} }
 
 // OpenHold reads the hold that the workflow is for. It is a local activity.
 func (e *FollowUps) OpenHold(ctx context.Context) (followup.Hold, error) {
-	hold, err := e.desk.OpenHold(ctx, workflowID(ctx))
+	hold, err := e.manager.OpenHold(ctx, workflowID(ctx))
 	return hold, failure(ctx, err)
 }
 
 // Decide records a verdict. It is a local activity.
 func (e *FollowUps) Decide(ctx context.Context, verdict store.Verdict) (followup.Hold, error) {
-	hold, err := e.desk.Decide(ctx, workflowID(ctx), verdict)
+	hold, err := e.manager.Decide(ctx, workflowID(ctx), verdict)
 	return hold, failure(ctx, err)
 }
 
 // Fulfil acts on the verdict, and wakes the session.
 func (e *FollowUps) Fulfil(ctx context.Context) (store.Outcome, error) {
-	return long(ctx, e.desk.Fulfil, workflowID(ctx))
+	return long(ctx, e.manager.Fulfil, workflowID(ctx))
 }
 
 // Forward passes a verdict on from a session to its hold. It is a local activity.
 func (e *FollowUps) Forward(ctx context.Context, in followup.Forwarding) error {
-	return failure(ctx, e.desk.Forward(ctx, workflowID(ctx), in))
+	return failure(ctx, e.manager.Forward(ctx, workflowID(ctx), in))
 }
 
 // Post makes one attempt at an outbox's oldest delivery.
 func (e *FollowUps) Post(ctx context.Context, in followup.Outbox) (followup.Posting, error) {
-	return long(ctx, e.desk.Post, in)
+	return long(ctx, e.manager.Post, in)
 }
 
 func workflowID(ctx context.Context) string { return activity.GetInfo(ctx).WorkflowExecution.ID }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -46,22 +47,11 @@ type Recovery struct {
 
 // Watch recovers each such run, until ctx ends.
 func (r *Recovery) Watch(ctx context.Context) {
-	var (
-		seen   map[string]bool
-		warned string
-		err    error
-	)
-	for {
-		if seen, err = r.sweep(ctx, seen); err != nil && ctx.Err() == nil && err.Error() != warned {
-			warned = err.Error()
-			r.Logger.Warn("could not recover the wakes of terminated turns yet", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(recoveryInterval):
-		}
-	}
+	var seen map[string]bool
+	job.Poll(ctx, recoveryInterval, r.Logger, "could not recover the wakes of terminated turns yet", func(ctx context.Context) (err error) {
+		seen, err = r.sweep(ctx, seen)
+		return err
+	})
 }
 
 // sweep passes over the runs that the last one has seen to, and returns those that are seen to now.

@@ -71,7 +71,8 @@ func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
 	a := p.agent
 	a.Store, a.FollowUps, a.Providers, a.Model, a.Logger = w.followUps.Store, w.followUps, p.providers, cfg.Model, cfg.Logger
 	a.Chain, a.Profiles = p.chain.Repository.Chain, agent.Profiles{}
-	a.Overlap = !cfg.Cluster
+	a.Toolbox, a.Meter, a.Now = w.followUps.Toolbox, w.followUps.Meter, time.Now
+	a.BackgroundSaves = !cfg.Cluster
 	w.followUps.Grant = a.Profiles.Grant
 	var err error
 	if a.Workbench, err = w.newWorkbench(cfg); err != nil {

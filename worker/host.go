@@ -37,7 +37,7 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("name the data folder: %w", err)
 	}
-	w.agents.Cluster = &lease.Member{Config: lease.Config{
+	w.agents.Member = &lease.Member{Config: lease.Config{
 		Store: w.agents.Store, Host: name, Queue: cfg.TaskQueue, Room: w.agents.Workbench.Room, Logger: cfg.Logger,
 		Reachable: func(ctx context.Context) error {
 			_, err := w.client.CheckHealth(ctx, nil)
@@ -48,7 +48,7 @@ func (w *Worker) newHost(cfg Config, options temporal.Options) (*host, error) {
 		},
 	}}
 	options.DisableWorkflowWorker = true
-	h := &host{member: w.agents.Cluster, temporal: temporal.New(w.client, lease.Queue(cfg.TaskQueue, name), options), release: func() {}}
+	h := &host{member: w.agents.Member, temporal: temporal.New(w.client, lease.Queue(cfg.TaskQueue, name), options), release: func() {}}
 	h.temporal.RegisterActivity(w.turns)
 	return h, nil
 }
@@ -60,7 +60,7 @@ func (h *host) start(agents *agent.Agent) (err error) {
 	if err := h.member.Renew(context.Background(), lease.Term); err != nil {
 		return fmt.Errorf("take this host's lease: %w", err)
 	}
-	h.release = inBackground(h.member.Keep, agents.Reap)
+	h.release = inBackground(h.member.Keep, agents.ReapKernels)
 	return h.temporal.Start()
 }
 

@@ -83,7 +83,7 @@ type Worker struct {
 	agents      *agent.Agent
 	turns       *activities.Agent
 	workbenches []*kernel.Workbench
-	followUps   *followup.Desk
+	followUps   *followup.Manager
 	recovery    *activities.Recovery
 	knowledge   *knowledge.Library
 	vitals      vitals
@@ -120,7 +120,7 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if w.vitals.recorder, err = p.newRecorder(); err != nil {
 		return nil, err
 	}
-	if w.followUps, err = p.newDesk(c, s, cfg); err != nil {
+	if w.followUps, err = p.newFollowUps(c, s, cfg); err != nil {
 		return nil, err
 	}
 	if w.agents, err = w.newAgent(p, cfg); err != nil {
@@ -156,18 +156,18 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	return w, nil
 }
 
-func (p parts) newDesk(c client.Client, s store.Store, cfg Config) (*followup.Desk, error) {
+func (p parts) newFollowUps(c client.Client, s store.Store, cfg Config) (*followup.Manager, error) {
 	box, err := toolbox.New(p.tools)
 	if err != nil {
 		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
 	}
-	return &followup.Desk{
-		Store: s, Engine: activities.Engine{Client: c}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
+	return &followup.Manager{
+		Store: s, Workflows: activities.Workflows{Client: c}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
 		Meter: &budget.Meter{Store: s, Models: p.models, Now: time.Now}, Now: time.Now, Logger: cfg.Logger,
 	}, nil
 }
 
-func (p parts) newRunner(followUps *followup.Desk, cfg Config) *chain.Runner {
+func (p parts) newRunner(followUps *followup.Manager, cfg Config) *chain.Runner {
 	c := p.chain
 	c.Store, c.Providers, c.Model, c.Toolbox = followUps.Store, p.providers, cfg.Model, followUps.Toolbox
 	c.Meter, c.Sponsor = followUps.Meter, followUps

@@ -17,7 +17,7 @@ func (t *turn) tendChildren(idle bool) error {
 	for {
 		var children agent.ChildrenResult
 		err := t.keepBooks(false, func(tended bool) error {
-			in.Tended = tended
+			in.Saved = tended
 			return workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children)
 		})
 		if err != nil {

@@ -60,7 +60,7 @@ func (t *turn) keepBooks(goesOn bool, call func(tended bool) error) error {
 		}
 		t.host = host
 		err = t.onHost(withActivity(t.books, "see to the kernel", attemptTimeout), func(ctx workflow.Context) error {
-			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.TendInput{Step: t.Steps, GoesOn: goesOn}).Get(ctx, nil)
+			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.StopAndSaveInput{Step: t.Steps, StopOnly: goesOn}).Get(ctx, nil)
 		})
 		// After a reset the run does not own the session, which the call will mend or report.
 		if tended = err == nil; !tended {

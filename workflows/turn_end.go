@@ -40,7 +40,7 @@ func (t *turn) end(result api.TurnResult, cause error) (api.TurnResult, error) {
 func (t *turn) recordEnd(result *api.TurnResult) error {
 	for {
 		err := t.keepBooks(false, func(tended bool) error {
-			in := agent.SettleInput{State: t.state, Start: *t.Start, Tended: tended}
+			in := agent.SettleInput{State: t.state, Start: *t.Start, Saved: tended}
 			return workflow.ExecuteLocalActivity(t.books, agentActivities.Settle, in).Get(t.books, result)
 		})
 		if !t.lostSession(err) {

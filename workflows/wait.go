@@ -64,9 +64,9 @@ func (t *turn) check(ctx workflow.Context, sleep *agent.Sleep) (met bool, _ erro
 	in := agent.CheckInput{Execution: sleep.Execution, Number: t.checks, Budget: t.cellBudget()}
 	var checked agent.CheckResult
 	ctx = withActivity(ctx, oneLine("check: "+sleep.Reason), time.Duration(in.Budget)+attemptTimeout)
-	if err := t.useKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.News == "" {
+	if err := t.useKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.WakeText == "" {
 		return false, err
 	}
-	t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceCondition, Text: checked.News})
+	t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceCondition, Text: checked.WakeText})
 	return true, nil
 }

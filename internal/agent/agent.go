@@ -17,7 +17,9 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/agent/lease"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -39,16 +41,18 @@ type Config struct {
 	Model    string
 	Profiles Profiles
 	// Reviewer may be nil. It sees all speech, ahead of the profile's own review.
-	Reviewer delivery.Reviewer
-	// FollowUps also holds the tools, the meter and the clock.
-	FollowUps *followup.Desk
-	// Cluster is nil on one machine, where a kernel of any other data folder is gone.
-	Cluster *lease.Member
-	// StoreID is the store's identity. Reap needs it, as workers of several stores may share a data folder.
+	Reviewer  delivery.Reviewer
+	FollowUps *followup.Manager
+	Toolbox   *toolbox.Box
+	Meter     *budget.Meter
+	Now       func() time.Time
+	// Member is nil on one machine, where a kernel of any other data folder is gone.
+	Member *lease.Member
+	// StoreID is the store's identity. ReapKernels needs it, as workers of several stores may share a data folder.
 	StoreID string
-	// Overlap lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
+	// BackgroundSaves lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
 	// of its sessions' calls, as only its own wait for that.
-	Overlap bool
+	BackgroundSaves bool
 	// Recover stores what was sent to a session's runs that were closed before they could. Last is the one
 	// that had the session last, if any did. It may be nil.
 	Recover func(ctx context.Context, session, last string)
@@ -79,8 +83,6 @@ func New(cfg Config) *Agent {
 // Run is the workflow run that a call is made for.
 type Run struct {
 	Session, ID string
-	// Sent means that the call came on this host's own task queue.
-	Sent bool
+	// OnHostQueue means that the call came on this host's own task queue.
+	OnHostQueue bool
 }
-
-func (a *Agent) now() time.Time { return a.FollowUps.Now() }

@@ -72,7 +72,7 @@ func (s *session) ask(ctx context.Context, q question) ([]store.Event, error) {
 	}
 	crashpoint.Pass(crashpoint.Answered, s.run.Session)
 	draft.Request.Interrupted = err != nil && ctx.Err() != nil
-	s.FollowUps.Meter.Count(&draft.Request, s.row.Model, q.request, response, bounded && (err == nil || draft.Request.Interrupted))
+	s.Meter.Count(&draft.Request, s.row.Model, q.request, response, bounded && (err == nil || draft.Request.Interrupted))
 
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
@@ -100,7 +100,7 @@ func (s *session) recordRefusal(ctx context.Context, draft store.Draft, err erro
 
 func (s *session) recordResponse(ctx context.Context, q question, draft store.Draft, response llm.Response) ([]store.Event, error) {
 	commit := q.commit
-	id, now := job.DerivedID("res", s.row.ID, commit.Op), s.now()
+	id, now := job.DerivedID("res", s.row.ID, commit.Op), s.Now()
 	usage := draft.Request
 	usage.ResponseEventID = id
 	body, following := q.answer(id, response)
@@ -123,7 +123,7 @@ func (s *session) recordResponse(ctx context.Context, q question, draft store.Dr
 
 // recordFailure records, once, a request that gave no response.
 func (s *session) recordFailure(ctx context.Context, draft store.Draft) error {
-	event := store.Event{ID: draft.ID, At: s.now(), Body: draft.Request}
+	event := store.Event{ID: draft.ID, At: s.Now(), Body: draft.Request}
 	_, err := s.commit(ctx, store.Commit{Op: draft.ID, Events: []store.Event{event}})
 	return err
 }

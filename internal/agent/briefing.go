@@ -23,7 +23,7 @@ const (
 // brief records what the profile, its tools and the turn add to the system prompt, if that has changed.
 // Requests are made from the record, so their start stays the same from one worker to the next.
 func (s *session) brief(ctx context.Context) error {
-	tools, err := s.FollowUps.Toolbox.Describe(ctx, s.profile.Grant)
+	tools, err := s.Toolbox.Describe(ctx, s.profile.Grant)
 	if errors.As(err, new(*job.DependencyError)) && s.briefing.Tools != "" {
 		tools, err = s.briefing.Tools, nil // A server that is down must not end a session that knows its tools.
 	}
@@ -51,7 +51,7 @@ func (s *session) brief(ctx context.Context) error {
 	if briefing == s.briefing {
 		return nil
 	}
-	event := store.Event{ID: job.DerivedID("brf", s.row.ID, s.head), At: s.now(), Body: briefing}
+	event := store.Event{ID: job.DerivedID("brf", s.row.ID, s.head), At: s.Now(), Body: briefing}
 	_, err = s.commit(ctx, store.Commit{Events: []store.Event{event}})
 	return err
 }

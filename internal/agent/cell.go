@@ -62,7 +62,7 @@ func (a *Agent) RunCell(ctx context.Context, run Run, in RunCellInput) (RunCellR
 		events, err = s.recorded(ctx, id, err)
 	}
 	if err == nil && s.last.ID == id && !stopped(ctx) {
-		err = s.saveAfterCell(ctx, s.Overlap && !in.Timed)
+		err = s.saveAfterCell(ctx, s.BackgroundSaves && !in.Timed)
 	}
 	return ran(events), err
 }
@@ -97,7 +97,7 @@ func stopped(ctx context.Context) bool { return errors.Is(context.Cause(ctx), jo
 // record commits a call's result, the speech, calls and follow-ups of its execution, and the results of the
 // later calls if it halts them. The first result recorded for a call stands.
 func (s *session) record(ctx context.Context, c call, seen observation, calls []store.Call) ([]store.Event, error) {
-	now := s.now()
+	now := s.Now()
 	effects := s.effectsOf(now, c.executionID(), calls, seen.status)
 	seen.add(effects)
 	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), FollowUps: effects.followUps}

@@ -28,8 +28,8 @@ type CheckInput struct {
 
 // CheckResult is what [Agent.Check] returns.
 type CheckResult struct {
-	// News is what the condition did, if the model is to be woken for it.
-	News string `json:"news,omitempty"`
+	// WakeText is what the condition did, if the model is to be woken for it.
+	WakeText string `json:"news,omitempty"`
 }
 
 // Check calls a wait's condition, with no model. Unlike a cell it has no ledger, and adds nothing to the
@@ -135,7 +135,7 @@ func (s *session) adopt(ctx context.Context, id string, k *kernel.Kernel, notes 
 	k.Label(s.label(s.run.Session))
 	commit := store.Commit{CloseExecution: id}
 	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
-		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.now(), Body: store.Notice{Notes: notes}}}
+		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.Now(), Body: store.Notice{Notes: notes}}}
 	}
 	_, err = s.commit(ctx, commit)
 	return err

@@ -14,8 +14,8 @@ type ChildrenInput struct {
 	// Started is the child that the workflow has just started, or that Refusal says it could not.
 	Started string `json:"started,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
-	// Tended is as in [SettleInput].
-	Tended bool `json:"tended,omitempty"`
+	// Saved is as in [SettleInput].
+	Saved bool `json:"tended,omitempty"`
 	// Idle means that the turn has nothing else to do, and will sleep if any is open.
 	Idle bool `json:"idle,omitempty"`
 	// Holds means that it will also sleep if a hold of its own is, and Finished that only such a hold keeps it.
@@ -81,7 +81,7 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	default:
 		return result, nil
 	}
-	if !in.Tended {
+	if !in.Saved {
 		if err := s.rest(ctx); err != nil {
 			return ChildrenResult{}, err
 		}

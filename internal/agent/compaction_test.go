@@ -55,7 +55,7 @@ func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
 			const window = 4000
 			r := newRig(t)
 			r.serve(talker(uint64(seed), 1500))
-			r.FollowUps.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
+			r.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
 			for step := range 30 {
 				if step%7 == 6 { // A new worker starts from the last compaction, and must send the same bytes.
 					r.Agent = agent.New(r.Config)
@@ -80,7 +80,7 @@ func TestCompactionKeepsTheTaskTheCallsAndAStablePrefix(t *testing.T) {
 			assert.Len(t, r.model.Requests(), 30+summaries)
 			assert.InDelta(t, 8, summaries, 6)
 
-			r.FollowUps.Meter.Models = nil
+			r.Meter.Models = nil
 			r.serve(modeltest.Sequence(modeltest.Code(`(await runtime.search("MARK1' word"))[0]["seq"]`)))
 			assert.Equal(t, "2", r.step(), "a cell finds the first step, which the model no longer sees")
 		})

@@ -29,7 +29,7 @@ func (r *rig) grant(cfg toolbox.Config, names ...string) {
 	box, err := toolbox.New(cfg)
 	require.NoError(r, err)
 	r.Cleanup(box.Close)
-	r.FollowUps.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
+	r.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
 }
 
 // lastResult is the whole of what the model was last told of a cell.
@@ -61,7 +61,7 @@ func (r *rig) shop() (started <-chan struct{}, release func()) {
 
 // wakes notes whom it is asked to wake.
 type wakes struct {
-	followup.Engine
+	followup.Workflows
 	sessions chan string
 }
 
@@ -86,7 +86,7 @@ func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
 	r := newRig(t, cells("await tools.shop.post('/slow')")...)
 	_, release := r.shop()
 	engine := wakes{sessions: make(chan string, 1)}
-	r.FollowUps.Engine, r.budget = engine, time.Second
+	r.FollowUps.Workflows, r.budget = engine, time.Second
 	attempt, end := context.WithCancel(r.ctx)
 	_, in := r.generate()
 

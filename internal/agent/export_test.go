@@ -2,7 +2,7 @@ package agent
 
 import "context"
 
-// ReapOnce is one pass of [Agent.Reap].
+// ReapOnce is one pass of [Agent.ReapKernels].
 func (a *Agent) ReapOnce(ctx context.Context) { a.reap(ctx) }
 
 // ForgetCosts makes the last snapshot of every session count as cheap.

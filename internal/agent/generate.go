@@ -105,7 +105,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if !s.owesResponse() {
 		return s.Store.Committed(ctx, s.run.Session, commit.Op)
 	}
-	if host := s.likelyHost(); (host == "" || host == s.Cluster.Host) && !s.bench.Lives(s.row.Kernel) {
+	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
 		s.bench.Warm() // Python starts while the model thinks.
 	}
 	if err := s.brief(ctx); err != nil {

@@ -109,7 +109,7 @@ func withArgs[Args any](ctx context.Context, request kernel.Call,
 
 func (h *host) inspect() json.RawMessage {
 	return encode(map[string]any{
-		"now":        instant(h.now()),
+		"now":        instant(h.Now()),
 		"session":    h.run.Session,
 		"step":       h.row.Step,
 		"steps_left": h.stepsLeft,

@@ -28,10 +28,10 @@ func (s *session) reach(ctx context.Context, k string) error {
 // lookFor is [session.reach], and also returns that other host's room.
 func (s *session) lookFor(ctx context.Context, k string) (room int, _ error) {
 	host := kernel.HostOf(k)
-	if s.Cluster == nil || host == "" || host == s.Cluster.Host {
+	if s.Member == nil || host == "" || host == s.Member.Host {
 		return 1, nil
 	}
-	lease, there, err := s.Cluster.Lookup(ctx, host)
+	lease, there, err := s.Member.Lookup(ctx, host)
 	if err != nil || !there {
 		return 1, err
 	}
@@ -41,17 +41,17 @@ func (s *session) lookFor(ctx context.Context, k string) (room int, _ error) {
 // place fails unless the session's next cell is to run here. A session leaves a host that is still there
 // only if that is stopping, or is full and has sent it here, and only if the store has all that it has done.
 func (s *session) place(ctx context.Context) error {
-	if s.Cluster == nil {
+	if s.Member == nil {
 		return nil
 	}
 	room, away := s.lookFor(ctx, s.row.Kernel)
-	if released := room < 0 || room == 0 && s.run.Sent; away != nil && (!released || !s.portable(ctx)) {
+	if released := room < 0 || room == 0 && s.run.OnHostQueue; away != nil && (!released || !s.portable(ctx)) {
 		return away
 	}
 	if s.bench.Lives(s.row.Kernel) || s.bench.Room() > 0 {
 		return nil
 	}
-	if other := s.Cluster.Roomiest(); other != "" && (kernel.HostOf(s.row.Kernel) != s.Cluster.Host || s.portable(ctx)) {
+	if other := s.Member.Roomiest(); other != "" && (kernel.HostOf(s.row.Kernel) != s.Member.Host || s.portable(ctx)) {
 		return &ElsewhereError{other}
 	}
 	return nil // It waits here for a kernel to give way.
@@ -64,19 +64,19 @@ func (s *session) portable(ctx context.Context) bool {
 
 // likelyHost is where the next cell is best sent first. It is empty for anywhere.
 func (s *session) likelyHost() string {
-	if s.Cluster == nil {
+	if s.Member == nil {
 		return ""
 	}
-	return s.Cluster.Place(kernel.HostOf(s.row.Kernel))
+	return s.Member.Place(kernel.HostOf(s.row.Kernel))
 }
 
 // startBy is how long what is now read from the ledger can be acted on: until then, no other host will
 // take this one for gone and close its cells.
 func (s *session) startBy() time.Time {
-	if s.Cluster == nil {
+	if s.Member == nil {
 		return time.Time{}
 	}
-	return cmp.Or(s.Cluster.HeldUntil(), time.Unix(1, 0))
+	return cmp.Or(s.Member.HeldUntil(), time.Unix(1, 0))
 }
 
 // attach returns the session's kernel. One whose last cell was given up for lost, while its host was
@@ -107,18 +107,18 @@ func (s *session) rest(ctx context.Context) error {
 	return err
 }
 
-// TendInput is what [Agent.Tend] takes.
-type TendInput struct {
+// StopAndSaveInput is what [Agent.StopAndSave] takes.
+type StopAndSaveInput struct {
 	Step int `json:"step"`
-	// GoesOn means that the session is not coming to rest.
-	GoesOn bool `json:"goes_on,omitempty"`
+	// StopOnly means that the session is not coming to rest.
+	StopOnly bool `json:"goes_on,omitempty"`
 }
 
-// Tend does, on the host that has a session's kernel, what bookkeeping on another could not: it stops
+// StopAndSave does, on the host that has a session's kernel, what bookkeeping on another could not: it stops
 // the cell that still runs, and saves the session for a rest.
-func (a *Agent) Tend(ctx context.Context, run Run, in TendInput) (struct{}, error) {
+func (a *Agent) StopAndSave(ctx context.Context, run Run, in StopAndSaveInput) (struct{}, error) {
 	s, err := a.loadTidy(ctx, run, in.Step)
-	if err == nil && !in.GoesOn {
+	if err == nil && !in.StopOnly {
 		err = s.rest(ctx)
 	}
 	return struct{}{}, err
@@ -137,9 +137,9 @@ func (s *session) checkUnmoved(ctx context.Context) error {
 // reapEvery is how soon a kernel ends whose session has gone on elsewhere, or been removed.
 const reapEvery = 5 * time.Second
 
-// Reap ends, until ctx does, the kernels whose sessions have left them for others, or were removed on another
+// ReapKernels ends, until ctx does, the kernels whose sessions have left them for others, or were removed on another
 // host. One that was running a cell would else keep it going, and then keep its outcome for a day.
-func (a *Agent) Reap(ctx context.Context) {
+func (a *Agent) ReapKernels(ctx context.Context) {
 	for {
 		a.reap(ctx)
 		select {

@@ -45,10 +45,10 @@ type rig struct {
 	budget time.Duration
 }
 
-// noEngine leaves follow-ups as they are filed.
-type noEngine struct{ followup.Engine }
+// noWorkflows leaves follow-ups as they are filed.
+type noWorkflows struct{ followup.Workflows }
 
-func (noEngine) Start(context.Context, store.FollowUp) error { return nil }
+func (noWorkflows) Start(context.Context, store.FollowUp) error { return nil }
 
 func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Helper()
@@ -62,8 +62,11 @@ func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	box, err := toolbox.New(toolbox.Config{})
 	require.NoError(t, err)
-	desk := &followup.Desk{Store: db, Engine: noEngine{}, Toolbox: box, Meter: &budget.Meter{Store: db, Now: time.Now}, Now: time.Now, Logger: slog.Default()}
-	r.Agent = agent.New(agent.Config{Store: db, FollowUps: desk, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: slog.Default()})
+	meter := &budget.Meter{Store: db, Now: time.Now}
+	r.Agent = agent.New(agent.Config{
+		Store: db, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Toolbox: box, Meter: meter, Now: time.Now, Logger: slog.Default(),
+		FollowUps: &followup.Manager{Store: db, Workflows: noWorkflows{}, Toolbox: box, Meter: meter, Now: time.Now, Logger: slog.Default()},
+	})
 	r.restart()
 
 	_, err = r.Open(r.ctx, r.run, agent.OpenInput{})

@@ -144,7 +144,7 @@ func (a *Agent) check(settings Settings, schemaIsNew bool) error {
 			return &job.InputError{Key: "result_schema", Problem: err.Error()}
 		}
 	}
-	return a.FollowUps.Meter.CheckPrice(settings.Budget, settings.Model)
+	return a.Meter.CheckPrice(settings.Budget, settings.Model)
 }
 
 // tellOfRefusal speaks for a turn that fails before it can settle. A schedule may have started it, with

@@ -94,7 +94,7 @@ func (r *stepRequest) respondAfterSummary(ctx context.Context, cut, window int) 
 	}
 	shorter := r.transcript
 	shorter.applyCompaction(compaction)
-	events, err := r.respond(ctx, &shorter, store.Event{ID: job.DerivedID("res", r.row.ID, q.commit.Op), At: r.now(), Body: compaction})
+	events, err := r.respond(ctx, &shorter, store.Event{ID: job.DerivedID("res", r.row.ID, q.commit.Op), At: r.Now(), Body: compaction})
 	if err != nil {
 		return nil, err
 	}

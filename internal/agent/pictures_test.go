@@ -108,7 +108,7 @@ func TestToolsPictureIsShownAndIsInTheWorkspace(t *testing.T) {
 	box, err := toolbox.New(toolbox.Config{Servers: map[string]mcp.Server{"kit": mcptest.Stdio(t)}})
 	require.NoError(t, err)
 	t.Cleanup(box.Close)
-	r.FollowUps.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: []string{"kit"}}}}
+	r.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: []string{"kit"}}}}
 	name := "tool-" + store.BlobHash(mcptest.Picture())[:8] + ".png"
 
 	assert.Equal(t, `'snapped\n[picture: `+name+`]'`+"\nNote: The cell made these calls with effects. What they did stays done:\n- tools.kit.snap {}: completed", r.step())
@@ -142,7 +142,7 @@ func TestPicturesFillTheWindowAndTheNewestOutlivesEachCompaction(t *testing.T) {
 		const window, side = 14_000, 1500 // A picture is about 4,000 tokens, which is more than a compaction keeps.
 		r := newRig(t)
 		r.serve(painter(side, side))
-		r.FollowUps.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
+		r.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: window}}
 		for range 8 {
 			r.Agent = agent.New(r.Config) // A new worker starts from the last compaction.
 			r.step()
@@ -171,7 +171,7 @@ func TestModelIsToldOfAPictureThatItCannotBeGiven(t *testing.T) {
 				_, err := r.Open(r.ctx, r.run, agent.OpenInput{Profile: store.Profile{Model: "p/" + modeltest.Blind}})
 				require.NoError(r, err)
 			},
-			"its window is too small": func(r *rig) { r.FollowUps.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: 10_000}} },
+			"its window is too small": func(r *rig) { r.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: 10_000}} },
 			"the store has lost it":   func(r *rig) { r.Store = forgetful{r.Store} },
 		} {
 			t.Run(name, func(t *testing.T) {

@@ -83,7 +83,7 @@ func (s *session) setAside(id string, reply store.ModelResponse) (events []store
 	case llm.Refused:
 		why = "your reply was refused or filtered, so nothing in it ran or was said."
 	}
-	now := s.now()
+	now := s.Now()
 	for i, toolCall := range reply.ToolCalls {
 		events = append(events, skipped(why).event(now, call{toolCall, id, reply.Step, i}))
 	}

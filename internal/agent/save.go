@@ -56,7 +56,7 @@ func (s *session) fallAsleep(ctx context.Context) error {
 
 // catchUp takes the snapshot that the worker before this one may have died owing.
 func (s *session) catchUp(ctx context.Context) {
-	if s.Overlap && s.sleep == nil && !s.excused.Contains(s.row.ID) && s.bench.Lives(s.row.Kernel) {
+	if s.BackgroundSaves && s.sleep == nil && !s.excused.Contains(s.row.ID) && s.bench.Lives(s.row.Kernel) {
 		s.saveOrWarn(ctx)
 	}
 }
@@ -107,7 +107,7 @@ func (s *session) save(ctx context.Context, rests bool) (store.Snapshot, error) 
 			return store.Snapshot{}, err
 		}
 		if s.sleep == nil || s.sleep.Every == 0 { // A condition may soon need its servers again.
-			s.FollowUps.Toolbox.Release(s.run.Session)
+			s.Toolbox.Release(s.run.Session)
 		}
 	}
 	snapshot, err := s.snapshot(ctx)

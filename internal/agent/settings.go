@@ -72,14 +72,14 @@ func (s *session) setSettings(ctx context.Context, in OpenInput, settings Settin
 	next := func(stored store.Settings) store.Settings {
 		newTurn, old := stored.Turn != in.Turn, stored.Budget
 		if in.ResultSchema != "" && (newTurn && in.Prompted || stored.ResultSchema == "") {
-			stored.SchemaSince = s.now().UTC()
+			stored.SchemaSince = s.Now().UTC()
 		}
 		stored.Budget, stored.Given, stored.ResultSchema = settings.Budget, settings.BudgetGiven, settings.ResultSchema
 		switch {
 		case stored.Budget == api.Budget{}:
 			stored = store.Settings{ResultSchema: stored.ResultSchema, SchemaSince: stored.SchemaSince, Checkpoint: stored.Checkpoint}
 		case old == api.Budget{}, old.Per != stored.Budget.Per, old.Per == 0 && (newTurn && !in.SameBudget || in.Budget != api.Budget{}):
-			stored.Since, stored.Base = s.now().UTC(), total
+			stored.Since, stored.Base = s.Now().UTC(), total
 		}
 		if stored.Turn = ""; stored.ResultSchema != "" || stored.Budget != (api.Budget{}) {
 			stored.Turn = in.Turn
@@ -90,7 +90,7 @@ func (s *session) setSettings(ctx context.Context, in OpenInput, settings Settin
 		return nil
 	}
 	var err error
-	if total, err = s.FollowUps.Meter.Total(ctx, s.row); err != nil {
+	if total, err = s.Meter.Total(ctx, s.row); err != nil {
 		return err
 	}
 	s.row.Settings, err = s.Store.UpdateSettings(ctx, s.run.Session, func(stored *store.Settings) error {

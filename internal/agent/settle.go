@@ -33,15 +33,15 @@ type SettleInput struct {
 	api.State
 	// Start is the transcript's head when the turn began.
 	Start int64 `json:"start"`
-	// Tended means that the host which has the session's kernel has just saved it.
-	Tended bool `json:"tended,omitempty"`
+	// Saved means that the host which has the session's kernel has just saved it.
+	Saved bool `json:"tended,omitempty"`
 }
 
 // Settle ends a turn, however it went: it stops what still runs, saves a snapshot, records the
 // status, and sums the turn up. A wake may yet make the same run go on.
 func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
 	s, err := a.loadTidy(ctx, run, in.Step)
-	if err == nil && !in.Tended {
+	if err == nil && !in.Saved {
 		err = s.checkAtRest(ctx)
 	}
 	if err != nil {

@@ -105,7 +105,7 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 		return err
 	}
 	for _, ancestor := range lineage {
-		if err := h.FollowUps.Meter.CheckPrice(ancestor.Settings.Budget, settings.Model); err != nil {
+		if err := h.Meter.CheckPrice(ancestor.Settings.Budget, settings.Model); err != nil {
 			return err
 		}
 	}
@@ -142,7 +142,7 @@ func (h *host) admitChild(ctx context.Context, request kernel.Call) ([]store.Ses
 	if len(request.Args) > maxChildBytes {
 		return nil, refusef("%s: the arguments are %d bytes, and the limit is %d: give the child less", request.Method, len(request.Args), maxChildBytes)
 	}
-	lineage, err := h.FollowUps.Meter.Lineage(ctx, h.row)
+	lineage, err := h.Meter.Lineage(ctx, h.row)
 	if err != nil {
 		return nil, err
 	}

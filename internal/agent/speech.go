@@ -123,7 +123,7 @@ func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(c
 		} else {
 			usage.ResponseEventID = speech
 		}
-		h.FollowUps.Meter.Count(&usage, model, request, response, bounded && err == nil)
+		h.Meter.Count(&usage, model, request, response, bounded && err == nil)
 		*requests = append(*requests, usage)
 		return response, err
 	}
@@ -141,5 +141,5 @@ func (h *host) permitReview(ctx context.Context, model string) (bounded bool, _ 
 	if err != nil {
 		return false, err
 	}
-	return h.FollowUps.Meter.Permit(ctx, lineage, model)
+	return h.Meter.Permit(ctx, lineage, model)
 }

@@ -12,16 +12,16 @@ func (s *session) permit(ctx context.Context) (bounded bool, _ error) {
 	if err != nil {
 		return false, err
 	}
-	return s.FollowUps.Meter.Permit(ctx, lineage, s.row.Model)
+	return s.Meter.Permit(ctx, lineage, s.row.Model)
 }
 
 // charge tells a session's ancestors what it has used, and returns its lineage.
 func (a *Agent) charge(ctx context.Context, row store.Session) ([]store.Session, error) {
-	lineage, err := a.FollowUps.Meter.Lineage(ctx, row)
+	lineage, err := a.Meter.Lineage(ctx, row)
 	if err != nil {
 		return nil, err
 	}
-	return lineage, a.FollowUps.Meter.Charge(ctx, lineage[1:], row.ID, row.Usage)
+	return lineage, a.Meter.Charge(ctx, lineage[1:], row.ID, row.Usage)
 }
 
 // chargeOrWarn is for just after a request, when siblings should learn of it but the step must go on.

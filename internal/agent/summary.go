@@ -28,7 +28,7 @@ const summaryInstructions = "You write the memory of an agent that works by runn
 
 // window is the model's context: what the worker was told, or less if the model has overflowed that.
 func (s *session) window() int {
-	window := cmp.Or(s.FollowUps.Meter.Models[s.row.Model].ContextWindow, unknownWindow)
+	window := cmp.Or(s.Meter.Models[s.row.Model].ContextWindow, unknownWindow)
 	if s.compacted.Model == s.row.Model && s.compacted.Window > 0 {
 		return min(window, s.compacted.Window)
 	}
@@ -37,7 +37,7 @@ func (s *session) window() int {
 
 // canShow reports whether the model takes an attachment, and has room for it.
 func (s *session) canShow(a llm.Attachment) bool {
-	return !s.FollowUps.Meter.Models[s.row.Model].TextOnly && tokens.Attachment(a) <= s.window()*2/3
+	return !s.Meter.Models[s.row.Model].TextOnly && tokens.Attachment(a) <= s.window()*2/3
 }
 
 func (s *session) requestSize() int {

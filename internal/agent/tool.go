@@ -59,7 +59,7 @@ func replyOf(outcome store.Outcome) toolReply {
 func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs) (json.RawMessage, error) {
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
-	call, refusal := h.FollowUps.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
+	call, refusal := h.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
 	if refusal != nil {
 		call = &toolbox.Call{Name: args.Name, Arguments: args.Kwargs, Refusal: refusal}
 	}
@@ -83,9 +83,9 @@ func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs)
 
 	c := &cellCall{host: h, request: request, call: call, row: h.row, folder: h.folder(), done: make(chan struct{})}
 	if call.ReadOnly {
-		c.detach = h.FollowUps.Toolbox.Go(awaited, c.run)
+		c.detach = h.Toolbox.Go(awaited, c.run)
 	} else {
-		c.detach = h.FollowUps.Toolbox.Go(ctx, c.run)
+		c.detach = h.Toolbox.Go(ctx, c.run)
 	}
 	select {
 	case <-c.done:

@@ -19,7 +19,7 @@ func (r *rig) give(funcs ...tools.Tool) {
 	box, err := toolbox.New(toolbox.Config{Funcs: funcs})
 	require.NoError(r, err)
 	r.Cleanup(box.Close)
-	r.FollowUps.Toolbox = box
+	r.Toolbox = box
 }
 
 func (r *rig) hostCalls() (statuses []store.CallStatus) {
@@ -85,7 +85,7 @@ func TestConditionKeepsItsVariablesFromKernelToKernel(t *testing.T) {
 		r.killKernel()
 		checked, err := r.Check(r.ctx, r.run, check)
 		require.NoError(t, err)
-		news = append(news, checked.News)
+		news = append(news, checked.WakeText)
 	}
 	assert.Equal(t, []string{"", "", "returned: True"}, news)
 
@@ -110,5 +110,5 @@ func TestConditionThatNoSnapshotHasIsNotReplacedByAnEarlierOne(t *testing.T) {
 
 	checked, err := r.Check(r.ctx, r.run, check)
 	require.NoError(t, err)
-	assert.Contains(t, checked.News, "could not be checked")
+	assert.Contains(t, checked.WakeText, "could not be checked")
 }

@@ -32,7 +32,7 @@ func (s stalling) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot 
 func stallSnapshot(t *testing.T) (*rig, stalling) {
 	t.Helper()
 	r := newRig(t, modeltest.Code("x = 1"), modeltest.Code("x = 2"), modeltest.Code("x"))
-	r.Overlap = true
+	r.BackgroundSaves = true
 	r.step()
 	r.ForgetCosts() // A busy machine makes any snapshot look dear.
 	slow := stalling{r.Store, make(chan struct{}), make(chan struct{})}
@@ -68,7 +68,7 @@ func TestTheNextWorkerTakesASnapshotThatWasCutShort(t *testing.T) {
 
 func TestASnapshotDoesNotTrailIntoATimedStep(t *testing.T) {
 	r := newRig(t, modeltest.Code("x = 1"), modeltest.Code("x = 2"))
-	r.Overlap = true
+	r.BackgroundSaves = true
 	r.step()
 	r.ForgetCosts()
 	_, in := r.generate()

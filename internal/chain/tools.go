@@ -44,7 +44,7 @@ func (a *attempt) closeTools(again bool) {
 	switch {
 	case a.tools == nil:
 	case again:
-		a.tools.Park()
+		a.tools.KeepOpen()
 	default:
 		a.tools.Close()
 	}

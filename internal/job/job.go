@@ -6,6 +6,7 @@ package job
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 )
 
@@ -54,4 +55,21 @@ func (e *DependencyError) Unwrap() error { return e.Cause }
 // has ended.
 func Uncancelled(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+}
+
+// Poll calls pass at once, and again each time that interval has gone by since it returned, until ctx ends.
+// A failure is logged under the message warning, unless it repeats the last one logged.
+func Poll(ctx context.Context, interval time.Duration, logger *slog.Logger, warning string, pass func(context.Context) error) {
+	var warned string
+	for {
+		if err := pass(ctx); err != nil && ctx.Err() == nil && err.Error() != warned {
+			warned = err.Error()
+			logger.Warn(warning, "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+	}
 }

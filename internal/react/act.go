@@ -47,7 +47,7 @@ func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (stor
 		if err := l.Toolbox.Connect(ctx, &box.Set, in.Hold, t.Input.MCPTools); err != nil {
 			return t, err
 		}
-		defer box.Park()
+		defer box.KeepOpen()
 	}
 
 	alter := func(ctx context.Context, change func(*store.Trajectory)) (err error) {

@@ -70,7 +70,7 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 	if err := l.Toolbox.Connect(ctx, &box.Set, hold, in.MCPTools); err != nil {
 		return err
 	}
-	defer box.Park()
+	defer box.KeepOpen()
 	in.SystemPrompt = cmp.Or(in.SystemPrompt, box.systemPrompt())
 
 	_, err := l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {

@@ -48,9 +48,9 @@ func (s selection) verify(g *group, functions []*function) error {
 	return nil
 }
 
-// Frees reports whether a grant has "server" or "server/tool", and asks no approval for it. It asks no
+// AllowsWithoutApproval reports whether a grant has "server" or "server/tool", and asks no approval for it. It asks no
 // server, so it says no if the grant does for any of the server's tools.
-func (b *Box) Frees(grant Grant, name string) bool {
+func (b *Box) AllowsWithoutApproval(grant Grant, name string) bool {
 	r, err := b.read(grant)
 	g, function := b.split(name)
 	granted := r.tools.functions[g]

@@ -59,7 +59,7 @@ func (s *Set) add(f *function) {
 }
 
 // Connect adds to a set the tools of MCP servers, each name "server" or "server/tool", over the connection that
-// the owner has had if that is still open. Unless it fails, [Set.Park] or [Set.Close] must follow.
+// the owner has had if that is still open. Unless it fails, [Set.KeepOpen] or [Set.Close] must follow.
 //
 // Nothing that uses a set can wait for a person, so a tool that needs approval is a [*job.InputError], as is a
 // wrong name. A server that fails is a [*job.DependencyError].
@@ -156,8 +156,8 @@ func (s *Set) callServer(ctx context.Context, tool mcp.Tool, arguments json.RawM
 	return result{text: answer.Text + note}, nil
 }
 
-// Park keeps the set's connection for its owner's next set, for a few minutes or until [Box.Release].
-func (s *Set) Park() {
+// KeepOpen keeps the set's connection for its owner's next set, for a few minutes or until [Box.Release].
+func (s *Set) KeepOpen() {
 	if s.conn != nil {
 		s.connections.giveBack(s.conn)
 		s.conn = nil

@@ -34,8 +34,8 @@ func Called(made toolbox.Outcome) store.Outcome {
 }
 
 // call makes a call that was approved. It returns an error only if the next attempt is to go on.
-func (d *Desk) call(ctx context.Context, row store.Session, e store.FollowUp) (store.Outcome, error) {
-	call, err := d.Toolbox.Prepare(ctx, row.Name, d.Grant(row.Agent), e.Call.Name, nil, approvedArguments(e))
+func (m *Manager) call(ctx context.Context, row store.Session, e store.FollowUp) (store.Outcome, error) {
+	call, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), e.Call.Name, nil, approvedArguments(e))
 	if call == nil {
 		call = &toolbox.Call{Refusal: err}
 	}
@@ -43,7 +43,7 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.FollowUp) (s
 	var collected attachment.Collector
 	_, err = Make(collected.Watch(ctx), call, toolbox.Ledger{
 		Mark: func(ctx context.Context, attempt string) (string, error) {
-			marked, err := d.update(ctx, e.ID, func(e *store.FollowUp) bool {
+			marked, err := m.update(ctx, e.ID, func(e *store.FollowUp) bool {
 				first := e.Call.StartedBy == ""
 				if first {
 					e.Call.StartedBy = attempt
@@ -59,9 +59,9 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.FollowUp) (s
 		Record: func(ctx context.Context, made toolbox.Outcome) (err error) {
 			crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
 			outcome := Called(made)
-			outcome.At, outcome.Attachments = d.Now().UTC(), collected.Keep(ctx, d.Store, row.Name)
-			outcome.Files = d.keepOriginals(ctx, row.Name, collected)
-			e, err = d.update(ctx, e.ID, func(e *store.FollowUp) bool {
+			outcome.At, outcome.Attachments = m.Now().UTC(), collected.Keep(ctx, m.Store, row.Name)
+			outcome.Files = m.keepOriginals(ctx, row.Name, collected)
+			e, err = m.update(ctx, e.ID, func(e *store.FollowUp) bool {
 				first := e.Outcome == nil
 				if first {
 					e.Outcome = &outcome
@@ -78,12 +78,12 @@ func (d *Desk) call(ctx context.Context, row store.Session, e store.FollowUp) (s
 }
 
 // keepOriginals stores a tool's pictures for the workspace. It cannot fail, as the call's outcome counts for more.
-func (d *Desk) keepOriginals(ctx context.Context, session string, collected attachment.Collector) (files []store.File) {
+func (m *Manager) keepOriginals(ctx context.Context, session string, collected attachment.Collector) (files []store.File) {
 	for i, data := range collected.Originals {
-		file := store.File{Path: collected.Prepared[i].Name, Mode: 0o644, Size: int64(len(data)), ModTime: d.Now().UTC()}
-		file, err := store.PutFile(ctx, d.Store, session, file, bytes.NewReader(data))
+		file := store.File{Path: collected.Prepared[i].Name, Mode: 0o644, Size: int64(len(data)), ModTime: m.Now().UTC()}
+		file, err := store.PutFile(ctx, m.Store, session, file, bytes.NewReader(data))
 		if err != nil {
-			d.Logger.Warn("could not store a picture of a tool's result", "session", session, "error", err)
+			m.Logger.Warn("could not store a picture of a tool's result", "session", session, "error", err)
 			continue
 		}
 		files = append(files, file)
@@ -93,8 +93,8 @@ func (d *Desk) keepOriginals(ctx context.Context, session string, collected atta
 
 // Late tells a session how a call ended whose outcome it was told is unknown. It wakes a turn that is open, and
 // starts none. The id names the call.
-func (d *Desk) Late(ctx context.Context, session store.Session, id string, call *toolbox.Call, outcome store.Outcome) error {
-	row, err := d.Store.Session(ctx, session.Name)
+func (m *Manager) Late(ctx context.Context, session store.Session, id string, call *toolbox.Call, outcome store.Outcome) error {
+	row, err := m.Store.Session(ctx, session.Name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && row.ID != session.ID {
 		return nil
 	} else if err != nil {
@@ -102,10 +102,10 @@ func (d *Desk) Late(ctx context.Context, session store.Session, id string, call 
 	}
 	news := fmt.Sprintf("Your earlier call of tools.%s %s has now ended.", call.Name, job.Clip(string(call.Arguments), job.SmallPreviewBytes))
 	message := store.UserMessage{Text: news + "\n" + outcomeNews(outcome), Source: store.SourceFollowUp, From: id, Attachments: outcome.Attachments}
-	if _, err := d.Store.Deliver(ctx, row.Name, []store.InboxMessage{{Key: id, At: d.Now().UTC(), UserMessage: message}}); err != nil {
+	if _, err := m.Store.Deliver(ctx, row.Name, []store.InboxMessage{{Key: id, At: m.Now().UTC(), UserMessage: message}}); err != nil {
 		return err
 	}
-	_, err = d.Engine.Wake(ctx, store.FollowUp{ID: id, Session: row.Name})
+	_, err = m.Workflows.Wake(ctx, store.FollowUp{ID: id, Session: row.Name})
 	return err
 }
 

@@ -26,8 +26,8 @@ var ErrRemoved error = job.SupersededError("there is no such follow-up: its sess
 // errUnchanged ends an update that has nothing to write.
 var errUnchanged = errors.New("unchanged")
 
-// Engine starts and reaches workflows. Each method is safe to repeat.
-type Engine interface {
+// Workflows starts and reaches workflows. Each method is safe to repeat.
+type Workflows interface {
 	// Start sees to it that a hold's workflow, or a delivery's outbox, is running.
 	Start(ctx context.Context, e store.FollowUp) error
 	// Signal sends a verdict to a hold's workflow, which it starts if need be.
@@ -44,11 +44,11 @@ type Engine interface {
 	Ended(ctx context.Context, id string) (*store.Outcome, error)
 }
 
-// Desk sees to the follow-ups of any number of sessions.
-type Desk struct {
-	Store  store.Store
-	Engine Engine
-	Meter  *budget.Meter
+// Manager sees to the follow-ups of any number of sessions.
+type Manager struct {
+	Store     store.Store
+	Workflows Workflows
+	Meter     *budget.Meter
 	// Queue is the task queue that new follow-ups are for.
 	Queue    string
 	Webhooks map[string]delivery.Webhook
@@ -60,36 +60,36 @@ type Desk struct {
 }
 
 // New returns a follow-up that is ready to be filed, but for what its kind needs.
-func (d *Desk) New(kind store.FollowUpKind, id, session, execution string) store.FollowUp {
-	return store.FollowUp{ID: id, Session: session, Kind: kind, Stage: store.StageFiled, Queue: d.Queue, ExecutionID: execution, CreatedAt: d.Now().UTC()}
+func (m *Manager) New(kind store.FollowUpKind, id, session, execution string) store.FollowUp {
+	return store.FollowUp{ID: id, Session: session, Kind: kind, Stage: store.StageFiled, Queue: m.Queue, ExecutionID: execution, CreatedAt: m.Now().UTC()}
 }
 
 // Dispatch starts the holds and deliveries among some follow-ups that have just been filed. It need not
-// succeed, as [Desk.Sweep] finds what it leaves. Only their parent's workflow can start children.
-func (d *Desk) Dispatch(ctx context.Context, followUps []store.FollowUp) {
+// succeed, as [Manager.Sweep] finds what it leaves. Only their parent's workflow can start children.
+func (m *Manager) Dispatch(ctx context.Context, followUps []store.FollowUp) {
 	for _, e := range followUps {
 		if isChild(e) {
 			continue
 		}
-		if err := d.start(ctx, e); err != nil {
+		if err := m.start(ctx, e); err != nil {
 			if ctx.Err() == nil {
-				d.Logger.Warn("could not start a follow-up yet", "session", e.Session, "id", e.ID, "error", err)
+				m.Logger.Warn("could not start a follow-up yet", "session", e.Session, "id", e.ID, "error", err)
 			}
 			return
 		}
 	}
 }
 
-func (d *Desk) start(ctx context.Context, e store.FollowUp) error {
-	if err := d.Engine.Start(ctx, e); err != nil {
+func (m *Manager) start(ctx context.Context, e store.FollowUp) error {
+	if err := m.Workflows.Start(ctx, e); err != nil {
 		return err
 	}
-	return d.advance(ctx, e.ID, store.StageStarted)
+	return m.advance(ctx, e.ID, store.StageStarted)
 }
 
 // advance never moves a follow-up back.
-func (d *Desk) advance(ctx context.Context, id string, stage store.Stage) error {
-	_, err := d.update(ctx, id, func(e *store.FollowUp) bool {
+func (m *Manager) advance(ctx context.Context, id string, stage store.Stage) error {
+	_, err := m.update(ctx, id, func(e *store.FollowUp) bool {
 		moves := e.Stage != stage && e.Stage != store.StageDone
 		if moves {
 			e.Stage = stage
@@ -100,9 +100,9 @@ func (d *Desk) advance(ctx context.Context, id string, stage store.Stage) error 
 }
 
 // update returns the follow-up as it stands, whether or not change says that it altered it.
-func (d *Desk) update(ctx context.Context, id string, change func(*store.FollowUp) bool) (store.FollowUp, error) {
+func (m *Manager) update(ctx context.Context, id string, change func(*store.FollowUp) bool) (store.FollowUp, error) {
 	var seen store.FollowUp
-	e, err := d.Store.UpdateFollowUp(ctx, id, func(e *store.FollowUp) error {
+	e, err := m.Store.UpdateFollowUp(ctx, id, func(e *store.FollowUp) error {
 		if seen = *e; !change(e) {
 			return errUnchanged
 		}
@@ -122,9 +122,9 @@ func removed(err error) error {
 }
 
 // conclude gives a hold or a child its outcome, unless it has one, and tells its session.
-func (d *Desk) conclude(ctx context.Context, id string, outcome store.Outcome) (store.FollowUp, error) {
-	outcome.At = d.Now().UTC()
-	e, err := d.update(ctx, id, func(e *store.FollowUp) bool {
+func (m *Manager) conclude(ctx context.Context, id string, outcome store.Outcome) (store.FollowUp, error) {
+	outcome.At = m.Now().UTC()
+	e, err := m.update(ctx, id, func(e *store.FollowUp) bool {
 		first := e.Outcome == nil
 		if first {
 			e.Outcome = &outcome
@@ -135,30 +135,30 @@ func (d *Desk) conclude(ctx context.Context, id string, outcome store.Outcome) (
 		return e, err
 	}
 	crashpoint.Pass(crashpoint.Concluded, e.Session)
-	if err := d.tell(ctx, e); err != nil {
+	if err := m.tell(ctx, e); err != nil {
 		return e, removed(err)
 	}
-	return e, d.advance(ctx, id, store.StageDone)
+	return e, m.advance(ctx, id, store.StageDone)
 }
 
 // tell puts an outcome in the session's inbox, and wakes the session unless it has read it since.
-func (d *Desk) tell(ctx context.Context, e store.FollowUp) error {
-	if _, err := d.Store.Deliver(ctx, e.Session, []store.InboxMessage{message(e)}); err != nil {
+func (m *Manager) tell(ctx context.Context, e store.FollowUp) error {
+	if _, err := m.Store.Deliver(ctx, e.Session, []store.InboxMessage{message(e)}); err != nil {
 		return err
 	}
-	unread, err := d.Store.Inbox(ctx, e.Session)
+	unread, err := m.Store.Inbox(ctx, e.Session)
 	if err != nil || !slices.ContainsFunc(unread, func(l store.InboxMessage) bool { return l.From == e.ID }) {
 		return err
 	}
 	if e.Verdict != nil && e.Verdict.Cancelled { // Its turn is ending, and a wake could keep that from it.
 		return nil
 	}
-	if open, err := d.Engine.Wake(ctx, e); open || err != nil {
+	if open, err := m.Workflows.Wake(ctx, e); open || err != nil {
 		return err
 	}
 	// A turn that has failed or has spent its budget stays so, unless a person acts. One that was cancelled
 	// stays so regardless, as does a child that stopped short.
-	row, err := d.Store.Session(ctx, e.Session)
+	row, err := m.Store.Session(ctx, e.Session)
 	if err != nil {
 		return err
 	}
@@ -175,5 +175,5 @@ func (d *Desk) tell(ctx context.Context, e store.FollowUp) error {
 	default:
 		return nil
 	}
-	return d.Engine.WakeOrStart(ctx, e, in)
+	return m.Workflows.WakeOrStart(ctx, e, in)
 }

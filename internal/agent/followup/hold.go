@@ -43,8 +43,8 @@ func heldText(e store.FollowUp) string {
 	return e.Text
 }
 
-func (d *Desk) hold(ctx context.Context, id string) (store.FollowUp, error) {
-	e, err := d.Store.FollowUp(ctx, id)
+func (m *Manager) hold(ctx context.Context, id string) (store.FollowUp, error) {
+	e, err := m.Store.FollowUp(ctx, id)
 	if err == nil && !e.IsHold() {
 		err = store.ErrNotFound
 	}
@@ -52,18 +52,18 @@ func (d *Desk) hold(ctx context.Context, id string) (store.FollowUp, error) {
 }
 
 // OpenHold returns where a hold stands.
-func (d *Desk) OpenHold(ctx context.Context, id string) (Hold, error) {
-	e, err := d.hold(ctx, id)
+func (m *Manager) OpenHold(ctx context.Context, id string) (Hold, error) {
+	e, err := m.hold(ctx, id)
 	return holdOf(e), err
 }
 
 // Decide records a verdict, unless the hold has one, or the verdict's edit could not be carried out.
-func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Hold, error) {
-	e, err := d.hold(ctx, id)
+func (m *Manager) Decide(ctx context.Context, id string, verdict store.Verdict) (Hold, error) {
+	e, err := m.hold(ctx, id)
 	if err != nil {
 		return Hold{}, err
 	}
-	switch cancelled, err := d.cancelled(ctx, e.Session); {
+	switch cancelled, err := m.cancelled(ctx, e.Session); {
 	case err != nil:
 		return Hold{}, removed(err)
 	case cancelled:
@@ -71,11 +71,11 @@ func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Ho
 	case !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt): // It came with the overdue timer, after downtime.
 		verdict = store.Verdict{Expired: true, At: verdict.At}
 	}
-	refusal, err := d.checkEdit(ctx, e, verdict.Text)
+	refusal, err := m.checkEdit(ctx, e, verdict.Text)
 	if err != nil {
 		return Hold{}, err
 	}
-	e, err = d.update(ctx, id, func(e *store.FollowUp) bool {
+	e, err = m.update(ctx, id, func(e *store.FollowUp) bool {
 		switch {
 		case e.Verdict != nil:
 			return false
@@ -94,37 +94,37 @@ func (d *Desk) Decide(ctx context.Context, id string, verdict store.Verdict) (Ho
 
 // cancelled reports whether a session's holds are about to be closed. A turn that is cancelled through
 // Temporal closes them only once a worker has stopped its cell.
-func (d *Desk) cancelled(ctx context.Context, session string) (bool, error) {
-	row, err := d.Store.Session(ctx, session)
+func (m *Manager) cancelled(ctx context.Context, session string) (bool, error) {
+	row, err := m.Store.Session(ctx, session)
 	if err != nil {
 		return false, err
 	}
-	lineage, err := d.Meter.Lineage(ctx, row)
+	lineage, err := m.Meter.Lineage(ctx, row)
 	if err != nil {
 		return false, err
 	}
 	for _, row := range lineage {
-		if ending, err := d.ending(ctx, row.Name); ending || err != nil {
+		if ending, err := m.ending(ctx, row.Name); ending || err != nil {
 			return ending, err
 		}
 	}
 	return false, nil
 }
 
-// ending reports whether a session's turn is being cancelled, or is a terminated child that [Desk.Audit] has yet to find.
-func (d *Desk) ending(ctx context.Context, session string) (bool, error) {
-	if cancelling, err := d.Engine.Cancelling(ctx, session); cancelling || err != nil {
+// ending reports whether a session's turn is being cancelled, or is a terminated child that [Manager.Audit] has yet to find.
+func (m *Manager) ending(ctx context.Context, session string) (bool, error) {
+	if cancelling, err := m.Workflows.Cancelling(ctx, session); cancelling || err != nil {
 		return cancelling, err
 	}
-	if parent, err := d.Parent(ctx, session); parent == "" {
+	if parent, err := m.Parent(ctx, session); parent == "" {
 		return false, err
 	}
-	outcome, err := d.Engine.Ended(ctx, session)
+	outcome, err := m.Workflows.Ended(ctx, session)
 	return outcome != nil, err
 }
 
 // checkEdit says what is wrong with new arguments for a held call, while the person can still mend them.
-func (d *Desk) checkEdit(ctx context.Context, e store.FollowUp, edit string) (refusal string, _ error) {
+func (m *Manager) checkEdit(ctx context.Context, e store.FollowUp, edit string) (refusal string, _ error) {
 	if e.Call == nil || edit == "" {
 		return "", nil
 	}
@@ -132,11 +132,11 @@ func (d *Desk) checkEdit(ctx context.Context, e store.FollowUp, edit string) (re
 	if json.Unmarshal([]byte(edit), &arguments) != nil || arguments == nil {
 		return "the edit of a tool call must be a JSON object of its arguments", nil //nolint:nilerr // It is the person's to hear.
 	}
-	row, err := d.Store.Session(ctx, e.Session)
+	row, err := m.Store.Session(ctx, e.Session)
 	if err != nil {
 		return "", removed(err)
 	}
-	if _, err := d.Toolbox.Prepare(ctx, row.Name, d.Grant(row.Agent), e.Call.Name, nil, json.RawMessage(edit)); err != nil {
+	if _, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), e.Call.Name, nil, json.RawMessage(edit)); err != nil {
 		return job.Clip(err.Error(), job.PreviewBytes), ctx.Err()
 	}
 	return "", nil
@@ -149,37 +149,37 @@ type Forwarding struct {
 }
 
 // Forward passes a verdict on to the hold that it names, if that is the session's and still waits.
-func (d *Desk) Forward(ctx context.Context, session string, f Forwarding) error {
-	e, err := d.hold(ctx, f.Verdict.ID)
+func (m *Manager) Forward(ctx context.Context, session string, f Forwarding) error {
+	e, err := m.hold(ctx, f.Verdict.ID)
 	switch {
 	case errors.Is(err, ErrRemoved), err == nil && e.Session != session:
 		return &job.InputError{Key: "id", Problem: "the session has no such hold: `dormouse held` lists them"}
 	case err != nil || e.Verdict != nil:
 		return err
 	}
-	return d.Engine.Signal(ctx, e, f.Approve, f.Verdict)
+	return m.Workflows.Signal(ctx, e, f.Approve, f.Verdict)
 }
 
 // Fulfil acts on a hold's verdict: it delivers the speech or makes the call, at most once, and wakes the
 // session. What it returns is a preview.
-func (d *Desk) Fulfil(ctx context.Context, id string) (store.Outcome, error) {
-	e, err := d.hold(ctx, id)
+func (m *Manager) Fulfil(ctx context.Context, id string) (store.Outcome, error) {
+	e, err := m.hold(ctx, id)
 	if err != nil {
 		return store.Outcome{}, err
 	}
-	outcome, err := d.act(ctx, e)
+	outcome, err := m.act(ctx, e)
 	if err != nil {
 		return store.Outcome{}, removed(err)
 	}
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	if e, err = d.conclude(ctx, id, outcome); err != nil {
+	if e, err = m.conclude(ctx, id, outcome); err != nil {
 		return store.Outcome{}, err
 	}
 	return store.Outcome{Status: e.Outcome.Status, Error: job.Clip(e.Outcome.Error, job.PreviewBytes), At: e.Outcome.At}, nil
 }
 
-func (d *Desk) act(ctx context.Context, e store.FollowUp) (store.Outcome, error) {
+func (m *Manager) act(ctx context.Context, e store.FollowUp) (store.Outcome, error) {
 	switch {
 	case e.Outcome != nil:
 		return *e.Outcome, nil
@@ -188,15 +188,15 @@ func (d *Desk) act(ctx context.Context, e store.FollowUp) (store.Outcome, error)
 	case !e.Verdict.Approved:
 		return store.Outcome{Status: statusRejected}, nil
 	}
-	row, err := d.Store.Session(ctx, e.Session)
+	row, err := m.Store.Session(ctx, e.Session)
 	if err != nil {
 		return store.Outcome{}, err
 	}
 	if e.Call != nil {
-		return d.call(ctx, row, e)
+		return m.call(ctx, row, e)
 	}
 	speech := store.Delivery{Event: delivery.EventSpeech, About: e.ID, Text: cmp.Or(e.Verdict.Text, e.Text), Files: e.Files, By: e.Verdict.By}
-	return store.Outcome{Status: string(store.SpeechConfirmed)}, d.Announce(ctx, row, e.ID, speech)
+	return store.Outcome{Status: string(store.SpeechConfirmed)}, m.Announce(ctx, row, e.ID, speech)
 }
 
 func approvedArguments(e store.FollowUp) json.RawMessage {

@@ -29,13 +29,13 @@ var unfinished = []store.Stage{store.StageFiled, store.StageStarted}
 
 // Deliveries returns a follow-up for each webhook that wants to hear of an event. The same key gives the
 // same ids. A child reports to its parent, so only what it needs of a person goes out.
-func (d *Desk) Deliveries(row store.Session, key string, event store.Delivery) (followUps []store.FollowUp) {
+func (m *Manager) Deliveries(row store.Session, key string, event store.Delivery) (followUps []store.FollowUp) {
 	if row.Parent != "" && event.Event != delivery.EventHeld {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.Webhooks)) {
-		if d.Webhooks[name].Wants(event.Event, row.Agent) {
-			e := d.New(store.FollowUpDelivery, job.DerivedID("evt", row.ID, name, event.Event, key), row.Name, "")
+	for _, name := range slices.Sorted(maps.Keys(m.Webhooks)) {
+		if m.Webhooks[name].Wants(event.Event, row.Agent) {
+			e := m.New(store.FollowUpDelivery, job.DerivedID("evt", row.ID, name, event.Event, key), row.Name, "")
 			e.Delivery = new(event)
 			e.Delivery.Webhook, e.Delivery.Agent = name, row.Agent
 			followUps = append(followUps, e)
@@ -45,24 +45,24 @@ func (d *Desk) Deliveries(row store.Session, key string, event store.Delivery) (
 }
 
 // Held returns a hold, and the deliveries that tell of it.
-func (d *Desk) Held(row store.Session, hold store.FollowUp, expire time.Duration) []store.FollowUp {
+func (m *Manager) Held(row store.Session, hold store.FollowUp, expire time.Duration) []store.FollowUp {
 	if expire > 0 {
 		hold.ExpiresAt = hold.CreatedAt.Add(expire)
 	}
 	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Text: heldText(hold), Files: hold.Files, Reason: hold.Reason}
-	return append([]store.FollowUp{hold}, d.Deliveries(row, hold.ID, event)...)
+	return append([]store.FollowUp{hold}, m.Deliveries(row, hold.ID, event)...)
 }
 
-// Announce files and starts the [Desk.Deliveries] of an event that no commit carries.
-func (d *Desk) Announce(ctx context.Context, row store.Session, key string, event store.Delivery) error {
-	followUps := d.Deliveries(row, key, event)
+// Announce files and starts the [Manager.Deliveries] of an event that no commit carries.
+func (m *Manager) Announce(ctx context.Context, row store.Session, key string, event store.Delivery) error {
+	followUps := m.Deliveries(row, key, event)
 	if len(followUps) == 0 {
 		return nil
 	}
-	if err := d.Store.FileFollowUps(ctx, row.Name, followUps); err != nil {
+	if err := m.Store.FileFollowUps(ctx, row.Name, followUps); err != nil {
 		return err
 	}
-	d.Dispatch(ctx, followUps)
+	m.Dispatch(ctx, followUps)
 	return nil
 }
 
@@ -72,7 +72,7 @@ type Outbox struct {
 	Webhook string `json:"webhook"`
 }
 
-// Posting is what [Desk.Post] returns.
+// Posting is what [Manager.Post] returns.
 type Posting struct {
 	// ID is the delivery that was tried, if there was one.
 	ID    string `json:"id,omitempty"`
@@ -83,14 +83,14 @@ type Posting struct {
 }
 
 // Post makes one attempt at an outbox's oldest delivery, and records it.
-func (d *Desk) Post(ctx context.Context, outbox Outbox) (Posting, error) {
-	waiting, err := d.Store.FollowUps(ctx, store.FollowUpFilter{
+func (m *Manager) Post(ctx context.Context, outbox Outbox) (Posting, error) {
+	waiting, err := m.Store.FollowUps(ctx, store.FollowUpFilter{
 		Session: outbox.Session, Kinds: []store.FollowUpKind{store.FollowUpDelivery}, Webhook: outbox.Webhook, Stages: unfinished, Limit: 2,
 	})
 	if err != nil || len(waiting) == 0 {
 		return Posting{}, err
 	}
-	failure := d.post(ctx, waiting[0])
+	failure := m.post(ctx, waiting[0])
 	if failure != nil && ctx.Err() != nil {
 		return Posting{}, ctx.Err()
 	}
@@ -98,11 +98,11 @@ func (d *Desk) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	e, err := d.update(ctx, waiting[0].ID, func(e *store.FollowUp) bool {
+	e, err := m.update(ctx, waiting[0].ID, func(e *store.FollowUp) bool {
 		if e.Outcome != nil {
 			return false
 		}
-		d.recordAttempt(e, failure)
+		m.recordAttempt(e, failure)
 		return true
 	})
 	if err != nil {
@@ -119,15 +119,15 @@ func (d *Desk) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 	return posting, nil
 }
 
-func (d *Desk) post(ctx context.Context, e store.FollowUp) *delivery.PostError {
-	webhook, known := d.Webhooks[e.Delivery.Webhook]
+func (m *Manager) post(ctx context.Context, e store.FollowUp) *delivery.PostError {
+	webhook, known := m.Webhooks[e.Delivery.Webhook]
 	if !known {
 		return &delivery.PostError{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", e.Delivery.Webhook)}
 	}
 	var files []delivery.File
 	for _, file := range webhook.Carries(e.Delivery.Files) {
 		var data bytes.Buffer
-		if err := store.CopyFile(ctx, d.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
+		if err := store.CopyFile(ctx, m.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
 			continue // It goes by its name alone.
 		} else if err != nil {
 			return &delivery.PostError{Message: "nothing was sent: read " + file.Path + ": " + err.Error()}
@@ -141,15 +141,15 @@ func (d *Desk) post(ctx context.Context, e store.FollowUp) *delivery.PostError {
 	return &delivery.PostError{Message: err.Error()}
 }
 
-func (d *Desk) recordAttempt(e *store.FollowUp, failure *delivery.PostError) {
-	now := d.Now().UTC()
+func (m *Manager) recordAttempt(e *store.FollowUp, failure *delivery.PostError) {
+	now := m.Now().UTC()
 	e.Delivery.Attempts++
 	if failure == nil {
 		e.Stage, e.Outcome, e.Delivery.LastError = store.StageDone, &store.Outcome{Status: "delivered", At: now}, ""
 		return
 	}
 	e.Delivery.LastError = job.Clip(failure.Error(), job.SmallPreviewBytes)
-	if failure.Final || now.Sub(e.CreatedAt) > d.Webhooks[e.Delivery.Webhook].Patience() {
+	if failure.Final || now.Sub(e.CreatedAt) > m.Webhooks[e.Delivery.Webhook].Patience() {
 		e.Stage, e.Outcome = store.StageDone, &store.Outcome{Status: "failed", Error: e.Delivery.LastError, At: now}
 	}
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Engine is the [followup.Engine] of a Temporal namespace.
-type Engine struct{ Client client.Client }
+// Workflows is the [followup.Workflows] of a Temporal namespace.
+type Workflows struct{ Client client.Client }
 
-// Start implements [followup.Engine].
-func (t Engine) Start(ctx context.Context, e store.FollowUp) error {
+// Start implements [followup.Workflows].
+func (t Workflows) Start(ctx context.Context, e store.FollowUp) error {
 	if e.IsHold() {
 		_, err := t.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: e.ID, TaskQueue: e.Queue}, api.WorkflowHold)
 		return err
@@ -29,8 +29,8 @@ func (t Engine) Start(ctx context.Context, e store.FollowUp) error {
 	return err
 }
 
-// Signal implements [followup.Engine].
-func (t Engine) Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error {
+// Signal implements [followup.Workflows].
+func (t Workflows) Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error {
 	name := api.SignalReject
 	if approve {
 		name = api.SignalApprove
@@ -39,25 +39,25 @@ func (t Engine) Signal(ctx context.Context, hold store.FollowUp, approve bool, v
 	return err
 }
 
-// Wake implements [followup.Engine].
-func (t Engine) Wake(ctx context.Context, e store.FollowUp) (open bool, _ error) {
+// Wake implements [followup.Workflows].
+func (t Workflows) Wake(ctx context.Context, e store.FollowUp) (open bool, _ error) {
 	return found(t.Client.SignalWorkflow(ctx, e.Session, "", api.SignalWake, api.Wake{FollowUp: e.ID}))
 }
 
-// WakeOrStart implements [followup.Engine].
-func (t Engine) WakeOrStart(ctx context.Context, e store.FollowUp, in api.TurnInput) error {
+// WakeOrStart implements [followup.Workflows].
+func (t Workflows) WakeOrStart(ctx context.Context, e store.FollowUp, in api.TurnInput) error {
 	options := client.StartWorkflowOptions{TaskQueue: e.Queue}
 	_, err := t.Client.SignalWithStartWorkflow(ctx, e.Session, api.SignalWake, api.Wake{FollowUp: e.ID}, options, api.WorkflowAgentTurn, in)
 	return err
 }
 
-// Cancel implements [followup.Engine].
-func (t Engine) Cancel(ctx context.Context, id string) (open bool, _ error) {
+// Cancel implements [followup.Workflows].
+func (t Workflows) Cancel(ctx context.Context, id string) (open bool, _ error) {
 	return found(t.Client.CancelWorkflow(ctx, id, ""))
 }
 
-// Cancelling implements [followup.Engine].
-func (t Engine) Cancelling(ctx context.Context, id string) (bool, error) {
+// Cancelling implements [followup.Workflows].
+func (t Workflows) Cancelling(ctx context.Context, id string) (bool, error) {
 	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {
 		return false, err
@@ -66,8 +66,8 @@ func (t Engine) Cancelling(ctx context.Context, id string) (bool, error) {
 	return open && description.GetWorkflowExtendedInfo().GetCancelRequested(), nil
 }
 
-// Ended implements [followup.Engine].
-func (t Engine) Ended(ctx context.Context, id string) (*store.Outcome, error) {
+// Ended implements [followup.Workflows].
+func (t Workflows) Ended(ctx context.Context, id string) (*store.Outcome, error) {
 	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {
 		return nil, err
