@@ -3,21 +3,11 @@ package main
 import (
 	"errors"
 
-	"github.com/spf13/cobra"
-
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
-
-func (a *cli) sessionCommands() []*cobra.Command {
-	return []*cobra.Command{
-		a.demoCommand(), a.runCommand(), a.chatCommand(), a.wakeCommand(), a.scheduleCommand(), a.followCommand(), a.cancelCommand(),
-		a.lsCommand(), a.showCommand(), a.forkCommand(), a.cpCommand(), a.exportCommand(), a.rmCommand(), a.doctorCommand(),
-		a.whyCommand(), a.heldCommand(), a.approveCommand(), a.rejectCommand(),
-	}
-}
 
 func (c *connection) starter() *starter.Client {
 	return starter.New(c.Temporal, c.Store, starter.Options{TaskQueue: c.TaskQueue})

@@ -48,7 +48,7 @@ type cli struct {
 
 // execute runs one command line and returns the exit status.
 func (a *cli) execute(ctx context.Context, args []string) int {
-	root := a.rootCommand()
+	root := rootCommand(a)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
@@ -68,32 +68,59 @@ func (a *cli) execute(ctx context.Context, args []string) int {
 	return exitFailed
 }
 
-func (a *cli) rootCommand() *cobra.Command {
+func rootCommand(c *cli) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "dormouse",
 		Short: "Durable LLM agents that think in Python",
-		Long: "dormouse runs LLM agents that think in Python, sleep for days at no cost, and survive\n" +
-			"any crash without doing anything twice.\n\n" +
-			"A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the config file.",
+		Long: `dormouse runs LLM agents that think in Python, sleep for days at no cost, and survive any crash
+without doing anything twice.
+
+A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the config file.`,
+		Example: `  dormouse demo      # a tour that needs no model
+  dormouse doctor    # is this machine ready?
+  dormouse run --model ollama/qwen3 "How many primes are below a million?"`,
 		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: a.prepare,
+		PersistentPreRunE: c.prepare,
 	}
-	root.SetIn(a.stdin)
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetIn(c.stdin)
+	root.SetOut(c.stdout)
+	root.SetErr(c.stderr)
 	root.SetVersionTemplate("dormouse {{.Version}}\n")
+	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(explainFlag)
-	a.settings.Bind(root.PersistentFlags())
+	c.settings.Bind(root.PersistentFlags())
 
-	root.AddCommand(a.sessionCommands()...)
-	root.AddCommand(a.chainCommand(), a.templateCommand(), a.kbCommand(), a.reactCommand())
-	root.AddCommand(a.initCommand(), a.observed(a.serveCommand()), a.stopCommand(), a.observed(a.workerCommand()), a.healthCommand(), a.versionCommand())
-	root.AddCommand(a.backupCommand(), a.restoreCommand(), a.migrateCommand(), a.pruneCommand())
+	cobra.EnableCommandSorting = false
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Get started",
+		c.demoCommand(),
+		c.initCommand(),
+		c.doctorCommand(),
+	)
+	group("Run an agent", c.runCommand(), c.chatCommand(), c.wakeCommand(), c.followCommand(), c.cancelCommand(), c.scheduleCommand())
+	group("Work with sessions", c.lsCommand(), c.showCommand(), c.whyCommand(), c.cpCommand(), c.forkCommand(), c.exportCommand(), c.rmCommand())
+	group("Decide what waits for a person", c.heldCommand(), c.approveCommand(), c.rejectCommand())
+
+	group("Run chains and ReAct loops", c.chainCommand(), c.templateCommand(), c.reactCommand(), c.kbCommand())
+
+	group("Run the engine", c.observed(c.serveCommand()), c.stopCommand(), c.observed(c.workerCommand()), c.healthCommand())
+
+	group("Look after the data", c.backupCommand(), c.restoreCommand(), c.pruneCommand(), c.migrateCommand())
+	group("Other", c.versionCommand())
+	root.SetHelpCommandGroupID("Other")
+	root.SetCompletionCommandGroupID("Other")
 	root.InitDefaultCompletionCmd()
+
 	for _, cmd := range root.Commands() {
-		if !cmd.Runnable() { // Left alone, a group answers a mistyped subcommand with its help, and success.
+		if !cmd.Runnable() { // Left alone, cobra answers a mistyped subcommand with the help, and success.
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 			cmd.Args = cobra.NoArgs
 		}
