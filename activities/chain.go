@@ -22,7 +22,7 @@ func (c *Chain) OpenChain(ctx context.Context, in api.ChainInput) (chain.Plan, e
 	if err := checkOpen(ctx, chain.ErrSuperseded); err != nil {
 		return chain.Plan{}, err
 	}
-	plan, err := c.runner.Open(ctx, holdOf(ctx), in)
+	plan, err := c.runner.Open(ctx, ownershipOf(ctx), in)
 	return plan, failure(ctx, err)
 }
 
@@ -42,18 +42,18 @@ func (c *Chain) OpenBatch(ctx context.Context, in api.BatchInput) (chain.BatchPl
 	if err := checkOpen(ctx, chain.ErrSuperseded); err != nil {
 		return chain.BatchPlan{}, err
 	}
-	plan, err := c.runner.OpenBatch(ctx, holdOf(ctx), in)
+	plan, err := c.runner.OpenBatch(ctx, ownershipOf(ctx), in)
 	return plan, failure(ctx, err)
 }
 
 // PlanLane gives a lane the tasks of each row.
-func (c *Chain) PlanLane(ctx context.Context, in chain.Hold) ([]chain.Step, error) {
+func (c *Chain) PlanLane(ctx context.Context, in chain.Ownership) ([]chain.Step, error) {
 	steps, err := c.runner.PlanLane(ctx, in)
 	return steps, failure(ctx, err)
 }
 
 // TakeRow gives a lane its next row.
-func (c *Chain) TakeRow(ctx context.Context, in chain.Hold) (chain.Row, error) {
+func (c *Chain) TakeRow(ctx context.Context, in chain.Ownership) (chain.Row, error) {
 	row, err := c.runner.TakeRow(ctx, in)
 	return row, failure(ctx, err)
 }
@@ -79,7 +79,7 @@ func (c *Chain) Dispatch(ctx context.Context, in api.SchedulerInput) (chain.Disp
 	return result, failure(ctx, err)
 }
 
-func holdOf(ctx context.Context) chain.Hold {
+func ownershipOf(ctx context.Context) chain.Ownership {
 	execution := activity.GetInfo(ctx).WorkflowExecution
-	return chain.Hold{RunKey: store.RunKey{ID: execution.ID}, Owner: execution.RunID}
+	return chain.Ownership{RunKey: store.RunKey{ID: execution.ID}, Owner: execution.RunID}
 }

@@ -19,13 +19,13 @@ type ReAct struct{ loop *react.Loop }
 func NewReAct(l *react.Loop) *ReAct { return &ReAct{l} }
 
 // OpenReAct checks and stores a run's input. It is a local activity.
-func (r *ReAct) OpenReAct(ctx context.Context, in api.ReActInput) (react.Hold, error) {
+func (r *ReAct) OpenReAct(ctx context.Context, in api.ReActInput) (react.Ownership, error) {
 	if err := checkOpen(ctx, react.ErrSuperseded); err != nil {
-		return react.Hold{}, err
+		return react.Ownership{}, err
 	}
 	run := runOf(ctx)
-	hold := react.Hold{ID: run.Session, Owner: run.ID}
-	return hold, failure(ctx, r.loop.Open(ctx, hold, in))
+	own := react.Ownership{ID: run.Session, Owner: run.ID}
+	return own, failure(ctx, r.loop.Open(ctx, own, in))
 }
 
 // Think gets one generation.

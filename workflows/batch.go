@@ -25,17 +25,17 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 	if err := decode(input, &in); err != nil {
 		return api.BatchResult{}, invalidInput(err)
 	}
-	books, plan := bookkeeping(ctx), chain.BatchPlan{Hold: ownHold(ctx)}
+	books, plan := bookkeeping(ctx), chain.BatchPlan{Ownership: ownership(ctx)}
 	err := workflow.ExecuteLocalActivity(withLocal(ctx), chainActivities.OpenBatch, in).Get(books, &plan)
 	if err == nil {
 		err = runLanes(ctx, plan)
 	}
 
 	var result api.BatchResult
-	end, err := finish(books, chainActivities.CloseBatch, ending(plan.Hold, err), err, &result)
+	end, err := finish(books, chainActivities.CloseBatch, ending(plan.Ownership, err), err, &result)
 	if err == nil && result.Status == api.StatusFailed {
 		err = temporal.NewApplicationError(result.Error, api.ErrorRows)
-		end = ending(plan.Hold, err)
+		end = ending(plan.Ownership, err)
 	}
 	return result, outcome(end, err, result)
 }
@@ -44,10 +44,10 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
 	var lanes []workflow.Future
 	for n := range plan.Lanes {
-		in := lane{Hold: plan.Hold}
-		in.Hold.Lane = n + 1
+		in := lane{Ownership: plan.Ownership}
+		in.Ownership.Lane = n + 1
 		options := workflow.ChildWorkflowOptions{
-			WorkflowID:          fmt.Sprintf("%s/lane-%d/%s", plan.Hold.ID, in.Hold.Lane, workflow.GetInfo(ctx).OriginalRunID),
+			WorkflowID:          fmt.Sprintf("%s/lane-%d/%s", plan.Ownership.ID, in.Ownership.Lane, workflow.GetInfo(ctx).OriginalRunID),
 			WaitForCancellation: true,
 		}
 		lanes = append(lanes, workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), workflowLane, in))
@@ -62,7 +62,7 @@ func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
 
 // lane is a share of a batch's concurrency.
 type lane struct {
-	Hold chain.Hold `json:"hold"`
+	Ownership chain.Ownership `json:"hold"`
 	// Answered means that a model has answered the lane.
 	Answered bool `json:"answered,omitempty"`
 	Strikes  int  `json:"strikes,omitempty"`
@@ -74,12 +74,12 @@ type lane struct {
 // so keeps no other lane waiting.
 func runLane(ctx workflow.Context, l lane) error {
 	books := bookkeeping(ctx)
-	if err := workflow.ExecuteLocalActivity(books, chainActivities.PlanLane, l.Hold).Get(books, &l.steps); err != nil {
+	if err := workflow.ExecuteLocalActivity(books, chainActivities.PlanLane, l.Ownership).Get(books, &l.steps); err != nil {
 		return err
 	}
 	for ctx.Err() == nil {
 		var row chain.Row
-		if err := workflow.ExecuteLocalActivity(books, chainActivities.TakeRow, l.Hold).Get(books, &row); err != nil || row.Number == 0 {
+		if err := workflow.ExecuteLocalActivity(books, chainActivities.TakeRow, l.Ownership).Get(books, &row); err != nil || row.Number == 0 {
 			return err
 		}
 		if err := l.runRow(ctx, books, row); err != nil {
@@ -94,16 +94,16 @@ func runLane(ctx workflow.Context, l lane) error {
 
 // runRow returns an error only if the lane is to stop. A row's own goes to the store.
 func (l *lane) runRow(ctx, books workflow.Context, row chain.Row) (err error) {
-	hold := l.Hold
-	hold.Row = row.Number
-	run := newTasks(hold, l.steps, row.Done)
+	own := l.Ownership
+	own.Row = row.Number
+	run := newTasks(own, l.steps, row.Done)
 	run.answered = l.Answered
 	if row.Problem != "" {
 		err = temporal.NewApplicationError(row.Problem, api.ErrorInvalidInput)
 	} else {
 		err = run.run(ctx)
 	}
-	end, _ := finish(books, chainActivities.CloseRow, ending(hold, err), err, nil)
+	end, _ := finish(books, chainActivities.CloseRow, ending(own, err), err, nil)
 
 	l.Answered = run.answered
 	if l.Strikes++; !run.unavailable {

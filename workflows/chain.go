@@ -24,23 +24,23 @@ func runChain(ctx workflow.Context, input converter.RawValue) (api.Chain, error)
 		return api.Chain{}, err
 	}
 
-	plan := chain.Plan{Hold: ownHold(ctx)}
+	plan := chain.Plan{Ownership: ownership(ctx)}
 	err := workflow.ExecuteLocalActivity(withLocal(ctx), chainActivities.OpenChain, in).Get(books, &plan)
 	if err == nil {
-		run = newTasks(plan.Hold, plan.Steps, plan.Done)
+		run = newTasks(plan.Ownership, plan.Steps, plan.Done)
 		err = run.run(ctx)
 	}
 
 	var result api.Chain
-	end := ending(plan.Hold, err)
+	end := ending(plan.Ownership, err)
 	end.Claim = in.Claim
 	end, err = finish(books, chainActivities.CloseChain, end, err, &result)
 	status = end.Status
 	return result, outcome(end, err, result)
 }
 
-// ownHold is the hold that a workflow has on its run, if it opens it.
-func ownHold(ctx workflow.Context) chain.Hold {
+// ownership is the right that a workflow has to its run, if it opens it.
+func ownership(ctx workflow.Context) chain.Ownership {
 	execution := workflow.GetInfo(ctx).WorkflowExecution
-	return chain.Hold{RunKey: store.RunKey{ID: execution.ID}, Owner: execution.RunID}
+	return chain.Ownership{RunKey: store.RunKey{ID: execution.ID}, Owner: execution.RunID}
 }

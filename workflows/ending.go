@@ -16,14 +16,14 @@ func invalidInput(cause error) error {
 }
 
 // ending says how work that returned err has ended.
-func ending(hold chain.Hold, err error) chain.Ending {
+func ending(own chain.Ownership, err error) chain.Ending {
 	switch {
 	case err == nil:
-		return chain.Ending{Hold: hold, Status: api.StatusCompleted}
+		return chain.Ending{Ownership: own, Status: api.StatusCompleted}
 	case temporal.IsCanceledError(err):
-		return chain.Ending{Hold: hold, Status: api.StatusCancelled}
+		return chain.Ending{Ownership: own, Status: api.StatusCancelled}
 	default:
-		return chain.Ending{Hold: hold, Status: api.StatusFailed, Error: errorMessage(err)}
+		return chain.Ending{Ownership: own, Status: api.StatusFailed, Error: errorMessage(err)}
 	}
 }
 

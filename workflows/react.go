@@ -21,25 +21,25 @@ func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, 
 	if err := decode(input, &in); err != nil {
 		return api.ReActResult{}, invalidInput(err)
 	}
-	own := ownHold(ctx)
-	books, hold := bookkeeping(ctx), react.Hold{ID: own.ID, Owner: own.Owner}
-	cause := workflow.ExecuteLocalActivity(withLocal(ctx), reactActivities.OpenReAct, in).Get(books, &hold)
+	run := ownership(ctx)
+	books, own := bookkeeping(ctx), react.Ownership{ID: run.ID, Owner: run.Owner}
+	cause := workflow.ExecuteLocalActivity(withLocal(ctx), reactActivities.OpenReAct, in).Get(books, &own)
 	if cause == nil {
-		cause = thinkAndAct(ctx, hold, cmp.Or(in.MaxSteps, api.DefaultReActSteps))
+		cause = thinkAndAct(ctx, own, cmp.Or(in.MaxSteps, api.DefaultReActSteps))
 	}
 
 	var result api.ReActResult
-	end := ending(own, cause)
-	closing := react.Ending{Hold: hold, Status: end.Status, Error: end.Error}
+	end := ending(run, cause)
+	closing := react.Ending{Ownership: own, Status: end.Status, Error: end.Error}
 	if err := workflow.ExecuteLocalActivity(books, reactActivities.CloseReAct, closing).Get(books, &result); err != nil {
 		return result, err
 	}
 	return result, outcome(end, cause, result)
 }
 
-func thinkAndAct(ctx workflow.Context, hold react.Hold, steps int) error {
+func thinkAndAct(ctx workflow.Context, own react.Ownership, steps int) error {
 	for n := 1; n <= steps; n++ {
-		step := react.StepInput{Hold: hold, Step: n}
+		step := react.StepInput{Ownership: own, Step: n}
 		doing := func(what string) workflow.Context {
 			return withActivity(ctx, oneLine(fmt.Sprintf("step %d: %s", n, what)), attemptTimeout)
 		}

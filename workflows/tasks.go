@@ -19,7 +19,7 @@ const maxBranches = 32
 
 // tasks are those of one run, or of one row.
 type tasks struct {
-	hold  chain.Hold
+	own   chain.Ownership
 	steps []chain.Step
 	// statuses is by a task's position in the chain.
 	statuses []api.Status
@@ -29,8 +29,8 @@ type tasks struct {
 	unavailable bool
 }
 
-func newTasks(hold chain.Hold, steps []chain.Step, done []int) *tasks {
-	t := &tasks{hold: hold, steps: steps, statuses: slices.Repeat([]api.Status{api.StatusPending}, len(steps))}
+func newTasks(own chain.Ownership, steps []chain.Step, done []int) *tasks {
+	t := &tasks{own: own, steps: steps, statuses: slices.Repeat([]api.Status{api.StatusPending}, len(steps))}
 	for _, i := range done {
 		t.statuses[i] = api.StatusCompleted
 	}
@@ -73,16 +73,16 @@ func (t *tasks) ready(step chain.Step) bool {
 func (t *tasks) start(ctx workflow.Context, step chain.Step) workflow.Future {
 	t.statuses[step.Task] = api.StatusRunning
 	summary := step.Name
-	if t.hold.Row > 0 {
-		summary = fmt.Sprintf("row %d: %s", t.hold.Row, step.Name)
+	if t.own.Row > 0 {
+		summary = fmt.Sprintf("row %d: %s", t.own.Row, step.Name)
 	}
-	in := chain.TaskInput{Name: step.Name, Task: step.Task, Hold: t.hold, FirstContact: !t.answered}
+	in := chain.TaskInput{Name: step.Name, Task: step.Task, Ownership: t.own, FirstContact: !t.answered}
 	return workflow.ExecuteActivity(withActivity(ctx, oneLine(summary), attemptTimeout), chainActivities.RunTask, in)
 }
 
 // collect notes how a task ended, and returns its error under its name.
 func (t *tasks) collect(step chain.Step, err error) error {
-	t.statuses[step.Task] = ending(t.hold, err).Status
+	t.statuses[step.Task] = ending(t.own, err).Status
 	if err == nil {
 		t.answered = true
 		return nil

@@ -12,12 +12,13 @@ import (
 
 	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/outfile"
 )
 
 type exportFlags struct {
 	export.Options
 	all bool
-	out outFile
+	out outfile.Path
 }
 
 func (a *cli) exportCommand() *cobra.Command {
@@ -57,9 +58,7 @@ func (f exportFlags) check(names []string) error {
 }
 
 func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
-	if f.out.is(os.Stdout) { // Behind it may be a file that the shell has opened, which must not be replaced.
-		f.out = "-"
-	}
+	f.out = f.out.OrStdout()
 	if err := f.check(names); err != nil {
 		return err
 	}
@@ -68,13 +67,13 @@ func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
 		return err
 	}
 	defer c.Close()
-	if err := f.out.check(c.location.File()); err != nil {
-		return err
+	if err := f.out.Check(c.location.File()); err != nil {
+		return usagef("--out: %w", err)
 	}
 
 	var tally export.Tally
 	fill := func(w io.Writer) (err error) {
-		records := recordWriter{w: w, asList: a.settings.JSON && !f.out.named()}
+		records := recordWriter{w: w, asList: a.settings.JSON && !f.out.Named()}
 		exporter := export.Exporter{Options: f.Options, Sessions: c.starter(), Runs: c.Store, Emit: records.write}
 		if f.all {
 			tally, err = exporter.All(ctx)
@@ -90,8 +89,8 @@ func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
 		}
 		return records.end()
 	}
-	if f.out.named() {
-		err = f.out.replace(fill)
+	if f.out.Named() {
+		err = f.out.Write(fill)
 	} else {
 		err = fill(a.stdout)
 	}
@@ -99,7 +98,7 @@ func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
 		return explainExport(err)
 	}
 	a.noteExport(tally)
-	if a.settings.JSON && f.out.named() {
+	if a.settings.JSON && f.out.Named() {
 		return render.JSON(a.stdout, tally)
 	}
 	return nil

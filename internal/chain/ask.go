@@ -47,7 +47,7 @@ func (a *attempt) ask(ctx context.Context) error {
 	replies := a.ledger().Replies
 	request, key := a.request, digest([]any{a.provider.URL(), a.request.Model, a.task().ResultSchema})
 	request.Messages = slices.Concat(request.Messages, attachment.Recent(followUps(replies, a.model())))
-	request, lost, err := attachment.Load(ctx, a.Store, store.RunBlobs(a.in.Hold.ID), request)
+	request, lost, err := attachment.Load(ctx, a.Store, store.RunBlobs(a.in.Ownership.ID), request)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (a *attempt) ask(ctx context.Context) error {
 	}
 
 	model := a.model()
-	bounded, err := a.Sponsor.PermitChain(ctx, a.in.Hold.ID, model)
+	bounded, err := a.Sponsor.PermitChain(ctx, a.in.Ownership.ID, model)
 	if err != nil {
 		return err
 	}

@@ -13,47 +13,47 @@ import (
 
 // BatchPlan is what a workflow needs to know of a batch.
 type BatchPlan struct {
-	Hold Hold `json:"hold"`
+	Ownership Ownership `json:"hold"`
 	// Lanes is how many rows are to run at once.
 	Lanes int `json:"lanes"`
 }
 
 // OpenBatch is [Runner.Open] for a batch. Only once it has accepted the input does it store the
 // rows, and make each pending that has not completed, or that the input would not give again.
-func (r *Runner) OpenBatch(ctx context.Context, hold Hold, in api.BatchInput) (BatchPlan, error) {
-	earlier, err := r.Store.Run(ctx, hold.RunKey)
+func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput) (BatchPlan, error) {
+	earlier, err := r.Store.Run(ctx, own.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return BatchPlan{}, err
 	}
 	in.Concurrency = cmp.Or(in.Concurrency, earlier.Concurrency, api.DefaultConcurrency)
-	rows, err := r.receive(ctx, hold.ID, &in)
+	rows, err := r.receive(ctx, own.ID, &in)
 	if err != nil {
 		return BatchPlan{}, err
 	}
-	run, err := r.open(ctx, hold, in, func(missing wanted, batch *store.Run) error {
-		if err := checkColumns(batch, r.rowInputs(ctx, hold.ID, rows), missing, in.Resume); err != nil {
+	run, err := r.open(ctx, own, in, func(missing wanted, batch *store.Run) error {
+		if err := checkColumns(batch, r.rowInputs(ctx, own.ID, rows), missing, in.Resume); err != nil {
 			return err
 		}
-		if err := r.storeRows(ctx, hold.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
+		if err := r.storeRows(ctx, own.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
 			return err
 		}
 		if !in.Resume && !earlier.CreatedAt.IsZero() {
-			if err := r.reviewRows(ctx, hold.ID, *batch, earlier); err != nil {
+			if err := r.reviewRows(ctx, own.ID, *batch, earlier); err != nil {
 				return err
 			}
 		}
-		if err := r.Store.RequeueRows(ctx, hold.ID); err != nil {
+		if err := r.Store.RequeueRows(ctx, own.ID); err != nil {
 			return err
 		}
-		tally, err := r.Store.Tally(ctx, hold.ID)
+		tally, err := r.Store.Tally(ctx, own.ID)
 		batch.Kept = tally.Completed
 		return err
 	})
 	if err != nil {
 		return BatchPlan{}, err
 	}
-	tally, err := r.Store.Tally(ctx, hold.ID)
-	return BatchPlan{Hold: hold, Lanes: min(run.Concurrency, tally.Rows-tally.Completed)}, err
+	tally, err := r.Store.Tally(ctx, own.ID)
+	return BatchPlan{Ownership: own, Lanes: min(run.Concurrency, tally.Rows-tally.Completed)}, err
 }
 
 // rowInputs gives the rows of the input or, if it has none, those in the store.
@@ -95,17 +95,17 @@ func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error
 // CloseBatch records how a batch ended, and deletes its upload. One whose lanes all came to their end
 // has failed all the same, if a row did not complete.
 func (r *Runner) CloseBatch(ctx context.Context, end Ending) (api.BatchResult, error) {
-	if err := r.Store.DeleteRun(ctx, store.UploadID(end.Hold.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
+	if err := r.Store.DeleteRun(ctx, store.UploadID(end.Ownership.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return api.BatchResult{}, err
 	}
-	tally, err := r.Store.Tally(ctx, end.Hold.ID)
+	tally, err := r.Store.Tally(ctx, end.Ownership.ID)
 	if err != nil {
 		return api.BatchResult{}, err
 	}
 	if end.Status == api.StatusCompleted && tally.Completed < tally.Rows {
 		end.Status, end.Error = api.StatusFailed, fmt.Sprintf("%d of %d rows did not complete", tally.Rows-tally.Completed, tally.Rows)
 	}
-	_, err = r.Store.UpdateRun(ctx, end.Hold.RunKey, func(run *store.Run) error {
+	_, err = r.Store.UpdateRun(ctx, end.Ownership.RunKey, func(run *store.Run) error {
 		if !end.applies(*run) {
 			return errUnchanged
 		}
@@ -115,5 +115,5 @@ func (r *Runner) CloseBatch(ctx context.Context, end Ending) (api.BatchResult, e
 	if errors.Is(err, errUnchanged) {
 		err = nil
 	}
-	return api.BatchResult{ID: end.Hold.ID, Status: end.Status, Error: end.Error, Tally: tally}, err
+	return api.BatchResult{ID: end.Ownership.ID, Status: end.Status, Error: end.Error, Tally: tally}, err
 }

@@ -84,7 +84,7 @@ type Config struct {
 type Runner struct {
 	Config
 	// batches holds each batch's own run, which every one of its rows reads.
-	batches *lru.Cache[Hold, store.Run]
+	batches *lru.Cache[Ownership, store.Run]
 	// unstructured is the set of models that have refused to be given a certain schema.
 	unstructured *lru.Cache[string, struct{}]
 	// stowed holds large variables, by their blob.
@@ -96,14 +96,14 @@ type Runner struct {
 // New returns a runner made of cfg's parts.
 func New(cfg Config) *Runner {
 	// These fail only for a size below one.
-	batches, _ := lru.New[Hold, store.Run](16)
+	batches, _ := lru.New[Ownership, store.Run](16)
 	unstructured, _ := lru.New[string, struct{}](256)
 	stowed, _ := lru.New[string, api.Vars](4)
 	return &Runner{Config: cfg, stowed: stowed, batches: batches, unstructured: unstructured}
 }
 
-// Hold is a workflow's right to a run or to a row.
-type Hold struct {
+// Ownership is a workflow's right to a run or to a row.
+type Ownership struct {
 	store.RunKey
 	// Owner is the Temporal run that opened it.
 	Owner string `json:"owner"`
@@ -111,7 +111,7 @@ type Hold struct {
 	Lane int `json:"lane,omitempty"`
 }
 
-func (h Hold) owner() string {
+func (h Ownership) owner() string {
 	if h.Lane == 0 {
 		return h.Owner
 	}
@@ -119,16 +119,18 @@ func (h Hold) owner() string {
 }
 
 // batch is the hold on the batch that a row belongs to.
-func (h Hold) batch() Hold { return Hold{RunKey: store.RunKey{ID: h.ID}, Owner: h.Owner} }
+func (h Ownership) batch() Ownership {
+	return Ownership{RunKey: store.RunKey{ID: h.ID}, Owner: h.Owner}
+}
 
-func (h Hold) covers(run store.Run) bool {
+func (h Ownership) covers(run store.Run) bool {
 	return run.Owner == h.owner() && run.Chain.Status == api.StatusRunning
 }
 
 // update changes a run or a row as long as the hold covers it.
-func (r *Runner) update(ctx context.Context, hold Hold, change func(*store.Run) error) (store.Run, error) {
-	return r.Store.UpdateRun(ctx, hold.RunKey, func(run *store.Run) error {
-		if !hold.covers(*run) {
+func (r *Runner) update(ctx context.Context, own Ownership, change func(*store.Run) error) (store.Run, error) {
+	return r.Store.UpdateRun(ctx, own.RunKey, func(run *store.Run) error {
+		if !own.covers(*run) {
 			return ErrSuperseded
 		}
 		if err := change(run); err != nil {

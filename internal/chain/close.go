@@ -13,9 +13,9 @@ import (
 
 // Ending is how a run, a row or a batch has ended.
 type Ending struct {
-	Hold   Hold       `json:"hold"`
-	Status api.Status `json:"status"`
-	Error  string     `json:"error,omitempty"`
+	Ownership Ownership  `json:"hold"`
+	Status    api.Status `json:"status"`
+	Error     string     `json:"error,omitempty"`
 	// Claim lets a run that a scheduler picked be failed although it never opened.
 	Claim string `json:"claim,omitempty"`
 	// Regardless records the ending even if a finalizer fails.
@@ -27,24 +27,24 @@ type Ending struct {
 func (r *Runner) Close(ctx context.Context, end Ending) (api.Chain, error) {
 	c, err := r.close(ctx, end)
 	if err == nil {
-		err = r.Sponsor.ChainEnded(ctx, api.Chain{ID: end.Hold.ID, Status: end.Status, Error: end.Error})
+		err = r.Sponsor.ChainEnded(ctx, api.Chain{ID: end.Ownership.ID, Status: end.Status, Error: end.Error})
 	}
 	return fit(c), err
 }
 
 func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
-	run, err := r.Store.Run(ctx, end.Hold.RunKey)
+	run, err := r.Store.Run(ctx, end.Ownership.RunKey)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return api.Chain{}, err
-	case !end.applies(run) && run.Owner == end.Hold.owner():
+	case !end.applies(run) && run.Owner == end.Ownership.owner():
 		return run.Chain, nil // An earlier attempt got this far.
 	case !end.applies(run):
-		return api.Chain{ID: end.Hold.ID, Status: end.Status, Error: end.Error, Tasks: []api.Task{}}, nil
+		return api.Chain{ID: end.Ownership.ID, Status: end.Status, Error: end.Error, Tasks: []api.Task{}}, nil
 	}
 	var batch store.Run
-	if end.Hold.Row > 0 {
-		if batch, err = r.loadBatch(ctx, end.Hold); err != nil {
+	if end.Ownership.Row > 0 {
+		if batch, err = r.loadBatch(ctx, end.Ownership); err != nil {
 			return api.Chain{}, err
 		}
 	}
@@ -53,7 +53,7 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 	if err != nil && !end.Regardless {
 		return api.Chain{}, err
 	}
-	stored, err := r.Store.UpdateRun(ctx, end.Hold.RunKey, func(run *store.Run) error {
+	stored, err := r.Store.UpdateRun(ctx, end.Ownership.RunKey, func(run *store.Run) error {
 		if !end.applies(*run) {
 			return errUnchanged
 		}
@@ -66,7 +66,9 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 	return stored.Chain, err
 }
 
-func (end Ending) applies(run store.Run) bool { return end.Hold.covers(run) || claimed(run, end.Claim) }
+func (end Ending) applies(run store.Run) bool {
+	return end.Ownership.covers(run) || claimed(run, end.Claim)
+}
 
 func (end Ending) apply(run *store.Run, batch store.Run) {
 	c := &run.Chain

@@ -14,38 +14,38 @@ import (
 
 // Plan is what a workflow needs to know of a run.
 type Plan struct {
-	Hold  Hold   `json:"hold"`
-	Steps []Step `json:"steps"`
+	Ownership Ownership `json:"hold"`
+	Steps     []Step    `json:"steps"`
 	// Done has the positions of the tasks that were kept from before.
 	Done []int `json:"done,omitempty"`
 }
 
 // Open checks a whole chain, takes its snapshots, and stores it as the hold's. If the chain is
 // refused, the store stays as it was.
-func (r *Runner) Open(ctx context.Context, hold Hold, in api.ChainInput) (Plan, error) {
-	run, err := r.open(ctx, hold, api.BatchInput{ChainInput: in}, func(w wanted, run *store.Run) error { return w.err(run.Vars) })
+func (r *Runner) Open(ctx context.Context, own Ownership, in api.ChainInput) (Plan, error) {
+	run, err := r.open(ctx, own, api.BatchInput{ChainInput: in}, func(w wanted, run *store.Run) error { return w.err(run.Vars) })
 	if err != nil {
 		return Plan{}, err
 	}
-	return plan(hold, run)
+	return plan(own, run)
 }
 
-func plan(hold Hold, run store.Run) (Plan, error) {
+func plan(own Ownership, run store.Run) (Plan, error) {
 	g, err := newGraph(run.Chain.Tasks)
-	return Plan{Hold: hold, Steps: g.steps(run.Chain.Tasks), Done: finished(run)}, err
+	return Plan{Ownership: own, Steps: g.steps(run.Chain.Tasks), Done: finished(run)}, err
 }
 
 // open opens a batch if in has a concurrency. Its last step before it writes is to have ready
 // judge the variables that are missing.
-func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
-	earlier, err := r.Store.Run(ctx, hold.RunKey)
+func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
+	earlier, err := r.Store.Run(ctx, own.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
 	}
-	if earlier.Owner == hold.Owner {
+	if earlier.Owner == own.Owner {
 		return earlier, nil
 	}
-	if in.ChainInput, err = r.unpack(ctx, hold.ID, in.ChainInput); err != nil {
+	if in.ChainInput, err = r.unpack(ctx, own.ID, in.ChainInput); err != nil {
 		return store.Run{}, err
 	}
 	if err := admit(earlier, in); err != nil {
@@ -55,15 +55,15 @@ func (r *Runner) open(ctx context.Context, hold Hold, in api.BatchInput, ready f
 	if err != nil {
 		return store.Run{}, err
 	}
-	next.RunKey, next.Chain.ID, next.Owner, next.Claim = hold.RunKey, hold.ID, hold.Owner, in.Claim
+	next.RunKey, next.Chain.ID, next.Owner, next.Claim = own.RunKey, own.ID, own.Owner, in.Claim
 	vars := next.Vars
 	if err := r.stow(ctx, &next); err != nil {
 		return store.Run{}, err
 	}
 
 	// What is kept is decided only now, as a task of a terminated run may have ended meanwhile.
-	return r.Store.UpdateRun(ctx, hold.RunKey, func(run *store.Run) error {
-		if run.Owner == hold.Owner {
+	return r.Store.UpdateRun(ctx, own.RunKey, func(run *store.Run) error {
+		if run.Owner == own.Owner {
 			return nil
 		}
 		if err := admit(*run, in); err != nil {

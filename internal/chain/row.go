@@ -13,12 +13,12 @@ import (
 )
 
 // PlanLane returns the tasks that each of a batch's rows has.
-func (r *Runner) PlanLane(ctx context.Context, hold Hold) ([]Step, error) {
-	batch, err := r.loadBatch(ctx, hold)
+func (r *Runner) PlanLane(ctx context.Context, own Ownership) ([]Step, error) {
+	batch, err := r.loadBatch(ctx, own)
 	if err != nil {
 		return nil, err
 	}
-	p, err := plan(hold, batch)
+	p, err := plan(own, batch)
 	return p.Steps, err
 }
 
@@ -33,19 +33,19 @@ type Row struct {
 }
 
 // TakeRow gives a lane the next pending row, or the one that it has.
-func (r *Runner) TakeRow(ctx context.Context, hold Hold) (Row, error) {
-	batch, err := r.loadBatch(ctx, hold)
+func (r *Runner) TakeRow(ctx context.Context, own Ownership) (Row, error) {
+	batch, err := r.loadBatch(ctx, own)
 	if err != nil {
 		return Row{}, err
 	}
-	row, err := r.Store.TakeRow(ctx, hold.ID, hold.owner())
+	row, err := r.Store.TakeRow(ctx, own.ID, own.owner())
 	if errors.Is(err, store.ErrNotFound) {
 		return Row{}, nil
 	} else if err != nil {
 		return Row{}, err
 	}
-	hold.Row = row.Row
-	row, err = r.update(ctx, hold, func(row *store.Run) error {
+	own.Row = row.Row
+	row, err = r.update(ctx, own, func(row *store.Run) error {
 		fresh := unstarted(*row, batch)
 		r.inherit(&fresh, *row, func(_ api.Task, j int) bool { return !row.Ledger[j].Stale })
 		row.Chain, row.Ledger = api.Chain{Status: api.StatusRunning}, fresh.Ledger
@@ -94,22 +94,22 @@ func (r *Runner) CloseRow(ctx context.Context, end Ending) error {
 }
 
 // loadBatch returns the run that a row takes its snapshots from. It must not be changed.
-func (r *Runner) loadBatch(ctx context.Context, hold Hold) (store.Run, error) {
-	hold = hold.batch()
-	if batch, ok := r.batches.Get(hold); ok {
+func (r *Runner) loadBatch(ctx context.Context, own Ownership) (store.Run, error) {
+	own = own.batch()
+	if batch, ok := r.batches.Get(own); ok {
 		return batch, nil
 	}
-	batch, err := r.Store.Run(ctx, hold.RunKey)
+	batch, err := r.Store.Run(ctx, own.RunKey)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return store.Run{}, err
-	case !hold.covers(batch):
+	case !own.covers(batch):
 		return store.Run{}, ErrSuperseded
 	}
 	if batch.Vars, err = r.vars(ctx, batch); err != nil {
 		return store.Run{}, err
 	}
-	r.batches.Add(hold, batch)
+	r.batches.Add(own, batch)
 	return batch, nil
 }
 

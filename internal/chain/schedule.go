@@ -124,8 +124,8 @@ func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
 	case run.Owner == "":
 		return d.launch(ctx, run)
 	}
-	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Owner}
-	_, err = d.close(ctx, Ending{Hold: hold, Status: api.StatusCancelled, Error: "its workflow was terminated", Regardless: true})
+	own := Ownership{RunKey: store.RunKey{ID: run.ID}, Owner: run.Owner}
+	_, err = d.close(ctx, Ending{Ownership: own, Status: api.StatusCancelled, Error: "its workflow was terminated", Regardless: true})
 	return err
 }
 
@@ -164,8 +164,8 @@ func (d *dispatch) launch(ctx context.Context, run store.RunSummary) error {
 	if !errors.As(err, new(*job.InputError)) {
 		return err
 	}
-	hold := Hold{RunKey: store.RunKey{ID: run.ID}, Owner: run.Claim}
-	_, err = d.close(ctx, Ending{Hold: hold, Claim: run.Claim, Status: api.StatusFailed, Error: err.Error(), Regardless: true})
+	own := Ownership{RunKey: store.RunKey{ID: run.ID}, Owner: run.Claim}
+	_, err = d.close(ctx, Ending{Ownership: own, Claim: run.Claim, Status: api.StatusFailed, Error: err.Error(), Regardless: true})
 	return err
 }
 

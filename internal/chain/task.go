@@ -16,9 +16,9 @@ import (
 
 // TaskInput is what [Runner.RunTask] takes.
 type TaskInput struct {
-	Name string `json:"name"`
-	Task int    `json:"task"`
-	Hold Hold   `json:"hold"`
+	Name      string    `json:"name"`
+	Task      int       `json:"task"`
+	Ownership Ownership `json:"hold"`
 	// FirstContact means that no model has answered this workflow yet.
 	FirstContact bool `json:"first_contact,omitempty"`
 }
@@ -68,14 +68,14 @@ type attempt struct {
 }
 
 func (a *attempt) load(ctx context.Context) (err error) {
-	a.run, err = a.Store.Run(ctx, a.in.Hold.RunKey)
+	a.run, err = a.Store.Run(ctx, a.in.Ownership.RunKey)
 	switch {
 	case err != nil && !errors.Is(err, store.ErrNotFound):
 		return err
-	case !a.in.Hold.covers(a.run):
+	case !a.in.Ownership.covers(a.run):
 		return ErrSuperseded
-	case a.in.Hold.Row > 0:
-		a.batch, err = a.loadBatch(ctx, a.in.Hold)
+	case a.in.Ownership.Row > 0:
+		a.batch, err = a.loadBatch(ctx, a.in.Ownership)
 	}
 	return err
 }
@@ -92,14 +92,14 @@ func (a *attempt) record(ctx context.Context, change func(*api.Task, *store.Task
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
 	now := time.Now()
-	run, err := a.update(ctx, a.in.Hold, func(run *store.Run) error {
+	run, err := a.update(ctx, a.in.Ownership, func(run *store.Run) error {
 		task := &run.Chain.Tasks[a.in.Task]
 		if task.Status == api.StatusCompleted {
 			return fmt.Errorf("another attempt has completed the task: %w", store.ErrConflict)
 		}
 		task.Status, task.Error = api.StatusRunning, ""
 		task.LatencyMS += float64(now.Sub(a.clock).Milliseconds())
-		if a.in.Hold.Row == 0 { // A row's can be worked out again, and would double its size.
+		if a.in.Ownership.Row == 0 { // A row's can be worked out again, and would double its size.
 			task.Context = a.context
 		}
 		run.Ledger[a.in.Task].Digest = cmp.Or(a.digest, run.Ledger[a.in.Task].Digest)
@@ -148,8 +148,8 @@ func (a *attempt) begin(ctx context.Context) error {
 		return err
 	}
 	a.request.Options = options(task.Template)
-	a.request.CacheKey = digest([]any{run.ID, task.Name()})     // A batch's rows begin alike.
-	if a.in.Hold.Row == 0 && task.Status != api.StatusRunning { // Nobody follows a row task by task.
+	a.request.CacheKey = digest([]any{run.ID, task.Name()})          // A batch's rows begin alike.
+	if a.in.Ownership.Row == 0 && task.Status != api.StatusRunning { // Nobody follows a row task by task.
 		if err := a.record(ctx, func(*api.Task, *store.TaskLedger) error { return nil }); err != nil {
 			return err
 		}
@@ -162,7 +162,7 @@ func (a *attempt) report(ctx context.Context) error {
 	if err := a.finalize(ctx, func(ctx context.Context, f Finalizer) error { return f.FinalizeTask(ctx, a.chain(), a.task()) }); err != nil {
 		return err
 	}
-	_, err := a.update(ctx, a.in.Hold, func(run *store.Run) error {
+	_, err := a.update(ctx, a.in.Ownership, func(run *store.Run) error {
 		run.Ledger[a.in.Task].Unreported = false
 		return nil
 	})
@@ -172,7 +172,7 @@ func (a *attempt) report(ctx context.Context) error {
 // end lets go of the tools, and records an error that no other attempt will mend.
 func (a *attempt) end(ctx context.Context, err error) error {
 	if dependency, ok := errors.AsType[*job.DependencyError](err); ok && ctx.Err() == nil {
-		_, failure := a.update(ctx, a.in.Hold, func(run *store.Run) error {
+		_, failure := a.update(ctx, a.in.Ownership, func(run *store.Run) error {
 			dependency.Count = job.CountFailure(&run.Ledger[a.in.Task].Failures, "dependency")
 			return nil
 		})

@@ -18,18 +18,18 @@ import (
 
 // spot is the owner of a task's connection to its tools.
 type spot struct {
-	hold Hold
+	own  Ownership
 	task int
 }
 
-func (a *attempt) spot() spot { return spot{a.in.Hold, a.in.Task} }
+func (a *attempt) spot() spot { return spot{a.in.Ownership, a.in.Task} }
 
 func (a *attempt) openTools(ctx context.Context) error {
 	names := a.task().Template.MCPTools
 	if len(names) == 0 {
 		return nil
 	}
-	if err := a.Sponsor.PermitTools(ctx, a.in.Hold.ID, names); err != nil {
+	if err := a.Sponsor.PermitTools(ctx, a.in.Ownership.ID, names); err != nil {
 		return err
 	}
 	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
@@ -113,7 +113,7 @@ func (a *attempt) call(ctx context.Context, reply, i int) error {
 				unmark := func(use *store.ToolUse) { use.StartedBy = "" }
 				return errors.Join(&job.DependencyError{Cause: errors.New(outcome.Error)}, alter(ctx, unmark))
 			}
-			shown := collected.Keep(ctx, a.Store, store.RunBlobs(a.in.Hold.ID))
+			shown := collected.Keep(ctx, a.Store, store.RunBlobs(a.in.Ownership.ID))
 			return alter(ctx, func(use *store.ToolUse) {
 				use.Status, use.Result = toolResult(outcome)
 				use.Attachments = shown

@@ -21,7 +21,7 @@ type Observation struct {
 
 // Act runs a step's tool, at most once unless the tool may be repeated.
 func (l *Loop) Act(ctx context.Context, in StepInput) (Observation, error) {
-	t, err := l.load(ctx, in.Hold)
+	t, err := l.load(ctx, in.Ownership)
 	if err == nil && awaits(t, in.Step) {
 		t, err = l.call(ctx, in, t)
 	}
@@ -44,14 +44,14 @@ func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (stor
 	box := NewToolbox(l.Knowledge, t.Input.KB, l.Toolbox.Funcs()...)
 	if !box.Has(action.Name) {
 		box.Used = slices.ContainsFunc(t.Result.Steps[:in.Step-1], func(s api.ReActStep) bool { return !box.Has(s.ToolName) })
-		if err := l.Toolbox.Connect(ctx, &box.Set, in.Hold, t.Input.MCPTools); err != nil {
+		if err := l.Toolbox.Connect(ctx, &box.Set, in.Ownership, t.Input.MCPTools); err != nil {
 			return t, err
 		}
 		defer box.KeepOpen()
 	}
 
 	alter := func(ctx context.Context, change func(*store.Trajectory)) (err error) {
-		t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) {
+		t, err = l.record(ctx, in.Ownership, func(t *store.Trajectory) {
 			if awaits(*t, in.Step) {
 				change(t)
 			}
@@ -70,7 +70,7 @@ func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (stor
 				unmark := func(t *store.Trajectory) { t.StartedBy = "" }
 				return errors.Join(&job.DependencyError{Cause: errors.New(outcome.Error)}, alter(ctx, unmark))
 			}
-			shown := collected.Keep(ctx, l.Store, store.RunBlobs(picturesOf(in.Hold.ID)))
+			shown := collected.Keep(ctx, l.Store, store.RunBlobs(picturesOf(in.Ownership.ID)))
 			return alter(ctx, func(t *store.Trajectory) {
 				observe(t, box.observation(call, outcome))
 				if len(shown) > 0 {

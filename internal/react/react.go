@@ -45,18 +45,18 @@ type Config struct {
 // Loop does the work of any number of runs.
 type Loop struct{ Config }
 
-// Hold is a workflow's right to a run.
-type Hold struct {
+// Ownership is a workflow's right to a run.
+type Ownership struct {
 	ID    string `json:"id"`
 	Owner string `json:"owner"`
 }
 
-func (h Hold) covers(t store.Trajectory) bool {
+func (h Ownership) covers(t store.Trajectory) bool {
 	return t.Owner == h.Owner && t.Status == api.StatusRunning
 }
 
 // Open checks the input, fills in its defaults, and stores it in place of any run of the same id.
-func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
+func (l *Loop) Open(ctx context.Context, own Ownership, in api.ReActInput) error {
 	in.Model, in.KB = cmp.Or(in.Model, l.Model), cmp.Or(in.KB, api.DefaultKB)
 	defaultLimit := in.MaxNewTokens == 0
 	in.MaxSteps, in.MaxNewTokens = cmp.Or(in.MaxSteps, api.DefaultReActSteps), cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens)
@@ -67,16 +67,16 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 		return &job.InputError{Key: "kb", Problem: err.Error()}
 	}
 	box := NewToolbox(l.Knowledge, in.KB, l.Toolbox.Funcs()...)
-	if err := l.Toolbox.Connect(ctx, &box.Set, hold, in.MCPTools); err != nil {
+	if err := l.Toolbox.Connect(ctx, &box.Set, own, in.MCPTools); err != nil {
 		return err
 	}
 	defer box.KeepOpen()
 	in.SystemPrompt = cmp.Or(in.SystemPrompt, box.systemPrompt())
 
-	_, err := l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
-		if t.Owner != hold.Owner {
+	_, err := l.Store.UpdateTrajectory(ctx, own.ID, func(t *store.Trajectory) error {
+		if t.Owner != own.Owner {
 			*t = store.Trajectory{
-				ID: hold.ID, Owner: hold.Owner, Status: api.StatusRunning, Input: store.Question(in), DefaultLimit: defaultLimit, CreatedAt: t.CreatedAt,
+				ID: own.ID, Owner: own.Owner, Status: api.StatusRunning, Input: store.Question(in), DefaultLimit: defaultLimit, CreatedAt: t.CreatedAt,
 			}
 		}
 		return nil
@@ -86,18 +86,18 @@ func (l *Loop) Open(ctx context.Context, hold Hold, in api.ReActInput) error {
 
 // Ending is how a run's workflow has ended.
 type Ending struct {
-	Hold   Hold       `json:"hold"`
-	Status api.Status `json:"status"`
-	Error  string     `json:"error,omitempty"`
+	Ownership Ownership  `json:"hold"`
+	Status    api.Status `json:"status"`
+	Error     string     `json:"error,omitempty"`
 }
 
 // Close records how a run ended, and returns its result, cut to fit Temporal's history if need be.
 func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
-	l.Toolbox.Release(end.Hold)
+	l.Toolbox.Release(end.Ownership)
 	why := cmp.Or(end.Error, "The run was "+string(end.Status)+".")
-	t, err := l.Store.UpdateTrajectory(ctx, end.Hold.ID, func(t *store.Trajectory) error {
+	t, err := l.Store.UpdateTrajectory(ctx, end.Ownership.ID, func(t *store.Trajectory) error {
 		switch {
-		case t.Owner != end.Hold.Owner:
+		case t.Owner != end.Ownership.Owner:
 			return ErrSuperseded
 		case t.Status != api.StatusRunning:
 			return nil
@@ -162,9 +162,9 @@ func fit(result api.ReActResult) api.ReActResult {
 }
 
 // load returns a run as long as the hold covers it.
-func (l *Loop) load(ctx context.Context, hold Hold) (store.Trajectory, error) {
-	t, err := l.Store.Trajectory(ctx, hold.ID)
-	if errors.Is(err, store.ErrNotFound) || err == nil && !hold.covers(t) {
+func (l *Loop) load(ctx context.Context, own Ownership) (store.Trajectory, error) {
+	t, err := l.Store.Trajectory(ctx, own.ID)
+	if errors.Is(err, store.ErrNotFound) || err == nil && !own.covers(t) {
 		return t, ErrSuperseded
 	}
 	return t, err
@@ -172,11 +172,11 @@ func (l *Loop) load(ctx context.Context, hold Hold) (store.Trajectory, error) {
 
 // record changes a run as long as the hold covers it. It does so even if ctx has ended, as it
 // tells of what has already happened.
-func (l *Loop) record(ctx context.Context, hold Hold, change func(*store.Trajectory)) (store.Trajectory, error) {
+func (l *Loop) record(ctx context.Context, own Ownership, change func(*store.Trajectory)) (store.Trajectory, error) {
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	return l.Store.UpdateTrajectory(ctx, hold.ID, func(t *store.Trajectory) error {
-		if !hold.covers(*t) {
+	return l.Store.UpdateTrajectory(ctx, own.ID, func(t *store.Trajectory) error {
+		if !own.covers(*t) {
 			return ErrSuperseded
 		}
 		change(t)

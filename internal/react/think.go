@@ -17,8 +17,8 @@ import (
 
 // StepInput is what [Loop.Think] and [Loop.Act] take.
 type StepInput struct {
-	Hold Hold `json:"hold"`
-	Step int  `json:"step"`
+	Ownership Ownership `json:"hold"`
+	Step      int       `json:"step"`
 	// Action is a preview of the line that Act runs.
 	Action string `json:"action,omitempty"`
 }
@@ -32,7 +32,7 @@ type Thought struct {
 
 // Think asks the model for a step's generation, unless the step has one.
 func (l *Loop) Think(ctx context.Context, in StepInput) (Thought, error) {
-	t, err := l.load(ctx, in.Hold)
+	t, err := l.load(ctx, in.Ownership)
 	if err == nil && t.Generations < in.Step {
 		t, err = l.ask(ctx, in, t)
 	}
@@ -70,7 +70,7 @@ func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store
 	}
 	response, failure := generate(ctx, provider, request, isLocal(t.Input.Model))
 	if room := moreRoom(response); failure == nil && t.DefaultLimit && room > 0 {
-		if t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) { t.Usage.Add((*api.Tokens)(response.Usage)) }); err != nil {
+		if t, err = l.record(ctx, in.Ownership, func(t *store.Trajectory) { t.Usage.Add((*api.Tokens)(response.Usage)) }); err != nil {
 			return t, err
 		}
 		request.Options.MaxTokens = room
@@ -81,7 +81,7 @@ func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store
 	if failure != nil {
 		refusal = job.NewModelError(failure, in.Step == 1)
 	}
-	t, err = l.record(ctx, in.Hold, func(t *store.Trajectory) {
+	t, err = l.record(ctx, in.Ownership, func(t *store.Trajectory) {
 		t.Usage.Add((*api.Tokens)(response.Usage))
 		switch {
 		case failure == nil && t.Generations < in.Step:

@@ -1,12 +1,12 @@
 package render
 
 import (
-	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/clipperhouse/displaywidth"
+
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 // Clean makes any text safe to print. It keeps newlines and tabs, and reads CR LF as a newline.
@@ -14,7 +14,7 @@ import (
 func Clean(s string) string {
 	return strings.Map(func(r rune) rune {
 		switch {
-		case r == '\n' || r == '\t' || !isControl(r):
+		case r == '\n' || r == '\t' || !phrase.IsControl(r):
 			return r
 		case r < ' ':
 			return '␀' + r
@@ -36,32 +36,7 @@ func Line(s string, width int) string {
 }
 
 // Quote writes s as one word of a shell command, which is safe to print and to paste.
-func Quote(s string) string {
-	switch {
-	case s != "" && !strings.ContainsFunc(s, needsQuotes):
-		return s
-	case utf8.ValidString(s) && !strings.ContainsFunc(s, isControl):
-		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-	}
-	var escaped strings.Builder
-	for _, b := range []byte(s) {
-		if b < ' ' || b > '~' || b == '\'' || b == '\\' {
-			fmt.Fprintf(&escaped, `\%03o`, b)
-		} else {
-			escaped.WriteByte(b)
-		}
-	}
-	return "$'" + escaped.String() + "'"
-}
-
-func needsQuotes(r rune) bool {
-	return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_./:@+,", r)
-}
-
-// isControl reports whether r can command a terminal, break a line or reorder the text around it.
-func isControl(r rune) bool {
-	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
+func Quote(s string) string { return phrase.Quote(s) }
 
 // settled returns how much of a growing text [Clean] will treat the same whatever comes next:
 // all but a final CR, or a character whose last bytes are still to come.

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -63,7 +64,7 @@ func indent(value json.RawMessage) string {
 	if json.Indent(&indented, value, "", "  ") != nil {
 		return string(value)
 	}
-	return unescapeHTML.Replace(indented.String())
+	return plainjson.UnescapeHTML(indented.String())
 }
 
 func (s *Stream) speech(id string, speech store.Speech) {

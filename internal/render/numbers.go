@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 // tokensInAndOut spells usage out. What a provider did not report is never shown as zero.
@@ -34,12 +35,7 @@ func totalTokens(u api.Usage) string {
 }
 
 // Count writes a number with its noun, as "1 file" or "1,200 files".
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(int64(n)) + " " + noun
-}
+func Count(n int, noun string) string { return phrase.Count(n, noun) }
 
 // relative says roughly how far t is from now, as "5m ago" or "in 2d".
 func relative(t, now time.Time) string {

@@ -10,6 +10,7 @@ import (
 	"github.com/clipperhouse/displaywidth"
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -219,7 +220,7 @@ func (s *Stream) result(seq int64, r store.ToolResult) {
 	s.attachments(r.Attachments)
 
 	if r.Output != "" {
-		s.excerpt(lane{label: "output", gutter: "=", margin: green}, unescapeHTML.Replace(string(r.Output)))
+		s.excerpt(lane{label: "output", gutter: "=", margin: green}, plainjson.UnescapeHTML(string(r.Output)))
 	}
 	if r.Wait != nil {
 		until := "woken"
