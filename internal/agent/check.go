@@ -119,12 +119,16 @@ func checkedBy(execution string, k *kernel.Kernel) bool {
 	return strings.HasPrefix(execution, checkID(k, ""))
 }
 
-// adopt makes a kernel the session's, if it is new, and keeps what its restore had to say.
+// adopt makes a kernel that was restored for a check the session's own. The notes of the restore are committed
+// first, because a retry that finds the kernel adopted restores nothing, and so could not make them again.
 func (s *session) adopt(ctx context.Context, id string, k *kernel.Kernel, notes []string) error {
 	if k.ID() == s.row.Kernel {
 		return nil
 	}
-	err := s.checkUnmoved(ctx) // Or a late attempt would bring back a snapshot that the next has replaced.
+	err := s.checkUnmoved(ctx) // A late attempt must not bring back a snapshot that a later one has replaced.
+	if err == nil {
+		err = s.recordNotice(ctx, id, notes)
+	}
 	if err == nil {
 		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: k.ID()})
 	}
@@ -133,12 +137,26 @@ func (s *session) adopt(ctx context.Context, id string, k *kernel.Kernel, notes 
 		return fenced(err)
 	}
 	k.Label(s.label(s.run.Session))
-	commit := store.Commit{CloseExecution: id}
-	if notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) }); len(notes) > 0 {
-		commit.Events = []store.Event{{ID: job.DerivedID("not", id), At: s.Now(), Body: store.Notice{Notes: notes}}}
-	}
-	_, err = s.commit(ctx, commit)
+	_, err = s.commit(ctx, store.Commit{CloseExecution: id})
 	return err
+}
+
+// recordNotice keeps notes for the result of the session's next cell, except those that wait for it already.
+// It fails if anything else has happened to the session meanwhile.
+func (s *session) recordNotice(ctx context.Context, id string, notes []string) error {
+	notes = slices.DeleteFunc(notes, func(note string) bool { return slices.Contains(s.notices, note) })
+	if len(notes) == 0 {
+		return nil
+	}
+	before := s.row
+	notice := store.Event{ID: job.DerivedID("not", id), At: s.Now(), Body: store.Notice{Notes: notes}}
+	if _, err := s.commit(ctx, store.Commit{Events: []store.Event{notice}}); err != nil {
+		return err
+	}
+	if s.head != before.Head+1 || s.row.Kernel != before.Kernel {
+		return store.ErrConflict
+	}
+	return nil
 }
 
 func checkNews(outcome kernel.Outcome, budget time.Duration) string {

@@ -44,7 +44,7 @@ func (t *transcript) applyCompaction(c store.Compaction) {
 	var rest carried
 	_ = json.Unmarshal(c.Carried, &rest) // We wrote it.
 	t.briefing, t.notices, t.given, t.last = rest.Briefing, rest.Notices, rest.Given, rest.Last
-	if len(t.recent) == 0 || t.recent[0].seq > rest.Forgotten { // This reader began after that cell.
+	if !slices.ContainsFunc(t.recent, func(cell execution) bool { return cell.seq == rest.Forgotten }) { // This reader began after that cell.
 		t.forgotten = max(t.forgotten, rest.Forgotten)
 	}
 }

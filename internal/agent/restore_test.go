@@ -3,6 +3,7 @@ package agent_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -334,4 +336,71 @@ func TestFilesPastTheLimitAreCounted(t *testing.T) {
 
 	assert.Len(t, result.Files, 1000)
 	assert.Equal(t, 2, result.FilesOmitted)
+}
+
+// dying is a store whose worker dies after some more writes to the transcript or the ledger.
+type dying struct {
+	store.Store
+	writes int
+}
+
+func (d *dying) Append(ctx context.Context, commit store.Commit) ([]store.Event, error) {
+	d.writes--
+	if d.writes < 0 {
+		return nil, assert.AnError
+	}
+	return d.Store.Append(ctx, commit)
+}
+
+func (d *dying) BeginExecution(ctx context.Context, fence store.Fence, execution store.Execution) (store.Execution, error) {
+	d.writes--
+	if d.writes < 0 {
+		return store.Execution{}, assert.AnError
+	}
+	return d.Store.BeginExecution(ctx, fence, execution)
+}
+
+func TestNotesOfARestoreOutliveACheckThatDies(t *testing.T) {
+	for writes := range 3 {
+		t.Run(fmt.Sprint("after ", writes, " writes"), func(t *testing.T) {
+			r := newRig(t, cells("x = 1"+nap, "x = 2\nawait runtime.wait(until=lambda: False)", "x")...)
+			sound := r.Store
+			r.step()
+			r.Store = unsaved{sound}
+			_, in := r.generate()
+			check := agent.CheckInput{Execution: r.runCell(in).Sleep.Execution}
+			r.killKernel()
+
+			r.Store = &dying{sound, writes}
+			_, _ = r.Check(r.ctx, r.run, check)
+			r.Store = sound
+			_, err := r.Check(r.ctx, r.run, check)
+			require.NoError(t, err)
+
+			assert.Regexp(t, "^1\nNote: .*changes to variables are gone.*step 2 `x = 2 …`.$", r.step())
+		})
+	}
+}
+
+func TestNewWorkerKnowsThatTheSnapshotLacksACellWhichWasCompacted(t *testing.T) {
+	r := newRig(t)
+	replies := modeltest.Sequence(cells("x = 1"+nap, "x = 2; print('word ' * 3000)", "never started", "x")...)
+	r.serve(func(request modeltest.Request) modeltest.Reply {
+		if isSummary(request) {
+			return modeltest.Text("So far so good.")
+		}
+		return replies(request)
+	})
+	r.step()
+	r.Store = unsaved{r.Store}
+	r.step()
+	r.killKernel()
+	r.generate() // The next step closes this one's cell, which is then the first that the compaction keeps.
+	r.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: 4000}}
+	_, in := r.generate()
+	require.Len(t, bodies[store.Compaction](r), 1)
+
+	r.restart()
+
+	assert.Regexp(t, "^1\nNote: .*changes to variables are gone", body(r.runCell(in).Observation))
 }
