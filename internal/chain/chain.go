@@ -1,6 +1,6 @@
-// Package chain says what each part of a chain's run means: taking its snapshots, running a task,
-// handing out a batch's rows, and picking what is pending. Every method may be called again after a
-// crash, or twice at once, and still takes effect once. The package knows nothing of Temporal.
+// Package chain does the work of a chain's run: it takes the run's snapshots, runs its tasks, hands out a
+// batch's rows, and starts pending runs. Every method of a [Runner] may be called again after a crash, or
+// twice at once, and still takes effect once. The package may not import Temporal.
 package chain
 
 import (
@@ -25,35 +25,36 @@ import (
 // ErrSuperseded means that the run has ended, has been removed, or has gone on without the caller.
 var ErrSuperseded error = job.SupersededError("the run has ended, or gone on under another workflow: `dormouse chain show` says which")
 
-// partTimeout bounds one call of a finalizer, a repository or a prompt provider.
-const partTimeout = time.Minute
+// pluginTimeout bounds one call of a finalizer, a repository or a prompt provider.
+const pluginTimeout = time.Minute
 
 // errUnchanged ends an update that has nothing to write.
 var errUnchanged = errors.New("unchanged")
 
-// Repository is where names are looked up. Package worker documents this and the next two.
+// Repository is where templates and chains are looked up by name. Users implement it as worker.Repository.
 type Repository interface {
 	Template(ctx context.Context, name string) (api.Template, error)
 	Chain(ctx context.Context, name string) (api.Chain, error)
 }
 
-// Finalizer hears of each task that completes, and of each run's end.
+// Finalizer is told of each task that completes, and of each run's end. Users implement it as worker.Finalizer.
 type Finalizer interface {
 	FinalizeTask(ctx context.Context, run api.Chain, task api.Task) error
 	FinalizeChain(ctx context.Context, run api.Chain) error
 }
 
-// ContextBuilder says what a task is told of those before it.
+// ContextBuilder says what a task is told of those before it. Users implement it as worker.ContextBuilder.
 type ContextBuilder interface {
 	BuildContext(needs, earlier []api.Task) map[string]string
 }
 
-// Sponsor is what a run that an agent has started answers to. It knows which those are.
+// Sponsor limits a run that an agent has started to that agent's budget and tools. It permits any other run.
 type Sponsor interface {
-	// PermitChain refuses a request that the agent's budget has no room for. Bounded says that it has one.
+	// PermitChain refuses a request that the agent's budget has no room for, and reports if there is a budget.
 	PermitChain(ctx context.Context, id, model string) (bounded bool, _ error)
 	// PermitTools refuses the MCP tools that the agent could not call itself.
 	PermitTools(ctx context.Context, id string, names []string) error
+	// ChainEnded tells the agent how its run ended.
 	ChainEnded(ctx context.Context, run api.Chain) error
 }
 
@@ -85,49 +86,49 @@ type Runner struct {
 	Config
 	// batches holds each batch's own run, which every one of its rows reads.
 	batches *lru.Cache[Ownership, store.Run]
-	// unstructured is the set of models that have refused to be given a certain schema.
-	unstructured *lru.Cache[string, struct{}]
-	// stowed holds large variables, by their blob.
-	stowed    *lru.Cache[string, api.Vars]
-	unstowing sync.Mutex
-	classes   pydantic.Pool
+	// schemaRefusals is the set of models that have refused to be given a certain schema.
+	schemaRefusals *lru.Cache[string, struct{}]
+	// largeVars caches the variables that are kept in blobs, by blob.
+	largeVars   *lru.Cache[string, api.Vars]
+	loadingVars sync.Mutex
+	classes     pydantic.Pool
 }
 
 // New returns a runner made of cfg's parts.
 func New(cfg Config) *Runner {
 	// These fail only for a size below one.
 	batches, _ := lru.New[Ownership, store.Run](16)
-	unstructured, _ := lru.New[string, struct{}](256)
-	stowed, _ := lru.New[string, api.Vars](4)
-	return &Runner{Config: cfg, stowed: stowed, batches: batches, unstructured: unstructured}
+	schemaRefusals, _ := lru.New[string, struct{}](256)
+	largeVars, _ := lru.New[string, api.Vars](4)
+	return &Runner{Config: cfg, largeVars: largeVars, batches: batches, schemaRefusals: schemaRefusals}
 }
 
 // Ownership is a workflow's right to a run or to a row.
 type Ownership struct {
 	store.RunKey
-	// Owner is the Temporal run that opened it.
+	// Owner is the Temporal run that opened the run or the batch.
 	Owner string `json:"owner"`
-	// Lane is which of a batch's lanes has the row.
+	// Lane is which of a batch's lanes has the row. A lane is a workflow that runs one row after another.
 	Lane int `json:"lane,omitempty"`
 }
 
-func (h Ownership) owner() string {
-	if h.Lane == 0 {
-		return h.Owner
+func (o Ownership) owner() string {
+	if o.Lane == 0 {
+		return o.Owner
 	}
-	return fmt.Sprintf("%s/%d", h.Owner, h.Lane)
+	return fmt.Sprintf("%s/%d", o.Owner, o.Lane)
 }
 
-// batch is the hold on the batch that a row belongs to.
-func (h Ownership) batch() Ownership {
-	return Ownership{RunKey: store.RunKey{ID: h.ID}, Owner: h.Owner}
+// batch returns the ownership of the batch that a row belongs to.
+func (o Ownership) batch() Ownership {
+	return Ownership{RunKey: store.RunKey{ID: o.ID}, Owner: o.Owner}
 }
 
-func (h Ownership) covers(run store.Run) bool {
-	return run.Owner == h.owner() && run.Chain.Status == api.StatusRunning
+func (o Ownership) covers(run store.Run) bool {
+	return run.Owner == o.owner() && run.Chain.Status == api.StatusRunning
 }
 
-// update changes a run or a row as long as the hold covers it.
+// update changes a run or a row as long as the caller owns it.
 func (r *Runner) update(ctx context.Context, own Ownership, change func(*store.Run) error) (store.Run, error) {
 	return r.Store.UpdateRun(ctx, own.RunKey, func(run *store.Run) error {
 		if !own.covers(*run) {
@@ -157,8 +158,8 @@ func invalid(where, format string, args ...any) error {
 
 func label(task api.Task) string { return "task " + task.Name() }
 
-// shield calls a part of the user's own, and makes an error of its panic.
-func shield(what string, call func() error) (err error) {
+// recovering calls code that a user has plugged in, and makes an error of its panic.
+func recovering(what string, call func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%s panicked: %v", what, cause)

@@ -27,8 +27,8 @@ func Check(c api.Chain, vars api.Vars, templates func(name string) (api.Template
 	if err != nil || vars == nil {
 		return err
 	}
-	wanted, err := wants(Previous{}, g, c.Tasks, vars)
-	return cmp.Or(err, wanted.err(vars))
+	missing, err := findMissing(Previous{}, g, c.Tasks, vars)
+	return cmp.Or(err, missing.err(vars))
 }
 
 // embed gives c tasks of its own, each with its own copy of its template, and checks what they say.
@@ -69,7 +69,7 @@ func embed(c *api.Chain, templates func(name string) (api.Template, error)) erro
 	return nil
 }
 
-// check is for a chain that has its templates.
+// check returns the graph of a chain that has its templates, if its schemas compile.
 func check(c api.Chain) (graph, error) {
 	for _, task := range c.Tasks {
 		if task.ResultSchema == nil {
@@ -82,12 +82,12 @@ func check(c api.Chain) (graph, error) {
 	return newGraph(c.Tasks)
 }
 
-// wanted maps each variable that is missing to the first task that places it.
-type wanted map[string]string
+// missingVars maps each variable that is missing to the first task that places it.
+type missingVars map[string]string
 
-// wants finds the variables that tasks which have yet to run will miss.
-func wants(builder ContextBuilder, g graph, tasks []api.Task, vars api.Vars) (wanted, error) {
-	w := wanted{}
+// findMissing finds the variables that tasks which have yet to run will miss.
+func findMissing(builder ContextBuilder, g graph, tasks []api.Task, vars api.Vars) (missingVars, error) {
+	w := missingVars{}
 	for _, i := range slices.Backward(g.order) {
 		if tasks[i].Status == api.StatusCompleted {
 			continue
@@ -104,8 +104,8 @@ func wants(builder ContextBuilder, g graph, tasks []api.Task, vars api.Vars) (wa
 	return w, nil
 }
 
-// err is nil if nothing is missing.
-func (w wanted) err(given api.Vars) error {
+// err names the missing variables, or is nil if there are none.
+func (w missingVars) err(given api.Vars) error {
 	if len(w) == 0 {
 		return nil
 	}
@@ -118,9 +118,9 @@ func (w wanted) err(given api.Vars) error {
 	if len(given) > 0 {
 		has = " (there is only " + strings.Join(slices.Sorted(maps.Keys(given)), ", ") + ")"
 	}
-	mend := "give it with --var " + names[0] + "=… or under vars, or write {{" + names[0] + "}} for the braces themselves"
+	advice := "give it with --var " + names[0] + "=… or under vars, or write {{" + names[0] + "}} for the braces themselves"
 	if strings.HasSuffix(names[0], resultSuffix) {
-		mend = "a task sees only the results of tasks that it waits for, so check its priority and its needs"
+		advice = "a task sees only the results of tasks that it waits for, so check its priority and its needs"
 	}
-	return invalid("vars", "missing variable: there is no value for %s%s: %s", strings.Join(missing, ", "), has, mend)
+	return invalid("vars", "missing variable: there is no value for %s%s: %s", strings.Join(missing, ", "), has, advice)
 }

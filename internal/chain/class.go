@@ -48,9 +48,10 @@ func (r *Runner) loadClasses(ctx context.Context, tasks []api.Task) error {
 			described, err = r.classes.Load(ctx, source)
 		}
 		if err != nil {
-			return blame(*task, err)
+			return taskError(*task, err)
 		}
-		loaded[name], task.ResultValidators = described, described.Validators
+		loaded[name] = described
+		task.ResultValidators = described.Validators
 		if task.ResultSchema == nil {
 			task.ResultSchema = described.Schema
 		}
@@ -58,7 +59,8 @@ func (r *Runner) loadClasses(ctx context.Context, tasks []api.Task) error {
 	return nil
 }
 
-// validate is [attempt.judge] for a result that fits its schema, by the validators of the task's class.
+// validate runs the validators of the task's class on a result that fits its schema. It returns what
+// [attempt.judge] does.
 func (a *attempt) validate(ctx context.Context, message llm.Message, result string) (string, *store.Reply, error) {
 	if a.task().ResultValidators == "" {
 		return result, nil, nil

@@ -44,7 +44,8 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 	}
 	var batch store.Run
 	if end.Ownership.Row > 0 {
-		if batch, err = r.loadBatch(ctx, end.Ownership); err != nil {
+		batch, err = r.loadBatch(ctx, end.Ownership)
+		if err != nil {
 			return api.Chain{}, err
 		}
 	}
@@ -66,13 +67,15 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 	return stored.Chain, err
 }
 
+// applies reports whether the run is still the one that the ending is about.
 func (end Ending) applies(run store.Run) bool {
 	return end.Ownership.covers(run) || claimed(run, end.Claim)
 }
 
 func (end Ending) apply(run *store.Run, batch store.Run) {
 	c := &run.Chain
-	c.Status, c.Error, run.Claim = end.Status, end.Error, ""
+	c.Status, c.Error = end.Status, end.Error
+	run.Claim = ""
 	if run.Row == 0 {
 		c.ID = run.ID
 	}
@@ -99,8 +102,8 @@ func output(tasks []api.Task) json.RawMessage {
 func (r *Runner) finalize(ctx context.Context, call func(context.Context, Finalizer) error) error {
 	var failures []error
 	for _, f := range r.Finalizers {
-		ctx, cancel := context.WithTimeout(ctx, partTimeout)
-		failures = append(failures, shield("a finalizer", func() error { return call(ctx, f) }))
+		ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
+		failures = append(failures, recovering("a finalizer", func() error { return call(ctx, f) }))
 		cancel()
 	}
 	if err := errors.Join(failures...); err != nil {
@@ -120,7 +123,9 @@ func fit(c api.Chain) api.Chain {
 		if job.Fits(c) {
 			break
 		}
-		c.Truncated, c.Description, c.Tasks = true, job.Clip(c.Description, job.PreviewBytes), slices.Clone(c.Tasks)
+		c.Truncated = true
+		c.Description = job.Clip(c.Description, job.PreviewBytes)
+		c.Tasks = slices.Clone(c.Tasks)
 		if len(c.Output) > job.MaxResultBytes/2 {
 			c.Output = nil
 		}

@@ -21,13 +21,13 @@ type columnUse struct {
 	// columns are those of the first row that has any.
 	columns api.Vars
 	rows    int
-	// unreadable says why the first row that could not be read could not.
+	// unreadable is the error of the first row that could not be read.
 	unreadable string
 }
 
-// checkColumns refuses a batch whose rows cannot fill its prompts. A row that lacks a value fails alone,
-// for which it notes in the batch which of the optional placeholders are columns.
-func checkColumns(batch *store.Run, rows iter.Seq2[store.RowInput, error], missing wanted, resumed bool) error {
+// checkColumns refuses a batch whose rows cannot fill its prompts. It also notes in the batch which optional
+// placeholders are columns, so that a row which lacks one of those can fail alone.
+func checkColumns(batch *store.Run, rows iter.Seq2[store.RowInput, error], missing missingVars, resumed bool) error {
 	use := columnUse{filled: map[string]bool{}}
 	for _, task := range batch.Chain.Tasks {
 		use.required = append(use.required, placeholders(task.Template, prompt.Placeholders)...)
@@ -53,7 +53,7 @@ func checkColumns(batch *store.Run, rows iter.Seq2[store.RowInput, error], missi
 	case use.unreadable != "" && len(missing) > 0:
 		return invalid("rows", "no row that can be read has {%s}, and the first that cannot is %s", slices.Sorted(maps.Keys(missing))[0], use.unreadable)
 	case len(missing) > 0:
-		return missing.err(over(batch.Vars, use.columns))
+		return missing.err(mergeVars(batch.Vars, use.columns))
 	case resumed:
 		return nil
 	}

@@ -16,7 +16,7 @@ func taskOf(text string) api.Task {
 
 func TestAPlaceholderMayBeAnyColumnsName(t *testing.T) {
 	vars := api.Vars{"First Name": "Ana", "Price (€)": "5", "e-mail": "a@b", "2024": "7", "Pre\u0301nom usuel": "Zoé", "a.b": "{2024}"}
-	messages, err := opening(taskOf(`{First Name} {first name} {first_name} {Price (€)} {e-mail} {2024} {prénom usuel} {a.b} {{First Name}} {"a": 1} {your answer}`), scope{vars: vars})
+	messages, err := firstMessages(taskOf(`{First Name} {first name} {first_name} {Price (€)} {e-mail} {2024} {prénom usuel} {a.b} {{First Name}} {"a": 1} {your answer}`), scope{vars: vars})
 	require.NoError(t, err)
 	assert.Equal(t, `Ana Ana Ana 5 a@b 7 Zoé {2024} {First Name} {"a": 1} {your answer}`, messages[0].Content)
 }
@@ -43,7 +43,7 @@ func TestRowsMustFillThePrompts(t *testing.T) {
 		batch := store.Run{Chain: api.Chain{Tasks: []api.Task{taskOf(c.prompt)}}, Vars: api.Vars{"language": "French"}}
 		g, err := newGraph(batch.Chain.Tasks)
 		require.NoError(t, err)
-		missing, err := wants(Previous{}, g, batch.Chain.Tasks, batch.Vars)
+		missing, err := findMissing(Previous{}, g, batch.Chain.Tasks, batch.Vars)
 		require.NoError(t, err)
 		err = checkColumns(&batch, func(yield func(store.RowInput, error) bool) {
 			for i := 0; i < len(c.rows) && yield(c.rows[i], nil); i++ {

@@ -55,7 +55,7 @@ func newScope(builder ContextBuilder, g graph, tasks []api.Task, i int, vars api
 	if len(needs) > 0 {
 		s.previous = needs[len(needs)-1].Name() + resultSuffix
 	}
-	err := shield("the context builder", func() error {
+	err := recovering("the context builder", func() error {
 		maps.Copy(s.context, builder.BuildContext(needs, earlier))
 		return nil
 	})

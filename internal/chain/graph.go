@@ -36,7 +36,7 @@ func newGraph(tasks []api.Task) (graph, error) {
 		return graph{}, err
 	}
 
-	var ends []int // of the branches so far
+	var ends []int // The last task of each branch so far. A task with no needs waits for all of them.
 	for place, i := range g.order {
 		g.after[i] = g.needs[i]
 		if tasks[i].Needs == nil && place > 0 {
@@ -89,7 +89,8 @@ func (g *graph) sort(tasks []api.Task) error {
 		if next < 0 {
 			return cycle(tasks, waiting[0], func(i int) int { return g.needs[i][unmet(i)] })
 		}
-		g.order, placed[waiting[next]] = append(g.order, waiting[next]), true
+		g.order = append(g.order, waiting[next])
+		placed[waiting[next]] = true
 		waiting = slices.Delete(waiting, next, next+1)
 	}
 	return nil
@@ -145,4 +146,15 @@ func (g graph) steps(tasks []api.Task) []Step {
 		steps[place] = Step{Task: i, Name: tasks[i].Name(), After: g.after[i]}
 	}
 	return steps
+}
+
+// InOrder returns a copy of tasks in the order in which they run, or as they are if they cannot run.
+func InOrder(tasks []api.Task) []api.Task {
+	ordered := append([]api.Task{}, tasks...)
+	if g, err := newGraph(tasks); err == nil {
+		for place, i := range g.order {
+			ordered[place] = tasks[i]
+		}
+	}
+	return ordered
 }

@@ -29,11 +29,12 @@ func resume(run *store.Run, before store.Run) {
 	}
 }
 
-// inherit keeps what an earlier run has done of tasks that ask just what they asked then. Where the earlier
-// task j has a result, stands says whether that is good for the new one. Run must be whole. It returns which
-// of the earlier tasks it kept.
+// inherit keeps what an earlier run has done of each task whose request has not changed. If the earlier task j
+// has a result, stands decides whether the new task may keep it. A row must be given as [whole] returns it.
+// The result says which of the earlier tasks were kept.
 func (r *Runner) inherit(run *store.Run, before store.Run, stands func(task api.Task, j int) bool) (kept []bool) {
-	tasks, kept := run.Chain.Tasks, make([]bool, len(before.Ledger))
+	tasks := run.Chain.Tasks
+	kept = make([]bool, len(before.Ledger))
 	g, err := newGraph(tasks)
 	if err != nil || len(before.Ledger) != len(before.Chain.Tasks) {
 		return kept
@@ -51,7 +52,8 @@ func (r *Runner) inherit(run *store.Run, before store.Run, stands func(task api.
 		}
 		if old := before.Chain.Tasks[j]; old.Status != api.StatusCompleted || stands(tasks[i], j) {
 			adopt(run, i, old, before.Ledger[j])
-			unused[j].Digest, kept[j] = "", true
+			unused[j].Digest = ""
+			kept[j] = true
 		}
 	}
 	return kept

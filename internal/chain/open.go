@@ -20,10 +20,10 @@ type Plan struct {
 	Done []int `json:"done,omitempty"`
 }
 
-// Open checks a whole chain, takes its snapshots, and stores it as the hold's. If the chain is
+// Open checks a whole chain, takes its snapshots, and stores it as the caller's. If the chain is
 // refused, the store stays as it was.
 func (r *Runner) Open(ctx context.Context, own Ownership, in api.ChainInput) (Plan, error) {
-	run, err := r.open(ctx, own, api.BatchInput{ChainInput: in}, func(w wanted, run *store.Run) error { return w.err(run.Vars) })
+	run, err := r.open(ctx, own, api.BatchInput{ChainInput: in}, func(w missingVars, run *store.Run) error { return w.err(run.Vars) })
 	if err != nil {
 		return Plan{}, err
 	}
@@ -35,9 +35,9 @@ func plan(own Ownership, run store.Run) (Plan, error) {
 	return Plan{Ownership: own, Steps: g.steps(run.Chain.Tasks), Done: finished(run)}, err
 }
 
-// open opens a batch if in has a concurrency. Its last step before it writes is to have ready
-// judge the variables that are missing.
-func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
+// open opens a single run or, if in has a concurrency, a batch. Just before it writes, it calls ready with the
+// variables that are missing, and ready may still refuse the run.
+func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, ready func(missingVars, *store.Run) error) (store.Run, error) {
 	earlier, err := r.Store.Run(ctx, own.RunKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
@@ -45,7 +45,8 @@ func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, rea
 	if earlier.Owner == own.Owner {
 		return earlier, nil
 	}
-	if in.ChainInput, err = r.unpack(ctx, own.ID, in.ChainInput); err != nil {
+	in.ChainInput, err = r.unpack(ctx, own.ID, in.ChainInput)
+	if err != nil {
 		return store.Run{}, err
 	}
 	if err := admit(earlier, in); err != nil {
@@ -55,9 +56,10 @@ func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, rea
 	if err != nil {
 		return store.Run{}, err
 	}
-	next.RunKey, next.Chain.ID, next.Owner, next.Claim = own.RunKey, own.ID, own.Owner, in.Claim
+	next.RunKey, next.Chain.ID = own.RunKey, own.ID
+	next.Owner, next.Claim = own.Owner, in.Claim
 	vars := next.Vars
-	if err := r.stow(ctx, &next); err != nil {
+	if err := r.storeVars(ctx, &next); err != nil {
 		return store.Run{}, err
 	}
 
@@ -71,13 +73,14 @@ func (r *Runner) open(ctx context.Context, own Ownership, in api.BatchInput, rea
 		}
 		before := *run
 		*run = next
-		run.CreatedAt, run.Chain.Tasks, run.Ledger = before.CreatedAt, slices.Clone(next.Chain.Tasks), slices.Clone(next.Ledger)
+		run.CreatedAt = before.CreatedAt
+		run.Chain.Tasks, run.Ledger = slices.Clone(next.Chain.Tasks), slices.Clone(next.Ledger)
 		switch {
 		case in.Fresh || in.Concurrency > 0:
 		case in.Resume:
 			resume(run, before)
 		default:
-			run.Vars = vars
+			run.Vars = vars // Tasks are compared by their messages, which need the variables that went into a blob.
 			r.inherit(run, before, func(task api.Task, j int) bool {
 				old := before.Chain.Tasks[j]
 				return old.Template == nil || settingsDigest(old) == settingsDigest(task)
@@ -129,15 +132,17 @@ func claimed(run store.Run, claim string) bool {
 }
 
 // prepare makes the run that an input asks for, as if none of it had run under this id.
-func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(wanted, *store.Run) error) (store.Run, error) {
+func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(missingVars, *store.Run) error) (store.Run, error) {
 	run := store.Run{Vars: in.Vars, Concurrency: in.Concurrency}
-	snapshotted, model := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks), in.Model
+	snapshotted := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks)
+	model := in.Model
 	if in.Resume {
 		had, err := r.vars(ctx, earlier)
 		if err != nil {
 			return run, err
 		}
-		run.Vars, model = over(had, in.Vars), cmp.Or(model, earlier.Model)
+		run.Vars = mergeVars(had, in.Vars)
+		model = cmp.Or(model, earlier.Model)
 	}
 
 	c, err := r.source(ctx, earlier, in.ChainInput)
@@ -147,7 +152,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 	if err := cmp.Or(c.Validate(), run.Vars.Validate()); err != nil {
 		return run, invalid("chain", "%v", err)
 	}
-	run.Chain = restart(c, in.Fresh || in.Concurrency > 0) // No result is the same for every row.
+	run.Chain = restart(c, in.Fresh || in.Concurrency > 0) // A result in a batch's chain would stand for every row.
 	if err := r.loadClasses(ctx, run.Chain.Tasks); err != nil {
 		return run, err
 	}
@@ -160,7 +165,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 	if err != nil {
 		return run, err
 	}
-	missing, err := wants(r.Contexts, g, run.Chain.Tasks, run.Vars)
+	missing, err := findMissing(r.Contexts, g, run.Chain.Tasks, run.Vars)
 	if err := cmp.Or(err, r.assignModels(run.Chain.Tasks, model)); err != nil {
 		return run, err
 	}
@@ -184,7 +189,7 @@ func (r *Runner) source(ctx context.Context, earlier store.Run, in api.ChainInpu
 	if !errors.Is(err, store.ErrNotFound) {
 		return c, err
 	}
-	// Other programs keep no chains apart from their runs.
+	// A program that shares the store may save no chains but its runs, so a run's id names its chain too.
 	run, err := r.Store.Run(ctx, store.RunKey{ID: in.Name})
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -207,7 +212,7 @@ func restart(c api.Chain, all bool) api.Chain {
 	return c
 }
 
-// withOutcome returns what task says to do, with what came of another.
+// withOutcome returns task's definition with the status, result and cost of another task.
 func withOutcome(task, other api.Task) api.Task {
 	task.Status, task.Context, task.Result, task.Error = other.Status, other.Context, other.Result, other.Error
 	task.Usage, task.LatencyMS, task.Unseen = other.Usage, other.LatencyMS, other.Unseen

@@ -13,36 +13,36 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// passage is a message whose placeholders have yet to be filled.
-type passage struct {
+// promptText is a message whose placeholders have yet to be filled.
+type promptText struct {
 	role   llm.Role
 	text   string
 	syntax api.Syntax
 }
 
-// passages returns a template's system prompt and then its user prompt, either of which may be a chat.
-func passages(t *api.Template) (all []passage) {
+// promptTexts returns a template's system prompt and then its user prompt, either of which may be a chat.
+func promptTexts(t *api.Template) (all []promptText) {
 	add := func(role llm.Role, snapshot *api.Prompt, id, fallback string) {
 		switch {
 		case id == "":
-			all = append(all, passage{role: role, text: fallback})
-		case snapshot == nil: // It has not been looked up.
+			all = append(all, promptText{role: role, text: fallback})
+		case snapshot == nil: // The prompt has yet to be looked up, as in Check.
 		case len(snapshot.Messages) == 0:
-			all = append(all, passage{role, snapshot.Text, snapshot.Syntax})
+			all = append(all, promptText{role, snapshot.Text, snapshot.Syntax})
 		default:
 			for _, message := range snapshot.Messages {
-				all = append(all, passage{llm.Role(message.Role), message.Content, snapshot.Syntax})
+				all = append(all, promptText{llm.Role(message.Role), message.Content, snapshot.Syntax})
 			}
 		}
 	}
 	add(llm.RoleSystem, t.SystemPromptSnapshot, t.SystemPromptID, t.SystemPromptDefault)
 	add(llm.RoleUser, t.UserPromptSnapshot, t.UserPromptID, t.UserPromptDefault)
-	return slices.DeleteFunc(all, func(p passage) bool { return p.text == "" })
+	return slices.DeleteFunc(all, func(p promptText) bool { return p.text == "" })
 }
 
 // placeholders returns what find, such as [prompt.Placeholders], gives for a template's prompts.
 func placeholders(t *api.Template, find func(string, api.Syntax) []string) (names []string) {
-	for _, p := range passages(t) {
+	for _, p := range promptTexts(t) {
 		names = append(names, find(p.text, p.syntax)...)
 	}
 	slices.Sort(names)
@@ -59,29 +59,30 @@ func (r *Runner) render(g graph, run store.Run, i int) (map[string]string, []llm
 	if err != nil {
 		return nil, nil, err
 	}
-	messages, err := opening(run.Chain.Tasks[i], s)
+	messages, err := firstMessages(run.Chain.Tasks[i], s)
 	return s.context, messages, err
 }
 
-// opening puts all that is for the system role into the first message, as many models take only
-// one such.
-func opening(task api.Task, s scope) ([]llm.Message, error) {
+// firstMessages fills a task's prompts. It puts all that is for the system role into the first message, as
+// many models take only one such.
+func firstMessages(task api.Task, s scope) ([]llm.Message, error) {
 	names := placeholders(task.Template, anyPlaceholders)
 	placedValues, _ := s.values(names)
-	values := over(s.vars, placedValues) // With the rest, {{First Name}} is an escape too.
+	values := mergeVars(s.vars, placedValues) // Fill needs every name, to read {{First Name}} as an escape.
 	files := map[string]llm.Attachment{}
 	for name, value := range values {
 		if file, ok := attachment.FromVariable(value); ok {
-			files[name], values[name] = file, file.Label()
+			files[name] = file
+			values[name] = file.Label()
 		}
 	}
 	var (
 		system   []string
 		messages []llm.Message
-		// placed waits for a user's message, as no other can have attachments.
+		// placed holds the files that wait for the next user message, as no other role can have attachments.
 		placed []llm.Attachment
 	)
-	for _, p := range passages(task.Template) {
+	for _, p := range promptTexts(task.Template) {
 		text, err := prompt.Fill(p.text, p.syntax, values)
 		for _, name := range anyPlaceholders(p.text, p.syntax) {
 			if file, ok := files[name]; ok {
@@ -117,9 +118,9 @@ func opening(task api.Task, s scope) ([]llm.Message, error) {
 	return messages, nil
 }
 
-// followUps returns the messages that have come of a task's replies so far, for a model. It gets back only
+// replyMessages returns the messages that have come of a task's replies so far. The model gets back only
 // the reasoning that it wrote itself.
-func followUps(replies []store.Reply, model string) (messages []llm.Message) {
+func replyMessages(replies []store.Reply, model string) (messages []llm.Message) {
 	for _, reply := range replies {
 		said := llm.Message{Role: llm.RoleAssistant, Content: reply.Content, Reasoning: reply.Reasoning, Extra: reply.Extra}
 		var answers []llm.Message

@@ -14,18 +14,18 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Launcher is the engine, as a scheduler sees it.
+// Launcher starts workflows on a Temporal server, for a scheduler.
 type Launcher interface {
-	// Name tells this engine from any other that shares the store.
+	// Name tells this namespace and task queue from any other that shares the store.
 	Name() string
 	// Open reports whether a workflow with this id is open.
 	Open(ctx context.Context, id string) (bool, error)
 	// Launch starts a claimed run's workflow, unless it is open. For an id that no workflow can
 	// have, the error is a [*job.InputError].
 	Launch(ctx context.Context, id, claim string) error
-	// Check returns an error if the engine is down.
+	// Check returns an error if Temporal is down.
 	Check(ctx context.Context) error
-	// Warn logs why a run was passed over.
+	// Warn logs why a run was skipped.
 	Warn(ctx context.Context, id string, err error)
 }
 
@@ -40,14 +40,14 @@ type Dispatched struct {
 // Dispatch starts pending runs, the highest priority first, as far as the limits allow. A run that
 // waits for one strategy holds back none that needs only others, and one that cannot be started holds
 // back none at all.
-func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.SchedulerInput) (result Dispatched, _ error) {
-	d := r.newDispatch(ctx, engine, in)
+func (r *Runner) Dispatch(ctx context.Context, launcher Launcher, in api.SchedulerInput) (result Dispatched, _ error) {
+	d := r.newDispatch(ctx, launcher, in)
 	running, err := r.Store.Runs(ctx, api.StatusRunning, 0)
 	if err != nil {
 		return result, err
 	}
 	for _, run := range running {
-		if err := d.passOver(ctx, run.ID, d.review(ctx, run)); err != nil {
+		if err := d.skip(ctx, run.ID, d.review(ctx, run)); err != nil {
 			return result, err
 		}
 	}
@@ -63,7 +63,7 @@ func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.Scheduler
 		if started && err == nil {
 			result.Started = append(result.Started, run.ID)
 		}
-		if err := d.passOver(ctx, run.ID, err); err != nil {
+		if err := d.skip(ctx, run.ID, err); err != nil {
 			return result, err
 		}
 	}
@@ -71,10 +71,10 @@ func (r *Runner) Dispatch(ctx context.Context, engine Launcher, in api.Scheduler
 	return result, nil
 }
 
-// dispatch is one look at what is pending.
+// dispatch is the state of one call of [Runner.Dispatch].
 type dispatch struct {
 	*Runner
-	engine    Launcher
+	launcher  Launcher
 	limits    api.SchedulerInput
 	templates func(string) (api.Template, error)
 
@@ -82,39 +82,36 @@ type dispatch struct {
 	perStrategy map[string]int
 }
 
-func (r *Runner) newDispatch(ctx context.Context, engine Launcher, in api.SchedulerInput) *dispatch {
+func (r *Runner) newDispatch(ctx context.Context, launcher Launcher, in api.SchedulerInput) *dispatch {
 	limits := api.SchedulerInput{MaxRunning: cmp.Or(in.MaxRunning, r.Limits.MaxRunning, api.DefaultMaxRunning), PerStrategy: map[string]int{}}
 	for _, layer := range []map[string]int{r.Limits.PerStrategy, in.PerStrategy} {
 		for _, strategy := range slices.Sorted(maps.Keys(layer)) {
 			limits.PerStrategy[r.providerName(strategy)] = layer[strategy]
 		}
 	}
-	templates := once(func(name string) (api.Template, error) {
-		return lookUp(ctx, "the repository", r.Repository.Template, name)
-	})
-	return &dispatch{Runner: r, engine: engine, limits: limits, templates: templates, perStrategy: map[string]int{}}
+	return &dispatch{Runner: r, launcher: launcher, limits: limits, templates: r.templates(ctx), perStrategy: map[string]int{}}
 }
 
-// passOver logs what went wrong with one run, which the next dispatch tries again. It returns the
-// error only if the store or the engine is down, as no other run would then fare better.
-func (d *dispatch) passOver(ctx context.Context, id string, cause error) error {
+// skip logs what went wrong with one run, which the next dispatch tries again. It returns the
+// error only if the store or Temporal is down, as no other run would then fare better.
+func (d *dispatch) skip(ctx context.Context, id string, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	if _, err := d.Store.Runs(ctx, api.StatusRunning, 1); err != nil || d.engine.Check(ctx) != nil {
+	if _, err := d.Store.Runs(ctx, api.StatusRunning, 1); err != nil || d.launcher.Check(ctx) != nil {
 		return cause
 	}
-	d.engine.Warn(ctx, id, cause)
+	d.launcher.Warn(ctx, id, cause)
 	return nil
 }
 
-// review counts a run that was scheduled on this engine. It starts one whose scheduler died just
+// review counts a run that was scheduled through this launcher. It starts one whose scheduler died just
 // after claiming it, and ends one whose workflow was terminated.
 func (d *dispatch) review(ctx context.Context, run store.RunSummary) error {
-	if !strings.HasPrefix(run.Claim, d.engine.Name()+"/") {
+	if !strings.HasPrefix(run.Claim, d.launcher.Name()+"/") {
 		return nil
 	}
-	open, err := d.engine.Open(ctx, run.ID)
+	open, err := d.launcher.Open(ctx, run.ID)
 	switch {
 	case open, err != nil && run.Owner != "": // One that has opened is likely to be running still.
 		d.count(run)
@@ -136,15 +133,16 @@ func (d *dispatch) start(ctx context.Context, run store.RunSummary) (bool, error
 			return false, nil
 		}
 	}
-	if open, err := d.engine.Open(ctx, run.ID); open || err != nil {
+	if open, err := d.launcher.Open(ctx, run.ID); open || err != nil {
 		return false, err
 	}
-	run.Claim = d.engine.Name() + "/" + rand.Text()
+	run.Claim = d.launcher.Name() + "/" + rand.Text()
 	_, err := d.Store.UpdateRun(ctx, store.RunKey{ID: run.ID}, func(stored *store.Run) error {
 		if stored.Chain.Status != api.StatusPending {
 			return errUnchanged
 		}
-		stored.Chain.Status, stored.Owner, stored.Claim = api.StatusRunning, "", run.Claim
+		stored.Chain.Status = api.StatusRunning
+		stored.Owner, stored.Claim = "", run.Claim
 		return nil
 	})
 	switch {
@@ -157,7 +155,7 @@ func (d *dispatch) start(ctx context.Context, run store.RunSummary) (bool, error
 }
 
 func (d *dispatch) launch(ctx context.Context, run store.RunSummary) error {
-	err := d.engine.Launch(ctx, run.ID, run.Claim)
+	err := d.launcher.Launch(ctx, run.ID, run.Claim)
 	if err == nil {
 		d.count(run)
 	}
@@ -195,7 +193,7 @@ func (d *dispatch) strategiesOf(run store.RunSummary) []string {
 	return slices.Compact(strategies)
 }
 
-// Backlog is what a scheduler has to look after.
+// Backlog says whether a scheduler has work.
 type Backlog struct {
 	// Pending means that a run waits to be started, and Claimed that one is under way.
 	Pending, Claimed bool
@@ -203,7 +201,7 @@ type Backlog struct {
 	State string
 }
 
-// Backlog looks at the store, and changes nothing.
+// Backlog reads the scheduler's work from the store, and changes nothing.
 func (r *Runner) Backlog(ctx context.Context) (Backlog, error) {
 	pending, err := r.Store.Runs(ctx, api.StatusPending, 100)
 	if err != nil {

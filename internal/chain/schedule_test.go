@@ -14,7 +14,7 @@ import (
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
-// faulty is an engine and a store that fail each run at the step that it is named for.
+// faulty is a launcher and a store that fail each run at the step that it is named for.
 type faulty struct {
 	store.Store
 	down   error
@@ -43,7 +43,7 @@ func (f *faulty) UpdateRun(ctx context.Context, key store.RunKey, change func(*s
 	return f.Store.UpdateRun(ctx, key, change)
 }
 
-func TestARunThatCannotStartBlocksNoOtherButAnEngineThatIsDownIsRetried(t *testing.T) {
+func TestARunThatCannotStartBlocksNoOtherButATemporalThatIsDownIsRetried(t *testing.T) {
 	ctx, one := t.Context(), api.SchedulerInput{MaxRunning: 1}
 	s, err := sqlite.Open(ctx, filepath.Join(t.TempDir(), "store.db"))
 	require.NoError(t, err)

@@ -19,18 +19,15 @@ import (
 // snapshot copies into c all that it names, so that no later edit reaches the run. Each name is
 // looked up once, and so means the same to every task.
 func (r *Runner) snapshot(ctx context.Context, c *api.Chain) error {
-	templates := once(func(name string) (api.Template, error) {
-		return lookUp(ctx, "the repository", r.Repository.Template, name)
-	})
-	prompts := once(func(id string) (*api.Prompt, error) { return r.prompt(ctx, id) })
+	prompts := memoize(func(id string) (*api.Prompt, error) { return r.prompt(ctx, id) })
 
-	if err := embed(c, templates); err != nil {
+	if err := embed(c, r.templates(ctx)); err != nil {
 		return err
 	}
 	for i := range c.Tasks {
 		if task := &c.Tasks[i]; task.Status != api.StatusCompleted {
 			if err := snapshotTask(task, prompts); err != nil {
-				return blame(*task, err)
+				return taskError(*task, err)
 			}
 		}
 	}
@@ -39,13 +36,15 @@ func (r *Runner) snapshot(ctx context.Context, c *api.Chain) error {
 
 func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error)) (err error) {
 	t := task.Template
-	if t.SystemPromptSnapshot, err = prompts(t.SystemPromptID); err != nil {
+	t.SystemPromptSnapshot, err = prompts(t.SystemPromptID)
+	if err != nil {
 		return err
 	}
-	if t.UserPromptSnapshot, err = prompts(t.UserPromptID); err != nil {
+	t.UserPromptSnapshot, err = prompts(t.UserPromptID)
+	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(passages(t), func(p passage) bool { return p.role == llm.RoleUser }) {
+	if !slices.ContainsFunc(promptTexts(t), func(p promptText) bool { return p.role == llm.RoleUser }) {
 		return errors.New("its prompts have no user message: give user_prompt_default or user_prompt_id")
 	}
 	for _, p := range []*api.Prompt{t.UserPromptSnapshot, t.SystemPromptSnapshot} {
@@ -56,7 +55,14 @@ func snapshotTask(task *api.Task, prompts func(string) (*api.Prompt, error)) (er
 	return nil
 }
 
-// prompt returns nil for no id.
+// templates returns a function that asks the repository once for each name.
+func (r *Runner) templates(ctx context.Context) func(name string) (api.Template, error) {
+	return memoize(func(name string) (api.Template, error) {
+		return lookUp(ctx, "the repository", r.Repository.Template, name)
+	})
+}
+
+// prompt looks up a prompt, and returns nil for an empty id.
 func (r *Runner) prompt(ctx context.Context, id string) (*api.Prompt, error) {
 	if id == "" {
 		return nil, nil
@@ -87,7 +93,8 @@ func (r *Runner) assignModels(tasks []api.Task, override string) error {
 		case t.Strategy == "":
 			t.Strategy, t.Model, _ = strings.Cut(t.Model, "/")
 		}
-		if t.Strategy = r.providerName(t.Strategy); r.Providers[t.Strategy] == nil {
+		t.Strategy = r.providerName(t.Strategy)
+		if r.Providers[t.Strategy] == nil {
 			return invalid(label(task), "strategy %.60q is not a provider: use one of %s, or name it under providers in the worker's config file", t.Strategy, r.strategies())
 		}
 	}
@@ -104,7 +111,13 @@ func (r *Runner) providerName(strategy string) string {
 			return name
 		}
 	}
-	if strategy == "ollama-slim" || strategy == "gpt-oss" { // as llm-unified-orchestrator has them
+	return Unalias(strategy)
+}
+
+// Unalias returns the provider that a strategy is another name for, or else the strategy. The other names
+// are those of llm-unified-orchestrator.
+func Unalias(strategy string) string {
+	if strategy == "ollama-slim" || strategy == "gpt-oss" {
 		return "ollama"
 	}
 	return strategy
@@ -127,7 +140,7 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 		}
 		tools := new(toolbox.Set)
 		if err := r.Toolbox.Connect(ctx, tools, tools, names); err != nil {
-			return blame(task, err)
+			return taskError(task, err)
 		}
 		tools.Close()
 		for _, name := range names {
@@ -137,27 +150,28 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 	return nil
 }
 
-// lookUp asks a part for what a name stands for. Unless it says that the name is wrong, its error may pass.
+// lookUp asks a repository or a prompt provider for what a name stands for. Any error but a wrong name
+// becomes a [job.DependencyError], so that the call is tried again.
 func lookUp[V any](ctx context.Context, what string, get func(context.Context, string) (V, error), name string) (value V, err error) {
-	ctx, cancel := context.WithTimeout(ctx, partTimeout)
+	ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
 	defer cancel()
-	failure := shield(what, func() error { value, err = get(ctx, name); return err })
+	failure := recovering(what, func() error { value, err = get(ctx, name); return err })
 	if failure == nil || errors.Is(err, store.ErrNotFound) || errors.Is(err, prompt.ErrInvalid) {
 		return value, err
 	}
 	return value, &job.DependencyError{Cause: failure}
 }
 
-// blame makes an error the task's own, unless it may pass.
-func blame(task api.Task, err error) error {
+// taskError makes an error one in the task's input, unless it is a dependency's, which is tried again.
+func taskError(task api.Task, err error) error {
 	if errors.As(err, new(*job.DependencyError)) {
 		return err
 	}
 	return invalid(label(task), "%v", err)
 }
 
-// once remembers what f has returned, errors apart.
-func once[K comparable, V any](f func(K) (V, error)) func(K) (V, error) {
+// memoize remembers each value that f has returned, but no error.
+func memoize[K comparable, V any](f func(K) (V, error)) func(K) (V, error) {
 	known := map[K]V{}
 	return func(key K) (V, error) {
 		if value, ok := known[key]; ok {

@@ -16,13 +16,13 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// spot is the owner of a task's connection to its tools.
-type spot struct {
+// taskKey names the owner of a task's connection to its tools.
+type taskKey struct {
 	own  Ownership
 	task int
 }
 
-func (a *attempt) spot() spot { return spot{a.in.Ownership, a.in.Task} }
+func (a *attempt) taskKey() taskKey { return taskKey{a.in.Ownership, a.in.Task} }
 
 func (a *attempt) openTools(ctx context.Context) error {
 	names := a.task().Template.MCPTools
@@ -34,7 +34,7 @@ func (a *attempt) openTools(ctx context.Context) error {
 	}
 	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
 	a.tools = &toolbox.Set{Used: used}
-	err := a.Toolbox.Connect(ctx, a.tools, a.spot(), names)
+	err := a.Toolbox.Connect(ctx, a.tools, a.taskKey(), names)
 	a.request.Tools = a.tools.Tools()
 	return err
 }
@@ -50,7 +50,8 @@ func (a *attempt) closeTools(again bool) {
 	}
 }
 
-// uses gives a new id to each call whose own is missing or taken, as providers refuse those.
+// uses returns calls as the ledger keeps them. It gives a new id to each call whose own is missing or
+// taken, as providers refuse those.
 func uses(earlier []store.Reply, calls []llm.ToolCall) []store.ToolUse {
 	taken := map[string]bool{"": true}
 	for _, reply := range earlier {
@@ -63,7 +64,8 @@ func uses(earlier []store.Reply, calls []llm.ToolCall) []store.ToolUse {
 		if taken[call.ID] {
 			call.ID = llm.CallID(rand.Text())
 		}
-		made[i].ToolCall, taken[call.ID] = store.ToolCall(call), true
+		made[i].ToolCall = store.ToolCall(call)
+		taken[call.ID] = true
 	}
 	return made
 }

@@ -14,8 +14,8 @@ import (
 // rewrites that.
 const inlineVarsBytes = 64 << 10
 
-// stow moves large variables into a blob.
-func (r *Runner) stow(ctx context.Context, run *store.Run) error {
+// storeVars moves large variables into a blob.
+func (r *Runner) storeVars(ctx context.Context, run *store.Run) error {
 	data, err := json.Marshal(run.Vars)
 	if err == nil && len(data) > inlineVarsBytes {
 		run.Vars = nil
@@ -29,24 +29,24 @@ func (r *Runner) vars(ctx context.Context, run store.Run) (api.Vars, error) {
 	if run.VarsBlob == "" {
 		return run.Vars, nil
 	}
-	r.unstowing.Lock() // Tasks that start together share one copy.
-	defer r.unstowing.Unlock()
-	stowed, ok := r.stowed.Get(run.VarsBlob)
+	r.loadingVars.Lock() // Tasks that start together share one copy.
+	defer r.loadingVars.Unlock()
+	vars, ok := r.largeVars.Get(run.VarsBlob)
 	if !ok {
 		data, err := r.Store.Blob(ctx, store.RunBlobs(run.ID), run.VarsBlob)
 		if err == nil {
-			err = json.Unmarshal(data, &stowed)
+			err = json.Unmarshal(data, &vars)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("read the run's variables: %w", err)
 		}
-		r.stowed.Add(run.VarsBlob, stowed)
+		r.largeVars.Add(run.VarsBlob, vars)
 	}
-	return over(stowed, run.Vars), nil
+	return mergeVars(vars, run.Vars), nil
 }
 
-// over returns the variables of both, with top's where both have one.
-func over(base, top api.Vars) api.Vars {
+// mergeVars returns the variables of both, with top's where both have one.
+func mergeVars(base, top api.Vars) api.Vars {
 	both := make(api.Vars, len(base)+len(top))
 	maps.Copy(both, base)
 	maps.Copy(both, top)

@@ -34,11 +34,13 @@ func (l *Loop) Act(ctx context.Context, in StepInput) (Observation, error) {
 // awaits reports whether a step has yet to get its observation.
 func awaits(t store.Trajectory, step int) bool { return t.Calling && len(t.Result.Steps) == step }
 
+// observe ends the call of the run's latest step.
 func observe(t *store.Trajectory, observation string) {
-	t.Result.Steps[len(t.Result.Steps)-1].Observation, t.Calling, t.StartedBy = observation, false, ""
+	t.Result.Steps[len(t.Result.Steps)-1].Observation = observation
+	t.Calling, t.StartedBy = false, ""
 }
 
-// call returns the run with the step's observation.
+// call runs the step's tool, and returns the run with its observation.
 func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (store.Trajectory, error) {
 	action, _ := syntax.ParseAction(t.Result.Steps[in.Step-1].ActionLine) // It was parsed when it was recorded.
 	box := NewToolbox(l.Knowledge, t.Input.KB, l.Toolbox.Funcs()...)

@@ -1,6 +1,6 @@
-// Package react says what each part of a ReAct loop means: asking the model for a Thought and an
-// Action, and running that Action. Every method of a [Loop] may be called again after a crash, or
-// twice at once, and still takes effect once. The package knows nothing of Temporal.
+// Package react does the work of a ReAct loop: it asks the model for a Thought and an Action, and
+// runs that Action. Every method of a [Loop] may be called again after a crash, or
+// twice at once, and still takes effect once. The package may not import Temporal.
 package react
 
 import (
@@ -19,8 +19,7 @@ import (
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
-// The ways in which a loop ends without an answer. Their words are those that people's evaluation
-// scripts look for.
+// These say why a loop ended without an answer. People's evaluation scripts look for these very words.
 const (
 	noAction   = "Model did not emit a parsable Action block."
 	badAction  = "Failed to parse Action line."
@@ -51,8 +50,8 @@ type Ownership struct {
 	Owner string `json:"owner"`
 }
 
-func (h Ownership) covers(t store.Trajectory) bool {
-	return t.Owner == h.Owner && t.Status == api.StatusRunning
+func (o Ownership) covers(t store.Trajectory) bool {
+	return t.Owner == o.Owner && t.Status == api.StatusRunning
 }
 
 // Open checks the input, fills in its defaults, and stores it in place of any run of the same id.
@@ -106,7 +105,8 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 		case t.Calling:
 			observe(t, "Skipped: the run ended first")
 		}
-		if t.Status = end.Status; t.Status == api.StatusCompleted {
+		t.Status = end.Status
+		if t.Status == api.StatusCompleted {
 			why = fmt.Sprintf(outOfSteps, t.Input.MaxSteps)
 		}
 		if !t.Result.Completed {
@@ -119,8 +119,8 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 		return api.ReActResult{Steps: []api.ReActStep{}, Error: why}, nil
 	}
 	if err == nil && len(t.Input.MCPTools) > 0 {
-		if err = l.Store.DeleteRun(ctx, picturesOf(t.ID)); errors.Is(err, store.ErrNotFound) {
-			err = nil
+		if err := l.Store.DeleteRun(ctx, picturesOf(t.ID)); !errors.Is(err, store.ErrNotFound) {
+			return fit(t.Result), err
 		}
 	}
 	return fit(t.Result), err
@@ -130,7 +130,7 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 // its workflow is open.
 func picturesOf(id string) string { return store.UploadID(id) }
 
-// carry changes what a run's latest step has beside its texts.
+// carry changes what a run's latest step carries to the next request beside its texts: reasoning and pictures.
 func carry(t *store.Trajectory, change func(*store.Carried)) {
 	if t.Carried == nil {
 		t.Carried = map[int]store.Carried{}
@@ -147,7 +147,8 @@ func fit(result api.ReActResult) api.ReActResult {
 	}
 	// JSON may take six bytes for one, and a step has six texts.
 	share := job.MaxResultBytes / 36 / (len(result.Steps) + 1)
-	result.Truncated, result.Steps = true, slices.Clone(result.Steps)
+	result.Truncated = true
+	result.Steps = slices.Clone(result.Steps)
 	result.FinalAnswer, result.LastGeneration = job.Clip(result.FinalAnswer, share), job.Clip(result.LastGeneration, share)
 	for i := range result.Steps {
 		step := &result.Steps[i]
@@ -161,7 +162,7 @@ func fit(result api.ReActResult) api.ReActResult {
 	return result
 }
 
-// load returns a run as long as the hold covers it.
+// load returns a run as long as the caller owns it.
 func (l *Loop) load(ctx context.Context, own Ownership) (store.Trajectory, error) {
 	t, err := l.Store.Trajectory(ctx, own.ID)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !own.covers(t) {
@@ -170,7 +171,7 @@ func (l *Loop) load(ctx context.Context, own Ownership) (store.Trajectory, error
 	return t, err
 }
 
-// record changes a run as long as the hold covers it. It does so even if ctx has ended, as it
+// record changes a run as long as the caller owns it. It does so even if ctx has ended, as it
 // tells of what has already happened.
 func (l *Loop) record(ctx context.Context, own Ownership, change func(*store.Trajectory)) (store.Trajectory, error) {
 	ctx, cancel := job.Uncancelled(ctx)

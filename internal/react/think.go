@@ -46,8 +46,8 @@ func (l *Loop) Think(ctx context.Context, in StepInput) (Thought, error) {
 	return thought, nil
 }
 
-// The room of a second request, where a generation was cut at a limit that the user did not set. Reasoning
-// counts against the limit, and takes far more than an answer.
+// A generation that was cut at a limit which the user did not set is asked for again, with one of these limits.
+// Reasoning counts against the limit, and takes far more than an answer.
 const (
 	roomToAnswer = 1024
 	roomToReason = 16384
@@ -70,7 +70,8 @@ func (l *Loop) ask(ctx context.Context, in StepInput, t store.Trajectory) (store
 	}
 	response, failure := generate(ctx, provider, request, isLocal(t.Input.Model))
 	if room := moreRoom(response); failure == nil && t.DefaultLimit && room > 0 {
-		if t, err = l.record(ctx, in.Ownership, func(t *store.Trajectory) { t.Usage.Add((*api.Tokens)(response.Usage)) }); err != nil {
+		t, err = l.record(ctx, in.Ownership, func(t *store.Trajectory) { t.Usage.Add((*api.Tokens)(response.Usage)) })
+		if err != nil {
 			return t, err
 		}
 		request.Options.MaxTokens = room
@@ -118,12 +119,12 @@ func lostToCut(response llm.Response) bool {
 	content := response.Message.Content
 	line := syntax.Parse(content).Line
 	_, after, _ := strings.Cut(content, line)
-	return line == "" || !syntax.Settled(content) && !syntax.Settled(line+after)
+	return line == "" || !syntax.CanStop(content) && !syntax.CanStop(line+after)
 }
 
 func isLocal(model string) bool { return strings.HasPrefix(model, "local/") }
 
-var errSettled = errors.New("the generation has its action")
+var errHasAction = errors.New("the generation has its action")
 
 // generate can stop a model that has written its action and goes on to make up the rest. That is
 // worth it for a local one alone: each token takes long, and no bill has to be known.
@@ -140,13 +141,15 @@ func generate(ctx context.Context, provider llm.Provider, request llm.Request, s
 		case delta.Kind == llm.DeltaReasoning:
 			sofar.Reasoning += delta.Text
 		case delta.Kind == llm.DeltaContent:
-			if sofar.Content += delta.Text; syntax.Settled(sofar.Content) {
-				stop(errSettled)
+			sofar.Content += delta.Text
+			if syntax.CanStop(sofar.Content) {
+				stop(errHasAction)
 			}
 		}
 	})
-	if errors.Is(context.Cause(ctx), errSettled) {
-		response.Message, err = sofar, nil
+	if errors.Is(context.Cause(ctx), errHasAction) {
+		response.Message = sofar
+		return response, nil
 	}
 	return response, err
 }
@@ -159,7 +162,8 @@ func take(t *store.Trajectory, response llm.Response) {
 		generation = strings.TrimSpace("<think>" + message.Reasoning + "</think>\n" + generation)
 	}
 	t.Generations++
-	t.Result.LastGeneration, t.Failures = generation, nil
+	t.Result.LastGeneration = generation
+	t.Failures = nil
 
 	turn := syntax.Parse(message.Content)
 	call, parsed := syntax.ParseAction(turn.Line)
@@ -175,7 +179,8 @@ func take(t *store.Trajectory, response llm.Response) {
 	case !parsed:
 		t.Result.Error = badAction
 	default:
-		t.Calling, t.Result.Steps = true, append(t.Result.Steps, api.ReActStep{
+		t.Calling = true
+		t.Result.Steps = append(t.Result.Steps, api.ReActStep{
 			Step: t.Generations, Generation: generation, ActionPrefix: turn.Prefix, ActionLine: turn.Line, ToolName: call.Name, ToolArgs: call.Args,
 		})
 		if message.Extra != nil && strings.TrimSpace(message.Content) == turn.Prefix {

@@ -119,7 +119,7 @@ func Failed(observation string) bool {
 
 // systemPrompt explains the format, and lists the tools as a model is to call them.
 func (b *Toolbox) systemPrompt() string {
-	// Adapters are trained on this prompt, so it leaves one parameter to the mark on an answer that is cut.
+	// Adapters are trained on this prompt, so it must not change. A model learns of "whole" from an answer that is cut.
 	listed := strings.Replace(strings.Join(b.Describe(), "\n"), "retrieve_from_kb(query, top_k=3, whole=false)", "retrieve_from_kb(query, top_k=3)", 1)
 	return format + "\n" + listed
 }

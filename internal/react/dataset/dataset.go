@@ -56,7 +56,8 @@ func Read(path string, limit int, encoding textfile.Encoding) (*File, error) {
 		return nil, err
 	}
 	defer rows.Close()
-	f, place := &File{name: textfile.Name(path)}, 0
+	f := &File{name: textfile.Name(path)}
+	place := 0
 	for row, err := range rows.All() {
 		if err != nil {
 			return nil, err

@@ -65,7 +65,7 @@ func (r *Record) take(e entry) error {
 	text, err := e.text()
 	switch role := cmp.Or(e.From, e.Role); plainWord(role) {
 	case "tool", "observation", "function":
-		return nil // A replay makes its own.
+		return nil // A replay makes its own observations.
 	case "system":
 		r.SystemPrompt = cmp.Or(r.SystemPrompt, text)
 	case "human", "user":
@@ -78,7 +78,8 @@ func (r *Record) take(e entry) error {
 			return errors.New(`it has no text: give it as "value" or "content"`)
 		}
 		actions, answer := syntax.Trace(text)
-		r.Actions, r.Answer = append(r.Actions, actions...), cmp.Or(answer, r.Answer)
+		r.Actions = append(r.Actions, actions...)
+		r.Answer = cmp.Or(answer, r.Answer)
 	default:
 		return fmt.Errorf(`its role is %.40q: want "from" or "role" to be system, human, user, assistant, gpt, tool or observation`, role)
 	}

@@ -44,7 +44,8 @@ func (r Record) Replay(ctx context.Context, tools Tools) Replay {
 	for i, line := range r.Actions {
 		steps[i] = Step{Step: i + 1, Action: line, Observation: unparsable}
 		if call, ok := syntax.ParseAction(line); ok {
-			steps[i].ToolName, steps[i].ToolArgs, steps[i].Observation = &call.Name, call.Args, tools.Run(ctx, call)
+			steps[i].ToolName, steps[i].ToolArgs = &call.Name, call.Args
+			steps[i].Observation = tools.Run(ctx, call)
 		}
 	}
 	return Replay{Query: r.Query, ToolType: cmp.Or(r.ToolType, unknownTool), Steps: steps, FinalAnswer: r.Answer, Completed: r.Answer != ""}

@@ -51,7 +51,8 @@ func (s *scanner) head(from int) (name string, nameEnd, open int) {
 	if at == nil {
 		return "", from, -1
 	}
-	if open = at[4]; open >= 0 {
+	open = at[4]
+	if open >= 0 {
 		open += from
 	}
 	return s.text[from+at[2] : from+at[3]], from + at[3], open

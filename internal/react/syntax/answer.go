@@ -80,7 +80,7 @@ func (s *scanner) answerEnd(from int) int {
 }
 
 // resumes reports whether a label below an answer is a step of the loop. An answer straight after a
-// question is not: that is the back of a card.
+// question is not: it belongs to a quiz that the model is writing.
 func (s *scanner) resumes(m mark, previous kind) bool {
 	switch m.kind {
 	case actionLabel:
@@ -134,9 +134,12 @@ func beforeClosingFence(text string) string {
 	for _, at := range fence.FindAllStringSubmatchIndex(text, -1) {
 		if at[2] < at[3] {
 			depth++
-		} else if depth--; depth < 0 {
+			continue
+		}
+		if depth == 0 {
 			return text[:at[0]]
 		}
+		depth--
 	}
 	return text
 }

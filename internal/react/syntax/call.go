@@ -72,10 +72,13 @@ func splitKeywords(text string) (lead string, keywords value) {
 		r.space()
 		if m := keyword.FindStringSubmatch(r.rest()); m != nil && !strings.HasPrefix(r.rest()[len(m[0]):], "=") {
 			r.pos += len(m[0])
-			names, pieces, start = append(names, m[1]), append(pieces, text[start:end]), r.pos
+			names = append(names, m[1])
+			pieces = append(pieces, text[start:end])
+			start = r.pos
 		}
 	}
-	for cutIfKeyword(); r.pos < len(text); {
+	cutIfKeyword()
+	for r.pos < len(text) {
 		if end := s.passString(r.pos); end > r.pos {
 			r.pos = end
 			continue

@@ -21,33 +21,33 @@ var scraps = rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{
 	"Observ", "ation:", "\nObservation: ", "Final Answer", "Final Answer: ", "Question:", "<think>", "</think>", "</", "think>", "<|im_end|>",
 }), 0, 10), func(pieces []string) string { return strings.Join(pieces, "") })
 
-func TestNoTextChangesASettledTurn(t *testing.T) {
+func TestNoTextChangesATurnThatCanStop(t *testing.T) {
 	t.Parallel()
 	openers := rapid.SampledFrom([]string{"", "Action: f(", "Action: f(1)", "Action: f()", "Thought: a\nAction: f('", "Action: f\nAction Input: ", "<think>", "So</think>"})
-	settled := 0
+	stops := 0
 	seeded.Check(t, func(t *rapid.T) {
 		for range 10 {
 			text := openers.Draw(t, "opener") + scraps.Draw(t, "middle") + "\n" + scraps.Draw(t, "end")
 			checkTurn(t, text)
 			want := syntax.Parse(text)
 			for cut := range len(text) {
-				if partial := text[:cut]; syntax.Settled(partial) {
-					settled++
+				if partial := text[:cut]; syntax.CanStop(partial) {
+					stops++
 					require.NotEmpty(t, want.Line)
-					require.Equal(t, want, syntax.Parse(partial), "settled at %q", partial)
-					require.Equal(t, want, syntax.Parse(partial+scraps.Draw(t, "another end")), "settled at %q", partial)
+					require.Equal(t, want, syntax.Parse(partial), "stopped at %q", partial)
+					require.Equal(t, want, syntax.Parse(partial+scraps.Draw(t, "another end")), "stopped at %q", partial)
 				}
 			}
 		}
 	})
-	require.Greater(t, settled, 1000, "too few cases settle to show anything")
+	require.Greater(t, stops, 1000, "too few cases can stop to show anything")
 }
 
 func TestNothingInsideThinkCounts(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		thinking := "<think>" + strings.ReplaceAll(scraps.Draw(t, "thinking"), "</think>", "-")
 		require.Zero(t, syntax.Parse(thinking))
-		require.False(t, syntax.Settled(thinking))
+		require.False(t, syntax.CanStop(thinking))
 		require.Equal(t, syntax.Turn{Answer: "5"}, syntax.Parse(thinking+"</think>Final Answer: 5"))
 	})
 }
@@ -78,7 +78,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, more string) {
 		checkTurn(t, text)
 		checkCall(t, text)
-		if syntax.Settled(text) {
+		if syntax.CanStop(text) {
 			require.Equal(t, syntax.Parse(text), syntax.Parse(text+more))
 		}
 	})

@@ -1,6 +1,7 @@
 package syntax
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -29,7 +30,7 @@ type scanner struct {
 	resumed int
 	// observing means that the last label was "Observation:".
 	observing bool
-	// unsure is set once something was decided by the text's ending where it does.
+	// unsure is set once a decision has depended on where the text ends, so more text could change it.
 	unsure bool
 }
 
@@ -46,7 +47,7 @@ func (s *scanner) advance() mark {
 		case m.kind == thinkEnd:
 			s.floor = s.pos
 		case m.kind == questionLabel: // Each hit of a search has one, so it does not end an observation.
-		case m.kind == actionLabel && s.observing && !m.startsLine && !s.callFollows(m.end): // A tool's words.
+		case m.kind == actionLabel && s.observing && !m.startsLine && !s.callFollows(m.end): // This is a tool's output, and no label.
 		default:
 			s.observing = m.kind == observationLabel
 			return m
@@ -161,3 +162,139 @@ func (s *scanner) lineEnd(from int, stops func(mark) bool) int {
 }
 
 func anyMark(mark) bool { return true }
+
+type kind int
+
+// The kinds are numbered as the groups of markPattern.
+const (
+	endOfText kind = iota
+	thinkStart
+	thinkEnd
+	endToken
+	thoughtLabel
+	inputLabel
+	actionLabel
+	observationLabel
+	questionLabel
+	answerLabel
+	answerHeading
+)
+
+var (
+	markPattern = regexp.MustCompile(`^(?:(` + openTag + `)|(` + closeTag + `)` +
+		`|(<\|(?:im_end|endoftext|end_of_text|eot_id|eom_id|end|return)\|>|<(?:/s|eos|end_of_turn|｜end▁of▁sentence｜)>)` +
+		`|(?i:(?:(thought)|(action[ _]?input)|(action)|(observation)|(question)|(final[ _]?answer))(?: ?#?\d+)?[*_` + "`" + `]*[ \t]*[:：]` +
+		`|(final answer)[*_]*[ \t]*\r?\n))`)
+	// markStarts spares the pattern most of the text, which matters because CanStop runs on every token.
+	markStarts = []string{"<", "thought", "action", "observation", "question", "final"}
+)
+
+// A mark is a label such as "**Action 1:**", a tag, or the end of the text.
+type mark struct {
+	kind       kind
+	start, end int
+	startsLine bool
+	// unclosed is emphasis that opens before a label and goes on past it, as in "**Final Answer: 5**".
+	unclosed string
+}
+
+func (m mark) isLabel() bool { return m.kind >= thoughtLabel }
+
+// breaksOff reports whether the mark ends an unfinished call.
+func (m mark) breaksOff() bool { return !m.isLabel() || m.startsLine }
+
+// findMark finds the next tag, or the next word and colon that may be a label.
+func findMark(text string, from int) mark {
+	const longest = 64
+	for i := from; i < len(text); i++ {
+		if !mayStartMark(text[i:]) {
+			continue
+		}
+		if groups := markPattern.FindStringSubmatchIndex(text[i:min(i+longest, len(text))]); groups != nil {
+			m := mark{kind: thinkStart, start: i, end: i + groups[1]}
+			for groups[2*m.kind] < 0 {
+				m.kind++
+			}
+			return m
+		}
+	}
+	return mark{kind: endOfText, start: len(text), end: len(text)}
+}
+
+func mayStartMark(text string) bool {
+	const lowerCase = 0x20
+	for _, start := range markStarts {
+		if text[0]|lowerCase == start[0] && strings.EqualFold(text[:min(len(start), len(text))], start) {
+			return true
+		}
+	}
+	return false
+}
+
+var bracketPairs = map[rune][2]string{'(': {"(（", ")）"}, '（': {"(（", ")）"}, '[': {"[", "]"}, '{': {"{", "}"}}
+
+// closingBracket finds the partner of the bracket at open. Strings hide both brackets and marks.
+func (s *scanner) closingBracket(open int) (at, end int, ok bool) {
+	if open < s.searched {
+		return 0, 0, false
+	}
+	first, _ := utf8.DecodeRuneInString(s.text[open:])
+	pair, depth := bracketPairs[first], 0
+	m := s.next(open)
+	for at = open; ; at = end {
+		if at > m.start {
+			m = s.next(at)
+		}
+		if at == m.start && m.breaksOff() {
+			s.searched = at
+			s.unsure = s.unsure || m.kind == endOfText
+			return 0, 0, false
+		}
+		end = s.passString(at)
+		if end > at {
+			continue
+		}
+		r, width := utf8.DecodeRuneInString(s.text[at:])
+		end = at + width
+		if strings.ContainsRune(pair[0], r) {
+			depth++
+		} else if strings.ContainsRune(pair[1], r) {
+			depth--
+			if depth == 0 {
+				return at, end, true
+			}
+		}
+	}
+}
+
+// passString returns the end of the string that opens at i, or i if none does. It has to tell a
+// quote from an apostrophe, and from a quote that the model forgot to close.
+func (s *scanner) passString(i int) int {
+	if openingQuote(s.text[i:]) == nil || !mayOpenString(s.text[:i]) {
+		return i
+	}
+	q, ok := cutQuoted(s.text[i:])
+	if !ok {
+		s.unsure = true
+		return i
+	}
+	if q.brokenLine {
+		after := strings.TrimLeft(s.text[i+q.width:], " \t")
+		r, _ := utf8.DecodeRuneInString(after)
+		s.unsure = s.unsure || !utf8.FullRuneInString(after)
+		if after != "" && !strings.ContainsRune(",:)]}，：）\r\n", r) {
+			return i
+		}
+	}
+	return i + q.width
+}
+
+func mayOpenString(before string) bool {
+	for range 2 {
+		if n := len(before); n > 0 && strings.ContainsRune(prefixLetters, rune(before[n-1])) {
+			before = before[:n-1]
+		}
+	}
+	last, _ := utf8.DecodeLastRuneInString(before)
+	return before == "" || strings.ContainsRune(blanks+`([{,:="'（，：`, last)
+}

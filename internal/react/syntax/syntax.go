@@ -1,8 +1,7 @@
 // Package syntax reads what a model writes in a ReAct loop: a generation, an Action line, and a
-// recorded trace. It forgives the ways in which small models stray from the format.
+// recorded trace. It forgives the ways in which small models depart from the format.
 //
-// It is pure, knows no tool, and takes time in proportion to the text. docs/reference/react-syntax.md gives
-// the grammar.
+// It is pure, knows no tool, and takes time in proportion to the text.
 package syntax
 
 import "strings"
@@ -22,14 +21,14 @@ func Parse(generation string) Turn {
 	return turn
 }
 
-// Settled reports whether a generation that is still being written can be stopped: it has a complete
+// CanStop reports whether a generation that is still being written can be stopped: it has a complete
 // action and has gone on to something else, so no further text can change what [Parse] gives.
 //
-// A generation that opens with prose is not settled until it has closed a think block, because a
+// A generation that opens with prose cannot be stopped until it has closed a think block, because a
 // chat template may have opened one for it.
-func Settled(partial string) bool {
-	_, settled := read(partial)
-	return settled
+func CanStop(partial string) bool {
+	_, canStop := read(partial)
+	return canStop
 }
 
 // Trace returns every Action line of a recorded trace, bad ones too, and its last final answer.
@@ -49,7 +48,7 @@ func Trace(text string) (lines []string, answer string) {
 	return lines, final.tidy()
 }
 
-func read(text string) (turn Turn, settled bool) {
+func read(text string) (turn Turn, canStop bool) {
 	s, certain := outsideThink(text)
 	start := -1
 	for {
@@ -81,7 +80,7 @@ func read(text string) (turn Turn, settled bool) {
 // certain if no further text can move that place.
 //
 // Such a tag cannot take back the action of a generation that opened in the format and has left that
-// action behind. If it could, no generation without tags would ever be settled.
+// action behind. If it could, no generation without tags could ever be stopped.
 func outsideThink(text string) (_ *scanner, certain bool) {
 	s := &scanner{text: text}
 	m := s.next(0)

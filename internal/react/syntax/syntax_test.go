@@ -171,7 +171,7 @@ func TestWhatLooksLikeAMarkerCanBePartOfAnAnswer(t *testing.T) {
 	}
 }
 
-func TestSettledOnceTheActionIsLeftBehind(t *testing.T) {
+func TestAGenerationCanStopOnceTheActionIsLeftBehind(t *testing.T) {
 	for partial, want := range map[string]bool{
 		"Thought: a\nAction: f(1)\nO":                    true,
 		"Thought: a\nAction: f(1) Observation:":          true,
@@ -193,7 +193,7 @@ func TestSettledOnceTheActionIsLeftBehind(t *testing.T) {
 		"Okay, it goes:\nAction: f(1)\nObservation: 2\n": false,
 		"Final Answer: 5\nAction: f(1)\nO":               false,
 	} {
-		assert.Equal(t, want, syntax.Settled(partial), "%q", partial)
+		assert.Equal(t, want, syntax.CanStop(partial), "%q", partial)
 	}
 }
 

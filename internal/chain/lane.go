@@ -32,7 +32,7 @@ type Row struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// TakeRow gives a lane the next pending row, or the one that it has.
+// TakeRow gives a lane the next pending row, or the row that the lane had taken before a crash.
 func (r *Runner) TakeRow(ctx context.Context, own Ownership) (Row, error) {
 	batch, err := r.loadBatch(ctx, own)
 	if err != nil {
@@ -76,12 +76,13 @@ func (r *Runner) problem(row store.Run, columns []string) string {
 	if err != nil {
 		return err.Error()
 	}
-	missing, err := wants(r.Contexts, g, row.Chain.Tasks, row.Vars)
+	missing, err := findMissing(r.Contexts, g, row.Chain.Tasks, row.Vars)
 	if err != nil {
 		return err.Error()
 	}
 	_, lacking := scope{vars: row.Vars}.values(columns)
-	if lacking = append(slices.Sorted(maps.Keys(missing)), lacking...); len(lacking) > 0 {
+	lacking = append(slices.Sorted(maps.Keys(missing)), lacking...)
+	if len(lacking) > 0 {
 		return fmt.Sprintf("missing variable: the row has no value for {%s}: add it, and run the batch again", lacking[0])
 	}
 	return ""
@@ -93,7 +94,7 @@ func (r *Runner) CloseRow(ctx context.Context, end Ending) error {
 	return err
 }
 
-// loadBatch returns the run that a row takes its snapshots from. It must not be changed.
+// loadBatch returns the run that a row takes its snapshots from. It is cached, so the caller must not change it.
 func (r *Runner) loadBatch(ctx context.Context, own Ownership) (store.Run, error) {
 	own = own.batch()
 	if batch, ok := r.batches.Get(own); ok {
@@ -106,7 +107,8 @@ func (r *Runner) loadBatch(ctx context.Context, own Ownership) (store.Run, error
 	case !own.covers(batch):
 		return store.Run{}, ErrSuperseded
 	}
-	if batch.Vars, err = r.vars(ctx, batch); err != nil {
+	batch.Vars, err = r.vars(ctx, batch)
+	if err != nil {
 		return store.Run{}, err
 	}
 	r.batches.Add(own, batch)
@@ -120,11 +122,12 @@ func whole(row, batch store.Run) store.Run {
 		return row
 	}
 	c := &row.Chain
-	c.ID, c.Name, c.Description, c.Priority = fmt.Sprintf("%s/%d", row.ID, row.Row), batch.Chain.Name, batch.Chain.Description, batch.Chain.Priority
+	c.ID = fmt.Sprintf("%s/%d", row.ID, row.Row)
+	c.Name, c.Description, c.Priority = batch.Chain.Name, batch.Chain.Description, batch.Chain.Priority
 	c.Tasks = slices.Clone(c.Tasks)
 	for i, outcome := range c.Tasks {
 		c.Tasks[i] = withOutcome(batch.Chain.Tasks[i], outcome)
 	}
-	row.Vars = over(batch.Vars, row.Vars)
+	row.Vars = mergeVars(batch.Vars, row.Vars)
 	return row
 }
