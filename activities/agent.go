@@ -1,15 +1,18 @@
-// Package activities adapts dormouse's work to Temporal: it heartbeats, tells a cancellation from a
-// shutdown, and sorts errors by what a retry can mend. It holds no logic of its own. Package worker
-// registers it; programs have no need to import it.
 package activities
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"time"
 
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/agent/lease"
 )
 
@@ -28,47 +31,39 @@ func (a *Agent) Open(ctx context.Context, in agent.OpenInput) (agent.OpenResult,
 	if err := checkOpen(ctx, agent.ErrSuperseded); err != nil {
 		return agent.OpenResult{}, err
 	}
-	result, err := call(ctx, a.agent.Open, in)
+	result, err := local(ctx, inRun(a.agent.Open), in)
 	result.Indexed = a.Indexed
 	return result, err
 }
 
 // Deliver stores prompts and wakes. It is a local activity.
 func (a *Agent) Deliver(ctx context.Context, in agent.DeliverInput) (agent.DeliverResult, error) {
-	return call(ctx, a.agent.Deliver, in)
+	return local(ctx, inRun(a.agent.Deliver), in)
 }
 
 // Generate asks the model for one response.
 func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.GenerateResult, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	return call(ctx, a.agent.Generate, in)
+	return long(ctx, inRun(a.agent.Generate), in)
 }
 
 // RunCell runs one cell, at most once however often it is retried.
 func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCellResult, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	return call(ctx, a.agent.RunCell, in)
+	return long(ctx, inRun(a.agent.RunCell), in)
 }
 
 // Check calls the condition of a wait.
 func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResult, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	return call(ctx, a.agent.Check, in)
+	return long(ctx, inRun(a.agent.Check), in)
 }
 
 // Tend stops and saves the session's kernel, on the host that has it.
 func (a *Agent) Tend(ctx context.Context, in agent.StopAndSaveInput) (struct{}, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	return call(ctx, a.agent.StopAndSave, in)
+	return long(ctx, inRun(a.agent.StopAndSave), in)
 }
 
 // Children says where the session's children stand. It is a local activity.
 func (a *Agent) Children(ctx context.Context, in agent.ChildrenInput) (agent.ChildrenResult, error) {
-	return call(ctx, a.agent.Children, in)
+	return local(ctx, inRun(a.agent.Children), in)
 }
 
 // Settle records how the turn ended. It is a local activity.
@@ -78,12 +73,35 @@ func (a *Agent) Settle(ctx context.Context, in agent.SettleInput) (api.TurnResul
 			return api.TurnResult{}, err
 		}
 	}
-	return call(ctx, a.agent.Settle, in)
+	return local(ctx, inRun(a.agent.Settle), in)
 }
 
-func call[In, Result any](ctx context.Context, method func(context.Context, agent.Run, In) (Result, error), in In) (Result, error) {
-	result, err := method(ctx, runOf(ctx), in)
-	return result, failure(ctx, err)
+// WakeSessionInput is what [Agent.WakeSession] takes.
+type WakeSessionInput struct {
+	Session string        `json:"session"`
+	Wake    api.Wake      `json:"wake"`
+	Turn    api.TurnInput `json:"turn_input"`
+}
+
+// WakeSession stores a wake, tells the session's turn, and starts one if none is open. It is a local
+// activity, and the wake's id makes it safe to retry.
+func (a *Agent) WakeSession(ctx context.Context, in WakeSessionInput) (api.WakeResult, error) {
+	box := inbox.Inbox{Store: a.agent.Store, Session: in.Session}
+	message, _ := inbox.Of(in.Wake)
+	if _, err := box.Put(ctx, message); err != nil {
+		return api.WakeResult{}, err
+	}
+	options := client.StartWorkflowOptions{ID: in.Session, TaskQueue: activity.GetInfo(ctx).TaskQueue}
+	_, err := activity.GetClient(ctx).SignalWithStartWorkflow(ctx, in.Session, api.SignalWake, in.Wake, options, api.WorkflowAgentTurn, in.Turn)
+	if errors.As(err, new(*serviceerror.InvalidArgument)) || unsendable(err) {
+		return api.WakeResult{}, cmp.Or(box.Withdraw(ctx, message), final("session: it cannot be a workflow's id: "+err.Error(), api.ErrorInvalidInput))
+	}
+	return api.WakeResult{WokeAt: time.Now().UTC()}, err
+}
+
+// inRun gives one of the agent's methods the workflow run that the activity belongs to.
+func inRun[In, Result any](method func(context.Context, agent.Run, In) (Result, error)) func(context.Context, In) (Result, error) {
+	return func(ctx context.Context, in In) (Result, error) { return method(ctx, runOf(ctx), in) }
 }
 
 // runOf asks Temporal rather than the input, which after a reset would name the run before it.

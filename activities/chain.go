@@ -33,8 +33,7 @@ func (c *Chain) RunTask(ctx context.Context, in chain.TaskInput) (chain.TaskResu
 
 // CloseChain records how a run ended.
 func (c *Chain) CloseChain(ctx context.Context, in chain.Ending) (api.Chain, error) {
-	result, err := c.runner.Close(ctx, in)
-	return result, failure(ctx, err)
+	return local(ctx, c.runner.Close, in)
 }
 
 // OpenBatch checks a batch's chain, and queues its rows.
@@ -48,14 +47,12 @@ func (c *Chain) OpenBatch(ctx context.Context, in api.BatchInput) (chain.BatchPl
 
 // PlanLane gives a lane the tasks of each row.
 func (c *Chain) PlanLane(ctx context.Context, in chain.Ownership) ([]chain.Step, error) {
-	steps, err := c.runner.PlanLane(ctx, in)
-	return steps, failure(ctx, err)
+	return local(ctx, c.runner.PlanLane, in)
 }
 
 // TakeRow gives a lane its next row.
 func (c *Chain) TakeRow(ctx context.Context, in chain.Ownership) (chain.Row, error) {
-	row, err := c.runner.TakeRow(ctx, in)
-	return row, failure(ctx, err)
+	return local(ctx, c.runner.TakeRow, in)
 }
 
 // CloseRow records how a row ended.
@@ -65,17 +62,16 @@ func (c *Chain) CloseRow(ctx context.Context, in chain.Ending) error {
 
 // CloseBatch records how a batch ended.
 func (c *Chain) CloseBatch(ctx context.Context, in chain.Ending) (api.BatchResult, error) {
-	result, err := c.runner.CloseBatch(ctx, in)
-	return result, failure(ctx, err)
+	return local(ctx, c.runner.CloseBatch, in)
 }
 
 // Dispatch starts as many pending runs as the limits allow.
 func (c *Chain) Dispatch(ctx context.Context, in api.SchedulerInput) (chain.Dispatched, error) {
-	engine, err := newLauncher(ctx)
+	launcher, err := newLauncher(ctx)
 	if err != nil {
 		return chain.Dispatched{}, err
 	}
-	result, err := c.runner.Dispatch(ctx, engine, in)
+	result, err := c.runner.Dispatch(ctx, launcher, in)
 	return result, failure(ctx, err)
 }
 

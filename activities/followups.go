@@ -16,30 +16,29 @@ type FollowUps struct{ manager *followup.Manager }
 func NewFollowUps(d *followup.Manager) *FollowUps { return &FollowUps{d} }
 
 // OpenHold reads the hold that the workflow is for. It is a local activity.
-func (e *FollowUps) OpenHold(ctx context.Context) (followup.Hold, error) {
-	hold, err := e.manager.OpenHold(ctx, workflowID(ctx))
-	return hold, failure(ctx, err)
+func (f *FollowUps) OpenHold(ctx context.Context) (followup.Hold, error) {
+	return local(ctx, f.manager.OpenHold, workflowID(ctx))
 }
 
 // Decide records a verdict. It is a local activity.
-func (e *FollowUps) Decide(ctx context.Context, verdict store.Verdict) (followup.Hold, error) {
-	hold, err := e.manager.Decide(ctx, workflowID(ctx), verdict)
+func (f *FollowUps) Decide(ctx context.Context, verdict store.Verdict) (followup.Hold, error) {
+	hold, err := f.manager.Decide(ctx, workflowID(ctx), verdict)
 	return hold, failure(ctx, err)
 }
 
 // Fulfil acts on the verdict, and wakes the session.
-func (e *FollowUps) Fulfil(ctx context.Context) (store.Outcome, error) {
-	return long(ctx, e.manager.Fulfil, workflowID(ctx))
+func (f *FollowUps) Fulfil(ctx context.Context) (store.Outcome, error) {
+	return long(ctx, f.manager.Fulfil, workflowID(ctx))
 }
 
 // Forward passes a verdict on from a session to its hold. It is a local activity.
-func (e *FollowUps) Forward(ctx context.Context, in followup.Forwarding) error {
-	return failure(ctx, e.manager.Forward(ctx, workflowID(ctx), in))
+func (f *FollowUps) Forward(ctx context.Context, in followup.Forwarding) error {
+	return failure(ctx, f.manager.Forward(ctx, workflowID(ctx), in))
 }
 
 // Post makes one attempt at an outbox's oldest delivery.
-func (e *FollowUps) Post(ctx context.Context, in followup.Outbox) (followup.Posting, error) {
-	return long(ctx, e.manager.Post, in)
+func (f *FollowUps) Post(ctx context.Context, in followup.Outbox) (followup.Posting, error) {
+	return long(ctx, f.manager.Post, in)
 }
 
 func workflowID(ctx context.Context) string { return activity.GetInfo(ctx).WorkflowExecution.ID }

@@ -82,11 +82,3 @@ func beat(ctx context.Context) bool {
 		}
 	}
 }
-
-// long does work that may take a while, and can be cancelled.
-func long[In, Result any](ctx context.Context, work func(context.Context, In) (Result, error), in In) (Result, error) {
-	ctx, stop := heartbeat(ctx)
-	defer stop()
-	result, err := work(ctx, in)
-	return result, failure(ctx, err)
-}

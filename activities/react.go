@@ -58,6 +58,5 @@ func actionOf(line string) telemetry.Call {
 
 // CloseReAct records how a run ended. It is a local activity.
 func (r *ReAct) CloseReAct(ctx context.Context, in react.Ending) (api.ReActResult, error) {
-	result, err := r.loop.Close(ctx, in)
-	return result, failure(ctx, err)
+	return local(ctx, r.loop.Close, in)
 }

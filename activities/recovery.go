@@ -26,8 +26,8 @@ const (
 	recoveryInterval = 2 * time.Second
 	// visibilityLag is how long Temporal may take to list a run as closed.
 	visibilityLag = time.Minute
-	// listPatience is how long a turn that is opening waits for that list.
-	listPatience = 5 * time.Second
+	// listTimeout is how long a turn that is opening waits for that list.
+	listTimeout = 5 * time.Second
 	// serverIdentity is who terminates a run that has outgrown one of Temporal's limits.
 	serverIdentity = "history-service"
 )
@@ -54,7 +54,7 @@ func (r *Recovery) Watch(ctx context.Context) {
 	})
 }
 
-// sweep passes over the runs that the last one has seen to, and returns those that are seen to now.
+// sweep skips the runs that the last sweep recovered, and returns those that are recovered now.
 func (r *Recovery) sweep(ctx context.Context, seen map[string]bool) (map[string]bool, error) {
 	began, done := time.Now(), map[string]bool{}
 	runs, err := r.closedSince(ctx, r.swept())
@@ -63,7 +63,8 @@ func (r *Recovery) sweep(ctx context.Context, seen map[string]bool) (map[string]
 		if !seen[run.GetRunId()] {
 			failure = r.recover(ctx, run)
 		}
-		done[run.GetRunId()], err = failure == nil, cmp.Or(err, failure)
+		done[run.GetRunId()] = failure == nil
+		err = cmp.Or(err, failure)
 	}
 	if err == nil {
 		r.mu.Lock()
@@ -88,7 +89,7 @@ func (r *Recovery) Before(ctx context.Context, session, last string) {
 		runs = append(runs, &common.WorkflowExecution{WorkflowId: session, RunId: last})
 	}
 	if swept := r.swept(); time.Since(swept) > 2*recoveryInterval {
-		listing, cancel := context.WithTimeout(ctx, listPatience)
+		listing, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
 		listed, _ := r.closedSince(listing, swept)
 		runs = append(runs, listed...)
@@ -117,7 +118,8 @@ func (r *Recovery) closedSince(ctx context.Context, since time.Time) (runs []*co
 				runs = append(runs, info.GetExecution())
 			}
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return runs, nil
 		}
 	}
@@ -166,7 +168,7 @@ func (r *Recovery) wake(ctx context.Context, run *common.WorkflowExecution, clos
 	case err != nil:
 	case closed.end.GetIdentity() == serverIdentity && latest.GetWorkflowExecutionInfo().GetExecution().GetRunId() == run.GetRunId():
 		options := client.StartWorkflowOptions{TaskQueue: r.Queue}
-		_, err = r.Client.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, closed.sequel())
+		_, err = r.Client.SignalWithStartWorkflow(ctx, session, api.SignalWake, wake, options, api.WorkflowAgentTurn, closed.nextInput())
 	case unread && latest.GetWorkflowExecutionInfo().GetType().GetName() == api.WorkflowAgentTurn:
 		err = r.Client.SignalWorkflow(ctx, session, "", api.SignalWake, wake)
 	}
@@ -185,8 +187,8 @@ type closedRun struct {
 	end *history.WorkflowExecutionTerminatedEventAttributes
 }
 
-// sequel is the input of a run that goes on with this one.
-func (c *closedRun) sequel() api.TurnInput {
+// nextInput is the input of a run that goes on with this one.
+func (c *closedRun) nextInput() api.TurnInput {
 	in := c.input
 	in.Prompt, in.PromptID, in.PromptBlob, in.FilesBlob = "", "", "", ""
 	if c.worked { // The session has these, or newer ones.
@@ -212,13 +214,17 @@ func (r *Recovery) read(ctx context.Context, run *common.WorkflowExecution) (*cl
 			return nil, err
 		}
 		keep := func(message inbox.Message, ok bool) {
-			if message.At, message.Late = event.GetEventTime().AsTime(), true; ok {
+			if ok {
+				message.At = event.GetEventTime().AsTime()
+				message.Late = true
 				closed.messages = append(closed.messages, message)
 			}
 		}
-		switch started, signal := event.GetWorkflowExecutionStartedEventAttributes(), event.GetWorkflowExecutionSignaledEventAttributes(); {
+		started, signal := event.GetWorkflowExecutionStartedEventAttributes(), event.GetWorkflowExecutionSignaledEventAttributes()
+		switch {
 		case started != nil:
-			origin, closed.worked = inbox.Origin(started.GetOriginalExecutionRunId()), started.GetContinuedExecutionRunId() != ""
+			origin = inbox.Origin(started.GetOriginalExecutionRunId())
+			closed.worked = started.GetContinuedExecutionRunId() != ""
 			if inputs := started.GetInput().GetPayloads(); len(inputs) > 0 && json.Unmarshal(inbox.JSON(inputs[0]), &closed.input) == nil {
 				keep(origin.Prompt(closed.input))
 			}

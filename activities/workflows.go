@@ -18,47 +18,47 @@ import (
 type Workflows struct{ Client client.Client }
 
 // Start implements [followup.Workflows].
-func (t Workflows) Start(ctx context.Context, e store.FollowUp) error {
-	if e.IsHold() {
-		_, err := t.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: e.ID, TaskQueue: e.Queue}, api.WorkflowHold)
+func (w Workflows) Start(ctx context.Context, f store.FollowUp) error {
+	if f.IsHold() {
+		_, err := w.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: f.ID, TaskQueue: f.Queue}, api.WorkflowHold)
 		return err
 	}
-	outbox := followup.Outbox{Session: e.Session, Webhook: e.Delivery.Webhook}
+	outbox := followup.Outbox{Session: f.Session, Webhook: f.Delivery.Webhook}
 	id := api.OutboxID(outbox.Session, outbox.Webhook)
-	_, err := t.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: e.Queue}, api.WorkflowOutbox, outbox)
+	_, err := w.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: f.Queue}, api.WorkflowOutbox, outbox)
 	return err
 }
 
 // Signal implements [followup.Workflows].
-func (t Workflows) Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error {
+func (w Workflows) Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error {
 	name := api.SignalReject
 	if approve {
 		name = api.SignalApprove
 	}
-	_, err := t.Client.SignalWithStartWorkflow(ctx, hold.ID, name, verdict, client.StartWorkflowOptions{TaskQueue: hold.Queue}, api.WorkflowHold)
+	_, err := w.Client.SignalWithStartWorkflow(ctx, hold.ID, name, verdict, client.StartWorkflowOptions{TaskQueue: hold.Queue}, api.WorkflowHold)
 	return err
 }
 
 // Wake implements [followup.Workflows].
-func (t Workflows) Wake(ctx context.Context, e store.FollowUp) (open bool, _ error) {
-	return found(t.Client.SignalWorkflow(ctx, e.Session, "", api.SignalWake, api.Wake{FollowUp: e.ID}))
+func (w Workflows) Wake(ctx context.Context, f store.FollowUp) (open bool, _ error) {
+	return found(w.Client.SignalWorkflow(ctx, f.Session, "", api.SignalWake, api.Wake{FollowUp: f.ID}))
 }
 
 // WakeOrStart implements [followup.Workflows].
-func (t Workflows) WakeOrStart(ctx context.Context, e store.FollowUp, in api.TurnInput) error {
-	options := client.StartWorkflowOptions{TaskQueue: e.Queue}
-	_, err := t.Client.SignalWithStartWorkflow(ctx, e.Session, api.SignalWake, api.Wake{FollowUp: e.ID}, options, api.WorkflowAgentTurn, in)
+func (w Workflows) WakeOrStart(ctx context.Context, f store.FollowUp, in api.TurnInput) error {
+	options := client.StartWorkflowOptions{TaskQueue: f.Queue}
+	_, err := w.Client.SignalWithStartWorkflow(ctx, f.Session, api.SignalWake, api.Wake{FollowUp: f.ID}, options, api.WorkflowAgentTurn, in)
 	return err
 }
 
 // Cancel implements [followup.Workflows].
-func (t Workflows) Cancel(ctx context.Context, id string) (open bool, _ error) {
-	return found(t.Client.CancelWorkflow(ctx, id, ""))
+func (w Workflows) Cancel(ctx context.Context, id string) (open bool, _ error) {
+	return found(w.Client.CancelWorkflow(ctx, id, ""))
 }
 
 // Cancelling implements [followup.Workflows].
-func (t Workflows) Cancelling(ctx context.Context, id string) (bool, error) {
-	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
+func (w Workflows) Cancelling(ctx context.Context, id string) (bool, error) {
+	description, err := w.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {
 		return false, err
 	}
@@ -67,8 +67,8 @@ func (t Workflows) Cancelling(ctx context.Context, id string) (bool, error) {
 }
 
 // Ended implements [followup.Workflows].
-func (t Workflows) Ended(ctx context.Context, id string) (*store.Outcome, error) {
-	description, err := t.Client.DescribeWorkflowExecution(ctx, id, "")
+func (w Workflows) Ended(ctx context.Context, id string) (*store.Outcome, error) {
+	description, err := w.Client.DescribeWorkflowExecution(ctx, id, "")
 	if known, err := found(err); !known {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (t Workflows) Ended(ctx context.Context, id string) (*store.Outcome, error)
 		return &store.Outcome{Status: string(api.StatusFailed), Error: "it ended, and could not report how"}, nil
 	case enums.WORKFLOW_EXECUTION_STATUS_FAILED, enums.WORKFLOW_EXECUTION_STATUS_TIMED_OUT:
 		outcome := &store.Outcome{Status: string(api.StatusFailed), Error: "its workflow failed"}
-		err := t.Client.GetWorkflow(ctx, id, info.GetExecution().GetRunId()).Get(ctx, nil)
+		err := w.Client.GetWorkflow(ctx, id, info.GetExecution().GetRunId()).Get(ctx, nil)
 		if cause, ok := errors.AsType[*temporal.ApplicationError](err); ok {
 			outcome.Error = cause.Message()
 		}

@@ -13,9 +13,9 @@ import (
 
 const (
 	workflowLane = "BatchLane"
-	// maxStrikes is how many rows in a row a lane lets fail for want of a model. Then the batch
+	// maxModelFailures is how many rows in a row a lane lets fail for want of a model. Then the batch
 	// stops, and does not fail thousands more for one wrong key.
-	maxStrikes = 3
+	maxModelFailures = 3
 )
 
 // runBatch runs a chain once for each row. Rows are in the store, and lanes take them from there,
@@ -25,19 +25,19 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 	if err := decode(input, &in); err != nil {
 		return api.BatchResult{}, invalidInput(err)
 	}
-	books, plan := bookkeeping(ctx), chain.BatchPlan{Ownership: ownership(ctx)}
-	err := workflow.ExecuteLocalActivity(withLocal(ctx), chainActivities.OpenBatch, in).Get(books, &plan)
+	plan := chain.BatchPlan{Ownership: ownership(ctx)}
+	err := runLocal(ctx, &plan, chainActivities.OpenBatch, in)
 	if err == nil {
 		err = runLanes(ctx, plan)
 	}
 
 	var result api.BatchResult
-	end, err := finish(books, chainActivities.CloseBatch, ending(plan.Ownership, err), err, &result)
+	end, err := recordEnding(disconnect(ctx), chainActivities.CloseBatch, ending(plan.Ownership, err), err, &result)
 	if err == nil && result.Status == api.StatusFailed {
 		err = temporal.NewApplicationError(result.Error, api.ErrorRows)
 		end = ending(plan.Ownership, err)
 	}
-	return result, outcome(end, err, result)
+	return result, closingError(end.Status, end.Error, err, result)
 }
 
 // runLanes waits for every lane, and returns the first error.
@@ -65,7 +65,8 @@ type lane struct {
 	Ownership chain.Ownership `json:"hold"`
 	// Answered means that a model has answered the lane.
 	Answered bool `json:"answered,omitempty"`
-	Strikes  int  `json:"strikes,omitempty"`
+	// Failures counts the rows in a row that no model has served.
+	Failures int `json:"strikes,omitempty"`
 
 	steps []chain.Step
 }
@@ -73,19 +74,19 @@ type lane struct {
 // runLane runs one row after another until none is left. It continues as new between two rows, and
 // so keeps no other lane waiting.
 func runLane(ctx workflow.Context, l lane) error {
-	books := bookkeeping(ctx)
-	if err := workflow.ExecuteLocalActivity(books, chainActivities.PlanLane, l.Ownership).Get(books, &l.steps); err != nil {
+	disconnected := disconnect(ctx)
+	if err := runLocal(disconnected, &l.steps, chainActivities.PlanLane, l.Ownership); err != nil {
 		return err
 	}
 	for ctx.Err() == nil {
 		var row chain.Row
-		if err := workflow.ExecuteLocalActivity(books, chainActivities.TakeRow, l.Ownership).Get(books, &row); err != nil || row.Number == 0 {
+		if err := runLocal(disconnected, &row, chainActivities.TakeRow, l.Ownership); err != nil || row.Number == 0 {
 			return err
 		}
-		if err := l.runRow(ctx, books, row); err != nil {
+		if err := l.runRow(ctx, disconnected, row); err != nil {
 			return err
 		}
-		if ctx.Err() == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+		if ctx.Err() == nil && historyLong(ctx) {
 			return workflow.NewContinueAsNewError(ctx, workflowLane, l)
 		}
 	}
@@ -93,7 +94,7 @@ func runLane(ctx workflow.Context, l lane) error {
 }
 
 // runRow returns an error only if the lane is to stop. A row's own goes to the store.
-func (l *lane) runRow(ctx, books workflow.Context, row chain.Row) (err error) {
+func (l *lane) runRow(ctx, disconnected workflow.Context, row chain.Row) (err error) {
 	own := l.Ownership
 	own.Row = row.Number
 	run := newTasks(own, l.steps, row.Done)
@@ -103,13 +104,15 @@ func (l *lane) runRow(ctx, books workflow.Context, row chain.Row) (err error) {
 	} else {
 		err = run.run(ctx)
 	}
-	end, _ := finish(books, chainActivities.CloseRow, ending(own, err), err, nil)
+	end, _ := recordEnding(disconnected, chainActivities.CloseRow, ending(own, err), err, nil)
 
 	l.Answered = run.answered
-	if l.Strikes++; !run.unavailable {
-		l.Strikes = 0
+	if run.unavailable {
+		l.Failures++
+	} else {
+		l.Failures = 0
 	}
-	if l.Strikes == maxStrikes {
+	if l.Failures == maxModelFailures {
 		return temporal.NewNonRetryableApplicationError("the batch stopped, as the model serves no row: "+end.Error, api.ErrorModel, nil)
 	}
 	return nil

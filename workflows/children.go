@@ -10,43 +10,55 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// tendChildren starts the children that cells have asked for. If the turn is idle, and has children or
-// holds to wait for, it also puts the turn to sleep until one ends.
-func (t *turn) tendChildren(idle bool) error {
-	in := agent.ChildrenInput{Idle: idle, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
+// checkChildren starts the children that cells have asked for. For [awaitChildren] it also gives the
+// turn a wait, if it has open children or holds.
+func (t *turn) checkChildren(purpose action) error {
+	in := agent.ChildrenInput{Idle: purpose == awaitChildren, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
 	for {
-		var children agent.ChildrenResult
-		err := t.keepBooks(false, func(tended bool) error {
-			in.Saved = tended
-			return workflow.ExecuteLocalActivity(t.books, agentActivities.Children, in).Get(t.books, &children)
+		var found agent.ChildrenResult
+		err := t.stoppingKernel(false, func(stopped bool) error {
+			in.Saved = stopped
+			return runLocal(t.disconnected, &found, agentActivities.Children, in)
 		})
-		if err != nil {
-			if t.lostSession(err) {
-				return nil
-			}
-			return err
-		}
-		t.unread, t.children = children.Unread, children.Open > 0
-		if children.Launch == nil {
-			if t.spawned = false; children.Reason != "" {
-				t.sleep = &agent.Sleep{Wait: store.Wait{Reason: children.Reason}}
-				t.Reminded = t.Reminded || t.Finished // Its output stands, unless the verdict makes it give another.
-			} else if idle && !t.woken() {
-				t.holds = false
-			}
+		if t.mayTakeOver(err) {
+			t.takeOver()
 			return nil
 		}
-		in.Started, in.Refusal = children.Launch.ID, ""
-		if err := t.launch(*children.Launch); err != nil {
+		if err != nil {
+			return err
+		}
+		t.unread = found.Unread
+		if found.Launch == nil {
+			t.noteChildren(found, in.Idle)
+			return nil
+		}
+		in.Started = found.Launch.ID
+		in.Refusal = ""
+		if err := t.launch(*found.Launch); err != nil {
 			in.Refusal = errorMessage(err)
 		}
+	}
+}
+
+// noteChildren remembers what is left to wait for, once every child has started.
+func (t *turn) noteChildren(found agent.ChildrenResult, idle bool) {
+	t.children = noChildren
+	if found.Open > 0 {
+		t.children = childrenRunning
+	}
+	switch {
+	case found.Reason != "":
+		t.wait = &agent.Sleep{Wait: store.Wait{Reason: found.Reason}}
+		t.Reminded = t.Reminded || t.Finished // Its output counts, unless the verdict makes it give another.
+	case idle && !t.woken():
+		t.holds = false
 	}
 }
 
 // launch returns once a child has started, now or before. The child outlives this run, so it reports
 // through the store and a wake, and a cancel reaches it from Settle.
 func (t *turn) launch(child agent.Launch) error {
-	ctx := workflow.WithChildOptions(t.books, workflow.ChildWorkflowOptions{
+	ctx := workflow.WithChildOptions(t.disconnected, workflow.ChildWorkflowOptions{
 		WorkflowID:            child.ID,
 		ParentClosePolicy:     enums.PARENT_CLOSE_POLICY_ABANDON,
 		WorkflowIDReusePolicy: enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,

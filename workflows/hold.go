@@ -3,32 +3,27 @@ package workflows
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
 
-// followUpActivities is nil, and serves only to name its methods.
-var followUpActivities *activities.FollowUps
-
 // runHold waits for a person's verdict on one message or tool call, and then acts on it.
 func runHold(ctx workflow.Context) (outcome store.Outcome, _ error) {
-	books, verdicts := bookkeeping(ctx), newVerdicts(ctx)
+	disconnected, verdicts := disconnect(ctx), newVerdicts(ctx)
 	var hold followup.Hold
-	if err := workflow.ExecuteLocalActivity(books, followUpActivities.OpenHold).Get(books, &hold); err != nil {
+	if err := runLocal(disconnected, &hold, followUpActivities.OpenHold); err != nil {
 		return outcome, err
 	}
 	var expiry workflow.Future
-	waiting, stopWaiting := workflow.WithCancel(books)
+	waiting, stopWaiting := workflow.WithCancel(disconnected)
 	if !hold.ExpiresAt.IsZero() && !hold.Decided {
-		expiry = workflow.NewTimerWithOptions(waiting, max(0, hold.ExpiresAt.Sub(workflow.Now(ctx))), workflow.TimerOptions{Summary: "the hold expires"})
+		expiry = newTimer(waiting, hold.ExpiresAt.Sub(workflow.Now(ctx)), "the hold expires")
 	}
 	for !hold.Decided {
 		workflow.SetCurrentDetails(ctx, describeHold(hold))
@@ -39,13 +34,13 @@ func runHold(ctx workflow.Context) (outcome store.Outcome, _ error) {
 		}
 		verdict.At = workflow.Now(ctx).UTC()
 		var decided followup.Hold
-		if err := workflow.ExecuteLocalActivity(books, followUpActivities.Decide, verdict).Get(books, &decided); err != nil {
+		if err := runLocal(disconnected, &decided, followUpActivities.Decide, verdict); err != nil {
 			return outcome, err
 		}
 		hold = decided
 	}
 	stopWaiting()
-	err := workflow.ExecuteActivity(withActivity(books, "act on the verdict", attemptTimeout), followUpActivities.Fulfil).Get(books, &outcome)
+	err := workflow.ExecuteActivity(withActivity(disconnected, "act on the verdict", 0), followUpActivities.Fulfil).Get(disconnected, &outcome)
 	return outcome, err
 }
 
@@ -62,7 +57,7 @@ func awaitVerdict(ctx workflow.Context, verdicts verdicts, expiry workflow.Futur
 	v, own := got.Verdict, workflow.GetInfo(ctx).WorkflowExecution.ID
 	switch {
 	case !got.Approve && (err != nil || v.ID != "" && v.ID != own):
-		return store.Verdict{Reason: v.ID, By: "signal"}, nil //nolint:nilerr // A no stands, however it is put.
+		return store.Verdict{Reason: v.ID, By: "signal"}, nil //nolint:nilerr // A rejection counts, even if it is malformed.
 	case err != nil:
 		return store.Verdict{}, err
 	case v.ID != "" && v.ID != own:
@@ -73,13 +68,13 @@ func awaitVerdict(ctx workflow.Context, verdicts verdicts, expiry workflow.Futur
 	return store.Verdict{Approved: got.Approve, Text: v.Text, Reason: v.Reason, By: cmp.Or(v.By, "signal"), Token: v.Token}, nil
 }
 
-// describeHold is for the Web UI. Its lines are indented, so that Markdown shows them as they are.
+// describeHold is for the Web UI.
 func describeHold(hold followup.Hold) string {
 	text := "session " + hold.Session + " waits for approve or reject:\n\n" + hold.What
 	if hold.Refusal != "" {
 		text += "\n\nThe last verdict did not count: " + hold.Refusal
 	}
-	return "    " + strings.NewReplacer("\n", "\n    ", "\r", " ").Replace(text)
+	return verbatim(text)
 }
 
 // verdicts are the signals that decide a hold.
@@ -91,10 +86,11 @@ func newVerdicts(ctx workflow.Context) verdicts {
 
 func (v verdicts) waiting() bool { return v.approvals.Len()+v.rejections.Len() > 0 }
 
-// receive takes one that is waiting. Of two that came together, it takes the rejection first.
+// receive takes a verdict that is waiting. Of two that came together, it takes the rejection first.
 func (v verdicts) receive() (got followup.Forwarding, _ error) {
 	var raw converter.RawValue
-	if got.Approve = !v.rejections.ReceiveAsync(&raw); got.Approve {
+	got.Approve = !v.rejections.ReceiveAsync(&raw)
+	if got.Approve {
 		v.approvals.ReceiveAsync(&raw)
 	}
 	if err := decode(raw, &got.Verdict); err != nil {
@@ -104,15 +100,15 @@ func (v verdicts) receive() (got followup.Forwarding, _ error) {
 	return got, nil
 }
 
-// forwardVerdicts passes those that were sent to the session on to their holds.
+// forwardVerdicts passes the verdicts that were sent to the session on to their holds.
 func (t *turn) forwardVerdicts() {
 	for t.verdicts.waiting() {
 		got, err := t.verdicts.receive()
 		if err == nil {
-			err = workflow.ExecuteLocalActivity(t.books, followUpActivities.Forward, got).Get(t.books, nil)
+			err = runLocal(t.disconnected, nil, followUpActivities.Forward, got)
 		}
 		if err != nil {
-			workflow.GetLogger(t.books).Warn("a verdict did not count", "error", errorMessage(err))
+			workflow.GetLogger(t.disconnected).Warn("a verdict did not count", "error", errorMessage(err))
 		}
 	}
 }

@@ -13,60 +13,72 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/lease"
 )
 
-// hostPatience is how long an activity waits on one host's queue before any worker is asked whether that
-// host is still there. A host that is only busy is then waited for ever longer.
+// An activity waits minHostWait on one host's queue. Then any worker is asked whether that host is still
+// there. A host that is only busy is waited for ever longer, up to maxHostWait.
 const (
-	hostPatience = 3 * time.Second
-	mostPatience = 30 * time.Second
+	minHostWait = 3 * time.Second
+	maxHostWait = 30 * time.Second
 )
 
-// onHost sees an activity that needs the session's kernel to its end, on whichever host that is. On one
-// machine t.host is empty and nobody says otherwise, so this is a single call on the turn's own queue.
+// onHost runs an activity that needs the session's kernel, on whichever host has it. On one machine
+// t.host is always empty, so this is a single call on the turn's own queue.
 func (t *turn) onHost(ctx workflow.Context, call func(workflow.Context) error) error {
-	for detours := 0; ; detours++ {
+	for tries := 0; ; tries++ {
 		routed := ctx
 		if t.host != "" {
 			routed = workflow.WithTaskQueue(ctx, lease.Queue(workflow.GetInfo(ctx).TaskQueueName, t.host))
-			routed = workflow.WithScheduleToStartTimeout(routed, min(hostPatience*time.Duration(max(1, detours-6)), mostPatience))
+			routed = workflow.WithScheduleToStartTimeout(routed, min(minHostWait*time.Duration(max(1, tries-6)), maxHostWait))
 		}
 		err := call(routed)
-		if host, redirected := elsewhere(err); redirected {
+		host, redirected := redirection(err)
+		switch {
+		case redirected:
 			if t.host != "" { // Two hosts may each believe, for a moment, that the other has room.
 				_ = workflow.Sleep(ctx, 250*time.Millisecond) // The next call meets the same cancel.
 			}
 			t.host = host
-		} else if timeout, ok := errors.AsType[*temporal.TimeoutError](err); ok && timeout.TimeoutType() == enums.TIMEOUT_TYPE_SCHEDULE_TO_START {
+		case neverStarted(err):
 			t.host = ""
-		} else {
+		default:
 			return err
 		}
 	}
 }
 
-func elsewhere(err error) (host string, _ bool) {
+// redirection returns the host that an activity has named as the one with the session's kernel.
+func redirection(err error) (host string, _ bool) {
 	failure, ok := errors.AsType[*temporal.ApplicationError](err)
 	redirected := ok && failure.Type() == api.ErrorElsewhere && failure.Details(&host) == nil
 	return host, redirected
 }
 
-// keepBooks runs a local activity. If that needs a kernel on another host, the host first stops what runs
-// there and, unless the session goes on, saves it.
-func (t *turn) keepBooks(goesOn bool, call func(tended bool) error) error {
-	for tended, refusals := false, 0; ; {
-		err := call(tended)
-		host, redirected := elsewhere(err)
+func neverStarted(err error) bool {
+	timeout, ok := errors.AsType[*temporal.TimeoutError](err)
+	return ok && timeout.TimeoutType() == enums.TIMEOUT_TYPE_SCHEDULE_TO_START
+}
+
+// stoppingKernel runs a local activity that has to stop the session's cell. If the kernel is on another
+// host, that host stops the cell, saves the kernel unless stopOnly is set, and the call is made again.
+func (t *turn) stoppingKernel(stopOnly bool, call func(stopped bool) error) error {
+	stopped, refusals := false, 0
+	for {
+		err := call(stopped)
+		host, redirected := redirection(err)
 		if !redirected {
 			return err
 		}
 		t.host = host
-		err = t.onHost(withActivity(t.books, "see to the kernel", attemptTimeout), func(ctx workflow.Context) error {
-			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.StopAndSaveInput{Step: t.Steps, StopOnly: goesOn}).Get(ctx, nil)
+		err = t.onHost(withActivity(t.disconnected, "stop the kernel's cell", 0), func(ctx workflow.Context) error {
+			return workflow.ExecuteActivity(ctx, agentActivities.Tend, agent.StopAndSaveInput{Step: t.Steps, StopOnly: stopOnly}).Get(ctx, nil)
 		})
-		// After a reset the run does not own the session, which the call will mend or report.
-		if tended = err == nil; !tended {
-			if refusals++; errorType(err) != api.ErrorSuperseded || refusals > maxTakeovers {
-				return err
-			}
+		stopped = err == nil
+		if stopped {
+			continue
+		}
+		// After a reset the run does not own the session. The call then takes it over, or says so.
+		refusals++
+		if errorType(err) != api.ErrorSuperseded || refusals > maxTakeovers {
+			return err
 		}
 	}
 }

@@ -2,18 +2,13 @@ package workflows
 
 import (
 	"cmp"
-	"fmt"
 
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/dormouse/dormouse/activities"
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react"
 )
-
-// reactActivities is nil, and serves only to name its methods.
-var reactActivities *activities.ReAct
 
 // runReAct has a model think and act in turn, until it answers or its steps are spent.
 func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, error) {
@@ -22,8 +17,8 @@ func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, 
 		return api.ReActResult{}, invalidInput(err)
 	}
 	run := ownership(ctx)
-	books, own := bookkeeping(ctx), react.Ownership{ID: run.ID, Owner: run.Owner}
-	cause := workflow.ExecuteLocalActivity(withLocal(ctx), reactActivities.OpenReAct, in).Get(books, &own)
+	disconnected, own := disconnect(ctx), react.Ownership{ID: run.ID, Owner: run.Owner}
+	cause := runLocal(ctx, &own, reactActivities.OpenReAct, in)
 	if cause == nil {
 		cause = thinkAndAct(ctx, own, cmp.Or(in.MaxSteps, api.DefaultReActSteps))
 	}
@@ -31,18 +26,16 @@ func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, 
 	var result api.ReActResult
 	end := ending(run, cause)
 	closing := react.Ending{Ownership: own, Status: end.Status, Error: end.Error}
-	if err := workflow.ExecuteLocalActivity(books, reactActivities.CloseReAct, closing).Get(books, &result); err != nil {
+	if err := runLocal(disconnected, &result, reactActivities.CloseReAct, closing); err != nil {
 		return result, err
 	}
-	return result, outcome(end, cause, result)
+	return result, closingError(end.Status, end.Error, cause, result)
 }
 
 func thinkAndAct(ctx workflow.Context, own react.Ownership, steps int) error {
 	for n := 1; n <= steps; n++ {
 		step := react.StepInput{Ownership: own, Step: n}
-		doing := func(what string) workflow.Context {
-			return withActivity(ctx, oneLine(fmt.Sprintf("step %d: %s", n, what)), attemptTimeout)
-		}
+		doing := func(what string) workflow.Context { return withActivity(ctx, stepSummary(n, what), 0) }
 		var thought react.Thought
 		if err := workflow.ExecuteActivity(doing("ask the model"), reactActivities.Think, step).Get(ctx, &thought); err != nil || thought.Action == "" {
 			return err

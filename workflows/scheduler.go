@@ -14,7 +14,7 @@ func schedule(ctx workflow.Context, input converter.RawValue) error {
 	if err := decode(input, &in); err != nil {
 		return invalidInput(err)
 	}
-	books, signals := bookkeeping(ctx), workflow.GetSignalChannel(ctx, api.SignalDispatch)
+	disconnected, signals := disconnect(ctx), workflow.GetSignalChannel(ctx, api.SignalDispatch)
 	for {
 		if err := workflow.Await(ctx, func() bool { return signals.Len() > 0 }); err != nil {
 			return err
@@ -22,11 +22,11 @@ func schedule(ctx workflow.Context, input converter.RawValue) error {
 		for signals.Len() > 0 { // One look answers them all.
 			signals.ReceiveAsync(new(converter.RawValue))
 		}
-		if err := workflow.ExecuteLocalActivity(books, chainActivities.Dispatch, in).Get(books, nil); err != nil {
+		if err := runLocal(disconnected, nil, chainActivities.Dispatch, in); err != nil {
 			return err
 		}
 		// A signal that this drops is sent again, for as long as anything is pending.
-		if ctx.Err() == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+		if ctx.Err() == nil && historyLong(ctx) {
 			return workflow.NewContinueAsNewError(ctx, api.WorkflowScheduler, in)
 		}
 	}

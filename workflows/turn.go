@@ -5,45 +5,45 @@ import (
 	"errors"
 
 	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 )
 
-// maxTakeovers bounds how often a run takes its session back without making a step. Only two
-// Temporal servers that share one store should ever get there.
-const maxTakeovers = 5
-
-// turn is the state of an AgentTurn run.
+// turn is what one run of AgentTurn remembers. This file has how it begins, opens its session and ends.
 type turn struct {
 	progress
-	mailbox
-	// given is what the inputs have set. It holds no prompt, and what the session keeps only until the
-	// session has been told of it.
-	given api.TurnInput
-	// session is what the run last learnt by opening it.
-	session agent.OpenResult
-	state   api.State
-	sleep   *agent.Sleep
-	// children means that some may be open, and spawned that some may have yet to start.
-	children, spawned bool
-	// holds means that the turn may have some open that it must wait for.
-	holds bool
-	// host is where the session's kernel is thought to be. It is empty for anywhere.
-	host string
-	// checks counts the run's checks of conditions.
-	checks int
-	// indexedAs is what the search attributes say.
-	indexedAs index
+	wakes
 
-	// books is for bookkeeping, which goes on when the turn is cancelled.
-	books workflow.Context
-	// opened means that the run owns the session, as far as it knows.
-	opened, everOpened bool
-	takeovers          int
+	// input has the settings of the turn's inputs, the newest on top. It has no prompt, and the settings
+	// that a session keeps are taken out once the session has them.
+	input api.TurnInput
+	// session is what the Open activity last returned.
+	session agent.OpenResult
+	// reported is what the status query answers, and indexed what the search attributes say.
+	reported api.State
+	indexed  attributes
+
+	// These are as in [state].
+	opened   bool
+	children children
+	holds    bool
+
+	// wait is the wait to begin or to go on with, or nil.
+	wait *agent.Sleep
+	// host is where the session's kernel is thought to be. It is empty if any worker will do.
+	host string
+	// checks counts this run's checks of conditions, and takeovers its openings since the last step.
+	checks, takeovers int
 	// stepped means that this run has made a step, so that continuing as new is progress.
 	stepped bool
+	// inherited means that StepsLeft came from the previous run, and that this one has yet to open.
+	inherited bool
+
+	// disconnected is for local activities, which go on when the turn is cancelled.
+	disconnected workflow.Context
 }
 
 // progress is what a run hands to the next when it continues as new.
@@ -52,14 +52,15 @@ type progress struct {
 	Start     *int64 `json:"start"`
 	Steps     int    `json:"steps"`
 	StepsLeft int    `json:"steps_left"`
-	// Unfinished means that the model has something to answer, wakes aside.
+	// Unfinished means that the model has a cell's result to answer.
 	Unfinished bool `json:"unfinished"`
-	Spoke      bool `json:"spoke"`
-	Nudged     bool `json:"nudged"`
+	// Spoke means that the turn has said something, and Nudged that the model was told to.
+	Spoke  bool `json:"spoke"`
+	Nudged bool `json:"nudged"`
 	// Finished means that the last cell called runtime.finish, and Reminded that the model was told to.
 	Finished bool `json:"finished,omitempty"`
 	Reminded bool `json:"reminded,omitempty"`
-	// Prompted means that a prompt has come, and Prose is a preview of the model's latest since.
+	// Prompted means that a prompt has come, and Prose is the start of the model's latest prose since.
 	Prompted bool   `json:"prompted,omitempty"`
 	Prose    string `json:"prose,omitempty"`
 	// Cuts counts the replies in a row that were cut off.
@@ -69,9 +70,9 @@ type progress struct {
 // newTurn returns a turn even beside an error, so that the wakes sent to it can be kept.
 func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, error) {
 	t := &turn{
-		mailbox: mailbox{signals: workflow.GetSignalChannel(ctx, api.SignalWake), verdicts: newVerdicts(ctx)},
-		state:   api.State{Status: api.StatusRunning},
-		books:   bookkeeping(ctx),
+		wakes:        wakes{signals: workflow.GetSignalChannel(ctx, api.SignalWake), verdicts: newVerdicts(ctx)},
+		reported:     api.State{Status: api.StatusRunning},
+		disconnected: disconnect(ctx),
 	}
 	if err := workflow.SetQueryHandler(ctx, api.QueryStatus, t.status); err != nil {
 		return t, err
@@ -88,43 +89,68 @@ func newTurn(ctx workflow.Context, input, carried converter.RawValue) (*turn, er
 	if carried.Payload() != nil && workflow.GetInfo(ctx).ContinuedExecutionRunID == "" {
 		return t, errors.New("got two inputs, want one JSON object")
 	}
-	return t, decode(carried, &t.progress)
+	err := decode(carried, &t.progress)
+	t.inherited = t.Start != nil
+	return t, err
 }
 
-func (t *turn) status() (api.State, error) {
-	state := t.state
-	state.Step = t.Steps
-	return state, nil
+// state sums the turn up for [next], after an action that returned err.
+func (t *turn) state(ctx workflow.Context, last action, err error) state {
+	return state{
+		last:        last,
+		stopped:     statusOf(err),
+		cancelled:   ctx.Err() != nil,
+		opened:      t.opened,
+		asleep:      t.wait != nil,
+		children:    t.children,
+		holds:       t.holds,
+		idle:        !t.Unfinished && !t.woken(),
+		finished:    t.Finished,
+		reminderDue: t.reminderDue(),
+		stepsLeft:   t.StepsLeft,
+		historyLong: t.stepped && historyLong(ctx),
+	}
 }
 
-// configure takes on the settings that in gives, and renews the turn's steps.
+func statusOf(err error) api.Status {
+	if stop, ok := errors.AsType[*stopError](err); ok {
+		return stop.status
+	}
+	if err != nil {
+		return api.StatusFailed
+	}
+	return ""
+}
+
+// configure takes on the settings of a new input, and renews the turn's steps and reminders.
 func (t *turn) configure(in api.TurnInput) {
-	unanswered := !t.Spoke && !t.Nudged
-	t.given = api.TurnInput{
-		System:       cmp.Or(in.System, t.given.System),
-		Model:        cmp.Or(in.Model, t.given.Model),
-		DefaultModel: cmp.Or(in.DefaultModel, t.given.DefaultModel),
-		Agent:        cmp.Or(in.Agent, t.given.Agent),
-		Budget:       cmp.Or(in.Budget, t.given.Budget),
+	t.input = api.TurnInput{
+		System:       cmp.Or(in.System, t.input.System),
+		Model:        cmp.Or(in.Model, t.input.Model),
+		DefaultModel: cmp.Or(in.DefaultModel, t.input.DefaultModel),
+		Agent:        cmp.Or(in.Agent, t.input.Agent),
+		Budget:       cmp.Or(in.Budget, t.input.Budget),
 		SameBudget:   in.SameBudget,
-		ResultSchema: cmp.Or(in.ResultSchema, t.given.ResultSchema),
-		MaxSteps:     cmp.Or(in.MaxSteps, t.given.MaxSteps),
-		CellBudget:   cmp.Or(in.CellBudget, t.given.CellBudget),
-		StepTimeout:  cmp.Or(in.StepTimeout, t.given.StepTimeout),
-		Purpose:      cmp.Or(in.Purpose, t.given.Purpose),
-		Options:      over(in.Options, t.given.Options),
+		ResultSchema: cmp.Or(in.ResultSchema, t.input.ResultSchema),
+		MaxSteps:     cmp.Or(in.MaxSteps, t.input.MaxSteps),
+		CellBudget:   cmp.Or(in.CellBudget, t.input.CellBudget),
+		StepTimeout:  cmp.Or(in.StepTimeout, t.input.StepTimeout),
+		Purpose:      cmp.Or(in.Purpose, t.input.Purpose),
+		Options:      mergeOptions(in.Options, t.input.Options),
 		Nudge:        in.Nudge,
 		NoNudge:      in.NoNudge,
 	}
-	t.Spoke, t.Nudged, t.Reminded = false, false, false
-	t.Prompted = t.Prompted && unanswered
-	t.renew()
+	t.Prompted = t.Prompted && !t.Spoke && !t.Nudged // An earlier prompt counts until it is answered.
+	t.Spoke = false
+	t.Nudged = false
+	t.Reminded = false
+	t.renewSteps()
 	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" {
-		t.opened = false
+		t.opened = false // The session keeps these, and gets them when it is opened.
 	}
 }
 
-func over(options, base *api.ModelOptions) *api.ModelOptions {
+func mergeOptions(options, base *api.ModelOptions) *api.ModelOptions {
 	if options == nil || base == nil {
 		return cmp.Or(options, base)
 	}
@@ -132,79 +158,164 @@ func over(options, base *api.ModelOptions) *api.ModelOptions {
 }
 
 func (t *turn) maxSteps() int {
-	return cmp.Or(t.given.MaxSteps, t.session.Defaults.MaxSteps, api.DefaultMaxSteps)
+	return cmp.Or(t.input.MaxSteps, t.session.Defaults.MaxSteps, api.DefaultMaxSteps)
 }
 
 func (t *turn) cellBudget() api.Duration {
-	return cmp.Or(t.given.CellBudget, t.session.Defaults.CellBudget, api.DefaultCellBudget)
+	return cmp.Or(t.input.CellBudget, t.session.Defaults.CellBudget, api.DefaultCellBudget)
 }
 
-func (t *turn) renew() { t.StepsLeft = t.maxSteps() }
+func (t *turn) timed() bool { return t.input.StepTimeout > 0 }
 
-// open takes the session over, unless the run has it already, and learns where it stands.
+func (t *turn) renewSteps() { t.StepsLeft = t.maxSteps() }
+
+// open takes the session over, gives it the settings that it keeps, and learns where it stands.
 func (t *turn) open() error {
-	if t.opened {
-		return nil
-	}
-	given := &t.given
-	in := agent.NewOpenInput(*given)
-	in.Turn, in.Step, in.Prompted = workflow.GetInfo(t.books).FirstRunID, t.Steps, len(t.queue) > 0
+	in := agent.NewOpenInput(t.input)
+	in.Turn = workflow.GetInfo(t.disconnected).FirstRunID
+	in.Step = t.Steps
+	in.Prompted = len(t.queue) > 0
 	if t.Start == nil {
 		in.Unaccepted = t.queue
 	}
-	given.Model, given.DefaultModel, given.System, given.Agent = "", "", "", ""
-	given.Budget, given.SameBudget, given.ResultSchema = api.Budget{}, false, ""
+	t.input = withoutSessionSettings(t.input)
+
 	var session agent.OpenResult
-	err := t.keepBooks(true, func(bool) error {
-		return workflow.ExecuteLocalActivity(t.books, agentActivities.Open, in).Get(t.books, &session)
+	err := t.stoppingKernel(true, func(bool) error {
+		return runLocal(t.disconnected, &session, agentActivities.Open, in)
 	})
 	if err != nil {
 		return err
 	}
-	// The profile's max_steps is known only now. A run that continues another has counted with it already.
-	assumed, continued := t.maxSteps(), t.Start != nil && !t.everOpened
-	if t.session = session; !continued {
+
+	assumed := t.maxSteps()
+	t.session = session
+	if !t.inherited { // The profile's max_steps is known only now, unless an earlier run counted with it.
 		t.StepsLeft = max(0, t.StepsLeft+t.maxSteps()-assumed)
 	}
-	t.opened, t.everOpened, t.Start = true, true, cmp.Or(t.Start, &session.Head)
-	t.unread, t.Unfinished, t.sleep = session.Unread, session.Unfinished, session.Sleep
-	t.children, t.spawned, t.holds = session.Children, session.Children, session.AwaitsHolds
+	t.inherited = false
+	t.opened = true
+	t.Start = cmp.Or(t.Start, &session.Head)
+	t.Unfinished = session.Unfinished
+	t.unread = session.Unread
+	t.wait = session.Sleep
+	t.holds = session.AwaitsHolds
+	t.children = noChildren
+	if session.Children {
+		t.children = childrenToStart
+	}
 	return nil
 }
 
-// judge says where a step's error leaves the turn.
-func (t *turn) judge(ctx workflow.Context, err error) (api.Status, error) {
-	switch {
-	case err == nil:
-		t.takeovers = 0
-	case ctx.Err() != nil:
-		return api.StatusCancelled, ctx.Err()
-	case errors.As(err, new(spentError)):
-		return api.StatusExhausted, err
-	case errors.As(err, new(cutError)):
-		return api.StatusCut, err
-	case errors.As(err, new(refusedError)):
-		return api.StatusRefused, err
-	case errors.Is(err, errStepTimeout):
-		return api.StatusTimeout, nil
-	case errors.Is(err, errInterrupted):
-		// An attempt that was cut short may have committed, or read the inbox, unseen.
-		t.opened = false
-	case t.lostSession(err):
-		t.StepsLeft++
-	default:
-		return api.StatusFailed, err
-	}
-	return api.StatusRunning, nil
+func withoutSessionSettings(in api.TurnInput) api.TurnInput {
+	in.Model, in.DefaultModel, in.System, in.Agent, in.ResultSchema = "", "", "", "", ""
+	in.Budget, in.SameBudget = api.Budget{}, false
+	return in
 }
 
-// lostSession reports whether err means that the run must open its session again, as it must after
-// a reset: the new run replays the old one's opening. Opening also stops a cell on another host.
-func (t *turn) lostSession(err error) bool {
-	if kind := errorType(err); kind != api.ErrorSuperseded && kind != api.ErrorElsewhere || t.takeovers == maxTakeovers {
-		return false
-	}
+// maxTakeovers bounds how often a run takes its session back without making a step. Only two
+// Temporal servers that share one store should ever get there.
+const maxTakeovers = 5
+
+// mayTakeOver reports whether opening the session again cures err. That is so after a reset, whose new
+// run has only replayed the old one's opening, and when a cell must be stopped on another host.
+func (t *turn) mayTakeOver(err error) bool {
+	kind := errorType(err)
+	return (kind == api.ErrorSuperseded || kind == api.ErrorElsewhere) && t.takeovers < maxTakeovers
+}
+
+// takeOver has the turn open its session again.
+func (t *turn) takeOver() {
 	t.opened = false
 	t.takeovers++
-	return true
+}
+
+// settle records how the turn ended, and returns its result.
+func (t *turn) settle(status api.Status, cause error) api.TurnResult {
+	ended := api.State{Status: status, Step: t.Steps}
+	if cause != nil {
+		ended.Reason = errorMessage(cause)
+	}
+	t.report(ended)
+
+	session := workflow.GetInfo(t.disconnected).WorkflowExecution.ID
+	result := api.TurnResult{Session: session, Status: status, Steps: t.Steps, Said: []string{}, Files: []string{}}
+	if t.Start == nil {
+		t.queue = nil // The session never opened, so its prompt was not accepted.
+		return result
+	}
+	if err := t.recordEnd(&result); err != nil {
+		workflow.GetLogger(t.disconnected).Warn("could not settle the session", "error", err)
+	}
+	return result
+}
+
+func (t *turn) recordEnd(result *api.TurnResult) error {
+	for {
+		err := t.stoppingKernel(false, func(stopped bool) error {
+			in := agent.SettleInput{State: t.reported, Start: *t.Start, Saved: stopped}
+			return runLocal(t.disconnected, result, agentActivities.Settle, in)
+		})
+		if !t.mayTakeOver(err) {
+			return err
+		}
+		t.takeOver()
+		if err := t.open(); err != nil {
+			return err
+		}
+	}
+}
+
+// resumes reports whether a wake or a prompt that came while the turn settled makes it go on.
+func (t *turn) resumes(status api.Status) bool {
+	return t.woken() && (status == api.StatusCompleted || status == api.StatusExhausted && t.StepsLeft > 0)
+}
+
+// close returns what the workflow is to return.
+func (t *turn) close(result api.TurnResult, cause error) (api.TurnResult, error) {
+	result.Unread = t.woken()
+	return result, closingError(result.Status, t.reported.Reason, cause, result)
+}
+
+// refuse fails a turn whose input is bad. Wakes that came with it wait for the next turn.
+func (t *turn) refuse(cause error) (api.TurnResult, error) {
+	cause = invalidInput(cause)
+	result := t.settle(api.StatusFailed, cause)
+	t.collectWakes()
+	return t.close(result, cause)
+}
+
+// status answers the status query.
+func (t *turn) status() (api.State, error) {
+	answer := t.reported
+	answer.Step = t.Steps
+	return answer, nil
+}
+
+// attributes are a turn's search attributes, by which the Web UI filters.
+type attributes struct {
+	status api.Status
+	agent  string
+}
+
+var (
+	statusAttribute = temporal.NewSearchAttributeKeyKeyword(api.AttributeStatus)
+	agentAttribute  = temporal.NewSearchAttributeKeyKeyword(api.AttributeAgent)
+)
+
+// report sets what the status query and the search attributes say.
+func (t *turn) report(state api.State) {
+	t.reported = state
+	now := attributes{state.Status, t.session.Agent}
+	if !t.session.Indexed || now == t.indexed {
+		return
+	}
+	updates := []temporal.SearchAttributeUpdate{statusAttribute.ValueSet(string(now.status))}
+	if now.agent != t.indexed.agent {
+		updates = append(updates, agentAttribute.ValueSet(now.agent))
+	}
+	if err := workflow.UpsertTypedSearchAttributes(t.disconnected, updates...); err != nil {
+		workflow.GetLogger(t.disconnected).Warn("could not set the search attributes", "error", err)
+	}
+	t.indexed = now
 }

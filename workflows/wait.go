@@ -11,62 +11,68 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// wait sleeps until the timer fires, the condition holds, a wake comes or the turn is cancelled. If its
-// history grows long first, it returns with the turn still asleep.
-func (t *turn) wait(ctx workflow.Context) error {
-	sleep := t.sleep
-	t.sleep = nil
-	defer t.renew()
-	if t.collectWakes(); t.woken() || !t.opened {
+// sleep waits until the timer fires, the condition is met, a wake comes or the turn is cancelled. If
+// the history grows long first, it returns with t.wait still set.
+func (t *turn) sleep(ctx workflow.Context) error {
+	wait := t.wait
+	t.wait = nil
+	defer t.renewSteps()
+	t.collectWakes()
+	if t.mustWake() {
 		return nil
 	}
-	t.enter(api.State{Status: api.StatusYielded, Reason: sleep.Reason, WakeAt: sleep.Until})
-	summary := oneLine("waiting: " + sleep.Reason)
-	workflow.SetCurrentDetails(ctx, "    "+summary) // Indented, so that Markdown shows it as it is.
+	t.report(api.State{Status: api.StatusYielded, Reason: wait.Reason, WakeAt: wait.Until})
+	summary := oneLine("waiting: " + wait.Reason)
+	workflow.SetCurrentDetails(ctx, verbatim(summary))
 	defer workflow.SetCurrentDetails(ctx, "")
 
 	ctx, cancel := workflow.WithCancel(ctx)
 	defer cancel() // A timer that lost the race must not end a later wait.
-	var timer, pause workflow.Future
-	if !sleep.Until.IsZero() {
-		timer = workflow.NewTimerWithOptions(ctx, max(0, sleep.Until.Sub(workflow.Now(ctx))), workflow.TimerOptions{Summary: summary})
+	var timer, nextCheck workflow.Future
+	if !wait.Until.IsZero() {
+		timer = newTimer(ctx, wait.Until.Sub(workflow.Now(ctx)), summary)
 	}
-	if sleep.Every > 0 {
-		pause = workflow.NewTimerWithOptions(ctx, 0, workflow.TimerOptions{}) // The first check is at once.
+	if wait.Every > 0 {
+		nextCheck = newTimer(ctx, 0, "")
 	}
-	for !t.woken() && t.opened {
-		if workflow.Await(ctx, func() bool { return fired(timer) || fired(pause) || t.signalled() }) != nil || ctx.Err() != nil {
-			return nil // The caller looks at its own context.
+	for !t.mustWake() {
+		_ = workflow.Await(ctx, func() bool { return fired(timer) || fired(nextCheck) || t.signalled() })
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // A cancel is no failure of the wait, and next sees it.
 		}
 		if fired(timer) {
-			t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceTimer, Text: sleep.Reason})
+			t.enqueue(inbox.Message{Key: wait.Execution, Source: store.SourceTimer, Text: wait.Reason})
 			break
 		}
-		if t.collectWakes(); t.woken() || !t.opened || !fired(pause) {
-			continue // A signal that only brings settings wakes nobody.
+		t.collectWakes()
+		if t.mustWake() || !fired(nextCheck) {
+			continue // A signal that brings only settings wakes nobody.
 		}
-		if t.checks > 0 && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
-			t.sleep = sleep
+		if t.checks > 0 && historyLong(ctx) {
+			t.wait = wait
 			return nil
 		}
-		if met, err := t.check(ctx, sleep); met || err != nil {
+		if met, err := t.check(ctx, wait); met || err != nil {
 			return err
 		}
-		pause = workflow.NewTimerWithOptions(ctx, time.Duration(sleep.Every), workflow.TimerOptions{Summary: "until the next check"})
+		nextCheck = newTimer(ctx, time.Duration(wait.Every), "until the next check")
 	}
-	t.state = api.State{Status: api.StatusRunning}
+	t.reported = api.State{Status: api.StatusRunning}
 	return nil
 }
 
-// check calls the wait's condition, and queues a wake if that has news.
-func (t *turn) check(ctx workflow.Context, sleep *agent.Sleep) (met bool, _ error) {
+// mustWake reports whether the turn has a message to read, or must open its session again.
+func (t *turn) mustWake() bool { return t.woken() || !t.opened }
+
+// check calls the wait's condition, and queues a wake if the model is to hear of the outcome.
+func (t *turn) check(ctx workflow.Context, wait *agent.Sleep) (met bool, _ error) {
 	t.checks++
-	in := agent.CheckInput{Execution: sleep.Execution, Number: t.checks, Budget: t.cellBudget()}
+	in := agent.CheckInput{Execution: wait.Execution, Number: t.checks, Budget: t.cellBudget()}
 	var checked agent.CheckResult
-	ctx = withActivity(ctx, oneLine("check: "+sleep.Reason), time.Duration(in.Budget)+attemptTimeout)
-	if err := t.useKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.WakeText == "" {
+	ctx = withActivity(ctx, "check: "+wait.Reason, time.Duration(in.Budget))
+	if err := t.inKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.WakeText == "" {
 		return false, err
 	}
-	t.enqueue(inbox.Message{Key: sleep.Execution, Source: store.SourceCondition, Text: checked.WakeText})
+	t.enqueue(inbox.Message{Key: wait.Execution, Source: store.SourceCondition, Text: checked.WakeText})
 	return true, nil
 }

@@ -3,7 +3,9 @@ package workflows
 import (
 	"fmt"
 
+	"go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
@@ -13,105 +15,169 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// mailbox follows prompts and wakes from the signal channel to the store's inbox.
-type mailbox struct {
+// wakes follows a turn's prompts, wakes and reminders on their way to the session's inbox.
+type wakes struct {
 	signals  workflow.ReceiveChannel
 	verdicts verdicts
+	// received counts this run's wake signals. A wake with no id is known by that number.
 	received int
-	// queue holds the messages that are not in the inbox yet.
+	// queue has the messages that are not in the inbox yet.
 	queue []inbox.Message
-	// interrupts holds the keys of those that are to interrupt, if the inbox has not had them before.
+	// interrupts has the keys of the queued messages that are to interrupt, if they are new to the inbox.
 	interrupts []string
-	// shown is the newest message that the step under way reads, or 0.
+	// shown is the Seq of the newest message that the step under way reads, or 0.
 	shown int64
-	// unread is the inbox's newest message, or 0 if the model has been shown them all.
+	// unread is the Seq of the inbox's newest message, or 0 if the model has been shown them all.
 	unread int64
 	// interrupted means that an unread wake asked to end the step under way.
 	interrupted bool
 }
 
-func (m *mailbox) woken() bool { return m.unread > 0 }
+func (w *wakes) woken() bool { return w.unread > 0 }
 
-func (m *mailbox) signalled() bool { return m.signals.Len() > 0 || m.verdicts.waiting() }
+func (w *wakes) signalled() bool { return w.signals.Len() > 0 || w.verdicts.waiting() }
 
-// remind queues a reminder to finish or to speak, if the turn is due one.
-func (t *turn) remind() bool {
-	message := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
-	switch {
-	case t.Finished || t.Steps == 0 || t.StepsLeft == 0:
-		return false
-	case t.session.Typed && !t.Reminded:
-		t.Reminded, message.Text = true, agent.FinishReminder
-	case t.nudges() && !t.Spoke && !t.Nudged:
-		t.Nudged, message.Text = true, agent.SpeakReminder(t.Prose)
-	default:
-		return false
-	}
-	t.enqueue(message)
+// readWakes stores the wakes so far. One that interrupts, or that comes when the model is done,
+// renews the steps, as if it had come a moment later and started a turn of its own.
+func (t *turn) readWakes() {
 	t.collectWakes()
-	return true
+	if t.interrupted || t.woken() && !t.Unfinished {
+		t.renewSteps()
+	}
 }
 
-// nudges reports whether the turn is one to remind if it has said nothing.
-func (t *turn) nudges() bool {
+// collectWakes puts every wake so far in the inbox, and passes verdicts on to their holds. It returns
+// with the signal channels empty.
+func (t *turn) collectWakes() {
+	t.receiveWakes()
+	for len(t.queue) > 0 || t.verdicts.waiting() {
+		t.forwardVerdicts()
+		if len(t.queue) > 0 {
+			t.storeQueue()
+		}
+		t.receiveWakes()
+	}
+}
+
+// receiveWakes empties the signal channel into the queue, without blocking.
+func (t *turn) receiveWakes() {
+	for {
+		var raw converter.RawValue
+		if !t.signals.ReceiveAsync(&raw) {
+			return
+		}
+		t.receive(api.ParseWake(inbox.JSON(raw.Payload())))
+	}
+}
+
+func (t *turn) receive(wake api.Wake) {
+	t.received++
+	if wake.Turn != nil {
+		t.configure(*wake.Turn)
+	}
+	if followup.IsSpeech(wake.FollowUp) {
+		t.Spoke = true // A reminder would have the model repeat the speech that was held.
+	}
+	message, ok := t.origin().Wake(t.received, wake)
+	if ok {
+		message.Late = true // A client may have stored a message of its own since this one was sent.
+		t.enqueue(message)
+	}
 	switch {
-	case t.given.Nudge || t.session.Defaults.Nudge:
+	case !wake.Interrupt:
+	case ok && wake.ID != "" && workflow.GetVersion(t.disconnected, "interrupt-once", workflow.DefaultVersion, 1) == 1:
+		t.interrupts = append(t.interrupts, message.Key)
+	default:
+		t.interrupted = true
+	}
+}
+
+func (t *turn) enqueue(message inbox.Message) {
+	if message.Source == store.SourcePrompt {
+		t.Prompted = true
+		t.Prose = ""
+	}
+	message.At = workflow.Now(t.disconnected)
+	t.queue = append(t.queue, message)
+}
+
+func (t *turn) storeQueue() {
+	in := agent.DeliverInput{Messages: t.queue, Interrupts: t.interrupts}
+	t.queue, t.interrupts = nil, nil
+	var stored agent.DeliverResult
+	if err := runLocal(t.disconnected, &stored, agentActivities.Deliver, in); err != nil {
+		// The activity is retried for a year. Failing the workflow task, not the workflow, keeps the wakes.
+		panic(fmt.Errorf("deliver wakes: %w", err))
+	}
+	t.unread = stored.Unread
+	if stored.Interrupt > t.shown {
+		t.interrupted = true
+	}
+	if !stored.Owned { // A reset run that replayed its way into an old wait finds that out here.
+		t.opened = false
+	}
+}
+
+func (t *turn) origin() inbox.Origin {
+	return inbox.Origin(workflow.GetInfo(t.disconnected).OriginalRunID)
+}
+
+// reminderDue reports whether an idle turn gets one more step, to finish or to speak.
+func (t *turn) reminderDue() bool {
+	return !t.Finished && t.Steps > 0 && t.StepsLeft != 0 && (t.owesOutput() || t.owesSpeech())
+}
+
+func (t *turn) owesOutput() bool { return t.session.Typed && !t.Reminded }
+
+func (t *turn) owesSpeech() bool {
+	switch {
+	case t.Spoke || t.Nudged:
+		return false
+	case t.input.Nudge || t.session.Defaults.Nudge:
 		return true
-	case t.given.NoNudge:
+	case t.input.NoNudge:
 		return false
 	default:
 		return t.session.Nudge == agent.NudgeAlways || t.session.Nudge == agent.NudgePrompted && t.Prompted && t.Prose != ""
 	}
 }
 
-// collectWakes puts every wake so far in the inbox. It returns with the signal channels empty.
-func (t *turn) collectWakes() {
-	for t.receiveWakes(); len(t.queue) > 0 || t.verdicts.waiting(); t.receiveWakes() {
-		if t.forwardVerdicts(); len(t.queue) == 0 {
-			continue
-		}
-		in := agent.DeliverInput{Messages: t.queue, Interrupts: t.interrupts}
-		t.queue, t.interrupts = nil, nil
-		var stored agent.DeliverResult
-		if err := workflow.ExecuteLocalActivity(t.books, agentActivities.Deliver, in).Get(t.books, &stored); err != nil {
-			// Delivery is retried for a year. Failing the task, not the workflow, keeps the wakes.
-			panic(fmt.Errorf("deliver wakes: %w", err))
-		}
-		// After a reset, this is where a run that replayed its way into an old wait finds out.
-		t.unread, t.opened = stored.Unread, t.opened && stored.Owned
-		t.interrupted = t.interrupted || stored.Interrupt > t.shown
+// remind stores the reminder that is due.
+func (t *turn) remind() {
+	message := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
+	if t.owesOutput() {
+		message.Text = agent.FinishReminder
+		t.Reminded = true
+	} else {
+		message.Text = agent.SpeakReminder(t.Prose)
+		t.Nudged = true
 	}
+	t.enqueue(message)
+	t.collectWakes()
 }
 
-// receiveWakes empties the signal channel into the queue, without blocking.
-func (t *turn) receiveWakes() {
-	for raw := new(converter.RawValue); t.signals.ReceiveAsync(raw); raw = new(converter.RawValue) {
-		t.received++
-		wake := api.ParseWake(inbox.JSON(raw.Payload()))
-		if wake.Turn != nil {
-			t.configure(*wake.Turn)
-		}
-		t.Spoke = t.Spoke || followup.IsSpeech(wake.FollowUp) // A nudge would have it say that again.
-		message, ok := t.origin().Wake(t.received, wake)
-		if message.Late = true; ok { // Any client may have stored one of its own since this was sent.
-			t.enqueue(message)
-		}
-		switch {
-		case !wake.Interrupt:
-		case ok && wake.ID != "" && workflow.GetVersion(t.books, "interrupt-once", workflow.DefaultVersion, 1) == 1:
-			t.interrupts = append(t.interrupts, message.Key)
-		default:
-			t.interrupted = true
-		}
-	}
+// Interceptor lets a workflow see every payload of a wake. A signal channel gives only the first,
+// so the interceptor joins several into one JSON array.
+func Interceptor() interceptor.WorkerInterceptor { return &wakeJoiner{} }
+
+type wakeJoiner struct {
+	interceptor.WorkerInterceptorBase
 }
 
-func (t *turn) origin() inbox.Origin { return inbox.Origin(workflow.GetInfo(t.books).OriginalRunID) }
+func (*wakeJoiner) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
+	return &inboundWakeJoiner{interceptor.WorkflowInboundInterceptorBase{Next: next}}
+}
 
-func (t *turn) enqueue(message inbox.Message) {
-	if message.Source == store.SourcePrompt {
-		t.Prompted, t.Prose = true, ""
+type inboundWakeJoiner struct {
+	interceptor.WorkflowInboundInterceptorBase
+}
+
+func (j *inboundWakeJoiner) HandleSignal(ctx workflow.Context, in *interceptor.HandleSignalInput) error {
+	if payloads := in.Arg.GetPayloads(); in.SignalName == api.SignalWake && len(payloads) > 1 {
+		in.Arg = &common.Payloads{Payloads: []*common.Payload{{
+			Metadata: map[string][]byte{converter.MetadataEncoding: []byte(converter.MetadataEncodingJSON)},
+			Data:     inbox.JSON(payloads...),
+		}}}
 	}
-	message.At = workflow.Now(t.books)
-	t.queue = append(t.queue, message)
+	return j.Next.HandleSignal(ctx, in)
 }

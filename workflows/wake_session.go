@@ -40,6 +40,6 @@ func wakeSession(ctx workflow.Context, input converter.RawValue) (result api.Wak
 	wake.Schedule, _ = attributes.GetKeyword(scheduledBy)
 	call := activities.WakeSessionInput{Session: in.Session, Wake: wake, Turn: in.Turn}
 	var woken api.WakeResult
-	err := workflow.ExecuteLocalActivity(withLocal(ctx), agentActivities.WakeSession, call).Get(ctx, &woken)
+	err := runLocal(ctx, &woken, agentActivities.WakeSession, call)
 	return woken, err
 }

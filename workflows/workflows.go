@@ -1,6 +1,8 @@
 // Package workflows holds dormouse's Temporal workflows. They only orchestrate: the code here is
 // deterministic, does no I/O, and keeps no conversation in history. Package worker registers them;
 // programs start them by the names in package api.
+//
+// Begin with agent_turn.go, which has the whole life of a turn.
 package workflows
 
 import (
