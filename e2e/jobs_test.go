@@ -17,10 +17,10 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/scripted"
 )
 
 // A job is a user who follows the page of one folder of examples/, in a copy of that folder.

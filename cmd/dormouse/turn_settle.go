@@ -11,8 +11,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm/local"
-	"github.com/dormouse/dormouse/llm/scripted"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"

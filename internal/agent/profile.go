@@ -11,8 +11,8 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/internal/toolbox"
-	"github.com/dormouse/dormouse/llm/scripted"
 )
 
 // defaultProfile serves the sessions that name none, if there is one of that name.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/text/plainjson"
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -24,7 +25,7 @@ const (
 )
 
 func serviceGroup(own string, s service.Service) (*group, error) {
-	client, err := service.NewClient(s)
+	client, err := httpclient.New(s)
 	if err != nil {
 		return nil, err
 	}
@@ -32,10 +33,10 @@ func serviceGroup(own string, s service.Service) (*group, error) {
 	if description := oneLine(s.Description, maxServiceText); description != "" {
 		g.about += "\n# " + description
 	}
-	for _, verb := range s.Allowed() {
+	for _, verb := range httpclient.Methods(s) {
 		m := method{client, verb}
 		f := &function{name: name{own: strings.ToLower(verb)}, schema: []byte(writeSchema), check: m.check, run: m.run}
-		if service.Repeatable(verb) {
+		if httpclient.Repeatable(verb) {
 			f.schema, f.repeatable, f.readOnly = []byte(readSchema), true, true
 		}
 		g.functions = append(g.functions, f)
@@ -45,7 +46,7 @@ func serviceGroup(own string, s service.Service) (*group, error) {
 
 // A method is a function of an HTTP service.
 type method struct {
-	client *service.Client
+	client *httpclient.Client
 	verb   string
 }
 
@@ -63,7 +64,7 @@ func (m method) run(ctx context.Context, _ any, arguments json.RawMessage) (resu
 		return result{}, err
 	}
 	response, err := m.client.Do(ctx, request)
-	if errors.Is(err, service.ErrUnknown) {
+	if errors.Is(err, httpclient.ErrUnknown) {
 		err = unseenError{err}
 	}
 	if err != nil {
@@ -73,7 +74,7 @@ func (m method) run(ctx context.Context, _ any, arguments json.RawMessage) (resu
 	return result{value: value}, err
 }
 
-func (m method) request(arguments json.RawMessage) (service.Request, error) {
+func (m method) request(arguments json.RawMessage) (httpclient.Request, error) {
 	var in struct {
 		Path   string          `json:"path"`
 		Params map[string]any  `json:"params"`
@@ -83,10 +84,10 @@ func (m method) request(arguments json.RawMessage) (service.Request, error) {
 	decoder := json.NewDecoder(bytes.NewReader(arguments))
 	decoder.UseNumber()
 	if err := decoder.Decode(&in); err != nil {
-		return service.Request{}, err
+		return httpclient.Request{}, err
 	}
 	params, err := query(in.Params)
-	return service.Request{Method: m.verb, Path: in.Path, Params: params, JSON: in.JSON, Text: in.Text}, err
+	return httpclient.Request{Method: m.verb, Path: in.Path, Params: params, JSON: in.JSON, Text: in.Text}, err
 }
 
 // query reads params as Python's HTTP clients do: a list repeats its name, and None is left out.

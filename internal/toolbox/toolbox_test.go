@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
@@ -258,7 +259,7 @@ func TestServiceIsCalledByItsMethods(t *testing.T) {
 		assert.Equal(t, test.name == "web.get", call.Repeatable)
 		outcome, err := call.Make(t.Context(), NoLedger)
 		require.NoError(t, err)
-		var response service.Response
+		var response httpclient.Response
 		require.NoError(t, json.Unmarshal(outcome.Value, &response))
 		assert.Equal(t, test.want, *response.Text)
 	}

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/limit"
 	"github.com/dormouse/dormouse/llm/local"
-	"github.com/dormouse/dormouse/llm/scripted"
 )
 
 // A call is one request, and how it goes. Times are in seconds.

@@ -71,13 +71,6 @@ type Toolset struct {
 	offers      []offer
 }
 
-// Check reports whether each of names, "server" or "server/tool", names one of servers. It
-// connects to none, so it cannot tell whether a tool exists. Its error wraps [ErrInvalid].
-func Check(servers map[string]Server, names []string) error {
-	_, err := choose(servers, names)
-	return err
-}
-
 // Open connects to the servers in names, each "server" for all of its tools or "server/tool" for
 // one. Connecting may take 2 minutes, or until ctx ends. The connections last until
 // [Toolset.Close], so a server keeps its state from one call to the next.

@@ -197,8 +197,6 @@ func TestWhatARetryCannotMendIsInvalid(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), mcp.ErrInvalid.Error())
 	}
-	assert.NoError(t, mcp.Check(all, []string{"missing", "s/sum"}))
-	assert.ErrorIs(t, mcp.Check(all, []string{"s", "other/add"}), mcp.ErrInvalid)
 }
 
 func TestNamesAreUniqueAndFitProviders(t *testing.T) {

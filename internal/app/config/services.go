@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -55,11 +56,11 @@ func readService(n node) (Service, error) {
 		return s, n.errorf("only its headers may hold a variable: write the base_url out")
 	}
 	s.BaseURL += alias
-	if err := s.Validate(); err != nil {
+	if err := httpclient.Validate(s.Service); err != nil {
 		return s, n.errorf("%w", err)
 	}
 	for i, method := range s.approval.some {
-		if !slices.Contains(s.Allowed(), strings.ToUpper(method)) {
+		if !slices.Contains(httpclient.Methods(s.Service), strings.ToUpper(method)) {
 			return s, n.errorf("approval names %q, which is not among its methods: list it there too, or take it out", method)
 		}
 		s.approval.some[i] = strings.ToLower(method) // A method's function has its name in lower case.

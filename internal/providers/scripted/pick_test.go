@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/llm/scripted"
 )
 
 func TestPromptPicksTheReply(t *testing.T) {

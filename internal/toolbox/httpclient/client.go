@@ -1,4 +1,7 @@
-package service
+// Package httpclient calls a named HTTP service on behalf of code that is not trusted with its keys.
+// No request leaves the service's base URL, no key comes back, and a request that may have an
+// effect is sent at most once. It knows nothing of Temporal or of the store.
+package httpclient
 
 import (
 	"bytes"
@@ -16,9 +19,13 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/internal/toolbox/secret"
+	"github.com/dormouse/dormouse/tools/service"
 )
 
-const maxRedirects = 5
+const (
+	defaultTimeout = 30 * time.Second
+	maxRedirects   = 5
+)
 
 // ErrUnknown is wrapped by the error of a request that the service may have got, and whose answer
 // nobody saw end.
@@ -54,12 +61,12 @@ type Request struct {
 type Client struct {
 	scope
 	user    *url.Userinfo
-	service Service
+	service service.Service
 }
 
-// NewClient returns a client, or what [Service.Validate] reports.
-func NewClient(s Service) (*Client, error) {
-	if err := s.Validate(); err != nil {
+// New returns a client, or what [Validate] reports.
+func New(s service.Service) (*Client, error) {
+	if err := Validate(s); err != nil {
 		return nil, err
 	}
 	base, _ := url.Parse(s.BaseURL) // It is valid.
@@ -75,7 +82,7 @@ func (c *Client) Check(request Request) error {
 }
 
 func (c *Client) target(request Request) (*url.URL, error) {
-	switch allowed := c.service.Allowed(); {
+	switch allowed := Methods(c.service); {
 	case !slices.Contains(allowed, request.Method):
 		return nil, fmt.Errorf("the method %.20q is not allowed: use %s", request.Method, strings.Join(allowed, ", "))
 	case request.JSON != nil && request.Text != nil:

@@ -1,4 +1,4 @@
-package service_test
+package httpclient_test
 
 import (
 	"cmp"
@@ -21,6 +21,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -56,14 +57,16 @@ func (s *site) requests() (seen []string) {
 
 func nothing(http.ResponseWriter, *http.Request) {}
 
-func client(t *testing.T, s service.Service) *service.Client {
+func client(t *testing.T, s service.Service) *httpclient.Client {
 	t.Helper()
-	c, err := service.NewClient(s)
+	c, err := httpclient.New(s)
 	require.NoError(t, err)
 	return c
 }
 
-func get(path string) service.Request { return service.Request{Method: http.MethodGet, Path: path} }
+func get(path string) httpclient.Request {
+	return httpclient.Request{Method: http.MethodGet, Path: path}
+}
 
 func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 	const base = "http://127.0.0.1/api"
@@ -77,7 +80,7 @@ func TestBadSettingsAreRefusedWithoutTheirSecrets(t *testing.T) {
 		"compressed":               {BaseURL: base, Headers: map[string]string{"accept-encoding": "br"}},
 		"negative":                 {BaseURL: base, Timeout: -1},
 	} {
-		err := s.Validate()
+		err := httpclient.Validate(s)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "hunter22")
 	}
@@ -119,7 +122,7 @@ func TestWhatWouldLeaveTheBaseIsNotSent(t *testing.T) {
 		_, err := c.Do(t.Context(), get(given))
 		assert.ErrorContains(t, err, "is refused", given)
 	}
-	for want, request := range map[string]service.Request{
+	for want, request := range map[string]httpclient.Request{
 		"fix the parameter":    {Method: http.MethodGet, Params: url.Values{"api_key": {"mine"}}},
 		"not allowed: use GET": {Method: http.MethodPost},
 		"has no body":          {Method: http.MethodGet, Text: new("x")},
@@ -134,7 +137,7 @@ func TestWhatWouldLeaveTheBaseIsNotSent(t *testing.T) {
 func TestABodyCannotChangeTheMethod(t *testing.T) {
 	web := serve(t, nothing)
 	c := client(t, service.Service{BaseURL: web.URL, Methods: []string{"post"}})
-	for _, request := range []service.Request{
+	for _, request := range []httpclient.Request{
 		{Method: http.MethodPost, JSON: []byte(`{"a": 1, "\u005fmethod": "DELETE"}`)},
 		{Method: http.MethodPost, Text: new(`{"_method": "DELETE"}`)},
 		{Method: http.MethodPost, Text: new("a=1&%5Fmethod=DELETE")},
@@ -143,7 +146,7 @@ func TestABodyCannotChangeTheMethod(t *testing.T) {
 		assert.ErrorContains(t, err, "could change the request's method")
 	}
 	assert.Empty(t, web.requests())
-	assert.NoError(t, c.Check(service.Request{Method: http.MethodPost, JSON: []byte(`{"payment_method": "card", "note": "_method=x"}`)}))
+	assert.NoError(t, c.Check(httpclient.Request{Method: http.MethodPost, JSON: []byte(`{"payment_method": "card", "note": "_method=x"}`)}))
 }
 
 // However often a server decodes what it gets, and whatever it takes for a slash, it stays in /api.
@@ -217,7 +220,7 @@ func TestOnlyAReadFollowsARedirectAndOnlyWithinTheBase(t *testing.T) {
 		{"POST", "307", "new", 307, 1, false},
 		{"DELETE", "308", "new", 308, 1, false},
 	} {
-		response, err := c.Do(t.Context(), service.Request{Method: test.method, Path: test.path, Params: url.Values{"to": {test.to}}})
+		response, err := c.Do(t.Context(), httpclient.Request{Method: test.method, Path: test.path, Params: url.Values{"to": {test.to}}})
 		require.NoError(t, err, test)
 		assert.Equal(t, test.status, response.Status, test)
 		assert.Equal(t, test.ok, response.OK, test)
@@ -285,7 +288,7 @@ func TestKeysGoOutAndNeverComeBack(t *testing.T) {
 		Methods: everyMethod, Headers: map[string]string{"X-Key": "header-s3cret"},
 	})
 	for _, path := range []string{"json", "text", "garbage"} {
-		response, err := c.Do(t.Context(), service.Request{Method: http.MethodPut, Path: path, JSON: []byte(`{"a":1}`)})
+		response, err := c.Do(t.Context(), httpclient.Request{Method: http.MethodPut, Path: path, JSON: []byte(`{"a":1}`)})
 		value, _ := json.Marshal(response)
 		all := fmt.Sprint(string(value), err)
 		assert.Contains(t, all, "[hidden]", path)
@@ -304,26 +307,26 @@ func TestEffectIsSentOnceEvenIfItsConnectionFails(t *testing.T) {
 	c := client(t, service.Service{BaseURL: web.URL, Methods: everyMethod, Headers: map[string]string{"Idempotency-Key": "1"}})
 	for _, method := range []string{"POST", "PUT", "PATCH", "DELETE"} {
 		for _, warm := range []string{"GET", method} {
-			_, err := c.Do(t.Context(), service.Request{Method: warm, Path: "warm"})
+			_, err := c.Do(t.Context(), httpclient.Request{Method: warm, Path: "warm"})
 			require.NoError(t, err)
 		}
-		_, err := c.Do(t.Context(), service.Request{Method: method, Path: "drop"})
-		assert.ErrorIs(t, err, service.ErrUnknown)
+		_, err := c.Do(t.Context(), httpclient.Request{Method: method, Path: "drop"})
+		assert.ErrorIs(t, err, httpclient.ErrUnknown)
 		assert.Equal(t, []string{"GET /warm", method + " /warm", method + " /drop"}, web.requests())
 	}
 }
 
 func TestFailureSaysWhetherTheRequestMayHaveArrived(t *testing.T) {
-	post := service.Request{Method: http.MethodPost}
+	post := httpclient.Request{Method: http.MethodPost}
 	silent := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	_, err := client(t, service.Service{BaseURL: silent.URL, Methods: everyMethod, Timeout: time.Second}).Do(t.Context(), post)
-	assert.ErrorIs(t, err, service.ErrUnknown)
+	assert.ErrorIs(t, err, httpclient.ErrUnknown)
 	assert.ErrorContains(t, err, "time limit of 1s")
 
 	// No request is written before the TLS handshake, which this server cannot make.
 	_, err = client(t, service.Service{BaseURL: strings.Replace(silent.URL, "http", "https", 1), Methods: everyMethod}).Do(t.Context(), post)
 	assert.ErrorContains(t, err, "was not sent")
-	assert.NotErrorIs(t, err, service.ErrUnknown)
+	assert.NotErrorIs(t, err, httpclient.ErrUnknown)
 }
 
 func TestBodyOverTheLimitIsRefusedEvenIfItCameCompressed(t *testing.T) {
@@ -339,8 +342,8 @@ func TestBodyOverTheLimitIsRefusedEvenIfItCameCompressed(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, *response.Text, 1<<20)
 	for method, mend := range map[string]string{"GET": "ask for less", "POST": "the request ran"} {
-		_, err = c.Do(t.Context(), service.Request{Method: method, Path: "1048577"})
+		_, err = c.Do(t.Context(), httpclient.Request{Method: method, Path: "1048577"})
 		assert.ErrorContains(t, err, "answered 200 with a body over the limit of 1 MiB: "+mend)
-		assert.NotErrorIs(t, err, service.ErrUnknown)
+		assert.NotErrorIs(t, err, httpclient.ErrUnknown)
 	}
 }
