@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -47,7 +48,7 @@ func failure(ctx context.Context, err error) error {
 	case errors.As(err, &result):
 		return final(result.Error(), api.ErrorResult)
 	case errors.As(err, &elsewhere):
-		return temporal.NewApplicationErrorWithOptions(elsewhere.Error(), api.ErrorElsewhere, temporal.ApplicationErrorOptions{
+		return temporal.NewApplicationErrorWithOptions(elsewhere.Error(), wire.ErrorElsewhere, temporal.ApplicationErrorOptions{
 			NonRetryable: true, Details: []any{elsewhere.Host}, Category: temporal.ApplicationErrorCategoryBenign,
 		})
 	case errors.As(err, &spent):

@@ -230,7 +230,7 @@ func (r *Recovery) read(ctx context.Context, run *common.WorkflowExecution) (*cl
 			}
 		case signal.GetSignalName() == api.SignalWake:
 			wakes++
-			keep(origin.Wake(wakes, api.ParseWake(inbox.JSON(signal.GetInput().GetPayloads()...))))
+			keep(origin.Wake(wakes, inbox.ParseWake(inbox.JSON(signal.GetInput().GetPayloads()...))))
 		case event.GetEventType() == enums.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
 			closed.worked = true
 		}

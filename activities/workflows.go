@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -24,8 +25,8 @@ func (w Workflows) Start(ctx context.Context, f store.FollowUp) error {
 		return err
 	}
 	outbox := followup.Outbox{Session: f.Session, Webhook: f.Delivery.Webhook}
-	id := api.OutboxID(outbox.Session, outbox.Webhook)
-	_, err := w.Client.SignalWithStartWorkflow(ctx, id, api.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: f.Queue}, api.WorkflowOutbox, outbox)
+	id := wire.OutboxID(outbox.Session, outbox.Webhook)
+	_, err := w.Client.SignalWithStartWorkflow(ctx, id, wire.SignalDispatch, nil, client.StartWorkflowOptions{TaskQueue: f.Queue}, wire.WorkflowOutbox, outbox)
 	return err
 }
 

@@ -25,18 +25,6 @@ const (
 	SignalReject  = "reject"
 )
 
-// WorkflowOutbox posts one session's deliveries to one webhook, in order. Workers start it.
-const WorkflowOutbox = "Outbox"
-
-// OutboxID is the workflow id of a session's [WorkflowOutbox] for a webhook.
-func OutboxID(session, webhook string) string { return "outbox/" + webhook + "/" + session }
-
-// The search attributes of [WorkflowAgentTurn], both keywords.
-const (
-	AttributeStatus = "DormouseStatus"
-	AttributeAgent  = "DormouseAgent"
-)
-
 // The names that Temporal knows chains by. A run's id is its workflow id.
 const (
 	// WorkflowChain takes a [ChainInput] and returns a [Chain]. It answers [QueryStatus] with a
@@ -46,8 +34,6 @@ const (
 	WorkflowBatch = "Batch"
 	// WorkflowScheduler takes a [SchedulerInput], and runs until it is cancelled.
 	WorkflowScheduler = "Scheduler"
-	// SignalDispatch has a scheduler look for pending chains, or an outbox for deliveries. Workers send it.
-	SignalDispatch = "dispatch"
 )
 
 // The types of the application errors that a workflow or its activities fail with.
@@ -66,8 +52,6 @@ const (
 	ErrorSuperseded = "Superseded"
 	// ErrorBudget means that a chain has spent the budget of the agent that started it.
 	ErrorBudget = "BudgetSpent"
-	// ErrorElsewhere sends an activity on to the host that has the session's kernel. No turn fails with it.
-	ErrorElsewhere = "Elsewhere"
 	// ErrorRemoved means that the session was removed during its turn.
 	ErrorRemoved = "SessionRemoved"
 )

@@ -1,18 +1,16 @@
 package api
 
-import "fmt"
+import (
+	"fmt"
 
-// The bounds of [BatchInput.Concurrency].
-const (
-	DefaultConcurrency = 8
-	MaxConcurrency     = 128
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 // BatchInput runs a chain once for each row that the store has under the workflow's id, leaving out
 // what has completed and would be asked in just the same way. A row's variables go over those in Vars.
 type BatchInput struct {
 	ChainInput
-	// Concurrency is how many rows run at once. It defaults to 8.
+	// Concurrency is how many rows run at once. It defaults to 8, and may be 128.
 	Concurrency int `json:"concurrency,omitempty"`
 	// Rows are stored first, if the batch has none yet. Package starter stores any number of them
 	// without passing them through Temporal.
@@ -33,8 +31,8 @@ func (in *BatchInput) UnmarshalJSON(data []byte) error {
 
 // Validate reports the first value that a batch cannot use, by its JSON key.
 func (in BatchInput) Validate() error {
-	if in.Concurrency < 0 || in.Concurrency > MaxConcurrency {
-		return fmt.Errorf("concurrency: got %d, want 1 to %d", in.Concurrency, MaxConcurrency)
+	if in.Concurrency < 0 || in.Concurrency > limits.MaxConcurrency {
+		return fmt.Errorf("concurrency: got %d, want 1 to %d", in.Concurrency, limits.MaxConcurrency)
 	}
 	return in.ChainInput.Validate()
 }

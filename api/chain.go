@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 // StatusPending is a chain or a task that has yet to start. Their other statuses are running,
@@ -17,13 +17,8 @@ import (
 const StatusPending Status = "pending"
 
 const (
-	// MaxTasks is the most that one chain may have.
-	MaxTasks = 500
-	// DefaultMaxAttempts is how many replies a task may be given before one is a result.
-	DefaultMaxAttempts = 3
-
-	maxAttempts  = 20
-	maxNameBytes = 200
+	maxAttempts = 20
+	maxTasks    = 500
 )
 
 // Chain is a list of tasks. It is both what a chain file holds and what [WorkflowChain] returns, so
@@ -176,8 +171,8 @@ func (c Chain) Validate() error {
 		return err
 	case c.Truncated:
 		return errors.New("truncated: this result was cut short: take the whole one from `dormouse chain show ID --json`")
-	case len(c.Tasks) == 0 || len(c.Tasks) > MaxTasks:
-		return fmt.Errorf("tasks: got %d, want 1 to %d", len(c.Tasks), MaxTasks)
+	case len(c.Tasks) == 0 || len(c.Tasks) > maxTasks:
+		return fmt.Errorf("tasks: got %d, want 1 to %d", len(c.Tasks), maxTasks)
 	}
 	ids := map[string]bool{}
 	for i, task := range c.Tasks {
@@ -211,8 +206,8 @@ func (t Task) validate() error {
 }
 
 func checkName(key, name string) error {
-	if strings.TrimSpace(name) == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%s: got %.60q, want 1 to %d bytes of plain text", key, name, maxNameBytes)
+	if !limits.IsName(name) {
+		return fmt.Errorf("%s: got %.60q, want 1 to %d bytes of plain text", key, name, limits.MaxNameBytes)
 	}
 	return nil
 }

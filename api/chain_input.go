@@ -5,10 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-)
 
-// MaxVarsBytes is the most that the variables of one run, or of one row, may hold together.
-const MaxVarsBytes = 32 << 20
+	"github.com/dormouse/dormouse/internal/job/limits"
+)
 
 // Vars fill a chain's placeholders.
 type Vars map[string]string
@@ -38,14 +37,14 @@ func (v *Vars) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// Validate refuses variables that are over [MaxVarsBytes].
+// Validate refuses variables that are over 32 MiB together.
 func (v Vars) Validate() error {
 	size := 0
 	for name, value := range v {
 		size += len(name) + len(value)
 	}
-	if size > MaxVarsBytes {
-		return fmt.Errorf("vars: %d bytes is over the limit of %d: split the text into rows of a batch", size, MaxVarsBytes)
+	if size > limits.MaxVarsBytes {
+		return fmt.Errorf("vars: %d bytes is over the limit of %d: split the text into rows of a batch", size, limits.MaxVarsBytes)
 	}
 	return nil
 }

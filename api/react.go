@@ -10,16 +10,6 @@ import (
 // WorkflowReAct takes a [ReActInput] and returns a [ReActResult].
 const WorkflowReAct = "ReAct"
 
-// PurposeEval labels the runs of an evaluation, which are not for training on.
-const PurposeEval = "eval"
-
-// The values that a [ReActInput] leaves unset.
-const (
-	DefaultReActSteps   = 4
-	DefaultMaxNewTokens = 256
-	DefaultKB           = "default"
-)
-
 const (
 	maxReActSteps = 200
 	maxQueryBytes = 1 << 20

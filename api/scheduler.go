@@ -6,9 +6,6 @@ import (
 	"slices"
 )
 
-// DefaultMaxRunning is how many chains a scheduler runs at once, unless it is told otherwise.
-const DefaultMaxRunning = 4
-
 // SchedulerInput limits the chains that a scheduler starts. What is unset is as the worker's config says.
 type SchedulerInput struct {
 	// MaxRunning is how many may run at once. It defaults to 4.

@@ -24,6 +24,9 @@ const (
 // Open reports whether a turn with this status has yet to end.
 func (s Status) Open() bool { return s == StatusRunning || s == StatusYielded }
 
+// Ended reports whether a turn, a chain or a task with this status is neither pending nor under way.
+func (s Status) Ended() bool { return s != "" && s != StatusPending && !s.Open() }
+
 // State is the answer to [QueryStatus].
 type State struct {
 	Status Status `json:"status"`

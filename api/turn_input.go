@@ -10,13 +10,6 @@ import (
 	"time"
 )
 
-// The values that a [TurnInput] leaves unset.
-const (
-	DefaultMaxSteps   = 25
-	DefaultCellBudget = Duration(30 * time.Second)
-	DefaultPurpose    = "interactive"
-)
-
 const (
 	maxSystemBytes = 256 << 10
 	maxSchemaBytes = 64 << 10

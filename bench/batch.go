@@ -17,15 +17,15 @@ import (
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 var (
 	batchRows   = flag.Int("rows", 1000, "how many rows a batch has")
-	concurrency = flag.Int("concurrency", api.DefaultConcurrency, "how many rows of a batch run at once")
+	concurrency = flag.Int("concurrency", defaults.Concurrency, "how many rows of a batch run at once")
 )
 
 const (

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store/sqlite"
@@ -81,7 +82,7 @@ func TestBatchKilledTwiceGivesEachRowOnceAndPaysForNoTaskTwice(t *testing.T) {
 	}
 	model.mu.Lock()
 	defer model.mu.Unlock()
-	assert.LessOrEqual(t, model.answers, 2*rows+2*api.DefaultConcurrency, "a kill loses at most one answer for each row under way")
+	assert.LessOrEqual(t, model.answers, 2*rows+2*defaults.Concurrency, "a kill loses at most one answer for each row under way")
 	t.Logf("%d rows took %d answers; %d tasks had completed at the second kill", rows, model.answers, len(paid))
 }
 

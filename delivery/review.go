@@ -4,7 +4,8 @@ package delivery
 
 import (
 	"context"
-	"fmt"
+	"regexp"
+	"time"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -48,38 +49,41 @@ func (f ReviewerFunc) Review(ctx context.Context, message Message) (Verdict, err
 	return f(ctx, message)
 }
 
-// Review asks reviewer about message, and fails closed: an error, a panic or a verdict that is none
-// of the three holds the message. A nil reviewer confirms everything.
-func Review(ctx context.Context, reviewer Reviewer, message Message) (verdict Verdict) {
-	if reviewer == nil {
-		return Verdict{Status: store.SpeechConfirmed}
-	}
-	defer func() {
-		if cause := recover(); cause != nil {
-			verdict = failed(cause)
-		}
-	}()
-	verdict, err := reviewWhole(ctx, reviewer, message)
-	if err != nil {
-		return failed(err)
-	}
-	switch verdict.Status {
-	case store.SpeechConfirmed, store.SpeechHeld, store.SpeechRejected:
-		return verdict
-	default:
-		return failed(fmt.Sprintf("it gave the unknown status %q", verdict.Status))
-	}
+// Policy is how one profile's speech is reviewed: by Rules, then Reviewer, then Model, then a
+// Person. The first that does not confirm a message decides. The zero Policy confirms everything.
+type Policy struct {
+	// Rules are all tried, and among them a reject beats a hold.
+	Rules    []Rule
+	Reviewer Reviewer
+	Model    *ModelReview
+	// Person holds every message that gets this far.
+	Person bool
+	// Expire is how long a hold, of speech or of a tool call, waits before it is rejected. Zero is
+	// for ever.
+	Expire time.Duration
 }
 
-// reviewWhole holds a message of which the reviewer has confirmed only the text.
-func reviewWhole(ctx context.Context, reviewer Reviewer, message Message) (Verdict, error) {
-	verdict, err := reviewer.Review(ctx, message)
-	if verdict.Status == store.SpeechConfirmed && len(message.Files) > 0 && !verdict.WithFiles {
-		verdict = Verdict{Status: store.SpeechHeld, Reason: "it has files, and a reviewer read only its text"}
-	}
-	return verdict, err
+// A Rule stops a message that matches, or that is too long.
+type Rule struct {
+	// Match is tried on the text as it is, and as it reads: without invisible characters, and with
+	// full-width and other compatibility forms made plain. A look-alike from another alphabet still
+	// gets past it. It is tried in the same way on the path of each file, and on its bytes unless it
+	// is a picture. It does not see what a file has compressed, as a PDF or a spreadsheet does.
+	Match *regexp.Regexp
+	// MaxLength is in characters, of the text alone. Zero is no limit.
+	MaxLength int
+	// Status is rejected, or else counts as held.
+	Status store.SpeechStatus
+	// Reason is for the agent, and for the person who decides. The default states the rule.
+	Reason string
 }
 
-func failed(cause any) Verdict {
-	return Verdict{Status: store.SpeechHeld, Reason: fmt.Sprintf("the reviewer failed: %.500v", cause)}
+// ModelReview has a model judge each message, at the cost of one request. A reply that is not a
+// whole verdict is an error, and so holds the message. So does a file that the model cannot read: one that
+// is neither text, a picture nor a PDF, or text past 200 KiB in all.
+type ModelReview struct {
+	// Model is provider/name. The default is the session's.
+	Model string
+	// Instructions say what to confirm, to hold and to reject.
+	Instructions string
 }

@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,9 +9,8 @@ import (
 	"strings"
 	"time"
 
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"golang.org/x/net/http/httpguts"
-
-	"github.com/dormouse/dormouse/store"
 )
 
 // The events that a [Webhook] can be sent.
@@ -23,8 +21,6 @@ const (
 	EventExhausted = "exhausted" // a turn spent its steps or its budget
 )
 
-var events = []string{EventSpeech, EventHeld, EventFailed, EventExhausted}
-
 // Format is the shape of a webhook's requests.
 type Format string
 
@@ -32,13 +28,6 @@ type Format string
 const (
 	FormatStandard Format = "standard" // JSON, signed as Standard Webhooks has it
 	FormatSlack    Format = "slack"    // a message for an incoming webhook of Slack's
-)
-
-const (
-	defaultTimeout = 15 * time.Second
-	defaultGiveUp  = 72 * time.Hour
-	// maxCarriedBytes is how much of its files a request holds.
-	maxCarriedBytes = 10 << 20
 )
 
 // A Webhook is a place that events are posted to, at least once each.
@@ -63,6 +52,10 @@ type Webhook struct {
 	// are still kept for the webhook, and each attempt fails with this message and sends nothing.
 	Unready string
 }
+
+const makeSecret = "make one with `echo whsec_$(openssl rand -base64 32)`"
+
+var events = []string{EventSpeech, EventHeld, EventFailed, EventExhausted}
 
 // Validate reports the first value that cannot be used, by its key in the config file.
 func (w Webhook) Validate() error {
@@ -92,26 +85,11 @@ func (w Webhook) Validate() error {
 	if w.Format == FormatSlack {
 		return nil
 	}
-	_, err := signer(w.Secret)
-	return err
-}
-
-// Wants reports whether the webhook is sent an event from a session with that profile.
-func (w Webhook) Wants(event, agent string) bool {
-	return (len(w.Events) == 0 || slices.Contains(w.Events, event)) &&
-		(len(w.Agents) == 0 || slices.Contains(w.Agents, cmp.Or(agent, "default")))
-}
-
-// Carries returns those of an event's files whose content a request has room for. Slack takes none.
-func (w Webhook) Carries(files []store.File) (carried []store.File) {
-	room := int64(maxCarriedBytes)
-	for _, file := range files {
-		if w.Format != FormatSlack && file.Size <= room {
-			carried, room = append(carried, file), room-file.Size
-		}
+	if w.Secret == "" {
+		return errors.New("secret: the standard format is always signed: " + makeSecret)
 	}
-	return carried
+	if _, err := standardwebhooks.NewWebhook(w.Secret); err != nil {
+		return errors.New("secret: it is not whsec_ and then a key in base64: " + makeSecret)
+	}
+	return nil
 }
-
-// Patience returns GiveUp, or its default.
-func (w Webhook) Patience() time.Duration { return cmp.Or(w.GiveUp, defaultGiveUp) }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
+	"github.com/dormouse/dormouse/internal/text/placeholder"
 	"github.com/dormouse/dormouse/prompt"
 )
 
@@ -44,9 +45,9 @@ func TestFillReplacesOnlyNames(t *testing.T) {
 
 func TestMissingVariablesAreNamedOnceInOrder(t *testing.T) {
 	const text = "{b} {a} {{c}} {b} {d}"
-	assert.Equal(t, []string{"b", "a", "d"}, prompt.Placeholders(text, ""))
-	assert.Equal(t, []string{"c"}, prompt.Placeholders(text, api.SyntaxMLflow))
-	assert.Equal(t, []string{"a b"}, prompt.OptionalPlaceholders("{a} {a b} {{c d}} { e } {a b}", ""))
+	assert.Equal(t, []string{"b", "a", "d"}, placeholder.Required(text, ""))
+	assert.Equal(t, []string{"c"}, placeholder.Required(text, api.SyntaxMLflow))
+	assert.Equal(t, []string{"a b"}, placeholder.Optional("{a} {a b} {{c d}} { e } {a b}", ""))
 
 	_, err := prompt.Fill(text, "", map[string]string{"a": ""})
 	assert.EqualError(t, err, "the variables b, d have no values")

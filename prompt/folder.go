@@ -20,8 +20,8 @@ import (
 	"github.com/dormouse/dormouse/prompt/internal/chat"
 )
 
-// MaxFileBytes is the size of the largest file that a [Folder] reads.
-const MaxFileBytes = 1 << 20
+// maxFileBytes is the size of the largest file that a [Folder] reads.
+const maxFileBytes = 1 << 20
 
 // extensions are tried on an id in this order.
 var extensions = []string{"", ".txt", ".md", ".prompt", ".yaml", ".yml", ".json"}
@@ -32,6 +32,7 @@ var errRegistryID = errors.New("it is an MLflow id: set MLFLOW_TRACKING_URI for 
 // and may leave out the extension .txt, .md, .prompt, .yaml, .yml or .json. A file with one of the
 // last three is a chat: a list of role and content. Any other is a text, less its last line end. The
 // version is a hash of the content. No id or link leads out of dir, or to a hidden file by its name.
+// A file may hold 1 MiB.
 func Folder(dir string) Provider { return folder{dir: dir} }
 
 // EncodedFolder is [Folder] for files that may be in an encoding other than UTF-8, such as "windows-1252".
@@ -95,7 +96,7 @@ func (f folder) readFile(root *os.Root, name string) (api.Prompt, error) {
 		return api.Prompt{}, err
 	}
 	defer file.Close()
-	text, err := f.encoding.For(filepath.Join(f.dir, name)).ReadAll(file, MaxFileBytes)
+	text, err := f.encoding.For(filepath.Join(f.dir, name)).ReadAll(file, maxFileBytes)
 	switch {
 	case errors.Is(err, textfile.ErrTooLong):
 		return api.Prompt{}, fmt.Errorf("%w: pass long text as a variable", err)

@@ -60,7 +60,7 @@ func TestFolderVersionFollowsTheContent(t *testing.T) {
 func TestFolderRefusesForGood(t *testing.T) {
 	parent := write(t, t.TempDir(), map[string]string{
 		"outside.txt": "secret", "in/.env": "secret", "in/a.txt": "a",
-		"in/big.txt":  strings.Repeat("a", prompt.MaxFileBytes+1),
+		"in/big.txt":  strings.Repeat("a", 1<<20+1),
 		"in/bad.json": "[", "in/torn.yaml": "- [", "in/map.yaml": "a: b", "in/role.yaml": "- {role: tool, content: a}",
 		"in/unquoted.yaml": "- role: user\n  content: {text}",
 	})

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/placeholder"
 )
 
 // Provider gives the prompt that an id stands for now. It is called from many goroutines.
@@ -67,4 +68,21 @@ func FirstOf(providers ...Provider) Provider {
 		}
 		return api.Prompt{}, NotFoundf("%s", strings.Join(misses, "; and "))
 	})
+}
+
+// Fill replaces each placeholder with its value, in one pass, so a value is never read as a
+// template. Its error names every placeholder that has no value, and wraps [ErrInvalid].
+//
+// A placeholder is {name}, and {{name}} gives a literal {name}. In [api.SyntaxMLflow] it is {{name}},
+// with spaces allowed inside and dots in the name. A name that is no identifier, as in {First Name},
+// counts only if values has it. All other braces stay as they are.
+func Fill(text string, syntax api.Syntax, values map[string]string) (string, error) {
+	switch missing := placeholder.Missing(text, syntax, values); len(missing) {
+	case 0:
+		return placeholder.Fill(text, syntax, values), nil
+	case 1:
+		return "", Invalidf("the variable %s has no value", missing[0])
+	default:
+		return "", Invalidf("the variables %s have no values", strings.Join(missing, ", "))
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -30,11 +31,11 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 	}
 	switch err := in.Validate(); {
 	case err != nil:
-		return nil, refusal{err}
+		return nil, invalid(err)
 	case len(in.Rows) > 0 || rows == nil && !in.Resume:
-		return nil, refusef("a batch takes its rows from the iterator, and from nowhere else")
+		return nil, limits.Invalidf("a batch takes its rows from the iterator, and from nowhere else")
 	case in.Resume && in.Fresh:
-		return nil, refusef("a fresh batch has nothing to resume: give its chain and its rows")
+		return nil, limits.Invalidf("a fresh batch has nothing to resume: give its chain and its rows")
 	}
 	spooled := new(spool)
 	defer spooled.close()
@@ -52,7 +53,7 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 	e, err := c.launch(ctx, id, api.WorkflowBatch, work, func() (_ any, err error) {
 		switch stored := !before.CreatedAt.IsZero(); {
 		case stored && before.Concurrency == 0:
-			return nil, refusef("%q is the id of a run that is no batch: pick another, or remove that run", id)
+			return nil, limits.Invalidf("%q is the id of a run that is no batch: pick another, or remove that run", id)
 		case in.Resume && !stored:
 			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
 		case rows != nil && !in.Fresh:
@@ -117,7 +118,7 @@ func (c *Client) Tally(ctx context.Context, id string) (api.Tally, error) {
 		return tally, err
 	}
 	head, err := c.Run(ctx, id)
-	if Ended(head.Chain.Status) { // It was terminated, and left them so.
+	if head.Chain.Status.Ended() { // It was terminated, and left them so.
 		tally.Running, tally.Cancelled = 0, tally.Cancelled+tally.Running
 	}
 	return tally, err

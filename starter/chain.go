@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -51,7 +52,7 @@ func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (
 	e, err := c.launch(ctx, id, api.WorkflowChain, work, func() (any, error) {
 		switch {
 		case before.Concurrency > 0:
-			return nil, refusef("%q is the id of a batch: pick another, or remove that batch", id)
+			return nil, limits.Invalidf("%q is the id of a batch: pick another, or remove that batch", id)
 		case in.Resume && before.CreatedAt.IsZero():
 			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
 		case waiting(before) && !in.Resume && in.Name != id:
@@ -101,14 +102,14 @@ func onlyResumes(in api.ChainInput) bool {
 
 // admit checks a run's id and input. It returns what the store has under the id, which may be nothing.
 func (c *Client) admit(ctx context.Context, id string, in api.ChainInput) (store.Run, error) {
-	if err := CheckID(id); err != nil {
+	if err := limits.CheckID(id); err != nil {
 		return store.Run{}, err
 	}
 	if err := in.Validate(); err != nil {
-		return store.Run{}, refusal{err}
+		return store.Run{}, invalid(err)
 	}
 	if _, err := c.store.Session(ctx, id); err == nil {
-		return store.Run{}, refusef("%q is the name of an agent's session: pick another id", id)
+		return store.Run{}, limits.Invalidf("%q is the name of an agent's session: pick another id", id)
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
 	}
@@ -117,14 +118,6 @@ func (c *Client) admit(ctx context.Context, id string, in api.ChainInput) (store
 		return store.Run{}, nil
 	}
 	return run, err
-}
-
-// CheckID returns an [ErrInvalid] unless id is 1 to 200 bytes of text with no control codes.
-func CheckID(id string) error {
-	if CheckName(id) != nil {
-		return refusef("the id %.60q is not 1 to %d bytes of plain text: pick another", id, maxNameBytes)
-	}
-	return nil
 }
 
 // State asks the workflow where the run stands. It needs a worker to answer.
@@ -186,7 +179,7 @@ func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, e
 func (r *ChainRun) showEnded(chain api.Chain, show func(TaskEnd)) {
 	var ended []api.Task
 	for i, task := range chain.Tasks {
-		if Ended(task.Status) && !r.shown[i] {
+		if task.Status.Ended() && !r.shown[i] {
 			r.shown[i], ended = true, append(ended, task)
 		}
 	}
@@ -201,9 +194,4 @@ func priority(task api.Task) int {
 		return *task.Priority
 	}
 	return cmp.Or(task.Template, new(api.Template)).Priority
-}
-
-// Ended reports whether a run, a row or a task with this status is neither pending nor running.
-func Ended(status api.Status) bool {
-	return status == api.StatusCompleted || status == api.StatusFailed || status == api.StatusCancelled
 }

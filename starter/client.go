@@ -7,29 +7,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
-	"unicode"
-	"unicode/utf8"
 
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
-const (
-	// MaxTextBytes is the most that one prompt or wake may hold.
-	MaxTextBytes = 32 << 20
-	// inlineBytes is the most text that goes through Temporal's history. More goes through the store.
-	inlineBytes  = 16 << 10
-	maxNameBytes = 200
-)
+// inlineBytes is the most text that goes through Temporal's history. More goes through the store.
+const inlineBytes = 16 << 10
 
 var (
 	// ErrInvalid means that a name, a text or a setting cannot be used.
-	ErrInvalid = errors.New("invalid input")
+	ErrInvalid = limits.ErrInvalid
 	// ErrNoTurn means that Temporal has no workflow for the session, or none any more.
 	ErrNoTurn = errors.New("no turn of it is on this Temporal")
 
@@ -59,7 +52,7 @@ func New(temporal client.Client, s store.Store, options Options) *Client {
 
 // prepare checks a turn's input, and notes where the transcript stands before the turn adds to it.
 func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput) (*Turn, error) {
-	if err := CheckName(session); err != nil {
+	if err := limits.CheckName(session); err != nil {
 		return nil, err
 	}
 	if err := in.Validate(); err != nil {
@@ -74,7 +67,7 @@ func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput)
 	row, err := c.store.Session(ctx, session)
 	if errors.Is(err, store.ErrNotFound) { // A new session must not share a workflow id with a run.
 		if _, err = c.store.Run(ctx, store.RunKey{ID: session}); err == nil {
-			return nil, refusef("%q is the id of a chain's run, and no session: pick another name", session)
+			return nil, limits.Invalidf("%q is the id of a chain's run, and no session: pick another name", session)
 		}
 	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -86,8 +79,8 @@ func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput)
 // stash moves a long text into the store, and leaves its name in blob.
 func (c *Client) stash(ctx context.Context, session string, text, blob *string) (err error) {
 	switch size := len(*text); {
-	case size > MaxTextBytes:
-		return fmt.Errorf("%w: the text has %d bytes, and the limit is %d: send less", ErrInvalid, size, MaxTextBytes)
+	case size > limits.MaxTextBytes:
+		return fmt.Errorf("%w: the text has %d bytes, and the limit is %d: send less", ErrInvalid, size, limits.MaxTextBytes)
 	case size > inlineBytes:
 		*blob, err = c.store.PutBlob(ctx, session, []byte(*text))
 		*text = ""
@@ -99,15 +92,10 @@ func (c *Client) startOptions(session string) client.StartWorkflowOptions {
 	return client.StartWorkflowOptions{ID: session, TaskQueue: c.queue, WorkflowExecutionErrorWhenAlreadyStarted: true}
 }
 
-// CheckName returns an [ErrInvalid] unless name is 1 to 200 bytes of text with no control codes.
-func CheckName(name string) error {
-	if strings.TrimSpace(name) == "" || len(name) > maxNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("%w: the session name %.60q is not 1 to %d bytes of plain text: pick another", ErrInvalid, name, maxNameBytes)
-	}
-	return nil
-}
-
 func notFound(err error) bool {
 	_, ok := errors.AsType[*serviceerror.NotFound](err)
 	return ok
 }
+
+// invalid makes err an [ErrInvalid], and leaves its text as it is.
+func invalid(err error) error { return limits.Invalidf("%w", err) }

@@ -2,12 +2,13 @@ package starter
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 // resourceHeader is where the Temporal SDK repeats a workflow's id, for proxies to route by.
@@ -32,7 +33,7 @@ func DialOption() grpc.DialOption {
 // explainID gives its mend to the error of a client that lacks [DialOption].
 func explainID(err error) error {
 	if err != nil && strings.Contains(err.Error(), resourceHeader) {
-		return refusal{fmt.Errorf("%w: use an id of printable ASCII, or dial Temporal with starter.DialOption", err)}
+		return limits.Invalidf("%w: use an id of printable ASCII, or dial Temporal with starter.DialOption", err)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -29,19 +30,11 @@ const (
 
 // ErrBusy means that a run's id is taken by other work, which is pending or running. It is an
 // [ErrInvalid] too.
-var ErrBusy error = refusal{errors.New("other work has that id and has yet to end")}
+var ErrBusy = limits.Invalidf("other work has that id and has yet to end")
 
 // ErrWouldDiscard means that a run's id has results that the new run would not keep. The input's
 // Fresh allows that. It is an [ErrInvalid] too.
-var ErrWouldDiscard error = refusal{errors.New("its results would be lost")}
-
-// refusal is an [ErrInvalid] that needs no words but its own.
-type refusal struct{ error }
-
-func (refusal) Is(target error) bool { return target == ErrInvalid }
-func (r refusal) Unwrap() error      { return r.error }
-
-func refusef(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+var ErrWouldDiscard = limits.Invalidf("its results would be lost")
 
 // RunError is why a run failed or was cancelled.
 type RunError struct {
@@ -136,7 +129,7 @@ func (c *Client) launch(ctx context.Context, id, kind, work string, prepare func
 func digest(values ...any) (string, error) {
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(values); err != nil {
-		return "", refusal{err}
+		return "", invalid(err)
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)), nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -54,7 +55,7 @@ func TestReActOnceGivesAStoredResultOnlyForItsOwnInput(t *testing.T) {
 	client, s := unattended(t)
 	_, err := s.UpdateTrajectory(t.Context(), "once", func(run *store.Trajectory) error {
 		run.Status, run.Result.FinalAnswer = api.StatusCompleted, "4"
-		run.Input = store.Question{Query: "2+2?", Model: "a/b", KB: api.DefaultKB, MaxSteps: api.DefaultReActSteps, MaxNewTokens: api.DefaultMaxNewTokens}
+		run.Input = store.Question{Query: "2+2?", Model: "a/b", KB: defaults.KB, MaxSteps: defaults.ReActSteps, MaxNewTokens: defaults.MaxNewTokens}
 		return nil
 	})
 	require.NoError(t, err)

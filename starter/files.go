@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -56,7 +57,7 @@ func (c *Client) Files(ctx context.Context, session string) (store.Workspace, er
 // CopyFile writes the content of a file that [Client.Files] listed to w, a piece at a time. It may
 // have written some when it returns [ErrFileGone].
 func (c *Client) CopyFile(ctx context.Context, session string, file store.File, w io.Writer) error {
-	err := store.CopyFile(ctx, c.store, session, file, w)
+	err := blobfile.Copy(ctx, c.store, session, file, w)
 	if errors.Is(err, store.ErrNotFound) {
 		return ErrFileGone
 	}

@@ -33,7 +33,7 @@ func newStore(t *testing.T) store.Store {
 
 func TestWhatIsUploadedCanBeReadBackBeforeAnySnapshot(t *testing.T) {
 	s := newStore(t)
-	large := bytes.Repeat([]byte("\xff\r\n"), store.BlobBytes)
+	large := bytes.Repeat([]byte("\xff\r\n"), workspace.BlobBytes)
 	require.NoError(t, os.MkdirAll("deep/data/empty", 0o755))
 	require.NoError(t, os.WriteFile("deep/data/large", large, 0o444))
 	require.NoError(t, os.Symlink("large", "deep/data/inner-link"))
@@ -62,14 +62,11 @@ func TestWhatIsUploadedCanBeReadBackBeforeAnySnapshot(t *testing.T) {
 }
 
 func TestUploadRefusesWhatAWorkspaceCouldNotKeep(t *testing.T) {
-	assert.Equal(t, workspace.MaxFiles, starter.MaxFiles)
-	assert.Equal(t, workspace.MaxBytes, starter.MaxFileBytes)
-
 	client := starter.New(nil, newStore(t), starter.Options{})
 	require.NoError(t, os.MkdirAll("a/a", 0o755))
 	require.NoError(t, syscall.Mkfifo("a/pipe", 0o644))
 	require.NoError(t, os.WriteFile("huge", nil, 0o644))
-	require.NoError(t, os.Truncate("huge", starter.MaxFileBytes+1))
+	require.NoError(t, os.Truncate("huge", workspace.MaxBytes+1))
 	for want, paths := range map[string][]string{
 		`cannot read "missing": no such file`: {"a/a", "missing"},
 		`cannot read ""`:                      {""},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -78,9 +79,9 @@ func (c *Client) Fork(ctx context.Context, source, name string, options ForkOpti
 
 func (c *Client) checkFork(ctx context.Context, name string, options ForkOptions) error {
 	if options.Step < 0 || options.At < 0 || options.Step > 0 && options.At > 0 {
-		return refusef("a fork parts at one step or at one event, counted from 1: give one of them, or neither")
+		return limits.Invalidf("a fork parts at one step or at one event, counted from 1: give one of them, or neither")
 	}
-	if err := CheckName(name); err != nil {
+	if err := limits.CheckName(name); err != nil {
 		return err
 	}
 	row, err := c.store.Session(ctx, name)
@@ -93,7 +94,7 @@ func (c *Client) checkFork(ctx context.Context, name string, options ForkOptions
 		return err
 	}
 	if _, err = c.store.Run(ctx, store.RunKey{ID: name}); err == nil {
-		return refusef("%q is the id of a chain's run: pick another name", name)
+		return limits.Invalidf("%q is the id of a chain's run: pick another name", name)
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("session %q: %w", name, err)
 	}
@@ -101,5 +102,5 @@ func (c *Client) checkFork(ctx context.Context, name string, options ForkOptions
 }
 
 func nameTaken(name string) error {
-	return refusef("there is a session %q already: pick another name, or remove it", name)
+	return limits.Invalidf("there is a session %q already: pick another name, or remove it", name)
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -126,7 +128,7 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 				}
 				page[i].Body = body
 			}
-			if err := f.copyFiles(ctx, store.FilesOf(event.Body)); err != nil {
+			if err := f.copyFiles(ctx, blobfile.InEvent(event.Body)); err != nil {
 				return err
 			}
 		}
@@ -205,7 +207,7 @@ func (f *forker) abandon(ctx context.Context, cause error) error {
 	row, err := f.store.Session(ctx, name)
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && row.Owner != f.fence.Run:
-		return refusef("session %q was removed or taken while it was being made: fork again, under another name", name)
+		return limits.Invalidf("session %q was removed or taken while it was being made: fork again, under another name", name)
 	case err == nil && row.HalfForked():
 		_ = f.store.DeleteSession(ctx, name) // What stays is marked, and the next fork replaces it.
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -58,7 +59,7 @@ func (c *Client) planFork(ctx context.Context, source string, options ForkOption
 		return forkPlan{}, fmt.Errorf("session %q: %w", source, err)
 	}
 	if row.HalfForked() {
-		return forkPlan{}, refusef("%q is a fork that is not whole: make it again first", source)
+		return forkPlan{}, limits.Invalidf("%q is a fork that is not whole: make it again first", source)
 	}
 	found, err := c.findCuts(ctx, row, options)
 	if err == nil && row.Status.Open() && found.awaitsSnapshot() {
@@ -176,11 +177,11 @@ func (f *cuts) choose(row store.Session) (cut, error) {
 	case f.atEnd(): // The fork gets all that the source itself would go on from.
 		return f.chosen, nil
 	case f.pending:
-		return cut{}, refusef("%s of %q has a cell with no result yet: wait for it, or name no place, to fork before it", place, row.Name)
+		return cut{}, limits.Invalidf("%s of %q has a cell with no result yet: wait for it, or name no place, to fork before it", place, row.Name)
 	case !f.found:
-		return cut{}, refusef("%q has no %s: pick one that `dormouse show` prints", row.Name, place)
+		return cut{}, limits.Invalidf("%q has no %s: pick one that `dormouse show` prints", row.Name, place)
 	case !f.Nearest && !f.chosen.savedBy(f.chosen.nearest(f.kept)):
-		return cut{}, refusef("%q keeps no snapshot of %s, %s, or pass --nearest to go on with older variables and files, if any",
+		return cut{}, limits.Invalidf("%q keeps no snapshot of %s, %s, or pass --nearest to go on with older variables and files, if any",
 			row.Name, place, f.offer())
 	}
 	return f.chosen, nil

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -28,7 +29,7 @@ var (
 // FollowUps returns all of a session's holds, children and deliveries, oldest first.
 func (c *Client) FollowUps(ctx context.Context, session string) ([]store.FollowUp, error) {
 	if session == "" { // To the store, no name means all sessions.
-		return nil, CheckName(session)
+		return nil, limits.CheckName(session)
 	}
 	return c.store.FollowUps(ctx, store.FollowUpFilter{Session: session})
 }
@@ -53,7 +54,7 @@ func (c *Client) Approve(ctx context.Context, verdict api.Verdict) (store.Follow
 // [Client.Approve] does.
 func (c *Client) Reject(ctx context.Context, verdict api.Verdict) (store.FollowUp, error) {
 	if verdict.Text != "" {
-		return store.FollowUp{}, refusef("text: a rejection has no edit: give a reason instead")
+		return store.FollowUp{}, limits.Invalidf("text: a rejection has no edit: give a reason instead")
 	}
 	return c.decide(ctx, api.SignalReject, verdict)
 }
@@ -61,7 +62,7 @@ func (c *Client) Reject(ctx context.Context, verdict api.Verdict) (store.FollowU
 func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict) (store.FollowUp, error) {
 	verdict.Token = rand.Text()
 	if err := verdict.Validate(); err != nil {
-		return store.FollowUp{}, refusal{err}
+		return store.FollowUp{}, invalid(err)
 	}
 	hold, err := c.hold(ctx, verdict.ID)
 	switch {
@@ -70,7 +71,7 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	case hold.Verdict != nil:
 		return hold, decided(hold)
 	case hold.Kind == store.FollowUpCall && verdict.Text != "" && !isObject(verdict.Text):
-		return hold, refusef(`text: hold %s is a tool call: give all of its arguments as one JSON object, such as {"id": 7}`, hold.ID)
+		return hold, limits.Invalidf(`text: hold %s is a tool call: give all of its arguments as one JSON object, such as {"id": 7}`, hold.ID)
 	case c.temporal == nil:
 		return hold, errNoTemporal
 	}
@@ -107,7 +108,7 @@ func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.Foll
 		case err == nil && hold.Verdict != nil, err != nil && ctx.Err() == nil:
 			return hold, err
 		case hold.Call != nil && hold.Call.Refused == token:
-			return hold, refusef("text: %s: hold %s still waits", hold.Call.Refusal, id)
+			return hold, limits.Invalidf("text: %s: hold %s still waits", hold.Call.Refusal, id)
 		}
 	}
 }

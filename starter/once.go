@@ -4,19 +4,19 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
 // ErrKeyReused means that a session has had another message with the same key. It is an
 // [ErrInvalid] too.
-var ErrKeyReused error = refusal{errors.New("the key came with another message before: give each message a key of its own")}
+var ErrKeyReused = limits.Invalidf("the key came with another message before: give each message a key of its own")
 
 // Receipt says that a message is in the session's inbox, and that its turn has been told. The model will see it once.
 type Receipt struct {
@@ -41,7 +41,7 @@ func (c *Client) StartOnce(ctx context.Context, session, key string, in api.Turn
 // that the wake starts: an open turn keeps its own.
 func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wake, settings api.TurnInput) (Receipt, error) {
 	if err := (api.WakeInput{Session: session, Turn: settings}).Validate(); err != nil {
-		return Receipt{}, refusal{err}
+		return Receipt{}, invalid(err)
 	}
 	if _, err := c.prepare(ctx, session, &settings); err != nil {
 		return Receipt{}, err

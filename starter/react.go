@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -51,20 +53,20 @@ func (c *Client) ReActOnce(ctx context.Context, id string, in api.ReActInput) (a
 func answers(stored store.Trajectory, in api.ReActInput) bool {
 	had := stored.Input
 	return in.Query == had.Query && slices.Equal(in.MCPTools, had.MCPTools) &&
-		cmp.Or(in.KB, api.DefaultKB) == had.KB &&
-		cmp.Or(in.MaxSteps, api.DefaultReActSteps) == had.MaxSteps &&
-		cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens) == had.MaxNewTokens &&
+		cmp.Or(in.KB, defaults.KB) == had.KB &&
+		cmp.Or(in.MaxSteps, defaults.ReActSteps) == had.MaxSteps &&
+		cmp.Or(in.MaxNewTokens, defaults.MaxNewTokens) == had.MaxNewTokens &&
 		cmp.Or(in.Model, had.Model) == had.Model &&
 		cmp.Or(in.SystemPrompt, had.SystemPrompt) == had.SystemPrompt
 }
 
 // launchReAct calls mayStart once it knows that no workflow with the id is open.
 func (c *Client) launchReAct(ctx context.Context, id string, in api.ReActInput, mayStart func() error) (*ReActRun, error) {
-	if err := CheckID(id); err != nil {
+	if err := limits.CheckID(id); err != nil {
 		return nil, err
 	}
 	if err := in.Validate(); err != nil {
-		return nil, refusal{err}
+		return nil, invalid(err)
 	}
 	work, err := digest(in)
 	if err != nil {
@@ -90,7 +92,7 @@ func (c *Client) checkUnshared(ctx context.Context, id string) error {
 	}
 	switch {
 	case err == nil:
-		return refusef("%q is the name of a session or of a chain's run: pick another id", id)
+		return limits.Invalidf("%q is the name of a session or of a chain's run: pick another id", id)
 	case errors.Is(err, store.ErrNotFound):
 		return nil
 	}

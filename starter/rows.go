@@ -5,13 +5,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"os"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -22,7 +23,7 @@ const (
 )
 
 // ErrRowsChanged means that the rows lack one that the stored batch has run. It is an [ErrInvalid] too.
-var ErrRowsChanged error = refusal{errors.New("the rows are not those that the batch had")}
+var ErrRowsChanged = limits.Invalidf("the rows are not those that the batch had")
 
 // Row is the input of one row of a batch.
 type Row struct {
@@ -70,7 +71,7 @@ func (c *Client) checkRows(ctx context.Context, id string, rows *spool) error {
 
 // uploadRows leaves an input and its rows for a worker, and returns an input that names them.
 func (c *Client) uploadRows(ctx context.Context, id string, in api.ChainInput, rows *spool) (api.ChainInput, error) {
-	upload, blobs := store.Upload{Input: in, Rows: rows.count}, store.RunBlobs(store.UploadID(id))
+	upload, blobs := staging.Upload{Input: in, Rows: rows.count}, store.RunBlobs(staging.UploadID(id))
 	for reader := rows.rewind(); ; {
 		part, err := io.ReadAll(io.LimitReader(reader, uploadPartBytes))
 		if err != nil {
@@ -114,13 +115,13 @@ func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
 		if err := row.Vars.Validate(); err != nil {
 			row = Row{Unreadable: err.Error()}
 		}
-		if err := encoder.Encode(store.RowInput(row)); err != nil {
+		if err := encoder.Encode(staging.RowInput(row)); err != nil {
 			return err
 		}
 		s.count++
 	}
 	if s.count == 0 {
-		return refusef("the batch has no rows: give at least one")
+		return limits.Invalidf("the batch has no rows: give at least one")
 	}
 	s.sum = hash.Sum(nil)
 	return buffer.Flush()

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -28,7 +30,7 @@ func (c *Client) Chain(ctx context.Context, name string) (api.Chain, error) {
 	case err != nil:
 		return chain, fmt.Errorf("chain %q: %w", name, err)
 	case run.Unreadable != "":
-		return chain, refusef("chain %q: %s", name, run.Unreadable)
+		return chain, limits.Invalidf("chain %q: %s", name, run.Unreadable)
 	}
 	return unrun(run.Chain, false), nil
 }
@@ -54,7 +56,7 @@ func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error
 	}
 	if in.Chain == nil {
 		if in.Name == "" {
-			return refusef("a run is submitted with a name or a chain: to resume one, start it")
+			return limits.Invalidf("a run is submitted with a name or a chain: to resume one, start it")
 		}
 		chain, err := c.Chain(ctx, in.Name)
 		if err != nil {
@@ -72,7 +74,7 @@ func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error
 		case open != nil, waiting(*run), run.Owner != before.Owner:
 			return fmt.Errorf("run %q: %w", id, ErrBusy)
 		case run.Concurrency > 0:
-			return refusef("%q is the id of a batch: pick another, or remove that batch", id)
+			return limits.Invalidf("%q is the id of a batch: pick another, or remove that batch", id)
 		case !in.Fresh && (losesResults(*run, in.Chain) || calledTools(*run)):
 			return fmt.Errorf("run %q has been run before, and %w", id, ErrWouldDiscard)
 		}
@@ -225,7 +227,7 @@ func (c *Client) RemoveRun(ctx context.Context, id string) error {
 			return fmt.Errorf("end run %q: %w", id, err)
 		}
 	}
-	if err := c.store.DeleteRun(ctx, store.UploadID(id)); err != nil && !errors.Is(err, store.ErrNotFound) {
+	if err := c.store.DeleteRun(ctx, staging.UploadID(id)); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("run %q: %w", id, err)
 	}
 	err := c.store.DeleteRun(ctx, id)

@@ -11,6 +11,7 @@ import (
 	temporal "go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -109,7 +110,7 @@ func TestABatchAltersNoRowUntilAWorkerAcceptsIt(t *testing.T) {
 	assert.ErrorIs(t, err, starter.ErrBusy)
 	require.NoError(t, client.RemoveRun(ctx, id))
 	assert.Zero(t, must(client.Tally(ctx, id)))
-	assert.ErrorIs(t, s.DeleteRun(ctx, store.UploadID(id)), store.ErrNotFound, "its upload is gone too")
+	assert.ErrorIs(t, s.DeleteRun(ctx, staging.UploadID(id)), store.ErrNotFound, "its upload is gone too")
 }
 
 func TestResultsAreDiscardedOnlyIfFreshSaysSo(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 const maxEvery = api.Duration(365 * 24 * time.Hour)
@@ -44,23 +45,23 @@ type Schedule struct {
 
 // Check returns an [ErrInvalid] for what can be seen to be wrong without asking Temporal.
 func (s Schedule) Check() error {
-	if err := CheckName(s.Session); err != nil {
+	if err := limits.CheckName(s.Session); err != nil {
 		return err
 	}
 	if err := s.input().Validate(); err != nil {
-		return refusal{err}
+		return invalid(err)
 	}
 	switch {
 	case s.ID != "" && !scheduleID.MatchString(s.ID):
-		return refusef("id: got %.60q, want up to 100 letters, digits, dots, dashes and underscores", s.ID)
+		return limits.Invalidf("id: got %.60q, want up to 100 letters, digits, dots, dashes and underscores", s.ID)
 	case (s.Every == 0) == (s.Cron == ""):
-		return refusef("a schedule has an interval or a cron line: give one of them")
+		return limits.Invalidf("a schedule has an interval or a cron line: give one of them")
 	case s.Cron != "":
 		return s.checkCron()
 	case s.Every < api.Duration(time.Second) || s.Every > maxEvery || s.Every%api.Duration(time.Second) != 0:
-		return refusef("every: got %s, want a whole number of seconds from 1s to 365d", s.Every)
+		return limits.Invalidf("every: got %s, want a whole number of seconds from 1s to 365d", s.Every)
 	case s.Zone != "":
-		return refusef("tz: an interval is the same in every zone: drop the zone, or give a cron line")
+		return limits.Invalidf("tz: an interval is the same in every zone: drop the zone, or give a cron line")
 	}
 	return nil
 }
@@ -68,15 +69,15 @@ func (s Schedule) Check() error {
 func (s Schedule) checkCron() error {
 	lines, err := parseCron(s.Cron)
 	if err != nil {
-		return refusef("cron: %v", err)
+		return limits.Invalidf("cron: %v", err)
 	}
 	for _, line := range lines {
 		if line.ambiguity != nil {
-			return refusef("cron: got %.60q: %v", s.Cron, line.ambiguity)
+			return limits.Invalidf("cron: got %.60q: %v", s.Cron, line.ambiguity)
 		}
 	}
 	if s.Zone != "" && !isZone(s.Zone) {
-		return refusef("tz: got %.60q, want an IANA name, such as Europe/Berlin or UTC", s.Zone)
+		return limits.Invalidf("tz: got %.60q, want an IANA name, such as Europe/Berlin or UTC", s.Zone)
 	}
 	return nil
 }
@@ -89,7 +90,7 @@ func (s *Schedule) complete() error {
 	s.Cron = strings.Join(strings.Fields(s.Cron), " ")
 	if s.Cron != "" && s.Zone == "" {
 		if s.Zone = localZone(); s.Zone == "" {
-			return refusef("tz: this machine's zone has no IANA name: give one, such as Europe/Berlin")
+			return limits.Invalidf("tz: this machine's zone has no IANA name: give one, such as Europe/Berlin")
 		}
 	}
 	if s.ID == "" {

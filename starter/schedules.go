@@ -15,6 +15,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -52,7 +53,7 @@ func (c *Client) AddSchedule(ctx context.Context, s Schedule) (Schedule, error) 
 		return s, err
 	}
 	if len(added.Next) == 0 && !added.Paused {
-		return s, errors.Join(refusef("cron: no date to come fits %.60q: %s", s.Cron, cronMend), undo())
+		return s, errors.Join(limits.Invalidf("cron: no date to come fits %.60q: %s", s.Cron, cronMend), undo())
 	}
 	return added, c.awaitListed(ctx, added)
 }
@@ -86,7 +87,7 @@ func (c *Client) putSchedule(ctx context.Context, s Schedule) (undo func() error
 	}
 	old, after := readSchedule(s.ID, before), before.Schedule
 	if old.Session != s.Session {
-		return nil, refusef("that id belongs to a schedule that does not wake %q: pick another", s.Session)
+		return nil, limits.Invalidf("that id belongs to a schedule that does not wake %q: pick another", s.Session)
 	}
 	if old.Every != s.Every || old.Cron != s.Cron || old.Zone != s.Zone || fingerprint(*after.Spec) != fingerprint(spec) {
 		after.Spec = &spec
@@ -150,7 +151,7 @@ func (c *Client) RemoveSchedule(ctx context.Context, id string) error {
 
 // RemoveSchedules removes each schedule that the session has, which may be none.
 func (c *Client) RemoveSchedules(ctx context.Context, session string) error {
-	if err := CheckName(session); err != nil { // To Schedules, no name means all of them.
+	if err := limits.CheckName(session); err != nil { // To Schedules, no name means all of them.
 		return err
 	}
 	schedules, err := c.Schedules(ctx, session)

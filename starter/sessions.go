@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -154,7 +155,7 @@ func (c *Client) endTurn(ctx context.Context, session string) error {
 }
 
 func (c *Client) endSchedules(ctx context.Context, session string) error {
-	if CheckName(session) != nil {
+	if limits.CheckName(session) != nil {
 		return nil //nolint:nilerr // Another client can give a session such a name, but not a schedule of ours.
 	}
 	return c.RemoveSchedules(ctx, session)

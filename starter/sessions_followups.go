@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/approval"
+	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -34,9 +36,9 @@ func (c *Client) CancelChildren(ctx context.Context, session string) (cancelled 
 // Cancelling an open turn does this too.
 func (c *Client) CancelHolds(ctx context.Context, session string) (cancelled []string, _ error) {
 	if session == "" { // To the store, no name means all sessions.
-		return nil, CheckName(session)
+		return nil, limits.CheckName(session)
 	}
-	holds, err := store.CancelHolds(ctx, c.store, session, time.Now())
+	holds, err := approval.CancelHolds(ctx, c.store, session, time.Now())
 	for _, hold := range holds {
 		if cancelled = append(cancelled, hold.ID); c.temporal != nil && err == nil {
 			if err = c.temporal.CancelWorkflow(ctx, hold.ID, ""); notFound(err) {
@@ -83,7 +85,7 @@ func (c *Client) endFollowUps(ctx context.Context, session string) error {
 		if followUp.IsHold() {
 			ids = append(ids, followUp.ID)
 		} else if followUp.Delivery != nil {
-			if outbox := api.OutboxID(session, followUp.Delivery.Webhook); !slices.Contains(ids, outbox) {
+			if outbox := wire.OutboxID(session, followUp.Delivery.Webhook); !slices.Contains(ids, outbox) {
 				ids = append(ids, outbox)
 			}
 		}

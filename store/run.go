@@ -139,3 +139,8 @@ func (r Run) Summary() RunSummary {
 	s.Strategies, s.Templates = slices.Compact(s.Strategies), slices.Compact(s.Templates)
 	return s
 }
+
+// Started reports whether a row has ever been run.
+func (r Run) Started() bool {
+	return len(r.Chain.Tasks) > 0 || r.Chain.Status == api.StatusCompleted
+}

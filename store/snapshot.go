@@ -6,17 +6,6 @@ import (
 	"time"
 )
 
-// BlobBytes is the size of the pieces that files are cut into.
-const BlobBytes = 1 << 20
-
-// What a store keeps of the snapshots before a session's latest. The oldest go first.
-const (
-	MaxEarlierSnapshots = 50
-	// MaxEarlierBytes bounds those snapshots, with the blobs that only they need. A blob counts
-	// once for each time that it fell out of use.
-	MaxEarlierBytes = 512 << 20
-)
-
 // Snapshot is what brings a session's Python back in a new process, on any host. Its two halves can
 // be of different ages: files can be saved when the kernel is gone, and variables cannot.
 type Snapshot struct {

@@ -129,8 +129,8 @@ type Snapshots interface {
 	// that it does not need. A blob from PutBlob always stays. If the snapshot needs a blob that
 	// is missing, SaveSnapshot changes nothing and returns ErrDamaged.
 	//
-	// With [Snapshot.KeepEarlier], snapshots of a lower [Age.Seq] stay, with their blobs, up to
-	// [MaxEarlierSnapshots] and [MaxEarlierBytes]. Without it, they all go.
+	// With [Snapshot.KeepEarlier], snapshots of a lower [Age.Seq] stay, with their blobs, up to 50 of them
+	// and 512 MiB, and the oldest go first. Without it, they all go.
 	SaveSnapshot(ctx context.Context, fence Fence, snapshot Snapshot, blobs [][]byte) error
 	// Snapshot returns the session's snapshot, ErrNotFound or ErrDamaged.
 	Snapshot(ctx context.Context, session string) (Snapshot, error)

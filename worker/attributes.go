@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 const (
@@ -34,7 +34,7 @@ func indexed(ctx context.Context, c client.Client, logger *slog.Logger) bool {
 	}
 	if err != nil {
 		mend := fmt.Sprintf("temporal operator search-attribute create --namespace %s --name %s --type Keyword --name %s --type Keyword",
-			namespace, api.AttributeStatus, api.AttributeAgent)
+			namespace, wire.AttributeStatus, wire.AttributeAgent)
 		logger.Warn("Temporal cannot filter sessions by status or agent: run the command, and restart this worker", "error", err, "command", mend)
 	}
 	return err == nil
@@ -44,7 +44,7 @@ func indexed(ctx context.Context, c client.Client, logger *slog.Logger) bool {
 // cache as a workflow would. It also learns the client's namespace, which the SDK writes into the request.
 func tryAttributes(ctx context.Context, c client.Client) (namespace string, _ error) {
 	request := &workflowservice.CountWorkflowExecutionsRequest{
-		Query: fmt.Sprintf("%s = 'none' AND %s = 'none'", api.AttributeStatus, api.AttributeAgent),
+		Query: fmt.Sprintf("%s = 'none' AND %s = 'none'", wire.AttributeStatus, wire.AttributeAgent),
 	}
 	_, err := c.CountWorkflow(ctx, request)
 	return request.GetNamespace(), err
@@ -54,7 +54,7 @@ func tryAttributes(ctx context.Context, c client.Client) (namespace string, _ er
 // failure counts only if they stay unusable.
 func addAttributes(ctx context.Context, c client.Client, namespace string) error {
 	var refused error
-	for _, name := range []string{api.AttributeStatus, api.AttributeAgent} {
+	for _, name := range []string{wire.AttributeStatus, wire.AttributeAgent} {
 		_, err := c.OperatorService().AddSearchAttributes(ctx, &operatorservice.AddSearchAttributesRequest{
 			Namespace:        namespace,
 			SearchAttributes: map[string]enums.IndexedValueType{name: enums.INDEXED_VALUE_TYPE_KEYWORD},

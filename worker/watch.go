@@ -10,6 +10,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/temporal/visibility"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 const (
@@ -82,11 +83,11 @@ func (w *watcher) signal(ctx context.Context) error {
 			return err
 		}
 		// The list lags, and may name one that has ended.
-		if id := other.GetExecution().GetWorkflowId(); id != own && w.client.SignalWorkflow(ctx, id, "", api.SignalDispatch, nil) == nil {
+		if id := other.GetExecution().GetWorkflowId(); id != own && w.client.SignalWorkflow(ctx, id, "", wire.SignalDispatch, nil) == nil {
 			return nil
 		}
 	}
 	options := client.StartWorkflowOptions{TaskQueue: w.queue, StaticSummary: "Starts pending chains"}
-	_, err := w.client.SignalWithStartWorkflow(ctx, own, api.SignalDispatch, nil, options, api.WorkflowScheduler, api.SchedulerInput{})
+	_, err := w.client.SignalWithStartWorkflow(ctx, own, wire.SignalDispatch, nil, options, api.WorkflowScheduler, api.SchedulerInput{})
 	return err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/llm"
 )
 
@@ -85,7 +86,7 @@ func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 	t.beginStep()
 	in := agent.GenerateInput{
 		Step:    t.Steps,
-		Purpose: cmp.Or(t.input.Purpose, api.DefaultPurpose),
+		Purpose: cmp.Or(t.input.Purpose, defaults.Purpose),
 		Inbox:   t.shown,
 		Timed:   t.timed(),
 		Options: t.input.Options,

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/testkit/mcptest"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/llm"
@@ -121,9 +122,9 @@ func TestTaskAsksAgainOnlyWhereThatCanHelp(t *testing.T) {
 			prompt, errorType, want string
 			requests                int
 		}{
-			{"cut", api.ErrorResult, "raise max_tokens", api.DefaultMaxAttempts},
-			{"cut while it thinks", api.ErrorResult, "raise max_tokens", api.DefaultMaxAttempts},
-			{"empty", api.ErrorResult, "it is empty", api.DefaultMaxAttempts},
+			{"cut", api.ErrorResult, "raise max_tokens", defaults.MaxAttempts},
+			{"cut while it thinks", api.ErrorResult, "raise max_tokens", defaults.MaxAttempts},
+			{"empty", api.ErrorResult, "it is empty", defaults.MaxAttempts},
 			{"filtered", api.ErrorResult, refusal + ": change the prompt", 1},
 			{"refused", api.ErrorResult, refusal + ": I cannot help: change the prompt", 1},
 			{"spent", api.ErrorModel, "raise the spending limit", 1},

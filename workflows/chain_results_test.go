@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
@@ -43,12 +44,12 @@ func TestReplyThatIsNoResultFailsTheTaskAfterItsAttempts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, func(modeltest.Request) modeltest.Reply { return c.reply })
 			assert.Contains(t, r.fails(r.launch(api.WorkflowChain, chainOf(c.task)), api.ErrorResult), c.want)
-			assert.Len(t, r.prompts(), api.DefaultMaxAttempts)
+			assert.Len(t, r.prompts(), defaults.MaxAttempts)
 
 			r.fails(r.launch(api.WorkflowChain, api.ChainInput{Resume: true}), api.ErrorResult)
 			requests := r.model.Requests()
-			require.Len(t, requests, 2*api.DefaultMaxAttempts)
-			assert.Equal(t, requests[0].Messages, requests[api.DefaultMaxAttempts].Messages, "a resumed task starts clean")
+			require.Len(t, requests, 2*defaults.MaxAttempts)
+			assert.Equal(t, requests[0].Messages, requests[defaults.MaxAttempts].Messages, "a resumed task starts clean")
 		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
@@ -103,7 +104,7 @@ func TestDeliveriesAreRetriedInOrderUnderOneID(t *testing.T) {
 	r := newRig(t, Script(Code(`for n in "abc": await local.send(n)`)), webhook)
 	r.ends(r.start(api.TurnInput{Prompt: "go", MaxSteps: 1}), api.StatusExhausted)
 	assert.Equal(t, []string{"speech: a", "speech: a", "speech: b", "speech: c", "exhausted: "}, r.posted(rec, 5))
-	r.replays("-outbox", api.OutboxID(r.name, "hook"))
+	r.replays("-outbox", wire.OutboxID(r.name, "hook"))
 
 	deliveries := r.followUps(store.FollowUpDelivery)
 	require.Len(t, deliveries, 4)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -129,7 +130,7 @@ func TestApprovalJustAfterACancelIsTooLate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, paid := newTeller(t, byPrompt(map[string][]Reply{"go": script, "below": {Code(`await tools.pay()`), Text("waiting")}}))
-			turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.DefaultCellBudget * 100})
+			turn := r.start(api.TurnInput{Prompt: "go", CellBudget: defaults.CellBudget * 100})
 			hold := r.waiting(1)[0]
 			r.eventually("the cell has started", func() bool { return r.marks() != "" })
 

@@ -11,6 +11,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/lease"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // An activity waits minHostWait on one host's queue. Then any worker is asked whether that host is still
@@ -48,7 +49,7 @@ func (t *turn) onHost(ctx workflow.Context, call func(workflow.Context) error) e
 // redirection returns the host that an activity has named as the one with the session's kernel.
 func redirection(err error) (host string, _ bool) {
 	failure, ok := errors.AsType[*temporal.ApplicationError](err)
-	redirected := ok && failure.Type() == api.ErrorElsewhere && failure.Details(&host) == nil
+	redirected := ok && failure.Type() == wire.ErrorElsewhere && failure.Details(&host) == nil
 	return host, redirected
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
@@ -93,7 +94,7 @@ func TestCellThatOutlastsItsWorkerWaitsForTheNextOnItsHost(t *testing.T) {
 	first.Stop()
 	r.eventually("the other host has declined it", func() bool {
 		for _, event := range r.history("") {
-			if event.GetActivityTaskFailedEventAttributes().GetFailure().GetApplicationFailureInfo().GetType() == api.ErrorElsewhere {
+			if event.GetActivityTaskFailedEventAttributes().GetFailure().GetApplicationFailureInfo().GetType() == wire.ErrorElsewhere {
 				return true
 			}
 		}

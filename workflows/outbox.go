@@ -5,19 +5,19 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // runOutbox posts one session's deliveries to one webhook, the oldest first, and ends when none is left.
 func runOutbox(ctx workflow.Context, outbox followup.Outbox) error {
-	signals := workflow.GetSignalChannel(ctx, api.SignalDispatch)
+	signals := workflow.GetSignalChannel(ctx, wire.SignalDispatch)
 	for {
 		for signals.Len() > 0 {
 			signals.ReceiveAsync(nil) // The store says what there is to do.
 		}
 		if historyLong(ctx) {
-			return workflow.NewContinueAsNewError(ctx, api.WorkflowOutbox, outbox)
+			return workflow.NewContinueAsNewError(ctx, wire.WorkflowOutbox, outbox)
 		}
 		var posting followup.Posting
 		post := workflow.ExecuteActivity(withActivity(ctx, "post to "+outbox.Webhook, 0), followUpActivities.Post, outbox)

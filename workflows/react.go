@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react"
 )
 
@@ -20,7 +21,7 @@ func runReAct(ctx workflow.Context, input converter.RawValue) (api.ReActResult, 
 	disconnected, own := disconnect(ctx), react.Ownership{ID: run.ID, Owner: run.Owner}
 	cause := runLocal(ctx, &own, reactActivities.OpenReAct, in)
 	if cause == nil {
-		cause = thinkAndAct(ctx, own, cmp.Or(in.MaxSteps, api.DefaultReActSteps))
+		cause = thinkAndAct(ctx, own, cmp.Or(in.MaxSteps, defaults.ReActSteps))
 	}
 
 	var result api.ReActResult

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/testkit/mcptest"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/store"
@@ -101,7 +102,7 @@ func TestReActCarriesReasoningAndSeesAToolsPicture(t *testing.T) {
 			assert.Equal(t, 2, last.Signed)
 		}
 		r.assertNoPNGInHistory()
-		_, err := r.store.Blob(r.ctx, store.RunBlobs(store.UploadID(r.name)), store.BlobHash(mcptest.Picture()))
+		_, err := r.store.Blob(r.ctx, store.RunBlobs(staging.UploadID(r.name)), store.BlobHash(mcptest.Picture()))
 		assert.ErrorIs(t, err, store.ErrNotFound, "the picture goes when the run ends")
 
 		in.Model = "openai/" + modeltest.Blind

@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	. "github.com/dormouse/dormouse/internal/testkit/modeltest" //nolint:revive // Scripts read as a conversation.
 	"github.com/dormouse/dormouse/store"
 )
@@ -160,7 +161,7 @@ func TestPromptWithAnIDIsReadOnceAfterItsTurnWasRefused(t *testing.T) {
 
 func TestWakeThatIsSentTwiceInterruptsOnce(t *testing.T) {
 	r := newRig(t, Sequence(Reply{Hang: true}, Code(gated)))
-	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.DefaultCellBudget * 100})
+	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: defaults.CellBudget * 100})
 	r.model.Await(t, 1)
 	wake := api.Wake{ID: "once", Text: "stop", Interrupt: true}
 	r.signal(wake)

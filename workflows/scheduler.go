@@ -5,6 +5,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // schedule starts pending chains each time that a worker says there are some. In between it holds
@@ -14,7 +15,7 @@ func schedule(ctx workflow.Context, input converter.RawValue) error {
 	if err := decode(input, &in); err != nil {
 		return invalidInput(err)
 	}
-	disconnected, signals := disconnect(ctx), workflow.GetSignalChannel(ctx, api.SignalDispatch)
+	disconnected, signals := disconnect(ctx), workflow.GetSignalChannel(ctx, wire.SignalDispatch)
 	for {
 		if err := workflow.Await(ctx, func() bool { return signals.Len() > 0 }); err != nil {
 			return err

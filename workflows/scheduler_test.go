@@ -11,6 +11,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/llm/openai"
 	"github.com/dormouse/dormouse/store"
@@ -109,7 +110,7 @@ func TestSchedulerContinuesAsNewWithItsLimits(t *testing.T) {
 	first := r.launch(api.WorkflowScheduler, api.SchedulerInput{MaxRunning: 7}).GetRunID()
 
 	r.eventually("it continues as new", func() bool {
-		assert.NoError(t, temporal.SignalWorkflow(r.ctx, r.name, "", api.SignalDispatch, 42))
+		assert.NoError(t, temporal.SignalWorkflow(r.ctx, r.name, "", wire.SignalDispatch, 42))
 		description, err := temporal.DescribeWorkflowExecution(r.ctx, r.name, first)
 		return err == nil && description.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 	})

@@ -10,6 +10,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // turn is what one run of AgentTurn remembers. This file has how it begins, opens its session and ends.
@@ -158,11 +160,11 @@ func mergeOptions(options, base *api.ModelOptions) *api.ModelOptions {
 }
 
 func (t *turn) maxSteps() int {
-	return cmp.Or(t.input.MaxSteps, t.session.Defaults.MaxSteps, api.DefaultMaxSteps)
+	return cmp.Or(t.input.MaxSteps, t.session.Defaults.MaxSteps, defaults.MaxSteps)
 }
 
 func (t *turn) cellBudget() api.Duration {
-	return cmp.Or(t.input.CellBudget, t.session.Defaults.CellBudget, api.DefaultCellBudget)
+	return cmp.Or(t.input.CellBudget, t.session.Defaults.CellBudget, defaults.CellBudget)
 }
 
 func (t *turn) timed() bool { return t.input.StepTimeout > 0 }
@@ -221,7 +223,7 @@ const maxTakeovers = 5
 // run has only replayed the old one's opening, and when a cell must be stopped on another host.
 func (t *turn) mayTakeOver(err error) bool {
 	kind := errorType(err)
-	return (kind == api.ErrorSuperseded || kind == api.ErrorElsewhere) && t.takeovers < maxTakeovers
+	return (kind == api.ErrorSuperseded || kind == wire.ErrorElsewhere) && t.takeovers < maxTakeovers
 }
 
 // takeOver has the turn open its session again.
@@ -299,8 +301,8 @@ type attributes struct {
 }
 
 var (
-	statusAttribute = temporal.NewSearchAttributeKeyKeyword(api.AttributeStatus)
-	agentAttribute  = temporal.NewSearchAttributeKeyKeyword(api.AttributeAgent)
+	statusAttribute = temporal.NewSearchAttributeKeyKeyword(wire.AttributeStatus)
+	agentAttribute  = temporal.NewSearchAttributeKeyKeyword(wire.AttributeAgent)
 )
 
 // report sets what the status query and the search attributes say.

@@ -66,7 +66,7 @@ func (t *turn) receiveWakes() {
 		if !t.signals.ReceiveAsync(&raw) {
 			return
 		}
-		t.receive(api.ParseWake(inbox.JSON(raw.Payload())))
+		t.receive(inbox.ParseWake(inbox.JSON(raw.Payload())))
 	}
 }
 

@@ -10,13 +10,14 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // Register adds every workflow to a worker or a replayer. Either also needs [Interceptor].
 func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflowWithOptions(agentTurn, workflow.RegisterOptions{Name: api.WorkflowAgentTurn})
 	registry.RegisterWorkflowWithOptions(runHold, workflow.RegisterOptions{Name: api.WorkflowHold})
-	registry.RegisterWorkflowWithOptions(runOutbox, workflow.RegisterOptions{Name: api.WorkflowOutbox})
+	registry.RegisterWorkflowWithOptions(runOutbox, workflow.RegisterOptions{Name: wire.WorkflowOutbox})
 	registry.RegisterWorkflowWithOptions(runChain, workflow.RegisterOptions{Name: api.WorkflowChain})
 	registry.RegisterWorkflowWithOptions(runBatch, workflow.RegisterOptions{Name: api.WorkflowBatch})
 	registry.RegisterWorkflowWithOptions(runLane, workflow.RegisterOptions{Name: workflowLane})

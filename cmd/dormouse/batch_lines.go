@@ -40,7 +40,7 @@ type rowLines struct {
 
 // writeEnded writes rows up to the first that has yet to end.
 func (l *rowLines) writeEnded(ctx context.Context, w io.Writer) error {
-	return l.each(ctx, starter.Ended, func(line rowLine) error { return render.JSONLine(w, line) })
+	return l.each(ctx, api.Status.Ended, func(line rowLine) error { return render.JSONLine(w, line) })
 }
 
 // writeRest writes the rows that are left, however they stand.
@@ -98,7 +98,7 @@ func (l *rowLines) each(ctx context.Context, while func(api.Status) bool, write 
 
 func lineOf(row store.Run, batch api.Chain) rowLine {
 	line := rowLine{ID: rowID(row), Row: row.Row, Status: row.Chain.Status, Output: row.Chain.Output, Usage: row.Chain.Usage}
-	if line.Status == api.StatusRunning && starter.Ended(batch.Status) { // The batch was terminated.
+	if line.Status == api.StatusRunning && batch.Status.Ended() { // The batch was terminated.
 		line.Status = api.StatusCancelled
 	}
 	if row.Chain.Error != "" {

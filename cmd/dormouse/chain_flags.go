@@ -15,9 +15,10 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/starter"
 )
 
 // chainFlags are those of chain run. The other chain commands each take some of them.
@@ -49,7 +50,7 @@ func (f *chainFlags) bindVars(cmd *cobra.Command) {
 }
 
 func (f *chainFlags) bindFollowing(cmd *cobra.Command) {
-	cmd.Flags().IntVar(&f.concurrency, "concurrency", 0, fmt.Sprintf("how many rows of a batch run at once, up to %d (default %d)", api.MaxConcurrency, api.DefaultConcurrency))
+	cmd.Flags().IntVar(&f.concurrency, "concurrency", 0, fmt.Sprintf("how many rows of a batch run at once, up to %d (default %d)", limits.MaxConcurrency, defaults.Concurrency))
 	cmd.Flags().BoolVarP(&f.detach, "detach", "d", false, "print the run's id and return; the run goes on")
 	f.out.bind(cmd)
 }
@@ -61,8 +62,8 @@ func (f *chainFlags) check(cmd *cobra.Command) error {
 	}
 	given := cmd.Flags().Changed
 	switch {
-	case given("concurrency") && (f.concurrency < 1 || f.concurrency > api.MaxConcurrency):
-		return usagef("--concurrency: got %d, want 1 to %d", f.concurrency, api.MaxConcurrency)
+	case given("concurrency") && (f.concurrency < 1 || f.concurrency > limits.MaxConcurrency):
+		return usagef("--concurrency: got %d, want 1 to %d", f.concurrency, limits.MaxConcurrency)
 	case given("each") && f.each == "":
 		return usagef("--each is empty: name a JSONL, CSV or .xlsx file")
 	case f.each == "" && f.sheet != "":
@@ -72,7 +73,7 @@ func (f *chainFlags) check(cmd *cobra.Command) error {
 	case given("out") && f.detach:
 		return usagef("--out needs the run's end, and --detach does not wait for it: drop one, and write the file later with `dormouse chain show ID --out FILE`")
 	case given("id"):
-		return starter.CheckID(f.id)
+		return limits.CheckID(f.id)
 	}
 	return nil
 }

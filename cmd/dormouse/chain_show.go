@@ -13,7 +13,6 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -54,7 +53,7 @@ func (a *cli) listChains(ctx context.Context) error {
 	if len(runs) > 0 {
 		render.Runs(a.stdout, runs, time.Now())
 	}
-	if c.Temporal == nil && slices.ContainsFunc(runs, func(r render.Run) bool { return !starter.Ended(r.Status) }) {
+	if c.Temporal == nil && slices.ContainsFunc(runs, func(r render.Run) bool { return !r.Status.Ended() }) {
 		a.noteRunsStandStill()
 	}
 	return nil
@@ -123,7 +122,7 @@ func (a *cli) showChain(ctx context.Context, id string, out outFile) error {
 	case err != nil || run.ID == "" || a.settings.JSON:
 	case run.Chain.Status == api.StatusFailed || run.Chain.Status == api.StatusCancelled:
 		render.Note(a.stderr, "to go on: dormouse chain resume %s", render.Quote(id))
-	case c.Temporal == nil && !starter.Ended(run.Chain.Status):
+	case c.Temporal == nil && !run.Chain.Status.Ended():
 		a.noteRunsStandStill()
 	}
 	return err

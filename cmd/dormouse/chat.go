@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -65,7 +66,7 @@ func (ch *chat) read(input io.Reader) {
 	defer close(ch.lines)
 	switch err := ch.readLines(input); {
 	case errors.Is(err, bufio.ErrTooLong):
-		ch.readErr = usagef("a line of standard input is over the limit of %d MiB: send less, or hand it in with --file", starter.MaxTextBytes>>20)
+		ch.readErr = usagef("a line of standard input is over the limit of %d MiB: send less, or hand it in with --file", limits.MaxTextBytes>>20)
 	case err != nil:
 		ch.readErr = usagef("standard input: %w", err)
 	}
@@ -78,7 +79,7 @@ func (ch *chat) readLines(input io.Reader) (err error) {
 		}
 	}
 	scanner := bufio.NewScanner(input)
-	scanner.Buffer(nil, starter.MaxTextBytes)
+	scanner.Buffer(nil, limits.MaxTextBytes)
 	for scanner.Scan() && scanner.Err() == nil { // After an error comes only the start of the bad line.
 		line, err := ch.settings.Encoding.Argument(strings.TrimSpace(scanner.Text()))
 		if err != nil {

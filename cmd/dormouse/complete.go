@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -35,7 +35,7 @@ func (a *cli) completeSession(cmd *cobra.Command, args []string, typed string) (
 	return a.offer(cmd, typed, cobra.ShellCompDirectiveNoFileComp, func(c *connection) (names []cobra.Completion) {
 		rows, _ := c.Store.Sessions(cmd.Context()) // A shell has no place to show an error.
 		for _, row := range rows {
-			if starter.CheckName(row.Name) == nil {
+			if limits.CheckName(row.Name) == nil {
 				names = append(names, cobra.CompletionWithDesc(row.Name, string(row.Status)))
 			}
 		}
@@ -82,7 +82,7 @@ func (a *cli) completeFrom(files cobra.ShellCompDirective, namers ...namer) cobr
 // completions leaves errors out, as a shell has no place to show one.
 func completions[T any](all []T, describe func(T) (name, about string)) (names []cobra.Completion) {
 	for _, one := range all {
-		if name, about := describe(one); starter.CheckID(name) == nil {
+		if name, about := describe(one); limits.CheckID(name) == nil {
 			names = append(names, cobra.CompletionWithDesc(name, render.Line(about, 60)))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -20,12 +21,12 @@ func (t transcriptFiles) List(ctx context.Context, name string) (store.Workspace
 		if err != nil {
 			return store.Workspace{}, err
 		}
-		files := store.FilesOf(event.Body)
+		files := blobfile.InEvent(event.Body)
 		if _, sent := event.Body.(store.Speech); sent && len(files) > 0 {
 			files = append([]store.File{{Path: event.ID, Mode: fs.ModeDir | 0o755}}, under(event.ID, files...)...)
 		}
 		files = slices.DeleteFunc(slices.Clone(files), func(file store.File) bool { return !strings.HasPrefix(file.Path+"/", name+"/") })
-		if _, handedIn := event.Body.(store.UserMessage); len(files) > 0 && (!handedIn || strings.HasPrefix(name, store.ShownPrefix)) {
+		if _, handedIn := event.Body.(store.UserMessage); len(files) > 0 && (!handedIn || strings.HasPrefix(name, blobfile.ShownPrefix)) {
 			return store.Workspace{Files: files}, nil
 		}
 	}

@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
 	"github.com/dormouse/dormouse/internal/render"
@@ -58,7 +59,7 @@ func (a *cli) evalCommand() *cobra.Command {
 	bindDataFile(cmd, &f.file)
 	flags := cmd.Flags()
 	flags.IntVar(&f.limit, "limit", 0, "take only the first records, this many (default: all)")
-	flags.IntVar(&f.concurrency, "concurrency", 4, fmt.Sprintf("how many records run at once, up to %d", api.MaxConcurrency))
+	flags.IntVar(&f.concurrency, "concurrency", 4, fmt.Sprintf("how many records run at once, up to %d", limits.MaxConcurrency))
 	flags.StringVarP((*string)(&f.out), "out", "o", "", "a `file` that gets a line of JSON for each record")
 	flags.BoolVar(&f.fresh, "fresh", false, "discard what these records have finished, and ask for all of them again")
 	flags.BoolVar(&f.compare, "compare-base", false, "run the model without its adapter too, and compare the two")
@@ -82,8 +83,8 @@ func (a *cli) checkEval(cmd *cobra.Command, f *evalFlags) error {
 		return cmp.Or(a.checkReplay(), f.out.check(f.file, f.kb))
 	case f.out == "-":
 		return usagef("--out: standard output is for the metrics: name a file")
-	case f.concurrency < 1 || f.concurrency > api.MaxConcurrency:
-		return usagef("--concurrency: got %d, want 1 to %d", f.concurrency, api.MaxConcurrency)
+	case f.concurrency < 1 || f.concurrency > limits.MaxConcurrency:
+		return usagef("--concurrency: got %d, want 1 to %d", f.concurrency, limits.MaxConcurrency)
 	case a.settings.GivenAsFlag("report") && !f.compare:
 		return usagef("--report is the page of a comparison: give --compare-base, or drop it")
 	}
@@ -136,7 +137,7 @@ func (a *cli) noteUngraded(records []dataset.Record) {
 // noteNoKnowledge warns of searches that can only come back empty, which counts as a success.
 func (a *cli) noteNoKnowledge(records []dataset.Record, kb string) {
 	searches := slices.ContainsFunc(records, func(r dataset.Record) bool { return r.Tool() == "retrieve_from_kb" })
-	if searches && cmp.Or(kb, api.DefaultKB) == api.DefaultKB && a.knowledge().Check(api.DefaultKB) != nil {
+	if searches && cmp.Or(kb, defaults.KB) == defaults.KB && a.knowledge().Check(defaults.KB) != nil {
 		a.notef("warning: records call retrieve_from_kb, and there is no knowledge base: give --kb, or run `dormouse kb add`")
 	}
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -22,7 +22,7 @@ func (a *cli) heldCommand() *cobra.Command {
 			if len(args) == 0 {
 				return a.held(cmd.Context(), "")
 			}
-			if err := starter.CheckName(args[0]); err != nil {
+			if err := limits.CheckName(args[0]); err != nil {
 				return usageError{err}
 			}
 			return blame(args[0], a.held(cmd.Context(), args[0]))

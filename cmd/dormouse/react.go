@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -67,7 +68,7 @@ func (a *cli) readQuery(flag string, args []string) (string, error) {
 
 // runReAct starts a run or joins it, and shows it to its end.
 func (a *cli) runReAct(ctx context.Context, id string, f *reactFlags) error {
-	if err := cmp.Or(starter.CheckID(id), f.check()); err != nil {
+	if err := cmp.Or(limits.CheckID(id), f.check()); err != nil {
 		return err
 	}
 	in, err := a.reactInput(ctx, f, f.local)

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 )
 
 // reactFlags are what react and react eval share.
@@ -19,9 +20,9 @@ type reactFlags struct {
 func (f *reactFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.input.SystemPrompt, "system-prompt", "", "replaces the system prompt, which explains the format and lists the tools")
-	flags.IntVar(&f.input.MaxSteps, "max-steps", api.DefaultReActSteps, "how many generations a run may take")
-	flags.IntVar(&f.input.MaxNewTokens, "max-new-tokens", api.DefaultMaxNewTokens, "how many tokens a generation may take")
-	flags.StringVar(&f.kb, "kb", api.DefaultKB, "what retrieve_from_kb searches: a knowledge base's name, a file or a folder")
+	flags.IntVar(&f.input.MaxSteps, "max-steps", defaults.ReActSteps, "how many generations a run may take")
+	flags.IntVar(&f.input.MaxNewTokens, "max-new-tokens", defaults.MaxNewTokens, "how many tokens a generation may take")
+	flags.StringVar(&f.kb, "kb", defaults.KB, "what retrieve_from_kb searches: a knowledge base's name, a file or a folder")
 	flags.StringSliceVar(&f.input.MCPTools, "mcp-tools", nil, "more tools, each as `SERVER` or SERVER/TOOL, from the config file's MCP servers")
 	f.local.bind(cmd)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -119,7 +120,7 @@ func (a *cli) neverServed() bool {
 // removeSchedules takes name for a schedule's id if there is one, and else for a session.
 func (a *cli) removeSchedules(ctx context.Context, name string) error {
 	unknown := usagef("%s is no schedule's id, and no session with a schedule: `dormouse schedule ls` lists them", render.Quote(name))
-	if starter.CheckName(name) != nil || a.neverServed() {
+	if limits.CheckName(name) != nil || a.neverServed() {
 		return unknown
 	}
 	c, err := a.connect(ctx)

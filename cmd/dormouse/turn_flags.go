@@ -10,6 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -27,8 +30,8 @@ func (a *cli) bindTurnFlags(cmd *cobra.Command, f *turnFlags) {
 	flags.StringVarP(&f.session, "session", "s", "", "the session to start or go on with (default: a new one)")
 	flags.Var(a.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "a file or folder to copy into the workspace; repeatable")
-	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", api.DefaultMaxSteps))
-	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", api.DefaultCellBudget))
+	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", defaults.MaxSteps))
+	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", defaults.CellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
 	flags.BoolVar(&f.input.Nudge, "nudge", false, "remind a silent agent to speak: always, or with =false never (default: if it answers in prose)")
 	a.bindSettings(cmd, &f.input)
@@ -41,7 +44,7 @@ func (f *turnFlags) complete(cmd *cobra.Command) error {
 	if cmd.Flags().Changed("max-steps") && f.input.MaxSteps < 1 {
 		return usagef("--max-steps: got %d, want a whole number above zero", f.input.MaxSteps)
 	}
-	if err := starter.CheckFiles(f.files...); err != nil {
+	if err := blobfile.CheckLocal(f.files...); err != nil {
 		return usagef("--file: %w", err)
 	}
 	f.input.NoNudge = cmd.Flags().Changed("nudge") && !f.input.Nudge
@@ -109,9 +112,9 @@ func (a *cli) readText(argument string) (string, error) {
 		}
 		return text, nil
 	}
-	data, err := a.settings.Encoding.ReadAll(a.stdin, starter.MaxTextBytes)
+	data, err := a.settings.Encoding.ReadAll(a.stdin, limits.MaxTextBytes)
 	if errors.Is(err, textfile.ErrTooLong) {
-		return "", usagef("standard input holds more than the limit of %d MiB: send less", starter.MaxTextBytes>>20)
+		return "", usagef("standard input holds more than the limit of %d MiB: send less", limits.MaxTextBytes>>20)
 	}
 	if err != nil {
 		return "", usagef("standard input: %w", err)

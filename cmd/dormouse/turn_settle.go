@@ -11,9 +11,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm/local"
-	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/worker"
 )
@@ -21,7 +21,7 @@ import (
 // connectFor settles a turn's input, and then connects. What it can tell is wrong, it refuses
 // before it starts an engine.
 func (a *cli) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
-	if err := starter.CheckName(session); err != nil {
+	if err := limits.CheckName(session); err != nil {
 		return nil, usageError{err}
 	}
 	c, err := a.look(ctx)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -78,5 +79,5 @@ func (s *session) wholeReport(ctx context.Context, start int64, result api.TurnR
 
 func (s *session) putText(ctx context.Context, session, name, text string) (store.File, error) {
 	file := store.File{Path: name, Mode: 0o644, Size: int64(len(text))}
-	return store.PutFile(ctx, s.Store, session, file, strings.NewReader(text))
+	return blobfile.Put(ctx, s.Store, session, file, strings.NewReader(text))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/llm"
@@ -69,7 +70,7 @@ func (a *Agent) showHandedIn(ctx context.Context, session string, message *store
 			message.Unshown = append(message.Unshown, fmt.Sprintf("Only the first %d pictures and PDFs are shown.", attachment.MaxPerMessage))
 			return nil
 		}
-		data, err := a.readStart(ctx, session, file, attachment.MaxFileBytes/store.BlobBytes+1)
+		data, err := a.readStart(ctx, session, file, attachment.MaxFileBytes/workspace.BlobBytes+1)
 		if err != nil {
 			return err
 		}
@@ -91,7 +92,7 @@ func (a *Agent) showHandedIn(ctx context.Context, session string, message *store
 func (a *Agent) readStart(ctx context.Context, session string, file store.File, pieces int) ([]byte, error) {
 	var data bytes.Buffer
 	file.Blobs = file.Blobs[:min(len(file.Blobs), pieces)]
-	err := store.CopyFile(ctx, a.Store, session, file, &data)
+	err := blobfile.Copy(ctx, a.Store, session, file, &data)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"
@@ -209,7 +210,7 @@ func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
 }
 
 func TestUnchangedValueIsKeptAndAnOldOneCollected(t *testing.T) {
-	later := slices.Repeat([]string{"small += 1" + nap}, store.MaxEarlierSnapshots)
+	later := slices.Repeat([]string{"small += 1" + nap}, limits.MaxEarlierSnapshots)
 	r := newRig(t, cells(append([]string{"import os; big = os.urandom(5 << 20)" + nap, "small = 1" + nap, "del big" + nap}, later...)...)...)
 	blobs := func() map[string]bool {
 		r.step()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -37,7 +38,7 @@ func TestWhichModelATurnGets(t *testing.T) {
 }
 
 func TestWhichBudgetAndSchemaATurnKeeps(t *testing.T) {
-	given, daily, profile := api.Budget{Tokens: 1}, api.Budget{Tokens: 1, Per: api.DefaultCellBudget}, api.Budget{Tokens: 2}
+	given, daily, profile := api.Budget{Tokens: 1}, api.Budget{Tokens: 1, Per: defaults.CellBudget}, api.Budget{Tokens: 2}
 	for name, test := range map[string]struct {
 		in         api.TurnInput
 		status     api.Status

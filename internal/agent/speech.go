@@ -10,7 +10,9 @@ import (
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent/followup"
+	"github.com/dormouse/dormouse/internal/agent/review"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/llm"
@@ -53,14 +55,14 @@ func (h *host) send(ctx context.Context, request kernel.Call, args sendArgs) (js
 		return nil, err
 	}
 	id, e := job.DerivedID(followup.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
-	reviewer := delivery.All(h.Reviewer, h.profile.Review.Build(h.askReviewer(id, &e.Requests)))
-	verdict := delivery.Review(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
+	reviewer := review.All(h.Reviewer, review.Build(h.profile.Review, h.askReviewer(id, &e.Requests)))
+	verdict := review.Decide(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
 	if ctx.Err() != nil {
 		return nil, ctx.Err() // A review that we cut short is no verdict.
 	}
 	crashpoint.Pass(crashpoint.Reviewed, h.run.Session)
 	for i, file := range found {
-		stored, err := store.PutFile(ctx, h.Store, h.run.Session, file, bytes.NewReader(files[i].Data))
+		stored, err := blobfile.Put(ctx, h.Store, h.run.Session, file, bytes.NewReader(files[i].Data))
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/store"
 )
@@ -25,7 +26,7 @@ func (r *rig) speechFiles() (all []string) {
 		line.WriteString(string(speech.Status))
 		for _, file := range speech.Files {
 			fmt.Fprintf(&line, " %s=", file.Path)
-			require.NoError(r, store.CopyFile(r.ctx, r.Store, r.run.Session, file, &line))
+			require.NoError(r, blobfile.Copy(r.ctx, r.Store, r.run.Session, file, &line))
 		}
 		all = append(all, line.String())
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -29,7 +31,7 @@ func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return BatchPlan{}, err
 	}
-	in.Concurrency = cmp.Or(in.Concurrency, earlier.Concurrency, api.DefaultConcurrency)
+	in.Concurrency = cmp.Or(in.Concurrency, earlier.Concurrency, defaults.Concurrency)
 	rows, err := r.receive(ctx, own.ID, &in)
 	if err != nil {
 		return BatchPlan{}, err
@@ -61,15 +63,15 @@ func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput
 }
 
 // rowInputs gives the rows of the input or, if it has none, those in the store.
-func (r *Runner) rowInputs(ctx context.Context, id string, rows givenRows) iter.Seq2[store.RowInput, error] {
-	return func(yield func(store.RowInput, error) bool) {
+func (r *Runner) rowInputs(ctx context.Context, id string, rows givenRows) iter.Seq2[staging.RowInput, error] {
+	return func(yield func(staging.RowInput, error) bool) {
 		for row, err := range rows.all {
 			if !yield(row, err) {
 				return
 			}
 		}
 		for row, err := range r.rows(ctx, id) {
-			if rows.count > 0 || !yield(store.RowInput{Vars: row.Vars, Unreadable: row.Unreadable}, err) {
+			if rows.count > 0 || !yield(staging.RowInput{Vars: row.Vars, Unreadable: row.Unreadable}, err) {
 				return
 			}
 		}
@@ -100,7 +102,7 @@ func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error
 // CloseBatch records how a batch ended, and deletes its upload. One whose lanes all came to their end
 // has failed all the same, if a row did not complete.
 func (r *Runner) CloseBatch(ctx context.Context, end Ending) (api.BatchResult, error) {
-	if err := r.Store.DeleteRun(ctx, store.UploadID(end.Ownership.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
+	if err := r.Store.DeleteRun(ctx, staging.UploadID(end.Ownership.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return api.BatchResult{}, err
 	}
 	tally, err := r.Store.Tally(ctx, end.Ownership.ID)
@@ -134,15 +136,15 @@ const (
 type givenRows struct {
 	count int
 	// all can be read any number of times.
-	all      iter.Seq2[store.RowInput, error]
+	all      iter.Seq2[staging.RowInput, error]
 	uploaded bool
 }
 
 // receive returns an input's rows, and gives it the rest of its upload if it names one.
 func (r *Runner) receive(ctx context.Context, id string, in *api.BatchInput) (givenRows, error) {
-	inline := givenRows{count: len(in.Rows), all: func(yield func(store.RowInput, error) bool) {
+	inline := givenRows{count: len(in.Rows), all: func(yield func(staging.RowInput, error) bool) {
 		for _, vars := range in.Rows {
-			if !yield(store.RowInput{Vars: vars}, nil) {
+			if !yield(staging.RowInput{Vars: vars}, nil) {
 				return
 			}
 		}
@@ -150,22 +152,24 @@ func (r *Runner) receive(ctx context.Context, id string, in *api.BatchInput) (gi
 	if in.InputBlob == "" {
 		return inline, nil
 	}
-	fetch := func(name string) ([]byte, error) { return r.Store.Blob(ctx, store.RunBlobs(store.UploadID(id)), name) }
+	fetch := func(name string) ([]byte, error) {
+		return r.Store.Blob(ctx, store.RunBlobs(staging.UploadID(id)), name)
+	}
 	data, err := fetch(in.InputBlob)
 	if errors.Is(err, store.ErrNotFound) {
 		return inline, nil // It is an input with no rows, which is among the run's own blobs.
 	} else if err != nil {
 		return givenRows{}, err
 	}
-	var upload store.Upload
+	var upload staging.Upload
 	if err := json.Unmarshal(data, &upload); err != nil {
 		return givenRows{}, invalid("input_blob", "%v", err)
 	}
 	in.ChainInput = upload.Input
-	return givenRows{count: upload.Rows, uploaded: true, all: func(yield func(store.RowInput, error) bool) {
+	return givenRows{count: upload.Rows, uploaded: true, all: func(yield func(staging.RowInput, error) bool) {
 		decoder := json.NewDecoder(&partReader{left: upload.Parts, fetch: fetch})
 		for range upload.Rows {
-			var row store.RowInput
+			var row staging.RowInput
 			if err := decoder.Decode(&row); !yield(row, err) || err != nil {
 				return
 			}
@@ -209,7 +213,7 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows givenRows, fresh
 	}
 	discard := fresh && rows.uploaded
 	moved := moves{left: map[string]int{}, came: map[string]int{}}
-	err = r.eachPair(ctx, id, rows, func(old store.Run, row *store.RowInput) error {
+	err = r.eachPair(ctx, id, rows, func(old store.Run, row *staging.RowInput) error {
 		switch {
 		case discard:
 		case fresh && old.Started():
@@ -247,7 +251,7 @@ type moves struct {
 }
 
 // check takes, in order, each row that is not as it is stored.
-func (m moves) check(old store.Run, row store.RowInput) error {
+func (m moves) check(old store.Run, row staging.RowInput) error {
 	had, given := digest(old.Vars), digest(row.Vars)
 	from, to := m.left[given], old.Row
 	if old.Chain.Status == api.StatusCompleted {
@@ -276,7 +280,7 @@ func (r *Runner) writeRows(ctx context.Context, id string, rows givenRows) error
 		page, size = nil, 0
 		return r.Store.AddRows(ctx, full)
 	}
-	err := r.eachPair(ctx, id, rows, func(old store.Run, row *store.RowInput) error {
+	err := r.eachPair(ctx, id, rows, func(old store.Run, row *staging.RowInput) error {
 		switch {
 		case row == nil:
 			return nil
@@ -302,14 +306,14 @@ func (r *Runner) writeRows(ctx context.Context, id string, rows givenRows) error
 }
 
 // setInput gives a stored row other variables, and makes it pending.
-func setInput(row *store.Run, in store.RowInput) {
+func setInput(row *store.Run, in staging.RowInput) {
 	row.Vars, row.Label, row.Unreadable = in.Vars, in.Label, in.Unreadable
 	reopen(row)
 }
 
 // eachPair visits each stored row with the given one of its number, which is nil if there is none. A
 // row that the store lacks has only its key.
-func (r *Runner) eachPair(ctx context.Context, id string, rows givenRows, visit func(store.Run, *store.RowInput) error) error {
+func (r *Runner) eachPair(ctx context.Context, id string, rows givenRows, visit func(store.Run, *staging.RowInput) error) error {
 	next, stop := iter.Pull2(r.rows(ctx, id))
 	defer stop()
 	stored, failure, more := next()

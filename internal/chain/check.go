@@ -9,7 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/schema"
-	"github.com/dormouse/dormouse/prompt"
+	"github.com/dormouse/dormouse/internal/text/placeholder"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -96,7 +96,7 @@ func findMissing(builder ContextBuilder, g graph, tasks []api.Task, vars api.Var
 		if err != nil {
 			return nil, err
 		}
-		_, missing := s.values(placeholders(tasks[i].Template, prompt.Placeholders))
+		_, missing := s.values(placeholders(tasks[i].Template, placeholder.Required))
 		for _, name := range missing {
 			w[name] = tasks[i].Name()
 		}

@@ -9,7 +9,8 @@ import (
 	"unicode"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/prompt"
+	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/text/placeholder"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -27,11 +28,11 @@ type columnUse struct {
 
 // checkColumns refuses a batch whose rows cannot fill its prompts. It also notes in the batch which optional
 // placeholders are columns, so that a row which lacks one of those can fail alone.
-func checkColumns(batch *store.Run, rows iter.Seq2[store.RowInput, error], missing missingVars, resumed bool) error {
+func checkColumns(batch *store.Run, rows iter.Seq2[staging.RowInput, error], missing missingVars, resumed bool) error {
 	use := columnUse{filled: map[string]bool{}}
 	for _, task := range batch.Chain.Tasks {
-		use.required = append(use.required, placeholders(task.Template, prompt.Placeholders)...)
-		use.optional = append(use.optional, placeholders(task.Template, prompt.OptionalPlaceholders)...)
+		use.required = append(use.required, placeholders(task.Template, placeholder.Required)...)
+		use.optional = append(use.optional, placeholders(task.Template, placeholder.Optional)...)
 	}
 	isFilled := func(name string) bool { return use.filled[name] }
 	for row, err := range rows {
@@ -60,7 +61,7 @@ func checkColumns(batch *store.Run, rows iter.Seq2[store.RowInput, error], missi
 	return use.check(batch.Vars)
 }
 
-func (u *columnUse) add(row store.RowInput) {
+func (u *columnUse) add(row staging.RowInput) {
 	u.rows++
 	if u.unreadable == "" {
 		u.unreadable = row.Unreadable

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -22,30 +23,30 @@ func TestAPlaceholderMayBeAnyColumnsName(t *testing.T) {
 }
 
 func TestRowsMustFillThePrompts(t *testing.T) {
-	row := store.RowInput{Vars: api.Vars{"ticket": "a", "First Name": "b"}}
-	bad := store.RowInput{Unreadable: "line 1: bad JSON"}
+	row := staging.RowInput{Vars: api.Vars{"ticket": "a", "First Name": "b"}}
+	bad := staging.RowInput{Unreadable: "line 1: bad JSON"}
 	for _, c := range []struct {
 		prompt string
-		rows   []store.RowInput
+		rows   []staging.RowInput
 		want   string
 	}{
-		{"{ticket} {your answer}", []store.RowInput{bad, row}, ""},
-		{"{First Name}", []store.RowInput{row}, ""},
-		{"{First Name}: reply as {your answer}", []store.RowInput{row}, ""},
-		{"the same each time", []store.RowInput{{}, {}}, ""},
-		{"{{ticket}}", []store.RowInput{row}, "the prompts use no column"},
-		{"{ ticket } in {language}", []store.RowInput{row}, "write one of First Name, ticket in single braces"},
-		{"{ticket} {Frist Name}", []store.RowInput{row}, "no column for {Frist Name}"},
-		{"{First Name} {Order Total}", []store.RowInput{row}, "no column for {Order Total}"},
-		{"{tiket}", []store.RowInput{row}, "no value for {tiket} in task t (there is only First Name, language, ticket)"},
-		{"{ticket}", []store.RowInput{bad, bad}, "no row can be read: line 1: bad JSON"},
+		{"{ticket} {your answer}", []staging.RowInput{bad, row}, ""},
+		{"{First Name}", []staging.RowInput{row}, ""},
+		{"{First Name}: reply as {your answer}", []staging.RowInput{row}, ""},
+		{"the same each time", []staging.RowInput{{}, {}}, ""},
+		{"{{ticket}}", []staging.RowInput{row}, "the prompts use no column"},
+		{"{ ticket } in {language}", []staging.RowInput{row}, "write one of First Name, ticket in single braces"},
+		{"{ticket} {Frist Name}", []staging.RowInput{row}, "no column for {Frist Name}"},
+		{"{First Name} {Order Total}", []staging.RowInput{row}, "no column for {Order Total}"},
+		{"{tiket}", []staging.RowInput{row}, "no value for {tiket} in task t (there is only First Name, language, ticket)"},
+		{"{ticket}", []staging.RowInput{bad, bad}, "no row can be read: line 1: bad JSON"},
 	} {
 		batch := store.Run{Chain: api.Chain{Tasks: []api.Task{taskOf(c.prompt)}}, Vars: api.Vars{"language": "French"}}
 		g, err := newGraph(batch.Chain.Tasks)
 		require.NoError(t, err)
 		missing, err := findMissing(Previous{}, g, batch.Chain.Tasks, batch.Vars)
 		require.NoError(t, err)
-		err = checkColumns(&batch, func(yield func(store.RowInput, error) bool) {
+		err = checkColumns(&batch, func(yield func(staging.RowInput, error) bool) {
 			for i := 0; i < len(c.rows) && yield(c.rows[i], nil); i++ {
 				continue
 			}

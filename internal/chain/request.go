@@ -8,6 +8,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/text/placeholder"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
@@ -40,7 +41,7 @@ func promptTexts(t *api.Template) (all []promptText) {
 	return slices.DeleteFunc(all, func(p promptText) bool { return p.text == "" })
 }
 
-// placeholders returns what find, such as [prompt.Placeholders], gives for a template's prompts.
+// placeholders returns what find, such as [placeholder.Required], gives for a template's prompts.
 func placeholders(t *api.Template, find func(string, api.Syntax) []string) (names []string) {
 	for _, p := range promptTexts(t) {
 		names = append(names, find(p.text, p.syntax)...)
@@ -50,7 +51,7 @@ func placeholders(t *api.Template, find func(string, api.Syntax) []string) (name
 }
 
 func anyPlaceholders(text string, syntax api.Syntax) []string {
-	return append(prompt.Placeholders(text, syntax), prompt.OptionalPlaceholders(text, syntax)...)
+	return append(placeholder.Required(text, syntax), placeholder.Optional(text, syntax)...)
 }
 
 // render returns the context of a whole run's task i, and the messages that it starts with.

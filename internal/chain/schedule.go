@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -83,7 +84,7 @@ type dispatch struct {
 }
 
 func (r *Runner) newDispatch(ctx context.Context, launcher Launcher, in api.SchedulerInput) *dispatch {
-	limits := api.SchedulerInput{MaxRunning: cmp.Or(in.MaxRunning, r.Limits.MaxRunning, api.DefaultMaxRunning), PerStrategy: map[string]int{}}
+	limits := api.SchedulerInput{MaxRunning: cmp.Or(in.MaxRunning, r.Limits.MaxRunning, defaults.MaxRunning), PerStrategy: map[string]int{}}
 	for _, layer := range []map[string]int{r.Limits.PerStrategy, in.PerStrategy} {
 		for _, strategy := range slices.Sorted(maps.Keys(layer)) {
 			limits.PerStrategy[r.providerName(strategy)] = layer[strategy]

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
@@ -214,7 +215,7 @@ func (a *attempt) checkAllowance() error {
 	switch {
 	case len(rejected) > 0 && strings.HasPrefix(rejected[len(rejected)-1].Rejected, refused):
 		return &ResultError{rejected[len(rejected)-1].Rejected + ": change the prompt, or try another model"}
-	case len(rejected) >= cmp.Or(a.task().MaxAttempts, api.DefaultMaxAttempts):
+	case len(rejected) >= cmp.Or(a.task().MaxAttempts, defaults.MaxAttempts):
 		last := rejected[len(rejected)-1]
 		advice := "mend the prompt or the schema, try another model, or raise max_attempts"
 		if last.Rejected == cutShort {

@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/server/common/persistence/sql/sqlplugin"
 	"go.temporal.io/server/common/searchattribute/sadefs"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // ensureAttributes gives the namespace dormouse's search attributes. It writes to the database before
@@ -32,7 +32,7 @@ func ensureAttributes(ctx context.Context, cfg *config.SQL, namespace string) er
 	if err != nil {
 		return err
 	}
-	aliases := withKeywords(detail.Config.CustomSearchAttributeAliases, api.AttributeStatus, api.AttributeAgent)
+	aliases := withKeywords(detail.Config.CustomSearchAttributeAliases, wire.AttributeStatus, wire.AttributeAgent)
 	if maps.Equal(aliases, detail.Config.CustomSearchAttributeAliases) {
 		return nil
 	}

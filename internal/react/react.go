@@ -12,7 +12,9 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -56,13 +58,13 @@ func (o Ownership) covers(t store.Trajectory) bool {
 
 // Open checks the input, fills in its defaults, and stores it in place of any run of the same id.
 func (l *Loop) Open(ctx context.Context, own Ownership, in api.ReActInput) error {
-	in.Model, in.KB = cmp.Or(in.Model, l.Model), cmp.Or(in.KB, api.DefaultKB)
+	in.Model, in.KB = cmp.Or(in.Model, l.Model), cmp.Or(in.KB, defaults.KB)
 	defaultLimit := in.MaxNewTokens == 0
-	in.MaxSteps, in.MaxNewTokens = cmp.Or(in.MaxSteps, api.DefaultReActSteps), cmp.Or(in.MaxNewTokens, api.DefaultMaxNewTokens)
+	in.MaxSteps, in.MaxNewTokens = cmp.Or(in.MaxSteps, defaults.ReActSteps), cmp.Or(in.MaxNewTokens, defaults.MaxNewTokens)
 	if _, _, err := job.Resolve(l.Providers, in.Model); err != nil {
 		return err
 	}
-	if err := l.Knowledge.Check(in.KB); err != nil && in.KB != api.DefaultKB {
+	if err := l.Knowledge.Check(in.KB); err != nil && in.KB != defaults.KB {
 		return &job.InputError{Key: "kb", Problem: err.Error()}
 	}
 	box := NewToolbox(l.Knowledge, in.KB, l.Toolbox.Funcs()...)
@@ -128,7 +130,7 @@ func (l *Loop) Close(ctx context.Context, end Ending) (api.ReActResult, error) {
 
 // picturesOf is the id that a run's pictures are kept under. Like a batch's upload, they are of use only while
 // its workflow is open.
-func picturesOf(id string) string { return store.UploadID(id) }
+func picturesOf(id string) string { return staging.UploadID(id) }
 
 // carry changes what a run's latest step carries to the next request beside its texts: reasoning and pictures.
 func carry(t *store.Trajectory, change func(*store.Carried)) {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -64,7 +64,7 @@ func retrieve(kb *knowledge.Library, base string) tools.Tool {
 	}
 	tool := tools.Func("retrieve_from_kb", "searches a knowledge base", func(ctx context.Context, in search) (string, error) {
 		hits, err := kb.Search(ctx, base, in.Query, min(*cmp.Or(in.TopK, new(3)), knowledge.MaxHits))
-		if errors.Is(err, knowledge.ErrNoBase) && base == api.DefaultKB {
+		if errors.Is(err, knowledge.ErrNoBase) && base == defaults.KB {
 			err = nil // Nothing has been added yet.
 		}
 		if in.Whole {

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/tools"
@@ -23,7 +23,7 @@ type order struct {
 }
 
 func TestEveryCallGivesAnObservation(t *testing.T) {
-	box := NewToolbox(knowledge.New(t.TempDir()), api.DefaultKB, tools.Func("order", "", func(_ context.Context, in order) (order, error) {
+	box := NewToolbox(knowledge.New(t.TempDir()), defaults.KB, tools.Func("order", "", func(_ context.Context, in order) (order, error) {
 		switch in.Item {
 		case "panic":
 			panic("boom")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -56,7 +57,7 @@ func (s *Stream) attachments(shown []llm.Attachment) {
 		if a.MediaType == llm.PDF {
 			size = humanize.IBytes(uint64(a.Size))
 		}
-		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(Quote(a.Name), nameLength), size, howToFetch(s.Session, store.ShownFile(a).Path)))
+		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(Quote(a.Name), nameLength), size, howToFetch(s.Session, blobfile.Shown(a).Path)))
 	}
 	s.page.show(lane{label: "sees", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -63,7 +64,7 @@ func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
 	})
 }
 
-// readWake is not [api.ParseWake]: the body may be a third party's, and must not set a turn's
+// readWake is not [inbox.ParseWake]: the body may be a third party's, and must not set a turn's
 // settings or pass for a follow-up's outcome.
 func readWake(body []byte) api.Wake {
 	if !utf8.Valid(body) { // To refuse it would lose an alert, whose sender may never look at the answer.
@@ -136,7 +137,7 @@ func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.Turn
 }
 
 func (h *Handler) lookup(ctx context.Context, session string) (store.Session, error) {
-	if err := starter.CheckName(session); err != nil {
+	if err := limits.CheckName(session); err != nil {
 		return store.Session{}, err
 	}
 	return h.client.Lookup(ctx, session)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -83,7 +84,7 @@ var earlierSnapshotTests = []test{
 			seqs  []int64
 			needs = map[int64][]string{}
 		)
-		for seq := int64(1); seq <= store.MaxEarlierSnapshots+15; seq++ {
+		for seq := int64(1); seq <= limits.MaxEarlierSnapshots+15; seq++ {
 			for range 1 + dice.IntN(2) { // Blobs come back into use, and some snapshots are replaced.
 				all = append(all, fmt.Sprint("blob ", len(all)))
 				needs[seq] = []string{"put", all[len(all)-1], all[dice.IntN(len(all))], all[max(0, len(all)-2)]}
@@ -92,7 +93,7 @@ var earlierSnapshotTests = []test{
 			seqs = append(seqs, seq)
 		}
 
-		seqs = seqs[len(seqs)-store.MaxEarlierSnapshots-1:]
+		seqs = seqs[len(seqs)-limits.MaxEarlierSnapshots-1:]
 		assert.Equal(t, seqs, s.keptSeqs("alice"))
 		var needed []string
 		for _, seq := range seqs {

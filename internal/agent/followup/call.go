@@ -8,6 +8,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -81,7 +82,7 @@ func (m *Manager) call(ctx context.Context, row store.Session, e store.FollowUp)
 func (m *Manager) keepOriginals(ctx context.Context, session string, collected attachment.Collector) (files []store.File) {
 	for i, data := range collected.Originals {
 		file := store.File{Path: collected.Prepared[i].Name, Mode: 0o644, Size: int64(len(data)), ModTime: m.Now().UTC()}
-		file, err := store.PutFile(ctx, m.Store, session, file, bytes.NewReader(data))
+		file, err := blobfile.Put(ctx, m.Store, session, file, bytes.NewReader(data))
 		if err != nil {
 			m.Logger.Warn("could not store a picture of a tool's result", "session", session, "error", err)
 			continue

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/approval"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 )
@@ -51,7 +52,7 @@ func (m *Manager) Started(ctx context.Context, id string) error {
 // Cancel rejects the holds of a session and of its descendants, and cancels its open children, which
 // cancel theirs.
 func (m *Manager) Cancel(ctx context.Context, session string) error {
-	holds, err := store.CancelHolds(ctx, m.Store, session, m.Now())
+	holds, err := approval.CancelHolds(ctx, m.Store, session, m.Now())
 	if err != nil {
 		return err
 	}

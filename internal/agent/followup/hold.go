@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent/approval"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/store"
@@ -67,7 +68,7 @@ func (m *Manager) Decide(ctx context.Context, id string, verdict store.Verdict) 
 	case err != nil:
 		return Hold{}, removed(err)
 	case cancelled:
-		verdict = store.CancelledAt(verdict.At)
+		verdict = approval.CancelledAt(verdict.At)
 	case !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt): // It came with the overdue timer, after downtime.
 		verdict = store.Verdict{Expired: true, At: verdict.At}
 	}

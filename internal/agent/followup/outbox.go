@@ -11,7 +11,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent/webhook"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/store"
@@ -34,7 +36,7 @@ func (m *Manager) Deliveries(row store.Session, key string, event store.Delivery
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Webhooks)) {
-		if m.Webhooks[name].Wants(event.Event, row.Agent) {
+		if webhook.Wants(m.Webhooks[name], event.Event, row.Agent) {
 			e := m.New(store.FollowUpDelivery, job.DerivedID("evt", row.ID, name, event.Event, key), row.Name, "")
 			e.Delivery = new(event)
 			e.Delivery.Webhook, e.Delivery.Agent = name, row.Agent
@@ -119,29 +121,29 @@ func (m *Manager) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 	return posting, nil
 }
 
-func (m *Manager) post(ctx context.Context, e store.FollowUp) *delivery.PostError {
-	webhook, known := m.Webhooks[e.Delivery.Webhook]
+func (m *Manager) post(ctx context.Context, e store.FollowUp) *webhook.Error {
+	hook, known := m.Webhooks[e.Delivery.Webhook]
 	if !known {
-		return &delivery.PostError{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", e.Delivery.Webhook)}
+		return &webhook.Error{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", e.Delivery.Webhook)}
 	}
 	var files []delivery.File
-	for _, file := range webhook.Carries(e.Delivery.Files) {
+	for _, file := range webhook.Carries(hook, e.Delivery.Files) {
 		var data bytes.Buffer
-		if err := store.CopyFile(ctx, m.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
+		if err := blobfile.Copy(ctx, m.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
 			continue // It goes by its name alone.
 		} else if err != nil {
-			return &delivery.PostError{Message: "nothing was sent: read " + file.Path + ": " + err.Error()}
+			return &webhook.Error{Message: "nothing was sent: read " + file.Path + ": " + err.Error()}
 		}
 		files = append(files, delivery.File{Path: file.Path, Data: data.Bytes()})
 	}
-	err := webhook.Post(ctx, e, files...)
-	if failure, ok := errors.AsType[*delivery.PostError](err); ok || err == nil {
+	err := webhook.Post(ctx, hook, e, files...)
+	if failure, ok := errors.AsType[*webhook.Error](err); ok || err == nil {
 		return failure
 	}
-	return &delivery.PostError{Message: err.Error()}
+	return &webhook.Error{Message: err.Error()}
 }
 
-func (m *Manager) recordAttempt(e *store.FollowUp, failure *delivery.PostError) {
+func (m *Manager) recordAttempt(e *store.FollowUp, failure *webhook.Error) {
 	now := m.Now().UTC()
 	e.Delivery.Attempts++
 	if failure == nil {
@@ -149,7 +151,7 @@ func (m *Manager) recordAttempt(e *store.FollowUp, failure *delivery.PostError) 
 		return
 	}
 	e.Delivery.LastError = job.Clip(failure.Error(), job.SmallPreviewBytes)
-	if failure.Final || now.Sub(e.CreatedAt) > m.Webhooks[e.Delivery.Webhook].Patience() {
+	if failure.Final || now.Sub(e.CreatedAt) > webhook.GiveUpAfter(m.Webhooks[e.Delivery.Webhook]) {
 		e.Stage, e.Outcome = store.StageDone, &store.Outcome{Status: "failed", Error: e.Delivery.LastError, At: now}
 	}
 }

@@ -76,7 +76,7 @@ func (o Origin) Wake(n int, wake api.Wake) (_ Message, ok bool) {
 // Of returns what a wake that has an id, and is sent now, has for the inbox.
 func Of(wake api.Wake) (_ Message, ok bool) {
 	sent, err := json.Marshal(wake) // Its text must be as the workflow will read it.
-	wake = api.ParseWake(sent)
+	wake = ParseWake(sent)
 	message, ok := Origin("").Wake(0, wake)
 	message.At = time.Now().UTC()
 	return message, ok && err == nil && wake.ID != ""

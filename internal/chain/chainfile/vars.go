@@ -6,14 +6,15 @@ import (
 	"fmt"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 )
 
-// ReadVar returns the text of a file of up to [api.MaxVarsBytes], without the blank space at its end.
+// ReadVar returns the text of a file of up to [limits.MaxVarsBytes], without the blank space at its end.
 func ReadVar(path string, encoding textfile.Encoding) (string, error) {
-	text, err := encoding.Read(path, api.MaxVarsBytes)
+	text, err := encoding.Read(path, limits.MaxVarsBytes)
 	return string(bytes.TrimRight(text, " \t\n")), err
 }
 

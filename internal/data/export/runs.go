@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/internal/react/syntax"
 	"github.com/dormouse/dormouse/llm"
@@ -36,7 +37,7 @@ func (e Exporter) run(run store.Trajectory) outcome {
 	switch {
 	case run.Status.Open():
 		return leave(Open)
-	case run.Input.Purpose == api.PurposeEval && !e.Evals:
+	case run.Input.Purpose == defaults.EvalPurpose && !e.Evals:
 		return leave(Evaluation)
 	case !run.Result.Completed && !e.Incomplete:
 		return leave(Incomplete)

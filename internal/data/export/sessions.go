@@ -8,6 +8,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -100,5 +101,5 @@ func isResponse(event store.Event) bool {
 
 func isEvaluation(event store.Event) bool {
 	request, is := event.Body.(store.RequestUsage)
-	return is && request.Purpose == api.PurposeEval
+	return is && request.Purpose == defaults.EvalPurpose
 }

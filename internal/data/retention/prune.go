@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -186,7 +187,7 @@ func (p *pass) leftovers(ctx context.Context) error {
 // inUse reports whether an inbox or blobs belong to anything. An upload is of use only until its batch has rows.
 func (p *pass) inUse(ctx context.Context, name string) (bool, error) {
 	id, ofRun := strings.CutPrefix(name, store.RunBlobs(""))
-	id, upload := strings.CutSuffix(id, store.UploadID(""))
+	id, upload := strings.CutSuffix(id, staging.UploadID(""))
 	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
 		return true, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
@@ -112,7 +113,7 @@ func TestPruneTakesOnlyWhatHasEndedAndIsNotWaitedFor(t *testing.T) {
 				}))
 			}
 			for _, id := range []string{"running", "never started"} {
-				h.ok(h.Store.PutBlob(ctx, store.RunBlobs(store.UploadID(id)), []byte("rows")))
+				h.ok(h.Store.PutBlob(ctx, store.RunBlobs(staging.UploadID(id)), []byte("rows")))
 			}
 			orphan, none := h.workspace("orphan"), []string{}
 
@@ -127,7 +128,7 @@ func TestPruneTakesOnlyWhatHasEndedAndIsNotWaitedFor(t *testing.T) {
 
 			late := h.prune(grace+time.Hour, false)
 			assert.Equal(t, []string{"half forked"}, late.Sessions)
-			assert.ElementsMatch(t, []string{"nobody", store.RunBlobs(store.UploadID("never started"))}, late.Leftovers)
+			assert.ElementsMatch(t, []string{"nobody", store.RunBlobs(staging.UploadID("never started"))}, late.Leftovers)
 
 			assert.ElementsMatch(t, []string{"asleep", "holding", "unread", "payer", "payer.child", "waiting", "waiting.child"}, h.sessions())
 			assert.DirExists(t, asleep)

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -32,7 +34,7 @@ func (k Keeper) RemoveSession(ctx context.Context, name string) error {
 		return err
 	}
 	var schedules []starter.Schedule
-	if k.Temporal != nil && starter.CheckName(name) == nil {
+	if k.Temporal != nil && limits.CheckName(name) == nil {
 		if schedules, err = k.starter().Schedules(ctx, name); err != nil {
 			return err
 		}
@@ -115,12 +117,12 @@ func (k Keeper) forgetSession(ctx context.Context, name, id string, followUps []
 		if followUp.IsHold() {
 			workflows = append(workflows, followUp.ID)
 		} else if followUp.Delivery != nil {
-			workflows = append(workflows, api.OutboxID(name, followUp.Delivery.Webhook))
+			workflows = append(workflows, wire.OutboxID(name, followUp.Delivery.Webhook))
 		}
 	}
 	slices.Sort(workflows)
 	for _, workflow := range slices.Compact(workflows) {
-		errs = append(errs, k.forget(ctx, workflow, api.WorkflowHold, api.WorkflowOutbox))
+		errs = append(errs, k.forget(ctx, workflow, api.WorkflowHold, wire.WorkflowOutbox))
 	}
 	return errors.Join(append(errs, k.forget(ctx, name, api.WorkflowAgentTurn))...)
 }

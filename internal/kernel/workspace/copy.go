@@ -80,8 +80,8 @@ func (f Folder) Read(ctx context.Context, file store.File, w io.Writer) error {
 	if now, err := r.Stat(); err != nil || !now.Mode().IsRegular() {
 		return errReplaced
 	}
-	for left := file.Size; left > 0 && ctx.Err() == nil; left -= store.BlobBytes {
-		if _, err := io.CopyN(w, r, min(left, store.BlobBytes)); errors.Is(err, io.EOF) {
+	for left := file.Size; left > 0 && ctx.Err() == nil; left -= BlobBytes {
+		if _, err := io.CopyN(w, r, min(left, BlobBytes)); errors.Is(err, io.EOF) {
 			return errReplaced
 		} else if err != nil {
 			return err

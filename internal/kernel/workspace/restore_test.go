@@ -35,7 +35,7 @@ func meddle(t *rapid.T, root *os.Root) {
 	_ = root.MkdirAll(path.Dir(name), 0o755)
 	switch rapid.IntRange(0, 6).Draw(t, "action") {
 	case 0, 1:
-		size := rapid.SampledFrom([]int{0, 1, 2, 3, 100, 4096, store.BlobBytes, store.BlobBytes + 1}).Draw(t, "size")
+		size := rapid.SampledFrom([]int{0, 1, 2, 3, 100, 4096, workspace.BlobBytes, workspace.BlobBytes + 1}).Draw(t, "size")
 		_ = root.WriteFile(name, bytes.Repeat([]byte{rapid.Byte().Draw(t, "byte")}, size), 0o644)
 	case 2:
 		_ = root.Mkdir(name, 0o755)

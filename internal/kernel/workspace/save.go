@@ -122,7 +122,7 @@ func (s *saver) read(ctx context.Context, e entry) (hashes []string, size int64,
 	}
 	defer file.Close()
 	for short := false; size < e.Size && !short; {
-		piece := make([]byte, min(e.Size-size, store.BlobBytes))
+		piece := make([]byte, min(e.Size-size, BlobBytes))
 		n, err := io.ReadFull(file, piece)
 		if errors.Is(err, io.EOF) {
 			break

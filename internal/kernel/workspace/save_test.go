@@ -161,13 +161,13 @@ func TestSaveSurvivesACellThatChangesTheFolderMeanwhile(t *testing.T) {
 			assert.Equal(t, []string{"b"}, r.save())
 		})
 	}
-	for name, size := range map[string]int64{"grows": 5 * store.BlobBytes, "shrinks": store.BlobBytes + 1} {
+	for name, size := range map[string]int64{"grows": 5 * workspace.BlobBytes, "shrinks": workspace.BlobBytes + 1} {
 		t.Run("a file "+name, func(t *testing.T) {
 			r := newRig(t)
-			r.write("log", strings.Repeat("x", 2*store.BlobBytes))
+			r.write("log", strings.Repeat("x", 2*workspace.BlobBytes))
 			r.before = func() error { return os.Truncate(r.path("log"), size) }
 			r.save()
-			assert.Equal(t, min(size, 2*store.BlobBytes), r.last.Files[0].Size)
+			assert.Equal(t, min(size, 2*workspace.BlobBytes), r.last.Files[0].Size)
 			assert.Empty(t, r.restore(r.last.Files...))
 		})
 	}

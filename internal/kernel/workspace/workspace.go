@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	// BlobBytes is the size of the pieces that files are cut into.
+	BlobBytes = 1 << 20
 	// MaxFiles is the most files, folders and links that are kept of one workspace.
 	MaxFiles = 10_000
 	// MaxBytes is the most that they may hold in all. A sparse file counts at its full size.

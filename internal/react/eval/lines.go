@@ -6,13 +6,14 @@ import (
 	"errors"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 )
 
 // ErrForeign means that a file is not the lines of an evaluation.
 var ErrForeign = errors.New("it holds something other than an evaluation's lines")
 
 // lineStart is how each line begins, even one that a crash cut short.
-const lineStart = `{"run":"` + api.PurposeEval + "-"
+const lineStart = `{"run":"` + defaults.EvalPurpose + "-"
 
 // Line is a case that has ended, as a line of JSON.
 type Line struct {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 )
 
@@ -42,7 +43,7 @@ func NewTrial(records []dataset.Record, settings api.ReActInput, world string) (
 	seen := map[string]int{}
 	for _, record := range records {
 		in := settings
-		in.Query, in.SystemPrompt, in.Purpose = record.Query, cmp.Or(in.SystemPrompt, record.SystemPrompt), api.PurposeEval
+		in.Query, in.SystemPrompt, in.Purpose = record.Query, cmp.Or(in.SystemPrompt, record.SystemPrompt), defaults.EvalPurpose
 		if err := in.Validate(); err != nil {
 			return nil, fmt.Errorf("record %s: %w", record.Name(), err)
 		}
@@ -53,7 +54,7 @@ func NewTrial(records []dataset.Record, settings api.ReActInput, world string) (
 		// A repeat gets a run of its own. Places are left out, so that a new record moves no other.
 		seen[string(asked)]++
 		sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s", asked, seen[string(asked)], world))
-		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: api.PurposeEval + "-" + hex.EncodeToString(sum[:12]), trial: t})
+		t.Cases = append(t.Cases, &Case{Record: record, Input: in, Run: defaults.EvalPurpose + "-" + hex.EncodeToString(sum[:12]), trial: t})
 	}
 	return t, nil
 }

@@ -15,10 +15,11 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 // untraced are the workflows that ask no model and call no tool.
-var untraced = []string{api.WorkflowOutbox, api.WorkflowScheduler, api.WorkflowWake}
+var untraced = []string{wire.WorkflowOutbox, api.WorkflowScheduler, api.WorkflowWake}
 
 // New returns an interceptor that has each activity record its work, and ends each run's trace.
 func New(r *telemetry.Recorder) interceptor.WorkerInterceptor { return &worker{recorder: r} }
@@ -72,7 +73,7 @@ func (w *inWorkflow) end(ctx workflow.Context, result any, err error) {
 		end.Related = append(end.Related, parent.RunID)
 	}
 	if info.WorkflowType.Name == api.WorkflowAgentTurn {
-		run.Name, _ = workflow.GetTypedSearchAttributes(ctx).GetKeyword(temporal.NewSearchAttributeKeyKeyword(api.AttributeAgent))
+		run.Name, _ = workflow.GetTypedSearchAttributes(ctx).GetKeyword(temporal.NewSearchAttributeKeyKeyword(wire.AttributeAgent))
 		if end.Status != continued {
 			w.recorder.CountTurn(context.Background(), end.Status)
 		}

@@ -11,6 +11,7 @@ package retain
 import (
 	"math"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -46,7 +47,7 @@ func Leaving(newest store.Snapshot, needed map[string]bool) []string {
 func (s Shelf) Trim() Shelf {
 	var bytes int64
 	for kept := range s {
-		if bytes += s[len(s)-1-kept].Bytes; bytes > store.MaxEarlierBytes || kept == store.MaxEarlierSnapshots {
+		if bytes += s[len(s)-1-kept].Bytes; bytes > limits.MaxEarlierBytes || kept == limits.MaxEarlierSnapshots {
 			return s[len(s)-kept:]
 		}
 	}

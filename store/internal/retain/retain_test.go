@@ -5,12 +5,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store/internal/retain"
 )
 
 func TestTrimKeepsTheNewestThatFit(t *testing.T) {
-	const half = store.MaxEarlierBytes / 2
+	const half = limits.MaxEarlierBytes / 2
 	for name, test := range map[string]struct{ bytes, want []int64 }{
 		"all fit":                 {[]int64{half, half}, []int64{half, half}},
 		"one byte too many":       {[]int64{1, half, half}, []int64{half, half}},

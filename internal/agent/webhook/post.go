@@ -1,4 +1,4 @@
-package delivery
+package webhook
 
 import (
 	"bytes"
@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -29,8 +30,8 @@ const (
 // client follows no redirect, which would take the headers elsewhere or turn the POST into a GET.
 var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 
-// A PostError is why an attempt failed. It holds no URL, key or header, so it can be stored.
-type PostError struct {
+// An Error is why an attempt failed. It holds no URL, key or header, so it can be stored.
+type Error struct {
 	Message string
 	// RetryAfter is how long the receiver asked to be left alone, up to an hour, or zero.
 	RetryAfter time.Duration
@@ -38,26 +39,26 @@ type PostError struct {
 	Final bool
 }
 
-func (e *PostError) Error() string { return e.Message }
+func (e *Error) Error() string { return e.Message }
 
 // Post makes one attempt at a delivery. Every attempt has the same body, and the follow-up's ID as its
-// webhook-id. The files are those that [Webhook.Carries]: if the receiver finds them too large, they go by
-// their names alone. An error is a [*PostError].
-func (w Webhook) Post(ctx context.Context, e store.FollowUp, files ...File) error {
-	if e.Delivery == nil {
-		return &PostError{Message: "the follow-up is not a delivery", Final: true}
+// webhook-id. The files are those that [Carries] picks: if the receiver finds them too large, they go by
+// their names alone. An error is a [*Error].
+func Post(ctx context.Context, w delivery.Webhook, followUp store.FollowUp, files ...delivery.File) error {
+	if followUp.Delivery == nil {
+		return &Error{Message: "the follow-up is not a delivery", Final: true}
 	}
 	timeout := cmp.Or(w.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	request, err := w.request(ctx, e, files)
+	request, err := newRequest(ctx, w, followUp, files)
 	if err != nil { // It is not final: the next worker may be set up better.
-		return &PostError{Message: "nothing was sent: " + err.Error()}
+		return &Error{Message: "nothing was sent: " + err.Error()}
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return &PostError{Message: unanswered(err, timeout)}
+		return &Error{Message: unanswered(err, timeout)}
 	}
 	defer response.Body.Close()
 	answer, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)) // The status decides.
@@ -65,21 +66,21 @@ func (w Webhook) Post(ctx context.Context, e store.FollowUp, files ...File) erro
 		return nil
 	}
 	if response.StatusCode == http.StatusRequestEntityTooLarge && len(files) > 0 {
-		return w.Post(ctx, e)
+		return Post(ctx, w, followUp)
 	}
-	return w.refusal(response, strings.TrimSpace(string(answer)))
+	return refused(w, response, strings.TrimSpace(string(answer)))
 }
 
-func (w Webhook) request(ctx context.Context, e store.FollowUp, files []File) (*http.Request, error) {
+func newRequest(ctx context.Context, w delivery.Webhook, followUp store.FollowUp, files []delivery.File) (*http.Request, error) {
 	if w.Unready != "" {
 		return nil, errors.New(w.Unready)
 	}
 	if err := w.Validate(); err != nil {
 		return nil, err
 	}
-	var payload any = standardBody(e, files)
-	if w.Format == FormatSlack {
-		payload = slackBody(e)
+	var payload any = standardBody(followUp, files)
+	if w.Format == delivery.FormatSlack {
+		payload = slackBody(followUp)
 	}
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
@@ -96,16 +97,16 @@ func (w Webhook) request(ctx context.Context, e store.FollowUp, files []File) (*
 	for name, value := range w.Headers {
 		request.Header.Set(name, value)
 	}
-	if w.Format == FormatSlack {
+	if w.Format == delivery.FormatSlack {
 		return request, nil
 	}
-	return request, sign(request.Header, w.Secret, e.ID, body.Bytes())
+	return request, sign(request.Header, w.Secret, followUp.ID, body.Bytes())
 }
 
 // refusal quotes no answer but Slack's own codes, as a receiver may echo what it was sent.
-func (w Webhook) refusal(response *http.Response, answer string) *PostError {
+func refused(w delivery.Webhook, response *http.Response, answer string) *Error {
 	status := response.StatusCode
-	refusal := &PostError{
+	refusal := &Error{
 		Message:    strings.TrimSpace(fmt.Sprintf("the receiver answered %d %s", status, http.StatusText(status))),
 		RetryAfter: retryAfter(response.Header.Get("Retry-After")),
 		Final:      status == http.StatusGone,
@@ -113,7 +114,7 @@ func (w Webhook) refusal(response *http.Response, answer string) *PostError {
 	switch {
 	case status/100 == 3:
 		refusal.Message += ", and redirects are not followed: give the webhook its final URL"
-	case w.Format == FormatSlack && status/100 == 4 && slices.Contains(slackRefusals, answer):
+	case w.Format == delivery.FormatSlack && status/100 == 4 && slices.Contains(slackRefusals, answer):
 		refusal.Message += ": " + answer
 		refusal.Final = true
 	}

@@ -1,7 +1,6 @@
-package delivery
+package webhook
 
 import (
-	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -9,10 +8,9 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/store"
 )
-
-const makeSecret = "make one with `echo whsec_$(openssl rand -base64 32)`"
 
 type standardPayload struct {
 	Type string `json:"type"`
@@ -39,33 +37,22 @@ type standardFile struct {
 	Content []byte `json:"content"`
 }
 
-func standardBody(e store.FollowUp, carried []File) standardPayload {
-	d := e.Delivery
-	data := standardData{ID: d.About, Session: e.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By}
+func standardBody(followUp store.FollowUp, carried []delivery.File) standardPayload {
+	d := followUp.Delivery
+	data := standardData{ID: d.About, Session: followUp.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By}
 	for _, file := range d.Files {
 		listed := standardFile{Path: file.Path, Size: file.Size}
-		if i := slices.IndexFunc(carried, func(f File) bool { return f.Path == file.Path }); i >= 0 {
+		if i := slices.IndexFunc(carried, func(f delivery.File) bool { return f.Path == file.Path }); i >= 0 {
 			listed.Content = append([]byte{}, carried[i].Data...)
 		}
 		data.Files = append(data.Files, listed)
 	}
-	return standardPayload{Type: d.Event, Timestamp: e.CreatedAt.UTC(), Data: data}
-}
-
-func signer(secret string) (*standardwebhooks.Webhook, error) {
-	if secret == "" {
-		return nil, errors.New("secret: the standard format is always signed: " + makeSecret)
-	}
-	key, err := standardwebhooks.NewWebhook(secret)
-	if err != nil {
-		return nil, errors.New("secret: it is not whsec_ and then a key in base64: " + makeSecret)
-	}
-	return key, nil
+	return standardPayload{Type: d.Event, Timestamp: followUp.CreatedAt.UTC(), Data: data}
 }
 
 // sign dates each attempt anew, as a receiver refuses a signature that is minutes old.
 func sign(header http.Header, secret, id string, body []byte) error {
-	key, err := signer(secret)
+	key, err := standardwebhooks.NewWebhook(secret)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package delivery
+package review
 
 import (
 	"bytes"
@@ -11,21 +11,12 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
-
-// ModelReview has a model judge each message, at the cost of one request. A reply that is not a
-// whole verdict is an error, and so holds the message. So does a file that the model cannot read: one that
-// is neither text, a picture nor a PDF, or text past 200 KiB in all.
-type ModelReview struct {
-	// Model is provider/name. The default is the session's.
-	Model string
-	// Instructions say what to confirm, to hold and to reject.
-	Instructions string
-}
 
 const reviewPrompt = `You review a message that an AI agent wants to send to a person.
 
@@ -48,33 +39,33 @@ var statuses = map[string]store.SpeechStatus{
 }
 
 type modelReviewer struct {
-	ModelReview
+	delivery.ModelReview
 	ask func(context.Context, string, llm.Request) (llm.Response, error)
 }
 
-func (m modelReviewer) Review(ctx context.Context, message Message) (Verdict, error) {
+func (m modelReviewer) Review(ctx context.Context, message delivery.Message) (delivery.Verdict, error) {
 	presented, err := present(message)
 	if err != nil {
-		return Verdict{Status: store.SpeechHeld, Reason: err.Error()}, nil //nolint:nilerr // A person can still decide.
+		return delivery.Verdict{Status: store.SpeechHeld, Reason: err.Error()}, nil //nolint:nilerr // A person can still decide.
 	}
 	response, err := m.ask(ctx, m.Model, llm.Request{
 		Messages: []llm.Message{{Role: llm.RoleSystem, Content: fmt.Sprintf(reviewPrompt, m.Instructions)}, presented},
 		Schema:   json.RawMessage(verdictSchema),
 	})
 	if err != nil {
-		return Verdict{}, err
+		return delivery.Verdict{}, err
 	}
 	switch {
 	case response.Ending() == llm.Cut:
-		return Verdict{}, errors.New("the model's reply was cut short")
+		return delivery.Verdict{}, errors.New("the model's reply was cut short")
 	case response.Ending() == llm.Refused:
-		return Verdict{}, errors.New("the model refused to reply")
+		return delivery.Verdict{}, errors.New("the model refused to reply")
 	case len(response.Unseen) > 0:
-		return Verdict{Status: store.SpeechHeld, Reason: "the reviewing model cannot see " + response.Unseen[0]}, nil // present has quoted it.
+		return delivery.Verdict{Status: store.SpeechHeld, Reason: "the reviewing model cannot see " + response.Unseen[0]}, nil // present has quoted it.
 	}
 	verdict, ok := parseVerdict(response.Message.Content)
 	if !ok {
-		return Verdict{}, fmt.Errorf("the model's reply is not a verdict: %.200q", response.Message.Content)
+		return delivery.Verdict{}, fmt.Errorf("the model's reply is not a verdict: %.200q", response.Message.Content)
 	}
 	verdict.WithFiles = len(message.Files) > 0
 	return verdict, nil
@@ -84,7 +75,7 @@ func (m modelReviewer) Review(ctx context.Context, message Message) (Verdict, er
 const maxFileText = 200 << 10
 
 // present returns a message as the model reads it, or why it cannot read all of it.
-func present(message Message) (llm.Message, error) {
+func present(message delivery.Message) (llm.Message, error) {
 	// Marshal escapes quotes, line ends and angle brackets, so no text can close its delimiters.
 	quote := func(text string) []byte {
 		quoted, _ := json.Marshal(text) // Any string can be encoded.
@@ -129,17 +120,17 @@ func isText(data []byte) bool {
 var fenced = regexp.MustCompile("(?s)^```(?:json)?\n(.*)```$")
 
 // parseVerdict reads by tokens, as Unmarshal would let the last of two verdicts win.
-func parseVerdict(reply string) (Verdict, bool) {
+func parseVerdict(reply string) (delivery.Verdict, bool) {
 	decoder := json.NewDecoder(strings.NewReader(fenced.ReplaceAllString(strings.TrimSpace(reply), "$1")))
 	if token, _ := decoder.Token(); token != json.Delim('{') {
-		return Verdict{}, false
+		return delivery.Verdict{}, false
 	}
 	fields := map[json.Token]string{}
 	for decoder.More() {
 		var value string
 		key, err := decoder.Token()
 		if _, twice := fields[key]; err != nil || twice || key != "verdict" && key != "reason" || decoder.Decode(&value) != nil {
-			return Verdict{}, false
+			return delivery.Verdict{}, false
 		}
 		fields[key] = value
 	}
@@ -147,10 +138,10 @@ func parseVerdict(reply string) (Verdict, bool) {
 	_, rest := decoder.Token()
 	status, known := statuses[fields["verdict"]]
 	if closing != json.Delim('}') || !errors.Is(rest, io.EOF) || !known {
-		return Verdict{}, false
+		return delivery.Verdict{}, false
 	}
 	if status == store.SpeechConfirmed {
-		return Verdict{Status: status}, true
+		return delivery.Verdict{Status: status}, true
 	}
-	return Verdict{Status: status, Reason: fmt.Sprintf("%.500s", cmp.Or(fields["reason"], "the reviewing model gave no reason"))}, true
+	return delivery.Verdict{Status: status, Reason: fmt.Sprintf("%.500s", cmp.Or(fields["reason"], "the reviewing model gave no reason"))}, true
 }

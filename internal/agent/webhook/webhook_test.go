@@ -1,4 +1,4 @@
-package delivery_test
+package webhook_test
 
 import (
 	"encoding/json"
@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent/webhook"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -36,11 +38,11 @@ func receiver(t *testing.T, format delivery.Format, answer http.HandlerFunc) (de
 		}
 	}))
 	t.Cleanup(server.Close)
-	webhook := delivery.Webhook{URL: server.URL + "/s3cret", Format: format, Headers: map[string]string{"Authorization": "s3cret"}}
+	hook := delivery.Webhook{URL: server.URL + "/s3cret", Format: format, Headers: map[string]string{"Authorization": "s3cret"}}
 	if format != delivery.FormatSlack {
-		webhook.Secret = secret
+		hook.Secret = secret
 	}
-	return webhook, requests
+	return hook, requests
 }
 
 func followUp(d store.Delivery) store.FollowUp {
@@ -48,13 +50,13 @@ func followUp(d store.Delivery) store.FollowUp {
 }
 
 func TestEveryAttemptIsSignedWithTheSameIDAndBody(t *testing.T) {
-	webhook, requests := receiver(t, "", nil)
-	webhook.Headers["Webhook-Id"] = "mine"
+	hook, requests := receiver(t, "", nil)
+	hook.Headers["Webhook-Id"] = "mine"
 	verifier, err := standardwebhooks.NewWebhook(secret)
 	require.NoError(t, err)
 	var bodies []string
 	for attempt := range 2 {
-		require.NoError(t, webhook.Post(t.Context(), followUp(store.Delivery{
+		require.NoError(t, webhook.Post(t.Context(), hook, followUp(store.Delivery{
 			Event: delivery.EventSpeech, About: "say_1", Agent: "support", Text: "1 < 2, é", By: "bob", Attempts: attempt,
 		})))
 		got := <-requests
@@ -69,9 +71,9 @@ func TestEveryAttemptIsSignedWithTheSameIDAndBody(t *testing.T) {
 }
 
 func TestSlackGetsTextAndNothingElse(t *testing.T) {
-	webhook, requests := receiver(t, delivery.FormatSlack, nil)
+	hook, requests := receiver(t, delivery.FormatSlack, nil)
 	post := func(d store.Delivery) string {
-		require.NoError(t, webhook.Post(t.Context(), followUp(d)))
+		require.NoError(t, webhook.Post(t.Context(), hook, followUp(d)))
 		var message map[string]any
 		require.NoError(t, json.Unmarshal((<-requests).body, &message))
 		for _, key := range []string{"mrkdwn", "link_names", "unfurl_links", "unfurl_media"} {
@@ -103,27 +105,27 @@ func TestFailureSaysWhetherToRetryAndHoldsNoSecret(t *testing.T) {
 		format  delivery.Format
 		answer  http.HandlerFunc
 		timeout time.Duration
-		want    delivery.PostError
+		want    webhook.Error
 	}{
-		"server error":  {answer: answers(500, "s3cret"), want: delivery.PostError{Message: "500"}},
-		"not found":     {answer: answers(404, "no_service"), want: delivery.PostError{Message: "404"}},
-		"gone":          {answer: answers(410, ""), want: delivery.PostError{Message: "410", Final: true}},
-		"rate limit":    {answer: answers(429, "", "Retry-After", "30"), want: delivery.PostError{Message: "429", RetryAfter: 30 * time.Second}},
-		"distant date":  {answer: answers(503, "", "Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"), want: delivery.PostError{Message: "503", RetryAfter: time.Hour}},
-		"redirect":      {answer: answers(307, "", "Location", "/s3cret/new"), want: delivery.PostError{Message: "final URL"}},
-		"Slack refuses": {format: delivery.FormatSlack, answer: answers(404, "no_service"), want: delivery.PostError{Message: "no_service", Final: true}},
-		"Slack's proxy": {format: delivery.FormatSlack, answer: answers(403, "s3cret"), want: delivery.PostError{Message: "403"}},
-		"hang-up":       {answer: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, want: delivery.PostError{Message: "without an HTTP answer"}},
+		"server error":  {answer: answers(500, "s3cret"), want: webhook.Error{Message: "500"}},
+		"not found":     {answer: answers(404, "no_service"), want: webhook.Error{Message: "404"}},
+		"gone":          {answer: answers(410, ""), want: webhook.Error{Message: "410", Final: true}},
+		"rate limit":    {answer: answers(429, "", "Retry-After", "30"), want: webhook.Error{Message: "429", RetryAfter: 30 * time.Second}},
+		"distant date":  {answer: answers(503, "", "Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"), want: webhook.Error{Message: "503", RetryAfter: time.Hour}},
+		"redirect":      {answer: answers(307, "", "Location", "/s3cret/new"), want: webhook.Error{Message: "final URL"}},
+		"Slack refuses": {format: delivery.FormatSlack, answer: answers(404, "no_service"), want: webhook.Error{Message: "no_service", Final: true}},
+		"Slack's proxy": {format: delivery.FormatSlack, answer: answers(403, "s3cret"), want: webhook.Error{Message: "403"}},
+		"hang-up":       {answer: func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, want: webhook.Error{Message: "without an HTTP answer"}},
 		"silence": {
 			answer: func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, timeout: 20 * time.Millisecond,
-			want: delivery.PostError{Message: "within 20ms"},
+			want: webhook.Error{Message: "within 20ms"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			webhook, requests := receiver(t, tt.format, tt.answer)
-			webhook.Timeout = tt.timeout
-			var got *delivery.PostError
-			require.ErrorAs(t, webhook.Post(t.Context(), followUp(store.Delivery{Event: delivery.EventSpeech})), &got)
+			hook, requests := receiver(t, tt.format, tt.answer)
+			hook.Timeout = tt.timeout
+			var got *webhook.Error
+			require.ErrorAs(t, webhook.Post(t.Context(), hook, followUp(store.Delivery{Event: delivery.EventSpeech})), &got)
 			assert.Contains(t, got.Message, tt.want.Message)
 			assert.NotRegexp(t, `s3cret|127\.0\.0\.1`, got.Message)
 			assert.Equal(t, tt.want.Final, got.Final)
@@ -135,11 +137,11 @@ func TestFailureSaysWhetherToRetryAndHoldsNoSecret(t *testing.T) {
 
 func TestWebhookThatCannotSignSendsNothingAndMayBeRetried(t *testing.T) {
 	for _, unready := range []string{"", "set HOOK_SECRET"} {
-		webhook, requests := receiver(t, "", nil)
-		webhook.Secret, webhook.Unready = "", unready
-		assert.Equal(t, unready != "", webhook.Validate() == nil)
-		var got *delivery.PostError
-		require.ErrorAs(t, webhook.Post(t.Context(), followUp(store.Delivery{})), &got)
+		hook, requests := receiver(t, "", nil)
+		hook.Secret, hook.Unready = "", unready
+		assert.Equal(t, unready != "", hook.Validate() == nil)
+		var got *webhook.Error
+		require.ErrorAs(t, webhook.Post(t.Context(), hook, followUp(store.Delivery{})), &got)
 		assert.Contains(t, got.Message, "nothing was sent: "+unready)
 		assert.False(t, got.Final)
 		assert.Empty(t, requests)
@@ -148,7 +150,7 @@ func TestWebhookThatCannotSignSendsNothingAndMayBeRetried(t *testing.T) {
 
 func TestBadWebhookIsRefusedByKey(t *testing.T) {
 	const url = "https://example.com/s3cret"
-	for want, webhook := range map[string]delivery.Webhook{
+	for want, hook := range map[string]delivery.Webhook{
 		"^url":                       {URL: "example.com/s3cret", Secret: secret},
 		"^secret: .*signed.*openssl": {URL: url},
 		"^secret: .*base64.*openssl": {URL: url, Secret: "s3cret!"},
@@ -157,7 +159,7 @@ func TestBadWebhookIsRefusedByKey(t *testing.T) {
 		"^events":                    {URL: url, Secret: secret, Events: []string{"said"}},
 		"^headers":                   {URL: url, Secret: secret, Headers: map[string]string{"Key": "s3cret\n"}},
 	} {
-		err := webhook.Validate()
+		err := hook.Validate()
 		require.Error(t, err, want)
 		assert.Regexp(t, want, err.Error())
 		assert.NotContains(t, err.Error(), "s3cret")
@@ -165,10 +167,51 @@ func TestBadWebhookIsRefusedByKey(t *testing.T) {
 }
 
 func TestWebhookWantsItsEventsFromItsAgents(t *testing.T) {
-	assert.True(t, delivery.Webhook{}.Wants(delivery.EventFailed, "any"))
+	assert.True(t, webhook.Wants(delivery.Webhook{}, delivery.EventFailed, "any"))
 	picky := delivery.Webhook{Events: []string{delivery.EventHeld}, Agents: []string{"support", "default"}}
-	assert.True(t, picky.Wants(delivery.EventHeld, "support"))
-	assert.True(t, picky.Wants(delivery.EventHeld, ""))
-	assert.False(t, picky.Wants(delivery.EventHeld, "watcher"))
-	assert.False(t, picky.Wants(delivery.EventSpeech, "support"))
+	assert.True(t, webhook.Wants(picky, delivery.EventHeld, "support"))
+	assert.True(t, webhook.Wants(picky, delivery.EventHeld, ""))
+	assert.False(t, webhook.Wants(picky, delivery.EventHeld, "watcher"))
+	assert.False(t, webhook.Wants(picky, delivery.EventSpeech, "support"))
+}
+
+func TestWebhookCarriesTheFilesThatFit(t *testing.T) {
+	first, second, small := store.File{Path: "first", Size: 6 << 20}, store.File{Path: "second", Size: 6 << 20}, store.File{Path: "small", Size: 1}
+	assert.Equal(t, []store.File{first, small}, webhook.Carries(delivery.Webhook{}, []store.File{first, second, small}))
+	assert.Empty(t, webhook.Carries(delivery.Webhook{Format: delivery.FormatSlack}, []store.File{small}))
+}
+
+func TestFilesThatTheReceiverFindsTooLargeGoByName(t *testing.T) {
+	var refused atomic.Bool
+	hook, requests := receiver(t, "", func(w http.ResponseWriter, _ *http.Request) {
+		if !refused.Swap(true) {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+		}
+	})
+	verifier, err := standardwebhooks.NewWebhook(secret)
+	require.NoError(t, err)
+	speech := followUp(store.Delivery{Event: delivery.EventSpeech, Files: []store.File{{Path: "a", Size: 2}, {Path: "empty"}}})
+
+	require.NoError(t, webhook.Post(t.Context(), hook, speech, delivery.File{Path: "a", Data: []byte("hi")}, delivery.File{Path: "empty"}))
+
+	for _, want := range []string{
+		`"files":[{"path":"a","size":2,"content":"aGk="},{"path":"empty","size":0,"content":""}]`,
+		`"files":[{"path":"a","size":2,"content":null},{"path":"empty","size":0,"content":null}]`,
+	} {
+		got := <-requests
+		assert.NoError(t, verifier.Verify(got.body, got.header))
+		assert.Contains(t, string(got.body), want)
+	}
+}
+
+func TestSlackNamesFilesAndHowToGetThem(t *testing.T) {
+	hook, requests := receiver(t, delivery.FormatSlack, nil)
+	post := func(event, text string) string {
+		require.NoError(t, webhook.Post(t.Context(), hook, followUp(store.Delivery{Event: event, About: "say_1", Text: text, Files: []store.File{{Path: "a"}, {Path: "<!here>"}}})))
+		var message struct{ Text string }
+		require.NoError(t, json.Unmarshal((<-requests).body, &message))
+		return message.Text
+	}
+	assert.Equal(t, "alice: done\n\nFiles: a, &lt;!here&gt;\nTo get its files: dormouse cp alice:say_1 DIR", post(delivery.EventSpeech, "done"))
+	assert.Contains(t, post(delivery.EventHeld, strings.Repeat("long ", 10_000)), "dormouse cp alice:say_1 DIR", "no text hides the files from an approver")
 }

@@ -1,4 +1,6 @@
-package prompt
+// Package placeholder finds and replaces the names in braces in a prompt. prompt.Fill describes the syntax.
+// It looks no prompt up.
+package placeholder
 
 import (
 	"iter"
@@ -20,14 +22,14 @@ var (
 	double = grammar{regexp.MustCompile(`\{\{\s*([^{}\n]+?)\s*\}\}`), regexp.MustCompile(`^` + identifier + `(?:\.` + identifier + `)*$`)}
 )
 
-// Placeholders returns the names that [Fill] needs values for, each once, in order of first use.
-func Placeholders(text string, syntax api.Syntax) []string {
+// Required returns the names that [Fill] needs values for, each once, in order of first use.
+func Required(text string, syntax api.Syntax) []string {
 	return names(text, syntax, func(b braced) bool { return b.required })
 }
 
-// OptionalPlaceholders returns the other names in braces, such as "First Name". [Fill] replaces those
+// Optional returns the other names in braces, such as "First Name". [Fill] replaces those
 // that it has a value for, and leaves the rest, which may be an example of JSON.
-func OptionalPlaceholders(text string, syntax api.Syntax) []string {
+func Optional(text string, syntax api.Syntax) []string {
 	return names(text, syntax, func(b braced) bool { return !b.required && b.name == strings.TrimSpace(b.name) })
 }
 
@@ -42,28 +44,16 @@ func names(text string, syntax api.Syntax, wanted func(braced) bool) (found []st
 	return found
 }
 
-// Fill replaces each placeholder with its value, in one pass, so a value is never read as a
-// template. Its error names every placeholder that has no value, and wraps [ErrInvalid].
-//
-// A placeholder is {name}, and {{name}} gives a literal {name}. In [api.SyntaxMLflow] it is {{name}},
-// with spaces allowed inside and dots in the name. A name that is no identifier, as in {First Name},
-// counts only if values has it. All other braces stay as they are.
-func Fill(text string, syntax api.Syntax, values map[string]string) (string, error) {
-	missing := names(text, syntax, func(b braced) bool {
+// Missing returns the required names that have no value, each once, in order of first use.
+func Missing(text string, syntax api.Syntax, values map[string]string) []string {
+	return names(text, syntax, func(b braced) bool {
 		_, given := values[b.name]
 		return b.required && !given
 	})
-	switch len(missing) {
-	case 0:
-		return fill(text, syntax, values), nil
-	case 1:
-		return "", Invalidf("the variable %s has no value", missing[0])
-	default:
-		return "", Invalidf("the variables %s have no values", strings.Join(missing, ", "))
-	}
 }
 
-func fill(text string, syntax api.Syntax, values map[string]string) string {
+// Fill replaces each placeholder with its value, in one pass. One that is [Missing] becomes empty.
+func Fill(text string, syntax api.Syntax, values map[string]string) string {
 	var out strings.Builder
 	done := 0
 	for b := range scan(text, syntax) {

@@ -1,15 +1,18 @@
-package store
+// Package staging is the form in which a client leaves a batch's rows in the store for a worker. It reads and
+// writes nothing itself, and its JSON is stored.
+package staging
 
 import (
 	"encoding/json"
 	"maps"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
 )
 
 // Upload is a batch's input, on its way from a client to a worker. Only the workflow that has won the
 // id, and accepted the input, makes rows of it. So a start that loses or is refused alters no row.
-// It is a blob, as JSON, under the [RunBlobs] of the batch's [UploadID].
+// It is a blob, as JSON, under the [store.RunBlobs] of the batch's [UploadID].
 type Upload struct {
 	Input api.ChainInput `json:"input"`
 	// Parts names blobs beside it. Joined, they hold the JSON of each of its Rows [RowInput]s.
@@ -28,11 +31,6 @@ type RowInput struct {
 }
 
 // Matches reports whether a stored row was given the same.
-func (in RowInput) Matches(row Run) bool {
+func (in RowInput) Matches(row store.Run) bool {
 	return in.Unreadable == row.Unreadable && maps.Equal(in.Vars, row.Vars)
-}
-
-// Started reports whether a row has ever been run.
-func (r Run) Started() bool {
-	return len(r.Chain.Tasks) > 0 || r.Chain.Status == api.StatusCompleted
 }

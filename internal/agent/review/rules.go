@@ -1,10 +1,9 @@
-package delivery
+package review
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -13,45 +12,31 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/store"
 )
 
-// A Rule stops a message that matches, or that is too long.
-type Rule struct {
-	// Match is tried on the text as it is, and as it reads: without invisible characters, and with
-	// full-width and other compatibility forms made plain. A look-alike from another alphabet still
-	// gets past it. It is tried in the same way on the path of each file, and on its bytes unless it
-	// is a picture. It does not see what a file has compressed, as a PDF or a spreadsheet does.
-	Match *regexp.Regexp
-	// MaxLength is in characters, of the text alone. Zero is no limit.
-	MaxLength int
-	// Status is rejected, or else counts as held.
-	Status store.SpeechStatus
-	// Reason is for the agent, and for the person who decides. The default states the rule.
-	Reason string
-}
+type rules []delivery.Rule
 
-type rules []Rule
-
-func (rs rules) Review(_ context.Context, message Message) (Verdict, error) {
-	verdict := Verdict{Status: store.SpeechConfirmed, WithFiles: len(message.Files) > 0}
+func (rs rules) Review(_ context.Context, message delivery.Message) (delivery.Verdict, error) {
+	verdict := delivery.Verdict{Status: store.SpeechConfirmed, WithFiles: len(message.Files) > 0}
 	texts := sync.OnceValue(func() []string { return textsOf(message) }) // A limit on length reads no file.
 	for _, rule := range rs {
-		switch reason, broken := rule.check(message.Text, texts); {
+		switch reason, broken := checkRule(rule, message.Text, texts); {
 		case !broken:
 		case rule.Status == store.SpeechRejected:
-			return Verdict{Status: store.SpeechRejected, Reason: reason}, nil
+			return delivery.Verdict{Status: store.SpeechRejected, Reason: reason}, nil
 		case verdict.Status == store.SpeechConfirmed:
-			verdict = Verdict{Status: store.SpeechHeld, Reason: reason}
+			verdict = delivery.Verdict{Status: store.SpeechHeld, Reason: reason}
 		}
 	}
 	return verdict, nil
 }
 
 // textsOf returns all that a pattern is tried on.
-func textsOf(message Message) []string {
+func textsOf(message delivery.Message) []string {
 	texts := []string{message.Text, asItReads(message.Text)}
 	for _, file := range message.Files {
 		texts = append(texts, file.Path, asItReads(file.Path))
@@ -65,7 +50,7 @@ func textsOf(message Message) []string {
 	return slices.Compact(texts)
 }
 
-func (r Rule) check(text string, all func() []string) (reason string, broken bool) {
+func checkRule(r delivery.Rule, text string, all func() []string) (reason string, broken bool) {
 	if r.Match != nil && slices.ContainsFunc(all(), r.Match.MatchString) {
 		return cmp.Or(r.Reason, "it matches the rule "+r.Match.String()), true
 	}

@@ -1,9 +1,10 @@
-package delivery
+package webhook
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -28,8 +29,8 @@ type slackPayload struct {
 	UnfurlMedia bool   `json:"unfurl_media"`
 }
 
-func slackBody(e store.FollowUp) slackPayload {
-	text := slackEscaper.Replace(slackText(e.Session, e.Delivery))
+func slackBody(followUp store.FollowUp) slackPayload {
+	text := slackEscaper.Replace(slackText(followUp.Session, followUp.Delivery))
 	if len(text) > maxSlackBytes {
 		text = strings.ToValidUTF8(text[:maxSlackBytes], "")
 		if entity := strings.LastIndexByte(text, '&'); entity > strings.LastIndexByte(text, ';') {
@@ -44,12 +45,12 @@ func slackBody(e store.FollowUp) slackPayload {
 // nor come before them.
 func slackText(session string, d *store.Delivery) string {
 	switch d.Event {
-	case EventSpeech:
+	case delivery.EventSpeech:
 		return session + ": " + d.Text + slackFiles(d.Files) + slackFetch(session, d)
-	case EventHeld:
+	case delivery.EventHeld:
 		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s%s\n\n%s",
 			session, d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
-	case EventExhausted:
+	case delivery.EventExhausted:
 		return session + " is exhausted: " + d.Reason
 	default:
 		return session + " failed: " + d.Reason
