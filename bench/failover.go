@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	nomadName = "nomad"
+	movingAgentName = "nomad"
 	// countingCell says when it began, how many such cells the variables have seen, and where it ran.
 	countingCell = `import os, time
 began, count = time.time_ns(), globals().get("count", 0) + 1
@@ -33,8 +33,8 @@ time.sleep(3600)`
 	failoverLimit = 3 * time.Minute
 )
 
-// nomad is an agent on the three workers of deploy/cluster, whose host keeps dying.
-type nomad struct {
+// movingAgent is an agent on the three workers of deploy/cluster, whose host keeps dying.
+type movingAgent struct {
 	cluster *testenv.Cluster
 	agents  *starter.Client
 	store   store.Store
@@ -48,8 +48,8 @@ type nomad struct {
 // measureFailover times from the death of a host, with its worker, kernels and folder, to the first line
 // of its agent's next cell, which must be on another host and have the agent's variables.
 func measureFailover(ctx context.Context) error {
-	return withNomad(ctx, func(n *nomad) error {
-		turn, err := n.agents.Start(ctx, nomadName, api.TurnInput{Prompt: "Count.", MaxSteps: 10_000})
+	return withMovingAgent(ctx, func(n *movingAgent) error {
+		turn, err := n.agents.Start(ctx, movingAgentName, api.TurnInput{Prompt: "Count.", MaxSteps: 10_000})
 		if err != nil {
 			return err
 		}
@@ -77,8 +77,8 @@ func measureFailover(ctx context.Context) error {
 	})
 }
 
-func withNomad(ctx context.Context, measure func(*nomad) error) (err error) {
-	n := new(nomad)
+func withMovingAgent(ctx context.Context, measure func(*movingAgent) error) (err error) {
+	n := new(movingAgent)
 	model := modeltest.Instant(func(int) modeltest.Reply {
 		if n.long.Swap(false) {
 			return modeltest.Code(longCell)
@@ -90,7 +90,8 @@ func withNomad(ctx context.Context, measure func(*nomad) error) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.cluster, err = testenv.PrepareCluster(); err != nil {
+	n.cluster, err = testenv.PrepareCluster()
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, n.cluster.Close()) }()
@@ -103,7 +104,8 @@ func withNomad(ctx context.Context, measure func(*nomad) error) (err error) {
 		return err
 	}
 	defer temporal.Close()
-	if n.store, err = mongo.Open(ctx, n.cluster.Store); err != nil {
+	n.store, err = mongo.Open(ctx, n.cluster.Store)
+	if err != nil {
 		return err
 	}
 	defer n.store.Close()
@@ -112,12 +114,13 @@ func withNomad(ctx context.Context, measure func(*nomad) error) (err error) {
 }
 
 // timeFailover leaves the agent asleep on another host, and a new worker in the place of the dead one.
-func (n *nomad) timeFailover(ctx context.Context, midCell bool) (_ time.Duration, err error) {
+func (n *movingAgent) timeFailover(ctx context.Context, midCell bool) (_ time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, failoverLimit)
 	defer cancel()
 	var turn *starter.Turn
 	if midCell {
-		if turn, err = n.startLongCell(ctx); err != nil {
+		turn, err = n.startLongCell(ctx)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -126,7 +129,8 @@ func (n *nomad) timeFailover(ctx context.Context, midCell bool) (_ time.Duration
 		return 0, err
 	}
 	if !midCell {
-		if turn, err = n.agents.Wake(ctx, nomadName, api.Wake{}); err != nil {
+		turn, err = n.agents.Wake(ctx, movingAgentName, api.Wake{})
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -140,13 +144,13 @@ func (n *nomad) timeFailover(ctx context.Context, midCell bool) (_ time.Duration
 	return began.Sub(died), n.cluster.Do("start", dead)
 }
 
-func (n *nomad) startLongCell(ctx context.Context) (*starter.Turn, error) {
-	row, err := n.store.Session(ctx, nomadName)
+func (n *movingAgent) startLongCell(ctx context.Context) (*starter.Turn, error) {
+	row, err := n.store.Session(ctx, movingAgentName)
 	if err != nil {
 		return nil, err
 	}
 	n.long.Store(true)
-	turn, err := n.agents.Wake(ctx, nomadName, api.Wake{})
+	turn, err := n.agents.Wake(ctx, movingAgentName, api.Wake{})
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +160,7 @@ func (n *nomad) startLongCell(ctx context.Context) (*starter.Turn, error) {
 	})
 }
 
-func (n *nomad) destroyHost(ctx context.Context) error {
+func (n *movingAgent) destroyHost(ctx context.Context) error {
 	if err := n.cluster.Do("kill", n.host); err != nil {
 		return err
 	}
@@ -168,7 +172,7 @@ func (n *nomad) destroyHost(ctx context.Context) error {
 }
 
 // nextCount returns when the turn's next counting cell began, once the snapshot has that cell.
-func (n *nomad) nextCount(ctx context.Context, turn *starter.Turn) (time.Time, error) {
+func (n *movingAgent) nextCount(ctx context.Context, turn *starter.Turn) (time.Time, error) {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	var result store.ToolResult
@@ -194,7 +198,7 @@ func (n *nomad) nextCount(ctx context.Context, turn *starter.Turn) (time.Time, e
 		return time.Time{}, fmt.Errorf("the variables were lost: the count is %d, not %d", n.count, want)
 	}
 	return time.Unix(0, nanos), harness.Until(ctx, func() (bool, error) {
-		snapshot, err := n.store.Snapshot(ctx, nomadName)
+		snapshot, err := n.store.Snapshot(ctx, movingAgentName)
 		if errors.Is(err, store.ErrNotFound) {
 			return false, nil
 		}

@@ -46,7 +46,8 @@ func measureKernel(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, bench.Shutdown(ctx), bench.Close()) }()
 	k := timedKernel{db: db}
-	if k.Kernel, err = bench.Start(ctx, "bench"); err != nil {
+	k.Kernel, err = bench.Start(ctx, "bench")
+	if err != nil {
 		return err
 	}
 	if _, err := db.Claim(ctx, "bench", "run", store.Profile{}); err != nil {

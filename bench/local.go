@@ -104,7 +104,8 @@ func startPlain(ctx context.Context, model testenv.LocalModel) (_ writer, stop f
 		return nil, nil, err
 	}
 	write := func(prompt string) (speed float64, err error) {
-		if _, err = io.WriteString(prompts, prompt+"\n"); err == nil {
+		_, err = io.WriteString(prompts, prompt+"\n")
+		if err == nil {
 			_, err = fmt.Fscanln(speeds, &speed)
 		}
 		return speed, err

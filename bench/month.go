@@ -73,7 +73,8 @@ func measureMonth(ctx context.Context) error {
 					return err
 				}
 			}
-			if memory[i], err = residentMB(r.Engine); err != nil {
+			memory[i], err = residentMB(r.Engine)
+			if err != nil {
 				return err
 			}
 		}

@@ -83,7 +83,8 @@ func (h *heat) hold(ctx context.Context, run func(context.Context, *heat) error)
 	h.atEnd(h.model.Close)
 
 	h.began = time.Now()
-	if h.runner, err = h.start(ctx, h); err != nil {
+	h.runner, err = h.start(ctx, h)
+	if err != nil {
 		return err
 	}
 	h.atEnd(h.Close)

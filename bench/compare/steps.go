@@ -67,7 +67,8 @@ func (r *longRun) run(ctx context.Context) (err error) {
 	if err := r.do(ctx, "run", "warm-up"); err != nil {
 		return err
 	}
-	if r.empty, err = r.storedMB(ctx); err != nil {
+	r.empty, err = r.storedMB(ctx)
+	if err != nil {
 		return err
 	}
 	r.model.cast("long", func(step int, _ []byte) move {

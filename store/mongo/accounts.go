@@ -15,9 +15,9 @@ import (
 
 // A charge is one payer's total. It is outside the root, as a session may have any number of payers.
 type charge struct {
-	Home  home   `bson:",inline"`
-	Payer string `bson:"payer"`
-	Total usage  `bson:"total"`
+	Ref   sessionRef `bson:",inline"`
+	Payer string     `bson:"payer"`
+	Total usage      `bson:"total"`
 }
 
 // UpdateSettings implements [store.Accounts].
@@ -46,7 +46,7 @@ func (s *Store) Charge(ctx context.Context, session, payer string, total api.Usa
 		return s.explain(err)
 	}
 	earlier := bson.M{"session": session, "space": v.Space, "payer": payer, "total.requests": bson.M{"$lte": total.Requests}}
-	next := charge{Home: v.home(), Payer: payer, Total: usageOf(total)}
+	next := charge{Ref: v.sessionRef(), Payer: payer, Total: usageOf(total)}
 	result, err := s.charges.ReplaceOne(ctx, earlier, next, options.Replace().SetUpsert(true))
 	switch {
 	case driver.IsDuplicateKeyError(err): // The payer's total counts more requests, or has only just come.
@@ -61,17 +61,18 @@ func (s *Store) Charge(ctx context.Context, session, payer string, total api.Usa
 func (s *Store) Charged(ctx context.Context, sessions ...string) (map[string]api.Usage, error) {
 	all := map[string]api.Usage{}
 	for names := range slices.Chunk(sessions, namesAtOnce) {
-		sums, homes := map[home]api.Usage{}, []home{}
+		sums, refs := map[sessionRef]api.Usage{}, []sessionRef{}
 		// Dollars are added in one order, so that the same charges always give the same sum.
 		for c, err := range find[charge](ctx, s.charges, bson.M{"session": bson.M{"$in": names}}, sorted("session", "space", "payer")) {
 			if err != nil {
 				return nil, s.explain(err)
 			}
-			sum := sums[c.Home]
+			sum := sums[c.Ref]
 			sum.Merge(c.Total.sum())
-			sums[c.Home], homes = sum, append(homes, c.Home)
+			sums[c.Ref] = sum
+			refs = append(refs, c.Ref)
 		}
-		gone, err := s.gone(ctx, homes)
+		gone, err := s.gone(ctx, refs)
 		if err != nil {
 			return nil, s.explain(err)
 		}

@@ -33,7 +33,8 @@ func (s *Store) PutBlob(ctx context.Context, session string, data []byte) (strin
 		return "", err
 	}
 	hash := store.BlobHash(data)
-	if err = v.putBlobs(map[string][]byte{hash: data}, true); err == nil {
+	err = v.putBlobs(map[string][]byte{hash: data}, true)
+	if err == nil {
 		err = v.purgeIfDeleted()
 	}
 	if err != nil {
@@ -53,7 +54,9 @@ func (s *Store) Blob(ctx context.Context, session, hash string) ([]byte, error) 
 			if !p.Kept && slices.Contains(v.Trash, p.Group) {
 				break
 			}
-			if data, found = append(data, p.Data...), found+1; found == p.Pieces {
+			data = append(data, p.Data...)
+			found++
+			if found == p.Pieces {
 				return data, nil
 			}
 		}

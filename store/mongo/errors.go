@@ -39,11 +39,11 @@ func Redact(url string) string {
 
 // badURL leaves out the driver's words if they could quote a secret.
 func badURL(url string, err error) error {
-	const mend = "write it as mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with any of : / ? # [ ] @ % in the password percent-encoded"
+	const advice = "write it as mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, with any of : / ? # [ ] @ % in the password percent-encoded"
 	if strings.ContainsAny(url, "@?") {
-		return errors.New("the URL or one of its options is not valid: " + mend)
+		return errors.New("the URL or one of its options is not valid: " + advice)
 	}
-	return fmt.Errorf("%w: %s", err, mend)
+	return fmt.Errorf("%w: %s", err, advice)
 }
 
 // lastError finds the one useful part of the driver's account of every server that it knows.
@@ -72,7 +72,7 @@ var outcomes = []error{
 // changeError is from a caller's own change to a record. It too says nothing about the server.
 type changeError struct{ error }
 
-// explain adds the store's name to a failure, and the mend if there is one.
+// explain adds the store's name to a failure, and what to do about it, if that is known.
 func (s *Store) explain(err error) error {
 	if own, ok := errors.AsType[changeError](err); ok {
 		return own.error

@@ -98,14 +98,14 @@ func TestAReaderOvertakenWhileFollowUpsSettleSeesEachOnce(t *testing.T) {
 func TestWhatOutlivesItsSessionIsNotSeenAndHoldsNoID(t *testing.T) {
 	t.Parallel()
 	s, ctx := newStore(t), t.Context()
-	old := home{Session: "s", Space: "old"}
+	old := sessionRef{Session: "s", Space: "old"}
 	for _, id := range []string{"a", "b"} {
 		orphan, err := followUpDocument(old, hold(id, "old"))
 		require.NoError(t, err)
 		require.NoError(t, errOf(s.followUps.InsertOne(ctx, orphan)))
 	}
 	require.NoError(t, errors.Join(
-		errOf(s.charges.InsertOne(ctx, charge{Home: old, Total: usage{Requests: 1}})),
+		errOf(s.charges.InsertOne(ctx, charge{Ref: old, Total: usage{Requests: 1}})),
 		errOf(s.Claim(ctx, "s", "run", store.Profile{})),
 		s.FileFollowUps(ctx, "s", []store.FollowUp{hold("c", "")}),
 	))

@@ -94,7 +94,7 @@ func varsHash(document bson.Raw) string {
 }
 
 func unreadable(collection string, err error) string {
-	return fmt.Sprintf("its document in %s cannot be read: %v: mend it there", collection, err)
+	return fmt.Sprintf("its document in %s cannot be read: %v: correct it there", collection, err)
 }
 
 // foreignRun reads a workflow that has no mark. Only the server can make it fail.

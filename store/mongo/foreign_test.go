@@ -182,7 +182,7 @@ func TestForeignDocumentsQueueWhateverTheirSpelling(t *testing.T) {
 	assert.Len(t, listed(t, s, "", 0), 7)
 }
 
-func TestAnUnreadableRunFailsWithAllThatItsAuthorWroteAndCanBeMended(t *testing.T) {
+func TestAnUnreadableRunFailsWithAllThatItsAuthorWroteAndCanBeFixed(t *testing.T) {
 	t.Parallel()
 	s := newStore(t)
 	insertRuns(t, s, `{"name": "job", "priority": "high", "tasks": [{"template_name": "t"}], "status": "pending"}`)

@@ -1,9 +1,11 @@
 package mongo
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 
@@ -16,8 +18,8 @@ import (
 // eventsAtOnce is how many events an import holds, unless one operation made more.
 const eventsAtOnce = 32
 
-// A holding is all that the source keeps under one name.
-type holding struct {
+// A sessionImport is all that the source keeps under one name.
+type sessionImport struct {
 	*importer
 	transfer.Inventory
 	name string
@@ -30,23 +32,27 @@ type holding struct {
 }
 
 func (im *importer) name(name string) (err error) {
-	h := &holding{importer: im, name: name}
-	if h.Inventory, err = im.from.Inventory(im.ctx, name); err != nil {
+	h := &sessionImport{importer: im, name: name}
+	h.Inventory, err = im.from.Inventory(im.ctx, name)
+	if err != nil {
 		return err
 	}
 	what := fmt.Sprintf("the inbox and blobs of %q", name)
-	if h.session, err = im.from.Session(im.ctx, name); err == nil {
-		what, im.Sessions = fmt.Sprintf("session %q", name), im.Sessions+1
+	h.session, err = im.from.Session(im.ctx, name)
+	if err == nil {
+		what = fmt.Sprintf("session %q", name)
+		im.Sessions++
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	return im.visit(thing{what: what, compare: h.compare, write: h.write})
+	return im.visit(importItem{what: what, compare: h.compare, write: h.write})
 }
 
 // write inserts the root last, so the session is there whole or not at all.
-func (h *holding) write() error {
+func (h *sessionImport) write() error {
 	h.v = &view{root: *blankRoot(h.name), s: h.to, ctx: h.ctx}
-	if h.v.Space = h.session.ID; h.v.Space == "" { // Each attempt must choose the same, to find what the last one left.
+	h.v.Space = h.session.ID
+	if h.v.Space == "" { // Each attempt must choose the same, to find what the last one left.
 		identity, err := h.to.Identity(h.ctx)
 		if err != nil {
 			return err
@@ -66,31 +72,35 @@ func (h *holding) write() error {
 }
 
 // push adds an entry whose long body is in a group, or with "" in one of its own.
-func (h *holding) push(to *stream, key string, items int, group string, data []byte) error {
+func (h *sessionImport) push(to *stream, key string, items int, group string, data []byte) error {
 	body, err := h.v.keep(group, data)
 	if err != nil {
 		return err
 	}
 	h.v.push(to, key, items, body)
-	if h.unfiled += len(key) + len(body.Data); h.unfiled < pageBytes {
+	h.unfiled += len(key) + len(body.Data)
+	if h.unfiled < pageBytes {
 		return nil
 	}
 	h.unfiled = 0
 	return h.v.fileTail()
 }
 
-func (h *holding) writeSession() error {
+func (h *sessionImport) writeSession() error {
 	s, v := h.session, h.v
 	if s.ID == "" {
 		return nil
 	}
-	v.Claimed, v.Owner, v.Kernel, v.Usage = true, s.Owner, s.Kernel, usageOf(s.Usage)
+	v.Claimed = true
+	v.Owner = s.Owner
+	v.Kernel = s.Kernel
+	v.Usage = usageOf(s.Usage)
 	v.CreatedAt, v.UpdatedAt = s.CreatedAt.UnixNano(), s.UpdatedAt.UnixNano()
 	return cmp.Or(v.set(&v.Profile, s.Profile), v.set(&v.State, s.State), v.set(&v.Settings, s.Settings))
 }
 
 // commits returns the operations, with nameless ones for the events that none of them made.
-func (h *holding) commits() (all []transfer.Operation) {
+func (h *sessionImport) commits() (all []transfer.Operation) {
 	var head int64
 	fillTo := func(goal int64) {
 		for ; head < goal; head = min(head+eventsAtOnce, goal) {
@@ -99,13 +109,14 @@ func (h *holding) commits() (all []transfer.Operation) {
 	}
 	for _, op := range h.Operations {
 		fillTo(op.After)
-		all, head = append(all, op), head+op.Events
+		all = append(all, op)
+		head += op.Events
 	}
 	fillTo(h.session.Head)
 	return all
 }
 
-func (h *holding) writeTranscript() error {
+func (h *sessionImport) writeTranscript() error {
 	return each(h.commits(), func(op transfer.Operation) error {
 		events, err := h.from.Events(h.ctx, h.name, op.After, int(op.Events))
 		if err != nil {
@@ -119,7 +130,7 @@ func (h *holding) writeTranscript() error {
 	})
 }
 
-func (h *holding) writeDraft() error {
+func (h *sessionImport) writeDraft() error {
 	open := h.session.Draft
 	if open == nil {
 		return nil
@@ -139,7 +150,7 @@ func (h *holding) writeDraft() error {
 
 // writeInbox keeps each message's Seq, as histories hold them, and sees that later ones are higher than
 // any that a history can hold. The source's have gaps, so a message's entry covers the gap before it.
-func (h *holding) writeInbox() error {
+func (h *sessionImport) writeInbox() error {
 	inbox := &h.v.Inbox
 	unread, err := h.from.Inbox(h.ctx, h.name)
 	if err == nil {
@@ -148,7 +159,8 @@ func (h *holding) writeInbox() error {
 	if err != nil {
 		return err
 	}
-	if inbox.Last = h.LastMessage; len(unread) > 0 {
+	inbox.Last = h.LastMessage
+	if len(unread) > 0 {
 		inbox.Last = unread[0].Seq - 1
 	}
 	h.v.ReadThrough = inbox.Last
@@ -161,7 +173,7 @@ func (h *holding) writeInbox() error {
 	})
 }
 
-func (h *holding) writeLedger() error {
+func (h *sessionImport) writeLedger() error {
 	return each(h.Executions, func(id string) error {
 		begun, err := h.from.Execution(h.ctx, h.name, id)
 		if err != nil {
@@ -182,7 +194,7 @@ func (h *holding) writeLedger() error {
 	})
 }
 
-func (h *holding) writeBlobs() error {
+func (h *sessionImport) writeBlobs() error {
 	marked := map[int64][]string{}
 	for _, staged := range []bool{true, false} {
 		page, size := map[string][]byte{}, 0
@@ -197,7 +209,9 @@ func (h *holding) writeBlobs() error {
 			if blob.Mark > 0 {
 				marked[blob.Mark] = append(marked[blob.Mark], blob.Hash)
 			}
-			if page[blob.Hash], size = data, size+len(data); size >= pageBytes {
+			page[blob.Hash] = data
+			size += len(data)
+			if size >= pageBytes {
 				if err := h.v.putBlobs(page, !staged); err != nil {
 					return err
 				}
@@ -216,7 +230,7 @@ func (h *holding) writeBlobs() error {
 	return nil
 }
 
-func (h *holding) writeSnapshots() error {
+func (h *sessionImport) writeSnapshots() error {
 	latest, err := h.from.Snapshot(h.ctx, h.name)
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
@@ -230,8 +244,8 @@ func (h *holding) writeSnapshots() error {
 		}
 		return h.v.spill("", data)
 	}
-	earlier := history{Shelf: h.Shelf, Values: make([]value, len(h.Shelf))}
-	for i, entry := range h.Shelf {
+	earlier := history{Earlier: h.Earlier, Values: make([]value, len(h.Earlier))}
+	for i, entry := range h.Earlier {
 		snapshot, err := h.from.SnapshotAt(h.ctx, h.name, entry.Seq())
 		if err == nil {
 			earlier.Values[i], err = spill(storedSnapshot{Snapshot: snapshot})
@@ -244,7 +258,7 @@ func (h *holding) writeSnapshots() error {
 	return err
 }
 
-func (h *holding) writeFollowUps() error {
+func (h *sessionImport) writeFollowUps() error {
 	followUps, err := h.from.FollowUps(h.ctx, store.FollowUpFilter{Session: h.name})
 	if err != nil {
 		return err
@@ -252,7 +266,8 @@ func (h *holding) writeFollowUps() error {
 	for some := range slices.Chunk(followUps, rowsAtOnce) {
 		documents := make([]followUp, len(some))
 		for i, e := range some {
-			if documents[i], err = followUpDocument(h.v.home(), e); err != nil {
+			documents[i], err = followUpDocument(h.v.sessionRef(), e)
+			if err != nil {
 				return err
 			}
 			h.v.LastFollowUp = e.Seq
@@ -264,16 +279,166 @@ func (h *holding) writeFollowUps() error {
 	return nil
 }
 
-func (h *holding) charges() (all []charge) {
+func (h *sessionImport) charges() (all []charge) {
 	for _, c := range h.Charges {
-		all = append(all, charge{Home: home{Session: h.name, Space: h.session.ID}, Payer: c.Payer, Total: usageOf(c.Total)})
+		all = append(all, charge{Ref: sessionRef{Session: h.name, Space: h.session.ID}, Payer: c.Payer, Total: usageOf(c.Total)})
 	}
 	return all
 }
 
-func (h *holding) writeCharges() (err error) {
+func (h *sessionImport) writeCharges() (err error) {
 	if len(h.Charges) > 0 {
 		_, err = h.to.charges.InsertMany(h.ctx, h.charges())
 	}
 	return err
+}
+
+var (
+	errAbsent  = errors.New("it is not in the new store")
+	errDiffers = errors.New("the new store has it otherwise")
+)
+
+// equalAsJSON lets a field be nil in one and empty in the other, where JSON keeps no such difference.
+func equalAsJSON(a, b any) bool {
+	if reflect.DeepEqual(a, b) {
+		return true
+	}
+	first, err1 := encode(a)
+	second, err2 := encode(b)
+	return err1 == nil && err2 == nil && bytes.Equal(first, second)
+}
+
+// expect returns a check of what the target gave for a record.
+func expect[T any](want T) func(T, error) error {
+	return func(got T, err error) error {
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			return errAbsent
+		case errors.Is(err, store.ErrDamaged), err == nil && !equalAsJSON(want, got):
+			return errDiffers
+		}
+		return err
+	}
+}
+
+// compareAnswers asks both stores one question.
+func compareAnswers[T any](h *sessionImport, ask func(store.Store) (T, error)) error {
+	want, err := ask(h.from)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	got, gotErr := ask(h.to)
+	if gotErr != nil && !errors.Is(gotErr, store.ErrNotFound) {
+		return gotErr
+	}
+	if (err == nil) != (gotErr == nil) || err == nil && !equalAsJSON(want, got) {
+		return errDiffers
+	}
+	return nil
+}
+
+// orNil takes a list and its error, and makes an empty list nil.
+func orNil[T any](all []T, err error) ([]T, error) {
+	if len(all) == 0 {
+		return nil, err
+	}
+	return all, err
+}
+
+// compare reads the copy as a worker would.
+func (h *sessionImport) compare() error {
+	v, err := h.to.view(h.ctx, h.name)
+	switch {
+	case err != nil:
+		return h.to.explain(err)
+	case v.Revision.IsZero():
+		return errAbsent
+	}
+	return inOrder(h.compareSession, h.compareTranscript, h.compareLedger, h.compareBlobs, h.compareSnapshots, h.compareCharges,
+		func() error { return h.compareInbox(v) },
+		func() error {
+			return compareAnswers(h, func(s store.Store) ([]store.FollowUp, error) {
+				return orNil(s.FollowUps(h.ctx, store.FollowUpFilter{Session: h.name}))
+			})
+		})
+}
+
+func (h *sessionImport) compareSession() error {
+	return compareAnswers(h, func(s store.Store) ([]any, error) {
+		session, err := s.Session(h.ctx, h.name)
+		var chunks []store.Chunk
+		if err == nil && session.Draft != nil {
+			chunks, err = orNil(s.Chunks(h.ctx, h.name, session.Draft.ID, 0))
+		}
+		return []any{session, session.Kernel, session.Draft, session.Settings, chunks}, err
+	})
+}
+
+func (h *sessionImport) compareTranscript() error {
+	return each(h.commits(), func(op transfer.Operation) error {
+		return compareAnswers(h, func(s store.Store) ([]store.Event, error) {
+			if op.Op != "" {
+				return orNil(s.Committed(h.ctx, h.name, op.Op))
+			}
+			return s.Events(h.ctx, h.name, op.After, int(op.Events))
+		})
+	})
+}
+
+func (h *sessionImport) compareInbox(v *view) error {
+	err := each(h.ReadKeys, func(key string) error {
+		held, err := v.keyed(v.Inbox, key)
+		if held == nil && err == nil {
+			return errDiffers
+		}
+		return h.to.explain(err)
+	})
+	if err != nil {
+		return err
+	}
+	return compareAnswers(h, func(s store.Store) (all []any, _ error) {
+		messages, err := s.Inbox(h.ctx, h.name)
+		for _, message := range messages {
+			all = append(all, message.Seq, message.Key, message)
+		}
+		return all, err
+	})
+}
+
+func (h *sessionImport) compareLedger() error {
+	return each(h.Executions, func(id string) error {
+		return compareAnswers(h, func(s store.Store) (store.Execution, error) { return s.Execution(h.ctx, h.name, id) })
+	})
+}
+
+func (h *sessionImport) compareBlobs() error {
+	return each(h.Blobs, func(blob transfer.Blob) error {
+		return compareAnswers(h, func(s store.Store) ([]byte, error) { return orNil(s.Blob(h.ctx, h.name, blob.Hash)) })
+	})
+}
+
+func (h *sessionImport) compareSnapshots() error {
+	var ages []store.Age
+	err := compareAnswers(h, func(s store.Store) (_ []store.Age, err error) {
+		ages, err = s.KeptSnapshots(h.ctx, h.name)
+		return orNil(ages, err)
+	})
+	if err != nil {
+		return err
+	}
+	return each(ages, func(age store.Age) error {
+		return compareAnswers(h, func(s store.Store) (store.Snapshot, error) { return s.SnapshotAt(h.ctx, h.name, age.Seq()) })
+	})
+}
+
+// compareCharges goes by payer, as the two stores add dollars up in different orders.
+func (h *sessionImport) compareCharges() error {
+	var got []charge
+	for c, err := range find[charge](h.ctx, h.to.charges, bson.M{"session": h.name, "space": h.session.ID}, sorted("payer")) {
+		if err != nil {
+			return h.to.explain(err)
+		}
+		got = append(got, c)
+	}
+	return expect(h.charges())(got, nil)
 }

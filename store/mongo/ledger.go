@@ -38,7 +38,8 @@ func (s *Store) BeginExecution(ctx context.Context, fence store.Fence, begun sto
 			if err := v.set(&fresh.Notes, begun.Notes); err != nil {
 				return store.Execution{}, err
 			}
-			v.Executions, v.Kernel = append(v.Executions, fresh), cmp.Or(begun.Kernel, v.Kernel)
+			v.Executions = append(v.Executions, fresh)
+			v.Kernel = cmp.Or(begun.Kernel, v.Kernel)
 		}
 		return v.execution(begun.ID)
 	})

@@ -19,7 +19,7 @@ func (s *Store) PutTemplate(ctx context.Context, template api.Template) error {
 	if err != nil {
 		return fmt.Errorf("template %q: %w", template.Name, err)
 	}
-	return s.shelve(ctx, namedRecord(s.templates, template.Name), body, func(earlier bson.Raw, m mark) bson.D {
+	return s.putNamed(ctx, namedRecord(s.templates, template.Name), body, func(earlier bson.Raw, m mark) bson.D {
 		return fit(m, func(c cut) bson.D { return over(earlier, c.templateKeys(stored)) })
 	})
 }
@@ -45,7 +45,7 @@ func (s *Store) Templates(ctx context.Context) ([]api.Template, error) {
 
 // DeleteTemplate implements [store.Library].
 func (s *Store) DeleteTemplate(ctx context.Context, name string) error {
-	return s.unshelve(ctx, s.templates, "template", name)
+	return s.deleteNamed(ctx, s.templates, "template", name)
 }
 
 // PutChain implements [store.Library].
@@ -54,7 +54,7 @@ func (s *Store) PutChain(ctx context.Context, chain api.Chain) error {
 	if err != nil {
 		return fmt.Errorf("chain %q: %w", chain.Name, err)
 	}
-	return s.shelve(ctx, namedRecord(s.chains, chain.Name), body, func(_ bson.Raw, m mark) bson.D {
+	return s.putNamed(ctx, namedRecord(s.chains, chain.Name), body, func(_ bson.Raw, m mark) bson.D {
 		return bson.D{{Key: "name", Value: chain.Name}, {Key: markKey, Value: m}}
 	})
 }
@@ -72,7 +72,7 @@ func (s *Store) Chains(ctx context.Context) ([]api.Chain, error) {
 
 // DeleteChain implements [store.Library].
 func (s *Store) DeleteChain(ctx context.Context, name string) error {
-	return s.unshelve(ctx, s.chains, "chain", name)
+	return s.deleteNamed(ctx, s.chains, "chain", name)
 }
 
 func (s *Store) chain(ctx context.Context, name string) (api.Chain, error) {
@@ -121,7 +121,8 @@ func editedKeys(template *api.Template, r record) (keys []string) {
 		if text, isText := found.StringValueOK(); isText && text == written || found.IsZero() && e.Value == nil {
 			continue
 		}
-		switch keys = append(keys, e.Key); e.Key {
+		keys = append(keys, e.Key)
+		switch e.Key {
 		case "user_prompt_id":
 			template.UserPromptID = ""
 		case "system_prompt_id":
@@ -133,8 +134,8 @@ func editedKeys(template *api.Template, r record) (keys []string) {
 	return keys
 }
 
-func (s *Store) shelve(ctx context.Context, r record, body []byte, around func(earlier bson.Raw, m mark) bson.D) error {
-	_, err := inTurn(ctx, s.locks, r.space, func() (any, error) {
+func (s *Store) putNamed(ctx context.Context, r record, body []byte, around func(earlier bson.Raw, m mark) bson.D) error {
+	_, err := retryLocked(ctx, s.locks, r.space, func() (any, error) {
 		r, err := r.fetch(ctx)
 		if err != nil {
 			return nil, err
@@ -144,7 +145,7 @@ func (s *Store) shelve(ctx context.Context, r record, body []byte, around func(e
 	return s.explain(err)
 }
 
-func (s *Store) unshelve(ctx context.Context, in *driver.Collection, kind, name string) error {
+func (s *Store) deleteNamed(ctx context.Context, in *driver.Collection, kind, name string) error {
 	found, err := s.remove(ctx, namedRecord(in, name))
 	if err == nil && !found {
 		err = notFound(kind, name)

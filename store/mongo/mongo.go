@@ -30,8 +30,8 @@ import (
 const (
 	// defaultDatabase is llm-unified-orchestrator's.
 	defaultDatabase = "dev"
-	// reachPatience is how long Open waits for the server's first answer.
-	reachPatience = 5 * time.Second
+	// connectTimeout is how long Open waits for the server's first answer.
+	connectTimeout = 5 * time.Second
 )
 
 // Store is a [store.Store] in a MongoDB database.
@@ -60,7 +60,7 @@ func Open(ctx context.Context, url string) (*Store, error) {
 }
 
 func open(ctx context.Context, url string, migrations []migration, more ...*options.ClientOptions) (*Store, error) {
-	reach, cancel := context.WithTimeout(ctx, reachPatience)
+	reach, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	s := &Store{name: Redact(url), locks: newLocks()}
 	database, err := s.connect(reach, url, more)
@@ -68,7 +68,8 @@ func open(ctx context.Context, url string, migrations []migration, more ...*opti
 		return nil, s.explain(err)
 	}
 	var format int
-	if err = s.use(reach, database); err == nil {
+	err = s.use(reach, database)
+	if err == nil {
 		format, err = s.readFormat(reach)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -92,7 +93,8 @@ func (s *Store) connect(ctx context.Context, url string, more []*options.ClientO
 	// A local read can see a write that a failover then undoes. So whatever allows an effect, such as a mark in
 	// the ledger, is a durable swap even if it changes nothing, which confirms what was read before it.
 	settings.SetReadPreference(readpref.Primary()).SetReadConcern(readconcern.Local())
-	if s.client, err = driver.Connect(append(more, settings)...); err != nil {
+	s.client, err = driver.Connect(append(more, settings)...)
+	if err != nil {
 		return "", badURL(url, err)
 	}
 	return cmp.Or(database, defaultDatabase), nil
@@ -139,7 +141,8 @@ func parse(ctx context.Context, url string) (database string, _ *options.ClientO
 	var parsed *connstring.ConnString
 	go func() {
 		var err error
-		if parsed, err = connstring.ParseAndValidate(url); err == nil {
+		parsed, err = connstring.ParseAndValidate(url)
+		if err == nil {
 			err = settings.ApplyURI(url).Validate()
 		}
 		done <- err
@@ -159,7 +162,7 @@ func parse(ctx context.Context, url string) (database string, _ *options.ClientO
 
 // Close lets go of the server. Later calls fail.
 func (s *Store) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), reachPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
 	if err := s.client.Disconnect(ctx); !errors.Is(err, driver.ErrClientDisconnected) {
 		return s.explain(err)

@@ -60,7 +60,7 @@ func TestTheDatabaseIsTheURLsOrDev(t *testing.T) {
 	}
 }
 
-func TestAFailureToOpenEndsWithTheMendAndHoldsNoPassword(t *testing.T) {
+func TestAFailureToOpenEndsWithTheFixAndHoldsNoPassword(t *testing.T) {
 	t.Parallel()
 	host := strings.TrimPrefix(newDatabase(t), "mongodb://")
 	nobody := fmt.Sprint("127.0.0.1:", testenv.FreePort(t))

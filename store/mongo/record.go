@@ -117,18 +117,21 @@ func (s *Store) put(ctx context.Context, r record, body []byte, around shape) er
 	// Another program's keys may leave no room for even a short body.
 	spills := len(body) > recordValueBytes || len(r.raw) > documentBytes-recordValueBytes
 	if r.mark.Body.hasParts() || spills || r.raw != nil && !r.isOurs() {
-		if dead, err = s.leftovers(ctx, r); err != nil {
+		dead, err = s.leftovers(ctx, r)
+		if err != nil {
 			return err
 		}
 	}
 	m := r.nextMark(body)
 	if spills {
 		// The parts' group is named for the revision that they follow: see [Store.leftovers].
-		if m.Body, err = s.spill(ctx, r.space, r.mark.Revision.Hex(), body); err != nil {
+		m.Body, err = s.spill(ctx, r.space, r.mark.Revision.Hex(), body)
+		if err != nil {
 			return err
 		}
 	}
-	switch err = r.swap(ctx, around(m)); {
+	err = r.swap(ctx, around(m))
+	switch {
 	case err == nil:
 		s.discard(ctx, r.space, dead...)
 	case errors.Is(err, errLost), errors.Is(err, errNoRoom):
@@ -170,8 +173,9 @@ func (r record) swap(ctx context.Context, document any) error {
 
 // remove deletes the record, with every document that shares its name, and reports whether there was one.
 func (s *Store) remove(ctx context.Context, r record) (found bool, err error) {
-	_, err = inTurn(ctx, s.locks, r.space, func() (_ any, err error) {
-		if r, err = r.fetch(ctx); err != nil {
+	_, err = retryLocked(ctx, s.locks, r.space, func() (_ any, err error) {
+		r, err = r.fetch(ctx)
+		if err != nil {
 			return nil, err
 		}
 		dead, err := s.leftovers(ctx, r)
@@ -210,7 +214,8 @@ func (s *Store) leftovers(ctx context.Context, r record) (dead []value, _ error)
 		}
 		abandoned := time.Since(p.Value.Timestamp()) > abandonedAfter
 		if !seen[p.Value] && (abandoned || p.Value == r.mark.Body.ID || r.raw != nil && p.Group != unrevised) {
-			seen[p.Value], dead = true, append(dead, value{Group: p.Group, ID: p.Value, Size: 1})
+			seen[p.Value] = true
+			dead = append(dead, value{Group: p.Group, ID: p.Value, Size: 1})
 		}
 	}
 	return dead, nil

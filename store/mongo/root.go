@@ -121,7 +121,7 @@ func read[T any](ctx context.Context, s *Store, name string, look func(*view) (T
 // write has change alter a session's root, and swaps that into the collection given, which says how
 // durably. It does so even if nothing has changed: what change found may not be on disk yet.
 func write[T any](ctx context.Context, s *Store, into *driver.Collection, name string, change func(*view) (T, error)) (T, error) {
-	result, err := inTurn(ctx, s.locks, name, func() (none T, _ error) {
+	result, err := retryLocked(ctx, s.locks, name, func() (none T, _ error) {
 		v, err := s.view(ctx, name)
 		if err == nil {
 			err = v.prepare()
@@ -177,7 +177,7 @@ func (v *view) commit(into *driver.Collection) error {
 func (v *view) tidy() {
 	switch {
 	case v.Filing != nil:
-		if v.settle() == nil {
+		if v.flushFiling() == nil {
 			_ = v.commit(v.s.drafts)
 		}
 	case len(v.Trash) > 0 && v.sweep() == nil:
@@ -210,7 +210,7 @@ func (s *Store) purge(ctx context.Context, name, space string) error {
 		return err
 	}
 	for _, collection := range []*driver.Collection{s.followUps, s.charges} {
-		if _, err := collection.DeleteMany(ctx, home{Session: name, Space: space}.filter()); err != nil {
+		if _, err := collection.DeleteMany(ctx, sessionRef{Session: name, Space: space}.filter()); err != nil {
 			return err
 		}
 	}

@@ -93,7 +93,8 @@ func (s *Store) addRows(ctx context.Context, rows []store.Run) error {
 		}
 		r, large := s.runRecord(run.RunKey), len(body) > recordValueBytes
 		if !large {
-			page, size = append(page, rowShape(run, nil)(r.nextMark(body))), size+len(body)
+			page = append(page, rowShape(run, nil)(r.nextMark(body)))
+			size += len(body)
 		}
 		if large || size >= pageBytes {
 			err = flush()
@@ -136,7 +137,9 @@ func (s *Store) Rows(ctx context.Context, id string, after, limit int) ([]store.
 				return nil, err
 			}
 			spilled, _ := raw.Lookup(markKey, "body", "size").AsInt64OK()
-			if page, size = append(page, run), size+len(raw)+int(spilled); size >= pageBytes {
+			page = append(page, run)
+			size += len(raw) + int(spilled)
+			if size >= pageBytes {
 				break
 			}
 		}
@@ -223,7 +226,8 @@ func (s *Store) deleteRows(ctx context.Context, id string) (found bool, _ error)
 			if err != nil {
 				return false, err
 			}
-			removed[number], found = true, found || was
+			removed[number] = true
+			found = found || was
 		}
 	}
 	result, err := s.rows.DeleteMany(ctx, bson.M{"run": id})

@@ -22,7 +22,7 @@ const errorBytes cut = 2000
 
 // UpdateRun implements [store.Runs].
 func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*store.Run) error) (store.Run, error) {
-	run, err := inTurn(ctx, s.locks, s.runRecord(key).space, func() (store.Run, error) {
+	run, err := retryLocked(ctx, s.locks, s.runRecord(key).space, func() (store.Run, error) {
 		r, run, err := s.fetchRun(ctx, key)
 		if err != nil {
 			return run, err
@@ -146,7 +146,7 @@ func (s *Store) ourRun(ctx context.Context, id string, r record) (run store.Run,
 	}
 	requeued := statusOf(r.raw) == api.StatusPending && run.Chain.Status != api.StatusPending
 	if requeued && r.mark.Adopted && run.Ledger == nil {
-		return s.foreignRun(ctx, id, r.raw) // It never started, and its author may have mended any of it.
+		return s.foreignRun(ctx, id, r.raw) // It never started, and its author may have corrected any of it.
 	}
 	takeEdits(&run, r)
 	return run, nil
@@ -191,7 +191,8 @@ func (s *Store) summaries(ctx context.Context, filter bson.M, settings *options.
 		} else if err != nil {
 			return nil, err
 		}
-		if all = append(all, summary); len(all) == limit {
+		all = append(all, summary)
+		if len(all) == limit {
 			break
 		}
 	}

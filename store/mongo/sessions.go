@@ -44,7 +44,8 @@ func (s *Store) Create(ctx context.Context, session, run string, profile store.P
 func (v *view) claim(run string, profile store.Profile) (store.Session, error) {
 	v.Owner, v.UpdatedAt = run, time.Now().UnixNano()
 	if !v.Claimed {
-		v.Claimed, v.CreatedAt = true, v.UpdatedAt
+		v.Claimed = true
+		v.CreatedAt = v.UpdatedAt
 		if err := v.set(&v.State, api.State{Status: api.StatusRunning}); err != nil {
 			return store.Session{}, err
 		}
@@ -99,13 +100,13 @@ func (s *Store) DeleteSession(ctx context.Context, session string) error {
 	return s.deleteSession(ctx, session, func(*view) error { return nil })
 }
 
-// deleteSession deletes nothing if object fails for the root that would go.
-func (s *Store) deleteSession(ctx context.Context, session string, object func(*view) error) error {
+// deleteSession deletes nothing if refuse fails for the root that would go.
+func (s *Store) deleteSession(ctx context.Context, session string, refuse func(*view) error) error {
 	space, err := write(ctx, s, s.sessions, session, func(v *view) (string, error) {
 		if v.Revision.IsZero() {
 			return "", notFound("session", session)
 		}
-		if err := object(v); err != nil {
+		if err := refuse(v); err != nil {
 			return "", err
 		}
 		v.root = root{Name: v.Name, Space: v.Space, Revision: v.Revision, Deleted: true}

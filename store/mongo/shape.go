@@ -21,7 +21,7 @@ const shortestCut = 240
 // A cut is the length in bytes past which a text is cut short.
 type cut int
 
-// text also mends bytes that are not UTF-8, which would keep Python from reading the whole collection.
+// text also advice bytes that are not UTF-8, which would keep Python from reading the whole collection.
 func (c cut) text(s string) string {
 	if len(s) <= int(c) {
 		return strings.ToValidUTF8(s, "\uFFFD")

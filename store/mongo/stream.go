@@ -38,7 +38,9 @@ type entry struct {
 // push adds an entry of so many items.
 func (v *view) push(to *stream, key string, items int, body value) {
 	added := entry{ID: bson.NewObjectID(), Space: v.Space, Group: to.Group, Key: key, After: to.Last, Last: to.Last + int64(items), Body: body}
-	v.Tail, to.Last, to.Outside = append(v.Tail, added), added.Last, to.Outside || body.hasParts()
+	v.Tail = append(v.Tail, added)
+	to.Last = added.Last
+	to.Outside = to.Outside || body.hasParts()
 }
 
 // keyed returns the stream's entry that has the key, or nil.
@@ -78,7 +80,8 @@ func (v *view) span(in stream, after, limit int64) ([]entry, error) {
 			return nil, err
 		}
 		if e.After <= next && e.Last > next {
-			filed, next = append(filed, e), e.Last
+			filed = append(filed, e)
+			next = e.Last
 		}
 		if next >= goal {
 			return append(filed, recent...), nil
@@ -101,7 +104,8 @@ func (v *view) fileTail() error {
 	const overhead = 200 // an entry's keys and numbers
 	size, groups := 0, map[string]bool{}
 	for _, e := range v.Tail {
-		size, groups[e.Group] = size+overhead+len(e.Key)+len(e.Body.Data), true
+		size += overhead + len(e.Key) + len(e.Body.Data)
+		groups[e.Group] = true
 	}
 	if size <= tailBytes {
 		return nil

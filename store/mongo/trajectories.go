@@ -15,7 +15,7 @@ const trajectoryKind = "ReAct run"
 
 // UpdateTrajectory implements [store.Trajectories].
 func (s *Store) UpdateTrajectory(ctx context.Context, id string, change func(*store.Trajectory) error) (store.Trajectory, error) {
-	run, err := inTurn(ctx, s.locks, namedRecord(s.trajectories, id).space, func() (store.Trajectory, error) {
+	run, err := retryLocked(ctx, s.locks, namedRecord(s.trajectories, id).space, func() (store.Trajectory, error) {
 		r, run, err := s.fetchTrajectory(ctx, id)
 		if err != nil {
 			return run, err
@@ -67,7 +67,9 @@ func (s *Store) Trajectories(ctx context.Context, after string, limit int) ([]st
 			if err := s.loadJSON(ctx, r.space, r.mark.Body, &run); err != nil {
 				return nil, err
 			}
-			if page, size = append(page, run), size+len(raw)+r.mark.Body.Size; len(page) == limit || size >= pageBytes {
+			page = append(page, run)
+			size += len(raw) + r.mark.Body.Size
+			if len(page) == limit || size >= pageBytes {
 				break
 			}
 		}
@@ -78,7 +80,7 @@ func (s *Store) Trajectories(ctx context.Context, after string, limit int) ([]st
 
 // DeleteTrajectory implements [store.Trajectories].
 func (s *Store) DeleteTrajectory(ctx context.Context, id string) error {
-	return s.unshelve(ctx, s.trajectories, trajectoryKind, id)
+	return s.deleteNamed(ctx, s.trajectories, trajectoryKind, id)
 }
 
 // fetchTrajectory gives one that is absent only its id.

@@ -92,7 +92,8 @@ func encode(v any) ([]byte, error) { return plainjson.Marshal(v) }
 
 // roundTrip encodes v, and returns what a later read will give too. So nothing unreadable is stored.
 func roundTrip[T any](v T) (data []byte, stored T, err error) {
-	if data, err = encode(v); err == nil {
+	data, err = encode(v)
+	if err == nil {
 		err = json.Unmarshal(data, &stored)
 	}
 	return data, stored, err

@@ -21,7 +21,8 @@ func (s *Store) UpdateSettings(ctx context.Context, session string, change func(
 		if err != nil {
 			return orNotFound(err, "session", session)
 		}
-		if refusal = change(&settings); refusal != nil {
+		refusal = change(&settings)
+		if refusal != nil {
 			return refusal
 		}
 		return c.exec(`INSERT INTO terms (session, terms) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET terms = ?2`,

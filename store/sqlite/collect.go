@@ -51,7 +51,8 @@ func (s *Store) ExpireTrajectory(ctx context.Context, id string, before time.Tim
 func (s *Store) expire(ctx context.Context, stays func(*conn) (bool, error), remove func(*conn) error) (bool, error) {
 	var stayed bool
 	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
-		if stayed, err = stays(c); stayed || err != nil {
+		stayed, err = stays(c)
+		if stayed || err != nil {
 			return err
 		}
 		return remove(c)

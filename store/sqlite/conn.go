@@ -7,6 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
+
+	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
@@ -184,4 +188,100 @@ func (r readable[T]) Value() (driver.Value, error) {
 func encode(v any) (string, error) {
 	data, err := plainjson.Marshal(v)
 	return string(data), err
+}
+
+var errClosed = errors.New("the store is closed")
+
+// pool lends connections, and opens each when it is first needed. The pool in database/sql would
+// not do: it does not say which connection it lends, and durability is a connection's setting.
+type pool struct {
+	db      *sql.DB
+	idle    chan *conn // nil stands for one that is not open yet
+	closing sync.Once
+}
+
+func newPool(db *sql.DB, size int) *pool {
+	p := &pool{db: db, idle: make(chan *conn, size)}
+	for range size {
+		p.idle <- nil
+	}
+	return p
+}
+
+// lend waits for a connection, and calls use with it.
+func (p *pool) lend(ctx context.Context, use func(*conn) error) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case c, open := <-p.idle:
+		if !open {
+			return errClosed
+		}
+		defer func() { p.idle <- c }()
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if c == nil {
+			raw, err := p.db.Conn(ctx)
+			if err != nil {
+				return err
+			}
+			c = &conn{raw: raw, statements: map[string]*sql.Stmt{}}
+		}
+		return use(c)
+	}
+}
+
+// close waits for every connection to come back, and closes it.
+func (p *pool) close() (err error) {
+	p.closing.Do(func() {
+		for range cap(p.idle) {
+			if c := <-p.idle; c != nil {
+				err = errors.Join(err, c.close())
+			}
+		}
+		close(p.idle)
+	})
+	return err
+}
+
+// read runs query on one snapshot of the store.
+func read[T any](ctx context.Context, s *Store, query func(*conn) (T, error)) (T, error) {
+	var result T
+	err := s.use(ctx, s.readers, func(c *conn) error {
+		return c.transact("BEGIN", func(c *conn) (err error) {
+			result, err = query(c)
+			return err
+		})
+	})
+	return result, err
+}
+
+// write runs change in a transaction. Once that has begun, ctx no longer stops it, so a write
+// that returns the context's error has changed nothing.
+func (s *Store) write(ctx context.Context, d durability, change func(*conn) error) error {
+	return s.use(ctx, s.writer, func(c *conn) error {
+		if err := c.setDurability(d); err != nil {
+			return err
+		}
+		return c.transact("BEGIN IMMEDIATE", func(c *conn) error {
+			// A newer dormouse may have migrated the file since this one opened it.
+			if _, err := s.readFormat(c); err != nil {
+				return err
+			}
+			return change(c)
+		})
+	})
+}
+
+// use calls f with a connection, and again while another process holds a lock that f needs.
+func (s *Store) use(ctx context.Context, p *pool, f func(*conn) error) error {
+	deadline := time.Now().Add(s.patience)
+	for {
+		err := p.lend(ctx, f)
+		if resultCode(err) != sqlite3.SQLITE_BUSY || time.Now().After(deadline) {
+			return s.explain(err)
+		}
+		time.Sleep(time.Millisecond) // SQLite does not wait by itself where that could deadlock.
+	}
 }

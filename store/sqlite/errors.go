@@ -12,17 +12,17 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-const mendForeign = "move it away, or choose another path for the store"
+const foreignAdvice = "move it away, or choose another path for the store"
 
-// mends says what a person can do about each of SQLite's failures.
-var mends = map[int]string{
+// advice says what a person can do about each of SQLite's failures.
+var advice = map[int]string{
 	sqlite3.SQLITE_BUSY:     "another process has kept it locked: end that process, such as a sqlite3 shell or a suspended dormouse",
 	sqlite3.SQLITE_FULL:     "free some space on its disk",
 	sqlite3.SQLITE_IOERR:    "check that its disk is sound, is local and has free space",
 	sqlite3.SQLITE_CANTOPEN: "check that it is a file, and that you can write to it and to its folder",
 	sqlite3.SQLITE_READONLY: "check that you can write to it and to its folder",
 	sqlite3.SQLITE_CORRUPT:  "restore it from a backup, or move it away to start afresh",
-	sqlite3.SQLITE_NOTADB:   "this is not a dormouse store: " + mendForeign,
+	sqlite3.SQLITE_NOTADB:   "this is not a dormouse store: " + foreignAdvice,
 }
 
 // outcomes are the errors that say nothing about the file.
@@ -30,7 +30,7 @@ var outcomes = []error{
 	store.ErrNotFound, store.ErrNotOwner, store.ErrConflict, context.Canceled, context.DeadlineExceeded,
 }
 
-// explain adds the file's name to a failure, and the mend if there is one.
+// explain adds the file's name to a failure, and what to do about it, if that is known.
 func (s *Store) explain(err error) error {
 	if err == nil {
 		return nil
@@ -40,8 +40,8 @@ func (s *Store) explain(err error) error {
 			return err
 		}
 	}
-	if mend, ok := mends[resultCode(err)]; ok {
-		return fmt.Errorf("store %s: %w: %s", s.path, err, mend)
+	if advice, ok := advice[resultCode(err)]; ok {
+		return fmt.Errorf("store %s: %w: %s", s.path, err, advice)
 	}
 	return fmt.Errorf("store %s: %w", s.path, err)
 }

@@ -38,7 +38,7 @@ func (s *Store) Inventory(ctx context.Context, name string) (transfer.Inventory,
 		}, `SELECT payer, total FROM charges WHERE session = ? AND payer <> ? ORDER BY payer`, name, everyone)
 		in.ReadKeys, errs[3] = collect(c, scanText, `SELECT key FROM letter_keys WHERE session = ?1 EXCEPT SELECT key FROM letters WHERE session = ?1`, name)
 		in.Executions, errs[4] = collect(c, scanText, `SELECT id FROM executions WHERE session = ?`, name)
-		in.Shelf, errs[5] = c.shelf(name)
+		in.Earlier, errs[5] = c.earlierSnapshots(name)
 		errs[6] = c.row(`SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'letters'`).Scan(&in.LastMessage)
 		return in, cmp.Or(errs[:]...)
 	})

@@ -45,24 +45,26 @@ func (s *Store) FollowUps(ctx context.Context, filter store.FollowUpFilter) ([]s
 // UpdateFollowUp implements [store.FollowUps].
 func (s *Store) UpdateFollowUp(ctx context.Context, id string, change func(*store.FollowUp) error) (store.FollowUp, error) {
 	var (
-		e       store.FollowUp
+		f       store.FollowUp
 		refusal error
 	)
 	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
-		if e, err = c.followUp(id); err != nil {
+		f, err = c.followUp(id)
+		if err != nil {
 			return err
 		}
-		changed := e
-		if refusal = change(&changed); refusal != nil {
+		changed := f
+		refusal = change(&changed)
+		if refusal != nil {
 			return refusal
 		}
-		e.Stage, e.Verdict, e.Outcome, e.Call, e.Delivery = changed.Stage, changed.Verdict, changed.Outcome, changed.Call, changed.Delivery
-		return c.exec(`UPDATE errands SET stage = ?, webhook = ?, body = ? WHERE id = ?`, e.Stage, webhookOf(e), readable[store.FollowUp]{e}, id)
+		f.Stage, f.Verdict, f.Outcome, f.Call, f.Delivery = changed.Stage, changed.Verdict, changed.Outcome, changed.Call, changed.Delivery
+		return c.exec(`UPDATE errands SET stage = ?, webhook = ?, body = ? WHERE id = ?`, f.Stage, webhookOf(f), readable[store.FollowUp]{f}, id)
 	})
 	if err != nil {
 		return store.FollowUp{}, cmp.Or(refusal, err) // A refusal says nothing about the file.
 	}
-	return e, nil
+	return f, nil
 }
 
 func (c *conn) followUp(id string) (store.FollowUp, error) {
@@ -71,15 +73,15 @@ func (c *conn) followUp(id string) (store.FollowUp, error) {
 }
 
 func (c *conn) fileFollowUps(session string, followUps []store.FollowUp) error {
-	for _, e := range followUps {
-		e.Session = session
-		if err := c.row(`SELECT coalesce(max(seq), 0) + 1 FROM errands WHERE session = ?`, session).Scan(&e.Seq); err != nil {
+	for _, f := range followUps {
+		f.Session = session
+		if err := c.row(`SELECT coalesce(max(seq), 0) + 1 FROM errands WHERE session = ?`, session).Scan(&f.Seq); err != nil {
 			return err
 		}
 		err := c.exec(`
 			INSERT INTO errands (id, session, seq, kind, stage, queue, webhook, created_at, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 			ON CONFLICT (id) DO NOTHING`,
-			e.ID, session, e.Seq, e.Kind, e.Stage, e.Queue, webhookOf(e), e.CreatedAt.UnixNano(), readable[store.FollowUp]{e})
+			f.ID, session, f.Seq, f.Kind, f.Stage, f.Queue, webhookOf(f), f.CreatedAt.UnixNano(), readable[store.FollowUp]{f})
 		if err != nil {
 			return err
 		}
@@ -87,11 +89,11 @@ func (c *conn) fileFollowUps(session string, followUps []store.FollowUp) error {
 	return nil
 }
 
-func webhookOf(e store.FollowUp) string {
-	if e.Delivery == nil {
+func webhookOf(f store.FollowUp) string {
+	if f.Delivery == nil {
 		return ""
 	}
-	return e.Delivery.Webhook
+	return f.Delivery.Webhook
 }
 
 // selectFollowUps makes the query for the ids that match, in order. It names the index, as SQLite would
@@ -121,7 +123,8 @@ func selectFollowUps(f store.FollowUpFilter) (query string, args []any) {
 	query = "SELECT id FROM errands INDEXED BY " + index + " WHERE " + where + " ORDER BY " + order
 	if f.Limit > 0 {
 		// SQLite plans a statement again at each call if its LIMIT is a bare parameter.
-		query, args = query+" LIMIT ? + 0", append(args, f.Limit)
+		query += " LIMIT ? + 0"
+		args = append(args, f.Limit)
 	}
 	return query, args
 }

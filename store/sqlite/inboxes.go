@@ -48,14 +48,14 @@ func (s *Store) CloseKey(ctx context.Context, session, key string) error {
 		if err := c.touch(session); err != nil {
 			return err
 		}
-		if fresh, err := c.holdKey(session, key); fresh || err != nil {
+		if fresh, err := c.addKey(session, key); fresh || err != nil {
 			return err
 		}
 		return c.exec(`DELETE FROM letters WHERE session = ? AND key = ?`, session, key)
 	})
 }
 
-func (c *conn) holdKey(session, key string) (fresh bool, _ error) {
+func (c *conn) addKey(session, key string) (fresh bool, _ error) {
 	return c.change(`INSERT INTO letter_keys (session, key) VALUES (?, ?) ON CONFLICT DO NOTHING`, session, key)
 }
 
@@ -66,7 +66,7 @@ func scanMessage(row scanner) (message store.InboxMessage, err error) {
 }
 
 func (c *conn) deliver(session string, message store.InboxMessage) error {
-	if fresh, err := c.holdKey(session, message.Key); err != nil || !fresh {
+	if fresh, err := c.addKey(session, message.Key); err != nil || !fresh {
 		return err
 	}
 	return c.exec(`INSERT INTO letters (session, key, letter) VALUES (?, ?, ?)`, session, message.Key, asJSON{message})

@@ -45,45 +45,45 @@ func (s *Store) DeleteChain(ctx context.Context, name string) error {
 	return chains.delete(ctx, s, name)
 }
 
-// shelf is a table of values by name.
-type shelf[T any] struct{ table, kind string }
+// libraryTable is a table of values by name.
+type libraryTable[T any] struct{ table, kind string }
 
 var (
-	templates = shelf[api.Template]{"templates", "template"}
-	chains    = shelf[api.Chain]{"chains", "chain"}
+	templates = libraryTable[api.Template]{"templates", "template"}
+	chains    = libraryTable[api.Chain]{"chains", "chain"}
 )
 
-func (f shelf[T]) put(ctx context.Context, s *Store, name string, value T) error {
+func (t libraryTable[T]) put(ctx context.Context, s *Store, name string, value T) error {
 	body, err := encode(value)
 	if err == nil {
 		err = json.Unmarshal([]byte(body), new(T)) // Reading is strict, and one bad value would spoil the list.
 	}
 	if err != nil {
-		return fmt.Errorf("%s %q: %w", f.kind, name, err)
+		return fmt.Errorf("%s %q: %w", t.kind, name, err)
 	}
 	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		return c.exec(`INSERT INTO `+f.table+` (name, body) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2`, name, body)
+		return c.exec(`INSERT INTO `+t.table+` (name, body) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2`, name, body)
 	})
 }
 
-func (f shelf[T]) get(ctx context.Context, s *Store, name string) (T, error) {
+func (t libraryTable[T]) get(ctx context.Context, s *Store, name string) (T, error) {
 	return read(ctx, s, func(c *conn) (T, error) {
-		value, err := scanJSON[T](c.row(`SELECT body FROM `+f.table+` WHERE name = ?`, name))
-		return value, orNotFound(err, f.kind, name)
+		value, err := scanJSON[T](c.row(`SELECT body FROM `+t.table+` WHERE name = ?`, name))
+		return value, orNotFound(err, t.kind, name)
 	})
 }
 
-func (f shelf[T]) list(ctx context.Context, s *Store) ([]T, error) {
+func (t libraryTable[T]) list(ctx context.Context, s *Store) ([]T, error) {
 	return read(ctx, s, func(c *conn) ([]T, error) {
-		return collect(c, scanJSON[T], `SELECT body FROM `+f.table+` ORDER BY name`)
+		return collect(c, scanJSON[T], `SELECT body FROM `+t.table+` ORDER BY name`)
 	})
 }
 
-func (f shelf[T]) delete(ctx context.Context, s *Store, name string) error {
+func (t libraryTable[T]) delete(ctx context.Context, s *Store, name string) error {
 	return s.write(ctx, survivesPowerCut, func(c *conn) error {
-		deleted, err := c.change(`DELETE FROM `+f.table+` WHERE name = ?`, name)
+		deleted, err := c.change(`DELETE FROM `+t.table+` WHERE name = ?`, name)
 		if err == nil && !deleted {
-			return orNotFound(sql.ErrNoRows, f.kind, name)
+			return orNotFound(sql.ErrNoRows, t.kind, name)
 		}
 		return err
 	})

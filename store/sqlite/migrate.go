@@ -16,7 +16,7 @@ const applicationID = 0x646f726d
 //go:embed migrations/*.sql
 var migrationFiles embed.FS
 
-var errForeign = errors.New("this database is not a dormouse store: " + mendForeign)
+var errForeign = errors.New("this database is not a dormouse store: " + foreignAdvice)
 
 // readMigrations returns the scripts in the order of their names.
 func readMigrations() ([]string, error) {

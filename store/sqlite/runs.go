@@ -28,7 +28,8 @@ func (s *Store) UpdateRun(ctx context.Context, key store.RunKey, change func(*st
 		} else if err != nil {
 			return err
 		}
-		if refusal = change(&run); refusal != nil {
+		refusal = change(&run)
+		if refusal != nil {
 			return refusal
 		}
 		run.RunKey, run.CreatedAt, run.UpdatedAt = key, created, now

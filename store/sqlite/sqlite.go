@@ -20,8 +20,8 @@ import (
 
 const (
 	maxReaders = 4
-	// lockPatience is how long a call waits for another process to let go of the file.
-	lockPatience = 30 * time.Second
+	// lockTimeout is how long a call waits for another process to let go of the file.
+	lockTimeout = 30 * time.Second
 )
 
 // Store is a [store.Store] in a SQLite file. Reads never wait for a write.
@@ -64,7 +64,7 @@ func open(ctx context.Context, path string, migrations []string) (*Store, error)
 	s := &Store{
 		path:     path,
 		format:   len(migrations),
-		patience: lockPatience,
+		patience: lockTimeout,
 		db:       db,
 		writer:   newPool(db, 1),
 		readers:  newPool(db, maxReaders),

@@ -116,7 +116,7 @@ func TestAnyPathMakesAPrivateStoreOfThatName(t *testing.T) {
 	}
 }
 
-func TestAPathThatCannotBeAStoreGetsAMend(t *testing.T) {
+func TestAPathThatCannotBeAStoreGetsAFix(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
 	_, err := Open(t.Context(), folder)

@@ -19,12 +19,14 @@ func (s *Store) UpdateTrajectory(ctx context.Context, id string, change func(*st
 		refusal error
 	)
 	err := s.write(ctx, survivesPowerCut, func(c *conn) (err error) {
-		if run, err = c.trajectory(id); err != nil && !errors.Is(err, store.ErrNotFound) {
+		run, err = c.trajectory(id)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
 		created := run.CreatedAt
 		run.ID = id
-		if refusal = change(&run); refusal != nil {
+		refusal = change(&run)
+		if refusal != nil {
 			return refusal
 		}
 		now := time.Now().UTC()
@@ -58,7 +60,8 @@ func (s *Store) Trajectories(ctx context.Context, after string, limit int) ([]st
 			if err != nil {
 				return nil, err
 			}
-			page, size = append(page, run), size+length
+			page = append(page, run)
+			size += length
 		}
 		return page, nil
 	})

@@ -155,7 +155,8 @@ func encodeEvents(commit store.Commit) (store.Commit, []string, error) {
 		if err != nil {
 			return commit, nil, fmt.Errorf("append to session %q: %w", commit.Session, err)
 		}
-		events, encoded = append(events, event), append(encoded, string(data))
+		events = append(events, event)
+		encoded = append(encoded, string(data))
 	}
 	commit.Events = events
 	return commit, encoded, nil

@@ -258,7 +258,8 @@ const (
 func decodeAttachment(url string) (a llm.Attachment, err error) {
 	mediaType, encoded, _ := strings.Cut(strings.TrimPrefix(url, "data:"), ";base64,")
 	a.MediaType = mediaType
-	if a.Data, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+	a.Data, err = base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
 		return a, err
 	}
 	if mediaType == llm.PDF {

@@ -19,9 +19,9 @@ import (
 	"time"
 )
 
-// patience bounds a wait for something that should happen at once, so that a
+// timeout bounds a wait for something that should happen at once, so that a
 // broken test fails with a reason and does not hang.
-const patience = 2 * time.Minute
+const timeout = 2 * time.Minute
 
 // A Server is a stand-in model on a loopback port.
 type Server struct {
@@ -143,7 +143,7 @@ func (s *Server) Forget() {
 // Await blocks until the nth request, counted from 1, has arrived.
 func (s *Server) Await(t testing.TB, n int) Request {
 	t.Helper()
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for {
 		s.mu.Lock()
 		requests, arrived := s.requests, s.arrived

@@ -26,10 +26,10 @@ type Cluster struct {
 	Env Env
 
 	script string
-	// undertaker kills every part once its input ends, which it does even if this process is killed. It
+	// reaper kills every part once its input ends, which it does even if this process is killed. It
 	// then removes the folders, and a kernel ends with its folder.
-	undertaker *exec.Cmd
-	release    io.Closer
+	reaper  *exec.Cmd
+	release io.Closer
 }
 
 // NewCluster returns a cluster of which no part runs yet, and that ends with the test, or calls [Missing].
@@ -55,7 +55,8 @@ func PrepareCluster() (*Cluster, error) {
 	}
 	ports := make([]int, 10)
 	for i := range ports {
-		if ports[i], err = freePort(); err != nil {
+		ports[i], err = freePort()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -71,19 +72,20 @@ func PrepareCluster() (*Cluster, error) {
 	if err := os.Chmod(env.Home(), 0o711); err != nil { //nolint:gosec // PostgreSQL may run as another user.
 		return nil, err
 	}
-	c.undertaker = exec.Command("sh", "-c", `cat; "$0" kill && rm -rf "$1"`, c.script, env.Home())
-	c.undertaker.Env, c.undertaker.SysProcAttr = c.Env, &syscall.SysProcAttr{Setpgid: true} // Out of Ctrl-C's reach.
-	if c.release, err = c.undertaker.StdinPipe(); err != nil {
+	c.reaper = exec.Command("sh", "-c", `cat; "$0" kill && rm -rf "$1"`, c.script, env.Home())
+	c.reaper.Env, c.reaper.SysProcAttr = c.Env, &syscall.SysProcAttr{Setpgid: true} // Out of Ctrl-C's reach.
+	c.release, err = c.reaper.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
-	return c, c.undertaker.Start()
+	return c, c.reaper.Start()
 }
 
 // Do runs a command of deploy/cluster, such as "start" and some parts.
 func (c *Cluster) Do(command string, parts ...string) error {
 	script := exec.Command(c.script, append([]string{command}, parts...)...)
 	script.Env, script.Dir = c.Env, "/"
-	script.SysProcAttr = endWithParent() // Or it could start a part behind the undertaker's back.
+	script.SysProcAttr = endWithParent() // Or it could start a part behind the reaper's back.
 	if output, err := script.CombinedOutput(); err != nil {
 		return fmt.Errorf("deploy/cluster %s %v: %w\n%s", command, parts, err, output)
 	}
@@ -110,5 +112,5 @@ func (c *Cluster) Log(part string) string {
 
 // Close kills every part, and removes the folders. The workers' kernels end within two seconds.
 func (c *Cluster) Close() error {
-	return errors.Join(c.release.Close(), c.undertaker.Wait())
+	return errors.Join(c.release.Close(), c.reaper.Wait())
 }

@@ -64,7 +64,8 @@ func StartEngine(opts Options) (*Engine, error) {
 		Address: env.Address(), UIURL: env.UIURL(), DataDir: env.DataDir(), Env: env,
 		binary: binary, args: append([]string{"serve"}, opts.Args...),
 	}
-	if err = env.writeConfig(opts.Config); err == nil {
+	err = env.writeConfig(opts.Config)
+	if err == nil {
 		err = e.Restart()
 	}
 	if err != nil {

@@ -65,7 +65,8 @@ func (e Env) discard(binary string) error {
 	var stopErr error
 	if _, err := os.Stat(e.DataDir()); err == nil {
 		stop, err := spawn(binary, Env{"HOME=" + e.Home(), "DORMOUSE_DATA_DIR=" + e.DataDir()}, "stop")
-		if stopErr = err; err == nil {
+		stopErr = err
+		if err == nil {
 			stopErr = stop.succeed()
 		}
 	}

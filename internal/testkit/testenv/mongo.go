@@ -41,7 +41,8 @@ func StartMongo(args ...string) (*Mongod, error) {
 		return nil, err
 	}
 	m := &Mongod{URL: "mongodb://" + loopback(port)}
-	if m.dir, err = os.MkdirTemp("", "mongod"); err != nil {
+	m.dir, err = os.MkdirTemp("", "mongod")
+	if err != nil {
 		return nil, err
 	}
 	m.process, err = spawn(path, Env{"HOME=" + m.dir}, append([]string{

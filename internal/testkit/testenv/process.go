@@ -73,7 +73,8 @@ func spawn(path string, env Env, args ...string) (*Process, error) {
 	p.cmd.SysProcAttr = endWithParent()
 	p.cmd.WaitDelay = 5 * time.Second // A grandchild may hold the pipes open.
 	var err error
-	if p.Stdin, err = p.cmd.StdinPipe(); err != nil {
+	p.Stdin, err = p.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := p.cmd.Start(); err != nil {

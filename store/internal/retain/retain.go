@@ -4,7 +4,7 @@
 // No blob has a count of its users. Each save takes the blobs that the newest earlier snapshot needs
 // and the new one does not, and marks them with that earlier snapshot's Seq. So whatever an earlier
 // snapshot needs is either needed by the latest too, or has a mark at least as high as its Seq, and
-// a staged blob can go once the latest does not need it and its mark is below the [Shelf.Floor].
+// a staged blob can go once the latest does not need it and its mark is below the [Earlier.Floor].
 // A save thus reads two snapshots at most, however many are kept.
 package retain
 
@@ -22,8 +22,8 @@ type Entry struct {
 	Bytes int64 `json:"bytes"`
 }
 
-// Shelf lists a session's earlier snapshots, oldest first.
-type Shelf []Entry
+// Earlier lists a session's earlier snapshots, oldest first.
+type Earlier []Entry
 
 // Takes reports whether the latest snapshot joins the earlier ones when next is saved. A second
 // snapshot of the same cell only replaces the first.
@@ -44,23 +44,24 @@ func Leaving(newest store.Snapshot, needed map[string]bool) []string {
 }
 
 // Trim returns the newest entries that fit in the limits.
-func (s Shelf) Trim() Shelf {
+func (s Earlier) Trim() Earlier {
 	var bytes int64
 	for kept := range s {
-		if bytes += s[len(s)-1-kept].Bytes; bytes > limits.MaxEarlierBytes || kept == limits.MaxEarlierSnapshots {
+		bytes += s[len(s)-1-kept].Bytes
+		if bytes > limits.MaxEarlierBytes || kept == limits.MaxEarlierSnapshots {
 			return s[len(s)-kept:]
 		}
 	}
 	return s
 }
 
-// Precedes reports whether the shelf is to be kept under next: it has entries, all of them earlier.
-func (s Shelf) Precedes(next store.Snapshot) bool {
+// Precedes reports whether these snapshots are to be kept under next: there are some, and all are earlier.
+func (s Earlier) Precedes(next store.Snapshot) bool {
 	return next.KeepEarlier && len(s) > 0 && s[len(s)-1].Seq() < next.Age().Seq()
 }
 
 // Floor is the lowest mark that keeps a blob.
-func (s Shelf) Floor() int64 {
+func (s Earlier) Floor() int64 {
 	if len(s) == 0 {
 		return math.MaxInt64
 	}
@@ -68,7 +69,7 @@ func (s Shelf) Floor() int64 {
 }
 
 // Ages returns the entries' ages.
-func (s Shelf) Ages() []store.Age {
+func (s Earlier) Ages() []store.Age {
 	ages := make([]store.Age, len(s))
 	for i, entry := range s {
 		ages[i] = entry.Age

@@ -18,7 +18,7 @@ func TestTrimKeepsTheNewestThatFit(t *testing.T) {
 		"the newest is too large": {[]int64{1, 2*half + 1}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var s retain.Shelf
+			var s retain.Earlier
 			for _, bytes := range test.bytes {
 				s = append(s, retain.Entry{Bytes: bytes})
 			}

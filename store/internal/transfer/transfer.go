@@ -35,7 +35,7 @@ type Inventory struct {
 	LastMessage int64
 	Executions  []string
 	Blobs       []Blob
-	Shelf       retain.Shelf
+	Earlier     retain.Earlier
 	Charges     []Charge
 }
 
