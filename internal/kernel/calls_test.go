@@ -14,25 +14,25 @@ import (
 	"github.com/dormouse/dormouse/internal/kernel"
 )
 
-// A desk is a host that gives every call the same reply, and notes the calls.
-type desk struct {
+// A recorder is a handler that gives every call the same reply, and notes the calls.
+type recorder struct {
 	reply   string
 	refusal string
 	calls   []string // each its method, a space and its arguments
 }
 
-func (d *desk) host(_ context.Context, call kernel.Call) (json.RawMessage, error) {
-	d.calls = append(d.calls, call.Method+" "+string(call.Args))
-	if d.refusal != "" {
-		return nil, &kernel.CallError{Message: d.refusal}
+func (r *recorder) handle(_ context.Context, call kernel.Call) (json.RawMessage, error) {
+	r.calls = append(r.calls, call.Method+" "+string(call.Args))
+	if r.refusal != "" {
+		return nil, &kernel.CallError{Message: r.refusal}
 	}
-	return json.RawMessage(d.reply), nil
+	return json.RawMessage(r.reply), nil
 }
 
-func (s *session) runAt(t testing.TB, d *desk, code string) kernel.Outcome {
+func (s *session) runAt(t testing.TB, r *recorder, code string) kernel.Outcome {
 	t.Helper()
 	c := cell(code)
-	outcome, err := s.Run(t.Context(), c, d.host)
+	outcome, err := s.Run(t.Context(), c, r.handle)
 	require.NoError(t, err)
 	require.NoError(t, s.Ack(t.Context(), c.ID))
 	return outcome
@@ -42,7 +42,7 @@ func lastLine(text string) string {
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
-func TestCallsReachTheHostAndTheirRepliesTheCell(t *testing.T) {
+func TestCallsReachTheWorkerAndTheirRepliesTheCell(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	const handle, result = `{"handle": "h1"}`, `runtime.result {"handle":"h1"}`
@@ -72,20 +72,20 @@ func TestCallsReachTheHostAndTheirRepliesTheCell(t *testing.T) {
 		{"try: await runtime.result('h1')\nexcept runtime.Pending as p: print(p)", result, `{"pending": "asleep"}`, "asleep\n"},
 		{"await runtime.search('gout')", `runtime.search {"query":"gout","limit":10}`, `[{"step": 1}]`, "[{'step': 1}]"},
 	} {
-		d := &desk{reply: c.reply}
-		outcome := s.runAt(t, d, c.code)
+		r := &recorder{reply: c.reply}
+		outcome := s.runAt(t, r, c.code)
 		assert.Equal(t, kernel.Completed, outcome.Status, "%s: %+v", c.code, outcome)
-		assert.Equal(t, []string{c.call}, d.calls, c.code)
+		assert.Equal(t, []string{c.call}, r.calls, c.code)
 		assert.Equal(t, c.output, outcome.Output, c.code)
 		assert.Empty(t, outcome.Notes, c.code)
 	}
 
-	d := &desk{reply: `{"value": 1}`}
-	outcome := s.runAt(t, d, "import asyncio\nawait asyncio.gather(tools.a(), tools.b(), asyncio.to_thread(asyncio.run, tools.c()))")
+	r := &recorder{reply: `{"value": 1}`}
+	outcome := s.runAt(t, r, "import asyncio\nawait asyncio.gather(tools.a(), tools.b(), asyncio.to_thread(asyncio.run, tools.c()))")
 	assert.Equal(t, "[1, 1, 1]", outcome.Output, outcome.Error)
 
-	d = &desk{reply: fmt.Sprintf(`{"value": "%s"}`, strings.Repeat("<", 2<<20))}
-	assert.Equal(t, "2097152", s.runAt(t, d, "len(await tools.a('\\0' * 43_000))").Output)
+	r = &recorder{reply: fmt.Sprintf(`{"value": "%s"}`, strings.Repeat("<", 2<<20))}
+	assert.Equal(t, "2097152", s.runAt(t, r, "len(await tools.a('\\0' * 43_000))").Output)
 }
 
 func TestAFailedCallRaisesInTheCellAndSparesTheKernel(t *testing.T) {
@@ -93,26 +93,26 @@ func TestAFailedCallRaisesInTheCellAndSparesTheKernel(t *testing.T) {
 	s := start(t)
 	const retry = "for _ in range(3):\n    try: await tools.pay()\n    except Exception as e: last = e\nraise last"
 	for _, c := range []struct {
-		name  string
-		desk  desk
-		calls int
-		error string
+		name     string
+		recorder recorder
+		calls    int
+		error    string
 	}{
-		{"an error", desk{reply: `{"error": "no funds"}`}, 3, "tools.Error: no funds"},
-		{"an unknown end", desk{reply: `{"unknown": "the worker died"}`}, 1, "tools.Unknown: the worker died"},
-		{"a refusal", desk{refusal: "no such tool"}, 3, "RuntimeError: no such tool"},
-		{"a reply that Python cannot parse", desk{reply: `{"value": `}, 3, "json.decoder.JSONDecodeError: "},
+		{"an error", recorder{reply: `{"error": "no funds"}`}, 3, "tools.Error: no funds"},
+		{"an unknown end", recorder{reply: `{"unknown": "the worker died"}`}, 1, "tools.Unknown: the worker died"},
+		{"a refusal", recorder{refusal: "no such tool"}, 3, "RuntimeError: no such tool"},
+		{"a reply that Python cannot parse", recorder{reply: `{"value": `}, 3, "json.decoder.JSONDecodeError: "},
 	} {
-		outcome := s.runAt(t, &c.desk, retry)
+		outcome := s.runAt(t, &c.recorder, retry)
 		assert.Equal(t, kernel.Raised, outcome.Status, c.name)
 		assert.True(t, strings.HasPrefix(lastLine(outcome.Error), c.error), "%s: %s", c.name, outcome.Error)
-		assert.Len(t, c.desk.calls, c.calls, c.name)
+		assert.Len(t, c.recorder.calls, c.calls, c.name)
 	}
 
-	d := &desk{reply: `{"value": 1}`}
-	assert.Contains(t, s.runAt(t, d, "while True: await tools.a()").Error, "a cell may make 1000 calls")
-	assert.Len(t, d.calls, 1000)
-	assert.Equal(t, "1", s.runAt(t, d, "await tools.a()").Output)
+	r := &recorder{reply: `{"value": 1}`}
+	assert.Contains(t, s.runAt(t, r, "while True: await tools.a()").Error, "a cell may make 1000 calls")
+	assert.Len(t, r.calls, 1000)
+	assert.Equal(t, "1", s.runAt(t, r, "await tools.a()").Output)
 }
 
 func TestValuesGoAsJSONOrNameWhatCannot(t *testing.T) {
@@ -176,16 +176,16 @@ class Order(pydantic.BaseModel):
 		"tools.a(x=np.datetime64('NaT'))":  "x is nan",
 		"tools.a(np.zeros((1000, 1000)))":  "the limit is 262144",
 	})
-	d := &desk{reply: `{"handle": "h1"}`}
-	s.runAt(t, d, "await runtime.spawn('go', result_schema=Order)")
-	require.Len(t, d.calls, 1)
-	assert.Contains(t, d.calls[0], `"required":["Day"]`)
+	r := &recorder{reply: `{"handle": "h1"}`}
+	s.runAt(t, r, "await runtime.spawn('go', result_schema=Order)")
+	require.Len(t, r.calls, 1)
+	assert.Contains(t, r.calls[0], `"required":["Day"]`)
 }
 
 func requireJSON(t *testing.T, s *session, values map[string]string) {
 	t.Helper()
 	for value, want := range values {
-		outcome := s.runAt(t, &desk{}, fmt.Sprintf("await runtime.finish((%s))", value))
+		outcome := s.runAt(t, &recorder{}, fmt.Sprintf("await runtime.finish((%s))", value))
 		require.Equal(t, want, string(outcome.Value), "%s: %s", value, outcome.Error)
 	}
 }
@@ -193,13 +193,13 @@ func requireJSON(t *testing.T, s *session, values map[string]string) {
 func requireRefused(t *testing.T, s *session, calls map[string]string) {
 	t.Helper()
 	for call, want := range calls {
-		d := &desk{}
-		require.Contains(t, lastLine(s.runAt(t, d, "await "+call).Error), want, call)
-		require.Empty(t, d.calls, call)
+		r := &recorder{}
+		require.Contains(t, lastLine(s.runAt(t, r, "await "+call).Error), want, call)
+		require.Empty(t, r.calls, call)
 	}
 }
 
-func TestFinishEndsTheCellOnceTheHostAccepts(t *testing.T) {
+func TestFinishEndsTheCellOnceTheWorkerAccepts(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	for _, c := range []struct {
@@ -218,15 +218,15 @@ func TestFinishEndsTheCellOnceTheHostAccepts(t *testing.T) {
 		{"not after a wait", "try: await runtime.wait()\nfinally: await runtime.finish(2)", kernel.Yielded, "", "", 0},
 		{"not from a thread", "await asyncio.to_thread(asyncio.run, runtime.finish(1))", kernel.Raised, "", "", 0},
 	} {
-		d := &desk{}
-		outcome := s.runAt(t, d, c.code)
+		r := &recorder{}
+		outcome := s.runAt(t, r, c.code)
 		assert.Equal(t, c.status, outcome.Status, c.name)
 		assert.Equal(t, c.output, outcome.Output, c.name)
 		assert.Equal(t, c.value, string(outcome.Value), c.name)
-		assert.Len(t, d.calls, c.calls, c.name)
+		assert.Len(t, r.calls, c.calls, c.name)
 	}
 
-	outcome := s.runAt(t, &desk{refusal: "n must be a number"}, "try: await runtime.finish({})\nexcept ValueError as e: print(e)")
+	outcome := s.runAt(t, &recorder{refusal: "n must be a number"}, "try: await runtime.finish({})\nexcept ValueError as e: print(e)")
 	assert.Equal(t, kernel.Completed, outcome.Status)
 	assert.Equal(t, "n must be a number\n", outcome.Output)
 	assert.Empty(t, outcome.Value)
@@ -238,7 +238,7 @@ func TestCellThatIsStoppedDuringACallKeepsItsVariables(t *testing.T) {
 	for _, call := range []string{"tools.slow()", "runtime.finish(1)"} {
 		c := cell("x = 1\nawait " + call)
 		s.detachAtCall(t, c)
-		outcome, err := s.Interrupt(t.Context(), c.ID, s.host)
+		outcome, err := s.Interrupt(t.Context(), c.ID, s.handle)
 		require.NoError(t, err)
 		assert.Equal(t, kernel.Interrupted, outcome.Status)
 		assert.Empty(t, outcome.Value)
@@ -271,18 +271,18 @@ func TestCallsAreExplainedToTheModel(t *testing.T) {
 func TestToolsAndTheirResultsSurviveASnapshot(t *testing.T) {
 	t.Parallel()
 	s := startSaving(t)
-	s.runAt(t, &desk{reply: `{"handle": "h1", "value": {"output": 3}}`}, `
+	s.runAt(t, &recorder{reply: `{"handle": "h1", "value": {"output": 3}}`}, `
 import tools as box
 from tools import Error
 lookup, spawn = tools.crm.lookup, runtime.spawn
 handle, result = await lookup(), await runtime.result('h1')
 errors = [tools.Error('a'), tools.Unknown('b'), runtime.Pending('c')]
 tools = ['my own']`)
-	s, notes := s.reborn(t)
+	s, notes := s.restoreElsewhere(t)
 	assert.Empty(t, notes)
 
-	d := &desk{reply: `{"error": "no"}`}
-	outcome := s.runAt(t, d, `
+	r := &recorder{reply: `{"error": "no"}`}
+	outcome := s.runAt(t, r, `
 try: await lookup()
 except Error: print(tools, handle.id, result.output, errors, spawn == runtime.spawn, Error is box.Error)`)
 	assert.Equal(t, "['my own'] h1 3 [Error('a'), Unknown('b'), Pending('c')] True True\n", outcome.Output, outcome.Error)

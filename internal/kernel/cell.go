@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
+	"path"
 	"time"
 )
 
@@ -33,7 +35,7 @@ type Cell struct {
 	ID   string
 	Code string
 
-	// Budget is how long the cell may run, by the wall clock, with its calls to the host. It holds
+	// Budget is how long the cell may run, by the wall clock, with its calls to the worker. It holds
 	// even while no worker is attached. The default is 30 seconds.
 	Budget time.Duration
 
@@ -51,7 +53,7 @@ const (
 	Raised      Status = "raised"      // an exception left it
 	OverBudget  Status = "over_budget" // it outran its budget and was stopped
 	Yielded     Status = "yielded"     // it called runtime.wait
-	Finished    Status = "finished"    // it called runtime.finish, and the host accepted the value
+	Finished    Status = "finished"    // it called runtime.finish, and the handler accepted the value
 	Interrupted Status = "interrupted" // Kernel.Interrupt stopped it
 	NotStarted  Status = "not_started" // none of it ran
 	Unknown     Status = "unknown"     // nobody saw it end, and the kernel is gone
@@ -75,7 +77,7 @@ type Outcome struct {
 	// Wait is what the cell asked for, when Status is Yielded.
 	Wait *Wait
 
-	// Value is the JSON that the host accepted from runtime.finish, when Status is Finished.
+	// Value is the JSON that the handler accepted from runtime.finish, when Status is Finished.
 	Value json.RawMessage
 
 	// Met is whether the condition of a Kernel.Check was true. If so, Output ends with its repr.
@@ -99,7 +101,7 @@ type Wait struct {
 	Every time.Duration
 }
 
-// The methods that a cell can call on its host.
+// The methods that a cell can call on its worker.
 const (
 	MethodSend    = "local.send"      // Args is {"text": "…"}, with "files": ["…"] if there are any
 	MethodInspect = "runtime.inspect" // Args is {}
@@ -132,7 +134,7 @@ const (
 	MethodFinish = "runtime.finish"
 )
 
-// A Call is a cell's request to its host.
+// A Call is a cell's request to its worker.
 type Call struct {
 	// Seq counts the calls of one cell, from 1. A call is delivered until it is answered, to every
 	// attached Run, so a CallHandler must key its effects by the cell's ID and Seq.
@@ -165,3 +167,26 @@ type CallError struct {
 }
 
 func (e *CallError) Error() string { return e.Message }
+
+// A Picture is one that a cell showed, or a PDF. python/pictures.py is the other side.
+type Picture struct {
+	// Name is its file's path in the workspace, if it has one there.
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+}
+
+// ReadPicture returns up to limit bytes of a picture of the kernel's last cell. A cell can put any bytes
+// in its place, though none that it could not read itself.
+func (k *Kernel) ReadPicture(picture Picture, limit int64) ([]byte, error) {
+	tmp, err := k.openTmp()
+	if err != nil {
+		return nil, err
+	}
+	defer tmp.Close()
+	file, err := openPlain(tmp, path.Join(".shown", picture.Digest))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
+}

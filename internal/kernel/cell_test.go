@@ -164,7 +164,7 @@ os.listdir()`))
 	assert.Equal(t, "42", s.eval(t, "import mine\nmine.answer"))
 }
 
-func TestCellCallsItsHost(t *testing.T) {
+func TestCellCallsItsWorker(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	for _, tc := range []struct {
@@ -225,7 +225,7 @@ func TestCellMaySpeakOnlySoOften(t *testing.T) {
 	assert.Len(t, s.said, 1)
 }
 
-func TestHostsRefusalIsRaisedInTheCell(t *testing.T) {
+func TestHandlersRefusalIsRaisedInTheCell(t *testing.T) {
 	t.Parallel()
 	outcome, err := start(t).Run(t.Context(), cell("try: await local.send('x')\nexcept RuntimeError as e: print(e)"),
 		func(context.Context, kernel.Call) (json.RawMessage, error) {

@@ -23,10 +23,10 @@ func (s *session) until(t testing.TB, code string) string {
 	return c.ID
 }
 
-func (s *session) check(t testing.TB, d *desk) kernel.Outcome {
+func (s *session) check(t testing.TB, r *recorder) kernel.Outcome {
 	t.Helper()
 	id := rand.Text()
-	outcome, err := s.Check(t.Context(), id, patience, d.host)
+	outcome, err := s.Check(t.Context(), id, waitLimit, r.handle)
 	require.NoError(t, err)
 	require.NoError(t, s.Ack(t.Context(), id))
 	return outcome
@@ -61,19 +61,19 @@ import asyncio
 async def green():
     await asyncio.sleep(0)
     return await tools.ci.state()`)
-	d := &desk{reply: `{"value": "green", "pending": "asleep"}`}
+	r := &recorder{reply: `{"value": "green", "pending": "asleep"}`}
 	for until, value := range map[string]string{
 		"lambda: []": "", "lambda: runtime.result('h1')": "", "lambda: [0]": "[0]", "green": "'green'",
 		"tools.ci.state": "'green'", "lambda: green()": "'green'", "lambda: asyncio.run(green())": "'green'",
 	} {
 		s.until(t, "await runtime.wait(until="+until+")")
-		outcome := s.check(t, d)
+		outcome := s.check(t, r)
 		assert.Equal(t, kernel.Completed, outcome.Status, "%s: %s", until, outcome.Error)
 		assert.Equal(t, value != "", outcome.Met, until)
 		assert.Equal(t, value, outcome.Output, until)
 	}
 
-	d = &desk{}
+	r = &recorder{}
 	for body, want := range map[string]string{
 		"exit()":                      "SystemExit",
 		"tools.ci.state() == 'green'": "never awaited tools.ci.state(...)",
@@ -84,15 +84,15 @@ async def green():
 		"runtime.chain('c')":          "runtime.chain does not work in the `until`",
 	} {
 		s.until(t, "await runtime.wait(until=lambda: "+body+")")
-		outcome := s.check(t, d)
+		outcome := s.check(t, r)
 		assert.Equal(t, kernel.Raised, outcome.Status, body)
 		assert.Contains(t, lastLine(outcome.Error), want, body)
 		assert.False(t, outcome.Met, body)
 	}
-	assert.Empty(t, d.calls)
+	assert.Empty(t, r.calls)
 
 	s.eval(t, "")
-	assert.Contains(t, s.check(t, d).Error, "the condition of runtime.wait is gone")
+	assert.Contains(t, s.check(t, r).Error, "the condition of runtime.wait is gone")
 }
 
 func TestCheckIsStoppedAtItsBudget(t *testing.T) {
@@ -101,7 +101,7 @@ func TestCheckIsStoppedAtItsBudget(t *testing.T) {
 	s.eval(t, "import asyncio, time\nclass Slow:\n    def __bool__(self): time.sleep(600)")
 	for _, until := range []string{"lambda: time.sleep(600)", "lambda: asyncio.sleep(600)", "Slow"} {
 		s.until(t, "await runtime.wait(until="+until+")")
-		outcome, err := s.Check(t.Context(), until, 50*time.Millisecond, s.host)
+		outcome, err := s.Check(t.Context(), until, 50*time.Millisecond, s.handle)
 		require.NoError(t, err)
 		assert.Equal(t, kernel.OverBudget, outcome.Status, until)
 	}
@@ -125,7 +125,7 @@ await runtime.wait(until=objects)`)
 
 	var objects []int
 	for i := range 1001 {
-		outcome, err := s.Check(t.Context(), strconv.Itoa(i), patience, s.host)
+		outcome, err := s.Check(t.Context(), strconv.Itoa(i), waitLimit, s.handle)
 		require.NoError(t, err)
 		if outcome.Met {
 			n, err := strconv.Atoi(outcome.Output)
@@ -137,9 +137,9 @@ await runtime.wait(until=objects)`)
 	assert.Less(t, objects[1], objects[0]+100)
 
 	require.NoError(t, s.Ack(t.Context(), "1"))
-	_, err := s.Check(t.Context(), "1", patience, s.host)
+	_, err := s.Check(t.Context(), "1", waitLimit, s.handle)
 	require.ErrorIs(t, err, kernel.ErrSpent)
-	forgotten, err := s.Check(t.Context(), "0", patience, s.host)
+	forgotten, err := s.Check(t.Context(), "0", waitLimit, s.handle)
 	require.NoError(t, err)
 	assert.False(t, forgotten.Met, "it ran again")
 
@@ -150,7 +150,7 @@ await runtime.wait(until=objects)`)
 
 func TestConditionTravelsInTheSnapshot(t *testing.T) {
 	t.Parallel()
-	s, blobs := startSaving(t), newShelf()
+	s, blobs := startSaving(t), newBlobs()
 	hibernate := func(after string) {
 		snapshot, err := s.Snapshot(t.Context(), after, blobs)
 		require.NoError(t, err)
@@ -172,17 +172,17 @@ def make(n):
         return n == 2 and seen or 1 / (3 - n) < 0
     return second
 await runtime.wait(until=make(0))`))
-	outcome, err := s.Check(t.Context(), "first", patience, s.host)
+	outcome, err := s.Check(t.Context(), "first", waitLimit, s.handle)
 	require.NoError(t, err)
 	assert.Equal(t, kernel.Completed, outcome.Status)
 	assert.False(t, outcome.Met)
 	hibernate("first")
-	assert.Equal(t, "[1, 2]", s.check(t, &desk{}).Output)
-	assert.Regexp(t, `^Traceback.*\n  File "<cell 1>", line 7, in second\n    return n == 2`, s.check(t, &desk{}).Error)
+	assert.Equal(t, "[1, 2]", s.check(t, &recorder{}).Output)
+	assert.Regexp(t, `^Traceback.*\n  File "<cell 1>", line 7, in second\n    return n == 2`, s.check(t, &recorder{}).Error)
 	assert.Equal(t, "[1, 2, 3]", s.eval(t, "seen"))
 
 	hibernate(s.until(t, "await runtime.wait(until=open('log', 'w+').read)"))
-	outcome = s.check(t, &desk{})
+	outcome = s.check(t, &recorder{})
 	assert.Equal(t, kernel.Raised, outcome.Status)
 	assert.Contains(t, outcome.Error, "did not survive the snapshot (it is or holds an open file)")
 }

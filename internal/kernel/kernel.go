@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// exitPatience is how long a supervisor that has hung up, or was asked to, may take to exit.
-const exitPatience = 3 * time.Second
+// exitTimeout is how long a supervisor that has hung up, or was asked to, may take to exit.
+const exitTimeout = 3 * time.Second
 
 // A Kernel is a handle on one Python namespace and the processes that hold it. It is safe for
 // concurrent use. Cells run one at a time: a second one waits for the first to end.
@@ -21,9 +21,9 @@ type Kernel struct {
 	bench  *Workbench
 	folder folder
 
-	// spare is the connection of the last exchange. Reusing it saves a dial, and keeps an Ack
+	// idle is the connection of the last exchange. Reusing it saves a dial, and keeps an Ack
 	// ahead of whatever its caller asks next.
-	spare atomic.Pointer[conn]
+	idle atomic.Pointer[conn]
 
 	// used is when this process last started or attached it, in Unix nanoseconds.
 	used atomic.Int64
@@ -62,10 +62,8 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, handler CallHandler) (Outco
 // All that holds for Run holds for Check, but a kernel remembers only its last 1,000 checks: an older
 // ID runs again.
 func (k *Kernel) Check(ctx context.Context, id string, budget time.Duration, handler CallHandler) (Outcome, error) {
-	// Only a kernel that knows nothing of checks runs the code.
-	const code = `raise RuntimeError("an older version of dormouse started the kernel, so it has no condition")`
 	budget = cmp.Or(budget, defaultBudget)
-	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, Code: code, Budget: budget.Seconds()}, handler)
+	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, Budget: budget.Seconds()}, handler)
 }
 
 // Interrupt stops a cell and returns its outcome: Interrupted, or Unknown if the kernel had to be
@@ -106,11 +104,11 @@ func (k *Kernel) kill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return k.bury(ctx)
+	return k.cleanUp(ctx)
 }
 
-// bury clears away a kernel that has ended. A supervisor that was killed could not do so itself.
-func (k *Kernel) bury(ctx context.Context) error {
+// cleanUp removes the folder of a kernel that has ended. A supervisor that was killed could not do so itself.
+func (k *Kernel) cleanUp(ctx context.Context) error {
 	k.bench.config.Logger.DebugContext(ctx, "kernel ended", "kernel", k.id)
 	k.bench.forget(k)
 	return os.RemoveAll(string(k.folder))
@@ -177,43 +175,40 @@ func serve(ctx context.Context, c *conn, handler CallHandler, cellID string, cal
 		defer movedOn()
 		next, readErr = c.receive()
 	}()
-	answer, err := ask(ctx, handler, cellID, call)
+	answer, err := answerTo(ctx, handler, cellID, call)
 	if err == nil && call.awaited.Err() == nil {
 		err = c.send(answer)
 	}
-	if err != nil && !errors.Is(err, errHungUp) { // If the kernel died meanwhile, the read has its last words.
+	if err != nil && !errors.Is(err, errHungUp) { // If the kernel died meanwhile, the read has its last reply.
 		return reply{}, err // The exchange closes the connection, which ends the read.
 	}
 	<-call.awaited.Done()
 	return next, readErr
 }
 
-func ask(ctx context.Context, handler CallHandler, cellID string, call Call) (request, error) {
+// answerTo has the handler answer a call.
+func answerTo(ctx context.Context, handler CallHandler, cellID string, call Call) (request, error) {
 	answer := request{Op: "answer", Cell: cellID, Seq: call.Seq}
 	result, err := handler(ctx, call)
 	if refusal, ok := errors.AsType[*CallError](err); ok {
 		answer.Error = &refusal.Message
 		return answer, nil
 	}
-	if call.Method == MethodSend || call.Method == MethodInspect {
-		answer.Result = result // where the kernels of every release look
-	} else {
-		// A tool can return JSON that Python will not parse. That must fail the call, not the kernel.
-		answer.JSON = string(result)
-	}
+	answer.JSON = string(result)
 	return answer, err
 }
 
-// exchange lends talk a connection of its own. To detach is to close that connection, so nothing
+// exchange gives talk a connection of its own. To detach is to close that connection, so nothing
 // of an abandoned exchange can reach the next one.
 func (k *Kernel) exchange(ctx context.Context, talk func(*conn) error) error {
 	if err := k.detached(ctx); err != nil {
 		return err
 	}
-	c := k.spare.Swap(nil)
+	c := k.idle.Swap(nil)
 	if c == nil {
 		var err error
-		if c, err = dial(ctx, k.folder.socket()); err != nil {
+		c, err = dial(ctx, k.folder.socket())
+		if err != nil {
 			return k.diagnose(ctx, err)
 		}
 	}
@@ -224,7 +219,7 @@ func (k *Kernel) exchange(ctx context.Context, talk func(*conn) error) error {
 	err := talk(c)
 	stopWatching()
 	keptByCaller, keptByBench := stopCaller(), stopBench()
-	if err != nil || !keptByCaller || !keptByBench || !k.spare.CompareAndSwap(nil, c) {
+	if err != nil || !keptByCaller || !keptByBench || !k.idle.CompareAndSwap(nil, c) {
 		c.close()
 	}
 	if errors.Is(err, errHungUp) {
@@ -241,7 +236,7 @@ func (k *Kernel) diagnose(ctx context.Context, lost error) error {
 	if err := k.folder.awaitExit(ctx); err != nil {
 		return cmp.Or(ctx.Err(), fmt.Errorf("%w (%w)", lost, err))
 	}
-	if err := k.bury(ctx); err != nil {
+	if err := k.cleanUp(ctx); err != nil {
 		k.bench.config.Logger.WarnContext(ctx, "kernel's folder was not removed", "kernel", k.id, "error", err)
 	}
 	return &goneError{why: "the kernel's process ended"}
@@ -255,13 +250,11 @@ func (k *Kernel) detached(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// hangUp closes the spare connection, and reports whether there was one.
-func (k *Kernel) hangUp() bool {
-	c := k.spare.Swap(nil)
-	if c != nil {
+// closeIdle closes the idle connection, if there is one.
+func (k *Kernel) closeIdle() {
+	if c := k.idle.Swap(nil); c != nil {
 		c.close()
 	}
-	return c != nil
 }
 
 // A goneError is ErrGone with its cause.
@@ -271,3 +264,50 @@ type goneError struct {
 
 func (e *goneError) Error() string { return ErrGone.Error() + ": " + e.why }
 func (e *goneError) Unwrap() error { return ErrGone }
+
+// pingTimeout is how long a supervisor may leave a ping unanswered. It runs no cell's code, so
+// only one that is stopped or stuck takes that long.
+const pingTimeout = 10 * time.Second
+
+// watch kills the kernel if it stops answering before stop is called, which ends any exchange with
+// it. An exchange that is quick costs only a timer.
+func (k *Kernel) watch(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(time.Second, func() {
+		// Twice, since the first deadline may have passed while this process was the one stopped.
+		for misses := 0; misses < 2; {
+			if k.silent(ctx) {
+				misses++
+			} else {
+				misses = 0
+			}
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Second):
+			}
+		}
+		if err := k.Kill(context.WithoutCancel(ctx)); err != nil {
+			k.bench.config.Logger.WarnContext(ctx, "kernel does not answer", "kernel", k.id, "error", err)
+		}
+	})
+	return func() {
+		timer.Stop()
+		cancel()
+	}
+}
+
+// silent reports whether the supervisor takes a ping and gives no answer.
+func (k *Kernel) silent(ctx context.Context) bool {
+	c, err := dial(ctx, k.folder.socket())
+	if err != nil {
+		return false
+	}
+	defer c.close()
+	defer context.AfterFunc(ctx, c.close)()
+	if c.socket.SetDeadline(time.Now().Add(pingTimeout)) != nil || c.send(request{Op: "ping"}) != nil {
+		return false
+	}
+	_, err = c.receive()
+	return errors.Is(err, os.ErrDeadlineExceeded)
+}

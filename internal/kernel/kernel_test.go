@@ -41,19 +41,19 @@ func TestOutcomeIsKeptUntilItIsAcknowledged(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	c := cell(counter + "runs")
-	first, err := s.Run(t.Context(), c, s.host)
+	first, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 
 	s.restart(t)
-	again, err := s.Run(t.Context(), c, s.host)
+	again, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 	assert.Equal(t, first, again)
-	late, err := s.Interrupt(t.Context(), c.ID, s.host)
+	late, err := s.Interrupt(t.Context(), c.ID, s.handle)
 	require.NoError(t, err)
 	assert.Equal(t, first, late)
 
 	require.NoError(t, s.Ack(t.Context(), c.ID))
-	_, err = s.Run(t.Context(), c, s.host)
+	_, err = s.Run(t.Context(), c, s.handle)
 	require.ErrorIs(t, err, kernel.ErrSpent)
 	assert.Equal(t, "1", s.eval(t, "runs"))
 }
@@ -67,7 +67,7 @@ func TestNextWorkerGetsOnlyTheUnansweredCall(t *testing.T) {
 		if call.Seq == 2 {
 			return nil, storeDown
 		}
-		return s.host(ctx, call)
+		return s.handle(ctx, call)
 	})
 	require.ErrorIs(t, err, storeDown)
 
@@ -107,7 +107,7 @@ func TestConcurrentRunsRunEachCellOnce(t *testing.T) {
 		c := cell(counter + "await runtime.inspect()")
 		for range 4 {
 			attempts.Go(func() {
-				outcome, err := s.Run(t.Context(), c, s.host)
+				outcome, err := s.Run(t.Context(), c, s.handle)
 				assert.NoError(t, err)
 				assert.Equal(t, kernel.Completed, outcome.Status)
 			})
@@ -131,7 +131,7 @@ func TestDetachLeavesTheCellRunning(t *testing.T) {
 			defer cancel()
 			detached := make(chan error, 1)
 			go func() {
-				_, err := s.Run(ctx, c, s.host)
+				_, err := s.Run(ctx, c, s.handle)
 				detached <- err
 			}()
 			eventually(t, "the cell begins", func() bool { return os.Remove(filepath.Join(workspace, "began")) == nil })
@@ -164,7 +164,7 @@ func TestCellInterruptedBeforeItCameNeverRuns(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	c := cell(counter)
-	outcome, err := s.Interrupt(t.Context(), c.ID, s.host)
+	outcome, err := s.Interrupt(t.Context(), c.ID, s.handle)
 	require.NoError(t, err)
 	assert.Equal(t, kernel.NotStarted, outcome.Status)
 
@@ -176,7 +176,7 @@ func TestCellInterruptedBeforeItCameNeverRuns(t *testing.T) {
 
 func TestKernelThatDiesMidCellIsUnknown(t *testing.T) {
 	t.Parallel()
-	forge := func(message string) string { return "local._host.send(" + message + ")\ntime.sleep(999)" }
+	forge := func(message string) string { return "local._channel.send(" + message + ")\ntime.sleep(999)" }
 	for _, tc := range []struct{ name, code, why string }{
 		{"os._exit", "os._exit(7)", "exited with status 7"},
 		{"a kill", "os.killpg(0, signal.SIGKILL)", "SIGKILL"},
@@ -184,8 +184,8 @@ func TestKernelThatDiesMidCellIsUnknown(t *testing.T) {
 		{"with a fork left behind", "if os.fork(): os._exit(7)\ntime.sleep(999)", "exited with status 7"},
 		{"its supervisor is killed", "os.kill(os.getppid(), signal.SIGKILL)", ""},
 		{"its supervisor is terminated", "os.kill(os.getppid(), signal.SIGTERM)\ntime.sleep(999)", "terminated"},
-		{"noise on its channel", "local._host._channel.sendall(b'noise\\n')\ntime.sleep(999)", "not JSON"},
-		{"an endless message", "while True: local._host._channel.sendall(b'x' * 65536)", "too long"},
+		{"noise on its channel", "local._channel._socket.sendall(b'noise\\n')\ntime.sleep(999)", "not JSON"},
+		{"an endless message", "while True: local._channel._socket.sendall(b'x' * 65536)", "too long"},
 		{"a forged method", forge("dict(op='call', seq=1, method='store.drop')"), "bad 'method'"},
 		{"forged speech", forge("dict(op='call', seq=1, method='local.send', args=dict(text='x' * 300_000))"), "bad 'text'"},
 		{"a forged status", forge("dict(op='done', status='not_started')"), "bad 'status'"},
@@ -225,7 +225,7 @@ func TestSeenOutcomeOutlivesPython(t *testing.T) {
 	s := start(t)
 	python := s.pid(t, "os.getpid()")
 	c := cell("'seen'")
-	_, err := s.Run(t.Context(), c, s.host)
+	_, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 	require.NoError(t, syscall.Kill(python, syscall.SIGKILL))
 	requireEnds(t, python)
@@ -288,7 +288,7 @@ func TestIdleKernelExitsOnceItsOutcomeIsCollected(t *testing.T) {
 	config := kernel.Config{Dir: t.TempDir(), IdleTimeout: 2 * time.Second}
 	s := startWith(t, config)
 	c := cell("'kept'")
-	_, err := s.Run(t.Context(), c, s.host)
+	_, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 
 	// This one was used later, so once it has gone, the first has been idle for long enough too.
@@ -340,7 +340,7 @@ func TestNewKernelKeepsFilesButNotVariables(t *testing.T) {
 	assert.Equal(t, "(['json.py'], False)", s.eval(t, "import os\nos.listdir(), 'old' in globals()"))
 }
 
-func TestUnfitPythonIsRefusedWithTheMend(t *testing.T) {
+func TestUnfitPythonIsRefusedWithAHint(t *testing.T) {
 	for _, tc := range []struct{ name, script, want string }{
 		{"missing", "", "cannot run Python"},
 		{"too old", `echo '{"path": "/usr/bin/python3", "version": [3, 9, 18]}'`, "Python 3.9.18, which is too old"},

@@ -3,11 +3,15 @@ package kernel
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"sync"
 	"syscall"
@@ -21,7 +25,7 @@ const launcherLife = spareLife
 var errExitedEarly = errors.New("exited early")
 
 // A launcher is a Python that has imported the kernel's source, and forks kernels on request.
-// kernel/launcher.py is its other side.
+// python/launcher.py is its other side.
 type launcher struct {
 	mu      sync.Mutex
 	cmd     *exec.Cmd // nil while there is none
@@ -56,7 +60,7 @@ func (w *Workbench) launch(ctx context.Context, p *python, k *Kernel) error {
 }
 
 func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
-	source, err := w.unpack()
+	dir, err := w.unpack()
 	if err != nil {
 		return fmt.Errorf("unpack the kernel's source: %w", err)
 	}
@@ -70,14 +74,19 @@ func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
 	l.printed.Reset()
 	idle := strconv.FormatFloat(w.config.IdleTimeout.Seconds(), 'f', -1, 64)
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.Path, "-m", kernelPackage, w.layout.live(), idle)
-	cmd.Dir, cmd.Env, cmd.ExtraFiles = source, p.environment(), []*os.File{theirs}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &l.printed, &l.printed, exitPatience
+	cmd.Dir = dir
+	cmd.Env = p.environment()
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.Stdout, cmd.Stderr = &l.printed, &l.printed
+	cmd.WaitDelay = exitTimeout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		_ = ours.Close()
 		return err
 	}
-	l.cmd, l.socket, l.expiry = cmd, ours, time.AfterFunc(launcherLife, l.stop)
+	l.cmd = cmd
+	l.socket = ours
+	l.expiry = time.AfterFunc(launcherLife, l.stop)
 	return nil
 }
 
@@ -122,4 +131,58 @@ func socketPair() (ours, theirs *os.File, _ error) {
 	syscall.CloseOnExec(ends[0])
 	syscall.CloseOnExec(ends[1])
 	return os.NewFile(uintptr(ends[0]), "launcher"), os.NewFile(uintptr(ends[1]), "worker"), nil
+}
+
+// kernelPackage is the name under which Python imports the python folder. No cell will want it.
+const kernelPackage = "_dormouse"
+
+//go:embed python/*.py
+var embedded embed.FS
+
+// source is the kernel's Python. Sub fails only for a malformed name.
+var source, _ = fs.Sub(embedded, "python")
+
+// sourceDigest names this build of the kernel.
+var sourceDigest = sync.OnceValue(func() string { return digestOf(source) })
+
+// unpack writes the kernel's source into the data folder, whole or not at all. The folder is named
+// for its content, so a new build never changes the files under a kernel that an old one started.
+func (w *Workbench) unpack() (string, error) {
+	dir := w.layout.source(sourceDigest())
+	intact := func() bool { return digestOf(os.DirFS(filepath.Join(dir, kernelPackage))) == sourceDigest() }
+	if _, err := os.Stat(dir); err == nil {
+		if intact() {
+			return dir, nil
+		}
+		if err := os.RemoveAll(dir); err != nil { // A power cut can leave new files empty.
+			return "", err
+		}
+	}
+
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return "", err
+	}
+	draft, err := os.MkdirTemp(filepath.Dir(dir), "draft-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(draft) }()
+	if err := os.CopyFS(filepath.Join(draft, kernelPackage), source); err != nil {
+		return "", err
+	}
+	if err := os.Rename(draft, dir); err != nil && !intact() { // another Start may have won
+		return "", err
+	}
+	return dir, nil
+}
+
+// digestOf hashes a folder's Python files. One that cannot be read counts as empty.
+func digestOf(files fs.FS) string {
+	hash := sha256.New()
+	names, _ := fs.Glob(files, "*.py") // It fails only on a bad pattern.
+	for _, name := range names {
+		text, _ := fs.ReadFile(files, name)
+		_, _ = fmt.Fprintf(hash, "%s\x00%s\x00", name, text)
+	}
+	return fmt.Sprintf("%.8x", hash.Sum(nil))
 }

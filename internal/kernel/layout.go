@@ -2,12 +2,14 @@ package kernel
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -64,13 +66,13 @@ func (f folder) workspace() string {
 	return string(name)
 }
 
-func (f folder) setTerms(digest string) error {
-	return os.WriteFile(f.join("terms"), []byte(digest), 0o600)
+func (f folder) setFingerprint(digest string) error {
+	return os.WriteFile(f.join("fingerprint"), []byte(digest), 0o600)
 }
 
-// terms is empty for a kernel that is not bound yet, or has just ended.
-func (f folder) terms() string {
-	digest, _ := os.ReadFile(f.join("terms"))
+// fingerprint is empty for a kernel that is not bound yet, or has just ended.
+func (f folder) fingerprint() string {
+	digest, _ := os.ReadFile(f.join("fingerprint"))
 	return string(digest)
 }
 
@@ -92,9 +94,9 @@ func (f folder) supervisor() (pid int, alive bool, err error) {
 	return int(lock.Pid), lock.Type != syscall.F_UNLCK, nil
 }
 
-// awaitExit returns once the supervisor has ended, or a *stillAliveError after exitPatience.
+// awaitExit returns once the supervisor has ended, or a *stillAliveError after exitTimeout.
 func (f folder) awaitExit(ctx context.Context) error {
-	patience := time.After(exitPatience)
+	timeout := time.After(exitTimeout)
 	for {
 		pid, alive, err := f.supervisor()
 		if err != nil || !alive {
@@ -103,7 +105,7 @@ func (f folder) awaitExit(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-patience:
+		case <-timeout:
 			return &stillAliveError{pid: pid}
 		case <-time.After(2 * time.Millisecond):
 		}
@@ -126,23 +128,66 @@ func checkName(kind, name string) error {
 	return nil
 }
 
-// removeTree is os.RemoveAll for a tree in which a cell may have left read-only folders.
-func removeTree(dir string) error {
-	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	parent, err := os.OpenRoot(filepath.Dir(dir))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = parent.Close() }()
+// host holds the data folder's random name. Each kernel's id starts with it, so a session's last
+// kernel tells whose copy of the workspace is the newest.
+type host struct {
+	mu sync.Mutex
+	id string
+}
 
-	// Whatever cannot be mended here, the second attempt reports.
-	_ = fs.WalkDir(parent.FS(), filepath.Base(dir), func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			_ = parent.Chmod(path, 0o700)
+// HostOf returns the [Workbench.Host] of the data folder that started a kernel.
+func HostOf(kernelID string) string {
+	host, _, _ := strings.Cut(kernelID, "-")
+	return host
+}
+
+// Host returns the data folder's name, which it makes on first use.
+func (w *Workbench) Host() (string, error) {
+	w.host.mu.Lock()
+	defer w.host.mu.Unlock()
+	if w.host.id != "" {
+		return w.host.id, nil
+	}
+	// A link is made whole or not at all, and only by the first who tries.
+	link := w.layout.join("kernels", "host")
+	if err := os.MkdirAll(filepath.Dir(link), 0o700); err != nil {
+		return "", err
+	}
+	if err := os.Symlink(rand.Text()[:8], link); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	var err error
+	w.host.id, err = os.Readlink(link)
+	return w.host.id, err
+}
+
+// Workspace returns the path of a workspace's folder, and whether that folder is there and is the
+// one that the kernel worked in. If not, the files are best taken from a snapshot. Cells write to
+// the folder, so read it only through an [os.Root].
+func (w *Workbench) Workspace(workspace, kernelID string) (dir string, current bool) {
+	dir = w.layout.binding(workspace).Workspace
+	host, err := os.Readlink(w.layout.join("kernels", "host"))
+	if err != nil || !strings.HasPrefix(kernelID, host+"-") {
+		return dir, false
+	}
+	_, err = os.Stat(dir)
+	return dir, err == nil
+}
+
+// Workspaces returns each workspace that has a folder, a home or a scratch folder here, with the latest
+// time at which an entry came to one of those or left it.
+func (w *Workbench) Workspaces() (map[string]time.Time, error) {
+	changed := map[string]time.Time{}
+	for _, parent := range w.layout.binding("").dirs() {
+		entries, err := os.ReadDir(parent)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
-		return nil
-	})
-	return os.RemoveAll(dir)
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && info.IsDir() && info.ModTime().After(changed[entry.Name()]) {
+				changed[entry.Name()] = info.ModTime()
+			}
+		}
+	}
+	return changed, nil
 }

@@ -27,25 +27,25 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-// patience bounds a wait for something that must happen. Only a failing test spends it.
-const patience = time.Minute
+// waitLimit bounds a wait for something that must happen. Only a failing test spends it.
+const waitLimit = time.Minute
 
 func TestMain(m *testing.M) {
 	testenv.UsePickler()
 	goleak.VerifyTestMain(m)
 }
 
-// A groundwork is what each of some 250 data folders would otherwise work out for itself, at more
+// A fixture is what each of some 250 data folders would otherwise work out for itself, at more
 // cost than the rest of its kernel's start.
-type groundwork struct {
+type fixture struct {
 	python  string            // resolved, as a shim such as pyenv's is slow
 	probed  *kernel.Workbench // has asked it for its paths
 	environ []string          // on which those depend
 	source  fstest.MapFS      // the kernel's, compiled, as a data folder holds it
 }
 
-var prepared = sync.OnceValues(func() (*groundwork, error) {
-	dir, err := os.MkdirTemp("", "groundwork-")
+var prepared = sync.OnceValues(func() (*fixture, error) {
+	dir, err := os.MkdirTemp("", "fixture-")
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ var prepared = sync.OnceValues(func() (*groundwork, error) {
 		return nil, fmt.Errorf("compile the kernel: %w\n%s", err, out)
 	}
 
-	g := &groundwork{python: python.Path, probed: w, environ: os.Environ(), source: fstest.MapFS{}}
+	g := &fixture{python: python.Path, probed: w, environ: os.Environ(), source: fstest.MapFS{}}
 	return g, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
@@ -80,7 +80,7 @@ var prepared = sync.OnceValues(func() (*groundwork, error) {
 	})
 })
 
-func ground(t testing.TB) *groundwork {
+func sharedFixture(t testing.TB) *fixture {
 	t.Helper()
 	g, err := prepared()
 	require.NoError(t, err)
@@ -90,7 +90,7 @@ func ground(t testing.TB) *groundwork {
 // open returns a workbench, as a new worker process would have. The test's end kills its kernels.
 func open(t testing.TB, config kernel.Config) *kernel.Workbench {
 	t.Helper()
-	g := ground(t)
+	g := sharedFixture(t)
 	config.Python = cmp.Or(config.Python, g.python)
 	w, err := kernel.New(config)
 	require.NoError(t, err)
@@ -104,7 +104,7 @@ func open(t testing.TB, config kernel.Config) *kernel.Workbench {
 	return w
 }
 
-// A session is a kernel, with a host that confirms and remembers its speech.
+// A session is a kernel, with a handler that confirms and remembers its speech.
 type session struct {
 	*kernel.Kernel
 	dir   string
@@ -122,7 +122,7 @@ func start(t testing.TB) *session {
 func startWith(t testing.TB, config kernel.Config) *session {
 	t.Helper()
 	if _, err := os.Stat(filepath.Join(config.Dir, "kernels", "source")); errors.Is(err, fs.ErrNotExist) {
-		require.NoError(t, os.CopyFS(config.Dir, ground(t).source))
+		require.NoError(t, os.CopyFS(config.Dir, sharedFixture(t).source))
 	}
 	w := open(t, config)
 	k, err := w.Start(t.Context(), "alice")
@@ -130,7 +130,7 @@ func startWith(t testing.TB, config kernel.Config) *session {
 	return &session{Kernel: k, dir: config.Dir, bench: w}
 }
 
-func (s *session) host(_ context.Context, call kernel.Call) (json.RawMessage, error) {
+func (s *session) handle(_ context.Context, call kernel.Call) (json.RawMessage, error) {
 	if call.Method == kernel.MethodInspect {
 		return json.RawMessage(`{"step": 7}`), nil
 	}
@@ -145,7 +145,7 @@ func (s *session) host(_ context.Context, call kernel.Call) (json.RawMessage, er
 }
 
 func cell(code string) kernel.Cell {
-	return kernel.Cell{ID: rand.Text(), Code: code, Budget: patience}
+	return kernel.Cell{ID: rand.Text(), Code: code, Budget: waitLimit}
 }
 
 // run runs and acknowledges a cell, and leaves in said only what that cell said.
@@ -157,7 +157,7 @@ func (s *session) run(t testing.TB, code string) kernel.Outcome {
 func (s *session) runCell(t testing.TB, c kernel.Cell) kernel.Outcome {
 	t.Helper()
 	s.said = nil
-	outcome, err := s.Run(t.Context(), c, s.host)
+	outcome, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 	require.NoError(t, s.Ack(t.Context(), c.ID))
 	return outcome
@@ -193,7 +193,7 @@ func (s *session) detachAtCall(t testing.TB, c kernel.Cell) {
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, patience, 5*time.Millisecond, what)
+	require.Eventually(t, condition, waitLimit, 5*time.Millisecond, what)
 }
 
 // requireEnds waits for a process to end. A zombie has: it is only init that has yet to collect it.

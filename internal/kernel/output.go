@@ -9,16 +9,16 @@ import (
 // maxOutput is the most text that an outcome's Output holds, not counting the line that marks a cut.
 const maxOutput = 16 << 10
 
-// ends is what a supervisor keeps of a stream: all of a short one, or else its first and its last
+// An excerpt is what a supervisor keeps of a stream: all of a short one, or else its first and its last
 // bytes, joined. Each part is one character longer than maxOutput/2, so a cut never meets the join.
-type ends struct {
+type excerpt struct {
 	Kept []byte `json:"kept"`
 	Size int64  `json:"size"` // of the whole stream
 }
 
 // String returns the stream as text. The cut counts the stream's own bytes, but is placed by the
 // size of the text, which is greater where bytes had to be replaced.
-func (e ends) String() string {
+func (e excerpt) String() string {
 	kept := string(e.Kept)
 	if whole := printable(kept); int64(len(kept)) == e.Size && len(whole) <= maxOutput {
 		return whole
@@ -34,7 +34,8 @@ func fit(s string, next func(string) (rune, int), drop func(string, int) string)
 	rest := s
 	for room := maxOutput / 2; rest != ""; {
 		r, size := next(rest)
-		if room -= utf8.RuneLen(printableRune(r)); room < 0 {
+		room -= utf8.RuneLen(printableRune(r))
+		if room < 0 {
 			break
 		}
 		rest = drop(rest, size)

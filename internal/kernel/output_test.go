@@ -28,11 +28,11 @@ func TestCutOutputAccountsForEveryByte(t *testing.T) {
 			stream = append(stream, bytes.Repeat([]byte(run), size/len(run))...)
 		}
 		kept := stream
-		if side := maxOutput/2 + utf8.UTFMax; len(stream) > 2*side { // as kernel/ends.py does
+		if side := maxOutput/2 + utf8.UTFMax; len(stream) > 2*side { // as python/output.py does
 			kept = slices.Concat(stream[:side], stream[len(stream)-side:])
 		}
 
-		text := ends{Kept: kept, Size: int64(len(stream))}.String()
+		text := excerpt{Kept: kept, Size: int64(len(stream))}.String()
 
 		require.True(t, utf8.ValidString(text))
 		require.NotContains(t, text, "\x00")

@@ -18,8 +18,8 @@ const (
 	spareLife = 15 * time.Second
 	// roomPoll is how often a Start that is waiting for room looks for some.
 	roomPoll = 20 * time.Millisecond
-	// roomPatience is how long it looks. Its caller may hold what the busy kernels need to go on.
-	roomPatience = 20 * time.Second
+	// roomTimeout is how long it looks. Its caller may hold what the busy kernels need to go on.
+	roomTimeout = 20 * time.Second
 )
 
 // ErrFull means that every kernel that the cap and the memory allow is busy, or holds what has not been saved.
@@ -34,9 +34,10 @@ type pool struct {
 
 	mu sync.Mutex
 	// spare delivers the kernel that is launched ahead of need, or nil if that failed.
-	spare   chan *Kernel
-	expiry  *time.Timer
-	warming sync.WaitGroup
+	spare  chan *Kernel
+	expiry *time.Timer
+	// background counts the goroutines that launch a spare or install cloudpickle.
+	background sync.WaitGroup
 }
 
 // Warm sees to it that a spare kernel is ready or on its way, so that the next Start need not wait
@@ -55,7 +56,7 @@ func (w *Workbench) Warm() {
 	if p.spare == nil {
 		spare := make(chan *Kernel, 1)
 		p.spare = spare
-		p.warming.Go(func() {
+		p.background.Go(func() {
 			k, _ := w.launchKernel(w.closed) // Start meets the same error, and reports it.
 			spare <- k
 		})
@@ -89,7 +90,7 @@ func (w *Workbench) discard(ctx context.Context, k *Kernel) {
 // admit waits until there is room for another kernel, and ends the least recently used of those
 // that are saved if that makes it. The caller calls done once its kernel is bound, or has failed.
 func (w *Workbench) admit(ctx context.Context) (done func(), _ error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, roomPatience, ErrFull)
+	ctx, cancel := context.WithTimeoutCause(ctx, roomTimeout, ErrFull)
 	defer cancel()
 	select {
 	case w.pool.admission <- struct{}{}:
@@ -184,4 +185,36 @@ func (w *Workbench) Expect(ctx context.Context, kernelID, cellID string) error {
 // The supervisor decides, as only it knows of every worker.
 func (k *Kernel) retire(ctx context.Context) bool {
 	return errors.Is(k.confirm(ctx, request{Op: "retire"}), ErrGone)
+}
+
+// Kernels returns a workspace's kernels, whichever process started them, without attaching to any.
+func (w *Workbench) Kernels(workspace string) (kernels []*Kernel, _ error) {
+	ids, err := w.ids()
+	for _, id := range ids {
+		if w.layout.kernel(id).workspace() == workspace {
+			kernels = append(kernels, w.kernel(id))
+		}
+	}
+	return kernels, err
+}
+
+// Label keeps a text with the kernel, for whichever process finds it later. It is a hint: if it cannot be
+// written, the kernel has none.
+func (k *Kernel) Label(text string) {
+	part := k.folder.join("label.part")
+	if os.WriteFile(part, []byte(text), 0o600) == nil {
+		_ = os.Rename(part, k.folder.join("label"))
+	}
+}
+
+// Labelled returns the data folder's live kernels that have a label.
+func (w *Workbench) Labelled() map[*Kernel]string {
+	labelled := map[*Kernel]string{}
+	bound, _ := w.bound() // Start meets the same error, and reports it.
+	for _, k := range bound {
+		if text, err := os.ReadFile(k.folder.join("label")); err == nil {
+			labelled[k] = string(text)
+		}
+	}
+	return labelled
 }

@@ -14,7 +14,10 @@ import (
 	"time"
 )
 
-// The worker and a supervisor exchange JSON objects, one a line. kernel/supervisor.py is the other side.
+// The worker and a supervisor exchange JSON objects, one a line. python/supervisor.py is the other side.
+//
+// A new build talks to an older kernel only to be rid of it: see [Kernel.Outdated]. For that, the requests
+// attach, run, answer, interrupt, ack, snapshot, saved and kill, and their replies, keep their meaning.
 
 const (
 	// maxReply leaves room for speech in which every byte needs a six-byte escape.
@@ -28,18 +31,19 @@ var errHungUp = errors.New("no connection to the kernel")
 
 // A request goes from the worker to a supervisor.
 type request struct {
-	Op      string          `json:"op"` // one of those in Supervisor._on_request
-	Binding *binding        `json:"binding,omitempty"`
-	Cell    string          `json:"cell,omitempty"`
-	Code    string          `json:"code"`
-	Check   bool            `json:"check,omitempty"`
-	Budget  float64         `json:"budget,omitempty"`
-	StartBy float64         `json:"start_by,omitempty"` // Unix seconds
-	Grace   *float64        `json:"grace,omitempty"`
-	Seq     int             `json:"seq,omitempty"`
-	Result  json.RawMessage `json:"result,omitempty"`
-	JSON    string          `json:"json,omitempty"` // a Result that only the cell parses
-	Error   *string         `json:"error,omitempty"`
+	Op      string   `json:"op"` // one of those in Supervisor._on_request
+	Binding *binding `json:"binding,omitempty"`
+	Cell    string   `json:"cell,omitempty"`
+	Code    string   `json:"code"`
+	Check   bool     `json:"check,omitempty"`
+	Budget  float64  `json:"budget,omitempty"`
+	StartBy float64  `json:"start_by,omitempty"` // Unix seconds
+	Grace   *float64 `json:"grace,omitempty"`
+	Seq     int      `json:"seq,omitempty"`
+
+	// JSON answers a call. It travels as text, so that what Python cannot parse fails the call and not the kernel.
+	JSON  string  `json:"json,omitempty"`
+	Error *string `json:"error,omitempty"`
 
 	Spool     string    `json:"spool,omitempty"`
 	MaxBytes  int64     `json:"max_bytes,omitempty"`
@@ -59,7 +63,7 @@ type reply struct {
 	Notes        []string `json:"notes"`
 }
 
-// asError is the meaning of a reply that is not the one hoped for.
+// asError is the meaning of a reply that is not the one wanted.
 func (r reply) asError() error {
 	switch r.Op {
 	case "gone":
@@ -72,8 +76,6 @@ func (r reply) asError() error {
 		return ErrMovedOn
 	case "failed":
 		return &SnapshotError{Why: printable(r.Why)}
-	case "unsupported":
-		return &SnapshotError{Why: "an older version of dormouse started the kernel"}
 	case "used":
 		return errors.New("the kernel already has variables")
 	default:
@@ -82,10 +84,10 @@ func (r reply) asError() error {
 }
 
 type wireOutcome struct {
-	Status Status `json:"status"`
-	Output ends   `json:"output"`
-	Error  ends   `json:"error"`
-	Why    string `json:"why"`
+	Status Status  `json:"status"`
+	Output excerpt `json:"output"`
+	Error  excerpt `json:"error"`
+	Why    string  `json:"why"`
 	Wait   *struct {
 		Seconds *float64 `json:"seconds"`
 		Reason  string   `json:"reason"`

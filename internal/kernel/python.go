@@ -51,7 +51,7 @@ var inherited = []string{
 	"SSL_CERT_DIR", "SSL_CERT_FILE",
 }
 
-// Check finds the interpreter, and says how to mend it if cells cannot run on it.
+// Check finds the interpreter, and says what to do if cells cannot run on it.
 func (w *Workbench) Check(ctx context.Context) (Interpreter, error) {
 	p, err := w.findPython(ctx)
 	if err != nil {
@@ -60,7 +60,7 @@ func (w *Workbench) Check(ctx context.Context) (Interpreter, error) {
 	return Interpreter{Path: p.Path, Version: p.version()}, nil
 }
 
-// findPython remembers only success, so installing Python mends a worker that is already running.
+// findPython remembers only success, so installing Python fixes a worker that is already running.
 func (w *Workbench) findPython(ctx context.Context) (*python, error) {
 	w.pythonMu.Lock()
 	defer w.pythonMu.Unlock()
@@ -80,7 +80,7 @@ func probePython(ctx context.Context, name string) (*python, error) {
 	cmd := exec.CommandContext(ctx, name, "-c", probe)
 	// A kernel starts elsewhere, so a relative entry would only open the worker's folder to cells.
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+strings.Join(absolutePaths("PYTHONPATH"), string(filepath.ListSeparator)))
-	cmd.WaitDelay = exitPatience
+	cmd.WaitDelay = exitTimeout
 	out, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return nil, fmt.Errorf("%s failed: %w", name, withLastLine(err, exit.Stderr))

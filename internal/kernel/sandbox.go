@@ -70,7 +70,7 @@ func (s Sandbox) withDefaults() Sandbox {
 	return s
 }
 
-// A SandboxError says that cells cannot be confined as asked. Its text ends with the mend.
+// A SandboxError says that cells cannot be confined as asked. Its text ends with what to do.
 type SandboxError struct {
 	Message string
 	// Unavailable means that this system has no sandbox at all, whatever the settings.

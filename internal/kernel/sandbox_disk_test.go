@@ -39,7 +39,7 @@ def clean():
     for folder in ".", os.environ["HOME"], os.environ["TMPDIR"]:
         for path in glob.glob(folder + "/*"): os.remove(path)`
 
-// fillAndGoOn calls whenFull between the cell that meets the quota and the one that mends it.
+// fillAndGoOn calls whenFull between the cell that meets the quota and the one that frees room.
 func fillAndGoOn(t *testing.T, config kernel.Config, filler string, whenFull func(*session)) {
 	t.Helper()
 	s := startWith(t, config)
@@ -96,9 +96,9 @@ func TestQuotaIsNotMetBeforeItsFirstCount(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, "[]", strings.TrimSpace(start(t).eval(t, `
 import os, threading
-from _dormouse import quota, usage
-usage.used = lambda *_: threading.Event().wait()
-quota._COUNT_PATIENCE_SECONDS = 0
+from _dormouse import quota
+quota._measure_used = lambda *_: threading.Event().wait()
+quota._COUNT_WAIT_SECONDS = 0
 counting = quota.Quota(os.getpid())
 counting.start({"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30}, ".")
 counting.end_cell(b"")`)))
@@ -137,7 +137,7 @@ def write():
 
 func TestSnapshotTakesOnlyTheRoomThatTheDiskCanSpare(t *testing.T) {
 	t.Parallel()
-	dir, blobs := testenv.SmallDisk(t, "size=64m"), newShelf()
+	dir, blobs := testenv.SmallDisk(t, "size=64m"), newBlobs()
 	s := startWith(t, kernel.Config{Dir: dir, Sandbox: kernel.Sandbox{MaxDisk: 1 << 20}})
 	s.save(t, "import os; first = os.urandom(10 << 20)", blobs) // The quota is for files.
 	s.save(t, "second = os.urandom(5 << 20)", blobs)            // What is stored takes no more room.

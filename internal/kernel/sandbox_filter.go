@@ -3,12 +3,15 @@
 package kernel
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"unsafe"
 
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,7 +28,7 @@ func systemABI() (landlockABI, error) {
 	return landlockABI(abi), nil
 }
 
-// The calls that the warden judges, by the names that it knows them by.
+// The calls that the broker judges, by the names that it knows them by.
 var (
 	attributeCalls = map[uint32]string{
 		unix.SYS_FCHMOD: "fchmod", unix.SYS_FCHMODAT: "fchmodat",
@@ -60,7 +63,7 @@ func newFilter(abi landlockABI, network Network) (filter, error) {
 	}
 
 	f.Flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-	// No signal interrupts a call that the warden has taken up, unless that may be a slow connection.
+	// No signal interrupts a call that the broker has taken up, unless that may be a slow connection.
 	// The flag came with the same Linux as this version of Landlock.
 	if abi >= abiRefer && network != NetworkWeb {
 		f.Flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
@@ -68,7 +71,7 @@ func newFilter(abi landlockABI, network Network) (filter, error) {
 
 	var errs [3]error
 	if network != NetworkWeb {
-		f.WithoutWarden, errs[0] = p.assemble()
+		f.WithoutBroker, errs[0] = p.assemble()
 	}
 	p.referAllocation()
 	f.Program, errs[1] = p.assemble()
@@ -100,7 +103,7 @@ func (p *program) guardSystem() {
 	p.each(fail(unix.ENOSYS), unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_CLONE3, unix.SYS_OPENAT2)
 	p.each(fail(unix.ENOSYS), oldMissing...)
 	p.rule(fail(unix.EPERM), unix.SYS_CLONE, has(0, unix.CLONE_NEWUSER))
-	p.rule(fail(unix.EPERM), unix.SYS_SECCOMP, has(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)) // a warden of the cell's own
+	p.rule(fail(unix.EPERM), unix.SYS_SECCOMP, has(1, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)) // a broker of the cell's own
 	p.each(fail(unix.EPERM),
 		unix.SYS_UNSHARE, unix.SYS_SETNS, unix.SYS_BPF, unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG,
 		unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
@@ -137,7 +140,7 @@ func (p *program) guardFiles(abi landlockABI) {
 	}
 }
 
-// refuseSetID keeps a new file from being born with the bits that the warden leaves out of a chmod.
+// refuseSetID keeps a new file from being born with the bits that the broker leaves out of a chmod.
 func (p *program) refuseSetID() {
 	for _, bit := range []uint32{unix.S_ISUID, unix.S_ISGID} {
 		p.rule(fail(unix.EPERM), unix.SYS_MKNODAT, has(2, bit))
@@ -209,4 +212,71 @@ func (p *program) guardSockets(abi landlockABI, network Network) {
 		p.rule(fail(unix.EACCES), unix.SYS_SENDMSG, has(2, unix.MSG_FASTOPEN))
 		p.rule(fail(unix.EACCES), unix.SYS_SENDMMSG, has(3, unix.MSG_FASTOPEN))
 	}
+}
+
+// A verdict is what seccomp does with a system call.
+type verdict uint32
+
+const (
+	allow verdict = unix.SECCOMP_RET_ALLOW
+	refer verdict = unix.SECCOMP_RET_USER_NOTIF // to python/broker.py
+)
+
+func fail(errno unix.Errno) verdict { return verdict(unix.SECCOMP_RET_ERRNO | errno) }
+
+// A match holds when some bits of an argument have a value. It sees the low 32 bits, which is all
+// that Linux reads of each argument matched here.
+type match struct {
+	arg, mask, value uint32
+}
+
+func is(arg, value uint32) match { return match{arg, math.MaxUint32, value} }
+func has(arg, bits uint32) match { return match{arg, bits, bits} }
+
+// Offsets in struct seccomp_data.
+const offsetCall, offsetArch, offsetArgs = 0, 4, 16
+
+// A program is a list of rules. The first that fits a call decides it, and one that none fits is allowed.
+type program []bpf.Instruction
+
+// newProgram refuses the calls of another processor, and those numbered above last, x32's among them.
+func newProgram(last uint32) program {
+	return program{
+		bpf.LoadAbsolute{Off: offsetArch, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: auditArch, SkipTrue: 1},
+		bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS},
+		bpf.LoadAbsolute{Off: offsetCall, Size: 4},
+		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: last, SkipFalse: 1},
+		bpf.RetConstant{Val: uint32(fail(unix.ENOSYS))},
+	}
+}
+
+// rule decides a call whose arguments meet every match. Between rules, the register holds the call's number.
+func (p *program) rule(v verdict, call uint32, matches ...match) {
+	body := program{bpf.RetConstant{Val: uint32(v)}}
+	for _, m := range matches {
+		body = append(program{
+			bpf.LoadAbsolute{Off: offsetArgs + 8*m.arg, Size: 4},
+			bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: m.mask},
+			bpf.JumpIf{Cond: bpf.JumpEqual, Val: m.value, SkipFalse: uint8(len(body))},
+		}, body...)
+	}
+	if len(matches) > 0 {
+		body = append(body, bpf.LoadAbsolute{Off: offsetCall, Size: 4})
+	}
+	*p = append(append(*p, bpf.JumpIf{Cond: bpf.JumpEqual, Val: call, SkipFalse: uint8(len(body))}), body...)
+}
+
+func (p *program) each(v verdict, calls ...uint32) {
+	for _, call := range calls {
+		p.rule(v, call)
+	}
+}
+
+func (p *program) assemble() ([]byte, error) {
+	raw, err := bpf.Assemble(append(*p, bpf.RetConstant{Val: uint32(allow)}))
+	if err != nil {
+		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
+	}
+	return binary.Append(nil, binary.NativeEndian, raw)
 }

@@ -24,7 +24,7 @@ func TestWebAllowsOnlyPublicAddressesAndTheResolver(t *testing.T) {
 	s := start(t)
 	s.eval(t, `
 from ipaddress import ip_address as ip
-from _dormouse.addresses import allows
+from _dormouse.broker_network import allows
 def allowed(addresses, port):
     own = {ip("11.0.0.1"), ip("2600::1")}
     print(*(a for a in addresses.split() if allows(ip(a), port, {ip("127.0.0.53")}, own.__contains__)))`)
@@ -127,7 +127,7 @@ func rerunBetweenTwoHosts(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", twoHosts, "sh", farServer, self, "-test.v", "-test.run", "^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), "DORMOUSE_TEST_PYTHON="+ground(t).python,
+	cmd.Env = append(os.Environ(), "DORMOUSE_TEST_PYTHON="+sharedFixture(t).python,
 		"RESOLV="+plant(t, filepath.Join(t.TempDir(), "resolv.conf"), "nameserver 10.0.0.2\n"))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	out, err := cmd.CombinedOutput()

@@ -17,7 +17,7 @@ var systemPaths = []string{
 // proc shows every process's command line, so a cell gets it whole only if it has one of its own.
 const proc = "/proc"
 
-// procParts is what a cell gets of it otherwise, even with no warden. kernel/procfs.py opens the rest.
+// procParts is what a cell gets of it otherwise, even with no broker. python/broker_files.py opens the rest.
 var procParts = []grant{
 	{proc, accessList}, {"/proc/self", accessRead}, {"/proc/sys", accessRead},
 	{"/proc/cpuinfo", accessReadFile}, {"/proc/meminfo", accessReadFile}, {"/proc/stat", accessReadFile},

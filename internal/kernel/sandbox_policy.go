@@ -1,6 +1,12 @@
 package kernel
 
-import "slices"
+import (
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/dormouse/dormouse/internal/kernel/disk"
+)
 
 // A landlockABI is a version of Landlock. Each governs more than the last, and the seccomp filter
 // covers what it does not.
@@ -54,7 +60,7 @@ const (
 	scopeSockets, scopeSignals = 1, 2
 )
 
-// A policy is a Sandbox worked out for one workspace on this system. kernel/confine.py applies it,
+// A policy is a Sandbox worked out for one workspace on this system. python/sandbox.py applies it,
 // and decides nothing.
 type policy struct {
 	// Governed is struct landlock_ruleset_attr: the rights to files and ports that are refused
@@ -69,7 +75,7 @@ type policy struct {
 	ProcParts   []grant `json:"proc_parts"`
 
 	Filter filter `json:"filter"`
-	// Writable is where the warden lets a cell change a file's mode, owner and times.
+	// Writable is where the broker lets a cell change a file's mode, owner and times.
 	Writable []string `json:"writable"`
 
 	// PrivateShm asks for an empty /dev/shm, if the system allows one.
@@ -87,15 +93,15 @@ type policy struct {
 // A filter is a seccomp program, with the numbers that differ between processors.
 type filter struct {
 	Program []byte `json:"program"`
-	// ReferringReads takes its place where the warden opens the files of /proc.
+	// ReferringReads takes its place where the broker opens the files of /proc.
 	ReferringReads []byte `json:"referring_reads"`
-	// WithoutWarden takes its place where there can be no warden. It is nil if the network needs one.
-	WithoutWarden []byte `json:"without_warden"`
+	// WithoutBroker takes its place where there can be no broker. It is nil if the network needs one.
+	WithoutBroker []byte `json:"without_broker"`
 
 	Seccomp int `json:"seccomp"`
-	// Flags are those of a program that has a warden.
+	// Flags are those of a program that has a broker.
 	Flags int `json:"flags"`
-	// Referred names the system calls that the program may refer to kernel/warden.py.
+	// Referred names the system calls that the program may refer to python/broker.py.
 	Referred map[uint32]string `json:"referred"`
 }
 
@@ -126,12 +132,13 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 		if g.Access&accessWriteFile != 0 && g.Access&accessExecute != 0 { // Not the devices, which are shared.
 			pol.Writable = append(pol.Writable, g.Path)
 		}
-		if g.Access &= files; g.Access != 0 {
+		g.Access &= files
+		if g.Access != 0 {
 			pol.Grants = append(pol.Grants, g)
 		}
 	}
 	if s.Network == NetworkWeb {
-		pol.Governed[1] = netBind | netConnect    // No port is granted: the warden makes each connection.
+		pol.Governed[1] = netBind | netConnect    // No port is granted: the broker makes each connection.
 		pol.Environment["RES_OPTIONS"] = "use-vc" // Names resolve over TCP, as UDP cannot be held to one port.
 	}
 	if abi >= abiScopes {
@@ -149,4 +156,37 @@ func (abi landlockABI) governedFiles() access {
 		}
 	}
 	return files
+}
+
+// A diskPolicy is what python/quota.py holds one session to.
+type diskPolicy struct {
+	// Folders are those whose files count.
+	Folders  []string     `json:"folders"`
+	Quota    int64        `json:"quota"`
+	FileSize int64        `json:"file_size"`
+	Reserve  int64        `json:"reserve"`
+	Ballast  disk.Ballast `json:"ballast"`
+	// OtherDisks says that cells may write elsewhere too, where this disk's room must not limit a file.
+	OtherDisks bool `json:"other_disks"`
+}
+
+func (s Sandbox) diskPolicy(l layout, b binding) diskPolicy {
+	p := diskPolicy{Quota: s.MaxDisk, FileSize: s.MaxFileSize, Reserve: l.space().Reserve(), Ballast: l.ballast()}
+	for _, dir := range b.dirs() {
+		p.Folders = append(p.Folders, resolve(dir))
+	}
+	p.OtherDisks = slices.ContainsFunc(s.AllowWrite, func(path string) bool { return isDir(path) && !sameDisk(path, b.Workspace) })
+	return p
+}
+
+func (l layout) space() disk.Space     { return disk.Of(string(l)) }
+func (l layout) ballast() disk.Ballast { return disk.Ballast(l.join("kernels", "ballast")) }
+
+// LendBallast gives remove the room that a data folder keeps for deleting from a full disk.
+func LendBallast(dir string, remove func() error) error { return layout(dir).ballast().Lend(remove) }
+
+func sameDisk(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && first.Sys().(*syscall.Stat_t).Dev == second.Sys().(*syscall.Stat_t).Dev
 }

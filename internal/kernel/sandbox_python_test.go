@@ -31,7 +31,7 @@ pd.read_csv("table.csv").plot().figure.savefig("plot.png")`)
 }
 
 func TestCellImportsFromAllOfItsPythonAndReadsNothingBeside(t *testing.T) {
-	python := ground(t).python
+	python := sharedFixture(t).python
 	project, extra := t.TempDir(), t.TempDir()
 	require.NoError(t, exec.CommandContext(t.Context(), python, "-m", "venv", "--without-pip", project).Run())
 	packages, err := filepath.Glob(project + "/lib/*/site-packages")

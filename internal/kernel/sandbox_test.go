@@ -284,7 +284,7 @@ func TestSandboxThatCannotHoldIsRefused(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	data := filepath.Dir(plant(t, filepath.Join(root, "data", "store.db"), ""))
-	python := ground(t).python
+	python := sharedFixture(t).python
 	for want, sandbox := range map[string]kernel.Sandbox{
 		"use --network none or --network all": kernel.Sandbox{Network: kernel.NetworkWeb}.WithABI(3),
 		"use none, web or all":                {Network: "lan"},
@@ -333,4 +333,32 @@ func TestKernelIsOutdatedUnderOtherSettings(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, tt.outdated, k.Outdated(), "%+v", tt.sandbox)
 	}
+}
+
+func TestKernelOfAnotherBuildIsOutdatedAndStillGivesItsOutcomeAndVariables(t *testing.T) {
+	t.Parallel()
+	s := startSaving(t)
+	c := cell("runs = globals().get('runs', 0) + 1\n(await local.send('hi')).status")
+	s.detachAtCall(t, c)
+
+	upgraded := open(t, kernel.Config{Dir: s.dir})
+	upgraded.SetBuild("another")
+	old, err := upgraded.Attach(t.Context(), s.ID())
+	require.NoError(t, err)
+	assert.True(t, old.Outdated())
+	outcome, err := old.Run(t.Context(), c, s.handle)
+	require.NoError(t, err)
+	assert.Equal(t, "'confirmed'", outcome.Output)
+	blobs := newBlobs()
+	snapshot, err := old.Snapshot(t.Context(), c.ID, blobs)
+	require.NoError(t, err)
+	require.NoError(t, old.Kill(t.Context()))
+
+	s.Kernel, err = upgraded.Start(t.Context(), "alice")
+	require.NoError(t, err)
+	assert.False(t, s.Outdated())
+	notes, err := s.Restore(t.Context(), snapshot, blobs)
+	require.NoError(t, err)
+	assert.Empty(t, notes)
+	assert.Equal(t, "1", s.eval(t, "runs"))
 }

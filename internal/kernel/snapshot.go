@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -11,11 +12,14 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 )
 
-// The limits of a snapshot. docs/reference/snapshots.md lists them for users, and kernel/limits.py has the
+// The limits of a snapshot. docs/reference/snapshots.md lists them for users, and python/limits.py has the
 // last three too.
 const (
 	snapshotTime     = time.Minute
@@ -61,7 +65,7 @@ type Snapshot struct {
 	Blobs    []string // every hash that it needs, sorted
 }
 
-// A manifest is all that the host knows of a snapshot. What is in the sections, only a runner reads.
+// A manifest is all that the worker knows of a snapshot. What is in the sections, only a runner reads.
 type manifest struct {
 	Format int      `json:"format"`
 	Cells  int      `json:"cells"` // how many have run; here, so that a cell that changes nothing adds no blob
@@ -89,7 +93,7 @@ type snapshotLimits struct {
 	bytes int64
 }
 
-// A taken is a runner's account of a snapshot. Its sections lie end to end in Inline or, if that is
+// A taken is a runner's report on a snapshot. Its sections lie end to end in Inline or, if that is
 // empty, in the spool.
 type taken struct {
 	Cells  int      `json:"cells"`
@@ -154,7 +158,7 @@ func (t taken) check(room int64) error {
 		valid = valid && len(name) <= maxNameBytes
 	}
 	if !valid {
-		return &SnapshotError{Why: "the kernel's account of it breaks the limits"}
+		return &SnapshotError{Why: "the kernel's report on it breaks the limits"}
 	}
 	return nil
 }
@@ -192,4 +196,200 @@ func (t taken) store(ctx context.Context, data io.Reader, blobs Blobs) (Snapshot
 func hashOf(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:])
+}
+
+var errDamaged = errors.New("a piece of it is missing or corrupt")
+
+// A restoring tells a runner where a snapshot's sections are: in Inline or, if that is empty, in the spool.
+type restoring struct {
+	Cells    int     `json:"cells"`
+	Sections []*span `json:"sections"` // nil for one that is damaged
+	Inline   []byte  `json:"inline,omitempty"`
+}
+
+type span struct {
+	Offset int64 `json:"offset"`
+	Size   int64 `json:"size"`
+}
+
+// Restore brings a snapshot's variables into a kernel that has run no cell. The notes are sentences
+// for the model on what did not come back, and there are none if everything did. A damaged snapshot
+// gives a note too. After a *SnapshotError, which means that loading killed or hung Python, the
+// kernel is of no more use.
+func (k *Kernel) Restore(ctx context.Context, s Snapshot, blobs Blobs) (notes []string, err error) {
+	m, intact := s.decode()
+	if !intact {
+		return allLost(m, "the snapshot is damaged (its manifest cannot be read)"), nil
+	}
+	if m.Format > snapshotFormat {
+		return allLost(m, "another version of dormouse took the snapshot"), nil
+	}
+	notes, err = k.restore(ctx, m, blobs)
+	if errors.Is(err, errDamaged) {
+		return allLost(m, fmt.Sprintf("the snapshot is damaged (%s)", errDamaged)), nil
+	} else if err != nil {
+		return nil, fmt.Errorf("restore kernel %s: %w", k.id, err)
+	}
+	return notes, nil
+}
+
+func (k *Kernel) restore(ctx context.Context, m manifest, blobs Blobs) (notes []string, err error) {
+	req := request{Op: "restore", Budget: cmp.Or(k.limits.time, restoreTime).Seconds(), Spool: k.spoolName()}
+	if len(m.Sections) == 1 && len(m.Sections[0]) == 1 {
+		var data bytes.Buffer // One blob is never too long for a request.
+		req.Restoring, err = m.fetch(ctx, blobs, &data)
+		req.Restoring.Inline = data.Bytes()
+	} else {
+		defer k.removeSpool(req.Spool)
+		err = k.fillSpool(req.Spool, func(spool io.Writer) (err error) {
+			req.Restoring, err = m.fetch(ctx, blobs, spool)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := k.awaitPickler(ctx); err != nil {
+		return nil, err
+	}
+	err = k.exchange(ctx, func(c *conn) error {
+		r, err := c.call(req, "restored")
+		notes = printables(r.Notes)
+		return err
+	})
+	return notes, err
+}
+
+// fetch writes the sections end to end. A damaged one costs only the values in it, unless it is the index.
+func (m manifest) fetch(ctx context.Context, blobs Blobs, to io.Writer) (restoring, error) {
+	r := restoring{Cells: m.Cells, Sections: make([]*span, len(m.Sections))}
+	var offset int64
+	for i, hashes := range m.Sections {
+		size, err := fetchSection(ctx, blobs, hashes, to, maxSnapshotBytes-offset)
+		if err == nil {
+			r.Sections[i] = &span{Offset: offset, Size: size}
+		} else if !errors.Is(err, errDamaged) || i == len(m.Sections)-1 {
+			return r, err
+		}
+		offset += size
+	}
+	return r, nil
+}
+
+func fetchSection(ctx context.Context, blobs Blobs, hashes []string, to io.Writer, room int64) (written int64, _ error) {
+	if len(hashes) == 0 {
+		return 0, errDamaged
+	}
+	for _, hash := range hashes {
+		data, err := blobs.Get(ctx, hash)
+		if err != nil && !errors.Is(err, ErrNoBlob) {
+			return written, err
+		}
+		if err != nil || hashOf(data) != hash || written+int64(len(data)) > room {
+			return written, errDamaged
+		}
+		if _, err := to.Write(data); err != nil {
+			return written, err
+		}
+		written += int64(len(data))
+	}
+	return written, nil
+}
+
+func allLost(m manifest, why string) []string {
+	note := "No variable, import or function came back, because " + why + "."
+	if len(m.Names) > 0 {
+		note += " Lost: `" + printable(strings.Join(m.Names, "`, `")) + "`."
+	}
+	return []string{note}
+}
+
+// A spool is a file that carries a large snapshot between the worker and a runner. It lies in the
+// kernel's TMPDIR, where a cell can put anything in its place. python/supervisor.py clears away those
+// that a dead worker leaves.
+
+func (k *Kernel) spoolName() string { return ".snapshot." + k.id + "." + rand.Text() }
+
+func (k *Kernel) openTmp() (*os.Root, error) {
+	workspace := k.folder.workspace()
+	if workspace == "" {
+		return nil, ErrGone
+	}
+	return os.OpenRoot(k.bench.layout.binding(workspace).Tmp)
+}
+
+// takeSpool opens a spool and removes its name, so that nothing is left however this process ends.
+func (k *Kernel) takeSpool(name string) (*os.File, error) {
+	tmp, err := k.openTmp()
+	if err != nil {
+		return nil, err
+	}
+	defer tmp.Close()
+	defer func() { _ = tmp.Remove(name) }()
+	return openPlain(tmp, name)
+}
+
+// openPlain opens a regular file that has no other name.
+func openPlain(tmp *os.Root, name string) (*os.File, error) {
+	named, err := tmp.Lstat(name)
+	if err != nil {
+		return nil, err
+	}
+	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
+	file, err := tmp.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := file.Stat()
+	if err != nil || !opened.Mode().IsRegular() || !os.SameFile(named, opened) || opened.Sys().(*syscall.Stat_t).Nlink > 1 {
+		return nil, errors.Join(errors.New("it is not a plain file"), err, file.Close())
+	}
+	return file, nil
+}
+
+func (k *Kernel) fillSpool(name string, fill func(io.Writer) error) error {
+	tmp, err := k.openTmp()
+	if err != nil {
+		return err
+	}
+	defer tmp.Close()
+	file, err := tmp.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fill(file), file.Close())
+}
+
+// checkRoom refuses a spool whose new blobs would take more than room, before any of them is stored.
+func (t taken) checkRoom(spool io.ReaderAt, blobs Blobs, room int64) error {
+	var total int64
+	for _, size := range t.Sizes {
+		total += size
+	}
+	if total <= room {
+		return nil
+	}
+	data := io.NewSectionReader(spool, 0, total)
+	for _, size := range t.Sizes {
+		for chunk, err := range chunks(data, size) {
+			if err != nil {
+				return &SnapshotError{Why: "its data cannot be read: " + err.Error()}
+			}
+			if !blobs.Has(hashOf(chunk)) {
+				room -= int64(len(chunk))
+			}
+			if room < 0 {
+				return &SnapshotError{Why: "the disk has too little room for the variables"}
+			}
+		}
+	}
+	return nil
+}
+
+// removeSpool may fail, because the supervisor removes what is left when the kernel ends.
+func (k *Kernel) removeSpool(name string) {
+	if tmp, err := k.openTmp(); err == nil {
+		defer tmp.Close()
+		_ = tmp.Remove(name)
+	}
 }

@@ -24,7 +24,7 @@ func TestWorkspaceModulesComeBackWithoutRunningAgain(t *testing.T) {
 	t.Parallel()
 	s := startSaving(t)
 	s.eval(t, writeModule)
-	requireSurvive(t, s, []survivor{
+	requireRestored(t, s, []restoreCase{
 		{"state", `
 write('job.py', 'N = 1\nCACHE = {}\nG = globals()\ndef get(): return N')
 import job
@@ -84,15 +84,15 @@ write('lib/job.py', 'import threading\nlock = threading.Lock()\nN = 1')
 sys.path.append('lib')
 import job
 os.chdir('lib')`)
-	assert.NotContains(t, s.save(t, "", newShelf()).Names(), "job.N")
-	s, notes := s.reborn(t)
+	assert.NotContains(t, s.save(t, "", newBlobs()).Names(), "job.N")
+	s, notes := s.restoreElsewhere(t)
 	assert.Equal(t, []string{"These variables did not come back: `job.lock` (it is a lock, which cannot be saved)."}, notes)
 	s.eval(t, "assert job.N == 1 and importlib.reload(job).lock")
 }
 
 func TestWorkspaceModuleThatRunsAgainIsNamed(t *testing.T) {
 	t.Parallel()
-	s, next, blobs := startSaving(t), start(t), newShelf()
+	s, next, blobs := startSaving(t), start(t), newBlobs()
 	snapshot := s.save(t, writeModule+"\nwrite('job.py', 'def f(): pass'); write('unnamed.py')\nimport job, unnamed\ndel write, runs, unnamed", blobs)
 	version := []byte(strings.TrimSpace(s.eval(t, "print('%d.%d' % sys.version_info[:2])")))
 	other, err := blobs.Put(t.Context(), bytes.Replace(blobs.blobs[snapshot.Blobs[0]], version, []byte("3.99"), 1))

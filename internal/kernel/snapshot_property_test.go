@@ -153,7 +153,7 @@ func TestRandomClassesAndGraphsComeBackAsTheyWere(t *testing.T) {
 		rt.Log(program)
 		id, before := run(rt, graphTools+program+"describe()")
 		for range 2 {
-			blobs := newShelf()
+			blobs := newBlobs()
 			snapshot, err := s.Snapshot(t.Context(), id, blobs)
 			require.NoError(rt, err)
 			replace(rt)

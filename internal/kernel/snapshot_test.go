@@ -23,25 +23,25 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-// shelf is a Blobs in memory.
-type shelf struct {
+// memoryBlobs is a Blobs in memory.
+type memoryBlobs struct {
 	blobs map[string][]byte
 	added int // bytes
 	err   error
 }
 
-func newShelf() *shelf { return &shelf{blobs: map[string][]byte{}} }
+func newBlobs() *memoryBlobs { return &memoryBlobs{blobs: map[string][]byte{}} }
 
-func (s *shelf) Has(hash string) bool { return s.blobs[hash] != nil }
+func (s *memoryBlobs) Has(hash string) bool { return s.blobs[hash] != nil }
 
-func (s *shelf) Put(_ context.Context, data []byte) (string, error) {
+func (s *memoryBlobs) Put(_ context.Context, data []byte) (string, error) {
 	hash := fmt.Sprintf("%x", sha256.Sum256(data))
 	s.blobs[hash] = data
 	s.added += len(data)
 	return hash, s.err
 }
 
-func (s *shelf) Get(_ context.Context, hash string) ([]byte, error) {
+func (s *memoryBlobs) Get(_ context.Context, hash string) ([]byte, error) {
 	if !s.Has(hash) {
 		return nil, kernel.ErrNoBlob
 	}
@@ -83,17 +83,17 @@ func (s *session) after(t testing.TB, code string) string {
 	return c.ID
 }
 
-func (s *session) save(t testing.TB, code string, blobs *shelf) kernel.Snapshot {
+func (s *session) save(t testing.TB, code string, blobs *memoryBlobs) kernel.Snapshot {
 	t.Helper()
 	snapshot, err := s.Snapshot(t.Context(), s.after(t, code), blobs)
 	require.NoError(t, err)
 	return snapshot
 }
 
-// reborn restores the session on another host, which has a copy of its workspace at another path.
-func (s *session) reborn(t testing.TB) (*session, []string) {
+// restoreElsewhere restores the session on another host, which has a copy of its workspace at another path.
+func (s *session) restoreElsewhere(t testing.TB) (*session, []string) {
 	t.Helper()
-	blobs := newShelf()
+	blobs := newBlobs()
 	snapshot := s.save(t, "", blobs)
 	python, err := s.bench.Check(t.Context())
 	require.NoError(t, err)
@@ -108,7 +108,7 @@ func (s *session) reborn(t testing.TB) (*session, []string) {
 
 func TestSnapshotChangesNothing(t *testing.T) {
 	t.Parallel()
-	s, blobs := startSaving(t), newShelf()
+	s, blobs := startSaving(t), newBlobs()
 	s.save(t, `
 import os, pickle, weakref
 numbers, items = (i for i in range(3)), iter([1, 2])
@@ -134,13 +134,13 @@ func TestLoadingPrintsNothingIntoTheNextCell(t *testing.T) {
 	t.Parallel()
 	s := startSaving(t)
 	s.eval(t, "class Loud:\n def __reduce__(self): return print, ('noise',)\nloud = Loud()")
-	s, _ = s.reborn(t)
+	s, _ = s.restoreElsewhere(t)
 	assert.Equal(t, "True", s.eval(t, "loud is None"))
 }
 
 func TestSmallSnapshotIsOneBlobAndIsNotStoredTwice(t *testing.T) {
 	t.Parallel()
-	s, blobs := startSaving(t), newShelf()
+	s, blobs := startSaving(t), newBlobs()
 	first := s.save(t, "import json\nn = [1]\nclass C:\n def f(self): return n\nc = C()", blobs)
 	assert.Len(t, first.Blobs, 1)
 	assert.Equal(t, []string{"json", "n", "C", "c"}, first.Names())
@@ -162,7 +162,7 @@ func TestUnchangedLargeValueIsNotStoredAgain(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			s, blobs := c.start(t), newShelf()
+			s, blobs := c.start(t), newBlobs()
 			s.save(t, "import os\nbefore = None\nclass Row:\n def __init__(self, id): self.id = id\nlarge = "+c.value, blobs)
 			require.Greater(t, blobs.added, 500_000)
 			for _, change := range []string{
@@ -183,7 +183,7 @@ func TestUnchangedLargeValueIsNotStoredAgain(t *testing.T) {
 
 func TestSnapshotIsOnlyOfTheLatestCell(t *testing.T) {
 	t.Parallel()
-	s, blobs := startSaving(t), newShelf()
+	s, blobs := startSaving(t), newBlobs()
 	first := s.after(t, "n = 1")
 	snapshot := s.save(t, "n = 2", blobs)
 	_, err := s.Snapshot(t.Context(), first, blobs)
@@ -208,7 +208,7 @@ func TestSnapshotsAtOnceAgree(t *testing.T) {
 	for i := range snapshots {
 		wg.Go(func() {
 			var err error
-			snapshots[i], err = s.Snapshot(t.Context(), id, newShelf())
+			snapshots[i], err = s.Snapshot(t.Context(), id, newBlobs())
 			assert.NoError(t, err)
 		})
 	}
@@ -234,7 +234,7 @@ gate = Gate()`)
 	ctx, die := context.WithCancel(t.Context())
 	failed := make(chan error)
 	go func() {
-		_, err := s.Snapshot(ctx, id, newShelf())
+		_, err := s.Snapshot(ctx, id, newBlobs())
 		failed <- err
 	}()
 	eventually(t, "the snapshot is half written", func() bool {
@@ -271,13 +271,13 @@ func TestKernelSurvivesASnapshotThatFails(t *testing.T) {
 			t.Parallel()
 			s := startSaving(t)
 			s.LimitSnapshots(c.time, c.bytes)
-			_, err := s.Snapshot(t.Context(), s.after(t, "n = 1\n"+c.code), newShelf())
+			_, err := s.Snapshot(t.Context(), s.after(t, "n = 1\n"+c.code), newBlobs())
 			require.ErrorAs(t, err, new(*kernel.SnapshotError))
 			assert.ErrorContains(t, err, c.why)
 			eventually(t, "the spool is removed", func() bool { return len(s.spools(t)) == 0 })
 
 			s.LimitSnapshots(0, 0)
-			assert.Contains(t, s.save(t, "del bad", newShelf()).Names(), "n")
+			assert.Contains(t, s.save(t, "del bad", newBlobs()).Names(), "n")
 		})
 	}
 }
@@ -304,7 +304,7 @@ func TestAValueThatIsTooLargeCostsOnlyItself(t *testing.T) {
 			if c.fileSize > 0 { // Where there is no sandbox to set it.
 				s.eval(t, "resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))")
 			}
-			s, notes := s.reborn(t)
+			s, notes := s.restoreElsewhere(t)
 			assert.Equal(t, []string{"These variables did not come back: `big` (it is too large: a snapshot holds 1 MiB in all)."}, notes)
 			s.eval(t, "assert later == bytes(900_000) and n == [1]")
 		})
@@ -313,7 +313,7 @@ func TestAValueThatIsTooLargeCostsOnlyItself(t *testing.T) {
 
 func TestErrorsOfBlobsAreNotTakenForDamage(t *testing.T) {
 	t.Parallel()
-	s, blobs := startSaving(t), newShelf()
+	s, blobs := startSaving(t), newBlobs()
 	snapshot := s.save(t, "n = 1", blobs)
 	blobs.err = errors.New("the store is locked")
 	_, err := s.Snapshot(t.Context(), s.after(t, "n = 2"), blobs)
@@ -345,11 +345,11 @@ func TestDamagedSnapshotGivesANote(t *testing.T) {
 		{"a corrupt value", func(m *manifest, b map[string][]byte) { b[m.Sections[0][0]][99]++ }, one, "['n', 'f']"},
 		{"another Python", func(m *manifest, b map[string][]byte) {
 			version := []byte(strings.TrimSpace(s.eval(t, "print('%d.%d' % __import__('sys').version_info[:2])")))
-			m.Sections[1][0], _ = (&shelf{blobs: b}).Put(t.Context(), bytes.Replace(b[m.Sections[1][0]], version, []byte("3.99"), 1))
+			m.Sections[1][0], _ = (&memoryBlobs{blobs: b}).Put(t.Context(), bytes.Replace(b[m.Sections[1][0]], version, []byte("3.99"), 1))
 		}, "Python 3.99 took the snapshot.*`f` \\(it has code that another version", "['n', 'large']"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			blobs := newShelf()
+			blobs := newBlobs()
 			snapshot, err := s.Snapshot(t.Context(), id, blobs)
 			require.NoError(t, err)
 			var m manifest
@@ -365,7 +365,7 @@ func TestDamagedSnapshotGivesANote(t *testing.T) {
 			assert.Equal(t, c.left, next.eval(t, "[name for name in globals() if name[0] != '_']"))
 		})
 	}
-	notes, err := start(t).Restore(t.Context(), kernel.Snapshot{Manifest: []byte("{not")}, newShelf())
+	notes, err := start(t).Restore(t.Context(), kernel.Snapshot{Manifest: []byte("{not")}, newBlobs())
 	require.NoError(t, err)
 	assert.Contains(t, notes[0], "the snapshot is damaged")
 }
@@ -379,7 +379,7 @@ func TestRestoreThatKillsOrHangsTheKernelSaysSo(t *testing.T) {
 		{"os._exit, (3,)", "exited with status 3", 0},
 		{"sum, (range(10**15),)", "took over 0.05 seconds", 50 * time.Millisecond},
 	} {
-		blobs, next := newShelf(), startSaving(t)
+		blobs, next := newBlobs(), startSaving(t)
 		snapshot := start(t).save(t, "import os\nclass Bad:\n def __reduce__(self): return "+c.call+"\nbad = Bad()", blobs)
 		next.LimitSnapshots(c.time, 0)
 		_, err := next.Restore(t.Context(), snapshot, blobs)
@@ -406,7 +406,7 @@ func TestCloudpickleIsInstalledOnceInTheDataFolder(t *testing.T) {
 	withoutPickler(t, config)
 	require.NoDirExists(t, filepath.Join(config.Dir, "kernels", "packages"), "a check installs nothing")
 
-	s, other, blobs := startWith(t, config), startWith(t, config), newShelf()
+	s, other, blobs := startWith(t, config), startWith(t, config), newBlobs()
 	snapshot := s.save(t, "class C: v = 7", blobs)
 	if _, err := s.bench.CheckPickler(t.Context()); err != nil {
 		testenv.Missing(t, err.Error())
@@ -431,7 +431,7 @@ func TestOfflineSnapshotsKeepDataAndNameTheRest(t *testing.T) {
 	t.Setenv("PIP_FIND_LINKS", t.TempDir())
 	t.Setenv("PIP_LOG", pipLog)
 
-	blobs := newShelf()
+	blobs := newBlobs()
 	snapshot := startWith(t, config).save(t, "import json\na = b = [1]\ndef f(): pass\nclass C: pass\nc = C()", blobs)
 	require.NoError(t, os.Remove(pipLog))
 	next := startWith(t, config)
@@ -464,7 +464,7 @@ func BenchmarkSnapshot(b *testing.B) {
 		{"100k rows", "rows = [{'id': i, 'name': str(i)} for i in range(100_000)]"},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			s, blobs := startSaving(b), newShelf()
+			s, blobs := startSaving(b), newBlobs()
 			id := s.after(b, c.code)
 			_, err := s.Snapshot(b.Context(), id, blobs)
 			for b.Loop() {
@@ -476,7 +476,7 @@ func BenchmarkSnapshot(b *testing.B) {
 }
 
 func BenchmarkRestore(b *testing.B) {
-	s, blobs := startSaving(b), newShelf()
+	s, blobs := startSaving(b), newBlobs()
 	snapshot := s.save(b, smallState, blobs)
 	for b.Loop() {
 		b.StopTimer()

@@ -3,20 +3,26 @@
 //
 // It knows nothing of Temporal, the store or the model. What an outcome means, and whether speech
 // may leave, is for its caller to decide.
+//
+// This is the worker's side. The kernel's own is in the python folder, where __init__.py has a map.
 package kernel
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/dormouse/dormouse/internal/kernel/disk"
 )
 
 // Config says where kernels live and what they run.
@@ -53,6 +59,7 @@ type Config struct {
 type Workbench struct {
 	config Config
 	layout layout
+	build  func() string // sourceDigest, except in tests
 
 	// closed is done once Close is called, which detaches every Run.
 	closed   context.Context
@@ -87,7 +94,7 @@ func New(config Config) (*Workbench, error) {
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, 30*time.Minute)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 
-	w := &Workbench{config: config, layout: layout(dir), kernels: map[string]*Kernel{}}
+	w := &Workbench{config: config, layout: layout(dir), build: sourceDigest, kernels: map[string]*Kernel{}}
 	w.pool.admission = make(chan struct{}, 1)
 	w.closed, w.setClose = context.WithCancel(context.Background())
 	return w, nil
@@ -168,26 +175,22 @@ func (w *Workbench) attach(ctx context.Context, kernelID, expectedCell string) (
 	return k, nil
 }
 
-// end ends a workspace's kernels, whichever process started them.
-func (w *Workbench) end(ctx context.Context, workspace string) error {
-	return w.each(func(k *Kernel) error {
-		if k.folder.workspace() != workspace {
-			return nil
-		}
-		return k.Kill(ctx)
-	})
-}
-
 // Remove ends a workspace's kernels, whichever process started them, and deletes its files.
 func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 	if err := checkName("workspace", workspace); err != nil {
 		return err
 	}
-	if err := w.end(ctx, workspace); err != nil {
+	err := w.each(func(k *Kernel) error {
+		if k.folder.workspace() != workspace {
+			return nil
+		}
+		return k.Kill(ctx)
+	})
+	if err != nil {
 		return err
 	}
 	for _, dir := range w.layout.binding(workspace).dirs() {
-		if err := removeTree(dir); err != nil {
+		if err := disk.RemoveTree(dir); err != nil {
 			return fmt.Errorf("remove workspace %s: %w", workspace, err)
 		}
 	}
@@ -211,7 +214,7 @@ func (w *Workbench) Close() error {
 	}
 	w.pool.mu.Unlock()
 	w.dropSpare()
-	w.pool.warming.Wait()
+	w.pool.background.Wait()
 	w.launcher.stop()
 	for _, k := range w.attached() {
 		w.forget(k)
@@ -253,7 +256,7 @@ func (w *Workbench) forget(k *Kernel) {
 	w.mu.Lock()
 	delete(w.kernels, k.id)
 	w.mu.Unlock()
-	k.hangUp()
+	k.closeIdle()
 }
 
 // forgetEnded keeps a long-lived worker from holding a connection for each kernel that has idled out.
@@ -263,4 +266,59 @@ func (w *Workbench) forgetEnded() {
 			w.forget(k)
 		}
 	}
+}
+
+// bind gives a launched kernel its workspace, and confines it there. Until then nothing in it
+// belongs to any session.
+func (k *Kernel) bind(ctx context.Context, workspace string) error {
+	w := k.bench
+	p, err := w.findPython(ctx)
+	if err != nil {
+		return err
+	}
+	if err := k.folder.setFingerprint(w.fingerprint(p)); err != nil {
+		return err
+	}
+	if err := k.folder.setWorkspace(workspace); err != nil {
+		return err
+	}
+	binding := w.layout.binding(workspace)
+	for _, dir := range slices.Concat(binding.dirs(), w.layout.shared()) {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	if err := w.layout.ballast().Keep(); err != nil {
+		w.config.Logger.DebugContext(ctx, "no room is kept for deleting from a full disk", "error", err)
+	}
+	if w.Confined() {
+		binding.Policy, err = w.config.Sandbox.withDefaults().policy(w.layout, p, binding)
+		if err != nil {
+			return err
+		}
+	}
+	return k.confirm(ctx, request{Op: "bind", Binding: &binding})
+}
+
+// Outdated reports whether the kernel has another build's source, another sandbox or another
+// interpreter than this workbench's, as one that outlived its worker may have. In doubt it says yes.
+//
+// An outdated kernel must be given no new cell. Its caller collects the cell that it was already
+// given, takes a snapshot, kills it and restores the snapshot in a new kernel. That is the only
+// rule for kernels of other builds: nothing else here allows for them.
+func (k *Kernel) Outdated() bool {
+	p, err := k.bench.findPython(context.Background())
+	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p)
+}
+
+// fingerprint is a digest of all that a kernel keeps for life.
+func (w *Workbench) fingerprint(p *python) string {
+	s := Sandbox{Off: true}
+	if w.Confined() {
+		s = w.config.Sandbox.withDefaults()
+	}
+	for _, paths := range []*[]string{&s.AllowRead, &s.AllowWrite, &s.Hide} {
+		*paths = slices.Sorted(slices.Values(*paths))
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %q %s", w.build(), s, p.Path, p.version())))
 }

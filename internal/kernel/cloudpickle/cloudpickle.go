@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// Version is the pin. The kernel's cloud.py has it too.
+	// Version is the pin. The kernel's pickler.py has it too.
 	Version = "3.1.3"
 
 	wheelHash = "sha256:1654f4f18e416447210a63c5c25a135d65a292156aa5fa519dfa4baf7726dddb"
 
-	// patience bounds an Install, with its wait for another's attempt.
-	patience = 30 * time.Second
+	// installTimeout bounds an Install, with its wait for another's attempt.
+	installTimeout = 30 * time.Second
 	// retryAfter keeps a machine that is offline from running pip for every kernel.
 	retryAfter = 10 * time.Minute
 )
@@ -56,7 +56,7 @@ func (c Cache) Install(ctx context.Context, python string) error {
 	if c.Installed() {
 		return nil
 	}
-	bounded, cancel := context.WithTimeout(ctx, patience)
+	bounded, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return err
@@ -103,7 +103,7 @@ func (c Cache) pip(ctx context.Context, python string) error {
 	cmd.Env = append(os.Environ(), "PIP_USER=0", "PIP_REQUIRE_VIRTUALENV=0", "TMPDIR="+draft)
 	cmd.WaitDelay = time.Second
 	if out, err := cmd.CombinedOutput(); ctx.Err() != nil {
-		return fmt.Errorf("pip did not finish in %s: %w", patience, ctx.Err())
+		return fmt.Errorf("pip did not finish in %s: %w", installTimeout, ctx.Err())
 	} else if err != nil {
 		out = bytes.TrimSpace(out)
 		return fmt.Errorf("pip: %w (%s)", err, out[bytes.LastIndexByte(out, '\n')+1:])

@@ -1,5 +1,5 @@
 // Package disk says how much of the data folder's disk sessions may take, so that the store and
-// Temporal always have room. It enforces nothing itself.
+// Temporal always have room, and removes what they leave there. It enforces no limit itself.
 package disk
 
 import (

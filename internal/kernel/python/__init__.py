@@ -1,17 +1,61 @@
 """A dormouse kernel: two processes, on the standard library and, for snapshots, cloudpickle.
 
-The supervisor talks to workers, and keeps the promises that must hold whatever a cell does. Start
-reading at supervisor.py.
+The supervisor talks to workers, and keeps the promises that must hold whatever a cell does. The
+runner has the variables and runs the cells, so it is confined and not trusted.
 
-The runner holds the variables, so it is confined and not trusted. Start reading at runner.py. From
-there, binding.py leads to the sandbox, notebook.py to cells, api.py to what they can call, and
-snapshot.py to snapshots. shield.py changes how every module here is imported.
+Processes
+    launcher         forks kernels, so that they share the cost of starting Python
+    supervisor       serves workers, and runs each cell at most once. Start reading here
+    running          the time limits of the cell or the snapshot that is under way
+    runner_process   forks, signals and kills the runner; processes finds what cells started
+    reports          checks each message of the runner
+    runner           the runner's main loop
+    wire, limits     the messages between processes, and every limit
 
-Both are forks of the launcher, in launcher.py.
+Running a cell
+    notebook         the variables, and one cell from start to end. Start reading here
+    parsing          finds the Python in what a model wrote; magics does IPython's magics
+    rewrite          compiles it
+    early_exit       ends a cell at runtime.wait, runtime.finish, its budget or an interrupt
+    loop, output     its event loop and its standard streams
+    pictures         what it shows; figures adds matplotlib's
+    tracebacks       its errors as the model sees them; hints adds how to fix them
+    imports          adapts a library when a cell imports it
+    unpatched        keeps a cell's monkey patches from the kernel's own code
+
+The calls in a cell
+    api              `local`, and what it shares with the next two
+    runtime, tools   `runtime` and `tools`
+    json_values      their arguments and replies; validators carries a Pydantic class to a child
+    channel          sends a call to the worker, by way of the supervisor
+
+    A new call, such as runtime.install, is a method in runtime.py with a line in its manual, a name
+    in reports.JSON_METHODS, a Method constant in cell.go, and a case in internal/agent's handler.
+
+Snapshots
+    snapshot         takes one and restores one. Start reading here
+    pack             pickles each variable apart; sections holds the bytes
+    reducers         how to pickle each type, with classes, instances and builtin_types
+    rebuild          what those pickles call when they are loaded
+    modules          the agent's own modules
+    settings         the settings of installed modules; patches has what cells replaced in them
+    environment      the working directory, os.environ and sys.path
+    isolation        keeps pickling code from changing the variables, or from running for ever
+    pickler, losses  finds cloudpickle; words the notes on what did not come back
+
+    Stored pickles name things in api, environment, early_exit, figures, modules, pack, rebuild,
+    runtime, settings, snapshot, tools and wire. To rename one, see snapshot._keep_importable.
+
+The sandbox
+    sandbox          confines the runner, with Landlock, seccomp and limits
+    broker           judges the system calls that seccomp refers to the supervisor, with
+                     broker_files and broker_network
+    seccomp, libc    one such call, and the C library
+    quota            holds a session to its share of the disk
 """
 
 import sys
 
-from . import shield
+from . import unpatched
 
-sys.meta_path.insert(0, shield.Finder())
+sys.meta_path.insert(0, unpatched.Finder())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from . import limits, wire
-from .host import Host
+from .channel import Channel
 from .pictures import in_workspace
 
 P = ParamSpec("P")
@@ -91,8 +91,8 @@ class Handle(str, Savable):
 class Builtin(Savable):
     """Pickles by name, so that a snapshot can hold `import local` or `from runtime import wait`."""
 
-    def __init__(self, host: Host, manual: str) -> None:
-        self._host = host
+    def __init__(self, channel: Channel, manual: str) -> None:
+        self._channel = channel
         self.__doc__ = manual  # help() shows an object's own text in place of its whole class.
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -104,14 +104,14 @@ class Builtin(Savable):
 
 
 class Local(Builtin):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host, _MANUAL)
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel, _MANUAL)
         self._workspace = ""
 
     @watched
     async def send(self, text: str, files: Path | Iterable[Path] | None = None) -> Receipt:
         """Says text to the person, after review. Nothing else reaches them."""
-        self._host.refuse_in_check("local.send")
+        self._channel.refuse_in_check("local.send")
         if not isinstance(text, str):
             raise TypeError(f"local.send: text must be a str, not {type(text).__name__}")
         try:
@@ -124,7 +124,7 @@ class Local(Builtin):
                 " say less, or write it to a file"
             )
         with_files = {} if files is None else {"files": self._find(files)}
-        return Receipt(self._host.call("local.send", text=text, **with_files) or {})
+        return Receipt(self._channel.call("local.send", text=text, **with_files) or {})
 
     def _find(self, files: object) -> list[str]:
         """Returns the files' paths as the workspace's top knows them."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from . import natives, rebuild
+from . import builtin_types, rebuild
 
 _MADE_WITH = ("__module__", "__slots__")
 _CACHES = ("_abc_impl", "__slotnames__", "__annotate_func__")
@@ -29,7 +29,7 @@ class Call:
 
 def can_copy(cls: type) -> bool:
     """False where C code holds a part of the class, as for one of ctypes."""
-    return not natives.is_native(cls) and natives.base_of(type(cls)) is type
+    return not builtin_types.is_native(cls) and builtin_types.base_of(type(cls)) is type
 
 
 def reduce(cls: Any, once: list[type]) -> Any:

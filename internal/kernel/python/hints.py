@@ -1,4 +1,4 @@
-"""Tells the model how to mend, in one step, an error whose own message does not say."""
+"""Tells the model how to fix, in one step, an error whose own message does not say."""
 
 import ast
 import errno
@@ -28,7 +28,7 @@ _SLEEP = (
     " `await runtime.wait(seconds)`, and go on in the next."
 )
 
-# An exception's type, a pattern in its message, and the mend.
+# An exception's type, a pattern in its message, and the hint.
 _BY_MESSAGE: list[tuple[type[BaseException], str, str]] = [
     (EOFError, "EOF when reading a line", _INPUT),
     (

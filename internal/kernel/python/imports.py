@@ -1,4 +1,4 @@
-"""Hooks into import, so that a habit costs nothing until a cell has it."""
+"""Hooks into import, so that adapting a library costs nothing until a cell imports it."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -54,3 +54,24 @@ class _Patcher:
 
             vars(spec.loader)["exec_module"] = load_and_patch  # Each file has its own loader.
         return spec
+
+
+_MULTIPROCESSING = "multiprocessing.context"
+
+
+def prefer_fork() -> None:
+    """Keeps fork as multiprocessing's default on Linux, where Python 3.14 has forkserver.
+
+    Only a fork has the functions that cells define, and most sandboxes refuse forkserver's socket.
+    """
+    if sys.platform == "linux":
+        if _MULTIPROCESSING in sys.modules:
+            _default_to_fork(sys.modules[_MULTIPROCESSING])
+        else:
+            after({_MULTIPROCESSING: _default_to_fork})
+
+
+def _default_to_fork(context: ModuleType) -> None:
+    """Not by set_start_method, which can be called only once, and is the cell's to call."""
+    default = context._default_context
+    default._default_context = default.get_context("fork")

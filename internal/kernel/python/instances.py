@@ -1,9 +1,10 @@
 """Says how to pickle an object so that all of it comes back, and none of the agent's code runs.
 
 Pickle itself calls the class of an exception again, fills a container through its __setitem__, and
-drops what a library's __reduce__ does not know of. So where natives.py knows an object's base, the
-object is copied as it lies in memory. Otherwise its library rebuilds it, with the agent's hooks out
-of sight. A __getstate__ or __reduce__ that the agent wrote is obeyed, unless it calls the class.
+drops what a library's __reduce__ does not know of. So where builtin_types.py knows an object's
+base, the object is copied as it lies in memory. Otherwise its library rebuilds it, with the agent's
+hooks out of sight. A __getstate__ or __reduce__ that the agent wrote is obeyed, unless it calls the
+class.
 """
 
 import copyreg
@@ -17,14 +18,14 @@ from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from . import natives, rebuild
-from .patience import Patience
+from . import builtin_types, rebuild
+from .isolation import HookTimer
 
 _REDUCERS = ("__reduce_ex__", "__reduce__")
 _STATE_HOOKS = ("__getstate__", "__setstate__")
 _NEW_HOOKS = ("__getnewargs_ex__", "__getnewargs__")
 _LOOKUPS = ("__getattr__", "__getattribute__")
-_DISGUISES = ("__new__", "__class__", "__dict__", "__getattribute__")
+_IDENTITY_HOOKS = ("__new__", "__class__", "__dict__", "__getattribute__")
 _CHAIN = ("__cause__", "__context__")
 
 SIMPLE = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -64,18 +65,20 @@ class Authorship(NamedTuple):
 class Shape:
     """What one snapshot knows of a class, and how it pickles that class's objects."""
 
-    def __init__(self, kind: type, agent: Authorship, patience: Patience) -> None:
+    def __init__(self, kind: type, agent: Authorship, hook_timer: HookTimer) -> None:
         self.kind = kind
         self._agent = agent
-        self._patience = patience
-        self._base = natives.base_of(kind)
-        self._native = natives.find(self._base)
-        self._slots = natives.slots(kind)
-        self._classes = [cls for cls in kind.__mro__ if not natives.is_native(cls)]
+        self._hook_timer = hook_timer
+        self._base = builtin_types.base_of(kind)
+        self._native = builtin_types.find(self._base)
+        self._slots = builtin_types.slots(kind)
+        self._classes = [cls for cls in kind.__mro__ if not builtin_types.is_native(cls)]
         self._own = [cls for cls in self._classes if cls.__module__ in agent.modules]
         self._hooked = rebuild.with_hooks(kind, self._own)
         self._hashes = self._defines("__hash__") and kind.__hash__ is not None
-        self._intrudes = self._agent_wrote(*_REDUCERS, *_STATE_HOOKS, *_NEW_HOOKS, *_LOOKUPS)
+        self._has_agents_hooks = self._agent_wrote(
+            *_REDUCERS, *_STATE_HOOKS, *_NEW_HOOKS, *_LOOKUPS
+        )
         self._has_getstate = self._defines("__getstate__")
         self._own_state = self._agent_wrote(*_STATE_HOOKS)
         self._loads_in_c = self._can_load_in_c()
@@ -84,8 +87,8 @@ class Shape:
     def copy(self, obj: Any, attempt: Attempt, attributes: Any = None) -> Any:
         """Copies an object as it lies in memory. `attributes` stands in for its __dict__."""
         if attributes is None:
-            attributes = natives.attributes(obj)
-        slots = natives.read_slots(self._slots, obj)
+            attributes = builtin_types.attributes(obj)
+        slots = builtin_types.read_slots(self._slots, obj)
         chain = slots and [name for name in _CHAIN if name in slots]
         if chain and not attempt.takes(obj, *chain):
             slots = {name: value for name, value in slots.items() if name not in chain}
@@ -121,7 +124,7 @@ class Shape:
 
     def _can_load_in_c(self) -> bool:
         """Whether pickle's own way to make and fill an object meets none of the class's code."""
-        if self._base is not object or self._defines(*_DISGUISES):
+        if self._base is not object or self._defines(*_IDENTITY_HOOKS):
             return False
         if self._defines("__setstate__"):
             return not self._hooked
@@ -136,7 +139,7 @@ class Shape:
         if has_dict and _holders_of_attributes(obj) > _ALONE:
             return self.copy(obj, attempt)
         attributes = obj.__dict__ if has_dict else {}
-        slots = natives.read_slots(self._slots, obj) if self._slots else {}
+        slots = builtin_types.read_slots(self._slots, obj) if self._slots else {}
         if self._hashes and not SIMPLE.issuperset(map(type, (attributes | slots).values())):
             return self.copy(obj, attempt)
         state = attributes or None
@@ -149,15 +152,15 @@ class Shape:
         if self._has_getstate:
             state = self._call(obj.__getstate__)
         else:
-            slots = natives.read_slots(self._python_slots, obj)
-            state = natives.attributes(obj) or None
+            slots = builtin_types.read_slots(self._python_slots, obj)
+            state = builtin_types.attributes(obj) or None
             state = (state, slots) if slots else state
         others = self._unknown_to_library(obj, state, attempt)
         if self._loads_in_c and not others:
             return _new_object, (self.kind,), state
         hooked = [] if self._own_state else [*self._hooked]
         built_in = {n: d for n, d in self._slots.items() if n not in self._python_slots}
-        held = [self._content(obj), None, natives.read_slots(built_in, obj)]
+        held = [self._content(obj), None, builtin_types.read_slots(built_in, obj)]
         steps = [held, hooked, (state, None, None, None), others]
         return *self._blank(obj), steps, None, None, rebuild.complete
 
@@ -173,7 +176,7 @@ class Shape:
         return self.copy(obj, attempt) if attempt.takes(obj) else self._by_library(obj, attempt)
 
     def _by_library(self, obj: Any, attempt: Attempt) -> Any:
-        if not (self._hooked or self._intrudes or self._added(obj)):
+        if not (self._hooked or self._has_agents_hooks or self._added(obj)):
             return NotImplemented
         reduced = self._call(lambda: _reduced(obj))
         if isinstance(reduced, str):
@@ -201,8 +204,8 @@ class Shape:
         """Returns the attributes that the agent gave it. A library may drop its own on purpose."""
         if not self._takes_attributes:
             return {}
-        present = natives.attributes(obj) or {}
-        added = natives.read_slots(self._own_slots, obj) if self._own_slots else {}
+        present = builtin_types.attributes(obj) or {}
+        added = builtin_types.read_slots(self._own_slots, obj) if self._own_slots else {}
         if self._library_has_none:
             return added | present
         names = present.keys() & self._assigned
@@ -213,11 +216,11 @@ class Shape:
     @cached_property
     def _takes_attributes(self) -> bool:
         has_room = bool(self.kind.__dictoffset__ or self._own_slots)
-        return has_room and not natives.is_native(self.kind)
+        return has_room and not builtin_types.is_native(self.kind)
 
     @cached_property
     def _python_slots(self) -> dict[str, Any]:
-        return {n: d for n, d in self._slots.items() if not natives.is_native(d.__objclass__)}
+        return {n: d for n, d in self._slots.items() if not builtin_types.is_native(d.__objclass__)}
 
     @cached_property
     def _own_slots(self) -> dict[str, Any]:
@@ -249,17 +252,19 @@ class Shape:
         return self._native.read(self._base, obj)
 
     def _skips_hooks(self, obj: object, attempt: Attempt) -> bool:
-        return bool(self._native) and self._patience.was_late(self.kind) and attempt.takes(obj)
+        return (
+            bool(self._native) and self._hook_timer.has_timed_out(self.kind) and attempt.takes(obj)
+        )
 
     def _call(self, hook: Callable[[], Any]) -> Any:
-        return self._patience.call(self.kind, hook) if self._intrudes else hook()
+        return self._hook_timer.call(self.kind, hook) if self._has_agents_hooks else hook()
 
     def _constructs(self, make: Any) -> bool:
         """Whether a __reduce__ that returns this would have the agent's code run at a restore."""
         if type(make) is MethodType:
             make = make.__func__
         if isinstance(make, type):
-            return not natives.is_native(make) and not self._agent.importable(make)
+            return not builtin_types.is_native(make) and not self._agent.importable(make)
         return make is _new_object or self._agent.wrote(make)
 
     def _defining(self, *names: str) -> list[type]:
@@ -286,13 +291,13 @@ def is_leaf(value: Any, depth: int = _LEAF_DEPTH) -> bool:
         return True
     if not depth or kind.__hash__ in (None, object.__hash__):
         return False
-    base = natives.base_of(kind)
+    base = builtin_types.base_of(kind)
     if base not in (object, tuple, frozenset, str, int):
         return False
     held = [*base.__iter__(value)] if base in (tuple, frozenset) else []
     if kind is not base:
-        held += (natives.attributes(value) or {}).values()
-        held += natives.read_slots(natives.slots(kind), value).values()
+        held += (builtin_types.attributes(value) or {}).values()
+        held += builtin_types.read_slots(builtin_types.slots(kind), value).values()
     return all(is_leaf(item, depth - 1) for item in held)
 
 

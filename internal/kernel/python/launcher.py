@@ -13,8 +13,8 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from . import cloud
-from .child import Child
+from . import pickler
+from .runner_process import RunnerProcess
 from .supervisor import Supervisor
 
 
@@ -30,7 +30,8 @@ def serve(worker: socket.socket, live: str, idle_timeout: float) -> None:
     requests = worker.makefile(encoding="utf-8")
     for line in requests:
         read, write = os.pipe()
-        if (middle := os.fork()) == 0:
+        middle = os.fork()
+        if middle == 0:
             requests.close()
             worker.close()
             os.close(read)
@@ -43,9 +44,10 @@ def serve(worker: socket.socket, live: str, idle_timeout: float) -> None:
 
 
 def _preload() -> None:
-    cloud.preload()
+    pickler.preload()
     with suppress(ImportError):  # Without ctypes only the sandbox is lost, and binding says so.
-        importlib.import_module(".warden", __package__)
+        importlib.import_module(".sandbox", __package__)
+        importlib.import_module(".broker", __package__)
 
 
 def _become_supervisor(folder: str, idle_timeout: float, output: int) -> NoReturn:
@@ -63,7 +65,7 @@ def _become_supervisor(folder: str, idle_timeout: float, output: int) -> NoRetur
 
 
 def _supervise(folder: str, idle_timeout: float) -> None:
-    child = Child.fork()  # First, so that it inherits neither the lock nor the socket.
+    process = RunnerProcess.fork()  # First, so that it inherits neither the lock nor the socket.
 
     os.chdir(folder)  # A socket's path must be short, and the folder's may not be.
     lock = os.open("lock", os.O_WRONLY | os.O_CREAT, 0o600)
@@ -71,7 +73,7 @@ def _supervise(folder: str, idle_timeout: float) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind("socket")
     listener.listen()
-    supervisor = Supervisor(folder, listener, child, idle_timeout)
+    supervisor = Supervisor(folder, listener, process, idle_timeout)
 
     # The launcher reads these until they close, which tells it that the kernel is ready.
     null = os.open(os.devnull, os.O_WRONLY)

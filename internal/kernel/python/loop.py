@@ -13,7 +13,7 @@ class Loop:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
 
-    def restore(self) -> None:
+    def reset(self) -> None:
         """Undoes a cell's asyncio.run, which unsets the loop, or its loop.close."""
         if self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
@@ -40,7 +40,7 @@ class Loop:
             raise errors.pop()
         return values[0]
 
-    def settle(self, cancelled: set[asyncio.Task[Any]]) -> None:
+    def drain(self, cancelled: set[asyncio.Task[Any]]) -> None:
         """Lets tasks clean up. The supervisor's next signal cuts that short."""
         if tasks := cancelled & self.unfinished():
             with suppress(asyncio.CancelledError):

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import limits
-from .patience import Late
+from .isolation import HookTimeout
+from .pack import Borrowed, OtherPython
 from .reducers import Unsavable
 from .sections import Damaged, TooLarge
-from .unpack import Borrowed, OtherPython
 
 _REASON_CHARS = 160
 _WORK_ITEM = ("concurrent.futures.thread", "run")
@@ -21,7 +21,7 @@ _UNPICKLABLE = re.compile(r"cannot pickle '?([\w.]+)'? (?:object|instances)")
 def not_saved(value: object, error: BaseException) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply to save"
-    if isinstance(error, TooLarge | Late):
+    if isinstance(error, TooLarge | HookTimeout):
         return str(error)
     if isinstance(error, Unsavable):
         return f"it is or holds {error}"

@@ -1,4 +1,4 @@
-"""Does what IPython's magics do. magic_syntax.py writes the calls."""
+"""Does what IPython's magics do. parsing.py writes the calls."""
 
 import importlib
 import os
@@ -40,7 +40,8 @@ class Magics:
         self._cell_timer: Timer | None = None
 
     def end_cell(self) -> None:
-        timer, self._cell_timer = self._cell_timer, None
+        timer = self._cell_timer
+        self._cell_timer = None
         if timer:
             with suppress(Exception):  # The cell may have closed its output.
                 timer.report()
@@ -52,7 +53,8 @@ class Magics:
         return done.stdout.decode(errors="replace").splitlines() if capture else None
 
     def script(self, body: str) -> None:
-        if status := self._run(body, capture=False).returncode:
+        status = self._run(body, capture=False).returncode
+        if status:
             raise subprocess.CalledProcessError(status, "%%bash")
 
     def cd(self, folder: str) -> None:
@@ -64,7 +66,8 @@ class Magics:
 
     def writefile(self, arguments: str, body: str) -> None:
         name, append = re.subn(r"^(-a|--append)\s+", "", arguments)
-        if not (path := _path(_expand(name, _callers_variables()))):
+        path = _path(_expand(name, _callers_variables()))
+        if not path:
             raise ValueError("%%writefile needs a file's name, on the same line")
         with open(path, "a" if append else "w", encoding="utf-8") as file:
             file.write(body.removesuffix("\n") + "\n")
@@ -85,7 +88,8 @@ class Magics:
 
         options = {}
         while option := re.match(r"-([nr]) *(\d+) *", line):
-            options[option[1]], line = int(option[2]), line[option.end() :]
+            options[option[1]] = int(option[2])
+            line = line[option.end() :]
         code, setup = (line, "") if body is None else (body, line)
         timer = timeit.Timer(code, setup, globals=_callers_variables())
         loops = options.get("n") or timer.autorange()[0]
@@ -101,7 +105,8 @@ class Magics:
         environment = dict(os.environ)
         if pip := re.match(_PIP, command):  # The one on PATH may belong to another Python.
             command = f"{shlex.quote(sys.executable)} -m pip{command[pip.end() :]}"
-        if installs := re.search(r"\bpip3? +install\b", command):
+        installs = re.search(r"\bpip3? +install\b", command)
+        if installs:
             # With no network, pip would spend many seconds on retries.
             environment.update(PIP_RETRIES="0", PIP_DISABLE_PIP_VERSION_CHECK="1")
         options = ["-o", "pipefail"] if installs and bash else []  # for `pip install x | tail`

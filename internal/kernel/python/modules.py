@@ -57,14 +57,15 @@ def variables(scopes: dict[str, dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def revive(saved: Module, here: Callable[[str], str]) -> dict[str, Any]:
+def recreate(saved: Module, here: Callable[[str], str]) -> dict[str, Any]:
     """Makes the module as import would, short of running it, and returns its globals."""
     path = saved.path and [here(folder) for folder in saved.path]
     spec = ModuleSpec(saved.name, None)
     if saved.file:
         spec = importlib.util.spec_from_file_location(saved.name, here(saved.file)) or spec
     spec.submodule_search_locations = path
-    sys.modules[saved.name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[saved.name] = module
     vars(module)["__builtins__"] = vars(builtins)
     return vars(module)
 

@@ -10,56 +10,44 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, CoroutineType, ModuleType
+from typing import Any
 
-from . import (
-    api,
-    condition,
-    forking,
-    habits,
-    hints,
-    imports,
-    limits,
-    rewrite,
-    shield,
-    tracebacks,
-    unwrap,
-)
-from .ends import Ends
+from . import api, hints, imports, limits, parsing, rewrite, tracebacks, unpatched
+from .channel import Channel
+from .early_exit import CellExit, EarlyExit
 from .figures import Figures
-from .halt import Halt, Halted
-from .host import Host
 from .loop import Loop
-from .magic_syntax import MAGIC
 from .magics import Magics
+from .output import Excerpt, Streams
+from .parsing import MAGIC
 from .patches import Patches
 from .pictures import Pictures
-from .runtime import Runtime
-from .streams import Streams
+from .runtime import Pending, Runtime
 from .tools import Tools
 from .wire import STOP_SIGNAL, Message
 
 
 class Notebook:
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         # Cells run in __main__, where pickle and multiprocessing look for what they define.
         self._main = ModuleType("__main__")
         self.namespace = vars(self._main)
         self.namespace["__builtins__"] = vars(builtins)  # for the functions that a restore makes
         self.patches = Patches(self.namespace)
-        self.halt = Halt(self.namespace)
-        self.host = Host(channel, self.halt)
-        self.local = api.Local(self.host)
-        self._runtime = Runtime(self.host, self.halt)
+        self.early_exit = EarlyExit(self.namespace)
+        self.channel = Channel(connection, self.early_exit)
+        self.local = api.Local(self.channel)
+        self._runtime = Runtime(self.channel, self.early_exit)
         self.api = {
             "local": self.local,
             "runtime": self._runtime,
-            "tools": Tools(self.host),
+            "tools": Tools(self.channel),
         }
         self.loop = Loop()
         self._streams = Streams()
         self._pid = os.getpid()
         self._workspace = ""
-        self._value = Ends()
+        self._value = Excerpt()
         self._met = False
         self._notes: list[str] = []  # on the running cell
         self._names: tuple[str, ...] = ()  # the globals that it mentions
@@ -71,7 +59,7 @@ class Notebook:
         self._figures = Figures(self._pictures, self._notes)
         self._figures.install()
         imports.provide(self.api)
-        forking.prefer_fork()
+        imports.prefer_fork()
         self._builtins = {
             **self.api,
             "display": self._display,
@@ -79,32 +67,33 @@ class Notebook:
             rewrite.SHOW: self._show,
         }
         vars(builtins).update(self._builtins)
-        shield.BUILTINS.update(self._builtins)  # where a pickle's eval looks for `tools`
+        unpatched.BUILTINS.update(self._builtins)  # where a pickle's eval looks for `tools`
         sys.modules["__main__"] = self._main
-        self._streams.restore()  # so that a restored variable that was sys.stdout still is
-        signal.signal(STOP_SIGNAL, self.halt.on_signal)
+        self._streams.reset()  # so that a restored variable that was sys.stdout still is
+        signal.signal(STOP_SIGNAL, self.early_exit.on_signal)
 
     def run(self, source: str) -> Message:
-        self.namespace.pop(condition.UNTIL, None)
+        self.namespace.pop(UNTIL, None)
         return self._cell(lambda: self._execute(source), checking=False)
 
     def check(self) -> Message:
         return self._cell(self._check, checking=True)
 
     def _cell(self, body: Callable[[], None], checking: bool) -> Message:
-        self._restore()
-        threads, tasks = set(threading.enumerate()), self.loop.unfinished()
-        with self.host.taking_calls(checking):
+        self._reset()
+        threads = set(threading.enumerate())
+        tasks = self.loop.unfinished()
+        with self.channel.taking_calls(checking):
             error = self._attempt(body)
-            if self.halt.tasks:
-                self.patches.within(lambda: self.loop.settle(self.halt.tasks))
-        if not self.halt.stopped:
-            with suppress(Halted):
-                self.halt.as_cell(self._figures.end_cell)
+            if self.early_exit.tasks:
+                self.patches.within(lambda: self.loop.drain(self.early_exit.tasks))
+        if not self.early_exit.stopped:
+            with suppress(CellExit):
+                self.early_exit.as_cell(self._figures.end_cell)
         self._magics.end_cell()
         self._streams.flush()
 
-        status, notes = self._judge(error, checking)
+        status, notes = self._status(error, checking)
         notes += self._api_notes(status) + list(dict.fromkeys(self._notes))
         if status == "stopped" and (left := set(threading.enumerate()) - threads):
             notes.append(f"A stop does not end threads: {len(left)} of this cell's may still run.")
@@ -114,32 +103,32 @@ class Notebook:
                 " They run only while a later cell awaits something."
             )
         traceback = tracebacks.describe(error) if error is not None and status == "raised" else ""
-        how = self.halt.exit
-        self.halt.reset()
-        if how and how.until is not None:
-            self.namespace[condition.UNTIL] = how.until
+        call = self.early_exit.call
+        self.early_exit.reset()
+        if call and call.until is not None:
+            self.namespace[UNTIL] = call.until
         return {
             "op": "done",
             "status": status,
             "value": self._value.to_wire(),
-            "error": Ends.of(traceback).to_wire(),
-            "wait": how and how.wait,
+            "error": Excerpt.of(traceback).to_wire(),
+            "wait": call and call.wait,
             "met": self._met,
             "pictures": self._pictures.to_wire(),
             "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
         }
 
-    def _restore(self) -> None:
+    def _reset(self) -> None:
         """Puts back what the kernel needs and the last cell may have changed."""
-        self._value = Ends()
+        self._value = Excerpt()
         self._met = False
         self._names = ()
         self._notes.clear()
         self._pictures.begin_cell()
         self._figures.begin_cell()
-        self._streams.restore()
-        self.loop.restore()
-        signal.signal(STOP_SIGNAL, self.halt.on_signal)
+        self._streams.reset()
+        self.loop.reset()
+        signal.signal(STOP_SIGNAL, self.early_exit.on_signal)
         vars(builtins).update(self._builtins)
         self.namespace.setdefault("__name__", "__main__")
         self.namespace.setdefault("__builtins__", vars(builtins))  # or exec would give the kernel's
@@ -160,8 +149,8 @@ class Notebook:
 
     def _execute(self, source: str) -> None:
         filename = tracebacks.register(source)
-        tree, python = unwrap.parse(source, filename, self._notes)
-        habits.allow(tree)
+        tree, python = parsing.parse(source, filename, self._notes)
+        rewrite.adapt_top_level(tree)
         unshown = hints.unshown_sum(tree)
         code = rewrite.compile_cell(tree, python, filename)
         self._names = code.co_names
@@ -180,22 +169,24 @@ class Notebook:
 
     def _check(self) -> None:
         shown = self.patches.within(
-            lambda: condition.evaluate(self.namespace, self.halt, self.loop)
+            lambda: _call_condition(self.namespace, self.early_exit, self.loop)
         )
         # No model reads a check's notes, and `lambda: tools.ci.state() == "done"` is false forever.
-        if names := api.never_awaited():
+        names = api.never_awaited()
+        if names:
             raise RuntimeError(
                 f"the condition of runtime.wait never awaited {names[0]}(...): make it an"
                 " `async def`, and await the call there"
             )
         if shown is not None:
-            self._met, self._value = True, Ends.of(shown)
+            self._met = True
+            self._value = Excerpt.of(shown)
 
     def _show(self, value: object) -> None:
         if inspect.iscoroutine(value):
             _ = api.watch(value)
         if value is not None and not self._show_picture(value):
-            self._value = Ends.of(repr(value))
+            self._value = Excerpt.of(repr(value))
 
     def _display(self, *values: object, **_: object) -> None:
         for value in values:
@@ -205,16 +196,16 @@ class Notebook:
     def _show_picture(self, value: object) -> bool:
         return self._figures.show(value) or self._pictures.show(value)
 
-    def _judge(self, error: BaseException | None, checking: bool) -> tuple[str, list[str]]:
+    def _status(self, error: BaseException | None, checking: bool) -> tuple[str, list[str]]:
         """Returns the cell's status, and notes on what the status leaves out."""
-        if self.halt.begun:
-            how = self.halt.exit
-            notes = [] if how else hints.for_stop(error)
-            if how and self.halt.stopped:
-                notes.append(f"The clean-up after {how.call} was stopped before it finished.")
+        if self.early_exit.begun:
+            call = self.early_exit.call
+            notes = [] if call else hints.for_stop(error)
+            if call and self.early_exit.stopped:
+                notes.append(f"The clean-up after {call.name} was stopped before it finished.")
             if isinstance(error, Exception):
                 notes.append(f"The cell's clean-up raised an error:\n{tracebacks.describe(error)}")
-            return how.status if how else "stopped", notes
+            return call.status if call else "stopped", notes
         if isinstance(error, SystemExit) and error.code in (None, 0) and not checking:
             return "completed", ["exit() ended the cell. The kernel and its variables remain."]
         if error is None:
@@ -233,10 +224,40 @@ class Notebook:
             and inspect.getcoroutinestate(value) == inspect.CORO_CREATED
         ]
         # Much code has a `tools` of its own, and that matters only once it has led to an error.
-        blames_tools = status == "raised" and "tools" in self._names
+        tools_failed = status == "raised" and "tools" in self._names
         return notes + [
             f"Your variable `{name}` hides the built-in one. `del {name}` brings that back."
             for name, builtin in self.api.items()
             if self.namespace.get(name, builtin) is not builtin
-            and (name != "tools" or blames_tools)
+            and (name != "tools" or tools_failed)
         ]
+
+
+# The condition of runtime.wait lies among the variables under this name, until the next ordinary
+# cell, so that a snapshot saves it as it does them. If it did not come back, the reason lies there.
+UNTIL = "__until__"
+
+
+def _call_condition(namespace: dict[str, Any], early_exit: EarlyExit, loop: Loop) -> str | None:
+    """Calls the condition, and returns the repr of its value if that is true."""
+    until = namespace.get(UNTIL)
+    if until is None:
+        raise RuntimeError("the condition of runtime.wait is gone: give it again")
+    if type(until) is str:
+        raise RuntimeError(
+            f"the condition of runtime.wait did not survive the snapshot ({until}): give one that"
+            " opens what it needs each time"
+        )
+    try:
+        value = early_exit.as_cell(until)  # Outside the loop, so that asyncio.run works.
+        if inspect.isawaitable(value):
+            value = loop.finish(_innermost(value))
+    except Pending:  # so that `until=lambda: runtime.result(handle)` means what it says
+        return None
+    return early_exit.as_cell(lambda: repr(value) if value else None)
+
+
+async def _innermost(value: object) -> object:
+    while inspect.isawaitable(value):  # An async function may return a call, unawaited.
+        value = await value
+    return value

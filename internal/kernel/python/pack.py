@@ -5,17 +5,117 @@ At the end each part lists what it has lent, in a second pickle that is nothing 
 the memo of its first. A part's own bytes therefore never depend on who borrows from it.
 """
 
+import importlib
+import io
+import marshal
 import pickle
+import sys
+from collections import Counter, OrderedDict, defaultdict
+from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from . import keyed, limits
+from . import limits
 from .classes import Call
-from .instances import Attempt
+from .instances import SIMPLE, Attempt
 from .reducers import Reducers
-from .sections import Writer
+from .sections import Abort, Reader, Writer
 
-ATOMS = frozenset({type(None), bool, int, float, complex})
+_NAN_MODULES = ("math", "numpy")  # the modules that have a `nan`
+_SERIAL_BYTES = 4
+
+
+class _Nans:
+    """Gives each NaN of a snapshot a name, as pickle would make a new one wherever it is held.
+
+    A NaN equals nothing, so a dict or a list finds it only by its identity.
+    """
+
+    def __init__(self) -> None:
+        self._names: dict[int, bytes] = {}
+        self._values: dict[bytes, object] = {}
+        for module in _NAN_MODULES:
+            if type(nan := getattr(sys.modules.get(module), "nan", None)) is float:
+                self._names[id(nan)] = module.encode()
+
+    def name(self, nan: complex) -> bytes:
+        if (name := self._names.get(id(nan))) is None:
+            name = len(self._values).to_bytes(_SERIAL_BYTES, "big") + marshal.dumps(nan, 2)
+            self._names[id(nan)] = name
+            self._values[name] = nan  # which keeps its id from being reused
+        return name
+
+    def named(self, name: bytes) -> object:
+        if name not in self._values:
+            if name.isalpha():
+                self._values[name] = importlib.import_module(name.decode()).nan
+            else:
+                self._values[name] = marshal.loads(name[_SERIAL_BYTES:])
+        return self._values[name]
+
+
+_KEYED = frozenset({dict, set, defaultdict, OrderedDict, Counter})
+
+Pid = tuple[Any, ...]
+
+
+class _KeyedSaver:
+    """Keeps a dict or a set whole when its keys' hashes depend on objects that lead back to it.
+
+    Pickle hashes each key as soon as it meets it, which in a cycle is before the key has been
+    filled. So such a container travels as a persistent id: the empty container, and then what it
+    holds. Each pickle has its own saver.
+    """
+
+    def __init__(self) -> None:
+        self._blanks: dict[int, Call] = {}
+
+    def first(self, obj: Any) -> Pid | None:
+        """Returns None for what pickle can be left to save."""
+        kind = type(obj)
+        if type(kind) is not type or kind not in _KEYED or SIMPLE.issuperset(map(type, obj)):
+            return None
+        if getattr(obj, "__dict__", None):
+            return None
+        blank = Call(kind, obj.default_factory) if kind is defaultdict else Call(kind)
+        self._blanks[id(obj)] = blank
+        return blank, [*obj], None if kind is set else [*obj.values()]
+
+    def again(self, obj: object) -> Pid | None:
+        blank = self._blanks.get(id(obj))
+        return (blank,) if blank else None
+
+
+class _KeyedLoader:
+    """Fills the containers of one pickle, as _KeyedSaver wrote them."""
+
+    def __init__(self) -> None:
+        self._met: list[Pid] = []
+
+    def load(self, pid: Pid) -> object:
+        if len(pid) > 1:
+            self._met.append(pid)
+            with suppress(Exception):  # Now if it can be, as a __setstate__ may read it.
+                _fill(*pid)
+        return pid[0]
+
+    def finish(self) -> None:
+        """Fills again each container that does not find its keys, now that they are whole."""
+        for container, keys, values in self._met:
+            if len(container) < len(keys) or not all(map(container.__contains__, keys)):
+                container.clear()
+                _fill(container, keys, values)
+
+
+def _fill(container: Any, keys: list[object], values: list[object] | None) -> None:
+    if values is None:
+        container.update(keys)
+    else:
+        for key, value in zip(keys, values, strict=True):
+            container[key] = value
+
+
+_ATOMS = frozenset({type(None), bool, int, float, complex})
 _TEXTS = frozenset({str, bytes})
 _CONTAINERS = frozenset({list, dict, set, tuple, frozenset, *_TEXTS})
 _SHORT = 256  # A text that is shorter is cheaper to copy than to share.
@@ -35,7 +135,9 @@ class Packed(NamedTuple):
 
 def is_small_atom(value: Any) -> bool:
     """False of a NaN, which is found in a dict or a list only by its identity."""
-    return value == value if type(value) in ATOMS else type(value) in _TEXTS and len(value) < _SHORT
+    return (
+        value == value if type(value) in _ATOMS else type(value) in _TEXTS and len(value) < _SHORT
+    )
 
 
 class _Output:
@@ -67,7 +169,9 @@ class _Output:
 
 
 class Part(pickle.Pickler):
-    def __init__(self, root: object, owners: dict[int, Any], reducers: Reducers, writer: Writer):
+    def __init__(
+        self, root: object, owners: dict[int, Any], nans: _Nans, reducers: Reducers, writer: Writer
+    ) -> None:
         self._output = _Output(writer)
         super().__init__(self._output, 5, buffer_callback=self._output.keeps_in_band)
         self.root = root
@@ -78,8 +182,9 @@ class Part(pickle.Pickler):
         self.buffers: list[int] = []
         self.left_out: dict[str, BaseException] = {}  # attributes, each with the reason
         self._has_code = False
-        self._keyed = keyed.Saver()
+        self._keyed = _KeyedSaver()
         self._owners = owners
+        self._nans = nans
         self._reducers = reducers
         self._writer = writer
 
@@ -87,10 +192,10 @@ class Part(pickle.Pickler):
     def large(self) -> bool:
         return isinstance(self.body, int) or bool(self.buffers)
 
-    def persistent_id(self, obj: Any) -> int | bytes | keyed.Pid | None:
+    def persistent_id(self, obj: Any) -> int | bytes | Pid | None:
         kind = type(obj)
-        if kind in ATOMS:
-            return None if obj == obj else self._reducers.nans.name(obj)
+        if kind in _ATOMS:
+            return None if obj == obj else self._nans.name(obj)
         if (kind in _TEXTS and len(obj) < _SHORT) or obj is _EMPTY:
             return None
         key = id(obj)
@@ -109,7 +214,8 @@ class Part(pickle.Pickler):
         return self._reducers.reduce(obj)
 
     def fill(self) -> None:
-        output, definitions = self._output, self._reducers.definitions
+        output = self._output
+        definitions = self._reducers.definitions
         self.dump(self.root)
         self._has_code = self._reducers.definitions > definitions
         self.body = self._writer.end_section() if output.spilled else bytes(output.held)
@@ -141,7 +247,8 @@ class Packer:
         self._reducers = reducers
         self._writer = writer
         self._owners: dict[int, Any] = {}
-        self._anchors = Part(None, self._owners, reducers, writer)
+        self._nans = _Nans()
+        self._anchors = Part(None, self._owners, self._nans, reducers, writer)
         self._anchors.owned = anchors
         self._own(self._anchors)
         self._parts: list[Part] = []
@@ -149,7 +256,8 @@ class Packer:
 
     def add(self, name: str, value: object) -> Part:
         """Pickles a value. If it raises, nothing has changed."""
-        self._values[name] = part = self._pickle(value)
+        part = self._pickle(value)
+        self._values[name] = part
         self._parts.append(part)
         return part
 
@@ -175,7 +283,8 @@ class Packer:
 
     def _pickle(self, root: object) -> Part:
         """Pickles all of a value, or else what its objects cannot do without."""
-        attempt, cause = Attempt(), Exception()
+        attempt = Attempt()
+        cause = Exception()
         while True:
             self._reducers.begin(attempt)
             try:
@@ -190,7 +299,7 @@ class Packer:
                 return part
 
     def _fill(self, root: object) -> Part:
-        part = Part(root, self._owners, self._reducers, self._writer)
+        part = Part(root, self._owners, self._nans, self._reducers, self._writer)
         sections = self._writer.sections
         try:
             part.fill()
@@ -236,3 +345,90 @@ class Packer:
             return [part]
         self._values.update({name: pieces[-1] for name, p in self._values.items() if p is part})
         return pieces
+
+
+class Borrowed(Exception):
+    """A part needs an object of one that did not load."""
+
+    def __init__(self, cause: BaseException) -> None:
+        self.cause: BaseException = cause.cause if isinstance(cause, Borrowed) else cause
+
+
+class OtherPython(Exception):
+    def __str__(self) -> str:
+        return "it has code that another version of Python compiled"
+
+
+class _Input:
+    """Lets one unpickler, and so one memo, read from one file and then from another."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self.file = file
+
+    def read(self, size: int) -> bytes:
+        return self.file.read(size)
+
+    def readinto(self, buffer: Any) -> int:
+        return self.file.readinto(buffer)
+
+    def readline(self) -> bytes:
+        return self.file.readline()
+
+
+class _Unpickler(pickle.Unpickler):
+    borrowed: list[object]
+    nans: _Nans
+    containers: _KeyedLoader
+
+    def persistent_load(self, pid: int | bytes | Pid) -> object:
+        if isinstance(pid, tuple):
+            return self.containers.load(pid)
+        return self.borrowed[pid] if isinstance(pid, int) else self.nans.named(pid)
+
+
+class Unpacker:
+    """Loads the parts that a Packer made. One that fails costs only those that borrow from it."""
+
+    def __init__(
+        self, parts: list[Packed], anchors: list[object], reader: Reader, same_python: bool
+    ) -> None:
+        self.values: dict[int, object] = {}
+        self.errors: dict[int, BaseException] = {}
+        self._parts = dict(enumerate(parts, 1))
+        self._lent = {0: anchors}
+        self._nans = _Nans()
+        self._reader = reader
+        self._same_python = same_python
+
+    def pending(self) -> list[int]:
+        """Returns the parts that have not loaded, each after those that it borrows from."""
+        return [number for number in self._parts if number not in self.values]
+
+    def load(self, number: int) -> bool:
+        try:
+            self.values[number], self._lent[number] = self._load(self._parts[number])
+        except Abort:
+            raise
+        except BaseException as error:
+            self.errors[number] = error.with_traceback(None)
+            return False
+        self.errors.pop(number, None)
+        return True
+
+    def _load(self, part: Packed) -> tuple[object, list[object]]:
+        if part.has_code and not self._same_python:
+            raise OtherPython
+        for lender, _ in part.borrows:
+            if lender in self.errors:
+                raise Borrowed(self.errors[lender])
+        buffers = [self._reader.read(section) for section in part.buffers]
+        body = part.body
+        source = _Input(self._reader.stream(body) if isinstance(body, int) else io.BytesIO(body))
+        unpickler = _Unpickler(source, buffers=buffers)
+        unpickler.borrowed = [self._lent[lender][place] for lender, place in part.borrows]
+        unpickler.nans = self._nans
+        unpickler.containers = _KeyedLoader()
+        value = unpickler.load()
+        unpickler.containers.finish()
+        source.file = io.BytesIO(part.lends)
+        return value, unpickler.load() if part.lends else []

@@ -11,21 +11,14 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from . import shield
+from . import unpatched
 
 T = TypeVar("T")
 
 # What the modules that the kernel imports call in their turn.
 _INDIRECT = (
-    *(
-        "asyncio.base_events",
-        "asyncio.events",
-        "asyncio.tasks",
-        "base64",
-        "binascii",
-        "collections",
-    ),
-    *("contextlib", "copyreg", "genericpath", "importlib.util", "pathlib", "textwrap", "tokenize"),
+    "asyncio.base_events asyncio.events asyncio.tasks base64 binascii collections contextlib"
+    " copyreg genericpath importlib.util pathlib textwrap tokenize"
 )
 _CONTAINERS = (list, dict, set)
 _MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
@@ -93,26 +86,26 @@ class Patches:
         self.assigned: set[str] = set()  # the attributes that cells have set on anything
         self._namespace = namespace
         self._watched = [_Watched(owner) for owner in _needed_by_the_kernel()]
-        self._lifted: dict[Place, object] = {}
+        self._suspended: dict[Place, object] = {}
         self._in_force = False
         self._named: dict[Place, None] = {}  # those that a cell's code changes, in order
 
     def without(self, work: Callable[[], T]) -> T:
         """Does the kernel's own work. Unlike a `with`, this needs nothing that can be patched."""
-        self._lift()
+        self._suspend()
         try:
             return work()
         finally:
             if threading.active_count() > 1:  # A cell's threads run on.
-                self._lay()
+                self._apply()
 
     def within(self, work: Callable[[], T]) -> T:
         """Runs a cell's code, from inside `without`."""
-        self._lay()
+        self._apply()
         try:
             return work()
         finally:
-            self._lift()
+            self._suspend()
 
     def note(self, cell: ast.Module) -> None:
         """Learns from the code of a cell that has run what it may have changed."""
@@ -131,8 +124,8 @@ class Patches:
 
     def made(self, is_agents: Callable[[object], bool]) -> dict[Place, object]:
         """Returns the patches to save. Those that a library makes, it will make again."""
-        named = {place: self._lifted.get(place, place.read()) for place in self._named}
-        own = {place: value for place, value in self._lifted.items() if is_agents(value)}
+        named = {place: self._suspended.get(place, place.read()) for place in self._named}
+        own = {place: value for place, value in self._suspended.items() if is_agents(value)}
         return {place: value for place, value in (named | own).items() if value is not _ABSENT}
 
     def restore(self, place: Place, value: Any) -> object:
@@ -143,23 +136,23 @@ class Patches:
             present.clear()
             (present.extend if type(value) is list else present.update)(value)
             return present
-        self._lifted[place] = value
+        self._suspended[place] = value
         return value
 
-    def _lift(self) -> None:
+    def _suspend(self) -> None:
         if self._in_force:
             for watched in self._watched:
-                self._lifted.update(watched.put_back())
+                self._suspended.update(watched.put_back())
         self._in_force = False
 
-    def _lay(self) -> None:
-        for place, value in self._lifted.items():
+    def _apply(self) -> None:
+        for place, value in self._suspended.items():
             place.write(value)
-        self._lifted.clear()
+        self._suspended.clear()
         self._in_force = True
 
     def _note(self, owner: object, name: str) -> None:
-        # The kernel sets the streams for each cell, and surroundings.py has the rest of sys.
+        # The kernel sets the streams for each cell, and environment.py has the rest of sys.
         is_kept = owner is sys and name.startswith(("std", "path", "modules", "meta_path", "argv"))
         if not is_kept and _is_installed(owner):
             self._named[Place(owner, name)] = None
@@ -210,7 +203,7 @@ def _mutated(node: ast.AST) -> ast.expr | None:
 
 def _needed_by_the_kernel() -> Iterator[object]:
     immutable = 1 << 8
-    names = {*shield.COPIES, *_INDIRECT, "sys"} & sys.modules.keys()
+    names = {*unpatched.COPIES, *_INDIRECT.split(), "sys"} & sys.modules.keys()
     yield builtins
     for name in sorted(names):
         yield sys.modules[name]

@@ -1,7 +1,7 @@
 """Hands the pictures that a cell shows to the worker, which shows them to the model.
 
 Each is a copy in TMPDIR, named by its digest, so a cell may go on to change or remove its own file.
-pictures.go reads them.
+cell.go reads them.
 """
 
 import base64
@@ -69,7 +69,8 @@ class Pictures:
         """Shows a picture that has no file yet, and gives it one in the workspace."""
         suffix = ".jpg" if data.startswith(b"\xff\xd8") else ".png"
         for number in self._numbers[kind]:
-            path = os.path.join(self._workspace, name := f"{kind}-{number}{suffix}")
+            name = f"{kind}-{number}{suffix}"
+            path = os.path.join(self._workspace, name)
             with suppress(FileExistsError), open(path, "xb") as file:
                 file.write(data)
                 break

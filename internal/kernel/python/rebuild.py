@@ -1,4 +1,4 @@
-"""What the pickles of reducers.py, classes.py and instances.py call when they are loaded.
+"""What pickles call when they are loaded.
 
 Stored snapshots name these functions, so each must keep its name and go on taking its arguments.
 To add one is to raise snapshotFormat in snapshot.go.
@@ -17,7 +17,7 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
-from . import natives
+from . import builtin_types
 
 # What a library may call as it rebuilds an object, and the agent's subclass must not hear of.
 _HOOKS = (
@@ -74,30 +74,32 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
 
 def blank(cls: Any, arguments: list[Any], attributes: Any, slots: Any) -> Any:
     """Makes an object with no more than it needs to be hashed."""
-    obj = natives.base_of(cls).__new__(cls, *arguments)
+    obj = builtin_types.base_of(cls).__new__(cls, *arguments)
     if attributes:
-        natives.attributes(obj).update(attributes)
+        builtin_types.attributes(obj).update(attributes)
     if slots:
-        natives.write_slots(obj, slots)
+        builtin_types.write_slots(obj, slots)
     return obj
 
 
 def fill(obj: Any, state: Sequence[Any]) -> None:
     content, attributes, slots = state
     if content is not None:
-        base = natives.base_of(type(obj))
-        native = natives.find(base)
+        base = builtin_types.base_of(type(obj))
+        native = builtin_types.find(base)
         assert native
         native.write(base, obj, content)
     if attributes is not None:  # The dict itself, as others may hold it too.
         object.__setattr__(obj, "__dict__", attributes)
     if slots:
-        natives.write_slots(obj, slots)
+        builtin_types.write_slots(obj, slots)
 
 
 def with_hooks(kind: type, own: list[type]) -> list[type]:
     """Returns those of the agent's classes, with its metaclass, that unhooked would change."""
-    metaclasses = [meta for meta in type.mro(type(kind)) if own and not natives.is_native(meta)]
+    metaclasses = [
+        meta for meta in type.mro(type(kind)) if own and not builtin_types.is_native(meta)
+    ]
     homes = {cls.__module__ for cls in own}
     candidates = own + [meta for meta in metaclasses if meta.__module__ in homes]
     return [cls for cls in candidates if _hooks([cls])]
@@ -120,19 +122,19 @@ def complete(obj: Any, steps: list[Any]) -> None:
             obj[key] = value
         if state is not None:
             (setter or getattr(type(obj), "__setstate__", _set_state))(obj, state)
-    slots = natives.slots(type(obj)) if others else {}
+    slots = builtin_types.slots(type(obj)) if others else {}
     for name, value in (others or {}).items():
         if name in slots:
             slots[name].__set__(obj, value)
         else:
-            natives.attributes(obj).setdefault(name, value)
+            builtin_types.attributes(obj).setdefault(name, value)
 
 
 def _set_state(obj: object, state: Any) -> None:
     attributes, slots = state if type(state) is tuple else (state, None)
     if attributes:
-        natives.attributes(obj).update(attributes)
-    natives.write_slots(obj, slots or {})
+        builtin_types.attributes(obj).update(attributes)
+    builtin_types.write_slots(obj, slots or {})
 
 
 def _hooks(classes: list[type]) -> list[Hook]:
@@ -165,11 +167,11 @@ def _hooks_for_subclasses(bases: Any, hides: Callable[[type], bool]) -> list[Hoo
 
 def blank_class(once: list[Any], meta: Any, name: str, bases: list[type], body: Any) -> Any:
     if not once:
-        with _hidden(_hooks_for_subclasses(bases, lambda cls: not natives.is_native(cls))):
+        with _hidden(_hooks_for_subclasses(bases, lambda cls: not builtin_types.is_native(cls))):
             once.append(type.__new__(meta, name, tuple(bases), body))
         if issubclass(meta, abc.ABCMeta):
             setters = [m for m in type.mro(meta) if "__setattr__" in vars(m)]
-            with _hidden([(m, "__setattr__") for m in setters if not natives.is_native(m)]):
+            with _hidden([(m, "__setattr__") for m in setters if not builtin_types.is_native(m)]):
                 vars(abc)["_abc_init"](once[0])
             type.__setattr__(once[0], "__abstractmethods__", frozenset())
     return once[0]

@@ -3,6 +3,7 @@
 import contextvars
 import copyreg
 import functools
+import gc
 import io
 import marshal
 import os
@@ -15,11 +16,10 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from . import api, caches, classes, cloud, natives, rebuild, tracebacks, wire
+from . import api, builtin_types, classes, pickler, rebuild, tracebacks, wire
 from .classes import Call
 from .instances import Attempt, Authorship, Shape
-from .nans import Nans
-from .patience import Patience
+from .isolation import HookTimer
 
 _FUNCTION_ATTRIBUTES = (
     "__name__",
@@ -55,7 +55,7 @@ _SETTINGS = {
 Reducer = Callable[[Any, Attempt], Any]
 
 # These would pickle without complaint, and come back cut off from what they stand for.
-_DECEPTIVE = {
+_UNSAVABLE = {
     "builtins.memoryview": "a view of another object's memory",
     "numpy.memmap": "an array mapped to a file",
     "tempfile.TemporaryDirectory": "a temporary directory",
@@ -75,25 +75,24 @@ class Reducers:
         own: Iterable[str],
         assigned: set[str],
         workspace: PurePath,
-        patience: Patience,
+        hook_timer: HookTimer,
     ) -> None:
         """`own` names the modules that are saved by value. `workspace` is an anchor."""
         self.cells: set[str] = set()  # the file names of those whose code was pickled
         self.modules: set[str] = set()
         self.definitions = 0  # how many functions and classes went by value
         self.has_own_hashes = False  # whether any of those classes defines __hash__
-        self.nans = Nans()
         self._own = {"__main__", *own}
         self._assigned = assigned
         self._workspace = workspace
         self._folders = tracebacks.folders(workspace)
-        self._patience = patience
+        self._hook_timer = hook_timer
         self._attempt = Attempt()
         # By the class's id, as a metaclass can make it unhashable.
         self._reducers: dict[int, tuple[type, Reducer]] = {}
         self._once: dict[int, tuple[type, list[type]]] = {}
         self._singletons: dict[int, tuple[str, str]] = {}
-        self._cloudpickle = cloud.module()
+        self._cloudpickle = pickler.module()
         self._fallback = self._cloudpickle and self._cloudpickle.Pickler(io.BytesIO())
 
         self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
@@ -137,15 +136,15 @@ class Reducers:
             self.modules.add(obj.__name__)
             return rebuild.module, (obj.__name__,)
         if id(kind) not in self._reducers:
-            self._vet(kind)
+            self._check_type(kind)
             self._reducers[id(kind)] = (kind, self._choose(kind))
         if singleton := self._singletons.get(id(obj)):
             return rebuild.module_global, singleton
         return self._reducers[id(kind)][1](obj, self._attempt)
 
-    def _vet(self, kind: type) -> None:
+    def _check_type(self, kind: type) -> None:
         home = str(kind.__module__)
-        if what := _DECEPTIVE.get(f"{home}.{kind.__name__}"):
+        if what := _UNSAVABLE.get(f"{home}.{kind.__name__}"):
             raise Unsavable(what)
         is_savable = issubclass(kind, (api.Savable, wire.Number, Call))
         if home.startswith(f"{__package__}.") and not is_savable:
@@ -164,7 +163,7 @@ class Reducers:
             (CodeType, self._code),
             (MethodType, self._method),
             (ModuleType, self._unlisted_module),
-            (caches.KIND, self._cached),
+            (_LRU_CACHE, self._cached),
             (typing.NewType, self._new_type),
         ]
         for known, reducer in own:
@@ -179,7 +178,7 @@ class Reducers:
             return lambda obj, _: registered(obj)
         wrote = functools.partial(tracebacks.is_agents, self._folders)
         agent = Authorship(wrote, self.importable, self._own, self._assigned)
-        shape = Shape(kind, agent, self._patience)
+        shape = Shape(kind, agent, self._hook_timer)
         if issubclass(kind, getattr(sys.modules.get("logging"), "Handler", ())):
             return functools.partial(self._handler, shape)
         if any(str(cls.__module__).startswith("pandas") for cls in kind.__mro__):
@@ -233,7 +232,7 @@ class Reducers:
         return rebuild.empty_module, (module.__name__,), state, None, None, rebuild.set_attributes
 
     def _code(self, code: CodeType, _: Attempt) -> Any:
-        """cloudpickle drops the file name, by which tracebacks and halts know a cell's code."""
+        """cloudpickle drops the file name, by which the kernel knows a cell's code."""
         self._by_value()
         if tracebacks.is_cell(code.co_filename):
             self.cells.add(code.co_filename)
@@ -259,7 +258,7 @@ class Reducers:
     def _cached(self, cached: Any, attempt: Attempt) -> Any:
         if self.importable(cached):
             return NotImplemented
-        entries = caches.entries(cached)
+        entries = _cache_entries(cached)
         if entries and not attempt.takes(cached, "cache"):
             entries = []
         made_anew = ("cache_parameters", rebuild.SWITCH)
@@ -378,6 +377,45 @@ _STANDARD: dict[type, Callable[[Any], Any]] = {
     weakref.ref: _weak_reference,
     **dict.fromkeys(weakref.ProxyTypes, _weak_proxy),
     **dict.fromkeys(_FILES, _file),
-    **dict.fromkeys(_VIEWS, lambda view: (_VIEWS[type(view)], (natives.viewed(view),))),
+    **dict.fromkeys(_VIEWS, lambda view: (_VIEWS[type(view)], (builtin_types.viewed(view),))),
     **dict.fromkeys(_WEAK_MAPPINGS, lambda m: (type(m), (), None, None, iter([*m.items()]))),
 }
+
+
+_CacheEntry = tuple[list[Any], dict[str, Any], object]  # the arguments, the keywords and the result
+
+_LRU_CACHE = type(functools.lru_cache(len))
+
+
+def _cache_entries(cached: Any) -> list[_CacheEntry]:
+    """Returns what a function under lru_cache remembers, with the least recently used first.
+
+    Python has no way to list a cache, so this reads it as the garbage collector does.
+    """
+    info = cached.cache_info()
+    if not info.currsize:
+        return []
+    held = gc.get_referents(cached)
+    *_, table = (item for item in held if type(item) is dict and item is not vars(cached))
+    *_, mark = (item for item in held if type(item) is object)
+    if info.maxsize is None:
+        pairs = list(table.items())
+    else:  # Each link of its list gives a key, a result and the link's type.
+        first = next(i for i, item in enumerate(held) if any(item is key for key in table))
+        links = held[first : first + 3 * info.currsize]
+        pairs = list(zip(links[::3], links[1::3], strict=True))
+    typed = cached.cache_parameters()["typed"]
+    return [(*_cache_arguments(key, mark, typed), result) for key, result in pairs]
+
+
+def _cache_arguments(key: Any, mark: object, typed: bool) -> tuple[list[Any], dict[str, Any]]:
+    """A key has the arguments, then the mark and each keyword with its value, then any types."""
+    if type(key) is not tuple:
+        return [key], {}
+    count = next((i for i, item in enumerate(key) if item is mark), None)
+    if count is None:
+        return list(key[: len(key) // 2] if typed else key), {}
+    rest = key[count + 1 :]
+    if typed:
+        rest = rest[: (len(rest) - count) // 3 * 2]
+    return list(key[:count]), dict(zip(rest[::2], rest[1::2], strict=True))

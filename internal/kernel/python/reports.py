@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import limits, wire
-from .ends import SIDE, Ends
+from .output import SIDE, Excerpt
 from .wire import Message, ProtocolError
 
 T = TypeVar("T")
@@ -27,8 +27,8 @@ class Call:
 @dataclass(frozen=True)
 class Done:
     status: str
-    value: Ends
-    error: Ends
+    value: Excerpt
+    error: Excerpt
     wait: Message | None
     met: bool
     pictures: list[Message]
@@ -62,8 +62,8 @@ def done(report: Message) -> Done:
     notes = _list(report, "notes", str)[: limits.NOTES]
     return Done(
         status=status,
-        value=_ends(_field(report, "value", dict)),
-        error=_ends(_field(report, "error", dict)),
+        value=_excerpt(_field(report, "value", dict)),
+        error=_excerpt(_field(report, "error", dict)),
         wait=_wait(_field(report, "wait", dict)) if status == "yielded" else None,
         met=report.get("met") is True,
         pictures=[_picture(p) for p in _list(report, "pictures", dict)[: limits.PICTURES_PER_CELL]],
@@ -118,10 +118,10 @@ def _json(value: T, max_bytes: int) -> T:
     return value
 
 
-def _ends(ends: Message) -> Ends:
-    kept, size = _bytes(ends, "kept"), _field(ends, "size", int)
+def _excerpt(excerpt: Message) -> Excerpt:
+    kept, size = _bytes(excerpt, "kept"), _field(excerpt, "size", int)
     _require(len(kept) == min(size, 2 * SIDE) and size < 1 << 50, "size")
-    return Ends(kept, size)
+    return Excerpt(kept, size)
 
 
 def _bytes(message: Message, name: str) -> bytes:

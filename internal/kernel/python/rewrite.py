@@ -1,4 +1,4 @@
-"""Compiles a cell, adding the display of its last value and the checks that halt.py relies on."""
+"""Compiles a cell, adding the display of its last value and the checks for early_exit.py."""
 
 import ast
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from types import CodeType
 from typing import NamedTuple, TypeVar
 
-from .halt import CHECK
+from .early_exit import CHECK
 
-# The builtin that gets the last value. The cell calls it, so that an endless repr can be halted.
+# The builtin that gets the last value. The cell calls it, so that an endless repr can be stopped.
 SHOW = "__show__"
 
 Node = TypeVar("Node", bound=ast.AST)
@@ -32,12 +32,12 @@ def _silenced(last: ast.stmt, source: str) -> bool:
 
 
 class _Place(NamedTuple):
-    cleaning_up: bool = False  # in a finally block, which a halt lets run
+    cleaning_up: bool = False  # in a finally block, which an early exit lets run
     in_cleanup_loop: bool = False  # and in a loop there, so that break does not leave the block
 
 
 class _Checks(ast.NodeTransformer):
-    """Adds a check wherever code could carry on after a halt's exception was swallowed."""
+    """Adds a check wherever code could carry on after a CellExit was swallowed."""
 
     def __init__(self) -> None:
         self._place = _Place()
@@ -48,7 +48,8 @@ class _Checks(ast.NodeTransformer):
         return node
 
     def visit_Try(self, node: ast.Try) -> list[ast.stmt]:
-        finalbody, node.finalbody = ast.Module(node.finalbody, []), []
+        finalbody = ast.Module(node.finalbody, [])
+        node.finalbody = []
         self.generic_visit(node)
         with self._within(_Place(cleaning_up=True)):
             self.generic_visit(finalbody)
@@ -106,7 +107,8 @@ class _Checks(ast.NodeTransformer):
 
     @contextmanager
     def _within(self, place: _Place) -> Iterator[None]:
-        outer, self._place = self._place, place
+        outer = self._place
+        self._place = place
         yield
         self._place = outer
 
@@ -131,3 +133,42 @@ def _at(where: ast.AST, new: Node) -> Node:
     for node in ast.walk(new):
         ast.copy_location(node, where)
     return new
+
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.GeneratorExp)
+
+
+def adapt_top_level(tree: ast.Module) -> None:
+    """Makes a last `return` work, and `asyncio.run` in a cell that awaits."""
+    if tree.body and isinstance(last := tree.body[-1], ast.Return):
+        value = last.value or ast.copy_location(ast.Constant(None), last)
+        tree.body[-1] = ast.copy_location(ast.Expr(value), last)
+    if _awaits(tree):
+        _AwaitInstead().visit(tree)
+
+
+def _awaits(tree: ast.Module) -> bool:
+    nodes: list[ast.AST] = [tree]
+    while nodes:
+        node = nodes.pop()
+        if isinstance(node, ast.Await | ast.AsyncFor | ast.AsyncWith):
+            return True
+        if not isinstance(node, _SCOPES):
+            nodes += ast.iter_child_nodes(node)
+    return False
+
+
+class _AwaitInstead(ast.NodeTransformer):
+    """A cell that awaits runs in the event loop, where starting a loop could only raise."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, _SCOPES):
+            return node
+        self.generic_visit(node)
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Name("asyncio"), "run") | ast.Attribute(_, "run_until_complete"),
+                [awaitable],
+            ) if not isinstance(awaitable, ast.Starred):
+                return ast.copy_location(ast.Await(awaitable), node)
+        return node

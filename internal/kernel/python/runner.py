@@ -2,12 +2,14 @@
 
 import os
 import signal
+import site
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from . import binding, buffers, cloud, isolation, losses, tracebacks
+from . import isolation, losses, output, pickler, tracebacks
 from .notebook import Notebook
 from .sections import Abort
 from .snapshot import Snapshots
@@ -17,16 +19,17 @@ from .wire import Message
 class Runner:
     _snapshots: Snapshots  # once it is bound
 
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket, broker: socket.socket) -> None:
+        self._broker = broker  # Binding closes it, so no cell sees it open.
         self._notebook = Notebook(channel)
-        self._host = self._notebook.host
+        self._channel = self._notebook.channel
         self._cells = 0  # how many have run, in this kernel and in those that it continues
 
     def serve(self) -> NoReturn:
         try:
             while True:
-                request = self._host.receive()
-                self._host.send(self._notebook.patches.without(partial(self._do, request)))
+                request = self._channel.receive()
+                self._channel.send(self._notebook.patches.without(partial(self._do, request)))
         except (EOFError, ConnectionError):
             os.killpg(os.getpid(), signal.SIGKILL)  # No supervisor is left to end the children.
             raise
@@ -46,17 +49,17 @@ class Runner:
                 return _attempt(self._restore, request)
 
     def _bind(self, to: Message) -> Message:
-        binding.bind(**to)
+        _enter(self._broker, **to)
         self._notebook.open(to["workspace"])
         # Not `tools`, which came after the format was fixed, and pickles by its name.
         api: list[object] = [self._notebook.api["local"], self._notebook.api["runtime"]]
         self._snapshots = Snapshots(self._notebook.namespace, self._notebook.patches, api, to)
-        return {"op": "bound", "needs_pickler": cloud.module() is None}
+        return {"op": "bound", "needs_pickler": pickler.module() is None}
 
     def _snapshot(self, request: Message) -> Message:
         running = losses.running(self._notebook.loop.unfinished(), request["processes"])
         with isolation.stoppable(f"saving the variables took over {request['budget']:g} seconds"):
-            buffers.flush()
+            output.flush_files()
             return self._snapshots.take(request, running) | {"op": "taken", "cells": self._cells}
 
     def _restore(self, request: Message) -> Message:
@@ -65,11 +68,41 @@ class Runner:
         return {"op": "restored", "notes": self._snapshots.restore(request)}
 
 
-def _attempt(chore: Callable[[Message], Message], request: Message) -> Message:
+def _attempt(work: Callable[[Message], Message], request: Message) -> Message:
     try:
         with isolation.silenced():
-            return chore(request)
+            return work(request)
     except Abort as abort:
         return {"op": "failed", "why": str(abort)}
     except BaseException as error:  # The variables matter more than their snapshot.
         return {"op": "failed", "why": f"the kernel met {error!r}"}
+
+
+def _enter(
+    broker: socket.socket, workspace: str, home: str, tmp: str, policy: Message | None
+) -> None:
+    """Gives the process to one workspace. It has one thread, and has run no cell."""
+    with broker:
+        if policy:
+            _confine(policy, broker)
+    os.chdir(workspace)
+    os.environ.update(HOME=home, TMPDIR=tmp)
+    sys.argv = [""]
+
+    # The workspace takes the place of the kernel's own folder, but after the standard library,
+    # which an agent's json.py must not hide.
+    kernel = os.path.dirname(os.path.dirname(__file__))
+    sys.path[:] = [path for path in sys.path if path != kernel]
+    packages = {*site.getsitepackages(), site.getusersitepackages()}
+    first = next((i for i, path in enumerate(sys.path) if path in packages), len(sys.path))
+    sys.path.insert(first, workspace)
+
+
+def _confine(policy: Message, broker: socket.socket) -> None:
+    try:
+        from .sandbox import confine
+
+        confine(policy, broker)
+    except (ImportError, OSError, RuntimeError) as error:
+        fix = "To run them with all your rights, give --sandbox off"
+        raise RuntimeError(f"cells cannot be confined here: {error}. {fix}") from error

@@ -8,17 +8,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from . import api, limits, validators
-from .halt import Exit, Halt, Halted
-from .host import Host
-from .plain import Converter
+from .channel import Channel
+from .early_exit import CellExit, EarlyExit, ExitCall
+from .json_values import Converter
 
 _MANUAL = """\
 Your own turn. Await each call; help(runtime.spawn) and the like say more.
 
 runtime.wait(seconds=None, reason="wait", *, until=None, every=60)
-    Ends the cell, and sleeps until the time is up, a wake comes or until() is true.
+    Excerpt the cell, and sleeps until the time is up, a wake comes or until() is true.
 runtime.finish(value)
-    Ends the cell and the turn, with this value as its output.
+    Excerpt the cell and the turn, with this value as its output.
 runtime.spawn(prompt, *, agent, system, model, max_steps, budget, result_schema)
     Starts a child agent, and returns its handle at once. Its outcome wakes you.
 runtime.chain(name, **vars)
@@ -43,9 +43,9 @@ class Runtime(api.Builtin):
     Pending = Pending
     Handle = api.Handle
 
-    def __init__(self, host: Host, halt: Halt) -> None:
-        super().__init__(host, _MANUAL)
-        self._halt = halt
+    def __init__(self, channel: Channel, early_exit: EarlyExit) -> None:
+        super().__init__(channel, _MANUAL)
+        self._early_exit = early_exit
         self._workspace = ""
 
     @api.watched
@@ -57,7 +57,7 @@ class Runtime(api.Builtin):
         until: Callable[[], object] | None = None,
         every: float = 60,
     ) -> NoReturn:
-        """Ends the cell here, and sleeps until the time is up or a wake comes.
+        """Excerpt the cell here, and sleeps until the time is up or a wake comes.
 
         `until` is a function with no arguments, plain or async. It is called `every` so many
         seconds, at no cost in steps, and wakes you when it returns something true or raises. It
@@ -73,24 +73,25 @@ class Runtime(api.Builtin):
         if len(reason) > limits.REASON_CHARS:
             raise ValueError(f"runtime.wait: reason is over {limits.REASON_CHARS} characters")
         self._require_exit("runtime.wait")
-        await self._halt.leave(Exit("runtime.wait", "yielded", wait, until))
+        await self._early_exit.leave(ExitCall("runtime.wait", "yielded", wait, until))
 
     @api.watched
     async def finish(self, value: object) -> NoReturn:
-        """Ends the cell and the turn here, with `value` as the output: 128 KiB of JSON at most.
+        """Excerpt the cell and the turn here, with `value` as the output: 128 KiB of JSON at most.
 
         A value that does not fit the turn's result schema raises ValueError, and the turn goes on.
         """
         self._require_exit("runtime.finish")
-        if self._halt.begun:  # The cell is ending for another reason, which stands.
-            raise Halted
+        if self._early_exit.begun:  # The cell is ending for another reason, which stands.
+            raise CellExit
         converter = Converter("runtime.finish", limits.FINISH_BYTES)
         value = converter.convert(value, "value")
         converter.require_fit(value)
-        if unchecked := self._host.call("runtime.finish", ValueError, value=value):
+        unchecked = self._channel.call("runtime.finish", ValueError, value=value)
+        if unchecked:
             value = converter.convert(validators.validate(**unchecked), "value")
-            self._host.call("runtime.finish", ValueError, value=value, validated=True)
-        await self._halt.leave(Exit("runtime.finish", "finished"))
+            self._channel.call("runtime.finish", ValueError, value=value, validated=True)
+        await self._early_exit.leave(ExitCall("runtime.finish", "finished"))
 
     @api.watched
     async def spawn(
@@ -113,9 +114,11 @@ class Runtime(api.Builtin):
         """
         checks: dict[str, object] = {}
         if isinstance(result_schema, type):
-            shape, result_schema = result_schema, _schema(result_schema)
+            shape = result_schema
+            result_schema = _schema(shape)
             checks["schema_of_class"] = True
-            if packed := validators.pack(shape, self._workspace):
+            packed = validators.pack(shape, self._workspace)
+            if packed:
                 checks["result_class"] = packed
         return self._start(
             "runtime.spawn",
@@ -168,20 +171,20 @@ class Runtime(api.Builtin):
     @api.watched
     async def inspect(self) -> Any:
         """Returns the time, the step, the usage and the outcomes of recent cells."""
-        return self._host.call("runtime.inspect")
+        return self._channel.call("runtime.inspect")
 
     def _start(self, method: str, **args: object) -> api.Handle:
-        self._host.refuse_in_check(method)
+        self._channel.refuse_in_check(method)
         return api.Handle(self._ask(method, **args)["handle"])
 
     def _ask(self, method: str, **args: object) -> Any:
         converter = Converter(method)
         converted = {name: converter.convert(value, name) for name, value in args.items()}
         converter.require_fit(converted)
-        return self._host.call(method, **converted)
+        return self._channel.call(method, **converted)
 
     def _require_exit(self, call: str) -> None:
-        self._host.refuse_in_check(call)
+        self._channel.refuse_in_check(call)
         if threading.current_thread() is not threading.main_thread():
             raise RuntimeError(f"{call} cannot end the cell from a thread: await it in the cell")
 
@@ -219,13 +222,13 @@ def _every(value: Any) -> float:
 
 
 def _require_condition(until: object) -> None:
-    mend = "write until=f, or until=lambda: f(x)"
+    fix = "write until=f, or until=lambda: f(x)"
     if not callable(until):
         shown = reprlib.repr(until)
         if inspect.iscoroutine(until):
             shown = f"a call of {until.__qualname__}"
-            until.close()  # The mend is not to await it, as Python's warning would say.
-        raise TypeError(f"runtime.wait: until must be a function, not {shown}: {mend}")
+            until.close()  # The fix is not to await it, as Python's warning would say.
+        raise TypeError(f"runtime.wait: until must be a function, not {shown}: {fix}")
     try:
         signature = inspect.signature(until, follow_wrapped=False)
     except (TypeError, ValueError):  # Some functions in C have none.
@@ -233,7 +236,7 @@ def _require_condition(until: object) -> None:
     try:
         signature.bind()
     except TypeError:
-        raise TypeError(f"runtime.wait: until is called with no arguments: {mend}") from None
+        raise TypeError(f"runtime.wait: until is called with no arguments: {fix}") from None
 
 
 def _schema(model: type) -> Any:

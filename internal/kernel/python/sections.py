@@ -31,7 +31,7 @@ class TooLarge(Exception):
         super().__init__(f"it is too large: a snapshot holds {limit >> 20} MiB in all")
 
 
-class Crowded(Exception):
+class NoRoomForIndex(Exception):
     """The values have left no room for the index, which needs this many bytes."""
 
     def __init__(self, needed: int) -> None:
@@ -83,7 +83,7 @@ class Writer:
         if len(index) > self._limit:
             raise Abort(f"the small variables are over the limit of {self._limit >> 20} MiB")
         if self._written + len(index) > self._limit:
-            raise Crowded(len(index))
+            raise NoRoomForIndex(len(index))
         self._append(index)
         self.end_section()
         return {"sizes": self._sizes, "inline": ""}
@@ -125,6 +125,7 @@ class Reader:
         self._file.close()
 
     def _span(self, number: int) -> Message:
-        if not (span := self._spans[number]):
+        span = self._spans[number]
+        if not span:
             raise Damaged
         return span

@@ -50,7 +50,8 @@ def _of_process() -> Found:
     yield "gc.set_threshold", [gc.set_threshold, *gc.get_threshold()]
     yield "sys.argv", [set_arguments, *sys.argv]
     yield "warnings.filters", [set_filters, *map(list, _warnings.filters)]
-    os.umask(mask := os.umask(0o077))
+    mask = os.umask(0o077)  # It can be read only by setting it.
+    os.umask(mask)
     yield "os.umask", [os.umask, mask]
     if hasattr(sys, "get_int_max_str_digits"):
         digits = sys.get_int_max_str_digits()
@@ -190,7 +191,8 @@ def set_default_context(saved: Any) -> None:
 
 def set_logger(logger: Any, level: int, propagate: bool, disabled: bool) -> None:
     logger.setLevel(level)
-    logger.propagate, logger.disabled = propagate, disabled
+    logger.propagate = propagate
+    logger.disabled = disabled
 
 
 def set_parameter(key: str, value: object) -> None:

@@ -1,10 +1,6 @@
 """Saves a namespace, and brings it back in another process.
 
 docs/reference/snapshots.md says what survives.
-
-pack.py and reducers.py pickle the values, unpack.py and rebuild.py load them, and sections.py holds
-their bytes. To the variables, modules.py adds the globals of the agent's own modules, and
-settings.py and patches.py add what cells have changed in the others.
 """
 
 import builtins
@@ -20,17 +16,16 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from . import cloud, isolation, limits, losses, modules, tracebacks
-from .condition import UNTIL
-from .halt import CHECK
-from .pack import Packed, Packer, is_small_atom
+from . import isolation, limits, losses, modules, pickler, tracebacks
+from .early_exit import CHECK, CellExit
+from .environment import Changes, Environment
+from .isolation import HookTimer, NeedsFork
+from .notebook import UNTIL
+from .pack import Packed, Packer, Unpacker, is_small_atom
 from .patches import Patches, Place
-from .patience import Intrusive, Patience
 from .reducers import Reducers
-from .sections import Abort, Crowded, Reader, Writer
+from .sections import Abort, NoRoomForIndex, Reader, Writer
 from .settings import Setting, Settings
-from .surroundings import Changes, Surroundings
-from .unpack import Unpacker
 from .wire import Message
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -58,6 +53,16 @@ class Index(NamedTuple):
     assigned: tuple[str, ...] = ()
 
 
+def _keep_importable(module: str, **names: object) -> None:
+    """Lets stored pickles find what they name in a module that has since been renamed."""
+    alias = ModuleType(f"{__package__}.{module}")
+    vars(alias).update(names)
+    sys.modules[alias.__name__] = alias
+
+
+_keep_importable("halt", Halted=CellExit)
+_keep_importable("surroundings", Changes=Changes)
+
 Scopes = dict[str, dict[str, Any]]  # the globals of each module that is saved by value
 Running = dict[str, list[str]]
 
@@ -71,29 +76,29 @@ class Snapshots:
         self._api = api
         self._workspace = PurePath(binding["workspace"])
         self._tmp: str = binding["tmp"]
-        self._surroundings = Surroundings(binding)
+        self._environment = Environment(binding)
         self._settings = Settings()
-        self._patience = Patience()
+        self._hook_timer = HookTimer()
         self._large: list[str] = []  # as of the last snapshot, in the order of their pickling
 
     def take(self, request: Message, running: Running) -> Message:
         fit = functools.partial(self._fit, request, running, self._settings.changed())
         try:
             report = fit()
-        except Intrusive:
-            report = self._patience.forked(fit)
+        except NeedsFork:
+            report = self._hook_timer.forked(fit)
         self._large = report.pop("large")
         return report
 
     def restore(self, request: Message) -> list[str]:
         """Returns notes on what did not come back."""
-        cloud.module()  # Pickles import it by name.
+        pickler.module()  # Pickles import it by name.
         spool = os.path.join(self._tmp, request["spool"])
         with closing(Reader(spool, request["restoring"])) as reader:
             index: Index = pickle.loads(reader.read(-1))
-            notes = self._surroundings.apply(index.changes)
+            notes = self._environment.apply(index.changes)
             linecache.cache.update(index.sources)
-            scopes, reimported = self._revive(index)
+            scopes, reimported = self._recreate_modules(index)
             self._patches.assigned.update(index.assigned)
             lost = index.unsaved | self._load(index, scopes, reader)
         self._large = index.large
@@ -103,16 +108,17 @@ class Snapshots:
         if UNTIL in lost:  # The next check tells of it, and no ordinary cell misses it.
             self._namespace[UNTIL] = lost.pop(UNTIL)
         notes += losses.notes(lost, index.running)
-        if missing := [name for name in index.submodules if not _import_submodule(name)]:
+        missing = [name for name in index.submodules if not _import_submodule(name)]
+        if missing:
             notes.append(f"These modules could not be imported again: {losses.listed(missing)}.")
         return notes + losses.reimported(reimported) + self._stale_paths(index, scopes)
 
-    def _revive(self, index: Index) -> tuple[Scopes, list[str]]:
+    def _recreate_modules(self, index: Index) -> tuple[Scopes, list[str]]:
         """Also names the modules that are left to import. What was saved of them is thrown away."""
-        here = functools.partial(self._surroundings.here, index.changes)
-        loads_code = index.python == _PYTHON and cloud.module() is not None
+        here = functools.partial(self._environment.here, index.changes)
+        loads_code = index.python == _PYTHON and pickler.module() is not None
         scopes = {
-            module.name: modules.revive(module, here) if loads_code else {}
+            module.name: modules.recreate(module, here) if loads_code else {}
             for module in index.own
             if module.by_value
         }
@@ -134,13 +140,13 @@ class Snapshots:
         while True:
             try:
                 return self._take(request, running, settings, reserved)
-            except Crowded as crowded:
-                reserved = crowded.needed
+            except NoRoomForIndex as error:
+                reserved = error.needed
 
     def _take(
         self, request: Message, running: Running, settings: dict[str, Setting], reserved: int
     ) -> Message:
-        own = modules.find(self._surroundings.workspace, cloud.module() is not None)
+        own = modules.find(self._environment.workspace, pickler.module() is not None)
         scopes = {module.name: vars(sys.modules[module.name]) for module in own if module.by_value}
         variables = modules.variables(scopes) | {
             name: value
@@ -149,16 +155,16 @@ class Snapshots:
         }
         atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
         reducers = Reducers(
-            variables.values(), scopes, self._patches.assigned, self._workspace, self._patience
+            variables.values(), scopes, self._patches.assigned, self._workspace, self._hook_timer
         )
         patches = self._patches_of_installed(reducers, scopes)
         order = sorted((name for name in variables if name not in atoms), key=self._rank(variables))
         values = {name: variables[name] for name in order} | settings | patches
         spool = os.path.join(self._tmp, request["spool"])
-        changes = self._surroundings.changes()
+        changes = self._environment.changes()
         with (
             isolation.recursion_limit(limits.SNAPSHOT_DEPTH),
-            cloud.by_value(scopes),
+            pickler.by_value(scopes),
             closing(Writer(spool, request["max_bytes"], request["disk_room"], reserved)) as writer,
             closing(Packer(self._anchors(scopes), reducers, writer)) as packer,
         ):
@@ -189,7 +195,7 @@ class Snapshots:
 
     def _patches_of_installed(self, reducers: Reducers, scopes: Scopes) -> dict[str, list[Any]]:
         """What is saved by value has its patches in it."""
-        wrote = functools.partial(tracebacks.is_agents, self._surroundings.workspace)
+        wrote = functools.partial(tracebacks.is_agents, self._environment.workspace)
         return {
             str(place): [*place, value]
             for place, value in self._patches.made(wrote).items()
@@ -258,12 +264,13 @@ class Snapshots:
                 errors[name] = error
         for name in filter(loaded.__contains__, index.patches):
             owner, attribute, value = loaded[name]
-            if (real := self._patches.restore(Place(owner, attribute), value)) is not value:
+            real = self._patches.restore(Place(owner, attribute), value)
+            if real is not value:
                 self._namespace.update({n: real for n, v in self._namespace.items() if v is value})
         return errors
 
     def _stale_paths(self, index: Index, scopes: Scopes) -> list[str]:
-        if not (former := self._surroundings.former_workspace(index.changes)):
+        if not (former := self._environment.former_workspace(index.changes)):
             return []
         stale = [
             name
@@ -283,7 +290,7 @@ def _add_each(packer: Packer, values: dict[str, Any]) -> tuple[list[str], dict[s
             part = packer.add(name, value)
         except Abort as abort:
             raise Abort(f"{abort}, at {losses.listed([name])}") from None
-        except Intrusive:
+        except NeedsFork:
             raise
         except BaseException as error:
             unsaved[name] = losses.not_saved(value, error)

@@ -13,13 +13,9 @@ from collections import deque
 from contextlib import suppress
 
 from . import limits, processes, reports
-from .cell import Cell
-from .child import Child
-from .chore import Chore
-from .peer import Peer
-from .rest import Rest
-from .spools import Spools
-from .wire import Message, ProtocolError
+from .runner_process import RunnerProcess
+from .running import RunningCell, RunningSnapshot
+from .wire import Message, Peer, ProtocolError
 
 _FOLDER_CHECK_SECONDS = 2.0
 # The first alarm kills the cells' processes, whose last writes may raise one or two more. After so
@@ -36,19 +32,21 @@ class Ended(Exception):
 
 
 class Supervisor:
-    def __init__(self, folder: str, listener: socket.socket, child: Child, idle: float) -> None:
+    def __init__(
+        self, folder: str, listener: socket.socket, process: RunnerProcess, idle: float
+    ) -> None:
         self._folder = folder
         self._listener = listener
-        self._child = child
-        self._rest = Rest(idle)
-        self._spools = Spools(folder)
+        self._process = process
+        self._lifetime = _Lifetime(idle)
+        self._spools = _Spools(folder)
         self._alive: Message = {"op": "alive"}  # the answer to "bind" and "attach"
 
         self._binder: Peer | None = None  # the worker that waits to hear that the runner is bound
         self._binding: Message = {}
         self._alarms = 0  # the quota's, since the last cell
-        self._cell: Cell | None = None
-        self._chore: Chore | None = None
+        self._cell: RunningCell | None = None
+        self._snapshot: RunningSnapshot | None = None
         self._queue: list[tuple[Peer, Message]] = []  # what came while the runner was busy
         self._restored = False
         self._latest: str | None = None
@@ -59,9 +57,9 @@ class Supervisor:
 
         self._selector = selectors.DefaultSelector()
         self._selector.register(listener, selectors.EVENT_READ, self._accept)
-        self._selector.register(child.output_pipe, selectors.EVENT_READ, child.read_output)
-        self._selector.register(child.quota.alarm, selectors.EVENT_READ, self._stop_writers)
-        self._runner = Peer(child.channel, self._selector, self._on_report, limits.REPORT_BYTES)
+        self._selector.register(process.output_pipe, selectors.EVENT_READ, process.read_output)
+        self._selector.register(process.quota.alarm, selectors.EVENT_READ, self._stop_writers)
+        self._runner = Peer(process.channel, self._selector, self._on_report, limits.REPORT_BYTES)
         self._watch_signals()
 
     def serve(self) -> None:
@@ -88,22 +86,23 @@ class Supervisor:
             case "bind":
                 self._binder = worker
                 self._binding = request["binding"]
-                self._rest.hold()
+                self._lifetime.keep_alive()
                 self._runner.send(request)
                 self._spools.bind(request["binding"]["tmp"])
             case "ping":
                 worker.send({"op": "alive"})
             case "attach":
-                self._rest.hold()
-                if (due := request.get("cell")) and not (due in self._seen or due in self._refused):
-                    self._rest.await_cell(due)
-                self._child.reap()
+                self._lifetime.keep_alive()
+                due = request.get("cell")
+                if due and not (due in self._seen or due in self._refused):
+                    self._lifetime.await_cell(due)
+                self._process.reap()
                 self._check_runner()
                 worker.send(self._alive)
             case "run" | "interrupt":
                 self._serve_cell(worker, request)
             case "snapshot" | "restore":
-                self._serve_chore(worker, request)
+                self._serve_snapshot(worker, request)
             case "answer":
                 if self._cell and self._cell.id == request["cell"]:
                     self._cell.answer(request)
@@ -111,18 +110,19 @@ class Supervisor:
                 self._kept.pop(request["cell"], None)
             case "saved":
                 if not self._cell and request.get("cell") == self._latest:
-                    self._rest.saved(request.get("grace"))
+                    self._lifetime.saved(request.get("grace"))
             case "retire":
-                if not self._cell and not self._chore and self._rest.may_end():
+                if not self._cell and not self._snapshot and self._lifetime.may_end():
                     raise Ended("the kernel was hibernated")  # Hanging up is the answer.
                 worker.send({"op": "alive"})
             case "kill":
                 raise Ended("the kernel was shut down")
             case _:
-                worker.send({"op": "unsupported"})  # A newer worker than the one that started us.
+                raise ProtocolError("a request has an unknown op")
 
     def _serve_cell(self, worker: Peer, request: Message) -> None:
-        cell_id, interrupt = request["cell"], request["op"] == "interrupt"
+        cell_id = request["cell"]
+        interrupt = request["op"] == "interrupt"
         if self._cell and self._cell.id == cell_id:
             if interrupt:
                 self._cell.interrupt()
@@ -133,24 +133,24 @@ class Supervisor:
             worker.send({"op": "spent"})
         elif interrupt or cell_id in self._refused:
             self._refused.add(cell_id)
-            self._rest.cell_came(cell_id)
+            self._lifetime.cell_came(cell_id)
             worker.send(_not_started(""))
-        elif self._cell or self._chore:
+        elif self._cell or self._snapshot:
             self._queue.append((worker, request))
         elif time.time() > request.get("start_by", float("inf")):
             worker.send({"op": "late"})
         elif self._runner.closed:
-            why = self._child.cause_of_death()
-            self._leave_folder()
+            why = self._process.exit_reason()
+            self._remove_folder()
             worker.send(_not_started(f"{why}, before the cell began"))
             raise Ended(why)
         else:
             self._seen.add(cell_id)
-            self._rest.cell_came(cell_id)
+            self._lifetime.cell_came(cell_id)
             self._latest = cell_id
             self._alarms = 0
-            self._child.quota.begin_cell()
-            self._cell = Cell(request, self._child, self._runner)
+            self._process.quota.begin_cell()
+            self._cell = RunningCell(request, self._process, self._runner)
             self._cell.attach(worker)
             if self._cell.is_check:
                 self._remember_check(cell_id)
@@ -163,24 +163,25 @@ class Supervisor:
             self._seen.remove(oldest)
             self._kept.pop(oldest, None)
 
-    def _serve_chore(self, worker: Peer, request: Message) -> None:
+    def _serve_snapshot(self, worker: Peer, request: Message) -> None:
         restores = request["op"] == "restore"
         if restores and (self._latest or self._restored):
             worker.send({"op": "used"})
         elif request.get("cell") != self._latest:
             worker.send({"op": "moved_on"})
-        elif self._cell or self._chore:
+        elif self._cell or self._snapshot:
             self._queue.append((worker, request))
         elif self._runner.closed:
-            worker.send({"op": "gone", "why": self._child.cause_of_death()})
+            worker.send({"op": "gone", "why": self._process.exit_reason()})
         else:
             self._restored |= restores
-            self._spools.lend(worker, request["spool"])
-            self._child.quota.begin_chore()
-            self._chore = Chore(request, worker, self._child, self._runner)
+            self._spools.track(worker, request["spool"])
+            self._process.quota.begin_snapshot()
+            self._snapshot = RunningSnapshot(request, worker, self._process, self._runner)
 
     def _serve_queue(self) -> None:
-        queue, self._queue = self._queue, []
+        queue = self._queue
+        self._queue = []
         for worker, request in queue:
             if not worker.closed:
                 self._on_request(worker, request)
@@ -191,7 +192,8 @@ class Supervisor:
         match report["op"]:
             case "bound" if self._binder:
                 if policy := self._binding["policy"]:
-                    self._child.quota.start(policy["disk"], self._binding["tmp"])
+                    spools = os.path.join(self._binding["tmp"], _SPOOL_PREFIX)
+                    self._process.quota.start(policy["disk"], spools)
                 self._alive["needs_pickler"] = report.get("needs_pickler") is True
                 self._binder.send(self._alive)
                 self._binder = None
@@ -199,21 +201,22 @@ class Supervisor:
                 self._cell.ask(reports.call(report))
             case "done" if self._cell:
                 self._finish(self._cell, reports.done(report))
-            case "taken" | "restored" | "failed" if self._chore:
-                self._chore.finish(report)
-                self._chore = None
-                self._child.quota.end_chore()
-                self._rest.hold()
+            case "taken" | "restored" | "failed" if self._snapshot:
+                self._snapshot.finish(report)
+                self._snapshot = None
+                self._process.quota.end_snapshot()
+                self._lifetime.keep_alive()
                 self._serve_queue()
             case _:
                 raise ProtocolError("a message came out of turn")
 
-    def _finish(self, cell: Cell, done: reports.Done) -> None:
-        self._kept[cell.id] = outcome = cell.outcome(done)
-        outcome["notes"] = self._child.quota.end_cell(done.error.kept) + outcome["notes"]
-        cell.tell({"op": "outcome", "outcome": outcome})
+    def _finish(self, cell: RunningCell, done: reports.Done) -> None:
+        outcome = cell.outcome(done)
+        self._kept[cell.id] = outcome
+        outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
+        cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
-        self._rest.used()
+        self._lifetime.used()
         self._serve_queue()
 
     # What happens unasked.
@@ -228,72 +231,73 @@ class Supervisor:
         def on_signals() -> None:
             if set(os.read(read, 4096)) != {signal.SIGCHLD}:
                 raise Ended("the kernel was terminated")
-            self._child.reap()
+            self._process.reap()
 
         self._selector.register(read, selectors.EVENT_READ, on_signals)
 
     def _stop_writers(self) -> None:
         """The session's files have gone on growing past its quota."""
-        if not self._child.quota.take_alarm():
+        if not self._process.quota.take_alarm():
             return
         if self._cell:
             self._cell.stop("raised")
         else:
             self._alarms += 1
-        processes.kill(self._child.offspring())
+        processes.kill(self._process.started_by_cells())
         if self._alarms >= _MOST_ALARMS:
             raise Ended("the kernel was killed because a thread kept writing past the disk quota")
 
     def _check_runner(self) -> None:
-        if self._child.exit_code is None and not self._runner.closed:
+        if self._process.exit_code is None and not self._runner.closed:
             return
-        self._child.bury()
+        self._process.kill_all()
         while self._runner.pump():  # It may have finished its cell before it died.
             pass
         self._runner.close()
-        if self._chore and self._latest in self._kept:
-            self._chore.abandon(self._child.cause_of_death(), its_fault=True)
-            self._chore = None
+        if self._snapshot and self._latest in self._kept:
+            self._snapshot.abandon(self._process.exit_reason(), by_runner=True)
+            self._snapshot = None
             self._serve_queue()
         # An outcome that was seen must not turn into "unknown", so stay until it is collected.
         if self._cell or self._latest not in self._kept:
-            raise Ended(self._child.cause_of_death(), by_runner=True)
+            raise Ended(self._process.exit_reason(), by_runner=True)
 
     def _check_clock(self) -> float:
         """Does what is due, and returns the seconds until something else may be."""
         if not os.path.exists(self._folder):
             raise Ended("the kernel's data folder was deleted")
-        if not self._chore:  # The runner may yet be writing one.
+        if not self._snapshot:  # The runner may yet be writing one.
             self._spools.drop_abandoned()
-        if work := self._cell or self._chore:
+        work = self._cell or self._snapshot
+        if work:
             if why := work.overdue():
                 raise Ended(why, by_runner=True)
             if time.monotonic() >= work.next_stop:
                 work.stop()
             due = work.next_stop
         else:
-            due = self._rest.deadline(unacknowledged=self._latest in self._kept)
+            due = self._lifetime.deadline(unacknowledged=self._latest in self._kept)
             if time.monotonic() >= due and not self._binder:
                 raise Ended("the kernel was idle")
         return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
 
     def _end(self, why: str, by_runner: bool = False) -> None:
         # In this order, whoever learns of the end finds no process and no kernel to attach to.
-        self._child.bury()
+        self._process.kill_all()
         self._spools.sweep()
-        self._leave_folder()
-        if self._chore:
-            self._chore.abandon(why, by_runner)
+        self._remove_folder()
+        if self._snapshot:
+            self._snapshot.abandon(why, by_runner)
         if self._cell:
-            self._cell.tell({"op": "outcome", "outcome": self._cell.unknown(why)})
+            self._cell.broadcast({"op": "outcome", "outcome": self._cell.unknown(why)})
         for worker, request in self._queue:
             unstarted = _not_started(f"{why}, before the cell began")
             worker.send(unstarted if request["op"] == "run" else {"op": "gone", "why": why})
         if self._binder:
-            last_words = self._child.take_output().kept.decode(errors="replace").splitlines()[-1:]
-            self._binder.send({"op": "gone", "why": ": ".join([why, *last_words])})
+            last_line = self._process.take_output().kept.decode(errors="replace").splitlines()[-1:]
+            self._binder.send({"op": "gone", "why": ": ".join([why, *last_line])})
 
-    def _leave_folder(self) -> None:
+    def _remove_folder(self) -> None:
         with suppress(OSError):  # A worker may be clearing it too.
             for name in os.listdir(self._folder):
                 os.unlink(os.path.join(self._folder, name))
@@ -302,3 +306,90 @@ class Supervisor:
 
 def _not_started(why: str) -> Message:
     return {"op": "outcome", "outcome": {"status": "not_started", "why": why}}
+
+
+# A worker that has attached is about to send a cell, which would be UNKNOWN if the kernel left now.
+_KEEP_ALIVE_SECONDS = 60.0
+
+
+class _Lifetime:
+    """Decides when a kernel that runs no cell may end, and when it must."""
+
+    def __init__(self, idle_timeout: float) -> None:
+        self._idle_timeout = idle_timeout
+        self._alive_until = 0.0
+        self._awaited = ""
+        self._awaited_until = 0.0
+        self._saved = False
+        # Until it has run a cell, it holds nothing that is not elsewhere too.
+        self._end_at = time.monotonic() + min(idle_timeout, _KEEP_ALIVE_SECONDS)
+
+    def used(self) -> None:
+        """The kernel now holds something that is in no snapshot."""
+        self._saved = False
+        self._end_at = time.monotonic() + self._idle_timeout
+
+    def keep_alive(self) -> None:
+        self._alive_until = time.monotonic() + min(self._idle_timeout, _KEEP_ALIVE_SECONDS)
+
+    def await_cell(self, cell_id: str) -> None:
+        """The ledger names the kernel for a cell that has not come. No snapshot ends this wait."""
+        self._awaited = cell_id
+        self._awaited_until = time.monotonic() + self._idle_timeout
+
+    def cell_came(self, cell_id: str) -> None:
+        if cell_id == self._awaited:
+            self._awaited_until = 0.0
+
+    def saved(self, grace: float | None) -> None:
+        self._saved = True
+        self._alive_until = 0.0
+        if grace is not None:
+            self._end_at = time.monotonic() + grace
+
+    def may_end(self) -> bool:
+        return self._saved and time.monotonic() >= max(self._alive_until, self._awaited_until)
+
+    def deadline(self, unacknowledged: bool) -> float:
+        extra = limits.UNACKNOWLEDGED_SECONDS if unacknowledged and not self._saved else 0
+        return max(self._end_at + extra, self._alive_until, self._awaited_until)
+
+
+_SPOOL_PREFIX = ".snapshot."  # then the kernel's id, a dot and something random
+
+
+class _Spools:
+    """Removes the spools of workers that died before they could. snapshot.go names them."""
+
+    def __init__(self, kernel_folder: str) -> None:
+        self._kernels, self._own = os.path.split(kernel_folder)
+        self._tmp: str | None = None
+        self._latest: dict[Peer, str] = {}
+
+    def bind(self, tmp: str) -> None:
+        self._tmp = tmp
+        self.sweep()
+
+    def track(self, worker: Peer, name: str) -> None:
+        """A worker that asks again on one connection has done with its last spool."""
+        self._latest[worker] = name
+
+    def drop_abandoned(self) -> None:
+        for worker in [worker for worker in self._latest if worker.closed]:
+            self._remove(self._latest.pop(worker))
+
+    def sweep(self) -> None:
+        """Removes the spools of this workspace's kernels that have ended, and this one's.
+
+        It is called only as this kernel begins, and as it ends.
+        """
+        with suppress(OSError):
+            for name in os.listdir(self._tmp) if self._tmp else []:
+                kernel = name.removeprefix(_SPOOL_PREFIX).partition(".")[0]
+                ended = kernel == self._own or not os.path.exists(f"{self._kernels}/{kernel}")
+                if name.startswith(_SPOOL_PREFIX) and ended:
+                    self._remove(name)
+
+    def _remove(self, name: str) -> None:
+        with suppress(OSError):
+            os.unlink(f"{self._tmp}/{name}")

@@ -5,11 +5,11 @@ from collections.abc import Coroutine
 from typing import Any
 
 from . import api
-from .host import Host
-from .plain import Converter
+from .channel import Channel
+from .json_values import Converter
 
 _MANUAL = """\
-Functions that the host calls for you.
+Functions that the worker calls for you.
 
 await tools.help()               their signatures
 await tools.crm.lookup(id=7)     calls one, and returns its value
@@ -58,8 +58,8 @@ class Tools(_Names, api.Builtin):
     Unknown = Unknown
     Handle = api.Handle
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host, _MANUAL)
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(channel, _MANUAL)
 
     def __repr__(self) -> str:
         return "<tools: `await tools.help()` lists them>"
@@ -67,7 +67,7 @@ class Tools(_Names, api.Builtin):
     @api.watched
     async def help(self) -> Text:
         """Returns the signatures of the tools that this agent has."""
-        return Text(self._host.call("tools.describe") or "There are no tools.")
+        return Text(self._channel.call("tools.describe") or "There are no tools.")
 
     async def _call(self, name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         converter = Converter(f"tools.{name}")
@@ -77,7 +77,7 @@ class Tools(_Names, api.Builtin):
             "kwargs": {key: converter.convert(v, key) for key, v in kwargs.items()},
         }
         converter.require_fit(call)
-        match self._host.call("tools.call", **call):
+        match self._channel.call("tools.call", **call):
             case {"error": why}:
                 raise Error(why)
             case {"unknown": why}:

@@ -6,7 +6,7 @@ import os
 import pickle
 from typing import Any
 
-from . import cloud, exact, modules, wire
+from . import json_values, modules, pickler, wire
 
 
 def pack(model: Any, workspace: str) -> str | None:
@@ -15,8 +15,8 @@ def pack(model: Any, workspace: str) -> str | None:
         return None
     own = modules.find((f"{workspace}/", f"{os.path.realpath(workspace)}/"), True)
     try:
-        with cloud.by_value(module.name for module in own if module.by_value):
-            return base64.b64encode(cloud.module().dumps(model)).decode()
+        with pickler.by_value(module.name for module in own if module.by_value):
+            return base64.b64encode(pickler.module().dumps(model)).decode()
     except Exception as error:
         raise TypeError(
             f"runtime.spawn: the validators of {model.__name__} cannot go to the child ({error}):"
@@ -26,7 +26,7 @@ def pack(model: Any, workspace: str) -> str | None:
 
 def validate(packed: str, text: str) -> object:
     """Returns some JSON as the class's validators leave it."""
-    cloud.module()  # The pickle imports it by name.
+    pickler.module()  # The pickle imports it by name.
     model = pickle.loads(base64.b64decode(packed))
     try:
         value = _parse(model, text)
@@ -37,7 +37,7 @@ def validate(packed: str, text: str) -> object:
 
 def _parse(model: Any, text: str) -> Any:
     """Pydantic reads a JSON number as a float, even for a Decimal, which would lose digits."""
-    data = exact.parse_reply(text)
+    data = json_values.parse_reply(text)
     if wire.compact(data) == wire.compact(json.loads(text)):
         return model.model_validate_json(text)
     return model.model_validate(data, strict=False)  # Strictly, a date could not be text.

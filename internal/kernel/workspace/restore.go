@@ -2,14 +2,17 @@ package workspace
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 
+	"github.com/dormouse/dormouse/internal/kernel/disk"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -17,7 +20,8 @@ import (
 // damaged, or that no workspace could hold, costs only itself, and its path is in lost. After a
 // crash, dir is the old tree, the new one, or missing. Only one Restore of a dir may run at a time.
 func Restore(ctx context.Context, dir string, w store.Workspace, blobs Blobs) (lost []string, err error) {
-	if lost, err = restore(ctx, filepath.Clean(dir), w.Files, blobs); err != nil {
+	lost, err = restore(ctx, filepath.Clean(dir), w.Files, blobs)
+	if err != nil {
 		return nil, fmt.Errorf("restore the workspace: %w", err)
 	}
 	return lost, nil
@@ -34,7 +38,7 @@ func restore(ctx context.Context, dir string, files []store.File, blobs Blobs) (
 	defer parent.Close()
 	name := filepath.Base(dir)
 	fresh, stale := "."+name+".new", "."+name+".old"
-	tidy := func() error { return errors.Join(removeTree(parent, fresh), removeTree(parent, stale)) }
+	tidy := func() error { return errors.Join(disk.RemoveTreeIn(parent, fresh), disk.RemoveTreeIn(parent, stale)) }
 	if err := tidy(); err != nil {
 		return nil, err
 	}
@@ -56,9 +60,10 @@ func restore(ctx context.Context, dir string, files []store.File, blobs Blobs) (
 
 // Add writes files into dir, which it makes if need be. Each arrives whole or not at all, and
 // replaces whatever has its name, except that a folder joins a folder. The paths of those that
-// cannot be written are in lost. An error is one that a retry may mend, such as a full disk.
+// cannot be written are in lost. An error is one that a retry may get past, such as a full disk.
 func Add(ctx context.Context, dir string, files []store.File, blobs Blobs) (lost []string, err error) {
-	if lost, err = add(ctx, dir, files, blobs); err != nil {
+	lost, err = add(ctx, dir, files, blobs)
+	if err != nil {
 		return nil, fmt.Errorf("add files to the workspace: %w", err)
 	}
 	return lost, nil
@@ -76,7 +81,7 @@ func add(ctx context.Context, dir string, files []store.File, blobs Blobs) (lost
 	var folders []store.File
 	for _, file := range files {
 		switch err := place(ctx, root, file, blobs); {
-		case mendable(err):
+		case retryable(err):
 			return nil, err
 		case err != nil:
 			lost = append(lost, file.Path)
@@ -88,7 +93,7 @@ func add(ctx context.Context, dir string, files []store.File, blobs Blobs) (lost
 	slices.SortStableFunc(folders, func(a, b store.File) int { return byPath(b, a) })
 	for _, folder := range folders {
 		err := errors.Join(root.Chtimes(folder.Path, folder.ModTime, folder.ModTime), root.Chmod(folder.Path, folder.Mode.Perm()))
-		if mendable(err) {
+		if retryable(err) {
 			return nil, err
 		}
 	}
@@ -110,21 +115,26 @@ func place(ctx context.Context, root *os.Root, file store.File, blobs Blobs) err
 	}
 	part := partBeside(file.Path)
 	defer root.Remove(part) //nolint:errcheck // It is gone if all went well.
-	var err error
-	if isLink(file) {
-		err = root.Symlink(file.Link, part)
-	} else if err = writeNew(root, part, file, stored(ctx, file, blobs)); err == nil {
-		err = root.Chmod(part, file.Mode.Perm())
-	}
-	if err != nil {
+	if err := create(ctx, root, part, file, blobs); err != nil {
 		return err
 	}
 	if there, err := root.Lstat(file.Path); err == nil && there.IsDir() {
-		if err := removeTree(root, file.Path); err != nil {
+		if err := disk.RemoveTreeIn(root, file.Path); err != nil {
 			return err
 		}
 	}
 	return root.Rename(part, file.Path)
+}
+
+// create makes a stored file or link under a new name.
+func create(ctx context.Context, root *os.Root, name string, file store.File, blobs Blobs) error {
+	if isLink(file) {
+		return root.Symlink(file.Link, name)
+	}
+	if err := writeNew(root, name, file, stored(ctx, file, blobs)); err != nil {
+		return err
+	}
+	return root.Chmod(name, file.Mode.Perm())
 }
 
 // forceFolder makes name, and each of its parents, a real folder that can be written in.
@@ -151,27 +161,49 @@ func forceFolder(root *os.Root, name string) error {
 	return root.Mkdir(name, 0o755)
 }
 
-// removeTree is RemoveAll for a tree in which a cell may have left read-only folders.
-func removeTree(root *os.Root, name string) error {
-	if err := root.RemoveAll(name); !errors.Is(err, fs.ErrPermission) {
-		return err
+// partPrefix starts the name of a file that is still being written.
+const partPrefix = ".dormouse-part-"
+
+var errDamaged = errors.New("its content is missing from the store, or damaged")
+
+// content writes a file's bytes.
+type content func(io.Writer) error
+
+// stored is the content of a file whose pieces are in blobs.
+func stored(ctx context.Context, file store.File, blobs Blobs) content {
+	return func(w io.Writer) error {
+		left := file.Size
+		for _, hash := range file.Blobs {
+			piece, err := blobs.Get(ctx, hash)
+			if err != nil && !errors.Is(err, store.ErrNotFound) {
+				return storeError{err}
+			}
+			left -= int64(len(piece))
+			if err != nil || left < 0 || store.BlobHash(piece) != hash {
+				return errDamaged
+			}
+			if _, err := w.Write(piece); err != nil {
+				return err
+			}
+		}
+		if left != 0 {
+			return errDamaged
+		}
+		return nil
 	}
-	unlock(root, name)
-	return root.RemoveAll(name)
 }
 
-// unlock makes the folders of a tree writable, as far as it can.
-func unlock(root *os.Root, name string) {
-	if there, err := root.Lstat(name); err != nil || !there.IsDir() || root.Chmod(name, 0o700) != nil {
-		return
-	}
-	folder, err := root.OpenRoot(name + "/.")
+// partBeside returns a free name from which a file can be renamed to name.
+func partBeside(name string) string { return path.Join(path.Dir(name), partPrefix+rand.Text()) }
+
+// writeNew makes a file that has the time of like and, but for the umask, its permissions.
+func writeNew(root *os.Root, name string, like store.File, write content) error {
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, like.Mode.Perm())
 	if err != nil {
-		return
+		return err
 	}
-	defer folder.Close()
-	names, _ := readNames(folder, nil, -1)
-	for _, name := range names {
-		unlock(folder, name)
+	if err := errors.Join(write(file), file.Close()); err != nil {
+		return err
 	}
+	return root.Chtimes(name, like.ModTime, like.ModTime)
 }

@@ -77,7 +77,8 @@ func (s *saver) save(ctx context.Context, e entry) (err error) {
 		if e.Size > s.diskRoom && !s.mayBeGiven(file) {
 			return errNoRoom
 		}
-		if file.Blobs, file.Size, err = s.read(ctx, e); err != nil {
+		file.Blobs, file.Size, err = s.read(ctx, e)
+		if err != nil {
 			return err
 		}
 	}
@@ -113,7 +114,7 @@ func (s *saver) read(ctx context.Context, e entry) (hashes []string, size int64,
 	if e.Size == 0 {
 		return nil, 0, nil
 	}
-	if err := outwait(ctx, time.Unix(0, e.Stamp)); err != nil {
+	if err := awaitNextTick(ctx, time.Unix(0, e.Stamp)); err != nil {
 		return nil, 0, err
 	}
 	file, err := e.open()
@@ -127,14 +128,16 @@ func (s *saver) read(ctx context.Context, e entry) (hashes []string, size int64,
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		if short = errors.Is(err, io.ErrUnexpectedEOF); err != nil && !short {
+		short = errors.Is(err, io.ErrUnexpectedEOF)
+		if err != nil && !short {
 			return nil, 0, err
 		}
 		hash, err := s.put(ctx, piece[:n])
 		if err != nil {
 			return nil, 0, err
 		}
-		hashes, size = append(hashes, hash), size+int64(n)
+		hashes = append(hashes, hash)
+		size += int64(n)
 	}
 	return hashes, size, nil
 }
@@ -159,10 +162,10 @@ func (s *saver) mayBeGiven(file store.File) bool {
 	return slices.ContainsFunc(s.given[file.Path], func(given store.File) bool { return given.Size == file.Size })
 }
 
-// outwait returns once a write would get a later time than modified. Files are stamped by a clock
+// awaitNextTick returns once a write would get a later time than modified. Files are stamped by a clock
 // that ticks every few milliseconds, and one that was read within the tick of its last write could
 // change again without a trace.
-func outwait(ctx context.Context, modified time.Time) error {
+func awaitNextTick(ctx context.Context, modified time.Time) error {
 	if modified.After(time.Now()) {
 		return nil
 	}

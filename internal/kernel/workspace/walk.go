@@ -63,7 +63,7 @@ type walk struct {
 	leftOut     reasons
 }
 
-// under visits all that is in a folder. An error that is not [mendable] costs only its entry.
+// under visits all that is in a folder. An error that is not [retryable] costs only its entry.
 func (w *walk) under(ctx context.Context, top string) error {
 	if err := w.list(ctx, entry{File: store.File{Path: top}}); errors.As(err, new(tooManyError)) {
 		w.leftOut.add(top, err)
@@ -73,15 +73,16 @@ func (w *walk) under(ctx context.Context, top string) error {
 	for len(w.folders) > 0 {
 		folder := w.folders[0]
 		w.folders = w.folders[1:]
-		if err := w.excuse(folder.Path, w.list(ctx, folder)); err != nil {
+		if err := w.leaveOut(folder.Path, w.list(ctx, folder)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *walk) excuse(name string, err error) error {
-	if err == nil || mendable(err) {
+// leaveOut notes why an entry is left out. It returns only an error that is [retryable].
+func (w *walk) leaveOut(name string, err error) error {
+	if err == nil || retryable(err) {
 		return err
 	}
 	if !errors.Is(err, fs.ErrNotExist) { // What has just been deleted is not missed.
@@ -112,7 +113,7 @@ func (w *walk) list(ctx context.Context, e entry) error {
 			continue
 		}
 		name = path.Join(e.Path, name)
-		if err := w.excuse(name, w.take(folder, name)); err != nil {
+		if err := w.leaveOut(name, w.take(folder, name)); err != nil {
 			return err
 		}
 	}
@@ -162,11 +163,14 @@ func describe(folder *os.Root, name string) (entry, error) {
 	file := store.File{Path: name, Mode: info.Mode() & (fs.ModeType | fs.ModePerm)}
 	switch file.Mode.Type() {
 	case 0:
-		file.Size, file.ModTime, file.Stamp = info.Size(), keepable(info.ModTime()), stamp(info)
+		file.Size = info.Size()
+		file.ModTime = keepable(info.ModTime())
+		file.Stamp = stamp(info)
 	case fs.ModeDir:
 		file.ModTime = keepable(info.ModTime())
 	case fs.ModeSymlink:
-		if file.Link, err = folder.Readlink(info.Name()); err != nil {
+		file.Link, err = folder.Readlink(info.Name())
+		if err != nil {
 			return entry{}, err
 		}
 	}

@@ -72,14 +72,14 @@ type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
 
-var hostErrors = []error{
+var systemErrors = []error{
 	context.Canceled, context.DeadlineExceeded,
 	syscall.ENOSPC, syscall.EDQUOT, syscall.EROFS, syscall.EIO, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
 }
 
-// mendable reports whether a retry could get past err. Any other error costs only the file that
+// retryable reports whether a retry could get past err. Any other error costs only the file that
 // met it, so that no cell can make a session's files impossible to save or restore.
-func mendable(err error) bool {
+func retryable(err error) bool {
 	return errors.As(err, new(storeError)) ||
-		slices.ContainsFunc(hostErrors, func(target error) bool { return errors.Is(err, target) })
+		slices.ContainsFunc(systemErrors, func(target error) bool { return errors.Is(err, target) })
 }
