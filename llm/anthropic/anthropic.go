@@ -7,8 +7,6 @@ package anthropic
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -16,15 +14,12 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/internal/draft"
 	"github.com/dormouse/dormouse/llm/internal/exchange"
 	"github.com/dormouse/dormouse/llm/internal/fallback"
 )
 
-const (
-	anthropicHost = "api.anthropic.com"
-	apiVersion    = "2026-10-21"
-	defaultIdle   = 3 * time.Minute
-)
+const apiVersion = "2026-10-21"
 
 // Config says which server to use, and how.
 type Config struct {
@@ -53,8 +48,6 @@ type Provider struct {
 	endpoint *exchange.Endpoint
 	extra    map[string]any
 	refusals *fallback.Memory
-
-	urlSetting, keySetting string
 }
 
 var _ interface {
@@ -64,23 +57,17 @@ var _ interface {
 
 // New returns a provider. It makes no request.
 func New(config Config) (*Provider, error) {
-	key := strings.TrimSpace(config.APIKey)
-	endpoint, err := exchange.NewEndpoint(cmp.Or(strings.TrimSpace(config.BaseURL), "https://"+anthropicHost), key, config.Headers)
+	endpoint, err := exchange.New(exchange.Config{
+		BaseURL: config.BaseURL, VendorURL: "https://api.anthropic.com",
+		APIKey: config.APIKey, KeyHeader: "X-Api-Key", IdleTimeout: config.IdleTimeout,
+		Headers: config.Headers, OwnHeaders: http.Header{"Anthropic-Version": {apiVersion}},
+		URLSetting: cmp.Or(config.URLSetting, "ANTHROPIC_BASE_URL"), KeySetting: cmp.Or(config.KeySetting, "ANTHROPIC_API_KEY"),
+	})
 	if err != nil {
 		return nil, err
 	}
 	endpoint.URL.Path = strings.TrimSuffix(strings.TrimSuffix(endpoint.URL.Path, "/v1/messages"), "/v1")
-	for name, value := range map[string]string{"X-Api-Key": key, "Anthropic-Version": apiVersion} {
-		if value != "" && endpoint.Header.Get(name) == "" {
-			endpoint.Header.Set(name, value)
-		}
-	}
-	p := &Provider{
-		endpoint: endpoint, extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory(),
-		urlSetting: cmp.Or(config.URLSetting, "ANTHROPIC_BASE_URL"), keySetting: cmp.Or(config.KeySetting, "ANTHROPIC_API_KEY"),
-	}
-	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), p.mend
-	return p, nil
+	return &Provider{endpoint: endpoint, extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory()}, nil
 }
 
 // URL returns the base URL, with no user info or query.
@@ -89,82 +76,35 @@ func (p *Provider) URL() string { return p.endpoint.Public() }
 // Generate implements [llm.Provider].
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	response, err := p.refusals.Generate(req, onDelta, func(a *fallback.Attempt) (llm.Response, error) { return p.send(ctx, a) })
-	if err != nil {
-		return response, p.endpoint.Explain(ctx, req.Model, err)
-	}
-	return response, nil
+	return response, p.endpoint.Explain(ctx, req.Model, err)
 }
 
 func (p *Provider) send(ctx context.Context, a *fallback.Attempt) (llm.Response, error) {
-	lacking := fallback.Lacks("Anthropic's API", a.Request, "seed", "frequency_penalty", "presence_penalty", "typical_p", "repeat_penalty")
-	if err := cmp.Or(p.checkKey(), lacking); err != nil {
-		return llm.Response{}, err
-	}
-	body, prefix, err := p.encode(a)
-	if err != nil {
-		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
-	}
-	req, err := p.endpoint.Request(ctx, "v1/messages", body)
+	err := fallback.Lacks("Anthropic's API", a.Request, "seed", "frequency_penalty", "presence_penalty", "typical_p", "repeat_penalty")
 	if err != nil {
 		return llm.Response{}, err
 	}
-	call, err := p.endpoint.Open(req)
+	body, prefix := p.body(a)
+	stream, err := p.endpoint.Open(ctx, "v1/messages", body)
 	if err != nil {
 		return llm.Response{}, err
 	}
-	defer call.Close()
-	return receive(call, prefix, a.OnDelta)
+	defer stream.Close()
+	r := &reply{draft: draft.New(a.OnDelta), byIndex: map[int]*block{}}
+	if err := stream.Receive(stream.Event, r.draft, r.add); err != nil {
+		return llm.Response{Usage: r.usage.total()}, err
+	}
+	return r.response(prefix)
 }
 
 // Check implements [llm.Checker], by the server's list of models. An empty name checks the key alone.
 func (p *Provider) Check(ctx context.Context, model string) error {
-	if err := p.check(ctx, model); err != nil {
-		return p.endpoint.Explain(ctx, model, err)
+	names, err := p.endpoint.Models(ctx, "v1/models")
+	if err == nil && model != "" && len(names) > 1 && !slices.Contains(names, model) {
+		// The list has no aliases, and its first page does not have every model.
+		if _, missing := p.endpoint.Fetch(ctx, "v1/models/"+model, nil); missing != nil {
+			err = exchange.Unlisted(model, names)
+		}
 	}
-	return nil
-}
-
-func (p *Provider) check(ctx context.Context, model string) error {
-	if err := p.checkKey(); err != nil {
-		return err
-	}
-	body, err := p.endpoint.Get(ctx, "v1/models")
-	if err != nil || model == "" {
-		return err
-	}
-	type entry struct{ ID string }
-	var list struct{ Data []entry }
-	_ = json.Unmarshal(body, &list) // A list that cannot be read rules no model out.
-	if len(list.Data) < 2 || slices.Contains(list.Data, entry{model}) {
-		return nil
-	}
-	// The list has no aliases, and its first page not every model.
-	if _, err := p.endpoint.Get(ctx, "v1/models/"+model); err != nil {
-		return &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf(
-			"the server does not list %q; pick one that it has, such as %q", model, list.Data[0].ID)}
-	}
-	return nil
-}
-
-func (p *Provider) checkKey() error {
-	header := p.endpoint.Header
-	if p.endpoint.URL.Hostname() == anthropicHost && header.Get("X-Api-Key") == "" && header.Get("Authorization") == "" {
-		return &llm.Error{Kind: llm.Permanent, Message: "there is no API key; set " + p.keySetting}
-	}
-	return nil
-}
-
-func (p *Provider) mend(failure *llm.Error, model string) string {
-	switch {
-	case failure.Kind == llm.Unreachable:
-		return "start the server, or correct its address (" + p.urlSetting + ")"
-	case failure.Status == http.StatusUnauthorized:
-		return "check the API key (" + p.keySetting + ")"
-	case failure.Status == http.StatusNotFound && model == "":
-		return "check " + p.urlSetting
-	case failure.Status == http.StatusNotFound:
-		return `check the model's name, "` + model + `", and the base URL`
-	default:
-		return ""
-	}
+	return p.endpoint.Explain(ctx, model, err)
 }

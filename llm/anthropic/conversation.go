@@ -1,7 +1,6 @@
 package anthropic
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -26,12 +25,12 @@ type messageExtra struct {
 	Blocks draft.Layout `json:"anthropic"`
 }
 
-// Another account's key cannot verify a signature, for one.
+// aboutSignatures matches a refusal of past thinking, as when another account's key cannot verify it.
 var aboutSignatures = regexp.MustCompile("(?i)signature|thinking`? block|redacted_thinking")
 
 type message struct {
-	Role    llm.Role          `json:"role"`
-	Content []json.RawMessage `json:"content"`
+	Role    llm.Role `json:"role"`
+	Content []any    `json:"content"`
 }
 
 // A conversation is a request's messages as the API takes them: the user and the model take turns, the
@@ -40,10 +39,9 @@ type conversation struct {
 	system   string
 	messages []message
 	digest   hash.Hash
-	err      error
 }
 
-func newConversation(a *fallback.Attempt, tools []object) (*conversation, error) {
+func newConversation(a *fallback.Attempt, tools []object) *conversation {
 	var system []string
 	var rest []llm.Message
 	for _, m := range portable.Messages(a.Request.Messages, portable.PlainID) {
@@ -58,7 +56,7 @@ func newConversation(a *fallback.Attempt, tools []object) (*conversation, error)
 	}
 
 	c := &conversation{system: strings.Join(system, "\n\n"), digest: sha256.New()}
-	c.err = json.NewEncoder(c.digest).Encode([]any{c.system, tools})
+	_ = json.NewEncoder(c.digest).Encode([]any{c.system, tools}) // What cannot be encoded fails the request.
 	if rest[0].Role == llm.RoleAssistant {
 		c.add(llm.RoleUser, textBlock("Begin."))
 	}
@@ -77,21 +75,20 @@ func newConversation(a *fallback.Attempt, tools []object) (*conversation, error)
 	if rest[len(rest)-1].Role == llm.RoleAssistant {
 		c.add(llm.RoleUser, textBlock("Go on."))
 	}
-	return c, c.err
+	return c
 }
 
 // prefix is the digest of the conversation so far.
 func (c *conversation) prefix() string { return hex.EncodeToString(c.digest.Sum(nil)[:16]) }
 
 func (c *conversation) add(role llm.Role, block any) {
-	data, err := json.Marshal(block)
-	c.err = cmp.Or(c.err, err)
 	if len(c.messages) == 0 || c.messages[len(c.messages)-1].Role != role {
 		c.messages = append(c.messages, message{Role: role})
 		c.digest.Write([]byte(role))
 	}
 	last := &c.messages[len(c.messages)-1]
-	last.Content = append(last.Content, data)
+	last.Content = append(last.Content, block)
+	data, _ := json.Marshal(block) // What cannot be encoded fails the request.
 	c.digest.Write(data)
 }
 
@@ -117,7 +114,7 @@ func (c *conversation) addReply(a *fallback.Attempt, m llm.Message) {
 		}
 		endsInThinking = block.Reasoning != nil
 	}
-	if endsInThinking { // No message may.
+	if endsInThinking { // The API refuses a message that ends so.
 		c.add(llm.RoleAssistant, textBlock(portable.Empty))
 	}
 }

@@ -94,40 +94,16 @@ type reply struct {
 	byIndex map[int]*block
 	stop    stop
 	usage   usage
-	ended   bool
 }
 
-// receive reads events up to message_stop. The reply's thinking is bound to the prefix.
-func receive(call *exchange.Call, prefix string, onDelta func(llm.Delta)) (llm.Response, error) {
-	r := &reply{draft: draft.New(onDelta), byIndex: map[int]*block{}}
-	for !r.ended {
-		size := r.draft.Size()
-		data, err := call.Event()
-		if err == nil {
-			err = cmp.Or(r.add(data), r.draft.Err())
-		}
-		if err != nil {
-			return llm.Response{Usage: r.usage.total()}, err
-		}
-		switch {
-		case r.draft.Size() == size:
-		case r.blocks[len(r.blocks)-1].start.Type == "thinking":
-			call.Thinking()
-		default:
-			call.Progress()
-		}
-	}
-	call.Drain()
-	return r.response(prefix)
-}
-
-func (r *reply) add(data []byte) error {
+// add takes one event, and says how far the reply has come.
+func (r *reply) add(data []byte) (exchange.Stage, error) {
 	var e event
 	if err := exchange.Decode(data, &e); err != nil {
-		return err
+		return exchange.Ended, err
 	}
 	if e.Error != nil {
-		return exchange.Reported(data)
+		return exchange.Ended, exchange.Reported(data)
 	}
 	r.usage.update(e.Message.Usage)
 	r.usage.update(e.Usage)
@@ -136,25 +112,30 @@ func (r *reply) add(data []byte) error {
 		r.begin(e.Index, e.ContentBlock)
 	case "content_block_delta":
 		if r.byIndex[e.Index] == nil {
-			return &llm.Error{Kind: llm.Transient, Message: "the server added to a block that it had not begun"}
+			return exchange.Ended, &llm.Error{Kind: llm.Transient, Message: "the server added to a block that it had not begun"}
 		}
 		r.write(r.byIndex[e.Index], e.Delta.piece)
 	case "message_delta":
 		r.stop = cmp.Or(e.Delta.stop, r.stop)
 	case "message_stop":
-		r.ended = true
+		return exchange.Ended, nil
 	case "message":
 		for i, whole := range e.Content {
 			r.begin(i, whole)
 		}
-		r.stop, r.ended = e.stop, true
+		r.stop = e.stop
+		return exchange.Ended, nil
 	}
-	return nil
+	if len(r.blocks) > 0 && r.blocks[len(r.blocks)-1].start.Type == "thinking" {
+		return exchange.Thinking, nil
+	}
+	return exchange.Writing, nil
 }
 
 func (r *reply) begin(index int, start piece) {
 	b := &block{start: start}
-	r.blocks, r.byIndex[index] = append(r.blocks, b), b
+	r.blocks = append(r.blocks, b)
+	r.byIndex[index] = b
 	r.draft.Charge(draft.BlockSize + len(start.Data) + len(start.ID) + len(start.Name) + len(start.Input))
 	if start.Type == "tool_use" {
 		b.call = r.draft.AddCall()
@@ -178,6 +159,7 @@ func (r *reply) write(b *block, p piece) {
 	}
 }
 
+// response returns the whole reply, whose thinking is bound to the prefix.
 func (r *reply) response(prefix string) (llm.Response, error) {
 	response := llm.Response{FinishReason: r.stop.Reason, Usage: r.usage.total()}
 	switch r.stop.Reason {
@@ -189,7 +171,7 @@ func (r *reply) response(prefix string) (llm.Response, error) {
 			r.draft.AddContent(r.stop.Details.Explanation)
 		}
 	default:
-		if response.Ending() == llm.Complete { // Only the three above are.
+		if response.Ending() == llm.Complete { // Only the three reasons above mean a whole reply.
 			response.FinishReason = llm.FinishIncomplete
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/fallback"
 	"github.com/dormouse/dormouse/llm/internal/portable"
@@ -25,15 +26,12 @@ var (
 	ephemeral = object{"type": "ephemeral"}
 )
 
-// encode writes a request's body. It also returns the digest of all that the reply's thinking will be
+// body returns a request's body. It also returns the digest of all that the reply's thinking will be
 // bound to.
-func (p *Provider) encode(a *fallback.Attempt) (_ []byte, prefix string, _ error) {
+func (p *Provider) body(a *fallback.Attempt) (_ object, prefix string) {
 	req := a.Request
 	tools, choice := offer(req)
-	c, err := newConversation(a, tools)
-	if err != nil {
-		return nil, "", err
-	}
+	c := newConversation(a, tools)
 
 	body := object{}
 	forced := choice["type"] == "any" || choice["type"] == "tool" // No model thinks before a forced call.
@@ -48,7 +46,9 @@ func (p *Provider) encode(a *fallback.Attempt) (_ []byte, prefix string, _ error
 	maps.Copy(body, p.extra)
 	maps.DeleteFunc(body, func(_ string, value any) bool { return value == nil })
 
-	body["model"], body["messages"], body["stream"] = req.Model, c.messages, true
+	body["model"] = req.Model
+	body["messages"] = c.messages
+	body["stream"] = true
 	if c.system != "" {
 		system := textBlock(c.system)
 		if mark, set := p.extra["cache_control"]; !set && a.Use(cacheSystem) {
@@ -71,8 +71,7 @@ func (p *Provider) encode(a *fallback.Attempt) (_ []byte, prefix string, _ error
 	case body["max_tokens"] == nil:
 		body["max_tokens"] = defaultMaxTokens(a)
 	}
-	data, err := json.Marshal(body)
-	return data, c.prefix(), err
+	return body, c.prefix()
 }
 
 // defaultMaxTokens returns the largest that the model takes. The API requires one, and counts thinking.
@@ -156,4 +155,47 @@ func called(messages []llm.Message) (tools []llm.Tool) {
 		}
 	}
 	return tools
+}
+
+// What structured output knows. The API refuses a schema with anything else.
+var (
+	keywords = []string{
+		"$ref", "$defs", "definitions", "type", "anyOf", "allOf", "title", "description", "enum", "const",
+		"properties", "additionalProperties", "required", "items", "minItems", "format",
+	}
+	formats = []string{"date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid"}
+)
+
+// outputSchema returns as much of a schema as the API can enforce: the caller validates the rest. It is
+// nil where the API's rules would keep the model from a valid answer, as for an object with keys of the
+// model's own choice, which the API would have be empty.
+func outputSchema(whole json.RawMessage) json.RawMessage {
+	enforceable := len(whole) > 0 && !schema.Recurs(whole)
+	if !enforceable {
+		return nil
+	}
+	part := schema.Rewrite(whole, func(s schema.Node) {
+		if s.Has("oneOf") && !s.Has("anyOf") {
+			s["anyOf"] = s["oneOf"]
+		}
+		typed := s.Has("type") || s.Has("anyOf") || s.Has("allOf") || s.Has("$ref") || s.Has("enum") || s.Has("const")
+		open := s.Has("patternProperties") || s.Has("additionalProperties") && string(s["additionalProperties"]) != "false"
+		switch {
+		case !typed, s.HasType("array") && (!s.Has("items") || s.Has("prefixItems")), s.HasType("object") && (open || !s.Has("properties")):
+			enforceable = false
+		case s.HasType("object"):
+			s.Set("additionalProperties", false)
+		}
+		if !slices.Contains(formats, s.String("format")) {
+			delete(s, "format")
+		}
+		if least := string(s["minItems"]); least != "0" && least != "1" {
+			delete(s, "minItems")
+		}
+		maps.DeleteFunc(s, func(keyword string, _ json.RawMessage) bool { return !slices.Contains(keywords, keyword) })
+	})
+	if !enforceable || part[0] != '{' {
+		return nil
+	}
+	return part
 }

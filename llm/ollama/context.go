@@ -3,10 +3,7 @@ package ollama
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"math/bits"
-	"net/http"
 	"strings"
 	"sync"
 
@@ -17,23 +14,23 @@ import (
 const (
 	// smallestDefault is the context that Ollama gives on a machine with little memory.
 	smallestDefault = 4096
-	// assumedReply is the room left for a reply that has no limit of its own.
+	// assumedReply is the space left for a reply that has no limit of its own.
 	assumedReply = 2048
 )
 
-// A room is one model's context, in tokens. It only grows, and by doubling, because Ollama loads the
+// A window is one model's context, in tokens. It only grows, and by doubling, because Ollama loads the
 // model again for each new size.
-type room struct {
+type window struct {
 	mu       sync.Mutex
-	surveyed bool
-	standard int // what the server gives unasked
-	maximum  int // what the model was trained for, or 0 if the server does not tell
-	asked    int // 0 while the standard is enough
+	measured bool
+	standard int // The server gives this much unasked.
+	maximum  int // The model was trained for this much. It is 0 if the server does not tell.
+	asked    int // It is 0 while the standard is enough.
 }
 
-func (p *Provider) room(model string) *room {
-	r, _ := p.rooms.LoadOrStore(model, &room{})
-	return r.(*room)
+func (p *Provider) window(model string) *window {
+	w, _ := p.windows.LoadOrStore(model, &window{})
+	return w.(*window)
 }
 
 // contextFor returns the context to ask for, or 0 for the server's own.
@@ -42,64 +39,64 @@ func (p *Provider) contextFor(ctx context.Context, req llm.Request) (int, error)
 		return p.contextLength, nil
 	}
 	need := tokens.Prompt(req) + cmp.Or(req.Options.MaxTokens, assumedReply)
-	r := p.room(req.Model)
+	w := p.window(req.Model)
 	if need > smallestDefault {
-		if err := p.survey(ctx, req.Model); err != nil {
+		if err := p.measure(ctx, req.Model); err != nil {
 			return 0, err
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.surveyed {
-		r.grow(need)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.measured {
+		w.grow(need)
 	}
-	return r.asked, nil
+	return w.asked, nil
 }
 
-func (r *room) size() int { return max(r.standard, r.asked) }
+func (w *window) size() int { return max(w.standard, w.asked) }
 
-func (r *room) grow(need int) {
+func (w *window) grow(need int) {
 	step := 1 << bits.Len(uint(need-1))
-	if r.maximum > 0 {
-		step = min(step, r.maximum)
+	if w.maximum > 0 {
+		step = min(step, w.maximum)
 	}
-	if need > r.size() && step > r.size() {
-		r.asked = step
+	if need > w.size() && step > w.size() {
+		w.asked = step
 	}
 }
 
 // afterOverflow handles a request that did not fit the context asked for it, so that the estimate
 // was too low. If the model has more, the next attempt gets it.
 func (p *Provider) afterOverflow(ctx context.Context, model string, asked int, overflow *llm.Error) error {
-	if err := p.survey(ctx, model); err != nil {
+	if err := p.measure(ctx, model); err != nil {
 		return err
 	}
-	r := p.room(model)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	had := max(asked, r.standard)
-	if had >= r.maximum {
+	w := p.window(model)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	had := max(asked, w.standard)
+	if had >= w.maximum {
 		return overflow
 	}
-	r.grow(had + 1)
+	w.grow(had + 1)
 	return &llm.Error{Kind: llm.Transient, Status: overflow.Status, Message: overflow.Message + "; the next attempt asks for more context"}
 }
 
 // isFull reports whether a model has all the context that it can take.
 func (p *Provider) isFull(model string) bool {
-	r := p.room(model)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.maximum > 0 && r.size() >= r.maximum
+	w := p.window(model)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.maximum > 0 && w.size() >= w.maximum
 }
 
-// survey learns a model's room, once.
-func (p *Provider) survey(ctx context.Context, model string) error {
-	r := p.room(model)
-	r.mu.Lock()
-	surveyed := r.surveyed
-	r.mu.Unlock()
-	if surveyed {
+// measure learns the sizes of a model's window, once.
+func (p *Provider) measure(ctx context.Context, model string) error {
+	w := p.window(model)
+	w.mu.Lock()
+	measured := w.measured
+	w.mu.Unlock()
+	if measured {
 		return nil
 	}
 	maximum, err := p.maximumContext(ctx, model)
@@ -110,10 +107,12 @@ func (p *Provider) survey(ctx context.Context, model string) error {
 	if err != nil {
 		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.surveyed { // A survey that ends later may have seen what the first went on to ask for.
-		r.surveyed, r.maximum, r.standard = true, maximum, cmp.Or(standard, smallestDefault)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.measured { // A call that ends later may have seen what the first went on to ask for.
+		w.measured = true
+		w.maximum = maximum
+		w.standard = cmp.Or(standard, smallestDefault)
 	}
 	return nil
 }
@@ -122,7 +121,7 @@ func (p *Provider) maximumContext(ctx context.Context, model string) (int, error
 	var shown struct {
 		Info map[string]any `json:"model_info"`
 	}
-	err := p.ask(ctx, http.MethodPost, "/api/show", map[string]any{"model": model}, &shown)
+	err := p.ask(ctx, "api/show", object{"model": model}, &shown)
 	architecture, _ := shown.Info["general.architecture"].(string)
 	maximum, _ := shown.Info[architecture+".context_length"].(float64)
 	return int(maximum), err
@@ -131,7 +130,7 @@ func (p *Provider) maximumContext(ctx context.Context, model string) (int, error
 // standardContext loads the model as the server sees fit, and looks at what it got. No route tells
 // that beforehand: it follows from the server's memory, its environment and the Modelfile.
 func (p *Provider) standardContext(ctx context.Context, model string) (int, error) {
-	if err := p.ask(ctx, http.MethodPost, "/api/generate", map[string]any{"model": model, "stream": false}, new(any)); err != nil {
+	if err := p.ask(ctx, "api/generate", object{"model": model, "stream": false}, new(any)); err != nil {
 		return 0, err
 	}
 	var loaded struct {
@@ -140,32 +139,11 @@ func (p *Provider) standardContext(ctx context.Context, model string) (int, erro
 			Context int    `json:"context_length"`
 		} `json:"models"`
 	}
-	err := p.ask(ctx, http.MethodGet, "/api/ps", nil, &loaded)
+	err := p.ask(ctx, "api/ps", nil, &loaded)
 	for _, m := range loaded.Models {
 		if strings.EqualFold(m.Name, model) || strings.EqualFold(m.Name, model+":latest") {
 			return m.Context, nil
 		}
 	}
 	return 0, err
-}
-
-// ask reads a route's answer, and leaves answer as it is if the server lacks the route.
-func (p *Provider) ask(ctx context.Context, method, path string, question map[string]any, answer any) error {
-	var body []byte
-	if question != nil {
-		body, _ = json.Marshal(question) // Strings and switches always encode.
-	}
-	req, err := p.request(ctx, method, path, body)
-	if err != nil {
-		return err
-	}
-	document, err := p.endpoint.Fetch(req)
-	if refusal, ok := errors.AsType[*llm.Error](err); ok && (!refusal.Retryable() || refusal.Status == http.StatusNotImplemented) {
-		if refusal.Status == http.StatusNotFound && strings.Contains(refusal.Message, "model '") {
-			return err // It may yet be pulled, so nothing is to be remembered of it.
-		}
-		return nil
-	}
-	_ = json.Unmarshal(document, answer) // Anything else is not telling.
-	return err
 }

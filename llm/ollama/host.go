@@ -9,12 +9,12 @@ import (
 	"strings"
 )
 
-// The value is not quoted, as it may hold a password.
+// errHost does not quote the value, as it may hold a password.
 var errHost = errors.New("OLLAMA_HOST is not an address; write it like localhost:11434 or https://example.com")
 
 // parseHost reads OLLAMA_HOST as Ollama does: the scheme, the host and the port
 // are each optional, and a scheme brings its own default port.
-func parseHost(value string) (*url.URL, error) {
+func parseHost(value string) (string, error) {
 	value = strings.TrimSpace(strings.Trim(strings.TrimSpace(value), `"'`))
 	if value == "ollama.com" {
 		value = "https://ollama.com"
@@ -32,7 +32,7 @@ func parseHost(value string) (*url.URL, error) {
 	}
 	port = cmp.Or(port, defaultPort)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil || defaultPort == "" || strings.ContainsAny(rest, "@? ") {
-		return nil, errHost
+		return "", errHost
 	}
 
 	// The same variable tells the server where to listen, often "everywhere".
@@ -42,5 +42,5 @@ func parseHost(value string) (*url.URL, error) {
 	case "::":
 		host = "::1"
 	}
-	return &url.URL{Scheme: scheme, Host: net.JoinHostPort(host, port), Path: strings.TrimRight("/"+path, "/")}, nil
+	return (&url.URL{Scheme: scheme, Host: net.JoinHostPort(host, port), Path: "/" + path}).String(), nil
 }

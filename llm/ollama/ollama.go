@@ -6,10 +6,11 @@
 package ollama
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,11 +19,14 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/internal/draft"
 	"github.com/dormouse/dormouse/llm/internal/exchange"
 	"github.com/dormouse/dormouse/llm/internal/fallback"
 )
 
 const defaultIdle = 5 * time.Minute
+
+type object = map[string]any
 
 // Config says which server to use, and how.
 type Config struct {
@@ -44,17 +48,19 @@ type Config struct {
 
 // A Provider is an [llm.Provider] for one server.
 type Provider struct {
-	endpoint      exchange.Endpoint
+	endpoint      *exchange.Endpoint
 	hostSetting   string
-	key           string
 	contextLength int
 	versionOK     atomic.Bool
-	rooms         sync.Map // a *room for each model
-	sighted       sync.Map // for each model that was sent a picture, whether it takes them
+	windows       sync.Map // It has a *window for each model.
+	vision        sync.Map // It says, for each model that was sent a picture, whether it takes them.
 	refusals      *fallback.Memory
 }
 
-var _ llm.Provider = (*Provider)(nil)
+var _ interface {
+	llm.Provider
+	llm.Checker
+} = (*Provider)(nil)
 
 // New returns a provider. It makes no request.
 func New(config Config) (*Provider, error) {
@@ -62,15 +68,12 @@ func New(config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Provider{
-		hostSetting: cmp.Or(config.HostSetting, "OLLAMA_HOST"), key: strings.TrimSpace(config.APIKey),
-		contextLength: config.ContextLength, refusals: fallback.NewMemory(),
-	}
-	p.endpoint = exchange.Endpoint{
-		URL:     host,
-		Idle:    cmp.Or(config.IdleTimeout, defaultIdle),
-		Secrets: []string{p.key},
-		Mend:    p.mend,
+	p := &Provider{hostSetting: cmp.Or(config.HostSetting, "OLLAMA_HOST"), contextLength: config.ContextLength, refusals: fallback.NewMemory()}
+	p.endpoint, err = exchange.New(exchange.Config{
+		BaseURL: host, APIKey: config.APIKey, IdleTimeout: cmp.Or(config.IdleTimeout, defaultIdle), Advise: p.advise,
+	})
+	if err != nil {
+		return nil, err
 	}
 	return p, nil
 }
@@ -83,10 +86,7 @@ func (p *Provider) URL() string { return p.endpoint.Public() }
 // first picture for whether it takes them.
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	response, err := p.chat(ctx, req, onDelta)
-	if err != nil {
-		return llm.Response{}, p.endpoint.Explain(ctx, req.Model, err)
-	}
-	return response, nil
+	return response, p.endpoint.Explain(ctx, req.Model, err)
 }
 
 func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
@@ -107,8 +107,11 @@ func (p *Provider) chat(ctx context.Context, req llm.Request, onDelta func(llm.D
 	if failure, ok := errors.AsType[*llm.Error](err); ok && failure.Kind == llm.Overflow && p.contextLength == 0 {
 		err = p.afterOverflow(ctx, req.Model, contextLength, failure)
 	}
+	if err != nil {
+		return llm.Response{}, err
+	}
 	response.Unseen = append(unseen, response.Unseen...)
-	return response, err
+	return response, nil
 }
 
 // withhold takes PDFs out of a request, and its pictures too if the model lacks vision. Ollama would
@@ -117,53 +120,81 @@ func (p *Provider) withhold(ctx context.Context, req llm.Request) (_ llm.Request
 	if !slices.ContainsFunc(req.Messages, func(m llm.Message) bool { return len(m.Attachments) > 0 }) {
 		return req, nil, nil
 	}
-	sighted, known := p.sighted.Load(req.Model)
+	takesPictures, known := p.vision.Load(req.Model)
 	if !known {
 		var shown struct{ Capabilities []string }
-		if err := p.ask(ctx, http.MethodPost, "/api/show", map[string]any{"model": req.Model}, &shown); err != nil {
+		if err := p.ask(ctx, "api/show", object{"model": req.Model}, &shown); err != nil {
 			return req, nil, err
 		}
-		sighted = shown.Capabilities == nil || slices.Contains(shown.Capabilities, "vision")
-		p.sighted.Store(req.Model, sighted)
+		takesPictures = shown.Capabilities == nil || slices.Contains(shown.Capabilities, "vision")
+		p.vision.Store(req.Model, takesPictures)
 	}
-	req, unseen = req.Withhold(func(a llm.Attachment) bool { return sighted == true && a.MediaType != llm.PDF })
+	req, unseen = req.Withhold(func(a llm.Attachment) bool { return takesPictures == true && a.MediaType != llm.PDF })
 	return req, unseen, nil
 }
 
 func (p *Provider) send(ctx context.Context, req llm.Request, contextLength int, onDelta func(llm.Delta)) (llm.Response, error) {
-	body, err := encode(req, contextLength)
-	if err != nil {
-		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
-	}
-	call, err := p.open(ctx, http.MethodPost, "/api/chat", body)
+	stream, err := p.endpoint.Open(ctx, "api/chat", newRequest(req, contextLength))
 	if err != nil {
 		return llm.Response{}, err
 	}
-	defer call.Close()
-	return receive(call, onDelta)
+	defer stream.Close()
+	r := &reply{draft: draft.New(onDelta)}
+	if err := stream.Receive(stream.Line, r.draft, r.add); err != nil {
+		return llm.Response{}, err
+	}
+	return r.response(), nil
 }
 
-func (p *Provider) open(ctx context.Context, method, path string, body []byte) (*exchange.Call, error) {
-	req, err := p.request(ctx, method, path, body)
-	if err != nil {
-		return nil, err
+// Check implements [llm.Checker]. It does not load the model. An empty name checks the server alone.
+func (p *Provider) Check(ctx context.Context, model string) error {
+	err := p.checkVersion(ctx)
+	switch {
+	case err != nil:
+	case model == "": // A server need not tell its version, so only another request shows that it is Ollama.
+		_, err = p.endpoint.Fetch(ctx, "api/tags", nil)
+	default:
+		_, err = p.endpoint.Fetch(ctx, "api/show", object{"model": model})
 	}
-	return p.endpoint.Open(req)
+	return p.endpoint.Explain(ctx, model, err)
 }
 
-func (p *Provider) request(ctx context.Context, method, path string, body []byte) (*http.Request, error) {
-	req, err := http.NewRequestWithContext(ctx, method, p.URL()+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, &llm.Error{Kind: llm.Permanent, Message: errHost.Error()}
+// checkVersion refuses a server from before 0.12.6, which would ignore our
+// "truncate": false and trim the prompt anyway.
+func (p *Provider) checkVersion(ctx context.Context) error {
+	if p.versionOK.Load() {
+		return nil
 	}
-	req.Header.Set("Content-Type", "application/json")
-	if p.key != "" {
-		req.Header.Set("Authorization", "Bearer "+p.key)
+	var server struct{ Version string }
+	if err := p.ask(ctx, "api/version", nil, &server); err != nil {
+		return err
 	}
-	return req, nil
+	parts := make([]int, 3)
+	_, _ = fmt.Sscanf(server.Version, "%d.%d.%d", &parts[0], &parts[1], &parts[2])
+	// A build from source says 0.0.0, and a proxy may say nothing. Trust those.
+	if slices.Max(parts) > 0 && slices.Compare(parts, []int{0, 12, 6}) < 0 {
+		return &llm.Error{Kind: llm.Permanent,
+			Message: "Ollama " + server.Version + " trims long prompts in silence; upgrade it to 0.12.6 or later"}
+	}
+	p.versionOK.Store(true)
+	return nil
 }
 
-func (p *Provider) mend(failure *llm.Error, model string) string {
+// ask reads a route's answer to a question, which is nil for a GET. It leaves answer as it is if the
+// server lacks the route, or answers in another form.
+func (p *Provider) ask(ctx context.Context, path string, question, answer any) error {
+	document, err := p.endpoint.Fetch(ctx, path, question)
+	if refusal, ok := errors.AsType[*llm.Error](err); ok && !refusal.Retryable() {
+		if refusal.Status == http.StatusNotFound && strings.Contains(refusal.Message, "model '") {
+			return err // The model may yet be pulled, so nothing is to be remembered of it.
+		}
+		return nil
+	}
+	_ = json.Unmarshal(document, answer)
+	return err
+}
+
+func (p *Provider) advise(failure *llm.Error, model string) string {
 	switch {
 	case failure.Kind == llm.Unreachable:
 		return "start it with `ollama serve`, or correct " + p.hostSetting

@@ -7,7 +7,7 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// This file has what a request's body holds alike in both APIs.
+// This file has what the bodies of both APIs have in common.
 
 type object = map[string]any
 
@@ -54,4 +54,23 @@ func toolChoice(choice string, named any) any {
 
 func dataURL(a llm.Attachment) string {
 	return "data:" + a.MediaType + ";base64," + base64.StdEncoding.EncodeToString(a.Data)
+}
+
+// counts are a request's tokens as a server states them, in either API.
+type counts struct {
+	input, output, total          int
+	cached, cacheWrite, reasoning int
+}
+
+// usage is nil for nothing but zeros, with which some servers fill the field when they do not know.
+func (c counts) usage() *llm.Usage {
+	if c.input+c.output == 0 {
+		return nil
+	}
+	// Gemini and xAI bill their thinking, and count it only in the total.
+	hidden := max(c.total-c.input-c.output, 0)
+	return &llm.Usage{
+		InputTokens: int64(c.input), CachedTokens: int64(c.cached), CacheWriteTokens: int64(c.cacheWrite),
+		OutputTokens: int64(c.output + hidden), ReasoningTokens: int64(max(c.reasoning, hidden)),
+	}
 }

@@ -22,7 +22,7 @@ type chatCalls struct {
 
 type chatCall struct {
 	*draft.Call
-	// first and last are pieces of the arguments, of which there have been so many.
+	// first and last are the first and the latest piece of the arguments, and pieces counts them all.
 	first, last string
 	pieces      int
 }
@@ -41,7 +41,8 @@ func (c *chatCalls) add(piece callDelta) {
 		c.byIndex[*piece.Index] = call
 	}
 	if call.ID == "" && piece.ID != "" {
-		call.ID, c.byID[piece.ID] = piece.ID, call
+		call.ID = piece.ID
+		c.byID[piece.ID] = call
 		c.draft.Charge(len(piece.ID))
 	}
 	if call.Name == "" {
@@ -53,7 +54,8 @@ func (c *chatCalls) add(piece callDelta) {
 		c.draft.Charge(len(call.Extra))
 	}
 	if text != "" {
-		call.first, call.last = cmp.Or(call.first, text), text
+		call.first = cmp.Or(call.first, text)
+		call.last = text
 		call.pieces++
 		c.draft.AddArguments(call.Call, text)
 	}
@@ -88,7 +90,8 @@ func (c *chatCall) isRestatedBy(piece callDelta) bool {
 		return false
 	}
 	var had, got any
-	_, _ = json.Unmarshal([]byte(c.stated()), &had), json.Unmarshal([]byte(text), &got) // Both are valid.
+	_ = json.Unmarshal([]byte(c.stated()), &had) // Both are valid.
+	_ = json.Unmarshal([]byte(text), &got)
 	return text == noArguments || reflect.DeepEqual(had, got)
 }
 
@@ -114,8 +117,8 @@ func (c *chatCall) stated() string {
 	return c.Arguments()
 }
 
-// settle mends the arguments whose pieces, once joined, are no object, if the pieces show what was meant.
-func (c *chatCalls) settle() {
+// repair corrects the arguments whose pieces, once joined, are no object, if the pieces show what was meant.
+func (c *chatCalls) repair() {
 	for _, call := range c.all {
 		switch {
 		case draft.IsObject(call.stated()):

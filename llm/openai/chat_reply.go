@@ -1,8 +1,10 @@
 package openai
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"slices"
@@ -37,20 +39,20 @@ func newChatReply(onDelta func(llm.Delta)) *chatReply {
 
 // receiveChat reads chunks to the end. [DONE] alone does not end a reply: some servers send it after an
 // error, and some never send it.
-func receiveChat(ctx context.Context, next func() ([]byte, error), t *transport, a *fallback.Attempt) (llm.Response, error) {
+func receiveChat(ctx context.Context, stream *exchange.Stream, a *fallback.Attempt) (llm.Response, error) {
 	r := newChatReply(a.OnDelta)
 	for {
-		data, err := next()
+		data, err := stream.Event()
 		if err != nil {
-			r.calls.settle()
-			if r.finishReason == "" && t.done {
+			r.calls.repair()
+			if r.finishReason == "" && errors.Is(err, exchange.ErrDone) {
 				r.finishReason = r.inferFinish(a.Request.Options.MaxTokens)
 			}
 			if r.finishReason == "" || ctx.Err() != nil {
 				return llm.Response{Usage: r.usage}, err
 			}
 			if errors.Is(err, io.EOF) {
-				t.call.Drain()
+				stream.Drain()
 			}
 			return r.response(), nil
 		}
@@ -60,10 +62,10 @@ func receiveChat(ctx context.Context, next func() ([]byte, error), t *transport,
 			return llm.Response{Usage: r.usage}, err
 		}
 		if r.draft.Size() > size {
-			t.call.Progress()
+			stream.Progress(exchange.Writing)
 		}
 		if !finished && r.finishReason != "" {
-			t.call.Linger(usageGrace)
+			stream.Linger(usageGrace)
 		}
 	}
 }
@@ -153,4 +155,113 @@ func (r *chatReply) addDelta(d *delta) {
 	for _, piece := range d.ToolCalls {
 		r.calls.add(piece)
 	}
+}
+
+// A chunk is one payload of a stream. go-openai's own type drops errors and
+// reasoning, and refuses shapes that compatible servers send.
+type chunk struct {
+	Choices []choice  `json:"choices"`
+	Usage   chatUsage `json:"usage"`
+	Error   optional  `json:"error"`
+	Groq    struct {
+		Usage chatUsage `json:"usage"`
+		Error optional  `json:"error"`
+	} `json:"x_groq"`
+	// Object is "error" in older vLLM, whose errors have no key of that name.
+	Object string `json:"object"`
+}
+
+type chatUsage struct {
+	Prompt        int `json:"prompt_tokens"`
+	Completion    int `json:"completion_tokens"`
+	Total         int `json:"total_tokens"`
+	PromptDetails struct {
+		Cached     int `json:"cached_tokens"`
+		CacheWrite int `json:"cache_write_tokens"`
+	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		Reasoning int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details"`
+	// CacheCreation is how gateways in front of Anthropic state a cache write.
+	CacheCreation int `json:"cache_creation_input_tokens"`
+}
+
+func (u chatUsage) usage() *llm.Usage {
+	return counts{
+		input: u.Prompt, output: u.Completion, total: u.Total, reasoning: u.CompletionDetails.Reasoning,
+		cached: u.PromptDetails.Cached, cacheWrite: max(u.PromptDetails.CacheWrite, u.CacheCreation),
+	}.usage()
+}
+
+type choice struct {
+	Index int    `json:"index"`
+	Delta *delta `json:"delta"`
+	// Message stands for Delta when the server did not stream.
+	Message      *delta   `json:"message"`
+	FinishReason string   `json:"finish_reason"`
+	Error        optional `json:"error"`
+}
+
+type delta struct {
+	Content          content                      `json:"content"`
+	Refusal          string                       `json:"refusal"`
+	ReasoningContent *string                      `json:"reasoning_content"`
+	Reasoning        string                       `json:"reasoning"`
+	ReasoningDetails []map[string]json.RawMessage `json:"reasoning_details"`
+	ToolCalls        []callDelta                  `json:"tool_calls"`
+}
+
+type callDelta struct {
+	Index    *int   `json:"index"`
+	ID       string `json:"id"`
+	Function struct {
+		Name      string    `json:"name"`
+		Arguments arguments `json:"arguments"`
+	} `json:"function"`
+	ExtraContent optional `json:"extra_content"`
+}
+
+// optional is raw JSON for which null means absent.
+type optional []byte
+
+func (o *optional) UnmarshalJSON(data []byte) error {
+	if string(data) != "null" {
+		*o = bytes.Clone(data)
+	}
+	return nil
+}
+
+// arguments is a string of JSON or, from some servers, that JSON itself.
+type arguments string
+
+func (a *arguments) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' || string(data) == "null" {
+		return json.Unmarshal(data, (*string)(a))
+	}
+	*a = arguments(data)
+	return nil
+}
+
+// content is a string, or a list of parts of text and of thinking.
+type content struct {
+	text, thinking []byte
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		var text string
+		err := json.Unmarshal(data, &text)
+		c.text = []byte(text)
+		return err
+	}
+	var parts []struct {
+		Text     string  `json:"text"`
+		Thinking content `json:"thinking"`
+	}
+	err := json.Unmarshal(data, &parts)
+	for _, part := range parts {
+		c.text = append(c.text, part.Text...)
+		c.thinking = append(c.thinking, part.Thinking.text...)
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"context"
 	"encoding/json"
 	"path"
 	"regexp"
@@ -38,8 +39,17 @@ type toolCall struct {
 	ExtraContent json.RawMessage `json:"extra_content,omitempty"`
 }
 
-// encodeChat writes the body of a request to Chat Completions.
-func (p *Provider) encodeChat(a *fallback.Attempt) ([]byte, error) {
+func (p *Provider) sendChat(ctx context.Context, a *fallback.Attempt) (llm.Response, error) {
+	stream, err := p.endpoint.Open(ctx, "chat/completions", p.chatBody(a))
+	if err != nil {
+		return llm.Response{}, err
+	}
+	defer stream.Close()
+	return receiveChat(ctx, stream, a)
+}
+
+// chatBody returns the body of a request to Chat Completions.
+func (p *Provider) chatBody(a *fallback.Attempt) object {
 	req, body := a.Request, object{}
 	if a.Use(streamOptions) {
 		body["stream_options"] = goopenai.StreamOptions{IncludeUsage: true}
@@ -49,7 +59,9 @@ func (p *Provider) encodeChat(a *fallback.Attempt) ([]byte, error) {
 	}
 	p.addExtra(body)
 
-	body["model"], body["messages"], body["stream"] = req.Model, p.dialect.messages(a), true
+	body["model"] = req.Model
+	body["messages"] = p.dialect.messages(a)
+	body["stream"] = true
 	if len(req.Tools) > 0 {
 		body["tools"] = chatTools(req.Tools)
 		if choice := req.Options.ToolChoice; choice != "" {
@@ -69,7 +81,7 @@ func (p *Provider) encodeChat(a *fallback.Attempt) ([]byte, error) {
 	} else if limit > 0 {
 		body["max_completion_tokens"] = limit
 	}
-	return json.Marshal(body)
+	return body
 }
 
 func (d dialect) messages(a *fallback.Attempt) []message {

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,7 @@ func unsent(t *testing.T, config Config, req llm.Request) (api API, chat string)
 	p, err := New(config)
 	require.NoError(t, err)
 	_, err = p.refusals.Generate(req, nil, func(a *fallback.Attempt) (llm.Response, error) {
-		body, err := p.encodeChat(a)
+		body, err := json.Marshal(p.chatBody(a))
 		api, chat = p.pickAPI(a), string(body)
 		return llm.Response{}, err
 	})

@@ -9,17 +9,13 @@ import (
 	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/exchange"
 	"github.com/dormouse/dormouse/llm/internal/fallback"
-)
-
-const (
-	defaultBaseURL = "https://api.openai.com/v1"
-	defaultIdle    = 3 * time.Minute
 )
 
 // An API is one of the two that OpenAI has.
@@ -61,11 +57,9 @@ type Config struct {
 type Provider struct {
 	endpoint *exchange.Endpoint
 	dialect  dialect
-	api      API // empty if each request may pick
+	api      API // It is empty if each request may pick.
 	extra    map[string]any
 	refusals *fallback.Memory
-
-	urlSetting, keySetting string
 }
 
 var _ interface {
@@ -78,25 +72,28 @@ func New(config Config) (*Provider, error) {
 	if config.API != "" && config.API != Responses && config.API != Chat {
 		return nil, fmt.Errorf("%.40q is not an API: use responses or chat", config.API)
 	}
-	key := strings.TrimSpace(config.APIKey)
-	endpoint, err := exchange.NewEndpoint(cmp.Or(strings.TrimSpace(config.BaseURL), defaultBaseURL), key, config.Headers)
+	urlSetting := cmp.Or(config.URLSetting, "OPENAI_BASE_URL")
+	endpoint, err := exchange.New(exchange.Config{
+		BaseURL: config.BaseURL, VendorURL: "https://" + openAIHost + "/v1",
+		APIKey: config.APIKey, Headers: config.Headers, IdleTimeout: config.IdleTimeout,
+		PostHeaders: http.Header{"Accept": {"text/event-stream"}, "Cache-Control": {"no-cache"}},
+		URLSetting:  urlSetting, URLHint: ", which usually ends in /v1",
+		KeySetting: cmp.Or(config.KeySetting, "OPENAI_API_KEY"), KeyHint: ", or " + urlSetting + " for a server that needs none",
+		Advise: advise,
+	})
 	if err != nil {
 		return nil, err
-	}
-	if key != "" && endpoint.Header.Get("Authorization") == "" {
-		endpoint.Header.Set("Authorization", "Bearer "+key)
 	}
 
 	p := &Provider{
 		endpoint: endpoint, dialect: dialectOf(strings.ToLower(endpoint.URL.Hostname())), api: config.API,
 		extra: maps.Clone(config.ExtraBody), refusals: fallback.NewMemory(),
-		urlSetting: cmp.Or(config.URLSetting, "OPENAI_BASE_URL"), keySetting: cmp.Or(config.KeySetting, "OPENAI_API_KEY"),
 	}
-	endpoint.Idle, endpoint.Mend = cmp.Or(config.IdleTimeout, defaultIdle), p.mend
 	base := endpoint.URL
 	base.Path = strings.TrimSuffix(base.Path, "/chat/completions")
 	if path, ok := strings.CutSuffix(base.Path, "/responses"); ok {
-		base.Path, p.api = path, cmp.Or(p.api, Responses)
+		base.Path = path
+		p.api = cmp.Or(p.api, Responses)
 	}
 	if strings.Contains(base.Path, "/deployments/") { // Azure's older addresses have only this API.
 		p.api = cmp.Or(p.api, Chat)
@@ -110,40 +107,12 @@ func (p *Provider) URL() string { return p.endpoint.Public() }
 // Generate implements [llm.Provider].
 func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	response, err := p.refusals.Generate(fitDefaults(req), onDelta, func(a *fallback.Attempt) (llm.Response, error) {
-		return p.send(ctx, a)
-	})
-	if err != nil {
-		return response, p.endpoint.Explain(ctx, req.Model, err)
-	}
-	return response, nil
-}
-
-func (p *Provider) send(ctx context.Context, a *fallback.Attempt) (llm.Response, error) {
-	if err := p.checkKey(); err != nil {
-		return llm.Response{}, err
-	}
-	api, encode := p.pickAPI(a), p.encodeChat
-	if api == Responses {
-		if err := fallback.Lacks("the Responses API", a.Request, chatOnly...); err != nil {
-			return llm.Response{}, err
+		if p.pickAPI(a) == Responses {
+			return p.sendResponses(ctx, a)
 		}
-		encode = p.encodeResponses
-	}
-	body, err := encode(a)
-	if err != nil {
-		return llm.Response{}, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
-	}
-
-	t := &transport{endpoint: p.endpoint, body: body}
-	next, err := t.open(ctx, api)
-	if err != nil {
-		return llm.Response{}, err
-	}
-	defer t.call.Close()
-	if api == Responses {
-		return receiveResponse(next, t.call, a.OnDelta)
-	}
-	return receiveChat(ctx, next, t, a)
+		return p.sendChat(ctx, a)
+	})
+	return response, p.endpoint.Explain(ctx, req.Model, err)
 }
 
 // A gateway in front of OpenAI passes on its refusal of tools on Chat Completions.
@@ -162,29 +131,23 @@ func (p *Provider) pickAPI(a *fallback.Attempt) API {
 	}
 }
 
-func (p *Provider) checkKey() error {
-	if p.endpoint.URL.Hostname() == openAIHost && p.endpoint.Header.Get("Authorization") == "" {
-		return &llm.Error{Kind: llm.Permanent,
-			Message: fmt.Sprintf("there is no API key; set %s, or %s for a server that needs none", p.keySetting, p.urlSetting)}
+func advise(failure *llm.Error, _ string) string {
+	refused := failure.Kind == llm.Permanent && failure.Status != 0 && failure.Status != http.StatusUnauthorized
+	if refused && chatCompletions.Sign.MatchString(failure.Message) {
+		return "set the provider's api to responses"
 	}
-	return nil
+	return ""
 }
 
-func (p *Provider) mend(failure *llm.Error, model string) string {
-	switch {
-	case failure.Kind == llm.Unreachable:
-		return "start the server, or correct its address (" + p.urlSetting + ")"
-	case failure.Kind != llm.Permanent:
-		return ""
-	case failure.Status == http.StatusUnauthorized:
-		return "check the API key (" + p.keySetting + ")"
-	case failure.Status != 0 && chatCompletions.Sign.MatchString(failure.Message):
-		return "set the provider's api to responses"
-	case failure.Status == http.StatusNotFound && model == "":
-		return "check " + p.urlSetting + ", which usually ends in /v1"
-	case failure.Status == http.StatusNotFound:
-		return `check the model's name, "` + model + `", and the base URL, which usually ends in /v1`
-	default:
-		return ""
+// Check implements [llm.Checker], by the server's list of models. An empty name checks the key alone.
+func (p *Provider) Check(ctx context.Context, model string) error {
+	names, err := p.endpoint.Models(ctx, "models")
+	// Azure lists no deployments, and a server with one model, such as llama.cpp, answers to any name.
+	if err == nil && model != "" && len(names) > 1 && !isAzure(p.endpoint.URL.Hostname()) {
+		// Some servers list a model under a folder, as in models/NAME.
+		if !slices.ContainsFunc(names, func(name string) bool { return name == model || strings.HasSuffix(name, "/"+model) }) {
+			err = exchange.Unlisted(model, names)
+		}
 	}
+	return p.endpoint.Explain(ctx, model, err)
 }

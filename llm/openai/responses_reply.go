@@ -53,7 +53,7 @@ type slot struct {
 	item
 	raw   json.RawMessage
 	call  *draft.Call
-	wrote int // bytes of text or reasoning
+	wrote int // It counts the bytes of text or reasoning.
 }
 
 // A responsesReply is what the events so far add up to.
@@ -67,31 +67,19 @@ type responsesReply struct {
 	usage        *llm.Usage
 }
 
-// receiveResponse reads events up to the one that ends the response.
-func receiveResponse(next func() ([]byte, error), call *exchange.Call, onDelta func(llm.Delta)) (llm.Response, error) {
-	r := &responsesReply{draft: draft.New(onDelta), byIndex: map[int]*slot{}}
-	for r.finishReason == "" {
-		data, err := next()
-		if err != nil {
-			return llm.Response{}, err
-		}
-		size := r.draft.Size()
-		if err := cmp.Or(r.add(data), r.draft.Err()); err != nil {
-			return llm.Response{Usage: r.usage}, err
-		}
-		switch {
-		case r.draft.Size() == size:
-		case r.slots[len(r.slots)-1].Type == "reasoning":
-			call.Thinking()
-		default:
-			call.Progress()
-		}
+// add takes one event, and says how far the reply has come.
+func (r *responsesReply) add(data []byte) (exchange.Stage, error) {
+	switch err := r.addEvent(data); {
+	case r.finishReason != "":
+		return exchange.Ended, err
+	case len(r.slots) > 0 && r.slots[len(r.slots)-1].Type == "reasoning":
+		return exchange.Thinking, err
+	default:
+		return exchange.Writing, err
 	}
-	call.Drain()
-	return r.response(), nil
 }
 
-func (r *responsesReply) add(data []byte) error {
+func (r *responsesReply) addEvent(data []byte) error {
 	var e event
 	if err := exchange.Decode(data, &e); err != nil {
 		return err
@@ -202,9 +190,8 @@ func (r *responsesReply) setItem(index int, raw []byte, done bool) error {
 
 func (r *responsesReply) end(o outcome) error {
 	if u := o.Usage; u != nil {
-		var input goopenai.ResponseInputTokensDetails
-		var output goopenai.ResponseOutputTokensDetails
-		input, output = *cmp.Or(u.InputTokensDetails, &input), *cmp.Or(u.OutputTokensDetails, &output)
+		input := cmp.Or(u.InputTokensDetails, new(goopenai.ResponseInputTokensDetails))
+		output := cmp.Or(u.OutputTokensDetails, new(goopenai.ResponseOutputTokensDetails))
 		r.usage = counts{
 			input: u.InputTokens, output: u.OutputTokens, total: u.TotalTokens,
 			cached: input.CachedTokens, cacheWrite: input.CacheWriteTokens, reasoning: output.ReasoningTokens,

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"path"
@@ -29,9 +30,25 @@ type responsesExtra struct {
 	Items draft.Layout `json:"responses"`
 }
 
-// encodeResponses writes the body of a request to the Responses API. The server is to keep nothing, so
+func (p *Provider) sendResponses(ctx context.Context, a *fallback.Attempt) (llm.Response, error) {
+	if err := fallback.Lacks("the Responses API", a.Request, chatOnly...); err != nil {
+		return llm.Response{}, err
+	}
+	stream, err := p.endpoint.Open(ctx, "responses", p.responsesBody(a))
+	if err != nil {
+		return llm.Response{}, err
+	}
+	defer stream.Close()
+	r := &responsesReply{draft: draft.New(a.OnDelta), byIndex: map[int]*slot{}}
+	if err := stream.Receive(stream.Event, r.draft, r.add); err != nil {
+		return llm.Response{Usage: r.usage}, err
+	}
+	return r.response(), nil
+}
+
+// responsesBody returns the body of a request to the Responses API. The server is to keep nothing, so
 // each request has the whole conversation.
-func (p *Provider) encodeResponses(a *fallback.Attempt) ([]byte, error) {
+func (p *Provider) responsesBody(a *fallback.Attempt) object {
 	req := a.Request
 	body := object{"store": false}
 	reasons := !plainModel.MatchString(req.Model) && req.Options.ReasoningEffort != "none"
@@ -46,7 +63,9 @@ func (p *Provider) encodeResponses(a *fallback.Attempt) ([]byte, error) {
 	}
 	p.addExtra(body)
 
-	body["model"], body["input"], body["stream"] = req.Model, input(a), true
+	body["model"] = req.Model
+	body["input"] = input(a)
+	body["stream"] = true
 	if len(req.Tools) > 0 {
 		body["tools"] = functions(req.Tools)
 		if choice := req.Options.ToolChoice; choice != "" {
@@ -64,7 +83,7 @@ func (p *Provider) encodeResponses(a *fallback.Attempt) ([]byte, error) {
 	if req.Options.MaxTokens > 0 {
 		body["max_output_tokens"] = req.Options.MaxTokens
 	}
-	return json.Marshal(body)
+	return body
 }
 
 // with returns a copy of an object, which may be absent, that has one more field.

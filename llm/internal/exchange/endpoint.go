@@ -1,14 +1,18 @@
-// Package exchange makes one streamed HTTP request to a model server, and turns
-// every way that it can go wrong into an [llm.Error] that holds no secret. It
-// knows nothing of what the stream says.
+// Package exchange is what the providers for HTTP servers share. It sends a request, reads the stream
+// that answers it, and turns every way that this can go wrong into an [llm.Error] that holds no secret.
+// It knows nothing of what a request or a stream says.
 package exchange
 
 import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,118 +22,171 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// An Endpoint is a model server.
-type Endpoint struct {
-	URL *url.URL
-	// Idle is how long a reply may be silent once the model has begun to write.
-	Idle time.Duration
-	// Header is added to each request.
-	Header http.Header
-	// Secrets are removed from error messages, as are those in URL.
-	Secrets []string
-	// Mend says what a user can do about a failure of a request for model, or "".
-	Mend func(failure *llm.Error, model string) string
+const defaultIdle = 3 * time.Minute
 
-	hangsUp atomic.Bool // the server closes each connection after one reply
+// Config describes a model server.
+type Config struct {
+	// BaseURL is the user's. Without one, VendorURL is used, whose host is never asked without a key.
+	BaseURL, VendorURL string
+	// APIKey is sent in KeyHeader, or without one as a bearer token.
+	APIKey, KeyHeader string
+	// Headers are the user's. They win over any other, and their values are treated as secrets.
+	Headers map[string]string
+	// OwnHeaders are the provider's, for each request. PostHeaders are only for those with a body.
+	OwnHeaders, PostHeaders http.Header
+	// IdleTimeout is how long a reply may be silent once the model has begun to write. The default is 3 minutes.
+	IdleTimeout time.Duration
+
+	// URLSetting and KeySetting tell a user, in errors, where to correct BaseURL and APIKey.
+	URLSetting, KeySetting string
+	// URLHint is added to the advice to check the address, and KeyHint to the advice to set a key.
+	URLHint, KeyHint string
+	// Advise, if set, says what a user can do about a failed request for a model. Where it returns "",
+	// the advice that suits any server is given.
+	Advise func(failure *llm.Error, model string) string
 }
 
-// NewEndpoint checks the settings of a server that has a base URL, a key and headers of the user's own.
-// Its errors quote none of them, as each may be a secret.
-func NewEndpoint(baseURL, key string, headers map[string]string) (*Endpoint, error) {
-	base, err := url.Parse(strings.TrimSpace(baseURL))
+// An Endpoint is a model server. It is safe for concurrent use.
+type Endpoint struct {
+	// URL is what paths are joined to. A provider may change it before the first request.
+	URL *url.URL
+
+	config   Config
+	header   http.Header
+	secrets  []string
+	lacksKey bool
+	hangsUp  atomic.Bool // The server closes each connection after one reply.
+}
+
+// New checks a config. Its errors quote no setting, as each may be a secret.
+func New(config Config) (*Endpoint, error) {
+	base, err := url.Parse(cmp.Or(strings.TrimSpace(config.BaseURL), config.VendorURL))
 	if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") {
 		return nil, errors.New("the base URL is not an HTTP address; start it with http:// or https://")
 	}
 	base.Path = strings.TrimRight(base.Path, "/")
-	e := &Endpoint{URL: base, Header: http.Header{}, Secrets: []string{key}}
-	for name, value := range headers {
-		e.Header.Set(name, value)
-		e.Secrets = append(e.Secrets, value, strings.TrimPrefix(value, "Bearer "))
+	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultIdle)
+	if config.Advise == nil {
+		config.Advise = func(*llm.Error, string) string { return "" }
 	}
-	if strings.ContainsAny(strings.Join(e.Secrets, ""), "\r\n\x00") {
+
+	key := strings.TrimSpace(config.APIKey)
+	e := &Endpoint{URL: base, config: config, header: http.Header{}, secrets: []string{key}}
+	maps.Copy(e.header, config.OwnHeaders)
+	if key != "" && config.KeyHeader != "" {
+		e.header.Set(config.KeyHeader, key)
+	} else if key != "" {
+		e.header.Set("Authorization", "Bearer "+key)
+	}
+	for name, value := range config.Headers {
+		if value != "" || e.header.Get(name) == "" { // An unset variable must not take the key away.
+			e.header.Set(name, value)
+		}
+		e.secrets = append(e.secrets, value, strings.TrimPrefix(value, "Bearer "))
+	}
+	if strings.ContainsAny(strings.Join(e.secrets, ""), "\r\n\x00") {
 		return nil, errors.New("the API key or a header has a line break in it; put it on one line")
+	}
+	if vendor, err := url.Parse(config.VendorURL); err == nil && vendor.Hostname() == base.Hostname() {
+		e.lacksKey = e.header.Get(config.KeyHeader) == "" && e.header.Get("Authorization") == ""
 	}
 	return e, nil
 }
 
-// Request makes a request for a path below the URL, which keeps its user info and query. A nil body
-// makes it a GET.
-func (e *Endpoint) Request(ctx context.Context, path string, body []byte) (*http.Request, error) {
-	method := http.MethodPost
-	if body == nil {
-		method = http.MethodGet
-	}
-	req, err := http.NewRequestWithContext(ctx, method, e.URL.JoinPath(path).String(), bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	maps.Copy(req.Header, e.Header)
-	return req, nil
-}
-
 // Public returns the URL with no user info or query.
-func (e *Endpoint) Public() string {
-	return public(e.URL)
-}
+func (e *Endpoint) Public() string { return public(e.URL) }
 
 func public(u *url.URL) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
-// Explain makes the error of a request fit to leave its provider: ctx's own
-// error if that has ended, and else an [llm.Error] that is safe to store.
-func (e *Endpoint) Explain(ctx context.Context, model string, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
+// Fetch is [Endpoint.Open] for an answer that is one document, which it returns.
+func (e *Endpoint) Fetch(ctx context.Context, path string, body any) ([]byte, error) {
+	s, err := e.Open(ctx, path, body)
+	if err != nil {
+		return nil, err
 	}
-	failure, ok := errors.AsType[*llm.Error](err)
-	if !ok {
-		failure = e.networkFailure(err)
-	}
-	explained := *failure
-	// Scrub first: a key that the cap had cut in two would no longer be found.
-	explained.Message = shorten(e.scrub(failure.Message))
-	if mend := cmp.Or(e.Mend(&explained, model), mendQuota(&explained)); mend != "" {
-		explained.Message = strings.TrimRight(explained.Message, ".") + "; " + mend
-	}
-	return &explained
+	defer s.Close()
+	return io.ReadAll(io.LimitReader(s.lines, maxLine))
 }
 
-func mendQuota(failure *llm.Error) string {
-	spent := failure.Fault == llm.FaultQuota || failure.Status == http.StatusPaymentRequired || failure.Status == http.StatusTooManyRequests
-	if spent && failure.Kind == llm.Permanent {
-		return "add credit or raise the spending limit with the provider"
+// Models fetches a list of models in the form that OpenAI and Anthropic share, and returns their names.
+// A list that cannot be read is empty.
+func (e *Endpoint) Models(ctx context.Context, path string) (names []string, _ error) {
+	document, err := e.Fetch(ctx, path, nil)
+	var list struct{ Data []struct{ ID string } }
+	_ = json.Unmarshal(document, &list)
+	for _, model := range list.Data {
+		names = append(names, model.ID)
 	}
-	return ""
+	return names, err
 }
 
-const (
-	// minSecret spares placeholders such as "EMPTY" and "ollama", which are also
-	// ordinary words in a message.
-	minSecret  = 7
-	maxMessage = 1000
+// Unlisted is the error for a model that is not among a server's names.
+func Unlisted(model string, names []string) error {
+	return &llm.Error{Kind: llm.Permanent, Message: fmt.Sprintf("the server does not list %q; pick one that it has, such as %q", model, names[0])}
+}
+
+// request keeps the URL's user info and query.
+func (e *Endpoint) request(ctx context.Context, path string, body any) (*http.Request, error) {
+	if e.lacksKey {
+		return nil, &llm.Error{Kind: llm.Permanent, Message: "there is no API key; set " + e.config.KeySetting + e.config.KeyHint}
+	}
+	method, header := http.MethodGet, http.Header{"Content-Type": {"application/json"}}
+	var data []byte
+	var err error
+	if body != nil {
+		method = http.MethodPost
+		maps.Copy(header, e.config.PostHeaders)
+		data, err = json.Marshal(body)
+	}
+	if err != nil {
+		return nil, &llm.Error{Kind: llm.Permanent, Message: "encode the request: " + err.Error()}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, e.URL.JoinPath(path).String(), bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(header, e.header)
+	req.Header = header
+	return req, nil
+}
+
+// The clients are shared, so that connections outlive calls and providers.
+var (
+	pooled  = newClient(true)
+	oneShot = newClient(false)
 )
 
-func (e *Endpoint) scrub(message string) string {
-	password, _ := e.URL.User.Password()
-	secrets := append([]string{e.URL.User.String(), password, e.URL.RawQuery}, e.Secrets...)
-	for _, values := range e.URL.Query() {
-		secrets = append(secrets, values...)
+func newClient(reuse bool) *http.Client {
+	return &http.Client{
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			ForceAttemptHTTP2:   true,
+			TLSHandshakeTimeout: 30 * time.Second,
+			DisableKeepAlives:   !reuse,
+			IdleConnTimeout:     90 * time.Second,
+			// The default of 2 would make most concurrent agents dial at every step.
+			MaxIdleConnsPerHost: 128,
+			// Without pings, retries would keep landing on a dead connection.
+			HTTP2: &http.HTTP2Config{SendPingTimeout: time.Minute},
+		},
+		// A redirect would turn the POST into a GET, or carry the prompt elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	for _, secret := range secrets {
-		if len(secret) >= minSecret {
-			message = strings.ReplaceAll(message, secret, "[redacted]")
-		}
-	}
-	return message
 }
 
-// shorten makes a message one line of valid text, of bounded length.
-func shorten(message string) string {
-	message = strings.Join(strings.Fields(message), " ")
-	if len(message) > maxMessage {
-		message = message[:maxMessage] + "…"
+// do sends a request, on an open connection if the server can be trusted with
+// one. llama.cpp promises to keep it and then hangs up just after each stream,
+// so a request that came quickly would be lost.
+func (e *Endpoint) do(req *http.Request) (*http.Response, error) {
+	if e.hangsUp.Load() {
+		return oneShot.Do(req)
 	}
-	return strings.ToValidUTF8(message, "")
+	resp, err := pooled.Do(req)
+	if err == nil && resp.Header.Get("Server") == "llama.cpp" {
+		e.hangsUp.Store(true)
+	}
+	return resp, err
 }

@@ -2,10 +2,12 @@ package ollama
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/draft"
+	"github.com/dormouse/dormouse/llm/internal/exchange"
 	"github.com/dormouse/dormouse/llm/internal/portable"
 )
 
@@ -64,7 +66,7 @@ type tool struct {
 	Function llm.Tool `json:"function"`
 }
 
-func encode(req llm.Request, contextLength int) ([]byte, error) {
+func newRequest(req llm.Request, contextLength int) request {
 	body := request{
 		Model:    req.Model,
 		Messages: messages(req.Messages),
@@ -95,7 +97,7 @@ func encode(req llm.Request, contextLength int) ([]byte, error) {
 	if len(body.Tools) == 0 && bytes.HasPrefix(bytes.TrimSpace(req.Schema), []byte("{")) {
 		body.Format = req.Schema
 	}
-	return json.Marshal(body)
+	return body
 }
 
 func messages(conversation []llm.Message) []message {
@@ -131,4 +133,55 @@ func think(effort string) any {
 	default:
 		return effort
 	}
+}
+
+// A chunk is one line of a stream.
+type chunk struct {
+	Message      message `json:"message"`
+	Done         bool    `json:"done"`
+	DoneReason   string  `json:"done_reason"`
+	InputTokens  int64   `json:"prompt_eval_count"`
+	OutputTokens int64   `json:"eval_count"`
+	Error        any     `json:"error"`
+}
+
+// A reply is what the chunks so far add up to.
+type reply struct {
+	draft *draft.Draft
+	last  chunk
+}
+
+// add takes one line, and says how far the reply has come.
+func (r *reply) add(line []byte) (exchange.Stage, error) {
+	if len(line) == 0 {
+		return exchange.Writing, nil
+	}
+	var c chunk
+	if err := exchange.Decode(line, &c); err != nil {
+		return exchange.Ended, err
+	}
+	if c.Error != nil {
+		return exchange.Ended, exchange.Reported(line)
+	}
+	r.draft.AddReasoning(c.Message.Thinking)
+	r.draft.AddContent(c.Message.Content)
+	for _, whole := range c.Message.ToolCalls {
+		call := r.draft.AddCall()
+		call.ID, call.Name = whole.ID, whole.Function.Name
+		r.draft.Charge(len(call.ID) + len(call.Name))
+		r.draft.AddArguments(call, string(whole.Function.Arguments))
+	}
+	if !c.Done {
+		return exchange.Writing, nil
+	}
+	r.last = c
+	return exchange.Ended, nil
+}
+
+func (r *reply) response() llm.Response {
+	response := llm.Response{Message: r.draft.Message(), FinishReason: cmp.Or(r.last.DoneReason, "stop")}
+	if r.last.InputTokens+r.last.OutputTokens != 0 {
+		response.Usage = &llm.Usage{InputTokens: r.last.InputTokens, OutputTokens: r.last.OutputTokens}
+	}
+	return response
 }

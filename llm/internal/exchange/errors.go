@@ -3,9 +3,15 @@ package exchange
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -13,6 +19,103 @@ import (
 
 	"github.com/dormouse/dormouse/llm"
 )
+
+// Explain makes the error of a request fit to leave its provider: ctx's own error if that has ended, and
+// else an [llm.Error] that is safe to store and says what to do. It returns nil for nil.
+func (e *Endpoint) Explain(ctx context.Context, model string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	failure, ok := errors.AsType[*llm.Error](err)
+	if !ok {
+		failure = e.networkFailure(err)
+	}
+	explained := *failure
+	// Scrub first: a key that the cap had cut in two would no longer be found.
+	explained.Message = shorten(e.scrub(failure.Message))
+	if advice := cmp.Or(e.config.Advise(&explained, model), e.advise(&explained, model)); advice != "" {
+		explained.Message = strings.TrimRight(explained.Message, ".") + "; " + advice
+	}
+	return &explained
+}
+
+// advise says what a user can do about the failures that all servers share.
+func (e *Endpoint) advise(failure *llm.Error, model string) string {
+	switch status, c := failure.Status, e.config; {
+	case failure.Kind == llm.Unreachable:
+		return "start the server, or correct its address (" + c.URLSetting + ")"
+	case failure.Kind != llm.Permanent:
+		return ""
+	case status == http.StatusUnauthorized && c.KeySetting != "":
+		return "check the API key (" + c.KeySetting + ")"
+	case status == http.StatusNotFound && model == "":
+		return "check " + c.URLSetting + c.URLHint
+	case status == http.StatusNotFound:
+		return `check the model's name, "` + model + `", and the base URL` + c.URLHint
+	case failure.Fault == llm.FaultQuota, status == http.StatusPaymentRequired, status == http.StatusTooManyRequests:
+		return "add credit or raise the spending limit with the provider"
+	default:
+		return ""
+	}
+}
+
+const (
+	// minSecret spares placeholders such as "EMPTY" and "ollama", which are also
+	// ordinary words in a message.
+	minSecret  = 7
+	maxMessage = 1000
+)
+
+func (e *Endpoint) scrub(message string) string {
+	password, _ := e.URL.User.Password()
+	secrets := append([]string{e.URL.User.String(), password, e.URL.RawQuery}, e.secrets...)
+	for _, values := range e.URL.Query() {
+		secrets = append(secrets, values...)
+	}
+	for _, secret := range secrets {
+		if len(secret) >= minSecret {
+			message = strings.ReplaceAll(message, secret, "[redacted]")
+		}
+	}
+	return message
+}
+
+// shorten makes a message one line of valid text, of bounded length.
+func shorten(message string) string {
+	message = strings.Join(strings.Fields(message), " ")
+	if len(message) > maxMessage {
+		message = message[:maxMessage] + "…"
+	}
+	return strings.ToValidUTF8(message, "")
+}
+
+// errTooLong is the failure of a server that sends more than [maxLine] at once.
+var errTooLong = &llm.Error{Kind: llm.Permanent, Message: "one piece of the reply is larger than 64 MiB"}
+
+// networkFailure classifies an error about which the server said nothing.
+func (e *Endpoint) networkFailure(err error) *llm.Error {
+	if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err // The wrapper quotes the URL, with its query.
+	}
+	op, isOp := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+
+	kind, message := llm.Transient, err.Error()
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		message = "the stream ended before the reply was complete"
+	case isOp && (op.Op == "dial" || op.Op == "proxyconnect"):
+		kind = llm.Unreachable
+	case untrusted:
+		kind, message = llm.Permanent, message+"; if you trust its issuer, name that certificate in SSL_CERT_FILE"
+	case errors.Is(err, http.ErrSchemeMismatch):
+		kind, message = llm.Permanent, message+"; start the address with http://"
+	}
+	return &llm.Error{Kind: kind, Message: fmt.Sprintf("%s: %s", e.Public(), message)}
+}
 
 // Servers agree on no shape for errors, so these look for their codes and
 // phrases anywhere in the body.
