@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/app/backend"
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
-	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 func (a *cli) backupCommand() *cobra.Command {
@@ -31,21 +31,21 @@ func (a *cli) backupCommand() *cobra.Command {
 }
 
 func (a *cli) backup(ctx context.Context, archive string) error {
-	c := &connection{location: a.settings.Store}
+	c, err := a.app.FindEngine(ctx) // It knows which store is in use.
+	if err != nil {
+		return err
+	}
 	defer c.Close()
-	if err := a.findEngine(ctx, c); err != nil { // It knows which store is in use.
+	if err := a.app.CheckNotMoved(c.Location); err != nil {
 		return err
 	}
-	if err := a.checkNotMoved(c); err != nil {
-		return err
-	}
-	source := backup.Source{DataDir: a.settings.DataDir, Temporal: a.settings.Address == "", Store: c.location.File(), Version: version()}
+	source := backup.Source{DataDir: a.settings.DataDir, Temporal: a.settings.Address == "", Store: c.Location.File(), Version: version()}
 	if !source.Temporal {
 		a.notef("the backup lacks the Temporal at %s, with all open turns, timers and schedules: back its database up BEFORE the store", a.settings.Address)
 	}
 	if source.Store == "" {
 		a.notef("the backup lacks the store at %s, with all transcripts, variables, files and runs: "+
-			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", c.location)
+			"run `mongodump --oplog` (or, with the workers stopped, `mongodump`) AFTER Temporal is backed up", c.Location)
 	}
 	m, err := backup.Write(ctx, archive, source)
 	if err != nil {
@@ -76,7 +76,7 @@ func (a *cli) restoreCommand() *cobra.Command {
 func (a *cli) restore(ctx context.Context, archive string) error {
 	dir := a.settings.DataDir
 	m, err := backup.Restore(ctx, archive, dir, func(path string) error {
-		s, err := sqlite.Open(ctx, path)
+		s, err := backend.Location(path).Open(ctx)
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ func (a *cli) chainCommand() *cobra.Command {
 func blameRun(id string, err error) error {
 	failure, _ := errors.AsType[*starter.RunError](err)
 	switch {
-	case errors.As(err, new(usageError)):
+	case errors.Is(err, starter.ErrInvalid):
 		return err
 	case errors.Is(err, store.ErrNotFound):
 		return usagef("there is no run %s: `dormouse chain ls` lists them", render.Quote(id))

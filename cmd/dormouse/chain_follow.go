@@ -65,8 +65,8 @@ func (c *connection) forgetRefused(ctx context.Context, id string, why error) er
 // announceRun says a run's id and, until stop is called, why it stands still if it does.
 func (a *cli) announceRun(ctx context.Context, c *connection, kind string, run handle) (stop func()) {
 	line := kind + " " + render.Quote(run.ID())
-	if c.UIURL != "" {
-		line += fmt.Sprintf(" · %s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(run.ID()), run.RunID())
+	if c.Engine.UIURL != "" {
+		line += fmt.Sprintf(" · %s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(run.ID()), run.RunID())
 	}
 	render.Note(a.stderr, "%s", line)
 	ctx, stop = context.WithCancel(ctx)
@@ -82,7 +82,7 @@ func (a *cli) explainStall(ctx context.Context, c *connection, run handle) {
 			return
 		case <-time.After(workerPatience):
 		}
-		if first && c.UIURL == "" {
+		if first && c.Engine.UIURL == "" {
 			if begun, err := run.Begun(ctx); !begun && err == nil {
 				a.noteUntaken(c)
 			}
@@ -121,7 +121,7 @@ func (a *cli) leaveRun(ctx context.Context, c *connection, run handle, wait func
 			break
 		}
 		if time.Since(began) > workerPatience {
-			if c.UIURL == "" {
+			if c.Engine.UIURL == "" {
 				a.noteUntaken(c)
 			}
 			break

@@ -116,7 +116,7 @@ func (a *cli) checkStrategies(ctx context.Context, c *connection, in api.ChainIn
 
 // mayHave reports whether a strategy is built in, or was in the embedded engine's config file.
 func (c *connection) mayHave(strategy string) bool {
-	for key := range c.settings {
+	for key := range c.Engine.Settings {
 		if strings.EqualFold(key, "providers."+strategy) {
 			return true
 		}
@@ -178,7 +178,7 @@ func (a *cli) chainRmCommand() *cobra.Command {
 }
 
 func (a *cli) removeRun(ctx context.Context, id string) error {
-	if err := a.checkNoOutsideWorker(ctx); err != nil {
+	if err := a.app.CheckNoOutsideWorker(ctx); err != nil {
 		return err
 	}
 	c, err := a.reachRun(ctx, id)
@@ -191,7 +191,7 @@ func (a *cli) removeRun(ctx context.Context, id string) error {
 		defer c.Close()
 	}
 	kind, key := "run", "id"
-	if err = a.keeper(c).RemoveRun(ctx, id); errors.Is(err, store.ErrNotFound) {
+	if err = a.app.Keeper(c.Conn).RemoveRun(ctx, id); errors.Is(err, store.ErrNotFound) {
 		kind, key, err = "chain", "chain", c.Store.DeleteChain(ctx, id)
 	}
 	if errors.Is(err, store.ErrNotFound) {

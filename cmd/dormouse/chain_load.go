@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
 	"github.com/dormouse/dormouse/internal/render"
@@ -117,7 +118,7 @@ func anchorTemplate(t *api.Template, folder string) {
 	if _, err := os.Stat(filepath.Join(folder, path)); err == nil && !filepath.IsAbs(path) {
 		path = filepath.Join(folder, path)
 	}
-	t.Strategy, t.Model, _ = strings.Cut(anchorScript("scripted/"+path), "/")
+	t.Strategy, t.Model, _ = strings.Cut(app.AnchorScript("scripted/"+path), "/")
 }
 
 func checkChain(ctx context.Context, c *connection, definition api.Chain, vars api.Vars) error {
@@ -130,7 +131,7 @@ func checkChain(ctx context.Context, c *connection, definition api.Chain, vars a
 
 // flaggedModel returns the model that replaces every task's, if there is one.
 func (a *cli) flaggedModel(ctx context.Context, c *connection, f localFlags) (string, error) {
-	if !a.settings.GivenAsFlag("model") && !f.given() {
+	if !a.settings.GivenAsFlag("model") && !f.Given() {
 		return "", nil
 	}
 	return a.usableModel(ctx, c, f)
@@ -138,14 +139,14 @@ func (a *cli) flaggedModel(ctx context.Context, c *connection, f localFlags) (st
 
 // usableModel returns the model of the settings, unless the embedded worker could not use it.
 func (a *cli) usableModel(ctx context.Context, c *connection, f localFlags) (string, error) {
-	model, err := a.pickModel(ctx, f)
+	model, err := a.app.PickModel(ctx, f.LocalFlags)
 	if err != nil {
 		return "", err
 	}
-	if a.settings.Address != "" || model == "" && c.Model != "" { // The worker has its own.
+	if a.settings.Address != "" || model == "" && c.Engine.Model != "" { // The worker has its own.
 		return model, nil
 	}
-	return model, a.checkModel(ctx, c, model)
+	return model, a.app.CheckModel(ctx, c.Conn, model)
 }
 
 // fillModels gives the model of the variable or the config file to the tasks that have none.
@@ -158,7 +159,7 @@ func (a *cli) fillModels(ctx context.Context, c *connection, tasks []api.Task) e
 			return err
 		}
 		if task.Template.Model != "" {
-			if err := a.prepareListed(ctx, c, *task.Template); err != nil {
+			if err := a.app.PrepareListed(ctx, c.Conn, *task.Template); err != nil {
 				return err
 			}
 			continue
@@ -196,7 +197,5 @@ func (a *cli) connectChains(ctx context.Context) (*connection, error) {
 	if c.Temporal == nil {
 		return a.connect(ctx)
 	}
-	guest := *a
-	guest.settings = a.settings.Without("python")
-	return guest.connect(ctx)
+	return wrap(a.app.Without("python").Connect(ctx))
 }

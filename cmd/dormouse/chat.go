@@ -132,7 +132,7 @@ func (ch *chat) talk(ctx context.Context) (last error) {
 				ch.endLine()
 				render.Note(ch.stderr, "%v · to wake it: dormouse wake %s", last, render.Quote(ch.session))
 				return ch.readErr
-			case ctx.Err() != nil || errors.As(blame(ch.session, last), new(usageError)):
+			case ctx.Err() != nil || errors.Is(blame(ch.session, last), starter.ErrInvalid):
 				return last
 			case last != nil && ch.typed:
 				ch.notef("%v", last)

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *connection) starter() *starter.Client {
-	return starter.New(c.Temporal, c.Store, starter.Options{TaskQueue: c.TaskQueue})
+	return c.Starter()
 }
 
 // blame gives an error from package starter its exit status, and its mend.

@@ -19,11 +19,11 @@ func (a *cli) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirec
 	if a.settings.Load(cmd.Flags()) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	c := &connection{location: a.settings.Store}
-	defer c.Close()
-	if a.peekStore(cmd.Context(), c) != nil {
+	c, err := wrap(a.app.PeekStore(cmd.Context()))
+	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
+	defer c.Close()
 	return slices.DeleteFunc(list(c), func(name cobra.Completion) bool { return !strings.HasPrefix(name, typed) }), files
 }
 

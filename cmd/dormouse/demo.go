@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
 )
@@ -45,7 +46,7 @@ func (a *cli) demo(ctx context.Context, flags *pflag.FlagSet) (err error) {
 	if err != nil {
 		return err
 	}
-	if python := a.examinePython(ctx); python.Status == render.CheckFail {
+	if python := a.app.CheckPython(ctx); python.Status == app.CheckFail {
 		return usagef("%s", python.Detail)
 	}
 
@@ -67,7 +68,7 @@ func (a *cli) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 	if !a.settings.Given("data-dir") {
 		session, values["data-dir"], values["store"] = "demo", scratch, filepath.Join(scratch, "store.db")
 		for name, port := range map[string]int{"port": a.settings.Port, "ui-port": a.settings.UIPort} {
-			if !a.settings.GivenAsFlag(name) && !portFree(port) {
+			if !a.settings.GivenAsFlag(name) && !app.PortFree(port) {
 				listener, err := net.Listen("tcp", "127.0.0.1:0")
 				if err != nil {
 					return "", err
@@ -103,7 +104,7 @@ func (a *cli) setUpDemo(flags *pflag.FlagSet, scratch string) (session string, _
 
 // lacksSandbox reports whether this system cannot confine cells, and no flag insists that it must.
 func (a *cli) lacksSandbox() bool {
-	_, err := a.checkSandbox()
+	_, err := a.app.CheckSandbox()
 	refusal, ok := errors.AsType[*kernel.SandboxError](err)
 	return ok && refusal.Unavailable && !a.settings.GivenAsFlag("sandbox")
 }

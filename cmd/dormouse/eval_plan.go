@@ -30,8 +30,8 @@ func (a *cli) planTrials(ctx context.Context, records []dataset.Record, f *evalF
 	case !model.HasAdapter():
 		return nil, usagef("--compare-base needs an adapter, on the embedded worker: give --model-path with --adapter-path")
 	}
-	bare, _ := f.local.base()
-	base, _, err := a.planTrial(ctx, records, &f.reactFlags, bare)
+	bare, _ := f.local.Base()
+	base, _, err := a.planTrial(ctx, records, &f.reactFlags, localFlags{bare})
 	return []*eval.Trial{base, trial}, err
 }
 
@@ -62,12 +62,12 @@ func (a *cli) planTrial(ctx context.Context, records []dataset.Record, f *reactF
 }
 
 func (a *cli) lookUpLocal(ctx context.Context, name string) (local.Model, error) {
-	c := new(connection)
-	defer c.Close()
-	if err := a.findEngine(ctx, c); err != nil {
+	c, err := wrap(a.app.FindEngine(ctx))
+	if err != nil {
 		return local.Model{}, err
 	}
-	return local.New(a.localConfig(c)).Lookup(name)
+	defer c.Close()
+	return a.app.LocalProvider(c.Conn).Lookup(name)
 }
 
 // localTitle names a model by its files, which its name in workflow input does not show.
@@ -108,7 +108,7 @@ func (a *cli) describeWorld(ctx context.Context, in api.ReActInput, model local.
 		keys = append(keys, "mcp."+server)
 	}
 	for _, key := range keys {
-		if value := a.surroundings()[key]; value != "" {
+		if value := a.app.Environment()[key]; value != "" {
 			servers[key] = value
 		}
 	}

@@ -124,7 +124,7 @@ func (a *cli) watchEngine(ctx context.Context, c *connection, trial *eval.Trial,
 			return
 		case <-time.After(workerPatience):
 		}
-		if first && c.UIURL == "" {
+		if first && c.Engine.UIURL == "" {
 			if _, err := c.Store.Trajectory(ctx, trial.Cases[0].Run); errors.Is(err, store.ErrNotFound) {
 				a.noteUntaken(c)
 			}
@@ -145,7 +145,7 @@ func (c *connection) answers(ctx context.Context) bool {
 
 // stoppedEarly says why, and how to go on.
 func stoppedEarly(ctx context.Context, why error, trials []*eval.Trial, fresh bool) error {
-	if errors.As(why, new(usageError)) {
+	if errors.Is(why, starter.ErrInvalid) {
 		return why
 	}
 	if ctx.Err() != nil {

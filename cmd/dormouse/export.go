@@ -67,7 +67,7 @@ func (a *cli) export(ctx context.Context, f exportFlags, names []string) error {
 		return err
 	}
 	defer c.Close()
-	if err := f.out.Check(c.location.File()); err != nil {
+	if err := f.out.Check(c.Location.File()); err != nil {
 		return usagef("--out: %w", err)
 	}
 

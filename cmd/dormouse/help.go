@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/dormouse/dormouse/internal/app/config"
 )
 
 // takes is a set of groups of settings. Every command accepts every setting, so that one line of flags
@@ -62,22 +64,21 @@ const (
 
 // settingHeading returns the heading that a setting has in a command's help, or "" if it is not shown.
 func settingHeading(cmd *cobra.Command, flag *pflag.Flag) string {
-	group, heading := runsWorker, "Worker settings"
-	switch flag.Name {
-	case "config", "data-dir", "json":
+	if flag.Name == "python" && takesPython.by(cmd) {
 		return settingsHeading
-	case "store", "address", "profile", "namespace", "task-queue", "payload-key-file":
+	}
+	group, heading := runsWorker, "Worker settings"
+	switch config.GroupOf(flag) {
+	case config.GroupGeneral:
+		return settingsHeading
+	case config.GroupConnection:
 		group, heading = takesStore, settingsHeading
-	case "model":
+	case config.GroupModel:
 		group, heading = takesModel, settingsHeading
-	case "encoding":
+	case config.GroupEncoding:
 		group, heading = takesEncoding, settingsHeading
-	case "port", "ui-port", "allow-users", "idle-exit":
+	case config.GroupEngine:
 		group, heading = runsEngine, "Engine settings"
-	case "python":
-		if takesPython.by(cmd) {
-			return settingsHeading
-		}
 	}
 	if !group.by(cmd) {
 		return ""

@@ -14,10 +14,9 @@ import (
 	"go.opentelemetry.io/otel"
 	"google.golang.org/grpc/grpclog"
 
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/render"
 )
-
-const notePrefix = "dormouse: "
 
 // logging says how serve and worker write to standard error. Other commands have the defaults.
 type logging struct{ format, level string }
@@ -56,6 +55,7 @@ func inOurWords(_ []string, attr slog.Attr) slog.Attr {
 // come before the first use of gRPC.
 func (a *cli) gatherLogs() {
 	logger := a.logger()
+	a.app.Logger = logger
 	slog.SetLogLoggerLevel(slog.LevelWarn)
 	slog.SetDefault(logger) // That takes in package log.
 	otel.SetLogger(logr.FromSlogHandler(logger.Handler()))
@@ -78,7 +78,7 @@ func (a *cli) note(level slog.Level, text string) {
 	case a.logging.json():
 		logger.Log(context.Background(), level, strings.TrimPrefix(text, "warning: "))
 	case logger.Enabled(context.Background(), level):
-		fmt.Fprintln(a.stderr, notePrefix+render.Clean(text))
+		fmt.Fprintln(a.stderr, app.NotePrefix+render.Clean(text))
 	}
 }
 

@@ -15,8 +15,6 @@ import (
 	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/store/mongo"
-	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 func (a *cli) migrateCommand() *cobra.Command {
@@ -39,16 +37,16 @@ func (a *cli) checkMigration(target backend.Location) error {
 	source := a.settings.Store
 	moved, hasMoved := errors.AsType[*backend.MovedError](source.CheckNotMoved())
 	switch {
-	case target.URL() == "":
+	case !target.Remote():
 		return usagef("say where to copy to, with --to mongodb://HOST/DATABASE")
-	case source.File() == "":
+	case source.Remote():
 		return usagef("%s names MongoDB, and migrate copies from SQLite: give --store the path of the SQLite file", a.settings.Source("store"))
 	case source.Absent():
 		return usagef("there is no store at %s: check --data-dir and --store", source)
 	case hasMoved && moved.To.String() == target.String(): // It is run again, and overwrites nothing.
 		return nil
 	}
-	return a.checkNotMoved(&connection{location: source})
+	return a.app.CheckNotMoved(source)
 }
 
 func (a *cli) migrate(ctx context.Context, target backend.Location) (err error) {
@@ -60,7 +58,7 @@ func (a *cli) migrate(ctx context.Context, target backend.Location) (err error) 
 		return usageError{err}
 	}
 	defer func() { err = errors.Join(err, claim.Release()) }()
-	to, err := mongo.Open(ctx, target.URL())
+	to, err := target.Open(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,9 +71,9 @@ func (a *cli) migrate(ctx context.Context, target backend.Location) (err error) 
 		return err
 	}
 	defer from.Close()
-	copied, err := to.Import(ctx, from)
+	copied, err := backend.Import(ctx, to, from)
 	switch {
-	case errors.Is(err, mongo.ErrOccupied):
+	case errors.Is(err, backend.ErrOccupied):
 		return usageError{err}
 	case errors.Is(err, store.ErrDamaged):
 		return fmt.Errorf("migrate %w; remove what is damaged, and run it again", err)
@@ -95,7 +93,7 @@ func (a *cli) migrate(ctx context.Context, target backend.Location) (err error) 
 }
 
 // copyStore opens a private copy of the store, as opening the store itself may bring its format up to date.
-func (a *cli) copyStore(ctx context.Context, dir string) (*sqlite.Store, error) {
+func (a *cli) copyStore(ctx context.Context, dir string) (store.Store, error) {
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return nil, err
 	}
@@ -103,7 +101,7 @@ func (a *cli) copyStore(ctx context.Context, dir string) (*sqlite.Store, error) 
 	if err := backup.CopyDatabase(ctx, a.settings.Store.File(), path); err != nil {
 		return nil, err
 	}
-	s, err := sqlite.Open(ctx, path)
+	s, err := backend.Location(path).Open(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("a copy of %s: %w", a.settings.Store, err)
 	}

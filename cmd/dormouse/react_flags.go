@@ -61,23 +61,20 @@ func (a *cli) reactInput(ctx context.Context, f *reactFlags, local localFlags) (
 	if in.KB, err = a.pickKB(ctx, f.kb); err != nil {
 		return in, err
 	}
-	if in.Model, err = a.pickModel(ctx, local); err != nil || a.settings.Address != "" {
+	if in.Model, err = a.app.PickModel(ctx, local.LocalFlags); err != nil || a.settings.Address != "" {
 		return in, err // An outside worker has its own providers, and its own default.
 	}
-	c := new(connection)
-	defer c.Close()
-	if err := a.findEngine(ctx, c); err != nil {
+	c, err := wrap(a.app.FindEngine(ctx))
+	if err != nil {
 		return in, err
 	}
-	in.Model = cmp.Or(in.Model, c.Model)
+	defer c.Close()
+	in.Model = cmp.Or(in.Model, c.Engine.Model)
 	if _, isLocal := a.settings.LocalName(in.Model); isLocal {
 		return in, nil
 	}
 	if in.Model == "" {
 		return in, usagef("no model is set: give --model, such as ollama/qwen3, or --model-path with a folder, a GGUF file or a hub id")
 	}
-	if err := a.dialEngine(ctx, c); err != nil {
-		return in, err
-	}
-	return in, a.checkModel(ctx, c, in.Model)
+	return in, a.app.CheckModel(ctx, c.Conn, in.Model)
 }

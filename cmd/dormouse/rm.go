@@ -3,16 +3,15 @@ package main
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dormouse/dormouse/internal/app/backend"
 	"github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 func (a *cli) rmCommand() *cobra.Command {
@@ -48,22 +47,20 @@ func (a *cli) remove(ctx context.Context, session string) error {
 		c = a.reachHistories(ctx, c)
 		defer c.Close()
 	}
-	if err := a.keeper(c).RemoveSession(ctx, session); errors.Is(err, store.ErrNotFound) {
+	if err := a.app.Keeper(c.Conn).RemoveSession(ctx, session); errors.Is(err, store.ErrNotFound) {
 		return a.removeTrajectory(ctx, c, session)
 	} else if err != nil {
 		return err
 	}
-	if s, ok := c.Store.(*sqlite.Store); ok {
-		if err := s.Tidy(ctx, time.Time{}); err != nil {
-			a.notef("warning: the store keeps its room until `dormouse prune` gives it back to the disk: %v", err)
-		}
+	if err := backend.Shrink(ctx, c.Store); err != nil {
+		a.notef("warning: the store keeps its room until `dormouse prune` gives it back to the disk: %v", err)
 	}
 	return a.report("removed "+render.Quote(session), map[string]any{"session": session, "removed": true})
 }
 
 // prepareToRemove checks that the session may be removed from here. On a full disk it makes room for that.
 func (a *cli) prepareToRemove(ctx context.Context, session string) error {
-	if err := a.checkNoOutsideWorker(ctx); err != nil {
+	if err := a.app.CheckNoOutsideWorker(ctx); err != nil {
 		return err
 	}
 	if !retention.TooFullToRemove(a.settings.DataDir) {
@@ -74,19 +71,5 @@ func (a *cli) prepareToRemove(ctx context.Context, session string) error {
 		return err
 	}
 	defer c.Close()
-	return a.keeper(c).RemoveFolders(ctx, session)
-}
-
-// reachHistories returns a connection with an engine if one is needed to delete histories, and can start.
-// Otherwise it returns c: what has ended can be removed without one.
-func (a *cli) reachHistories(ctx context.Context, c *connection) *connection {
-	if c.Temporal != nil || !a.hasHistories() {
-		return c
-	}
-	started, err := a.connect(ctx)
-	if err != nil {
-		a.notef("warning: its histories stay until Temporal's retention ends, as no engine started: %v", err)
-		return c
-	}
-	return started
+	return a.app.Keeper(c.Conn).RemoveFolders(ctx, session)
 }

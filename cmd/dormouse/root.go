@@ -11,20 +11,23 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/starter"
 )
 
 const (
 	exitDone   = 0
-	exitFailed = 1 // the work failed or did not finish
-	exitUsage  = 2 // wrong usage or bad input
+	exitFailed = 1               // the work failed or did not finish
+	exitUsage  = app.ExitInvalid // wrong usage or bad input
 )
 
 // usageError marks an error as the user's to mend. The process exits with [exitUsage].
 type usageError struct{ error }
 
-func (e usageError) Unwrap() error { return e.error }
+func (e usageError) Unwrap() error      { return e.error }
+func (usageError) Is(target error) bool { return target == starter.ErrInvalid }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
@@ -35,9 +38,7 @@ type cli struct {
 	stdout   io.Writer // results
 	stderr   io.Writer // progress and logs
 	logging  logging
-	observer observer
-
-	peersChecked bool // A command may connect more than once, and warns only once.
+	app      *app.App // It acts on the settings above.
 
 	// afterLoad finishes the flags whose values need a setting, which may come later on the line.
 	afterLoad []func() error
@@ -62,7 +63,7 @@ func (a *cli) execute(ctx context.Context, args []string) int {
 		return exitFailed
 	}
 	a.failf("%v", err)
-	if errors.As(err, new(usageError)) {
+	if errors.Is(err, starter.ErrInvalid) {
 		return exitUsage
 	}
 	return exitFailed
@@ -91,6 +92,7 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(explainFlag)
 	c.settings.Bind(root.PersistentFlags())
+	c.app = &app.App{Settings: &c.settings, Version: version(), Logger: c.logger(), Notify: func(text string) { c.notef("%s", text) }}
 
 	cobra.EnableCommandSorting = false
 	group := func(title string, commands ...*cobra.Command) {
@@ -102,8 +104,8 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 	}
 	group("Get started",
 		c.demoCommand(),
-		c.initCommand(),
-		c.doctorCommand(),
+		initCommand(c),
+		doctorCommand(c),
 	)
 	group("Run an agent", c.runCommand(), c.chatCommand(), c.wakeCommand(), c.followCommand(), c.cancelCommand(), c.scheduleCommand())
 	group("Work with sessions", c.lsCommand(), c.showCommand(), c.whyCommand(), c.cpCommand(), c.forkCommand(), c.exportCommand(), c.rmCommand())
@@ -111,7 +113,7 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 
 	group("Run chains and ReAct loops", c.chainCommand(), c.templateCommand(), c.reactCommand(), c.kbCommand())
 
-	group("Run the engine", c.observed(c.serveCommand()), c.stopCommand(), c.observed(c.workerCommand()), c.healthCommand())
+	group("Run the engine", serveCommand(c), stopCommand(c), workerCommand(c), healthCommand(c))
 
 	group("Look after the data", c.backupCommand(), c.restoreCommand(), c.pruneCommand(), c.migrateCommand())
 	group("Other", c.versionCommand())

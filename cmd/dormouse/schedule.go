@@ -77,7 +77,7 @@ func (a *cli) addSchedule(ctx context.Context, s starter.Schedule) error {
 		return err
 	}
 	defer c.Close()
-	if s.Turn.Model == c.Model && !a.settings.GivenAsFlag("model") {
+	if s.Turn.Model == c.Engine.Model && !a.settings.GivenAsFlag("model") {
 		s.Turn.Model = "" // A mere default is not to undo, at each firing, a later choice of model.
 	}
 	if s, err = c.starter().AddSchedule(ctx, s); err != nil {

@@ -4,168 +4,152 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"os"
 
 	"github.com/spf13/cobra"
-	"go.temporal.io/api/workflowservice/v1"
-	"go.temporal.io/sdk/client"
+	"github.com/spf13/pflag"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/engine"
-	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/engine/loopback"
-	"github.com/dormouse/dormouse/internal/kernel"
-	"github.com/dormouse/dormouse/internal/text/textfile"
-	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/internal/render"
 )
 
-func (a *cli) serveCommand() *cobra.Command {
-	var (
-		background bool
-		d          door
-	)
+const readyKeys = "`status` (`ready`), `pid`, `address`, `namespace`, `task_queue`, `ui_url`, `listen_url`"
+
+func serveCommand(c *cli) *cobra.Command {
+	var options app.ServeOptions
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the embedded engine, its Web UI and a worker",
-		Long: "Run the embedded Temporal, its Web UI and a worker, until Ctrl-C or `dormouse stop`.\n" +
-			"With --address nothing is embedded, and serve is the same as worker.",
-		Args: cobra.NoArgs,
+		Long: `Run the embedded Temporal, its Web UI and a worker, until Ctrl-C or ` + "`dormouse stop`" + `. Once all
+of them listen, it prints one line that begins with "ready". With --address nothing is embedded,
+and serve is the same as worker.`,
+		Example:     "  dormouse serve --model ollama/qwen3 --listen 8080",
+		Annotations: about{takes: takesStore | takesModel | takesEncoding | runsWorker | runsEngine, json: readyKeys}.annotations(),
+		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if background { // A variable that was meant for serve must not have `run` open a port.
-				d = door{}
-				a.settings.Encoding = textfile.UTF8 // It was one command's, and is not that of later ones' prompts.
+			if options.Background { // The command that started this engine reads its log as text.
+				c.logging.format = "text"
 			}
-			if err := a.checkDoor(&d); err != nil {
-				return err
-			}
-			if a.settings.Address != "" {
-				return a.work(cmd.Context(), &d)
-			}
-			return a.serve(cmd.Context(), background, &d)
+			c.gatherLogs()
+			return c.app.Serve(cmd.Context(), embeddedEngine(c.app), options)
 		},
 	}
-	cmd.Flags().BoolVar(&background, "background", false, "exit when idle, as the engine that a command starts does")
+	bindServeOptions(c, cmd, &options)
+	cmd.Flags().BoolVar(&options.Background, "background", false, "exit when idle, as the engine that a command starts does")
 	cmd.Flag("background").Hidden = true
-	d.bind(cmd)
 	return cmd
 }
 
-// serve is an engine's whole life. What it starts, it ends in the reverse order.
-func (a *cli) serve(ctx context.Context, background bool, d *door) (err error) {
-	tidy := func(end func() error) { err = errors.Join(err, end()) }
-	cfg := engine.Config{
-		DataDir: a.settings.DataDir, Port: a.settings.Port, UIPort: a.settings.UIPort,
-		Namespace: a.settings.Namespace, Users: a.admitted(), Overrides: a.settings.Engine, Logger: a.logger(),
+func workerCommand(c *cli) *cobra.Command {
+	var options app.ServeOptions
+	cmd := &cobra.Command{
+		Use:   "worker --address HOST:PORT",
+		Short: "Run a worker alone, for an outside Temporal",
+		Long: `Run a worker for an outside Temporal, until Ctrl-C. Without --address or --profile, it joins the
+Temporal that the Temporal CLI's own settings name. It waits up to a minute for Temporal and the
+namespace, and then prints one line that begins with "ready".`,
+		Example:     "  dormouse worker --address temporal:7233 --store mongodb://db/dormouse",
+		Annotations: about{takes: takesStore | takesModel | takesEncoding | runsWorker, json: readyKeys}.annotations(),
+		Args:        cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c.gatherLogs()
+			return c.app.Work(cmd.Context(), options)
+		},
 	}
+	bindServeOptions(c, cmd, &options)
+	return cmd
+}
 
-	claim, err := a.folder().Claim(a.describe(cfg, background))
-	if err != nil {
-		return err
-	}
-	defer tidy(claim.Release)
-	if err := a.openDoor(ctx, d); err != nil {
-		return err
-	}
-	defer d.close()
-	a.confideStore(claim)
-	if !a.folder().Private() {
-		a.notef("warning: other users can enter the data folder: run chmod 700 %s", cfg.DataDir)
-	}
+// bindServeOptions declares the flags that serve and worker share.
+func bindServeOptions(c *cli, cmd *cobra.Command, options *app.ServeOptions) {
+	flags := new(pflag.FlagSet)
+	flags.StringVar(&options.Listen, "listen", "", "serve the HTTP API on HOST:PORT, or on a PORT of loopback; needs "+app.TokenVariable)
+	flags.StringVar(&options.TokenFile, "listen-token-file", "", "a file that holds the HTTP API's token, in place of "+app.TokenVariable)
+	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on HOST:PORT, or on a PORT of loopback")
+	flags.BoolVar(&options.TraceContent, "trace-content", false, "put prompts, code and outputs in traces")
+	c.logging.bind(flags)
+	addFlagGroup(cmd, "Server flags", flags)
+	options.OnReady = func(ready app.Ready) error { return reportReady(c, ready) }
+}
 
-	store, err := a.openStore(ctx)
-	if err != nil {
-		return err
-	}
-	defer tidy(store.Close)
-
-	temporal, err := engine.Start(ctx, cfg)
-	if errors.As(err, new(*engine.OverrideError)) {
-		return usageError{err}
-	} else if err != nil {
-		return err
-	}
-	defer tidy(temporal.Stop)
-
-	c, err := a.dialPatiently(ctx, cfg.Address(), store)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-
-	stopPruning, err := a.retain(ctx, c, store)
-	if err != nil {
-		return err
-	}
-	defer stopPruning()
-
-	w, err := a.startWorker(ctx, c, store)
-	if err != nil {
-		return err
-	}
-	defer tidy(func() error { return a.endKernels(ctx, (*kernel.Workbench).Hibernate) })
-	defer w.Stop()
-
-	if err := claim.Publish(daemon.Ready); err != nil {
-		return err
-	}
-	defer tidy(func() error { return claim.Publish(daemon.Stopping) })
-
-	running, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	go func() { end(temporal.Wait(running)) }()
-	if background {
-		busy := func(ctx context.Context) bool {
-			return time.Since(temporal.LastVisit()) < a.settings.IdleExit || hasOpenWork(ctx, c, store)
+// embeddedEngine is here because package app may not import the Temporal server.
+func embeddedEngine(a *app.App) app.Embedded {
+	s := a.Settings
+	cfg := engine.Config{DataDir: s.DataDir, Port: s.Port, UIPort: s.UIPort, Namespace: s.Namespace, Overrides: s.Engine, Logger: a.Logger}
+	start := func(ctx context.Context, users loopback.Users) (app.Engine, error) {
+		cfg.Users = users
+		started, err := engine.Start(ctx, cfg)
+		if errors.As(err, new(*engine.OverrideError)) {
+			err = app.Invalid(err)
 		}
-		if err := a.reportReady(cfg.Address(), cfg.UIURL(), ""); err != nil {
-			return err
-		}
-		end(claim.WaitIdle(running, a.settings.IdleExit, busy))
-	} else if err := a.answerDoor(running, d, c, store, cfg.Address(), cfg.UIURL()); err != nil {
-		return err
+		return started, err
 	}
-	<-running.Done()
-	if cause := context.Cause(running); !errors.Is(cause, context.Canceled) {
-		return cause
-	}
-	return nil // A signal and idleness are both good ends.
+	return app.Embedded{Address: cfg.Address(), UIURL: cfg.UIURL(), Start: start}
 }
 
-// admitted returns the users who may connect to a port that has no login.
-func (a *cli) admitted() loopback.Users {
-	if owner, ok := a.folder().Owner(); ok {
-		return a.settings.AllowUsers.With(owner)
+// reportReady prints the line that scripts wait for.
+func reportReady(c *cli, ready app.Ready) error {
+	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", ready.Address, ready.Namespace, ready.TaskQueue)
+	if ready.UIURL != "" {
+		line += ", Web UI at " + ready.UIURL
 	}
-	return a.settings.AllowUsers
+	if ready.ListenURL != "" {
+		line += ", HTTP API at " + ready.ListenURL
+	}
+	return c.report(line, struct {
+		Status string `json:"status"`
+		PID    int    `json:"pid"`
+		app.Ready
+	}{"ready", os.Getpid(), ready})
 }
 
-// hasOpenWork reports whether a chain is pending, or any workflow or schedule is open. An idle
-// scheduler is not work. In doubt it says yes, since an engine that left too soon would let an agent
-// oversleep.
-func hasOpenWork(ctx context.Context, c client.Client, s store.Runs) bool {
-	if pending, err := s.Runs(ctx, api.StatusPending, 1); err != nil || len(pending) > 0 {
-		return true
+func stopCommand(c *cli) *cobra.Command {
+	return &cobra.Command{
+		Use:   "stop",
+		Short: "End the data folder's engine",
+		Long: `End the data folder's engine. Sleeping agents wake when an engine runs again. A cell that is
+running goes on to its end or its budget, and that engine collects its result.`,
+		Example:     "  dormouse stop",
+		Annotations: about{json: "`stopped`, `pid`"}.annotations(),
+		Args:        cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			pid, err := c.app.Stop(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if pid == 0 {
+				return c.report("no engine is running on "+c.settings.DataDir, map[string]any{"stopped": false})
+			}
+			return c.report(fmt.Sprintf("stopped the engine (pid %d); sleeping agents wake when one runs again", pid),
+				map[string]any{"stopped": true, "pid": pid})
+		},
 	}
-	open, err := c.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
-		Query: fmt.Sprintf(`ExecutionStatus = "Running" AND WorkflowType != %q`, api.WorkflowScheduler), PageSize: 1,
-	})
-	if err != nil || len(open.GetExecutions()) > 0 {
-		return true
-	}
-	schedules, err := c.ScheduleClient().List(ctx, client.ScheduleListOptions{PageSize: 1})
-	return err != nil || schedules.HasNext()
 }
 
-// endKernels ends the data folder's kernels in the given way, even after Ctrl-C.
-func (a *cli) endKernels(ctx context.Context, end func(*kernel.Workbench, context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	bench, err := kernel.New(kernel.Config{Dir: a.settings.DataDir})
-	if err == nil {
-		err = errors.Join(end(bench, ctx), bench.Close())
+func healthCommand(c *cli) *cobra.Command {
+	var (
+		address string
+		live    bool
+	)
+	cmd := &cobra.Command{
+		Use:   "health --metrics-listen ADDRESS",
+		Short: "Ask a running serve or worker whether it is ready",
+		Long: `Ask a running serve or worker whether it is ready. The exit status is 0 if it is, and 1 if it is not
+or does not answer.`,
+		Example:     "  dormouse health --metrics-listen 9090",
+		Annotations: about{json: "`status`"}.annotations(),
+		Args:        cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			answer, err := c.app.Health(cmd.Context(), address, live)
+			if err != nil {
+				return err
+			}
+			return c.report(render.Clean(answer), map[string]string{"status": answer})
+		},
 	}
-	if err != nil {
-		return fmt.Errorf("end the kernels: %w", err)
-	}
-	return nil
+	cmd.Flags().StringVar(&address, "metrics-listen", "", "the HOST:PORT or PORT that serve or worker was given")
+	cmd.Flags().BoolVar(&live, "live", false, "ask only whether the process lives")
+	return cmd
 }

@@ -93,7 +93,7 @@ func (a *cli) addTemplates(ctx context.Context, paths []string) error {
 
 // keep is for a command that only writes to the store. It starts no engine.
 func (a *cli) keep(ctx context.Context) (*connection, error) {
-	return a.open(ctx, a.findEngine, a.createStore)
+	return wrap(a.app.Open(ctx))
 }
 
 func (a *cli) listTemplates(ctx context.Context) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/render"
@@ -37,7 +38,7 @@ func (a *cli) takeTour(ctx context.Context, session string, scratch bool) (err e
 	in := api.TurnInput{Prompt: demoPrompt, Nudge: true}
 	t := &tour{view: a.newView(), scratch: scratch}
 	t.plain, t.steps.HideSpeech = false, false
-	if _, err := a.pickModel(ctx, localFlags{}); err != nil { // Setting a local one up is too long to be quiet about.
+	if _, err := a.app.PickModel(ctx, app.LocalFlags{}); err != nil { // Setting a local one up is too long to be quiet about.
 		return err
 	}
 	if t.conn, err = a.quiet().connectFor(ctx, session, localFlags{}, &in); err != nil {
@@ -114,7 +115,7 @@ func (t *tour) crash(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := t.endKernels(ctx, (*kernel.Workbench).Shutdown); err != nil {
+	if err := t.app.EndKernels(ctx, (*kernel.Workbench).Shutdown); err != nil {
 		return err
 	}
 	render.Note(t.stderr, "The agent is asleep, so the demo pulls the plug: kill -9 of Temporal and the worker (pid %d), and of Python.", engine.PID)
@@ -157,7 +158,7 @@ func (t *tour) leaveNothing(ctx context.Context) error {
 		err = nil
 	}
 	if t.scratch {
-		err = errors.Join(err, t.endKernels(ctx, (*kernel.Workbench).Shutdown))
+		err = errors.Join(err, t.app.EndKernels(ctx, (*kernel.Workbench).Shutdown))
 	}
 	return err
 }

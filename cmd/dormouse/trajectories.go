@@ -90,7 +90,7 @@ func (a *cli) removeTrajectory(ctx context.Context, c *connection, id string) er
 	if err := c.starter().RemoveReAct(ctx, id); err != nil {
 		return err
 	}
-	if err := a.keeper(c).ForgetRun(ctx, id); err != nil {
+	if err := a.app.Keeper(c.Conn).ForgetRun(ctx, id); err != nil {
 		return err
 	}
 	return a.report("removed "+render.Quote(id), map[string]any{"id": id, "removed": true})

@@ -35,7 +35,7 @@ func (a *cli) newView() *view {
 }
 
 func (a *cli) announce(c *connection, turn *starter.Turn) {
-	if c.UIURL == "" {
+	if c.Engine.UIURL == "" {
 		render.Note(a.stderr, "session %s", turn.Session())
 		return
 	}
@@ -44,7 +44,7 @@ func (a *cli) announce(c *connection, turn *starter.Turn) {
 
 // pageOf is the turn's timeline in the Web UI, which labels each step with its code.
 func (c *connection) pageOf(turn *starter.Turn) string {
-	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
+	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
 }
 
 func (v *view) show(update starter.Update) {

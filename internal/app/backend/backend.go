@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/mongo"
@@ -25,17 +26,15 @@ func (l Location) Check() error {
 	return nil
 }
 
-// URL returns the whole URL, with any password, or "" for a file.
-func (l Location) URL() string {
-	if text := string(l); strings.HasPrefix(text, "mongodb://") || strings.HasPrefix(text, "mongodb+srv://") {
-		return text
-	}
-	return ""
+// Remote reports whether the store is a database server, which other machines may use too. Its URL may
+// hold a password.
+func (l Location) Remote() bool {
+	return strings.HasPrefix(string(l), "mongodb://") || strings.HasPrefix(string(l), "mongodb+srv://")
 }
 
-// File returns the path, or "" for a URL.
+// File returns the path, or "" for a remote store.
 func (l Location) File() string {
-	if l.URL() != "" {
+	if l.Remote() {
 		return ""
 	}
 	return string(l)
@@ -50,8 +49,8 @@ func (l Location) Files() []string {
 }
 
 func (l Location) String() string {
-	if url := l.URL(); url != "" {
-		return mongo.Redact(url)
+	if l.Remote() {
+		return mongo.Redact(string(l))
 	}
 	return l.File()
 }
@@ -64,8 +63,8 @@ func (l Location) Absent() bool {
 
 // Open opens the store, and creates it if need be.
 func (l Location) Open(ctx context.Context) (store.Store, error) {
-	if url := l.URL(); url != "" {
-		return orNil(mongo.Open(ctx, url))
+	if l.Remote() {
+		return orNil(mongo.Open(ctx, string(l)))
 	}
 	return orNil(sqlite.Open(ctx, l.File()))
 }
@@ -76,6 +75,44 @@ func orNil(s store.Store, err error) (store.Store, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// A fileStore keeps the space of what was deleted until it is told to give it back. A server sees to that itself.
+type fileStore interface {
+	Vacuum(ctx context.Context) error
+	Tidy(ctx context.Context, before time.Time) error
+}
+
+// Shrink gives the space of what was deleted back to the disk, if the store needs to be told. Writers hardly wait.
+func Shrink(ctx context.Context, s store.Store) error {
+	if file, ok := s.(fileStore); ok {
+		return file.Tidy(ctx, time.Time{})
+	}
+	return nil
+}
+
+// Vacuum rewrites a store that [Shrink] cannot shrink yet, if it is one. Writers wait meanwhile.
+func Vacuum(ctx context.Context, s store.Store) error {
+	if file, ok := s.(fileStore); ok {
+		return file.Vacuum(ctx)
+	}
+	return nil
+}
+
+// Imported counts what [Import] has copied.
+type Imported = mongo.Imported
+
+// ErrOccupied says that the target of an [Import] holds other data of the same names.
+var ErrOccupied = mongo.ErrOccupied
+
+// Import copies all of a store that is a file to a remote one, and reads it back.
+func Import(ctx context.Context, to, from store.Store) (Imported, error) {
+	target, isRemote := to.(*mongo.Store)
+	source, isFile := from.(*sqlite.Store)
+	if !isRemote || !isFile {
+		return Imported{}, fmt.Errorf("copy a %T to a %T: %w", from, to, errors.ErrUnsupported)
+	}
+	return target.Import(ctx, source)
 }
 
 // movedSuffix names the file beside a SQLite store that says where it has moved to.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,50 +88,85 @@ type Settings struct {
 	// demo leaves the profiles and webhooks out, which would hold or post the tour's speech.
 	demo bool
 
-	all, engine, worker *pflag.FlagSet
-	sources             map[string]string
+	all     *pflag.FlagSet
+	sources map[string]string
 }
 
-// Bind declares the settings as flags. A line here gives a setting its flag, its variable and its
-// key in the config file, and hands it on to a background engine.
+// A Group is a set of settings that the help and the reference page show together. Its value is its heading.
+type Group string
+
+// The groups, in the order in which they are shown.
+const (
+	GroupGeneral    Group = "General"
+	GroupEncoding   Group = "Encoding"
+	GroupModel      Group = "Model"
+	GroupConnection Group = "Connection"
+	GroupEngine     Group = "Engine"
+	GroupWorker     Group = "Worker"
+	GroupSandbox    Group = "Sandbox"
+)
+
+const groupAnnotation = "dormouse-group"
+
+// GroupOf returns a setting's group, or "" for a flag that is no setting.
+func GroupOf(flag *pflag.Flag) Group {
+	return Group(strings.Join(flag.Annotations[groupAnnotation], ""))
+}
+
+// Bind declares the settings as flags. A line here gives a setting its flag, its variable, its key in the
+// config file and its row on the reference page, and hands it on to a background engine.
 func (s *Settings) Bind(flags *pflag.FlagSet) {
-	s.all, s.engine, s.worker = new(pflag.FlagSet), new(pflag.FlagSet), new(pflag.FlagSet)
+	s.all = new(pflag.FlagSet)
+	f := s.all
+	group := func(g Group) { // It takes in all that have been declared since the last one.
+		f.VisitAll(func(flag *pflag.Flag) {
+			if GroupOf(flag) == "" {
+				flag.Annotations = map[string][]string{groupAnnotation: {string(g)}}
+			}
+		})
+	}
 
-	// Each command has its own.
-	s.all.Var(path(&s.Config, ""), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
-	s.all.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
-	s.all.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
-	s.all.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
-	s.all.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
-	s.all.Var(model(&s.Model), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
-	s.all.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
-	s.all.Var(encoding(&s.Encoding), "encoding", "the encoding of files and standard input that are not UTF-8, such as windows-1252")
-	s.all.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
-	s.all.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
-	s.all.Lookup("for-demo").Hidden = true
+	f.Var(path(&s.Config, ""), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
+	f.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
+	f.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
+	f.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
+	f.Lookup("for-demo").Hidden = true
+	group(GroupGeneral)
 
-	// A running engine has fixed these.
-	s.engine.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
-	s.engine.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
-	s.engine.Var(users{&s.AllowUsers}, "allow-users",
+	f.Var(encoding(&s.Encoding), "encoding", "the encoding of files and standard input that are not UTF-8, such as windows-1252")
+	group(GroupEncoding)
+
+	f.Var(model(&s.Model), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
+	group(GroupModel)
+
+	f.Var(store(&s.Store), "store", "a SQLite file or a mongodb:// URL (default store.db in the data folder)")
+	f.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
+	f.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
+	f.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
+	f.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
+	f.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
+	group(GroupConnection)
+
+	f.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
+	f.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
+	f.Var(users{&s.AllowUsers}, "allow-users",
 		"who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
-	s.engine.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
-	s.engine.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
-	s.engine.Var(store(&s.Store), "store", "a SQLite file or a mongodb:// URL (default store.db in the data folder)")
+	f.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
+	group(GroupEngine)
 
-	// These belong to whichever process is the worker.
-	s.worker.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
-	s.worker.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
-	s.worker.Var(program(&s.LocalPython, ""), "local-python", "an interpreter that has the packages for local models (default: one that dormouse sets up)")
-	s.worker.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
-	s.worker.Var(newValue(&s.minFree, kernel.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
-	s.worker.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
-	s.worker.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
-	s.confinement.bind(s.worker)
+	f.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
+	f.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
+	f.Var(newValue(&s.minFree, kernel.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
+	f.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
+	f.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
+	f.Var(program(&s.LocalPython, ""), "local-python", "an interpreter that has the packages for local models (default: one that dormouse sets up)")
+	f.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
+	group(GroupWorker)
 
-	s.all.AddFlagSet(s.engine)
-	s.all.AddFlagSet(s.worker)
-	flags.AddFlagSet(s.all)
+	s.confinement.bind(f)
+	group(GroupSandbox)
+
+	flags.AddFlagSet(f)
 }
 
 // Load completes a command's parsed flags. Each flag that was not given, the command's own too,
@@ -219,11 +255,15 @@ func (s *Settings) Given(name string) bool { return s.sources[name] != "" }
 func (s *Settings) GivenAsFlag(name string) bool { return s.sources[name] == "--"+name }
 
 // EngineValues returns, by name, the settings that a running engine has fixed.
-func (s *Settings) EngineValues() map[string]string { return values(s.engine) }
+func (s *Settings) EngineValues() map[string]string {
+	return s.values(func(flag *pflag.Flag) bool {
+		return slices.Contains([]string{"port", "ui-port", "allow-users", "namespace", "task-queue", "store"}, flag.Name)
+	})
+}
 
 // WorkerValues returns, by name, the settings that belong to the worker.
 func (s *Settings) WorkerValues() map[string]string {
-	worker := values(s.worker)
+	worker := s.values(func(flag *pflag.Flag) bool { return GroupOf(flag) == GroupWorker || GroupOf(flag) == GroupSandbox })
 	// "python3" means something else in a shell with a virtual environment active.
 	if found, err := exec.LookPath(s.Python); err == nil {
 		worker["python"] = found
@@ -241,7 +281,7 @@ func (s *Settings) Env() []string {
 }
 
 // storeIsArg keeps a file that was typed on the command line there, which alone may name a store that has moved.
-func (s *Settings) storeIsArg() bool { return s.GivenAsFlag("store") && s.Store.File() != "" }
+func (s *Settings) storeIsArg() bool { return s.GivenAsFlag("store") && !s.Store.Remote() }
 
 // Args returns flags that give another dormouse process these settings, but for the output format.
 func (s *Settings) Args() []string {
@@ -261,9 +301,13 @@ func (s *Settings) Args() []string {
 	return args
 }
 
-func values(flags *pflag.FlagSet) map[string]string {
+func (s *Settings) values(wanted func(*pflag.Flag) bool) map[string]string {
 	byName := map[string]string{}
-	flags.VisitAll(func(flag *pflag.Flag) { byName[flag.Name] = flag.Value.String() })
+	for _, flag := range list(s.all) {
+		if wanted(flag) {
+			byName[flag.Name] = flag.Value.String()
+		}
+	}
 	return byName
 }
 

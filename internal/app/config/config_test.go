@@ -156,7 +156,7 @@ func TestAMongoURLIsHandedOnInAVariableAndNeverAsAPath(t *testing.T) {
 	newHome(t)
 	for _, url := range []string{"mongodb://me:s3cret@db/dev?tls=true", "mongodb+srv://me:s3cret@db"} {
 		s := given{file: "store: " + url}.settings(t)
-		assert.Equal(t, url, s.Store.URL())
+		assert.Equal(t, url, string(s.Store))
 		assert.Equal(t, []string{"DORMOUSE_STORE=" + url}, s.Env())
 		assert.NotContains(t, strings.Join(append(s.Args(), s.Sandbox().Hide...), " "), "s3cret")
 	}

@@ -135,7 +135,7 @@ func store(target *backend.Location) pflag.Value {
 	return pathValue{(*string)(target), func(text string) (bool, error) {
 		location := backend.Location(text)
 		err := location.Check()
-		return err == nil && location.File() != "", err
+		return err == nil && !location.Remote(), err
 	}}
 }
 

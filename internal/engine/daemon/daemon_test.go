@@ -40,7 +40,7 @@ func TestASecretIsToldWhileTheClaimLastsAndIsInNoFile(t *testing.T) {
 
 	claim, err := folder.Claim(daemon.State{})
 	require.NoError(t, err)
-	require.NoError(t, claim.Confide("s3cret"))
+	require.NoError(t, claim.ShareSecret("s3cret"))
 	for range 2 {
 		secret, err := folder.Secret(t.Context())
 		require.NoError(t, err)

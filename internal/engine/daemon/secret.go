@@ -11,9 +11,9 @@ import (
 // secretPatience bounds the wait for an engine that has been suspended.
 const secretPatience = 5 * time.Second
 
-// Confide tells a secret to each command of this user that asks with [Folder.Secret], until the claim
+// ShareSecret tells a secret to each command of this user that asks with [Folder.Secret], until the claim
 // is released. It goes through a socket in the folder, so it is in no file.
-func (c *Claim) Confide(secret string) error {
+func (c *Claim) ShareSecret(secret string) error {
 	path := c.folder.path(secretSocket)
 	_ = os.Remove(path) // A killed engine leaves one.
 	listener, err := net.Listen("unix", path)

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"context"
@@ -6,28 +6,123 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"strings"
 	"time"
 
 	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/dormouse/dormouse/starter"
 )
 
-const handshakeTimeout = 2 * time.Second
+const (
+	dialTimeout      = 5 * time.Second
+	handshakeTimeout = 2 * time.Second
+	// startupWait is how long a worker waits for a Temporal that was started along with it.
+	startupWait = time.Minute
+)
 
-// refusedError is a failure to connect that no waiting mends.
+// refusedError is a failure to connect that waiting will not cure.
 type refusedError struct{ error }
 
 func (e refusedError) Unwrap() error { return e.error }
 
-// explainRefusal gives the cause and the mend if TLS or credentials made a dial fail, and else nil.
-func (a *cli) explainRefusal(ctx context.Context, address string, config *tls.Config, err error) error {
+// dial connects to Temporal and checks that the namespace is there. An empty identity is the SDK's own.
+func (a *App) dial(ctx context.Context, address, namespace, identity string) (client.Client, error) {
+	options, err := a.Settings.Temporal.Profile.ToClientOptions(envconfig.ToClientOptionsRequest{})
+	if err != nil {
+		return nil, refusedError{Invalidf("the TLS settings for %s: %w: check the TEMPORAL_TLS_ variables, or the profile's tls", address, err)}
+	}
+	options.HostPort = address
+	options.Namespace = namespace
+	options.Identity = identity
+	options.Logger = sdkLog{a.Logger}
+	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, starter.DialOption(), a.Settings.PayloadKeys.DialOption())
+	if a.embedded() { // On loopback, gzip costs time and saves none.
+		options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
+	}
+
+	attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	c, err := client.DialContext(attempt, options)
+	if err != nil {
+		return nil, a.explainDial(ctx, options, err)
+	}
+	if err := checkNamespace(attempt, c, namespace); err != nil {
+		c.Close()
+		return nil, a.explainDial(ctx, options, err)
+	}
+	return c, nil
+}
+
+func checkNamespace(ctx context.Context, c client.Client, namespace string) error {
+	_, err := c.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: namespace})
+	return err
+}
+
+// dialUntilUp is dial for a worker, which may come up before Temporal and its namespace do.
+func (a *App) dialUntilUp(ctx context.Context, address, identity string) (client.Client, error) {
+	deadline := time.Now().Add(startupWait)
+	for first := true; ; first = false {
+		c, err := a.dial(ctx, address, a.Settings.Namespace, identity)
+		if err == nil || ctx.Err() != nil || errors.As(err, new(refusedError)) || time.Now().After(deadline) {
+			return c, err
+		}
+		if first {
+			a.Notef("waiting up to %v: %v", startupWait, err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
+
+// sdkLog drops the SDK's warning about a poll that a stopping worker cancelled itself.
+type sdkLog struct{ *slog.Logger }
+
+func (l sdkLog) Warn(msg string, args ...any) {
+	if !strings.Contains(fmt.Sprint(args...), context.Canceled.Error()) {
+		l.Logger.Warn(msg, args...)
+	}
+}
+
+// explainDial words a failure to connect so that it ends with what to do.
+func (a *App) explainDial(ctx context.Context, options client.Options, err error) error {
+	address := options.HostPort
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.As(err, new(*serviceerror.NamespaceNotFound)):
+		return fmt.Errorf("the Temporal at %s has no namespace %q: create it with `temporal operator namespace create`, or choose another with --namespace",
+			address, options.Namespace)
+	case a.embedded():
+		return fmt.Errorf("the engine at %s does not answer: %w: see %s, and end it with `dormouse stop`", address, err, a.Folder().Log())
+	}
+	refusal := a.explainRefusal(ctx, address, options.ConnectionOptions.TLS, err)
+	if refusal == nil {
+		return fmt.Errorf("cannot reach Temporal at %s: %w: start it, or check --address", address, err)
+	}
+	if unused := a.Settings.Temporal.Unused; unused != "" {
+		refusal = fmt.Errorf("%w\nThe Temporal CLI's settings were not used: %s", refusal, unused)
+	}
+	return refusedError{fmt.Errorf("cannot connect to Temporal at %s: %w", address, refusal)}
+}
+
+// explainRefusal gives the cause, and what to do, if TLS or credentials made a dial fail. Otherwise it returns nil.
+func (a *App) explainRefusal(ctx context.Context, address string, config *tls.Config, err error) error {
 	if !errors.As(err, new(*serviceerror.PermissionDenied)) && status.Code(err) != codes.Unauthenticated {
 		return explainHandshake(config, handshake(ctx, address, config))
 	}
-	profile, words := a.settings.Temporal.Profile, err.Error()
+	profile := a.Settings.Temporal.Profile
+	words := err.Error()
 	for _, value := range profile.GRPCMeta { // A server may quote what it was sent.
 		words = redact(words, value)
 	}
@@ -36,9 +131,9 @@ func (a *cli) explainRefusal(ctx context.Context, address string, config *tls.Co
 		return errors.New(words)
 	case profile.APIKey != "":
 		return fmt.Errorf("it refuses the API key (%s): set TEMPORAL_API_KEY, or the profile's api_key, to a key for namespace %q",
-			redact(words, profile.APIKey), a.settings.Namespace)
+			redact(words, profile.APIKey), a.Settings.Namespace)
 	case config != nil && len(config.Certificates) > 0:
-		return fmt.Errorf("it refuses the request (%s): set TEMPORAL_API_KEY, or use a client certificate for namespace %q", words, a.settings.Namespace)
+		return fmt.Errorf("it refuses the request (%s): set TEMPORAL_API_KEY, or use a client certificate for namespace %q", words, a.Settings.Namespace)
 	default:
 		return fmt.Errorf("it wants credentials (%s): set TEMPORAL_API_KEY, or name a profile that has some with --profile", words)
 	}
@@ -122,7 +217,7 @@ func explainAlert(config *tls.Config, alert error) error {
 	return fmt.Errorf("it does not accept the client certificate, issued by %q: name one from an authority that it trusts in %s", own.Issuer, variables)
 }
 
-// validity is for a certificate that is out of date.
+// validity says how a certificate is out of date.
 func validity(c *x509.Certificate) string {
 	if time.Now().Before(c.NotBefore) {
 		return "is not valid until " + c.NotBefore.Format(time.RFC3339)

@@ -1,0 +1,198 @@
+package app
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/providers"
+)
+
+// A running engine keeps the settings that it started with. It writes them in its state file, and this
+// file compares a later command's with them, so that none is ignored in silence.
+
+// Beside the flags' names, these are the keys of [daemon.State.Settings].
+const (
+	payloadKeysKey   = "payload-key-ids"
+	summaryKey       = "roster"
+	providerPrefix   = "providers."
+	localModelPrefix = "local_models."
+)
+
+// HasProvider reports whether the running engine's config file names a provider.
+func (c *Conn) HasProvider(name string) bool { return c.Engine.Settings[providerPrefix+name] != "" }
+
+// engineState is what an engine with these settings tells later commands about itself.
+func (a *App) engineState(engine Embedded, background bool) daemon.State {
+	settings := a.engineValues()
+	maps.Copy(settings, a.Settings.WorkerValues())
+	for name := range a.Settings.Providers {
+		settings[providerPrefix+name] = "named" // The entry itself may hold a secret.
+	}
+	for name, model := range a.Settings.LocalModels {
+		settings[localModelPrefix+name] = asJSON(model)
+	}
+	if ids := a.Settings.PayloadKeys.IDs(); len(ids) > 0 {
+		settings[payloadKeysKey] = strings.Join(ids, ",")
+	}
+	settings[summaryKey] = asJSON(a.ownSummary())
+	return daemon.State{
+		Background: background,
+		Version:    a.Version,
+		Address:    engine.Address,
+		UIURL:      engine.UIURL,
+		Model:      a.Settings.Model,
+		Settings:   settings,
+		Secrets:    daemon.Fingerprint(a.Environment()),
+	}
+}
+
+// engineValues are the engine's settings without the store's password, so they may be shown and written down.
+func (a *App) engineValues() map[string]string {
+	values := a.Settings.EngineValues()
+	values["store"] = a.Settings.Store.String()
+	return values
+}
+
+// Environment returns, by name, what a worker takes from its variables and its config file beyond the
+// flags. The values hold keys. What is unset is left out, so a shell with no key agrees with any engine.
+func (a *App) Environment() map[string]string {
+	s := a.Settings
+	values := map[string]string{}
+	variables := []string{
+		"MLFLOW_REGISTRY_URI", "MLFLOW_TRACKING_CLIENT_CERT_PATH", "MLFLOW_TRACKING_INSECURE_TLS",
+		"MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_SERVER_CERT_PATH", "MLFLOW_TRACKING_TOKEN",
+		"MLFLOW_TRACKING_URI", "MLFLOW_TRACKING_USERNAME", "MLFLOW_WORKSPACE",
+	}
+	for _, builtin := range providers.Table {
+		variables = append(variables, builtin.Set()...)
+	}
+	for name, provider := range s.Providers {
+		values[providerPrefix+name] = fmt.Sprint(provider)
+		variables = append(variables, provider.APIKeyEnv)
+	}
+	for key, value := range s.Engine {
+		values["engine."+key] = fmt.Sprint(value)
+	}
+	for name, server := range s.MCP {
+		values["mcp."+name] = fmt.Sprintf("%#v", server)
+		variables = append(variables, server.Variables()...)
+	}
+	for name, agent := range s.Agents {
+		values["agents."+name] = asJSON(agent)
+	}
+	for name, facts := range s.Models {
+		values["models."+name] = asJSON(facts)
+	}
+	for name, service := range s.HTTP {
+		values["http."+name] = fmt.Sprintf("%#v", service)
+		variables = append(variables, service.Variables()...)
+	}
+	for name, webhook := range s.Webhooks {
+		values["webhooks."+name] = fmt.Sprintf("%#v", webhook)
+		variables = append(variables, webhook.Variables()...)
+	}
+	for key, value := range map[string]any{
+		"prompts": s.Prompts, "result_modules": s.ResultModules, "results_dir": s.ResultsDir, "scheduler": s.Scheduler,
+	} {
+		if !reflect.ValueOf(value).IsZero() {
+			values[key] = fmt.Sprintf("%#v", value)
+		}
+	}
+	for _, name := range variables {
+		if value := os.Getenv(name); value != "" {
+			values[name] = value
+		}
+	}
+	return values
+}
+
+// asJSON is for a value with pointers in it, of which fmt would print the addresses.
+func asJSON(value any) string {
+	text, _ := json.Marshal(value) // It came from a config file, so it has no func, channel or NaN.
+	return string(text)
+}
+
+// checkEngineSettings refuses a command that asks for another port, namespace, task queue or store.
+func (a *App) checkEngineSettings(running daemon.State) error {
+	return a.refuseDiffering(running, a.engineValues(), "")
+}
+
+// checkEngineWorker is for a command that will give the engine work. It refuses the worker's settings too
+// if they differ, and warns of the rest.
+func (a *App) checkEngineWorker(running daemon.State) error {
+	if err := cmp.Or(
+		a.checkEngineSettings(running),
+		a.refuseDiffering(running, a.Settings.WorkerValues(), "pick a profile with --agent, "),
+		a.checkEngineKeys(running),
+	); err != nil {
+		return err
+	}
+	a.warnOfSandbox()
+	own := a.Environment()
+	if differing := running.Secrets.Differing(own); len(differing) > 0 {
+		a.Warnf("the running engine was started with another %s: to use this shell's, run `dormouse stop` first", strings.Join(differing, " and "))
+	}
+	// A command with no config file takes the engine as it is.
+	if dropped := droppedEntries(running, own); len(dropped) > 0 && a.Settings.Config != "" {
+		a.Warnf("the running engine has %s, which %s does not: to be rid of that, run `dormouse stop` first", strings.Join(dropped, " and "), a.Settings.Config)
+	}
+	if running.Version != a.Version {
+		a.Warnf("the running engine is dormouse %s, and this is %s: to replace it, run `dormouse stop`", running.Version, a.Version)
+	}
+	return nil
+}
+
+// droppedEntries names the entries of a config file that the engine still acts on, and that own lacks.
+func droppedEntries(running daemon.State, own map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(running.Secrets.Hashes)), func(name string) bool {
+		section, _, _ := strings.Cut(name, ".")
+		return own[name] != "" || !slices.Contains([]string{"agents", "http", "models", "webhooks"}, section)
+	})
+}
+
+// checkEngineKeys keeps a command from sending plain text to an engine that encrypts, or cipher text to
+// one that cannot read it.
+func (a *App) checkEngineKeys(running daemon.State) error {
+	if problem := compareKeys(a.Settings.PayloadKeys.IDs(), splitIDs(running.Settings[payloadKeysKey])); problem != "" {
+		return Invalidf("the running engine %s: %s, or end that engine with `dormouse stop`", problem, keyAdvice)
+	}
+	return nil
+}
+
+// refuseDiffering fails on the first setting that was asked for and that the engine does not have.
+func (a *App) refuseDiffering(running daemon.State, wanted map[string]string, moreAdvice string) error {
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if a.Settings.Given(name) && wanted[name] != running.Settings[name] {
+			return Invalidf("%s asks for %s, but the running engine has --%s %s: drop it, %sor end that engine with `dormouse stop`",
+				a.Settings.Source(name), wanted[name], name, cmp.Or(running.Settings[name], "unset"), moreAdvice)
+		}
+	}
+	return nil
+}
+
+// checkNoWorkerFlags refuses flags that a command could only ignore, as the worker is an outside one. A
+// variable or the config file passes, since that worker is likely to read the same one.
+func (a *App) checkNoWorkerFlags() error {
+	for _, name := range slices.Sorted(maps.Keys(a.Settings.WorkerValues())) {
+		if a.Settings.GivenAsFlag(name) {
+			return Invalidf("--%[1]s belongs to the worker, which with --address is another process: "+
+				"drop it, pick a profile with --agent, or stop that worker and start it with --%[1]s", name)
+		}
+	}
+	return nil
+}
+
+// warnOfSandbox says to the user what a background engine says only in its log.
+func (a *App) warnOfSandbox() {
+	report, _ := a.CheckSandbox() // An engine has started with these settings, or refused them itself.
+	for _, warning := range report.Warnings {
+		a.Warnf("%s", warning)
+	}
+}

@@ -1,0 +1,405 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/engine/loopback"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/server"
+	"github.com/dormouse/dormouse/internal/server/monitor"
+	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/worker"
+)
+
+const (
+	// TokenVariable holds the HTTP API's token. It has no flag, since every user can read a command line.
+	TokenVariable = "DORMOUSE_LISTEN_TOKEN" //nolint:gosec // It is the variable's name.
+
+	tokenAdvice  = "make one with `export " + TokenVariable + "=$(openssl rand -hex 32)`, or name a file that holds one with --listen-token-file"
+	maxTokenFile = 4 << 10
+)
+
+// ServeOptions are what [App.Serve] and [App.Work] take beside the settings.
+type ServeOptions struct {
+	// Background is for an engine that a command has started. It opens no port for HTTP, and exits when idle.
+	Background bool
+	// Listen is the HTTP API's PORT or HOST:PORT. With none there is no API.
+	Listen string
+	// TokenFile holds the API's token, in place of [TokenVariable].
+	TokenFile string
+	// MetricsListen is the PORT or HOST:PORT for metrics and health, if any.
+	MetricsListen string
+	// TraceContent puts prompts, code and outputs in traces.
+	TraceContent bool
+	// OnReady is called once, when the worker polls and all ports listen.
+	OnReady func(Ready) error
+}
+
+// Ready says where a process that has a worker can be reached.
+type Ready struct {
+	Address   string `json:"address"`
+	Namespace string `json:"namespace"`
+	TaskQueue string `json:"task_queue"`
+	UIURL     string `json:"ui_url,omitempty"`
+	ListenURL string `json:"listen_url,omitempty"`
+}
+
+// Embedded is a Temporal server that can be started in this process.
+type Embedded struct {
+	Address, UIURL string
+	// Start returns once the server listens. The users may connect to it.
+	Start func(context.Context, loopback.Users) (Engine, error)
+}
+
+// Engine is a Temporal server that runs in this process.
+type Engine interface {
+	// Wait returns nil when ctx ends, or an error if the server breaks before that.
+	Wait(ctx context.Context) error
+	// LastVisit is when the Web UI last got a request.
+	LastVisit() time.Time
+	Stop() error
+}
+
+// Serve runs the embedded engine and a worker until ctx ends. With an outside Temporal it is [App.Work].
+func (a *App) Serve(ctx context.Context, embedded Embedded, options ServeOptions) error {
+	if options.Background { // Variables that were meant for serve must not have `run` open a port.
+		options.Listen, options.TokenFile, options.MetricsListen = "", "", ""
+		a.Settings.Encoding = textfile.UTF8 // It was one command's, and is not that of later ones' prompts.
+	}
+	if !a.embedded() {
+		return a.Work(ctx, options)
+	}
+	return a.runProcess(ctx, options, func(p *process) error { return p.serve(ctx, embedded) })
+}
+
+// Work runs a worker for an outside Temporal until ctx ends. Its kernels outlive it, for the next worker.
+func (a *App) Work(ctx context.Context, options ServeOptions) error {
+	if err := a.Settings.FollowTemporalCLI(); err != nil {
+		return Invalid(err)
+	}
+	return a.runProcess(ctx, options, func(p *process) error { return p.work(ctx) })
+}
+
+// A process is one run of [App.Serve] or [App.Work].
+type process struct {
+	*App
+	ServeOptions
+
+	conn     *Conn
+	identity string // what the worker polls Temporal as
+	worker   *worker.Worker
+
+	token    string
+	listener net.Listener // the HTTP API's, or nil
+
+	monitor   *monitor.Monitor // nil without MetricsListen
+	telemetry []worker.Option
+
+	cleanups cleanups
+}
+
+// runProcess calls run, and then ends all that was started, in the reverse order. Telemetry starts first
+// and so ends last, to cover a slow start and the drain.
+func (a *App) runProcess(ctx context.Context, options ServeOptions, run func(*process) error) (err error) {
+	p := &process{App: a, ServeOptions: options, conn: a.newConn()}
+	defer func() { err = errors.Join(err, p.cleanups.run()) }()
+	if err := p.startTraces(ctx); err != nil {
+		return err
+	}
+	if err := p.startMonitor(ctx); err != nil {
+		return err
+	}
+	if err := p.checkListen(); err != nil {
+		return err
+	}
+	return run(p)
+}
+
+func (p *process) serve(ctx context.Context, embedded Embedded) error {
+	claim, err := p.Folder().Claim(p.engineState(embedded, p.Background))
+	if err != nil {
+		return err
+	}
+	p.cleanups.add(claim.Release)
+	if err := p.listen(ctx); err != nil {
+		return err
+	}
+	if p.Settings.Store.Remote() { // The state file has the store's URL without its password.
+		if err := claim.ShareSecret(string(p.Settings.Store)); err != nil {
+			p.Warnf("each command will need --store: %v: choose a --data-dir with a shorter path", err)
+		}
+	}
+	if !p.Folder().Private() {
+		p.Warnf("other users can enter the data folder: run chmod 700 %s", p.Folder())
+	}
+	if err := p.openStore(ctx); err != nil {
+		return err
+	}
+
+	engine, err := embedded.Start(ctx, p.allowedUsers())
+	if err != nil {
+		return err
+	}
+	p.cleanups.add(engine.Stop)
+	if err := p.dialTemporal(ctx, embedded.Address); err != nil {
+		return err
+	}
+	if err := p.startWorker(ctx); err != nil {
+		return err
+	}
+	p.cleanups.add(func() error {
+		p.worker.Stop()
+		return p.EndKernels(ctx, (*kernel.Workbench).Hibernate)
+	})
+
+	if err := claim.Publish(daemon.Ready); err != nil {
+		return err
+	}
+	p.cleanups.add(func() error { return claim.Publish(daemon.Stopping) })
+	if !p.Background {
+		return p.runUntil(ctx, embedded.UIURL, engine.Wait)
+	}
+	return p.runUntil(ctx, embedded.UIURL, engine.Wait, func(ctx context.Context) error {
+		return claim.WaitIdle(ctx, p.Settings.IdleExit, func(ctx context.Context) bool {
+			return time.Since(engine.LastVisit()) < p.Settings.IdleExit || p.conn.hasOpenWork(ctx)
+		})
+	})
+}
+
+func (p *process) work(ctx context.Context) error {
+	if p.embedded() {
+		return Invalidf("a worker joins an outside Temporal: name it with --address or --profile, or run `dormouse serve` to embed one")
+	}
+	if err := p.listen(ctx); err != nil {
+		return err
+	}
+	if err := p.openStore(ctx); err != nil {
+		return err
+	}
+	if err := p.dialTemporal(ctx, p.Settings.Address); err != nil {
+		return err
+	}
+	p.warnOfPeers(ctx, p.conn.Temporal, p.conn.Store)
+	if err := p.startWorker(ctx); err != nil {
+		return err
+	}
+	p.cleanups.addFunc(p.worker.Stop)
+	return p.runUntil(ctx, "", p.waitForRefusal)
+}
+
+func (p *process) openStore(ctx context.Context) error {
+	p.cleanups.add(p.conn.cleanups.run)
+	return p.createStore(ctx, p.conn)
+}
+
+func (p *process) dialTemporal(ctx context.Context, address string) error {
+	self, err := p.self(ctx, p.conn.Store)
+	if err != nil {
+		return err
+	}
+	p.identity = self.identity()
+	temporal, err := p.dialUntilUp(ctx, address, p.identity)
+	if err != nil {
+		return err
+	}
+	p.conn.Temporal = temporal
+	p.conn.Address = address
+	p.cleanups.addFunc(temporal.Close)
+	return nil
+}
+
+func (p *process) startWorker(ctx context.Context) error {
+	if err := p.startRetention(ctx); err != nil {
+		return err
+	}
+	temporal, err := p.meteredClient(ctx)
+	if err != nil {
+		return err
+	}
+	p.worker, err = p.newWorker(temporal, p.conn.Store, p.telemetry...)
+	if err != nil {
+		return err
+	}
+	p.watchReadiness(temporal)
+	return p.worker.Start()
+}
+
+// runUntil reports that the process is ready, and answers HTTP requests until ctx ends or one of the
+// waits returns. A signal is a good end, and so is a wait that returns nil.
+func (p *process) runUntil(ctx context.Context, uiURL string, waits ...func(context.Context) error) error {
+	ready := Ready{Address: p.conn.Address, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue, UIURL: uiURL}
+	if p.listener != nil {
+		handler, err := server.New(server.Config{Client: p.conn.Starter(), Token: p.token, Admit: p.Quiet().admit, Logger: p.Logger})
+		if err != nil {
+			return err
+		}
+		ready.ListenURL = "http://" + p.listener.Addr().String()
+		waits = append(waits, func(ctx context.Context) error { return handler.Serve(ctx, p.listener) })
+	}
+	if err := p.OnReady(ready); err != nil {
+		return err
+	}
+
+	running, end := context.WithCancel(ctx)
+	defer end()
+	ended := make(chan error)
+	for _, wait := range waits {
+		go func() { ended <- wait(running) }()
+	}
+	var first error
+	for range waits {
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			first = cmp.Or(first, err)
+		}
+		end()
+	}
+	return first
+}
+
+// waitForRefusal returns once Temporal has refused the worker for good, or with nil when ctx ends. The SDK
+// then polls no more, and a process that stayed would keep its lease and look well to its supervisor.
+func (p *process) waitForRefusal(ctx context.Context) error {
+	for {
+		if err := p.worker.Polling(); err != nil {
+			return fmt.Errorf("the worker has stopped, as Temporal refuses it: %w: check the namespace, and start the worker again", err)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// hasOpenWork reports whether a chain is pending, or any workflow or schedule is open. An idle scheduler
+// is not work. In doubt it says yes, since an engine that left too soon would let an agent oversleep.
+func (c *Conn) hasOpenWork(ctx context.Context) bool {
+	if pending, err := c.Store.Runs(ctx, api.StatusPending, 1); err != nil || len(pending) > 0 {
+		return true
+	}
+	open, err := c.Temporal.ListWorkflow(ctx, &workflowservice.ListWorkflowExecutionsRequest{
+		Query: fmt.Sprintf(`ExecutionStatus = "Running" AND WorkflowType != %q`, api.WorkflowScheduler), PageSize: 1,
+	})
+	if err != nil || len(open.GetExecutions()) > 0 {
+		return true
+	}
+	schedules, err := c.Temporal.ScheduleClient().List(ctx, client.ScheduleListOptions{PageSize: 1})
+	return err != nil || schedules.HasNext()
+}
+
+// checkListen completes the HTTP API's address and reads its token, before anything has started.
+func (p *process) checkListen() error {
+	p.token = strings.TrimSpace(os.Getenv(TokenVariable))
+	_ = os.Unsetenv(TokenVariable) // No child process is to inherit it. This fails only for a bad name.
+	if p.Listen == "" {
+		if p.Settings.GivenAsFlag("listen") || p.Settings.GivenAsFlag("listen-token-file") {
+			return Invalidf("there is no address to listen on: give one, such as --listen 8080")
+		}
+		return nil
+	}
+	address, err := p.listenAddress("listen", p.Listen, 8080)
+	if err != nil {
+		return err
+	}
+	p.Listen = address
+
+	if p.TokenFile != "" {
+		data, err := textfile.Read(p.TokenFile, maxTokenFile)
+		if err != nil {
+			return Invalidf("%s: %w: %s", p.Settings.Source("listen-token-file"), err, tokenAdvice)
+		}
+		p.token = strings.TrimSpace(string(data))
+		p.Settings.Secrets = append(p.Settings.Secrets, p.TokenFile)
+	}
+	if p.token == "" {
+		return Invalidf("--listen needs a token: %s", tokenAdvice)
+	}
+	if err := server.CheckToken(p.token); err != nil {
+		return Invalidf("%w: %s", err, tokenAdvice)
+	}
+	return nil
+}
+
+// listen takes the HTTP API's port, if it has one. Requests wait there until [process.runUntil].
+func (p *process) listen(ctx context.Context) error {
+	if p.Listen == "" {
+		return nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Listen)
+	if err != nil {
+		return fmt.Errorf("%w: give --listen another address", err)
+	}
+	p.listener = listener
+	p.cleanups.addFunc(func() { _ = listener.Close() }) // The server may have closed it.
+	if !loopback.IsLoopback(listener) {
+		p.Warnf("%s is not loopback, and plain HTTP shows the token to the network: put a proxy with TLS in front", p.Listen)
+	}
+	return nil
+}
+
+// listenAddress reads a flag's PORT or HOST:PORT. A port alone is one of loopback.
+func (a *App) listenAddress(flag, given string, example int) (string, error) {
+	host, port, err := net.SplitHostPort(given)
+	if err != nil {
+		port = given
+	}
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return "", Invalidf("%s: got %q, want a port or HOST:PORT, such as %d or 0.0.0.0:%[3]d", cmp.Or(a.Settings.Source(flag), "--"+flag), given, example)
+	}
+	return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
+}
+
+// allowedUsers may connect to a port that has no login.
+func (a *App) allowedUsers() loopback.Users {
+	if owner, ok := a.Folder().Owner(); ok {
+		return a.Settings.AllowUsers.With(owner)
+	}
+	return a.Settings.AllowUsers
+}
+
+// Stop ends the data folder's engine, and returns its process id, or 0 if none ran. It also ends the
+// kernels that a killed engine left for its successor.
+func (a *App) Stop(ctx context.Context) (pid int, _ error) {
+	if a.Settings.GivenAsFlag("address") {
+		return 0, Invalidf("stop ends only the embedded engine, never an outside Temporal: drop --address")
+	}
+	state, err := a.Folder().Stop(ctx)
+	if err != nil && !errors.Is(err, daemon.ErrNoEngine) {
+		return 0, err
+	}
+	if !a.Folder().Abandoned() {
+		return state.PID, nil
+	}
+	claim, err := a.Folder().Claim(daemon.State{})
+	if err != nil {
+		return 0, err
+	}
+	return state.PID, errors.Join(a.EndKernels(ctx, (*kernel.Workbench).Hibernate), claim.Release())
+}
+
+// EndKernels ends the data folder's kernels in the given way, even after Ctrl-C.
+func (a *App) EndKernels(ctx context.Context, end func(*kernel.Workbench, context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir})
+	if err == nil {
+		err = errors.Join(end(bench, ctx), bench.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("end the kernels: %w", err)
+	}
+	return nil
+}
