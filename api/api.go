@@ -1,5 +1,9 @@
 // Package api holds the names, inputs and results of dormouse's workflows, signals and queries.
-// They are plain JSON, so a client in any language can use them. It imports nothing else of ours.
+// They are plain JSON, so a client in any language can use them.
+//
+// An agent takes a [TurnInput] and gives a [TurnResult]. A chain is a [Chain] of tasks, and is run with a [ChainInput]
+// or a [BatchInput]. A ReAct loop takes a [ReActInput]. Give these to package starter, or to a Temporal client with
+// one of the workflows' names. The package does no I/O.
 package api
 
 // DefaultTaskQueue is the task queue that workers poll unless told otherwise.
@@ -16,7 +20,7 @@ const (
 	QueryStatus = "status"
 )
 
-// The names that Temporal knows what waits for a person by.
+// The names that Temporal knows a hold by: speech or a tool call that waits for a person.
 const (
 	// WorkflowHold waits for the verdict on one message or tool call. Its workflow id is the hold's id.
 	WorkflowHold = "Hold"

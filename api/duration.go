@@ -23,7 +23,8 @@ func ParseDuration(s string) (Duration, error) {
 	}
 	unit := time.Second
 	if days, ok := strings.CutSuffix(s, "d"); ok {
-		s, unit = days, 24*time.Hour
+		s = days
+		unit = 24 * time.Hour
 	}
 	n, err := strconv.ParseFloat(s, 64)
 	nanos := math.Round(n * float64(unit))

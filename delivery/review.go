@@ -1,5 +1,7 @@
-// Package delivery decides whether what an agent says may reach a person, and posts it to webhooks.
-// It knows nothing of Temporal or of the kernel, and retries nothing.
+// Package delivery says how an agent's speech is reviewed, and where its events are posted. It holds only those
+// settings and interfaces: the worker does the reviewing and the posting.
+//
+// Give a [Policy] to a worker.Agent, a [Reviewer] to worker.WithReviewer, or a [Webhook] to worker.WithWebhook.
 package delivery
 
 import (

@@ -48,7 +48,7 @@ type Webhook struct {
 	Timeout time.Duration
 	// GiveUp is how long a delivery is tried before it is recorded as failed. The default is 72 hours.
 	GiveUp time.Duration
-	// Unready, if set, says why URL, Secret or Headers cannot be used yet, and how to mend that. Events
+	// Unready, if set, says why URL, Secret or Headers cannot be used yet, and how to fix that. Events
 	// are still kept for the webhook, and each attempt fails with this message and sends nothing.
 	Unready string
 }

@@ -73,7 +73,7 @@ func (f folder) Prompt(ctx context.Context, id string) (api.Prompt, error) {
 
 func hidden(name string) bool { return strings.HasPrefix(name, ".") }
 
-// classify leaves for a retry only the failures of a disk or a busy machine.
+// classify makes an error an [ErrInvalid], unless it is a failure of a disk or a busy machine, which a retry may fix.
 func classify(err error) error {
 	passing := []syscall.Errno{syscall.EIO, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ESTALE, syscall.ETIMEDOUT}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(passing, errno) {

@@ -1,5 +1,7 @@
 // Package prompt looks prompts up by id and fills their placeholders. It never calls a model, and
 // keeps nothing between calls.
+//
+// Give worker.WithPromptProvider a [Folder], a [ProviderFunc] of your own, or several joined by [FirstOf].
 package prompt
 
 import (
@@ -26,7 +28,7 @@ type ProviderFunc func(ctx context.Context, id string) (api.Prompt, error)
 func (f ProviderFunc) Prompt(ctx context.Context, id string) (api.Prompt, error) { return f(ctx, id) }
 
 var (
-	// ErrInvalid is wrapped by every error that a retry cannot mend.
+	// ErrInvalid is wrapped by every error that a retry cannot fix.
 	ErrInvalid = errors.New("the prompt cannot be used")
 	// ErrNotFound is the kind of [ErrInvalid] that makes [FirstOf] ask its next provider.
 	ErrNotFound = Invalidf("there is no such prompt")

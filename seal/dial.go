@@ -42,7 +42,8 @@ func (k Keys) intercept(ctx context.Context, method string, request, reply any, 
 	if err != nil || !ok {
 		return err
 	}
-	if err = k.openAll(ctx, message); err == nil {
+	err = k.openAll(ctx, message)
+	if err == nil {
 		return nil
 	}
 	if method, refusal, receipt := handBack(request, reply, err); refusal != nil {
@@ -89,14 +90,15 @@ func (k Keys) openAll(ctx context.Context, message proto.Message) error {
 	}
 	return visitFailures(ctx, message, func(f *failure.Failure) error {
 		before := f.GetMessage()
-		if converter.DecodeCommonFailureAttributes(converter.GetDefaultDataConverter(), f); f.GetMessage() != before {
+		converter.DecodeCommonFailureAttributes(converter.GetDefaultDataConverter(), f)
+		if f.GetMessage() != before {
 			f.EncodedAttributes = nil // Or, sent on as a cause, it would pass for encoded and keep its message.
 		}
 		return nil
 	})
 }
 
-// openRaw is for a server with frontend.sendRawWorkflowHistory on, which leaves events as it stores them.
+// openRaw opens a batch of events that is still serialized, as a server with frontend.sendRawWorkflowHistory sends it.
 func (k Keys) openRaw(ctx context.Context, batch *common.DataBlob) (err error) {
 	if batch.GetEncodingType() != enums.ENCODING_TYPE_PROTO3 { // The server stores no other.
 		return nil
@@ -112,6 +114,7 @@ func (k Keys) openRaw(ctx context.Context, batch *common.DataBlob) (err error) {
 	return err
 }
 
+// decodeKnown is [Keys.Decode] that leaves the payloads sealed if it cannot open them.
 func (k Keys) decodeKnown(payloads []*common.Payload) ([]*common.Payload, error) {
 	if opened, err := k.Decode(payloads); err == nil {
 		return opened, nil

@@ -2,7 +2,7 @@
 // signals, memos, summaries and the messages of failures. Ids and search attributes stay readable.
 //
 // It works on the client's connection, so workflows and data converters see only plain payloads.
-// Give [Keys.DialOption] to the client of every worker and of every starter.
+// Read the keys with [Parse], and give [Keys.DialOption] to the client of every worker and of every starter.
 package seal
 
 import (
@@ -118,7 +118,8 @@ func (k Keys) Decode(payloads []*common.Payload) (opened []*common.Payload, err 
 		if string(payload.GetMetadata()[converter.MetadataEncoding]) != encoding {
 			continue
 		}
-		if opened[i], err = k.open(payload); err != nil {
+		opened[i], err = k.open(payload)
+		if err != nil {
 			return nil, err
 		}
 	}

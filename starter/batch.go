@@ -1,18 +1,43 @@
 package starter
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
+	"io"
 	"iter"
+	"os"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
-// Batch is a handle on a chain that runs once for each of some rows. It goes on whether or not
-// anybody holds it.
+const (
+	// rowsPage is how many rows one request asks the store for.
+	rowsPage = 100
+	// uploadPartBytes is how much of a batch's rows goes into one blob.
+	uploadPartBytes = 4 << 20
+)
+
+// ErrRowsChanged means that the rows lack one that the stored batch has run. It is an [ErrInvalid] too.
+var ErrRowsChanged = limits.Invalidf("the rows are not those that the batch had")
+
+// Row is the input of one row of a batch.
+type Row struct {
+	Vars api.Vars
+	// Label, if set, is any JSON to know the row by. It comes back with the row.
+	Label json.RawMessage `json:",omitempty"`
+	// Unreadable, if set, says why the row's input could not be read. The row fails with that, alone.
+	Unreadable string
+}
+
+// Batch is a handle on a chain that runs once for each of some rows. The batch goes on
+// without its handle.
 type Batch struct{ *execution }
 
 // StartBatch runs the chain for each row, in memory that does not grow with their number. It reads
@@ -25,7 +50,7 @@ type Batch struct{ *execution }
 // discards the stored batch. With in.Resume every completed task is kept, and rows may be nil. A batch
 // that is under way is joined or refused as by [Client.StartChain].
 func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, rows iter.Seq2[Row, error]) (*Batch, error) {
-	before, err := c.admit(ctx, id, in.ChainInput)
+	before, err := c.checkStart(ctx, id, in.ChainInput)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +71,8 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 	}
 	work := anyWork
 	if rows != nil || in.Concurrency != 0 || !onlyResumes(in.ChainInput) {
-		if work, err = digest(in, spooled.sum); err != nil {
+		work, err = digest(in, spooled.sum)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -65,7 +91,7 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 		if rows != nil {
 			input.ChainInput, err = c.uploadRows(ctx, id, in.ChainInput, spooled)
 		} else {
-			input.ChainInput, err = c.stashInput(ctx, id, in.ChainInput)
+			input.ChainInput, err = c.storeInputIfLong(ctx, id, in.ChainInput)
 		}
 		return input, err
 	})
@@ -88,18 +114,19 @@ func (b *Batch) Result(ctx context.Context) (api.BatchResult, error) {
 	}
 	result.Error = cmp.Or(result.Error, ending.Error())
 	if result.Rows == 0 {
-		var err error
-		if result.Tally, err = b.client.Tally(ctx, b.id); err != nil {
+		tally, err := b.client.Tally(ctx, b.id)
+		if err != nil {
 			return result, err
 		}
+		result.Tally = tally
 	}
 	return result, ending
 }
 
-// Follow is [Batch.Result] that also shows the tally, some times a second, from when the batch has
+// Follow is [Batch.Result] that also shows the tally, up to ten times a second, from when the batch has
 // begun. An error from show ends the following, and not the batch.
 func (b *Batch) Follow(ctx context.Context, show func(api.Tally) error) (api.BatchResult, error) {
-	return watch(ctx, b.Result, func() error {
+	return pollUntil(ctx, b.Result, func() error {
 		if begun, err := b.Begun(ctx); !begun {
 			return err
 		}
@@ -118,8 +145,116 @@ func (c *Client) Tally(ctx context.Context, id string) (api.Tally, error) {
 		return tally, err
 	}
 	head, err := c.Run(ctx, id)
-	if head.Chain.Status.Ended() { // It was terminated, and left them so.
-		tally.Running, tally.Cancelled = 0, tally.Cancelled+tally.Running
+	if head.Chain.Status.Ended() { // The batch was terminated, and left its rows as running.
+		tally.Cancelled += tally.Running
+		tally.Running = 0
 	}
 	return tally, err
+}
+
+// Rows yields a batch's rows as they stand, in order, after the one whose number is after. A row's
+// Chain has its status, output, error and usage, and its tasks' results.
+func (c *Client) Rows(ctx context.Context, id string, after int) iter.Seq2[store.Run, error] {
+	return func(yield func(store.Run, error) bool) {
+		for seen := after; ; {
+			page, err := c.store.Rows(ctx, id, seen, rowsPage)
+			if err != nil {
+				yield(store.Run{}, err)
+			}
+			if len(page) == 0 || err != nil {
+				return
+			}
+			for _, row := range page {
+				if !yield(row, nil) {
+					return
+				}
+				seen = row.Row
+			}
+		}
+	}
+}
+
+// checkRows gives the refusal that a worker would, if the stored batch has run a row beyond the last of these.
+func (c *Client) checkRows(ctx context.Context, id string, rows *spool) error {
+	for old, err := range c.Rows(ctx, id, rows.count) {
+		if err != nil {
+			return err
+		}
+		if old.Started() {
+			return fmt.Errorf("%w: row %d is missing here, and has been run", ErrRowsChanged, old.Row)
+		}
+	}
+	return nil
+}
+
+// uploadRows leaves an input and its rows for a worker, and returns an input that names them.
+func (c *Client) uploadRows(ctx context.Context, id string, in api.ChainInput, rows *spool) (api.ChainInput, error) {
+	upload, blobs := staging.Upload{Input: in, Rows: rows.count}, store.RunBlobs(staging.UploadID(id))
+	for reader := rows.reader(); ; {
+		part, err := io.ReadAll(io.LimitReader(reader, uploadPartBytes))
+		if err != nil {
+			return in, err
+		} else if len(part) == 0 {
+			break
+		}
+		name, err := c.store.PutBlob(ctx, blobs, part)
+		if err != nil {
+			return in, fmt.Errorf("store the rows of %q: %w", id, err)
+		}
+		upload.Parts = append(upload.Parts, name)
+	}
+	data, err := json.Marshal(upload)
+	if err != nil {
+		return in, err
+	}
+	name, err := c.store.PutBlob(ctx, blobs, data)
+	return api.ChainInput{InputBlob: name}, err
+}
+
+// spool keeps rows in a file with no name, so that they can be checked whole before one is stored,
+// even if they came from a pipe.
+type spool struct {
+	file  *os.File
+	count int
+	sum   []byte
+}
+
+// fill reads all the rows into the file, and counts and hashes them.
+func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
+	s.file, err = os.CreateTemp("", "dormouse-rows-")
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(s.file.Name()) // It is read through its descriptor, and a kill leaves nothing behind.
+	hash, buffer := sha256.New(), bufio.NewWriter(s.file)
+	encoder := json.NewEncoder(io.MultiWriter(hash, buffer))
+	for row, err := range rows {
+		if err != nil {
+			return err
+		}
+		if err := row.Vars.Validate(); err != nil {
+			row = Row{Unreadable: err.Error()}
+		}
+		if err := encoder.Encode(staging.RowInput(row)); err != nil {
+			return err
+		}
+		s.count++
+	}
+	if s.count == 0 {
+		return limits.Invalidf("the batch has no rows: give at least one")
+	}
+	s.sum = hash.Sum(nil)
+	return buffer.Flush()
+}
+
+// reader returns a reader at the first row.
+func (s *spool) reader() io.Reader {
+	const toTheEnd = 1 << 62
+	return io.NewSectionReader(s.file, 0, toTheEnd)
+}
+
+func (s *spool) close() {
+	if s.file != nil {
+		_ = s.file.Close()
+	}
 }

@@ -12,14 +12,14 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// ChainRun is a handle on one run of a chain. The run goes on whether or not anybody holds it.
+// ChainRun is a handle on one run of a chain. The run goes on without its handle.
 type ChainRun struct {
 	*execution
 	done  map[outcome]bool // what had completed when the handle was made
 	shown map[int]bool     // the tasks that Follow has told of
 }
 
-// outcome tells one making of a task's result from any other.
+// outcome tells a result that was kept from the same text that a task has given again.
 type outcome struct {
 	task, result string
 	latencyMS    float64
@@ -39,13 +39,14 @@ type TaskEnd struct {
 // way gives [ErrBusy]. Without in.Fresh, an id that has the results of another chain, or of another
 // program, gives [ErrWouldDiscard].
 func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (*ChainRun, error) {
-	before, err := c.admit(ctx, id, in)
+	before, err := c.checkStart(ctx, id, in)
 	if err != nil {
 		return nil, err
 	}
 	work := anyWork
 	if !onlyResumes(in) {
-		if work, err = digest(in); err != nil {
+		work, err = digest(in)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -55,13 +56,13 @@ func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (
 			return nil, limits.Invalidf("%q is the id of a batch: pick another, or remove that batch", id)
 		case in.Resume && before.CreatedAt.IsZero():
 			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
-		case waiting(before) && !in.Resume && in.Name != id:
+		case unstarted(before) && !in.Resume && in.Name != id:
 			return nil, fmt.Errorf("run %q: %w", id, ErrBusy)
 		}
-		if err := c.checkHeir(ctx, before, in); err != nil {
+		if err := c.checkSameChain(ctx, before, in); err != nil {
 			return nil, err
 		}
-		return c.stashInput(ctx, id, in)
+		return c.storeInputIfLong(ctx, id, in)
 	})
 	if err != nil {
 		return nil, err
@@ -76,8 +77,8 @@ func (c *Client) StartChain(ctx context.Context, id string, in api.ChainInput) (
 	return r, nil
 }
 
-// checkHeir refuses to run over results that are not those of an earlier run of the same chain.
-func (c *Client) checkHeir(ctx context.Context, before store.Run, in api.ChainInput) error {
+// checkSameChain refuses to run over results that are not those of an earlier run of the same chain.
+func (c *Client) checkSameChain(ctx context.Context, before store.Run, in api.ChainInput) error {
 	if in.Fresh || in.Resume || !losesResults(before, in.Chain) {
 		return nil
 	}
@@ -100,8 +101,8 @@ func onlyResumes(in api.ChainInput) bool {
 	return in.Resume && len(in.Vars) == 0 && in.Model == "" && !in.Fresh
 }
 
-// admit checks a run's id and input. It returns what the store has under the id, which may be nothing.
-func (c *Client) admit(ctx context.Context, id string, in api.ChainInput) (store.Run, error) {
+// checkStart checks a run's id and input. It returns what the store has under the id, which may be nothing.
+func (c *Client) checkStart(ctx context.Context, id string, in api.ChainInput) (store.Run, error) {
 	if err := limits.CheckID(id); err != nil {
 		return store.Run{}, err
 	}
@@ -161,7 +162,7 @@ func (r *ChainRun) Result(ctx context.Context) (api.Chain, error) {
 // Follow is [ChainRun.Result] that also shows each task as it ends. A later call goes on where this
 // one stopped.
 func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, error) {
-	result, err := watch(ctx, r.Result, func() error {
+	result, err := pollUntil(ctx, r.Result, func() error {
 		run, err := r.client.store.Run(ctx, store.RunKey{ID: r.id})
 		if errors.Is(err, store.ErrNotFound) {
 			return nil // No worker has opened it yet.
@@ -175,12 +176,14 @@ func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, e
 	return result, err
 }
 
-// showEnded shows the tasks that ended between two looks by priority, which is how most chains run.
+// showEnded shows the tasks that have ended since the last look. They come in order of priority, which is the order
+// in which most chains run them.
 func (r *ChainRun) showEnded(chain api.Chain, show func(TaskEnd)) {
 	var ended []api.Task
 	for i, task := range chain.Tasks {
 		if task.Status.Ended() && !r.shown[i] {
-			r.shown[i], ended = true, append(ended, task)
+			r.shown[i] = true
+			ended = append(ended, task)
 		}
 	}
 	slices.SortStableFunc(ended, func(a, b api.Task) int { return cmp.Compare(priority(b), priority(a)) })

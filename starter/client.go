@@ -1,16 +1,31 @@
-// Package starter is the Go client of dormouse: it starts, follows, lists and cancels agents, chains
-// and batches. It runs none of their work, and so needs neither Python nor a model's key.
+// Package starter is the Go client of dormouse. It starts, follows, lists and cancels agents, chains, batches and
+// ReAct loops. It runs none of their work, and so needs neither Python nor a model's key.
+//
+// Dial Temporal, open the workers' store, and give both to [New]. Then call:
+//
+//   - [Client.Start] and [Client.Wake] to send an agent a message, and [Turn.Follow] to see what it does
+//   - [Client.Held], [Client.Approve] and [Client.Reject] to decide on what waits for a person
+//   - [Client.AddSchedule] to wake an agent again and again
+//   - [Client.StartChain], [Client.StartBatch] or [Client.StartReAct] for the other kinds of work
+//
+// Work goes on in the workers when the program that started it exits.
 package starter
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"net/url"
+	"strings"
 	"sync"
+	"time"
 
+	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
@@ -31,7 +46,8 @@ var (
 
 // Options are a client's settings.
 type Options struct {
-	// TaskQueue is the workers' task queue. It defaults to "dormouse".
+	// TaskQueue is the workers' task queue. It defaults to "dormouse". Work on a queue that no worker polls
+	// is accepted, and waits.
 	TaskQueue string
 }
 
@@ -40,7 +56,7 @@ type Client struct {
 	temporal client.Client
 	store    store.Store
 	queue    string
-	// sending holds up calls that may have the same key, by a byte of its hash.
+	// sending makes calls that may have the same key take turns. A byte of the key's hash picks the lock.
 	sending *[256]sync.Mutex
 }
 
@@ -50,48 +66,19 @@ func New(temporal client.Client, s store.Store, options Options) *Client {
 	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue), sending: new([256]sync.Mutex)}
 }
 
-// prepare checks a turn's input, and notes where the transcript stands before the turn adds to it.
-func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput) (*Turn, error) {
-	if err := limits.CheckName(session); err != nil {
-		return nil, err
-	}
-	if err := in.Validate(); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	if c.temporal == nil {
-		return nil, errNoTemporal
-	}
-	if err := c.stash(ctx, session, &in.Prompt, &in.PromptBlob); err != nil {
-		return nil, err
-	}
-	row, err := c.store.Session(ctx, session)
-	if errors.Is(err, store.ErrNotFound) { // A new session must not share a workflow id with a run.
-		if _, err = c.store.Run(ctx, store.RunKey{ID: session}); err == nil {
-			return nil, limits.Invalidf("%q is the id of a chain's run, and no session: pick another name", session)
-		}
-	}
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return nil, err
-	}
-	return &Turn{client: c, session: session, seen: row.Head}, nil
-}
-
-// stash moves a long text into the store, and leaves its name in blob.
-func (c *Client) stash(ctx context.Context, session string, text, blob *string) (err error) {
-	switch size := len(*text); {
-	case size > limits.MaxTextBytes:
-		return fmt.Errorf("%w: the text has %d bytes, and the limit is %d: send less", ErrInvalid, size, limits.MaxTextBytes)
-	case size > inlineBytes:
-		*blob, err = c.store.PutBlob(ctx, session, []byte(*text))
-		*text = ""
-	}
-	return err
-}
-
 func (c *Client) startOptions(session string) client.StartWorkflowOptions {
 	return client.StartWorkflowOptions{ID: session, TaskQueue: c.queue, WorkflowExecutionErrorWhenAlreadyStarted: true}
 }
 
+// ignoreNotFound is for calls that end a workflow, which may have ended by itself.
+func ignoreNotFound(err error) error {
+	if notFound(err) {
+		return nil
+	}
+	return err
+}
+
+// notFound reports whether Temporal has no such workflow or schedule.
 func notFound(err error) bool {
 	_, ok := errors.AsType[*serviceerror.NotFound](err)
 	return ok
@@ -99,3 +86,48 @@ func notFound(err error) bool {
 
 // invalid makes err an [ErrInvalid], and leaves its text as it is.
 func invalid(err error) error { return limits.Invalidf("%w", err) }
+
+// resourceHeader is where the Temporal SDK repeats a workflow's id, for proxies to route by.
+const resourceHeader = "temporal-resource-id"
+
+// DialOption lets a Temporal client use ids that are not printable ASCII, such as "résumé". The SDK
+// copies an id into a header, where gRPC refuses those. Put it in ConnectionOptions.DialOptions, of
+// the clients of both this package and the workers.
+func DialOption() grpc.DialOption {
+	return grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		headers, _ := metadata.FromOutgoingContext(ctx) // a copy
+		for i, id := range headers[resourceHeader] {
+			if strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' }) {
+				headers[resourceHeader][i] = url.PathEscape(id)
+				ctx = metadata.NewOutgoingContext(ctx, headers)
+			}
+		}
+		return invoke(ctx, method, request, reply, conn, options...)
+	})
+}
+
+// explainID adds what to do to the error of a client that lacks [DialOption].
+func explainID(err error) error {
+	if err != nil && strings.Contains(err.Error(), resourceHeader) {
+		return limits.Invalidf("%w: use an id of printable ASCII, or dial Temporal with starter.DialOption", err)
+	}
+	return err
+}
+
+// fromPayload decodes as much of a payload as it can, since a user may have made or changed it by hand.
+func fromPayload[T any](value any) (decoded T) {
+	if payload, _ := value.(*common.Payload); payload != nil {
+		_ = converter.GetDefaultDataConverter().FromPayload(payload, &decoded)
+	}
+	return decoded
+}
+
+// sleep waits for the pause, or returns the error of ctx if that ends first.
+func sleep(ctx context.Context, pause time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(pause):
+		return nil
+	}
+}

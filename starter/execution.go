@@ -9,9 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
-	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/dormouse/dormouse/api"
@@ -25,6 +24,7 @@ const (
 	// anyWork stands for the digest of a bare resume, which asks for nothing of its own.
 	anyWork = ""
 
+	// lookInterval is the shortest pause between two looks at a run that is being followed.
 	lookInterval = 100 * time.Millisecond
 )
 
@@ -45,12 +45,12 @@ type RunError struct {
 
 func (e *RunError) Error() string { return e.Message }
 
-// execution is a workflow that runs a chain or a batch.
+// execution is a workflow that runs a chain, a batch or a ReAct loop.
 type execution struct {
 	client *Client
 	id     string
 	kind   string // the workflow's type
-	work   string
+	work   string // the digest of its input
 	// run is the Temporal run, and first is the one that it was continued from, or else the same.
 	run, first string
 	// earlier is who owned the stored run when the handle was made.
@@ -77,17 +77,17 @@ func (c *Client) findOpen(ctx context.Context, id string) (*execution, error) {
 	if c.temporal == nil {
 		return nil, errNoTemporal
 	}
-	description, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+	latest, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
 	if err != nil && !notFound(err) {
 		return nil, fmt.Errorf("look up run %q: %w", id, explainID(err))
 	}
-	info := description.GetWorkflowExecutionInfo()
-	if info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	if !isRunning(latest) {
 		return nil, nil
 	}
+	info := latest.GetWorkflowExecutionInfo()
 	e := &execution{client: c, id: id, kind: info.GetType().GetName(), run: info.GetExecution().GetRunId(), first: info.GetFirstRunId()}
 	// A workflow that somebody else started has no digest, and so matches none.
-	_ = converter.GetDefaultDataConverter().FromPayload(info.GetMemo().GetFields()[memoWork], &e.work)
+	e.work = fromPayload[string](info.GetMemo().GetFields()[memoWork])
 	return e, nil
 }
 
@@ -125,7 +125,7 @@ func (c *Client) launch(ctx context.Context, id, kind, work string, prepare func
 	}
 }
 
-// digest stands for the JSON of some values.
+// digest returns a hash of the JSON of some values.
 func digest(values ...any) (string, error) {
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(values); err != nil {
@@ -134,8 +134,8 @@ func digest(values ...any) (string, error) {
 	return fmt.Sprintf("%x", hash.Sum(nil)), nil
 }
 
-// stashInput returns in, or if that is long, an input that names its copy in the store.
-func (c *Client) stashInput(ctx context.Context, id string, in api.ChainInput) (api.ChainInput, error) {
+// storeInputIfLong returns in, or if that is long, an input that names its copy in the store.
+func (c *Client) storeInputIfLong(ctx context.Context, id string, in api.ChainInput) (api.ChainInput, error) {
 	data, err := json.Marshal(in)
 	if err != nil || len(data) <= inlineBytes {
 		return in, err
@@ -147,7 +147,13 @@ func (c *Client) stashInput(ctx context.Context, id string, in api.ChainInput) (
 // wait reads the workflow's result, or its error's details, into result. The status is empty if the
 // end was not seen, and otherwise the error is nil or a [*RunError].
 func (e *execution) wait(ctx context.Context, result any) (api.Status, error) {
-	err := e.client.temporal.GetWorkflow(ctx, e.id, e.run).Get(ctx, result)
+	return awaitEnd(ctx, e.client.temporal.GetWorkflow(ctx, e.id, e.run), "run", "run", result)
+}
+
+// awaitEnd is [execution.wait] for any workflow. Its errors use idNoun for what the workflow's id names, and
+// runNoun for what has ended.
+func awaitEnd(ctx context.Context, run client.WorkflowRun, idNoun, runNoun string, result any) (api.Status, error) {
+	err := run.Get(ctx, result)
 	ended, ok := errors.AsType[*temporal.WorkflowExecutionError](err)
 	switch {
 	case err == nil:
@@ -155,16 +161,16 @@ func (e *execution) wait(ctx context.Context, result any) (api.Status, error) {
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	case !ok:
-		return "", fmt.Errorf("wait for run %q: %w", e.id, err)
+		return "", fmt.Errorf("wait for %s %q: %w", idNoun, run.GetID(), err)
 	}
 
-	// Details are missing if the workflow did not get to open the run, or to settle it.
+	// Details are missing if the workflow did not get to record its start or its end.
 	switch cause := ended.Unwrap().(type) { //nolint:errorlint // The workflow's own error, not one inside it.
 	case *temporal.CanceledError:
 		_ = cause.Details(result)
-		return api.StatusCancelled, &RunError{Message: "the run was cancelled"}
+		return api.StatusCancelled, &RunError{Message: "the " + runNoun + " was cancelled"}
 	case *temporal.TerminatedError:
-		return api.StatusCancelled, &RunError{Message: terminated}
+		return api.StatusCancelled, &RunError{Message: "the " + runNoun + " was terminated"}
 	case *temporal.ApplicationError:
 		_ = cause.Details(result)
 		return api.StatusFailed, &RunError{Type: cause.Type(), Message: cause.Message()}
@@ -188,14 +194,14 @@ func (e *execution) Begun(ctx context.Context) (bool, error) {
 	return e.begun.Load(), nil
 }
 
-// owns reports whether a stored run is this workflow's doing.
+// owns reports whether a stored run was written by this workflow.
 func (e *execution) owns(run store.Run) bool {
 	return run.Owner != "" && (run.Owner == e.run || run.Owner == e.first || run.Owner != e.earlier)
 }
 
-// watch calls look now and then until result returns. A look that is slow, as at a large run, is
+// pollUntil calls look now and then until result returns. A look that is slow, as at a large run, is
 // made less often.
-func watch[T any](ctx context.Context, result func(context.Context) (T, error), look func() error) (T, error) {
+func pollUntil[T any](ctx context.Context, result func(context.Context) (T, error), look func() error) (T, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var (

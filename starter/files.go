@@ -3,6 +3,7 @@ package starter
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,8 +13,28 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/job/blobfile"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
+
+// Upload stores files and folders for the session's workspace, where each will have its base name.
+// It returns the value for [api.TurnInput.FilesBlob]. A link that is named is followed, and one
+// inside a folder stays a link. Nothing is stored, and the error is an [ErrInvalid], if a path cannot be read,
+// if two have one base name, or if together they hold more than 10,000 files or 2 GiB.
+func (c *Client) Upload(ctx context.Context, session string, paths ...string) (filesBlob string, _ error) {
+	if err := limits.CheckName(session); err != nil {
+		return "", err
+	}
+	files, err := blobfile.PutLocal(ctx, c.store, session, paths...)
+	if err != nil || len(files) == 0 {
+		return "", err
+	}
+	list, err := json.Marshal(files)
+	if err != nil {
+		return "", fmt.Errorf("list the files: %w", err)
+	}
+	return c.store.PutBlob(ctx, session, list)
+}
 
 // ErrFileGone means that the store no longer has a file as it was listed. Either a newer snapshot
 // has replaced it, and listing again finds that, or the store is damaged.
@@ -23,7 +44,7 @@ var ErrFileGone = errors.New("its content is no longer in the store")
 // Cells chose the paths and the links, so trust neither.
 func (c *Client) Files(ctx context.Context, session string) (store.Workspace, error) {
 	// In this order, a file that moves on meanwhile, from inbox to transcript, is not missed.
-	letters, err := c.store.Inbox(ctx, session)
+	unread, err := c.store.Inbox(ctx, session)
 	if err != nil {
 		return store.Workspace{}, err
 	}
@@ -47,8 +68,8 @@ func (c *Client) Files(ctx context.Context, session string) (store.Workspace, er
 			note(message.Files)
 		}
 	}
-	for _, letter := range letters {
-		note(letter.Files)
+	for _, message := range unread {
+		note(message.Files)
 	}
 	w.Files = slices.SortedFunc(maps.Values(files), func(a, b store.File) int { return strings.Compare(a.Path, b.Path) })
 	return w, nil

@@ -3,6 +3,7 @@ package starter
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,8 @@ const (
 	busyPoll = 10 * time.Millisecond
 	idlePoll = 200 * time.Millisecond
 )
+
+func slower(pause time.Duration) time.Duration { return min(pause+pause/4, idlePoll) }
 
 // Update is one thing that a follower sees. Exactly one of its fields is set.
 type Update struct {
@@ -48,7 +51,7 @@ func (t *Turn) Follow(ctx context.Context, see func(Update)) (api.TurnResult, er
 	})
 
 	f := follower{Turn: t, see: see}
-	for pause := busyPoll; ; pause = min(pause+pause/4, idlePoll) {
+	for pause := busyPoll; ; pause = slower(pause) {
 		select {
 		case end := <-ended:
 			if ctx.Err() != nil {
@@ -71,6 +74,7 @@ func (t *Turn) Follow(ctx context.Context, see func(Update)) (api.TurnResult, er
 	}
 }
 
+// A follower turns what the store has of a session into updates.
 type follower struct {
 	*Turn
 	see func(Update)
@@ -81,7 +85,7 @@ type follower struct {
 	over bool
 }
 
-// poll passes on what is new, and reports whether the session is on the move.
+// poll passes on what is new, and reports whether there was anything, or a response is streaming in.
 func (f *follower) poll(ctx context.Context) (moved bool, _ error) {
 	row, err := f.client.store.Session(ctx, f.session)
 	if errors.Is(err, store.ErrNotFound) {
@@ -92,7 +96,7 @@ func (f *follower) poll(ctx context.Context) (moved bool, _ error) {
 	return f.catchUp(ctx, row)
 }
 
-// catchUp is poll with the session's row at hand.
+// catchUp is [follower.poll] for a caller that has read the session's row.
 func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, _ error) {
 	for event, err := range f.client.events(ctx, f.session, f.seen, row.Head) {
 		if err != nil {
@@ -106,7 +110,8 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 		}
 		f.discard()
 		f.see(Update{Event: &event})
-		f.seen, moved = event.Seq, true
+		f.seen = event.Seq
+		moved = true
 	}
 	if row.Draft == nil {
 		return moved, nil
@@ -130,8 +135,8 @@ func (f *follower) discard() {
 	f.chunks = 0
 }
 
-// savingAfter reports whether an event begins a wait whose snapshot is not stored yet. Whoever hears of a
-// wait may take it that a kill costs nothing.
+// savingAfter reports whether an event begins a wait whose snapshot is not stored yet. Such an event is kept
+// back, so that a caller who hears of a wait can rely on losing nothing to a kill.
 func (f *follower) savingAfter(ctx context.Context, row store.Session, event store.Event) (bool, error) {
 	if result, _ := event.Body.(store.ToolResult); result.Wait == nil || row.Status != api.StatusRunning || f.over {
 		return false, nil
@@ -141,4 +146,105 @@ func (f *follower) savingAfter(ctx context.Context, row store.Session, event sto
 		_, skipped := e.Body.(store.ToolResult)
 		return !skipped
 	}), err
+}
+
+// recheckInterval is how often a watcher asks Temporal about an open turn whose row stands still.
+// One that was terminated never writes its end.
+const recheckInterval = 5 * time.Second
+
+// Lookup is [Client.Session] for a caller that has just sent a message: a turn that no worker has opened
+// yet is running too. If that turn is the first, the session has only its name and status.
+func (c *Client) Lookup(ctx context.Context, session string) (store.Session, error) {
+	// Temporal is asked first, so that a quick turn cannot fall between the two looks.
+	turn, err := c.latestTurn(ctx, session)
+	if err != nil && !errors.Is(err, errNoTemporal) {
+		return store.Session{}, err
+	}
+	row, err := c.Session(ctx, session)
+	if !isRunning(turn) || err != nil && !errors.Is(err, store.ErrNotFound) {
+		return row, err
+	}
+	if !row.Status.Open() {
+		row.Name, row.State = session, api.State{Status: api.StatusRunning, Step: row.Step}
+	}
+	return row, nil
+}
+
+// Watch follows a session through all its turns, from the event after the one whose Seq is after.
+// Beside what [Turn.Follow] gives, it gives the session's state: first once it has caught up, and
+// then at each change that it sees. It returns when ctx ends, or with [store.ErrNotFound] when there
+// is no such session any more.
+func (c *Client) Watch(ctx context.Context, session string, after int64, see func(Update)) error {
+	w := watcher{follower: follower{Turn: &Turn{client: c, session: session, seen: after}, see: see}}
+	for pause := busyPoll; ; pause = slower(pause) {
+		moved, err := w.look(ctx)
+		if err != nil {
+			return err
+		}
+		if moved {
+			pause = busyPoll
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// turnState is a state with the run that it is of, which tells the end of one turn from the same end of the next.
+type turnState struct {
+	api.State
+	run string
+}
+
+// A watcher is a follower that also passes on each change of the session's state.
+type watcher struct {
+	follower
+	// id is the watched session's. A later session of the same name has another.
+	id string
+	// stored is what the row said when Temporal was last asked, and reported is what was passed on.
+	stored, reported turnState
+	asked            time.Time
+}
+
+func (w *watcher) look(ctx context.Context) (moved bool, _ error) {
+	row, err := w.client.store.Session(ctx, w.session)
+	switch missing := errors.Is(err, store.ErrNotFound); {
+	case err != nil && !missing:
+		return false, err
+	case w.id != "" && w.id != row.ID:
+		return false, fmt.Errorf("session %q: %w", w.session, store.ErrNotFound)
+	case missing:
+		_, err = w.client.Lookup(ctx, w.session)
+		return false, err
+	}
+	w.id = row.ID
+	moved, err = w.catchUp(ctx, row)
+	if err != nil {
+		return moved, err
+	}
+
+	// While the row stands still, Temporal is asked only now and then. But if it had the turn running when the
+	// row had it ended, the workflow is about to close, so it is asked each time.
+	stored := turnState{row.State, row.Owner}
+	ending := w.reported.Status == api.StatusRunning && !row.Status.Open()
+	if stored == w.stored && !ending && time.Since(w.asked) < recheckInterval {
+		return moved, nil
+	}
+	return moved, w.report(ctx, stored)
+}
+
+// report passes on the state, if it has changed and the events that led to it have been passed on.
+func (w *watcher) report(ctx context.Context, stored turnState) error {
+	row, err := w.client.Lookup(ctx, w.session)
+	w.over = !row.Status.Open()
+	if err != nil || row.Head > w.seen {
+		return err
+	}
+	w.stored = stored
+	w.asked = time.Now()
+	if now := (turnState{row.State, row.Owner}); now != w.reported {
+		w.reported = now
+		w.see(Update{State: &now.State})
+	}
+	return nil
 }

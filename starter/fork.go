@@ -2,16 +2,37 @@ package starter
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
 
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
 
-// forkAttempts is how often a fork starts over because its source, which is running, has replaced
-// the snapshot that was being copied.
-const forkAttempts = 5
+const (
+	// forkAttempts is how often a fork starts over because its source, which is running, has replaced
+	// the snapshot that was being copied.
+	forkAttempts = 5
+	// forkPage is how many events a fork holds in memory.
+	forkPage = 64
+	// A cell's snapshot follows its result. A fork waits up to snapshotWait for it.
+	snapshotWait = 3 * time.Second
+	snapshotPoll = 20 * time.Millisecond
+	// forkStageBytes is how much of a snapshot a fork holds in memory.
+	forkStageBytes = 4 << 20
+	// forkKernel stands for the source's kernels, which the fork must never reach. It is of no host,
+	// so whichever worker runs the fork's first cell makes its workspace from the snapshot.
+	forkKernel = "forked"
+)
+
+var errSnapshotGone = errors.New("its snapshot is damaged, or is replaced faster than it can be copied: try again, or fork at an earlier step")
 
 // ForkOptions say where a fork parts from its source. The zero value means at the end: for a source
 // whose turn is open, after its latest step that has ended and has a snapshot.
@@ -39,11 +60,11 @@ type Fork struct {
 }
 
 // Fork makes a new session from source's transcript, variables and files, as they were after one
-// step. It needs no Temporal, and source may be running. The fork rests until it is started or woken.
+// step. It needs no Temporal, and source may be running. The fork does nothing until it is started or woken.
 // It has spent nothing, and has none of source's holds, children, deliveries, inbox or schedules.
 //
 // If the name is taken, or there is no such step or no snapshot of it, the error wraps [ErrInvalid].
-// What a Fork that was cut short left under the name is replaced.
+// What a Fork that was interrupted left under the name is replaced.
 func (c *Client) Fork(ctx context.Context, source, name string, options ForkOptions) (Fork, error) {
 	if err := c.checkFork(ctx, name, options); err != nil {
 		return Fork{}, err
@@ -58,12 +79,13 @@ func (c *Client) Fork(ctx context.Context, source, name string, options ForkOpti
 	}
 	err = f.copySnapshot(ctx, plan)
 	for attempt := 1; errors.Is(err, errSnapshotGone) && attempt < forkAttempts; attempt++ {
-		if plan, err = c.planFork(ctx, source, options); err == nil {
+		plan, err = c.planFork(ctx, source, options)
+		if err == nil {
 			err = f.copySnapshot(ctx, plan)
 		}
 	}
 	if err == nil {
-		err = f.copyEvents(ctx, plan.cut.seq)
+		err = f.copyEvents(ctx, plan.point.seq)
 	}
 	if err == nil {
 		err = f.finish(ctx, plan)
@@ -72,8 +94,8 @@ func (c *Client) Fork(ctx context.Context, source, name string, options ForkOpti
 		return Fork{}, f.abandon(context.WithoutCancel(ctx), err)
 	}
 	return Fork{
-		Session: name, Source: source, Step: plan.cut.step, Seq: plan.cut.seq,
-		LeftOut: plan.source.Head - plan.cut.seq, Stale: !plan.cut.savedBy(plan.snapshot),
+		Session: name, Source: source, Step: plan.point.step, Seq: plan.point.seq,
+		LeftOut: plan.source.Head - plan.point.seq, Stale: !plan.point.savedBy(plan.snapshot),
 	}, nil
 }
 
@@ -93,7 +115,7 @@ func (c *Client) checkFork(ctx context.Context, name string, options ForkOptions
 	case !errors.Is(err, store.ErrNotFound):
 		return err
 	}
-	if _, err = c.store.Run(ctx, store.RunKey{ID: name}); err == nil {
+	if _, err := c.store.Run(ctx, store.RunKey{ID: name}); err == nil {
 		return limits.Invalidf("%q is the id of a chain's run: pick another name", name)
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return fmt.Errorf("session %q: %w", name, err)
@@ -103,4 +125,401 @@ func (c *Client) checkFork(ctx context.Context, name string, options ForkOptions
 
 func nameTaken(name string) error {
 	return limits.Invalidf("there is a session %q already: pick another name, or remove it", name)
+}
+
+// A forkPoint is a place in a transcript where every tool call has its result, so that a fork can part there.
+type forkPoint struct {
+	seq  int64 // the last event before it
+	step int   // the number of the last step
+	cell int64 // the Seq of the result of the last cell that ran
+	// done means that the model has nothing to answer, and waits for nothing.
+	done bool
+}
+
+// savedBy reports whether a snapshot that is no later than the point has all that its cells did.
+func (p forkPoint) savedBy(age store.Age) bool { return min(age.Variables, age.Workspace) >= p.cell }
+
+// nearest returns the latest of the kept snapshots that is no later than the point, or the zero Age.
+func (p forkPoint) nearest(kept []store.Age) store.Age {
+	for _, age := range slices.Backward(kept) {
+		if age.Seq() <= p.seq {
+			return age
+		}
+	}
+	return store.Age{}
+}
+
+// A forkPlan says what a fork copies.
+type forkPlan struct {
+	source store.Session
+	point  forkPoint
+	// snapshot is zero if the fork gets none.
+	snapshot store.Age
+}
+
+// planFork finds where the fork parts from its source, and with which snapshot.
+func (c *Client) planFork(ctx context.Context, source string, options ForkOptions) (forkPlan, error) {
+	row, err := c.store.Session(ctx, source)
+	if err != nil {
+		return forkPlan{}, fmt.Errorf("session %q: %w", source, err)
+	}
+	if row.HalfForked() {
+		return forkPlan{}, limits.Invalidf("%q is a fork that is not whole: make it again first", source)
+	}
+	found, err := c.findPoints(ctx, row, options)
+	if err == nil && row.Status.Open() && found.awaitsSnapshot() {
+		err = c.awaitSnapshot(ctx, source, found.chosen.cell)
+		if err == nil {
+			found, err = c.findPoints(ctx, row, options)
+		}
+	}
+	if err != nil {
+		return forkPlan{}, err
+	}
+	chosen, err := found.choose(row)
+	return forkPlan{row, chosen, chosen.nearest(found.kept)}, err
+}
+
+// awaitSnapshot returns once the session has a snapshot of the cell or of a later one, or after snapshotWait.
+func (c *Client) awaitSnapshot(ctx context.Context, session string, cell int64) error {
+	for deadline := time.Now().Add(snapshotWait); time.Now().Before(deadline); time.Sleep(snapshotPoll) {
+		kept, err := c.keptSnapshots(ctx, session)
+		if err != nil || len(kept) > 0 && kept[len(kept)-1].Seq() >= cell {
+			return err
+		}
+	}
+	return nil
+}
+
+// keptSnapshots lists a session's snapshots. If they are damaged it has none, as for a worker.
+func (c *Client) keptSnapshots(ctx context.Context, session string) ([]store.Age, error) {
+	kept, err := c.store.KeptSnapshots(ctx, session)
+	if errors.Is(err, store.ErrDamaged) {
+		return nil, nil
+	}
+	return kept, err
+}
+
+// pointSearch is what one pass over a transcript finds.
+type pointSearch struct {
+	ForkOptions
+	kept []store.Age
+	// chosen is the point that the options name, if found says so. If its step has not ended, pending does.
+	chosen         forkPoint
+	found, pending bool
+	// lastSaved is the latest point whose last cell has a snapshot, if only of its files.
+	lastSaved forkPoint
+	// saved holds, for each snapshot that ends a step, that step's point.
+	saved []forkPoint
+}
+
+func (c *Client) findPoints(ctx context.Context, row store.Session, options ForkOptions) (*pointSearch, error) {
+	kept, err := c.keptSnapshots(ctx, row.Name)
+	if err != nil {
+		return nil, err
+	}
+	found := &pointSearch{ForkOptions: options, kept: kept}
+	var (
+		here forkPoint
+		open int // how many of the step's calls have no result yet
+	)
+	for page, err := range c.pages(ctx, row.Name, row.Head) {
+		if err != nil {
+			return nil, err
+		}
+		for _, event := range page {
+			here.seq = event.Seq
+			switch body := event.Body.(type) {
+			case store.UserMessage:
+				here.done = false
+			case store.ModelResponse:
+				open = len(body.ToolCalls)
+				here.step = body.Step
+				here.done = open == 0
+				found.pending = found.pending || body.Step == options.Step && options.Step > 0
+			case store.RequestUsage:
+				if body.ResponseEventID != "" && found.chosen.seq == event.Seq-1 && open == 0 {
+					found.pending = found.found // It is part of the step that its response seemed to end.
+				}
+			case store.ToolResult:
+				open--
+				if body.Kernel != "" {
+					here.cell = event.Seq
+				}
+			}
+			found.pending = found.pending || event.Seq == options.At || found.atEnd()
+			if open <= 0 {
+				found.add(here)
+			}
+		}
+	}
+	return found, nil
+}
+
+func (f *pointSearch) atEnd() bool { return f.Step == 0 && f.At == 0 }
+
+func (f *pointSearch) add(here forkPoint) {
+	if f.pending {
+		f.chosen = here
+		f.found = true
+		f.pending = false
+	}
+	age := here.nearest(f.kept)
+	if age.Seq() >= here.cell {
+		f.lastSaved = here
+	}
+	if here.cell > 0 && here.savedBy(age) && (len(f.saved) == 0 || f.saved[len(f.saved)-1].cell < here.cell) {
+		f.saved = append(f.saved, here)
+	}
+}
+
+func (f *pointSearch) awaitsSnapshot() bool {
+	return f.chosen.cell > 0 && (len(f.kept) == 0 || f.kept[len(f.kept)-1].Seq() < f.chosen.cell)
+}
+
+func (f *pointSearch) choose(row store.Session) (forkPoint, error) {
+	place := fmt.Sprint("step ", f.Step)
+	if f.At > 0 {
+		place = fmt.Sprint("event ", f.At)
+	}
+	switch {
+	case f.atEnd() && row.Status.Open() && !f.Nearest:
+		return f.lastSaved, nil
+	case f.atEnd(): // The fork gets all that the source itself would go on from.
+		return f.chosen, nil
+	case f.pending:
+		return forkPoint{}, limits.Invalidf("%s of %q has a cell with no result yet: wait for it, or name no place, to fork before it", place, row.Name)
+	case !f.found:
+		return forkPoint{}, limits.Invalidf("%q has no %s: pick one that `dormouse show` prints", row.Name, place)
+	case !f.Nearest && !f.chosen.savedBy(f.chosen.nearest(f.kept)):
+		return forkPoint{}, limits.Invalidf("%q keeps no snapshot of %s, %s, or pass --nearest to go on with older variables and files, if any",
+			row.Name, place, f.savedSteps())
+	}
+	return f.chosen, nil
+}
+
+// savedSteps names the steps that have their snapshot.
+func (f *pointSearch) savedSteps() string {
+	if len(f.saved) == 0 {
+		return "nor of another step: fork at its end"
+	}
+	names := make([]string, len(f.saved))
+	for i, saved := range f.saved {
+		names[i] = fmt.Sprintf("%d (--at %d)", saved.step, saved.seq)
+	}
+	return "only of these steps: " + strings.Join(names, ", ") + ": pick one"
+}
+
+// pages yields the session's events, up to and including through.
+func (c *Client) pages(ctx context.Context, session string, through int64) iter.Seq2[[]store.Event, error] {
+	return func(yield func([]store.Event, error) bool) {
+		for seen := int64(0); seen < through; {
+			page, err := c.store.Events(ctx, session, seen, int(min(through-seen, forkPage)))
+			if err == nil && len(page) == 0 {
+				err = sourceRemoved(session)
+			}
+			if !yield(page, err) || err != nil {
+				return
+			}
+			seen += int64(len(page))
+		}
+	}
+}
+
+func sourceRemoved(session string) error {
+	return fmt.Errorf("session %q was removed while it was being forked", session)
+}
+
+// forker fills a fork. Until its last commit, the fork is [store.Session.HalfForked].
+type forker struct {
+	*Client
+	source store.Session
+	fence  store.Fence
+	// staged holds the blobs that were copied, so that a second attempt copies only what has changed.
+	staged map[string]bool
+}
+
+func (c *Client) beginFork(ctx context.Context, name string, source store.Session) (*forker, error) {
+	f := &forker{c, source, store.Fence{Session: name, Run: store.ForkOwner + rand.Text()}, map[string]bool{}}
+	profile := source.Profile
+	profile.Parent = ""
+	if _, err := c.store.Create(ctx, name, f.fence.Run, profile); errors.Is(err, store.ErrExists) {
+		return nil, nameTaken(name)
+	} else if err != nil {
+		return nil, err
+	}
+	state := api.State{Status: api.StatusFailed, Reason: fmt.Sprintf("the fork from %q has not finished: if it was stopped, run it again", source.Name)}
+	if err := f.commit(ctx, store.Commit{State: &state}); err != nil {
+		return nil, f.abandon(context.WithoutCancel(ctx), err)
+	}
+	return f, nil
+}
+
+func (f *forker) commit(ctx context.Context, commit store.Commit) error {
+	commit.Fence = f.fence
+	events, err := f.store.Append(ctx, commit)
+	f.fence.Head += int64(len(events))
+	return err
+}
+
+// copySnapshot copies the plan's snapshot. It is called before the events are copied, since a source that is running
+// keeps its events, but may replace its snapshot.
+func (f *forker) copySnapshot(ctx context.Context, plan forkPlan) error {
+	if plan.snapshot.Seq() == 0 {
+		return nil
+	}
+	snapshot, err := f.store.SnapshotAt(ctx, f.source.Name, plan.snapshot.Seq())
+	if err != nil {
+		return orSnapshotGone(err)
+	}
+	pending, size := [][]byte{}, 0
+	flush := func() error {
+		if err := f.store.StageBlobs(ctx, f.fence, pending); err != nil {
+			return err
+		}
+		for _, data := range pending {
+			f.staged[store.BlobHash(data)] = true
+		}
+		pending, size = nil, 0
+		return nil
+	}
+	for hash := range snapshot.Blobs() {
+		if f.staged[hash] {
+			continue
+		}
+		data, err := f.sourceBlob(ctx, hash)
+		if err != nil {
+			return orSnapshotGone(err)
+		}
+		pending = append(pending, data)
+		size += len(data)
+		if size >= forkStageBytes {
+			if err := flush(); err != nil {
+				return err
+			}
+		}
+	}
+	return f.store.SaveSnapshot(ctx, f.fence, snapshot, pending)
+}
+
+func (f *forker) sourceBlob(ctx context.Context, hash string) ([]byte, error) {
+	data, err := f.store.Blob(ctx, f.source.Name, hash)
+	if err == nil && store.BlobHash(data) != hash {
+		return nil, store.ErrDamaged
+	}
+	return data, err
+}
+
+func isLost(err error) bool {
+	return errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged)
+}
+
+func orSnapshotGone(err error) error {
+	if isLost(err) {
+		return errSnapshotGone
+	}
+	return err
+}
+
+// copyEvents copies the transcript. Each event keeps its id and Seq, by which other events and the snapshot name it.
+func (f *forker) copyEvents(ctx context.Context, through int64) error {
+	for page, err := range f.pages(ctx, f.source.Name, through) {
+		if err != nil {
+			return err
+		}
+		for i, event := range page {
+			switch body := event.Body.(type) {
+			case store.RequestUsage:
+				body.Inherited = true
+				page[i].Body = body
+			case store.ToolResult:
+				if body.Kernel != "" {
+					body.Kernel = forkKernel
+				}
+				page[i].Body = body
+			}
+			if err := f.copyFiles(ctx, blobfile.InEvent(event.Body)); err != nil {
+				return err
+			}
+		}
+		if err := f.commit(ctx, store.Commit{Events: page}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyFiles copies what was handed in, shown or sent. If the source has lost a piece, the fork's model is told so
+// when it needs the file, as the source's would be.
+func (f *forker) copyFiles(ctx context.Context, files []store.File) error {
+	for _, file := range files {
+		for _, hash := range file.Blobs {
+			data, err := f.sourceBlob(ctx, hash)
+			if isLost(err) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			if _, err := f.store.PutBlob(ctx, f.fence.Session, data); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// finish makes the fork whole, with its last commit.
+func (f *forker) finish(ctx context.Context, plan forkPlan) error {
+	now := time.Now()
+	if row, err := f.store.Session(ctx, f.source.Name); errors.Is(err, store.ErrNotFound) || err == nil && row.ID != f.source.ID {
+		return sourceRemoved(f.source.Name)
+	} else if err != nil {
+		return err
+	}
+	execution := store.Execution{ID: f.fence.Run, Kernel: forkKernel} // Only an execution sets a session's kernel.
+	if _, err := f.store.BeginExecution(ctx, f.fence, execution); err != nil {
+		return err
+	}
+	if settings := f.source.Settings; settings.Budget.Per > 0 {
+		_, err := f.store.UpdateSettings(ctx, f.fence.Session, func(own *store.Settings) error {
+			*own = store.Settings{Budget: settings.Budget, Given: settings.Given, Since: now}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	state := api.State{Status: api.StatusCompleted, Step: plan.point.step}
+	if !plan.point.done {
+		state.Status, state.Reason = api.StatusCancelled, fmt.Sprintf("forked from %q in mid-turn", f.source.Name)
+	}
+	notice := store.Event{ID: "fork-" + rand.Text(), At: now, Body: forkNotice(f.fence.Session, plan)}
+	return f.commit(ctx, store.Commit{Events: []store.Event{notice}, State: &state, CloseExecution: execution.ID})
+}
+
+func forkNotice(name string, plan forkPlan) store.Notice {
+	notes := []string{fmt.Sprintf("This session, %q, was forked from %q just before this cell, and has its own variables and files. "+
+		"Earlier handles (held speech and calls, children, chains) are not its own, and their outcomes will not come here. "+
+		"Whatever the other session did outside, before or since, stands.", name, plan.source.Name)}
+	switch {
+	case plan.point.savedBy(plan.snapshot):
+	case plan.snapshot.Seq() == 0:
+		notes = append(notes, "No snapshot was kept of that point, so the fork began with no variables, and with only the files that were handed in.")
+	default:
+		notes = append(notes, "No whole snapshot was kept of that point, so the fork began with variables, and perhaps files, that are older than its last cell.")
+	}
+	return store.Notice{Notes: notes}
+}
+
+// abandon deletes the half-made fork, unless another has taken its place, and explains the cause.
+func (f *forker) abandon(ctx context.Context, cause error) error {
+	name := f.fence.Session
+	row, err := f.store.Session(ctx, name)
+	switch {
+	case errors.Is(err, store.ErrNotFound), err == nil && row.Owner != f.fence.Run:
+		return limits.Invalidf("session %q was removed or taken while it was being made: fork again, under another name", name)
+	case err == nil && row.HalfForked():
+		_ = f.store.DeleteSession(ctx, name) // What stays is marked, and the next fork replaces it.
+	}
+	return fmt.Errorf("fork %q: %w", f.source.Name, cause)
 }

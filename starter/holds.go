@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/approval"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/store"
 )
@@ -80,7 +81,8 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	if _, err := c.temporal.SignalWithStartWorkflow(ctx, hold.ID, signal, verdict, options, api.WorkflowHold); err != nil {
 		return hold, fmt.Errorf("%s hold %s: %w", signal, hold.ID, err)
 	}
-	if hold, err = c.awaitVerdict(ctx, hold.ID, verdict.Token); err == nil && hold.Verdict.Token != verdict.Token {
+	hold, err = c.awaitVerdict(ctx, hold.ID, verdict.Token)
+	if err == nil && hold.Verdict.Token != verdict.Token {
 		err = decided(hold)
 	}
 	return hold, err
@@ -98,11 +100,9 @@ func (c *Client) hold(ctx context.Context, id string) (store.FollowUp, error) {
 }
 
 func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.FollowUp, error) {
-	for pause := busyPoll; ; pause = min(pause+pause/4, idlePoll) {
-		select {
-		case <-ctx.Done():
-			return store.FollowUp{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, ctx.Err())
-		case <-time.After(pause):
+	for pause := busyPoll; ; pause = slower(pause) {
+		if err := sleep(ctx, pause); err != nil {
+			return store.FollowUp{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, err)
 		}
 		switch hold, err := c.hold(ctx, id); {
 		case err == nil && hold.Verdict != nil, err != nil && ctx.Err() == nil:
@@ -134,4 +134,21 @@ func decided(hold store.FollowUp) error {
 func isObject(text string) bool {
 	var object map[string]json.RawMessage
 	return json.Unmarshal([]byte(text), &object) == nil && object != nil
+}
+
+// CancelHolds rejects what the session and its descendants have waiting for a person, and returns those
+// holds' ids. It wakes nobody, so it is for a turn that has ended or is to be cancelled.
+// Cancelling an open turn does this too.
+func (c *Client) CancelHolds(ctx context.Context, session string) (cancelled []string, _ error) {
+	if session == "" { // To the store, no name means all sessions.
+		return nil, limits.CheckName(session)
+	}
+	holds, err := approval.CancelHolds(ctx, c.store, session, time.Now())
+	for _, hold := range holds {
+		cancelled = append(cancelled, hold.ID)
+		if c.temporal != nil && err == nil {
+			err = ignoreNotFound(c.temporal.CancelWorkflow(ctx, hold.ID, ""))
+		}
+	}
+	return cancelled, err
 }

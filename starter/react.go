@@ -13,10 +13,10 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// errEnded has launch start nothing.
+// errEnded tells [Client.launch] to start nothing, as the store has the result.
 var errEnded = errors.New("the run has come to its end")
 
-// ReActRun is a handle on one run of a ReAct loop. The run goes on whether or not anybody holds it.
+// ReActRun is a handle on one run of a ReAct loop. The run goes on without its handle.
 type ReActRun struct {
 	*execution
 	shown int // the steps that Follow has told of
@@ -34,7 +34,8 @@ func (c *Client) StartReAct(ctx context.Context, id string, in api.ReActInput) (
 func (c *Client) ReActOnce(ctx context.Context, id string, in api.ReActInput) (api.ReActResult, error) {
 	var stored store.Trajectory
 	run, err := c.launchReAct(ctx, id, in, func() (err error) {
-		if stored, err = c.trajectory(ctx, id); stored.Status == api.StatusCompleted && answers(stored, in) {
+		stored, err = c.trajectory(ctx, id)
+		if stored.Status == api.StatusCompleted && hadInput(stored, in) {
 			return errEnded
 		}
 		return err
@@ -48,9 +49,9 @@ func (c *Client) ReActOnce(ctx context.Context, id string, in api.ReActInput) (a
 	return run.Result(ctx)
 }
 
-// answers reports whether a stored run had this input. The store has it with the defaults filled in, and those
+// hadInput reports whether a stored run had this input. The store has it with the defaults filled in, and those
 // that only a worker knows are taken to be the same.
-func answers(stored store.Trajectory, in api.ReActInput) bool {
+func hadInput(stored store.Trajectory, in api.ReActInput) bool {
 	had := stored.Input
 	return in.Query == had.Query && slices.Equal(in.MCPTools, had.MCPTools) &&
 		cmp.Or(in.KB, defaults.KB) == had.KB &&
@@ -99,7 +100,7 @@ func (c *Client) checkUnshared(ctx context.Context, id string) error {
 	return err
 }
 
-// trajectory is the zero value for an id that the store does not have.
+// trajectory returns the stored run, or the zero value if the store has none.
 func (c *Client) trajectory(ctx context.Context, id string) (store.Trajectory, error) {
 	stored, err := c.store.Trajectory(ctx, id)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -108,7 +109,7 @@ func (c *Client) trajectory(ctx context.Context, id string) (store.Trajectory, e
 	return stored, nil
 }
 
-// stored is the zero value until a worker has taken the id over for this run.
+// stored returns this run as the store has it. That is the zero value until a worker has taken the id over for this run.
 func (r *ReActRun) stored(ctx context.Context) (store.Trajectory, error) {
 	stored, err := r.client.trajectory(ctx, r.id)
 	if stored.Owner != r.run && stored.Owner != r.first {
@@ -148,7 +149,7 @@ func (r *ReActRun) Result(ctx context.Context) (api.ReActResult, error) {
 	return withSteps(result), ending
 }
 
-// withSteps sees to it that the JSON has a list of steps, and never null.
+// withSteps gives a result whose JSON has a list of steps, and never null.
 func withSteps(result api.ReActResult) api.ReActResult {
 	if result.Steps == nil {
 		result.Steps = []api.ReActStep{}
@@ -164,7 +165,7 @@ func (r *ReActRun) Follow(ctx context.Context, show func(api.ReActStep)) (api.Re
 			show(steps[r.shown])
 		}
 	}
-	result, err := watch(ctx, r.Result, func() error {
+	result, err := pollUntil(ctx, r.Result, func() error {
 		stored, err := r.stored(ctx)
 		steps := stored.Result.Steps
 		if stored.Calling && len(steps) > 0 {

@@ -13,9 +13,10 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
+// terminated is the error of a run whose workflow was terminated.
 const terminated = "the run was terminated"
 
-// errUnchanged has UpdateRun write nothing.
+// errUnchanged tells UpdateRun to write nothing.
 var errUnchanged = errors.New("unchanged")
 
 // Chain returns the saved chain of this name or, failing that, the definition of the run with this
@@ -32,11 +33,11 @@ func (c *Client) Chain(ctx context.Context, name string) (api.Chain, error) {
 	case run.Unreadable != "":
 		return chain, limits.Invalidf("chain %q: %s", name, run.Unreadable)
 	}
-	return unrun(run.Chain, false), nil
+	return asPending(run.Chain, false), nil
 }
 
-// unrun returns a chain without what a run put in it, but for the completed tasks if keep is set.
-func unrun(chain api.Chain, keep bool) api.Chain {
+// asPending returns a chain without what a run put in it, but for the completed tasks if keep is set.
+func asPending(chain api.Chain, keep bool) api.Chain {
 	tasks := slices.Clone(chain.Tasks)
 	for i := range tasks {
 		if t := &tasks[i]; !keep || t.Status != api.StatusCompleted {
@@ -50,7 +51,7 @@ func unrun(chain api.Chain, keep bool) api.Chain {
 // run of that id which has ended, and returns [ErrBusy] for one that has not. It keeps nothing of
 // that run, so without in.Fresh one with results or tool calls gives [ErrWouldDiscard].
 func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error {
-	before, err := c.admit(ctx, id, in)
+	before, err := c.checkStart(ctx, id, in)
 	if err != nil {
 		return err
 	}
@@ -71,14 +72,14 @@ func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error
 	_, err = c.store.UpdateRun(ctx, store.RunKey{ID: id}, func(run *store.Run) error {
 		// A run that is running with no workflow was terminated, unless it has changed hands since.
 		switch {
-		case open != nil, waiting(*run), run.Owner != before.Owner:
+		case open != nil, unstarted(*run), run.Owner != before.Owner:
 			return fmt.Errorf("run %q: %w", id, ErrBusy)
 		case run.Concurrency > 0:
 			return limits.Invalidf("%q is the id of a batch: pick another, or remove that batch", id)
 		case !in.Fresh && (losesResults(*run, in.Chain) || calledTools(*run)):
 			return fmt.Errorf("run %q has been run before, and %w", id, ErrWouldDiscard)
 		}
-		*run = store.Run{RunKey: run.RunKey, Chain: unrun(*in.Chain, !in.Fresh), Vars: in.Vars, Model: in.Model, CreatedAt: run.CreatedAt}
+		*run = store.Run{RunKey: run.RunKey, Chain: asPending(*in.Chain, !in.Fresh), Vars: in.Vars, Model: in.Model, CreatedAt: run.CreatedAt}
 		run.Chain.ID = id
 		return nil
 	})
@@ -106,15 +107,15 @@ func calledTools(run store.Run) bool {
 	return false
 }
 
-// waiting reports whether a run has yet to end, and no workflow has taken it.
-func waiting(run store.Run) bool {
+// unstarted reports whether a run has yet to end, and no workflow has taken it.
+func unstarted(run store.Run) bool {
 	return run.Chain.Status == api.StatusPending || run.Chain.Status == api.StatusRunning && run.Owner == ""
 }
 
 // Run returns a run of a chain, or a batch without its rows, or an error that wraps [store.ErrNotFound].
 func (c *Client) Run(ctx context.Context, id string) (store.Run, error) {
 	run, err := c.store.Run(ctx, store.RunKey{ID: id})
-	if err == nil && c.temporal != nil && run.Chain.Status == api.StatusRunning && !waiting(run) {
+	if err == nil && c.temporal != nil && run.Chain.Status == api.StatusRunning && !unstarted(run) {
 		run, err = c.reconcileRun(ctx, run)
 	}
 	if err != nil {
@@ -124,12 +125,12 @@ func (c *Client) Run(ctx context.Context, id string) (store.Run, error) {
 	return run, nil
 }
 
-// reconcileRun corrects the status of a run that Temporal ended without letting it settle.
+// reconcileRun corrects the status of a run that Temporal ended before it could record its end.
 func (c *Client) reconcileRun(ctx context.Context, run store.Run) (store.Run, error) {
 	if open, err := c.findOpen(ctx, run.ID); err != nil || open.isRun() {
 		return run, err
 	}
-	// The run may have settled, or begun again, since it was read.
+	// The run may have ended, or begun again, since it was read.
 	fresh, err := c.store.Run(ctx, run.RunKey)
 	if fresh.Chain.Status == api.StatusRunning && fresh.Owner == run.Owner {
 		markCancelled(&fresh.Chain, terminated)
@@ -169,7 +170,7 @@ func (c *Client) Runs(ctx context.Context) ([]store.RunSummary, error) {
 // the status that it is left with. A run that is only pending needs no connection to Temporal.
 func (c *Client) CancelRun(ctx context.Context, id string) (api.Status, error) {
 	// The store comes first: once the claim is gone, no scheduler can start the run.
-	run, err := c.cancelIf(ctx, id, "the run was cancelled before it started", waiting)
+	run, err := c.cancelIf(ctx, id, "the run was cancelled before it started", unstarted)
 	if err != nil {
 		return "", err
 	}
@@ -201,7 +202,8 @@ func (c *Client) CancelRun(ctx context.Context, id string) (api.Status, error) {
 // cancelIf cancels a run in the store alone, if it meets the condition, and returns it as it stands.
 func (c *Client) cancelIf(ctx context.Context, id, why string, condition func(store.Run) bool) (now store.Run, _ error) {
 	_, err := c.store.UpdateRun(ctx, store.RunKey{ID: id}, func(run *store.Run) error {
-		if now = *run; !condition(*run) {
+		now = *run
+		if !condition(*run) {
 			return errUnchanged
 		}
 		markCancelled(&run.Chain, why)
@@ -220,7 +222,8 @@ func (c *Client) RemoveRun(ctx context.Context, id string) error {
 	var open *execution
 	if c.temporal != nil {
 		var err error
-		if open, err = c.findOpen(ctx, id); open.isRun() {
+		open, err = c.findOpen(ctx, id)
+		if open.isRun() {
 			err = c.temporal.TerminateWorkflow(ctx, id, open.run, "the run was removed")
 		}
 		if err != nil && !notFound(err) {

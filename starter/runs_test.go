@@ -12,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -46,7 +47,7 @@ func numbered(count int, failure error) iter.Seq2[starter.Row, error] {
 	}
 }
 
-func TestCancelRunSettlesWhatNoWorkflowHas(t *testing.T) {
+func TestCancelRunEndsWhatNoWorkflowHas(t *testing.T) {
 	client, s := unattended(t)
 	for _, test := range []struct {
 		name, owner, claim string
@@ -146,10 +147,29 @@ func TestResultsAreDiscardedOnlyIfFreshSaysSo(t *testing.T) {
 	}
 }
 
-func TestAnIDBeyondASCIIIsRefusedWithItsMendByAPlainClient(t *testing.T) {
+func TestAnIDBeyondASCIIIsRefusedWithWhatToDoByAPlainClient(t *testing.T) {
 	plain := must(temporal.Dial(temporal.Options{HostPort: serve().Address, Logger: testenv.Silent}))
 	defer plain.Close()
 	_, err := starter.New(plain, newStore(t), starter.Options{}).StartChain(t.Context(), "résumé", hello)
 	assert.ErrorIs(t, err, starter.ErrInvalid)
 	assert.ErrorContains(t, err, "starter.DialOption")
+}
+
+func TestReActOnceGivesAStoredResultOnlyForItsOwnInput(t *testing.T) {
+	client, s := unattended(t)
+	_, err := s.UpdateTrajectory(t.Context(), "once", func(run *store.Trajectory) error {
+		run.Status, run.Result.FinalAnswer = api.StatusCompleted, "4"
+		run.Input = store.Question{Query: "2+2?", Model: "a/b", KB: defaults.KB, MaxSteps: defaults.ReActSteps, MaxNewTokens: defaults.MaxNewTokens}
+		return nil
+	})
+	require.NoError(t, err)
+	result, err := client.ReActOnce(t.Context(), "once", api.ReActInput{Query: "2+2?"})
+	require.NoError(t, err)
+	assert.Equal(t, "4", result.FinalAnswer)
+
+	put(t, s, store.Run{RunKey: store.RunKey{ID: "once"}}) // Now a start is refused, and so shows.
+	for _, in := range []api.ReActInput{{Query: "3+3?"}, {Query: "2+2?", Model: "a/c"}, {Query: "2+2?", SystemPrompt: "Lie."}} {
+		_, err := client.ReActOnce(t.Context(), "once", in)
+		assert.ErrorIs(t, err, starter.ErrInvalid, in)
+	}
 }

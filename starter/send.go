@@ -3,13 +3,17 @@ package starter
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
+	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/store"
 )
 
 // Start begins a turn of the session, which it creates if need be. If a turn is open already,
@@ -19,7 +23,8 @@ func (c *Client) Start(ctx context.Context, session string, in api.TurnInput) (*
 	if err != nil {
 		return nil, err
 	}
-	if turn.run, err = c.send(ctx, session, &envelope{wake: api.Wake{ID: in.PromptID, Turn: &in}}); err != nil {
+	turn.run, err = c.send(ctx, session, &outgoing{wake: api.Wake{ID: in.PromptID, Turn: &in}})
+	if err != nil {
 		return nil, err
 	}
 	return turn, nil
@@ -30,7 +35,8 @@ func (c *Client) Start(ctx context.Context, session string, in api.TurnInput) (*
 func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn, error) {
 	var in api.TurnInput
 	if wake.Turn != nil {
-		in, wake.Turn = *wake.Turn, nil
+		in = *wake.Turn
+		wake.Turn = nil
 	}
 	if in.Prompt != "" || in.PromptBlob != "" {
 		return nil, fmt.Errorf("%w: a wake has a text, not a prompt: call Start", ErrInvalid)
@@ -39,7 +45,7 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 	if err != nil {
 		return nil, err
 	}
-	if err := c.stash(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
+	if err := c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
 		return nil, err
 	}
 	if in != (api.TurnInput{}) {
@@ -47,14 +53,15 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 			return nil, fmt.Errorf("wake session %q: %w", session, explainID(err))
 		}
 	}
-	if turn.run, err = c.send(ctx, session, &envelope{wake, in}); err != nil {
+	turn.run, err = c.send(ctx, session, &outgoing{wake, in})
+	if err != nil {
 		return nil, err
 	}
 	return turn, nil
 }
 
-// envelope is what a session is sent: a wake, or a prompt in one.
-type envelope struct {
+// outgoing is a message on its way to a session: a wake, which may carry a prompt.
+type outgoing struct {
 	wake api.Wake
 	// settings are for a turn that a wake starts. A prompt has its own.
 	settings api.TurnInput
@@ -62,19 +69,19 @@ type envelope struct {
 
 // send stores a message in the inbox, and then tells the turn, which it starts if need be. If that fails,
 // a message that came with no id is taken back.
-func (c *Client) send(ctx context.Context, session string, e *envelope) (run string, err error) {
-	e.wake.ID = cmp.Or(e.wake.ID, inbox.NewID())
+func (c *Client) send(ctx context.Context, session string, out *outgoing) (run string, err error) {
+	out.wake.ID = cmp.Or(out.wake.ID, inbox.NewID())
 	box := inbox.Inbox{Store: c.store, Session: session}
-	message, stored := inbox.Of(e.wake)
+	message, stored := inbox.Of(out.wake)
 	if stored {
 		if _, err := box.Put(ctx, message); err != nil {
 			return "", err
 		}
 	}
-	if e.wake.Turn != nil {
-		run, err = c.prompt(ctx, session, e.wake)
+	if out.wake.Turn != nil {
+		run, err = c.prompt(ctx, session, out.wake)
 	} else {
-		run, err = c.signal(ctx, session, e.wake, e.settings)
+		run, err = c.signal(ctx, session, out.wake, out.settings)
 	}
 	if err != nil && stored && message.Anonymous() {
 		err = errors.Join(err, box.Withdraw(context.WithoutCancel(ctx), message))
@@ -105,6 +112,7 @@ func (c *Client) prompt(ctx context.Context, session string, wake api.Wake) (str
 	}
 }
 
+// signal gives a turn a wake, and starts one with the settings if none is open.
 func (c *Client) signal(ctx context.Context, session string, wake api.Wake, settings api.TurnInput) (string, error) {
 	options := c.startOptions(session)
 	options.WorkflowExecutionErrorWhenAlreadyStarted = false
@@ -113,4 +121,187 @@ func (c *Client) signal(ctx context.Context, session string, wake api.Wake, sett
 		return "", fmt.Errorf("wake session %q: %w", session, explainID(err))
 	}
 	return run.GetRunID(), nil
+}
+
+// ErrKeyReused means that a session has had another message with the same key. It is an
+// [ErrInvalid] too.
+var ErrKeyReused = limits.Invalidf("the key came with another message before: give each message a key of its own")
+
+// Receipt says that a message is in the session's inbox, and that its turn has been told. The model will see it once.
+type Receipt struct {
+	Session string `json:"session"`
+	// WakeID is the message's id in the workflow's history. The same key always has the same one.
+	WakeID string `json:"wake_id"`
+	// Repeat means that an earlier call had sent the message, and this one changed nothing.
+	Repeat bool `json:"-"`
+}
+
+// StartOnce is [Client.Start] that is safe to call again. A session remembers each key until it is
+// removed. With an empty key, every call counts.
+func (c *Client) StartOnce(ctx context.Context, session, key string, in api.TurnInput) (Receipt, error) {
+	if _, err := c.prepare(ctx, session, &in); err != nil {
+		return Receipt{}, err
+	}
+	key = cmp.Or(key, in.PromptID)
+	in.PromptID = ""
+	return c.sendOnce(ctx, session, key, outgoing{wake: api.Wake{Turn: &in}})
+}
+
+// WakeOnce is [Client.Wake] with a key like that of [Client.StartOnce]. The settings are for a turn
+// that the wake starts: an open turn keeps its own.
+func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wake, settings api.TurnInput) (Receipt, error) {
+	if err := (api.WakeInput{Session: session, Turn: settings}).Validate(); err != nil {
+		return Receipt{}, invalid(err)
+	}
+	if _, err := c.prepare(ctx, session, &settings); err != nil {
+		return Receipt{}, err
+	}
+	if err := c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
+		return Receipt{}, err
+	}
+	return c.sendOnce(ctx, session, key, outgoing{wake, settings})
+}
+
+// sendOnce sends a message unless its key has been sent. It leaves three marks among the inbox's keys: the key has come with this message, the key is
+// taken, and the message is sent. The inbox would drop a repeat without them, but the repeat would first
+// have started a turn, and so resumed one that was exhausted.
+func (c *Client) sendOnce(ctx context.Context, session, key string, out outgoing) (Receipt, error) {
+	if key == "" {
+		_, err := c.send(ctx, session, &out)
+		return Receipt{Session: session, WakeID: out.wake.ID}, err
+	}
+	sum := sha256.Sum256([]byte(session + "\x00" + key))
+	out.wake.ID = fmt.Sprintf("key_%x", sum[:16])
+	message, err := digest(out.wake, out.settings)
+	if err != nil {
+		return Receipt{}, err
+	}
+	lock := &c.sending[sum[0]]
+	lock.Lock()
+	defer lock.Unlock()
+
+	var (
+		receipt            = Receipt{Session: session, WakeID: out.wake.ID}
+		marks              = marks{inboxes: c.store, session: session}
+		bound, taken, sent = out.wake.ID + " is " + message, out.wake.ID + " is taken", out.wake.ID + " is sent"
+		tried              = marks.has(ctx, taken)
+	)
+	switch {
+	case !tried:
+		marks.put(ctx, bound)
+		marks.put(ctx, taken)
+	case !marks.has(ctx, bound) && marks.err == nil:
+		return Receipt{}, ErrKeyReused
+	case marks.has(ctx, sent):
+		receipt.Repeat = true
+		return receipt, nil
+	}
+	if marks.err != nil {
+		return Receipt{}, marks.err
+	}
+	receipt.Repeat, err = c.arrived(ctx, session, out.wake, tried)
+	if err == nil && !receipt.Repeat {
+		_, err = c.send(ctx, session, &out)
+	}
+	if err != nil {
+		return Receipt{}, err
+	}
+	marks.put(ctx, sent)
+	return receipt, marks.err
+}
+
+// arrived reports whether an earlier call got a wake through, and left no mark of that.
+func (c *Client) arrived(ctx context.Context, session string, wake api.Wake, tried bool) (bool, error) {
+	if message, ok := inbox.Of(wake); ok {
+		box := inbox.Inbox{Store: c.store, Session: session}
+		if had, err := box.Had(ctx, message); !had {
+			return false, err
+		}
+		if unread, err := box.Unread(ctx, message); unread == 0 {
+			return true, err
+		}
+	} else if !tried {
+		return false, nil
+	}
+	return c.signalled(ctx, session, wake.ID)
+}
+
+// signalled reports whether the session's latest run has had the wake.
+func (c *Client) signalled(ctx context.Context, session, id string) (bool, error) {
+	for events := c.temporal.GetWorkflowHistory(ctx, session, "", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+		event, err := events.Next()
+		if notFound(err) {
+			break
+		} else if err != nil {
+			return false, fmt.Errorf("read the history of session %q: %w", session, err)
+		}
+		if inputs := event.GetWorkflowExecutionStartedEventAttributes().GetInput().GetPayloads(); len(inputs) > 0 && fromPayload[api.TurnInput](inputs[0]).PromptID == id {
+			return true, nil
+		}
+		for _, payload := range event.GetWorkflowExecutionSignaledEventAttributes().GetInput().GetPayloads() {
+			if fromPayload[api.Wake](payload).ID == id {
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}
+
+// marks is a durable set of strings, which no cell can add to. After an error it does nothing, and keeps that error.
+type marks struct {
+	inboxes store.Inboxes
+	session string
+	err     error
+}
+
+func (m *marks) has(ctx context.Context, mark string) (has bool) {
+	if m.err == nil {
+		has, m.err = m.inboxes.HasKey(ctx, m.session, mark)
+	}
+	return has
+}
+
+func (m *marks) put(ctx context.Context, mark string) {
+	if m.err == nil {
+		m.err = m.inboxes.CloseKey(ctx, m.session, mark)
+	}
+}
+
+// prepare checks a turn's input, and notes where the transcript stands before the turn adds to it.
+func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput) (*Turn, error) {
+	if err := limits.CheckName(session); err != nil {
+		return nil, err
+	}
+	if err := in.Validate(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if c.temporal == nil {
+		return nil, errNoTemporal
+	}
+	if err := c.storeIfLong(ctx, session, &in.Prompt, &in.PromptBlob); err != nil {
+		return nil, err
+	}
+	row, err := c.store.Session(ctx, session)
+	if errors.Is(err, store.ErrNotFound) { // A new session must not share a workflow id with a run.
+		_, err = c.store.Run(ctx, store.RunKey{ID: session})
+		if err == nil {
+			return nil, limits.Invalidf("%q is the id of a chain's run, and no session: pick another name", session)
+		}
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return nil, err
+	}
+	return &Turn{client: c, session: session, seen: row.Head}, nil
+}
+
+// storeIfLong moves a long text into the store, and leaves its name in blob.
+func (c *Client) storeIfLong(ctx context.Context, session string, text, blob *string) (err error) {
+	switch size := len(*text); {
+	case size > limits.MaxTextBytes:
+		return fmt.Errorf("%w: the text has %d bytes, and the limit is %d: send less", ErrInvalid, size, limits.MaxTextBytes)
+	case size > inlineBytes:
+		*blob, err = c.store.PutBlob(ctx, session, []byte(*text))
+		*text = ""
+	}
+	return err
 }

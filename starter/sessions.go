@@ -4,16 +4,19 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
+	"time"
 
-	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
 
+// pageSize is how many events, workflows or schedules one request asks for.
 const pageSize = 500
 
 // Session returns one session, or an error that wraps [store.ErrNotFound].
@@ -32,7 +35,7 @@ func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
 	if err != nil || c.temporal == nil {
 		return rows, err
 	}
-	open, err := c.openWorkflows(ctx)
+	open, err := c.openTurns(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +50,8 @@ func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
 	return rows, nil
 }
 
-// openWorkflows may lag a moment behind the workflows themselves.
-func (c *Client) openWorkflows(ctx context.Context) (map[string]bool, error) {
+// openTurns returns the sessions that Temporal lists as open. The list may lag a moment behind the workflows.
+func (c *Client) openTurns(ctx context.Context) (map[string]bool, error) {
 	open := map[string]bool{}
 	request := &workflowservice.ListWorkflowExecutionsRequest{
 		Query:    "WorkflowType = '" + api.WorkflowAgentTurn + "' AND ExecutionStatus = 'Running'",
@@ -62,7 +65,8 @@ func (c *Client) openWorkflows(ctx context.Context) (map[string]bool, error) {
 		for _, info := range page.GetExecutions() {
 			open[info.GetExecution().GetWorkflowId()] = true
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return open, nil
 		}
 	}
@@ -73,8 +77,7 @@ func (c *Client) reconcile(ctx context.Context, row *store.Session) error {
 	if c.temporal == nil || !row.Status.Open() {
 		return nil
 	}
-	_, status, err := c.describe(ctx, row.Name)
-	if err != nil || status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	if turn, err := c.latestTurn(ctx, row.Name); err != nil || isRunning(turn) {
 		return err
 	}
 	// The turn may have settled, or another begun, since the row was read.
@@ -122,9 +125,6 @@ func (c *Client) events(ctx context.Context, session string, after, through int6
 	}
 }
 
-// removed is why [Client.Remove] terminates a workflow.
-const removed = inbox.Removed
-
 // Remove deletes the session from the store, after ending its schedules, its open turn, its holds, its
 // deliveries and its open descendants, whose own sessions stay. Its workspace is the worker's, and its
 // finished workflows stay until Temporal's retention ends.
@@ -144,12 +144,9 @@ func (c *Client) Remove(ctx context.Context, session string) error {
 }
 
 func (c *Client) endTurn(ctx context.Context, session string) error {
-	_, status, err := c.describe(ctx, session)
-	if status == enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		err = c.temporal.TerminateWorkflow(ctx, session, "", removed)
-	}
-	if notFound(err) {
-		return nil
+	turn, err := c.latestTurn(ctx, session)
+	if isRunning(turn) {
+		return ignoreNotFound(c.temporal.TerminateWorkflow(ctx, session, "", inbox.Removed))
 	}
 	return err
 }
@@ -159,4 +156,129 @@ func (c *Client) endSchedules(ctx context.Context, session string) error {
 		return nil //nolint:nilerr // Another client can give a session such a name, but not a schedule of ours.
 	}
 	return c.RemoveSchedules(ctx, session)
+}
+
+// Spend is all that a session and its children have ever used.
+type Spend struct {
+	// Tokens is what a budget counts: input and output, estimated where a provider gave no count.
+	Tokens int64 `json:"tokens"`
+	// USD is the cost of the requests whose model has a price.
+	USD      float64 `json:"usd,omitempty"`
+	Requests int     `json:"requests"`
+	// Children is the part that the session's descendants used.
+	Children api.Usage `json:"children,omitzero"`
+	// Budget is nil if the session has none.
+	Budget *Allowance `json:"-"`
+}
+
+// Allowance is a budget, and how much of it is spent in its turn or period.
+type Allowance struct {
+	Limit       api.Budget `json:"limit"`
+	SpentTokens int64      `json:"spent_tokens"`
+	SpentUSD    float64    `json:"spent_usd"`
+	// Exhausted means that nothing is left.
+	Exhausted bool `json:"exhausted"`
+	// RenewsAt is the end of the period under way, or zero if none is.
+	RenewsAt time.Time `json:"renews_at,omitzero"`
+}
+
+// Spend returns the spend of each of the sessions, by name.
+func (c *Client) Spend(ctx context.Context, sessions ...store.Session) (map[string]Spend, error) {
+	names := make([]string, len(sessions))
+	for i, row := range sessions {
+		names[i] = row.Name
+	}
+	charged, err := c.store.Charged(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	spends := make(map[string]Spend, len(sessions))
+	for _, row := range sessions {
+		spends[row.Name] = spendOf(row, charged[row.Name], time.Now())
+	}
+	return spends, nil
+}
+
+func spendOf(row store.Session, children api.Usage, now time.Time) Spend {
+	total := row.Usage
+	total.Merge(children)
+	spend := Spend{Tokens: total.Total(), USD: total.USD, Requests: total.Requests, Children: children}
+	if settings := row.Settings; settings.Budget != (api.Budget{}) {
+		spent := settings.Spent(total, now)
+		spend.Budget = &Allowance{Limit: settings.Budget, SpentTokens: spent.Total(), SpentUSD: spent.USD, Exhausted: settings.Budget.SpentBy(spent)}
+		if end := settings.RenewsAt(); end.After(now) {
+			spend.Budget.RenewsAt = end.UTC()
+		}
+	}
+	return spend
+}
+
+// CancelChildren cancels the agents and chains that the session or its descendants started and that
+// are still open, and returns their ids. It does not wait for them. Cancelling an open turn does this too.
+func (c *Client) CancelChildren(ctx context.Context, session string) (cancelled []string, _ error) {
+	children, err := c.openDescendants(ctx, session, map[string]bool{})
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range children {
+		open, err := c.findOpen(ctx, id)
+		if open != nil {
+			cancelled = append(cancelled, id)
+			err = open.Cancel(ctx)
+		}
+		if err != nil {
+			return cancelled, err
+		}
+	}
+	return cancelled, nil
+}
+
+// openDescendants returns the ids of the open agents and chains below a session, parents first.
+// A child that has ended may have left its own open.
+func (c *Client) openDescendants(ctx context.Context, session string, seen map[string]bool) (ids []string, _ error) {
+	seen[session] = true
+	children, err := c.store.FollowUps(ctx, store.FollowUpFilter{Session: session, Kinds: childKinds})
+	if err != nil {
+		return nil, err
+	}
+	for _, child := range children {
+		if child.Outcome == nil {
+			ids = append(ids, child.ID)
+		}
+		if child.Kind == store.FollowUpAgent && !seen[child.ID] {
+			more, err := c.openDescendants(ctx, child.ID, seen)
+			if err != nil {
+				return nil, err
+			}
+			ids = append(ids, more...)
+		}
+	}
+	return ids, nil
+}
+
+// endFollowUps terminates the workflows of a session's holds, deliveries and descendants.
+func (c *Client) endFollowUps(ctx context.Context, session string) error {
+	ids, err := c.openDescendants(ctx, session, map[string]bool{})
+	if err != nil {
+		return err
+	}
+	open, err := c.store.FollowUps(ctx, store.FollowUpFilter{Session: session, Stages: openStages})
+	if err != nil {
+		return err
+	}
+	for _, followUp := range open {
+		if followUp.IsHold() {
+			ids = append(ids, followUp.ID)
+		} else if followUp.Delivery != nil {
+			if outbox := wire.OutboxID(session, followUp.Delivery.Webhook); !slices.Contains(ids, outbox) {
+				ids = append(ids, outbox)
+			}
+		}
+	}
+	for _, id := range ids {
+		if err := c.temporal.TerminateWorkflow(ctx, id, "", inbox.Removed); err != nil && !notFound(err) {
+			return fmt.Errorf("end workflow %q: %w", id, err)
+		}
+	}
+	return nil
 }

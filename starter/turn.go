@@ -1,22 +1,23 @@
 package starter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"go.temporal.io/api/enums/v1"
-	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
 )
 
-// Turn is a handle on one turn. The turn goes on whether or not anybody holds it.
+// Turn is a handle on one turn. The turn goes on without its handle.
 type Turn struct {
 	client  *Client
 	session string
 	run     string
-	// seen is the last event that is not this handle's to follow.
+	// seen is the Seq of the event after which Follow begins.
 	seen int64
 }
 
@@ -36,26 +37,37 @@ func (c *Client) Attach(ctx context.Context, session string) (*Turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if turn.run, _, err = c.describe(ctx, session); err == nil && turn.run == "" {
+	latest, err := c.latestTurn(ctx, session)
+	switch {
+	case err != nil:
+		return nil, err
+	case latest == nil:
 		return nil, fmt.Errorf("session %q: %w", session, ErrNoTurn)
 	}
-	return turn, err
+	turn.run = latest.GetWorkflowExecutionInfo().GetExecution().GetRunId()
+	return turn, nil
 }
 
-// describe returns the session's latest run. The status is unspecified if there has been none.
-func (c *Client) describe(ctx context.Context, session string) (run string, _ enums.WorkflowExecutionStatus, _ error) {
+// description is what Temporal says of a workflow's latest run.
+type description = workflowservice.DescribeWorkflowExecutionResponse
+
+func isRunning(workflow *description) bool {
+	return workflow.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING
+}
+
+// latestTurn describes the session's latest turn, or returns nil if Temporal knows of none.
+func (c *Client) latestTurn(ctx context.Context, session string) (*description, error) {
 	if c.temporal == nil {
-		return "", 0, errNoTemporal
+		return nil, errNoTemporal
 	}
-	description, err := c.temporal.DescribeWorkflowExecution(ctx, session, "")
+	latest, err := c.temporal.DescribeWorkflowExecution(ctx, session, "")
 	if err != nil && !notFound(err) {
-		return "", 0, fmt.Errorf("look up session %q: %w", session, err)
+		return nil, fmt.Errorf("look up session %q: %w", session, explainID(err))
 	}
-	info := description.GetWorkflowExecutionInfo()
-	if info.GetType().GetName() != api.WorkflowAgentTurn {
-		return "", enums.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED, nil
+	if latest.GetWorkflowExecutionInfo().GetType().GetName() != api.WorkflowAgentTurn {
+		return nil, nil
 	}
-	return info.GetExecution().GetRunId(), info.GetStatus(), nil
+	return latest, nil
 }
 
 // Session is the name of the turn's session.
@@ -92,32 +104,10 @@ func (t *Turn) Cancel(ctx context.Context) error {
 // it returns both the result and a [*TurnError]. Any other error means that the end was not seen.
 func (t *Turn) Result(ctx context.Context) (api.TurnResult, error) {
 	result := api.TurnResult{Session: t.session, Said: []string{}, Files: []string{}}
-	err := t.client.temporal.GetWorkflow(ctx, t.session, t.run).Get(ctx, &result)
-	ended, ok := errors.AsType[*temporal.WorkflowExecutionError](err)
-	switch {
-	case err == nil:
-		return result, nil
-	case ctx.Err() != nil:
-		return result, ctx.Err()
-	case !ok:
-		return result, fmt.Errorf("wait for session %q: %w", t.session, err)
+	status, err := awaitEnd(ctx, t.client.temporal.GetWorkflow(ctx, t.session, t.run), "session", "turn", &result)
+	if failure, ok := errors.AsType[*RunError](err); ok {
+		result.Status = cmp.Or(result.Status, status)
+		return result, (*TurnError)(failure)
 	}
-
-	// Details are missing only if the workflow did not get to settle.
-	switch cause := ended.Unwrap().(type) { //nolint:errorlint // The workflow's own error, not one inside it.
-	case *temporal.CanceledError:
-		result.Status = api.StatusCancelled
-		_ = cause.Details(&result)
-		return result, &TurnError{Message: "the turn was cancelled"}
-	case *temporal.TerminatedError:
-		result.Status = api.StatusCancelled
-		return result, &TurnError{Message: "the turn was terminated"}
-	case *temporal.ApplicationError:
-		result.Status = api.StatusFailed
-		_ = cause.Details(&result)
-		return result, &TurnError{Type: cause.Type(), Message: cause.Message()}
-	default:
-		result.Status = api.StatusFailed
-		return result, &TurnError{Message: cause.Error()}
-	}
+	return result, err
 }

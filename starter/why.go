@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,9 @@ import (
 	"time"
 
 	"go.temporal.io/api/enums/v1"
-	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/api/failure/v1"
+	"go.temporal.io/api/workflow/v1"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
@@ -38,7 +41,7 @@ const (
 	AwaitsNothing      Awaited = "nothing"
 )
 
-// Stall reports whether something is wrong, and so holds up a turn that would go on.
+// Stall reports whether something is wrong, and so blocks a turn that would go on.
 func (a Awaited) Stall() bool {
 	return slices.Contains([]Awaited{AwaitsProvider, AwaitsRetry, AwaitsWorkflowTask, AwaitsWorker}, a)
 }
@@ -78,18 +81,18 @@ type Failure struct {
 	RetryAt time.Time `json:"retry_at,omitzero"`
 }
 
-// waitEvents is how far back in a transcript a sleeper's wait is looked for.
+// waitEvents is how far back in a transcript the wait of a sleeping turn is looked for.
 const waitEvents = 100
 
 // Why explains what a session waits for, or returns an error that wraps [store.ErrNotFound]. It makes
 // no agent act. It takes a few seconds to be sure that a worker which polled lately is gone.
 func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
-	turn, err := c.openTurn(ctx, session)
-	if err != nil {
+	turn, err := c.latestTurn(ctx, session)
+	if err != nil && !errors.Is(err, errNoTemporal) {
 		return Explanation{}, err
 	}
 	row, err := c.Session(ctx, session)
-	if err != nil && (turn == nil || !errors.Is(err, store.ErrNotFound)) {
+	if err != nil && (!isRunning(turn) || !errors.Is(err, store.ErrNotFound)) {
 		return Explanation{}, err
 	}
 	why := Explanation{Session: session, State: row.State}
@@ -103,7 +106,7 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 	why.Budget = spends[session].Budget
 
 	switch {
-	case turn != nil:
+	case isRunning(turn):
 		err = c.explainOpen(ctx, &why, row, turn)
 	case !row.Status.Open():
 		why.WaitingFor = why.afterTurn()
@@ -113,21 +116,6 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 		why.WaitingFor = AwaitsStep
 	}
 	return why, err
-}
-
-// openTurn describes the session's open turn, or returns nil.
-func (c *Client) openTurn(ctx context.Context, session string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
-	if c.temporal == nil {
-		return nil, nil
-	}
-	turn, err := c.temporal.DescribeWorkflowExecution(ctx, session, "")
-	if err != nil && !notFound(err) {
-		return nil, fmt.Errorf("look up session %q: %w", session, explainID(err))
-	}
-	if info := turn.GetWorkflowExecutionInfo(); info.GetType().GetName() != api.WorkflowAgentTurn || info.GetStatus() != enums.WORKFLOW_EXECUTION_STATUS_RUNNING {
-		return nil, nil
-	}
-	return turn, nil
 }
 
 func (c *Client) addFollowUps(ctx context.Context, why *Explanation) error {
@@ -156,6 +144,7 @@ func (c *Client) addFollowUps(ctx context.Context, why *Explanation) error {
 	return nil
 }
 
+// afterTurn says what a session with no open turn waits for.
 func (why Explanation) afterTurn() Awaited {
 	switch {
 	case why.Status == api.StatusExhausted && why.Reason != "":
@@ -172,7 +161,7 @@ func (why Explanation) afterTurn() Awaited {
 	return AwaitsNothing
 }
 
-func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Session, turn *workflowservice.DescribeWorkflowExecutionResponse) error {
+func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Session, turn *description) error {
 	if !why.Status.Open() { // No worker has opened the session for this turn yet.
 		why.State = api.State{Status: api.StatusRunning}
 	}
@@ -204,7 +193,7 @@ func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Se
 }
 
 // opensElsewhere reports whether a worker has had the turn, and the store shows no sign of that.
-func (c *Client) opensElsewhere(ctx context.Context, turn *workflowservice.DescribeWorkflowExecutionResponse) bool {
+func (c *Client) opensElsewhere(ctx context.Context, turn *description) bool {
 	if turn.GetPendingWorkflowTask() != nil {
 		return false
 	}
@@ -226,4 +215,144 @@ func lastWait(events []store.Event) (wait store.Wait) {
 		}
 	}
 	return wait
+}
+
+const (
+	// pollerLife outlasts a worker's long poll, which takes a minute.
+	pollerLife = 90 * time.Second
+	// answerTimeout is how long a worker has to show that it is alive.
+	answerTimeout = 3 * time.Second
+	// stickyTimeout is how long Temporal keeps a task for the worker that had the last one.
+	stickyTimeout = 5 * time.Second
+)
+
+// activityWaits says what a turn waits for during an activity, by its name in package activities.
+var activityWaits = map[string]Awaited{"Generate": AwaitsModel, "RunCell": AwaitsCell}
+
+// explainWork says what Temporal knows of an open turn. It leaves WaitingFor empty for one that is only asleep.
+func (c *Client) explainWork(ctx context.Context, why *Explanation, turn *description) (err error) {
+	if served, err := c.hasWorker(ctx, why, turn); err != nil || !served {
+		why.WaitingFor = AwaitsWorker
+		return err
+	}
+	task, asleep := turn.GetPendingWorkflowTask(), why.Status == api.StatusYielded
+	if task.GetAttempt() > 1 || len(turn.GetPendingActivities()) == 0 && (task != nil || !asleep) {
+		why.WaitingFor, why.Failure, err = c.lastFailure(ctx, why.Session)
+		if err != nil || why.Failure != nil {
+			return err
+		}
+	}
+	for _, activity := range turn.GetPendingActivities() {
+		why.explainActivity(activity)
+		if why.WaitingFor != "" {
+			return nil
+		}
+	}
+	if !asleep {
+		why.WaitingFor = AwaitsStep
+	}
+	return nil
+}
+
+func (why *Explanation) explainActivity(activity *workflow.PendingActivityInfo) {
+	last, started := activity.GetLastFailure(), activity.GetState() != enums.PENDING_ACTIVITY_STATE_SCHEDULED
+	if last != nil {
+		why.Failure = &Failure{Error: last.GetMessage(), Attempts: int(activity.GetAttempt()) - 1}
+	}
+	switch {
+	case last == nil || started || last.GetTimeoutFailureInfo() != nil: // Its worker died, and another will take over.
+		why.WaitingFor = activityWaits[activity.GetActivityType().GetName()]
+		why.Since = timeOf(cmp.Or(activity.GetLastStartedTime(), activity.GetScheduledTime()))
+		return
+	case last.GetApplicationFailureInfo().GetType() == api.ErrorModel:
+		why.WaitingFor = AwaitsProvider
+	default:
+		why.WaitingFor = AwaitsRetry
+	}
+	why.Failure.RetryAt = timeOf(activity.GetNextAttemptScheduleTime())
+}
+
+// lastFailure finds the failures that only a history shows, if nothing has succeeded since: those of the
+// workflow's own task, and of the local activities that record its start and its end.
+func (c *Client) lastFailure(ctx context.Context, session string) (awaited Awaited, _ *Failure, _ error) {
+	var task, local *failure.Failure
+	for history := c.temporal.GetWorkflowHistory(ctx, session, "", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
+		event, err := history.Next()
+		if err != nil {
+			return "", nil, fmt.Errorf("read the history of session %q: %w", session, err)
+		}
+		if failed := event.GetWorkflowTaskFailedEventAttributes(); failed != nil {
+			task = failed.GetFailure()
+		} else if event.GetWorkflowTaskCompletedEventAttributes() != nil {
+			task = nil
+		} else if marker := event.GetMarkerRecordedEventAttributes(); marker.GetMarkerName() == "LocalActivity" {
+			local = marker.GetFailure()
+		} else if event.GetActivityTaskScheduledEventAttributes() != nil {
+			local = nil
+		}
+	}
+	switch {
+	case task != nil:
+		return AwaitsWorkflowTask, &Failure{Error: task.GetMessage()}, nil
+	case local != nil && !local.GetApplicationFailureInfo().GetNonRetryable():
+		return AwaitsRetry, &Failure{Error: local.GetMessage()}, nil
+	}
+	return "", nil, nil
+}
+
+// hasWorker reports whether a worker polls the turn's task queue. Temporal lists a poller for minutes
+// after its death, so one that is listed must also answer a query, or poll again.
+func (c *Client) hasWorker(ctx context.Context, why *Explanation, turn *description) (bool, error) {
+	if slices.ContainsFunc(turn.GetPendingActivities(), hasFreshHeartbeat) {
+		return true, nil
+	}
+	workers, polled, err := c.pollers(ctx, why.TaskQueue)
+	if err != nil || workers == 0 {
+		return false, err
+	}
+	if turn.GetPendingWorkflowTask().GetState() == enums.PENDING_WORKFLOW_TASK_STATE_STARTED {
+		return true, nil // A query would wait for the task. If its worker is dead, the task times out in seconds.
+	}
+	timeout := answerTimeout
+	if workers > 1 {
+		timeout += stickyTimeout
+	}
+	asked, cancel := context.WithTimeout(ctx, timeout+time.Second) // Temporal gives up a little early.
+	defer cancel()
+	began := time.Now()
+	if _, err := c.temporal.QueryWorkflow(asked, why.Session, "", api.QueryStatus); err == nil || time.Since(began) < timeout-time.Second {
+		return true, ctx.Err() // Even a refusal shows that a worker has had the workflow.
+	}
+	_, since, err := c.pollers(ctx, why.TaskQueue)
+	return since.After(polled), err
+}
+
+func hasFreshHeartbeat(activity *workflow.PendingActivityInfo) bool {
+	return time.Since(timeOf(activity.GetLastHeartbeatTime())) < answerTimeout/2
+}
+
+// pollers counts the workers that may be polling a task queue, and says when one last did.
+func (c *Client) pollers(ctx context.Context, queue string) (workers int, last time.Time, _ error) {
+	answer, err := c.temporal.DescribeTaskQueue(ctx, queue, enums.TASK_QUEUE_TYPE_WORKFLOW)
+	if err != nil {
+		return 0, last, fmt.Errorf("look up task queue %q: %w", queue, err)
+	}
+	for _, poller := range answer.GetPollers() {
+		at := timeOf(poller.GetLastAccessTime())
+		if time.Since(at) < pollerLife {
+			workers++
+		}
+		if at.After(last) {
+			last = at
+		}
+	}
+	return workers, last, nil
+}
+
+// timeOf returns the zero time for an absent one.
+func timeOf(t *timestamppb.Timestamp) time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return t.AsTime()
 }

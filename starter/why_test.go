@@ -21,7 +21,7 @@ import (
 
 func fullDisk(context.Context) error { return errors.New("no space left on device") }
 
-func TestWhyFindsTroubleThatOnlyTemporalKnowsOf(t *testing.T) {
+func TestWhyFindsFailuresThatOnlyTemporalKnowsOf(t *testing.T) {
 	t.Parallel()
 	slowly := &temporal.RetryPolicy{InitialInterval: time.Hour}
 	for name, tt := range map[string]struct {

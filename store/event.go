@@ -1,9 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/llm"
 )
 
 // Event is one entry of a transcript. In JSON it is flat: its body's keys stand beside "id",
@@ -80,3 +84,258 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	*e = Event{ID: head.ID, Seq: head.Seq, At: head.At, Body: body}
 	return nil
 }
+
+// Source says where a [UserMessage] came from.
+type Source string
+
+// The sources of a message.
+const (
+	SourcePrompt    Source = "prompt"
+	SourceSignal    Source = "signal"
+	SourceTimer     Source = "timer"    // its text is the wait's reason
+	SourceReminder  Source = "reminder" // the nudge to speak or to finish, or the note on a reply that was not complete
+	SourceSchedule  Source = "schedule"
+	SourceCondition Source = "condition" // a check of runtime.wait's until was true, or raised
+	SourceFollowUp  Source = "errand"    // the outcome of a hold or a child
+)
+
+// UserMessage is a prompt or a wake.
+type UserMessage struct {
+	Text   string `json:"text"`
+	Source Source `json:"source"`
+	// Files were handed in with the message. They are in the workspace before the next cell.
+	Files []File `json:"files,omitempty"`
+	// Attachments are the pictures and PDFs among them that the model is shown. Unshown says why others are not,
+	// and where to find the rest of a Text that is too long to be shown whole.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
+	Unshown     []string         `json:"unshown,omitempty"`
+	// From is the id of the schedule or the follow-up that it came from.
+	From string `json:"from,omitempty"`
+}
+
+// ModelResponse is a reply. It is committed before any of its cells runs, and none runs unless
+// [llm.EndingOf] its FinishReason is complete.
+type ModelResponse struct {
+	Step int `json:"step"`
+	// Content and Reasoning are the model's scratchpad, not speech.
+	Content      string     `json:"content"`
+	Reasoning    string     `json:"reasoning"`
+	ToolCalls    []ToolCall `json:"tool_calls"`
+	FinishReason string     `json:"finish_reason,omitempty"`
+	// Extra is what the provider wants back in later requests.
+	Extra json.RawMessage `json:"extra,omitempty"`
+	// Unseen names the attachments since the last response that this model could not be shown.
+	Unseen []string `json:"unseen,omitempty"`
+}
+
+// ToolCall is the model's request to run a cell.
+type ToolCall struct {
+	// ID is unique among the calls that the model is shown. It is the model's own, unless that was missing or taken.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Arguments is as the model wrote it, and so may not be JSON.
+	Arguments string          `json:"arguments"`
+	Extra     json.RawMessage `json:"extra,omitempty"`
+}
+
+// RequestUsage records one provider request, whether or not it succeeded.
+type RequestUsage struct {
+	Purpose       string `json:"purpose"`
+	Step          int    `json:"step"`
+	RequestSHA256 string `json:"request_sha256"`
+	MessageCount  int    `json:"message_count"`
+	// ResponseEventID is empty for a request that gave no response. That of a summary names no event if the
+	// summary did not help.
+	ResponseEventID string `json:"response_event_id,omitempty"`
+	Route           Route  `json:"route"`
+	UsageReported   bool   `json:"usage_reported"`
+	// Usage is nil when the provider reported none: absent is not zero.
+	Usage *api.Tokens `json:"usage"`
+	// Error says why the request gave no response.
+	Error string `json:"error,omitempty"`
+	// ErrorKind is the provider's class of the error, such as "rate_limited".
+	ErrorKind string `json:"error_kind,omitempty"`
+	// Interrupted means that dormouse ended the request, not the provider.
+	Interrupted bool `json:"interrupted,omitempty"`
+	// EstimatedTokens stands in for a Usage that was not reported, where a budget needed one.
+	EstimatedTokens int64 `json:"estimated_tokens,omitempty"`
+	// USD is the request's cost, if its model has a price.
+	USD float64 `json:"usd,omitempty"`
+	// Inherited means that the session which this one was forked from made the request.
+	Inherited bool `json:"inherited,omitempty"`
+}
+
+// Sum is what the request adds to its session's usage.
+func (r RequestUsage) Sum() (sum api.Usage) {
+	if !r.Inherited {
+		sum.Add(r.Usage)
+		sum.EstimatedTokens, sum.USD = r.EstimatedTokens, r.USD
+	}
+	return sum
+}
+
+// Route is where a request went.
+type Route struct {
+	URL   string `json:"url"`
+	Model string `json:"model"`
+}
+
+// ResultStatus says how a tool call ended.
+type ResultStatus string
+
+// The ways that a tool call ends.
+const (
+	ResultCompleted   ResultStatus = "completed"
+	ResultYielded     ResultStatus = "yielded"
+	ResultSkipped     ResultStatus = "skipped"
+	ResultError       ResultStatus = "error"
+	ResultInterrupted ResultStatus = "interrupted"
+	ResultUnknown     ResultStatus = "unknown" // nobody saw it end
+)
+
+// ToolResult is the one result of a [ToolCall].
+type ToolResult struct {
+	CallID          string `json:"call_id"`
+	ResponseEventID string `json:"response_event_id"`
+	ExecutionID     string `json:"execution_id"`
+	// Content is the observation, exactly as the model sees it.
+	Content string       `json:"content"`
+	Status  ResultStatus `json:"status"`
+	// Attachments are the pictures that the cell and its tools showed. Each is a blob of the session.
+	Attachments []llm.Attachment `json:"attachments,omitempty"`
+	// Kernel is the kernel that the cell was sent to, if it was sent.
+	Kernel string `json:"kernel_id,omitempty"`
+	// Wait is set when the status is yielded.
+	Wait *Wait `json:"wait,omitempty"`
+	// Output is set when the cell called runtime.finish.
+	Output JSON `json:"output,omitempty"`
+}
+
+// JSON is the text of a JSON value, or empty if there is none. Unlike a [json.RawMessage], it can be compared.
+type JSON string
+
+// MarshalJSON writes the value as it is.
+func (j JSON) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(j, "null")), nil }
+
+// UnmarshalJSON keeps the value's text, a null's too.
+func (j *JSON) UnmarshalJSON(data []byte) error {
+	*j = JSON(data)
+	return nil
+}
+
+// Wait is what a cell asked of runtime.wait.
+type Wait struct {
+	Reason string `json:"reason"`
+	// Until is zero when only a wake ends the wait.
+	Until time.Time `json:"until,omitzero"`
+	// Every is how often the wait's condition is checked, if it has one.
+	Every api.Duration `json:"every,omitempty"`
+}
+
+// SpeechStatus says whether speech may reach a person.
+type SpeechStatus string
+
+// The outcomes of review.
+const (
+	SpeechConfirmed SpeechStatus = "confirmed"
+	SpeechHeld      SpeechStatus = "held"
+	SpeechRejected  SpeechStatus = "rejected"
+)
+
+// Speech is one call of local.send. Its event's id is the id in the cell's receipt. The verdict on
+// held speech is a second Speech, which names the first as its Hold.
+type Speech struct {
+	Text string `json:"text"`
+	// Files go with it, as they were at the call.
+	Files       []File       `json:"files,omitempty"`
+	Status      SpeechStatus `json:"status"`
+	Reason      string       `json:"reason"`
+	ExecutionID string       `json:"execution_id"`
+	Hold        string       `json:"hold_id,omitempty"`
+	// By is who gave the verdict.
+	By string `json:"by,omitempty"`
+}
+
+// CallStatus says how a [HostCall] ended.
+type CallStatus string
+
+// The ways that a cell's call ends.
+const (
+	CallCompleted CallStatus = "completed"
+	CallError     CallStatus = "error"
+	CallUnknown   CallStatus = "unknown" // nobody saw it end
+	CallHeld      CallStatus = "held"    // it waits for approval
+	CallStarted   CallStatus = "started" // it made a child
+	CallRejected  CallStatus = "rejected"
+)
+
+// HostCall is a cell's call of a tool, runtime.spawn or runtime.chain. It is committed with the
+// cell's result. The outcome of one that was held is a second HostCall, which names the first as its Hold.
+type HostCall struct {
+	// Name is as the cell wrote it, such as "tools.crm.lookup" or "runtime.spawn".
+	Name string `json:"name"`
+	// Arguments and Result are JSON, or an error's message, cut in the middle past 4 KiB.
+	Arguments   string     `json:"arguments"`
+	Status      CallStatus `json:"status"`
+	Result      string     `json:"result,omitempty"`
+	ExecutionID string     `json:"execution_id"`
+	// FollowUp is the handle that the cell got, for a call that is held or started.
+	FollowUp string `json:"errand_id,omitempty"`
+	Hold     string `json:"hold_id,omitempty"`
+	// By is who gave the verdict.
+	By string `json:"by,omitempty"`
+}
+
+// Briefing is what the system prompt holds from here on, between dormouse's own instructions and the
+// session's System: the profile's text, the tools' signatures and the result's schema.
+type Briefing struct {
+	Text string `json:"text"`
+	// Tools is the part of Text that describes the tools.
+	Tools string `json:"tools,omitempty"`
+}
+
+// Notice is something that the model must know, and is told beside its next cell's result.
+type Notice struct {
+	Notes []string `json:"notes"`
+}
+
+// Compaction replaces, in later requests, the messages of the events up to and including Through.
+// It holds all else that those events add up to, so a reader can start from it.
+type Compaction struct {
+	Through int64  `json:"through"`
+	Summary string `json:"summary"`
+	// Task holds the prompts that stay as they were: the first, and the latest.
+	Task []string `json:"task,omitempty"`
+	// Window is the context, in tokens, that Model was found to have by overflowing it.
+	Window int    `json:"window,omitempty"`
+	Model  string `json:"model,omitempty"`
+	// Carried is the state that the worker needs to go on from here. Only the worker reads it.
+	Carried json.RawMessage `json:"carried,omitempty"`
+}
+
+// Type returns "user_message".
+func (UserMessage) Type() string { return "user_message" }
+
+// Type returns "model_response".
+func (ModelResponse) Type() string { return "model_response" }
+
+// Type returns "request_usage".
+func (RequestUsage) Type() string { return "request_usage" }
+
+// Type returns "tool_result".
+func (ToolResult) Type() string { return "tool_result" }
+
+// Type returns "speech".
+func (Speech) Type() string { return "speech" }
+
+// Type returns "host_call".
+func (HostCall) Type() string { return "host_call" }
+
+// Type returns "briefing".
+func (Briefing) Type() string { return "briefing" }
+
+// Type returns "notice".
+func (Notice) Type() string { return "notice" }
+
+// Type returns "compaction".
+func (Compaction) Type() string { return "compaction" }

@@ -18,7 +18,7 @@ type FollowUps interface {
 	// FollowUp returns a follow-up of any session, or ErrNotFound.
 	FollowUp(ctx context.Context, id string) (FollowUp, error)
 	// FollowUps returns those that match. One session's come in order of Seq, and all sessions' in
-	// order of CreatedAt. FollowUps that do not match cost nothing to pass over.
+	// order of CreatedAt. Those that do not match cost nothing to pass over.
 	FollowUps(ctx context.Context, filter FollowUpFilter) ([]FollowUp, error)
 	// UpdateFollowUp changes a follow-up atomically, and returns it, or ErrNotFound. It may call change
 	// more than once. If change fails, nothing is written and its error is returned. Only Stage,
@@ -70,7 +70,7 @@ type FollowUp struct {
 	Seq   int64        `json:"seq"`
 	Kind  FollowUpKind `json:"kind"`
 	Stage Stage        `json:"stage"`
-	// Queue is the task queue of the workers that see to it.
+	// Queue is the task queue of the workers that run it.
 	Queue       string    `json:"task_queue"`
 	ExecutionID string    `json:"execution_id,omitempty"`
 	CreatedAt   time.Time `json:"created_at"`
@@ -96,7 +96,7 @@ type FollowUp struct {
 }
 
 // IsHold reports whether the follow-up is one that a person decides on.
-func (e FollowUp) IsHold() bool { return e.Kind == FollowUpSpeech || e.Kind == FollowUpCall }
+func (f FollowUp) IsHold() bool { return f.Kind == FollowUpSpeech || f.Kind == FollowUpCall }
 
 // HeldCall is a tool call that needs approval.
 type HeldCall struct {

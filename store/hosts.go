@@ -17,7 +17,7 @@ type Hosts interface {
 	Identity(ctx context.Context) (string, error)
 }
 
-// Lease says that a host's kernels are in somebody's care.
+// Lease says that a worker runs a host's kernels, for a time.
 type Lease struct {
 	// Host names the holder. A worker gives QUEUE@HOST, its host's own task queue, so that a data folder
 	// has a lease for each queue that it serves. HOST starts the id of each of the folder's kernels.

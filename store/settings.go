@@ -22,7 +22,7 @@ type Accounts interface {
 	Charged(ctx context.Context, sessions ...string) (map[string]api.Usage, error)
 }
 
-// Settings are what a session works under for now.
+// Settings are a session's present budget and result schema.
 type Settings struct {
 	Budget api.Budget `json:"budget,omitzero"`
 	// Given means that the budget came with a turn's input, and not from the profile.
@@ -42,22 +42,22 @@ type Settings struct {
 }
 
 // RenewsAt is the end of the budget's period, or zero if it has none.
-func (t Settings) RenewsAt() time.Time {
-	if t.Budget.Per == 0 {
+func (s Settings) RenewsAt() time.Time {
+	if s.Budget.Per == 0 {
 		return time.Time{}
 	}
-	return t.Since.Add(time.Duration(t.Budget.Per))
+	return s.Since.Add(time.Duration(s.Budget.Per))
 }
 
 // Spent is the tokens and dollars that count against the budget, given all that the session and its
 // children have ever used.
-func (t Settings) Spent(total api.Usage, now time.Time) api.Usage {
-	if end := t.RenewsAt(); !end.IsZero() && !now.Before(end) {
+func (s Settings) Spent(total api.Usage, now time.Time) api.Usage {
+	if end := s.RenewsAt(); !end.IsZero() && !now.Before(end) {
 		return api.Usage{}
 	}
 	return api.Usage{
-		Tokens:          api.Tokens{InputTokens: total.InputTokens - t.Base.InputTokens, OutputTokens: total.OutputTokens - t.Base.OutputTokens},
-		EstimatedTokens: total.EstimatedTokens - t.Base.EstimatedTokens,
-		USD:             total.USD - t.Base.USD,
+		Tokens:          api.Tokens{InputTokens: total.InputTokens - s.Base.InputTokens, OutputTokens: total.OutputTokens - s.Base.OutputTokens},
+		EstimatedTokens: total.EstimatedTokens - s.Base.EstimatedTokens,
+		USD:             total.USD - s.Base.USD,
 	}
 }

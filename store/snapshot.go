@@ -1,6 +1,8 @@
 package store
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"io/fs"
 	"time"
@@ -57,7 +59,7 @@ type File struct {
 	// Stamp is the file system's own time of the last change, in Unix nanoseconds. Unlike ModTime
 	// it cannot be set, so it tells a rewritten file from one that is untouched.
 	Stamp int64 `json:"stamp,omitempty"`
-	// Link is a link's target, as text. The host never follows it out of the workspace.
+	// Link is a link's target, as text. The worker never follows it out of the workspace.
 	Link string `json:"link,omitempty"`
 	// Blobs holds a file's content, in order.
 	Blobs []string `json:"blobs,omitempty"`
@@ -78,4 +80,10 @@ func (s Snapshot) Blobs() map[string]bool {
 		}
 	}
 	return needed
+}
+
+// BlobHash returns the name that data is stored under.
+func BlobHash(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
 }

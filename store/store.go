@@ -1,11 +1,15 @@
 // Package store defines what dormouse keeps outside Temporal's history, and the interfaces that a
-// database must meet to keep it. It holds no database code: see store/sqlite for a back end, and
-// store/storetest for the suite that every back end passes.
+// database must meet to keep it. It holds no database code.
+//
+// Most programs open a [Store] with sqlite.Open or mongo.Open, hand it to a worker or a client, and read only what those
+// return: a [Session], the [Event]s of its transcript, a [FollowUp] or a [Run]. The interfaces are for a back end of
+// your own, which must pass the suite in store/storetest.
 package store
 
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 var (
@@ -138,4 +142,27 @@ type Snapshots interface {
 	KeptSnapshots(ctx context.Context, session string) ([]Age, error)
 	// SnapshotAt returns the kept snapshot with that [Age.Seq], ErrNotFound or ErrDamaged.
 	SnapshotAt(ctx context.Context, session string, seq int64) (Snapshot, error)
+}
+
+// Collector is what a [Store] must be as well, to be pruned. Both back ends are.
+//
+// Each Expire method deletes a thing unless it has been written to since a time, and reports whether it
+// did. So a caller who has found that the thing has ended cannot delete one that has begun again since.
+// A back end may take a write in the second before that time for a later one.
+type Collector interface {
+	// ExpireSession is [Sessions.DeleteSession]. A claim, a commit, a message and a blob that is put count
+	// as writes. A session with an unread message stays, however old.
+	ExpireSession(ctx context.Context, session string, before time.Time) (bool, error)
+	// ExpireRun is [Runs.DeleteRun]. An update of the run and a blob that is put for it count as writes.
+	ExpireRun(ctx context.Context, id string, before time.Time) (bool, error)
+	// ExpireTrajectory is [Trajectories.DeleteTrajectory].
+	ExpireTrajectory(ctx context.Context, id string, before time.Time) (bool, error)
+	// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to
+	// before a time. Those of [RunBlobs] are among them.
+	Unclaimed(ctx context.Context, before time.Time) ([]string, error)
+	// OwnsRun reports whether deleting a run would touch nothing that another program made.
+	OwnsRun(ctx context.Context, id string) (bool, error)
+	// Tidy frees the space that nothing refers to, but for what was written since a time. That must be
+	// further back than any write takes.
+	Tidy(ctx context.Context, before time.Time) error
 }

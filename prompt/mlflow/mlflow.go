@@ -1,9 +1,12 @@
 // Package mlflow reads prompts from an MLflow prompt registry, over its REST API. It writes nothing
 // there and caches nothing, since aliases move.
+//
+// Call [New], with a [Config] or with [FromEnv], and give the provider to worker.WithPromptProvider.
 package mlflow
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
@@ -44,10 +47,11 @@ func New(config Config) (*Provider, error) {
 	}
 	base.User, base.RawQuery, base.Fragment = nil, "", ""
 
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: timeout}
-	if transport.TLSClientConfig, err = config.tls(); err != nil {
+	tlsConfig, err := config.tls()
+	if err != nil {
 		return nil, err
 	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: timeout, TLSClientConfig: tlsConfig}
 	basic := base64.StdEncoding.EncodeToString([]byte(config.Username + ":" + config.Password))
 	token := strings.TrimSpace(config.Token)
 	header := http.Header{}
@@ -77,9 +81,11 @@ func (p *Provider) Prompt(ctx context.Context, id string) (api.Prompt, error) {
 	}
 	route, query := "registered-models/get-latest-versions", url.Values{"name": {parts[1]}}
 	if number, alias := parts[2], parts[3]; number != "" {
-		route, query["version"] = "model-versions/get", []string{number}
+		route = "model-versions/get"
+		query.Set("version", number)
 	} else if alias != "" && !strings.EqualFold(alias, "latest") {
-		route, query["alias"] = "registered-models/alias", []string{alias}
+		route = "registered-models/alias"
+		query.Set("alias", alias)
 	}
 
 	var found api.Prompt
@@ -134,4 +140,49 @@ func (p *Provider) get(ctx context.Context, route string, query url.Values) (*mo
 	default:
 		return latest(answer.Versions), nil
 	}
+}
+
+// unreachable returns the error for a request that got no answer.
+func unreachable(err error) error {
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err // Without the whole URL.
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return prompt.Invalidf("%w: name its authority in MLFLOW_TRACKING_SERVER_CERT_PATH", err)
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return prompt.Invalidf("%w: start the URL with http://", err)
+	}
+	return fmt.Errorf("%w: check that the server is running", err)
+}
+
+// refusal returns the error for an answer whose status is not 200.
+func (p *Provider) refusal(status int, answer reply) error {
+	said := fmt.Sprintf("HTTP %d %s", status, http.StatusText(status))
+	if answer.Message != "" {
+		said = fmt.Sprintf("%.300s", strings.TrimRight(p.redact(answer.Message), ". "))
+	}
+	switch {
+	case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout:
+		return errors.New(said)
+	case status == http.StatusUnauthorized:
+		return prompt.Invalidf("%s: check MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD", said)
+	case status == http.StatusForbidden:
+		return prompt.Invalidf("%s: check the credentials, and that the server's --allowed-hosts has %s", said, p.base.Host)
+	// An unknown alias is, to MLflow, an invalid value.
+	case answer.Code == "RESOURCE_DOES_NOT_EXIST", answer.Code == "INVALID_PARAMETER_VALUE":
+		return prompt.NotFoundf("%s: check the id, or register it", said)
+	default:
+		return prompt.Invalidf("%s: check that the URL is that of an MLflow server", said)
+	}
+}
+
+// redact takes the credentials out of a server's words, which may quote the request.
+func (p *Provider) redact(text string) string {
+	for _, secret := range p.secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "***")
+		}
+	}
+	return text
 }

@@ -61,7 +61,7 @@ func (v *modelVersion) prompt() (api.Prompt, error) {
 	return found, nil
 }
 
-// jinja is MLflow's own test.
+// jinja reports whether a template is Jinja's, by the test that MLflow uses.
 func jinja(template string) bool {
 	return strings.Contains(template, "{%") && strings.Contains(template, "%}")
 }

@@ -107,8 +107,8 @@ func present(message delivery.Message) (llm.Message, error) {
 	return m, nil
 }
 
-// isText takes zero bytes for UTF-16 only after its byte order mark. An archive can be decoded as that
-// too, and the model would then pass it unread.
+// isText reports whether data is text. Zero bytes count as UTF-16 only after a byte order mark, since an archive
+// can be decoded as UTF-16 too, and the model would then pass it unread.
 func isText(data []byte) bool {
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
 		data = []byte(textfile.Lossy(data))
@@ -119,7 +119,7 @@ func isText(data []byte) bool {
 // fenced is a reply that is one code block, which many models write whatever they are told.
 var fenced = regexp.MustCompile("(?s)^```(?:json)?\n(.*)```$")
 
-// parseVerdict reads by tokens, as Unmarshal would let the last of two verdicts win.
+// parseVerdict reads the model's reply. It goes by tokens, as Unmarshal would let the last of two verdicts win.
 func parseVerdict(reply string) (delivery.Verdict, bool) {
 	decoder := json.NewDecoder(strings.NewReader(fenced.ReplaceAllString(strings.TrimSpace(reply), "$1")))
 	if token, _ := decoder.Token(); token != json.Delim('{') {

@@ -103,7 +103,7 @@ func newRequest(ctx context.Context, w delivery.Webhook, followUp store.FollowUp
 	return request, sign(request.Header, w.Secret, followUp.ID, body.Bytes())
 }
 
-// refusal quotes no answer but Slack's own codes, as a receiver may echo what it was sent.
+// refused returns the error for an answer that is no success. It quotes no answer but Slack's own codes, as a receiver may echo what it was sent.
 func refused(w delivery.Webhook, response *http.Response, answer string) *Error {
 	status := response.StatusCode
 	refusal := &Error{
@@ -131,7 +131,7 @@ func retryAfter(header string) time.Duration {
 	return 0
 }
 
-// unanswered says it in words of its own, as those of net/http quote the URL.
+// unanswered says why a request got no answer. It does not quote err, as the errors of net/http have the URL.
 func unanswered(err error, timeout time.Duration) string {
 	var errno syscall.Errno
 	switch {

@@ -50,7 +50,7 @@ func standardBody(followUp store.FollowUp, carried []delivery.File) standardPayl
 	return standardPayload{Type: d.Event, Timestamp: followUp.CreatedAt.UTC(), Data: data}
 }
 
-// sign dates each attempt anew, as a receiver refuses a signature that is minutes old.
+// sign adds the signature's headers. It dates each attempt anew, as a receiver refuses a signature that is minutes old.
 func sign(header http.Header, secret, id string, body []byte) error {
 	key, err := standardwebhooks.NewWebhook(secret)
 	if err != nil {

@@ -51,7 +51,8 @@ func text(content any) (string, bool) {
 	texts := make([]string, len(parts))
 	for i, part := range parts {
 		fields, _ := part.(map[string]any)
-		if texts[i], ok = fields["text"].(string); !ok {
+		texts[i], ok = fields["text"].(string)
+		if !ok {
 			return "", false
 		}
 	}

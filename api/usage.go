@@ -67,3 +67,52 @@ func (b Budget) String() string {
 	}
 	return strings.Join(limits, " or ")
 }
+
+// Tokens is what a provider counted for one or more requests.
+type Tokens struct {
+	InputTokens  int64 `json:"input_tokens"`
+	OutputTokens int64 `json:"output_tokens"`
+	// CachedTokens is the part of InputTokens that the provider had cached.
+	CachedTokens int64 `json:"cached_tokens,omitempty"`
+	// CacheWriteTokens is the part of InputTokens that it wrote to its cache.
+	CacheWriteTokens int64 `json:"cache_write_tokens,omitempty"`
+	// ReasoningTokens is the part of OutputTokens spent on reasoning.
+	ReasoningTokens int64 `json:"reasoning_tokens,omitempty"`
+}
+
+// Usage sums provider requests, failed ones included.
+type Usage struct {
+	Tokens
+	Requests int `json:"requests"`
+	// Unreported counts the requests that came with no token counts, and so are not in the sums.
+	Unreported int `json:"unreported_requests"`
+	// EstimatedTokens stands in for those counts, where a budget needed them.
+	EstimatedTokens int64 `json:"estimated_tokens,omitempty"`
+	// USD is the cost of the requests whose model has a price.
+	USD float64 `json:"usd,omitempty"`
+}
+
+// Total is the tokens that a [Budget] counts.
+func (u Usage) Total() int64 { return u.InputTokens + u.OutputTokens + u.EstimatedTokens }
+
+// Merge counts all of another sum.
+func (u *Usage) Merge(other Usage) {
+	u.Requests += other.Requests
+	u.Unreported += other.Unreported
+	u.InputTokens += other.InputTokens
+	u.OutputTokens += other.OutputTokens
+	u.CachedTokens += other.CachedTokens
+	u.CacheWriteTokens += other.CacheWriteTokens
+	u.ReasoningTokens += other.ReasoningTokens
+	u.EstimatedTokens += other.EstimatedTokens
+	u.USD += other.USD
+}
+
+// Add counts one request. Its tokens are nil if the provider reported none.
+func (u *Usage) Add(t *Tokens) {
+	if t == nil {
+		u.Merge(Usage{Requests: 1, Unreported: 1})
+		return
+	}
+	u.Merge(Usage{Requests: 1, Tokens: *t})
+}

@@ -1,8 +1,4 @@
-package starter
-
-// This file turns cron lines into Temporal's calendars. Temporal compares a calendar with its zone's
-// clock, so near a change of the clocks it misses times and repeats others. A schedule with such times
-// gets calendars in UTC instead, which hold each instant at which it is to fire.
+package cron
 
 import (
 	"fmt"
@@ -56,7 +52,8 @@ func (s *set) ranges(base int) (ranges []client.ScheduleRange) {
 		for ; n < len(values) && values[n] == r.End+r.Step; n++ {
 			r.End = values[n]
 		}
-		ranges, values = append(ranges, r), values[n:]
+		ranges = append(ranges, r)
+		values = values[n:]
 	}
 	return ranges
 }
@@ -91,12 +88,13 @@ func (c *calendar) spec(comment string) client.ScheduleCalendarSpec {
 	return spec
 }
 
-// cronSpec returns the calendars of a schedule's lines, and the zone that Temporal is to read them in.
-func cronSpec(lines []cronLine, zone *time.Location) client.ScheduleSpec {
+// Spec returns the calendars of a schedule's lines, and the zone that Temporal is to read them in.
+func Spec(lines []Line, zone *time.Location) client.ScheduleSpec {
 	spec, changes := client.ScheduleSpec{TimeZoneName: "UTC"}, clockChanges(zone)
-	if !slices.ContainsFunc(lines, func(l cronLine) bool { return slices.ContainsFunc(changes[1:], l.isNear) }) {
+	if !slices.ContainsFunc(lines, func(l Line) bool { return slices.ContainsFunc(changes[1:], l.isNear) }) {
 		// Temporal can follow the clock itself, so the calendars hold its readings, with no offset.
-		spec.TimeZoneName, changes = zone.String(), []clockChange{{}}
+		spec.TimeZoneName = zone.String()
+		changes = []clockChange{{}}
 	}
 	for _, line := range lines {
 		for _, c := range line.calendars(changes) {
@@ -105,6 +103,12 @@ func cronSpec(lines []cronLine, zone *time.Location) client.ScheduleSpec {
 	}
 	slices.SortFunc(spec.Calendars, func(a, b client.ScheduleCalendarSpec) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	return spec
+}
+
+// IsTemporalsReading reports whether spec is what Temporal makes of the lines' text, and means what that does here.
+// The first release handed Temporal the text itself, and its schedules are still stored.
+func IsTemporalsReading(spec client.ScheduleSpec, lines []Line) bool {
+	return len(lines) == 1 && len(spec.Calendars) == 1 && len(spec.Skip) == 0 && readCalendar(spec.Calendars[0]) == lines[0].calendar
 }
 
 // everyDay yields each midnight in UTC from firstYear to lastYear.
@@ -122,7 +126,7 @@ type clockChange struct {
 	before, after time.Duration
 }
 
-// clockChanges starts with one long ago, which gives the offset that the zone had at first.
+// clockChanges lists a zone's changes. The first is at the zero time, and gives the offset that the zone had at first.
 func clockChanges(zone *time.Location) (changes []clockChange) {
 	offset := func(t time.Time) time.Duration {
 		_, seconds := t.In(zone).Zone()
@@ -144,7 +148,7 @@ func clockChanges(zone *time.Location) (changes []clockChange) {
 // isNear reports whether the change could upset Temporal's reading of the line. Besides the hours that
 // are skipped or repeated, Temporal can fire twice in the hour before those, and it takes a day that
 // has no midnight for another weekday.
-func (l *cronLine) isNear(change clockChange) bool {
+func (l *Line) isNear(change clockChange) bool {
 	from, to := change.at.Add(min(change.before, change.after)), change.at.Add(max(change.before, change.after))
 	for clock := from.Truncate(time.Hour).Add(-time.Hour); clock.Before(to); clock = clock.Add(time.Hour) {
 		if l.hours[clock.Hour()] {
@@ -154,8 +158,8 @@ func (l *cronLine) isNear(change clockChange) bool {
 	return from.Hour() == 23 || from.Hour() == 0
 }
 
-// fires is classic cron's rule, for a minute that is nearer to change than to any other.
-func (l *cronLine) fires(minute time.Time, change clockChange) bool {
+// fires reports whether classic cron would fire the line in a minute. The change is the one nearest to that minute.
+func (l *Line) fires(minute time.Time, change clockChange) bool {
 	if minute.Before(change.at) {
 		return l.hasMinute(minute.Add(change.before))
 	}
@@ -178,7 +182,7 @@ func (l *cronLine) fires(minute time.Time, change clockChange) bool {
 type timesOfDay struct{ hours, minutes set }
 
 // timesOn returns the times at which the line fires on one day of UTC.
-func (l *cronLine) timesOn(day time.Time, change clockChange) (times []timesOfDay) {
+func (l *Line) timesOn(day time.Time, change clockChange) (times []timesOfDay) {
 	for hour := range 24 {
 		var minutes set
 		for minute := range 60 {
@@ -194,7 +198,7 @@ func (l *cronLine) timesOn(day time.Time, change clockChange) (times []timesOfDa
 }
 
 // firings yields each day of UTC with the times at which the line fires on it.
-func (l *cronLine) firings(changes []clockChange) iter.Seq2[time.Time, []timesOfDay] {
+func (l *Line) firings(changes []clockChange) iter.Seq2[time.Time, []timesOfDay] {
 	// Away from a change, the times follow from the offset, and from the two dates that the day overlaps.
 	type kind struct {
 		offset        time.Duration
@@ -224,7 +228,7 @@ func (l *cronLine) firings(changes []clockChange) iter.Seq2[time.Time, []timesOf
 }
 
 // calendars returns calendars that together match the line's firings, when they are read in UTC.
-func (l *cronLine) calendars(changes []clockChange) (calendars []calendar) {
+func (l *Line) calendars(changes []clockChange) (calendars []calendar) {
 	dates := map[timesOfDay][]time.Time{}
 	for day, times := range l.firings(changes) {
 		for _, t := range times {
@@ -263,7 +267,8 @@ func coverDates(dates []time.Time) (calendars []calendar) {
 		left, needed := monthDays{month, all.days}, false
 		for date := first; date.Month() == month; date = date.Add(oneDay) {
 			if len(dates) > 0 && dates[0].Equal(date) {
-				dates, needed = dates[1:], true
+				dates = dates[1:]
+				needed = true
 			} else if all.weekdays[date.Weekday()] {
 				left.days[date.Day()] = false
 			}
@@ -278,7 +283,8 @@ func coverDates(dates []time.Time) (calendars []calendar) {
 	for left, years := range years {
 		i := slices.IndexFunc(calendars, func(c calendar) bool { return c.days == left.days && c.years == years })
 		if i < 0 {
-			i, calendars = len(calendars), append(calendars, calendar{days: left.days, weekdays: all.weekdays, years: years})
+			i = len(calendars)
+			calendars = append(calendars, calendar{days: left.days, weekdays: all.weekdays, years: years})
 		}
 		calendars[i].months[left.month] = true
 	}

@@ -18,7 +18,7 @@ var separators = strings.NewReplacer("-", "", "_", "", " ", "")
 // fold makes template_name, Template-Name and templateName one key.
 func fold(key string) string { return separators.Replace(strings.ToLower(key)) }
 
-// read is strict: an unknown key or a bad value is an error that names the key. A null stands for
+// read reads an object strictly: an unknown key or a bad value is an error that names the key. A null stands for
 // a key that is absent.
 func (f fields) read(data []byte, want string) error {
 	return f.readSpelt(data, want, func(key string) string { return key })
@@ -72,7 +72,7 @@ func nested(field any) func(json.RawMessage) error {
 	return func(value json.RawMessage) error { return json.Unmarshal(value, field) }
 }
 
-// text also takes a number, because YAML makes one of a name such as 2024.
+// text reads a string. It also takes a number, because YAML makes one of a name such as 2024.
 func text(field *string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		if json.Unmarshal(value, field) == nil {
@@ -86,7 +86,7 @@ func text(field *string) func(json.RawMessage) error {
 	}
 }
 
-// loose also takes the value in quotes, as a spreadsheet or a form would give it.
+// loose reads a number or a boolean. It also takes one in quotes, as a spreadsheet or a form would give it.
 func loose[T any](field *T, want string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		bare := value
@@ -113,14 +113,15 @@ func names(field *[]string) func(json.RawMessage) error {
 			if text(&joined)(value) != nil {
 				return mismatch(value, "a list of names")
 			}
-			if items = strings.Split(joined, ","); strings.TrimSpace(joined) == "" {
+			if strings.TrimSpace(joined) == "" {
 				return nil
 			}
+			items = strings.Split(joined, ",")
 		}
 		*field = []string{}
 		for _, item := range items {
-			if item = strings.TrimSpace(item); item != "" {
-				*field = append(*field, item)
+			if name := strings.TrimSpace(item); name != "" {
+				*field = append(*field, name)
 			}
 		}
 		return nil
@@ -148,6 +149,7 @@ func objects[T any](field *[]T) func(json.RawMessage) error {
 	return each(field, func(item *T) func(json.RawMessage) error { return nested(item) })
 }
 
+// into reads a value of the field's own type, and says what it wants if it cannot.
 func into[T any](field *T, want string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		if json.Unmarshal(value, field) != nil {
@@ -157,7 +159,7 @@ func into[T any](field *T, want string) func(json.RawMessage) error {
 	}
 }
 
-// positive refuses an explicit zero too, which would otherwise pass for "use the default".
+// positive reads a number above zero. It refuses an explicit zero, which would otherwise pass for "use the default".
 func positive[T int | int64 | float64 | Duration](field *T, want string) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		if json.Unmarshal(value, field) != nil || *field <= 0 {
@@ -167,7 +169,7 @@ func positive[T int | int64 | float64 | Duration](field *T, want string) func(js
 	}
 }
 
-// count is positive for a file, where the number may be in quotes.
+// count is [positive] for a file, where the number may be in quotes.
 func count(field *int) func(json.RawMessage) error {
 	return func(value json.RawMessage) error {
 		if loose(field, wantCount)(value) != nil || *field <= 0 {
@@ -183,3 +185,15 @@ const (
 	wantNumber  = "a number"
 	wantBool    = "true or false"
 )
+
+// schema reads a JSON Schema. It keeps the order of keys, which is the order in which a model is made to write them.
+func schema(field *json.RawMessage) func(json.RawMessage) error {
+	return func(value json.RawMessage) error {
+		var compact bytes.Buffer
+		if json.Compact(&compact, value) != nil || compact.Bytes()[0] != '{' {
+			return mismatch(value, `a JSON Schema such as {"type": "object"}`)
+		}
+		*field = compact.Bytes()
+		return nil
+	}
+}

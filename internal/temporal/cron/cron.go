@@ -1,4 +1,9 @@
-package starter
+// Package cron reads cron lines, and turns them into the calendars of a Temporal schedule. It calls no server.
+//
+// Temporal can read a line itself, but it has no L, W or #, and it compares a calendar with its zone's clock, so near
+// a change of the clocks it misses times and repeats others. A schedule with such times gets calendars in UTC
+// instead, which hold each instant at which classic cron would fire.
+package cron
 
 import (
 	"cmp"
@@ -13,18 +18,19 @@ import (
 )
 
 const (
-	maxCronBytes = 1 << 10
-	maxCronLines = 10
-	cronMend     = `write minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`
+	maxBytes = 1 << 10
+	maxLines = 10
+	// Advice ends an error about a line that is wrong as a whole.
+	Advice = `write minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`
 )
 
-var cronWords = map[string]string{
+var words = map[string]string{
 	"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0",
 	"@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *",
 }
 
-// cronField describes the values that one field of a cron line can have.
-type cronField struct {
+// field describes the values that one field of a cron line can have.
+type field struct {
 	name        string
 	first, last int
 	// names are those of the values from first on.
@@ -32,17 +38,17 @@ type cronField struct {
 }
 
 var (
-	secondField  = cronField{name: "second", last: 59}
-	minuteField  = cronField{name: "minute", last: 59}
-	hourField    = cronField{name: "hour", last: 23}
-	dayField     = cronField{name: "day", first: 1, last: 31}
-	monthField   = cronField{name: "month", first: 1, last: 12, names: strings.Fields("january february march april may june july august september october november december")}
-	weekdayField = cronField{name: "weekday", last: 7, names: strings.Fields("sunday monday tuesday wednesday thursday friday saturday")}
-	yearField    = cronField{name: "year", first: century, last: lastYear}
+	secondField  = field{name: "second", last: 59}
+	minuteField  = field{name: "minute", last: 59}
+	hourField    = field{name: "hour", last: 23}
+	dayField     = field{name: "day", first: 1, last: 31}
+	monthField   = field{name: "month", first: 1, last: 12, names: strings.Fields("january february march april may june july august september october november december")}
+	weekdayField = field{name: "weekday", last: 7, names: strings.Fields("sunday monday tuesday wednesday thursday friday saturday")}
+	yearField    = field{name: "year", first: century, last: lastYear}
 )
 
-// cronLine is one line of a schedule's Cron.
-type cronLine struct {
+// A Line is one cron line, parsed.
+type Line struct {
 	text string
 	calendar
 	// dayRules and weekdayRules are the items that no set can hold, such as L and mon#2.
@@ -56,22 +62,22 @@ type cronLine struct {
 
 type dateRule func(date time.Time) bool
 
-// parseCron reads lines that are separated by semicolons, and may be followed by a comment.
-func parseCron(text string) ([]cronLine, error) {
-	if len(text) > maxCronBytes {
-		return nil, fmt.Errorf("want at most %d bytes", maxCronBytes)
+// Parse reads lines that are separated by semicolons, and may be followed by a comment.
+func Parse(text string) ([]Line, error) {
+	if len(text) > maxBytes {
+		return nil, fmt.Errorf("want at most %d bytes", maxBytes)
 	}
 	if strings.Contains(strings.TrimSpace(text), "\n") {
 		return nil, fmt.Errorf("got %.60q: put a semicolon between lines", text)
 	}
 	uncommented, _, _ := strings.Cut(strings.Join(strings.Fields(text), " "), " #")
 	parts := strings.Split(uncommented, ";")
-	if len(parts) > maxCronLines {
-		return nil, fmt.Errorf("got %d lines, want at most %d: add a second schedule", len(parts), maxCronLines)
+	if len(parts) > maxLines {
+		return nil, fmt.Errorf("got %d lines, want at most %d: add a second schedule", len(parts), maxLines)
 	}
-	var lines []cronLine
+	var lines []Line
 	for _, part := range parts {
-		line, err := parseCronLine(strings.TrimSpace(part))
+		line, err := parseLine(strings.TrimSpace(part))
 		if err != nil {
 			return nil, fmt.Errorf("got %.60q: %w", text, err)
 		}
@@ -80,9 +86,21 @@ func parseCron(text string) ([]cronLine, error) {
 	return lines, nil
 }
 
-func parseCronLine(text string) (cronLine, error) {
-	line := cronLine{text: text}
-	written := strings.Fields(cmp.Or(cronWords[text], text))
+// Check returns an error if a new schedule may not have the text: it cannot be parsed, or classic cron and Temporal
+// would read it in different ways.
+func Check(text string) error {
+	lines, err := Parse(text)
+	for _, line := range lines {
+		if line.ambiguity != nil {
+			return fmt.Errorf("got %.60q: %w", text, line.ambiguity)
+		}
+	}
+	return err
+}
+
+func parseLine(text string) (Line, error) {
+	line := Line{text: text}
+	written := strings.Fields(cmp.Or(words[text], text))
 	var fields []string
 	switch {
 	case strings.Contains(text, "TZ="):
@@ -98,7 +116,7 @@ func parseCronLine(text string) (cronLine, error) {
 	case len(written) == 7:
 		fields = written
 	default:
-		return line, errors.New(cronMend)
+		return line, errors.New(Advice)
 	}
 	err := line.read(fields)
 	line.ambiguity = dayAndWeekday(written)
@@ -122,8 +140,8 @@ func dayAndWeekday(fields []string) error {
 	if fields[day] == "*" || fields[weekday] == "*" || strings.HasPrefix(fields[weekday], "+") {
 		return nil
 	}
-	with := func(i int, field string) string {
-		return strings.Join(slices.Replace(slices.Clone(fields), i, i+1, field), " ")
+	with := func(i int, text string) string {
+		return strings.Join(slices.Replace(slices.Clone(fields), i, i+1, text), " ")
 	}
 	either, both := ", as classic cron would", ""
 	if strings.HasPrefix(fields[day], "*") || strings.HasPrefix(fields[weekday], "*") {
@@ -134,7 +152,7 @@ func dayAndWeekday(fields []string) error {
 }
 
 // read fills the line from all seven fields.
-func (l *cronLine) read(fields []string) error {
+func (l *Line) read(fields []string) error {
 	var days, weekdays []string
 	days, l.dayRules = splitRules(fields[3], dayRule)
 	weekdays, l.weekdayRules = splitRules(strings.TrimPrefix(fields[5], "+"), weekdayRule)
@@ -154,7 +172,7 @@ func (l *cronLine) read(fields []string) error {
 }
 
 // read adds each item's values to a set.
-func (f cronField) read(into *set, items []string) error {
+func (f field) read(into *set, items []string) error {
 	for _, item := range items {
 		values, err := f.item(item)
 		if err != nil {
@@ -166,12 +184,13 @@ func (f cronField) read(into *set, items []string) error {
 }
 
 // item reads *, a value or a range, each of which may have a step.
-func (f cronField) item(text string) (r client.ScheduleRange, err error) {
+func (f field) item(text string) (r client.ScheduleRange, err error) {
 	bounds, step, stepped := strings.Cut(text, "/")
 	r = client.ScheduleRange{Start: f.first, End: f.last, Step: 1}
 	if stepped {
 		count := f.last - f.first + 1
-		if r.Step, err = strconv.Atoi(step); err != nil || r.Step < 1 || r.Step > count {
+		r.Step, err = strconv.Atoi(step)
+		if err != nil || r.Step < 1 || r.Step > count {
 			return r, fmt.Errorf("want a step from 1 to %d: for a longer one, give an interval as every instead", count)
 		}
 	}
@@ -179,7 +198,8 @@ func (f cronField) item(text string) (r client.ScheduleRange, err error) {
 		return r, nil
 	}
 	start, end, ranged := strings.Cut(bounds, "-")
-	if r.Start, err = f.value(start); err != nil {
+	r.Start, err = f.value(start)
+	if err != nil {
 		return r, err
 	}
 	switch {
@@ -198,7 +218,7 @@ func (f cronField) item(text string) (r client.ScheduleRange, err error) {
 }
 
 // unwrap lists the values of a range that runs past the field's last value, and on from its first.
-func (f cronField) unwrap(r client.ScheduleRange) string {
+func (f field) unwrap(r client.ScheduleRange) string {
 	count := cmp.Or(len(f.names), f.last-f.first+1)
 	var values []string
 	for value := r.Start; value <= r.End+count; value += r.Step {
@@ -208,7 +228,7 @@ func (f cronField) unwrap(r client.ScheduleRange) string {
 }
 
 // value reads a number, or as much of a name as tells it from the others.
-func (f cronField) value(text string) (int, error) {
+func (f field) value(text string) (int, error) {
 	named := func(name string) bool { return strings.HasPrefix(name, strings.ToLower(text)) }
 	if i := slices.IndexFunc(f.names, named); i >= 0 && len(text) > 1 && !slices.ContainsFunc(f.names[i+1:], named) {
 		return f.first + i, nil
@@ -217,12 +237,12 @@ func (f cronField) value(text string) (int, error) {
 	if value := int(number); err == nil && value >= f.first && value <= f.last {
 		return value, nil
 	}
-	return 0, fmt.Errorf("want a number from %d to %d: %s", f.first, f.last, cronMend)
+	return 0, fmt.Errorf("want a number from %d to %d: %s", f.first, f.last, Advice)
 }
 
-// splitRules parts a field's items into those that parse knows as rules, and the rest.
-func splitRules(field string, parse func(item string) dateRule) (rest []string, rules []dateRule) {
-	for item := range strings.SplitSeq(field, ",") {
+// splitRules divides a field's items into those that parse knows as rules, and the rest.
+func splitRules(text string, parse func(item string) dateRule) (rest []string, rules []dateRule) {
+	for item := range strings.SplitSeq(text, ",") {
 		if rule := parse(strings.ToLower(item)); rule != nil {
 			rules = append(rules, rule)
 		} else {
@@ -232,7 +252,7 @@ func splitRules(field string, parse func(item string) dateRule) (rest []string, 
 	return rest, rules
 }
 
-// dayRule reads L, LW or the like of 15W, or returns nil.
+// dayRule reads L, LW or an item such as 15W, or returns nil.
 func dayRule(item string) dateRule {
 	switch item {
 	case "l":
@@ -248,7 +268,7 @@ func dayRule(item string) dateRule {
 	return func(date time.Time) bool { return isWorkdayNearest(date, day) }
 }
 
-// weekdayRule reads the like of mon#2 or 5L, or returns nil.
+// weekdayRule reads an item such as mon#2 or 5L, or returns nil.
 func weekdayRule(item string) dateRule {
 	name, last := strings.CutSuffix(item, "l")
 	var nth int
@@ -284,8 +304,8 @@ func isWorkdayNearest(date time.Time, day int) bool {
 	return ahead == 0
 }
 
-// hasDate and hasMinute take a reading of the clock: see [clockChange].
-func (l *cronLine) hasDate(clock time.Time) bool {
+// hasDate reports whether the line names the date of a reading of the clock: see [clockChange].
+func (l *Line) hasDate(clock time.Time) bool {
 	holds := func(rule dateRule) bool { return rule(clock) }
 	year, month, day := clock.Date()
 	return l.years[min(year, lastYear)%century] && l.months[month] &&
@@ -293,6 +313,6 @@ func (l *cronLine) hasDate(clock time.Time) bool {
 		(l.weekdays[clock.Weekday()] || slices.ContainsFunc(l.weekdayRules, holds))
 }
 
-func (l *cronLine) hasMinute(clock time.Time) bool {
+func (l *Line) hasMinute(clock time.Time) bool {
 	return l.minutes[clock.Minute()] && l.hours[clock.Hour()] && l.hasDate(clock)
 }

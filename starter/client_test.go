@@ -3,13 +3,13 @@ package starter_test
 import (
 	"context"
 	"errors"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -51,21 +51,15 @@ func TestAnErrorIsTheLastThingThatAnIteratorYields(t *testing.T) {
 	assert.Equal(t, []error{errDisk, errDisk, errDisk, errDisk}, got)
 }
 
-func TestReActOnceGivesAStoredResultOnlyForItsOwnInput(t *testing.T) {
-	client, s := unattended(t)
-	_, err := s.UpdateTrajectory(t.Context(), "once", func(run *store.Trajectory) error {
-		run.Status, run.Result.FinalAnswer = api.StatusCompleted, "4"
-		run.Input = store.Question{Query: "2+2?", Model: "a/b", KB: defaults.KB, MaxSteps: defaults.ReActSteps, MaxNewTokens: defaults.MaxNewTokens}
-		return nil
-	})
-	require.NoError(t, err)
-	result, err := client.ReActOnce(t.Context(), "once", api.ReActInput{Query: "2+2?"})
-	require.NoError(t, err)
-	assert.Equal(t, "4", result.FinalAnswer)
-
-	put(t, s, store.Run{RunKey: store.RunKey{ID: "once"}}) // Now a start is refused, and so shows.
-	for _, in := range []api.ReActInput{{Query: "3+3?"}, {Query: "2+2?", Model: "a/c"}, {Query: "2+2?", SystemPrompt: "Lie."}} {
-		_, err := client.ReActOnce(t.Context(), "once", in)
-		assert.ErrorIs(t, err, starter.ErrInvalid, in)
+func TestAProgramNeedsNoTemporalServer(t *testing.T) {
+	t.Parallel()
+	goOn := func(args ...string) string {
+		out, err := exec.CommandContext(t.Context(), "go", append(args, "./testdata/small")...).CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return string(out)
 	}
+	modules := strings.Fields(goOn("list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}"))
+	require.Contains(t, modules, "go.temporal.io/sdk")
+	require.NotContains(t, modules, "go.temporal.io/server")
+	assert.Contains(t, goOn("run"), "*starter.Client")
 }

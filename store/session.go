@@ -1,9 +1,8 @@
 package store
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -115,7 +114,8 @@ type InboxMessage struct {
 	// Key makes delivery idempotent.
 	Key string    `json:"-"`
 	At  time.Time `json:"at"`
-	// Late means that it may have been sent ahead of messages that were stored before it. It is read in the order of At.
+	// Late means that the message may have been sent ahead of some that were stored before it. It is read in the
+	// order of At.
 	Late bool `json:"late,omitempty"`
 	UserMessage
 }
@@ -130,7 +130,7 @@ type Execution struct {
 	Calls []Call
 }
 
-// Call is something that a cell asked of the host, with the answer that it got.
+// Call is something that a cell asked of the worker, with the answer that it got.
 type Call struct {
 	// Seq is the call's own, from 1. Its negative marks that a tool with effects may have started.
 	Seq    int
@@ -139,8 +139,11 @@ type Call struct {
 	Reply  json.RawMessage
 }
 
-// BlobHash returns the name that data is stored under.
-func BlobHash(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
+// ForkOwner is the prefix of the Owner of a fork, from when it is begun until its first turn.
+const ForkOwner = "fork:"
+
+// HalfForked reports whether the session is a fork that is still being copied, or whose copying was
+// cut short. It lacks events, so no turn may claim it.
+func (s Session) HalfForked() bool {
+	return strings.HasPrefix(s.Owner, ForkOwner) && (s.Status == api.StatusRunning || s.Status == api.StatusFailed)
 }

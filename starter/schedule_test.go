@@ -13,12 +13,81 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"pgregory.net/rapid"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 )
+
+const hourly = api.Duration(time.Hour)
+
+func TestScheduleIsAddedOnceReplacedAndRemoved(t *testing.T) {
+	t.Parallel()
+	c, ctx, session, id := connect(), t.Context(), "résumé "+rand.Text(), rand.Text()
+	add := func(s starter.Schedule) starter.Schedule {
+		s.Session = session
+		added, err := c.AddSchedule(ctx, s)
+		require.NoError(t, err)
+		return added
+	}
+	before := time.Now().Truncate(time.Second)
+	first := add(starter.Schedule{Every: hourly, Text: "look"})
+	assert.WithinRange(t, first.Next[0], before.Add(time.Hour), time.Now().Add(time.Hour))
+	assert.Equal(t, first, add(starter.Schedule{Every: hourly, Text: "look"}))
+
+	add(starter.Schedule{ID: id, Every: hourly})
+	named := add(starter.Schedule{ID: id, Cron: "0  9 29 2 *", Zone: "Asia/Tokyo", Text: "new", Turn: api.TurnInput{Agent: "a"}})
+	assert.Equal(t, "02-29 09:00 +0900", named.Next[0].Format("01-02 15:04 -0700"))
+	named.Next = nil
+	assert.Equal(t, starter.Schedule{ID: id, Session: session, Cron: "0 9 29 2 *", Zone: "Asia/Tokyo", Text: "new", Turn: api.TurnInput{Agent: "a"}}, named)
+
+	_, err := c.AddSchedule(ctx, starter.Schedule{ID: id, Session: "another", Every: hourly})
+	require.ErrorIs(t, err, starter.ErrInvalid)
+	_, err = c.AddSchedule(ctx, starter.Schedule{ID: id, Session: session, Cron: "0 0 30 2 *"})
+	require.ErrorIs(t, err, starter.ErrInvalid)
+	require.ErrorIs(t, c.RemoveSchedules(ctx, ""), starter.ErrInvalid)
+	require.NoError(t, c.RemoveSchedules(ctx, "another"))
+	require.NoError(t, c.RemoveSchedule(ctx, first.ID))
+	require.ErrorIs(t, c.RemoveSchedule(ctx, first.ID), starter.ErrNoSchedule)
+	left := must(c.Schedules(ctx, session))
+	require.Len(t, left, 1)
+	assert.Equal(t, named.Cron, left[0].Cron, "what was refused changed nothing")
+
+	assert.Equal(t, first.ID, add(starter.Schedule{Every: hourly, Text: "look"}).ID)
+	require.NoError(t, c.RemoveSchedules(ctx, session))
+	assert.Empty(t, must(c.Schedules(ctx, session)))
+}
+
+func TestBadScheduleIsRefusedWithWhatToDo(t *testing.T) {
+	t.Parallel()
+	session := rand.Text()
+	for want, s := range map[string]starter.Schedule{
+		"give one of them":        {Every: hourly, Cron: "@daily"},
+		"got 500ms":               {Every: api.Duration(time.Second / 2)},
+		"whole number of seconds": {Every: api.Duration(1500 * time.Millisecond)},
+		"drop the zone":           {Every: hourly, Zone: "UTC"},
+		"letters, digits":         {Every: hourly, ID: "a b"},
+		"move the prompt":         {Every: hourly, Turn: api.TurnInput{Prompt: "go"}},
+		`got "daily": write`:      {Cron: "daily"},
+		`got " ": write`:          {Cron: " "},
+		`minute "61"`:             {Cron: "61 * * * *"},
+		"no date to come":         {Cron: "0 0 30 2 *"},
+		"give that as tz":         {Cron: "CRON_TZ=UTC 0 0 * * *"},
+		"give that as every":      {Cron: "@every 1ms"},
+		`"Mars/Olympus"`:          {Cron: "@daily", Zone: "Mars/Olympus"},
+		`"Local"`:                 {Cron: "@daily", Zone: "Local"},
+	} {
+		s.Session = session
+		_, err := connect().AddSchedule(t.Context(), s)
+		assert.ErrorIs(t, err, starter.ErrInvalid, want)
+		assert.ErrorContains(t, err, want)
+	}
+	assert.Empty(t, must(connect().Schedules(t.Context(), session)))
+}
 
 // cronSchedule is one schedule, whose line a test replaces for each of its cases.
 type cronSchedule struct {
@@ -250,7 +319,8 @@ func classicCron(minute, hour, day, weekday drawnField, from, to time.Time) (tim
 func nextChange(now time.Time) time.Time {
 	for range 365 * 24 {
 		before := now.Format("-0700")
-		if now = now.Add(time.Hour); now.Format("-0700") != before {
+		now = now.Add(time.Hour)
+		if now.Format("-0700") != before {
 			break
 		}
 	}
@@ -286,4 +356,71 @@ func TestScheduleFiresWhenClassicCronWould(t *testing.T) {
 			require.Equal(t, classicCron(minute, hour, day, weekday, from, to), s.firings(from, to, time.RFC3339), "%s in %s from %s", cron, zone, from)
 		}
 	})
+}
+
+// store stores the schedule as the last release did. It is paused, so that no clock holds up its refresh.
+func (s cronSchedule) store(cron, zone, queue string, edit func(*client.ScheduleSpec)) client.ScheduleHandle {
+	spec := client.ScheduleSpec{CronExpressions: []string{cron}, TimeZoneName: zone}
+	edit(&spec)
+	handle := must(dial().ScheduleClient().Create(s.Context(), client.ScheduleOptions{
+		ID: s.id, Spec: spec, Memo: map[string]any{"session": s.id}, Paused: true,
+		Action: &client.ScheduleWorkflowAction{
+			ID: "wake/" + s.id, Workflow: api.WorkflowWake, TaskQueue: queue, Memo: map[string]any{"cron": cron},
+			Args: []any{api.WakeInput{Session: s.id, Text: "look", Turn: api.TurnInput{Agent: "a"}}},
+		},
+	}))
+	require.Eventually(s, func() bool { return len(must(connect().Schedules(s.Context(), s.id))) == 1 }, testenv.Patience, 20*time.Millisecond)
+	return handle
+}
+
+func TestStoredScheduleGetsNewCalendarsOnlyIfItsMeaningStays(t *testing.T) {
+	t.Parallel()
+	const zone, queue = "Europe/Berlin", "refreshed"
+	asItIs := func(*client.ScheduleSpec) {}
+	cases := []struct {
+		cron, queue string
+		edit        func(*client.ScheduleSpec)
+		want        string
+	}{
+		{"30 2 * * *", queue, asItIs, "03:00 +0200"},
+		{"30 2 25-31 * sun", queue, asItIs, "03:00 +0200"},
+		{"30 2 20 * sun", queue, asItIs, ""},
+		{"30 2 * * * *", queue, func(spec *client.ScheduleSpec) { spec.EndAt = time.Unix(1e9, 0).AddDate(90, 0, 0) }, "03:00 +0200"},
+		{"0 5 * * 0#1", queue, asItIs, "05:00 +0200"},
+		{"30 2 * * *", queue, func(spec *client.ScheduleSpec) { spec.CronExpressions[0] = "0 6 * * *" }, "06:00 +0200"},
+		{"30 2 * * *", "another", asItIs, ""},
+	}
+	var stored []cronSchedule
+	var before []*client.ScheduleDescription
+	for _, tt := range cases {
+		s := cronSchedule{t, rand.Text()}
+		stored = append(stored, s)
+		before = append(before, must(s.store(tt.cron, zone, tt.queue, tt.edit).Describe(t.Context())))
+	}
+	refresher := starter.New(dial(), nil, starter.Options{TaskQueue: queue})
+	assert.Zero(t, must(refresher.RefreshSchedules(t.Context())))
+
+	for i, tt := range cases {
+		s := stored[i]
+		assert.Equal(t, tt.want, s.night("2027-03-28", zone), tt.cron)
+		got := must(connect().Schedules(t.Context(), s.id))[0]
+		got.Next = nil
+		assert.Equal(t, starter.Schedule{ID: s.id, Session: s.id, Cron: tt.cron, Zone: zone, Text: "look", Turn: api.TurnInput{Agent: "a"}, Paused: true}, got)
+		after := must(dial().ScheduleClient().GetHandle(t.Context(), s.id).Describe(t.Context()))
+		assert.Equal(t, before[i].Schedule.Spec.EndAt, after.Schedule.Spec.EndAt)
+		assert.Equal(t, before[i].Schedule.Policy, after.Schedule.Policy)
+	}
+
+	handle := dial().ScheduleClient().GetHandle(t.Context(), stored[0].id)
+	updated := must(handle.Describe(t.Context())).Info.LastUpdateAt
+	must(refresher.RefreshSchedules(t.Context()))
+	assert.Equal(t, updated, must(handle.Describe(t.Context())).Info.LastUpdateAt, "calendars that are right stay")
+}
+
+func TestAddingAStoredLineAgainGivesItTodaysMeaning(t *testing.T) {
+	s := newCronSchedule(t)
+	s.store("0 9 * * 1#2", "UTC", "unserved", func(*client.ScheduleSpec) {})
+	assert.Equal(t, "Jan3 Jan10 Jan17 Jan24 Jan31", s.dates(time.January))
+	require.NoError(t, s.set("0 9 * * 1#2", "UTC"))
+	assert.Equal(t, "Jan10", s.dates(time.January))
 }
