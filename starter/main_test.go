@@ -2,11 +2,9 @@ package starter_test
 
 import (
 	"context"
-	"fmt"
+	"log"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
 	"testing"
 
 	"go.temporal.io/sdk/client"
@@ -17,39 +15,40 @@ import (
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
+// All tests and examples share one engine, and its clients.
 var (
-	closers []func() error
-
-	// serve returns the one engine of all tests and examples.
-	serve = sync.OnceValue(func() *testenv.Engine {
-		engine := must(testenv.StartEngine(testenv.Options{}))
-		closers = append(closers, engine.Close)
-		return engine
-	})
-
-	dial = sync.OnceValue(func() client.Client {
-		options := client.Options{HostPort: serve().Address, Logger: testenv.Silent}
-		options.ConnectionOptions.DialOptions = []grpc.DialOption{starter.DialOption()}
-		temporal := must(client.Dial(options))
-		closers = append(closers, func() error { temporal.Close(); return nil })
-		return temporal
-	})
-
-	// connect returns a client of that engine, made as the package's example shows.
-	connect = sync.OnceValue(func() *starter.Client {
-		db := must(sqlite.Open(context.Background(), filepath.Join(serve().DataDir, "store.db")))
-		closers = append(closers, db.Close)
-		return starter.New(dial(), db, starter.Options{})
-	})
+	engine         *testenv.Engine
+	temporalClient client.Client
+	shared         *starter.Client
 )
 
 func TestMain(m *testing.M) {
-	code := m.Run()
-	for _, release := range slices.Backward(closers) {
-		if err := release(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			code = 1
-		}
+	model := "scripted/" + must(filepath.Abs("testdata/replies.yaml"))
+	engine = must(testenv.StartEngine(testenv.Options{Env: []string{"DORMOUSE_MODEL=" + model}}))
+	defer func() { check(engine.Close()) }()
+
+	options := client.Options{HostPort: engine.Address, Logger: testenv.Silent}
+	options.ConnectionOptions.DialOptions = []grpc.DialOption{starter.DialOption()}
+	temporalClient = must(client.Dial(options))
+	defer temporalClient.Close()
+	path := filepath.Join(engine.DataDir, "store.db")
+	db := must(sqlite.Open(context.Background(), path))
+	defer func() { check(db.Close()) }()
+	shared = starter.New(temporalClient, db, starter.Options{})
+
+	// The examples read these, as a user's program would.
+	check(os.Setenv("TEMPORAL_ADDRESS", engine.Address))
+	check(os.Setenv("DORMOUSE_STORE", path))
+	m.Run()
+}
+
+func check(err error) {
+	if err != nil {
+		log.Panic(err)
 	}
-	os.Exit(code)
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }

@@ -23,9 +23,8 @@ var hello = api.ChainInput{Chain: &api.Chain{Name: "hello", Tasks: []api.Task{{T
 // unattended returns a client whose store and task queue no worker has, so that work stays as it is left.
 func unattended(t *testing.T) (*starter.Client, store.Store) {
 	t.Helper()
-	engine := dial() // Before newStore leaves the module's folder.
 	s := newStore(t)
-	return starter.New(engine, s, starter.Options{TaskQueue: "unattended"}), s
+	return starter.New(temporalClient, s, starter.Options{TaskQueue: "unattended"}), s
 }
 
 func put(t *testing.T, s store.Store, run store.Run) {
@@ -148,7 +147,7 @@ func TestResultsAreDiscardedOnlyIfFreshSaysSo(t *testing.T) {
 }
 
 func TestAnIDBeyondASCIIIsRefusedWithWhatToDoByAPlainClient(t *testing.T) {
-	plain := must(temporal.Dial(temporal.Options{HostPort: serve().Address, Logger: testenv.Silent}))
+	plain := must(temporal.Dial(temporal.Options{HostPort: engine.Address, Logger: testenv.Silent}))
 	defer plain.Close()
 	_, err := starter.New(plain, newStore(t), starter.Options{}).StartChain(t.Context(), "résumé", hello)
 	assert.ErrorIs(t, err, starter.ErrInvalid)

@@ -27,7 +27,7 @@ const hourly = api.Duration(time.Hour)
 
 func TestScheduleIsAddedOnceReplacedAndRemoved(t *testing.T) {
 	t.Parallel()
-	c, ctx, session, id := connect(), t.Context(), "résumé "+rand.Text(), rand.Text()
+	c, ctx, session, id := shared, t.Context(), "résumé "+rand.Text(), rand.Text()
 	add := func(s starter.Schedule) starter.Schedule {
 		s.Session = session
 		added, err := c.AddSchedule(ctx, s)
@@ -82,11 +82,11 @@ func TestBadScheduleIsRefusedWithWhatToDo(t *testing.T) {
 		`"Local"`:                 {Cron: "@daily", Zone: "Local"},
 	} {
 		s.Session = session
-		_, err := connect().AddSchedule(t.Context(), s)
+		_, err := shared.AddSchedule(t.Context(), s)
 		assert.ErrorIs(t, err, starter.ErrInvalid, want)
 		assert.ErrorContains(t, err, want)
 	}
-	assert.Empty(t, must(connect().Schedules(t.Context(), session)))
+	assert.Empty(t, must(shared.Schedules(t.Context(), session)))
 }
 
 // cronSchedule is one schedule, whose line a test replaces for each of its cases.
@@ -102,7 +102,7 @@ func newCronSchedule(t *testing.T) cronSchedule {
 }
 
 func (s cronSchedule) set(cron, zone string) error {
-	_, err := connect().AddSchedule(s.Context(), starter.Schedule{ID: s.id, Session: s.id, Cron: cron, Zone: zone})
+	_, err := shared.AddSchedule(s.Context(), starter.Schedule{ID: s.id, Session: s.id, Cron: cron, Zone: zone})
 	return err
 }
 
@@ -111,7 +111,7 @@ func (s cronSchedule) firings(from, to time.Time, layout string) (times []string
 	request := &workflowservice.ListScheduleMatchingTimesRequest{
 		Namespace: "default", ScheduleId: s.id, StartTime: timestamppb.New(from), EndTime: timestamppb.New(to),
 	}
-	for _, at := range must(dial().WorkflowService().ListScheduleMatchingTimes(s.Context(), request)).GetStartTime() {
+	for _, at := range must(temporalClient.WorkflowService().ListScheduleMatchingTimes(s.Context(), request)).GetStartTime() {
 		times = append(times, at.AsTime().In(from.Location()).Format(layout))
 	}
 	return times
@@ -152,7 +152,7 @@ func TestScheduleOnTheNightsWhenTheClocksChange(t *testing.T) {
 	} {
 		require.NoError(t, s.set(tt.cron, tt.zone))
 		assert.Equal(t, tt.want, s.night(tt.date, tt.zone), "%+v", tt)
-		assert.Equal(t, tt.zone, must(connect().Schedules(t.Context(), s.id))[0].Zone)
+		assert.Equal(t, tt.zone, must(shared.Schedules(t.Context(), s.id))[0].Zone)
 	}
 }
 
@@ -160,7 +160,7 @@ func TestScheduleAwayFromTheChangesIsOneCalendarInItsZone(t *testing.T) {
 	s := newCronSchedule(t)
 	for _, cron := range []string{"30 9 * * mon-fri", "*/5 8-18 * * *", "0 3 1 * *", "0 9 * * mon#2", "0 9 13 * +fri", "0 9 29 2 *"} {
 		require.NoError(t, s.set(cron, "Europe/Berlin"))
-		spec := must(dial().ScheduleClient().GetHandle(t.Context(), s.id).Describe(t.Context())).Schedule.Spec
+		spec := must(temporalClient.ScheduleClient().GetHandle(t.Context(), s.id).Describe(t.Context())).Schedule.Spec
 		assert.Equal(t, "Europe/Berlin", spec.TimeZoneName, cron)
 		assert.Len(t, spec.Calendars, 1, cron)
 	}
@@ -362,14 +362,14 @@ func TestScheduleFiresWhenClassicCronWould(t *testing.T) {
 func (s cronSchedule) store(cron, zone, queue string, edit func(*client.ScheduleSpec)) client.ScheduleHandle {
 	spec := client.ScheduleSpec{CronExpressions: []string{cron}, TimeZoneName: zone}
 	edit(&spec)
-	handle := must(dial().ScheduleClient().Create(s.Context(), client.ScheduleOptions{
+	handle := must(temporalClient.ScheduleClient().Create(s.Context(), client.ScheduleOptions{
 		ID: s.id, Spec: spec, Memo: map[string]any{"session": s.id}, Paused: true,
 		Action: &client.ScheduleWorkflowAction{
 			ID: "wake/" + s.id, Workflow: api.WorkflowWake, TaskQueue: queue, Memo: map[string]any{"cron": cron},
 			Args: []any{api.WakeInput{Session: s.id, Text: "look", Turn: api.TurnInput{Agent: "a"}}},
 		},
 	}))
-	require.Eventually(s, func() bool { return len(must(connect().Schedules(s.Context(), s.id))) == 1 }, testenv.Patience, 20*time.Millisecond)
+	require.Eventually(s, func() bool { return len(must(shared.Schedules(s.Context(), s.id))) == 1 }, testenv.Patience, 20*time.Millisecond)
 	return handle
 }
 
@@ -397,21 +397,21 @@ func TestStoredScheduleGetsNewCalendarsOnlyIfItsMeaningStays(t *testing.T) {
 		stored = append(stored, s)
 		before = append(before, must(s.store(tt.cron, zone, tt.queue, tt.edit).Describe(t.Context())))
 	}
-	refresher := starter.New(dial(), nil, starter.Options{TaskQueue: queue})
+	refresher := starter.New(temporalClient, nil, starter.Options{TaskQueue: queue})
 	assert.Zero(t, must(refresher.RefreshSchedules(t.Context())))
 
 	for i, tt := range cases {
 		s := stored[i]
 		assert.Equal(t, tt.want, s.night("2027-03-28", zone), tt.cron)
-		got := must(connect().Schedules(t.Context(), s.id))[0]
+		got := must(shared.Schedules(t.Context(), s.id))[0]
 		got.Next = nil
 		assert.Equal(t, starter.Schedule{ID: s.id, Session: s.id, Cron: tt.cron, Zone: zone, Text: "look", Turn: api.TurnInput{Agent: "a"}, Paused: true}, got)
-		after := must(dial().ScheduleClient().GetHandle(t.Context(), s.id).Describe(t.Context()))
+		after := must(temporalClient.ScheduleClient().GetHandle(t.Context(), s.id).Describe(t.Context()))
 		assert.Equal(t, before[i].Schedule.Spec.EndAt, after.Schedule.Spec.EndAt)
 		assert.Equal(t, before[i].Schedule.Policy, after.Schedule.Policy)
 	}
 
-	handle := dial().ScheduleClient().GetHandle(t.Context(), stored[0].id)
+	handle := temporalClient.ScheduleClient().GetHandle(t.Context(), stored[0].id)
 	updated := must(handle.Describe(t.Context())).Info.LastUpdateAt
 	must(refresher.RefreshSchedules(t.Context()))
 	assert.Equal(t, updated, must(handle.Describe(t.Context())).Info.LastUpdateAt, "calendars that are right stay")

@@ -30,7 +30,7 @@ func newFamily(t *testing.T) family {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	s := rand.Text()
-	f := family{starter.New(dial(), db, starter.Options{}), s, "say_" + s, "call_" + s, s + "/chain", s + "/1/1", "outbox/slack/" + s}
+	f := family{starter.New(temporalClient, db, starter.Options{}), s, "say_" + s, "call_" + s, s + "/chain", s + "/1/1", "outbox/slack/" + s}
 	for session, followUps := range map[string][]store.FollowUp{
 		s: {
 			{ID: f.hold, Kind: store.FollowUpSpeech, Stage: store.StageStarted},
@@ -47,7 +47,7 @@ func newFamily(t *testing.T) family {
 		require.NoError(t, db.FileFollowUps(t.Context(), session, followUps))
 	}
 	for _, id := range []string{f.hold, f.chain, f.grandchild, f.outbox} {
-		_, err := dial().ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: id, TaskQueue: s}, "Any")
+		_, err := temporalClient.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: id, TaskQueue: s}, "Any")
 		require.NoError(t, err)
 	}
 	return f
@@ -63,7 +63,7 @@ func TestCancelAndRemoveReachEveryDescendant(t *testing.T) {
 
 	require.NoError(t, f.Remove(t.Context(), f.session))
 	for id, wasCancelled := range map[string]bool{f.hold: false, f.outbox: false, f.chain: true, f.grandchild: true} {
-		description, err := dial().DescribeWorkflowExecution(t.Context(), id, "")
+		description, err := temporalClient.DescribeWorkflowExecution(t.Context(), id, "")
 		require.NoError(t, err)
 		assert.Equal(t, enums.WORKFLOW_EXECUTION_STATUS_TERMINATED, description.GetWorkflowExecutionInfo().GetStatus(), id)
 		assert.Equal(t, wasCancelled, description.GetWorkflowExtendedInfo().GetCancelRequested(), id)

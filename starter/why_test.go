@@ -44,17 +44,19 @@ func TestWhyFindsFailuresThatOnlyTemporalKnowsOf(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			session := rand.Text()
-			w := worker.New(dial(), session, worker.Options{})
+			w := worker.New(temporalClient, session, worker.Options{})
 			w.RegisterWorkflowWithOptions(tt.turn, workflow.RegisterOptions{Name: api.WorkflowAgentTurn})
 			w.RegisterActivity(fullDisk)
 			require.NoError(t, w.Start())
 			defer w.Stop()
-			_, err := dial().ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: session, TaskQueue: session}, api.WorkflowAgentTurn)
+			_, err := temporalClient.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: session, TaskQueue: session}, api.WorkflowAgentTurn)
 			require.NoError(t, err)
-			defer func() { assert.NoError(t, dial().TerminateWorkflow(t.Context(), session, "", "the test is over")) }()
+			defer func() {
+				assert.NoError(t, temporalClient.TerminateWorkflow(t.Context(), session, "", "the test is over"))
+			}()
 
 			require.EventuallyWithT(t, func(c *assert.CollectT) {
-				why, err := connect().Why(t.Context(), session)
+				why, err := shared.Why(t.Context(), session)
 				require.NoError(c, err)
 				require.Equal(c, tt.want, why.WaitingFor)
 				require.Equal(c, tt.failure == "", why.OtherStore)

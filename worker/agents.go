@@ -33,7 +33,7 @@ type Agent struct {
 	Tools, Approval []string
 	// Review applies to all speech that the worker's own reviewer confirms.
 	Review delivery.Policy
-	// These hold where a turn's input does not set them. [api.TurnInput] describes each.
+	// These apply where a turn's input does not set them. [api.TurnInput] describes each.
 	Budget         api.Budget
 	Options        api.ModelOptions
 	Nudge, NoNudge bool
@@ -52,52 +52,73 @@ func WithAgent(name string, profile Agent) Option {
 	return Option{func(p *parts) { p.profiles[name] = profile }}
 }
 
-// WithModel gives the price, the context window and the other facts of the model "provider/name".
+// WithModel gives the price, the context window and the other facts of the model "provider/name". A budget
+// in dollars needs a price.
 func WithModel(name string, facts llm.Facts) Option {
 	return Option{func(p *parts) { p.models[name] = facts }}
 }
 
-// WithService lets a profile's Tools name an HTTP service.
+// WithService lets a profile's Tools name an HTTP service. No cell can call it until one does.
 func WithService(name string, s service.Service) Option {
 	return Option{func(p *parts) { p.tools.Services[name] = s }}
 }
 
-// WithWebhook has speech and events posted to a webhook, at least once each.
+// WithWebhook has speech and events posted to a webhook, at least once each. Without one, they are only stored.
 func WithWebhook(name string, webhook delivery.Webhook) Option {
 	return Option{func(p *parts) { p.webhooks[name] = webhook }}
 }
 
-func (w *Worker) newAgent(p parts, cfg Config) (*agent.Agent, error) {
-	a := p.agent
-	a.Store, a.FollowUps, a.Providers, a.Model, a.Logger = w.followUps.Store, w.followUps, p.providers, cfg.Model, cfg.Logger
-	a.Chain, a.Profiles = p.chain.Repository.Chain, agent.Profiles{}
-	a.Toolbox, a.Meter, a.Now = w.followUps.Toolbox, w.followUps.Meter, time.Now
-	a.BackgroundSaves = !cfg.Cluster
-	w.followUps.Grant = a.Profiles.Grant
-	var err error
-	if a.Workbench, err = w.newWorkbench(cfg); err != nil {
+func (w *Worker) newAgent(p parts) (*agent.Agent, error) {
+	workbench, err := w.newWorkbench(w.config)
+	if err != nil {
 		return nil, err
 	}
+	profiles := agent.Profiles{}
 	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
-		given := p.profiles[name]
-		profile := agent.Profile{
-			System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
-			Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
-			Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
-			Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
-			Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
+		profiles[name], err = w.newProfile(p, name)
+		if err != nil {
+			return nil, err
 		}
-		if err := w.checkProfile(p, profile); err != nil {
-			return nil, &job.InputError{Key: "agents." + name, Problem: err.Error()}
-		}
-		if own, differs := given.confine(cfg); differs {
-			if profile.Workbench, err = w.newWorkbench(own); err != nil {
-				return nil, fmt.Errorf("agents.%s: %w", name, err)
-			}
-		}
-		a.Profiles[name] = profile
 	}
-	return agent.New(a), nil
+	w.followUps.Grant = profiles.Grant
+	return agent.New(agent.Config{
+		Store:           w.store,
+		Workbench:       workbench,
+		Providers:       p.providers,
+		Model:           w.config.Model,
+		Profiles:        profiles,
+		Reviewer:        p.reviewer,
+		FollowUps:       w.followUps,
+		Toolbox:         w.followUps.Toolbox,
+		Meter:           w.followUps.Meter,
+		Now:             time.Now,
+		BackgroundSaves: !w.config.Cluster,
+		Recover:         w.recovery.Before,
+		Chain:           p.repository.Chain,
+		Logger:          w.config.Logger,
+	}), nil
+}
+
+// newProfile checks a profile, and gives it a workbench of its own if its cells are confined in another way.
+func (w *Worker) newProfile(p parts, name string) (profile agent.Profile, err error) {
+	given := p.profiles[name]
+	profile = agent.Profile{
+		System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
+		Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
+		Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
+		Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
+		Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
+	}
+	if err := w.checkProfile(p, profile); err != nil {
+		return profile, &job.InputError{Key: "agents." + name, Problem: err.Error()}
+	}
+	if own, differs := given.confine(w.config); differs {
+		profile.Workbench, err = w.newWorkbench(own)
+		if err != nil {
+			return profile, fmt.Errorf("agents.%s: %w", name, err)
+		}
+	}
+	return profile, nil
 }
 
 func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
@@ -133,7 +154,8 @@ func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 
 // confine returns the worker's settings as the profile changes them, and whether it does.
 func (a Agent) confine(cfg Config) (_ Config, differs bool) {
-	cfg.Python, cfg.Sandbox.Network = cmp.Or(a.Python, cfg.Python), cmp.Or(a.Network, cfg.Sandbox.Network)
+	cfg.Python = cmp.Or(a.Python, cfg.Python)
+	cfg.Sandbox.Network = cmp.Or(a.Network, cfg.Sandbox.Network)
 	cfg.Sandbox.AllowRead = slices.Concat(cfg.Sandbox.AllowRead, a.AllowRead)
 	cfg.Sandbox.AllowWrite = slices.Concat(cfg.Sandbox.AllowWrite, a.AllowWrite)
 	return cfg, a.Python != "" || a.Network != "" || len(a.AllowRead)+len(a.AllowWrite) > 0

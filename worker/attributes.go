@@ -33,9 +33,9 @@ func indexed(ctx context.Context, c client.Client, logger *slog.Logger) bool {
 		err = addAttributes(ctx, c, namespace)
 	}
 	if err != nil {
-		mend := fmt.Sprintf("temporal operator search-attribute create --namespace %s --name %s --type Keyword --name %s --type Keyword",
+		command := fmt.Sprintf("temporal operator search-attribute create --namespace %s --name %s --type Keyword --name %s --type Keyword",
 			namespace, wire.AttributeStatus, wire.AttributeAgent)
-		logger.Warn("Temporal cannot filter sessions by status or agent: run the command, and restart this worker", "error", err, "command", mend)
+		logger.Warn("Temporal cannot filter sessions by status or agent: run the command, and restart this worker", "error", err, "command", command)
 	}
 	return err == nil
 }

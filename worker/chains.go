@@ -1,10 +1,19 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/schema/pydantic"
 	"github.com/dormouse/dormouse/prompt"
+	"github.com/dormouse/dormouse/store"
 )
 
 // A Repository gives the templates and chains that workflow input names. The default is the store.
@@ -17,7 +26,7 @@ type Repository interface {
 // WithRepository has names looked up in repository. Runs are still kept in the store: to keep
 // those elsewhere, give [New] a store that embeds another and overrides [store.Runs].
 func WithRepository(repository Repository) Option {
-	return Option{func(p *parts) { p.chain.Repository = repository }}
+	return Option{func(p *parts) { p.repository = repository }}
 }
 
 // A Finalizer hears of a run's progress, as the store always does. Each row of a batch is a run
@@ -31,9 +40,9 @@ type Finalizer interface {
 	FinalizeChain(ctx context.Context, run api.Chain) error
 }
 
-// WithFinalizer adds a finalizer. They are called in the order in which they were added.
+// WithFinalizer adds a finalizer. By default there are none. They are called in the order in which they were added.
 func WithFinalizer(finalizer Finalizer) Option {
-	return Option{func(p *parts) { p.chain.Finalizers = append(p.chain.Finalizers, finalizer) }}
+	return Option{func(p *parts) { p.finalizers = append(p.finalizers, finalizer) }}
 }
 
 // A ContextBuilder says what a task is told of those before it. A prompt can place each key as a
@@ -45,13 +54,71 @@ type ContextBuilder interface {
 	BuildContext(needs, earlier []api.Task) map[string]string
 }
 
-// WithContextBuilder replaces the context of PreviousTask and PreviousTask_Result.
+// WithContextBuilder has builder say what each task is told. By default that is the name and the result of the task
+// before it, as PreviousTask and PreviousTask_Result.
 func WithContextBuilder(builder ContextBuilder) Option {
-	return Option{func(p *parts) { p.chain.Contexts = builder }}
+	return Option{func(p *parts) { p.contexts = builder }}
 }
 
 // WithPromptProvider has the prompt ids of templates looked up in provider. Without one, a template
 // that has an id is refused.
 func WithPromptProvider(provider prompt.Provider) Option {
-	return Option{func(p *parts) { p.chain.Prompts = provider }}
+	return Option{func(p *parts) { p.prompts = provider }}
+}
+
+// FileFinalizer writes each run to dir/ID.json, whole or not at all, after each task and at the
+// end. The id is escaped as in a URL's path. Such a file is a chain file, and can be run again.
+func FileFinalizer(dir string) Finalizer { return fileFinalizer{dir} }
+
+type fileFinalizer struct{ dir string }
+
+func (f fileFinalizer) FinalizeTask(ctx context.Context, run api.Chain, _ api.Task) error {
+	return f.FinalizeChain(ctx, run)
+}
+
+func (f fileFinalizer) FinalizeChain(_ context.Context, run api.Chain) error {
+	if err := os.MkdirAll(f.dir, 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(f.dir, ".partial-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	encoder := json.NewEncoder(file)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := errors.Join(encoder.Encode(run), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), filepath.Join(f.dir, fileName(run.ID)))
+}
+
+// fileName returns the name of a run's file. It stays under the 255 bytes that file systems allow.
+func fileName(id string) string {
+	name := url.PathEscape(id)
+	if len(name) > 240 {
+		name = name[:200] + "-" + store.BlobHash([]byte(id))[:16]
+	}
+	return name + ".json"
+}
+
+func (w *Worker) newChainRunner(p parts) *chain.Runner {
+	return chain.New(chain.Config{
+		Store:         w.store,
+		Repository:    p.repository,
+		Prompts:       p.prompts,
+		Contexts:      p.contexts,
+		Finalizers:    p.finalizers,
+		Toolbox:       w.followUps.Toolbox,
+		Meter:         w.followUps.Meter,
+		Sponsor:       w.followUps,
+		Providers:     p.providers,
+		Model:         w.config.Model,
+		Python:        cmp.Or(w.config.Python, "python3"),
+		ResultModules: w.config.ResultModules,
+		ResultPath:    w.config.ResultPath,
+		Permits:       pydantic.Permits(w.config.DataDir),
+		Limits:        *cmp.Or(w.config.Scheduler, new(api.SchedulerInput)),
+	})
 }

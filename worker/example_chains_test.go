@@ -2,16 +2,22 @@ package worker_test
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"log"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/sqlite"
 	"github.com/dormouse/dormouse/worker"
 )
 
@@ -75,15 +81,21 @@ func ExampleWithFinalizer() {
 
 func ExampleFileFinalizer() {
 	dir, err := os.MkdirTemp("", "results")
-	check(err)
+	if err != nil {
+		log.Panic(err)
+	}
 	defer os.RemoveAll(dir)
 
 	result := runChain(chainOf("one"), worker.WithFinalizer(worker.FileFinalizer(dir)))
 
 	data, err := os.ReadFile(filepath.Join(dir, result.ID+".json"))
-	check(err)
+	if err != nil {
+		log.Panic(err)
+	}
 	var saved api.Chain
-	check(json.Unmarshal(data, &saved))
+	if err := json.Unmarshal(data, &saved); err != nil {
+		log.Panic(err)
+	}
 	fmt.Println(saved.Status, saved.Tasks[0].Result)
 	// Output: completed ONE
 }
@@ -140,4 +152,43 @@ func chainOf(prompts ...string) api.ChainInput {
 		c.Tasks = append(c.Tasks, api.Task{Template: &api.Template{Name: fmt.Sprint("task", i+1), UserPromptDefault: text}})
 	}
 	return api.ChainInput{Chain: &c}
+}
+
+// runChain runs one chain on a new worker with the options, on the Temporal at TEMPORAL_ADDRESS or else localhost:7233.
+func runChain(in api.ChainInput, options ...worker.Option) (result api.Chain) {
+	ctx, id := context.Background(), rand.Text()
+	temporal, err := client.Dial(client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: slog.Default()})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer temporal.Close()
+	dir, err := os.MkdirTemp("", "dormouse") // A real worker keeps its data folder.
+	if err != nil {
+		log.Panic(err)
+	}
+	defer os.RemoveAll(dir)
+	db, err := sqlite.Open(ctx, filepath.Join(dir, "store.db"))
+	if err != nil {
+		log.Panic(err)
+	}
+	defer db.Close()
+
+	config := worker.Config{DataDir: dir, TaskQueue: id, Model: "shout/any"}
+	w, err := worker.New(temporal, db, config, append(options, worker.WithProvider("shout", shout{}))...)
+	if err != nil {
+		log.Panic(err)
+	}
+	if err := w.Start(); err != nil {
+		log.Panic(err)
+	}
+	defer w.Stop()
+
+	run, err := temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: id}, api.WorkflowChain, in)
+	if err != nil {
+		log.Panic(err)
+	}
+	if err := run.Get(ctx, &result); err != nil {
+		log.Panic(err)
+	}
+	return result
 }

@@ -4,8 +4,10 @@ import (
 	"maps"
 	"slices"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/dormouse/dormouse/delivery"
-	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/providers"
@@ -13,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/tools/service"
@@ -21,27 +24,31 @@ import (
 // An Option plugs a part into a worker.
 type Option struct{ apply func(*parts) }
 
-// parts are what options can set, for each kind of work.
+// parts are what options can set.
 type parts struct {
 	providers map[string]llm.Provider
 	tools     toolbox.Config
 	profiles  map[string]Agent
 	models    map[string]llm.Facts
 	webhooks  map[string]delivery.Webhook
-	agent     agent.Config
-	chain     chain.Config
+	reviewer  delivery.Reviewer
 	telemetry telemetry.Config
+
+	repository Repository
+	prompts    prompt.Provider
+	contexts   ContextBuilder
+	finalizers []chain.Finalizer
 }
 
 // WithProvider lets workflow input pick the model "name/…". It replaces a built-in provider of the
-// same name.
+// same name. Without it, the worker has the built-in ones, set up by variables such as OPENAI_API_KEY.
 func WithProvider(name string, provider llm.Provider) Option {
 	return Option{func(p *parts) { p.providers[name] = provider }}
 }
 
 // WithReviewer has reviewer see all speech first. Without one, only a profile's Review does.
 func WithReviewer(reviewer delivery.Reviewer) Option {
-	return Option{func(p *parts) { p.agent.Reviewer = reviewer }}
+	return Option{func(p *parts) { p.reviewer = reviewer }}
 }
 
 // WithTool adds a Go function, for the profiles that name it and for every ReAct loop, where it replaces
@@ -80,7 +87,7 @@ func assemble(options []Option) (parts, error) {
 	builtin["scripted"] = scripted.New()
 	p := parts{
 		providers: builtin,
-		chain:     chain.Config{Contexts: chain.Previous{}},
+		contexts:  chain.Previous{},
 		profiles:  map[string]Agent{},
 		models:    map[string]llm.Facts{},
 		webhooks:  map[string]delivery.Webhook{},
@@ -96,3 +103,25 @@ func assemble(options []Option) (parts, error) {
 	}
 	return p, nil
 }
+
+// WithTracerProvider has each run of a workflow traced, with the GenAI conventions. By default none is. Give the
+// provider an [IDGenerator]. The caller shuts it down, after [Worker.Stop].
+func WithTracerProvider(provider trace.TracerProvider) Option {
+	return Option{func(p *parts) { p.telemetry.Traces = provider }}
+}
+
+// WithTraceContent puts prompts, replies, code, outputs and the texts of errors in spans. By default, none is.
+func WithTraceContent() Option {
+	return Option{func(p *parts) { p.telemetry.Content = true }}
+}
+
+// WithMeterProvider has the worker count and time its work. By default it does not. Temporal's own metrics go to
+// the client's MetricsHandler.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return Option{func(p *parts) { p.telemetry.Metrics = provider }}
+}
+
+// IDGenerator is for the OpenTelemetry SDK's trace.WithIDGenerator. A run's root span is written when the
+// run ends, by any worker, and this gives it the id that its children have named. Without it, a run's spans
+// share a trace, but lack their parent. Other spans get random ids.
+type IDGenerator struct{ telemetry.IDGenerator }

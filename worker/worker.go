@@ -1,6 +1,9 @@
-// Package worker builds a Temporal worker that runs dormouse's workflows. It is where a program
-// plugs in parts of its own, such as a model provider, a reviewer of speech or a finalizer. It
-// embeds no Temporal server: give it a client of any.
+// Package worker builds a Temporal worker that runs dormouse's agents, chains and ReAct loops in your own program.
+// It embeds no Temporal server, and reads no config file.
+//
+// Dial Temporal, open a store, give both to [New], and call [Worker.Start]. Each [Option] plugs in a part of your
+// own, such as a profile ([WithAgent]), a function ([WithTool]), a model provider ([WithProvider]) or a reviewer of
+// speech ([WithReviewer]). Package starter then sends the worker its work.
 package worker
 
 import (
@@ -11,6 +14,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -27,7 +31,8 @@ import (
 	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/react"
-	"github.com/dormouse/dormouse/internal/schema/pydantic"
+	"github.com/dormouse/dormouse/internal/telemetry"
+	"github.com/dormouse/dormouse/internal/temporal/intercept"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/knowledge"
@@ -39,13 +44,18 @@ const (
 	// maxActivities bounds the model calls and cells under way. Each heartbeats, and a small
 	// Temporal falls behind on many more.
 	maxActivities = 200
+
+	// What Stop may take beyond Config.Drain, which comes to 15 seconds.
+	stopPollingTimeout = time.Second
+	saveTimeout        = 10 * time.Second
+	endTimeout         = 2 * time.Second // for the kernels, and again for the lease
 )
 
 // Config says where a worker works. Only DataDir is required.
 type Config struct {
 	// DataDir holds the kernels, the workspaces and, in its folder kb, the knowledge bases.
 	DataDir string
-	// TaskQueue defaults to "dormouse".
+	// TaskQueue defaults to "dormouse". The worker gets only what clients send to that queue.
 	TaskQueue string
 	// Model, as "provider/name", serves the sessions and templates that name none. Without it, those fail.
 	Model string
@@ -62,7 +72,8 @@ type Config struct {
 	// then holds a lease in the store, and polls a second task queue for the cells of its own kernels.
 	// Without it, a session whose kernel is elsewhere is taken to have lost it.
 	Cluster bool
-	// Drain is how long Stop lets the steps under way finish. It defaults to 5 seconds.
+	// Drain is how long Stop lets the steps under way finish. It defaults to 5 seconds. A model call that takes
+	// longer is made again by the next worker.
 	Drain time.Duration
 	// ResultModules are the Python modules that a task's Pydantic class may come from. They are
 	// imported outside the sandbox, from ResultPath first. By default there are none.
@@ -71,35 +82,44 @@ type Config struct {
 	// Scheduler, if set, has the worker keep a Scheduler workflow running, with these limits.
 	// Unless some worker does, chains that are pending in the store stay so.
 	Scheduler *api.SchedulerInput
-	// Logger defaults to [slog.Default].
+	// Logger gets the worker's warnings. It defaults to [slog.Default].
 	Logger *slog.Logger
 }
 
 // Worker polls a task queue, and does the work of the agents, chains and ReAct loops on it.
 type Worker struct {
-	client      client.Client
-	temporal    temporal.Worker
-	host        *host // nil on one machine
+	client   client.Client
+	store    store.Store
+	config   Config // with its defaults filled in
+	temporal temporal.Worker
+	host     *host // nil on one machine
+
 	agents      *agent.Agent
 	turns       *activities.Agent
-	workbenches []*kernel.Workbench
+	chains      *chain.Runner
 	followUps   *followup.Manager
 	recovery    *activities.Recovery
 	knowledge   *knowledge.Library
-	vitals      vitals
+	workbenches []*kernel.Workbench
+	recorder    *telemetry.Recorder // nil if nothing is recorded
 
-	watcher      *watcher // nil if it keeps no scheduler
-	stopWatching func()
-	drain        time.Duration
-	stopOnce     sync.Once
+	polling atomic.Bool
+	fatal   atomic.Pointer[error] // why Temporal has refused the worker
+
+	stopBackground func()
+	stopCounting   func() // ends the metric of live kernels
+	stopOnce       sync.Once
 }
 
 // New returns a worker that has yet to start. The caller still owns c and s, and closes them after
-// [Worker.Stop]. Where cells cannot be confined as cfg asks, the error is a [*kernel.SandboxError].
+// [Worker.Stop]. It fails if a setting or an option cannot be used, or cells cannot be confined as cfg asks.
 func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker, error) {
 	if cfg.DataDir == "" {
 		return nil, errors.New("worker: set Config.DataDir to a folder for the kernels and workspaces")
 	}
+	cfg.TaskQueue = cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue)
+	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	p, err := assemble(options)
 	if err != nil {
 		return nil, err
@@ -109,97 +129,121 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 			return nil, err
 		}
 	}
-	cfg.TaskQueue, cfg.Logger = cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue), cmp.Or(cfg.Logger, slog.Default())
-	if p.chain.Repository == nil {
-		p.chain.Repository = s
+	if p.repository == nil {
+		p.repository = s
 	}
-	w := &Worker{client: c, knowledge: knowledge.New(filepath.Join(cfg.DataDir, "kb")), stopWatching: func() {}}
-	for name, provider := range p.providers {
-		p.providers[name] = attachment.Withholding(name, provider, p.models)
-	}
-	if w.vitals.recorder, err = p.newRecorder(); err != nil {
+
+	w := &Worker{client: c, store: s, config: cfg, stopBackground: func() {}, stopCounting: func() {}}
+	if err := w.build(p); err != nil {
 		return nil, err
 	}
-	if w.followUps, err = p.newFollowUps(c, s, cfg); err != nil {
+	if err := w.register(p); err != nil {
 		return nil, err
-	}
-	if w.agents, err = w.newAgent(p, cfg); err != nil {
-		return nil, err
-	}
-	w.recovery = &activities.Recovery{Client: c, Store: s, Queue: cfg.TaskQueue, Logger: cfg.Logger}
-	w.agents.Recover, w.turns = w.recovery.Before, activities.NewAgent(w.agents)
-	chains := p.newRunner(w.followUps, cfg)
-	loop := react.Config{Store: s, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: w.followUps.Toolbox}
-	w.drain = cmp.Or(cfg.Drain, defaultDrain)
-	tuning := temporal.Options{
-		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
-		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
-		MaxConcurrentActivityExecutionSize: maxActivities,
-		WorkerStopTimeout:                  w.drain,
-	}
-	w.vitals.tune(&tuning)
-	if cfg.Cluster {
-		tuning.StickyScheduleToStartTimeout = stickyTimeout
-		if w.host, err = w.newHost(cfg, tuning); err != nil {
-			return nil, err
-		}
-	}
-	w.temporal = temporal.New(c, cfg.TaskQueue, tuning)
-	workflows.Register(w.temporal)
-	w.temporal.RegisterActivity(w.turns)
-	w.temporal.RegisterActivity(activities.NewFollowUps(w.followUps))
-	w.temporal.RegisterActivity(activities.NewChain(chains))
-	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
-	if cfg.Scheduler != nil {
-		w.watcher = &watcher{client: c, runner: chains, queue: cfg.TaskQueue, logger: cfg.Logger}
 	}
 	return w, nil
 }
 
-func (p parts) newFollowUps(c client.Client, s store.Store, cfg Config) (*followup.Manager, error) {
+// build makes the parts that do the work.
+func (w *Worker) build(p parts) (err error) {
+	w.recorder, err = telemetry.New(p.telemetry)
+	if err != nil {
+		return err
+	}
+	for name, provider := range p.providers {
+		provider = attachment.Withholding(name, provider, p.models)
+		if w.recorder != nil {
+			provider = telemetry.Provider(name, provider, p.models)
+		}
+		p.providers[name] = provider
+	}
 	box, err := toolbox.New(p.tools)
 	if err != nil {
-		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
+		return &job.InputError{Key: "tools", Problem: err.Error()}
 	}
-	return &followup.Manager{
-		Store: s, Workflows: activities.Workflows{Client: c}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
-		Meter: &budget.Meter{Store: s, Models: p.models, Now: time.Now}, Now: time.Now, Logger: cfg.Logger,
-	}, nil
+	w.followUps = &followup.Manager{
+		Store: w.store, Workflows: activities.Workflows{Client: w.client}, Queue: w.config.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
+		Meter: &budget.Meter{Store: w.store, Models: p.models, Now: time.Now}, Now: time.Now, Logger: w.config.Logger,
+	}
+	w.recovery = &activities.Recovery{Client: w.client, Store: w.store, Queue: w.config.TaskQueue, Logger: w.config.Logger}
+	w.knowledge = knowledge.New(filepath.Join(w.config.DataDir, "kb"))
+	w.chains = w.newChainRunner(p)
+	w.agents, err = w.newAgent(p)
+	return err
 }
 
-func (p parts) newRunner(followUps *followup.Manager, cfg Config) *chain.Runner {
-	c := p.chain
-	c.Store, c.Providers, c.Model, c.Toolbox = followUps.Store, p.providers, cfg.Model, followUps.Toolbox
-	c.Meter, c.Sponsor = followUps.Meter, followUps
-	c.Python, c.ResultModules, c.ResultPath = cmp.Or(cfg.Python, "python3"), cfg.ResultModules, cfg.ResultPath
-	c.Permits = pydantic.Permits(cfg.DataDir)
-	if cfg.Scheduler != nil {
-		c.Limits = *cfg.Scheduler
+// register makes Temporal's workers, and gives them the workflows and the activities.
+func (w *Worker) register(p parts) (err error) {
+	w.turns = activities.NewAgent(w.agents)
+	options := temporal.Options{
+		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
+		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
+		MaxConcurrentActivityExecutionSize: maxActivities,
+		WorkerStopTimeout:                  w.config.Drain,
+		OnFatalError:                       func(err error) { w.fatal.Store(&err) },
 	}
-	return chain.New(c)
+	if w.recorder != nil {
+		options.Interceptors = append(options.Interceptors, intercept.New(w.recorder))
+	}
+	if w.config.Cluster {
+		options.StickyScheduleToStartTimeout = stickyTimeout
+		w.host, err = w.newHost(options)
+		if err != nil {
+			return err
+		}
+	}
+	loop := react.Config{Store: w.store, Providers: p.providers, Model: w.config.Model, Knowledge: w.knowledge, Toolbox: w.followUps.Toolbox}
+
+	w.temporal = temporal.New(w.client, w.config.TaskQueue, options)
+	workflows.Register(w.temporal)
+	w.temporal.RegisterActivity(w.turns)
+	w.temporal.RegisterActivity(activities.NewFollowUps(w.followUps))
+	w.temporal.RegisterActivity(activities.NewChain(w.chains))
+	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
+	return nil
 }
 
-// Start begins to poll, and returns.
+// Start begins to poll, and returns. The work goes on in the background until [Worker.Stop].
 func (w *Worker) Start() error {
-	w.turns.Indexed = indexed(context.Background(), w.client, w.followUps.Logger)
-	var err error
-	if w.host != nil {
-		err = w.host.start(w.agents)
-	}
-	if err == nil {
-		err = w.temporal.Start()
-	}
-	if err == nil {
-		err = w.vitals.start(w.agents.Workbench.Kept)
-	}
-	if err != nil {
+	if err := w.startPolling(); err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
+	w.polling.Store(true)
 	jobs := []func(context.Context){w.followUps.Watch, w.recovery.Watch, w.refreshSchedules}
-	if w.watcher != nil {
-		jobs = append(jobs, w.watcher.watch)
+	if w.config.Scheduler != nil {
+		watcher := &backlogWatcher{client: w.client, runner: w.chains, queue: w.config.TaskQueue, logger: w.config.Logger}
+		jobs = append(jobs, watcher.watch)
 	}
-	w.stopWatching = inBackground(jobs...)
+	w.stopBackground = inBackground(jobs...)
+	return nil
+}
+
+func (w *Worker) startPolling() error {
+	w.turns.Indexed = indexed(context.Background(), w.client, w.config.Logger)
+	if w.host != nil {
+		if err := w.host.start(w.agents); err != nil {
+			return err
+		}
+	}
+	if err := w.temporal.Start(); err != nil || w.recorder == nil {
+		return err
+	}
+	stop, err := w.recorder.WatchKernels(w.agents.Workbench.Kept)
+	if err != nil {
+		return err
+	}
+	w.stopCounting = stop
+	return nil
+}
+
+// Polling returns nil from [Worker.Start] to [Worker.Stop], unless Temporal has refused the worker for
+// good, as it does when the namespace is deleted.
+func (w *Worker) Polling() error {
+	if fatal := w.fatal.Load(); fatal != nil {
+		return *fatal
+	}
+	if !w.polling.Load() {
+		return errors.New("it has not started, or has stopped")
+	}
 	return nil
 }
 
@@ -209,9 +253,10 @@ func (w *Worker) Start() error {
 func (w *Worker) Stop() { w.stopOnce.Do(w.stop) }
 
 func (w *Worker) stop() {
-	defer w.vitals.stop()
-	w.stopWatching()
-	within(w.drain+letGoTimeout, func(context.Context) { // The SDK gives each kind of task that long, in turn.
+	defer w.stopCounting()
+	defer w.polling.Store(false)
+	w.stopBackground()
+	within(w.config.Drain+stopPollingTimeout, func(context.Context) { // The SDK gives each kind of task that long, in turn.
 		var draining sync.WaitGroup
 		if w.host != nil {
 			draining.Go(w.host.drain)
@@ -229,4 +274,15 @@ func (w *Worker) stop() {
 	for _, bench := range w.workbenches {
 		_ = bench.Close() // It only hangs up, and ends the spare kernel.
 	}
+}
+
+// within waits for a job, but no longer than limit.
+func within(limit time.Duration, job func(context.Context)) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	go func() {
+		defer cancel()
+		job(ctx)
+	}()
+	<-ctx.Done()
 }

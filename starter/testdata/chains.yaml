@@ -1,4 +1,0 @@
-- {when: "Condense:", content: They sleep a lot.}
-- {when: "Give a title", content: The Long Nap}
-- {when: loved, content: good}
-- {when: broke, content: bad}

@@ -1,2 +1,0 @@
-- content: "Thought: I need the product.\nAction: calculator(\"70 * 7.5\")"
-- content: "Thought: That settles it.\nFinal Answer: 525 mg"
