@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-// PDF is the media type of the one kind of [Attachment] that is no picture.
+// PDF is the media type of the one kind of [Attachment] that is not a picture.
 const PDF = "application/pdf"
 
 // An Attachment is a picture or a PDF that a model is shown.
 type Attachment struct {
-	// Name is the file's, as the model knows it.
+	// Name is the file's name, as the model knows it.
 	Name string `json:"name"`
 	// MediaType is image/png, image/jpeg or [PDF].
 	MediaType string `json:"media_type"`

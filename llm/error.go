@@ -14,7 +14,7 @@ const (
 	// Transient is a server's error, or a stream that was cut or went silent.
 	// Try again.
 	Transient ErrorKind = "transient"
-	// RateLimited asks for patience. Try again, after [Error.RetryAfter] if set.
+	// RateLimited is a request that came too soon. Try again, after [Error.RetryAfter] if set.
 	RateLimited ErrorKind = "rate_limited"
 	// Unreachable is a refused connection or an unknown host. The server may be
 	// restarting, but the address may as well be wrong, so give up sooner.
@@ -24,7 +24,7 @@ const (
 	Malformed ErrorKind = "malformed"
 	// Overflow is a conversation too long for the model. Only a shorter one helps.
 	Overflow ErrorKind = "overflow"
-	// Permanent is what no retry mends: a bad key, an unknown model, a spent quota.
+	// Permanent is what no retry can fix: a bad key, an unknown model, a spent quota.
 	Permanent ErrorKind = "permanent"
 )
 
@@ -46,9 +46,9 @@ type Error struct {
 	// Fault is set only for a [Permanent] failure, and only if it is known.
 	Fault Fault
 	// Message is the provider's own words, capped and with any key removed. It
-	// ends with the mend, where there is one.
+	// ends with what to do, where that is known.
 	Message string
-	// RetryAfter is how long the provider asked to be left alone, if it did.
+	// RetryAfter is how long the provider asked its client to wait, if it did.
 	RetryAfter time.Duration
 }
 

@@ -1,9 +1,11 @@
 // Package llm says what a model provider is: a conversation goes in, and one
 // streamed reply comes out.
 //
-// The providers are in the packages below this one. None of them waits to try
-// again or knows of Temporal: a failure is an [Error] whose kind tells the caller
-// what to do about it.
+// The providers are in the packages below this one. None of them waits to try again or knows of
+// Temporal: a failure is an [Error] whose kind tells the caller what to do about it.
+//
+// A program adds a provider of its own with worker.WithProvider. A new built-in one is a package
+// here, on top of llm/internal/exchange if it speaks HTTP, and a row in internal/providers.
 package llm
 
 import (
@@ -19,7 +21,7 @@ type Provider interface {
 	// cost nothing, for a part that can be left out.
 	//
 	// A stream that breaks off is an error, whatever came before. A reply that
-	// the server cut or refused is none: see [Response.Ending]. When ctx ends,
+	// the server cut or refused is no error: see [Response.Ending]. When ctx ends,
 	// the request is closed and ctx's error is returned. Any other failure is an
 	// [*Error].
 	Generate(ctx context.Context, req Request, onDelta func(Delta)) (Response, error)
@@ -42,8 +44,8 @@ type Gatekeeper interface {
 	Admit(model string) error
 }
 
-// Admit returns why a provider does not serve a model, or nil. One that wraps another
-// calls it to stay a [Gatekeeper].
+// Admit returns why a provider does not serve a model, or nil. A provider that wraps another
+// calls it from its own Admit method, so that the inner one's rule still applies.
 func Admit(provider Provider, model string) error {
 	if gatekeeper, ok := provider.(Gatekeeper); ok {
 		return gatekeeper.Admit(model)

@@ -293,10 +293,10 @@ func TestSpentQuotaFailsAtOnceAndSaysWhy(t *testing.T) {
 		modeltest.Refusal(400, "Your credit balance is too low."),
 		{Status: 402, Body: `{"error":{"type":"billing_error","message":"Pay."}}`},
 	}
-	patience := modeltest.Refusal(429, "Slow down, or raise your monthly spend limit for a higher tier.")
-	patience.Header = http.Header{"Retry-After": {"5"}}
+	slowDown := modeltest.Refusal(429, "Slow down, or raise your monthly spend limit for a higher tier.")
+	slowDown.Header = http.Header{"Retry-After": {"5"}}
 	modeltest.EachAPI(t, func(t *testing.T) {
-		_, p := standIn(t, modeltest.Sequence(append(slices.Clone(refusals), patience)...))
+		_, p := standIn(t, modeltest.Sequence(append(slices.Clone(refusals), slowDown)...))
 		var failure *llm.Error
 		for range refusals {
 			_, err := p.Generate(t.Context(), llm.Request{Model: "m", Messages: []llm.Message{hi}}, nil)

@@ -38,7 +38,8 @@ type Message struct {
 // WithoutReasoning returns the message as another model than its author is to read it. One model's
 // signed reasoning is an error to the next.
 func (m Message) WithoutReasoning() Message {
-	m.Reasoning, m.Extra, m.ToolCalls = "", nil, slices.Clone(m.ToolCalls)
+	m.Reasoning, m.Extra = "", nil
+	m.ToolCalls = slices.Clone(m.ToolCalls)
 	for i := range m.ToolCalls {
 		m.ToolCalls[i].Extra = nil
 	}

@@ -23,8 +23,8 @@ const (
 
 var english = message.NewPrinter(language.English)
 
-// worded turns the validator's tree of errors into a line that a model can act on.
-func worded(err error) error {
+// forModel turns the validator's tree of errors into a line that a model can act on.
+func forModel(err error) error {
 	if mismatch, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
 		return errors.New("the JSON does not match the schema: " + explain(mismatch))
 	}

@@ -42,7 +42,7 @@ func Validate(raw json.RawMessage) error {
 	unknown = slices.Compact(unknown)
 	var faults []string
 	for _, key := range unknown[:min(len(unknown), listed)] {
-		faults = append(faults, fmt.Sprintf("%.60q (%s)", key, mendKeyword(key)))
+		faults = append(faults, fmt.Sprintf("%.60q (%s)", key, adviseOnKeyword(key)))
 	}
 	return fmt.Errorf("JSON Schema has no such keyword, so it would enforce nothing: %s", strings.Join(faults, ", "))
 }
@@ -65,7 +65,7 @@ func isKeyword(key string, whole json.RawMessage) bool {
 		key == "id" && bytes.Contains(whole, []byte("draft-04")) || bytes.Contains(whole, []byte(`"#/`+key+`/`))
 }
 
-func mendKeyword(key string) string {
+func adviseOnKeyword(key string) string {
 	bare := strings.NewReplacer("_", "", "-", "", " ", "", "$", "").Replace
 	switch key {
 	case "schema", "json_schema", "strict":

@@ -20,7 +20,7 @@ func AsParameters(original json.RawMessage) json.RawMessage {
 		changed = changed || root.Has(keyword)
 	}
 	isRoot := true
-	mended := Rewrite(original, func(s Node) {
+	rewritten := Rewrite(original, func(s Node) {
 		if isRoot && changed {
 			flatten(s, original)
 		}
@@ -32,10 +32,10 @@ func AsParameters(original json.RawMessage) json.RawMessage {
 	if !changed {
 		return original
 	}
-	return mended
+	return rewritten
 }
 
-// giveItems sees that an array has one schema for its items, and reports whether it had none.
+// giveItems makes sure that an array has one schema for its items, and reports whether it had none.
 func giveItems(s Node) bool {
 	switch {
 	case !s.HasType("array"):

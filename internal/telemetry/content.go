@@ -8,7 +8,7 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// What a span may hold. A full queue of spans is in memory while a collector is down.
+// These bound a span's content, since a full queue of spans is in memory while a collector is down.
 const (
 	maxTextBytes     = 8 << 10
 	maxMessagesBytes = 32 << 10
@@ -36,7 +36,8 @@ func inputMessages(messages []llm.Message) string {
 	room := maxMessagesBytes
 	for _, m := range slices.Backward(messages) {
 		text := encode(messageOf(m))
-		if room -= len(text); room < 0 && len(kept) > 0 {
+		room -= len(text)
+		if room < 0 && len(kept) > 0 {
 			break
 		}
 		kept = append(kept, text)
@@ -70,7 +71,8 @@ func messageOf(m llm.Message) message {
 		if json.Valid([]byte(text)) {
 			p.Arguments = json.RawMessage(text)
 		}
-		if room -= len(encode(p)); room < 0 {
+		room -= len(encode(p))
+		if room < 0 {
 			break
 		}
 		parts = append(parts, p)

@@ -29,7 +29,7 @@ type provider struct {
 	models map[string]llm.Facts
 }
 
-// Admit keeps a [llm.Gatekeeper] one.
+// Admit applies the wrapped provider's rule, if that is an [llm.Gatekeeper].
 func (p provider) Admit(model string) error { return llm.Admit(p.Provider, model) }
 
 func (p provider) Generate(ctx context.Context, request llm.Request, onDelta func(llm.Delta)) (response llm.Response, err error) {
@@ -48,7 +48,7 @@ func (p provider) Generate(ctx context.Context, request llm.Request, onDelta fun
 		c.span.SetAttributes(semconv.GenAIInputMessagesKey.String(inputMessages(request.Messages)))
 	}
 	defer func() { c.end(ctx, response, err) }()
-	err = errPanicked // It stands only if the call never returns.
+	err = errPanicked // The deferred call sees this error only if Generate panics.
 	return p.Provider.Generate(ctx, request, onDelta)
 }
 

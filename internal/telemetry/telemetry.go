@@ -20,7 +20,7 @@ import (
 
 const library = "github.com/dormouse/dormouse"
 
-// Our own attributes, for what the conventions have no name.
+// These attributes are our own, for what the conventions have no name.
 const (
 	statusKey = attribute.Key("dormouse.status")
 	runKey    = attribute.Key("dormouse.run.id")

@@ -96,7 +96,7 @@ func (c *conversation) addReply(a *fallback.Attempt, m llm.Message) {
 	var extra messageExtra
 	_ = json.Unmarshal(m.Extra, &extra) // Another API's state is not ours to send.
 	layout := extra.Blocks
-	if !layout.Fits(m) || extra.Prefix != c.prefix() || !a.Use(fallback.Feature{Name: extra.Prefix, Sign: aboutSignatures}) {
+	if !layout.Fits(m) || extra.Prefix != c.prefix() || !a.Use(fallback.Feature{Name: extra.Prefix, Pattern: aboutSignatures}) {
 		layout = draft.Plain(m)
 	}
 	endsInThinking := false

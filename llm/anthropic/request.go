@@ -17,11 +17,11 @@ type object = map[string]any
 
 var (
 	// Models from before 2026 think only within a budget.
-	thinking = fallback.Feature{Name: "adaptive thinking", Sign: regexp.MustCompile(
+	thinking = fallback.Feature{Name: "adaptive thinking", Pattern: regexp.MustCompile(
 		`(?i)adaptive|thinking(\.type|\.display|: )|support.{0,20}thinking|thinking.{0,20}not support`)}
 	// Some gateways know a mark on a block, and not on the whole request.
-	cacheAll    = fallback.Feature{Name: "cache_control", Sign: regexp.MustCompile(`cache_control`)}
-	cacheSystem = fallback.Feature{Name: "cache_control on a block", Sign: regexp.MustCompile(`system.{0,20}cache_control`)}
+	cacheAll    = fallback.Feature{Name: "cache_control", Pattern: regexp.MustCompile(`cache_control`)}
+	cacheSystem = fallback.Feature{Name: "cache_control on a block", Pattern: regexp.MustCompile(`system.{0,20}cache_control`)}
 
 	ephemeral = object{"type": "ephemeral"}
 )
@@ -81,7 +81,7 @@ func defaultMaxTokens(a *fallback.Attempt) int {
 		limits = slices.Insert(limits, 0, 64_000)
 	}
 	for _, limit := range limits {
-		if a.Use(fallback.Feature{Name: fmt.Sprint("max_tokens ", limit), Sign: fallback.AboutMaxTokens}) {
+		if a.Use(fallback.Feature{Name: fmt.Sprint("max_tokens ", limit), Pattern: fallback.AboutMaxTokens}) {
 			return limit
 		}
 	}

@@ -15,7 +15,7 @@ const openCall, closeCall = "<tool_call>", "</tool_call>"
 // callMarks are how the families of models begin a call: Hermes and Qwen, Mistral, Llama, Phi and Granite.
 var callMarks = []string{openCall, "[TOOL_CALLS]", "<|python_tag|>", "<|tool_call|>"}
 
-// A callFilter passes a reply on as it comes, but holds its content back from where calls may begin.
+// A callFilter passes a reply on as it comes, but keeps its content back from where calls may begin.
 type callFilter struct {
 	tools   []llm.Tool
 	onDelta func(llm.Delta)
@@ -179,7 +179,8 @@ func xmlArguments(body string, tool *llm.Tool) string {
 	arguments := map[string]any{}
 	for _, match := range xmlParameter.FindAllStringSubmatch(body, -1) {
 		name, value := match[1], match[2]
-		if arguments[name] = value; schema.Properties[name].Type != "string" && json.Valid([]byte(value)) {
+		arguments[name] = value
+		if schema.Properties[name].Type != "string" && json.Valid([]byte(value)) {
 			arguments[name] = json.RawMessage(value)
 		}
 	}

@@ -18,9 +18,9 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// tether runs a program beside a watcher, which kills their process group when descriptor 3 ends.
+// guardScript runs a program beside a watcher, which kills their process group when descriptor 3 ends.
 // Only this process holds the other end, so that happens however it dies, on Linux and macOS alike.
-const tether = `(read -r _ <&3; kill -s KILL 0) </dev/null >/dev/null 2>&1 & exec "$@" 3<&-`
+const guardScript = `(read -r _ <&3; kill -s KILL 0) </dev/null >/dev/null 2>&1 & exec "$@" 3<&-`
 
 // A command is a program to run as a [child].
 type command struct {
@@ -28,16 +28,16 @@ type command struct {
 	dir    string
 	env    []string
 	stdin  io.Reader
-	stdout io.Writer    // nil sends it with standard error
-	onLine func(string) // gets each line of standard error, if it is set
+	stdout io.Writer    // If it is nil, the output goes with standard error.
+	onLine func(string) // If it is set, it gets each line of standard error.
 }
 
 // A child is a process that cannot outlive this one.
 type child struct {
-	tether *os.File
+	guard  *os.File // Closing it kills the process group.
 	output *tail
 	exited chan struct{}
-	err    error // set before exited closes
+	err    error // It is set before exited closes.
 }
 
 func (c command) start() (*child, error) {
@@ -46,13 +46,16 @@ func (c command) start() (*child, error) {
 		return nil, err
 	}
 	defer theirs.Close()
-	ch := &child{tether: ours, output: &tail{onLine: c.onLine}, exited: make(chan struct{})}
-	cmd := exec.Command("/bin/sh", append([]string{"-c", tether, "sh"}, c.args...)...)
-	cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.dir, c.env, c.stdin, c.stdout, ch.output
+	ch := &child{guard: ours, output: &tail{onLine: c.onLine}, exited: make(chan struct{})}
+	cmd := exec.Command("/bin/sh", append([]string{"-c", guardScript, "sh"}, c.args...)...)
+	cmd.Dir, cmd.Env = c.dir, c.env
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.stdin, c.stdout, ch.output
 	if c.stdout == nil {
 		cmd.Stdout = ch.output
 	}
-	cmd.ExtraFiles, cmd.SysProcAttr, cmd.WaitDelay = []*os.File{theirs}, &syscall.SysProcAttr{Setpgid: true}, time.Second
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.WaitDelay = time.Second
 	if err := cmd.Start(); err != nil {
 		_ = ours.Close()
 		return nil, fmt.Errorf("start %s: %w", c.args[0], err)
@@ -78,7 +81,7 @@ func (c command) run(ctx context.Context) (string, error) {
 
 // kill ends the process and all that it started, and waits for it.
 func (c *child) kill() {
-	_ = c.tether.Close()
+	_ = c.guard.Close()
 	<-c.exited
 }
 
@@ -91,8 +94,8 @@ func (c *child) alive() bool {
 	}
 }
 
-// dying gives a process that has hung up a moment to end, and reports whether it did.
-func (c *child) dying() bool {
+// exitsSoon gives a process that has hung up a moment to end, and reports whether it did.
+func (c *child) exitsSoon() bool {
 	select {
 	case <-c.exited:
 		return true
@@ -103,11 +106,11 @@ func (c *child) dying() bool {
 
 var outOfMemory = regexp.MustCompile(`(?i)out of memory|(failed|unable) to allocate|bad_alloc`)
 
-// death ends the process if need be, and says what became of it. One that ended by itself while it
+// exitError ends the process if need be, and says what became of it. One that ended by itself while it
 // loaded would do so again.
-func (c *child) death(loading bool) *llm.Error {
-	const mend = "use a smaller model, a GGUF file of fewer bits, or --load-in-4bit on a GPU"
-	if !c.dying() {
+func (c *child) exitError(loading bool) *llm.Error {
+	const advice = "use a smaller model, a GGUF file of fewer bits, or --load-in-4bit on a GPU"
+	if !c.exitsSoon() {
 		c.kill()
 	}
 	words := c.output.String()
@@ -115,9 +118,10 @@ func (c *child) death(loading bool) *llm.Error {
 	exit, _ := errors.AsType[*exec.ExitError](c.err)
 	switch {
 	case outOfMemory.MatchString(words):
-		failure.Kind, failure.Message = llm.Permanent, failure.Message+"\nit ran out of memory: "+mend
+		failure.Kind = llm.Permanent
+		failure.Message += "\nit ran out of memory: " + advice
 	case exit != nil && exit.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL:
-		failure.Message += "\nif the system killed it for lack of memory: " + mend
+		failure.Message += "\nif the system killed it for lack of memory: " + advice
 		if loading {
 			failure.Kind = llm.Unreachable
 		}
@@ -136,7 +140,7 @@ type tail struct {
 	open  []byte
 }
 
-// With a mend, these fit in the error that a workflow keeps.
+// A tail of this size, and the advice after it, fit in the error that a workflow keeps.
 const tailLines, tailWidth = 6, 500
 
 func (t *tail) Write(data []byte) (int, error) {
@@ -164,7 +168,8 @@ func (t *tail) String() string {
 	return strings.ToValidUTF8(strings.TrimSpace(strings.Join(t.lines, "\n")+"\n"+string(t.open)), "")
 }
 
-// A child gets only the variables that its work needs, so that no key reaches it.
+// basics are the variables that every child gets. Beyond them it gets only those that its work needs,
+// so that no key reaches it.
 const basics = `PATH|HOME|USER|LANG|LC_\w+|TMPDIR|XDG_\w+|(DY)?LD_LIBRARY_PATH|PYENV_\w+|PYTHON(HOME|USERBASE)|` +
 	`SSL_CERT_\w+|\w+_CA_BUNDLE|(?i:(https?|all|no)_proxy)|`
 

@@ -43,17 +43,17 @@ type adapterConfig struct {
 
 const maxConfigBytes = 16 << 20
 
-func readConfig[T any](folder, file, mend string) (config T, _ error) {
+func readConfig[T any](folder, file, advice string) (config T, _ error) {
 	data, err := textfile.Read(filepath.Join(folder, file), maxConfigBytes)
 	if errors.Is(err, fs.ErrNotExist) {
-		return config, refusef("%s has no %s: %s", folder, file, mend)
+		return config, refusef("%s has no %s: %s", folder, file, advice)
 	}
 	// Python writes Infinity, which is not JSON. A field of another type tells us nothing.
 	if err == nil {
 		err = json.Unmarshal([]byte(strings.NewReplacer("-Infinity", "0", "Infinity", "0", "NaN", "0").Replace(string(data))), &config)
 	}
 	if err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
-		return config, refusef("read %s: %v: %s", filepath.Join(folder, file), err, mend)
+		return config, refusef("read %s: %v: %s", filepath.Join(folder, file), err, advice)
 	}
 	return config, nil
 }
@@ -112,11 +112,11 @@ func (m *located) checkFolder(name string, pinned bool, what part) error {
 	case what == everything && !exists(m.Adapter, "adapter_model.safetensors") && !exists(m.Adapter, "adapter_model.bin"):
 		return refusef("%s has no adapter_model.safetensors: name the folder that PEFT's save_pretrained wrote", m.Adapter)
 	}
-	if why := misfit(m.Adapter, config); why != "" && adapter.Replication == nil {
+	if why := mismatch(m.Adapter, config); why != "" && adapter.Replication == nil {
 		return refusef("the adapter %s is for another model than %s (%s): name its base, %s", m.Adapter, name, why, adapter.Base)
 	}
 	if adapter.Base != "" && !sameName(adapter.Base, name) && !sameName(adapter.Base, config.Name) {
-		m.doubt = fmt.Sprintf("the adapter was trained on %s, and is put on %s: check that they are the same model", adapter.Base, name)
+		m.warning = fmt.Sprintf("the adapter was trained on %s, and is put on %s: check that they are the same model", adapter.Base, name)
 	}
 	return nil
 }
@@ -139,9 +139,9 @@ var (
 	readsInput = regexp.MustCompile(`\.(q|k|v|up|gate)_proj\.lora_A\.weight$`)
 )
 
-// misfit says how the shapes of an adapter rule a model out. It knows only the usual names: the
+// mismatch says how the shapes of an adapter rule a model out. It knows only the usual names: the
 // runtime checks every tensor.
-func misfit(adapter string, model modelConfig) string {
+func mismatch(adapter string, model modelConfig) string {
 	layers := 0
 	for name, tensor := range readShapes(filepath.Join(adapter, "adapter_model.safetensors")) {
 		match := layerOf.FindStringSubmatch(name)

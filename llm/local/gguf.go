@@ -13,7 +13,7 @@ import (
 // maxGGUFContext bounds memory: llama.cpp allocates the whole context as it loads.
 const maxGGUFContext = 16384
 
-// checkGGUF checks a GGUF model and its adapter, and settles its context.
+// checkGGUF checks a GGUF model and its adapter, and sets its context length.
 func (m *located) checkGGUF() error {
 	model, err := readGGUF(m.Path)
 	switch {
@@ -60,7 +60,7 @@ func readGGUF(path string) (header ggufHeader, _ error) {
 	if magic := r.bytes(4); string(magic) != "GGUF" {
 		return header, errors.New("it does not start as one")
 	}
-	r.bytes(4 + 8) // the version, and the number of tensors
+	r.bytes(4 + 8) // Skip the version, and the number of tensors.
 	for n := r.number(8); n > 0 && r.err == nil; n-- {
 		key := r.text()
 		if strings.HasPrefix(key, "tokenizer.") {

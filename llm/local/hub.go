@@ -27,7 +27,7 @@ func (p *Provider) download(ctx context.Context, id hubID, what part) (string, e
 	if path, ok := p.downloaded(id); ok {
 		return path, nil
 	}
-	python, err := p.python(ctx, hubKit)
+	python, err := p.python(ctx, hubPackages)
 	if err != nil {
 		return "", err
 	}
@@ -48,9 +48,11 @@ func (p *Provider) download(ctx context.Context, id hubID, what part) (string, e
 		return "", err
 	}
 	var out bytes.Buffer
-	cmd.env, cmd.stdout, cmd.onLine = environment(forHub), &out, p.noteProgress
-	if lastWords, err := cmd.run(ctx); err != nil {
-		return "", cmp.Or(ctx.Err(), refusef("%s", cmp.Or(lastLine(lastWords), err.Error())))
+	cmd.env = environment(forHub)
+	cmd.stdout = &out
+	cmd.onLine = p.noteProgress
+	if output, err := cmd.run(ctx); err != nil {
+		return "", cmp.Or(ctx.Err(), refusef("%s", cmp.Or(lastLine(output), err.Error())))
 	}
 	path := strings.TrimSpace(out.String())
 	if what == everything || isFile(path) {

@@ -41,7 +41,7 @@ type Config struct {
 	Note func(line string)
 }
 
-// A Provider is an [llm.Provider] for local models. Requests for one model wait their turn.
+// A Provider is an [llm.Provider] for local models. Requests for one model run one at a time.
 type Provider struct {
 	config Config
 	pool   *pool
@@ -112,8 +112,8 @@ func (p *Provider) Prepare(ctx context.Context, model Model) error {
 	if err != nil {
 		return err
 	}
-	if found.doubt != "" {
-		p.notef("warning: %s", found.doubt)
+	if found.warning != "" {
+		p.notef("warning: %s", found.warning)
 	}
 	_, err = p.pickRunner(ctx, found)
 	return err

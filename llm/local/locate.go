@@ -15,11 +15,11 @@ import (
 // located is a model whose files are on this machine, and have passed every check that needs no
 // runtime. Two are equal only if loading them would give the same.
 type located struct {
-	Model         // with paths for ids
-	asked   Model // as it was given
+	Model         // It has paths in place of ids on the hub.
+	asked   Model // This is the model as it was given.
 	gguf    bool
-	version string // changes with the files
-	doubt   string // what may be wrong, and is no reason to refuse
+	version string // It changes with the files.
+	warning string // It says what may be wrong, and is no reason to refuse.
 }
 
 // part is how much of a model to download.
@@ -55,10 +55,12 @@ func locate(model Model, pinned bool, fetch fetcher) (located, error) {
 
 func locatePart(model Model, pinned bool, what part, fetch fetcher) (_ located, err error) {
 	found := located{Model: model, asked: model}
-	if found.Path, err = find(model.Path, what, fetch); err != nil {
+	found.Path, err = find(model.Path, what, fetch)
+	if err != nil {
 		return found, err
 	}
-	if found.Adapter, err = find(model.Adapter, what, fetch); err != nil {
+	found.Adapter, err = find(model.Adapter, what, fetch)
+	if err != nil {
 		return found, err
 	}
 	if found.Path != "" && exists(found.Path, adapterConfigFile) {
@@ -69,15 +71,18 @@ func locatePart(model Model, pinned bool, what part, fetch fetcher) (_ located, 
 	}
 	name := model.Path
 	if found.Path == "" {
-		if name, err = baseOf(found.Adapter); err != nil {
+		name, err = baseOf(found.Adapter)
+		if err != nil {
 			return found, err
 		}
-		if found.Path, err = find(name, what, fetch); err != nil {
+		found.Path, err = find(name, what, fetch)
+		if err != nil {
 			return found, fmt.Errorf("the base of %s: %w", cmp.Or(model.Adapter, model.Path), err)
 		}
 	}
 
-	if found.gguf = isFile(found.Path); found.gguf {
+	found.gguf = isFile(found.Path)
+	if found.gguf {
 		return found, found.checkGGUF()
 	}
 	return found, found.checkFolder(name, pinned, what)

@@ -68,7 +68,7 @@ func TestLocateFindsWhatWasMeant(t *testing.T) {
 		found, err := locate(tt.given, true, hub)
 		require.NoError(t, err, name)
 		assert.Equal(t, tt.want, found.Model, name)
-		assert.Equal(t, tt.doubted, found.doubt != "", name)
+		assert.Equal(t, tt.doubted, found.warning != "", name)
 	}
 }
 

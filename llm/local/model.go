@@ -49,7 +49,7 @@ func Anchor(dir, path string) string {
 	return filepath.Join(dir, path)
 }
 
-// A ModelError is a model that cannot be used as it was asked for. Its text ends with the mend.
+// A ModelError is a model that cannot be used as it was asked for. Its text ends with what to do.
 type ModelError struct{ Problem string }
 
 func (e *ModelError) Error() string { return e.Problem }

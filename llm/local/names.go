@@ -102,10 +102,10 @@ func (m Model) label() string {
 }
 
 // writeOnce creates a private file, whole or not at all, unless it is there. It returns what the
-// file holds.
+// file has.
 func writeOnce(path string, data []byte) ([]byte, error) {
-	if held, err := os.ReadFile(path); err == nil {
-		return held, nil
+	if existing, err := os.ReadFile(path); err == nil {
+		return existing, nil
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err

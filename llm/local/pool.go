@@ -14,27 +14,27 @@ type pool struct {
 	idle time.Duration
 	load func(context.Context, located) (loaded, error)
 
-	ctx     context.Context // ends at close
+	ctx     context.Context // It ends at close.
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	slots   []*slot       // the least recently used first
-	changed chan struct{} // closes when a slot has been freed
+	slots   []*slot       // The least recently used is first.
+	changed chan struct{} // It closes when a slot has been freed.
 }
 
-// A slot is the life of one loaded model.
+// A slot is one model, from when it starts to load until its memory is free again.
 type slot struct {
 	model  located
 	unload context.CancelFunc
-	// turn holds a token while the model is free, from when loading has ended.
-	turn   chan struct{}
+	// free has a token whenever no request is using the model, once loading has ended.
+	free   chan struct{}
 	loaded loaded
 	err    error
 
 	// The pool's lock guards the rest.
 	users   int
-	leaving bool // it takes no more requests, and goes with its last
+	evicted bool // It takes no more requests, and unloads after its last.
 	timer   *time.Timer
 }
 
@@ -61,14 +61,14 @@ func (p *pool) acquire(ctx context.Context, model located) (_ loaded, release fu
 			}
 		}
 		select {
-		case <-s.turn:
+		case <-s.free:
 		case <-ctx.Done():
 			p.leave(s, false)
 			return loaded{}, nil, ctx.Err()
 		}
 		release := func() {
 			p.leave(s, s.err != nil || !s.loaded.alive())
-			s.turn <- struct{}{}
+			s.free <- struct{}{}
 		}
 		if s.err == nil && s.loaded.alive() {
 			return s.loaded, release, nil
@@ -77,7 +77,7 @@ func (p *pool) acquire(ctx context.Context, model located) (_ loaded, release fu
 		if s.err != nil {
 			return loaded{}, nil, s.err
 		}
-		// It died before this request's turn, so another is loaded.
+		// It died before this request got it, so another is loaded.
 	}
 }
 
@@ -89,7 +89,7 @@ func (p *pool) join(model located) (*slot, <-chan struct{}, error) {
 		return nil, nil, errClosed
 	}
 	for i, s := range p.slots {
-		if s.model == model && !s.leaving {
+		if s.model == model && !s.evicted {
 			p.slots = append(slices.Delete(p.slots, i, i+1), s)
 			s.users++
 			s.timer.Stop()
@@ -98,36 +98,36 @@ func (p *pool) join(model located) (*slot, <-chan struct{}, error) {
 	}
 	for _, s := range p.slots {
 		if s.model.asked == model.asked { // Its files have changed.
-			p.dismiss(s)
+			p.evict(s)
 		}
 	}
 	if len(p.slots) < maxLoaded {
 		return p.open(model), nil, nil
 	}
-	if !slices.ContainsFunc(p.slots, func(s *slot) bool { return s.leaving }) {
+	if !slices.ContainsFunc(p.slots, func(s *slot) bool { return s.evicted }) {
 		idle := slices.IndexFunc(p.slots, func(s *slot) bool { return s.users == 0 })
-		p.dismiss(p.slots[max(idle, 0)])
+		p.evict(p.slots[max(idle, 0)])
 	}
 	return nil, p.changed, nil
 }
 
 func (p *pool) open(model located) *slot {
 	ctx, unload := context.WithCancel(p.ctx)
-	s := &slot{model: model, unload: unload, turn: make(chan struct{}, 1), users: 1}
+	s := &slot{model: model, unload: unload, free: make(chan struct{}, 1), users: 1}
 	s.timer = time.AfterFunc(p.idle, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if s.users == 0 {
-			p.dismiss(s)
+			p.evict(s)
 		}
 	})
 	p.slots = append(p.slots, s)
-	p.running.Go(func() { p.live(ctx, s) })
+	p.running.Go(func() { p.run(ctx, s) })
 	return s
 }
 
-// live loads a slot's model, and keeps its place until its memory is free again.
-func (p *pool) live(ctx context.Context, s *slot) {
+// run loads a slot's model, and keeps its place until its memory is free again.
+func (p *pool) run(ctx context.Context, s *slot) {
 	s.loaded, s.err = p.load(ctx, s.model)
 	switch {
 	case s.err != nil && ctx.Err() != nil:
@@ -135,7 +135,7 @@ func (p *pool) live(ctx context.Context, s *slot) {
 	case s.err == nil && !s.loaded.alive():
 		s.err = &llm.Error{Kind: llm.Unreachable, Message: "the model's process ended as soon as it had loaded"}
 	}
-	s.turn <- struct{}{}
+	s.free <- struct{}{}
 	if s.err == nil {
 		<-ctx.Done()
 		s.loaded.kill()
@@ -154,15 +154,15 @@ func (p *pool) leave(s *slot, broken bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s.users--
-	if broken || s.leaving {
-		p.dismiss(s)
+	if broken || s.evicted {
+		p.evict(s)
 	} else if s.users == 0 {
 		s.timer.Reset(p.idle)
 	}
 }
 
-func (*pool) dismiss(s *slot) {
-	s.leaving = true
+func (*pool) evict(s *slot) {
+	s.evicted = true
 	if s.users == 0 {
 		s.unload()
 	}

@@ -50,25 +50,26 @@ type starter func(context.Context) (_ runner, device string, _ error)
 // pickRunner chooses the fastest way to run a model that this machine has, and installs it.
 func (p *Provider) pickRunner(ctx context.Context, model located) (starter, error) {
 	applied := model.Adapter != "" && !model.BaseOnly
-	backend, k := "torch", torchKit
+	backend, set := "torch", torchPackages
 	switch program, err := exec.LookPath(serverProgram); {
 	case !model.gguf && model.LoadIn4Bit:
-		k = k.with("bitsandbytes==0.50.2", "bitsandbytes")
+		set = set.with("bitsandbytes==0.50.2", "bitsandbytes")
 	case !model.gguf:
 	case err == nil:
 		return func(ctx context.Context) (runner, string, error) { return startServer(ctx, program, model.Model) }, nil
 	case p.canHaveLlama(ctx):
-		backend, k = "llama_cpp", llamaKit
+		backend, set = "llama_cpp", llamaPackages
 	case applied:
 		return nil, refusef("a GGUF LoRA needs llama.cpp: put %s on PATH, or install llama-cpp-python or a C++ compiler", serverProgram)
 	default:
 		p.notef("there is no llama.cpp and no way to build it, so transformers reads the GGUF file, which is slower and takes more memory: put %s on PATH", serverProgram)
-		k, model.Adapter = k.with("gguf==0.19.0", "gguf"), ""
+		set = set.with("gguf==0.19.0", "gguf")
+		model.Adapter = ""
 	}
 	if applied && !model.gguf {
-		k.modules = append(slices.Clip(k.modules), "peft")
+		set.modules = append(slices.Clip(set.modules), "peft")
 	}
-	python, err := p.python(ctx, k)
+	python, err := p.python(ctx, set)
 	return func(ctx context.Context) (runner, string, error) {
 		return p.startRuntime(ctx, python, backend, model.Model)
 	}, err
@@ -76,30 +77,30 @@ func (p *Provider) pickRunner(ctx context.Context, model located) (starter, erro
 
 func (p *Provider) canHaveLlama(ctx context.Context) bool {
 	if p.config.Python != "" {
-		return p.checkOwnPython(ctx, llamaKit) == nil
+		return p.checkOwnPython(ctx, llamaPackages) == nil
 	}
-	return p.installed(llamaKit) || slices.ContainsFunc([]string{os.Getenv("CXX"), "c++", "g++", "clang++"}, onPath)
+	return p.installed(llamaPackages) || slices.ContainsFunc([]string{os.Getenv("CXX"), "c++", "g++", "clang++"}, onPath)
 }
 
 // Status says, in a line for each kind of model, what would run it. It installs nothing.
 func (p *Provider) Status(ctx context.Context) (string, error) {
-	state := func(k kit) string {
+	state := func(set packageSet) string {
 		switch {
 		case p.config.Python != "":
 			return "in " + p.config.Python
-		case p.installed(k):
-			return "in " + p.venv(k)
+		case p.installed(set):
+			return "in " + p.venv(set)
 		}
-		return fmt.Sprintf("to be set up on first use (up to %s of disk)", humanize.Bytes(k.disk))
+		return fmt.Sprintf("to be set up on first use (up to %s of disk)", humanize.Bytes(set.disk))
 	}
-	folders, gguf := "PyTorch, "+state(torchKit), "transformers, which is slow: put "+serverProgram+" on PATH"
+	folders, gguf := "PyTorch, "+state(torchPackages), "transformers, which is slow: put "+serverProgram+" on PATH"
 	if program, err := exec.LookPath(serverProgram); err == nil {
 		gguf = program
 	} else if p.canHaveLlama(ctx) {
-		gguf = "llama-cpp-python, " + state(llamaKit)
+		gguf = "llama-cpp-python, " + state(llamaPackages)
 	}
 	if p.config.Python != "" {
-		if err := p.checkOwnPython(ctx, torchKit); err != nil {
+		if err := p.checkOwnPython(ctx, torchPackages); err != nil {
 			return "", err
 		}
 	}

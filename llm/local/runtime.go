@@ -51,7 +51,7 @@ func (p *Provider) unpack() (string, error) {
 type pythonRunner struct {
 	*child
 	requests *json.Encoder
-	events   chan event // closes when the process can say no more
+	events   chan event // It closes when the process can say no more.
 	lastID   int
 }
 
@@ -134,7 +134,7 @@ func (r *pythonRunner) listen(events *json.Decoder) {
 			return
 		}
 		select {
-		case r.events <- e: // There is room for the last words of one that could not load.
+		case r.events <- e: // There is room for the error of a process that could not load, and has exited.
 			continue
 		default:
 		}
@@ -178,8 +178,8 @@ func (r *pythonRunner) await(ctx context.Context, onText func(string)) (outcome,
 		case e, open := <-r.events:
 			switch {
 			case !open:
-				return outcome{}, r.death(r.lastID == 0)
-			case e.ID != r.lastID: // the rest of a reply that was cancelled
+				return outcome{}, r.exitError(r.lastID == 0)
+			case e.ID != r.lastID: // This is the rest of a reply that was cancelled.
 			case e.Error != nil:
 				if e.Error.Retryable() {
 					r.kill()

@@ -20,11 +20,11 @@ import (
 type server struct {
 	*child
 	url, key string
-	// direct asks the chat template for no reasoning.
-	usual, direct *openai.Provider
+	// Requests go to usual, or to noReasoning, which has the chat template turn reasoning off.
+	usual, noReasoning *openai.Provider
 }
 
-// probes is for what [openai.Provider] does not ask. The server hangs up on idle connections.
+// probes makes the requests that [openai.Provider] does not. The server hangs up on idle connections.
 var probes = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
 func startServer(ctx context.Context, program string, model Model) (runner, string, error) {
@@ -37,11 +37,13 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 
 	s := &server{url: "http://" + address.String(), key: rand.Text()}
 	config := openai.Config{BaseURL: s.url + "/v1", APIKey: s.key}
-	if s.usual, err = openai.New(config); err != nil {
+	s.usual, err = openai.New(config)
+	if err != nil {
 		return nil, "", err
 	}
 	config.ExtraBody = map[string]any{"chat_template_kwargs": map[string]bool{"enable_thinking": false}}
-	if s.direct, err = openai.New(config); err != nil {
+	s.noReasoning, err = openai.New(config)
+	if err != nil {
 		return nil, "", err
 	}
 
@@ -53,7 +55,8 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 		args = append(args, "--lora", model.Adapter)
 	}
 	// Every user can read a command line, so the key is not on it.
-	if s.child, err = (command{args: args, env: append(environment(forModel), "LLAMA_API_KEY="+s.key)}).start(); err != nil {
+	s.child, err = (command{args: args, env: append(environment(forModel), "LLAMA_API_KEY="+s.key)}).start()
+	if err != nil {
 		return nil, "", err
 	}
 	for s.call(ctx, http.MethodGet, "/props", nil, new(struct{})) != nil {
@@ -62,7 +65,7 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 			s.kill()
 			return nil, "", ctx.Err()
 		case <-s.exited:
-			return nil, "", s.death(true)
+			return nil, "", s.exitError(true)
 		case <-time.After(25 * time.Millisecond):
 		}
 	}
@@ -99,15 +102,15 @@ func (s *server) call(ctx context.Context, method, path string, body []byte, rep
 func (s *server) generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {
 	provider := s.usual
 	if req.Options.ReasoningEffort == "none" {
-		provider = s.direct
+		provider = s.noReasoning
 	}
 	response, err := provider.Generate(ctx, req, onDelta)
 	switch failure, ok := errors.AsType[*llm.Error](err); {
 	case !ok:
 	case failure.Kind == llm.Overflow:
 		failure.Message += ": shorten the prompt, or raise the model's context_length under local_models"
-	case failure.Retryable() && failure.Status == 0 && s.dying():
-		err = s.death(false)
+	case failure.Retryable() && failure.Status == 0 && s.exitsSoon():
+		err = s.exitError(false)
 	}
 	return response, err
 }

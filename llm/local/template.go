@@ -9,6 +9,7 @@ import (
 
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/internal/draft"
+	"github.com/dormouse/dormouse/llm/internal/portable"
 )
 
 // A template is what a model's chat template can show it. Many drop the rest without a word.
@@ -55,13 +56,16 @@ func offered(req llm.Request) []llm.Tool {
 // fit rewrites as plain text whatever of a request the template would not show.
 func (t template) fit(req llm.Request) llm.Request {
 	var instructions []string
-	if req.Tools = offered(req); len(req.Tools) > 0 {
+	req.Tools = offered(req)
+	if len(req.Tools) > 0 {
 		req.Schema = nil // A grammar would leave no way to call them.
 		if !t.tools {
-			instructions, req.Tools = append(instructions, toolPrompt(req.Tools)), nil
+			instructions = append(instructions, toolPrompt(req.Tools))
+			req.Tools = nil
 		}
 		if choice := req.Options.ToolChoice; choice != "" && choice != "auto" {
-			instructions, req.Options.ToolChoice = append(instructions, "You must call a tool now."), "required"
+			instructions = append(instructions, "You must call a tool now.")
+			req.Options.ToolChoice = "required"
 		}
 	}
 	given := slices.Clone(req.Messages)
@@ -122,4 +126,41 @@ func paragraphs(first, second string) string {
 		return second
 	}
 	return first + "\n\n" + second
+}
+
+// A conversation is in the shape that chat templates take, which is OpenAI's.
+type conversation struct {
+	Messages []message  `json:"messages"`
+	Tools    []function `json:"tools,omitempty"`
+}
+
+type message struct {
+	Role       llm.Role   `json:"role"`
+	Content    string     `json:"content"`
+	Reasoning  string     `json:"reasoning_content,omitempty"`
+	ToolCalls  []function `json:"tool_calls,omitempty"`
+	ToolCallID string     `json:"tool_call_id,omitempty"`
+}
+
+// A function is a tool, or a call of one.
+type function struct {
+	ID       string `json:"id,omitempty"`
+	Type     string `json:"type"`
+	Function any    `json:"function"`
+}
+
+func newConversation(req llm.Request) conversation {
+	c := conversation{Messages: make([]message, len(req.Messages))}
+	for i, m := range req.Messages {
+		c.Messages[i] = message{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
+		for _, call := range m.ToolCalls {
+			c.Messages[i].ToolCalls = append(c.Messages[i].ToolCalls,
+				function{call.ID, "function", map[string]string{"name": call.Name, "arguments": draft.Replay(call.Arguments)}})
+		}
+	}
+	for _, tool := range req.Tools {
+		tool.Parameters = portable.Parameters(tool)
+		c.Tools = append(c.Tools, function{Type: "function", Function: tool})
+	}
+	return c
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/dormouse/dormouse/llm/ollama"
 )
 
-// A host is an Ollama with one model, which refuses a prompt that does not fit its context.
-type host struct {
+// A modelServer is an Ollama with one model, which refuses a prompt that does not fit its context.
+type modelServer struct {
 	standard, maximum int
 	terse             bool // it has only /api/chat
 	tokens            int  // what any prompt comes to
@@ -28,7 +28,7 @@ type host struct {
 	asked  []int
 }
 
-func (h *host) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *modelServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch route := r.Method + " " + r.URL.Path; {
@@ -63,7 +63,7 @@ func (h *host) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (h *host) start(t *testing.T, contextLength int) *ollama.Provider {
+func (h *modelServer) start(t *testing.T, contextLength int) *ollama.Provider {
 	t.Helper()
 	server := httptest.NewServer(h)
 	t.Cleanup(server.Close)
@@ -92,7 +92,7 @@ func TestWhateverMakesARequestLongGetsContext(t *testing.T) {
 		"tools":           {Model: "m", Tools: []llm.Tool{{Name: "f", Description: prose}}},
 		"the reply asked": {Model: "m", Options: llm.Options{MaxTokens: tokens}},
 	} {
-		h := &host{standard: 4096, maximum: 1 << 17, tokens: tokens}
+		h := &modelServer{standard: 4096, maximum: 1 << 17, tokens: tokens}
 		_, err := h.start(t, 0).Generate(t.Context(), req, nil)
 		assert.NoError(t, err, name)
 	}
@@ -101,28 +101,28 @@ func TestWhateverMakesARequestLongGetsContext(t *testing.T) {
 func TestContextGrowsInFewStepsBetweenTheServersAndTheModels(t *testing.T) {
 	sizes := []int{10, 3000, 5000, 10, 20_000, 35_000}
 	for name, tt := range map[string]struct {
-		host       *host
+		server     *modelServer
 		configured int
 		want       []int
 	}{
-		"a small server":        {host: &host{standard: 4096, maximum: 40_960}, want: []int{0, 8192, 8192, 8192, 32_768, 40_960}},
-		"a roomy server":        {host: &host{standard: 32_768, maximum: 1 << 17}, want: []int{0, 0, 0, 0, 0, 65_536}},
-		"a small model":         {host: &host{standard: 2048, maximum: 2048}, want: []int{0, 0, 0, 0, 0, 0}},
-		"a proxy for chat only": {host: &host{terse: true}, want: []int{0, 8192, 8192, 8192, 32_768, 65_536}},
-		"a configured length":   {host: &host{}, configured: 99, want: []int{99, 99, 99, 99, 99, 99}},
+		"a small server":        {server: &modelServer{standard: 4096, maximum: 40_960}, want: []int{0, 8192, 8192, 8192, 32_768, 40_960}},
+		"a roomy server":        {server: &modelServer{standard: 32_768, maximum: 1 << 17}, want: []int{0, 0, 0, 0, 0, 65_536}},
+		"a small model":         {server: &modelServer{standard: 2048, maximum: 2048}, want: []int{0, 0, 0, 0, 0, 0}},
+		"a proxy for chat only": {server: &modelServer{terse: true}, want: []int{0, 8192, 8192, 8192, 32_768, 65_536}},
+		"a configured length":   {server: &modelServer{}, configured: 99, want: []int{99, 99, 99, 99, 99, 99}},
 	} {
-		p := tt.host.start(t, tt.configured)
+		p := tt.server.start(t, tt.configured)
 		for _, size := range sizes {
 			_, err := p.Generate(t.Context(), digits(size), nil)
 			require.NoError(t, err, name)
 		}
-		assert.Equal(t, tt.want, tt.host.asked, name)
+		assert.Equal(t, tt.want, tt.server.asked, name)
 	}
 }
 
-func TestLowEstimateIsMendedByRetriesUntilTheModelIsFull(t *testing.T) {
+func TestLowEstimateIsCorrectedByRetriesUntilTheModelIsFull(t *testing.T) {
 	for tokens, want := range map[int]string{7000: "", 9000: "all the context this model has"} {
-		h := &host{standard: 2048, maximum: 8192, tokens: tokens}
+		h := &modelServer{standard: 2048, maximum: 8192, tokens: tokens}
 		p := h.start(t, 0)
 		var failure *llm.Error
 		for range 2 {

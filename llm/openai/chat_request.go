@@ -14,10 +14,10 @@ import (
 )
 
 var (
-	streamOptions = fallback.Feature{Name: "stream_options", Sign: regexp.MustCompile(`stream_options`)}
-	pastReasoning = fallback.Feature{Name: "past reasoning", Sign: regexp.MustCompile(`reasoning_(content|details)|["'.]reasoning["']`)}
-	oldLimitName  = fallback.Feature{Name: "max_tokens by that name", Sign: regexp.MustCompile(`(?i)use .?max_completion_tokens`)}
-	cacheKey      = fallback.Feature{Name: "prompt_cache_key", Sign: regexp.MustCompile(`prompt_cache_key`)}
+	streamOptions = fallback.Feature{Name: "stream_options", Pattern: regexp.MustCompile(`stream_options`)}
+	pastReasoning = fallback.Feature{Name: "past reasoning", Pattern: regexp.MustCompile(`reasoning_(content|details)|["'.]reasoning["']`)}
+	oldLimitName  = fallback.Feature{Name: "max_tokens by that name", Pattern: regexp.MustCompile(`(?i)use .?max_completion_tokens`)}
+	cacheKey      = fallback.Feature{Name: "prompt_cache_key", Pattern: regexp.MustCompile(`prompt_cache_key`)}
 )
 
 // unsigned is what Gemini takes for a call that another model made.

@@ -72,7 +72,7 @@ func fitDefaults(req llm.Request) llm.Request {
 var (
 	mistralID = regexp.MustCompile(`^[a-zA-Z0-9]{9}$`)
 	derivedID = regexp.MustCompile(`^[A-Z2-7]{9}$`) // As [llm.CallID] makes them.
-	usualForm = fallback.Feature{Name: "ids and roles as they are", Sign: regexp.MustCompile(
+	usualForm = fallback.Feature{Name: "ids and roles as they are", Pattern: regexp.MustCompile(
 		`(?i)tool.?call.?id|role '\w+' after role|roles must alternate`)}
 )
 

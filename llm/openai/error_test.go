@@ -89,7 +89,7 @@ func TestRetryAfterIsRead(t *testing.T) {
 	}
 }
 
-func TestWrongAddressSaysHowToMendIt(t *testing.T) {
+func TestWrongAddressSaysWhatToDo(t *testing.T) {
 	closed := httptest.NewServer(nil)
 	untrusted := httptest.NewUnstartedServer(nil)
 	untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -100,9 +100,9 @@ func TestWrongAddressSaysHowToMendIt(t *testing.T) {
 	closed.Close()
 
 	for name, tt := range map[string]struct {
-		url  string
-		kind llm.ErrorKind
-		mend string
+		url    string
+		kind   llm.ErrorKind
+		advice string
 	}{
 		"nothing listens":     {closed.URL, llm.Unreachable, "OPENAI_BASE_URL"},
 		"a web page":          {page, llm.Permanent, "check the address"},
@@ -112,7 +112,7 @@ func TestWrongAddressSaysHowToMendIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := provider(t, openai.Config{BaseURL: tt.url + "?key=hush-hush"}).Generate(t.Context(), hello, nil)
-			assert.Contains(t, failure(t, err, tt.kind).Message, tt.mend)
+			assert.Contains(t, failure(t, err, tt.kind).Message, tt.advice)
 			assert.NotContains(t, err.Error(), "hush")
 		})
 	}

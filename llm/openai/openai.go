@@ -116,7 +116,7 @@ func (p *Provider) Generate(ctx context.Context, req llm.Request, onDelta func(l
 }
 
 // A gateway in front of OpenAI passes on its refusal of tools on Chat Completions.
-var chatCompletions = fallback.Feature{Name: "Chat Completions", Sign: regexp.MustCompile(`(?i)v1/responses|responses API`)}
+var chatCompletions = fallback.Feature{Name: "Chat Completions", Pattern: regexp.MustCompile(`(?i)v1/responses|responses API`)}
 
 func (p *Provider) pickAPI(a *fallback.Attempt) API {
 	switch {
@@ -133,7 +133,7 @@ func (p *Provider) pickAPI(a *fallback.Attempt) API {
 
 func advise(failure *llm.Error, _ string) string {
 	refused := failure.Kind == llm.Permanent && failure.Status != 0 && failure.Status != http.StatusUnauthorized
-	if refused && chatCompletions.Sign.MatchString(failure.Message) {
+	if refused && chatCompletions.Pattern.MatchString(failure.Message) {
 		return "set the provider's api to responses"
 	}
 	return ""

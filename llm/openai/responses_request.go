@@ -16,9 +16,9 @@ import (
 
 var (
 	// An organization that is not verified may not read summaries.
-	summaries          = fallback.Feature{Name: "summaries", Sign: regexp.MustCompile(`(?i)summar|parameter: .reasoning`)}
-	encryptedReasoning = fallback.Feature{Name: "encrypted reasoning", Sign: regexp.MustCompile(`(?i)\binclude\b|encrypted content is not supported`)}
-	// Another organization's key cannot read an item, for one.
+	summaries          = fallback.Feature{Name: "summaries", Pattern: regexp.MustCompile(`(?i)summar|parameter: .reasoning`)}
+	encryptedReasoning = fallback.Feature{Name: "encrypted reasoning", Pattern: regexp.MustCompile(`(?i)\binclude\b|encrypted content is not supported`)}
+	// aboutItems matches a refusal of past reasoning, as when another organization's key cannot read it.
 	aboutItems = regexp.MustCompile(`(?i)encrypted.content|\brs_|reasoning.? item`)
 )
 
@@ -131,7 +131,7 @@ func outputItems(a *fallback.Attempt, m llm.Message) (items []any) {
 	if !layout.Fits(m) {
 		layout = draft.Plain(m)
 	}
-	whole := hasWholeReasoning(layout) && a.Use(fallback.Feature{Name: layout[0].ID, Sign: aboutItems})
+	whole := hasWholeReasoning(layout) && a.Use(fallback.Feature{Name: layout[0].ID, Pattern: aboutItems})
 
 	for block := range layout.Fill(m) {
 		var item object

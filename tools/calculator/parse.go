@@ -163,7 +163,8 @@ func apply(f function, arguments ...term) term {
 	return func() (_ number, err error) {
 		values := make([]number, len(arguments))
 		for i, argument := range arguments {
-			if values[i], err = argument(); err != nil {
+			values[i], err = argument()
+			if err != nil {
 				return number{}, err
 			}
 		}
@@ -190,8 +191,8 @@ func parseNumber(text string) (number, error) {
 	return number{f: f, ratio: parseRatio(text)}, nil
 }
 
-// mends answers the mistakes that models make most.
-var mends = map[string]string{
+// hints has advice for the mistakes that models make most.
+var hints = map[string]string{
 	"^": "write ** for a power",
 	"×": "write * to multiply", "x": "write * to multiply, and numbers in place of names", "·": "write * to multiply",
 	"(": "write * to multiply",
@@ -209,12 +210,12 @@ func unexpected(text string) error {
 	if text == "" {
 		return errors.New("invalid syntax: the expression ends too soon: close each bracket and give each operator its number")
 	}
-	mend, ok := mends[text]
+	hint, ok := hints[text]
 	if !ok {
-		mend = "use only numbers, + - * / // % **, round brackets, abs, round, min and max"
+		hint = "use only numbers, + - * / // % **, round brackets, abs, round, min and max"
 	}
 	if first, _ := utf8.DecodeRuneInString(text); (unicode.IsLetter(first) || first == '_') && functions[text] == nil {
-		return fmt.Errorf("name '%s' is not defined: %s", text, mend)
+		return fmt.Errorf("name '%s' is not defined: %s", text, hint)
 	}
-	return fmt.Errorf("invalid syntax at '%s': %s", text, mend)
+	return fmt.Errorf("invalid syntax at '%s': %s", text, hint)
 }

@@ -48,7 +48,7 @@ func (l *Library) Add(ctx context.Context, base string, paths ...string) (Added,
 	return added, err
 }
 
-// add is for a caller that holds the lock.
+// add is [Library.Add] for a caller that has the lock.
 func (l *Library) add(ctx context.Context, base string, found *sources) (Added, error) {
 	a := addition{Added: Added{Skipped: found.skipped}}
 	err := l.rewrite(ctx, base, func(db *database) error {
@@ -83,7 +83,8 @@ func (a *addition) run(ctx context.Context, found *sources) (err error) {
 	if err := a.forgetRemoved(ctx, found.folders); err != nil {
 		return err
 	}
-	if a.Dropped, err = a.index.dropOrphans(ctx); err != nil {
+	a.Dropped, err = a.index.dropOrphans(ctx)
+	if err != nil {
 		return err
 	}
 	if a.Files+a.Unchanged+a.Dropped == 0 {

@@ -33,17 +33,17 @@ func TestEveryFormOfRecordIsRead(t *testing.T) {
 		{"code.py", "# gout\nx = 1", Record{"code.py#1", "text", "code", "# gout x = 1"}},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			d := newDesk(t)
-			require.Equal(t, 1, d.mustAdd(d.write(tt.name, tt.text)).Total)
-			assert.Equal(t, tt.want, d.hits("gout")[0].Record)
+			fx := newFixture(t)
+			require.Equal(t, 1, fx.mustAdd(fx.write(tt.name, tt.text)).Total)
+			assert.Equal(t, tt.want, fx.hits("gout")[0].Record)
 		})
 	}
 }
 
 func TestBadFileChangesNothing(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("a.jsonl", jsonl("gout")))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.jsonl", jsonl("gout")))
 	for _, tt := range []struct{ name, text, want string }{
 		{"a.jsonl", jsonl("flu") + "\n{oops\n", "a.jsonl: line 3: bad JSON"},
 		{"a.jsonl", jsonl("flu") + `{"title": "x", "body": "y"}`, `line 2: the record has only "body, title"`},
@@ -56,20 +56,20 @@ func TestBadFileChangesNothing(t *testing.T) {
 		{"b.md", " \n", "has no text"},
 		{"b.pdf", "%PDF-1.7 flu", "it is a PDF"},
 	} {
-		_, err := d.Add(t.Context(), Default, d.write("good.txt", "flu"), d.write(tt.name, tt.text))
+		_, err := fx.Add(t.Context(), Default, fx.write("good.txt", "flu"), fx.write(tt.name, tt.text))
 		assert.ErrorIs(t, err, ErrBadInput)
 		assert.ErrorContains(t, err, tt.want)
-		assert.Equal(t, []string{"gout"}, d.answers("gout flu"))
+		assert.Equal(t, []string{"gout"}, fx.answers("gout flu"))
 	}
 }
 
 func TestFailedFirstAdditionMakesNoBase(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	for _, path := range []string{d.folder, filepath.Join(d.folder, "missing.md")} {
-		_, err := d.Add(t.Context(), Default, path)
+	fx := newFixture(t)
+	for _, path := range []string{fx.folder, filepath.Join(fx.folder, "missing.md")} {
+		_, err := fx.Add(t.Context(), Default, path)
 		assert.ErrorIs(t, err, ErrBadInput)
-		assert.ErrorIs(t, d.Check(Default), ErrNoBase)
+		assert.ErrorIs(t, fx.Check(Default), ErrNoBase)
 	}
 }
 
@@ -77,44 +77,44 @@ func TestFileIsKnownByAnyPath(t *testing.T) {
 	t.Parallel()
 	for name, alias := range map[string]func(from, to string) error{"symbolic link": os.Symlink, "hard link": os.Link, "moved": os.Rename} {
 		t.Run(name, func(t *testing.T) {
-			d := newDesk(t)
-			first, second := d.write("a.jsonl", jsonl("gout", "flu")), filepath.Join(d.folder, "b.jsonl")
-			assert.Equal(t, 2, d.mustAdd(first, d.folder+"/./a.jsonl", d.folder).Total)
+			fx := newFixture(t)
+			first, second := fx.write("a.jsonl", jsonl("gout", "flu")), filepath.Join(fx.folder, "b.jsonl")
+			assert.Equal(t, 2, fx.mustAdd(first, fx.folder+"/./a.jsonl", fx.folder).Total)
 			require.NoError(t, alias(first, second))
-			assert.Equal(t, Added{Unchanged: 1, Total: 2, Skipped: []Skip{}}, d.mustAdd(second))
+			assert.Equal(t, Added{Unchanged: 1, Total: 2, Skipped: []Skip{}}, fx.mustAdd(second))
 
-			d.write("b.jsonl", jsonl("acute gout"))
-			assert.Equal(t, Added{Records: 1, Files: 1, Dropped: 2, Total: 1, Skipped: []Skip{}}, d.mustAdd(second))
-			assert.Equal(t, []string{"acute gout"}, d.answers("gout flu"))
+			fx.write("b.jsonl", jsonl("acute gout"))
+			assert.Equal(t, Added{Records: 1, Files: 1, Dropped: 2, Total: 1, Skipped: []Skip{}}, fx.mustAdd(second))
+			assert.Equal(t, []string{"acute gout"}, fx.answers("gout flu"))
 		})
 	}
 }
 
 func TestCopyKeepsItsRecordsWhenTheOriginalIsEdited(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	assert.Equal(t, 1, d.mustAdd(d.write("a.jsonl", jsonl("gout")), d.write("b.jsonl", jsonl("gout"))).Total)
-	d.mustAdd(d.write("a.jsonl", jsonl("flu")))
-	assert.ElementsMatch(t, []string{"gout", "flu"}, d.answers("gout flu"))
+	fx := newFixture(t)
+	assert.Equal(t, 1, fx.mustAdd(fx.write("a.jsonl", jsonl("gout")), fx.write("b.jsonl", jsonl("gout"))).Total)
+	fx.mustAdd(fx.write("a.jsonl", jsonl("flu")))
+	assert.ElementsMatch(t, []string{"gout", "flu"}, fx.answers("gout flu"))
 }
 
 func TestFilesWithTheSameIDsKeepApart(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("x/faq.jsonl", jsonl("gout")))
-	d.mustAdd(d.write("y/faq.jsonl", jsonl("flu")))
-	assert.ElementsMatch(t, []string{"gout", "flu"}, d.answers("gout flu"))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("x/faq.jsonl", jsonl("gout")))
+	fx.mustAdd(fx.write("y/faq.jsonl", jsonl("flu")))
+	assert.ElementsMatch(t, []string{"gout", "flu"}, fx.answers("gout flu"))
 
-	d.mustAdd(d.write("x/faq.jsonl", ""))
-	assert.Equal(t, []string{"flu"}, d.answers("gout flu"), "an emptied file takes only its own")
+	fx.mustAdd(fx.write("x/faq.jsonl", ""))
+	assert.Equal(t, []string{"flu"}, fx.answers("gout flu"), "an emptied file takes only its own")
 }
 
 func TestEditedBaseScoresAsANewOne(t *testing.T) {
 	t.Parallel()
-	edited, fresh := newDesk(t), newDesk(t)
+	edited, fresh := newFixture(t), newFixture(t)
 	edited.mustAdd(edited.write("a.jsonl", jsonl("gout gout flu", "café 痛风", "mumps")))
-	for _, d := range []desk{edited, fresh} {
-		d.mustAdd(d.write("a.jsonl", jsonl("gout", "flu and gout")))
+	for _, fx := range []fixture{edited, fresh} {
+		fx.mustAdd(fx.write("a.jsonl", jsonl("gout", "flu and gout")))
 	}
 	const query = "gout flu cafe 痛风 mumps"
 	assert.Len(t, fresh.hits(query), 2)
@@ -123,37 +123,37 @@ func TestEditedBaseScoresAsANewOne(t *testing.T) {
 
 func TestFolderIsFollowedAndItsOtherFilesAreSkipped(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.write("docs/sub/a.md", "# Gout\nIt hurts.")
-	gone := d.write("docs/b.txt", "gout b")
-	d.mustAdd(d.write("docs-2/c.txt", "gout c"))
-	require.NoError(t, os.RemoveAll(filepath.Join(d.folder, "docs-2")))
-	pipe, loop := filepath.Join(d.folder, "docs/pipe"), filepath.Join(d.folder, "docs/loop")
+	fx := newFixture(t)
+	fx.write("docs/sub/a.md", "# Gout\nIt hurts.")
+	gone := fx.write("docs/b.txt", "gout b")
+	fx.mustAdd(fx.write("docs-2/c.txt", "gout c"))
+	require.NoError(t, os.RemoveAll(filepath.Join(fx.folder, "docs-2")))
+	pipe, loop := filepath.Join(fx.folder, "docs/pipe"), filepath.Join(fx.folder, "docs/loop")
 	require.NoError(t, syscall.Mkfifo(pipe, 0o600))
 	require.NoError(t, os.Symlink(".", loop))
 	want := []Skip{
-		{filepath.Dir(d.write("docs/.git/HEAD", "gout")), reasonHidden},
-		{d.write("docs/logo.png", "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x01\x02\x03\x04"), reasonBinary},
-		{d.write("docs/empty.md", ""), reasonEmpty},
-		{d.write("docs/package.json", `{"name": "gout"}`), reasonNoAnswers},
-		{d.write("docs/sizes.json", `[1, 2]`), reasonNoAnswers},
+		{filepath.Dir(fx.write("docs/.git/HEAD", "gout")), reasonHidden},
+		{fx.write("docs/logo.png", "\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x01\x02\x03\x04"), reasonBinary},
+		{fx.write("docs/empty.md", ""), reasonEmpty},
+		{fx.write("docs/package.json", `{"name": "gout"}`), reasonNoAnswers},
+		{fx.write("docs/sizes.json", `[1, 2]`), reasonNoAnswers},
 		{pipe, reasonUnreadable},
 		{loop, reasonUnreadable},
 	}
-	assert.ElementsMatch(t, want, d.mustAdd(filepath.Dir(gone)).Skipped)
-	assert.Equal(t, Record{"sub/a.md#1", "text", "Gout", "It hurts."}, d.hits("hurts")[0].Record)
+	assert.ElementsMatch(t, want, fx.mustAdd(filepath.Dir(gone)).Skipped)
+	assert.Equal(t, Record{"sub/a.md#1", "text", "Gout", "It hurts."}, fx.hits("hurts")[0].Record)
 
 	require.NoError(t, os.Remove(gone))
-	d.mustAdd(filepath.Dir(gone))
-	assert.ElementsMatch(t, []string{"It hurts.", "gout c"}, d.answers("gout"))
+	fx.mustAdd(filepath.Dir(gone))
+	assert.ElementsMatch(t, []string{"It hurts.", "gout c"}, fx.answers("gout"))
 }
 
 func TestDigestChangesOnlyWithTheContents(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	fx := newFixture(t)
 	after := func(answer string) string {
-		d.mustAdd(d.write("a.jsonl", jsonl(answer)))
-		digest, err := d.Digest(t.Context(), Default)
+		fx.mustAdd(fx.write("a.jsonl", jsonl(answer)))
+		digest, err := fx.Digest(t.Context(), Default)
 		require.NoError(t, err)
 		return digest
 	}

@@ -60,9 +60,10 @@ func (l *Library) read(ctx context.Context, base string, look func(*database) er
 	db, err := openDatabase(ctx, l.path(base), url.Values{"mode": {"ro"}, "immutable": {"1"}, "_pragma": {"mmap_size(2000000000)"}})
 	if err == nil {
 		defer db.close()
-		if err = db.checkFormat(ctx); err == nil {
-			err = look(db)
-		}
+		err = db.checkFormat(ctx)
+	}
+	if err == nil {
+		err = look(db)
 	}
 	if err == nil || ctx.Err() != nil {
 		return ctx.Err()
@@ -149,7 +150,8 @@ func (db *database) checkFormat(ctx context.Context) error {
 }
 
 func (db *database) describe(ctx context.Context, base *Base) (err error) {
-	if base.Files, err = column[string](ctx, db, "SELECT path FROM files ORDER BY path"); err != nil {
+	base.Files, err = column[string](ctx, db, "SELECT path FROM files ORDER BY path")
+	if err != nil {
 		return err
 	}
 	const sizes = "SELECT records, page_count * page_size FROM totals, pragma_page_count, pragma_page_size"

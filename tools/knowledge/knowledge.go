@@ -32,7 +32,7 @@ const (
 var (
 	// ErrNoBase means that no base has the name.
 	ErrNoBase = errors.New("there is no knowledge base")
-	// ErrBadInput matches the errors that are the caller's to mend: a name, a path or a file's contents.
+	// ErrBadInput matches the errors that are the caller's to correct: a name, a path or a file's contents.
 	ErrBadInput = errors.New("bad input")
 )
 
@@ -46,7 +46,7 @@ var validName = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN_-]{0,59}$`)
 // Library is a folder of knowledge bases. Any number of goroutines and processes may share it.
 // Those that add or remove take turns.
 type Library struct {
-	// Encoding names that of the files to add that are not UTF-8, such as "windows-1252". Without it,
+	// Encoding, such as "windows-1252", is used to read an added file that is not UTF-8. Without it,
 	// such a file is an error. Set it before the library is shared.
 	Encoding string
 
@@ -119,7 +119,7 @@ func (l *Library) List(ctx context.Context) ([]Base, error) {
 	return bases, nil
 }
 
-// Digest stands for a base's contents. Adding a file that it has leaves that as it is.
+// Digest returns a hash of a base's contents. Adding a file that it already has does not change that.
 func (l *Library) Digest(ctx context.Context, base string) (digest string, _ error) {
 	if err := l.Check(base); err != nil {
 		return "", err
@@ -171,13 +171,14 @@ func (l *Library) noBase(base string) error {
 	if isTemporary(base) {
 		return fmt.Errorf("%w %q, which was made from a file: give the file to --kb again", ErrNoBase, base)
 	}
-	mend := "make it with `dormouse kb add PATH`"
+	advice := "make it with `dormouse kb add PATH`"
 	if base != Default {
-		mend = fmt.Sprintf("make it with `dormouse kb add --kb %s PATH`", base)
+		advice = fmt.Sprintf("make it with `dormouse kb add --kb %s PATH`", base)
 	}
 	names, _ := l.Names() // The list is only a help.
-	if names = slices.DeleteFunc(names, isTemporary); len(names) > 0 {
-		mend = fmt.Sprintf("name one that exists (%s), or %s", strings.Join(names, ", "), mend)
+	names = slices.DeleteFunc(names, isTemporary)
+	if len(names) > 0 {
+		advice = fmt.Sprintf("name one that exists (%s), or %s", strings.Join(names, ", "), advice)
 	}
-	return fmt.Errorf("%w %q: %s", ErrNoBase, base, mend)
+	return fmt.Errorf("%w %q: %s", ErrNoBase, base, advice)
 }

@@ -14,40 +14,40 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// desk is a library, and a folder for the files that go into it.
-type desk struct {
+// A fixture is a library, and a folder for the files that go into it.
+type fixture struct {
 	*Library
 	t      *testing.T
 	folder string
 }
 
-func newDesk(t *testing.T) desk {
+func newFixture(t *testing.T) fixture {
 	t.Helper()
-	return desk{New(filepath.Join(t.TempDir(), "k b?#%")), t, t.TempDir()}
+	return fixture{New(filepath.Join(t.TempDir(), "k b?#%")), t, t.TempDir()}
 }
 
-func (d desk) write(name, text string) string {
-	path := filepath.Join(d.folder, name)
-	require.NoError(d.t, os.MkdirAll(filepath.Dir(path), 0o700))
-	require.NoError(d.t, os.WriteFile(path, []byte(text), 0o600))
+func (fx fixture) write(name, text string) string {
+	path := filepath.Join(fx.folder, name)
+	require.NoError(fx.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(fx.t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
-func (d desk) mustAdd(paths ...string) Added {
-	added, err := d.Add(d.t.Context(), Default, paths...)
-	require.NoError(d.t, err)
+func (fx fixture) mustAdd(paths ...string) Added {
+	added, err := fx.Add(fx.t.Context(), Default, paths...)
+	require.NoError(fx.t, err)
 	return added
 }
 
-func (d desk) hits(query string) []Hit {
-	hits, err := d.Search(d.t.Context(), Default, query, MaxHits)
-	require.NoError(d.t, err)
+func (fx fixture) hits(query string) []Hit {
+	hits, err := fx.Search(fx.t.Context(), Default, query, MaxHits)
+	require.NoError(fx.t, err)
 	return hits
 }
 
 // answers returns those of a query's hits, best first.
-func (d desk) answers(query string) (answers []string) {
-	for _, hit := range d.hits(query) {
+func (fx fixture) answers(query string) (answers []string) {
+	for _, hit := range fx.hits(query) {
 		answers = append(answers, hit.Answer)
 	}
 	return answers
@@ -64,96 +64,96 @@ func jsonl(answers ...string) string {
 
 func TestLookingCreatesNothing(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	_, err := d.Search(t.Context(), Default, "gout", 3)
+	fx := newFixture(t)
+	_, err := fx.Search(t.Context(), Default, "gout", 3)
 	assert.ErrorIs(t, err, ErrNoBase)
-	assert.ErrorIs(t, d.Check("other"), ErrNoBase)
-	assert.ErrorIs(t, d.Remove(t.Context(), Default), ErrNoBase)
-	bases, err := d.List(t.Context())
+	assert.ErrorIs(t, fx.Check("other"), ErrNoBase)
+	assert.ErrorIs(t, fx.Remove(t.Context(), Default), ErrNoBase)
+	bases, err := fx.List(t.Context())
 	assert.NoError(t, err)
 	assert.Empty(t, bases)
-	assert.NoError(t, d.Close())
-	assert.NoDirExists(t, d.dir)
+	assert.NoError(t, fx.Close())
+	assert.NoDirExists(t, fx.dir)
 }
 
 func TestMissingBaseNamesThoseThatExist(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	file := d.write("a.jsonl", jsonl("gout"))
-	d.mustAdd(file)
-	_, err := d.ForPath(t.Context(), file)
+	fx := newFixture(t)
+	file := fx.write("a.jsonl", jsonl("gout"))
+	fx.mustAdd(file)
+	_, err := fx.ForPath(t.Context(), file)
 	require.NoError(t, err)
-	assert.EqualError(t, d.Check("drugs"),
+	assert.EqualError(t, fx.Check("drugs"),
 		"there is no knowledge base \"drugs\": name one that exists (default), or make it with `dormouse kb add --kb drugs PATH`")
 }
 
 func TestNameIsNeverAPath(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	file := d.write("a.jsonl", jsonl("gout"))
+	fx := newFixture(t)
+	file := fx.write("a.jsonl", jsonl("gout"))
 	for _, name := range []string{"", ".", "..", "../kb/default", "a/b", `a\b`, file, "a.db", "-a", "a\n", "a\x00", strings.Repeat("a", 61)} {
-		_, err := d.Add(t.Context(), name, file)
+		_, err := fx.Add(t.Context(), name, file)
 		assert.ErrorIs(t, err, ErrBadInput, name)
-		_, err = d.Search(t.Context(), name, "gout", 3)
+		_, err = fx.Search(t.Context(), name, "gout", 3)
 		assert.ErrorIs(t, err, ErrBadInput, name)
-		assert.ErrorIs(t, d.Remove(t.Context(), name), ErrBadInput, name)
+		assert.ErrorIs(t, fx.Remove(t.Context(), name), ErrBadInput, name)
 	}
-	assert.NoDirExists(t, d.dir)
+	assert.NoDirExists(t, fx.dir)
 }
 
 func TestBaseIsOnePrivateFile(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	file, err := resolve(d.write("a.jsonl", jsonl("gout", "flu")))
+	fx := newFixture(t)
+	file, err := resolve(fx.write("a.jsonl", jsonl("gout", "flu")))
 	require.NoError(t, err)
-	d.mustAdd(file)
-	d.hits("gout")
+	fx.mustAdd(file)
+	fx.hits("gout")
 
-	left, err := os.ReadDir(d.dir)
+	left, err := os.ReadDir(fx.dir)
 	require.NoError(t, err)
 	require.Len(t, left, 2, "the lock and the base")
-	info, err := os.Stat(d.path(Default))
+	info, err := os.Stat(fx.path(Default))
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), info.Mode())
-	bases, err := d.List(t.Context())
+	bases, err := fx.List(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, []Base{{Name: Default, Records: 2, Files: []string{file}, Bytes: info.Size()}}, bases)
 }
 
-func TestDamagedBaseSaysHowToMendIt(t *testing.T) {
+func TestDamagedBaseSaysWhatToDo(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	file := d.write("a.jsonl", jsonl("gout"))
-	d.mustAdd(file)
-	require.NoError(t, os.Remove(d.path(Default)))
-	require.NoError(t, os.WriteFile(d.path(Default), []byte(strings.Repeat("junk", 999)), 0o600))
+	fx := newFixture(t)
+	file := fx.write("a.jsonl", jsonl("gout"))
+	fx.mustAdd(file)
+	require.NoError(t, os.Remove(fx.path(Default)))
+	require.NoError(t, os.WriteFile(fx.path(Default), []byte(strings.Repeat("junk", 999)), 0o600))
 
-	_, err := d.Search(t.Context(), Default, "gout", 3)
+	_, err := fx.Search(t.Context(), Default, "gout", 3)
 	assert.ErrorContains(t, err, "dormouse kb rm default")
-	_, err = d.Add(t.Context(), Default, file)
+	_, err = fx.Add(t.Context(), Default, file)
 	assert.ErrorContains(t, err, "dormouse kb rm default")
-	require.NoError(t, d.Remove(t.Context(), Default))
-	assert.Equal(t, 1, d.mustAdd(file).Total)
+	require.NoError(t, fx.Remove(t.Context(), Default))
+	assert.Equal(t, 1, fx.mustAdd(file).Total)
 }
 
 func TestCancelledCallsChangeNothing(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("a.jsonl", jsonl("gout")))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.jsonl", jsonl("gout")))
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := d.Add(ctx, Default, d.write("a.jsonl", jsonl("flu")))
+	_, err := fx.Add(ctx, Default, fx.write("a.jsonl", jsonl("flu")))
 	assert.ErrorIs(t, err, context.Canceled)
-	_, err = d.Search(ctx, Default, "gout", 3)
+	_, err = fx.Search(ctx, Default, "gout", 3)
 	assert.ErrorIs(t, err, context.Canceled)
-	assert.Equal(t, []string{"gout"}, d.answers("gout flu"))
+	assert.Equal(t, []string{"gout"}, fx.answers("gout flu"))
 }
 
 // Two libraries share nothing but the folder, as two processes do.
 func TestSearchSeesAllOfAChangeOrNone(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	worker := New(d.dir)
+	fx := newFixture(t)
+	worker := New(fx.dir)
 	defer worker.Close()
 	changing, stop := context.WithCancel(t.Context())
 	var searchers sync.WaitGroup
@@ -173,12 +173,12 @@ func TestSearchSeesAllOfAChangeOrNone(t *testing.T) {
 	}
 	for i := range 9 {
 		answer := fmt.Sprint("gout ", i)
-		d.mustAdd(d.write("a.jsonl", jsonl(answer, answer)))
+		fx.mustAdd(fx.write("a.jsonl", jsonl(answer, answer)))
 		hits, err := worker.Search(t.Context(), Default, "gout", 1)
 		require.NoError(t, err)
 		assert.Equal(t, answer, hits[0].Answer)
 		if i%3 == 2 {
-			require.NoError(t, d.Remove(t.Context(), Default))
+			require.NoError(t, fx.Remove(t.Context(), Default))
 			_, err = worker.Search(t.Context(), Default, "gout", 1)
 			assert.ErrorIs(t, err, ErrNoBase)
 		}
@@ -187,50 +187,50 @@ func TestSearchSeesAllOfAChangeOrNone(t *testing.T) {
 
 func TestAdditionsAtOnceAreAllKept(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	fx := newFixture(t)
 	var adders sync.WaitGroup
 	for i := range 4 {
-		file := d.write(fmt.Sprint(i, ".txt"), fmt.Sprint("gout ", i))
+		file := fx.write(fmt.Sprint(i, ".txt"), fmt.Sprint("gout ", i))
 		adders.Go(func() {
-			_, err := New(d.dir).Add(t.Context(), Default, file)
+			_, err := New(fx.dir).Add(t.Context(), Default, file)
 			assert.NoError(t, err)
 		})
 	}
 	adders.Wait()
-	assert.Len(t, d.hits("gout"), 4)
+	assert.Len(t, fx.hits("gout"), 4)
 }
 
 func TestForPathIndexesTheSameContentsOnce(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	fx := newFixture(t)
 	forPath := func(path string) (string, os.FileInfo) {
-		base, err := d.ForPath(t.Context(), path)
+		base, err := fx.ForPath(t.Context(), path)
 		require.NoError(t, err)
-		info, err := os.Stat(d.path(base))
+		info, err := os.Stat(fx.path(base))
 		require.NoError(t, err)
 		return base, info
 	}
-	base, first := forPath(d.write("a.jsonl", jsonl("gout")))
-	_, again := forPath(d.write("copy.jsonl", jsonl("gout")))
+	base, first := forPath(fx.write("a.jsonl", jsonl("gout")))
+	_, again := forPath(fx.write("copy.jsonl", jsonl("gout")))
 	assert.True(t, os.SameFile(first, again))
 
-	edited, _ := forPath(d.write("a.jsonl", jsonl("flu")))
-	folder, _ := forPath(d.folder)
+	edited, _ := forPath(fx.write("a.jsonl", jsonl("flu")))
+	folder, _ := forPath(fx.folder)
 	for name, want := range map[string]int{base: 1, edited: 1, folder: 2} {
-		hits, err := d.Search(t.Context(), name, "gout flu", 3)
+		hits, err := fx.Search(t.Context(), name, "gout flu", 3)
 		assert.NoError(t, err)
 		assert.Len(t, hits, want)
 	}
-	_, err := d.Add(t.Context(), base, d.folder)
+	_, err := fx.Add(t.Context(), base, fx.folder)
 	assert.ErrorIs(t, err, ErrBadInput, "its name stands for its contents")
 }
 
 func TestForPathRemovesOnlyOldTemporaryBases(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("a.txt", "gout"))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.txt", "gout"))
 	forText := func(n int) string {
-		base, err := d.ForPath(t.Context(), d.write("a.txt", fmt.Sprint("gout ", n)))
+		base, err := fx.ForPath(t.Context(), fx.write("a.txt", fmt.Sprint("gout ", n)))
 		require.NoError(t, err)
 		return base
 	}
@@ -239,11 +239,11 @@ func TestForPathRemovesOnlyOldTemporaryBases(t *testing.T) {
 		bases = append(bases, forText(n))
 	}
 	for i, base := range bases { // All are there, for all are recent.
-		require.NoError(t, os.Chtimes(d.path(base), time.Time{}, time.Now().AddDate(0, 0, i-20)))
+		require.NoError(t, os.Chtimes(fx.path(base), time.Time{}, time.Now().AddDate(0, 0, i-20)))
 	}
 	forText(1)
 	latest := forText(8)
-	names, err := d.Names()
+	names, err := fx.Names()
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []string{Default, bases[1], bases[5], bases[6], bases[7], latest}, names)
 }

@@ -54,7 +54,8 @@ func splitMarkdown(text string) []section {
 func (o *outline) addLine(line string) {
 	trimmed := strings.TrimSpace(line)
 	if o.fence != "" {
-		if o.lines = append(o.lines, line); strings.HasPrefix(trimmed, o.fence) && strings.Trim(trimmed, o.fence) == "" {
+		o.lines = append(o.lines, line)
+		if strings.HasPrefix(trimmed, o.fence) && strings.Trim(trimmed, o.fence) == "" {
 			o.fence = ""
 			o.endParagraph()
 		}
@@ -81,7 +82,8 @@ func (o *outline) addLine(line string) {
 
 func (o *outline) endParagraph() {
 	if len(o.lines) > 0 {
-		o.paragraphs, o.lines = append(o.paragraphs, strings.Join(o.lines, "\n")), nil
+		o.paragraphs = append(o.paragraphs, strings.Join(o.lines, "\n"))
+		o.lines = nil
 	}
 }
 
@@ -106,5 +108,6 @@ func (o *outline) endSection(next int) {
 	if last := len(o.headings) - 1; len(o.paragraphs) == 0 && last >= 0 && o.headings[last].level >= next {
 		o.paragraphs = []string{o.headings[last].text}
 	}
-	o.sections, o.paragraphs = append(o.sections, section{strings.Join(titles, " > "), o.paragraphs}), nil
+	o.sections = append(o.sections, section{strings.Join(titles, " > "), o.paragraphs})
+	o.paragraphs = nil
 }

@@ -74,11 +74,13 @@ func pack(paragraphs []string) []string {
 		case fits || leadsIn:
 			open = append(append(open, '\n'), text...)
 		default:
-			passages, open = append(passages, string(open)), text
+			passages = append(passages, string(open))
+			open = text
 		}
 		for len(open) > shownChars {
 			end := cutPoint(open)
-			passages, open = append(passages, strings.TrimSpace(string(open[:end]))), open[end:]
+			passages = append(passages, strings.TrimSpace(string(open[:end])))
+			open = open[end:]
 		}
 	}
 	if len(open) > 0 {

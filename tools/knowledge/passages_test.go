@@ -26,7 +26,7 @@ func TestMarkdownIsSplitAtHeadings(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			var got []string
-			for record, err := range (source{path: newDesk(t).write("notes.md", tt.text), name: "notes.md"}).records() {
+			for record, err := range (source{path: newFixture(t).write("notes.md", tt.text), name: "notes.md"}).records() {
 				assert.NoError(t, err)
 				got = append(got, record.Question+": "+record.Answer)
 			}

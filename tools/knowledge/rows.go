@@ -53,7 +53,8 @@ func (file source) rows(yield func(Record, error) bool) {
 			}
 			continue
 		}
-		if count++; !yield(record, err) || err != nil {
+		count++
+		if !yield(record, err) || err != nil {
 			return
 		}
 	}

@@ -27,50 +27,50 @@ func TestTextIsFoundHoweverItIsTyped(t *testing.T) {
 		"통풍은 관절염이다":         {"통풍", "관절염", "풍"},
 		"โรคเกาต์เป็นข้ออักเสบ": {"เกาต์", "ข้อ", "ส"},
 	}
-	d := newDesk(t)
+	fx := newFixture(t)
 	var texts []string
 	for text := range queries {
 		texts = append(texts, text)
 	}
-	d.mustAdd(d.write("a.jsonl", jsonl(texts...)))
+	fx.mustAdd(fx.write("a.jsonl", jsonl(texts...)))
 	for text, queries := range queries {
 		for _, query := range queries {
-			assert.Equal(t, []string{text}, d.answers(query), query)
+			assert.Equal(t, []string{text}, fx.answers(query), query)
 		}
 	}
-	assert.Empty(t, d.answers("ルイ กิน गीत"), "letters that other words have too")
+	assert.Empty(t, fx.answers("ルイ กิน गीत"), "letters that other words have too")
 }
 
 func TestNoQueryIsSearchSyntax(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("a.jsonl", jsonl("gout", "flu", "not near")))
-	assert.Equal(t, []string{"gout"}, d.answers(`what's "gout" (acute) - AND why?`))
-	assert.ElementsMatch(t, []string{"gout", "flu", "not near"}, d.answers("gout NOT flu"))
-	assert.Equal(t, []string{"not near"}, d.answers("NEAR"))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.jsonl", jsonl("gout", "flu", "not near")))
+	assert.Equal(t, []string{"gout"}, fx.answers(`what's "gout" (acute) - AND why?`))
+	assert.ElementsMatch(t, []string{"gout", "flu", "not near"}, fx.answers("gout NOT flu"))
+	assert.Equal(t, []string{"not near"}, fx.answers("NEAR"))
 	for _, query := range []string{"", " ", `"`, "*", "gou*", "?!", "\x00\xff"} {
-		assert.Empty(t, d.hits(query), query)
+		assert.Empty(t, fx.hits(query), query)
 	}
 
 	syntax := rapid.SampledFrom([]string{`"`, "'", "(", ")", "*", "^", "-", "+", ":", "{", "}", ",", `\`, "\x00", "\xff", " AND ", " OR ", " NOT ", "NEAR(", "terms:"})
 	noise := rapid.Map(rapid.SliceOfN(rapid.OneOf(syntax, rapid.StringN(0, 4, -1)), 0, 6), func(parts []string) string { return strings.Join(parts, "") })
 	seeded.Check(t, func(t *rapid.T) {
-		assert.Contains(t, d.answers(noise.Draw(t, "before")+" gout "+noise.Draw(t, "after")), "gout")
+		assert.Contains(t, fx.answers(noise.Draw(t, "before")+" gout "+noise.Draw(t, "after")), "gout")
 	})
 }
 
 func TestQueriesAndHitsAreBounded(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("a.jsonl", jsonl("gout", "flu")))
-	assert.Equal(t, []string{"gout"}, d.answers(strings.Repeat("gout ", 1<<18)+"flu"))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.jsonl", jsonl("gout", "flu")))
+	assert.Equal(t, []string{"gout"}, fx.answers(strings.Repeat("gout ", 1<<18)+"flu"))
 	many := []string{"gout"}
 	for i := range maxQueryTerms {
 		many = append(many, fmt.Sprint("w", i))
 	}
-	assert.Equal(t, []string{"gout"}, d.answers(strings.Join(many, " ")+" flu"))
+	assert.Equal(t, []string{"gout"}, fx.answers(strings.Join(many, " ")+" flu"))
 	for _, k := range []int{-1, 0, MaxHits + 1} {
-		_, err := d.Search(t.Context(), Default, "gout", k)
+		_, err := fx.Search(t.Context(), Default, "gout", k)
 		assert.ErrorContains(t, err, "ask for 1 to 50")
 	}
 }
@@ -87,11 +87,11 @@ func TestBestRecordComesFirstAmongManyThatMatch(t *testing.T) {
 		fmt.Fprintf(&text, "%s,%s is what the c%d does for people at risk\n", questionOf(i), strings.Repeat(fmt.Sprint(" a", i/4%20), i%7), i)
 	}
 	text.WriteString("Is it sore?,Uric acid crystals build up in a joint\nWhat is acid?,Sour\n")
-	d := newDesk(t)
-	d.mustAdd(d.write("a.csv", text.String()))
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("a.csv", text.String()))
 
 	first := func(query string) Hit {
-		hits, err := d.Search(t.Context(), Default, query, 3)
+		hits, err := fx.Search(t.Context(), Default, query, 3)
 		require.NoError(t, err)
 		require.NotEmpty(t, hits, query)
 		return hits[0]
@@ -101,7 +101,7 @@ func TestBestRecordComesFirstAmongManyThatMatch(t *testing.T) {
 		assert.Equal(t, questionOf(i), first(fmt.Sprintf("what does the c%d do", i)).Question)
 	}
 	assert.Equal(t, "Is it sore?", first("uric acid crystals").Question, "an answer with every word beats a question with one")
-	assert.Len(t, d.hits("syndrome"), MaxHits, "a word that every record has")
+	assert.Len(t, fx.hits("syndrome"), MaxHits, "a word that every record has")
 }
 
 func TestFormatGivesThreeLinesAHit(t *testing.T) {

@@ -117,20 +117,23 @@ func (s *sources) addPath(ctx context.Context, path string) error {
 }
 
 func (s *sources) addFile(file source) (err error) {
-	if file.info, err = os.Stat(file.given); err != nil {
+	file.info, err = os.Stat(file.given)
+	if err != nil {
 		return err
 	}
 	if !file.info.Mode().IsRegular() { // A pipe cannot be read twice, and may never end.
 		return fmt.Errorf("%s is not a file or a folder: save what it gives as a file", file.given)
 	}
-	if file.path, err = resolve(file.given); err != nil {
+	file.path, err = resolve(file.given)
+	if err != nil {
 		return err
 	}
 	file.encoding = s.encoding
 	if err := file.findPage(); err != nil {
 		return err
 	}
-	if file.digest, err = file.hash(); err != nil {
+	file.digest, err = file.hash()
+	if err != nil {
 		return err
 	}
 	s.files = append(s.files, file)
@@ -146,7 +149,8 @@ func (file source) hash() (string, error) {
 	defer raw.Close()
 	var content io.Reader = raw
 	if !file.isWorkbook() {
-		if content, err = file.encoding.For(file.path).NewReader(raw); err != nil {
+		content, err = file.encoding.For(file.path).NewReader(raw)
+		if err != nil {
 			return "", unfitError{reasonBinary, fmt.Errorf("%s: %w", file.given, err)}
 		}
 	}

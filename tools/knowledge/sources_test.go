@@ -12,43 +12,43 @@ import (
 func TestColumnsAreKnownByTheirUsualNames(t *testing.T) {
 	t.Parallel()
 	for _, header := range []string{"Questions,Answers", "Q,A", "QUESTION:, Answer(s)", "question_text,answer_text", "Query,Response"} {
-		d := newDesk(t)
-		d.mustAdd(d.write("faq.csv", header+"\nWhat is gout?,Arthritis\n"))
-		assert.Equal(t, Record{ID: "faq.csv#1", Question: "What is gout?", Answer: "Arthritis"}, d.hits("gout")[0].Record, header)
+		fx := newFixture(t)
+		fx.mustAdd(fx.write("faq.csv", header+"\nWhat is gout?,Arthritis\n"))
+		assert.Equal(t, Record{ID: "faq.csv#1", Question: "What is gout?", Answer: "Arthritis"}, fx.hits("gout")[0].Record, header)
 	}
 }
 
 func TestAPageIsReadAsItsText(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.mustAdd(d.write("page.html", `<!DOCTYPE html><html><head><title>Clinic</title><style>p { color: red }</style>
+	fx := newFixture(t)
+	fx.mustAdd(fx.write("page.html", `<!DOCTYPE html><html><head><title>Clinic</title><style>p { color: red }</style>
 		<script>var secret = "<p>tracker</p>"</script></head><body><!-- draft -->
 		<h1>Gout <em>care</em></h1><p class="lead">G<b>out</b> &amp; rest<br>help.</p><ul><li>Ice</li><li hidden>Water</li></ul>
 		<h2>Doses</h2><table><tr><th>Drug<th>mg<tr><td>Colchicine<td>0.5</table>`))
-	assert.Equal(t, Record{"page.html#1", "text", "Clinic > Gout care", "Gout & rest help.\nIce\nWater"}, d.hits("rest")[0].Record)
-	assert.Equal(t, Record{"page.html#2", "text", "Clinic > Gout care > Doses", "Drug | mg\nColchicine | 0.5"}, d.hits("colchicine")[0].Record)
-	assert.Empty(t, d.hits("color secret tracker draft lead class html"))
+	assert.Equal(t, Record{"page.html#1", "text", "Clinic > Gout care", "Gout & rest help.\nIce\nWater"}, fx.hits("rest")[0].Record)
+	assert.Equal(t, Record{"page.html#2", "text", "Clinic > Gout care > Doses", "Drug | mg\nColchicine | 0.5"}, fx.hits("colchicine")[0].Record)
+	assert.Empty(t, fx.hits("color secret tracker draft lead class html"))
 }
 
 func TestTextInACodePageIsNeverGuessedAt(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
-	d.write("docs/declared.htm", `<meta http-equiv="Content-Type" content="text/html; charset=windows-1251"><p>gout `+"\xe4\xe0")
-	d.write("docs/unicode.md", "gout łódź")
-	d.write("docs/undeclared", "<html>\n<p>gout \xb3\xb9ka")
-	d.write("docs/rows.csv", "answer\ngout Dvo\xf8\xe1k")
-	_, err := d.Add(t.Context(), Default, d.folder)
+	fx := newFixture(t)
+	fx.write("docs/declared.htm", `<meta http-equiv="Content-Type" content="text/html; charset=windows-1251"><p>gout `+"\xe4\xe0")
+	fx.write("docs/unicode.md", "gout łódź")
+	fx.write("docs/undeclared", "<html>\n<p>gout \xb3\xb9ka")
+	fx.write("docs/rows.csv", "answer\ngout Dvo\xf8\xe1k")
+	_, err := fx.Add(t.Context(), Default, fx.folder)
 	require.ErrorIs(t, err, ErrBadInput)
 	assert.Regexp(t, "rows.csv: line 2 is not UTF-8: .*--encoding", err)
 
-	d.Encoding = "windows-1250"
-	d.mustAdd(d.folder)
-	assert.ElementsMatch(t, []string{"gout да", "gout łódź", "gout łąka", "gout Dvořák"}, d.answers("gout"))
+	fx.Encoding = "windows-1250"
+	fx.mustAdd(fx.folder)
+	assert.ElementsMatch(t, []string{"gout да", "gout łódź", "gout łąka", "gout Dvořák"}, fx.answers("gout"))
 }
 
 func TestEachSheetWithAnswersIsRead(t *testing.T) {
 	t.Parallel()
-	d, book := newDesk(t), excelize.NewFile()
+	fx, book := newFixture(t), excelize.NewFile()
 	for sheet, rows := range map[string][2][]string{
 		"Sheet1": {{"Question", "Answer"}, {"gout", "rest"}},
 		"Prices": {{"item", "price"}, {"gout pills", "5"}},
@@ -59,9 +59,9 @@ func TestEachSheetWithAnswersIsRead(t *testing.T) {
 		require.NoError(t, book.SetSheetRow(sheet, "A1", &rows[0]))
 		require.NoError(t, book.SetSheetRow(sheet, "A2", &rows[1]))
 	}
-	path := filepath.Join(d.folder, "faq.xlsx")
+	path := filepath.Join(fx.folder, "faq.xlsx")
 	require.NoError(t, book.SaveAs(path))
-	assert.Equal(t, []Skip{{path + `, sheet "Prices"`, reasonNoAnswers}}, d.mustAdd(path).Skipped)
-	assert.ElementsMatch(t, []string{"rest", "ice"}, d.answers("gout"))
-	assert.Equal(t, 1, d.mustAdd(path).Unchanged)
+	assert.Equal(t, []Skip{{path + `, sheet "Prices"`, reasonNoAnswers}}, fx.mustAdd(path).Skipped)
+	assert.ElementsMatch(t, []string{"rest", "ice"}, fx.answers("gout"))
+	assert.Equal(t, 1, fx.mustAdd(path).Unchanged)
 }

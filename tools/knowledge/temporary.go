@@ -13,8 +13,8 @@ import (
 const (
 	// keptTemporary is how many temporary bases stay however long ago they were used.
 	keptTemporary = 5
-	// grace keeps the others for the runs that may still be searching them.
-	grace = 24 * time.Hour
+	// keptSinceUse keeps the others for the runs that may still be searching them.
+	keptSinceUse = 24 * time.Hour
 )
 
 var isTemporary = regexp.MustCompile(`^file-[0-9a-f]{16}$`).MatchString
@@ -59,7 +59,7 @@ func (l *Library) touch(base string) bool {
 	return os.Chtimes(l.path(base), time.Time{}, time.Now()) == nil
 }
 
-// prune is for a caller that holds the lock.
+// prune removes the old temporary bases. The caller has the lock.
 func (l *Library) prune() error {
 	names, err := l.Names()
 	if err != nil {
@@ -76,7 +76,7 @@ func (l *Library) prune() error {
 	}
 	slices.SortFunc(names, func(a, b string) int { return used[b].Compare(used[a]) })
 	for i, name := range names {
-		if i < keptTemporary || time.Since(used[name]) < grace {
+		if i < keptTemporary || time.Since(used[name]) < keptSinceUse {
 			continue
 		}
 		if err := os.Remove(l.path(name)); err != nil {

@@ -35,7 +35,8 @@ func queryTerms(query string) []string {
 	seen := map[string]bool{}
 	for _, term := range split(query[:min(len(query), maxQueryBytes)], true) {
 		if !seen[term] && len(terms) < maxQueryTerms {
-			seen[term], terms = true, append(terms, term)
+			seen[term] = true
+			terms = append(terms, term)
 		}
 	}
 	return terms

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,11 +28,11 @@ type connection struct {
 	timeout  time.Duration
 	redactor *secret.Redactor
 	session  *sdk.ClientSession
-	process  *process // nil over HTTP
+	process  *process // It is nil over HTTP.
 
-	open   context.Context // ends when close begins, and with it every call
-	hangUp context.CancelFunc
-	busy   sync.RWMutex // read-locked by each call
+	open   context.Context // It ends when close begins, and every call ends with it.
+	cancel context.CancelFunc
+	busy   sync.RWMutex // Each call takes the read lock.
 }
 
 func connect(ctx context.Context, name string, server Server) (*connection, error) {
@@ -47,34 +48,35 @@ func connect(ctx context.Context, name string, server Server) (*connection, erro
 	if err != nil {
 		return nil, fmt.Errorf("MCP server %q: %w", name, err)
 	}
-	c.open, c.hangUp = context.WithCancel(context.WithoutCancel(ctx))
+	c.open, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 
 	client := sdk.NewClient(&sdk.Implementation{Name: "dormouse", Version: "1"}, &sdk.ClientOptions{
 		Capabilities:   &sdk.ClientCapabilities{},
 		MultiRoundTrip: &sdk.MultiRoundTripOptions{Disabled: true}, // It would send a call again.
 	})
 	ctx, sent := track(ctx)
-	if c.session, err = client.Connect(ctx, transport, nil); err != nil {
-		// Closed first, so that all of its last words are in.
+	c.session, err = client.Connect(ctx, transport, nil)
+	if err != nil {
+		// Close first, so that the error has all that the server printed.
 		closeErr := c.close()
-		return nil, errors.Join(c.cannot(ctx, "connect", sent, err), closeErr)
+		return nil, errors.Join(c.openError(ctx, "connect", sent, err), closeErr)
 	}
 	return c, nil
 }
 
-// offers lists the server's tools by name.
-func (c *connection) offers(ctx context.Context) ([]offer, error) {
+// listTools lists the server's tools by name.
+func (c *connection) listTools(ctx context.Context) ([]boundTool, error) {
 	ctx, sent := track(ctx)
-	var offers []offer
+	var tools []boundTool
 	for tool, err := range c.session.Tools(ctx, nil) {
 		if reply := errorReply(err); reply != nil && reply.Code == jsonrpc.CodeMethodNotFound {
 			return nil, invalid("MCP server %q offers no tools: leave it out", c.name)
 		}
 		if err != nil {
-			return nil, c.cannot(ctx, "list its tools", sent, err)
+			return nil, c.openError(ctx, "list its tools", sent, err)
 		}
 		hints := cmp.Or(tool.Annotations, &sdk.ToolAnnotations{})
-		offers = append(offers, offer{connection: c, Tool: Tool{
+		tools = append(tools, boundTool{connection: c, Tool: Tool{
 			Server:      c.name,
 			Own:         tool.Name,
 			Description: c.redactor.Text(tool.Description),
@@ -83,8 +85,8 @@ func (c *connection) offers(ctx context.Context) ([]offer, error) {
 			ReadOnly:    hints.ReadOnlyHint,
 		}})
 	}
-	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(a.Own, b.Own) })
-	return slices.CompactFunc(offers, func(a, b offer) bool { return a.Own == b.Own }), nil
+	slices.SortStableFunc(tools, func(a, b boundTool) int { return cmp.Compare(a.Own, b.Own) })
+	return slices.CompactFunc(tools, func(a, b boundTool) bool { return a.Own == b.Own }), nil
 }
 
 // parametersOf fills in what MCP lets a schema leave out and OpenAI does not.
@@ -167,8 +169,8 @@ func errorReply(err error) *jsonrpc.Error {
 	return nil
 }
 
-// cannot is the error for a step of opening that failed.
-func (c *connection) cannot(ctx context.Context, step string, sent *delivery, err error) error {
+// openError is the error for a step of opening that failed.
+func (c *connection) openError(ctx context.Context, step string, sent *sendState, err error) error {
 	text := fmt.Sprintf("MCP server %q: cannot %s: %s", c.name, step, c.explain(ctx, sent, err))
 	switch status := sent.status.Load(); {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden:
@@ -180,8 +182,8 @@ func (c *connection) cannot(ctx context.Context, step string, sent *delivery, er
 	}
 }
 
-// explain words a failure, with no secret in it.
-func (c *connection) explain(ctx context.Context, sent *delivery, err error) string {
+// explain describes a failure, with no secret in it.
+func (c *connection) explain(ctx context.Context, sent *sendState, err error) string {
 	why := err.Error()
 	if ctx.Err() != nil {
 		why = context.Cause(ctx).Error()
@@ -191,13 +193,13 @@ func (c *connection) explain(ctx context.Context, sent *delivery, err error) str
 		why = fmt.Sprintf("it answered %d %s", status, http.StatusText(status))
 	}
 	if c.process != nil {
-		why += c.process.lastWords()
+		why += c.process.report()
 	}
 	return c.redactor.Text(why)
 }
 
 func (c *connection) close() error {
-	c.hangUp()
+	c.cancel()
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	var err error
@@ -209,4 +211,35 @@ func (c *connection) close() error {
 		_ = c.session.Close()
 	}
 	return err
+}
+
+// markedError is an error that errors.Is matches with its mark, whose text stays out of the message.
+type markedError struct {
+	text string
+	mark error
+}
+
+func (e *markedError) Error() string { return e.text }
+func (e *markedError) Unwrap() error { return e.mark }
+
+func invalid(format string, args ...any) error {
+	return &markedError{fmt.Sprintf(format, args...), ErrInvalid}
+}
+
+func list(names []string) string {
+	return cmp.Or(strings.Join(names, ", "), "none")
+}
+
+// redactor hides whatever in a server's settings may be a key, for a server may repeat it, and what
+// it says is stored.
+func redactor(server Server) *secret.Redactor {
+	var others []string
+	for name, value := range server.Env {
+		others = append(others, secret.InSetting(name, value)...)
+	}
+	others = append(others, secret.InArguments(server.Args)...)
+	if u, err := url.Parse(server.URL); err == nil {
+		others = append(others, strings.Split(u.Path, "/")...)
+	}
+	return secret.NewRedactor(server.URL, server.Headers, others...)
 }

@@ -34,7 +34,8 @@ func readable(message []byte) []byte {
 	changed := false
 	for i, part := range parts {
 		if json.Unmarshal([]byte(`{"content":[`+string(part)+`]}`), new(sdk.CallToolResult)) != nil {
-			parts[i], changed = encode(&sdk.TextContent{Text: describePart(part)}), true
+			parts[i] = encode(&sdk.TextContent{Text: describePart(part)})
+			changed = true
 		}
 	}
 	if !changed {
@@ -71,7 +72,9 @@ func makeReadable(response *http.Response) {
 	response.Body, response.ContentLength = body, -1
 }
 
-// messages is a body of one message, or of server-sent events that have one each.
+// messages is a body of one message, or of server-sent events that have one each. It only rewrites the
+// data of those events, and leaves their meaning to the SDK. A wrapper around the SDK's connection would
+// need no such work, but would hide the unexported methods by which that learns the protocol's version.
 type messages struct {
 	io.Closer
 	lines  *bufio.Reader

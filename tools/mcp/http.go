@@ -39,7 +39,7 @@ func streamable(server Server) (sdk.Transport, error) {
 	base.Protocols.SetHTTP1(true)
 	return &sdk.StreamableClientTransport{
 		Endpoint:             server.URL,
-		HTTPClient:           &http.Client{Transport: courier{base, server.Headers}, CheckRedirect: sameOrigin},
+		HTTPClient:           &http.Client{Transport: roundTripper{base, server.Headers}, CheckRedirect: sameOrigin},
 		DisableStandaloneSSE: true,
 	}, nil
 }
@@ -55,15 +55,15 @@ func sameOrigin(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// A courier adds a server's headers to each request, and notes how far a POST got.
-type courier struct {
+// A roundTripper adds a server's headers to each request, and notes how far a POST got.
+type roundTripper struct {
 	base    http.RoundTripper
 	headers map[string]string
 }
 
-func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
-	sent := &delivery{}
+	sent := &sendState{}
 	if request.Method == http.MethodPost {
 		var done func()
 		sent, done = sending(ctx)
@@ -72,17 +72,17 @@ func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { sent.left.Store(true) },
 	}))
-	for name, value := range c.headers {
+	for name, value := range t.headers {
 		request.Header.Set(name, value)
 	}
 	sent.status.Store(0)
-	response, err := c.base.RoundTrip(request)
+	response, err := t.base.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
 	sent.status.Store(int32(response.StatusCode))
 	if response.StatusCode == http.StatusBadRequest && request.Header.Get(sessionHeader) != "" {
-		sent.expired.Store(blamesSession(response) || c.refusesPing(ctx, request))
+		sent.expired.Store(mentionsSession(response) || t.refusesPing(ctx, request))
 	}
 	makeReadable(response)
 	return response, nil
@@ -91,8 +91,8 @@ func (c courier) RoundTrip(request *http.Request) (*http.Response, error) {
 // The protocol has a server answer 404 for a session that has ended, and many answer 400. But a 400 may
 // also follow a call that has run, so it takes one of these two signs to send the call again.
 
-// blamesSession reports whether a refusal speaks of the session, and is not a reply to the request.
-func blamesSession(response *http.Response) bool {
+// mentionsSession reports whether a refusal speaks of the session, and is not a reply to the request.
+func mentionsSession(response *http.Response) bool {
 	body := bufio.NewReader(response.Body)
 	start, _ := body.Peek(body.Size()) // Most are shorter.
 	response.Body = struct {
@@ -108,13 +108,13 @@ func blamesSession(response *http.Response) bool {
 }
 
 // refusesPing reports whether the server also refuses a ping in a request's session.
-func (c courier) refusesPing(ctx context.Context, request *http.Request) bool {
+func (t roundTripper) refusesPing(ctx context.Context, request *http.Request) bool {
 	ping, err := http.NewRequestWithContext(ctx, http.MethodPost, request.URL.String(), strings.NewReader(`{"jsonrpc":"2.0","id":"ping","method":"ping"}`))
 	if err != nil {
 		return false
 	}
 	ping.Header = request.Header.Clone()
-	response, err := c.base.RoundTrip(ping)
+	response, err := t.base.RoundTrip(ping)
 	if err != nil {
 		return false
 	}

@@ -4,12 +4,15 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -24,7 +27,7 @@ const (
 )
 
 var (
-	// ErrInvalid is wrapped by the errors that a retry cannot mend: an unknown server or tool, a
+	// ErrInvalid is wrapped by the errors that a retry cannot fix: an unknown server or tool, a
 	// command that cannot be run, credentials that were refused.
 	ErrInvalid = errors.New("invalid MCP settings")
 
@@ -56,19 +59,19 @@ type Server struct {
 type Tool struct {
 	// Name is the tool's own, unless providers would refuse that or another tool has it too.
 	Name string
-	// Own is what its Server calls it.
+	// Server is the name of the tool's server, and Own is what that server calls the tool.
 	Server, Own string
 	Description string
 	// Parameters is the JSON Schema of its arguments.
 	Parameters json.RawMessage
-	// Repeatable means that the server marks it ReadOnly or idempotent.
+	// Repeatable means that the server marks it read-only or idempotent, and ReadOnly the first of those.
 	Repeatable, ReadOnly bool
 }
 
 // Toolset is some tools, and a connection to each of their servers. It is safe for concurrent use.
 type Toolset struct {
 	connections []*connection
-	offers      []offer
+	tools       []boundTool
 }
 
 // Open connects to the servers in names, each "server" for all of its tools or "server/tool" for
@@ -88,7 +91,7 @@ func Open(ctx context.Context, servers map[string]Server, names []string) (*Tool
 			return nil, errors.Join(err, t.Close())
 		}
 	}
-	rename(t.offers)
+	rename(t.tools)
 	return t, nil
 }
 
@@ -98,41 +101,39 @@ func (t *Toolset) add(ctx context.Context, name string, server Server, wanted ch
 		return err
 	}
 	t.connections = append(t.connections, c)
-	offers, err := c.offers(ctx)
+	tools, err := c.listTools(ctx)
 	if err != nil {
 		return err
 	}
-	offers, err = wanted.pick(name, offers)
-	t.offers = append(t.offers, offers...)
+	tools, err = wanted.pick(name, tools)
+	t.tools = append(t.tools, tools...)
 	return err
 }
 
 // Tools lists the tools, by their server's name and then their own.
 func (t *Toolset) Tools() []Tool {
-	tools := make([]Tool, len(t.offers))
-	for i, o := range t.offers {
-		tools[i] = o.Tool
+	listed := make([]Tool, len(t.tools))
+	for i, tool := range t.tools {
+		listed[i] = tool.Tool
 	}
-	return tools
+	return listed
 }
 
 // Call runs the tool that [Toolset.Tools] calls name. Arguments is a JSON object, or empty for none.
 //
-// What a model could mend, or should hear of, is a Result with IsError: a wrong name, bad arguments,
+// What a model could correct, or should hear of, is a Result with IsError: a wrong name, bad arguments,
 // the tool's own failure. An error means that nobody saw the call end, so it may or may not have
 // run, unless the error wraps [ErrNotSent].
 func (t *Toolset) Call(ctx context.Context, name, arguments string) (Result, error) {
-	i := slices.IndexFunc(t.offers, func(o offer) bool { return o.Name == name })
+	i := slices.IndexFunc(t.tools, func(tool boundTool) bool { return tool.Name == name })
 	if i < 0 {
 		var known []string
-		for _, o := range t.offers {
-			known = append(known, o.Name)
+		for _, tool := range t.tools {
+			known = append(known, tool.Name)
 		}
 		return failure(fmt.Sprintf("There is no tool named %q. The tools are: %s.", name, list(known))), nil
 	}
-	if arguments = strings.TrimSpace(arguments); arguments == "" {
-		arguments = "{}"
-	}
+	arguments = cmp.Or(strings.TrimSpace(arguments), "{}")
 	var object json.RawMessage
 	if err := json.Unmarshal([]byte(arguments), &object); err != nil {
 		return failure(fmt.Sprintf("The arguments are not valid JSON: %v. Send one JSON object.", err)), nil
@@ -156,12 +157,12 @@ func (t *Toolset) Value(ctx context.Context, name string, arguments json.RawMess
 // Answer runs a tool, and returns its result in every form. The tool's own failure is a [ToolError]. Any
 // other error is as [Toolset.Call]'s.
 func (t *Toolset) Answer(ctx context.Context, name string, arguments json.RawMessage) (Answer, error) {
-	i := slices.IndexFunc(t.offers, func(o offer) bool { return o.Name == name })
+	i := slices.IndexFunc(t.tools, func(tool boundTool) bool { return tool.Name == name })
 	if i < 0 {
 		return Answer{}, ToolError(fmt.Sprintf("the server has no tool named %q", name))
 	}
-	c := t.offers[i].connection
-	reply, err := c.call(ctx, t.offers[i].Own, arguments)
+	c := t.tools[i].connection
+	reply, err := c.call(ctx, t.tools[i].Own, arguments)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -178,4 +179,88 @@ func (t *Toolset) Close() error {
 	}
 	closing.Wait()
 	return errors.Join(errs...)
+}
+
+// maxName is the longest name of a tool that model providers accept.
+const maxName = 64
+
+var refusedInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
+// A boundTool is a tool, and the connection that calls to it go to.
+type boundTool struct {
+	Tool
+	connection *connection
+}
+
+// A choice is what is wanted of one server.
+type choice struct {
+	all   bool
+	tools []string
+}
+
+func choose(servers map[string]Server, names []string) (map[string]choice, error) {
+	chosen := map[string]choice{}
+	for _, name := range names {
+		server, tool, one := strings.Cut(strings.TrimSpace(name), "/")
+		settings, known := servers[server]
+		switch {
+		case !known:
+			return nil, invalid("unknown MCP server %q (known: %s): add mcp.%s to the worker's config file",
+				server, list(slices.Sorted(maps.Keys(servers))), server)
+		case one && tool == "":
+			return nil, invalid("%q names no tool: write %s for all of its tools, or %s/TOOL", name, server, server)
+		case (settings.Command == "") == (settings.URL == ""):
+			return nil, invalid("MCP server %q: give it either a command or a url", server)
+		}
+		c := chosen[server]
+		if one {
+			c.tools = append(c.tools, tool)
+		} else {
+			c.all = true
+		}
+		chosen[server] = c
+	}
+	return chosen, nil
+}
+
+// pick keeps those of a server's tools that are wanted.
+func (c choice) pick(server string, tools []boundTool) ([]boundTool, error) {
+	var known []string
+	for _, t := range tools {
+		known = append(known, t.Own)
+	}
+	for _, tool := range c.tools {
+		if !slices.Contains(known, tool) {
+			return nil, invalid("MCP server %q has no tool %q: its tools are %s", server, tool, list(known))
+		}
+	}
+	return slices.DeleteFunc(tools, func(t boundTool) bool { return !c.all && !slices.Contains(c.tools, t.Own) }), nil
+}
+
+// rename gives each tool a name that providers accept and no other has.
+func rename(tools []boundTool) {
+	uses := map[string]int{}
+	for _, t := range tools {
+		uses[t.Own]++
+	}
+	taken := map[string]bool{}
+	for i, t := range tools {
+		if uses[t.Own] == 1 && t.Own != "" && len(t.Own) <= maxName && !refusedInName.MatchString(t.Own) {
+			tools[i].Name = t.Own
+			taken[t.Own] = true
+		}
+	}
+	for i, t := range tools {
+		if t.Name != "" {
+			continue
+		}
+		stem := refusedInName.ReplaceAllString(t.connection.name+"_"+t.Own, "_")
+		name := stem[:min(len(stem), maxName)]
+		for n := 2; taken[name]; n++ {
+			suffix := "_" + strconv.Itoa(n)
+			name = stem[:min(len(stem), maxName-len(suffix))] + suffix
+		}
+		tools[i].Name = name
+		taken[name] = true
+	}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-const patience, tick = time.Minute, 5 * time.Millisecond
+const timeout, tick = time.Minute, 5 * time.Millisecond
 
 type servers = map[string]mcp.Server
 
@@ -83,15 +83,15 @@ func overBoth(t *testing.T, test func(*testing.T, mcp.Server)) {
 	t.Run("http", func(t *testing.T) { t.Parallel(); test(t, mcp.Server{URL: mcptest.HTTP(t).URL}) })
 }
 
-// hold starts a call that never ends, and returns once it has had its effect.
-func hold(ctx context.Context, t *testing.T, set *mcp.Toolset) (path string, ended <-chan error) {
+// startEndless starts a call that never ends, and returns once it has had its effect.
+func startEndless(ctx context.Context, t *testing.T, set *mcp.Toolset) (path string, ended <-chan error) {
 	t.Helper()
 	path, errs := filepath.Join(t.TempDir(), "log"), make(chan error, 1)
 	go func() {
 		_, err := set.Call(ctx, "append", fmt.Sprintf(`{"path":%q,"line":"once","hold":true}`, path))
 		errs <- err
 	}()
-	require.Eventually(t, func() bool { return read(path) != "" }, patience, tick)
+	require.Eventually(t, func() bool { return read(path) != "" }, timeout, tick)
 	return path, errs
 }
 
@@ -142,7 +142,7 @@ func TestCallThatNobodySawEndIsUnknown(t *testing.T) {
 	overBoth(t, func(t *testing.T, server mcp.Server) {
 		set := open(t, servers{"s": server}, "s")
 		ctx, cancel := context.WithCancel(t.Context())
-		path, ended := hold(ctx, t, set)
+		path, ended := startEndless(ctx, t, set)
 		cancel()
 		err := <-ended
 		assertUnknown(t, err)
@@ -153,7 +153,7 @@ func TestCallThatNobodySawEndIsUnknown(t *testing.T) {
 		assert.Equal(t, "nothing", call(t, set, "recall", "").Text, "the connection is still good")
 		assert.Equal(t, "once\n", read(path))
 
-		_, ended = hold(t.Context(), t, set)
+		_, ended = startEndless(t.Context(), t, set)
 		require.NoError(t, set.Close())
 		assertUnknown(t, <-ended)
 		_, err = set.Call(t.Context(), "recall", "")
@@ -169,7 +169,7 @@ func TestCallEndsAtItsTimeout(t *testing.T) {
 	})
 }
 
-func TestWhatARetryCannotMendIsInvalid(t *testing.T) {
+func TestWhatARetryCannotFixIsInvalid(t *testing.T) {
 	all := servers{
 		"s":       mcptest.Stdio(t),
 		"missing": {Command: "dormouse-no-such-program"},

@@ -53,7 +53,7 @@ func WithAttachments(ctx context.Context, attach func(data []byte) (label string
 	return context.WithValue(ctx, attachKey{}, attach)
 }
 
-// attacher may be nil, and then nothing is shown.
+// An attacher is the function that [WithAttachments] was given. With a nil one, nothing is shown.
 type attacher func(data []byte) (string, error)
 
 func attacherOf(ctx context.Context) attacher {

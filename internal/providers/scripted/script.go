@@ -3,15 +3,57 @@ package scripted
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/internal/text/plainjson"
+	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/llm"
 )
+
+const maxFileSize = 8 << 20
+
+// load reads a script afresh, so that an edit shows at the next step.
+func load(path string) (script, error) {
+	if !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
+		return script{}, errors.New("it is not YAML or JSON; name a file that ends in .yaml, .yml or .json")
+	}
+	// Look before opening, which would block on a pipe.
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return script{}, errors.New("the worker has no such file; give its absolute path")
+	case err != nil:
+		return script{}, err
+	case !info.Mode().IsRegular():
+		return script{}, errors.New("it is not a regular file")
+	}
+
+	data, err := textfile.Read(path, maxFileSize)
+	if err != nil {
+		return script{}, err
+	}
+	document, err := yamltext.Parse(path, data, layout)
+	if err != nil {
+		return script{}, fmt.Errorf(`%w; code can go in a block after "code: |"`, err)
+	}
+	return parse(document)
+}
+
+// layout keeps the types of a tool's arguments. All else in a script is text.
+func layout(path []string) yamltext.Place {
+	if len(path) > 0 && strings.EqualFold(path[len(path)-1], "arguments") {
+		return yamltext.Data
+	}
+	return yamltext.Text
+}
 
 type script struct {
 	pace    time.Duration
@@ -20,7 +62,7 @@ type script struct {
 
 type reply struct {
 	llm.Message
-	when string // text that a prompt must hold, or "" for any
+	when string // A prompt must contain this text. If it is empty, any prompt will do.
 }
 
 // parse checks a decoded file. A script's path comes from workflow input and its
@@ -33,7 +75,8 @@ func parse(document any) (script, error) {
 		if err != nil {
 			return s, err
 		}
-		if s.pace, err = parsePace(top["pace"]); err != nil {
+		s.pace, err = parsePace(top["pace"])
+		if err != nil {
 			return s, err
 		}
 		replies = top["replies"]
@@ -74,14 +117,15 @@ func parseReply(entry any, n int) (reply, error) {
 	if err != nil {
 		return reply, err
 	}
-	if reply.when, err = text("when", values["when"]); err != nil {
-		return reply, err
-	}
-	if reply.Reasoning, err = text("reasoning", values["reasoning"]); err != nil {
-		return reply, err
-	}
-	if reply.Content, err = text("content", values["content"]); err != nil {
-		return reply, err
+	texts := []struct {
+		key  string
+		into *string
+	}{{"when", &reply.when}, {"reasoning", &reply.Reasoning}, {"content", &reply.Content}}
+	for _, field := range texts {
+		*field.into, err = text(field.key, values[field.key])
+		if err != nil {
+			return reply, err
+		}
 	}
 
 	cells, isList := values["code"].([]any)
@@ -125,16 +169,16 @@ func parseCall(tool, arguments any) (llm.ToolCall, error) {
 
 // fields returns a map's values under its keys in lower case, all of them known.
 func fields(value any, known ...string) (map[string]any, error) {
-	mend := `use "` + strings.Join(known, `", "`) + `"`
+	advice := `use "` + strings.Join(known, `", "`) + `"`
 	entries, ok := value.(map[string]any)
 	if !ok {
-		return nil, errors.New("it has no keys; " + mend)
+		return nil, errors.New("it has no keys; " + advice)
 	}
 	values := map[string]any{}
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		name := strings.ToLower(key)
 		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("unknown key %.20q; %s", key, mend)
+			return nil, fmt.Errorf("unknown key %.20q; %s", key, advice)
 		}
 		if _, twice := values[name]; twice {
 			return nil, fmt.Errorf("%q is given twice; remove one", name)

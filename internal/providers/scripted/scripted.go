@@ -1,4 +1,4 @@
-// Package scripted is a provider that is no model: it reads its replies from a
+// Package scripted is a provider that needs no model: it reads its replies from a
 // YAML or JSON file, for demos and for tests of your own agents.
 //
 // The file is a list of replies, or a map with that list under "replies" and a
@@ -23,7 +23,9 @@ package scripted
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +43,7 @@ var _ llm.Provider = (*Provider)(nil)
 // New returns a provider.
 func New() *Provider { return &Provider{} }
 
-// URL is a script's, whose requests go nowhere.
+// URL stands in usage records for a script, whose requests go nowhere.
 const URL = "scripted:"
 
 // URL implements [llm.Provider].
@@ -104,4 +106,58 @@ func stream(ctx context.Context, m llm.Message, pace time.Duration, onDelta func
 		}
 	}
 	return nil
+}
+
+// pick chooses the reply to a conversation. The latest prompt that a "when" matches is answered by
+// the replies with that "when", in turn. Past those, or with no match, the replies without one
+// take their turns from the conversation's start.
+func (s script) pick(conversation []llm.Message) (llm.Message, error) {
+	for i, m := range slices.Backward(conversation) {
+		if when := s.matching(m); when != "" {
+			if group, n := s.group(when), answered(conversation[i:]); n < len(group) {
+				return group[n], nil
+			}
+			break
+		}
+	}
+	group, n := s.group(""), answered(conversation)
+	switch {
+	case n < len(group):
+		return group[n], nil
+	case len(group) < len(s.replies):
+		return llm.Message{}, errors.New(`has no reply left whose "when" is in the prompt; add one`)
+	default:
+		return llm.Message{}, fmt.Errorf("has no reply %d; add one, or start a new session", n+1)
+	}
+}
+
+// matching returns the first "when" that a prompt holds, or "".
+func (s script) matching(m llm.Message) string {
+	if m.Role != llm.RoleUser && m.Role != llm.RoleSystem {
+		return ""
+	}
+	for _, r := range s.replies {
+		if r.when != "" && strings.Contains(m.Content, r.when) {
+			return r.when
+		}
+	}
+	return ""
+}
+
+func (s script) group(when string) (group []llm.Message) {
+	for _, r := range s.replies {
+		if r.when == when {
+			group = append(group, r.Message)
+		}
+	}
+	return group
+}
+
+func answered(conversation []llm.Message) (n int) {
+	for _, m := range conversation {
+		if m.Role == llm.RoleAssistant {
+			n++
+		}
+	}
+	return n
 }

@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 )
 
-// Permits is a data folder, as the list of classes that its owner has named in chain files. A worker may
-// import those, since nobody but the owner can write there: not a cell, nor whoever starts a workflow.
+// Permits is the path of a data folder, which lists the classes that its owner has named in chain files. A worker
+// may import those, since nobody but the owner can write there: not a cell, nor whoever starts a workflow.
 type Permits string
 
 func (p Permits) dir() string { return filepath.Join(string(p), "classes") }

@@ -44,7 +44,7 @@ func (s Source) key() string { return fmt.Sprintf("%.16x", sha256.Sum256(fmt.App
 type Description struct {
 	// Schema has the fields in their order.
 	Schema json.RawMessage
-	// Validators stands for the code of what the class checks beyond its schema. It is "" if there is none.
+	// Validators is a hash of the code of what the class checks beyond its schema. It is "" if there is none.
 	Validators string
 	// Source imports the same class from any folder, and whatever the environment.
 	Source Source

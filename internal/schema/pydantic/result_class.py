@@ -26,7 +26,7 @@ RULES = ("now_op", "tz_constraint", "max_digits", "decimal_places", "allowed_sch
 
 
 class Refusal(Exception):
-    """Says what is wrong, and how to mend it."""
+    """Says what is wrong, and what to do."""
 
 
 class Number(float):
@@ -56,7 +56,7 @@ def import_module(name: str, folders: list[str]) -> ModuleType:
         return importlib.import_module(name)
     except BaseException as error:  # A script may well call sys.exit.
         if not isinstance(error, ModuleNotFoundError):
-            raise Refusal(f"importing {name} raised {describe(error)}: mend the module") from None
+            raise Refusal(f"importing {name} raised {describe(error)}: fix the module") from None
         if f"{name}.".startswith(f"{error.name}."):
             places = " or ".join([*folders, f"the packages of {sys.executable}"])
             raise Refusal(
@@ -68,7 +68,7 @@ def import_module(name: str, folders: list[str]) -> ModuleType:
 
 
 def find_class(module: ModuleType, name: str) -> type:
-    """Walks through classes only, so a module is no door to those that it imports."""
+    """Walks through classes only, so a module gives no access to those that it imports."""
     package = module.__name__.partition(".")[0]
     found: Any = module
     for part in name.split("."):
@@ -205,7 +205,7 @@ def serve(requests: Iterator[Any]) -> Iterator[object]:
     except Refusal as refusal:
         yield {"Error": str(refusal)}
     except Exception as error:
-        yield {"Error": f"it has no JSON Schema ({describe(error)}): mend the class"}
+        yield {"Error": f"it has no JSON Schema ({describe(error)}): fix the class"}
     else:
         yield {"Schema": schema, "Validators": fingerprint(checks), "Source": source}
         may_change = any(map(is_own, checks))

@@ -36,7 +36,7 @@ type Config struct {
 }
 
 // New returns a provider that exports in the background, or nil if no endpoint is named. Its errors
-// are the user's to mend.
+// are the user's to correct.
 func New(ctx context.Context, c Config) (*sdktrace.TracerProvider, error) {
 	variable, endpoint := setting("ENDPOINT")
 	switch exporters := strings.ToLower(strings.TrimSpace(os.Getenv("OTEL_TRACES_EXPORTER"))); {
@@ -70,7 +70,7 @@ func New(ctx context.Context, c Config) (*sdktrace.TracerProvider, error) {
 		batching = append(batching, sdktrace.WithMaxExportBatchSize(contentBatch))
 	}
 	return sdktrace.NewTracerProvider(
-		sdktrace.WithBatcher(&watched{SpanExporter: exporter, logger: c.Logger}, batching...),
+		sdktrace.WithBatcher(&outageLogger{SpanExporter: exporter, logger: c.Logger}, batching...),
 		sdktrace.WithResource(service), sdktrace.WithIDGenerator(telemetry.IDGenerator{}),
 	), nil
 }
@@ -87,12 +87,11 @@ func Flush(provider *sdktrace.TracerProvider) error {
 
 // setting returns an exporter's setting, and the variable that gives it.
 func setting(name string) (variable, value string) {
-	for _, variable = range []string{"OTEL_EXPORTER_OTLP_TRACES_" + name, "OTEL_EXPORTER_OTLP_" + name} {
-		if value = strings.TrimSpace(os.Getenv(variable)); value != "" {
-			break
-		}
+	variable = "OTEL_EXPORTER_OTLP_TRACES_" + name
+	if strings.TrimSpace(os.Getenv(variable)) == "" {
+		variable = "OTEL_EXPORTER_OTLP_" + name
 	}
-	return variable, value
+	return variable, strings.TrimSpace(os.Getenv(variable))
 }
 
 // checkHeaders refuses the headers that an exporter would skip, and log with their keys.
@@ -125,15 +124,15 @@ func newExporter(ctx context.Context) (exporter sdktrace.SpanExporter, err error
 	return exporter, nil
 }
 
-// watched logs a collector's outage once, and not once for each batch.
-type watched struct {
+// outageLogger logs a collector's outage once, and not once for each batch.
+type outageLogger struct {
 	sdktrace.SpanExporter
 	logger *slog.Logger
 	// down needs no lock: a batcher exports one batch at a time.
 	down bool
 }
 
-func (w *watched) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
+func (w *outageLogger) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
 	err := w.SpanExporter.ExportSpans(ctx, spans)
 	switch {
 	case err != nil && !w.down:

@@ -67,7 +67,7 @@ func List(ctx context.Context, c client.Client, q Query) iter.Seq2[*workflow.Wor
 // superset says, in Temporal's query language, as much of the query as every Temporal reads rightly.
 func (q Query) superset() string {
 	plain := q.Text
-	if i := strings.IndexFunc(plain, isOdd); i >= 0 {
+	if i := strings.IndexFunc(plain, isMisread); i >= 0 {
 		plain = plain[:i]
 	}
 	var condition string
@@ -85,7 +85,8 @@ func (q Query) superset() string {
 	return condition + " AND " + q.And
 }
 
-func isOdd(r rune) bool {
+// isMisread reports whether some Temporal would misread a character in a query.
+func isMisread(r rune) bool {
 	return strings.ContainsRune(`'"\?`, r) || unicode.IsControl(r) || r == unicode.ReplacementChar
 }
 

@@ -34,7 +34,8 @@ func guessLayout(sample []byte) layout {
 		best = layout{separator: string(match[1]), headerLine: 2}
 		separators = []string{best.separator}
 	}
-	if best.fenced = bytes.HasPrefix(sample, []byte(fence)); best.fenced {
+	best.fenced = bytes.HasPrefix(sample, []byte(fence))
+	if best.fenced {
 		best.headerLine = 2
 	}
 	from, bestScore := best.headerLine, []int{}
@@ -48,7 +49,8 @@ func guessLayout(sample []byte) layout {
 		}
 		width := len(rows[0].cells)
 		if score := []int{countOfWidth(rows, width), width}; slices.Compare(score, bestScore) > 0 {
-			best.separator, best.headerLine, bestScore = separator, rows[0].line, score
+			best.separator, best.headerLine = separator, rows[0].line
+			bestScore = score
 		}
 	}
 	return best

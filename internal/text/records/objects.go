@@ -49,7 +49,8 @@ func (o *objects) next() (Record, error) {
 		return record, nil
 	}
 	// Outside an array, what follows on the line is another row only if it looks like one.
-	if o.takeWhile(" \t,"); o.peek() != eof && !o.at("\n") && (record.Err != nil || !o.at("{")) {
+	o.takeWhile(" \t,")
+	if o.peek() != eof && !o.at("\n") && (record.Err != nil || !o.at("{")) {
 		o.takeUntil("\n")
 		record.JSON, record.Err = o.object()
 	}
@@ -109,11 +110,14 @@ func (o *objects) takeBrackets() {
 			o.takeString()
 			last = b
 		case '{', '[':
-			if last = b; len(open) <= maxDepth {
+			last = b
+			if len(open) <= maxDepth {
 				open = append(open, byte(b))
 			}
 		case '}', ']':
-			if open, last = open[:len(open)-1], b; len(open) == 0 {
+			last = b
+			open = open[:len(open)-1]
+			if len(open) == 0 {
 				return
 			}
 		default:
@@ -125,7 +129,8 @@ func (o *objects) takeBrackets() {
 // takeString takes the rest of a string, which cannot pass the end of its line.
 func (o *objects) takeString() {
 	for {
-		if o.takeUntil("\"\\\n"); o.at("\n") || o.take() != '\\' {
+		o.takeUntil("\"\\\n")
+		if o.at("\n") || o.take() != '\\' {
 			return
 		}
 		if !o.at("\n") {

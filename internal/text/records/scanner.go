@@ -66,7 +66,8 @@ func (s *scanner) take() int {
 	case b == eof:
 		return eof
 	case b == '\n':
-		s.line, s.indent, s.blank = s.line+1, 0, true
+		s.line++
+		s.indent, s.blank = 0, true
 	case s.blank && (b == ' ' || b == '\t'):
 		s.indent++
 	default:
@@ -105,7 +106,8 @@ func (s *scanner) takeUntil(set string) {
 
 // keep moves bytes that have been peeked at to the text.
 func (s *scanner) keep(peeked []byte) {
-	if s.over = s.over || len(s.text)+len(peeked) > s.limit; !s.over {
+	s.over = s.over || len(s.text)+len(peeked) > s.limit
+	if !s.over {
 		s.text = append(s.text, peeked...)
 	}
 	s.taken += len(peeked)

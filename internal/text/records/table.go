@@ -1,10 +1,17 @@
 package records
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
@@ -129,4 +136,180 @@ func (t *table) object(cells []cell) (json.RawMessage, error) {
 		object = plainjson.AppendString(append(append(object, column.key...), ':'), value)
 	}
 	return append(object, '}'), nil
+}
+
+// maxCells is the most that one row may have.
+const maxCells = 1 << 16
+
+const quotingAdvice = `put quotes around the whole cell, and write each quote within it twice`
+
+// row is one row of a table, as cells.
+type row struct {
+	line  int
+	cells []cell
+	err   error
+}
+
+type cell struct {
+	text   string
+	quoted bool
+}
+
+func (c cell) filled() bool { return strings.TrimSpace(c.text) != "" }
+
+func (c cell) hasLetter() bool { return strings.ContainsFunc(c.text, unicode.IsLetter) }
+
+func (r row) empty() bool { return r.err == nil && !slices.ContainsFunc(r.cells, cell.filled) }
+
+// isEmptyValue reports whether the row is "", which is how one column's empty cell differs from a blank line.
+func (r row) isEmptyValue() bool { return len(r.cells) == 1 && r.cells[0].quoted }
+
+// filled counts the cells that are not blank.
+func (r row) filled() (count int) {
+	for _, c := range r.cells {
+		if c.filled() {
+			count++
+		}
+	}
+	return count
+}
+
+// width counts the cells up to the last that is filled.
+func (r row) width() int {
+	width := len(r.cells)
+	for width > 0 && !r.cells[width-1].filled() {
+		width--
+	}
+	return width
+}
+
+// row reads the next row. The separator is one byte, or none in a table of one column.
+func (s *scanner) row(separator string) (row, error) {
+	if s.peek() == eof {
+		return row{}, io.EOF
+	}
+	s.begin()
+	r, ends := row{line: s.line}, separator+"\n"
+	for {
+		start, line := len(s.text), s.line
+		quoted, wellFormed := s.takeCell(ends)
+		switch {
+		case !wellFormed && s.line > line:
+			return row{}, fmt.Errorf("line %d: a quote is not closed, so the rows after it cannot be told apart: %s", line, quotingAdvice)
+		case !wellFormed:
+			r.err = errors.New("a quote is out of place: " + quotingAdvice)
+		case s.over:
+			r.err = s.tooLarge()
+		case len(r.cells) == maxCells:
+			r.err = fmt.Errorf("the row is over the limit of %d cells: check that the file is a table", maxCells)
+		case r.err == nil:
+			r.add(s.text[start:], quoted)
+		}
+		if end := s.take(); end == '\n' || end == eof {
+			return r, nil
+		}
+	}
+}
+
+// takeCell stops before the byte that ends a cell. A cell is not well formed if its quotes do not pair up.
+func (s *scanner) takeCell(ends string) (quoted, wellFormed bool) {
+	line := s.line
+	s.takeWhile(" ")
+	if !s.at(`"`) {
+		s.takeUntil(ends)
+		return false, true
+	}
+	for s.at(`"`) {
+		s.take()
+		s.takeUntil(`"`)
+		if s.take() == eof {
+			return true, false
+		}
+	}
+	s.takeWhile(" ")
+	if s.peek() == eof || s.at(ends) {
+		return true, true
+	}
+	// Tabs and single columns are often written with no quoting, so there it is text that starts with a quote.
+	s.takeUntil(ends)
+	return false, s.line == line && (ends == "\t\n" || ends == "\n")
+}
+
+func (r *row) add(written []byte, quoted bool) {
+	if quoted {
+		written = bytes.Trim(written, " ")
+		written = bytes.ReplaceAll(written[1:len(written)-1], []byte(`""`), []byte(`"`))
+	}
+	r.cells = append(r.cells, cell{string(written), quoted})
+}
+
+// A spreadsheet may put two rows around its figures that are not data: units above, and totals below.
+
+var errUnits = errors.New("it has only units above columns of numbers: remove it, or if it is data, fill its empty cells")
+
+var totalLabels = []string{"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal", "suma"}
+
+// number reads a figure such as 1234.5, 1234,5 or $1,234.50.
+func (c cell) number() (float64, bool) {
+	const longest = 40
+	if len(c.text) > longest || c.hasLetter() {
+		return 0, false
+	}
+	text, comma := strings.TrimFunc(c.text, func(r rune) bool { return r == ' ' || r == '%' || unicode.Is(unicode.Sc, r) }), "."
+	if strings.Contains(text, ".") {
+		comma = ""
+	}
+	number, err := strconv.ParseFloat(strings.ReplaceAll(text, ",", comma), 64)
+	return number, err == nil
+}
+
+// isUnits reports whether a table's first row says only what the numbers of the next are counted in.
+func isUnits(first, next row) bool {
+	const longest = 12
+	for i, c := range first.cells[:first.width()] {
+		if !c.filled() {
+			continue
+		}
+		if i >= len(next.cells) || utf8.RuneCountInString(c.text) > longest || strings.ContainsAny(c.text, "0123456789") {
+			return false
+		}
+		if _, ok := next.cells[i].number(); !ok {
+			return false
+		}
+	}
+	return 0 < first.filled() && first.filled() < next.filled()
+}
+
+// sums adds up each column of the rows so far.
+type sums struct {
+	rows    int
+	columns []float64
+}
+
+func (s *sums) add(r row) {
+	s.rows++
+	s.columns = append(s.columns, make([]float64, max(0, len(r.cells)-len(s.columns)))...)
+	for i, c := range r.cells {
+		if number, ok := c.number(); ok {
+			s.columns[i] += number
+		}
+	}
+}
+
+// areIn reports whether a row is a label such as "Total" and some of the sums, and so holds nothing of its own.
+func (s *sums) areIn(r row) bool {
+	if s.rows < 2 || r.filled() < 2 || r.width() > len(s.columns) {
+		return false
+	}
+	label := slices.IndexFunc(r.cells, cell.filled)
+	if text := strings.Trim(r.cells[label].text, " :"); !slices.ContainsFunc(totalLabels, func(l string) bool { return strings.EqualFold(l, text) }) {
+		return false
+	}
+	for i := label + 1; i < r.width(); i++ {
+		number, ok := r.cells[i].number()
+		if r.cells[i].filled() && (!ok || math.Abs(number-s.columns[i]) > 1e-9*max(1, math.Abs(number))) {
+			return false
+		}
+	}
+	return true
 }

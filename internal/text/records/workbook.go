@@ -126,10 +126,12 @@ type sheet struct {
 
 func (w *workbook) openSheet(name string) (_ *sheet, err error) {
 	s := &sheet{workbook: w, name: name}
-	if s.shown, err = w.file.Rows(name); err != nil {
+	s.shown, err = w.file.Rows(name)
+	if err != nil {
 		return nil, err
 	}
-	if s.stored, err = w.file.Rows(name); err != nil {
+	s.stored, err = w.file.Rows(name)
+	if err != nil {
 		return nil, err
 	}
 	for len(s.ahead) < sampleRows {
@@ -199,7 +201,8 @@ func (s *sheet) readRow() (row, error) {
 	for i, text := range shown[:min(len(shown), len(stored))] {
 		text = plainValue(text, stored[i])
 		if s.uncalculated && (stored[i] == "" || stored[i] == "0") { // Some programs store 0 for every formula.
-			if text, err = s.calculate(i+1, text); err != nil {
+			text, err = s.calculate(i+1, text)
+			if err != nil {
 				r.err = err
 			}
 		}

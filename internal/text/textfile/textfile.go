@@ -115,7 +115,7 @@ func Lossy(data []byte) string {
 }
 
 // signatures start the files that people most often take for text.
-var signatures = []struct{ prefix, kind, mend string }{
+var signatures = []struct{ prefix, kind, advice string }{
 	{"PK\x03\x04", "a spreadsheet, a document or a ZIP archive", "save it as CSV or plain text, or unpack it"},
 	{"\xd0\xcf\x11\xe0", "a spreadsheet or a document in an old format or with a password", "save it as .xlsx with no password, CSV or plain text"},
 	{"\x1f\x8b", "compressed with gzip", "unpack it with gunzip"},
@@ -127,11 +127,11 @@ var signatures = []struct{ prefix, kind, mend string }{
 func checkText(start []byte, decoder transform.Transformer) error {
 	for _, s := range signatures {
 		if bytes.HasPrefix(start, []byte(s.prefix)) {
-			return fmt.Errorf("it is %s, not text: %s", s.kind, s.mend)
+			return fmt.Errorf("it is %s, not text: %s", s.kind, s.advice)
 		}
 	}
 	text, _, _ := transform.Bytes(decoder, start) // A decoder replaces what it cannot read, and never fails.
-	// Logs have backspaces and escapes, and a stray NUL does not make text binary.
+	// Logs have backspaces and escapes, and a lone NUL does not make text binary.
 	controls := 0
 	for _, b := range text {
 		if b < '\a' || b > '\r' && b < 0x1a {
@@ -178,7 +178,8 @@ func (l *lineEnds) Transform(dst, src []byte, _ bool) (written, read int, _ erro
 		case afterCR && rest[0] == '\n':
 			read++
 		case rest[0] == '\r' || rest[0] == '\n':
-			dst[written], l.inLine = '\n', false
+			dst[written] = '\n'
+			l.inLine = false
 			written++
 			read++
 		case !l.inLine && bytes.HasPrefix(rest, []byte(mark)):

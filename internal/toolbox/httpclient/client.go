@@ -132,7 +132,8 @@ func (c *Client) exchange(ctx context.Context, request Request, target *url.URL)
 		if err != nil {
 			return Response{}, err
 		}
-		if target = c.redirect(answer); target == nil || redirects == maxRedirects {
+		target = c.redirect(answer)
+		if target == nil || redirects == maxRedirects {
 			defer answer.Body.Close()
 			return c.read(answer)
 		}

@@ -103,11 +103,13 @@ func (s scope) build(path, query string) (_ *url.URL, err error) {
 			return nil, err
 		}
 		u.RawPath = s.root() + "/" + escapePath(path)
-		if u.Path, err = url.PathUnescape(u.RawPath); err != nil {
+		u.Path, err = url.PathUnescape(u.RawPath)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if u.RawQuery, err = s.merge(query); err != nil {
+	u.RawQuery, err = s.merge(query)
+	if err != nil {
 		return nil, err
 	}
 	return &u, nil
@@ -200,7 +202,8 @@ func (s scope) fixed(name string) (value string, found bool) {
 	stem, _, _ := strings.Cut(name, "[")
 	for pair := range strings.SplitSeq(s.base.RawQuery, "&") {
 		own, value, _ := splitPair(pair)
-		if own = foldName(strings.TrimSuffix(own, "[]")); own != "" && (own == foldName(name) || own == foldName(stem)) {
+		own = foldName(strings.TrimSuffix(own, "[]"))
+		if own != "" && (own == foldName(name) || own == foldName(stem)) {
 			return value, true
 		}
 	}

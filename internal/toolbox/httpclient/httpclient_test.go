@@ -341,9 +341,9 @@ func TestBodyOverTheLimitIsRefusedEvenIfItCameCompressed(t *testing.T) {
 	response, err := c.Do(t.Context(), get("1048576"))
 	require.NoError(t, err)
 	assert.Len(t, *response.Text, 1<<20)
-	for method, mend := range map[string]string{"GET": "ask for less", "POST": "the request ran"} {
+	for method, advice := range map[string]string{"GET": "ask for less", "POST": "the request ran"} {
 		_, err = c.Do(t.Context(), httpclient.Request{Method: method, Path: "1048577"})
-		assert.ErrorContains(t, err, "answered 200 with a body over the limit of 1 MiB: "+mend)
+		assert.ErrorContains(t, err, "answered 200 with a body over the limit of 1 MiB: "+advice)
 		assert.NotErrorIs(t, err, httpclient.ErrUnknown)
 	}
 }

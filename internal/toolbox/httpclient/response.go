@@ -42,11 +42,11 @@ type tooLargeError struct {
 }
 
 func (e tooLargeError) Error() string {
-	mend := "ask for less"
+	advice := "ask for less"
 	if !Repeatable(e.method) {
-		mend = "the request ran, so do not repeat it"
+		advice = "the request ran, so do not repeat it"
 	}
-	return fmt.Sprintf("the service answered %d with a body over the limit of %d MiB: %s", e.status, maxBodyBytes>>20, mend)
+	return fmt.Sprintf("the service answered %d with a body over the limit of %d MiB: %s", e.status, maxBodyBytes>>20, advice)
 }
 
 func (c *Client) read(answer *http.Response) (Response, error) {

@@ -62,7 +62,8 @@ func (l Layout) Fill(m llm.Message) iter.Seq[Filled] {
 			filled := Filled{Block: block, Text: text[:block.Length]}
 			text = text[block.Length:]
 			if block.Call {
-				filled.ToolCall, calls = calls[0], calls[1:]
+				filled.ToolCall = calls[0]
+				calls = calls[1:]
 			}
 			if !yield(filled) {
 				return

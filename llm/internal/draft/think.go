@@ -24,14 +24,15 @@ const (
 // A thinkFilter tells reasoning from content on servers that leave both in one
 // text. Only a block at the very start counts: later, the tag is just a word.
 type thinkFilter struct {
-	emit  func(llm.DeltaKind, string)
-	state thinkState
-	space strings.Builder // leading space, which is content unless a block follows
-	held  string          // what may yet turn out to be a tag
+	emit    func(llm.DeltaKind, string)
+	state   thinkState
+	space   strings.Builder // leading space, which is content unless a block follows
+	pending string          // what may yet turn out to be a tag
 }
 
 func (f *thinkFilter) write(text string) {
-	text, f.held = f.held+text, ""
+	text = f.pending + text
+	f.pending = ""
 	switch f.state {
 	case undecided:
 		rest := strings.TrimLeft(text, blank)
@@ -39,7 +40,7 @@ func (f *thinkFilter) write(text string) {
 		if thought, ok := strings.CutPrefix(rest, openTag); ok {
 			f.enter(thinking, thought)
 		} else if strings.HasPrefix(openTag, rest) {
-			f.held = rest
+			f.pending = rest
 		} else {
 			f.enter(prose, f.space.String()+rest)
 		}
@@ -50,7 +51,7 @@ func (f *thinkFilter) write(text string) {
 			return
 		}
 		if i := strings.LastIndexByte(text, '<'); i >= 0 && strings.HasPrefix(closeTag, text[i:]) {
-			text, f.held = text[:i], text[i:]
+			text, f.pending = text[:i], text[i:]
 		}
 		f.emit(llm.DeltaReasoning, text)
 	case afterThink:
@@ -67,13 +68,13 @@ func (f *thinkFilter) enter(state thinkState, text string) {
 	f.write(text)
 }
 
-// flush gives up what was held back for a tag that never came.
+// flush gives up what was kept back for a tag that never came.
 func (f *thinkFilter) flush() {
 	switch f.state {
 	case undecided:
-		f.emit(llm.DeltaContent, f.space.String()+f.held)
+		f.emit(llm.DeltaContent, f.space.String()+f.pending)
 	case thinking:
-		f.emit(llm.DeltaReasoning, f.held)
+		f.emit(llm.DeltaReasoning, f.pending)
 	case afterThink, prose:
 	}
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// A kind of attachment is one that a model may take none of.
+// A kind is pictures or PDFs. A model may refuse all files of a kind.
 type kind struct {
-	name string
-	sign *regexp.Regexp
+	name    string
+	pattern *regexp.Regexp
 }
 
 var (
@@ -65,7 +65,7 @@ func (a *Attempt) leaveOutAttachments() (unseen []string) {
 // namedFiles returns the files that a refusal speaks of, which is all of them if the request is too large.
 func (a *Attempt) namedFiles(refusal *llm.Error, words string) []file {
 	return slices.DeleteFunc(slices.Clone(a.shown), func(f file) bool {
-		return refusal.Status != http.StatusRequestEntityTooLarge && !f.kind.sign.MatchString(words)
+		return refusal.Status != http.StatusRequestEntityTooLarge && !f.kind.pattern.MatchString(words)
 	})
 }
 
@@ -84,8 +84,8 @@ func (a *Attempt) untriedFiles(refusal *llm.Error) []file {
 	return nil
 }
 
-// A retreat finds which files a request must do without. The model needs the newest most.
-type retreat struct {
+// A fileSearch finds which files a request must do without. The model needs the newest most.
+type fileSearch struct {
 	withheld []file
 	// next is what to withhold in each of the attempts to come.
 	next [][]file
@@ -93,9 +93,9 @@ type retreat struct {
 
 // step moves on to the next attempt. It withholds the suspects that the model has answered, then half of
 // the rest at a time, then only those that it has not answered, and at last all.
-func (r *retreat) step(suspects []file) {
-	if len(r.next) == 0 {
-		try := func(files []file) { r.next = append(r.next, slices.Concat(r.withheld, files)) }
+func (s *fileSearch) step(suspects []file) {
+	if len(s.next) == 0 {
+		try := func(files []file) { s.next = append(s.next, slices.Concat(s.withheld, files)) }
 		fresh := max(0, slices.IndexFunc(suspects, func(f file) bool { return !f.answered }))
 		for keep := len(suspects) - fresh; keep > 0; keep /= 2 {
 			if keep < len(suspects) {
@@ -107,5 +107,6 @@ func (r *retreat) step(suspects []file) {
 		}
 		try(suspects)
 	}
-	r.withheld, r.next = r.next[0], r.next[1:]
+	s.withheld = s.next[0]
+	s.next = s.next[1:]
 }

@@ -17,15 +17,15 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// remembered bounds a [Memory]. To forget a feature costs one refused request.
+// remembered is how many features a [Memory] keeps. To forget a feature costs one refused request.
 const remembered = 1 << 16
 
 // A Feature is a part of a request that a model may refuse, and that the request can do without.
 type Feature struct {
 	// Name tells it from the model's other features.
 	Name string
-	// Sign matches the words of a refusal that may be about it.
-	Sign *regexp.Regexp
+	// Pattern matches the words of a refusal that may be about it.
+	Pattern *regexp.Regexp
 }
 
 // A Memory holds what one server's models have taken and refused. It is safe for concurrent use.
@@ -78,7 +78,7 @@ func (a *Attempt) hasRefused(feature string) bool {
 // refusal is remembered only once the request has succeeded without the feature.
 func (m *Memory) Generate(req llm.Request, onDelta func(llm.Delta), try func(*Attempt) (llm.Response, error)) (llm.Response, error) {
 	dropped := map[string]bool{}
-	var files retreat
+	var files fileSearch
 	for {
 		a := &Attempt{Request: req, memory: m, dropped: dropped, withheld: files.withheld}
 		a.OnDelta = func(delta llm.Delta) {
@@ -100,7 +100,7 @@ func (m *Memory) Generate(req llm.Request, onDelta func(llm.Delta), try func(*At
 		if !ok || a.streamed || refusal.Kind != llm.Permanent && refusal.Status != http.StatusRequestEntityTooLarge {
 			return response, err
 		}
-		// The model's name may hold a sign, such as "vision".
+		// The model's name may match a pattern, as "vision" does.
 		words := regexp.MustCompile(`\b`+regexp.QuoteMeta(strings.ToValidUTF8(req.Model, ""))+`\b`).ReplaceAllString(refusal.Message, "")
 		if named := a.namedFiles(refusal, words); len(named) > 0 {
 			files.step(named)
@@ -113,10 +113,10 @@ func (m *Memory) Generate(req llm.Request, onDelta func(llm.Delta), try func(*At
 			for _, f := range suspects {
 				dropped[f.Name] = true
 			}
-			files = retreat{} // They may have been blamed for this.
+			files = fileSearch{} // Files may have been withheld for what was the fault of a feature.
 			continue
 		}
-		refusal = blameOption(refusal, words, req)
+		refusal = nameOption(refusal, words, req)
 		untried := a.untriedFiles(refusal)
 		if len(untried) == 0 {
 			return response, refusal
@@ -145,7 +145,7 @@ func (a *Attempt) remember() {
 // suspects returns the features that a refusal speaks of. Of those, the ones that the model has taken
 // before are suspected last.
 func (a *Attempt) suspects(words string) []Feature {
-	named := slices.DeleteFunc(slices.Clone(a.used), func(f Feature) bool { return !f.Sign.MatchString(words) })
+	named := slices.DeleteFunc(slices.Clone(a.used), func(f Feature) bool { return !f.Pattern.MatchString(words) })
 	if untried := slices.DeleteFunc(slices.Clone(named), func(f Feature) bool { return a.hasTaken(f.Name) }); len(untried) > 0 {
 		return untried
 	}

@@ -15,9 +15,9 @@ var aboutTemperature = regexp.MustCompile(`(?i)temperature`)
 
 // options has the key under which users set each option, and the words of servers that refuse it.
 var options = []struct {
-	key  string
-	sign *regexp.Regexp
-	set  func(llm.Request) bool
+	key     string
+	pattern *regexp.Regexp
+	set     func(llm.Request) bool
 }{
 	{"temperature", aboutTemperature, func(r llm.Request) bool { return r.Options.Temperature != nil && !r.Defaults.Temperature }},
 	{"max_tokens", AboutMaxTokens, func(r llm.Request) bool { return r.Options.MaxTokens > 0 && !r.Defaults.MaxTokens }},
@@ -35,26 +35,26 @@ var options = []struct {
 
 func (a *Attempt) leaveOutDefaults() {
 	req := &a.Request
-	if req.Defaults.Temperature && !a.Use(Feature{Name: "temperature", Sign: aboutTemperature}) {
+	if req.Defaults.Temperature && !a.Use(Feature{Name: "temperature", Pattern: aboutTemperature}) {
 		req.Options.Temperature = nil
 	}
-	if req.Defaults.MaxTokens && !a.Use(Feature{Name: "max_tokens", Sign: AboutMaxTokens}) {
+	if req.Defaults.MaxTokens && !a.Use(Feature{Name: "max_tokens", Pattern: AboutMaxTokens}) {
 		req.Options.MaxTokens = 0
 	}
 }
 
-// blameOption returns a refusal with the name of the user's option that it is about, if it is about one.
-func blameOption(refusal *llm.Error, words string, req llm.Request) *llm.Error {
+// nameOption returns a refusal with the name of the user's option that it is about, if it is about one.
+func nameOption(refusal *llm.Error, words string, req llm.Request) *llm.Error {
 	if !refusal.Unexplained() {
 		return refusal
 	}
 	for _, option := range options {
-		if option.set(req) && option.sign.MatchString(words) {
-			blamed := *refusal
-			blamed.Fault = llm.FaultOption
-			blamed.Message = fmt.Sprintf("the model refuses the option %s: %s; change that option, or leave it out",
+		if option.set(req) && option.pattern.MatchString(words) {
+			named := *refusal
+			named.Fault = llm.FaultOption
+			named.Message = fmt.Sprintf("the model refuses the option %s: %s; change that option, or leave it out",
 				option.key, strings.TrimRight(refusal.Message, "."))
-			return &blamed
+			return &named
 		}
 	}
 	return refusal

@@ -28,9 +28,10 @@ func Messages(conversation []llm.Message, validID func(string) bool) []llm.Messa
 	messages := slices.Clone(conversation)
 	for i := range messages {
 		m := &messages[i]
-		m.ToolCallID, m.ToolCalls = id(m.ToolCallID), slices.Clone(m.ToolCalls)
+		m.ToolCallID = id(m.ToolCallID)
+		m.ToolCalls = slices.Clone(m.ToolCalls)
 		for j, call := range m.ToolCalls {
-			m.ToolCalls[j] = llm.ToolCall{ID: id(call.ID), Name: name(call.Name), Arguments: draft.Replay(call.Arguments), Extra: call.Extra}
+			m.ToolCalls[j] = llm.ToolCall{ID: id(call.ID), Name: legalName(call.Name), Arguments: draft.Replay(call.Arguments), Extra: call.Extra}
 		}
 		switch {
 		case !Blank(m.Content):
@@ -48,8 +49,8 @@ func Blank(text string) bool { return strings.TrimSpace(text) == "" }
 
 var illegal = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
 
-// name mends the name of a tool that a model made up. Servers hold past calls to the rules for tools.
-func name(called string) string {
+// legalName corrects the name of a tool that a model made up. Servers apply the rules for tools to past calls too.
+func legalName(called string) string {
 	const longest = 64
 	legal := illegal.ReplaceAllString(cmp.Or(called, "unnamed"), "_")
 	return legal[:min(len(legal), longest)]
@@ -84,7 +85,8 @@ func AttachToUser(conversation []llm.Message) []llm.Message {
 	var moved []llm.Attachment
 	for i, m := range conversation {
 		if m.Role == llm.RoleTool {
-			moved, m.Attachments = append(moved, m.Attachments...), nil
+			moved = append(moved, m.Attachments...)
+			m.Attachments = nil
 		}
 		messages = append(messages, m)
 		if len(moved) > 0 && (i+1 == len(conversation) || conversation[i+1].Role != llm.RoleTool) {

@@ -15,7 +15,7 @@ CHATML_END = "<|im_end|>"
 
 
 class Refusal(Exception):
-    """A failure that no retry mends. Its text ends with the mend."""
+    """A failure that no retry can fix. Its text ends with what to do."""
 
     kind = "permanent"
 

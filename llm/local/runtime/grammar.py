@@ -1,4 +1,4 @@
-"""Holds a reply to a JSON Schema, with llguidance."""
+"""Makes a reply fit a JSON Schema, with llguidance."""
 
 import importlib.util
 from typing import Any

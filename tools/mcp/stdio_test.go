@@ -50,7 +50,7 @@ func awaitEnd(t *testing.T, gone <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-gone:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Fatal("it is still running")
 	}
 }
@@ -100,7 +100,7 @@ func TestServerGetsItsOwnEnvironmentAndMayPrintBanners(t *testing.T) {
 	assert.NotContains(t, env, key)
 }
 
-func TestFailedStartIsExplainedByItsLastWords(t *testing.T) {
+func TestFailedStartIsExplainedByWhatItPrinted(t *testing.T) {
 	server := scripted(t, "", `seq 5000 >&2; echo "bad token $TOKEN" >&2; exit 3`)
 	server.Env = map[string]string{"TOKEN": key}
 	_, err := mcp.Open(t.Context(), servers{"s": server}, []string{"s"})
@@ -131,7 +131,7 @@ func signalled(t *testing.T, timeout time.Duration) (*mcp.Toolset, func(syscall.
 func TestServerThatDiesLeavesItsCallUnknownAndTheNextUnsent(t *testing.T) {
 	t.Parallel()
 	set, signal := signalled(t, 0)
-	_, ended := hold(t.Context(), t, set)
+	_, ended := startEndless(t.Context(), t, set)
 	signal(syscall.SIGKILL)
 	err := <-ended
 	assertUnknown(t, err)
@@ -141,7 +141,7 @@ func TestServerThatDiesLeavesItsCallUnknownAndTheNextUnsent(t *testing.T) {
 	assert.ErrorIs(t, err, mcp.ErrNotSent)
 }
 
-func TestServerThatStopsReadingCannotHoldACall(t *testing.T) {
+func TestServerThatStopsReadingCannotBlockACall(t *testing.T) {
 	t.Parallel()
 	set, signal := signalled(t, 100*time.Millisecond)
 	signal(syscall.SIGSTOP)

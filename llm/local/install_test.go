@@ -20,9 +20,9 @@ venv) mkdir -p "$3/bin" && printf '#!/bin/sh\n. "%s/pip"\n' "${0%/*}" >"$3/bin/p
 esac
 `
 
-func TestKitIsInstalledOnceAndWholeOrNotAtAll(t *testing.T) {
+func TestPackagesAreInstalledOnceAndWholeOrNotAtAll(t *testing.T) {
 	home := t.TempDir() // Not in parallel: a fork elsewhere would hold the script open for writing.
-	python, small := filepath.Join(home, "python"), kit{name: "small", purpose: "a small kit", pins: []string{"a==1"}}
+	python, small := filepath.Join(home, "python"), packageSet{name: "small", purpose: "a small kit", pins: []string{"a==1"}}
 	require.NoError(t, os.WriteFile(python, []byte(fakePython), 0o700))
 	pipDoes := func(script string) {
 		require.NoError(t, os.WriteFile(filepath.Join(home, "pip"), []byte(script), 0o600))
@@ -63,7 +63,7 @@ func TestOwnPythonIsToldWhatItLacks(t *testing.T) {
 	t.Parallel()
 	python, err := realPython()
 	require.NoError(t, err)
-	_, err = New(Config{Python: python}).python(t.Context(), kit{modules: []string{"json", "no_such_module"}})
+	_, err = New(Config{Python: python}).python(t.Context(), packageSet{modules: []string{"json", "no_such_module"}})
 	assert.ErrorContains(t, err, "lacks no_such_module: install")
 }
 
@@ -71,7 +71,7 @@ func TestCIRunsTheVersionsThatUsersGet(t *testing.T) {
 	t.Parallel()
 	script, err := os.ReadFile("../../.ci/install")
 	require.NoError(t, err)
-	for _, pin := range torchKit.pins {
+	for _, pin := range torchPackages.pins {
 		assert.True(t, slices.Contains(strings.Fields(string(script)), pin), pin)
 	}
 }
