@@ -85,7 +85,8 @@ func nearest(choice *jsonschema.ValidationError) []*jsonschema.ValidationError {
 		found := problems(cause)
 		wrong, ok := found[0].ErrorKind.(*kind.Type)
 		if ok && len(found[0].InstanceLocation) == len(choice.InstanceLocation) {
-			types.Got, types.Want = wrong.Got, append(types.Want, wrong.Want...)
+			types.Got = wrong.Got
+			types.Want = append(types.Want, wrong.Want...)
 		} else if best == nil || distance(found) < distance(best) {
 			best = found
 		}

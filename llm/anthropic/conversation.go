@@ -52,7 +52,8 @@ func newConversation(a *fallback.Attempt, tools []object) *conversation {
 		}
 	}
 	if len(rest) == 0 { // A template may have nothing but a system prompt.
-		system, rest = nil, []llm.Message{{Role: llm.RoleUser, Content: strings.Join(system, "\n\n")}}
+		rest = []llm.Message{{Role: llm.RoleUser, Content: strings.Join(system, "\n\n")}}
+		system = nil
 	}
 
 	c := &conversation{system: strings.Join(system, "\n\n"), digest: sha256.New()}

@@ -22,7 +22,7 @@ esac
 
 func TestPackagesAreInstalledOnceAndWholeOrNotAtAll(t *testing.T) {
 	home := t.TempDir() // Not in parallel: a fork elsewhere would hold the script open for writing.
-	python, small := filepath.Join(home, "python"), packageSet{name: "small", purpose: "a small kit", pins: []string{"a==1"}}
+	python, small := filepath.Join(home, "python"), packageSet{name: "small", purpose: "a small set", pins: []string{"a==1"}}
 	require.NoError(t, os.WriteFile(python, []byte(fakePython), 0o700))
 	pipDoes := func(script string) {
 		require.NoError(t, os.WriteFile(filepath.Join(home, "pip"), []byte(script), 0o600))

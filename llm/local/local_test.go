@@ -171,7 +171,7 @@ func TestRuntimeGetsNoKeys(t *testing.T) {
 func TestChildAndItsOwnDieWithAWorkerThatIsKilled(t *testing.T) {
 	t.Parallel()
 	worker := exec.Command(os.Args[0])
-	worker.Env = append(os.Environ(), "TETHERED_SCRIPT=sleep 600 & echo started; wait")
+	worker.Env = append(os.Environ(), "GUARDED_SCRIPT=sleep 600 & echo started; wait")
 	theirs, ours, err := os.Pipe()
 	require.NoError(t, err)
 	defer theirs.Close()

@@ -31,7 +31,7 @@ var realPython = sync.OnceValues(func() (string, error) {
 })
 
 func TestMain(m *testing.M) {
-	if script := os.Getenv("TETHERED_SCRIPT"); script != "" { // A worker, for a test to kill.
+	if script := os.Getenv("GUARDED_SCRIPT"); script != "" { // A worker, for a test to kill.
 		_, _ = command{args: []string{"sh", "-c", script}, stdout: os.Stdout}.run(context.Background())
 		return
 	}

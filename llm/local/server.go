@@ -1,31 +1,29 @@
 package local
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/llm/internal/exchange"
 	"github.com/dormouse/dormouse/llm/openai"
 )
 
 // A server is a [runner] that is llama.cpp's own server, on loopback and behind a random key.
 type server struct {
 	*child
-	url, key string
+	// endpoint is for the routes that are llama.cpp's own.
+	endpoint *exchange.Endpoint
 	// Requests go to usual, or to noReasoning, which has the chat template turn reasoning off.
 	usual, noReasoning *openai.Provider
 }
-
-// probes makes the requests that [openai.Provider] does not. The server hangs up on idle connections.
-var probes = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
 func startServer(ctx context.Context, program string, model Model) (runner, string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -35,15 +33,13 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 	address := listener.Addr().(*net.TCPAddr)
 	_ = listener.Close()
 
-	s := &server{url: "http://" + address.String(), key: rand.Text()}
-	config := openai.Config{BaseURL: s.url + "/v1", APIKey: s.key}
-	s.usual, err = openai.New(config)
-	if err != nil {
-		return nil, "", err
-	}
+	url, key := "http://"+address.String(), rand.Text()
+	endpoint, endpointErr := exchange.New(exchange.Config{BaseURL: url, APIKey: key})
+	config := openai.Config{BaseURL: url + "/v1", APIKey: key}
+	usual, usualErr := openai.New(config)
 	config.ExtraBody = map[string]any{"chat_template_kwargs": map[string]bool{"enable_thinking": false}}
-	s.noReasoning, err = openai.New(config)
-	if err != nil {
+	noReasoning, err := openai.New(config)
+	if err := cmp.Or(endpointErr, usualErr, err); err != nil {
 		return nil, "", err
 	}
 
@@ -55,11 +51,12 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 		args = append(args, "--lora", model.Adapter)
 	}
 	// Every user can read a command line, so the key is not on it.
-	s.child, err = (command{args: args, env: append(environment(forModel), "LLAMA_API_KEY="+s.key)}).start()
+	process, err := command{args: args, env: append(environment(forModel), "LLAMA_API_KEY="+key)}.start()
 	if err != nil {
 		return nil, "", err
 	}
-	for s.call(ctx, http.MethodGet, "/props", nil, new(struct{})) != nil {
+	s := &server{child: process, endpoint: endpoint, usual: usual, noReasoning: noReasoning}
+	for !s.ready(ctx) {
 		select {
 		case <-ctx.Done():
 			s.kill()
@@ -72,31 +69,20 @@ func startServer(ctx context.Context, program string, model Model) (runner, stri
 	return s, serverProgram, nil
 }
 
+// ready reports whether the model has loaded. Until then the server answers 503, or not at all.
+func (s *server) ready(ctx context.Context) bool {
+	props, err := s.endpoint.Fetch(ctx, "props", nil)
+	return err == nil && json.Valid(props)
+}
+
 func (s *server) render(ctx context.Context, c conversation) (string, error) {
-	body, err := json.Marshal(c)
+	document, err := s.endpoint.Fetch(ctx, "apply-template", c)
 	if err != nil {
 		return "", err
 	}
 	var reply struct{ Prompt string }
-	err = s.call(ctx, http.MethodPost, "/apply-template", body, &reply)
+	err = json.Unmarshal(document, &reply)
 	return reply.Prompt, err
-}
-
-func (s *server) call(ctx context.Context, method, path string, body []byte, reply any) error {
-	req, err := http.NewRequestWithContext(ctx, method, s.url+path, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Authorization", "Bearer "+s.key)
-	resp, err := probes.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return errors.New(resp.Status)
-	}
-	return json.NewDecoder(resp.Body).Decode(reply)
 }
 
 func (s *server) generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {

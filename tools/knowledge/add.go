@@ -52,7 +52,8 @@ func (l *Library) Add(ctx context.Context, base string, paths ...string) (Added,
 func (l *Library) add(ctx context.Context, base string, found *sources) (Added, error) {
 	a := addition{Added: Added{Skipped: found.skipped}}
 	err := l.rewrite(ctx, base, func(db *database) error {
-		a.db, a.index = db, newIndexer(db)
+		a.db = db
+		a.index = newIndexer(db)
 		return a.run(ctx, found)
 	})
 	switch {

@@ -197,25 +197,25 @@ type messageFilter struct {
 	line     []byte
 }
 
-func (s *messageFilter) Write(data []byte) (int, error) {
+func (f *messageFilter) Write(data []byte) (int, error) {
 	for piece := range bytes.Lines(data) {
-		s.line = append(s.line, piece...)
-		if len(s.line) > sdk.DefaultMaxLineLength {
+		f.line = append(f.line, piece...)
+		if len(f.line) > sdk.DefaultMaxLineLength {
 			err := fmt.Errorf("a message is over the limit of %d MB", sdk.DefaultMaxLineLength>>20)
-			s.messages.CloseWithError(err)
+			f.messages.CloseWithError(err)
 			return 0, err
 		}
 		if !bytes.HasSuffix(piece, []byte("\n")) {
 			break
 		}
-		to, line := s.rest, s.line
+		to, line := f.rest, f.line
 		if bytes.Contains(line, []byte(`"jsonrpc"`)) && json.Valid(line) {
-			to, line = s.messages, readable(line)
+			to, line = f.messages, readable(line)
 		}
 		if _, err := to.Write(line); err != nil {
 			return 0, err
 		}
-		s.line = s.line[:0]
+		f.line = f.line[:0]
 	}
 	return len(data), nil
 }

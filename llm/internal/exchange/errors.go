@@ -110,9 +110,11 @@ func (e *Endpoint) networkFailure(err error) *llm.Error {
 	case isOp && (op.Op == "dial" || op.Op == "proxyconnect"):
 		kind = llm.Unreachable
 	case untrusted:
-		kind, message = llm.Permanent, message+"; if you trust its issuer, name that certificate in SSL_CERT_FILE"
+		kind = llm.Permanent
+		message += "; if you trust its issuer, name that certificate in SSL_CERT_FILE"
 	case errors.Is(err, http.ErrSchemeMismatch):
-		kind, message = llm.Permanent, message+"; start the address with http://"
+		kind = llm.Permanent
+		message += "; start the address with http://"
 	}
 	return &llm.Error{Kind: kind, Message: fmt.Sprintf("%s: %s", e.Public(), message)}
 }
