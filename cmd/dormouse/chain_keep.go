@@ -172,7 +172,7 @@ func (a *cli) chainRmCommand() *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs, chainNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withRoom(func() error { return a.removeRun(cmd.Context(), args[0]) })
+			return a.app.WithRoom(func() error { return a.removeRun(cmd.Context(), args[0]) })
 		},
 	}
 }

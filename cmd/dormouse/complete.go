@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,75 +12,68 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
-// offer completes a word from what list finds in the store. It starts no engine.
-func (a *cli) offer(cmd *cobra.Command, typed string, files cobra.ShellCompDirective, list func(*connection) []cobra.Completion) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if a.settings.Load(cmd.Flags()) != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	c, err := wrap(a.app.PeekStore(cmd.Context()))
-	if err != nil {
-		return nil, cobra.ShellCompDirectiveError
-	}
-	defer c.Close()
-	return slices.DeleteFunc(list(c), func(name cobra.Completion) bool { return !strings.HasPrefix(name, typed) }), files
+const noFiles = cobra.ShellCompDirectiveNoFileComp
+
+// completeFlag has the shell complete a flag's value.
+func completeFlag(cmd *cobra.Command, name string, complete cobra.CompletionFunc) {
+	_ = cmd.RegisterFlagCompletionFunc(name, complete) // It fails only for a flag that is missing.
 }
 
-// completeSession offers the names of sessions, for a command's first argument or a flag.
-func (a *cli) completeSession(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 && cmd.Flags().Lookup("session") == nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.offer(cmd, typed, cobra.ShellCompDirectiveNoFileComp, func(c *connection) (names []cobra.Completion) {
-		rows, _ := c.Store.Sessions(cmd.Context()) // A shell has no place to show an error.
-		for _, row := range rows {
-			if limits.CheckName(row.Name) == nil {
-				names = append(names, cobra.CompletionWithDesc(row.Name, string(row.Status)))
-			}
-		}
-		return names
-	})
-}
-
-// completeHold offers the ids of the holds that wait.
-func (a *cli) completeHold(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveNoFileComp
-	}
-	return a.offer(cmd, typed, cobra.ShellCompDirectiveNoFileComp, func(c *connection) (ids []cobra.Completion) {
-		holds, _ := c.starter().Held(cmd.Context(), "") // A shell has no place to show an error.
-		for _, hold := range holds {
-			what := hold.Text
-			if hold.Call != nil {
-				what = hold.Call.Name
-			}
-			ids = append(ids, cobra.CompletionWithDesc(hold.ID, render.Line(hold.Session+": "+what, 60)))
-		}
-		return ids
-	})
-}
-
-// A namer lists things of one kind, each with a word about it.
+// A namer lists things of one kind, each with a word about it. It drops any error, as a shell has no place to show one.
 type namer func(context.Context, store.Store) []cobra.Completion
 
-// completeFrom offers names from the store for a command's first argument.
-func (a *cli) completeFrom(files cobra.ShellCompDirective, namers ...namer) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		if len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
+// completeFrom offers names from the store for a command's first argument. It starts no engine.
+func (c *cli) completeFrom(files cobra.ShellCompDirective, namers ...namer) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+		if len(args) > 0 || c.settings.Load(cmd.Flags()) != nil {
+			return nil, noFiles
 		}
-		return a.offer(cmd, typed, files, func(c *connection) (names []cobra.Completion) {
-			for _, list := range namers {
-				names = append(names, list(cmd.Context(), c.Store)...)
-			}
-			return names
-		})
+		conn, err := c.app.PeekStore(cmd.Context())
+		if err != nil {
+			return nil, cobra.ShellCompDirectiveError
+		}
+		defer conn.Close()
+		for _, list := range namers {
+			names = append(names, list(cmd.Context(), conn.Store)...)
+		}
+		return slices.DeleteFunc(names, func(name cobra.Completion) bool { return !strings.HasPrefix(name, typed) }), files
 	}
 }
 
-// completions leaves errors out, as a shell has no place to show one.
+// completeSession offers sessions for a command's first argument.
+func (c *cli) completeSession(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return c.completeFrom(noFiles, sessionNames)(cmd, args, typed)
+}
+
+// completeAnySession offers sessions for a flag, or for each of a command's arguments.
+func (c *cli) completeAnySession(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return c.completeSession(cmd, nil, typed)
+}
+
+// completeCp offers "SESSION:" for the first argument, and files for the second.
+func (c *cli) completeCp(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveDefault
+	}
+	names, directive := c.completeSession(cmd, args, typed)
+	for i, name := range names {
+		names[i] = strings.Replace(name, "\t", ":\t", 1)
+	}
+	return names, directive | cobra.ShellCompDirectiveNoSpace
+}
+
+func (c *cli) completeAgent(cmd *cobra.Command, _ []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if c.settings.Load(cmd.Flags()) != nil {
+		return nil, noFiles
+	}
+	return slices.Sorted(maps.Keys(c.settings.Agents)), noFiles
+}
+
+// completions leaves out a name that a shell could not take.
 func completions[T any](all []T, describe func(T) (name, about string)) (names []cobra.Completion) {
 	for _, one := range all {
 		if name, about := describe(one); limits.CheckID(name) == nil {
@@ -87,6 +81,21 @@ func completions[T any](all []T, describe func(T) (name, about string)) (names [
 		}
 	}
 	return names
+}
+
+func sessionNames(ctx context.Context, s store.Store) []cobra.Completion {
+	rows, _ := s.Sessions(ctx)
+	return completions(rows, func(row store.Session) (string, string) { return row.Name, string(row.Status) })
+}
+
+func holdIDs(ctx context.Context, s store.Store) []cobra.Completion {
+	holds, _ := starter.New(nil, s, starter.Options{}).Held(ctx, "")
+	return completions(holds, func(hold store.FollowUp) (string, string) {
+		if hold.Call != nil {
+			return hold.ID, hold.Session + ": " + hold.Call.Name
+		}
+		return hold.ID, hold.Session + ": " + hold.Text
+	})
 }
 
 func templateNames(ctx context.Context, s store.Store) []cobra.Completion {

@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"io"
+	"time"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/spf13/cobra"
+
 	"github.com/dormouse/dormouse/internal/app"
-	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/starter"
 )
 
 // connection lets commands add methods to an [app.Conn].
@@ -23,18 +25,6 @@ func (a *cli) connect(ctx context.Context) (*connection, error) { return wrap(a.
 
 func (a *cli) look(ctx context.Context) (*connection, error) { return wrap(a.app.Look(ctx)) }
 
-func (a *cli) connectFor(ctx context.Context, session string, f localFlags, in *api.TurnInput) (*connection, error) {
-	return wrap(a.app.ConnectFor(ctx, session, f.LocalFlags, in))
-}
-
-func (a *cli) reach(ctx context.Context, session string, needsEngine func(store.Session) bool) (*connection, error) {
-	return wrap(a.app.Reach(ctx, session, needsEngine))
-}
-
-func (a *cli) reachFollowUps(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.FollowUpKind) (*connection, error) {
-	return wrap(a.app.ReachFollowUps(ctx, session, needsEngine, kinds...))
-}
-
 func (a *cli) reachRun(ctx context.Context, id string) (*connection, error) {
 	return wrap(a.app.ReachRun(ctx, id))
 }
@@ -43,11 +33,24 @@ func (a *cli) reachHistories(ctx context.Context, c *connection) *connection {
 	return &connection{a.app.ReachHistories(ctx, c.Conn)}
 }
 
-func hasOpenTurn(row store.Session) bool { return row.Status.Open() }
-
 func (a *cli) quiet() *cli {
 	quiet := *a
 	quiet.stderr = io.Discard
 	quiet.app = a.app.Quiet()
 	return &quiet
 }
+
+func (c *connection) starter() *starter.Client { return c.Starter() }
+
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error      { return e.error }
+func (usageError) Is(target error) bool { return target == starter.ErrInvalid }
+
+func usagef(format string, args ...any) error { return app.Invalidf(format, args...) }
+
+const workerPatience, cancelPatience = 5 * time.Second, 30 * time.Second
+
+type localFlags struct{ app.LocalFlags }
+
+func (f *localFlags) bind(cmd *cobra.Command) { addLocalFlags(cmd, &f.LocalFlags) }

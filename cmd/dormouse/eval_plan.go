@@ -126,7 +126,7 @@ func (a *cli) checkEngineServers(ctx context.Context, keys []string, servers map
 	if a.settings.Address != "" {
 		return nil
 	}
-	lease, err := a.folder().Find(ctx)
+	lease, err := a.app.Folder().Find(ctx)
 	if errors.Is(err, daemon.ErrNoEngine) {
 		return nil
 	} else if err != nil {

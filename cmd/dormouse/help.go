@@ -62,28 +62,28 @@ const (
 	settingsHeading = "Settings"
 )
 
+// groupTakenBy says which commands a group of settings has an effect on. The general ones are for all.
+var groupTakenBy = map[config.Group]takes{
+	config.GroupConnection: takesStore,
+	config.GroupModel:      takesModel,
+	config.GroupEncoding:   takesEncoding,
+	config.GroupEngine:     runsEngine,
+	config.GroupWorker:     runsWorker,
+	config.GroupSandbox:    runsWorker,
+}
+
 // settingHeading returns the heading that a setting has in a command's help, or "" if it is not shown.
 func settingHeading(cmd *cobra.Command, flag *pflag.Flag) string {
-	if flag.Name == "python" && takesPython.by(cmd) {
+	group := config.GroupOf(flag)
+	switch taker := groupTakenBy[group]; {
+	case group == config.GroupGeneral, flag.Name == "python" && takesPython.by(cmd):
 		return settingsHeading
-	}
-	group, heading := runsWorker, "Worker settings"
-	switch config.GroupOf(flag) {
-	case config.GroupGeneral:
-		return settingsHeading
-	case config.GroupConnection:
-		group, heading = takesStore, settingsHeading
-	case config.GroupModel:
-		group, heading = takesModel, settingsHeading
-	case config.GroupEncoding:
-		group, heading = takesEncoding, settingsHeading
-	case config.GroupEngine:
-		group, heading = runsEngine, "Engine settings"
-	}
-	if !group.by(cmd) {
+	case !taker.by(cmd):
 		return ""
+	case taker == runsEngine || taker == runsWorker:
+		return string(group) + " settings"
 	}
-	return heading
+	return settingsHeading
 }
 
 // A flagSection is one list of flags in a command's help.
@@ -108,14 +108,13 @@ func flagSections(cmd *cobra.Command) []flagSection {
 		sections = append(sections, flagSection{heading, new(pflag.FlagSet)})
 		sections[len(sections)-1].flags.AddFlag(flag)
 	}
-	settings := cmd.Root().PersistentFlags()
 	cmd.Flags().SortFlags = false
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if settings.Lookup(flag.Name) != flag {
+		if config.GroupOf(flag) == "" {
 			add(cmp.Or(strings.Join(flag.Annotations[headingKey], ""), ownHeading), flag)
 		}
 	})
-	settings.VisitAll(func(flag *pflag.Flag) { add(settingHeading(cmd, flag), flag) })
+	cmd.Root().PersistentFlags().VisitAll(func(flag *pflag.Flag) { add(settingHeading(cmd, flag), flag) })
 	return sections
 }
 

@@ -1,7 +1,11 @@
 // Command dormouse runs durable LLM agents that think in Python.
 //
-// It takes flags in and renders results out. The work is done by packages starter and worker.
+// A command reads its flags, calls package app, and renders the result. No rule lives here, since the HTTP API
+// must be able to do the same. To add a command, write a function like [whyCommand], list it in
+// [rootCommand], and run `go generate ./cmd/dormouse`, which rewrites docs/reference/commands.md.
 package main
+
+//go:generate go test -run TestReferencePage -update
 
 import (
 	"context"
@@ -22,8 +26,8 @@ func main() {
 	worker.SetBinaryChecksum("dormouse " + version())
 	worker.SetStickyWorkflowCacheSize(cachedWorkflows)
 
-	a := &cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	os.Exit(a.execute(untilSignal(), os.Args[1:]))
+	c := &cli{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	os.Exit(c.execute(untilSignal(), os.Args[1:]))
 }
 
 // untilSignal returns a context that ends at the first SIGINT or SIGTERM, so that a command can

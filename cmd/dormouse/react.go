@@ -40,7 +40,7 @@ func (a *cli) reactCommand() *cobra.Command {
 				return err
 			}
 			if !cmd.Flags().Changed("id") {
-				id = newSessionName("react")
+				id = newName("react")
 			}
 			return blameReAct(id, a.runReAct(cmd.Context(), id, &flags))
 		},

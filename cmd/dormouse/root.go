@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,7 +14,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/config"
-	"github.com/dormouse/dormouse/internal/engine/daemon"
+	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/starter"
 )
 
@@ -23,22 +24,14 @@ const (
 	exitUsage  = app.ExitInvalid // wrong usage or bad input
 )
 
-// usageError marks an error as the user's to mend. The process exits with [exitUsage].
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error      { return e.error }
-func (usageError) Is(target error) bool { return target == starter.ErrInvalid }
-
-func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// cli is what all commands share.
+// cli is what all commands share: the settings, the standard streams, and the app that does the work.
 type cli struct {
 	settings config.Settings
 	stdin    io.Reader
 	stdout   io.Writer // results
 	stderr   io.Writer // progress and logs
 	logging  logging
-	app      *app.App // It acts on the settings above.
+	app      *app.App // acts on the settings above
 
 	// afterLoad finishes the flags whose values need a setting, which may come later on the line.
 	afterLoad []func() error
@@ -48,21 +41,21 @@ type cli struct {
 }
 
 // execute runs one command line and returns the exit status.
-func (a *cli) execute(ctx context.Context, args []string) int {
-	root := rootCommand(a)
+func (c *cli) execute(ctx context.Context, args []string) int {
+	root := rootCommand(c)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
 	switch {
 	case err == nil:
 		return exitDone
-	case !a.parsed:
-		a.failf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), cmd.CommandPath())
+	case !c.parsed:
+		c.failf("%s\nSee `%s --help`.", strings.TrimSpace(err.Error()), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
-		a.failf("interrupted")
+		c.failf("interrupted")
 		return exitFailed
 	}
-	a.failf("%v", err)
+	c.failf("%v", err)
 	if errors.Is(err, starter.ErrInvalid) {
 		return exitUsage
 	}
@@ -102,21 +95,15 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 			root.AddCommand(cmd)
 		}
 	}
-	group("Get started",
-		c.demoCommand(),
-		initCommand(c),
-		doctorCommand(c),
-	)
-	group("Run an agent", c.runCommand(), c.chatCommand(), c.wakeCommand(), c.followCommand(), c.cancelCommand(), c.scheduleCommand())
-	group("Work with sessions", c.lsCommand(), c.showCommand(), c.whyCommand(), c.cpCommand(), c.forkCommand(), c.exportCommand(), c.rmCommand())
-	group("Decide what waits for a person", c.heldCommand(), c.approveCommand(), c.rejectCommand())
+	group("Get started", demoCommand(c), initCommand(c), doctorCommand(c))
+	group("Run an agent", runCommand(c), chatCommand(c), wakeCommand(c), followCommand(c), cancelCommand(c), scheduleCommand(c))
+	group("Work with sessions", lsCommand(c), showCommand(c), whyCommand(c), cpCommand(c), forkCommand(c), exportCommand(c), rmCommand(c))
+	group("Decide what waits for a person", heldCommand(c), approveCommand(c), rejectCommand(c))
 
 	group("Run chains and ReAct loops", c.chainCommand(), c.templateCommand(), c.reactCommand(), c.kbCommand())
-
 	group("Run the engine", serveCommand(c), stopCommand(c), workerCommand(c), healthCommand(c))
-
-	group("Look after the data", c.backupCommand(), c.restoreCommand(), c.pruneCommand(), c.migrateCommand())
-	group("Other", c.versionCommand())
+	group("Look after the data", backupCommand(c), restoreCommand(c), pruneCommand(c), migrateCommand(c))
+	group("Other", versionCommand(c))
 	root.SetHelpCommandGroupID("Other")
 	root.SetCompletionCommandGroupID("Other")
 	root.InitDefaultCompletionCmd()
@@ -131,29 +118,29 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 }
 
 // prepare loads the settings, for every command that could need them.
-func (a *cli) prepare(cmd *cobra.Command, _ []string) error {
+func (c *cli) prepare(cmd *cobra.Command, _ []string) error {
 	switch strings.Fields(cmd.CommandPath())[1] {
 	case "help", "completion", cobra.ShellCompRequestCmd:
-		a.parsed = true
+		c.parsed = true
 		return nil
 	}
-	if err := a.settings.Load(cmd.Flags()); err != nil {
-		a.parsed = true
-		return usageError{err}
+	if err := c.settings.Load(cmd.Flags()); err != nil {
+		c.parsed = true
+		return app.Invalid(err)
 	}
-	for _, finish := range a.afterLoad {
+	for _, finish := range c.afterLoad {
 		if err := finish(); err != nil {
-			a.parsed = true
+			c.parsed = true
 			return err
 		}
 	}
 	// Cobra checks these only later, when its errors would pass for the command's own.
 	err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
-	a.parsed = err == nil
+	c.parsed = err == nil
 	return err
 }
 
-// explainFlag words a flag's bad value as a variable's is. That also keeps a URL's password unsaid.
+// explainFlag words a flag's bad value as a variable's is. That also keeps a URL's password out of the message.
 func explainFlag(_ *cobra.Command, err error) error {
 	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		return fmt.Errorf("--%s: %w", bad.GetFlag().Name, config.Explain(bad.GetFlag(), bad.GetValue(), bad.Unwrap()))
@@ -161,13 +148,17 @@ func explainFlag(_ *cobra.Command, err error) error {
 	return err
 }
 
-func (a *cli) folder() daemon.Folder { return daemon.Folder(a.settings.DataDir) }
-
 // report prints a command's result: the line, or with --json the document.
-func (a *cli) report(line string, document any) error {
-	if a.settings.JSON {
-		return json.NewEncoder(a.stdout).Encode(document)
+func (c *cli) report(line string, document any) error {
+	if c.settings.JSON {
+		return json.NewEncoder(c.stdout).Encode(document)
 	}
-	_, err := fmt.Fprintln(a.stdout, line)
+	_, err := fmt.Fprintln(c.stdout, line)
 	return err
+}
+
+// atKeyboard reports whether a person types standard input.
+func (c *cli) atKeyboard() bool {
+	keyboard, _ := c.stdin.(*os.File)
+	return render.IsTerminal(keyboard)
 }

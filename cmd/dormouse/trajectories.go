@@ -73,25 +73,3 @@ func (a *cli) showTrajectory(ctx context.Context, c *connection, id string) erro
 	render.Trajectories(a.stdout, []store.Trajectory{run}, time.Now())
 	return nil
 }
-
-// removeTrajectory starts an engine for a run that is open, whose workflow must end too, or that has a history.
-func (a *cli) removeTrajectory(ctx context.Context, c *connection, id string) error {
-	run, err := c.Store.Trajectory(ctx, id)
-	if err != nil {
-		return err
-	}
-	if c.Temporal == nil && run.Status.Open() {
-		if c, err = a.connect(ctx); err != nil {
-			return err
-		}
-	}
-	c = a.reachHistories(ctx, c)
-	defer c.Close()
-	if err := c.starter().RemoveReAct(ctx, id); err != nil {
-		return err
-	}
-	if err := a.app.Keeper(c.Conn).ForgetRun(ctx, id); err != nil {
-		return err
-	}
-	return a.report("removed "+render.Quote(id), map[string]any{"id": id, "removed": true})
-}

@@ -8,14 +8,16 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func (a *cli) versionCommand() *cobra.Command {
+func versionCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  cobra.NoArgs,
+		Use:         "version",
+		Short:       "Print the versions of dormouse, Temporal and Go",
+		Example:     "  dormouse version",
+		Annotations: about{json: "`version`, `temporal`, `go`"}.annotations(),
+		Args:        cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			server := moduleVersion("go.temporal.io/server")
-			return a.report(
+			return c.report(
 				"dormouse "+version()+" (Temporal server "+server+", "+runtime.Version()+")",
 				map[string]string{"version": version(), "temporal": server, "go": runtime.Version()},
 			)

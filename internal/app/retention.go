@@ -71,7 +71,7 @@ func (a *App) guardStore(ctx context.Context, c *Conn, wait time.Duration) error
 // startRetention ties the data folder to the store, which must come before the worker's first cell.
 // With --retention it then prunes now and then, until the process ends.
 func (p *process) startRetention(ctx context.Context) error {
-	if err := p.Keeper(p.conn).Meet(ctx); err != nil {
+	if err := p.Keeper(p.conn).RegisterStore(ctx); err != nil {
 		return fmt.Errorf("note the store in the data folder: %w", err)
 	}
 	if p.Settings.Retention == 0 {

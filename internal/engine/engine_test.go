@@ -23,6 +23,7 @@ import (
 	"go.temporal.io/server/common/dynamicconfig"
 	"go.temporal.io/server/common/log/tag"
 
+	dataretention "github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
@@ -112,11 +113,11 @@ func TestRunningEngine(t *testing.T) {
 	})
 
 	t.Run("tells from its file whether it has schedules", func(t *testing.T) {
-		assert.False(t, MayHaveSchedules(t.Context(), t.TempDir()))
-		assert.False(t, MayHaveSchedules(t.Context(), cfg.DataDir))
+		assert.False(t, dataretention.MayHaveSchedules(t.Context(), t.TempDir()))
+		assert.False(t, dataretention.MayHaveSchedules(t.Context(), cfg.DataDir))
 		_, err := c.ScheduleClient().Create(t.Context(), client.ScheduleOptions{ID: "s", Action: &client.ScheduleWorkflowAction{Workflow: "w", TaskQueue: "q"}})
 		require.NoError(t, err)
-		require.Eventually(t, func() bool { return MayHaveSchedules(t.Context(), cfg.DataDir) }, testenv.Patience, 20*time.Millisecond)
+		require.Eventually(t, func() bool { return dataretention.MayHaveSchedules(t.Context(), cfg.DataDir) }, testenv.Patience, 20*time.Millisecond)
 	})
 
 	t.Run("keeps its files private", func(t *testing.T) {

@@ -1,12 +1,17 @@
 package render
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/clipperhouse/displaywidth"
 
 	"github.com/dormouse/dormouse/internal/text/phrase"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // Clean makes any text safe to print. It keeps newlines and tabs, and reads CR LF as a newline.
@@ -38,9 +43,9 @@ func Line(s string, width int) string {
 // Quote writes s as one word of a shell command, which is safe to print and to paste.
 func Quote(s string) string { return phrase.Quote(s) }
 
-// settled returns how much of a growing text [Clean] will treat the same whatever comes next:
+// stablePrefix returns how much of a growing text [Clean] will treat the same whatever comes next:
 // all but a final CR, or a character whose last bytes are still to come.
-func settled(s string) int {
+func stablePrefix(s string) int {
 	for i := len(s) - 1; i >= max(0, len(s)-utf8.UTFMax); i-- {
 		if utf8.RuneStart(s[i]) {
 			if s[i:] == "\r" || !utf8.FullRuneInString(s[i:]) {
@@ -50,4 +55,44 @@ func settled(s string) int {
 		}
 	}
 	return len(s)
+}
+
+// JSON writes v as one indented document, with control codes escaped.
+func JSON(w io.Writer, v any) error { return plainjson.Write(w, v) }
+
+// JSONLine is [JSON] on one line.
+func JSONLine(w io.Writer, v any) error { return plainjson.WriteLine(w, v) }
+
+// Value writes a JSON string as its text, and any other value as a line of JSON.
+func Value(w io.Writer, value json.RawMessage) error {
+	var text string
+	if !bytes.HasPrefix(value, []byte(`"`)) || json.Unmarshal(value, &text) != nil {
+		return JSONLine(w, value)
+	}
+	_, err := fmt.Fprintln(w, strings.TrimSuffix(Clean(text), "\n"))
+	return err
+}
+
+// NewCleaner returns a writer that passes text on to w as [Clean] would. Close writes the last of it.
+func NewCleaner(w io.Writer) io.WriteCloser { return &cleaner{w: w} }
+
+type cleaner struct {
+	w    io.Writer
+	pending string
+}
+
+func (c *cleaner) Write(p []byte) (int, error) {
+	text := c.pending + string(p)
+	n := stablePrefix(text)
+	c.pending = text[n:]
+	if _, err := io.WriteString(c.w, Clean(text[:n])); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (c *cleaner) Close() error {
+	_, err := io.WriteString(c.w, Clean(c.pending))
+	c.pending = ""
+	return err
 }

@@ -2,6 +2,7 @@ package render
 
 import (
 	"encoding/json"
+	"io"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
@@ -73,8 +75,8 @@ func TestNothingElsePrintsAControlCode(t *testing.T) {
 		text := anyText.Draw(t, "text")
 		var out strings.Builder
 		state := api.State{Status: api.StatusYielded, Reason: text}
-		Sessions(&out, []store.Session{{Name: text, Profile: store.Profile{Model: text, Agent: text}, State: state}}, nil, time.Time{})
-		Summary(&out, api.TurnResult{Session: text, Status: api.StatusExhausted})
+		Sessions(&out, []sessions.Listing{{Session: store.Session{Name: text, Profile: store.Profile{Model: text, Agent: text}, State: state}}}, time.Time{})
+		summary(&out, api.TurnResult{Session: text, Status: api.StatusExhausted})
 		Note(&out, "%s", text)
 		out.WriteString(Why(starter.Explanation{Session: text, State: state, WaitingFor: starter.AwaitsWake}, text, time.Time{}))
 		require.Equal(t, 4, strings.Count(out.String(), "\n"), "text must not add lines")
@@ -131,4 +133,40 @@ func TestAShellReadsBackWhatWasQuoted(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "["+word+"]", string(out))
 	}
+}
+
+func TestCleanerEqualsCleanHoweverTheTextIsCut(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		pieces := rapid.SliceOf(rapid.SampledFrom([]string{"a", "\r", "\n", "\x1b", "\xc2", "\x9b", "\xe9", "\xbc", "\xa0", "é"})).Draw(t, "pieces")
+		var out strings.Builder
+		w := NewCleaner(&out)
+		for _, piece := range pieces {
+			_, err := io.WriteString(w, piece)
+			require.NoError(t, err)
+		}
+		require.NoError(t, w.Close())
+		require.Equal(t, Clean(strings.Join(pieces, "")), out.String())
+	})
+}
+
+func TestJSONEscapesControlCodesAndNothingElse(t *testing.T) {
+	var out strings.Builder
+	text := "<é> & 鼠 \\u003c \x1b\x7f\u009b\u202e"
+	require.NoError(t, JSON(&out, store.Event{ID: "e", At: now, Body: store.UserMessage{Text: text}}))
+	//nolint:testifylint // JSONEq would not see how the text is escaped.
+	assert.Equal(t, `{
+  "id": "e",
+  "seq": 0,
+  "at": "2026-03-01T09:30:00Z",
+  "type": "user_message",
+  "text": "<é> & 鼠 \\u003c \u001b\u007f\u009b\u202e",
+  "source": ""
+}
+`, out.String())
+}
+
+func TestJSONWritesNothingOfWhatItCannotEncode(t *testing.T) {
+	var out strings.Builder
+	assert.Error(t, JSON(&out, []any{1, func() {}}))
+	assert.Empty(t, out.String())
 }

@@ -2,7 +2,6 @@ package render
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -40,8 +39,8 @@ func Holds(w io.Writer, holds []store.FollowUp, now time.Time) {
 	}
 }
 
-// HowToDecide gives the commands that decide a hold.
-func HowToDecide(id string) string {
+// howToDecide gives the commands that decide a hold.
+func howToDecide(id string) string {
 	return fmt.Sprintf("`dormouse approve %[1]s` or `dormouse reject %[1]s --reason …`", Quote(id))
 }
 
@@ -65,46 +64,4 @@ func indent(value json.RawMessage) string {
 		return string(value)
 	}
 	return plainjson.UnescapeHTML(indented.String())
-}
-
-func (s *Stream) speech(id string, speech store.Speech) {
-	text := orElse(speech.Text, "(no text)")
-	if speech.Status == store.SpeechConfirmed {
-		if speech.Hold != "" {
-			s.page.show(asideLane("approved"), speech.Hold+by(speech.By))
-		}
-		if !s.HideSpeech {
-			s.page.show(speechLane, text)
-		}
-		s.page.sentFiles(speechLane, s.Session, cmp.Or(speech.Hold, id), speech.Files)
-		return
-	}
-	l, verdict := heldLane, "not said"
-	if speech.Status == store.SpeechRejected {
-		l.label, l.margin = "rejected", red
-	}
-	if speech.Hold != "" {
-		verdict += " (" + speech.Hold + by(speech.By) + ")"
-	}
-	s.page.begin(l)
-	s.page.writeStyled(l.margin, Line(verdict+": "+cmp.Or(speech.Reason, "no reason was given"), 0)+"\n")
-	s.page.write(text)
-	s.page.end()
-	s.page.sentFiles(l, s.Session, cmp.Or(speech.Hold, id), speech.Files)
-	if speech.Status == store.SpeechHeld {
-		s.advise(id)
-	}
-}
-
-func (s *Stream) advise(hold string) {
-	if s.Advise && hold != "" {
-		s.page.show(lane{label: "decide", gutter: "·", margin: yellow}, HowToDecide(hold))
-	}
-}
-
-func by(who string) string {
-	if who == "" {
-		return ""
-	}
-	return ", by " + Line(who, 0)
 }

@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -57,4 +58,31 @@ func relative(t, now time.Time) string {
 		return "in " + span
 	}
 	return span + " ago"
+}
+
+func cost(u api.Usage) string {
+	tokens := strings.Replace(spentTokens(u), "?", "an unreported number of", 1) + " tokens"
+	if u.USD == 0 {
+		return tokens
+	}
+	return tokens + " and " + dollars(u.USD)
+}
+
+// spentTokens is [totalTokens], or "~1,200" where estimates stand in for counts.
+func spentTokens(u api.Usage) string {
+	if u.EstimatedTokens > 0 {
+		return "~" + humanize.Comma(u.Total())
+	}
+	return totalTokens(u)
+}
+
+// dollars never rounds a cost down to nothing.
+func dollars(usd float64) string {
+	switch {
+	case usd == 0 || usd >= 0.1:
+		return fmt.Sprintf("$%.2f", usd)
+	case usd < 0.0001:
+		return "<$0.0001"
+	}
+	return fmt.Sprintf("$%.4f", usd)
 }

@@ -53,7 +53,7 @@ type block struct {
 	started  bool
 	column   int
 	newlines int    // owed before the next word
-	spaces   []byte // likewise
+	spaces   []byte // owed before the next word
 	word     []byte // waits to learn whether it fits
 	run      []byte // is placed, and waits to be painted
 }
@@ -90,17 +90,19 @@ func (p *page) write(text string) {
 		switch r {
 		case '\n':
 			p.placeWord()
-			p.newlines, p.spaces = p.newlines+1, nil
+			p.newlines++
+			p.spaces = nil
 		case ' ', '\t':
 			p.placeWord()
 			p.spaces = append(p.spaces, byte(r))
 		default:
-			if p.word = append(p.word, string(r)...); len(p.word) >= longWord {
+			p.word = append(p.word, string(r)...)
+			if len(p.word) >= longWord {
 				p.placeWord()
 			}
 		}
 	}
-	// The last word may be half of one. It is held back only where the rest might not fit.
+	// The last word may be half of one. It waits only where the rest might not fit.
 	if p.room == 0 || p.column+len(p.spaces)+longWord <= p.room {
 		p.placeWord()
 	}
@@ -110,10 +112,11 @@ func (p *page) write(text string) {
 // writeStyled is write in another style than the lane's.
 func (p *page) writeStyled(s style, text string) {
 	p.flush()
-	s, p.text = p.text, s
+	usual := p.text
+	p.text = s
 	p.write(text)
 	p.flush()
-	p.text = s
+	p.text = usual
 }
 
 // take returns what has been laid out since the last call. No style is left on at its end.
@@ -148,7 +151,7 @@ func (p *page) placeWord() {
 		p.spaces = nil
 	}
 	if p.column == 0 {
-		p.out.WriteByte(' ') // Only now, so that a blank row has no trailing space.
+		p.out.WriteByte(' ') // The space after the gutter comes only now, so that a blank row ends with none.
 	}
 	for _, r := range string(p.spaces) + string(p.word) {
 		p.place(r)
@@ -177,7 +180,8 @@ func (p *page) firstRow() {
 	if p.used && (p.gap || p.apart) {
 		p.out.WriteByte('\n')
 	}
-	p.used, p.started, p.gap, p.newlines = true, true, false, 0
+	p.used, p.started = true, true
+	p.gap, p.newlines = false, 0 // Nothing is owed any more.
 	if p.caption == "" {
 		p.writeMargin(p.label, p.gutter)
 		return

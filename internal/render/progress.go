@@ -29,7 +29,7 @@ type Progress struct {
 	drawn   string
 
 	began, told time.Time
-	head        int // the rows that were done at the first update, and so say nothing of the rate
+	doneAtStart int // the rows that were done at the first update, and so say nothing of the rate
 }
 
 // NewProgress returns a progress that has shown nothing yet.
@@ -37,10 +37,11 @@ func NewProgress(w io.Writer) *Progress {
 	return &Progress{w: w, palette: paletteFor(w), redraw: IsTerminal(w) && os.Getenv("TERM") != "dumb"}
 }
 
-// Update shows the tally as of now. It can be called as often as is handy.
+// Update shows the tally as of now. It can be called at any rate.
 func (p *Progress) Update(t api.Tally, now time.Time) {
 	if p.began.IsZero() {
-		p.began, p.told, p.head = now, now, t.Completed+t.Failed
+		p.began, p.told = now, now
+		p.doneAtStart = t.Completed + t.Failed
 	}
 	switch {
 	case p.redraw:
@@ -68,8 +69,8 @@ func (p *Progress) facts(t api.Tally, now time.Time) string {
 	if t.Failed > 0 {
 		facts = append(facts, humanize.Comma(int64(t.Failed))+" failed")
 	}
-	if elapsed := now.Sub(p.began); done > p.head && elapsed > 0 {
-		perSecond := float64(done-p.head) / elapsed.Seconds()
+	if elapsed := now.Sub(p.began); done > p.doneAtStart && elapsed > 0 {
+		perSecond := float64(done-p.doneAtStart) / elapsed.Seconds()
 		left := time.Duration(float64(t.Rows-done) / perSecond * float64(time.Second))
 		facts = append(facts, rate(perSecond), roughly(left)+" left")
 	}
@@ -103,7 +104,8 @@ func rate(perSecond float64) string {
 
 // roughly writes a duration as "12s", "3m05s" or "2h10m".
 func roughly(d time.Duration) string {
-	switch d = d.Round(time.Second); {
+	d = d.Round(time.Second)
+	switch {
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < time.Hour:

@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/clipperhouse/displaywidth"
+	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -28,17 +28,18 @@ var statusStyles = map[api.Status]style{
 	api.StatusFailed:    red,
 }
 
-// Sessions writes a table of sessions, with times as seen from now. Tokens and cost take in the children's.
+// Sessions writes a table of sessions, with times as seen from now. Tokens and cost include the children's.
 // The columns for agents and costs are there only if some session has one.
-func Sessions(w io.Writer, sessions []store.Session, spends map[string]starter.Spend, now time.Time) {
+func Sessions(w io.Writer, listings []sessions.Listing, now time.Time) {
 	rows := [][]cell{heading("SESSION", "STATUS", "STEP", "AGENT", "MODEL", "TOKENS", "COST", "UPDATED", "WAITING FOR")}
-	for _, s := range sessions {
+	for _, s := range listings {
 		usage, cost := s.Usage, "-"
-		if usage.Merge(spends[s.Name].Children); usage.USD > 0 {
+		usage.Merge(s.Spend.Children)
+		if usage.USD > 0 {
 			cost = dollars(usage.USD)
 		}
 		rows = append(rows, []cell{
-			{Line(s.Name, 0), bold}, // Whole, as the next command needs it.
+			{Line(s.Name, 0), bold}, // The name is never cut, as the next command needs it.
 			{Line(string(s.Status), 0), statusStyles[s.Status]},
 			{strconv.Itoa(s.Step), plain},
 			{cmp.Or(Line(s.Agent, 40), "-"), plain},
@@ -54,17 +55,6 @@ func Sessions(w io.Writer, sessions []store.Session, spends map[string]starter.S
 	writeTable(w, rows)
 }
 
-// dropIfBlank takes a column out of a table if it holds nothing but dashes.
-func dropIfBlank(rows [][]cell, title string) {
-	column := slices.Index(rows[0], cell{title, dim})
-	if slices.ContainsFunc(rows[1:], func(row []cell) bool { return row[column].text != "-" }) {
-		return
-	}
-	for i, row := range rows {
-		rows[i] = slices.Delete(row, column, column+1)
-	}
-}
-
 func waitingFor(state api.State, now time.Time) string {
 	reason := Line(cmp.Or(state.Reason, "wait"), 40)
 	switch {
@@ -78,34 +68,96 @@ func waitingFor(state api.State, now time.Time) string {
 	return fmt.Sprintf("%s (due %s)", reason, relative(state.WakeAt, now))
 }
 
-// cell is a table's entry. Its text is one clean line.
-type cell struct {
-	text  string
-	style style
+// spendLine says what a session and its children have used, and how much of its budget that leaves.
+func spendLine(own api.Usage, spend starter.Spend, now time.Time) string {
+	own.Merge(spend.Children)
+	text := "spent " + cost(own)
+	if spend.Children.Requests > 0 {
+		text += ", of which its children " + cost(spend.Children)
+	}
+	budget := spend.Budget
+	if budget == nil {
+		return text
+	}
+	var used []string
+	if budget.Limit.Tokens > 0 {
+		used = append(used, fmt.Sprintf("%s of %s tokens", humanize.Comma(budget.SpentTokens), humanize.Comma(budget.Limit.Tokens)))
+	}
+	if budget.Limit.USD > 0 {
+		used = append(used, dollars(budget.SpentUSD)+" of "+dollars(budget.Limit.USD))
+	}
+	text += " · budget: " + strings.Join(used, " and ") + " used"
+	switch {
+	case budget.Limit.Per == 0:
+		return text + " in the turn"
+	case budget.RenewsAt.IsZero():
+		return text + ", per " + budget.Limit.Per.String()
+	}
+	return text + ", renews " + relative(budget.RenewsAt, now)
 }
 
-func heading(titles ...string) (row []cell) {
-	for _, title := range titles {
-		row = append(row, cell{title, dim})
+// Transcript writes a whole session, and then what its events do not tell: what is still open, and what it has spent.
+func Transcript(w io.Writer, t sessions.Transcript, now time.Time) error {
+	stream := NewStream(w)
+	stream.Full, stream.Number, stream.Session = true, true, t.Name
+	for _, event := range t.Events {
+		stream.Event(event)
 	}
-	return row
+	if err := stream.Close(); err != nil {
+		return err
+	}
+	fmt.Fprintln(w)
+	for _, message := range t.Inbox {
+		Note(w, "not yet seen by the model (%s): %s", message.Source, Line(message.Text, 200))
+	}
+	for _, hold := range t.Holds {
+		if hold.Verdict == nil {
+			Note(w, "waits for a person: %s", howToDecide(hold.ID))
+		}
+	}
+	for _, child := range t.Children {
+		if child.Outcome == nil {
+			Note(w, "a child has yet to end: %s %s", child.Kind, child.ID)
+		}
+	}
+	noteDeliveries(w, t.Deliveries)
+	if t.Parent != "" {
+		Note(w, "spawned by %s", t.Parent)
+	}
+	Note(w, "%s", spendLine(t.Usage, t.Spend, now))
+	Sessions(w, []sessions.Listing{t.Listing}, now)
+	return nil
 }
 
-// writeTable aligns by display width, which text/tabwriter does not know.
-func writeTable(w io.Writer, rows [][]cell) {
-	widths := map[int]int{}
-	for _, row := range rows {
-		for i, c := range row {
-			widths[i] = max(widths[i], displaywidth.String(c.text))
+func noteDeliveries(w io.Writer, deliveries []store.FollowUp) {
+	delivered := 0
+	for _, followUp := range deliveries {
+		switch d := followUp.Delivery; {
+		case followUp.Outcome == nil && d.LastError == "":
+			Note(w, "not yet delivered to webhook %s: %s", d.Webhook, d.Event)
+		case followUp.Outcome == nil:
+			Note(w, "not yet delivered to webhook %s: %s, after %s: %s", d.Webhook, d.Event, Count(d.Attempts, "attempt"), d.LastError)
+		case followUp.Outcome.Status == "delivered":
+			delivered++
+		default:
+			Note(w, "never delivered to webhook %s: %s: %s", d.Webhook, d.Event, cmp.Or(followUp.Outcome.Error, d.LastError))
 		}
 	}
-	p := paletteFor(w)
-	for _, row := range rows {
-		var line strings.Builder
-		for i, c := range row {
-			line.WriteString(p.paint(c.style, c.text))
-			line.WriteString(strings.Repeat(" ", widths[i]-displaywidth.String(c.text)+2))
-		}
-		fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
+	if delivered > 0 {
+		Note(w, "delivered %s to webhooks", Count(delivered, "event"))
 	}
+}
+
+// Cancellation says in one line what a cancel has ended.
+func Cancellation(c sessions.Cancellation) string {
+	name := Quote(c.Session)
+	switch {
+	case c.Status == api.StatusCancelled:
+		return "cancelled " + name
+	case len(c.Children) > 0:
+		return fmt.Sprintf("cancelled the children of %s: %s", name, Line(strings.Join(c.Children, ", "), 0))
+	case len(c.Holds) > 0:
+		return fmt.Sprintf("cancelled the holds of %s: %s", name, Line(strings.Join(c.Holds, ", "), 0))
+	}
+	return fmt.Sprintf("%s has no turn to cancel: its status is %s", name, c.Status)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/clipperhouse/displaywidth"
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -170,7 +171,8 @@ func (s *Stream) response(r store.ModelResponse) {
 		s.Discard()
 	}
 	s.currentDraft().complete(r)
-	s.draft, s.step = nil, r.Step
+	s.draft = nil
+	s.step = r.Step
 	if ending := llm.EndingOf(r.FinishReason); ending != llm.Complete {
 		s.page.show(warningLane, fmt.Sprintf("the reply was %s (%s)", ending, Line(r.FinishReason, nameLength)))
 	}
@@ -258,4 +260,158 @@ func orElse(text, standIn string) string {
 		return standIn
 	}
 	return text
+}
+
+// briefLength is what is shown of an aside that is not shown whole.
+const briefLength = 160
+
+// asideLane is for what happens beside the conversation.
+func asideLane(label string) lane { return lane{label: label, gutter: "·", margin: dim, text: dim} }
+
+func (s *Stream) hostCall(call store.HostCall) {
+	l := lane{label: "call", gutter: "·", margin: cyan}
+	switch call.Status {
+	case store.CallError, store.CallUnknown, store.CallRejected:
+		l.margin = red
+	case store.CallHeld:
+		l.margin = yellow
+	}
+	outcome := string(call.Status)
+	if id := cmp.Or(call.FollowUp, call.Hold); id != "" {
+		outcome += " (" + id + by(call.By) + ")"
+	}
+	if call.Result != "" {
+		outcome += ": " + call.Result
+	}
+	s.page.show(l, s.brief(call.Name+" "+call.Arguments)+"\n"+s.brief(outcome))
+	if call.Status == store.CallHeld {
+		s.advise(call.FollowUp)
+	}
+}
+
+func (s *Stream) briefing(b store.Briefing) {
+	text := strings.Join(strings.Fields(b.Text), " ")
+	s.page.show(asideLane("briefing"), Line(orElse(text, "(none from here on)"), briefLength))
+}
+
+func (s *Stream) compaction(c store.Compaction) {
+	s.page.show(asideLane("summary"), fmt.Sprintf("stands in for events 1 to %d in later requests:\n%s", c.Through, s.brief(c.Summary)))
+}
+
+// brief returns text on one line, unless all is to be shown.
+func (s *Stream) brief(text string) string {
+	if s.Full {
+		return text
+	}
+	return Line(text, briefLength)
+}
+
+func (s *Stream) speech(id string, speech store.Speech) {
+	text := orElse(speech.Text, "(no text)")
+	if speech.Status == store.SpeechConfirmed {
+		if speech.Hold != "" {
+			s.page.show(asideLane("approved"), speech.Hold+by(speech.By))
+		}
+		if !s.HideSpeech {
+			s.page.show(speechLane, text)
+		}
+		s.page.sentFiles(speechLane, s.Session, cmp.Or(speech.Hold, id), speech.Files)
+		return
+	}
+	l, verdict := heldLane, "not said"
+	if speech.Status == store.SpeechRejected {
+		l.label, l.margin = "rejected", red
+	}
+	if speech.Hold != "" {
+		verdict += " (" + speech.Hold + by(speech.By) + ")"
+	}
+	s.page.begin(l)
+	s.page.writeStyled(l.margin, Line(verdict+": "+cmp.Or(speech.Reason, "no reason was given"), 0)+"\n")
+	s.page.write(text)
+	s.page.end()
+	s.page.sentFiles(l, s.Session, cmp.Or(speech.Hold, id), speech.Files)
+	if speech.Status == store.SpeechHeld {
+		s.advise(id)
+	}
+}
+
+func (s *Stream) advise(hold string) {
+	if s.Advise && hold != "" {
+		s.page.show(lane{label: "decide", gutter: "·", margin: yellow}, howToDecide(hold))
+	}
+}
+
+func by(who string) string {
+	if who == "" {
+		return ""
+	}
+	return ", by " + Line(who, 0)
+}
+
+// How much of a list of files is shown.
+const (
+	namesShown = 5
+	nameLength = 80
+)
+
+// names lists the first few of some files on one line, and counts the rest with those that the list had omitted already.
+func names(files []string, omitted, most int) string {
+	var shown []string
+	for _, name := range files[:min(len(files), most)] {
+		shown = append(shown, Line(Quote(name), nameLength))
+	}
+	if more := len(files) + omitted - len(shown); more > 0 {
+		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), humanize.Comma(int64(more)))
+	}
+	return strings.Join(shown, ", ")
+}
+
+// handedIn shows what a message brought: each file, and each folder without what is in it.
+func (s *Stream) handedIn(files []store.File) {
+	var top []string
+	for _, file := range files {
+		switch {
+		case strings.Contains(file.Path, "/"):
+		case file.Mode.IsDir():
+			top = append(top, file.Path+"/")
+		default:
+			top = append(top, file.Path)
+		}
+	}
+	most := namesShown
+	if s.Full {
+		most = len(top)
+	}
+	s.page.show(filesLane, names(top, 0, most))
+}
+
+// attachments shows a line for each picture or PDF that the model is shown.
+func (s *Stream) attachments(shown []llm.Attachment) {
+	var lines []string
+	for _, a := range shown {
+		size := fmt.Sprintf("%d×%d", a.Width, a.Height)
+		if a.MediaType == llm.PDF {
+			size = humanize.IBytes(uint64(a.Size))
+		}
+		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(Quote(a.Name), nameLength), size, howToFetch(s.Session, blobfile.Shown(a).Path)))
+	}
+	s.page.show(lane{label: "sees", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
+}
+
+// sentFiles shows every file that goes with a message, since a person may have to approve them.
+func (p *page) sentFiles(l lane, session, id string, files []store.File) {
+	var lines []string
+	for _, file := range files {
+		lines = append(lines, fmt.Sprintf("%s (%s)", reveal(Line(Quote(file.Path), 0)), humanize.IBytes(uint64(file.Size))))
+	}
+	if len(lines) > 0 {
+		p.show(lane{label: "files", gutter: l.gutter, margin: l.margin}, strings.Join(lines, ", ")+howToFetch(session, id))
+	}
+}
+
+func howToFetch(session, name string) string {
+	if session == "" {
+		return ""
+	}
+	return " · dormouse cp " + Line(Quote(session+":"+name), 0) + " ."
 }

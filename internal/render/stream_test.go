@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
 	"github.com/dormouse/dormouse/store"
 )
@@ -223,4 +225,38 @@ func TestLiveReadsTheSameAsStored(t *testing.T) {
 		streamPrefix(t, live, r)
 		require.Equal(t, newScreen(false, 0).play(r), live.play(r))
 	})
+}
+
+func TestFilesHandedInAreShownEvenIfThePromptIsNot(t *testing.T) {
+	s := newScreen(false, 0)
+	s.HidePrompts = true
+	shown := s.play(store.UserMessage{Text: "go", Files: []store.File{{Path: "a\a.csv"}, {Path: "notes", Mode: fs.ModeDir}, {Path: "notes/1"}}})
+	assert.Equal(t, `   files > $'a\007.csv', notes/`+"\n", shown)
+}
+
+func TestStreamShowsFollowUpsAndAsides(t *testing.T) {
+	s := newScreen(false, 0)
+	s.Advise, s.Number = true, true
+	finished := result(store.ResultCompleted, "(executed with no output)")
+	finished.Output = `{"total":3}`
+	for i, body := range []store.Body{
+		store.Briefing{Text: strings.Repeat("You answer\ntickets. ", 50)},
+		store.UserMessage{Source: store.SourceSchedule, Text: "look at the queue"},
+		store.ModelResponse{Step: 1, ToolCalls: []store.ToolCall{python("…")}},
+		store.HostCall{Name: "tools.crm.lookup", Arguments: `{"id":7}`, Status: store.CallCompleted, Result: `"Ada"`},
+		store.HostCall{Name: "tools.billing.refund", Arguments: `{"usd":20}`, Status: store.CallHeld, FollowUp: "call_b"},
+		store.Speech{Status: store.SpeechHeld, Text: "Refunded.", Reason: "a person reviews"},
+		store.ToolResult{Status: store.ResultYielded, Content: "[now]\nYielded: paid", Wait: &store.Wait{Reason: "paid", Every: api.Duration(time.Minute)}},
+		store.Speech{Status: store.SpeechConfirmed, Text: "Refunded, Ada.", Hold: "say_a", By: "bo"},
+		store.Speech{Status: store.SpeechRejected, Text: "No.", Reason: "rude", Hold: "say_c", By: "bo"},
+		store.HostCall{Name: "tools.billing.refund", Arguments: `{"usd":20}`, Status: store.CallError, Result: "no funds", Hold: "call_b", By: "bo"},
+		store.UserMessage{Source: store.SourceFollowUp, Text: "say_a was approved"},
+		store.UserMessage{Source: store.SourceCondition},
+		store.Notice{Notes: []string{"the kernel was restored"}},
+		store.Compaction{Through: 7, Summary: "Ada wants a refund."},
+		finished,
+	} {
+		s.Event(store.Event{ID: "say_a", Seq: int64(i + 1), Body: body})
+	}
+	assertGolden(t, "follow_ups", s.String())
 }

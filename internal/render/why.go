@@ -11,17 +11,18 @@ import (
 )
 
 // Why says in one clean sentence what a session waits for, and how to move it. The argument worker is
-// the command that starts one.
+// the command that starts a worker.
 func Why(why starter.Explanation, worker string, now time.Time) string {
 	s := sentence{Explanation: why, name: Quote(why.Session), worker: worker, now: now}
 	return Line(s.name+" "+s.main()+s.besides()+".", 0)
 }
 
-// ChildHolds says how to decide on the holds that a session's children wait for.
-func ChildHolds(ids []string) string {
-	return fmt.Sprintf("its children wait for a person to decide on %s: `dormouse held` shows what is held, and %s decides", Count(len(ids), "hold"), HowToDecide(ids[0]))
+// childHolds says how to decide on the holds that a session's children wait for.
+func childHolds(ids []string) string {
+	return fmt.Sprintf("its children wait for a person to decide on %s: `dormouse held` shows what is held, and %s decides", Count(len(ids), "hold"), howToDecide(ids[0]))
 }
 
+// A sentence words one explanation, a clause at a time.
 type sentence struct {
 	starter.Explanation
 	name, worker string
@@ -38,7 +39,7 @@ func (s sentence) main() string {
 	case starter.AwaitsCondition:
 		return fmt.Sprintf("is asleep%s until a condition is true, which is checked every %s%s: `dormouse wake %s` wakes it sooner", s.reason(), s.Every, s.orTimer(), s.name)
 	case starter.AwaitsPerson:
-		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", Count(len(s.Holds), "hold"), s.orTimer(), s.name, HowToDecide(s.Holds[0]))
+		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", Count(len(s.Holds), "hold"), s.orTimer(), s.name, howToDecide(s.Holds[0]))
 	case starter.AwaitsChildren:
 		return fmt.Sprintf("waits for its children (%s)%s: ask `dormouse why` of an agent or `dormouse chain show` of a chain, or end them with `dormouse cancel %s`", some(s.Children), s.orTimer(), s.name)
 	case starter.AwaitsModel:
@@ -79,7 +80,7 @@ func (s sentence) besides() (text string) {
 		text += fmt.Sprintf("; it has children at work (%s)", some(s.Children))
 	}
 	if len(s.ChildHolds) > 0 {
-		text += "; " + ChildHolds(s.ChildHolds)
+		text += "; " + childHolds(s.ChildHolds)
 	}
 	if s.Delivery != nil && s.WaitingFor != starter.AwaitsWebhook {
 		text += "; also, " + s.webhook()
@@ -110,7 +111,7 @@ func (s sentence) spent() string {
 	switch b := s.Budget; {
 	case b != nil && !b.Exhausted && b.Limit.Per > 0 && b.RenewsAt.IsZero():
 		return fmt.Sprintf("it spent its budget of %s, which has since renewed: %s goes on", b.Limit, resume)
-	case b == nil || !b.Exhausted: // It was an ancestor's.
+	case b == nil || !b.Exhausted: // The budget that is spent is an ancestor's.
 		return "a budget is spent" + s.reason() + ": " + resume + " goes on once that has room"
 	case b.RenewsAt.IsZero():
 		return fmt.Sprintf("its turn has spent its budget of %s: %s goes on in a new turn, and takes %s", b.Limit, resume, budgetFlags)

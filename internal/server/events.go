@@ -7,11 +7,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store"
 )
 
 // getEvents follows a session as server-sent events, until the client, the server or the session goes.
@@ -24,7 +28,7 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	// A client that reconnects keeps its URL, so the header is the later word.
+	// A client that reconnects keeps its URL, so the header is newer than the parameter.
 	last := cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after"), "0")
 	after, err := strconv.ParseInt(last, 10, 64)
 	if err != nil || after < 0 {
@@ -47,12 +51,12 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 	ctx, end := context.WithCancel(r.Context())
 	s := &stream{w: w, end: end}
 	w.Header().Set("Content-Type", "text/event-stream")
-	w.Header().Set("X-Accel-Buffering", "no") // Or nginx holds events back.
+	w.Header().Set("X-Accel-Buffering", "no") // Without this, nginx buffers the events.
 	s.write(": open\n\n")
-	var pulse sync.WaitGroup
-	defer pulse.Wait()
+	var keepingAlive sync.WaitGroup
+	defer keepingAlive.Wait()
 	defer end()
-	pulse.Go(func() { s.keepAlive(ctx, h.keepAlive) })
+	keepingAlive.Go(func() { s.keepAlive(ctx, h.keepAlive) })
 
 	err = h.client.Watch(ctx, row.Name, after, func(update starter.Update) {
 		if filter.passes(update) {
@@ -121,4 +125,54 @@ func (s *stream) write(text string) {
 		s.broken = true
 		s.end()
 	}
+}
+
+// The types of a stream's events that are not in the transcript.
+const (
+	typeStatus  = "status"
+	typeDelta   = "delta"
+	typeDiscard = "discard"
+	typeError   = "error"
+)
+
+// typeUnconfirmed picks speech that is held or rejected, so that "speech" picks what may be shown.
+const typeUnconfirmed = "unconfirmed_speech"
+
+// knownTypes are what the parameter "types" can name.
+var knownTypes = []string{
+	store.Speech{}.Type(), typeUnconfirmed, typeStatus,
+	store.UserMessage{}.Type(), store.ModelResponse{}.Type(), store.RequestUsage{}.Type(), store.ToolResult{}.Type(),
+	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Notice{}.Type(), store.Compaction{}.Type(),
+}
+
+// filter is what a stream's client has asked to see.
+type filter struct {
+	types  []string // none for all
+	deltas bool
+}
+
+func readFilter(query url.Values) (f filter, err error) {
+	for _, list := range query["types"] {
+		for name := range strings.SplitSeq(list, ",") {
+			if !slices.Contains(knownTypes, name) {
+				return f, badRequest("types: got %.40q, want some of %s", name, strings.Join(knownTypes, ","))
+			}
+			f.types = append(f.types, name)
+		}
+	}
+	f.deltas, err = isOn(query, "deltas")
+	return f, err
+}
+
+func (f filter) passes(update starter.Update) bool {
+	name := typeStatus
+	if update.Event != nil {
+		name = update.Event.Body.Type()
+		if speech, ok := update.Event.Body.(store.Speech); ok && speech.Status != store.SpeechConfirmed {
+			name = typeUnconfirmed
+		}
+	} else if update.State == nil {
+		return f.deltas
+	}
+	return len(f.types) == 0 || slices.Contains(f.types, name)
 }

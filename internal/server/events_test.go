@@ -69,7 +69,7 @@ func TestDeltasAreOptionalAndHaveNoID(t *testing.T) {
 func TestStreamsAreBoundedAndEndWithTheServer(t *testing.T) {
 	c := newCaller(t)
 	c.post("/wake?model="+c.model, "go")
-	c.settles(api.StatusCompleted)
+	c.waitForStatus(api.StatusCompleted)
 	feeds := []feed{c.follow(""), c.follow(""), c.follow("")}
 	r := c.call("GET", c.path+"/events", "")
 	assert.Equal(t, http.StatusServiceUnavailable, r.status)

@@ -148,7 +148,7 @@ func (c *caller) post(route, body string, headers ...string) reply {
 }
 
 // settles waits for the session to have a status, and returns the run that it is in.
-func (c *caller) settles(status api.Status) string {
+func (c *caller) waitForStatus(status api.Status) string {
 	c.Helper()
 	for {
 		var row store.Session

@@ -84,13 +84,13 @@ func New(cfg Config) (*Handler, error) {
 		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, logger: cfg.Logger,
 		routes: http.NewServeMux(), streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
 	}
-	h.route(http.MethodPost, "/v1/sessions/{session}/turns", brief(h.postTurn))
-	h.route(http.MethodPost, "/v1/sessions/{session}/wake", brief(h.postWake))
-	h.route(http.MethodGet, "/v1/sessions/{session}", brief(h.getSession))
+	h.route(http.MethodPost, "/v1/sessions/{session}/turns", bounded(h.postTurn))
+	h.route(http.MethodPost, "/v1/sessions/{session}/wake", bounded(h.postWake))
+	h.route(http.MethodGet, "/v1/sessions/{session}", bounded(h.getSession))
 	h.route(http.MethodGet, "/v1/sessions/{session}/events", h.getEvents)
-	h.route(http.MethodGet, "/v1/held", brief(h.getHeld))
-	h.route(http.MethodPost, "/v1/held/{id}/approve", brief(decide(cfg.Client.Approve)))
-	h.route(http.MethodPost, "/v1/held/{id}/reject", brief(decide(cfg.Client.Reject)))
+	h.route(http.MethodGet, "/v1/held", bounded(h.getHeld))
+	h.route(http.MethodPost, "/v1/held/{id}/approve", bounded(decide(cfg.Client.Approve)))
+	h.route(http.MethodPost, "/v1/held/{id}/reject", bounded(decide(cfg.Client.Reject)))
 	h.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		h.fail(w, r, refuse(http.StatusNotFound,
 			"there is no such route: use /v1/sessions/NAME with /turns, /wake or /events, or /v1/held with /ID/approve or /ID/reject"))
@@ -113,8 +113,8 @@ func (h *Handler) route(method, path string, serve endpoint) {
 	})
 }
 
-// brief bounds an endpoint's work, and lets it finish if the client hangs up or the server stops.
-func brief(serve endpoint) endpoint {
+// bounded limits the time of an endpoint's work, and lets it finish if the client hangs up or the server stops.
+func bounded(serve endpoint) endpoint {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
 		defer cancel()
@@ -130,7 +130,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	given := sha256.Sum256([]byte(strings.TrimSpace(token))) // Hashes have one length, so the token's stays unknown.
 	if subtle.ConstantTimeCompare(given[:], h.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
-		w.Header().Set("Connection", "close") // A stranger is not to keep one of the connections.
+		w.Header().Set("Connection", "close") // A client with no token must not use up the connections.
 		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
 		return
 	}

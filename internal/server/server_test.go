@@ -37,7 +37,7 @@ func TestNothingIsServedWithoutTheToken(t *testing.T) {
 	}
 }
 
-func TestBadRequestsAreRefusedWithTheirMend(t *testing.T) {
+func TestBadRequestsAreRefusedWithAdvice(t *testing.T) {
 	c := newCaller(t)
 	for _, tt := range []struct {
 		method, path, body string
@@ -86,7 +86,7 @@ func TestBodyIsTakenUpToTheLimit(t *testing.T) {
 		response.Body.Close()
 	}
 	c.post("/wake?model="+c.model, full)
-	c.settles(api.StatusCompleted)
+	c.waitForStatus(api.StatusCompleted)
 	require.Len(t, c.heard(), 1)
 	assert.Equal(t, store.BlobHash([]byte(full)), store.BlobHash([]byte(c.heard()[0])))
 }
@@ -115,7 +115,7 @@ func TestAnyBodyIsTheWakesTextAndNeverItsSettings(t *testing.T) {
 		}
 		want = append(want, tt.text)
 	}
-	c.settles(api.StatusCompleted)
+	c.waitForStatus(api.StatusCompleted)
 	assert.Equal(t, want, c.heard())
 
 	assert.True(t, readWake([]byte(`{"text": "stop", "interrupt": true}`)).Interrupt)
@@ -128,7 +128,7 @@ func TestABodyIsReadInItsCharset(t *testing.T) {
 	for _, tt := range [][2]string{{"Dvo\xf8\xe1k", "ISO-8859-2"}, {"Dvořák", "ISO-8859-1"}, {"o\x00k\x00", "utf-16le"}, {"\xff\xfeo\x00k\x00", "utf-8"}, {"caf\xe9", "unheard-of"}} {
 		c.post("/wake", tt[0], "Content-Type", "text/plain; charset="+tt[1])
 	}
-	c.settles(api.StatusCompleted)
+	c.waitForStatus(api.StatusCompleted)
 	assert.Equal(t, []string{"Dvořák", "Dvořák", "Dvořák", "ok", "ok", `caf\xe9`}, c.heard())
 }
 
@@ -146,7 +146,7 @@ func TestOneKeyIsOneMessage(t *testing.T) {
 				racers.Go(func() { replies[i] = c.call("POST", c.path+path, body, "Idempotency-Key", "k") })
 			}
 			racers.Wait()
-			run := c.settles(api.StatusCompleted)
+			run := c.waitForStatus(api.StatusCompleted)
 			c.serve(db)
 			firsts := 0
 			for _, r := range slices.Concat(replies, []reply{c.post(path, body, "Idempotency-Key", "k")}) {
@@ -158,11 +158,11 @@ func TestOneKeyIsOneMessage(t *testing.T) {
 			}
 			assert.Equal(t, 1, firsts)
 			assert.Equal(t, http.StatusUnprocessableEntity, c.call("POST", c.path+path, other, "Idempotency-Key", "k").status)
-			assert.Equal(t, run, c.settles(api.StatusCompleted), "no turn has started since")
+			assert.Equal(t, run, c.waitForStatus(api.StatusCompleted), "no turn has started since")
 			assert.Equal(t, []string{"once"}, c.heard())
 
 			c.post(path, body, "Idempotency-Key", "another")
-			c.settles(api.StatusCompleted)
+			c.waitForStatus(api.StatusCompleted)
 			assert.Equal(t, []string{"once", "once"}, c.heard())
 		})
 	}
@@ -191,13 +191,13 @@ func TestRepeatAfterACrashAtAnyPointNeitherLosesNorResumes(t *testing.T) {
 			require.Equal(t, http.StatusServiceUnavailable, r.status)
 			assert.NotContains(t, r.body, "private")
 			if writes == 2 { // The message has gone, and only the last mark is missing.
-				c.settles(api.StatusExhausted)
+				c.waitForStatus(api.StatusExhausted)
 			}
 
 			c.serve(db)
 			for range 2 {
 				c.post("/turns", body, "Idempotency-Key", "k")
-				c.settles(api.StatusExhausted)
+				c.waitForStatus(api.StatusExhausted)
 			}
 			assert.Equal(t, []string{"go"}, c.heard())
 		})
@@ -209,7 +209,7 @@ func TestHoldIsDecidedOnce(t *testing.T) {
 		modeltest.Code("await runtime.wait()"), modeltest.Code("await runtime.wait()"))
 	c.post("/turns", fmt.Sprintf(`{"prompt": "go", "agent": "support", "model": %q}`, c.model))
 	shown := c.follow("?types=speech")
-	c.settles(api.StatusYielded)
+	c.waitForStatus(api.StatusYielded)
 	var holds []store.FollowUp
 	require.NoError(t, json.Unmarshal([]byte(c.call("GET", "/v1/held?session="+c.session, "").body), &holds))
 	require.Len(t, holds, 2)

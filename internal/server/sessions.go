@@ -57,7 +57,8 @@ func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
 	if text, err := asUTF8(r, body); err == nil {
 		body = text
 	}
-	wake, settings := readWake(body), api.TurnInput{Agent: query.Get("agent"), Model: query.Get("model")}
+	settings := api.TurnInput{Agent: query.Get("agent"), Model: query.Get("model")}
+	wake := readWake(body)
 	wake.Interrupt = wake.Interrupt || interrupt
 	return h.send(w, r, settings, func(session, key string) (starter.Receipt, error) {
 		return h.client.WakeOnce(r.Context(), session, key, wake, settings)
@@ -119,7 +120,7 @@ func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.Turn
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	// Left to the workflow, a slip of the hand would fail a turn that is asleep.
+	// Left to the workflow, a mistyped name would fail a turn that is asleep.
 	if !row.Status.Open() || settings.Agent != "" || settings.Model != "" || settings.Budget.USD > 0 && row.ID != "" {
 		if err := h.admit(r.Context(), row, settings); err != nil {
 			return badRequest("%w", err)

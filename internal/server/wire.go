@@ -42,7 +42,7 @@ type problem struct {
 	Error string `json:"error"`
 }
 
-// explain gives an error its status and its words. What is not the client's doing goes to the log
+// explain returns an error's status and message. An error that is not the client's fault goes to the log
 // alone, as it may name paths and hosts.
 func (h *Handler) explain(r *http.Request, err error) (int, problem) {
 	if refused, ok := errors.AsType[refusal](err); ok {
@@ -118,7 +118,8 @@ func readJSON(r *http.Request, value any) error {
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
 	}
-	if body, err = asUTF8(r, body); err != nil {
+	body, err = asUTF8(r, body)
+	if err != nil {
 		return badRequest("the body is not UTF-8: send that, or name its encoding in Content-Type, as in charset=windows-1252")
 	}
 	if err := json.Unmarshal(body, value); errors.As(err, new(*json.SyntaxError)) {

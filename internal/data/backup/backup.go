@@ -1,12 +1,17 @@
 // Package backup writes a data folder's databases to one archive, and reads them back. It changes
-// none of them, and needs no engine.
+// none of them, and needs no engine. A failure that lies in what was asked for, such as an archive that is
+// not sound, is a [limits.ErrInvalid].
 //
 // An archive is a gzipped tar file. Its first entry is a [Manifest], and the files follow in its order.
 package backup
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"regexp"
 	"slices"
 	"time"
@@ -32,15 +37,6 @@ const (
 // allowed matches all that an archive may hold, so that no entry can lead out of the data folder.
 var allowed = regexp.MustCompile(`^(temporal|store|kb/[\pL\pN][\pL\pM\pN_-]*)\.db$`)
 
-// ErrRefused marks a failure that lies in what was asked for, such as an archive that is not sound.
-var ErrRefused = errors.New("refused")
-
-type refusalError struct{ error }
-
-func (refusalError) Is(target error) bool { return target == ErrRefused }
-
-func refusef(format string, args ...any) error { return refusalError{fmt.Errorf(format, args...)} }
-
 // Manifest says what an archive holds.
 type Manifest struct {
 	Format int `json:"format"`
@@ -49,7 +45,7 @@ type Manifest struct {
 	CreatedAt time.Time `json:"created_at"`
 	// Files is in the order in which they were copied.
 	Files []File `json:"files"`
-	// LeftOut names, by session, what is in a workspace and not in the archive. Only [Write] gives it.
+	// LeftOut names what is in a workspace and not in the archive, for each session that lacks data so. Only [Write] sets it.
 	LeftOut map[string][]string `json:"-"`
 }
 
@@ -85,4 +81,48 @@ func (m Manifest) check() error {
 		seen[file.Name] = true
 	}
 	return nil
+}
+
+// create makes a new file that only this user can read, and returns once it is on disk.
+func create(path string, fill func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	err = fill(file)
+	if err == nil {
+		err = file.Sync()
+	}
+	return cmp.Or(err, file.Close())
+}
+
+// copyFile writes a file's content to w.
+func copyFile(ctx context.Context, w io.Writer, path string) (int64, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return io.Copy(w, interruptible{ctx, file})
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(dir.Sync(), dir.Close())
+}
+
+// interruptible lets Ctrl-C end a long copy.
+type interruptible struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (i interruptible) Read(p []byte) (int, error) {
+	if err := i.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return i.r.Read(p)
 }

@@ -17,6 +17,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 func anyStore(string) error { return nil }
@@ -144,7 +146,7 @@ func TestAnUnsoundArchiveRestoresNothing(t *testing.T) {
 			archive, parent := filepath.Join(t.TempDir(), "backup"), t.TempDir()
 			require.NoError(t, os.WriteFile(archive, test.archive, 0o600))
 			_, err := Restore(t.Context(), archive, filepath.Join(parent, "data"), func(string) error { return errors.New("too new") })
-			assert.ErrorIs(t, err, ErrRefused)
+			assert.ErrorIs(t, err, limits.ErrInvalid)
 			assert.ErrorContains(t, err, test.want)
 			left, _ := filepath.Glob(filepath.Join(parent, "*", "*"))
 			assert.Empty(t, left)

@@ -4,11 +4,15 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
 	_ "modernc.org/sqlite" // the driver
+
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 )
 
 // CopyDatabase copies a SQLite file as it is at one moment, to a new file that only this user can
@@ -47,7 +51,8 @@ func execute(ctx context.Context, path, options, statement string, args ...any) 
 		return err
 	}
 	defer db.Close()
-	if _, err = db.ExecContext(ctx, statement, args...); ctx.Err() != nil {
+	_, err = db.ExecContext(ctx, statement, args...)
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	return err
@@ -79,5 +84,6 @@ func leftOut(ctx context.Context, store string) (map[string][]string, error) {
 		}
 		files[session] = append(files[session], line)
 	}
+	maps.DeleteFunc(files, func(_ string, lines []string) bool { return !slices.ContainsFunc(lines, workspace.HoldsData) })
 	return files, rows.Err()
 }

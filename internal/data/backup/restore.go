@@ -1,7 +1,12 @@
 package backup
 
 import (
+	"archive/tar"
+	"compress/gzip"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 // stagePrefix starts the name of the folder, in the data folder, that an archive is unpacked into.
@@ -48,7 +55,7 @@ func Restore(ctx context.Context, archive, dataDir string, checkStore func(path 
 	}
 	if m.Has(StoreFile) {
 		if err := checkStore(filepath.Join(stage, StoreFile)); err != nil {
-			return m, refusef("the store in %s: %w", archive, err)
+			return m, limits.Invalidf("the store in %s: %w", archive, err)
 		}
 	}
 	if err := install(m, stage, dataDir); err != nil {
@@ -67,11 +74,11 @@ func Restore(ctx context.Context, archive, dataDir string, checkStore func(path 
 func requireEmpty(dataDir string) error {
 	entries, err := os.ReadDir(dataDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return refusef("data folder: %w: choose another with --data-dir", err)
+		return limits.Invalidf("data folder: %w: choose another with --data-dir", err)
 	}
 	for _, entry := range entries {
 		if name := entry.Name(); name != "lost+found" && !strings.HasPrefix(name, stagePrefix) {
-			return refusef("%s is not empty, and a restore never writes over data: move it away, or choose another --data-dir", dataDir)
+			return limits.Invalidf("%s is not empty, and a restore never writes over data: move it away, or choose another --data-dir", dataDir)
 		}
 	}
 	return nil
@@ -86,7 +93,7 @@ func requireRoom(dataDir string, bytes int64) error {
 		}
 	}
 	if free := float64(disk.Bavail) * float64(disk.Bsize); float64(bytes) > free {
-		return refusef("the backup unpacks to %d MiB, and the disk of %s has %.0f free: free some, or choose another --data-dir", bytes>>20, dataDir, free/(1<<20))
+		return limits.Invalidf("the backup unpacks to %d MiB, and the disk of %s has %.0f free: free some, or choose another --data-dir", bytes>>20, dataDir, free/(1<<20))
 	}
 	return nil
 }
@@ -130,4 +137,103 @@ func install(m Manifest, stage, dataDir string) error {
 		}
 	}
 	return syncDir(dataDir)
+}
+
+// A reader is an archive whose manifest has been read and checked.
+type reader struct {
+	Manifest
+	file    *os.File
+	zipped  *gzip.Reader
+	entries *tar.Reader
+}
+
+func open(ctx context.Context, archive string) (*reader, error) {
+	if info, err := os.Stat(archive); err == nil && !info.Mode().IsRegular() { // A pipe cannot be read twice.
+		return nil, limits.Invalidf("%s is not a plain file: name one that `dormouse backup` wrote", archive)
+	}
+	file, err := os.Open(archive)
+	if err != nil {
+		return nil, limits.Invalidf("%w: check the path", err)
+	}
+	r := &reader{file: file}
+	err = r.readManifest(ctx)
+	if r.Format > format {
+		err = limits.Invalidf("%s has format %d, and this dormouse knows formats up to %d: upgrade dormouse", archive, r.Format, format)
+	} else if err != nil {
+		err = r.unsound(err)
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func isArchive(ctx context.Context, path string) bool {
+	r, err := open(ctx, path)
+	return err == nil && r.file.Close() == nil
+}
+
+func (r *reader) readManifest(ctx context.Context) (err error) {
+	r.zipped, err = gzip.NewReader(interruptible{ctx, r.file})
+	if err != nil {
+		return err
+	}
+	r.entries = tar.NewReader(r.zipped)
+	header, err := r.entries.Next()
+	if err != nil {
+		return err
+	}
+	if header.Name != manifestName || header.Size > maxManifestBytes {
+		return errors.New("it does not start with a manifest")
+	}
+	if err := json.NewDecoder(r.entries).Decode(&r.Manifest); err != nil {
+		return fmt.Errorf("its manifest: %w", err)
+	}
+	return r.check()
+}
+
+// next writes the next entry to w, and fails unless that is the file.
+func (r *reader) next(w io.Writer, file File) error {
+	header, err := r.entries.Next()
+	if err != nil {
+		return r.unsound(fmt.Errorf("%s: %w", file.Name, err))
+	}
+	if header.Name != file.Name || header.Size != file.Size || header.Typeflag != tar.TypeReg {
+		return r.unsound(fmt.Errorf("its entry %.80q is not as the manifest says", header.Name))
+	}
+	hash := sha256.New()
+	if _, err := io.Copy(io.MultiWriter(hash, w), r.entries); errors.As(err, new(*os.PathError)) {
+		return err // The disk is at fault, and not the archive.
+	} else if err != nil {
+		return r.unsound(fmt.Errorf("%s: %w", file.Name, err))
+	}
+	if hex.EncodeToString(hash.Sum(nil)) != file.SHA256 {
+		return r.unsound(fmt.Errorf("%s does not match its checksum", file.Name))
+	}
+	return nil
+}
+
+// verify reads the rest of the archive, and keeps none of it.
+func (r *reader) verify() error {
+	for _, file := range r.Files {
+		if err := r.next(io.Discard, file); err != nil {
+			return err
+		}
+	}
+	if _, err := r.entries.Next(); !errors.Is(err, io.EOF) {
+		return r.unsound(errors.New("it does not end where the manifest says"))
+	}
+	const padding = 1 << 20 // More than tar ever adds. Only at its end does gzip check its own sum.
+	if _, err := io.Copy(io.Discard, io.LimitReader(r.zipped, padding)); err != nil {
+		return r.unsound(err)
+	}
+	return nil
+}
+
+func (r *reader) unsound(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	return limits.Invalidf("%s is damaged, cut short or not a backup: %w: use another copy", r.file.Name(), err)
 }

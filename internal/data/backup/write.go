@@ -15,6 +15,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/dormouse/dormouse/internal/job/limits"
 )
 
 // Source says what to back up.
@@ -27,26 +29,28 @@ type Source struct {
 	Version string
 }
 
-// Write makes the archive, whole or not at all, for this user's eyes only. It replaces an earlier
+// Write makes the archive, whole or not at all, and only this user can read it. It replaces an earlier
 // archive, and no other kind of file. It needs room beside the archive for a copy of each database.
 func Write(ctx context.Context, archive string, from Source) (Manifest, error) {
 	m := Manifest{Format: format, Version: from.Version, CreatedAt: time.Now().UTC()}
 	if _, err := os.Lstat(archive); err == nil && !isArchive(ctx, archive) {
-		return m, refusef("%s is there already, and is not a backup: choose another name", archive)
+		return m, limits.Invalidf("%s is there already, and is not a backup: choose another name", archive)
 	}
 	scratch, err := os.MkdirTemp(filepath.Dir(archive), ".dormouse-backup-")
 	if err != nil {
-		return m, refusef("write %s: %w: choose a folder that you can write to", archive, errors.Unwrap(err))
+		return m, limits.Invalidf("write %s: %w: choose a folder that you can write to", archive, errors.Unwrap(err))
 	}
 	defer os.RemoveAll(scratch)
-	if m.Files, err = from.copyTo(ctx, scratch); err != nil {
+	m.Files, err = from.copyTo(ctx, scratch)
+	if err != nil {
 		return m, err
 	}
 	if len(m.Files) == 0 {
-		return m, refusef("%s holds nothing to back up: check --data-dir", from.DataDir)
+		return m, limits.Invalidf("%s holds nothing to back up: check --data-dir", from.DataDir)
 	}
 	if m.Has(StoreFile) {
-		if m.LeftOut, err = leftOut(ctx, filepath.Join(scratch, StoreFile)); err != nil {
+		m.LeftOut, err = leftOut(ctx, filepath.Join(scratch, StoreFile))
+		if err != nil {
 			return m, err
 		}
 	}
@@ -90,7 +94,7 @@ func (s Source) copyTo(ctx context.Context, dir string) (files []File, _ error) 
 		}
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			if name == StoreFile && len(files) > 0 { // An engine makes its store first.
-				return nil, refusef("%s has histories, and there is no store at %s: name theirs with --store", s.DataDir, path)
+				return nil, limits.Invalidf("%s has histories, and there is no store at %s: name theirs with --store", s.DataDir, path)
 			}
 			continue
 		}
@@ -99,9 +103,10 @@ func (s Source) copyTo(ctx context.Context, dir string) (files []File, _ error) 
 		}
 		files = append(files, File{Name: name})
 	}
-	for i, file := range files { // Afterwards, so that the copies are close in time.
+	for i, file := range files { // Hashing comes last, so that the copies are close in time.
 		hash := sha256.New()
-		if files[i].Size, err = pour(ctx, hash, filepath.Join(dir, file.Name)); err != nil {
+		files[i].Size, err = copyFile(ctx, hash, filepath.Join(dir, file.Name))
+		if err != nil {
 			return nil, err
 		}
 		files[i].SHA256 = hex.EncodeToString(hash.Sum(nil))
@@ -129,7 +134,7 @@ func pack(ctx context.Context, w io.Writer, m Manifest, dir string) error {
 		if err := begin(file.Name, file.Size); err != nil {
 			return err
 		}
-		if _, err := pour(ctx, entries, filepath.Join(dir, file.Name)); err != nil {
+		if _, err := copyFile(ctx, entries, filepath.Join(dir, file.Name)); err != nil {
 			return err
 		}
 	}

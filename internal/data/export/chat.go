@@ -43,7 +43,7 @@ type signature struct {
 	Parameters  json.RawMessage `json:"parameters"`
 }
 
-// chat ends with the model's last reply, as trainers demand. There must be one.
+// chat makes a record that ends with the model's last reply, as trainers demand. The messages must have a reply.
 func (e Exporter) chat(messages []llm.Message, tools []llm.Tool) (record chatRecord) {
 	for messages[len(messages)-1].Role != llm.RoleAssistant {
 		messages = messages[:len(messages)-1]
@@ -64,7 +64,7 @@ func (e Exporter) chat(messages []llm.Message, tools []llm.Tool) (record chatRec
 	return record
 }
 
-// asSent does to arguments what providers do: see [llm.ToolCall].
+// asSent replaces arguments that are no JSON object, as providers do when they send them: see [llm.ToolCall].
 func asSent(arguments string) string {
 	if !strings.HasPrefix(strings.TrimSpace(arguments), "{") || !json.Valid([]byte(arguments)) {
 		return "{}"

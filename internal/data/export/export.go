@@ -6,8 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/text/phrase"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -33,7 +37,7 @@ const (
 
 const pageSize = 100
 
-// Sessions reads sessions with their true status, as package starter does.
+// Sessions reads sessions as package starter does, which corrects the status of a turn that was terminated.
 type Sessions interface {
 	Session(ctx context.Context, session string) (store.Session, error)
 	Sessions(ctx context.Context) ([]store.Session, error)
@@ -76,11 +80,18 @@ type RefusalError struct {
 }
 
 func (r *RefusalError) Error() string {
-	if r.Reason == "" {
-		return fmt.Sprintf("there is no session or ReAct run %q", r.Name)
+	name := phrase.Quote(r.Name)
+	switch r.Reason {
+	case Open:
+		return fmt.Sprintf("%s is still open, and only what has ended is exported: `dormouse show %[1]s` says where it stands", name)
+	case Empty:
+		return name + " has no reply from its model, so there is nothing to learn from: leave it out"
 	}
-	return fmt.Sprintf("%q is %s", r.Name, r.Reason)
+	return fmt.Sprintf("there is no session or ReAct run %s: `dormouse ls` and `dormouse ls --react` list them", name)
 }
+
+// Unwrap marks the name as bad input.
+func (r *RefusalError) Unwrap() error { return limits.ErrInvalid }
 
 // outcome is what came of one session or run. A session may give records and leave others out.
 type outcome struct {
@@ -91,7 +102,7 @@ type outcome struct {
 	pictures int
 }
 
-func leave(reason Reason) outcome { return outcome{leftOut: []Reason{reason}} }
+func leftOut(reason Reason) outcome { return outcome{leftOut: []Reason{reason}} }
 
 // Named exports these sessions or runs, however they ended and whatever they were for. If one cannot
 // be exported, it returns a [*RefusalError] and emits none.
@@ -118,7 +129,8 @@ func (e Exporter) find(ctx context.Context, name string) (o outcome, _ error) {
 		o, err = e.session(ctx, row)
 	} else if errors.Is(err, store.ErrNotFound) {
 		var run store.Trajectory
-		if run, err = e.Runs.Trajectory(ctx, name); err == nil {
+		run, err = e.Runs.Trajectory(ctx, name)
+		if err == nil {
 			o = e.run(run)
 		}
 	}
@@ -167,4 +179,32 @@ func (e Exporter) emit(o outcome, tally *Tally) error {
 		tally.Sessions++
 	}
 	return nil
+}
+
+// Write exports the named sessions and runs, or with no names all of them, to w in place of Emit. It writes
+// a line of JSON for each record, or with asList makes them one document.
+func (e Exporter) Write(ctx context.Context, w io.Writer, names []string, asList bool) (tally Tally, err error) {
+	separator := "["
+	e.Emit = func(record any) error {
+		if asList {
+			if _, err := io.WriteString(w, separator); err != nil {
+				return err
+			}
+			separator = ","
+		}
+		return plainjson.WriteLine(w, record)
+	}
+	if len(names) == 0 {
+		tally, err = e.All(ctx)
+	} else {
+		tally, err = e.Named(ctx, names)
+	}
+	switch {
+	case err != nil || !asList:
+	case tally.Records == 0:
+		_, err = fmt.Fprintln(w, "[]")
+	default:
+		_, err = fmt.Fprintln(w, "]")
+	}
+	return tally, err
 }

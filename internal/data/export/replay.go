@@ -70,7 +70,7 @@ func (e Exporter) replaySession(row store.Session, events []store.Event) (o outc
 		if i > 0 {
 			t.ID = fmt.Sprintf("%s#%d", row.Name, i+1)
 		}
-		if answered := e.retell(&t, exchange); answered || e.Incomplete {
+		if answered := e.addExchange(&t, exchange); answered || e.Incomplete {
 			o.records = append(o.records, t)
 		} else {
 			o.leftOut = append(o.leftOut, Incomplete)
@@ -86,10 +86,13 @@ func exchanges(events []store.Event) (all [][]store.Event) {
 	for i, event := range events {
 		switch body := event.Body.(type) {
 		case store.ModelResponse:
-			replied, ended = true, len(body.ToolCalls) == 0
+			replied = true
+			ended = len(body.ToolCalls) == 0
 		case store.UserMessage:
 			if replied && (body.Source == store.SourcePrompt || ended && body.Source != store.SourceReminder) {
-				all, start, replied = append(all, events[start:i]), i, false
+				all = append(all, events[start:i])
+				start = i
+				replied = false
 			}
 		}
 	}
@@ -99,8 +102,8 @@ func exchanges(events []store.Event) (all [][]store.Event) {
 	return all
 }
 
-// retell adds an exchange as a ReAct trace: each cell is an action, and all that was said is the answer.
-func (e Exporter) retell(t *trajectory, exchange []store.Event) (answered bool) {
+// addExchange adds an exchange as a ReAct trace: each cell is an action, and all that was said is the answer.
+func (e Exporter) addExchange(t *trajectory, exchange []store.Event) (answered bool) {
 	var (
 		// reply has lost its prose and reasoning once an entry has taken them.
 		reply llm.Message
@@ -124,7 +127,7 @@ func (e Exporter) retell(t *trajectory, exchange []store.Event) (answered bool) 
 		case store.ToolResult:
 			if action, isCell := actionFor(reply, body.CallID); isCell {
 				t.ToolType = "python"
-				t.add(fromAssistant, e.turn(reply, action))
+				t.add(fromAssistant, e.withThought(reply, action))
 				t.add(fromTool, message.Content)
 				reply.Content, reply.Reasoning = "", ""
 			}
@@ -137,7 +140,7 @@ func (e Exporter) retell(t *trajectory, exchange []store.Event) (answered bool) 
 	if syntax.Parse(answerLabel+answer).Answer != answer { // A line of it reads as a step of the loop.
 		answer = oneLine(answer)
 	}
-	t.add(fromAssistant, e.turn(reply, answerLabel+answer))
+	t.add(fromAssistant, e.withThought(reply, answerLabel+answer))
 	return true
 }
 
@@ -154,12 +157,12 @@ func actionFor(reply llm.Message, callID string) (action string, isCell bool) {
 	return "", false
 }
 
-// turn puts a reply's prose before an action or an answer, as its thought. Prose that would be read as
+// withThought puts a reply's prose before an action or an answer, as its thought. Prose that would be read as
 // a marker is left out.
-func (e Exporter) turn(reply llm.Message, deed string) string {
+func (e Exporter) withThought(reply llm.Message, step string) string {
 	thought := oneLine("Thought: " + reply.Content)
-	if alone, together := syntax.Parse(deed), syntax.Parse(thought+"\n"+deed); together.Line != alone.Line || together.Answer != alone.Answer {
+	if alone, together := syntax.Parse(step), syntax.Parse(thought+"\n"+step); together.Line != alone.Line || together.Answer != alone.Answer {
 		thought = "Thought:"
 	}
-	return e.thinking(reply.Reasoning) + thought + "\n" + deed
+	return e.thinking(reply.Reasoning) + thought + "\n" + step
 }

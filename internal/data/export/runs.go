@@ -25,7 +25,8 @@ func Runs(ctx context.Context, from store.Trajectories) iter.Seq2[store.Trajecto
 				return
 			}
 			for _, run := range page {
-				if after = run.ID; !yield(run, nil) {
+				after = run.ID
+				if !yield(run, nil) {
 					return
 				}
 			}
@@ -36,13 +37,13 @@ func Runs(ctx context.Context, from store.Trajectories) iter.Seq2[store.Trajecto
 func (e Exporter) run(run store.Trajectory) outcome {
 	switch {
 	case run.Status.Open():
-		return leave(Open)
+		return leftOut(Open)
 	case run.Input.Purpose == defaults.EvalPurpose && !e.Evals:
-		return leave(Evaluation)
+		return leftOut(Evaluation)
 	case !run.Result.Completed && !e.Incomplete:
-		return leave(Incomplete)
+		return leftOut(Incomplete)
 	case run.Generations == 0:
-		return leave(Empty)
+		return leftOut(Empty)
 	}
 	o := outcome{isRun: true}
 	for _, carried := range run.Carried {
@@ -58,7 +59,8 @@ func (e Exporter) run(run store.Trajectory) outcome {
 
 // conversation is what the model was sent, with its reasoning, and then its last reply.
 func conversation(run store.Trajectory) []llm.Message {
-	messages, steps := react.Conversation(run), run.Result.Steps
+	messages := react.Conversation(run)
+	steps := run.Result.Steps
 	for i := range messages {
 		if messages[i].Role == llm.RoleAssistant {
 			messages[i].Reasoning, _ = splitReasoning(steps[0].Generation)
@@ -88,7 +90,7 @@ func throughAnswer(content, answer string) string {
 			break
 		}
 		end += found
-		rest := strings.TrimLeft(content[end+len(answer):], "*_") // Emphasis keeps its end.
+		rest := strings.TrimLeft(content[end+len(answer):], "*_") // The marks that close Markdown emphasis stay.
 		cut := strings.TrimSuffix(content, rest)
 		if strings.Count(cut, fence)%2 == 1 {
 			cut += "\n" + fence
@@ -97,7 +99,7 @@ func throughAnswer(content, answer string) string {
 			return cut
 		}
 	}
-	return "Final Answer: " + answer // The parser had to tidy it, so it is nowhere as it stands.
+	return "Final Answer: " + answer // The parser has tidied the answer, so the content does not have it word for word.
 }
 
 // splitReasoning parts a generation from the <think> block that it starts with. The block may lack

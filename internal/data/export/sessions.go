@@ -34,18 +34,18 @@ func (e Exporter) allSessions(ctx context.Context, tally *Tally) error {
 func (e Exporter) session(ctx context.Context, row store.Session) (outcome, error) {
 	switch {
 	case row.Status.Open():
-		return leave(Open), nil
+		return leftOut(Open), nil
 	case row.Status != api.StatusCompleted && !e.Incomplete:
-		return leave(Incomplete), nil
+		return leftOut(Incomplete), nil
 	}
 	events, err := e.transcript(ctx, row)
 	switch {
 	case err != nil:
 		return outcome{}, err
 	case !e.Evals && slices.ContainsFunc(events, isEvaluation):
-		return leave(Evaluation), nil
+		return leftOut(Evaluation), nil
 	case !slices.ContainsFunc(events, isResponse):
-		return leave(Empty), nil
+		return leftOut(Empty), nil
 	}
 	var (
 		messages []llm.Message

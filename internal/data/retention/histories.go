@@ -2,8 +2,12 @@ package retention
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 
@@ -14,6 +18,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/temporal/visibility"
 )
 
@@ -22,44 +27,44 @@ const workflowLane, laneInfix = "BatchLane", "/lane-"
 
 // ForgetRun deletes the closed histories of a chain's run, a batch or a ReAct run.
 func (k Keeper) ForgetRun(ctx context.Context, id string) error {
-	if err := k.forget(ctx, id, api.WorkflowChain, api.WorkflowBatch, api.WorkflowReAct); err != nil {
+	if err := k.deleteHistories(ctx, id, api.WorkflowChain, api.WorkflowBatch, api.WorkflowReAct); err != nil {
 		return err
 	}
-	// A batch whose own id starts with the same words has lanes too. After ours come a number and a run's id.
+	// Another batch's id may start as this one's lanes do, so the whole id must match: a number and a run's id follow.
 	ours := regexp.MustCompile("^" + regexp.QuoteMeta(id+laneInfix) + `\d+/[^/]+$`)
 	return k.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + laneInfix, Prefix: true},
 		func(run *common.WorkflowExecution) error {
 			if !ours.MatchString(run.GetWorkflowId()) {
 				return nil
 			}
-			return k.forgetOne(ctx, run, []string{workflowLane})
+			return k.deleteHistory(ctx, run, []string{workflowLane})
 		})
 }
 
-// forgetSchedule deletes the histories of a schedule that is gone, and of its firings. They hold its text.
-func (k Keeper) forgetSchedule(ctx context.Context, id string) error {
-	if err := k.forgetListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
+// deleteScheduleHistories deletes the histories of a schedule that is gone, and of its firings. They contain its text.
+func (k Keeper) deleteScheduleHistories(ctx context.Context, id string) error {
+	if err := k.deleteListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
 		return err
 	}
 	// Lists show a schedule's own workflow only to a query that names its division.
 	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: "TemporalNamespaceDivision = 'TemporalScheduler'"}
-	if err := k.forgetListed(ctx, own, nil); err != nil {
+	if err := k.deleteListed(ctx, own, nil); err != nil {
 		return err
 	}
-	return k.forgetOne(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
+	return k.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
 }
 
-// forget deletes each closed run of a workflow id that is of one of the types. Other programs may share
+// deleteHistories deletes each closed run of a workflow id that is of one of the types. Other programs may share
 // the namespace, and have used the id.
-func (k Keeper) forget(ctx context.Context, id string, types ...string) error {
-	if err := k.forgetOne(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
+func (k Keeper) deleteHistories(ctx context.Context, id string, types ...string) error {
+	if err := k.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
 		return err
 	}
-	return k.forgetListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
+	return k.deleteListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
 }
 
-func (k Keeper) forgetListed(ctx context.Context, query visibility.Query, types []string) error {
-	return k.eachListed(ctx, query, func(run *common.WorkflowExecution) error { return k.forgetOne(ctx, run, types) })
+func (k Keeper) deleteListed(ctx context.Context, query visibility.Query, types []string) error {
+	return k.eachListed(ctx, query, func(run *common.WorkflowExecution) error { return k.deleteHistory(ctx, run, types) })
 }
 
 func (k Keeper) eachListed(ctx context.Context, query visibility.Query, do func(*common.WorkflowExecution) error) error {
@@ -94,8 +99,8 @@ func (k Keeper) openLanes(ctx context.Context, id string) (lanes []string, _ err
 	return lanes, nil
 }
 
-// forgetOne only asks: Temporal deletes in the background. With no types, any will do.
-func (k Keeper) forgetOne(ctx context.Context, run *common.WorkflowExecution, types []string) error {
+// deleteHistory asks Temporal to delete a closed run, which it does in the background. With no types, a run of any type is deleted.
+func (k Keeper) deleteHistory(ctx context.Context, run *common.WorkflowExecution, types []string) error {
 	info, err := k.describe(ctx, run.GetWorkflowId(), run.GetRunId())
 	if info == nil || isOpen(info) || types != nil && !slices.Contains(types, info.GetType().GetName()) {
 		return err
@@ -109,8 +114,8 @@ func (k Keeper) forgetOne(ctx context.Context, run *common.WorkflowExecution, ty
 	return nil
 }
 
-// end terminates the open run of a workflow id, if it is of that type.
-func (k Keeper) end(ctx context.Context, id, workflowType, reason string) error {
+// terminate ends the open run of a workflow id, if it is of that type.
+func (k Keeper) terminate(ctx context.Context, id, workflowType, reason string) error {
 	info, err := k.describe(ctx, id, "")
 	if isOpen(info) && info.GetType().GetName() == workflowType {
 		err = k.Temporal.TerminateWorkflow(ctx, id, "", reason)
@@ -138,3 +143,21 @@ func isOpen(info *workflow.WorkflowExecutionInfo) bool {
 }
 
 func notFound(err error) bool { return errors.As(err, new(*serviceerror.NotFound)) }
+
+// MayHaveSchedules reports, without starting an engine, whether the data folder's Temporal holds any
+// schedule. If it cannot tell, it says yes.
+func MayHaveSchedules(ctx context.Context, dataDir string) bool {
+	file := filepath.Join(dataDir, backup.TemporalFile)
+	if _, err := os.Stat(file); os.IsNotExist(err) {
+		return false
+	}
+	db, err := sql.Open("sqlite", "file:"+(&url.URL{Path: file}).EscapedPath()+"?mode=ro")
+	if err != nil {
+		return true
+	}
+	defer db.Close()
+	// A schedule is an open execution in a division of its own, which keeps it out of lists of workflows.
+	const query = "SELECT EXISTS (SELECT 1 FROM executions_visibility WHERE status = 1 AND TemporalNamespaceDivision IS NOT NULL)"
+	var found bool
+	return db.QueryRowContext(ctx, query).Scan(&found) != nil || found
+}

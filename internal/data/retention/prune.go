@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// grace is how long what is half made is left alone, however short the retention: its writer may be at work.
+// grace is how long a half-made thing is left alone, however short the retention, as its writer may still be at work.
 const grace = 24 * time.Hour
 
 // Policy says what to prune.
@@ -37,8 +38,8 @@ type Report struct {
 	Note string `json:"note,omitempty"`
 }
 
-// A pass is one call of Prune.
-type pass struct {
+// A pruning is one call of Prune.
+type pruning struct {
 	Keeper
 	Report
 	collector store.Collector
@@ -56,7 +57,7 @@ func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
 	if !ok {
 		return Report{}, fmt.Errorf("a %T cannot be pruned", k.Store)
 	}
-	p := &pass{
+	p := &pruning{
 		Keeper: k, collector: collector, dryRun: policy.DryRun, scheduled: map[string]bool{},
 		ended: policy.Now.Add(-policy.OlderThan), abandoned: policy.Now.Add(-max(policy.OlderThan, grace)),
 		Report: Report{Sessions: []string{}, Runs: []string{}, Trajectories: []string{}, Leftovers: []string{}, Workspaces: []string{}},
@@ -72,7 +73,7 @@ func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
 	return p.Report, collector.Tidy(ctx, policy.Now.Add(-grace))
 }
 
-func (p *pass) readSchedules(ctx context.Context) error {
+func (p *pruning) readSchedules(ctx context.Context) error {
 	if p.Temporal == nil {
 		return nil
 	}
@@ -84,11 +85,11 @@ func (p *pass) readSchedules(ctx context.Context) error {
 }
 
 // wanted reports whether a schedule, a parent or an open workflow has a use for the name.
-func (p *pass) wanted(ctx context.Context, name string) (bool, error) {
+func (p *pruning) wanted(ctx context.Context, name string) (bool, error) {
 	if p.scheduled[name] {
 		return true, nil
 	}
-	if followUp, err := p.Store.FollowUp(ctx, name); orGone(err) != nil || err == nil && followUp.Stage != store.StageDone {
+	if followUp, err := p.Store.FollowUp(ctx, name); ignoreNotFound(err) != nil || err == nil && followUp.Stage != store.StageDone {
 		return true, err
 	}
 	info, err := p.describe(ctx, name, "")
@@ -96,9 +97,9 @@ func (p *pass) wanted(ctx context.Context, name string) (bool, error) {
 }
 
 // drop has the store delete a thing, unless that was written to since a time. If it did, the thing goes
-// on a list of the report, and forget deletes what it has left elsewhere. A dry run only lists it.
-func (p *pass) drop(ctx context.Context, list *[]string, name string, before time.Time,
-	expire func(context.Context, string, time.Time) (bool, error), forget func(context.Context, string) error,
+// on a list of the report, and deleteRest deletes what it has left elsewhere. A dry run only lists it.
+func (p *pruning) drop(ctx context.Context, list *[]string, name string, before time.Time,
+	expire func(context.Context, string, time.Time) (bool, error), deleteRest func(context.Context, string) error,
 ) error {
 	if p.dryRun {
 		*list = append(*list, name)
@@ -108,8 +109,8 @@ func (p *pass) drop(ctx context.Context, list *[]string, name string, before tim
 	if gone {
 		*list = append(*list, name)
 	}
-	if gone && forget != nil {
-		err = errors.Join(err, forget(ctx, name))
+	if gone && deleteRest != nil {
+		err = errors.Join(err, deleteRest(ctx, name))
 	}
 	if err != nil {
 		return fmt.Errorf("prune %q: %w", name, err)
@@ -117,11 +118,11 @@ func (p *pass) drop(ctx context.Context, list *[]string, name string, before tim
 	return nil
 }
 
-func (p *pass) hasEnded(status api.Status, updated time.Time) bool {
+func (p *pruning) hasEnded(status api.Status, updated time.Time) bool {
 	return (status == api.StatusCompleted || status == api.StatusFailed || status == api.StatusCancelled) && updated.Before(p.ended)
 }
 
-func (p *pass) runs(ctx context.Context) error {
+func (p *pruning) runs(ctx context.Context) error {
 	runs, err := p.Store.Runs(ctx, "", 0)
 	if err != nil {
 		return err
@@ -136,7 +137,7 @@ func (p *pass) runs(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) run(ctx context.Context, id string) error {
+func (p *pruning) run(ctx context.Context, id string) error {
 	if owned, err := p.collector.OwnsRun(ctx, id); err != nil || !owned {
 		return err
 	}
@@ -146,14 +147,15 @@ func (p *pass) run(ctx context.Context, id string) error {
 	return p.drop(ctx, &p.Runs, id, p.ended, p.collector.ExpireRun, p.ForgetRun)
 }
 
-func (p *pass) trajectories(ctx context.Context) error {
+func (p *pruning) trajectories(ctx context.Context) error {
 	for after := ""; ; {
 		page, err := p.Store.Trajectories(ctx, after, 100)
 		if err != nil || len(page) == 0 {
 			return err
 		}
 		for _, run := range page {
-			if after = run.ID; run.Status.Open() || !run.UpdatedAt.Before(p.ended) {
+			after = run.ID
+			if run.Status.Open() || !run.UpdatedAt.Before(p.ended) {
 				continue
 			}
 			wanted, err := p.wanted(ctx, run.ID)
@@ -167,7 +169,7 @@ func (p *pass) trajectories(ctx context.Context) error {
 	}
 }
 
-func (p *pass) leftovers(ctx context.Context) error {
+func (p *pruning) leftovers(ctx context.Context) error {
 	names, err := p.collector.Unclaimed(ctx, p.abandoned)
 	if err != nil {
 		return err
@@ -185,7 +187,7 @@ func (p *pass) leftovers(ctx context.Context) error {
 }
 
 // inUse reports whether an inbox or blobs belong to anything. An upload is of use only until its batch has rows.
-func (p *pass) inUse(ctx context.Context, name string) (bool, error) {
+func (p *pruning) inUse(ctx context.Context, name string) (bool, error) {
 	id, ofRun := strings.CutPrefix(name, store.RunBlobs(""))
 	id, upload := strings.CutSuffix(id, staging.UploadID(""))
 	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
@@ -194,11 +196,90 @@ func (p *pass) inUse(ctx context.Context, name string) (bool, error) {
 	var err error
 	if ofRun {
 		var run store.Run
-		if run, err = p.Store.Run(ctx, store.RunKey{ID: id}); err == nil && upload {
+		run, err = p.Store.Run(ctx, store.RunKey{ID: id})
+		if err == nil && upload {
 			return !p.hasEnded(run.Chain.Status, run.UpdatedAt), nil
 		}
 	} else {
 		_, err = p.Store.Session(ctx, name)
 	}
-	return !errors.Is(err, store.ErrNotFound), orGone(err)
+	return !errors.Is(err, store.ErrNotFound), ignoreNotFound(err)
+}
+
+func (p *pruning) sessions(ctx context.Context) error {
+	rows, err := p.Store.Sessions(ctx)
+	if err != nil {
+		return err
+	}
+	children := map[string][]store.Session{}
+	for _, row := range rows {
+		if row.Parent != "" {
+			children[row.Parent] = append(children[row.Parent], row)
+		}
+	}
+	// A descendant is charged to each session above it, and so keeps them all.
+	var free func(store.Session, int) (bool, error)
+	free = func(row store.Session, depth int) (bool, error) {
+		if depth > len(rows) || !row.UpdatedAt.Before(p.cutoff(row)) { // Names that were used again can form a cycle.
+			return false, nil
+		}
+		for _, child := range children[row.Name] {
+			if ok, err := free(child, depth+1); !ok {
+				return false, err
+			}
+		}
+		return p.isIdle(ctx, row)
+	}
+	for _, row := range slices.Backward(rows) {
+		ok, err := free(row, 0)
+		if ok {
+			err = p.session(ctx, row)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pruning) cutoff(row store.Session) time.Time {
+	if row.HalfForked() {
+		return p.abandoned
+	}
+	return p.ended
+}
+
+// turnHasEnded takes a turn that is open in the store for terminated only if Temporal has its run, closed.
+// One that it has never heard of may be asleep in another namespace or cluster that shares the store.
+func (p *pruning) turnHasEnded(ctx context.Context, row store.Session) (bool, error) {
+	if !row.Status.Open() || row.HalfForked() {
+		return true, nil
+	}
+	info, err := p.describe(ctx, row.Name, row.Owner)
+	return info != nil && !isOpen(info), err
+}
+
+// isIdle reports whether nothing is pending for a session.
+func (p *pruning) isIdle(ctx context.Context, row store.Session) (bool, error) {
+	if ended, err := p.turnHasEnded(ctx, row); !ended {
+		return false, err
+	}
+	pending := store.FollowUpFilter{Session: row.Name, Stages: []store.Stage{store.StageFiled, store.StageStarted}, Limit: 1}
+	if open, err := p.Store.FollowUps(ctx, pending); err != nil || len(open) > 0 {
+		return false, err
+	}
+	if unread, err := p.Store.Deliver(ctx, row.Name, nil); err != nil || unread > 0 {
+		return false, err
+	}
+	wanted, err := p.wanted(ctx, row.Name)
+	return !wanted && err == nil, err
+}
+
+func (p *pruning) session(ctx context.Context, row store.Session) error {
+	followUps, err := p.Store.FollowUps(ctx, store.FollowUpFilter{Session: row.Name})
+	if err != nil {
+		return err
+	}
+	return p.drop(ctx, &p.Sessions, row.Name, p.cutoff(row), p.collector.ExpireSession,
+		func(ctx context.Context, name string) error { return p.deleteRemains(ctx, name, row.ID, followUps) })
 }

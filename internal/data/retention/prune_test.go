@@ -17,62 +17,62 @@ import (
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
-// A house is a store and a data folder. What takes Temporal as well is tested in e2e.
-type house struct {
+// A fixture is a store and a data folder. What takes Temporal as well is tested in e2e.
+type fixture struct {
 	Keeper
 	t *testing.T
 }
 
-func newHouse(t *testing.T, s store.Store, err error) house {
+func newFixture(t *testing.T, s store.Store, err error) fixture {
 	t.Helper()
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
-	return house{Keeper{Store: s, DataDir: t.TempDir()}, t}
+	return fixture{Keeper{Store: s, DataDir: t.TempDir()}, t}
 }
 
-func onSQLite(t *testing.T) house {
+func onSQLite(t *testing.T) fixture {
 	t.Helper()
 	s, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "store.db"))
-	return newHouse(t, s, err)
+	return newFixture(t, s, err)
 }
 
-func onMongo(t *testing.T) house {
+func onMongo(t *testing.T) fixture {
 	t.Helper()
 	s, err := mongo.Open(t.Context(), testenv.Mongo(t).URL)
-	return newHouse(t, s, err)
+	return newFixture(t, s, err)
 }
 
-func (h house) ok(_ any, err error) { require.NoError(h.t, err) }
+func (f fixture) ok(_ any, err error) { require.NoError(f.t, err) }
 
 // session makes one with a workspace, and returns that folder.
-func (h house) session(name, parent string, status api.Status, followUps ...store.FollowUp) string {
-	row, err := h.Store.Claim(h.t.Context(), name, "run", store.Profile{Parent: parent})
-	require.NoError(h.t, err)
-	h.ok(h.Store.Append(h.t.Context(), store.Commit{Fence: store.Fence{Session: name, Run: "run"}, State: &api.State{Status: status}, FollowUps: followUps}))
-	return h.workspace(row.ID)
+func (f fixture) session(name, parent string, status api.Status, followUps ...store.FollowUp) string {
+	row, err := f.Store.Claim(f.t.Context(), name, "run", store.Profile{Parent: parent})
+	require.NoError(f.t, err)
+	f.ok(f.Store.Append(f.t.Context(), store.Commit{Fence: store.Fence{Session: name, Run: "run"}, State: &api.State{Status: status}, FollowUps: followUps}))
+	return f.workspace(row.ID)
 }
 
-func (h house) workspace(id string) string {
-	dir := filepath.Join(h.DataDir, "workspaces", id)
-	require.NoError(h.t, os.MkdirAll(dir, 0o700))
+func (f fixture) workspace(id string) string {
+	dir := filepath.Join(f.DataDir, "workspaces", id)
+	require.NoError(f.t, os.MkdirAll(dir, 0o700))
 	return dir
 }
 
-func (h house) run(id string, status api.Status) {
-	h.ok(h.Store.UpdateRun(h.t.Context(), store.RunKey{ID: id}, func(run *store.Run) error { run.Chain.Status = status; return nil }))
-	h.ok(h.Store.PutBlob(h.t.Context(), store.RunBlobs(id), []byte("input")))
+func (f fixture) run(id string, status api.Status) {
+	f.ok(f.Store.UpdateRun(f.t.Context(), store.RunKey{ID: id}, func(run *store.Run) error { run.Chain.Status = status; return nil }))
+	f.ok(f.Store.PutBlob(f.t.Context(), store.RunBlobs(id), []byte("input")))
 }
 
 // prune keeps an hour's worth, as seen from some time later.
-func (h house) prune(later time.Duration, dryRun bool) Report {
-	report, err := h.Prune(h.t.Context(), Policy{OlderThan: time.Hour, Now: time.Now().Add(later), DryRun: dryRun})
-	require.NoError(h.t, err)
+func (f fixture) prune(later time.Duration, dryRun bool) Report {
+	report, err := f.Prune(f.t.Context(), Policy{OlderThan: time.Hour, Now: time.Now().Add(later), DryRun: dryRun})
+	require.NoError(f.t, err)
 	return report
 }
 
-func (h house) sessions() (names []string) {
-	rows, err := h.Store.Sessions(h.t.Context())
-	require.NoError(h.t, err)
+func (f fixture) sessions() (names []string) {
+	rows, err := f.Store.Sessions(f.t.Context())
+	require.NoError(f.t, err)
 	for _, row := range rows {
 		names = append(names, row.Name)
 	}
@@ -85,27 +85,27 @@ func child(name string, stage store.Stage) store.FollowUp {
 
 func TestPruneTakesOnlyWhatHasEndedAndIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
-	for name, open := range map[string]func(*testing.T) house{"sqlite": onSQLite, "mongo": onMongo} {
+	for name, open := range map[string]func(*testing.T) fixture{"sqlite": onSQLite, "mongo": onMongo} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h, ctx := open(t), t.Context()
-			require.NoError(t, h.Meet(ctx))
-			ended := h.session("ended", "", api.StatusCompleted, child("ended.child", store.StageDone))
-			h.session("ended.child", "ended", api.StatusFailed)
-			asleep := h.session("asleep", "", api.StatusYielded)
-			h.session("holding", "", api.StatusCompleted, store.FollowUp{ID: "say_1", Kind: store.FollowUpSpeech, Stage: store.StageStarted})
-			h.session("unread", "", api.StatusFailed)
-			h.session("payer", "", api.StatusCompleted, child("payer.child", store.StageDone))
-			h.session("payer.child", "payer", api.StatusRunning)
-			h.session("waiting", "", api.StatusYielded, child("waiting.child", store.StageStarted))
-			h.session("waiting.child", "waiting", api.StatusCompleted)
-			h.ok(h.Store.Claim(ctx, "half forked", store.ForkOwner+"x", store.Profile{}))
+			f, ctx := open(t), t.Context()
+			require.NoError(t, f.RegisterStore(ctx))
+			ended := f.session("ended", "", api.StatusCompleted, child("ended.child", store.StageDone))
+			f.session("ended.child", "ended", api.StatusFailed)
+			asleep := f.session("asleep", "", api.StatusYielded)
+			f.session("holding", "", api.StatusCompleted, store.FollowUp{ID: "say_1", Kind: store.FollowUpSpeech, Stage: store.StageStarted})
+			f.session("unread", "", api.StatusFailed)
+			f.session("payer", "", api.StatusCompleted, child("payer.child", store.StageDone))
+			f.session("payer.child", "payer", api.StatusRunning)
+			f.session("waiting", "", api.StatusYielded, child("waiting.child", store.StageStarted))
+			f.session("waiting.child", "waiting", api.StatusCompleted)
+			f.ok(f.Store.Claim(ctx, "half forked", store.ForkOwner+"x", store.Profile{}))
 			for _, name := range []string{"unread", "nobody"} {
-				h.ok(h.Store.Deliver(ctx, name, []store.InboxMessage{{Key: "wake"}}))
+				f.ok(f.Store.Deliver(ctx, name, []store.InboxMessage{{Key: "wake"}}))
 			}
 			for _, status := range []api.Status{api.StatusCompleted, api.StatusPending, api.StatusRunning} {
-				h.run(string(status), status)
-				h.ok(h.Store.UpdateTrajectory(ctx, string(status), func(run *store.Trajectory) error {
+				f.run(string(status), status)
+				f.ok(f.Store.UpdateTrajectory(ctx, string(status), func(run *store.Trajectory) error {
 					if run.Status = api.StatusRunning; status == api.StatusCompleted {
 						run.Status = status
 					}
@@ -113,26 +113,26 @@ func TestPruneTakesOnlyWhatHasEndedAndIsNotWaitedFor(t *testing.T) {
 				}))
 			}
 			for _, id := range []string{"running", "never started"} {
-				h.ok(h.Store.PutBlob(ctx, store.RunBlobs(staging.UploadID(id)), []byte("rows")))
+				f.ok(f.Store.PutBlob(ctx, store.RunBlobs(staging.UploadID(id)), []byte("rows")))
 			}
-			orphan, none := h.workspace("orphan"), []string{}
+			orphan, none := f.workspace("orphan"), []string{}
 
-			assert.Equal(t, Report{none, none, none, none, none, ""}, h.prune(0, false), "nothing is old yet")
+			assert.Equal(t, Report{none, none, none, none, none, ""}, f.prune(0, false), "nothing is old yet")
 
 			want := Report{[]string{"ended", "ended.child"}, []string{"completed"}, []string{"completed"}, none, []string{"orphan"}, ""}
-			assert.Equal(t, want, h.prune(2*time.Hour, true))
+			assert.Equal(t, want, f.prune(2*time.Hour, true))
 			assert.DirExists(t, orphan)
-			assert.Equal(t, want, h.prune(2*time.Hour, false), "the dry run deleted nothing")
+			assert.Equal(t, want, f.prune(2*time.Hour, false), "the dry run deleted nothing")
 			assert.NoDirExists(t, ended)
 			assert.NoDirExists(t, orphan)
 
-			late := h.prune(grace+time.Hour, false)
+			late := f.prune(grace+time.Hour, false)
 			assert.Equal(t, []string{"half forked"}, late.Sessions)
 			assert.ElementsMatch(t, []string{"nobody", store.RunBlobs(staging.UploadID("never started"))}, late.Leftovers)
 
-			assert.ElementsMatch(t, []string{"asleep", "holding", "unread", "payer", "payer.child", "waiting", "waiting.child"}, h.sessions())
+			assert.ElementsMatch(t, []string{"asleep", "holding", "unread", "payer", "payer.child", "waiting", "waiting.child"}, f.sessions())
 			assert.DirExists(t, asleep)
-			h.ok(h.Store.Blob(ctx, store.RunBlobs("pending"), store.BlobHash([]byte("input"))))
+			f.ok(f.Store.Blob(ctx, store.RunBlobs("pending"), store.BlobHash([]byte("input"))))
 		})
 	}
 }
@@ -144,10 +144,10 @@ func TestAnotherStoresWorkspacesAreLeftAlone(t *testing.T) {
 	theirs := first.session("alice", "", api.StatusYielded)
 	assert.Contains(t, second.prune(2*time.Hour, false).Note, "no worker has used this store")
 
-	require.NoError(t, second.Meet(t.Context()))
+	require.NoError(t, second.RegisterStore(t.Context()))
 	assert.Empty(t, second.prune(2*time.Hour, false).Workspaces, "it was there first")
 
-	require.NoError(t, first.Meet(t.Context()))
+	require.NoError(t, first.RegisterStore(t.Context()))
 	later := first.session("bob", "", api.StatusYielded)
 	assert.Contains(t, second.prune(2*time.Hour, false).Note, "several stores")
 	assert.DirExists(t, theirs)
@@ -156,22 +156,22 @@ func TestAnotherStoresWorkspacesAreLeftAlone(t *testing.T) {
 
 func TestRemovingASessionTakesItsDescendantsAndTellsItsParent(t *testing.T) {
 	t.Parallel()
-	h, ctx := onSQLite(t), t.Context()
-	h.session("top", "", api.StatusYielded, child("middle", store.StageStarted))
-	h.session("middle", "top", api.StatusRunning,
+	f, ctx := onSQLite(t), t.Context()
+	f.session("top", "", api.StatusYielded, child("middle", store.StageStarted))
+	f.session("middle", "top", api.StatusRunning,
 		child("bottom", store.StageDone), child("reused", store.StageDone), store.FollowUp{ID: "chain_1", Kind: store.FollowUpChain})
-	bottom := h.session("bottom", "middle", api.StatusCompleted)
-	h.session("reused", "", api.StatusCompleted)
-	h.run("chain_1", api.StatusCompleted)
+	bottom := f.session("bottom", "middle", api.StatusCompleted)
+	f.session("reused", "", api.StatusCompleted)
+	f.run("chain_1", api.StatusCompleted)
 
-	require.NoError(t, h.RemoveSession(ctx, "middle"))
-	assert.ElementsMatch(t, []string{"top", "reused"}, h.sessions())
+	require.NoError(t, f.RemoveSession(ctx, "middle"))
+	assert.ElementsMatch(t, []string{"top", "reused"}, f.sessions())
 	assert.NoDirExists(t, bottom)
-	_, err := h.Store.Run(ctx, store.RunKey{ID: "chain_1"})
+	_, err := f.Store.Run(ctx, store.RunKey{ID: "chain_1"})
 	assert.ErrorIs(t, err, store.ErrNotFound)
-	followUp, err := h.Store.FollowUp(ctx, "middle")
+	followUp, err := f.Store.FollowUp(ctx, "middle")
 	require.NoError(t, err)
 	require.NotNil(t, followUp.Outcome)
 	assert.Equal(t, "it was removed", followUp.Outcome.Error)
-	assert.ErrorIs(t, h.RemoveSession(ctx, "middle"), store.ErrNotFound)
+	assert.ErrorIs(t, f.RemoveSession(ctx, "middle"), store.ErrNotFound)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/disk"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -19,14 +20,14 @@ import (
 // and their folders on this host. Its forks share nothing with it. It returns [store.ErrNotFound] if
 // the store keeps nothing under the name.
 func (k Keeper) RemoveSession(ctx context.Context, name string) error {
-	if err := k.end(ctx, name, api.WorkflowAgentTurn, "the session was removed"); err != nil { // First, so that the list of its follow-ups is the last.
+	if err := k.terminate(ctx, name, api.WorkflowAgentTurn, "the session was removed"); err != nil { // After this, the turn can add no follow-up.
 		return err
 	}
 	row, err := k.Store.Session(ctx, name)
-	if orGone(err) != nil { // An inbox can be there without a row.
+	if ignoreNotFound(err) != nil { // An inbox can be there without a row.
 		return err
 	}
-	if err := k.tellParent(ctx, name); err != nil {
+	if err := k.recordChildOutcome(ctx, name); err != nil {
 		return err
 	}
 	followUps, err := k.Store.FollowUps(ctx, store.FollowUpFilter{Session: name})
@@ -35,21 +36,22 @@ func (k Keeper) RemoveSession(ctx context.Context, name string) error {
 	}
 	var schedules []starter.Schedule
 	if k.Temporal != nil && limits.CheckName(name) == nil {
-		if schedules, err = k.starter().Schedules(ctx, name); err != nil {
+		schedules, err = k.starter().Schedules(ctx, name)
+		if err != nil {
 			return err
 		}
 	}
 	missing := k.starter().Remove(ctx, name)
-	if orGone(missing) != nil {
+	if ignoreNotFound(missing) != nil {
 		return missing
 	}
 	// The session is gone, and with it the way to find the rest again. So one failure stops nothing.
-	errs := []error{k.forgetSession(ctx, name, row.ID, followUps)}
+	errs := []error{k.deleteRemains(ctx, name, row.ID, followUps)}
 	for _, schedule := range schedules {
-		errs = append(errs, k.forgetSchedule(ctx, schedule.ID))
+		errs = append(errs, k.deleteScheduleHistories(ctx, schedule.ID))
 	}
 	for _, followUp := range followUps {
-		errs = append(errs, orGone(k.removeChild(ctx, followUp)))
+		errs = append(errs, ignoreNotFound(k.removeChild(ctx, followUp)))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
@@ -70,23 +72,23 @@ func (k Keeper) RemoveRun(ctx context.Context, id string) error {
 	// Temporal would end the lanes only in a moment, and an open workflow's history is left alone.
 	var errs []error
 	for _, lane := range lanes {
-		errs = append(errs, k.end(ctx, lane, workflowLane, "the run was removed"), k.forget(ctx, lane, workflowLane))
+		errs = append(errs, k.terminate(ctx, lane, workflowLane, "the run was removed"), k.deleteHistories(ctx, lane, workflowLane))
 	}
 	return errors.Join(append(errs, k.ForgetRun(ctx, id))...)
 }
 
-// tellParent gives a child that is being removed its outcome, which a worker passes on. The history that
+// recordChildOutcome gives a child that is being removed its outcome, which a worker passes on. The history that
 // the worker would learn it from is about to go.
-func (k Keeper) tellParent(ctx context.Context, name string) error {
+func (k Keeper) recordChildOutcome(ctx context.Context, name string) error {
 	followUp, err := k.Store.FollowUp(ctx, name)
 	if err != nil || followUp.Kind != store.FollowUpAgent || followUp.Outcome != nil {
-		return orGone(err)
+		return ignoreNotFound(err)
 	}
-	_, err = k.Store.UpdateFollowUp(ctx, name, func(e *store.FollowUp) error {
-		e.Outcome = cmp.Or(e.Outcome, &store.Outcome{Status: string(api.StatusCancelled), Error: "it was removed", At: time.Now().UTC()})
+	_, err = k.Store.UpdateFollowUp(ctx, name, func(child *store.FollowUp) error {
+		child.Outcome = cmp.Or(child.Outcome, &store.Outcome{Status: string(api.StatusCancelled), Error: "it was removed", At: time.Now().UTC()})
 		return nil
 	})
-	return orGone(err)
+	return ignoreNotFound(err)
 }
 
 func (k Keeper) removeChild(ctx context.Context, child store.FollowUp) error {
@@ -98,7 +100,7 @@ func (k Keeper) removeChild(ctx context.Context, child store.FollowUp) error {
 		return k.ForgetRun(ctx, child.ID) // One that failed to open has only a history.
 	case store.FollowUpAgent:
 		row, err := k.Store.Session(ctx, child.ID)
-		if orGone(err) != nil || err == nil && row.Parent != child.Session { // The name has been used again.
+		if ignoreNotFound(err) != nil || err == nil && row.Parent != child.Session { // The name has been used again.
 			return err
 		}
 		return k.RemoveSession(ctx, child.ID)
@@ -106,11 +108,11 @@ func (k Keeper) removeChild(ctx context.Context, child store.FollowUp) error {
 	return nil
 }
 
-// forgetSession deletes what a session that is gone has left outside the store.
-func (k Keeper) forgetSession(ctx context.Context, name, id string, followUps []store.FollowUp) error {
+// deleteRemains deletes what a session that is gone has left outside the store.
+func (k Keeper) deleteRemains(ctx context.Context, name, id string, followUps []store.FollowUp) error {
 	var errs []error
 	if id != "" {
-		errs = append(errs, k.withBench(func(bench *kernel.Workbench) error { return bench.Remove(ctx, id) }))
+		errs = append(errs, k.withWorkbench(func(bench *kernel.Workbench) error { return bench.Remove(ctx, id) }))
 	}
 	var workflows []string
 	for _, followUp := range followUps {
@@ -122,7 +124,22 @@ func (k Keeper) forgetSession(ctx context.Context, name, id string, followUps []
 	}
 	slices.Sort(workflows)
 	for _, workflow := range slices.Compact(workflows) {
-		errs = append(errs, k.forget(ctx, workflow, api.WorkflowHold, wire.WorkflowOutbox))
+		errs = append(errs, k.deleteHistories(ctx, workflow, api.WorkflowHold, wire.WorkflowOutbox))
 	}
-	return errors.Join(append(errs, k.forget(ctx, name, api.WorkflowAgentTurn))...)
+	return errors.Join(append(errs, k.deleteHistories(ctx, name, api.WorkflowAgentTurn))...)
+}
+
+// roomToRemove is about what an engine needs to start, and the databases to delete a session.
+const roomToRemove = 4 << 20
+
+// TooFullToRemove reports whether [Keeper.RemoveSession] needs [Keeper.RemoveFolders] to come first.
+func TooFullToRemove(dataDir string) bool { return disk.Of(dataDir).Free < roomToRemove }
+
+// RemoveFolders ends a session's kernels on this host and deletes its files, which takes no room.
+func (k Keeper) RemoveFolders(ctx context.Context, name string) error {
+	row, err := k.Store.Session(ctx, name)
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	return k.withWorkbench(func(bench *kernel.Workbench) error { return bench.Remove(ctx, row.ID) })
 }

@@ -1,10 +1,13 @@
 // Package retention deletes data: all of one session, or whatever has ended long enough ago, and what
-// nothing refers to. It sees to the store, Temporal's histories and one host's data folder.
+// nothing refers to. It deletes from the store, Temporal's histories and one host's data folder, and starts no engine.
 package retention
 
 import (
+	"context"
 	"errors"
+	"fmt"
 
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/internal/kernel"
@@ -12,10 +15,10 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Keeper knows each place where data is kept.
+// A Keeper deletes from each place where data is kept.
 type Keeper struct {
 	Store store.Store
-	// Temporal is nil only if it has no schedule that matters. Histories then stay.
+	// Temporal may be nil only if it has no schedule that would wake what is deleted. Histories then stay.
 	Temporal  client.Client
 	Namespace string
 	DataDir   string
@@ -25,7 +28,7 @@ type Keeper struct {
 
 func (k Keeper) starter() *starter.Client { return starter.New(k.Temporal, k.Store, starter.Options{}) }
 
-func (k Keeper) withBench(use func(*kernel.Workbench) error) error {
+func (k Keeper) withWorkbench(use func(*kernel.Workbench) error) error {
 	bench, err := kernel.New(kernel.Config{Dir: k.DataDir})
 	if err != nil {
 		return err
@@ -33,10 +36,42 @@ func (k Keeper) withBench(use func(*kernel.Workbench) error) error {
 	return errors.Join(use(bench), bench.Close())
 }
 
-// orGone is for a deletion that somebody else may have made first.
-func orGone(err error) error {
+// ignoreNotFound is for a deletion that somebody else may have made first.
+func ignoreNotFound(err error) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	return err
+}
+
+// ErrOutsideWorker says that the store belongs with another Temporal than the embedded one.
+var ErrOutsideWorker = errors.New("a worker of an outside Temporal uses the store, or did a few seconds ago")
+
+// Guard must be called before any deletion. It returns [ErrOutsideWorker] if the Keeper would ask the embedded
+// Temporal, which knows nothing of the turns and schedules that another has for the same store.
+func (k Keeper) Guard(ctx context.Context) error {
+	if !k.Embedded {
+		return nil
+	}
+	leases, err := k.Store.Leases(ctx)
+	if err != nil {
+		return err
+	}
+	for _, lease := range leases {
+		if lease.Left <= 0 || lease.Room < 0 { // The lease's worker has stopped, or is stopping.
+			continue
+		}
+		if k.Temporal == nil {
+			return ErrOutsideWorker
+		}
+		// A worker that has joined the embedded engine holds a lease too.
+		queue, err := k.Temporal.DescribeTaskQueue(ctx, lease.Host, enums.TASK_QUEUE_TYPE_ACTIVITY)
+		if err != nil {
+			return fmt.Errorf("look up task queue %q: %w", lease.Host, err)
+		}
+		if len(queue.GetPollers()) == 0 {
+			return ErrOutsideWorker
+		}
+	}
+	return nil
 }

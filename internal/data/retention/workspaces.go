@@ -17,12 +17,12 @@ import (
 )
 
 // storesDir, in a data folder, has a file for each store that its workers have used, under the store's
-// identity. The file lists the workspaces that were there first and that the store did not know. Only
-// if there is no other store can any other workspace be taken for that store's.
+// identity. The file lists the workspaces that were there first and that the store did not know. A prune
+// deletes a workspace with no session only if it is not on that list, and the folder has had no other store.
 const storesDir = "stores"
 
-// Meet records that a worker uses the store on this data folder. It comes before the worker's first cell.
-func (k Keeper) Meet(ctx context.Context) error {
+// RegisterStore records that a worker uses the store on this data folder. It must be called before the worker's first cell.
+func (k Keeper) RegisterStore(ctx context.Context) error {
 	file, err := k.recordFile(ctx)
 	if err != nil {
 		return err
@@ -30,27 +30,27 @@ func (k Keeper) Meet(ctx context.Context) error {
 	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	strangers, err := k.unknownWorkspaces(ctx)
+	foreign, err := k.unknownWorkspaces(ctx)
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(k.DataDir, ".store-") // Half a list would give the other half away.
+	draft, err := os.CreateTemp(k.DataDir, ".store-") // With half of the list, a prune would delete the other half's workspaces.
 	if err != nil {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(strings.Join(slices.Sorted(maps.Keys(strangers)), "\n"))
+	_, err = draft.WriteString(strings.Join(slices.Sorted(maps.Keys(foreign)), "\n"))
 	if err := cmp.Or(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
 	return os.Rename(draft.Name(), file)
 }
 
-// Part undoes [Keeper.Meet], for a store whose sessions have moved to another.
-func (k Keeper) Part(ctx context.Context) error {
+// UnregisterStore undoes [Keeper.RegisterStore], for a store whose sessions have moved to another.
+func (k Keeper) UnregisterStore(ctx context.Context) error {
 	file, err := k.recordFile(ctx)
 	if err != nil {
 		return err
@@ -66,9 +66,10 @@ func (k Keeper) recordFile(ctx context.Context) (string, error) {
 	return filepath.Join(k.DataDir, storesDir, identity), err
 }
 
-// unknownWorkspaces looks at the disk first: a session is in the store before it has a folder.
+// unknownWorkspaces returns when each workspace that is of no session of the store last changed. It looks at
+// the disk first, since a session is in the store before it has a folder.
 func (k Keeper) unknownWorkspaces(ctx context.Context) (changed map[string]time.Time, _ error) {
-	err := k.withBench(func(bench *kernel.Workbench) (err error) {
+	err := k.withWorkbench(func(bench *kernel.Workbench) (err error) {
 		changed, err = bench.Workspaces()
 		return err
 	})
@@ -85,7 +86,7 @@ func (k Keeper) unknownWorkspaces(ctx context.Context) (changed map[string]time.
 	return changed, nil
 }
 
-func (p *pass) workspaces(ctx context.Context) error {
+func (p *pruning) workspaces(ctx context.Context) error {
 	unknown, err := p.unknownWorkspaces(ctx)
 	if err != nil || len(unknown) == 0 {
 		return err
@@ -94,7 +95,7 @@ func (p *pass) workspaces(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	strangers, err := os.ReadFile(file)
+	foreign, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		p.Note = "workspaces were left alone, as no worker has used this store on " + p.DataDir + ": check --store"
 		return nil
@@ -106,10 +107,10 @@ func (p *pass) workspaces(ctx context.Context) error {
 			"with its workers stopped, delete %s to start afresh, which keeps the other stores' workspaces", filepath.Dir(file))
 		return err
 	}
-	for id := range strings.SplitSeq(string(strangers), "\n") {
+	for id := range strings.SplitSeq(string(foreign), "\n") {
 		delete(unknown, id)
 	}
-	return p.withBench(func(bench *kernel.Workbench) error {
+	return p.withWorkbench(func(bench *kernel.Workbench) error {
 		for _, id := range slices.Sorted(maps.Keys(unknown)) {
 			if !unknown[id].Before(p.ended) {
 				continue

@@ -36,7 +36,8 @@ func Ask(ctx context.Context, address, path string) (answer string, good bool, _
 		return "", false, fmt.Errorf("read the answer from %s: %w", address, err)
 	}
 	// The Web UI, for one, answers any path with 200 and a page.
-	switch answer = strings.TrimSpace(string(body)); {
+	answer = strings.TrimSpace(string(body))
+	switch {
 	case response.StatusCode == http.StatusServiceUnavailable:
 		return answer, false, nil
 	case response.StatusCode == http.StatusOK && (answer == alive || answer == ready):
