@@ -1,7 +1,6 @@
 package prompt
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -32,20 +31,12 @@ var errRegistryID = errors.New("it is an MLflow id: set MLFLOW_TRACKING_URI for 
 // and may leave out the extension .txt, .md, .prompt, .yaml, .yml or .json. A file with one of the
 // last three is a chat: a list of role and content. Any other is a text, less its last line end. The
 // version is a hash of the content. No id or link leads out of dir, or to a hidden file by its name.
-// A file may hold 1 MiB.
+// A file may hold 1 MiB. One that is not UTF-8 needs the run's [api.ChainInput.Encoding].
 func Folder(dir string) Provider { return folder{dir: dir} }
 
-// EncodedFolder is [Folder] for files that may be in an encoding other than UTF-8, such as "windows-1252".
-// A run's own [api.ChainInput.Encoding] beats it.
-func EncodedFolder(dir, encoding string) Provider { return folder{dir, textfile.Encoding(encoding)} }
-
-type folder struct {
-	dir      string
-	encoding textfile.Encoding
-}
+type folder struct{ dir string }
 
 func (f folder) Prompt(ctx context.Context, id string) (api.Prompt, error) {
-	f.encoding = cmp.Or(textfile.EncodingOf(ctx), f.encoding)
 	if strings.HasPrefix(id, "prompts:/") {
 		return api.Prompt{}, NotFoundf("the prompt folder cannot hold %.200q: %w", id, errRegistryID)
 	}
@@ -60,7 +51,7 @@ func (f folder) Prompt(ctx context.Context, id string) (api.Prompt, error) {
 
 	for _, extension := range extensions {
 		name := id + extension
-		found, err := f.readFile(root, name)
+		found, err := f.readFile(root, name, textfile.EncodingOf(ctx))
 		switch {
 		case err == nil:
 			return found, nil
@@ -82,7 +73,7 @@ func classify(err error) error {
 	return Invalidf("%w", err)
 }
 
-func (f folder) readFile(root *os.Root, name string) (api.Prompt, error) {
+func (f folder) readFile(root *os.Root, name string, encoding textfile.Encoding) (api.Prompt, error) {
 	// Looking first spares us from opening a pipe, which would block.
 	info, err := root.Stat(name)
 	if err != nil {
@@ -96,7 +87,7 @@ func (f folder) readFile(root *os.Root, name string) (api.Prompt, error) {
 		return api.Prompt{}, err
 	}
 	defer file.Close()
-	text, err := f.encoding.For(filepath.Join(f.dir, name)).ReadAll(file, maxFileBytes)
+	text, err := encoding.For(filepath.Join(f.dir, name)).ReadAll(file, maxFileBytes)
 	switch {
 	case errors.Is(err, textfile.ErrTooLong):
 		return api.Prompt{}, fmt.Errorf("%w: pass long text as a variable", err)

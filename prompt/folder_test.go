@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/prompt"
 )
 
@@ -116,7 +117,7 @@ func TestFolderReadsACodePageOnlyByItsName(t *testing.T) {
 	_, err := prompt.Folder(dir).Prompt(t.Context(), "a")
 	require.ErrorIs(t, err, prompt.ErrInvalid)
 	assert.Regexp(t, "line 2 is not UTF-8: .*--encoding", err)
-	got, err := prompt.EncodedFolder(dir, "windows-1252").Prompt(t.Context(), "a")
+	got, err := prompt.Folder(dir).Prompt(textfile.WithEncoding(t.Context(), "windows-1252"), "a")
 	require.NoError(t, err)
 	assert.Equal(t, []api.PromptMessage{{Role: "system", Content: "1.10"}, {Role: "user", Content: "café?"}}, got.Messages)
 }

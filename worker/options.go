@@ -11,7 +11,6 @@ import (
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/providers"
-	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
@@ -68,23 +67,12 @@ func WithApproval(names ...string) Option {
 	return Option{func(p *parts) { p.tools.Approval = append(p.tools.Approval, names...) }}
 }
 
-// Provider returns the provider that a worker with these options would ask for a model, and that
-// provider's own name for the model.
-func Provider(model string, options ...Option) (llm.Provider, string, error) {
-	p, err := assemble(options)
-	if err != nil {
-		return nil, "", err
-	}
-	return job.Resolve(p.providers, model)
-}
-
 // assemble applies options over the built-in providers, which the environment sets up.
 func assemble(options []Option) (parts, error) {
-	builtin, err := providers.FromEnvironment()
+	builtin, err := providers.Defaults()
 	if err != nil {
 		return parts{}, err
 	}
-	builtin["scripted"] = scripted.New()
 	p := parts{
 		providers: builtin,
 		contexts:  chain.Previous{},

@@ -61,8 +61,14 @@ type Config struct {
 	Model string
 	// Python is the interpreter for cells and for ResultModules. It defaults to the python3 on PATH.
 	Python string
-	// Sandbox confines cells, and is on by default. Name in its Hide the files that hold secrets,
-	// such as a store outside DataDir.
+	// Sandbox confines cells. By default a cell reads the system and its Python, writes its own folders, and has no
+	// network. Assign to its fields to change that, as in config.Sandbox.Network = "web":
+	//
+	//   - Network is "none", "web" (ports 80 and 443 of public addresses) or "all".
+	//   - AllowRead and AllowWrite list more paths for cells.
+	//   - Hide lists the paths that hold secrets, such as a store outside DataDir.
+	//   - MaxMemory, MaxFileSize and MaxDisk are in bytes, and default to 8, 8 and 32 GiB. MaxProcesses defaults to 256.
+	//   - Off gives cells all the rights of the worker's user.
 	Sandbox kernel.Sandbox
 	// MaxKernels caps the live Python kernels, which hibernate to make room. It defaults to 64.
 	MaxKernels int

@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/render"
 	"github.com/dormouse/dormouse/store"
-	"github.com/dormouse/dormouse/worker"
 )
 
 func (a *cli) chainAddCommand() *cobra.Command {
@@ -121,13 +120,9 @@ func (c *connection) mayHave(strategy string) bool {
 			return true
 		}
 	}
-	// Whether the engine has a built-in one can depend on its environment, and the rest are names for ollama.
+	// Whether the engine has a built-in one can depend on its environment, and the last two are names for ollama.
 	strategy = strings.ToLower(strategy)
-	if providers.Find(strategy).Name != "" || strategy == "ollama-slim" || strategy == "gpt-oss" {
-		return true
-	}
-	_, _, err := worker.Provider(strategy + "/any")
-	return !errors.As(err, new(*job.InputError))
+	return providers.Find(strategy).Name != "" || slices.Contains([]string{"scripted", "ollama-slim", "gpt-oss"}, strategy)
 }
 
 func (a *cli) chainCancelCommand() *cobra.Command {

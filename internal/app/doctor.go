@@ -19,7 +19,6 @@ import (
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/llm"
-	"github.com/dormouse/dormouse/worker"
 )
 
 // checkTimeout bounds each of the doctor's checks.
@@ -278,11 +277,7 @@ func (a *App) examineModel(ctx context.Context) Check {
 
 // probeModel asks a model's provider whether it could serve the model, and returns the provider's URL.
 func (a *App) probeModel(ctx context.Context, model string) (url string, _ error) {
-	options, err := a.providerOptions()
-	if err != nil {
-		return "", err
-	}
-	provider, name, err := worker.Provider(model, options...)
+	provider, name, err := a.resolveModel(model)
 	if err != nil {
 		return "", err
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm/local"
-	"github.com/dormouse/dormouse/worker"
 )
 
 const localPrefix = config.Local + "/"
@@ -218,11 +217,7 @@ func (a *App) CheckModel(ctx context.Context, c *Conn, model string) error {
 			return Invalidf("script %s: %w", name, err)
 		}
 	}
-	options, err := a.Quiet().providerOptions()
-	if err != nil {
-		return err
-	}
-	_, _, err = worker.Provider(model, options...)
+	_, _, err := a.Quiet().resolveModel(model)
 	return Invalid(err)
 }
 

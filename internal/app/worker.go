@@ -2,6 +2,7 @@ package app
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -11,10 +12,13 @@ import (
 
 	"go.temporal.io/sdk/client"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/prompt/mlflow"
 	"github.com/dormouse/dormouse/store"
@@ -58,8 +62,31 @@ func (a *App) newWorker(c client.Client, s store.Store, more ...worker.Option) (
 }
 
 // providerOptions gives a worker the provider of local models, and those that the config file names.
-func (a *App) providerOptions() ([]worker.Option, error) {
-	options := []worker.Option{worker.WithProvider(config.Local, a.LocalProvider(a.newConn()))}
+func (a *App) providerOptions() (options []worker.Option, _ error) {
+	own, err := a.ownProviders()
+	for name, provider := range own {
+		options = append(options, worker.WithProvider(name, provider))
+	}
+	return options, err
+}
+
+// resolveModel returns the provider that a worker with these settings would ask for a model, and its name for the model.
+func (a *App) resolveModel(model string) (llm.Provider, string, error) {
+	own, err := a.ownProviders()
+	if err != nil {
+		return nil, "", err
+	}
+	all, err := providers.Defaults()
+	if err != nil {
+		return nil, "", err
+	}
+	maps.Copy(all, own)
+	return job.Resolve(all, model)
+}
+
+// ownProviders returns the providers that the settings add to [providers.Defaults], by name.
+func (a *App) ownProviders() (map[string]llm.Provider, error) {
+	own := map[string]llm.Provider{config.Local: a.LocalProvider(a.newConn())}
 	for _, name := range slices.Sorted(maps.Keys(a.Settings.Providers)) {
 		entry := a.Settings.Providers[name]
 		if entry.APIKeyEnv != "" && os.Getenv(entry.APIKeyEnv) == "" { // This run may have no use for the provider.
@@ -69,9 +96,9 @@ func (a *App) providerOptions() ([]worker.Option, error) {
 		if err != nil {
 			return nil, Invalidf("providers.%s in %s: %w", name, a.Settings.Config, err)
 		}
-		options = append(options, worker.WithProvider(name, provider))
+		own[name] = provider
 	}
-	return options, nil
+	return own, nil
 }
 
 // chainOptions tells a worker where to look prompts up, and where to write runs' results.
@@ -89,11 +116,18 @@ func (a *App) chainOptions() (options []worker.Option, _ error) {
 	return options, nil
 }
 
+// promptFolder reads the files that are not UTF-8 in the encoding that a run names, or else in this one.
+func promptFolder(dir string, encoding textfile.Encoding) prompt.Provider {
+	return prompt.ProviderFunc(func(ctx context.Context, id string) (api.Prompt, error) {
+		return prompt.Folder(dir).Prompt(textfile.WithEncoding(ctx, cmp.Or(textfile.EncodingOf(ctx), encoding)), id)
+	})
+}
+
 // promptProviders returns the places to look a prompt up in, in order.
 func (a *App) promptProviders() (places []prompt.Provider, _ error) {
 	given := a.Settings.Prompts
 	if given.Folder != "" {
-		places = append(places, prompt.EncodedFolder(given.Folder, string(a.Settings.Encoding)))
+		places = append(places, promptFolder(given.Folder, a.Settings.Encoding))
 	}
 	cfg := mlflow.FromEnv()
 	cfg.URL = cmp.Or(given.MLflow, cfg.URL)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/providers/scripted"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/anthropic"
 	"github.com/dormouse/dormouse/llm/limit"
@@ -154,6 +155,16 @@ func serverOf(name string, e Entry) server {
 	s.key = os.Getenv(s.APIKeyEnv)
 	s.keySetting = cmp.Or(s.APIKeyEnv, "providers."+name+".api_key_env")
 	return s
+}
+
+// Defaults returns the providers that every worker has: those of [FromEnvironment], and the scripted one.
+func Defaults() (map[string]llm.Provider, error) {
+	all, err := FromEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	all["scripted"] = scripted.New()
+	return all, nil
 }
 
 // FromEnvironment returns the built-in providers, by name, as their variables set them up.
