@@ -1,6 +1,10 @@
-// Package agent says what each part of a turn means: opening a session, asking the model, running
-// a cell at most once, and settling. Every method may be called again after a crash, or twice at
-// once, and still takes effect once. The package knows nothing of Temporal.
+// Package agent does the work of a turn: it opens a session, asks the model, runs each cell at most once, and
+// records how the turn ended. Every method may be called again after a crash, or twice at once, and still takes
+// effect once. The package may not import Temporal.
+//
+// Each activity of a turn is a method of [Agent], and has a file: open.go, deliver.go, generate.go, cell.go,
+// check.go, children.go and settle.go. What a running cell asks of the worker, such as local.send or
+// runtime.spawn, is answered from the table in calls.go.
 package agent
 
 import (
@@ -34,55 +38,64 @@ var (
 // Config holds an agent's parts.
 type Config struct {
 	Store store.Store
-	// Workbench serves the profiles that have none of their own.
+	// Workbench runs the kernels of the profiles that have no workbench of their own.
 	Workbench *kernel.Workbench
 	Providers map[string]llm.Provider
-	// Model serves the sessions that name none. It may be empty.
+	// Model is for the sessions that name none. It may be empty.
 	Model    string
 	Profiles Profiles
-	// Reviewer may be nil. It sees all speech, ahead of the profile's own review.
+	// Reviewer sees all speech, ahead of the profile's own review. It may be nil.
 	Reviewer  delivery.Reviewer
 	FollowUps *followup.Manager
 	Toolbox   *toolbox.Box
 	Meter     *budget.Meter
-	Now       func() time.Time
-	// Member is nil on one machine, where a kernel of any other data folder is gone.
+	// Member is this host's view of its cluster. It is nil on one machine, where a kernel of any other data
+	// folder counts as gone.
 	Member *lease.Member
-	// StoreID is the store's identity. ReapKernels needs it, as workers of several stores may share a data folder.
+	// StoreID is the store's identity. [Agent.ReapKernels] needs it, as workers of several stores may share a data folder.
 	StoreID string
-	// BackgroundSaves lets RunCell return while the cell's snapshot is being saved. It is for an agent that gets all
-	// of its sessions' calls, as only its own wait for that.
+	// BackgroundSaves lets RunCell return while the cell's snapshot is still being saved. Set it only if this agent
+	// gets every activity of its sessions, because no other would know to wait for that snapshot.
 	BackgroundSaves bool
-	// Recover stores what was sent to a session's runs that were closed before they could. Last is the one
-	// that had the session last, if any did. It may be nil.
+	// Recover stores the messages that were sent to runs of a session which Temporal closed before they could store
+	// them. Last is the run that owned the session last, if any did. Recover may be nil.
 	Recover func(ctx context.Context, session, last string)
 	// Chain looks up a chain that a cell names.
 	Chain  func(ctx context.Context, name string) (api.Chain, error)
+	Now    func() time.Time
 	Logger *slog.Logger
 }
 
 // Agent does the work of any number of sessions.
 type Agent struct {
 	Config
-	transcripts *transcriptCache
-	// excused holds, by session id, the sessions that may have gone unsaved, as after a dear snapshot.
-	excused *lru.Cache[string, excuse]
-	// saves holds the snapshots that follow a call which has returned.
-	saves trailing
-	// restoring lets one attempt at a time replace a workspace. Sessions share its locks by their hash.
-	restoring [64]sync.Mutex
-	// damaged is the set of blobs that a restore found wanting.
-	damaged sync.Map
+	transcripts transcriptCache
+	// savePauses has an entry, by session id, for each session whose latest cells may have no snapshot yet.
+	savePauses *lru.Cache[string, savePause]
+	saves      backgroundSaves
+	// workspaceLocks let one attempt at a time replace a workspace. The hash of a session's id picks its lock.
+	workspaceLocks [64]sync.Mutex
+	// damagedBlobs is the set of hashes whose blobs a restore found missing or corrupt.
+	damagedBlobs sync.Map
 }
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	return &Agent{Config: cfg, transcripts: &transcriptCache{newLRU[*cacheEntry]()}, excused: newLRU[excuse]()}
+	return &Agent{Config: cfg, transcripts: transcriptCache{newLRU[*cacheEntry]()}, savePauses: newLRU[savePause]()}
 }
 
-// Run is the workflow run that a call is made for.
+// cachedSessions is how many sessions a worker remembers anything of.
+const cachedSessions = 256
+
+// newLRU returns a cache with room for an entry for each session in use.
+func newLRU[V any]() *lru.Cache[string, V] {
+	cache, _ := lru.New[string, V](cachedSessions) // It fails only for a size below 1.
+	return cache
+}
+
+// Run is the workflow run that an activity works for.
 type Run struct {
 	Session, ID string
-	// OnHostQueue means that the call came on this host's own task queue.
+	// OnHostQueue means that the activity came on this host's own task queue, and so was sent here on purpose.
 	OnHostQueue bool
 }

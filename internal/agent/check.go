@@ -15,8 +15,8 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// maxStoppedChecks ends the tries at a condition that stops itself.
-const maxStoppedChecks = 5
+// maxInterruptedChecks ends the tries at a condition that interrupts itself every time.
+const maxInterruptedChecks = 5
 
 // CheckInput is what [Agent.Check] takes.
 type CheckInput struct {
@@ -28,11 +28,11 @@ type CheckInput struct {
 
 // CheckResult is what [Agent.Check] returns.
 type CheckResult struct {
-	// WakeText is what the condition did, if the model is to be woken for it.
+	// WakeText tells the model what the condition did. It is empty if the wait goes on.
 	WakeText string `json:"news,omitempty"`
 }
 
-// Check calls a wait's condition, with no model. Unlike a cell it has no ledger, and adds nothing to the
+// Check calls a wait's condition, with no model. Unlike a cell it has no ledger, and no event in the
 // transcript. What it does to variables and files is saved, as if the cell that waits had done it.
 func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult, error) {
 	s, err := a.load(ctx, run)
@@ -41,11 +41,11 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 		return CheckResult{}, err
 	case s.sleep == nil || s.sleep.Execution != in.Execution:
 		return CheckResult{}, ErrSuperseded
-	case s.noProfile != nil:
-		return CheckResult{}, s.noProfile
+	case s.profileErr != nil:
+		return CheckResult{}, s.profileErr
 	}
 	k, notes, err := s.findKernel(ctx)
-	if errors.As(err, new(startError)) && ctx.Err() == nil {
+	if cannotStart(ctx, err) {
 		return CheckResult{"could not be checked: " + job.Clip(err.Error(), job.PreviewBytes)}, nil
 	} else if err != nil {
 		return CheckResult{}, err
@@ -54,10 +54,11 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	if err := s.adopt(ctx, id, k, notes); err != nil {
 		return CheckResult{}, err
 	}
-
-	if lacks, err := s.lacksLastCell(ctx, k); err != nil {
+	behind, err := s.lacksLastCell(ctx, k)
+	if err != nil {
 		return CheckResult{}, err
-	} else if lacks { // It may have the condition of an earlier wait.
+	}
+	if behind { // The kernel may have the condition of an earlier wait.
 		return CheckResult{"could not be checked: it was lost with its Python process, before a snapshot had it. Give it again."}, nil
 	}
 
@@ -67,55 +68,20 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	}
 	crashpoint.Pass(crashpoint.Checked, run.Session)
 
-	s.last, s.checked = sentCell{ID: id, Kernel: k.ID(), Seq: s.last.Seq}, true
-	_, err = s.save(ctx, true)
-	return CheckResult{checkNews(outcome, time.Duration(in.Budget))}, err
+	s.last = sentCell{ID: id, Kernel: k.ID(), Seq: s.last.Seq}
+	s.afterCheck = true
+	_, err = s.save(ctx, idle)
+	return CheckResult{wakeText(outcome, time.Duration(in.Budget))}, err
 }
 
-// lacksLastCell reports whether a kernel was restored from a snapshot that is older than the last cell.
-func (s *session) lacksLastCell(ctx context.Context, k *kernel.Kernel) (bool, error) {
-	if k.ID() == s.last.Kernel {
-		return false, nil
-	}
-	snapshot, err := s.snapshot(ctx)
-	if errors.Is(err, store.ErrDamaged) {
-		return true, nil
-	}
-	return snapshot.Variables.Seq < s.last.Seq, err
-}
-
-// runCheck returns the outcome of the first try that no other attempt has spent or stopped, and its id.
-// Every attempt gives its tries the same ids, so that it takes over one that a dead worker left waiting
-// for an answer: nothing else could run in the kernel until that one's budget was spent.
-func (s *session) runCheck(ctx context.Context, k *kernel.Kernel, name string, budget time.Duration) (string, kernel.Outcome, error) {
-	answer := (&host{session: s, mode: inCheck}).answer
-	for try, stops := 1, 0; ; try++ {
-		id := fmt.Sprint(name, "/", try)
-		outcome, err := k.Check(ctx, id, budget, answer)
-		if errors.Is(err, kernel.ErrSpent) {
-			continue
-		}
-		if err != nil { // This attempt may be a late one, which no other follows.
-			ctx, cancel := job.Uncancelled(ctx)
-			if _, err := k.Interrupt(ctx, id, answer); err == nil {
-				_ = k.Ack(ctx, id)
-			}
-			cancel()
-			return "", outcome, err
-		}
-		_ = k.Ack(ctx, id) // Unheard, it only keeps an idle kernel a while longer.
-		if stops++; outcome.Status != kernel.Interrupted && outcome.Status != kernel.NotStarted || stops == maxStoppedChecks {
-			return id, outcome, nil
-		}
-	}
-}
-
-// checkID names the kernel, so that a snapshot that follows a check tells which one it was taken from.
+// checkID is a check's execution id. It names the kernel, so that a snapshot which follows a check tells which
+// kernel it was taken from.
 func checkID(k *kernel.Kernel, name string) string {
 	return "check/" + k.ID() + "/" + name
 }
 
-func checkedBy(execution string, k *kernel.Kernel) bool {
+// isCheckIn reports whether an execution id is that of a check in this kernel.
+func isCheckIn(execution string, k *kernel.Kernel) bool {
 	return strings.HasPrefix(execution, checkID(k, ""))
 }
 
@@ -133,10 +99,10 @@ func (s *session) adopt(ctx context.Context, id string, k *kernel.Kernel, notes 
 		_, err = s.Store.BeginExecution(ctx, s.fence(), store.Execution{ID: id, Kernel: k.ID()})
 	}
 	if err != nil {
-		s.endStray(ctx, k)
+		s.killUnused(ctx, s.run.Session, k)
 		return fenced(err)
 	}
-	k.Label(s.label(s.run.Session))
+	k.Label(s.kernelLabel(s.run.Session))
 	_, err = s.commit(ctx, store.Commit{CloseExecution: id})
 	return err
 }
@@ -159,7 +125,51 @@ func (s *session) recordNotice(ctx context.Context, id string, notes []string) e
 	return nil
 }
 
-func checkNews(outcome kernel.Outcome, budget time.Duration) string {
+// lacksLastCell reports whether a kernel was restored from a snapshot that is older than the last cell.
+func (s *session) lacksLastCell(ctx context.Context, k *kernel.Kernel) (bool, error) {
+	if k.ID() == s.last.Kernel {
+		return false, nil
+	}
+	snapshot, err := s.snapshot(ctx)
+	if errors.Is(err, store.ErrDamaged) {
+		return true, nil
+	}
+	return snapshot.Variables.Seq < s.last.Seq, err
+}
+
+// runCheck returns the id and the outcome of the first try that no other attempt has used up or interrupted.
+// Every attempt gives its tries the same ids, so that it takes over one that a dead worker left waiting
+// for an answer. Otherwise nothing could run in the kernel until that try's budget was spent.
+func (s *session) runCheck(ctx context.Context, k *kernel.Kernel, name string, budget time.Duration) (string, kernel.Outcome, error) {
+	handler := &callHandler{session: s, mode: inCheck}
+	interruptions := 0
+	for try := 1; ; try++ {
+		id := fmt.Sprint(name, "/", try)
+		outcome, err := k.Check(ctx, id, budget, handler.answer)
+		if errors.Is(err, kernel.ErrSpent) {
+			continue
+		}
+		if err != nil { // No other attempt may follow this one, so it must not leave the check running.
+			ctx, cancel := job.Uncancelled(ctx)
+			if _, err := k.Interrupt(ctx, id, handler.answer); err == nil {
+				_ = k.Ack(ctx, id)
+			}
+			cancel()
+			return "", outcome, err
+		}
+		_ = k.Ack(ctx, id) // If this is lost, an idle kernel only stays a while longer.
+		if outcome.Status != kernel.Interrupted && outcome.Status != kernel.NotStarted {
+			return id, outcome, nil
+		}
+		interruptions++
+		if interruptions == maxInterruptedChecks {
+			return id, outcome, nil
+		}
+	}
+}
+
+// wakeText completes the sentence "Woken by the wait's condition, which". It is empty if the wait goes on.
+func wakeText(outcome kernel.Outcome, budget time.Duration) string {
 	switch {
 	case outcome.Status == kernel.Completed && outcome.Met:
 		return "returned: " + job.Clip(strings.TrimSpace(outcome.Output), job.PreviewBytes)

@@ -11,24 +11,26 @@ import (
 
 // ChildrenInput is what [Agent.Children] takes.
 type ChildrenInput struct {
-	// Started is the child that the workflow has just started, or that Refusal says it could not.
+	// Started is the child that the workflow has just tried to start. Refusal says why it could not.
 	Started string `json:"started,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
 	// Saved is as in [SettleInput].
 	Saved bool `json:"tended,omitempty"`
-	// Idle means that the turn has nothing else to do, and will sleep if any is open.
+	// Idle means that the turn has nothing else to do, and will sleep if a child is open.
 	Idle bool `json:"idle,omitempty"`
-	// Holds means that it will also sleep if a hold of its own is, and Finished that only such a hold keeps it.
-	Holds    bool `json:"holds,omitempty"`
+	// Holds means that an idle turn will also sleep if a hold of its own is open.
+	Holds bool `json:"holds,omitempty"`
+	// Finished means that the turn has its result, and so waits for holds but not for children.
 	Finished bool `json:"finished,omitempty"`
 	Step     int  `json:"step"`
 }
 
 // ChildrenResult is what [Agent.Children] returns.
 type ChildrenResult struct {
-	// Launch is the first of those that have yet to start. More might not fit in one of Temporal's payloads.
+	// Launch is the first child that has yet to start. More might not fit in one of Temporal's payloads.
 	Launch *Launch `json:"launch,omitempty"`
-	Open   int     `json:"open"`
+	// Open counts the children that have yet to end.
+	Open int `json:"open"`
 	// Unread is the inbox's newest unread message, or 0.
 	Unread int64 `json:"unread"`
 	// Reason is set if the session is now asleep until a child or a hold ends.
@@ -42,24 +44,23 @@ type Launch struct {
 	Chain *api.ChainInput `json:"chain,omitempty"`
 }
 
-// Children says which of the session's children are to be started, and how many are open. It puts an
-// idle turn to sleep, if that has any to wait for.
+// Children says which of the session's children is to be started next, and how many are open. It puts an
+// idle turn to sleep, if that has a child or a hold to wait for.
 func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (ChildrenResult, error) {
 	s, err := a.load(ctx, run)
-	if err == nil {
-		err = a.checkNotLate(ctx, run, in.Step, s.row)
-	}
-	if err == nil && in.Refusal != "" {
-		err = a.FollowUps.Report(ctx, in.Started, store.Outcome{Status: string(api.StatusFailed), Error: "it could not start: " + in.Refusal})
-	} else if err == nil && in.Started != "" {
-		err = a.FollowUps.Started(ctx, in.Started)
-	}
 	if err != nil {
+		return ChildrenResult{}, err
+	}
+	if err := a.checkNotLate(ctx, run, in.Step, s.row); err != nil {
+		return ChildrenResult{}, err
+	}
+	if err := a.recordStart(ctx, in); err != nil {
 		return ChildrenResult{}, err
 	}
 	var holds []store.FollowUp
 	if in.Idle && in.Holds {
-		if holds, err = s.ownHolds(ctx); err != nil {
+		holds, err = s.ownHolds(ctx)
+		if err != nil {
 			return ChildrenResult{}, err
 		}
 	}
@@ -75,33 +76,55 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	case !in.Idle || unread > 0 || result.Launch != nil:
 		return result, nil
 	case len(holds) > 0:
-		result.Reason = awaiting("approval", holds)
+		result.Reason = waitReason("approval", holds)
 	case len(children) > 0 && !in.Finished:
-		result.Reason = awaiting("children", children)
+		result.Reason = waitReason("children", children)
 	default:
 		return result, nil
 	}
 	if !in.Saved {
-		if err := s.rest(ctx); err != nil {
+		if err := s.checkCanSave(ctx); err != nil {
 			return ChildrenResult{}, err
 		}
 	}
-	return result, s.setState(ctx, asleep(in.Step, store.Wait{Reason: result.Reason}))
+	return result, s.yield(ctx, in.Step, store.Wait{Reason: result.Reason})
 }
 
-func awaiting(what string, followUps []store.FollowUp) string {
+// recordStart records what came of the child that the workflow has just tried to start, if there is one.
+func (a *Agent) recordStart(ctx context.Context, in ChildrenInput) error {
+	switch {
+	case in.Refusal != "":
+		return a.FollowUps.Report(ctx, in.Started, store.Outcome{Status: string(api.StatusFailed), Error: "it could not start: " + in.Refusal})
+	case in.Started != "":
+		return a.FollowUps.Started(ctx, in.Started)
+	}
+	return nil
+}
+
+// pending returns the session's open children, and its newest unread message. It reads them in that order, so that
+// a child which ends meanwhile shows as one or the other.
+func (s *session) pending(ctx context.Context) (children []store.FollowUp, unread int64, err error) {
+	children, err = s.FollowUps.Children(ctx, s.run.Session)
+	if err != nil {
+		return nil, 0, err
+	}
+	unread, err = s.inbox(s.run).Newest(ctx)
+	return children, unread, err
+}
+
+func waitReason(what string, followUps []store.FollowUp) string {
 	ids := make([]string, len(followUps))
-	for i, e := range followUps {
-		ids[i] = e.ID
+	for i, f := range followUps {
+		ids[i] = f.ID
 	}
 	return job.Clip(what+": "+list(ids), job.SmallPreviewBytes)
 }
 
-// awaitsHolds reports whether somebody waits for this very turn's answer: a parent, or a caller that gave
-// a schema. A turn that a verdict started could not give it. Any other turn leaves its holds to that one.
+// awaitsHolds reports whether the turn stays open until its holds have their verdicts. It does if a parent, or a caller
+// that gave a schema, waits for this very turn's answer. Any other turn ends, and a verdict starts the next.
 func (s *session) awaitsHolds() bool { return s.row.Parent != "" || s.row.Settings.ResultSchema != "" }
 
-// ownHolds returns the open holds, but for those that earlier turns left.
+// ownHolds returns the open holds, except those that earlier turns left.
 func (s *session) ownHolds(ctx context.Context) ([]store.FollowUp, error) {
 	holds, err := s.FollowUps.Holds(ctx, s.run.Session)
 	return slices.DeleteFunc(holds, func(hold store.FollowUp) bool { return hold.CreatedAt.Before(s.row.Settings.SchemaSince) }), err

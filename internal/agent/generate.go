@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -37,14 +40,14 @@ type GenerateResult struct {
 	// Ending is empty for a complete reply. Any other has no cells, and Reason says what happened.
 	Ending llm.Ending `json:"ending,omitempty"`
 	Reason string     `json:"reason,omitempty"`
-	// Host is where its cells are best sent, if there is more than one.
+	// Host is where the cells are best sent, if there is more than one host.
 	Host string `json:"host,omitempty"`
 	// Reopen means that opening the session would now give the turn other settings.
 	Reopen bool `json:"reopen,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
-	// Unread is the inbox's newest unread message, if the step had its response already. A restored store
-	// can be ahead of the history, and that response is then older than the messages that it was to read.
+	// Unread is the inbox's newest unread message, if the step had its response already. A store that was restored
+	// from a backup can be ahead of the history, and that response is then older than the messages it was to read.
 	Unread int64 `json:"unread,omitempty"`
 }
 
@@ -52,73 +55,47 @@ type GenerateResult struct {
 // step has a response already, it returns that one.
 func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (GenerateResult, error) {
 	a.saves.await(ctx, run.Session)
-	op := stepOp(run, in.Step)
-	if events, err := a.Store.Committed(ctx, run.Session, op); err != nil {
-		return GenerateResult{}, err
-	} else if len(events) > 0 {
-		result := generated(events)
-		result.Unread, err = a.Store.Deliver(ctx, run.Session, nil)
-		return result, err
-	}
-	s, err := a.load(ctx, run)
+	events, err := a.Store.Committed(ctx, run.Session, stepOp(run, in.Step))
 	if err != nil {
 		return GenerateResult{}, err
 	}
-	if s.row.Step > in.Step {
-		return GenerateResult{}, ErrSuperseded
+	if len(events) > 0 {
+		result := generateResult(events)
+		result.Unread, err = a.inbox(run).Newest(ctx)
+		return result, err
 	}
-	if s.row.Step == in.Step && len(s.open) > 0 {
+
+	s, err := a.load(ctx, run)
+	switch {
+	case err != nil:
+		return GenerateResult{}, err
+	case s.row.Step > in.Step:
+		return GenerateResult{}, ErrSuperseded
+	case s.row.Step == in.Step && len(s.open) > 0:
 		// Another attempt has just committed this step, and its cells are not ours to close.
 		return GenerateResult{}, store.ErrConflict
 	}
-	if err := s.tidy(ctx); err != nil {
+	if err := s.stopUnfinished(ctx); err != nil {
 		return GenerateResult{}, err
 	}
 	if !in.Timed {
-		s.catchUp(ctx)
+		s.saveForLastWorker(ctx)
 	}
-	events, err := s.step(ctx, in)
+	events, err = s.step(ctx, in)
 	if spent, ok := errors.AsType[*budget.SpentError](err); ok {
 		return GenerateResult{Exhausted: spent.Error()}, nil
 	}
-	result := generated(events)
-	result.Host, result.Reopen = s.likelyHost(), s.outdated
+	result := generateResult(events)
+	result.Host = s.likelyHost()
+	result.Reopen = s.modelOutdated
 	return result, err
-}
-
-// step returns the events of the step's response, or none if the model has nothing to answer.
-func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, error) {
-	if s.noProfile != nil {
-		return nil, s.noProfile
-	}
-	// Messages stay in the inbox of a session that cannot answer them, where schedules add no more.
-	if _, err := s.permit(ctx); err != nil {
-		return nil, err
-	}
-	state := api.State{Status: api.StatusRunning, Step: in.Step}
-	if in.Inbox > 0 {
-		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
-			return nil, err
-		}
-	}
-	commit := store.Commit{Op: stepOp(s.run, in.Step), State: &state}
-	if !s.owesResponse() {
-		return s.Store.Committed(ctx, s.run.Session, commit.Op)
-	}
-	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
-		s.bench.Warm() // Python starts while the model thinks.
-	}
-	if err := s.brief(ctx); err != nil {
-		return nil, err
-	}
-	options := cmp.Or(in.Options, new(api.ModelOptions)).Over(s.profile.Options)
-	return (&stepRequest{session: s, in: in, options: job.Options(options), commit: commit}).fit(ctx)
 }
 
 // stepOp names the commit of a step's response.
 func stepOp(run Run, step int) string { return fmt.Sprintf("%s/step/%d", run.ID, step) }
 
-func generated(events []store.Event) (result GenerateResult) {
+// generateResult sums up the events of a step's commit for the workflow.
+func generateResult(events []store.Event) (result GenerateResult) {
 	for _, event := range events {
 		switch body := event.Body.(type) {
 		case store.ModelResponse:
@@ -142,4 +119,125 @@ func generated(events []store.Event) (result GenerateResult) {
 		}
 	}
 	return result
+}
+
+// whyIncomplete is the reason that a turn gives for ending on a reply that was cut or refused.
+func whyIncomplete(reply store.ModelResponse) string {
+	word := job.Clip(reply.FinishReason, 100)
+	if llm.EndingOf(reply.FinishReason) == llm.Cut {
+		return fmt.Sprintf("the model's replies keep being cut off before their end (%s)", word)
+	}
+	return fmt.Sprintf("the model or its provider refused to reply (%s): %.300s", word, cmp.Or(strings.TrimSpace(reply.Content), "it gave no reason"))
+}
+
+// step returns the events of the step's response, or none if the model has nothing to answer.
+func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, error) {
+	if s.profileErr != nil {
+		return nil, s.profileErr
+	}
+	// The budget comes before the inbox. Messages that cannot be answered then stay there, where a schedule adds no more.
+	if _, err := s.checkBudget(ctx, s.row, s.row.Model); err != nil {
+		return nil, err
+	}
+	state := api.State{Status: api.StatusRunning, Step: in.Step}
+	if in.Inbox > 0 {
+		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
+			return nil, err
+		}
+	}
+	commit := store.Commit{Op: stepOp(s.run, in.Step), State: &state}
+	if !s.owesResponse() {
+		return s.Store.Committed(ctx, s.run.Session, commit.Op)
+	}
+	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
+		s.bench.Warm() // Python starts while the model thinks.
+	}
+	if err := s.recordBriefing(ctx); err != nil {
+		return nil, err
+	}
+	options := cmp.Or(in.Options, new(api.ModelOptions)).Over(s.profile.Options)
+	request := &stepRequest{session: s, in: in, options: job.Options(options), commit: commit}
+	return request.respondToFit(ctx)
+}
+
+// A stepRequest asks for one step's response, as often as it takes to fit the model's context.
+type stepRequest struct {
+	*session
+	in      GenerateInput
+	options llm.Options
+	commit  store.Commit
+	// textOnly withholds the attachments, as a last way to make room.
+	textOnly bool
+}
+
+// respond asks the model to go on from a transcript, and commits its response after the leading events.
+func (r *stepRequest) respond(ctx context.Context, t *transcript, leading ...store.Event) ([]store.Event, error) {
+	route, err := r.route()
+	if err != nil {
+		return nil, err
+	}
+	request := Request(t.briefing.Text, r.row.Profile, attachment.Recent(t.messagesFor(route)))
+	request.Options = r.options
+	request.CacheKey = r.row.ID
+	request, withheld := request.Withhold(func(a llm.Attachment) bool { return !r.textOnly && r.canShow(a) })
+	request, lost, err := attachment.Load(ctx, r.Store, r.run.Session, request)
+	if err != nil {
+		return nil, err
+	}
+
+	commit := r.commit
+	commit.Events = leading
+	return r.ask(ctx, modelRequest{
+		Request: request, digest: extendDigest(t.digest, request.Messages[0]),
+		purpose: r.in.Purpose, step: r.in.Step, streamed: true, commit: commit,
+		toEvents: func(id string, response llm.Response) (store.Body, []store.Event) {
+			reply := store.ModelResponse{
+				Step:         r.in.Step,
+				Content:      response.Message.Content,
+				Reasoning:    response.Message.Reasoning,
+				ToolCalls:    r.uniqueCalls(id, response.Message.ToolCalls),
+				FinishReason: response.FinishReason,
+				Extra:        response.Message.Extra,
+				Unseen:       t.unanswered(slices.Concat(withheld, lost, response.Unseen)),
+			}
+			return reply, r.skipIncomplete(id, reply)
+		},
+	})
+}
+
+// uniqueCalls gives a new id to each call whose own is missing or taken, as providers refuse those.
+func (s *session) uniqueCalls(response string, calls []llm.ToolCall) []store.ToolCall {
+	unique := make([]store.ToolCall, len(calls))
+	taken := map[string]bool{"": true}
+	for i, call := range calls {
+		if taken[call.ID] || s.hasCallID(call.ID) {
+			call.ID = llm.CallID(executionID(response, i))
+		}
+		taken[call.ID] = true
+		unique[i] = store.ToolCall(call)
+	}
+	return unique
+}
+
+// skipIncomplete returns the events that tell the model of a reply that was cut or refused. They commit with
+// the reply, so that none of its calls is ever open to run.
+func (s *session) skipIncomplete(id string, reply store.ModelResponse) (events []store.Event) {
+	var why string
+	switch llm.EndingOf(reply.FinishReason) {
+	case llm.Complete:
+		return nil
+	case llm.Cut:
+		why = "your reply was cut off before its end, so nothing in it ran or was said. Try again, with less in one reply."
+	case llm.Refused:
+		why = "your reply was refused or filtered, so nothing in it ran or was said."
+	}
+	now := s.Now()
+	for i, toolCall := range reply.ToolCalls {
+		events = append(events, skipped(why).event(now, modelCall{toolCall, id, reply.Step, i}))
+	}
+	if len(events) == 0 {
+		reminder := store.UserMessage{Source: store.SourceReminder, Text: "Note: " + why}
+		events = append(events, store.Event{ID: job.DerivedID("msg", id), At: now, Body: reminder})
+	}
+	return events
 }

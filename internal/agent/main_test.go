@@ -112,7 +112,8 @@ func (r *rig) step() (observation string) {
 	response, in := r.generate()
 	for in.Index = range response.Cells {
 		result := r.runCell(in)
-		if observation = body(result.Observation); result.Skipped > 0 {
+		observation = body(result.Observation)
+		if result.Skipped > 0 {
 			break
 		}
 	}
@@ -159,4 +160,25 @@ func bodies[B store.Body](r *rig) (found []B) {
 		}
 	}
 	return found
+}
+
+const nap = "\nawait runtime.wait(1)"
+
+func cells(codes ...string) (replies []modeltest.Reply) {
+	for _, code := range codes {
+		replies = append(replies, modeltest.Code(code))
+	}
+	return replies
+}
+
+// moveHost goes on with the same store and an empty data folder.
+func (r *rig) moveHost() {
+	r.bench.Dir = r.TempDir()
+	r.restart()
+}
+
+func (r *rig) settle(start int64) api.TurnResult {
+	result, err := r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: api.StatusCompleted, Step: r.steps}, Start: start})
+	require.NoError(r, err)
+	return result
 }

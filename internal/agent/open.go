@@ -9,7 +9,6 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
-	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -26,11 +25,11 @@ type OpenInput struct {
 	ResultSchema api.Schema `json:"result_schema,omitempty"`
 	// Prompted means that the turn comes with a prompt of its own.
 	Prompted bool `json:"prompted,omitempty"`
-	// Unaccepted is the prompt of a turn that has yet to open. If the turn is refused, one with no id goes with it.
+	// Unaccepted is the prompt of a turn that has yet to open. If the turn is refused, an anonymous one is withdrawn.
 	Unaccepted []inbox.Message `json:"unaccepted,omitempty"`
 }
 
-// NewOpenInput takes from a turn's input what the session is to be told of.
+// NewOpenInput returns the part of a turn's input that the session keeps.
 func NewOpenInput(in api.TurnInput) OpenInput {
 	_, prompted := inbox.Origin("").Prompt(in)
 	return OpenInput{
@@ -65,7 +64,7 @@ type OpenResult struct {
 
 // Open makes run the session's owner, and closes whatever an earlier run left open.
 func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, error) {
-	a.saves.await(ctx, run.Session) // The claim would fence it off.
+	a.saves.await(ctx, run.Session) // After the claim, the fence would refuse that snapshot.
 	before, err := a.Store.Session(ctx, run.Session)
 	if errors.Is(err, store.ErrNotFound) {
 		in.Parent, err = a.FollowUps.Parent(ctx, run.Session)
@@ -75,35 +74,35 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	}
 	settings, err := a.admit(&in, before)
 	if err != nil {
-		return OpenResult{}, cmp.Or(a.withdraw(ctx, run, in.Unaccepted), a.tellOfRefusal(ctx, run, in, before, err), err)
+		return OpenResult{}, cmp.Or(a.withdraw(ctx, run, in.Unaccepted), a.reportRefusal(ctx, run, in, before, err), err)
 	}
 	if err := a.checkNotLate(ctx, run, in.Step, before); err != nil {
 		return OpenResult{}, err
 	}
-	a.recoverWakes(ctx, run, before)
+	if a.Recover != nil && before.Owner != run.ID { // After the claim, the session no longer names its last run.
+		a.Recover(ctx, run.Session, before.Owner)
+	}
 	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
 		return OpenResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Claimed, run.Session)
-	s, err := a.loadTidy(ctx, run, in.Step)
+
+	s, err := a.loadStopped(ctx, run, in.Step)
 	if err != nil {
 		return OpenResult{}, err
 	}
-	if err := s.setSettings(ctx, in, settings); err != nil {
+	if err := s.storeSettings(ctx, in, settings); err != nil {
 		return OpenResult{}, err
 	}
 	children, unread, err := s.pending(ctx)
 	if err != nil {
 		return OpenResult{}, err
 	}
-	state := api.State{Status: api.StatusRunning, Step: in.Step}
 	if s.sleep != nil && unread == 0 {
-		state = asleep(in.Step, s.sleep.Wait)
-		if _, err := s.save(ctx, true); err != nil {
-			return OpenResult{}, err
-		}
+		err = s.yield(ctx, in.Step, s.sleep.Wait)
+	} else {
+		err = s.setState(ctx, api.State{Status: api.StatusRunning, Step: in.Step})
 	}
-	err = s.setState(ctx, state)
 	return OpenResult{
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
@@ -111,7 +110,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	}, err
 }
 
-// admit settles on the session's profile and the turn's settings, and refuses what this worker cannot serve.
+// admit completes in.Profile, and returns the turn's settings. It refuses a turn that this worker cannot run.
 func (a *Agent) admit(in *OpenInput, before store.Session) (Settings, error) {
 	if before.HalfForked() {
 		return Settings{}, &job.InputError{Key: "session", Problem: "this fork is not whole: wait for `dormouse fork`, or run it again"}
@@ -122,65 +121,65 @@ func (a *Agent) admit(in *OpenInput, before store.Session) (Settings, error) {
 		return Settings{}, err
 	}
 	settings := in.settings(before, profile, a.Model)
-	in.Agent, in.Model, in.ModelSource, in.Sandboxed = name, settings.Model, settings.ModelSource, a.Workbench.Confined()
+	in.Agent = name
+	in.Model, in.ModelSource = settings.Model, settings.ModelSource
+	in.Sandboxed = a.Workbench.Confined()
 	if before.Sandboxed && !in.Sandboxed {
 		return Settings{}, &job.InputError{Key: "session", Problem: errNeedsSandbox.Error()}
 	}
-	return settings, a.check(settings, in.Prompted && in.ResultSchema != "")
+	return settings, a.checkSettings(settings, in.Prompted && in.ResultSchema != "")
 }
 
-// check refuses settings that no turn could run with. Only a new schema must spell its keywords right, so
-// that an open turn or a stored schedule goes on.
-func (a *Agent) check(settings Settings, schemaIsNew bool) error {
-	if _, _, err := job.Resolve(a.Providers, settings.Model); err != nil {
-		return err
-	}
-	if settings.ResultSchema != "" {
-		_, err := schema.Compile([]byte(settings.ResultSchema))
-		if schemaIsNew {
-			err = schema.Validate([]byte(settings.ResultSchema))
+// withdraw takes back the prompt of a turn that is refused, which its sender will correct and send again.
+func (a *Agent) withdraw(ctx context.Context, run Run, messages []inbox.Message) error {
+	for _, message := range messages {
+		if !message.Anonymous() {
+			continue
 		}
-		if err != nil {
-			return &job.InputError{Key: "result_schema", Problem: err.Error()}
+		if err := a.inbox(run).Withdraw(ctx, message); err != nil {
+			return err
 		}
 	}
-	return a.Meter.CheckPrice(settings.Budget, settings.Model)
+	return nil
 }
 
-// tellOfRefusal speaks for a turn that fails before it can settle. A schedule may have started it, with
-// nobody watching, so one with no prompt also leaves the session failed.
-func (a *Agent) tellOfRefusal(ctx context.Context, run Run, in OpenInput, row store.Session, refusal error) (err error) {
+// reportRefusal does for a refused turn what Settle does for any other. A turn with no prompt also leaves the
+// session failed, because a schedule may have started it with nobody watching.
+func (a *Agent) reportRefusal(ctx context.Context, run Run, in OpenInput, row store.Session, refusal error) (err error) {
 	if row.ID != "" && row.Owner == run.ID {
 		return nil // It has opened before, and so will settle.
 	}
-	row.Name, row.Parent = run.Session, cmp.Or(row.Parent, in.Parent)
+	row.Name = run.Session
+	row.Parent = cmp.Or(row.Parent, in.Parent)
 	if !in.Prompted && !row.HalfForked() {
-		if row, err = a.markFailed(ctx, run, row, refusal); err != nil {
+		row, err = a.markFailed(ctx, run, row, refusal)
+		if err != nil {
 			return err
 		}
 	}
 	if row.ID == "" && row.Parent == "" {
 		return nil
 	}
-	return a.tellOfEnd(ctx, row, in.Turn, api.TurnResult{Status: api.StatusFailed}, refusal.Error())
+	return a.reportEnd(ctx, row, in.Turn, api.TurnResult{Status: api.StatusFailed}, refusal.Error())
 }
 
 // markFailed records a refusal as the session's state, and leaves the session with the owner that it
 // has. It creates a session only if a wake waits for it.
-func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refusal error) (_ store.Session, err error) {
-	switch {
-	case row.ID == "":
-		unread, err := a.Store.Inbox(ctx, run.Session)
-		if err != nil || len(unread) == 0 {
+func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refusal error) (store.Session, error) {
+	if row.ID == "" {
+		unread, err := a.inbox(run).Newest(ctx)
+		if err != nil || unread == 0 {
 			return row, err
 		}
-		if row, err = a.Store.Claim(ctx, run.Session, run.ID, store.Profile{Parent: row.Parent}); err != nil {
+		row, err = a.Store.Claim(ctx, run.Session, run.ID, store.Profile{Parent: row.Parent})
+		if err != nil {
 			return row, err
 		}
-	case row.Status == api.StatusCompleted && row.Settings.ResultSchema != "":
-		// The next wake would go on with a failed turn's schema, but this one is a completed turn's.
-		row.Settings, err = a.Store.UpdateSettings(ctx, run.Session, func(settings *store.Settings) error {
-			settings.ResultSchema = ""
+	}
+	// The next wake will resume the failed turn, so the session must have the schema which that turn would have had.
+	if kept := SettingsFor(api.TurnInput{}, row, Profile{}, "").ResultSchema; kept != row.Settings.ResultSchema {
+		_, err := a.Store.UpdateSettings(ctx, run.Session, func(settings *store.Settings) error {
+			settings.ResultSchema = kept
 			return nil
 		})
 		if err != nil {
@@ -188,16 +187,6 @@ func (a *Agent) markFailed(ctx context.Context, run Run, row store.Session, refu
 		}
 	}
 	state := api.State{Status: api.StatusFailed, Reason: job.Clip(refusal.Error(), job.SmallPreviewBytes)}
-	_, err = a.Store.Append(ctx, store.Commit{Fence: store.Fence{Session: run.Session, Run: row.Owner, Head: row.Head}, State: &state})
+	_, err := a.Store.Append(ctx, store.Commit{Fence: store.Fence{Session: run.Session, Run: row.Owner, Head: row.Head}, State: &state})
 	return row, fenced(err)
-}
-
-// pending returns the session's open children, and its newest unread message. A child that has just
-// ended counts as one or the other.
-func (s *session) pending(ctx context.Context) (children []store.FollowUp, unread int64, err error) {
-	if children, err = s.FollowUps.Children(ctx, s.run.Session); err != nil {
-		return nil, 0, err
-	}
-	unread, err = s.Store.Deliver(ctx, s.run.Session, nil)
-	return children, unread, err
 }

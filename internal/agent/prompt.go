@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"context"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,8 +19,21 @@ import (
 //go:embed system.md
 var instructions string
 
-// A small model heeds this more than the system prompt. Told here to reason before it calls, it solves more word
-// problems, but multiplies by hand and writes its code into its prose. Measure a change with bench/answers.
+// abilities tells of the calls that only a session with a profile or with tools is offered.
+//
+//go:embed abilities.md
+var abilities string
+
+const (
+	toolsLead = "`tools` needs no import either. These run outside your sandbox, and raise `tools.Error` if they fail:\n"
+	childLead = "Another agent gave you this task, and nobody else is listening. Give it your answer with " +
+		"`await runtime.finish(value)`, where value is anything that JSON can hold."
+	schemaLead = "End your turn with `await runtime.finish(value)`. The value must fit this JSON Schema:\n"
+)
+
+// pythonTool is the model's only tool. A small model heeds its wording more than the system prompt. Told here to
+// reason before it calls, it solves more word problems, but multiplies by hand and writes its code into its prose.
+// Measure a change with bench/answers.
 var pythonTool = llm.Tool{
 	Name:        "python",
 	Description: "Run Python code. Variables persist between calls. Returns what the code printed and its last value.",
@@ -26,44 +41,32 @@ var pythonTool = llm.Tool{
 		`"description":"A complete Python program, with a named variable for each quantity and one line for each step."}},"required":["code"]}`),
 }
 
-// SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends
-// the end of the model's prose, since a small model copies any example, even a placeholder.
-func SpeakReminder(prose string) string {
-	const lead = "You have said nothing to the user: they cannot read your prose. "
-	if prose == "" {
-		return lead + "Call the python tool now, and pass your answer to await local.send."
+// parseCall returns the code in a call of [pythonTool], or tells the model what is wrong with the call.
+func parseCall(c store.ToolCall) (string, error) {
+	const form = `write them as {"code": "…"}`
+	if c.Name != pythonTool.Name {
+		return "", fmt.Errorf("unknown tool %.60q: the only tool is python", c.Name)
 	}
-	code := "await local.send(" + pythonString(conclusion(prose)) + ")"
-	return fmt.Sprintf(lead+"Write no more prose. Reply with only a tool call, to python, with the arguments {\"code\": %s}\n"+
-		"Add to its text if your answer needs more.", encode(code))
+	var arguments any
+	if err := json.Unmarshal([]byte(c.Arguments), &arguments); err != nil {
+		return "", fmt.Errorf("the arguments are not valid JSON (%w): %s", err, form)
+	}
+	object, ok := arguments.(map[string]any)
+	if !ok {
+		return "", errors.New("the arguments are not a JSON object: " + form)
+	}
+	code, ok := object["code"].(string)
+	if !ok {
+		return "", errors.New("the arguments lack a string `code`: " + form)
+	}
+	return code, nil
 }
 
-// pythonString avoids escaped quotes where it can, which a small model loses as it copies.
-func pythonString(text string) string {
-	quoted := strconv.Quote(text) // Each of Go's escapes means the same in Python.
-	if strings.Contains(text, "'") {
-		return quoted
-	}
-	return "'" + strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`) + "'"
+// Code returns the cell that a call asks for, if it is a valid call.
+func Code(call llm.ToolCall) (code string, valid bool) {
+	code, err := parseCall(store.ToolCall(call))
+	return code, err == nil
 }
-
-// conclusion returns a short text whole, and of a longer one the last lines, sentences or words.
-func conclusion(text string) string {
-	const limit = 300
-	if len(text) <= limit {
-		return text
-	}
-	end := text[len(text)-limit:]
-	for _, boundary := range []string{"\n", ". ", "。", " "} {
-		if _, whole, ok := strings.Cut(end, boundary); ok && whole != "" {
-			return strings.TrimSpace(whole)
-		}
-	}
-	return strings.ToValidUTF8(end, "")
-}
-
-// FinishReminder is for a model that would end its turn without the output that it was asked for.
-const FinishReminder = "You have not given your result. Call the python tool with await runtime.finish(value) now."
 
 // Request returns what a session sends its model: the system message, these messages, and the tool.
 // The briefing is the text of the latest [store.Briefing].
@@ -72,17 +75,71 @@ func Request(briefing string, profile store.Profile, messages []llm.Message) llm
 	return llm.Request{Messages: slices.Concat([]llm.Message{system}, messages), Tools: []llm.Tool{pythonTool}}
 }
 
-func paragraphs(texts ...string) string {
-	for i := range texts {
-		texts[i] = strings.TrimSpace(texts[i])
+// recordBriefing records what the profile, its tools and the turn add to the system prompt, if that has changed.
+// Requests are made from the record, so their start stays the same from one worker to the next.
+func (s *session) recordBriefing(ctx context.Context) error {
+	tools, err := s.Toolbox.Describe(ctx, s.profile.Grant)
+	switch {
+	case errors.As(err, new(*job.DependencyError)) && s.briefing.Tools != "":
+		tools = s.briefing.Tools // A server that is down must not end a session that knows its tools.
+	case err != nil:
+		return err
 	}
-	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
+	var parts []string
+	if s.row.Agent != "" || tools != "" {
+		parts = append(parts, abilities)
+	}
+	if len(s.profile.Spawn) > 0 {
+		parts = append(parts, "`runtime.spawn(prompt, agent=NAME)` can start these agents: "+strings.Join(s.profile.Spawn, ", ")+".")
+	}
+	if tools != "" {
+		parts = append(parts, toolsLead+tools)
+	}
+	parts = append(parts, s.profile.System)
+	if s.row.Parent != "" {
+		parts = append(parts, childLead)
+	}
+	if schema := s.row.Settings.ResultSchema; schema != "" {
+		parts = append(parts, schemaLead+string(schema))
+	}
+	briefing := store.Briefing{Text: paragraphs(parts...), Tools: tools}
+	if briefing == s.briefing {
+		return nil
+	}
+	event := store.Event{ID: job.DerivedID("brf", s.row.ID, s.head), At: s.Now(), Body: briefing}
+	_, err = s.commit(ctx, store.Commit{Events: []store.Event{event}})
+	return err
 }
 
-// Code returns the cell that a call asks for, if it is a valid call.
-func Code(call llm.ToolCall) (code string, valid bool) {
-	code, err := parseCall(store.ToolCall(call))
-	return code, err == nil
+// Message returns an event as the model reads it. Shown is false for an event that the model never sees.
+func Message(event store.Event) (_ llm.Message, shown bool) {
+	switch body := event.Body.(type) {
+	case store.UserMessage:
+		return llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body), Attachments: body.Attachments}, true
+	case store.ModelResponse:
+		return assistantMessage(body), true
+	case store.ToolResult:
+		return llm.Message{Role: llm.RoleTool, ToolCallID: body.CallID, Content: body.Content, Attachments: body.Attachments}, true
+	}
+	return llm.Message{}, false
+}
+
+func assistantMessage(response store.ModelResponse) llm.Message {
+	message := llm.Message{
+		Role:      llm.RoleAssistant,
+		Content:   job.Clip(response.Content, MaxMessageBytes),
+		Reasoning: job.Clip(response.Reasoning, MaxMessageBytes),
+		Extra:     response.Extra,
+	}
+	for _, toolCall := range response.ToolCalls {
+		if len(toolCall.Arguments) > MaxMessageBytes {
+			// Cut inside the string, so that the arguments stay JSON.
+			code, _ := parseCall(toolCall)
+			toolCall.Arguments = string(encode(map[string]string{"code": job.Clip(code, MaxMessageBytes)}))
+		}
+		message.ToolCalls = append(message.ToolCalls, llm.ToolCall(toolCall))
+	}
+	return message
 }
 
 // userContent is what the model reads of a prompt or a wake.
@@ -120,4 +177,44 @@ func describeFiles(files []store.File) string {
 		return ""
 	}
 	return "\n\nThese files are now in your workspace, where cells start: " + list(names)
+}
+
+// FinishReminder is for a model that would end its turn without the output that it was asked for.
+const FinishReminder = "You have not given your result. Call the python tool with await runtime.finish(value) now."
+
+// SpeakReminder is for a model that would end its turn with nothing said. It spells out a call that sends
+// the end of the model's prose, since a small model copies any example, even a placeholder.
+func SpeakReminder(prose string) string {
+	const lead = "You have said nothing to the user: they cannot read your prose. "
+	if prose == "" {
+		return lead + "Call the python tool now, and pass your answer to await local.send."
+	}
+	code := "await local.send(" + pythonString(conclusion(prose)) + ")"
+	return fmt.Sprintf(lead+"Write no more prose. Reply with only a tool call, to python, with the arguments {\"code\": %s}\n"+
+		"Add to its text if your answer needs more.", encode(code))
+}
+
+// pythonString writes a text as a Python literal. It avoids escaped quotes where it can, because a small model loses
+// those as it copies.
+func pythonString(text string) string {
+	quoted := strconv.Quote(text) // Each of Go's escapes means the same in Python.
+	if strings.Contains(text, "'") {
+		return quoted
+	}
+	return "'" + strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`) + "'"
+}
+
+// conclusion returns a short text whole, and of a longer one the last lines, sentences or words.
+func conclusion(text string) string {
+	const limit = 300
+	if len(text) <= limit {
+		return text
+	}
+	end := text[len(text)-limit:]
+	for _, boundary := range []string{"\n", ". ", "。", " "} {
+		if _, whole, ok := strings.Cut(end, boundary); ok && whole != "" {
+			return strings.TrimSpace(whole)
+		}
+	}
+	return strings.ToValidUTF8(end, "")
 }

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"strings"
+	"slices"
 	"syscall"
 
 	"github.com/dormouse/dormouse/internal/kernel"
@@ -14,49 +14,64 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// restoreAttempts is how many kernels must die loading a snapshot before it takes the blame. The
-// next cell replaces it, so giving up on one that met a stray kill would lose it for good.
+// restoreAttempts is how many kernels must die while they load a snapshot before it counts as unloadable. The
+// next cell replaces such a snapshot, so to give up after one unrelated kill would lose it for good.
 const restoreAttempts = 3
 
-// startError is why a cell cannot start. The model is told; any other error is retried.
+// startError is why a cell cannot start. The model is told of it, while any other error is retried.
 type startError struct{ error }
+
+func cannotStart(ctx context.Context, err error) bool {
+	return errors.As(err, new(startError)) && ctx.Err() == nil
+}
 
 var errNeedsSandbox = errors.New("this session has run in the sandbox, and what it saved there must not be loaded outside one: " +
 	"run the worker with --sandbox on, or start a new session")
 
-// findKernel returns the kernel for the session's next cell: its own, or else a new one that has
-// been given its snapshot. The notes say what the model must know of the change.
+// findKernel returns the kernel for the session's next cell: its own, or else a new one that has been given its
+// snapshot. The notes say what did not come back. The caller must store them no later than it makes a new kernel the
+// session's, since they cannot be worked out afterwards.
 func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []string, _ error) {
 	if s.row.Sandboxed && !s.bench.Confined() {
 		return nil, nil, startError{errNeedsSandbox}
 	}
-	if err := s.place(ctx); err != nil {
+	if err := s.checkPlacement(ctx); err != nil {
 		return nil, nil, err
 	}
 	if s.row.Kernel == "" {
-		return s.revive(ctx)
+		return s.restore(ctx)
 	}
 	k, err := s.attach(ctx)
 	switch {
 	case errors.Is(err, kernel.ErrGone):
-		return s.revive(ctx)
+		return s.restore(ctx)
 	case err != nil:
 		return nil, nil, startError{err}
-	case k.Outdated(): // It outlived a worker that had another sandbox or Python.
-		if _, err := s.save(ctx, false); err != nil {
+	case k.Outdated(): // It outlived a worker that had another build, sandbox or Python.
+		if _, err := s.save(ctx, busy); err != nil {
 			return nil, nil, err
 		}
 		if err := k.Kill(ctx); err != nil {
 			return nil, nil, err
 		}
-		return s.revive(ctx)
+		return s.restore(ctx)
 	}
 	notes, err = s.addFiles(ctx, s.last.Seq)
 	return k, notes, err
 }
 
-// revive starts a kernel from the snapshot.
-func (s *session) revive(ctx context.Context) (*kernel.Kernel, []string, error) {
+// attach returns the session's kernel. If its last cell was recorded as UNKNOWN while its host was paused, the kernel
+// holds what the model was told is gone, and so attach kills it.
+func (s *session) attach(ctx context.Context) (*kernel.Kernel, error) {
+	k, err := s.bench.Attach(ctx, s.row.Kernel)
+	if err == nil && s.last.Lost && s.last.Kernel == k.ID() {
+		return nil, cmp.Or(k.Kill(ctx), kernel.ErrGone)
+	}
+	return k, err
+}
+
+// restore starts a kernel from the snapshot.
+func (s *session) restore(ctx context.Context) (*kernel.Kernel, []string, error) {
 	snapshot, err := s.snapshot(ctx)
 	var notes []string
 	if errors.Is(err, store.ErrDamaged) {
@@ -70,27 +85,28 @@ func (s *session) revive(ctx context.Context) (*kernel.Kernel, []string, error) 
 	}
 	k, variableNotes, err := s.restoreVariables(ctx, snapshot.Variables)
 	s.bench.Warm()
-	return k, append(append(notes, variableNotes...), fileNotes...), err
+	return k, slices.Concat(notes, variableNotes, fileNotes), err
 }
 
-// restoreFiles leaves a workspace that this host last worked in as it is: it is at least as new as
-// the snapshot, and holds the effects of cells that nobody saw end.
+// restoreFiles replaces the workspace from the snapshot, unless this host was the last to work in it. It is then at
+// least as new as the snapshot, and holds the effects of cells that nobody saw end.
 func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (notes []string, _ error) {
 	dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel)
 	if current || s.row.Kernel == "" {
 		return s.addFiles(ctx, s.last.Seq)
 	}
-	lock := &s.restoring[crc32.ChecksumIEEE([]byte(s.row.ID))%uint32(len(s.restoring))]
+	lock := &s.workspaceLocks[crc32.ChecksumIEEE([]byte(s.row.ID))%uint32(len(s.workspaceLocks))]
 	lock.Lock()
 	defer lock.Unlock()
 	if err := s.checkUnmoved(ctx); err != nil { // A late attempt must not replace what a later one works in.
 		return nil, err
 	}
-	lost, err := workspace.Restore(ctx, dir, saved, s.newStage(nil))
+	lost, err := workspace.Restore(ctx, dir, saved, &snapshotBlobs{session: s})
 	if err != nil {
 		return nil, err
 	}
-	if lost = append(lost, saved.LeftOut...); len(lost) > 0 {
+	lost = append(lost, saved.LeftOut...)
+	if len(lost) > 0 {
 		notes = append(notes, "The workspace was restored from a snapshot, and these files did not come back: "+list(lost)+".")
 	}
 	if later := s.cellsAfter(saved.Seq); later != "" {
@@ -100,14 +116,14 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	return append(notes, added...), err
 }
 
-// addFiles writes the files that were handed in after an event.
+// addFiles writes into the workspace the files that were handed in after an event.
 func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ error) {
-	files := s.givenAfter(after)
+	files := s.handedInAfter(after)
 	if len(files) == 0 {
 		return nil, nil
 	}
 	dir, _ := s.bench.Workspace(s.row.ID, s.row.Kernel)
-	lost, err := workspace.Add(ctx, dir, files, s.newStage(nil))
+	lost, err := workspace.Add(ctx, dir, files, &snapshotBlobs{session: s})
 	if len(lost) > 0 {
 		notes = append(notes, "These files could not be put in the workspace: "+list(lost)+".")
 	}
@@ -143,40 +159,59 @@ func (s *session) restoreVariables(ctx context.Context, saved store.Variables) (
 		"All earlier variables are gone, among them: %s.", failed.Why, list(snapshot.Names()))}, err
 }
 
-// startFrom leaves no kernel behind if it fails.
+// startFrom starts a kernel and loads a snapshot into it. It leaves no kernel behind if that fails.
 func (s *session) startFrom(ctx context.Context, snapshot kernel.Snapshot) (*kernel.Kernel, []string, error) {
 	k, err := s.startKernel(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	notes, err := k.Restore(ctx, snapshot, s.newStage(nil))
+	notes, err := k.Restore(ctx, snapshot, &snapshotBlobs{session: s})
 	if err != nil {
 		return nil, nil, cmp.Or(k.Kill(context.WithoutCancel(ctx)), err)
 	}
 	return k, notes, nil
 }
 
+// startKernel starts an empty kernel. Until its first cell comes, it counts as saved, so that it may be ended to make
+// room after the minute for which an attach keeps it. Otherwise the unused kernels of dead workers could fill the cap.
 func (s *session) startKernel(ctx context.Context) (*kernel.Kernel, error) {
 	k, err := s.bench.Start(ctx, s.row.ID)
 	switch {
-	case err == nil:
-		return k, s.giveWayIfStray(ctx, k)
 	case errors.Is(err, kernel.ErrFull), errors.Is(err, syscall.ENOSPC):
 		return nil, err
+	case err != nil:
+		return nil, startError{err}
 	}
-	return nil, startError{err}
+	if err := k.Saved(ctx, "", false); err != nil {
+		return nil, err
+	}
+	_, err = s.bench.Attach(ctx, k.ID())
+	return k, err
 }
 
-// cellsAfter names the cells that ran, or may have, after an event. It is empty if none did.
-func (t *transcript) cellsAfter(seq int64) string {
-	var cells []string
-	if t.forgotten > seq {
-		cells = append(cells, "some earlier ones")
+// killUnusedKernels kills the kernels that were started for an idle session, but that the ledger never came to name:
+// their worker died first, or lost a race.
+func (s *session) killUnusedKernels(ctx context.Context) error {
+	kernels, err := s.bench.Kernels(s.row.ID)
+	unused := slices.DeleteFunc(kernels, func(k *kernel.Kernel) bool { return k.ID() == s.row.Kernel })
+	if err != nil || len(unused) == 0 || len(s.open) > 0 {
+		return err
 	}
-	for _, cell := range t.recent {
-		if cell.sent && cell.seq > seq {
-			cells = append(cells, fmt.Sprintf("step %d `%s`", cell.Step, cell.Code))
-		}
+	err = s.checkUnmoved(ctx)
+	if errors.Is(err, store.ErrConflict) { // One of them may have been started for a cell that is yet to run.
+		return nil
+	} else if err != nil {
+		return err
 	}
-	return strings.Join(cells, "; ")
+	for _, k := range unused {
+		s.killUnused(ctx, s.run.Session, k)
+	}
+	return nil
+}
+
+// killUnused kills a kernel that will get no more cells.
+func (a *Agent) killUnused(ctx context.Context, session string, k *kernel.Kernel) {
+	if err := k.Kill(context.WithoutCancel(ctx)); err != nil {
+		a.Logger.Warn("an unused kernel did not end", "session", session, "error", err)
+	}
 }

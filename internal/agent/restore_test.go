@@ -3,45 +3,20 @@ package agent_test
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
-	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
-
-const nap = "\nawait runtime.wait(1)"
-
-func cells(codes ...string) (replies []modeltest.Reply) {
-	for _, code := range codes {
-		replies = append(replies, modeltest.Code(code))
-	}
-	return replies
-}
-
-// moveHost goes on with the same store and an empty data folder.
-func (r *rig) moveHost() {
-	r.bench.Dir = r.TempDir()
-	r.restart()
-}
-
-func (r *rig) settle(start int64) api.TurnResult {
-	result, err := r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: api.StatusCompleted, Step: r.steps}, Start: start})
-	require.NoError(r, err)
-	return result
-}
 
 // hand gives the session a file, as `run --file` does.
 func (r *rig) hand(name, content string) {
@@ -163,22 +138,6 @@ func TestModelIsToldWhichCellsTheSnapshotLacks(t *testing.T) {
 	}
 }
 
-func TestSleepWaitsForItsSnapshot(t *testing.T) {
-	r := newRig(t, cells("open('log', 'a').write('.'); x = 42"+nap, "x")...)
-	f := r.makeFaulty()
-	f.saveErr = assert.AnError
-	_, in := r.generate()
-	_, err := r.RunCell(r.ctx, r.run, in)
-	require.ErrorIs(t, err, assert.AnError)
-
-	f.saveErr = nil
-	assert.NotNil(t, r.runCell(in).Sleep)
-
-	r.moveHost()
-	assert.Equal(t, "42", r.step())
-	assert.Equal(t, ".", r.read("log"))
-}
-
 func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
 	for name, test := range map[string]struct {
 		code   string
@@ -209,35 +168,6 @@ func TestDamagedSnapshotGivesANoteAndTheTurnGoesOn(t *testing.T) {
 	}
 }
 
-func TestUnchangedValueIsKeptAndAnOldOneCollected(t *testing.T) {
-	later := slices.Repeat([]string{"small += 1" + nap}, limits.MaxEarlierSnapshots)
-	r := newRig(t, cells(append([]string{"import os; big = os.urandom(5 << 20)" + nap, "small = 1" + nap, "del big" + nap}, later...)...)...)
-	blobs := func() map[string]bool {
-		r.step()
-		snapshot, err := r.Store.Snapshot(r.ctx, "s")
-		require.NoError(t, err)
-		return snapshot.Blobs()
-	}
-	size := func(of, except map[string]bool) (bytes int) {
-		for hash := range of {
-			if data, err := r.Store.Blob(r.ctx, "s", hash); err == nil && !except[hash] {
-				bytes += len(data)
-			}
-		}
-		return bytes
-	}
-
-	first := blobs()
-	require.GreaterOrEqual(t, size(first, nil), 5<<20)
-	assert.Less(t, size(blobs(), first), 64<<10)
-	blobs()
-	assert.GreaterOrEqual(t, size(first, nil), 5<<20, "a fork may still want it")
-	for range later {
-		r.step()
-	}
-	assert.Less(t, size(first, nil), 64<<10)
-}
-
 func TestFilesGoInOnceAndThoseWrittenComeOut(t *testing.T) {
 	r := newRig(t, cells("open('in', 'a').write('+'); open('out', 'w').write('o')", "open('in').read(), open('more').read()", "1")...)
 	r.hand("in", "given")
@@ -253,24 +183,6 @@ func TestFilesGoInOnceAndThoseWrittenComeOut(t *testing.T) {
 	r.moveHost()
 	r.step()
 	assert.Empty(t, r.settle(start).Files, "restoring a file is not writing it")
-}
-
-func TestRestingSessionGivesItsProcessBack(t *testing.T) {
-	for name, code := range map[string]string{"asleep": "x = 42" + nap, "at the end of its turn": "x = 42"} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, cells(code, "x")...)
-			r.bench.Grace = 10 * time.Millisecond
-			r.restart()
-
-			if r.step(); r.row().Status != api.StatusYielded {
-				r.settle(0)
-			}
-
-			kernel := r.row().Kernel
-			r.eventually("the kernel has ended", func() bool { return !r.Workbench.Lives(kernel) })
-			assert.Equal(t, "42", r.step())
-		})
-	}
 }
 
 func TestKernelOfAnotherSandboxIsReplaced(t *testing.T) {
@@ -318,17 +230,6 @@ fuse, precious = Fuse(), 42`
 	assert.FileExists(t, r.file("blown"))
 }
 
-func TestHandedInFileThatLeftTheStoreIsSavedAgain(t *testing.T) {
-	r := newRig(t, cells("open('in', 'w').write('given')"+nap, "open('in').read()")...)
-	list, err := json.Marshal([]store.File{{Path: "in", Mode: 0o644, Size: 5, Blobs: []string{store.BlobHash([]byte("given"))}}})
-	require.NoError(t, err)
-	r.handList("in", list)
-	r.step()
-	r.moveHost()
-
-	assert.Equal(t, "'given'", r.step())
-}
-
 func TestFilesPastTheLimitAreCounted(t *testing.T) {
 	r := newRig(t, cells("for i in range(1002): open(str(i), 'w').close()")...)
 	r.step()
@@ -337,50 +238,6 @@ func TestFilesPastTheLimitAreCounted(t *testing.T) {
 
 	assert.Len(t, result.Files, 1000)
 	assert.Equal(t, 2, result.FilesOmitted)
-}
-
-// dying is a store whose worker dies after some more writes to the transcript or the ledger.
-type dying struct {
-	store.Store
-	writes int
-}
-
-func (d *dying) Append(ctx context.Context, commit store.Commit) ([]store.Event, error) {
-	d.writes--
-	if d.writes < 0 {
-		return nil, assert.AnError
-	}
-	return d.Store.Append(ctx, commit)
-}
-
-func (d *dying) BeginExecution(ctx context.Context, fence store.Fence, execution store.Execution) (store.Execution, error) {
-	d.writes--
-	if d.writes < 0 {
-		return store.Execution{}, assert.AnError
-	}
-	return d.Store.BeginExecution(ctx, fence, execution)
-}
-
-func TestNotesOfARestoreOutliveACheckThatDies(t *testing.T) {
-	for writes := range 3 {
-		t.Run(fmt.Sprint("after ", writes, " writes"), func(t *testing.T) {
-			r := newRig(t, cells("x = 1"+nap, "x = 2\nawait runtime.wait(until=lambda: False)", "x")...)
-			sound := r.Store
-			r.step()
-			r.Store = unsaved{sound}
-			_, in := r.generate()
-			check := agent.CheckInput{Execution: r.runCell(in).Sleep.Execution}
-			r.killKernel()
-
-			r.Store = &dying{sound, writes}
-			_, _ = r.Check(r.ctx, r.run, check)
-			r.Store = sound
-			_, err := r.Check(r.ctx, r.run, check)
-			require.NoError(t, err)
-
-			assert.Regexp(t, "^1\nNote: .*changes to variables are gone.*step 2 `x = 2 …`.$", r.step())
-		})
-	}
 }
 
 func TestNewWorkerKnowsThatTheSnapshotLacksACellWhichWasCompacted(t *testing.T) {
@@ -404,4 +261,33 @@ func TestNewWorkerKnowsThatTheSnapshotLacksACellWhichWasCompacted(t *testing.T) 
 	r.restart()
 
 	assert.Regexp(t, "^1\nNote: .*changes to variables are gone", body(r.runCell(in).Observation))
+}
+
+func TestUnusedKernelEndsWhenItsSessionSleeps(t *testing.T) {
+	r := newRig(t, modeltest.Code("await runtime.wait()"))
+	unused, err := r.Workbench.Start(r.ctx, r.row().ID) // As a worker would have, just before it died.
+	require.NoError(t, err)
+	bystander, err := r.Workbench.Start(r.ctx, "another")
+	require.NoError(t, err)
+
+	r.step()
+	assert.False(t, r.Workbench.Lives(unused.ID()))
+	assert.True(t, r.Workbench.Lives(bystander.ID()))
+}
+
+func TestKernelOfARemovedSessionIsReapedOnlyForItsOwnStore(t *testing.T) {
+	r := newRig(t, modeltest.Code("1"))
+	r.StoreID = "OURS"
+	r.step()
+	kernel := r.row().Kernel
+	livesAfterReaping := func(storeID string) bool {
+		r.StoreID = storeID
+		require.NoError(t, r.ReapOnce(r.ctx))
+		return r.Workbench.Lives(kernel)
+	}
+
+	assert.True(t, livesAfterReaping("OURS"))
+	require.NoError(t, r.Store.DeleteSession(r.ctx, r.run.Session))
+	assert.True(t, livesAfterReaping("THEIRS"))
+	assert.False(t, livesAfterReaping("OURS"))
 }

@@ -3,10 +3,103 @@ package agent
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/schema"
+	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 )
+
+// defaultProfile is the profile of the sessions that name none, if the worker has one of that name.
+const defaultProfile = "default"
+
+// Profile is what an agent is and may do. Package worker documents the fields.
+type Profile struct {
+	System, Model string
+	// Workbench is nil if the profile uses the worker's.
+	Workbench      *kernel.Workbench
+	Grant          toolbox.Grant
+	Review         delivery.Policy
+	Budget         api.Budget
+	Options        api.ModelOptions
+	Nudge, NoNudge bool
+	Defaults
+	Spawn                 []string
+	MaxChildren, MaxDepth int
+}
+
+// Defaults are a profile's values for the settings that a turn's input leaves out.
+type Defaults struct {
+	MaxSteps   int          `json:"max_steps,omitempty"`
+	CellBudget api.Duration `json:"cell_budget,omitempty"`
+	// Nudge is set only in histories from before [OpenResult.Nudge], which must replay as they ran.
+	Nudge bool `json:"nudge,omitempty"`
+}
+
+// Profiles holds a worker's profiles by name.
+type Profiles map[string]Profile
+
+// name returns the name of the profile that a session gets when it asks for this one.
+func (p Profiles) name(asked string) string {
+	if _, ok := p[defaultProfile]; ok {
+		return cmp.Or(asked, defaultProfile)
+	}
+	return asked
+}
+
+// find returns the named profile. Beside an error it returns one that has no tools and holds all speech, since a
+// session must not escape its review by reaching a worker that lacks its profile.
+func (p Profiles) find(name string) (Profile, error) {
+	profile, ok := p[p.name(name)]
+	switch {
+	case ok:
+		return profile, nil
+	case name == "":
+		return Profile{Grant: toolbox.Grant{AllFuncs: true}}, nil
+	}
+	return Profile{Review: delivery.Policy{Person: true}}, &job.InputError{Key: "agent", Problem: fmt.Sprintf(
+		"the worker has no profile %.80q (it has: %s): add it under agents in the worker's config",
+		name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(p)), ", "), "none"))}
+}
+
+// Grant returns the tools that a profile may use.
+func (p Profiles) Grant(name string) toolbox.Grant {
+	profile, _ := p.find(name)
+	return profile.Grant
+}
+
+// A Nudge says which turns are reminded to speak, if their input leaves that open.
+type Nudge string
+
+// The turns that are reminded.
+const (
+	NudgeNever    Nudge = "never"
+	NudgePrompted Nudge = "prompted" // those that answer a prompt with prose alone
+	NudgeAlways   Nudge = "always"
+)
+
+// nudge says which of the session's turns are reminded to speak. By default a child or a typed turn is not, as its
+// answer is its output. Nor is a scripted model, which would spend one of its replies on the reminder.
+func (s *session) nudge() Nudge {
+	route, _ := s.route() // The model has been admitted.
+	switch {
+	case s.profile.Nudge:
+		return NudgeAlways
+	case s.profile.NoNudge, s.row.Parent != "", s.row.Settings.ResultSchema != "", route.URL == scripted.URL:
+		return NudgeNever
+	default:
+		return NudgePrompted
+	}
+}
 
 // Settings are the model, the budget and the schema that a turn gets, however it was started.
 type Settings struct {
@@ -18,11 +111,12 @@ type Settings struct {
 	ResultSchema api.Schema
 }
 
-// SettingsFor lets a client foresee what an input will get, and so refuse it early. Before is the session as
-// it stands, and workerModel the model of a worker.
+// SettingsFor returns the settings that an input will get, so that a client can refuse it early. Before is the
+// session as it stands, and workerModel is the worker's default model.
 func SettingsFor(in api.TurnInput, before store.Session, profile Profile, workerModel string) Settings {
 	open := NewOpenInput(in)
-	if open.Turn = "next"; before.Status.Open() {
+	open.Turn = "next"
+	if before.Status.Open() {
 		open.Turn = before.Settings.Turn
 	}
 	return open.settings(before, profile, workerModel)
@@ -31,17 +125,18 @@ func SettingsFor(in api.TurnInput, before store.Session, profile Profile, worker
 // settings is the one rule for what a turn is given.
 func (in OpenInput) settings(before store.Session, profile Profile, workerModel string) Settings {
 	var s Settings
-	moved := in.Agent != "" && in.Agent != before.Agent && profile.Model != "" // Another profile brings its own model.
+	newProfileHasModel := in.Agent != "" && in.Agent != before.Agent && profile.Model != ""
 	switch {
 	case in.Model != "":
 		s.Model, s.ModelSource = in.Model, store.ModelNamed
-	case namedItsModel(before, cmp.Or(profile.Model, workerModel)) && !moved:
+	case namedItsModel(before, cmp.Or(profile.Model, workerModel)) && !newProfileHasModel:
 		s.Model, s.ModelSource = before.Model, store.ModelNamed
 	default:
 		s.Model, s.ModelSource = cmp.Or(profile.Model, before.Model, in.DefaultModel, workerModel), store.ModelDefault
 	}
 
-	last, sameTurn := before.Settings, before.Settings.Turn == in.Turn
+	last := before.Settings
+	sameTurn := last.Turn == in.Turn
 	switch {
 	case in.Budget != api.Budget{}:
 		s.Budget, s.BudgetGiven = in.Budget, true
@@ -52,13 +147,15 @@ func (in OpenInput) settings(before store.Session, profile Profile, workerModel 
 	}
 
 	s.ResultSchema = in.ResultSchema
-	if sameTurn || !in.Prompted && before.Status != api.StatusCompleted { // It goes on with the last one.
+	resumesLastTurn := !in.Prompted && before.Status != api.StatusCompleted
+	if sameTurn || resumesLastTurn {
 		s.ResultSchema = cmp.Or(in.ResultSchema, last.ResultSchema)
 	}
 	return s
 }
 
-// namedItsModel has to tell from the model itself, for a session that was stored with no word of its source.
+// namedItsModel reports whether an input chose the session's model. Old sessions were stored without the model's
+// source, and count as having named any model but the usual one.
 func namedItsModel(row store.Session, usual string) bool {
 	if row.ModelSource == "" {
 		return row.Model != "" && row.Model != usual
@@ -66,42 +163,62 @@ func namedItsModel(row store.Session, usual string) bool {
 	return row.ModelSource == store.ModelNamed
 }
 
-// setSettings stores a turn's budget and schema, and begins the budget's count if that is due.
-func (s *session) setSettings(ctx context.Context, in OpenInput, settings Settings) error {
-	var total api.Usage
-	next := func(stored store.Settings) store.Settings {
-		newTurn, old := stored.Turn != in.Turn, stored.Budget
-		if in.ResultSchema != "" && (newTurn && in.Prompted || stored.ResultSchema == "") {
-			stored.SchemaSince = s.Now().UTC()
-		}
-		stored.Budget, stored.Given, stored.ResultSchema = settings.Budget, settings.BudgetGiven, settings.ResultSchema
-		switch {
-		case stored.Budget == api.Budget{}:
-			stored = store.Settings{ResultSchema: stored.ResultSchema, SchemaSince: stored.SchemaSince, Checkpoint: stored.Checkpoint}
-		case old == api.Budget{}, old.Per != stored.Budget.Per, old.Per == 0 && (newTurn && !in.SameBudget || in.Budget != api.Budget{}):
-			stored.Since, stored.Base = s.Now().UTC(), total
-		}
-		if stored.Turn = ""; stored.ResultSchema != "" || stored.Budget != (api.Budget{}) {
-			stored.Turn = in.Turn
-		}
-		return stored
-	}
-	if next(s.row.Settings) == s.row.Settings {
-		return nil
+// checkSettings refuses settings that no turn could run with. Only a new schema must spell its keywords right, so
+// that an open turn or a stored schedule goes on.
+func (a *Agent) checkSettings(settings Settings, schemaIsNew bool) error {
+	if _, _, err := job.Resolve(a.Providers, settings.Model); err != nil {
+		return err
 	}
 	var err error
-	if total, err = s.Meter.Total(ctx, s.row); err != nil {
+	switch {
+	case settings.ResultSchema == "":
+	case schemaIsNew:
+		err = schema.Validate([]byte(settings.ResultSchema))
+	default:
+		_, err = schema.Compile([]byte(settings.ResultSchema))
+	}
+	if err != nil {
+		return &job.InputError{Key: "result_schema", Problem: err.Error()}
+	}
+	return a.Meter.CheckPrice(settings.Budget, settings.Model)
+}
+
+// storeSettings stores a turn's budget and schema, unless the store has them already.
+func (s *session) storeSettings(ctx context.Context, in OpenInput, settings Settings) error {
+	if settings.applyTo(s.row.Settings, in, s.Now().UTC(), api.Usage{}) == s.row.Settings {
+		return nil
+	}
+	spent, err := s.Meter.Total(ctx, s.row)
+	if err != nil {
 		return err
 	}
 	s.row.Settings, err = s.Store.UpdateSettings(ctx, s.run.Session, func(stored *store.Settings) error {
-		*stored = next(*stored)
+		*stored = settings.applyTo(*stored, in, s.Now().UTC(), spent)
 		return nil
 	})
 	return fenced(err)
 }
 
-// followProfile gives a session that has slept through a change of its profile the model that it has now.
-func (s *session) followProfile() {
-	model := OpenInput{}.settings(s.row, s.profile, s.Model).Model
-	s.row.Model, s.outdated = model, model != s.row.Model || s.row.ModelSource == ""
+// applyTo returns the stored settings as a turn leaves them. If its budget begins anew, that counts from now, and
+// from what the session has spent so far.
+func (s Settings) applyTo(old store.Settings, in OpenInput, now time.Time, spent api.Usage) store.Settings {
+	var noBudget api.Budget
+	next := store.Settings{ResultSchema: s.ResultSchema, SchemaSince: old.SchemaSince, Checkpoint: old.Checkpoint}
+	newTurn := old.Turn != in.Turn
+	if in.ResultSchema != "" && (newTurn && in.Prompted || old.ResultSchema == "") {
+		next.SchemaSince = now
+	}
+	if s.ResultSchema != "" || s.Budget != noBudget {
+		next.Turn = in.Turn
+	}
+	if s.Budget == noBudget {
+		return next
+	}
+	next.Budget, next.Given = s.Budget, s.BudgetGiven
+	next.Since, next.Base = old.Since, old.Base
+	renewed := old.Budget.Per == 0 && (newTurn && !in.SameBudget || in.Budget != noBudget)
+	if old.Budget == noBudget || old.Budget.Per != s.Budget.Per || renewed {
+		next.Since, next.Base = now, spent
+	}
+	return next
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,16 +34,16 @@ type SettleInput struct {
 	api.State
 	// Start is the transcript's head when the turn began.
 	Start int64 `json:"start"`
-	// Saved means that the host which has the session's kernel has just saved it.
+	// Saved means that [Agent.StopAndSave] has just run on the host that has the session's kernel.
 	Saved bool `json:"tended,omitempty"`
 }
 
 // Settle ends a turn, however it went: it stops what still runs, saves a snapshot, records the
 // status, and sums the turn up. A wake may yet make the same run go on.
 func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
-	s, err := a.loadTidy(ctx, run, in.Step)
+	s, err := a.loadStopped(ctx, run, in.Step)
 	if err == nil && !in.Saved {
-		err = s.checkAtRest(ctx)
+		err = s.checkCanSave(ctx)
 	}
 	if err != nil {
 		return api.TurnResult{}, err
@@ -53,7 +54,7 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 			return api.TurnResult{}, err
 		}
 	}
-	snapshot, err := s.save(ctx, true)
+	snapshot, err := s.save(ctx, idle)
 	if err != nil {
 		return api.TurnResult{}, err
 	}
@@ -61,61 +62,113 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		return api.TurnResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Settled, s.run.Session)
-	result := api.TurnResult{Session: run.Session, Status: in.Status, Steps: in.Step}
-	var said speechLog
-	var sent, warnings []string
-	err = eachEvent(ctx, a.Store, run.Session, in.Start, s.head, func(event store.Event) {
-		switch body := event.Body.(type) {
-		case store.UserMessage:
-			warnings = append(warnings, body.Unshown...)
-		case store.ModelResponse:
-			if llm.EndingOf(body.FinishReason) == llm.Complete { // Half a reply could pass for an answer.
-				result.Notes = cmp.Or(job.Clip(body.Content, maxNotesBytes), result.Notes)
-			}
-		case store.RequestUsage:
-			result.Usage.Merge(body.Sum())
-		case store.ToolResult:
-			if body.Output != "" {
-				result.Output = []byte(body.Output)
-			}
-		case store.Speech:
-			if body.Status == store.SpeechConfirmed {
-				said.add(body.Text, maxSaidBytes)
-				for _, file := range body.Files {
-					sent = append(sent, file.Path)
-				}
-			}
-		}
-	})
-	if err != nil {
+
+	turn := turnSummary{isChild: s.row.Parent != ""}
+	if err := eachEvent(ctx, a.Store, run.Session, in.Start, s.head, turn.add); err != nil {
 		return api.TurnResult{}, err
 	}
-	if result.Output != nil {
-		said = said.within(maxSaidBytes - len(result.Output))
-	}
-	result.Said = said.texts()
-	if len(sent) > 0 {
-		result.Sent, result.SentOmitted = fitNames(slices.Compact(slices.Sorted(slices.Values(sent))), maxSentNameBytes)
-	}
-	result.Warnings, result.Unsaved = fitLines(warnings), fitLines(snapshot.Workspace.LeftOut)
-	room := maxFilesBytes - len(strings.Join(slices.Concat(result.Warnings, result.Unsaved), ""))
-	result.Files, result.FilesOmitted = fitNames(workspace.Written(snapshot.Workspace, in.Start), room)
-	if in.Status == api.StatusExhausted || in.Status == api.StatusCut || in.Status == api.StatusRefused {
-		result.Reason = in.Reason
-	}
+	result := turn.result(run.Session, in, snapshot.Workspace)
 	if _, err := s.charge(ctx, s.row); err != nil {
 		return api.TurnResult{}, err
 	}
-	whole, err := s.wholeReport(ctx, in.Start, result)
+	files, err := s.filesForParent(ctx, turn, result)
 	if err != nil {
 		return api.TurnResult{}, err
 	}
-	return result, a.tellOfEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason, whole...)
+	return result, a.reportEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason, files...)
 }
 
-// tellOfEnd reports a child's turn to its parent, and any other that has stopped short to the webhooks.
-// The key tells this end from the session's others. The files go to the parent.
-func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string, files ...store.File) error {
+// turnSummary is what the events of one turn add up to.
+type turnSummary struct {
+	isChild bool
+
+	said speechLog
+	// allSaid is kept only for a child, whose parent gets it whole.
+	allSaid        []string
+	notes          string
+	output         []byte
+	usage          api.Usage
+	sent, warnings []string
+}
+
+func (t *turnSummary) add(event store.Event) {
+	switch body := event.Body.(type) {
+	case store.UserMessage:
+		t.warnings = append(t.warnings, body.Unshown...)
+	case store.ModelResponse:
+		if llm.EndingOf(body.FinishReason) == llm.Complete { // Half a reply could pass for an answer.
+			t.notes = cmp.Or(body.Content, t.notes)
+		}
+	case store.RequestUsage:
+		t.usage.Merge(body.Sum())
+	case store.ToolResult:
+		if body.Output != "" {
+			t.output = []byte(body.Output)
+		}
+	case store.Speech:
+		if body.Status != store.SpeechConfirmed {
+			return
+		}
+		t.said.add(body.Text, maxSaidBytes)
+		if t.isChild {
+			t.allSaid = append(t.allSaid, body.Text)
+		}
+		for _, file := range body.Files {
+			t.sent = append(t.sent, file.Path)
+		}
+	}
+}
+
+// result cuts the summary down to what one of Temporal's payloads can hold.
+func (t *turnSummary) result(session string, in SettleInput, files store.Workspace) api.TurnResult {
+	said := t.said
+	if t.output != nil {
+		said = said.within(maxSaidBytes - len(t.output))
+	}
+	result := api.TurnResult{
+		Session: session, Status: in.Status, Steps: in.Step, Usage: t.usage,
+		Output: t.output, Said: said.texts(), Notes: job.Clip(t.notes, maxNotesBytes),
+		Warnings: fitLines(t.warnings), Unsaved: fitLines(files.LeftOut),
+	}
+	if len(t.sent) > 0 {
+		result.Sent, result.SentOmitted = fitNames(slices.Compact(slices.Sorted(slices.Values(t.sent))), maxSentNameBytes)
+	}
+	room := maxFilesBytes - len(strings.Join(slices.Concat(result.Warnings, result.Unsaved), ""))
+	result.Files, result.FilesOmitted = fitNames(workspace.Written(files, in.Start), room)
+	if in.Status == api.StatusExhausted || in.Status == api.StatusCut || in.Status == api.StatusRefused {
+		result.Reason = in.Reason
+	}
+	return result
+}
+
+// filesForParent stores a child's speech and notes as files for its parent, if its result had to cut them.
+func (s *session) filesForParent(ctx context.Context, turn turnSummary, result api.TurnResult) (files []store.File, _ error) {
+	if !turn.isChild {
+		return nil, nil
+	}
+	if _, err := s.Store.Session(ctx, s.row.Parent); errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	for _, part := range []struct{ name, whole, inResult string }{
+		{"said", strings.Join(turn.allSaid, "\n\n"), strings.Join(result.Said, "\n\n")},
+		{"notes", turn.notes, result.Notes},
+	} {
+		if part.whole == part.inResult {
+			continue
+		}
+		name := fmt.Sprintf("child-%s-whole-%.8s.txt", part.name, store.BlobHash([]byte(part.whole)))
+		file, err := s.putText(ctx, s.row.Parent, name, part.whole)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	return files, nil
+}
+
+// reportEnd reports a child's turn to its parent, with the files. Any other turn is reported to the webhooks, if it
+// stopped short. The key tells this end from the session's others.
+func (a *Agent) reportEnd(ctx context.Context, row store.Session, key string, result api.TurnResult, reason string, files ...store.File) error {
 	if result.Status == api.StatusExhausted {
 		if reason != "" && row.Settings.Budget.Per > 0 {
 			key = reason // It names the period, so the wakes that find it spent tell of that once.
@@ -140,9 +193,10 @@ func (a *Agent) tellOfEnd(ctx context.Context, row store.Session, key string, re
 
 // fitNames returns as many names as a result may hold, and counts the rest.
 func fitNames(names []string, limit int) (kept []string, omitted int) {
-	kept, size := []string{}, 0
+	kept = []string{}
 	for _, name := range names {
-		if size += len(name); size > limit || len(kept) == maxFiles {
+		limit -= len(name)
+		if limit < 0 || len(kept) == maxFiles {
 			break
 		}
 		kept = append(kept, name)
@@ -157,41 +211,6 @@ func fitLines(lines []string) []string {
 		return lines
 	}
 	return append(kept, fmt.Sprintf("and %d more", omitted))
-}
-
-func (a *Agent) loadTidy(ctx context.Context, run Run, step int) (*session, error) {
-	s, err := a.load(ctx, run)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.checkNotLate(ctx, run, step, s.row); err != nil {
-		return nil, err
-	}
-	return s, s.tidy(ctx)
-}
-
-// checkNotLate refuses a call that was made at a step which its own run has since gone past, as a
-// worker that was suspended does. The fence would let it through, to stop cells that came after it.
-func (a *Agent) checkNotLate(ctx context.Context, run Run, step int, row store.Session) error {
-	// The next step may have been interrupted before its response, and the row may be another run's.
-	for _, later := range slices.Compact([]int{step + 1, max(step+1, row.Step)}) {
-		if events, err := a.Store.Committed(ctx, run.Session, stepOp(run, later)); err != nil || len(events) > 0 {
-			return cmp.Or(err, ErrSuperseded)
-		}
-	}
-	return nil
-}
-
-func (s *session) setState(ctx context.Context, state api.State) error {
-	if s.row.State == state {
-		return nil
-	}
-	_, err := s.commit(ctx, store.Commit{State: &state})
-	return err
-}
-
-func asleep(step int, wait store.Wait) api.State {
-	return api.State{Status: api.StatusYielded, Step: step, Reason: wait.Reason, WakeAt: wait.Until}
 }
 
 // speechLog keeps the newest messages that fit in a limit.

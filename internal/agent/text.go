@@ -3,21 +3,37 @@ package agent
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
-// firstLine is enough of a cell for the model to know it by.
+// firstLine returns enough of a cell for the model to recognise it.
 func firstLine(code string) string {
 	const width = 60
 	code = strings.TrimSpace(code)
 	line, _, _ := strings.Cut(code, "\n")
-	if line = fmt.Sprintf("%.*s", width, line); line != code {
+	line = fmt.Sprintf("%.*s", width, line)
+	if line != code {
 		line += " …"
 	}
 	return line
+}
+
+// oneLine clips a text, and takes out its line breaks.
+func oneLine(text string, limit int) string {
+	return strings.ReplaceAll(job.Clip(text, limit), "\n", " ")
+}
+
+// paragraphs joins the texts that are not blank.
+func paragraphs(texts ...string) string {
+	for i := range texts {
+		texts[i] = strings.TrimSpace(texts[i])
+	}
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
 }
 
 // list joins the first few items, and counts the rest.

@@ -1,10 +1,16 @@
 package agent
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
@@ -17,53 +23,62 @@ const (
 	// MaxMessageBytes is the most that the model is shown of one text. The store keeps all of it, and the
 	// workspace gets all of a prompt or a wake.
 	MaxMessageBytes = 200 << 10
-	// recentExecutions is how far back runtime.inspect looks.
-	recentExecutions = 20
+	// recentCells is how far back runtime.inspect looks.
+	recentCells   = 20
+	eventsPerPage = 500
 )
 
 // transcript is what a session's events add up to. It is a value: applying an event to one copy
 // changes nothing that another can see, as long as only the newest copy is ever extended.
 type transcript struct {
-	head     int64
+	head int64
+
+	// messages is the conversation as the model reads it, and infos has an entry for each message.
 	messages []llm.Message
-	// marks has an entry for each message, and weight is the sum of the messages' tokens.
-	marks  []mark
-	weight int
-	// counted is what the provider counted of the request for the last response, and uncounted the
-	// weight of the messages since. Counted is 0 if it did not say.
-	counted, uncounted int
-	// answered is the last response's id.
-	answered string
-	// author is where that response came from, as have all since the one whose Seq is authorSince.
-	author                  store.Route
-	authorSince, answeredAt int64
+	infos    []messageInfo
+	// digest is a hash of the messages. It is built up one by one, so that a step hashes only what is new.
+	digest [sha256.Size]byte
+	// estimatedTokens is the size of all the messages.
+	estimatedTokens int
+	// countedTokens is the size of the last response's request as the provider counted it, or 0 if it did not say.
+	// uncountedTokens estimates the messages since.
+	countedTokens, uncountedTokens int
 	// compacted is the latest compaction, which the first messages stand for.
 	compacted store.Compaction
 	briefing  store.Briefing
-	// notices are for the model to read beside its next cell's result.
-	notices []string
-	// finished means that the last cell called runtime.finish.
-	finished bool
-	// digest chains the hashes of the messages, so that a step hashes only what is new.
-	digest [sha256.Size]byte
-	// open holds the last response's calls that have no result yet, in order.
-	open []call
-	// sleep is the wait that nothing has ended yet, if there is one.
-	sleep *Sleep
-	// speech is what the first open call said. Speech is committed just ahead of its result.
-	speech []receipt
-	recent []execution
-	// last is the latest cell that was sent to a kernel, and forgotten the Seq of the latest such
-	// that is no longer recent.
-	last      sentCell
-	forgotten int64
-	given     []givenFiles
+	// handedIn lists the files that came with messages.
+	handedIn []handedInFiles
+
+	// responseID and responseSeq name the last response.
+	responseID  string
+	responseSeq int64
+	// author is the model that wrote the last response, and every one from the event authorSince on.
+	author      store.Route
+	authorSince int64
 	// failures holds the kind of each request that has failed since the last message or response.
 	failures []string
+
+	// open holds the last response's calls that have no result yet, in order.
+	open []modelCall
+	// speech is what the first open call said. Speech is committed just ahead of its cell's result.
+	speech []receipt
+	// notices are for the model to read beside its next cell's result.
+	notices []string
+	// sleep is the wait that nothing has ended yet, if there is one.
+	sleep *Sleep
+	// finished means that the last cell called runtime.finish.
+	finished bool
+
+	// recent holds the latest cells, whether or not they reached a kernel.
+	recent []cellSummary
+	// last is the latest cell that reached a kernel.
+	last sentCell
+	// forgotten is the Seq of the latest cell that reached a kernel and is not in recent.
+	forgotten int64
 }
 
-// mark is what a transcript knows of a message besides its text.
-type mark struct {
+// messageInfo is what a transcript knows of a message besides its text.
+type messageInfo struct {
 	seq int64
 	// tokens is what the message costs a compaction that keeps it. An attachment counts only once the model
 	// has answered it, or a large one would be summarised before it was ever seen.
@@ -71,6 +86,41 @@ type mark struct {
 	prompt bool
 }
 
+// handedInFiles came with the message whose Seq this is.
+type handedInFiles struct {
+	Seq   int64        `json:"seq"`
+	Files []store.File `json:"files"`
+}
+
+// modelCall is the model's call of the python tool, and its place in the transcript.
+type modelCall struct {
+	store.ToolCall
+	response string
+	step     int
+	index    int
+}
+
+// executionID names a cell by its response and its position there. The model's own call id would not do, as models
+// reuse those.
+func executionID(response string, index int) string { return fmt.Sprintf("%s.%d", response, index) }
+
+func (c modelCall) executionID() string { return executionID(c.response, c.index) }
+
+// cellSummary is what runtime.inspect tells of an earlier cell.
+type cellSummary struct {
+	ID     string             `json:"execution_id"`
+	At     string             `json:"at"`
+	Status store.ResultStatus `json:"status"`
+	Speech []receipt          `json:"speech"`
+	Step   int                `json:"step"`
+	// Code is the start of the cell.
+	Code string `json:"code"`
+
+	// seq is the Seq of the cell's result, or 0 if the cell never reached a kernel.
+	seq int64
+}
+
+// sentCell is a cell that reached a kernel. Seq is that of its result.
 type sentCell struct {
 	ID     string `json:"id"`
 	Kernel string `json:"kernel"`
@@ -79,34 +129,6 @@ type sentCell struct {
 	Lost bool `json:"lost,omitempty"`
 }
 
-// givenFiles came with the message whose Seq this is.
-type givenFiles struct {
-	Seq   int64        `json:"seq"`
-	Files []store.File `json:"files"`
-}
-
-func (t *transcript) givenAfter(seq int64) (files []store.File) {
-	for _, given := range t.given {
-		if given.Seq > seq {
-			files = append(files, given.Files...)
-		}
-	}
-	return files
-}
-
-// call is a tool call and its place in the transcript.
-type call struct {
-	store.ToolCall
-	response string
-	step     int
-	index    int
-}
-
-// executionID never uses the model's own call id: models reuse those.
-func executionID(response string, index int) string { return fmt.Sprintf("%s.%d", response, index) }
-
-func (c call) executionID() string { return executionID(c.response, c.index) }
-
 // Sleep is a wait that a cell asked for.
 type Sleep struct {
 	// Execution is the cell's execution id.
@@ -114,24 +136,169 @@ type Sleep struct {
 	store.Wait
 }
 
+func (t *transcript) apply(event store.Event) {
+	t.head = event.Seq
+	info := messageInfo{seq: event.Seq}
+	switch body := event.Body.(type) {
+	case store.UserMessage:
+		t.applyMessage(body)
+		info.prompt = body.Source == store.SourcePrompt
+	case store.ModelResponse:
+		t.applyResponse(event.ID, body)
+	case store.RequestUsage:
+		t.applyUsage(body)
+	case store.Speech:
+		t.applySpeech(event.ID, body)
+	case store.ToolResult:
+		t.applyResult(event.At, body)
+	case store.Briefing:
+		t.briefing = body
+	case store.Notice:
+		t.notices = slices.Concat(t.notices, body.Notes)
+	case store.Compaction:
+		t.applyCompaction(body)
+	}
+	if message, shown := Message(event); shown {
+		t.add(message, info)
+	}
+}
+
+func (t *transcript) applyMessage(message store.UserMessage) {
+	t.sleep = nil
+	t.failures = nil
+	t.finished = false
+	if len(message.Files) > 0 {
+		t.handedIn = append(t.handedIn, handedInFiles{t.head, message.Files})
+	}
+}
+
+func (t *transcript) applyResponse(id string, response store.ModelResponse) {
+	t.sleep = nil
+	t.failures = nil
+	t.responseID, t.responseSeq = id, t.head
+	t.countedTokens, t.uncountedTokens = 0, 0
+	t.open = nil
+	for i, toolCall := range response.ToolCalls {
+		t.open = append(t.open, modelCall{toolCall, id, response.Step, i})
+	}
+}
+
+func (t *transcript) applyUsage(request store.RequestUsage) {
+	if request.ErrorKind != "" {
+		t.failures = append(t.failures, request.ErrorKind)
+	}
+	if t.responseID == "" || request.ResponseEventID != t.responseID {
+		return
+	}
+	if request.Usage != nil {
+		t.countedTokens = int(request.Usage.InputTokens)
+	}
+	if request.Route != t.author {
+		t.author, t.authorSince = request.Route, t.responseSeq
+	}
+}
+
+func (t *transcript) applySpeech(id string, speech store.Speech) {
+	said := receipt{ID: cmp.Or(speech.Hold, id), Status: speech.Status, Reason: speech.Reason, Text: job.Clip(speech.Text, 500)}
+	if speech.Hold == "" {
+		t.speech = append(t.speech, said)
+		return
+	}
+	// This is the verdict on held speech, and it replaces the receipt that the cell got.
+	t.recent = slices.Clone(t.recent) // Other copies of the transcript share it.
+	for i, cell := range t.recent {
+		if j := slices.IndexFunc(cell.Speech, func(r receipt) bool { return r.ID == said.ID }); j >= 0 {
+			t.recent[i].Speech = slices.Clone(cell.Speech)
+			t.recent[i].Speech[j] = said
+		}
+	}
+}
+
+func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
+	cell := cellSummary{ID: result.ExecutionID, At: instant(at), Status: result.Status, Speech: append([]receipt{}, t.speech...)}
+	t.speech = nil
+	if len(t.open) > 0 {
+		code, _ := parseCall(t.open[0].ToolCall)
+		cell.Step, cell.Code = t.open[0].step, firstLine(code)
+		t.open = t.open[1:]
+	}
+	if result.Wait != nil {
+		t.sleep = &Sleep{result.ExecutionID, *result.Wait}
+	}
+	if result.Output != "" {
+		t.finished = true
+	}
+	if result.Kernel != "" {
+		cell.seq = t.head
+		t.last = sentCell{ID: result.ExecutionID, Kernel: result.Kernel, Seq: t.head, Lost: result.Status == store.ResultUnknown}
+		t.notices = nil
+	}
+	t.recent = append(t.recent, cell)
+	if len(t.recent) > recentCells {
+		t.forgotten = max(t.forgotten, t.recent[0].seq)
+		t.recent = t.recent[1:]
+	}
+}
+
+func (t *transcript) add(message llm.Message, info messageInfo) {
+	if message.Role == llm.RoleAssistant {
+		t.countAnsweredAttachments()
+	}
+	size := tokens.Message(message)
+	info.tokens = size - tokens.Attachments([]llm.Message{message})
+	t.messages = append(t.messages, message)
+	t.infos = append(t.infos, info)
+	t.estimatedTokens += size
+	t.uncountedTokens += size
+	t.digest = extendDigest(t.digest, message)
+}
+
+// countAnsweredAttachments adds to t.infos the tokens of the attachments that have come since the last response.
+func (t *transcript) countAnsweredAttachments() {
+	first := t.firstUnanswered()
+	if !attachment.In(t.messages[first:]) {
+		return
+	}
+	t.infos = slices.Clone(t.infos) // Other copies of the transcript share it.
+	for i := first; i < len(t.infos); i++ {
+		t.infos[i].tokens = tokens.Message(t.messages[i])
+	}
+}
+
+// extendDigest hashes a message onto the digest of those before it.
+func extendDigest(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
+	fields := []string{string(m.Role), m.Content, m.Reasoning, m.ToolCallID, string(m.Extra)}
+	for _, call := range m.ToolCalls {
+		fields = append(fields, call.ID, call.Name, call.Arguments, string(call.Extra))
+	}
+	for _, a := range m.Attachments {
+		fields = append(fields, a.SHA256)
+	}
+	data := digest[:]
+	for _, field := range fields {
+		data = fmt.Appendf(data, "%d:%s", len(field), field)
+	}
+	return sha256.Sum256(data)
+}
+
 // owesResponse reports whether the model has anything to answer.
 func (t *transcript) owesResponse() bool {
 	return !t.finished && len(t.messages) > 0 && t.messages[len(t.messages)-1].Role != llm.RoleAssistant
 }
 
-// readBy returns the messages for a model, which gets back only the reasoning that it wrote itself since
+// messagesFor returns the messages for a model. It gets back only the reasoning that it has written itself since
 // the session last changed to it.
-func (t *transcript) readBy(route store.Route) []llm.Message {
+func (t *transcript) messagesFor(route store.Route) []llm.Message {
 	messages := slices.Clone(t.messages)
 	for i, m := range messages {
-		if m.Role == llm.RoleAssistant && (route != t.author || t.marks[i].seq < t.authorSince) {
+		if m.Role == llm.RoleAssistant && (route != t.author || t.infos[i].seq < t.authorSince) {
 			messages[i] = m.WithoutReasoning()
 		}
 	}
 	return messages
 }
 
-// unanswered returns those of some attachments' names that have come since the last response.
+// unanswered returns those of the named attachments that have come since the last response.
 func (t *transcript) unanswered(names []string) (fresh []string) {
 	for _, m := range t.messages[t.firstUnanswered():] {
 		for _, a := range m.Attachments {
@@ -156,154 +323,97 @@ func (t *transcript) hasCallID(id string) bool {
 	return slices.ContainsFunc(t.messages, func(m llm.Message) bool { return m.ToolCallID == id })
 }
 
-func (t *transcript) apply(event store.Event) {
-	t.head = event.Seq
-	switch body := event.Body.(type) {
-	case store.UserMessage:
-		t.sleep, t.failures, t.finished = nil, nil, false
-		if len(body.Files) > 0 {
-			t.given = append(t.given, givenFiles{event.Seq, body.Files})
+// handedInAfter returns the files that came with the messages after an event.
+func (t *transcript) handedInAfter(seq int64) (files []store.File) {
+	for _, handed := range t.handedIn {
+		if handed.Seq > seq {
+			files = append(files, handed.Files...)
 		}
-	case store.ModelResponse:
-		t.sleep, t.failures, t.open = nil, nil, nil
-		t.answered, t.answeredAt, t.counted, t.uncounted = event.ID, event.Seq, 0, 0
-		for i, toolCall := range body.ToolCalls {
-			t.open = append(t.open, call{toolCall, event.ID, body.Step, i})
-		}
-	case store.RequestUsage:
-		t.applyUsage(body)
-	case store.Speech:
-		t.applySpeech(event.ID, body)
-	case store.ToolResult:
-		t.applyResult(event.At, body)
-	case store.Briefing:
-		t.briefing = body
-	case store.Notice:
-		t.notices = slices.Concat(t.notices, body.Notes)
-	case store.Compaction:
-		t.applyCompaction(body)
 	}
-	if message, shown := Message(event); shown {
-		said, _ := event.Body.(store.UserMessage)
-		t.add(message, mark{seq: event.Seq, prompt: said.Source == store.SourcePrompt})
-	}
+	return files
 }
 
-func (t *transcript) applyUsage(request store.RequestUsage) {
-	if request.ErrorKind != "" {
-		t.failures = append(t.failures, request.ErrorKind)
+// cellsAfter names, for the model, the cells that ran or may have run after an event. It is empty if none did.
+func (t *transcript) cellsAfter(seq int64) string {
+	var cells []string
+	if t.forgotten > seq {
+		cells = append(cells, "some earlier ones")
 	}
-	if t.answered == "" || request.ResponseEventID != t.answered {
+	for _, cell := range t.recent {
+		if cell.seq > seq {
+			cells = append(cells, fmt.Sprintf("step %d `%s`", cell.Step, cell.Code))
+		}
+	}
+	return strings.Join(cells, "; ")
+}
+
+// transcriptCache keeps the transcripts in use, by session id, so that a step reads only the
+// events that are new. Events never change, so an entry can be behind but never wrong.
+type transcriptCache struct {
+	entries *lru.Cache[string, *cacheEntry]
+}
+
+type cacheEntry struct {
+	mu sync.Mutex
+	transcript
+}
+
+// read returns the session's transcript as of its head. A session that is not cached is read from its latest
+// compaction, which holds all that the events before it add up to.
+func (c transcriptCache) read(ctx context.Context, events store.Transcripts, row store.Session) (transcript, error) {
+	entry, ok := c.entries.Get(row.ID)
+	if !ok {
+		entry = new(cacheEntry)
+		c.entries.Add(row.ID, entry)
+	}
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	if entry.head > row.Head {
+		return transcript{}, store.ErrConflict
+	}
+	if checkpoint := row.Settings.Checkpoint; entry.head == 0 && checkpoint > 0 && checkpoint <= row.Head {
+		err := eachEvent(ctx, events, row.Name, checkpoint-1, checkpoint, func(event store.Event) {
+			if compaction, ok := event.Body.(store.Compaction); ok {
+				entry.head = compaction.Through
+			}
+		})
+		if err != nil {
+			return transcript{}, err
+		}
+	}
+	err := eachEvent(ctx, events, row.Name, entry.head, row.Head, entry.apply)
+	return entry.transcript, err
+}
+
+// extend applies events that were just committed, to save reading them back.
+func (c transcriptCache) extend(sessionID string, events []store.Event) {
+	entry, ok := c.entries.Get(sessionID)
+	if !ok {
 		return
 	}
-	if request.Usage != nil {
-		t.counted = int(request.Usage.InputTokens)
-	}
-	if request.Route != t.author {
-		t.author, t.authorSince = request.Route, t.answeredAt
-	}
-}
-
-func (t *transcript) applySpeech(id string, speech store.Speech) {
-	if speech.Hold == "" {
-		t.speech = append(t.speech, receipt{ID: id, Status: speech.Status, Reason: speech.Reason, Text: job.Clip(speech.Text, 500)})
-		return
-	}
-	t.recent = slices.Clone(t.recent) // Other copies of the transcript share it.
-	for i, cell := range t.recent {
-		if j := slices.IndexFunc(cell.Speech, func(r receipt) bool { return r.ID == speech.Hold }); j >= 0 {
-			t.recent[i].Speech = slices.Clone(cell.Speech)
-			t.recent[i].Speech[j] = receipt{ID: speech.Hold, Status: speech.Status, Reason: speech.Reason, Text: job.Clip(speech.Text, 500)}
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	for _, event := range events {
+		if event.Seq == entry.head+1 {
+			entry.apply(event)
 		}
 	}
 }
 
-func (t *transcript) applyResult(at time.Time, result store.ToolResult) {
-	cell := execution{ID: result.ExecutionID, At: instant(at), Status: result.Status, Speech: append([]receipt{}, t.speech...)}
-	if len(t.open) > 0 {
-		code, _ := parseCall(t.open[0].ToolCall)
-		cell.Step, cell.Code, t.open = t.open[0].step, firstLine(code), t.open[1:]
-	}
-	if result.Wait != nil {
-		t.sleep = &Sleep{result.ExecutionID, *result.Wait}
-	}
-	if result.Kernel != "" {
-		cell.sent, cell.seq, t.last = true, t.head, sentCell{result.ExecutionID, result.Kernel, t.head, result.Status == store.ResultUnknown}
-		t.notices = nil
-	}
-	t.finished = t.finished || result.Output != ""
-	if t.recent = append(t.recent, cell); len(t.recent) > recentExecutions {
-		t.forgotten, t.recent = max(t.forgotten, t.recent[0].seq), t.recent[1:]
-	}
-	t.speech = nil
-}
-
-func (t *transcript) add(message llm.Message, m mark) {
-	if message.Role == llm.RoleAssistant {
-		t.markAnswered()
-	}
-	weight := tokens.Message(message)
-	m.tokens = weight - tokens.Attachments([]llm.Message{message})
-	t.messages, t.marks = append(t.messages, message), append(t.marks, m)
-	t.weight, t.uncounted = t.weight+weight, t.uncounted+weight
-	t.digest = chain(t.digest, message)
-}
-
-// markAnswered adds to the marks the attachments that have come since the last response.
-func (t *transcript) markAnswered() {
-	first := t.firstUnanswered()
-	if !attachment.In(t.messages[first:]) {
-		return
-	}
-	t.marks = slices.Clone(t.marks) // Other copies of the transcript share it.
-	for i := first; i < len(t.marks); i++ {
-		t.marks[i].tokens = tokens.Message(t.messages[i])
-	}
-}
-
-// chain hashes a message onto the digest of those before it.
-func chain(digest [sha256.Size]byte, m llm.Message) [sha256.Size]byte {
-	fields := []string{string(m.Role), m.Content, m.Reasoning, m.ToolCallID, string(m.Extra)}
-	for _, call := range m.ToolCalls {
-		fields = append(fields, call.ID, call.Name, call.Arguments, string(call.Extra))
-	}
-	for _, a := range m.Attachments {
-		fields = append(fields, a.SHA256)
-	}
-	data := digest[:]
-	for _, field := range fields {
-		data = fmt.Appendf(data, "%d:%s", len(field), field)
-	}
-	return sha256.Sum256(data)
-}
-
-// Message returns an event as the model is shown it, if it is shown it.
-func Message(event store.Event) (_ llm.Message, shown bool) {
-	switch body := event.Body.(type) {
-	case store.UserMessage:
-		return llm.Message{Role: llm.RoleUser, Content: userContent(event.At, body), Attachments: body.Attachments}, true
-	case store.ModelResponse:
-		return assistantMessage(body), true
-	case store.ToolResult:
-		return llm.Message{Role: llm.RoleTool, ToolCallID: body.CallID, Content: body.Content, Attachments: body.Attachments}, true
-	}
-	return llm.Message{}, false
-}
-
-func assistantMessage(response store.ModelResponse) llm.Message {
-	message := llm.Message{
-		Role:      llm.RoleAssistant,
-		Content:   job.Clip(response.Content, MaxMessageBytes),
-		Reasoning: job.Clip(response.Reasoning, MaxMessageBytes),
-		Extra:     response.Extra,
-	}
-	for _, toolCall := range response.ToolCalls {
-		if len(toolCall.Arguments) > MaxMessageBytes {
-			// Cut inside the string, so that the arguments stay JSON.
-			code, _ := parseCall(toolCall)
-			toolCall.Arguments = string(encode(map[string]string{"code": job.Clip(code, MaxMessageBytes)}))
+// eachEvent visits the events above after, up to and including through.
+func eachEvent(ctx context.Context, events store.Transcripts, session string, after, through int64, visit func(store.Event)) error {
+	for after < through {
+		page, err := events.Events(ctx, session, after, int(min(through-after, eventsPerPage)))
+		if err != nil {
+			return err
 		}
-		message.ToolCalls = append(message.ToolCalls, llm.ToolCall(toolCall))
+		if len(page) == 0 {
+			return fmt.Errorf("the transcript ends at event %d of %d: %w", after, through, store.ErrConflict)
+		}
+		for _, event := range page {
+			visit(event)
+		}
+		after = page[len(page)-1].Seq
 	}
-	return message
+	return nil
 }

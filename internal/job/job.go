@@ -1,6 +1,6 @@
 // Package job holds what an agent's turn, a chain and a ReAct loop have in common: how they find
-// and ask a model, the errors that tell Temporal what a retry can mend, and how much of a text
-// goes into its history. It knows nothing of Temporal.
+// and ask a model, the errors that say whether a retry can help, and how much of a text
+// goes into a workflow's history. It may not import Temporal.
 package job
 
 import (
@@ -24,7 +24,7 @@ type SupersededError string
 
 func (e SupersededError) Error() string { return string(e) }
 
-// CountFailure adds one to a kind's count, and returns it.
+// CountFailure adds one to the count of a kind of failure, and returns that count.
 func CountFailure(counts *map[string]int, kind string) int {
 	if *counts == nil {
 		*counts = map[string]int{}
@@ -40,7 +40,8 @@ const dependencyAttempts = 5
 // worth a few more attempts, and no more.
 type DependencyError struct {
 	Cause error
-	// Count is how many attempts have failed so, this one included. It is 0 if all have.
+	// Count is how many attempts have failed in this way, this one included. It is 0 if the caller has not counted,
+	// and every attempt so far is then taken to have.
 	Count int
 }
 

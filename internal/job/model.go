@@ -51,8 +51,8 @@ func Options(o api.ModelOptions) llm.Options {
 	}
 }
 
-// Generate shields a job from a provider of the user's own that panics, or gives what no store can
-// hold.
+// Generate asks a provider for a response. A user's own provider may panic, or give what no store can hold, and
+// either becomes a permanent error.
 func Generate(ctx context.Context, provider llm.Provider, request llm.Request, onDelta func(llm.Delta)) (response llm.Response, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -62,7 +62,8 @@ func Generate(ctx context.Context, provider llm.Provider, request llm.Request, o
 	if onDelta == nil {
 		onDelta = func(llm.Delta) {}
 	}
-	if response, err = provider.Generate(ctx, request, onDelta); err != nil {
+	response, err = provider.Generate(ctx, request, onDelta)
+	if err != nil {
 		return response, err
 	}
 	invalid := func(extra json.RawMessage) bool { return len(extra) > 0 && !json.Valid(extra) }
@@ -81,7 +82,7 @@ type ModelError struct {
 	FirstContact bool
 }
 
-// NewModelError takes any error of a provider for the first of its kind.
+// NewModelError wraps any error of a provider, with a Count of 1.
 func NewModelError(err error, firstContact bool) *ModelError {
 	cause, ok := errors.AsType[*llm.Error](err)
 	if !ok {

@@ -10,10 +10,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-// idleFor outlasts the longest pause between two attempts, unless a provider asks for more.
+// idleFor is how long an unused connection stays open. It outlasts the longest pause between two attempts, unless a provider asks for more.
 const idleFor = 3 * time.Minute
 
 // connections keeps each owner's connection to its MCP servers from call to call, as a server may keep state in
@@ -40,9 +42,9 @@ type connection struct {
 	users int
 	idle  *time.Timer
 
-	turn   chan struct{} // a lock for tools, which a caller can stop waiting for
-	tools  *mcp.Toolset  // nil until it is open
-	used   atomic.Bool   // whether a call has gone over it
+	lock   *semaphore.Weighted // guards tools, and a caller can stop waiting for it
+	tools  *mcp.Toolset        // nil until it is open
+	used   atomic.Bool         // whether a call has gone over it
 	closed chan struct{}
 }
 
@@ -53,7 +55,7 @@ func (c *connections) borrow(owner any, names []string) *connection {
 	key := connectionKey{owner, fmt.Sprintf("%q", names)}
 	conn := c.current[key]
 	if conn == nil {
-		conn = &connection{key: key, names: names, turn: make(chan struct{}, 1), closed: make(chan struct{})}
+		conn = &connection{key: key, names: names, lock: semaphore.NewWeighted(1), closed: make(chan struct{})}
 		c.current[key] = conn
 	} else if conn.users == 0 {
 		conn.idle.Stop()
@@ -63,19 +65,17 @@ func (c *connections) borrow(owner any, names []string) *connection {
 }
 
 func (c *connections) open(ctx context.Context, conn *connection) (_ *mcp.Toolset, err error) {
-	select {
-	case conn.turn <- struct{}{}:
-		defer func() { <-conn.turn }()
-	case <-ctx.Done():
+	if conn.lock.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
+	defer conn.lock.Release(1)
 	if conn.tools == nil {
 		conn.tools, err = mcp.Open(ctx, c.servers, conn.names)
 	}
 	return conn.tools, err
 }
 
-// giveBack reports whether it has begun to close the connection.
+// giveBack ends a borrow, and reports whether it has begun to close the connection.
 func (c *connections) giveBack(conn *connection) (closing bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -87,11 +87,11 @@ func (c *connections) giveBack(conn *connection) (closing bool) {
 		conn.idle = time.AfterFunc(idleFor, func() { c.retire(conn) })
 		return false
 	}
-	c.hangUp(conn)
+	c.closeInBackground(conn)
 	return true
 }
 
-// retire has later calls connect anew.
+// retire closes a connection once nobody uses it. Later calls connect anew.
 func (c *connections) retire(conn *connection) {
 	c.retireAll(func(other *connection) bool { return other == conn })
 }
@@ -107,12 +107,12 @@ func (c *connections) retireAll(matches func(*connection) bool) {
 		delete(c.current, key)
 		if conn.users == 0 {
 			conn.idle.Stop()
-			c.hangUp(conn)
+			c.closeInBackground(conn)
 		}
 	}
 }
 
-func (c *connections) hangUp(conn *connection) {
+func (c *connections) closeInBackground(conn *connection) {
 	c.closing.RLock()
 	go func() {
 		defer c.closing.RUnlock()
@@ -165,6 +165,6 @@ func (c *connections) send(ctx context.Context, conn *connection, tool mcp.Tool,
 	case errors.Is(err, mcp.ErrNotSent):
 		return answer, unsentError{err}
 	default:
-		return answer, unseenError{err}
+		return answer, unknownError{err}
 	}
 }

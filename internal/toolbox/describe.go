@@ -64,11 +64,11 @@ func (b *Box) Describe(ctx context.Context, grant Grant) (string, error) {
 	return text, missing
 }
 
-// write works out a function's signature, and the notes under it.
-func (f *function) write(called string) {
+// writeSignature works out a function's signature, and the notes under it.
+func (f *function) writeSignature(called string) {
 	root := readShape(f.schema)
 	parameters := signature.Parameters(f.schema)
-	// Python wants the required ones first. And their list is all that is left of an MCP tool's order.
+	// Python wants the required parameters first. Their list is also the only order that an MCP tool's schema keeps.
 	rank := func(p signature.Parameter) uint { return uint(slices.Index(root.Required, p.Name)) } // -1 comes last.
 	slices.SortStableFunc(parameters, func(a, b signature.Parameter) int { return cmp.Compare(rank(a), rank(b)) })
 
@@ -100,13 +100,14 @@ func (f *function) write(called string) {
 }
 
 func (f *function) note(label, text string, limit int) {
-	if text = oneLine(text, limit); text != "" {
+	if text := oneLine(text, limit); text != "" {
 		f.notes += "\n    " + label + text
 	}
 }
 
 func oneLine(text string, limit int) string {
-	if text = strings.Join(strings.Fields(text), " "); utf8.RuneCountInString(text) > limit {
+	text = strings.Join(strings.Fields(text), " ")
+	if utf8.RuneCountInString(text) > limit {
 		return fmt.Sprintf("%.*s…", limit, text)
 	}
 	return text

@@ -12,7 +12,7 @@ import (
 // funcTimeout is for a tool in Go. An MCP server and an HTTP service have their own.
 const funcTimeout = 5 * time.Minute
 
-// goFunction gives the tool's result as a value, or else as text.
+// goFunction describes a Go tool as a function. Its result is text with asText, and otherwise a value.
 func goFunction(own string, tool tools.Tool, asText bool) *function {
 	return &function{
 		name: name{own: own}, description: tool.Description, schema: tool.Parameters,
@@ -39,7 +39,7 @@ func guard(ctx context.Context, call func(context.Context) (result, error)) (res
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil {
-				done <- unseenError{fmt.Errorf("it panicked: %v", cause)}
+				done <- unknownError{fmt.Errorf("it panicked: %v", cause)}
 			}
 		}()
 		var err error
@@ -53,5 +53,5 @@ func guard(ctx context.Context, call func(context.Context) (result, error)) (res
 		}
 	case <-ctx.Done():
 	}
-	return result{}, unseenError{context.Cause(ctx)}
+	return result{}, unknownError{context.Cause(ctx)}
 }

@@ -48,8 +48,8 @@ func (s selection) verify(g *group, functions []*function) error {
 	return nil
 }
 
-// AllowsWithoutApproval reports whether a grant has "server" or "server/tool", and asks no approval for it. It asks no
-// server, so it says no if the grant does for any of the server's tools.
+// AllowsWithoutApproval reports whether a grant has "server" or "server/tool", and wants no approval for it. It
+// connects to nothing, so it says no if the grant wants approval for any of the server's tools.
 func (b *Box) AllowsWithoutApproval(grant Grant, name string) bool {
 	r, err := b.read(grant)
 	g, function := b.split(name)
@@ -57,23 +57,24 @@ func (b *Box) AllowsWithoutApproval(grant Grant, name string) bool {
 	return err == nil && len(r.approval.functions[g]) == 0 && (slices.Contains(granted, "") || slices.Contains(granted, function))
 }
 
-// rights are a grant that has been read. Always is what needs approval under any grant.
+// rights are a grant whose names have been looked up. Always is what needs approval under any grant.
 type rights struct{ tools, approval, always selection }
 
-func (b *Box) read(grant Grant) (r rights, err error) {
-	if r.tools, err = b.pick("tools", grant.Tools); err != nil {
+func (b *Box) read(grant Grant) (rights, error) {
+	tools, err := b.pick("tools", grant.Tools)
+	if err != nil {
 		return rights{}, err
 	}
 	for _, g := range b.all() {
 		if grant.AllFuncs && g.kind == kindFuncs {
-			r.tools.functions[g] = append(r.tools.functions[g], "")
+			tools.functions[g] = append(tools.functions[g], "")
 		}
 	}
-	r.always = b.approval
-	r.approval, err = b.pick("approval", grant.Approval)
-	return r, err
+	approval, err := b.pick("approval", grant.Approval)
+	return rights{tools: tools, approval: approval, always: b.approval}, err
 }
 
+// pick looks up the names of one list of a grant. The key names that list in an error.
 func (b *Box) pick(key string, names []string) (selection, error) {
 	s := selection{key, map[*group][]string{}}
 	for _, named := range names {

@@ -25,17 +25,19 @@ var (
 	keyword   = place{}                                                                       // lookup(NAME=7)
 )
 
-// spell gives each name an identifier that no other has. A name that is one already keeps it.
+// spell gives each name a Python identifier that no other has. A name that is one already keeps it.
 func spell(names []*name, at place) {
 	taken := map[string]bool{}
 	for _, n := range names {
 		if at.identifier(n.own) == n.own {
-			n.python, taken[n.own] = n.own, true
+			n.python = n.own
+			taken[n.own] = true
 		}
 	}
 	for _, n := range names {
 		if n.python == "" {
-			for n.python = at.identifier(n.own); taken[n.python]; {
+			n.python = at.identifier(n.own)
+			for taken[n.python] {
 				n.python += "_"
 			}
 			taken[n.python] = true
@@ -53,7 +55,8 @@ func (at place) identifier(own string) string {
 	if at.public {
 		id = strings.TrimLeft(id, "_")
 	}
-	switch id = cmp.Or(id, "unnamed"); {
+	id = cmp.Or(id, "unnamed")
+	switch {
 	case unicode.IsDigit([]rune(id)[0]):
 		return "n" + id
 	case slices.Contains(pythonKeywords, id), slices.Contains(at.reserved, id):
@@ -75,7 +78,8 @@ func find(functions []*function, spelling string) *function {
 func (b *Box) split(text string) (_ *group, function string) {
 	for end := len(text); end > 0; end = strings.LastIndexAny(text[:end], "./") {
 		if i := slices.IndexFunc(b.groups, func(g *group) bool { return g.is(text[:end]) }); i >= 0 && end != len(text)-1 {
-			if function = text[min(end+1, len(text)):]; b.groups[i].kind == kindService {
+			function = text[min(end+1, len(text)):]
+			if b.groups[i].kind == kindService {
 				function = strings.ToLower(function)
 			}
 			return b.groups[i], function

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/tools/mcp"
 )
@@ -26,21 +28,21 @@ func serverGroup(c *connections, server string) *group {
 			f := serverFunction(tool.Own, tool)
 			f.run = func(ctx context.Context, session any, arguments json.RawMessage) (result, error) {
 				answer, _, err := c.call(ctx, session, names, tool, arguments)
-				return result{answer.Value, answer.Aside}, err
+				return result{value: answer.Value, text: answer.Aside}, err
 			}
 			functions = append(functions, f)
 		}
-		return g.adopt(functions), nil
+		return g.nameInPython(functions), nil
 	})
 	return g
 }
 
-// serverFunction leaves it to its caller to say how the tool is run.
+// serverFunction describes an MCP tool as a function. The caller sets its run.
 func serverFunction(called string, tool mcp.Tool) *function {
 	return &function{name: name{own: called}, description: tool.Description, schema: tool.Parameters, repeatable: tool.Repeatable, readOnly: tool.ReadOnly}
 }
 
-// A failure stands for failureLasts times as long as it took to come. That spares each step of each
+// A failure to list is remembered for failureLasts times as long as it took to come. That spares each step of each
 // session from waiting for a server that hangs, and lets one that was only restarting be asked again soon.
 const (
 	failureLasts   = 20
@@ -52,7 +54,7 @@ const (
 type listing struct {
 	fetch func(context.Context) ([]*function, error)
 
-	turn      chan struct{} // a lock for the rest, which a caller can stop waiting for
+	lock      *semaphore.Weighted // guards the rest, and a caller can stop waiting for it
 	listed    bool
 	functions []*function
 	failure   error
@@ -60,23 +62,23 @@ type listing struct {
 }
 
 func newListing(fetch func(context.Context) ([]*function, error)) *listing {
-	return &listing{fetch: fetch, turn: make(chan struct{}, 1)}
+	return &listing{fetch: fetch, lock: semaphore.NewWeighted(1)}
 }
 
 func (l *listing) get(ctx context.Context) ([]*function, error) {
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
+	if l.lock.Acquire(ctx, 1) != nil {
 		return nil, ctx.Err()
 	}
+	defer l.lock.Release(1)
 	if !l.listed && time.Now().After(l.retryAt) {
 		began := time.Now()
 		functions, err := l.fetch(ctx)
 		if err != nil && ctx.Err() != nil {
 			return nil, ctx.Err() // It says nothing about the server.
 		}
-		l.listed, l.functions, l.failure, l.retryAt = err == nil, functions, err, began.Add(min(max(time.Second, failureLasts*time.Since(began)), longestFailure))
+		l.functions, l.failure = functions, err
+		l.listed = err == nil
+		l.retryAt = began.Add(min(max(time.Second, failureLasts*time.Since(began)), longestFailure))
 	}
 	if !l.listed {
 		return nil, &job.DependencyError{Cause: l.failure}

@@ -65,13 +65,13 @@ func (m method) run(ctx context.Context, _ any, arguments json.RawMessage) (resu
 	}
 	response, err := m.client.Do(ctx, request)
 	if errors.Is(err, httpclient.ErrUnknown) {
-		err = unseenError{err}
+		err = unknownError{err}
 	}
 	if err != nil {
 		return result{}, err
 	}
 	value, err := plainjson.Marshal(response) // Escapes would take a page of HTML over the limit.
-	return result{value: value}, err
+	return result{value: value, httpStatus: response.Status}, err
 }
 
 func (m method) request(arguments json.RawMessage) (httpclient.Request, error) {

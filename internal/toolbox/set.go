@@ -22,7 +22,7 @@ const reconnected = "\nNote: the connection to the tools was lost before this ca
 // A Set is the tools of a chain's task or a ReAct loop, which a model calls with no cell between. Their
 // names have no groups, and their results are text. One goroutine at a time may use it.
 type Set struct {
-	// Used says that its owner has called an MCP tool before, so that a new connection is news to the model.
+	// Used means that the set's owner has called an MCP tool before, so that the model must be told of a new connection.
 	Used bool
 
 	functions   []*function
@@ -103,26 +103,26 @@ func badTools(format string, args ...any) error {
 }
 
 func (b *Box) refuseApproval(ctx context.Context, offered []mcp.Tool) error {
-	var held, free []string
+	var needing, free []string
 	for _, tool := range offered {
 		needs, err := b.needsApproval(ctx, tool)
 		switch {
 		case err != nil:
 			return err
 		case needs:
-			held = append(held, tool.Server+"/"+tool.Own)
+			needing = append(needing, tool.Server+"/"+tool.Own)
 		default:
 			free = append(free, tool.Server+"/"+tool.Own)
 		}
 	}
-	if len(held) == 0 {
+	if len(needing) == 0 {
 		return nil
 	}
-	mend := "take it out of mcp_tools"
+	remedy := "take it out of mcp_tools"
 	if len(free) > 0 {
-		mend = "name only tools that need none (" + list(free) + ")"
+		remedy = "name only tools that need none (" + list(free) + ")"
 	}
-	return badTools("a chain or a ReAct loop cannot wait for a person, and approval is required for %s: %s, or have an agent make the call", list(held), mend)
+	return badTools("a chain or a ReAct loop cannot wait for a person, and approval is required for %s: %s, or have an agent make the call", list(needing), remedy)
 }
 
 // needsApproval reads the names under Config.Approval as it does for a cell, by the server's whole listing.

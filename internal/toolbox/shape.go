@@ -109,7 +109,7 @@ func (s shape) plainTypes(part shape, depth int) (types []string) {
 		return []string{"Literal[" + list(values) + "]"}
 	}
 	kinds := []string{strings.Trim(string(part.Type), `"`)}
-	_ = json.Unmarshal(part.Type, &kinds) // It is one name, unless it is a list.
+	_ = json.Unmarshal(part.Type, &kinds) // This succeeds only if the type is a list of names.
 	for _, kind := range kinds {
 		switch {
 		case kind == "array" && (part.Items == nil || depth == 0):

@@ -1,7 +1,7 @@
 // Package toolbox makes every tool call: a cell's `await tools.crm.lookup(id=7)`, a chain's and a ReAct
-// loop's. It names MCP servers, HTTP services and Go functions, holds arguments to their schemas, says which
-// calls need approval, and makes each at most once, by a ledger that its caller keeps. It knows nothing of
-// Temporal, and writes to no store.
+// loop's. It names MCP servers, HTTP services and Go functions, checks arguments against their schemas, says which
+// calls need approval, and makes each at most once, by a ledger that its caller keeps. It may not import
+// Temporal, or write to a store.
 package toolbox
 
 import (
@@ -43,13 +43,15 @@ type Box struct {
 	connections *connections
 	described   sync.Map // a grant's key to its description; there is one grant for each profile
 
-	// open ends with [Box.Close], which then waits until nothing has working read-locked.
-	open    context.Context
-	stop    context.CancelFunc
+	// open is a context that [Box.Close] ends, by calling stop.
+	open context.Context
+	stop context.CancelFunc
+	// working is read-locked by each goroutine of [Box.Go], so that Close can wait for them. Unlike a WaitGroup, it
+	// lets one start meanwhile.
 	working sync.RWMutex
 }
 
-// A name is what something is called where it is defined, and in Python.
+// A name has two spellings: the one that its server or its author gave it, and the one that Python knows it by.
 type name struct{ own, python string }
 
 func (n name) is(spelling string) bool { return spelling == n.own || spelling == n.python }
@@ -68,7 +70,7 @@ type group struct {
 	kind kind
 	// about is shown once, above its functions.
 	about string
-	// functions are known from the start, but for an MCP server, which has a listing.
+	// functions are known from the start. An MCP server has a listing instead.
 	functions []*function
 	listing   *listing
 }
@@ -95,20 +97,21 @@ type function struct {
 	check func(arguments json.RawMessage) error
 	run   func(ctx context.Context, owner any, arguments json.RawMessage) (result, error)
 
-	// These are set by [group.adopt].
+	// These are set by [group.nameInPython].
 	signature signature.Signature
 	keywords  []name // one for each parameter
 	notes     string // the lines under its signature
 }
 
-// A result is the Value and Text of an [Outcome].
+// A result is what a function returns. Its fields are as in [Outcome].
 type result struct {
-	value json.RawMessage
-	text  string
+	value      json.RawMessage
+	text       string
+	httpStatus int
 }
 
-// adopt gives functions their names and signatures in Python.
-func (g *group) adopt(functions []*function) []*function {
+// nameInPython gives functions their names and signatures in Python.
+func (g *group) nameInPython(functions []*function) []*function {
 	slices.SortFunc(functions, func(a, b *function) int { return strings.Compare(a.own, b.own) })
 	var names []*name
 	for _, f := range functions {
@@ -120,7 +123,7 @@ func (g *group) adopt(functions []*function) []*function {
 		spell(names, attribute)
 	}
 	for _, f := range functions {
-		f.write("tools." + g.qualify(f.python))
+		f.writeSignature("tools." + g.qualify(f.python))
 	}
 	return functions
 }
@@ -156,7 +159,7 @@ func New(cfg Config) (*Box, error) {
 	}
 	spell(names, topLevel)
 	for _, g := range b.all() {
-		g.adopt(g.functions)
+		g.nameInPython(g.functions)
 	}
 	var err error
 	b.approval, err = b.pick("approval", cfg.Approval)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
@@ -13,10 +12,6 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-var childKinds = []store.FollowUpKind{store.FollowUpAgent, store.FollowUpChain}
-
-func isChild(e store.FollowUp) bool { return slices.Contains(childKinds, e.Kind) }
-
 // Children returns those of a session's children that have yet to end.
 func (m *Manager) Children(ctx context.Context, session string) ([]store.FollowUp, error) {
 	return m.open(ctx, session, childKinds)
@@ -24,20 +19,20 @@ func (m *Manager) Children(ctx context.Context, session string) ([]store.FollowU
 
 // Holds returns those of a session's holds that have yet to end.
 func (m *Manager) Holds(ctx context.Context, session string) ([]store.FollowUp, error) {
-	return m.open(ctx, session, []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall})
+	return m.open(ctx, session, holdKinds)
 }
 
-// open returns the follow-ups that have no outcome. Each of the others has its own in the inbox or the
-// transcript when it returns.
+// open returns the follow-ups that have no outcome. It first makes sure that the outcomes of the others have reached
+// the inbox, so that a caller which reads the inbox next misses none.
 func (m *Manager) open(ctx context.Context, session string, kinds []store.FollowUpKind) (open []store.FollowUp, _ error) {
 	followUps, err := m.Store.FollowUps(ctx, store.FollowUpFilter{Session: session, Kinds: kinds, Stages: unfinished})
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range followUps {
-		if e.Outcome == nil {
-			open = append(open, e)
-		} else if _, err := m.Store.Deliver(ctx, session, []store.InboxMessage{message(e)}); err != nil {
+	for _, f := range followUps {
+		if f.Outcome == nil {
+			open = append(open, f)
+		} else if _, err := m.Store.Deliver(ctx, session, []store.InboxMessage{outcomeMessage(f)}); err != nil {
 			return nil, err
 		}
 	}
@@ -57,7 +52,7 @@ func (m *Manager) Cancel(ctx context.Context, session string) error {
 		return err
 	}
 	for _, hold := range holds {
-		// The workflow hears first: once the hold is done, nothing would end one that a crash had left waiting.
+		// The workflow is cancelled first. Once the hold is done, nothing would end a workflow that a crash left waiting.
 		if _, err := m.Workflows.Cancel(ctx, hold.ID); err != nil {
 			return err
 		}
@@ -81,13 +76,13 @@ func (m *Manager) Cancel(ctx context.Context, session string) error {
 	return nil
 }
 
-// Parent returns the session that spawned one of this name, if any did.
+// Parent returns the session that has spawned this one and still waits for it, or "" if none does.
 func (m *Manager) Parent(ctx context.Context, session string) (string, error) {
-	e, err := m.Store.FollowUp(ctx, session)
-	if errors.Is(err, store.ErrNotFound) || err == nil && (e.Kind != store.FollowUpAgent || e.Outcome != nil) {
+	f, err := m.Store.FollowUp(ctx, session)
+	if errors.Is(err, store.ErrNotFound) || err == nil && (f.Kind != store.FollowUpAgent || f.Outcome != nil) {
 		return "", nil
 	}
-	return e.Session, err
+	return f.Session, err
 }
 
 // Report tells a child's parent how it ended, if the parent is still there to hear.
@@ -132,7 +127,8 @@ func (m *Manager) ChainEnded(ctx context.Context, ended api.Chain) error {
 	}
 	outcome := store.Outcome{Status: string(ended.Status), Error: ended.Error, Output: run.Output, Usage: run.Usage}
 	if len(outcome.Output) > maxOutputBytes {
-		outcome.Output, outcome.Error = nil, "its output is over 1 MiB, and is left out: `dormouse chain show` has it"
+		outcome.Output = nil
+		outcome.Error = "its output is over 1 MiB, and is left out: `dormouse chain show` has it"
 	}
 	return m.Report(ctx, ended.ID, outcome)
 }
@@ -140,28 +136,34 @@ func (m *Manager) ChainEnded(ctx context.Context, ended api.Chain) error {
 // maxOutputBytes is the most of a chain's output that a cell is given.
 const maxOutputBytes = 1 << 20
 
-// chargeChain returns a run with the lineage of the session that started it, or with none.
-func (m *Manager) chargeChain(ctx context.Context, id string) (run api.Chain, lineage []store.Session, _ error) {
-	if !strings.HasPrefix(id, ChainPrefix+"_") {
-		return run, nil, nil
-	}
-	e, err := m.Store.FollowUp(ctx, id)
-	var parent store.Session
-	if err == nil {
-		parent, err = m.Store.Session(ctx, e.Session)
-	}
+// chargeChain charges a chain's run to the session that started it, and to that session's ancestors. It returns the
+// run and those sessions, or no sessions if none started it.
+func (m *Manager) chargeChain(ctx context.Context, id string) (api.Chain, []store.Session, error) {
+	lineage, err := m.chainLineage(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return run, nil, nil
+		return api.Chain{}, nil, nil
+	} else if err != nil {
+		return api.Chain{}, nil, err
 	}
-	if err == nil {
-		lineage, err = m.Meter.Lineage(ctx, parent)
+	run, err := m.Store.Run(ctx, store.RunKey{ID: id})
+	if err != nil && !errors.Is(err, store.ErrNotFound) { // A run that could not open has no record.
+		return api.Chain{}, nil, err
 	}
+	return run.Chain, lineage, m.Meter.Charge(ctx, lineage, id, run.Chain.Usage)
+}
+
+// chainLineage fails with [store.ErrNotFound] if no session started the run, or if that session is gone.
+func (m *Manager) chainLineage(ctx context.Context, id string) ([]store.Session, error) {
+	if !strings.HasPrefix(id, ChainPrefix+"_") {
+		return nil, store.ErrNotFound
+	}
+	child, err := m.Store.FollowUp(ctx, id)
 	if err != nil {
-		return run, nil, err
+		return nil, err
 	}
-	stored, err := m.Store.Run(ctx, store.RunKey{ID: id})
-	if err != nil && !errors.Is(err, store.ErrNotFound) { // One that could not open has no record.
-		return run, nil, err
+	parent, err := m.Store.Session(ctx, child.Session)
+	if err != nil {
+		return nil, err
 	}
-	return stored.Chain, lineage, m.Meter.Charge(ctx, lineage, id, stored.Chain.Usage)
+	return m.Meter.Lineage(ctx, parent)
 }

@@ -1,7 +1,7 @@
-// Package followup sees to what a session has asked for that goes on outside its turn: a hold that waits
-// for a person, a child, or a delivery to a webhook. A follow-up commits with the cell that asked for it,
-// a workflow of its own carries it out, and its outcome comes back as a wake. Every method may be
-// called again after a crash. The package knows nothing of Temporal.
+// Package followup carries out what a session asks for that goes on outside its turn: a hold that waits
+// for a person, a child, or a delivery to a webhook. A follow-up is filed, that is stored, in the commit of the
+// cell that asked for it. A workflow of its own then works on it, and its outcome comes back as a wake. Every
+// method may be called again after a crash. The package may not import Temporal.
 package followup
 
 import (
@@ -20,22 +20,36 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// ErrRemoved means that a follow-up went with its session.
+// ErrRemoved means that a follow-up was removed with its session.
 var ErrRemoved error = job.SupersededError("there is no such follow-up: its session may have been removed")
 
 // errUnchanged ends an update that has nothing to write.
 var errUnchanged = errors.New("unchanged")
 
-// Workflows starts and reaches workflows. Each method is safe to repeat.
+// The ids of follow-ups start with these and an underscore. A child agent's starts with its parent's name instead.
+const (
+	SpeechPrefix = "say"
+	CallPrefix   = "call"
+	ChainPrefix  = "chain"
+)
+
+var (
+	holdKinds     = []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall}
+	childKinds    = []store.FollowUpKind{store.FollowUpAgent, store.FollowUpChain}
+	deliveryKinds = []store.FollowUpKind{store.FollowUpDelivery}
+	unfinished    = []store.Stage{store.StageFiled, store.StageStarted}
+)
+
+// Workflows starts, signals and inspects the workflows of follow-ups and sessions. Each method is safe to repeat.
 type Workflows interface {
-	// Start sees to it that a hold's workflow, or a delivery's outbox, is running.
-	Start(ctx context.Context, e store.FollowUp) error
+	// Start makes sure that a hold's workflow, or a delivery's outbox, is running.
+	Start(ctx context.Context, f store.FollowUp) error
 	// Signal sends a verdict to a hold's workflow, which it starts if need be.
 	Signal(ctx context.Context, hold store.FollowUp, approve bool, verdict api.Verdict) error
 	// Wake tells the follow-up's session of its outcome, if a turn is open.
-	Wake(ctx context.Context, e store.FollowUp) (open bool, _ error)
+	Wake(ctx context.Context, f store.FollowUp) (open bool, _ error)
 	// WakeOrStart is Wake, but starts a turn if none is open.
-	WakeOrStart(ctx context.Context, e store.FollowUp, in api.TurnInput) error
+	WakeOrStart(ctx context.Context, f store.FollowUp, in api.TurnInput) error
 	// Cancel cancels a workflow, if it is open.
 	Cancel(ctx context.Context, id string) (open bool, _ error)
 	// Cancelling reports whether a workflow has been cancelled, and has yet to end.
@@ -44,7 +58,7 @@ type Workflows interface {
 	Ended(ctx context.Context, id string) (*store.Outcome, error)
 }
 
-// Manager sees to the follow-ups of any number of sessions.
+// Manager carries out the follow-ups of any number of sessions.
 type Manager struct {
 	Store     store.Store
 	Workflows Workflows
@@ -59,51 +73,52 @@ type Manager struct {
 	Logger *slog.Logger
 }
 
-// New returns a follow-up that is ready to be filed, but for what its kind needs.
+// New returns a follow-up with the fields that all kinds share. The caller adds those of its kind, and files it.
 func (m *Manager) New(kind store.FollowUpKind, id, session, execution string) store.FollowUp {
 	return store.FollowUp{ID: id, Session: session, Kind: kind, Stage: store.StageFiled, Queue: m.Queue, ExecutionID: execution, CreatedAt: m.Now().UTC()}
 }
 
 // Dispatch starts the holds and deliveries among some follow-ups that have just been filed. It need not
-// succeed, as [Manager.Sweep] finds what it leaves. Only their parent's workflow can start children.
+// succeed, as [Manager.Watch] finds what it leaves. Only their parent's workflow can start children.
 func (m *Manager) Dispatch(ctx context.Context, followUps []store.FollowUp) {
-	for _, e := range followUps {
-		if isChild(e) {
+	for _, f := range followUps {
+		if slices.Contains(childKinds, f.Kind) {
 			continue
 		}
-		if err := m.start(ctx, e); err != nil {
+		if err := m.start(ctx, f); err != nil {
 			if ctx.Err() == nil {
-				m.Logger.Warn("could not start a follow-up yet", "session", e.Session, "id", e.ID, "error", err)
+				m.Logger.Warn("could not start a follow-up yet", "session", f.Session, "id", f.ID, "error", err)
 			}
 			return
 		}
 	}
 }
 
-func (m *Manager) start(ctx context.Context, e store.FollowUp) error {
-	if err := m.Workflows.Start(ctx, e); err != nil {
+func (m *Manager) start(ctx context.Context, f store.FollowUp) error {
+	if err := m.Workflows.Start(ctx, f); err != nil {
 		return err
 	}
-	return m.advance(ctx, e.ID, store.StageStarted)
+	return m.advance(ctx, f.ID, store.StageStarted)
 }
 
-// advance never moves a follow-up back.
+// advance moves a follow-up to a stage, unless it is done.
 func (m *Manager) advance(ctx context.Context, id string, stage store.Stage) error {
-	_, err := m.update(ctx, id, func(e *store.FollowUp) bool {
-		moves := e.Stage != stage && e.Stage != store.StageDone
+	_, err := m.update(ctx, id, func(f *store.FollowUp) bool {
+		moves := f.Stage != stage && f.Stage != store.StageDone
 		if moves {
-			e.Stage = stage
+			f.Stage = stage
 		}
 		return moves
 	})
 	return err
 }
 
-// update returns the follow-up as it stands, whether or not change says that it altered it.
+// update applies change, which reports whether it has altered anything, and returns the follow-up as it then stands.
 func (m *Manager) update(ctx context.Context, id string, change func(*store.FollowUp) bool) (store.FollowUp, error) {
 	var seen store.FollowUp
-	e, err := m.Store.UpdateFollowUp(ctx, id, func(e *store.FollowUp) error {
-		if seen = *e; !change(e) {
+	f, err := m.Store.UpdateFollowUp(ctx, id, func(f *store.FollowUp) error {
+		seen = *f
+		if !change(f) {
 			return errUnchanged
 		}
 		return nil
@@ -111,9 +126,10 @@ func (m *Manager) update(ctx context.Context, id string, change func(*store.Foll
 	if errors.Is(err, errUnchanged) {
 		return seen, nil
 	}
-	return e, removed(err)
+	return f, removed(err)
 }
 
+// removed turns the store's "not found" into [ErrRemoved].
 func removed(err error) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return ErrRemoved
@@ -121,44 +137,53 @@ func removed(err error) error {
 	return err
 }
 
-// conclude gives a hold or a child its outcome, unless it has one, and tells its session.
-func (m *Manager) conclude(ctx context.Context, id string, outcome store.Outcome) (store.FollowUp, error) {
+// setOutcome gives a follow-up its outcome, unless it has one, and returns the follow-up as it then stands.
+func (m *Manager) setOutcome(ctx context.Context, id string, outcome store.Outcome) (store.FollowUp, error) {
 	outcome.At = m.Now().UTC()
-	e, err := m.update(ctx, id, func(e *store.FollowUp) bool {
-		first := e.Outcome == nil
+	return m.update(ctx, id, func(f *store.FollowUp) bool {
+		first := f.Outcome == nil
 		if first {
-			e.Outcome = &outcome
+			f.Outcome = &outcome
 		}
 		return first
 	})
-	if err != nil || e.Stage == store.StageDone {
-		return e, err
-	}
-	crashpoint.Pass(crashpoint.Concluded, e.Session)
-	if err := m.tell(ctx, e); err != nil {
-		return e, removed(err)
-	}
-	return e, m.advance(ctx, id, store.StageDone)
 }
 
-// tell puts an outcome in the session's inbox, and wakes the session unless it has read it since.
-func (m *Manager) tell(ctx context.Context, e store.FollowUp) error {
-	if _, err := m.Store.Deliver(ctx, e.Session, []store.InboxMessage{message(e)}); err != nil {
+// conclude gives a hold or a child its outcome, unless it has one, and tells its session.
+func (m *Manager) conclude(ctx context.Context, id string, outcome store.Outcome) (store.FollowUp, error) {
+	f, err := m.setOutcome(ctx, id, outcome)
+	if err != nil || f.Stage == store.StageDone {
+		return f, err
+	}
+	crashpoint.Pass(crashpoint.Concluded, f.Session)
+	if err := m.notify(ctx, f); err != nil {
+		return f, removed(err)
+	}
+	return f, m.advance(ctx, id, store.StageDone)
+}
+
+// notify puts an outcome in the session's inbox, and wakes the session unless it has read it since.
+func (m *Manager) notify(ctx context.Context, f store.FollowUp) error {
+	if _, err := m.Store.Deliver(ctx, f.Session, []store.InboxMessage{outcomeMessage(f)}); err != nil {
 		return err
 	}
-	unread, err := m.Store.Inbox(ctx, e.Session)
-	if err != nil || !slices.ContainsFunc(unread, func(l store.InboxMessage) bool { return l.From == e.ID }) {
+	unread, err := m.Store.Inbox(ctx, f.Session)
+	if err != nil || !slices.ContainsFunc(unread, func(message store.InboxMessage) bool { return message.From == f.ID }) {
 		return err
 	}
-	if e.Verdict != nil && e.Verdict.Cancelled { // Its turn is ending, and a wake could keep that from it.
+	if f.Verdict != nil && f.Verdict.Cancelled { // The session's turn is ending, and a wake could make it go on.
 		return nil
 	}
-	if open, err := m.Workflows.Wake(ctx, e); open || err != nil {
+	if open, err := m.Workflows.Wake(ctx, f); open || err != nil {
 		return err
 	}
-	// A turn that has failed or has spent its budget stays so, unless a person acts. One that was cancelled
-	// stays so regardless, as does a child that stopped short.
-	row, err := m.Store.Session(ctx, e.Session)
+	return m.startTurn(ctx, f)
+}
+
+// startTurn starts a turn for an outcome, in a session that has none open. A session that has failed or has spent its
+// budget gets one only if a person has acted. One that was cancelled never does, nor does a child that stopped short.
+func (m *Manager) startTurn(ctx context.Context, f store.FollowUp) error {
+	row, err := m.Store.Session(ctx, f.Session)
 	if err != nil {
 		return err
 	}
@@ -166,14 +191,14 @@ func (m *Manager) tell(ctx context.Context, e store.FollowUp) error {
 	switch {
 	case row.Status == api.StatusCancelled, row.Parent != "" && row.Status != api.StatusCompleted:
 		return nil
-	case e.Verdict != nil && !e.Verdict.Expired:
+	case f.Verdict != nil && !f.Verdict.Expired:
 		if row.Settings.Given && row.Settings.Budget.Per == 0 {
 			in.Budget = row.Settings.Budget
 		}
 	case row.Status == api.StatusCompleted && row.Parent == "":
-		in.SameBudget = true // Or an agent could lift its own limit, by finishing ahead of a child.
+		in.SameBudget = true // Otherwise an agent could lift its own limit, by finishing ahead of a child.
 	default:
 		return nil
 	}
-	return m.Workflows.WakeOrStart(ctx, e, in)
+	return m.Workflows.WakeOrStart(ctx, f, in)
 }

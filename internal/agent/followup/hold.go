@@ -32,70 +32,71 @@ type Hold struct {
 	Refusal string `json:"refusal,omitempty"`
 }
 
-func holdOf(e store.FollowUp) Hold {
-	return Hold{Session: e.Session, What: job.Clip(heldText(e), job.PreviewBytes), ExpiresAt: e.ExpiresAt, Decided: e.Verdict != nil}
+func holdOf(f store.FollowUp) Hold {
+	return Hold{Session: f.Session, What: job.Clip(heldText(f), job.PreviewBytes), ExpiresAt: f.ExpiresAt, Decided: f.Verdict != nil}
 }
 
 // heldText is what a person is asked to approve.
-func heldText(e store.FollowUp) string {
-	if e.Call != nil {
-		return "tools." + e.Call.Name + " " + string(e.Call.Arguments)
+func heldText(f store.FollowUp) string {
+	if f.Call != nil {
+		return "tools." + f.Call.Name + " " + string(f.Call.Arguments)
 	}
-	return e.Text
+	return f.Text
 }
 
 func (m *Manager) hold(ctx context.Context, id string) (store.FollowUp, error) {
-	e, err := m.Store.FollowUp(ctx, id)
-	if err == nil && !e.IsHold() {
+	f, err := m.Store.FollowUp(ctx, id)
+	if err == nil && !f.IsHold() {
 		err = store.ErrNotFound
 	}
-	return e, removed(err)
+	return f, removed(err)
 }
 
 // OpenHold returns where a hold stands.
 func (m *Manager) OpenHold(ctx context.Context, id string) (Hold, error) {
-	e, err := m.hold(ctx, id)
-	return holdOf(e), err
+	f, err := m.hold(ctx, id)
+	return holdOf(f), err
 }
 
 // Decide records a verdict, unless the hold has one, or the verdict's edit could not be carried out.
 func (m *Manager) Decide(ctx context.Context, id string, verdict store.Verdict) (Hold, error) {
-	e, err := m.hold(ctx, id)
+	f, err := m.hold(ctx, id)
 	if err != nil {
 		return Hold{}, err
 	}
-	switch cancelled, err := m.cancelled(ctx, e.Session); {
+	cancelled, err := m.aboutToBeCancelled(ctx, f.Session)
+	switch {
 	case err != nil:
 		return Hold{}, removed(err)
 	case cancelled:
 		verdict = approval.CancelledAt(verdict.At)
-	case !e.ExpiresAt.IsZero() && verdict.At.After(e.ExpiresAt): // It came with the overdue timer, after downtime.
+	case !f.ExpiresAt.IsZero() && verdict.At.After(f.ExpiresAt): // After downtime, a late verdict can come ahead of the timer.
 		verdict = store.Verdict{Expired: true, At: verdict.At}
 	}
-	refusal, err := m.checkEdit(ctx, e, verdict.Text)
+	refusal, err := m.checkEdit(ctx, f, verdict.Text)
 	if err != nil {
 		return Hold{}, err
 	}
-	e, err = m.update(ctx, id, func(e *store.FollowUp) bool {
+	f, err = m.update(ctx, id, func(f *store.FollowUp) bool {
 		switch {
-		case e.Verdict != nil:
+		case f.Verdict != nil:
 			return false
 		case refusal != "":
-			e.Call.Refused, e.Call.Refusal = verdict.Token, refusal
+			f.Call.Refused, f.Call.Refusal = verdict.Token, refusal
 		default:
-			e.Verdict = &verdict
+			f.Verdict = &verdict
 		}
 		return true
 	})
-	crashpoint.Pass(crashpoint.Decided, e.Session)
-	hold := holdOf(e)
+	crashpoint.Pass(crashpoint.Decided, f.Session)
+	hold := holdOf(f)
 	hold.Refusal = refusal
 	return hold, err
 }
 
-// cancelled reports whether a session's holds are about to be closed. A turn that is cancelled through
+// aboutToBeCancelled reports whether a session's holds are about to be closed. A turn that is cancelled through
 // Temporal closes them only once a worker has stopped its cell.
-func (m *Manager) cancelled(ctx context.Context, session string) (bool, error) {
+func (m *Manager) aboutToBeCancelled(ctx context.Context, session string) (bool, error) {
 	row, err := m.Store.Session(ctx, session)
 	if err != nil {
 		return false, err
@@ -105,15 +106,15 @@ func (m *Manager) cancelled(ctx context.Context, session string) (bool, error) {
 		return false, err
 	}
 	for _, row := range lineage {
-		if ending, err := m.ending(ctx, row.Name); ending || err != nil {
+		if ending, err := m.isEnding(ctx, row.Name); ending || err != nil {
 			return ending, err
 		}
 	}
 	return false, nil
 }
 
-// ending reports whether a session's turn is being cancelled, or is a terminated child that [Manager.Audit] has yet to find.
-func (m *Manager) ending(ctx context.Context, session string) (bool, error) {
+// isEnding reports whether a session's turn is being cancelled, or is a terminated child that [Manager.audit] has yet to find.
+func (m *Manager) isEnding(ctx context.Context, session string) (bool, error) {
 	if cancelling, err := m.Workflows.Cancelling(ctx, session); cancelling || err != nil {
 		return cancelling, err
 	}
@@ -124,20 +125,20 @@ func (m *Manager) ending(ctx context.Context, session string) (bool, error) {
 	return outcome != nil, err
 }
 
-// checkEdit says what is wrong with new arguments for a held call, while the person can still mend them.
-func (m *Manager) checkEdit(ctx context.Context, e store.FollowUp, edit string) (refusal string, _ error) {
-	if e.Call == nil || edit == "" {
+// checkEdit says what is wrong with new arguments for a held call, while the person can still correct them.
+func (m *Manager) checkEdit(ctx context.Context, f store.FollowUp, edit string) (refusal string, _ error) {
+	if f.Call == nil || edit == "" {
 		return "", nil
 	}
 	var arguments map[string]json.RawMessage
 	if json.Unmarshal([]byte(edit), &arguments) != nil || arguments == nil {
-		return "the edit of a tool call must be a JSON object of its arguments", nil //nolint:nilerr // It is the person's to hear.
+		return "the edit of a tool call must be a JSON object of its arguments", nil //nolint:nilerr // A refusal is for the person, and is no failure.
 	}
-	row, err := m.Store.Session(ctx, e.Session)
+	row, err := m.Store.Session(ctx, f.Session)
 	if err != nil {
 		return "", removed(err)
 	}
-	if _, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), e.Call.Name, nil, json.RawMessage(edit)); err != nil {
+	if _, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), f.Call.Name, nil, json.RawMessage(edit)); err != nil {
 		return job.Clip(err.Error(), job.PreviewBytes), ctx.Err()
 	}
 	return "", nil
@@ -150,69 +151,64 @@ type Forwarding struct {
 }
 
 // Forward passes a verdict on to the hold that it names, if that is the session's and still waits.
-func (m *Manager) Forward(ctx context.Context, session string, f Forwarding) error {
-	e, err := m.hold(ctx, f.Verdict.ID)
+func (m *Manager) Forward(ctx context.Context, session string, in Forwarding) error {
+	f, err := m.hold(ctx, in.Verdict.ID)
 	switch {
-	case errors.Is(err, ErrRemoved), err == nil && e.Session != session:
+	case errors.Is(err, ErrRemoved), err == nil && f.Session != session:
 		return &job.InputError{Key: "id", Problem: "the session has no such hold: `dormouse held` lists them"}
-	case err != nil || e.Verdict != nil:
+	case err != nil || f.Verdict != nil:
 		return err
 	}
-	return m.Workflows.Signal(ctx, e, f.Approve, f.Verdict)
+	return m.Workflows.Signal(ctx, f, in.Approve, in.Verdict)
 }
 
 // Fulfil acts on a hold's verdict: it delivers the speech or makes the call, at most once, and wakes the
 // session. What it returns is a preview.
 func (m *Manager) Fulfil(ctx context.Context, id string) (store.Outcome, error) {
-	e, err := m.hold(ctx, id)
+	f, err := m.hold(ctx, id)
 	if err != nil {
 		return store.Outcome{}, err
 	}
-	outcome, err := m.act(ctx, e)
+	outcome, err := m.act(ctx, f)
 	if err != nil {
 		return store.Outcome{}, removed(err)
 	}
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	if e, err = m.conclude(ctx, id, outcome); err != nil {
-		return store.Outcome{}, err
-	}
-	return store.Outcome{Status: e.Outcome.Status, Error: job.Clip(e.Outcome.Error, job.PreviewBytes), At: e.Outcome.At}, nil
-}
-
-func (m *Manager) act(ctx context.Context, e store.FollowUp) (store.Outcome, error) {
-	switch {
-	case e.Outcome != nil:
-		return *e.Outcome, nil
-	case e.Verdict.Expired:
-		return store.Outcome{Status: statusExpired}, nil
-	case !e.Verdict.Approved:
-		return store.Outcome{Status: statusRejected}, nil
-	}
-	row, err := m.Store.Session(ctx, e.Session)
+	f, err = m.conclude(ctx, id, outcome)
 	if err != nil {
 		return store.Outcome{}, err
 	}
-	if e.Call != nil {
-		return m.call(ctx, row, e)
-	}
-	speech := store.Delivery{Event: delivery.EventSpeech, About: e.ID, Text: cmp.Or(e.Verdict.Text, e.Text), Files: e.Files, By: e.Verdict.By}
-	return store.Outcome{Status: string(store.SpeechConfirmed)}, m.Announce(ctx, row, e.ID, speech)
+	return store.Outcome{Status: f.Outcome.Status, Error: job.Clip(f.Outcome.Error, job.PreviewBytes), At: f.Outcome.At}, nil
 }
 
-func approvedArguments(e store.FollowUp) json.RawMessage {
-	if e.Verdict.Text != "" {
-		return json.RawMessage(e.Verdict.Text)
+// act carries out a hold's verdict, unless the hold has its outcome already.
+func (m *Manager) act(ctx context.Context, f store.FollowUp) (store.Outcome, error) {
+	switch {
+	case f.Outcome != nil:
+		return *f.Outcome, nil
+	case f.Verdict.Expired:
+		return store.Outcome{Status: statusExpired}, nil
+	case !f.Verdict.Approved:
+		return store.Outcome{Status: statusRejected}, nil
 	}
-	return e.Call.Arguments
+	row, err := m.Store.Session(ctx, f.Session)
+	if err != nil {
+		return store.Outcome{}, err
+	}
+	if f.Call != nil {
+		return m.makeApproved(ctx, row, f)
+	}
+	speech := store.Delivery{Event: delivery.EventSpeech, About: f.ID, Text: cmp.Or(f.Verdict.Text, f.Text), Files: f.Files, By: f.Verdict.By}
+	return store.Outcome{Status: string(store.SpeechConfirmed)}, m.Announce(ctx, row, f.ID, speech)
+}
+
+func approvedArguments(f store.FollowUp) json.RawMessage {
+	if f.Verdict.Text != "" {
+		return json.RawMessage(f.Verdict.Text)
+	}
+	return f.Call.Arguments
 }
 
 // IsSpeech reports whether a follow-up's id is that of held speech.
 func IsSpeech(id string) bool { return strings.HasPrefix(id, SpeechPrefix+"_") }
-
-// The ids of follow-ups start with these and an underscore. A child agent's starts with its parent's name.
-const (
-	SpeechPrefix = "say"
-	CallPrefix   = "call"
-	ChainPrefix  = "chain"
-)

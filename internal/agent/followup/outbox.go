@@ -23,31 +23,29 @@ import (
 const (
 	firstPause   = time.Second
 	longestPause = 10 * time.Minute
-	// longestAsked bounds what a receiver's Retry-After may ask for.
-	longestAsked = time.Hour
+	// longestRetryAfter bounds what a receiver's Retry-After may ask for.
+	longestRetryAfter = time.Hour
 )
 
-var unfinished = []store.Stage{store.StageFiled, store.StageStarted}
-
 // Deliveries returns a follow-up for each webhook that wants to hear of an event. The same key gives the
-// same ids. A child reports to its parent, so only what it needs of a person goes out.
+// same ids. A child reports to its parent, so only its holds, which need a person, go to a webhook.
 func (m *Manager) Deliveries(row store.Session, key string, event store.Delivery) (followUps []store.FollowUp) {
 	if row.Parent != "" && event.Event != delivery.EventHeld {
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.Webhooks)) {
 		if webhook.Wants(m.Webhooks[name], event.Event, row.Agent) {
-			e := m.New(store.FollowUpDelivery, job.DerivedID("evt", row.ID, name, event.Event, key), row.Name, "")
-			e.Delivery = new(event)
-			e.Delivery.Webhook, e.Delivery.Agent = name, row.Agent
-			followUps = append(followUps, e)
+			f := m.New(store.FollowUpDelivery, job.DerivedID("evt", row.ID, name, event.Event, key), row.Name, "")
+			f.Delivery = new(event)
+			f.Delivery.Webhook, f.Delivery.Agent = name, row.Agent
+			followUps = append(followUps, f)
 		}
 	}
 	return followUps
 }
 
-// Held returns a hold, and the deliveries that tell of it.
-func (m *Manager) Held(row store.Session, hold store.FollowUp, expire time.Duration) []store.FollowUp {
+// HoldAndDeliveries returns a hold, and the deliveries that notify of it.
+func (m *Manager) HoldAndDeliveries(row store.Session, hold store.FollowUp, expire time.Duration) []store.FollowUp {
 	if expire > 0 {
 		hold.ExpiresAt = hold.CreatedAt.Add(expire)
 	}
@@ -55,7 +53,7 @@ func (m *Manager) Held(row store.Session, hold store.FollowUp, expire time.Durat
 	return append([]store.FollowUp{hold}, m.Deliveries(row, hold.ID, event)...)
 }
 
-// Announce files and starts the [Manager.Deliveries] of an event that no commit carries.
+// Announce files and starts the [Manager.Deliveries] of an event that is not part of a cell's commit.
 func (m *Manager) Announce(ctx context.Context, row store.Session, key string, event store.Delivery) error {
 	followUps := m.Deliveries(row, key, event)
 	if len(followUps) == 0 {
@@ -87,7 +85,7 @@ type Posting struct {
 // Post makes one attempt at an outbox's oldest delivery, and records it.
 func (m *Manager) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 	waiting, err := m.Store.FollowUps(ctx, store.FollowUpFilter{
-		Session: outbox.Session, Kinds: []store.FollowUpKind{store.FollowUpDelivery}, Webhook: outbox.Webhook, Stages: unfinished, Limit: 2,
+		Session: outbox.Session, Kinds: deliveryKinds, Webhook: outbox.Webhook, Stages: unfinished, Limit: 2,
 	})
 	if err != nil || len(waiting) == 0 {
 		return Posting{}, err
@@ -100,58 +98,62 @@ func (m *Manager) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 
 	ctx, cancel := job.Uncancelled(ctx)
 	defer cancel()
-	e, err := m.update(ctx, waiting[0].ID, func(e *store.FollowUp) bool {
-		if e.Outcome != nil {
+	f, err := m.update(ctx, waiting[0].ID, func(f *store.FollowUp) bool {
+		if f.Outcome != nil {
 			return false
 		}
-		m.recordAttempt(e, failure)
+		m.recordAttempt(f, failure)
 		return true
 	})
 	if err != nil {
 		return Posting{}, err
 	}
-	posting := Posting{ID: e.ID, Error: e.Delivery.LastError, More: len(waiting) > 1}
-	if e.Outcome != nil {
-		telemetry.CountDelivery(ctx, e.Outcome.Status)
+	posting := Posting{ID: f.ID, Error: f.Delivery.LastError, More: len(waiting) > 1}
+	if f.Outcome != nil {
+		telemetry.CountDelivery(ctx, f.Outcome.Status)
 	} else {
 		telemetry.CountDelivery(ctx, "retried")
-		pause := min(firstPause<<min(e.Delivery.Attempts-1, 20), longestPause)
-		posting.More, posting.Pause = true, api.Duration(max(pause, min(failure.RetryAfter, longestAsked)))
+		pause := min(firstPause<<min(f.Delivery.Attempts-1, 20), longestPause)
+		posting.More = true
+		posting.Pause = api.Duration(max(pause, min(failure.RetryAfter, longestRetryAfter)))
 	}
 	return posting, nil
 }
 
-func (m *Manager) post(ctx context.Context, e store.FollowUp) *webhook.Error {
-	hook, known := m.Webhooks[e.Delivery.Webhook]
+func (m *Manager) post(ctx context.Context, f store.FollowUp) *webhook.Error {
+	hook, known := m.Webhooks[f.Delivery.Webhook]
 	if !known {
-		return &webhook.Error{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", e.Delivery.Webhook)}
+		return &webhook.Error{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", f.Delivery.Webhook)}
 	}
 	var files []delivery.File
-	for _, file := range webhook.Carries(hook, e.Delivery.Files) {
+	for _, file := range webhook.Carries(hook, f.Delivery.Files) {
 		var data bytes.Buffer
-		if err := blobfile.Copy(ctx, m.Store, e.Session, file, &data); errors.Is(err, store.ErrNotFound) {
-			continue // It goes by its name alone.
+		if err := blobfile.Copy(ctx, m.Store, f.Session, file, &data); errors.Is(err, store.ErrNotFound) {
+			continue // The delivery then has only the file's name.
 		} else if err != nil {
 			return &webhook.Error{Message: "nothing was sent: read " + file.Path + ": " + err.Error()}
 		}
 		files = append(files, delivery.File{Path: file.Path, Data: data.Bytes()})
 	}
-	err := webhook.Post(ctx, hook, e, files...)
+	err := webhook.Post(ctx, hook, f, files...)
 	if failure, ok := errors.AsType[*webhook.Error](err); ok || err == nil {
 		return failure
 	}
 	return &webhook.Error{Message: err.Error()}
 }
 
-func (m *Manager) recordAttempt(e *store.FollowUp, failure *webhook.Error) {
+func (m *Manager) recordAttempt(f *store.FollowUp, failure *webhook.Error) {
 	now := m.Now().UTC()
-	e.Delivery.Attempts++
+	f.Delivery.Attempts++
 	if failure == nil {
-		e.Stage, e.Outcome, e.Delivery.LastError = store.StageDone, &store.Outcome{Status: "delivered", At: now}, ""
+		f.Delivery.LastError = ""
+		f.Stage = store.StageDone
+		f.Outcome = &store.Outcome{Status: "delivered", At: now}
 		return
 	}
-	e.Delivery.LastError = job.Clip(failure.Error(), job.SmallPreviewBytes)
-	if failure.Final || now.Sub(e.CreatedAt) > webhook.GiveUpAfter(m.Webhooks[e.Delivery.Webhook]) {
-		e.Stage, e.Outcome = store.StageDone, &store.Outcome{Status: "failed", Error: e.Delivery.LastError, At: now}
+	f.Delivery.LastError = job.Clip(failure.Error(), job.SmallPreviewBytes)
+	if failure.Final || now.Sub(f.CreatedAt) > webhook.GiveUpAfter(m.Webhooks[f.Delivery.Webhook]) {
+		f.Stage = store.StageDone
+		f.Outcome = &store.Outcome{Status: "failed", Error: f.Delivery.LastError, At: now}
 	}
 }

@@ -3,6 +3,7 @@ package followup
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -18,75 +19,82 @@ const (
 	sweepBatch = 200
 )
 
-// Watch sees, until ctx ends, to the follow-ups that a crash or a terminate has left with nobody.
+// Watch picks up, until ctx ends, the follow-ups that a crash or a terminate has left without a workflow.
 func (m *Manager) Watch(ctx context.Context) {
 	sweeps := -1
 	job.Poll(ctx, sweepInterval, m.Logger, "could not check the open follow-ups", func(ctx context.Context) error {
 		sweeps++
-		if err := m.Sweep(ctx); err != nil || sweeps%auditEvery != 0 {
+		if err := m.sweep(ctx); err != nil || sweeps%auditEvery != 0 {
 			return err
 		}
-		return errors.Join(m.Audit(ctx), m.Knock(ctx))
+		return errors.Join(m.audit(ctx), m.restartOutboxes(ctx))
 	})
 }
 
-// Sweep starts the holds and deliveries that are filed.
-func (m *Manager) Sweep(ctx context.Context) error {
-	kinds := []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall, store.FollowUpDelivery}
-	return m.each(ctx, store.FollowUpFilter{Kinds: kinds, Stages: []store.Stage{store.StageFiled}, Limit: sweepBatch}, m.start)
+// sweep starts the holds and deliveries that are filed.
+func (m *Manager) sweep(ctx context.Context) error {
+	kinds := slices.Concat(holdKinds, deliveryKinds)
+	return m.forEach(ctx, store.FollowUpFilter{Kinds: kinds, Stages: []store.Stage{store.StageFiled}, Limit: sweepBatch}, m.start)
 }
 
-// Audit finishes for the workflows of children and holds that have ended with their work undone.
-func (m *Manager) Audit(ctx context.Context) error {
-	kinds := append([]store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall}, childKinds...)
-	return m.each(ctx, store.FollowUpFilter{Kinds: kinds, Stages: unfinished}, func(ctx context.Context, e store.FollowUp) (err error) {
-		if e.IsHold() {
-			if e.Verdict != nil || !e.ExpiresAt.IsZero() && m.Now().After(e.ExpiresAt) {
-				return m.resume(ctx, e)
-			}
-			return nil
+// audit finishes the work of holds and children whose workflows have ended with it undone.
+func (m *Manager) audit(ctx context.Context) error {
+	filter := store.FollowUpFilter{Kinds: slices.Concat(holdKinds, childKinds), Stages: unfinished}
+	return m.forEach(ctx, filter, func(ctx context.Context, f store.FollowUp) error {
+		if f.IsHold() {
+			return m.auditHold(ctx, f)
 		}
-		outcome := e.Outcome
-		if outcome == nil {
-			if outcome, err = m.Workflows.Ended(ctx, e.ID); outcome == nil {
-				return err
-			}
-			if err := m.Cancel(ctx, e.ID); err != nil {
-				return err
-			}
-		}
-		return m.Report(ctx, e.ID, *outcome)
+		return m.auditChild(ctx, f)
 	})
 }
 
-// resume has a hold's workflow act on its verdict. One that the store had first is news to that workflow.
-func (m *Manager) resume(ctx context.Context, hold store.FollowUp) error {
-	if hold.Verdict != nil && hold.Verdict.Cancelled {
+// auditHold makes sure that a workflow acts on a hold which has its verdict, or has expired.
+func (m *Manager) auditHold(ctx context.Context, hold store.FollowUp) error {
+	expired := !hold.ExpiresAt.IsZero() && m.Now().After(hold.ExpiresAt)
+	switch {
+	case hold.Verdict != nil && hold.Verdict.Cancelled: // A cancel is written straight to the store, so the workflow may still wait.
 		return m.Workflows.Signal(ctx, hold, false, api.Verdict{})
+	case hold.Verdict != nil || expired:
+		return m.Workflows.Start(ctx, hold)
 	}
-	return m.Workflows.Start(ctx, hold)
+	return nil
 }
 
-// Knock starts again each outbox that has deliveries, in case its workflow was terminated.
-func (m *Manager) Knock(ctx context.Context) error {
-	knocked := map[Outbox]bool{}
-	filter := store.FollowUpFilter{Kinds: []store.FollowUpKind{store.FollowUpDelivery}, Stages: []store.Stage{store.StageStarted}, Limit: 10 * sweepBatch}
-	return m.each(ctx, filter, func(ctx context.Context, e store.FollowUp) error {
-		outbox := Outbox{e.Session, e.Delivery.Webhook}
-		if knocked[outbox] {
+// auditChild reports a child that has ended without telling its parent, and cancels what it has left open.
+func (m *Manager) auditChild(ctx context.Context, child store.FollowUp) error {
+	if child.Outcome != nil {
+		return m.Report(ctx, child.ID, *child.Outcome)
+	}
+	outcome, err := m.Workflows.Ended(ctx, child.ID)
+	if outcome == nil {
+		return err
+	}
+	if err := m.Cancel(ctx, child.ID); err != nil {
+		return err
+	}
+	return m.Report(ctx, child.ID, *outcome)
+}
+
+// restartOutboxes starts again each outbox that has deliveries, in case its workflow was terminated.
+func (m *Manager) restartOutboxes(ctx context.Context) error {
+	restarted := map[Outbox]bool{}
+	filter := store.FollowUpFilter{Kinds: deliveryKinds, Stages: []store.Stage{store.StageStarted}, Limit: 10 * sweepBatch}
+	return m.forEach(ctx, filter, func(ctx context.Context, f store.FollowUp) error {
+		outbox := Outbox{f.Session, f.Delivery.Webhook}
+		if restarted[outbox] {
 			return nil
 		}
-		knocked[outbox] = true
-		return m.Workflows.Start(ctx, e)
+		restarted[outbox] = true
+		return m.Workflows.Start(ctx, f)
 	})
 }
 
-// each visits this queue's follow-ups. One that fails does not hold up the rest.
-func (m *Manager) each(ctx context.Context, filter store.FollowUpFilter, visit func(context.Context, store.FollowUp) error) error {
+// forEach visits this queue's follow-ups, and returns the first error. One that fails does not keep the rest from their turn.
+func (m *Manager) forEach(ctx context.Context, filter store.FollowUpFilter, visit func(context.Context, store.FollowUp) error) error {
 	filter.Queue = m.Queue
 	followUps, err := m.Store.FollowUps(ctx, filter)
-	for _, e := range followUps {
-		if failure := visit(ctx, e); err == nil && !errors.Is(failure, ErrRemoved) {
+	for _, f := range followUps {
+		if failure := visit(ctx, f); err == nil && !errors.Is(failure, ErrRemoved) {
 			err = failure
 		}
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Removed is the reason for terminating the workflows of a session that is being removed. What they were
-// sent goes with it.
+// Removed is the reason for terminating the workflows of a session that is being removed. The messages
+// that they were sent are then not recovered.
 const Removed = "the session was removed"
 
-// Inbox is one session's.
+// Inbox holds the messages that one session's model has yet to read.
 type Inbox struct {
 	Store   store.Store
 	Session string
@@ -26,7 +26,8 @@ func (b Inbox) Put(ctx context.Context, messages ...Message) (int64, error) {
 	var unread, records []store.InboxMessage
 	if len(messages) > 1 || len(messages) == 1 && messages[0].Source == store.SourceSchedule {
 		var err error
-		if unread, err = b.Store.Inbox(ctx, b.Session); err != nil {
+		unread, err = b.Store.Inbox(ctx, b.Session)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -47,7 +48,8 @@ func (b Inbox) Put(ctx context.Context, messages ...Message) (int64, error) {
 	return b.Store.Deliver(ctx, b.Session, records)
 }
 
-// putAhead is for raw signals that came before one whose sender has stored it already.
+// putAhead dates the late records no later than a stored message that was signalled after them. Its sender stored that
+// one before the workflow could store these, and the model is to read them in the order of the signals.
 func putAhead(records []store.InboxMessage, stored store.InboxMessage) {
 	for i := range records {
 		if records[i].Late && records[i].At.After(stored.At) {
@@ -56,11 +58,16 @@ func putAhead(records []store.InboxMessage, stored store.InboxMessage) {
 	}
 }
 
-// pilesUp reports whether a message is from a schedule that has one among those ahead of it.
+// pilesUp reports whether a message is from a schedule that has an unread one already. It is then dropped.
 func pilesUp(record store.InboxMessage, ahead []store.InboxMessage) bool {
-	return record.Source == store.SourceSchedule && slices.ContainsFunc(ahead, func(l store.InboxMessage) bool {
-		return l.Source == store.SourceSchedule && l.From == record.From
+	return record.Source == store.SourceSchedule && slices.ContainsFunc(ahead, func(m store.InboxMessage) bool {
+		return m.Source == store.SourceSchedule && m.From == record.From
 	})
+}
+
+// Newest returns the Seq of the newest unread message, or 0.
+func (b Inbox) Newest(ctx context.Context) (int64, error) {
+	return b.Store.Deliver(ctx, b.Session, nil)
 }
 
 // Unread returns the Seq of the newest of these messages that is stored and unread, or 0.
@@ -113,7 +120,7 @@ func (b Inbox) Through(ctx context.Context, seq int64) (records []store.InboxMes
 		}
 		place := len(records)
 		if record.Late {
-			overtook := func(l store.InboxMessage) bool { return l.At.After(record.At) || l.At.Equal(record.At) && !l.Late }
+			overtook := func(m store.InboxMessage) bool { return m.At.After(record.At) || m.At.Equal(record.At) && !m.Late }
 			if i := slices.IndexFunc(records, overtook); i >= 0 {
 				place = i
 			}
@@ -124,18 +131,20 @@ func (b Inbox) Through(ctx context.Context, seq int64) (records []store.InboxMes
 }
 
 func find(records []store.InboxMessage, key string) (_ store.InboxMessage, ok bool) {
-	if i := slices.IndexFunc(records, func(l store.InboxMessage) bool { return l.Key == key }); i >= 0 {
+	if i := slices.IndexFunc(records, func(m store.InboxMessage) bool { return m.Key == key }); i >= 0 {
 		return records[i], true
 	}
 	return store.InboxMessage{}, false
 }
 
-// record fetches what a message only names. A blob that is missing costs only itself.
+// record returns a message as the store keeps it, with the text and the files that it names by their blobs. If a
+// blob is missing, the text says so.
 func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error) {
 	record := store.InboxMessage{At: m.At, Late: m.Late, UserMessage: store.UserMessage{Text: m.Text, Source: m.Source, From: m.From}}
 	if m.Blob != "" {
 		text, err := b.Store.Blob(ctx, b.Session, m.Blob)
-		if record.Text = string(text); errors.Is(err, store.ErrNotFound) {
+		record.Text = string(text)
+		if errors.Is(err, store.ErrNotFound) {
 			record.Text = "(A long message was sent, but it is not in this worker's store.)"
 		} else if err != nil {
 			return record, err

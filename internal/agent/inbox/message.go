@@ -1,6 +1,6 @@
 // Package inbox is the one way into a session. A sender stores its message here and then signals, the
 // workflow stores whatever it is signalled, and a worker stores what a closed run never got to. All three
-// name a message alike, so the model reads it once. The package knows nothing of Temporal.
+// name a message alike, so the model reads it once. The package may not import Temporal.
 package inbox
 
 import (
@@ -35,21 +35,21 @@ type Message struct {
 	Late bool `json:"late,omitempty"`
 }
 
-// madeUp starts the id of a message whose sender gave it none.
-const madeUp = "anonymous_"
+// anonymousPrefix starts the id of a message whose sender gave it none.
+const anonymousPrefix = "anonymous_"
 
 // NewID returns an id for a message that came with none.
-func NewID() string { return madeUp + rand.Text() }
+func NewID() string { return anonymousPrefix + rand.Text() }
 
 // Anonymous reports whether a message's id is from [NewID]. Only such a message is taken back when it is
 // refused, as its sender can only send it again as another. Any other would then be dropped as a repeat.
-func (m Message) Anonymous() bool { return strings.HasPrefix(m.Key, keyOr(madeUp, "")) }
+func (m Message) Anonymous() bool { return strings.HasPrefix(m.Key, keyOr(anonymousPrefix, "")) }
 
 // Origin is the run that a message with no id of its own is named by. It is the original run, which a
 // reset keeps: the signals that the reset applies again are then not delivered twice.
 type Origin string
 
-// Key names something that the run itself has to say.
+// Key returns the key of a message that the run itself makes, such as a reminder.
 func (o Origin) Key(name string) string { return string(o) + "/" + name }
 
 // Prompt returns the prompt in the run's input, if there is one.
@@ -57,8 +57,7 @@ func (o Origin) Prompt(in api.TurnInput) (_ Message, ok bool) {
 	return prompt(keyOr(in.PromptID, o.Key("prompt")), in)
 }
 
-// Wake returns what the run's nth wake, counted from 1, has for the inbox. One that brings only
-// settings has nothing.
+// Wake returns the message of the run's nth wake, counted from 1. A wake that brings only settings has none.
 func (o Origin) Wake(n int, wake api.Wake) (_ Message, ok bool) {
 	key := keyOr(wake.ID, o.Key(fmt.Sprint("wake/", n)))
 	switch {
@@ -73,7 +72,7 @@ func (o Origin) Wake(n int, wake api.Wake) (_ Message, ok bool) {
 	}
 }
 
-// Of returns what a wake that has an id, and is sent now, has for the inbox.
+// Of returns the message of a wake that is about to be sent. A wake with no id has none, as only its run can name it.
 func Of(wake api.Wake) (_ Message, ok bool) {
 	sent, err := json.Marshal(wake) // Its text must be as the workflow will read it.
 	wake = ParseWake(sent)
@@ -87,6 +86,7 @@ func prompt(key string, in api.TurnInput) (_ Message, ok bool) {
 	return message, in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != ""
 }
 
+// keyOr returns the key of a message with this id, or else the other key if the id is empty.
 func keyOr(id, otherwise string) string {
 	if id == "" {
 		return otherwise

@@ -1,5 +1,5 @@
-// Package lease lets workers on several hosts tell whose kernels are still in somebody's care. Each
-// keeps a lease in the store. The package knows nothing of Temporal.
+// Package lease lets the workers of a cluster tell which hosts are still there, and so which kernels are. Each
+// host keeps renewing a lease in the store. The package may not import Temporal.
 package lease
 
 import (
@@ -18,9 +18,9 @@ const (
 	Term       = 8 * time.Second
 	renewEvery = 2 * time.Second
 	retryEvery = 500 * time.Millisecond
-	// margin is for the time between a look at the lease and what is done on the strength of it.
+	// margin allows for the time between reading the lease and acting on it.
 	margin = time.Second
-	// A member takes another's lease to have run out only when it has held its own for a while. After
+	// A member takes another's lease to have run out only when it has had its own for a while. After
 	// trouble that is longer, as the others have likely had the same, and may be slower to reconnect.
 	sureAfterStart   = 2 * renewEvery
 	sureAfterTrouble = 20 * time.Second
@@ -28,7 +28,7 @@ const (
 	cutOffAfter = 30 * time.Second
 )
 
-// Config says who a member is.
+// Config describes a member's host.
 type Config struct {
 	Store       store.Hosts
 	Host, Queue string
@@ -44,17 +44,24 @@ type Member struct {
 	Config
 
 	mu sync.Mutex
-	// The lease holds until until, and the member trusts what it sees of the others from sureFrom.
-	sureFrom, until time.Time
-	draining        bool
+	// until is when the member's own lease runs out, less the margin.
+	until time.Time
+	// sureFrom is when the member may begin to take other hosts for gone.
+	sureFrom time.Time
+	draining bool
 	// peers is the leases as they were at the last renewal.
 	peers []store.Lease
 }
 
 // Keep renews the lease until ctx ends.
 func (m *Member) Keep(ctx context.Context) {
-	reached, failing := time.Now(), false
-	for pause := renewEvery; ; {
+	reached := time.Now()
+	failing := false
+	for {
+		pause := renewEvery
+		if failing {
+			pause = retryEvery
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -62,7 +69,8 @@ func (m *Member) Keep(ctx context.Context) {
 		}
 		probe, cancel := context.WithTimeout(ctx, time.Second)
 		err := m.Reachable(probe)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			reached = time.Now()
 		}
 		if time.Since(reached) < cutOffAfter {
@@ -71,9 +79,7 @@ func (m *Member) Keep(ctx context.Context) {
 		if err != nil && !failing && ctx.Err() == nil {
 			m.Logger.Warn("could not renew this host's lease: if that lasts, other hosts take its sessions over", "error", err)
 		}
-		if pause, failing = renewEvery, err != nil; failing {
-			pause = retryEvery
-		}
+		failing = err != nil
 	}
 }
 
@@ -81,7 +87,8 @@ func (m *Member) Keep(ctx context.Context) {
 func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, Term)
 	defer cancel()
-	asked, lease := time.Now(), store.Lease{Host: Queue(m.Queue, m.Host), Queue: m.Queue, Room: -1, Left: term}
+	asked := time.Now()
+	lease := store.Lease{Host: Queue(m.Queue, m.Host), Queue: m.Queue, Room: -1, Left: term}
 	if !m.stopping() {
 		lease.Room = m.Room()
 	}
@@ -94,10 +101,11 @@ func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 	defer m.mu.Unlock()
 	if now := time.Now(); m.until.IsZero() {
 		m.sureFrom = now.Add(sureAfterStart)
-	} else if now.After(m.until.Add(-renewEvery)) { // It came late enough for another's to have lapsed.
+	} else if now.After(m.until.Add(-renewEvery)) { // This renewal was so late that the same trouble may have cost others their leases.
 		m.sureFrom = now.Add(sureAfterTrouble)
 	}
-	if m.until = asked.Add(term - margin); err == nil {
+	m.until = asked.Add(term - margin)
+	if err == nil {
 		m.peers = peers
 	}
 	return err
@@ -129,14 +137,14 @@ func (m *Member) stopping() bool {
 	return m.draining
 }
 
-// HeldUntil is the time before which no other host will take this one for gone.
-func (m *Member) HeldUntil() time.Time {
+// ValidUntil is the time before which no other host will take this one for gone.
+func (m *Member) ValidUntil() time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.until
 }
 
-// Lookup asks the store whether another host is still there. In doubt it is.
+// Lookup asks the store whether another host is still there. In doubt it says yes.
 func (m *Member) Lookup(ctx context.Context, host string) (_ store.Lease, there bool, _ error) {
 	sure := m.sure()
 	leases, err := m.leases(ctx)
@@ -147,6 +155,7 @@ func (m *Member) Lookup(ctx context.Context, host string) (_ store.Lease, there 
 	return leases[i], leases[i].Left > 0 || !sure || !m.sure(), nil
 }
 
+// sure reports whether the member has had its own lease long enough to believe that another's has run out.
 func (m *Member) sure() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

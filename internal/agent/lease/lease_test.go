@@ -67,7 +67,7 @@ func TestAnotherHostIsGoneOnlyToAMemberThatHasHadNoTrouble(t *testing.T) {
 		renewB()
 		hosts.down.Store(true)
 		assert.True(t, thereAfter(time.Minute), "it cannot tell")
-		assert.True(t, m.HeldUntil().Before(time.Now()))
+		assert.True(t, m.ValidUntil().Before(time.Now()))
 		hosts.down.Store(false)
 		assert.True(t, thereAfter(sureAfterTrouble-time.Second), "the other may be about to come back")
 		assert.False(t, thereAfter(3*time.Second))

@@ -1,5 +1,5 @@
 // Package attachment makes pictures and PDFs fit for any provider, keeps them as blobs, and picks those
-// that a request still shows. It knows nothing of Temporal.
+// that a request still shows. It may not import Temporal.
 package attachment
 
 import (
@@ -22,12 +22,12 @@ const (
 	// MaxPerMessage is how many attachments one message or result brings.
 	MaxPerMessage = 20
 
-	// No provider takes less than these in one request, with room left for its text.
+	// Every provider takes this much in one request, with room left for its text.
 	maxPDFBytes = 20 << 20
 	maxPages    = 100
 )
 
-// extensions has the kinds of file that can be shown.
+// extensions has a file extension for each media type that can be shown.
 var extensions = map[string]string{
 	"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/webp": ".webp", "image/bmp": ".bmp", "image/tiff": ".tiff",
 	llm.PDF: ".pdf",
@@ -39,7 +39,7 @@ func Sniff(head []byte) string {
 	case bytes.HasPrefix(head, []byte("II*\x00")), bytes.HasPrefix(head, []byte("MM\x00*")):
 		return "image/tiff"
 	case mediaType == "image/bmp" && !bytes.Contains(head[:min(len(head), 18)], []byte{0}):
-		return "" // Its whole mark is "BM", as in a table of BMI.
+		return "" // A BMP's whole signature is "BM", which also starts a text such as "BMI,age".
 	case extensions[mediaType] != "":
 		return mediaType
 	default:
@@ -87,7 +87,7 @@ func preparePDF(data []byte) (llm.Attachment, error) {
 	if pages > maxPages {
 		return llm.Attachment{}, fmt.Errorf("it has %d pages, and the limit is %d", pages, maxPages)
 	}
-	if pages == 0 { // The count is compressed. It serves only to estimate tokens, so its size will do.
+	if pages == 0 { // The count is compressed. It serves only to estimate tokens, so a guess from the size will do.
 		pages = min(1+len(data)>>16, maxPages/4)
 	}
 	return llm.Attachment{MediaType: llm.PDF, Pages: pages, Data: data}, nil

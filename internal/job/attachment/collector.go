@@ -15,7 +15,7 @@ type Collector struct {
 	// Prepared is what the model is to be shown. Originals has each as its tool gave it.
 	Prepared  []llm.Attachment
 	Originals [][]byte
-	// Earlier counts those that the message has from elsewhere.
+	// Earlier counts the attachments that the message has already, which count toward the limit.
 	Earlier int
 }
 

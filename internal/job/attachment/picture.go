@@ -33,7 +33,7 @@ func preparePicture(mediaType string, data []byte) (_ llm.Attachment, err error)
 	decoding.Lock()
 	defer decoding.Unlock()
 	defer func() {
-		if cause := recover(); cause != nil { // The bytes are a cell's, and no picture is worth the worker.
+		if cause := recover(); cause != nil { // A cell may have made the bytes, and must not be able to crash the worker.
 			err = fmt.Errorf("it cannot be read: %v", cause)
 		}
 	}()

@@ -7,7 +7,7 @@ import (
 )
 
 // Withholding returns a provider that sends no attachment to a model whose facts say that it is to get
-// only text. Models is by "provider/name".
+// only text. Models holds the facts by "provider/name".
 func Withholding(name string, p llm.Provider, models map[string]llm.Facts) llm.Provider {
 	return withholding{p, name, models}
 }
@@ -18,7 +18,7 @@ type withholding struct {
 	models map[string]llm.Facts
 }
 
-// Admit keeps an [llm.Gatekeeper] one.
+// Admit lets the wrapped provider refuse a model, as [llm.Admit] would not see through the wrapper.
 func (p withholding) Admit(model string) error { return llm.Admit(p.Provider, model) }
 
 func (p withholding) Generate(ctx context.Context, req llm.Request, onDelta func(llm.Delta)) (llm.Response, error) {

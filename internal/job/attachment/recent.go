@@ -16,13 +16,14 @@ var (
 
 const droppedNow = " is no longer shown, to save room."
 
+// room is a limit on the attachments of one request.
 type room struct {
 	files int
 	bytes int64
 	pages int
 }
 
-func (r room) holds(attachments []llm.Attachment) bool {
+func (r room) fits(attachments []llm.Attachment) bool {
 	for _, a := range attachments {
 		r.bytes -= a.Size
 		r.pages -= a.Pages
@@ -41,13 +42,13 @@ func Recent(conversation []llm.Message) []llm.Message {
 			answered = len(all)
 		}
 		all = append(all, m.Attachments...)
-		if len(m.Attachments) == 0 || usual.holds(all[dropped:]) {
+		if len(m.Attachments) == 0 || usual.fits(all[dropped:]) {
 			continue
 		}
-		for dropped < answered && !half.holds(all[dropped:]) {
+		for dropped < answered && !half.fits(all[dropped:]) {
 			dropped++
 		}
-		for !most.holds(all[dropped:]) {
+		for !most.fits(all[dropped:]) {
 			dropped++
 		}
 	}

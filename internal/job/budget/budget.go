@@ -1,5 +1,5 @@
 // Package budget prices model requests, and says whether a session or its child may make another.
-// It knows nothing of Temporal.
+// It may not import Temporal.
 package budget
 
 import (
@@ -18,10 +18,10 @@ import (
 // maxLineage ends a walk up the parents, which reused names could make endless.
 const maxLineage = 32
 
-// Meter keeps the accounts of any number of sessions.
+// Meter counts what any number of sessions spend.
 type Meter struct {
 	Store store.Store
-	// Models is by "provider/name".
+	// Models holds the facts of each model, by "provider/name".
 	Models map[string]llm.Facts
 	Now    func() time.Time
 }
@@ -45,19 +45,20 @@ func (e *SpentError) Error() string {
 func (m *Meter) Lineage(ctx context.Context, row store.Session) ([]store.Session, error) {
 	lineage := []store.Session{row}
 	for row.Parent != "" && len(lineage) < maxLineage {
-		var err error
-		if row, err = m.Store.Session(ctx, row.Parent); errors.Is(err, store.ErrNotFound) {
+		parent, err := m.Store.Session(ctx, row.Parent)
+		if errors.Is(err, store.ErrNotFound) {
 			break
 		} else if err != nil {
 			return nil, err
 		}
-		lineage = append(lineage, row)
+		lineage = append(lineage, parent)
+		row = parent
 	}
 	return lineage, nil
 }
 
-// Charge tells each of a payer's ancestors of all that it has used. A charge that a crash lost is
-// made good by the next.
+// Charge tells each of a payer's ancestors of all that it has used. As that is a total, a charge can be
+// repeated, and the next makes up for one that a crash lost.
 func (m *Meter) Charge(ctx context.Context, ancestors []store.Session, payer string, total api.Usage) error {
 	if total.Requests == 0 {
 		return nil
@@ -70,7 +71,7 @@ func (m *Meter) Charge(ctx context.Context, ancestors []store.Session, payer str
 	return nil
 }
 
-// Permit returns a [*SpentError] if any budget in a lineage is spent. Bounded says that there is one.
+// Permit returns a [*SpentError] if any budget in a lineage is spent. Bounded means that the lineage has a budget.
 func (m *Meter) Permit(ctx context.Context, lineage []store.Session, model string) (bounded bool, _ error) {
 	for _, row := range lineage {
 		if row.Settings.Budget == (api.Budget{}) {
@@ -111,24 +112,25 @@ func (m *Meter) Total(ctx context.Context, row store.Session) (api.Usage, error)
 	return row.Usage, err
 }
 
-// renew begins the current period, if the last has ended. Every request asks first, so nothing of
-// the total was spent in it.
+// renew begins the current period, if the last has ended. Every request is permitted first, so none of
+// the total can have been spent in the current period.
 func (m *Meter) renew(ctx context.Context, row store.Session, total api.Usage) (store.Settings, error) {
 	now := m.Now()
-	due := func(t store.Settings) bool { return t.Budget.Per > 0 && !now.Before(t.RenewsAt()) }
+	due := func(s store.Settings) bool { return s.Budget.Per > 0 && !now.Before(s.RenewsAt()) }
 	if !due(row.Settings) {
 		return row.Settings, nil
 	}
-	return m.Store.UpdateSettings(ctx, row.Name, func(t *store.Settings) error {
-		if due(*t) {
-			t.Since, t.Base = t.Since.Add(now.Sub(t.Since).Truncate(time.Duration(t.Budget.Per))), total
+	return m.Store.UpdateSettings(ctx, row.Name, func(s *store.Settings) error {
+		if due(*s) {
+			s.Since = s.Since.Add(now.Sub(s.Since).Truncate(time.Duration(s.Budget.Per)))
+			s.Base = total
 		}
 		return nil
 	})
 }
 
 // Count fills in what a request used and cost. With estimate, one that reported no usage is counted
-// by its size, or else a quiet server would never meet a budget.
+// by its size, or else a server that reports none would never use up a budget.
 func (m *Meter) Count(record *store.RequestUsage, model string, request llm.Request, response llm.Response, estimate bool) {
 	record.Usage, record.UsageReported = (*api.Tokens)(response.Usage), response.Usage != nil
 	var used llm.Usage

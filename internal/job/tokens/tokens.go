@@ -1,4 +1,4 @@
-// Package tokens estimates the size of a request without the model's tokenizer.
+// Package tokens estimates the size of a request without the model's tokenizer. It may not call a provider.
 package tokens
 
 import (
@@ -36,7 +36,7 @@ func Message(m llm.Message) int {
 	return n + Attachments([]llm.Message{m})
 }
 
-// Attachments estimates all of those in a conversation.
+// Attachments estimates all the attachments of a conversation.
 func Attachments(messages []llm.Message) (n int) {
 	for _, m := range messages {
 		for _, attachment := range m.Attachments {

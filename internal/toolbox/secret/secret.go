@@ -126,7 +126,8 @@ func nextToken(value []byte) (token []byte, text string) {
 			end++
 		}
 	}
-	if token, text = value[:end+1], string(value[1:end]); strings.Contains(text, `\`) {
+	token, text = value[:end+1], string(value[1:end])
+	if strings.Contains(text, `\`) {
 		_ = json.Unmarshal(token, &text) // It is valid.
 	}
 	return token, text

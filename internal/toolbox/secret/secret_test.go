@@ -41,3 +41,13 @@ func TestJSONStaysAsWrittenButForItsSecrets(t *testing.T) {
 		assert.Equal(t, want, string(redactor.JSON([]byte(value))))
 	}
 }
+
+func TestKeysInAProgramsSettingsAreFound(t *testing.T) {
+	assert.Empty(t, secret.InSetting("DATA", "/srv/data"))
+	assert.Equal(t, []string{"/9jK+base64"}, secret.InSetting("AWS_SECRET_ACCESS_KEY", "/9jK+base64"))
+	assert.Contains(t, secret.InSetting("DATABASE_URL", "postgres://app:hunter22@db/shop"), "hunter22")
+	assert.Contains(t, secret.InSetting("HEADERS", `{"Authorization": "Bearer ntn_123"}`), "ntn_123")
+	assert.Equal(t, []string{"one", "two", "three", "four"}, secret.InArguments([]string{
+		"--api-key", "one", "--token=two", "redis://:three@cache", "-e", "API_KEY=four", "-e", "GITHUB_TOKEN", "an-image", "--no-token", "--region", "eu",
+	}))
+}

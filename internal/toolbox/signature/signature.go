@@ -1,5 +1,5 @@
 // Package signature reads a tool's JSON Schema as the parameters of a Python function, and binds a
-// call's arguments to them. ReAct loops and cells share it.
+// call's arguments to them. Cells, chains and ReAct loops share it. It may not call a tool.
 package signature
 
 import (
@@ -39,17 +39,19 @@ func Parameters(objectSchema json.RawMessage) (all []Parameter) {
 		return nil
 	}
 	properties := json.NewDecoder(bytes.NewReader(object.Properties))
-	for _, err := properties.Token(); err == nil && properties.More(); {
-		var (
-			key json.Token
-			p   Parameter
-		)
-		if key, err = properties.Token(); err == nil {
-			_ = properties.Decode(&p) // A schema may be just true.
-			p.Name = fmt.Sprint(key)
-			p.Required = slices.Contains(object.Required, p.Name)
-			all = append(all, p)
+	if _, err := properties.Token(); err != nil { // the opening brace
+		return nil
+	}
+	for properties.More() {
+		key, err := properties.Token()
+		if err != nil {
+			break
 		}
+		var p Parameter
+		_ = properties.Decode(&p) // A schema may be just true.
+		p.Name = fmt.Sprint(key)
+		p.Required = slices.Contains(object.Required, p.Name)
+		all = append(all, p)
 	}
 	return all
 }
@@ -63,7 +65,7 @@ type Signature struct {
 	Schema     json.RawMessage
 }
 
-// Bind makes of a call's arguments the object that its tool takes, and holds that to the schema.
+// Bind makes of a call's arguments the object that its tool takes, and checks that against the schema.
 func (s Signature) Bind(positional []json.RawMessage, named map[string]json.RawMessage) (json.RawMessage, error) {
 	if len(positional) > len(s.Parameters) {
 		return nil, fmt.Errorf("%d arguments are too many for %s", len(positional), s.Written)

@@ -26,7 +26,7 @@ const (
 	maxSentBytes = 256 << 20
 )
 
-// receipt is what a cell learns of one message.
+// receipt is what a cell is told of a message that it has sent.
 type receipt struct {
 	ID     string             `json:"id"`
 	Status store.SpeechStatus `json:"status"`
@@ -40,9 +40,9 @@ type sendArgs struct {
 	Files []string `json:"files"`
 }
 
-// send reviews a message and records the verdict before the cell hears it. The message becomes
-// speech only with the cell's result.
-func (h *host) send(ctx context.Context, request kernel.Call, args sendArgs) (json.RawMessage, error) {
+// send answers local.send. It reviews the message, and records the verdict before the cell hears it. The message
+// becomes speech only with the cell's result.
+func (h *callHandler) send(ctx context.Context, request kernel.Call, args sendArgs) (json.RawMessage, error) {
 	if len(args.Text) > kernel.MaxSpeech {
 		return nil, refusef("text must be a string of at most %d bytes", kernel.MaxSpeech)
 	}
@@ -54,8 +54,9 @@ func (h *host) send(ctx context.Context, request kernel.Call, args sendArgs) (js
 	if err != nil {
 		return nil, err
 	}
-	id, e := job.DerivedID(followup.SpeechPrefix, h.running.ID, request.Seq), entry{Text: args.Text}
-	reviewer := review.All(h.Reviewer, review.Build(h.profile.Review, h.askReviewer(id, &e.Requests)))
+	id := job.DerivedID(followup.SpeechPrefix, h.running.ID, request.Seq)
+	entry := ledgerEntry{Text: args.Text}
+	reviewer := review.All(h.Reviewer, review.Build(h.profile.Review, h.askReviewer(id, &entry.Requests)))
 	verdict := review.Decide(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
 	if ctx.Err() != nil {
 		return nil, ctx.Err() // A review that we cut short is no verdict.
@@ -66,13 +67,13 @@ func (h *host) send(ctx context.Context, request kernel.Call, args sendArgs) (js
 		if err != nil {
 			return nil, err
 		}
-		e.Files = append(e.Files, stored)
+		entry.Files = append(entry.Files, stored)
 	}
-	return h.reply(ctx, request, e, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
+	return h.recordReply(ctx, request, entry, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
 }
 
-// findFiles trusts no path, as a cell can go round the checks in its kernel.
-func (h *host) findFiles(ctx context.Context, paths []string) (files []store.File, _ error) {
+// findFiles looks up the files to send. It trusts no path, as a cell can go round the checks in its kernel.
+func (h *callHandler) findFiles(ctx context.Context, paths []string) (files []store.File, _ error) {
 	room := int64(maxSentBytes)
 	for _, path := range paths {
 		found, err := h.folder().List(ctx, path)
@@ -90,7 +91,7 @@ func (h *host) findFiles(ctx context.Context, paths []string) (files []store.Fil
 }
 
 // readFiles reads each file once, so that what is reviewed is what is sent.
-func (h *host) readFiles(ctx context.Context, found []store.File) (files []delivery.File, _ error) {
+func (h *callHandler) readFiles(ctx context.Context, found []store.File) (files []delivery.File, _ error) {
 	for _, file := range found {
 		var data bytes.Buffer
 		if err := h.folder().Read(ctx, file, &data); err != nil {
@@ -101,15 +102,15 @@ func (h *host) readFiles(ctx context.Context, found []store.File) (files []deliv
 	return files, nil
 }
 
-// askReviewer returns how a review of some speech asks a model. Each request is added to requests.
-func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(context.Context, string, llm.Request) (llm.Response, error) {
+// askReviewer returns the function with which a review of some speech asks a model. It adds each request to requests.
+func (h *callHandler) askReviewer(speech string, requests *[]store.RequestUsage) func(context.Context, string, llm.Request) (llm.Response, error) {
 	return func(ctx context.Context, model string, request llm.Request) (llm.Response, error) {
 		model = cmp.Or(model, h.row.Model)
 		provider, name, err := job.Resolve(h.Providers, model)
 		if err != nil {
 			return llm.Response{}, err
 		}
-		bounded, err := h.permitReview(ctx, model)
+		bounded, err := h.checkReviewBudget(ctx, model)
 		if err != nil {
 			return llm.Response{}, err
 		}
@@ -131,17 +132,13 @@ func (h *host) askReviewer(speech string, requests *[]store.RequestUsage) func(c
 	}
 }
 
-// permitReview counts the cell's earlier reviews, which the session's usage has yet to.
-func (h *host) permitReview(ctx context.Context, model string) (bounded bool, _ error) {
+// checkReviewBudget also counts the cell's earlier reviews, which join the session's usage only with its result.
+func (h *callHandler) checkReviewBudget(ctx context.Context, model string) (bounded bool, _ error) {
 	row := h.row
 	for _, call := range h.running.Calls {
 		for _, request := range entryOf(call).Requests {
 			row.Usage.Merge(request.Sum())
 		}
 	}
-	lineage, err := h.charge(ctx, row)
-	if err != nil {
-		return false, err
-	}
-	return h.Meter.Permit(ctx, lineage, model)
+	return h.checkBudget(ctx, row, model)
 }

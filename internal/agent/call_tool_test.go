@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,11 +26,72 @@ import (
 	"github.com/dormouse/dormouse/tools/service"
 )
 
+func (r *rig) give(funcs ...tools.Tool) {
+	box, err := toolbox.New(toolbox.Config{Funcs: funcs})
+	require.NoError(r, err)
+	r.Cleanup(box.Close)
+	r.Toolbox = box
+}
+
+func (r *rig) hostCalls() (statuses []store.CallStatus) {
+	for _, call := range bodies[store.HostCall](r) {
+		statuses = append(statuses, call.Status)
+	}
+	return statuses
+}
+
+func TestToolWhoseWorkerStopsIsCalledAgainOnlyIfItMayBe(t *testing.T) {
+	tests := map[string]struct {
+		repeatable bool
+		calls      int64
+		seen       string
+		status     store.CallStatus
+	}{
+		"with effects": {calls: 1, seen: "UNKNOWN", status: store.CallUnknown},
+		"repeatable":   {repeatable: true, calls: 2, seen: "'paid'", status: store.CallCompleted},
+	}
+	for name, test := range tests {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells("await tools.pay()")...)
+			first, stopWorker := context.WithCancel(r.ctx)
+			var calls atomic.Int64
+			pay := tools.Func("pay", "Pays.", func(ctx context.Context, _ struct{}) (string, error) {
+				if calls.Add(1) == 1 {
+					stopWorker()
+					<-ctx.Done()
+					return "", ctx.Err()
+				}
+				return "paid", nil
+			})
+			pay.Repeatable = test.repeatable
+			r.give(pay)
+			_, in := r.generate()
+			_, _ = r.RunCell(first, r.run, in) // It may or may not get as far as the result.
+
+			assert.Contains(t, r.runCell(in).Observation, test.seen)
+			assert.Equal(t, test.calls, calls.Load())
+			assert.Equal(t, []store.CallStatus{test.status}, r.hostCalls())
+		})
+	}
+}
+
+func TestCallsOfACellThatIsLostAreToldAndStand(t *testing.T) {
+	r := newRig(t, cells("import os\nawait tools.pay(); await runtime.spawn('help'); os._exit(1)")...)
+	r.give(tools.Func("pay", "Pays.", func(context.Context, struct{}) (string, error) { return "paid", nil }))
+	seen := r.step()
+	children, err := r.FollowUps.Children(r.ctx, "s")
+	require.NoError(t, err)
+	require.Len(t, children, 1)
+	assert.Contains(t, seen, "outcome UNKNOWN")
+	assert.Contains(t, seen, "\n- tools.pay {}: completed, and returned \"paid\"\n- runtime.spawn: started as "+children[0].ID)
+}
+
 func (r *rig) grant(cfg toolbox.Config, names ...string) {
 	box, err := toolbox.New(cfg)
 	require.NoError(r, err)
 	r.Cleanup(box.Close)
-	r.Toolbox, r.Profiles = box, agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
+	r.Toolbox = box
+	r.Profiles = agent.Profiles{"default": {Grant: toolbox.Grant{Tools: names}}}
 }
 
 // lastResult is the whole of what the model was last told of a cell.
@@ -65,8 +127,8 @@ type wakes struct {
 	sessions chan string
 }
 
-func (w wakes) Wake(_ context.Context, e store.FollowUp) (bool, error) {
-	w.sessions <- e.Session
+func (w wakes) Wake(_ context.Context, f store.FollowUp) (bool, error) {
+	w.sessions <- f.Session
 	return true, nil
 }
 
@@ -85,8 +147,9 @@ func TestCallThatEndsJustAfterItsCellsBudgetIsToldWithItsValue(t *testing.T) {
 func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
 	r := newRig(t, cells("await tools.shop.post('/slow')")...)
 	_, release := r.shop()
-	engine := wakes{sessions: make(chan string, 1)}
-	r.FollowUps.Workflows, r.budget = engine, time.Second
+	workflows := wakes{sessions: make(chan string, 1)}
+	r.FollowUps.Workflows = workflows
+	r.budget = time.Second
 	attempt, end := context.WithCancel(r.ctx)
 	_, in := r.generate()
 
@@ -96,7 +159,7 @@ func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
 	assert.Contains(t, result.Observation, `- tools.shop.post {"path":"/slow"}: outcome UNKNOWN: it was still under way`)
 
 	release()
-	assert.Equal(t, "s", <-engine.sessions)
+	assert.Equal(t, "s", <-workflows.sessions)
 	messages, err := r.Store.Inbox(r.ctx, "s")
 	require.NoError(t, err)
 	require.Len(t, messages, 1)

@@ -43,8 +43,8 @@ type spawnArgs struct {
 	SchemaOfClass bool `json:"schema_of_class"`
 }
 
-// spawn asks for a child agent, which starts once the cell's result is committed.
-func (h *host) spawn(ctx context.Context, request kernel.Call, args spawnArgs) (json.RawMessage, error) {
+// spawn answers runtime.spawn. The child agent starts once the cell's result is committed.
+func (h *callHandler) spawn(ctx context.Context, request kernel.Call, args spawnArgs) (json.RawMessage, error) {
 	in := api.TurnInput{
 		Prompt: args.Prompt, Agent: cmp.Or(args.Agent, h.row.Agent), System: args.System, Model: args.Model,
 		MaxSteps: args.MaxSteps, Budget: args.Budget, ResultSchema: args.ResultSchema, Purpose: purposeChild,
@@ -64,20 +64,22 @@ func (h *host) spawn(ctx context.Context, request kernel.Call, args spawnArgs) (
 		return nil, refusef("runtime.spawn: %v", err)
 	}
 	// The id is the child's session name, and like any other has at most 200 bytes.
+	parent := strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], "")
 	suffix := strings.TrimPrefix(job.DerivedID("", h.running.ID, request.Seq), "_")[:12]
-	id := fmt.Sprintf("%s.%s", strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], ""), suffix)
-	child := h.FollowUps.New(store.FollowUpAgent, id, h.run.Session, h.running.ID)
-	child.Turn, child.ResultClass = &in, args.ResultClass
-	return h.handle(ctx, request, child, h.event(request.Method, encode(in), store.Outcome{Status: string(store.CallStarted)}))
+	child := h.FollowUps.New(store.FollowUpAgent, parent+"."+suffix, h.run.Session, h.running.ID)
+	child.Turn = &in
+	child.ResultClass = args.ResultClass
+	return h.recordFollowUp(ctx, request, child, request.Method, encode(in))
 }
 
-// completeChild gives a child what it takes from its parent, and finds what would fail its start.
-func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
-	own := in.Agent == h.row.Agent
+// completeChild gives a child's input what it inherits from its parent. It refuses an input that the child's turn
+// would refuse, while the cell can still correct it.
+func (h *callHandler) completeChild(in *api.TurnInput, lineage []store.Session) error {
+	sameProfile := in.Agent == h.row.Agent
 	switch {
 	case strings.TrimSpace(in.Prompt) == "":
 		return errors.New("prompt is empty: say what the child is to do")
-	case !own && !slices.Contains(h.profile.Spawn, in.Agent):
+	case !sameProfile && !slices.Contains(h.profile.Spawn, in.Agent):
 		return fmt.Errorf("agent: %.80q is not one that you may spawn (those are: %s): leave it out for one like yourself",
 			in.Agent, cmp.Or(strings.Join(h.profile.Spawn, ", "), "none"))
 	}
@@ -88,8 +90,9 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 	switch {
 	case in.Model != "" && profile.Model != "" && in.Model != profile.Model:
 		return fmt.Errorf("model: the profile of agent %q sets its own: leave it out", in.Agent)
-	case own:
-		if in.CellBudget = h.budget; namedItsModel(h.row, cmp.Or(profile.Model, h.Model)) {
+	case sameProfile:
+		in.CellBudget = h.budget
+		if namedItsModel(h.row, cmp.Or(profile.Model, h.Model)) {
 			in.Model = cmp.Or(in.Model, h.row.Model)
 		}
 	case in.Budget != api.Budget{} && profile.Budget != api.Budget{}:
@@ -97,11 +100,12 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 	}
 	in.DefaultModel = h.row.Model
 	settings := SettingsFor(*in, store.Session{}, profile, h.Model)
-	sent, err := json.Marshal(in) // The child validates it as Temporal writes it, where a schema can be longer.
-	if err == nil {
-		err = json.Unmarshal(sent, new(api.TurnInput))
-	}
+	// The child validates its input as Temporal encodes it, in which form a schema can be longer.
+	sent, err := json.Marshal(in)
 	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(sent, new(api.TurnInput)); err != nil {
 		return err
 	}
 	for _, ancestor := range lineage {
@@ -109,7 +113,7 @@ func (h *host) completeChild(in *api.TurnInput, lineage []store.Session) error {
 			return err
 		}
 	}
-	return h.check(settings, true)
+	return h.checkSettings(settings, true)
 }
 
 type chainArgs struct {
@@ -117,16 +121,18 @@ type chainArgs struct {
 	Vars api.Vars `json:"vars"`
 }
 
-// startChain asks for a run of a stored chain, which starts once the cell's result is committed.
-func (h *host) startChain(ctx context.Context, request kernel.Call, args chainArgs) (json.RawMessage, error) {
+// startChain answers runtime.chain. The run of the stored chain starts once the cell's result is committed.
+func (h *callHandler) startChain(ctx context.Context, request kernel.Call, args chainArgs) (json.RawMessage, error) {
 	if _, err := h.admitChild(ctx, request); err != nil {
 		return nil, err
 	}
-	if _, err := h.Chain(ctx, args.Name); ctx.Err() != nil {
+	_, err := h.Chain(ctx, args.Name)
+	switch {
+	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	} else if errors.Is(err, store.ErrNotFound) {
+	case errors.Is(err, store.ErrNotFound):
 		return nil, refusef("runtime.chain: there is no chain %.80q: `dormouse chain add` stores one", args.Name)
-	} else if err != nil {
+	case err != nil:
 		return nil, refusef("runtime.chain: %.500v", err)
 	}
 	child := h.FollowUps.New(store.FollowUpChain, job.DerivedID(followup.ChainPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
@@ -134,11 +140,11 @@ func (h *host) startChain(ctx context.Context, request kernel.Call, args chainAr
 	if err := child.Chain.Validate(); err != nil {
 		return nil, refusef("runtime.chain: %v", err)
 	}
-	return h.handle(ctx, request, child, h.event(request.Method, encode(child.Chain), store.Outcome{Status: string(store.CallStarted)}))
+	return h.recordFollowUp(ctx, request, child, request.Method, encode(child.Chain))
 }
 
 // admitChild refuses a child that is too large, too deep or one too many. It returns the parent's lineage.
-func (h *host) admitChild(ctx context.Context, request kernel.Call) ([]store.Session, error) {
+func (h *callHandler) admitChild(ctx context.Context, request kernel.Call) ([]store.Session, error) {
 	if len(request.Args) > maxChildBytes {
 		return nil, refusef("%s: the arguments are %d bytes, and the limit is %d: give the child less", request.Method, len(request.Args), maxChildBytes)
 	}

@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strconv"
 	"sync"
@@ -162,4 +163,75 @@ func TestKernelThatStopsAnsweringIsKilled(t *testing.T) {
 	require.NoError(t, syscall.Kill(supervisor, syscall.SIGSTOP))
 
 	assert.Equal(t, store.ResultUnknown, r.runCell(in).Status)
+}
+
+func TestLateOpenOrSettleLeavesALaterCellAlone(t *testing.T) {
+	r := newRig(t, modeltest.Code("6 * 7"))
+	_, in := r.generate()
+
+	_, err := r.Open(r.ctx, r.run, agent.OpenInput{})
+	assert.ErrorIs(t, err, agent.ErrSuperseded)
+	_, err = r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: api.StatusCompleted}})
+	assert.ErrorIs(t, err, agent.ErrSuperseded)
+
+	assert.Equal(t, "42", body(r.runCell(in).Observation))
+}
+
+func TestLateOpenDoesNotTakeTheSessionFromTheNextRun(t *testing.T) {
+	r := newRig(t, modeltest.Text("done"))
+	r.generate()
+	_, err := r.Open(r.ctx, agent.Run{Session: r.run.Session, ID: "next"}, agent.OpenInput{})
+	require.NoError(t, err)
+
+	_, err = r.Open(r.ctx, r.run, agent.OpenInput{})
+	assert.ErrorIs(t, err, agent.ErrSuperseded)
+	assert.Equal(t, "next", r.row().Owner)
+}
+
+type refusingLedger struct{ store.Store }
+
+var errRefused = errors.New("refused")
+
+func (refusingLedger) BeginExecution(context.Context, store.Fence, store.Execution) (store.Execution, error) {
+	return store.Execution{}, errRefused
+}
+
+func TestAttemptThatCannotRecordItsNewKernelEndsIt(t *testing.T) {
+	r := newRig(t, modeltest.Code("1"))
+	_, in := r.generate()
+	r.Store = refusingLedger{r.Store}
+
+	_, err := r.RunCell(r.ctx, r.run, in)
+	require.ErrorIs(t, err, errRefused)
+	kernels, err := r.Workbench.Kernels(r.row().ID)
+	require.NoError(t, err)
+	assert.Empty(t, kernels)
+}
+
+// abandoningLedger ends an attempt just as its cell is named, as a failed heartbeat can.
+type abandoningLedger struct {
+	store.Store
+	abandon func()
+}
+
+func (l abandoningLedger) BeginExecution(ctx context.Context, fence store.Fence, e store.Execution) (store.Execution, error) {
+	l.abandon()
+	return l.Store.BeginExecution(ctx, fence, e)
+}
+
+func TestKernelOutwaitsAnAttemptThatEndedBeforeItSentTheCell(t *testing.T) {
+	r := newRig(t, modeltest.Code("6 * 7"))
+	_, in := r.generate()
+	attempt, abandon := context.WithCancel(r.ctx)
+	defer abandon()
+	r.Store = abandoningLedger{r.Store, abandon}
+	_, err := r.RunCell(attempt, r.run, in)
+	require.ErrorIs(t, err, context.Canceled)
+
+	kernel, err := r.Workbench.Attach(r.ctx, r.row().Kernel)
+	require.NoError(t, err)
+	require.NoError(t, kernel.Saved(r.ctx, "", false)) // The attach would otherwise keep it for a minute.
+	require.NoError(t, r.Workbench.Hibernate(r.ctx))
+
+	assert.Equal(t, "42", body(r.runCell(in).Observation))
 }

@@ -33,7 +33,7 @@ type toolArgs struct {
 	Kwargs json.RawMessage   `json:"kwargs"`
 }
 
-// toolReply has one of its fields set.
+// toolReply is the answer to a tool call, or to a call that starts a child. One of its fields is set.
 type toolReply struct {
 	Value   json.RawMessage `json:"value,omitempty"`
 	Error   string          `json:"error,omitempty"`
@@ -54,9 +54,14 @@ func replyOf(outcome store.Outcome) toolReply {
 	return toolReply{Error: cmp.Or(outcome.Error, "the tool failed, and did not say why")}
 }
 
-// callTool makes a cell's tool call. It returns as soon as the cell stops waiting. A call with effects then goes on,
-// as to cut it off would undo nothing, and leave its outcome unknown.
-func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs) (json.RawMessage, error) {
+// describeTools answers tools.help with what the system prompt says of the tools.
+func (h *callHandler) describeTools(context.Context, kernel.Call) (json.RawMessage, error) {
+	return encode(h.briefing.Tools), nil
+}
+
+// callTool answers a call of tools.NAME. It returns as soon as the cell stops waiting. A call with effects then goes
+// on, as to cut it off would undo nothing, and would leave its outcome unknown.
+func (h *callHandler) callTool(ctx context.Context, request kernel.Call, args toolArgs) (json.RawMessage, error) {
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
 	call, refusal := h.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
@@ -68,7 +73,7 @@ func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs)
 	case awaited.Err() != nil:
 		return nil, cmp.Or(ctx.Err(), errStopping)
 	case h.mode == inCheck && (repeatable || refusal != nil):
-		outcome, err := followup.Make(awaited, call, toolbox.NoLedger)
+		outcome, err := followup.MakeCall(awaited, call, toolbox.NoLedger)
 		if err != nil {
 			return nil, cmp.Or(ctx.Err(), errStopping)
 		}
@@ -81,7 +86,7 @@ func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs)
 		return h.holdCall(ctx, request, call)
 	}
 
-	c := &cellCall{host: h, request: request, call: call, row: h.row, folder: h.folder(), done: make(chan struct{})}
+	c := &runningCall{handler: h, request: request, call: call, row: h.row, folder: h.folder(), done: make(chan struct{})}
 	if call.ReadOnly {
 		c.detach = h.Toolbox.Go(awaited, c.run)
 	} else {
@@ -93,33 +98,41 @@ func (h *host) callTool(ctx context.Context, request kernel.Call, args toolArgs)
 			return c.reply, c.err
 		}
 	case <-awaited.Done():
-		h.unheard = append(h.unheard, c)
+		h.abandoned = append(h.abandoned, c)
 	}
 	return nil, cmp.Or(ctx.Err(), errStopping)
 }
 
-// serve answers a cell's calls while await runs. When it returns, each has its outcome in the ledger, or its mark.
-func (h *host) serve(ctx context.Context, await func(kernel.CallHandler) (kernel.Outcome, error)) (kernel.Outcome, error) {
-	outcome, err := await(h.answer)
+// holdCall asks a person to approve a call, once the cell's result is committed.
+func (h *callHandler) holdCall(ctx context.Context, request kernel.Call, call *toolbox.Call) (json.RawMessage, error) {
+	hold := h.FollowUps.New(store.FollowUpCall, job.DerivedID(followup.CallPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
+	hold.Call = &store.HeldCall{Name: call.Name, Arguments: call.Arguments}
+	hold.Reason = "the tool needs approval"
+	return h.recordFollowUp(ctx, request, hold, "tools."+call.Name, call.Arguments)
+}
+
+// awaitAbandoned gives the tool calls that the cell left under way callGrace to end. It records each of the rest as
+// overdue, and lets it go on in the background.
+func (h *callHandler) awaitAbandoned(ctx context.Context) (err error) {
 	grace, cancel := context.WithTimeout(context.Background(), callGrace)
 	defer cancel()
-	for _, c := range h.unheard {
+	for _, c := range h.abandoned {
 		select {
 		case <-c.done:
 		case <-grace.Done():
 			c.detach()
-			if _, failure := h.note(ctx, c.request, c.entry(overdue), replyOf(overdue)); !errors.Is(failure, store.ErrNotFound) {
+			if _, failure := h.recordCall(ctx, c.request, c.entry(overdue), replyOf(overdue)); !errors.Is(failure, store.ErrNotFound) {
 				err = cmp.Or(err, failure)
 			}
 		}
 	}
-	return outcome, err
+	return err
 }
 
-// A cellCall is a tool call, and its place in a cell's ledger. It may outlast the cell's step, so it has its own
-// copy of what changes in the session.
-type cellCall struct {
-	host    *host
+// A runningCall is a cell's tool call while it is made. It may outlast the cell's step, so it has its own copy of
+// what changes in the session.
+type runningCall struct {
+	handler *callHandler
 	request kernel.Call
 	call    *toolbox.Call
 	row     store.Session
@@ -127,36 +140,41 @@ type cellCall struct {
 	// detach lets the call go on when the attempt has ended.
 	detach func() bool
 
-	// attempt is set if this attempt's mark stands.
+	// attempt is set if it was this attempt that marked the call as started.
 	attempt   string
 	collected attachment.Collector
 
+	// done is closed once reply and err are set.
 	done  chan struct{}
 	reply json.RawMessage
 	err   error
 }
 
-func (c *cellCall) run(ctx context.Context) {
+func (c *runningCall) run(ctx context.Context) {
 	defer close(c.done)
-	c.collected.Earlier = int(c.host.pictures.Load())
+	c.collected.Earlier = int(c.handler.pictures.Load())
 	record := func(recording context.Context, made toolbox.Outcome) error {
-		return c.record(recording, followup.Called(made), ctx.Err() != nil)
+		return c.record(recording, made, ctx.Err() != nil)
 	}
-	_, c.err = followup.Make(c.collected.Watch(ctx), c.call, toolbox.Ledger{Mark: c.mark, Record: record})
+	_, c.err = followup.MakeCall(c.collected.Watch(ctx), c.call, toolbox.Ledger{Mark: c.mark, Record: record})
 }
 
-func (c *cellCall) entry(outcome store.Outcome) entry {
-	return entry{
-		Call: c.host.event("tools."+c.call.Name, c.call.Arguments, outcome), Unkept: c.call.Repeatable,
-		NoEffect: c.call.ReadOnly || c.call.Refusal != nil && outcome.Status == string(store.CallError),
+func (c *runningCall) entry(outcome store.Outcome) ledgerEntry {
+	return ledgerEntry{
+		Call:       c.handler.callEvent("tools."+c.call.Name, c.call.Arguments, outcome),
+		Repeatable: c.call.Repeatable,
+		NoEffect:   c.call.ReadOnly || c.call.Refusal != nil && outcome.Status == string(store.CallError),
 	}
 }
 
-// mark is an entry under the negative of the call's number. It stands as the outcome if no other follows.
-func (c *cellCall) mark(ctx context.Context, attempt string) (string, error) {
-	mark, e := c.request, c.entry(followup.Called(toolbox.Lost))
-	mark.Seq, e.Attempt = -mark.Seq, attempt
-	recorded, err := c.host.note(ctx, mark, e, nil)
+// mark is the call's [toolbox.Ledger.Mark]. It records an unknown outcome under the negative of the call's number,
+// which stands if no other outcome follows.
+func (c *runningCall) mark(ctx context.Context, attempt string) (string, error) {
+	mark := c.request
+	mark.Seq = -mark.Seq
+	entry := c.entry(followup.CallOutcome(toolbox.Lost))
+	entry.Attempt = attempt
+	recorded, err := c.handler.recordCall(ctx, mark, entry, nil)
 	standing := entryOf(recorded).Attempt
 	if standing == attempt {
 		c.attempt = attempt
@@ -165,45 +183,51 @@ func (c *cellCall) mark(ctx context.Context, attempt string) (string, error) {
 	return standing, err
 }
 
-// record also tells the session of an outcome that has come after it was given up as unknown, unless all that there
-// is to tell is that we cut the call off.
-func (c *cellCall) record(ctx context.Context, outcome store.Outcome, cutOff bool) error {
-	h := c.host
+// record is the call's [toolbox.Ledger.Record]. If the call was recorded as unknown before its outcome came, the
+// outcome goes to the session's inbox, unless it only says that we cut the call off.
+func (c *runningCall) record(ctx context.Context, made toolbox.Outcome, cutOff bool) error {
+	h := c.handler
 	if c.attempt != "" {
 		crashpoint.Pass(crashpoint.ToolEnded, c.row.Name)
 	}
+	outcome := followup.CallOutcome(made)
 	outcome.Attachments = c.keepPictures(ctx)
-	e, kept := c.entry(outcome), any(nil)
-	e.Attempt, e.Pictures, e.Aside = c.attempt, outcome.Attachments, c.aside(outcome.Notes)
+	entry := c.entry(outcome)
+	entry.Attempt = c.attempt
+	entry.HTTPStatus = made.HTTPStatus
+	entry.Pictures = outcome.Attachments
+	entry.TextNote = c.textNote(outcome.Notes)
+
+	var kept json.RawMessage
 	c.reply = encode(replyOf(outcome))
-	if !e.Unkept { // Another attempt can get a new reply to a repeatable call.
+	if !entry.Repeatable {
 		kept = c.reply
 	}
-	recorded, err := h.note(ctx, c.request, e, kept)
-	if !e.Unkept {
+	recorded, err := h.recordCall(ctx, c.request, entry, kept)
+	if !entry.Repeatable {
 		c.reply = recorded.Reply
 	}
 
-	lost := errors.Is(err, store.ErrNotFound) || err == nil && entryOf(recorded).Attempt != c.attempt
-	if c.attempt != "" && lost && (!cutOff || outcome.Status != string(store.CallUnknown)) {
-		if err := h.FollowUps.Late(ctx, c.row, job.DerivedID("late", h.running.ID, c.request.Seq), c.call, outcome); err != nil {
+	late := errors.Is(err, store.ErrNotFound) || err == nil && entryOf(recorded).Attempt != c.attempt
+	if c.attempt != "" && late && (!cutOff || made.Status != store.CallUnknown) {
+		if err := h.FollowUps.ReportLateCall(ctx, c.row, job.DerivedID("late", h.running.ID, c.request.Seq), c.call, outcome); err != nil {
 			h.Logger.Warn("a session was not told how a tool call ended", "session", c.row.Name, "tool", c.call.Name, "error", err)
 		}
 	}
 	return err
 }
 
-// keepPictures stores those of the call's result. They also go into the workspace, where a cell can work on them.
-func (c *cellCall) keepPictures(ctx context.Context) []llm.Attachment {
-	c.host.pictures.Add(int32(len(c.collected.Prepared)))
+// keepPictures stores the pictures in the call's result. They also go into the workspace, where a cell can work on them.
+func (c *runningCall) keepPictures(ctx context.Context) []llm.Attachment {
+	c.handler.pictures.Add(int32(len(c.collected.Prepared)))
 	for i, a := range c.collected.Prepared {
 		c.writeFile(a.Name, c.collected.Originals[i])
 	}
-	return c.collected.Keep(ctx, c.host.Store, c.row.Name)
+	return c.collected.Keep(ctx, c.handler.Store, c.row.Name)
 }
 
-// aside words, for the model, the text that a tool gave beside its value.
-func (c *cellCall) aside(text string) string {
+// textNote tells the model of the text that a tool gave beside its value.
+func (c *runningCall) textNote(text string) string {
 	if text == "" {
 		return ""
 	}
@@ -214,7 +238,7 @@ func (c *cellCall) aside(text string) string {
 	return note + ": " + job.Clip(text, job.PreviewBytes)
 }
 
-func (c *cellCall) writeFile(name string, data []byte) (written bool) {
+func (c *runningCall) writeFile(name string, data []byte) (written bool) {
 	root, err := os.OpenRoot(string(c.folder))
 	if err == nil {
 		defer root.Close()
@@ -224,26 +248,7 @@ func (c *cellCall) writeFile(name string, data []byte) (written bool) {
 		})
 	}
 	if err != nil {
-		c.host.Logger.Warn("a part of a tool's result is not in the workspace", "session", c.row.Name, "error", err)
+		c.handler.Logger.Warn("a part of a tool's result is not in the workspace", "session", c.row.Name, "error", err)
 	}
 	return err == nil
-}
-
-// holdCall asks a person, once the cell's result is committed.
-func (h *host) holdCall(ctx context.Context, request kernel.Call, call *toolbox.Call) (json.RawMessage, error) {
-	hold := h.FollowUps.New(store.FollowUpCall, job.DerivedID(followup.CallPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
-	hold.Call, hold.Reason = &store.HeldCall{Name: call.Name, Arguments: call.Arguments}, "the tool needs approval"
-	return h.handle(ctx, request, hold, h.event("tools."+call.Name, call.Arguments, store.Outcome{Status: string(store.CallHeld)}))
-}
-
-// handle records that the cell has asked for a follow-up, and gives it the follow-up's id.
-func (h *host) handle(ctx context.Context, request kernel.Call, asked store.FollowUp, event *store.HostCall) (json.RawMessage, error) {
-	event.FollowUp = asked.ID
-	return h.reply(ctx, request, entry{Call: event, FollowUp: &asked}, toolReply{Handle: asked.ID})
-}
-
-func (h *host) event(name string, arguments json.RawMessage, outcome store.Outcome) *store.HostCall {
-	event := followup.Record(name, arguments, outcome)
-	event.ExecutionID = h.running.ID
-	return &event
 }
