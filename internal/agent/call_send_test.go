@@ -48,7 +48,7 @@ os.remove('../a')`, "write('other', 'a later snapshot')")...)
 }
 
 func TestSendOfWhatIsNoFileOfTheWorkspaceSaysNothing(t *testing.T) {
-	const direct = "local._host.call('local.send', text='', files=[%s])"
+	const direct = "local._channel.call('local.send', text='', files=[%s])"
 	tests := []struct{ code, want string }{
 		{"await local.send('', files=['a', 'none'])", "there is no file 'none'"},
 		{"await local.send('', files=['.'])", "is a folder"},
