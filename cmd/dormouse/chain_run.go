@@ -1,162 +1,346 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app"
+	"github.com/dormouse/dormouse/internal/app/runs"
+	"github.com/dormouse/dormouse/internal/chain/results"
+	"github.com/dormouse/dormouse/internal/job/defaults"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/outfile"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 )
 
-func (a *cli) chainRunCommand() *cobra.Command {
-	var flags chainFlags
+// chainRunCmd serves chain run, resume and submit, each of which takes some of its flags.
+type chainRunCmd struct {
+	*cli
+	req    runs.Request
+	out    outfile.Path
+	detach bool
+}
+
+const takesChain = startsEngine | takesModel | takesEncoding | takesPython
+
+func chainRunCommand(c *cli) *cobra.Command {
+	r := &chainRunCmd{cli: c}
 	cmd := &cobra.Command{
 		Use:   "run FILE|NAME",
 		Short: "Run a chain, and print its result",
-		Long: "Run a chain from a YAML or JSON file, or a saved one. The last task's result goes to standard\n" +
-			"output, and a line for each task to standard error. With --each, the chain runs once for each row\n" +
-			"of a file, and each row's outcome is a line of JSON.\n\n" +
-			"--model replaces every task's model. Ctrl-C cancels the run, and `chain resume` goes on with it.",
-		Example: "  dormouse chain run summary.yaml --var text=@report.txt\n" +
-			"  dormouse chain run summary.yaml --model ollama/qwen3 --var text=\"Dormice sleep.\" --json\n" +
-			"  dormouse chain run summary.yaml --each reports.csv --id reports --out summaries.jsonl",
+		Long: `Run the chain in a YAML or JSON file, or else a saved chain, or else the chain of an earlier run.
+The last task's result goes to standard output. With --each the chain runs once for each row, and
+each row gives a line of JSON, in the input's order. Any one input file can be -, for standard input.
+
+--model replaces every task's model. DORMOUSE_MODEL and the config file serve only tasks with none.
+
+Ctrl-C cancels the run. If the command is killed the run goes on, and the same command with the
+same --id joins it.`,
+		Example: `  dormouse chain run summary.yaml --var text=@report.txt
+  dormouse chain run summary.yaml --each reports.csv --id reports --out summaries.jsonl`,
+		Annotations: about{
+			takes: takesChain,
+			json: "the whole chain, also if it failed. For a batch: `id`, `status`, `error`, `rows`, `running`, `completed`, `failed`, " +
+				"`cancelled`, `usage` and, without `--out`, the rows under `outcomes`. With `--detach`: `id`, `run_id`, `status`",
+		}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			err := flags.check(cmd)
-			if err == nil {
-				err = a.runChain(cmd.Context(), args[0], &flags)
-			}
-			return blameRun(flags.id, err)
-		},
+		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),
+		RunE:              r.run,
 	}
-	flags.bindInput(cmd)
-	flags.bindFollowing(cmd)
-	cmd.Flags().StringVar(&flags.each, "each", "", "a JSONL, CSV or .xlsx `file`: run the chain once a row, with the row as its variables")
-	cmd.Flags().StringVar(&flags.sheet, "sheet", "", "the `name` of the sheet to read, if the workbook of --each has several")
+	flags := cmd.Flags()
+	flags.StringVar(&r.req.ID, "id", "", "the run's id; the same one again keeps what has completed and not changed (default: a new one)")
+	flags.BoolVar(&r.req.Fresh, "fresh", false, "keep nothing that has completed")
+	flags.StringVar(&r.req.Each, "each", "", "a JSONL, CSV or .xlsx `file` of rows, whose values beat the other variables")
+	flags.StringVar(&r.req.Sheet, "sheet", "", "the `name` of the workbook's sheet to read (default: the one with a table)")
+	r.addFollowingFlags(cmd)
+	r.addInputFlags(cmd)
 	return cmd
 }
 
-func (a *cli) runChain(ctx context.Context, source string, f *chainFlags) error {
-	if f.each == "" && a.settings.GivenAsFlag("concurrency") {
-		return usagef("--concurrency is for the rows of a batch: drop it, or give --each")
-	}
-	in, err := a.chainInput(ctx, source, f)
-	switch {
-	case err != nil:
-		return err
-	case f.each != "":
-		return a.runEach(ctx, in, f)
-	}
-	return a.attendChain(ctx, in, f)
-}
-
-func (a *cli) chainResumeCommand() *cobra.Command {
-	var flags chainFlags
+func chainResumeCommand(c *cli) *cobra.Command {
+	r := &chainRunCmd{cli: c}
 	cmd := &cobra.Command{
 		Use:   "resume ID",
 		Short: "Go on with a run or a batch, or follow one that is under way",
-		Long: "Go on with a run or a batch from where it stopped, with the templates that it began with. Nothing\n" +
-			"that completed is asked of the model again. --model replaces the model of what is left.",
+		Long: `Go on with a run or a batch from where it stopped, with the templates that it began with. Nothing
+that completed is asked of the model again. --model replaces the model of the tasks that are left.`,
+		Example:           "  dormouse chain resume reports --model openai/gpt-6.2-sol --out summaries.jsonl",
+		Annotations:       about{takes: startsEngine | takesModel | takesEncoding, json: "the same as `chain run`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: a.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			flags.id = args[0]
-			err := flags.check(cmd)
-			if err == nil {
-				err = a.resumeChain(cmd.Context(), &flags)
-			}
-			if errors.Is(err, starter.ErrBusy) {
-				return usagef("%[1]s is running, and takes no new settings: drop them, or first end it with `dormouse chain cancel %[1]s`", render.Quote(flags.id))
-			}
-			return blameRun(flags.id, err)
-		},
+		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs),
+		RunE:              r.resume,
 	}
-	flags.bindVars(cmd)
-	flags.bindFollowing(cmd)
+	r.addFollowingFlags(cmd)
+	r.addInputFlags(cmd)
 	return cmd
 }
 
-func (a *cli) resumeChain(ctx context.Context, f *chainFlags) error {
-	vars, err := f.readVars("", a.settings.Encoding)
-	if err != nil {
-		return err
+func chainSubmitCommand(c *cli) *cobra.Command {
+	r := &chainRunCmd{cli: c}
+	cmd := &cobra.Command{
+		Use:   "submit FILE|NAME",
+		Short: "Leave a run pending, for the scheduler",
+		Long: `Leave a run of a chain pending, and print its id. The scheduler starts pending runs a few at a time,
+the highest priority first.`,
+		Annotations:       about{takes: takesChain, json: "`id`, `status`"}.annotations(),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),
+		RunE:              r.submit,
 	}
-	c, err := a.look(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	run, err := c.starter().Run(ctx, f.id)
-	if err != nil {
-		return err
-	}
-	in := api.ChainInput{Resume: true, Vars: vars, Encoding: string(a.settings.Encoding)}
-	switch in.Model, err = a.flaggedModel(ctx, c, f.local); {
-	case err != nil:
-		return err
-	case run.Concurrency > 0:
-		return a.attendBatch(ctx, in, nil, f)
-	case a.settings.GivenAsFlag("concurrency"):
-		return usagef("--concurrency is for the rows of a batch, and %s is none: drop it", render.Quote(f.id))
-	}
-	return a.attendChain(ctx, in, f)
+	cmd.Flags().StringVar(&r.req.ID, "id", "", "the run's id; one that has results needs --fresh (default: a new one)")
+	cmd.Flags().BoolVar(&r.req.Fresh, "fresh", false, "keep nothing that has completed")
+	r.addInputFlags(cmd)
+	return cmd
 }
 
-// attendChain starts a run or joins it, and shows it to its end.
-func (a *cli) attendChain(ctx context.Context, in api.ChainInput, f *chainFlags) error {
-	c, err := a.connectChains(ctx)
+func (r *chainRunCmd) addInputFlags(cmd *cobra.Command) {
+	flags := new(pflag.FlagSet)
+	flags.StringArrayVar(&r.req.Variables.Assignments, "var", nil,
+		"a variable, as `NAME=VALUE`, or NAME=@FILE for a text, picture or PDF; @- is standard input, and @@ a plain @; repeatable")
+	flags.StringArrayVar(&r.req.Variables.Files, "vars", nil, "a YAML or JSON `file` of variables, which --var beats; repeatable")
+	addFlagGroup(cmd, "Chain variable flags", flags)
+	addLocalFlags(cmd, &r.req.Local)
+}
+
+func (r *chainRunCmd) addFollowingFlags(cmd *cobra.Command) {
+	flags := new(pflag.FlagSet)
+	flags.IntVar(&r.req.Concurrency, "concurrency", 0,
+		fmt.Sprintf("how many rows of a batch run at once, up to %d; a batch remembers it (default %d)", limits.MaxConcurrency, defaults.Concurrency))
+	flags.StringVarP((*string)(&r.out), "out", "o", "", resultFileUsage)
+	flags.BoolVarP(&r.detach, "detach", "d", false, "print the run's id and return; the run goes on")
+	addFlagGroup(cmd, "Chain run flags", flags)
+}
+
+// check refuses what is wrong with the flags alone.
+func (r *chainRunCmd) check(cmd *cobra.Command) error {
+	given := cmd.Flags().Changed
+	switch {
+	case given("concurrency") && checkConcurrency(r.req.Concurrency) != nil:
+		return checkConcurrency(r.req.Concurrency)
+	case given("each") && r.req.Each == "":
+		return app.Invalidf("--each is empty: name a JSONL, CSV or .xlsx file")
+	case r.req.Each == "" && r.req.Sheet != "":
+		return app.Invalidf("--sheet is for the workbook of a batch: drop it, or give --each")
+	case r.out != "" && r.detach:
+		return app.Invalidf("--out needs the run's end, and --detach does not wait for it: drop one, and write the file later with `dormouse chain show ID --out FILE`")
+	case given("id") && !limits.IsName(r.req.ID):
+		return limits.CheckID(r.req.ID)
+	}
+	return checkOut(cmd, &r.out, r.req.Inputs()...)
+}
+
+func checkConcurrency(n int) error {
+	if n < 1 || n > limits.MaxConcurrency {
+		return app.Invalidf("--concurrency: got %d, want 1 to %d", n, limits.MaxConcurrency)
+	}
+	return nil
+}
+
+func (r *chainRunCmd) run(cmd *cobra.Command, args []string) error {
+	r.req.Source = args[0]
+	if err := r.check(cmd); err != nil {
+		return err
+	}
+	if r.req.Each == "" && r.settings.GivenAsFlag("concurrency") {
+		return app.Invalidf("--concurrency is for the rows of a batch: drop it, or give --each")
+	}
+	work, err := runs.Plan(cmd.Context(), r.app, r.req)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	if err := f.storeAttachments(ctx, c); err != nil {
+	defer work.Close()
+	return runError(work.ID, r.start(cmd.Context(), work))
+}
+
+func (r *chainRunCmd) resume(cmd *cobra.Command, args []string) error {
+	id := args[0]
+	r.req.ID = id
+	if err := r.check(cmd); err != nil {
 		return err
 	}
-	run, err := c.starter().StartChain(ctx, f.id, in)
+	work, err := runs.PlanResume(cmd.Context(), r.app, r.req)
+	if err != nil {
+		return runError(id, err)
+	}
+	if !work.Batch && r.settings.GivenAsFlag("concurrency") {
+		return app.Invalidf("--concurrency is for the rows of a batch, and %s is none: drop it", phrase.Quote(id))
+	}
+	err = r.start(cmd.Context(), work)
+	if errors.Is(err, starter.ErrBusy) {
+		return app.Invalidf("%[1]s is running, and takes no new settings: drop them, or first end it with `dormouse chain cancel %[1]s`", phrase.Quote(id))
+	}
+	return runError(id, err)
+}
+
+func (r *chainRunCmd) submit(cmd *cobra.Command, args []string) error {
+	r.req.Source = args[0]
+	if err := r.check(cmd); err != nil {
+		return err
+	}
+	work, err := runs.Plan(cmd.Context(), r.app, r.req)
 	if err != nil {
 		return err
 	}
-	if f.detach {
-		return a.leaveRun(ctx, c, run, func(ctx context.Context) error { _, err := run.Result(ctx); return err })
+	client, err := runs.Connect(cmd.Context(), r.app)
+	if err != nil {
+		return err
 	}
-	defer a.announceRun(ctx, c, "run", run)()
+	defer client.Close()
+	if err := client.Submit(cmd.Context(), work); err != nil {
+		return runError(work.ID, err)
+	}
+	return r.reportLeft(work.ID, map[string]any{"id": work.ID, "status": api.StatusPending})
+}
+
+// reportLeft prints the id of a run that the command does not wait for.
+func (r *chainRunCmd) reportLeft(id string, document any) error {
+	render.Note(r.stderr, "to see how it stands: dormouse chain show %s", phrase.Quote(id))
+	return r.report(id, document)
+}
+
+// start starts a run or a batch, or joins it, and then leaves it or shows it to its end.
+func (r *chainRunCmd) start(ctx context.Context, work runs.Work) error {
+	client, err := runs.Connect(ctx, r.app)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if work.Batch {
+		batch, err := client.StartBatch(ctx, work)
+		if err != nil {
+			return err
+		}
+		if r.detach {
+			return r.leave(ctx, batch.Run)
+		}
+		return r.followBatch(ctx, batch, client.Starter())
+	}
+	run, err := client.StartChain(ctx, work)
+	if err != nil {
+		return err
+	}
+	if r.detach {
+		return r.leave(ctx, run.Run)
+	}
+	return r.followChain(ctx, run, work.Input.Resume)
+}
+
+func (r *chainRunCmd) leave(ctx context.Context, run *runs.Run) error {
+	if err := run.Detach(ctx); err != nil {
+		return err
+	}
+	return r.reportLeft(run.ID(), map[string]any{"id": run.ID(), "run_id": run.RunID(), "status": api.StatusRunning})
+}
+
+// announceRun prints a run's id and its page. Until stop is called, it also says if the run stands still or
+// is being cancelled. Progress is the bar that may be drawn meanwhile, or nil.
+func announceRun(ctx context.Context, c *cli, kind string, run *runs.Run, progress *render.Progress) (stop func()) {
+	render.Note(c.stderr, "%s", strings.TrimSuffix(kind+" "+phrase.Quote(run.ID())+" · "+run.URL(), " · "))
+	run.Cancelling = func() { render.Cancelling(c.stderr, progress) }
+	ctx, stop = context.WithCancel(ctx)
+	go func() {
+		if err := run.AwaitOutage(ctx); err != nil {
+			fmt.Fprintln(c.stderr) // The bar may have the line.
+			c.app.Notef("%v", err)
+		}
+	}()
+	return stop
+}
+
+func (r *chainRunCmd) followChain(ctx context.Context, run runs.Chain, resumed bool) error {
+	defer announceRun(ctx, r.cli, "run", run.Run, nil)()
 	allKept := true
-	show := func(end starter.TaskEnd) {
+	result, ending := run.Follow(ctx, func(end starter.TaskEnd) {
 		allKept = allKept && end.Kept
-		render.TaskEnd(a.stderr, end.Task, end.Kept)
-	}
-	result, ending := followRun(ctx, a, run, func(ctx context.Context) (api.Chain, error) { return run.Follow(ctx, show) })
-	if result.Status == "" {
-		return unseenEnd(f.id, ending)
-	}
-	if err := a.printResult(result, f.out); err != nil {
-		return err
+		render.TaskEnd(r.stderr, end.Task, end.Kept)
+	})
+	var printed error
+	switch {
+	case result.Status == "":
+		return ending
+	case r.settings.JSON || r.out == outfile.Stdout:
+		printed = render.JSON(r.stdout, result)
+	case result.Status == api.StatusCompleted:
+		printed = render.Value(r.stdout, result.Output)
 	}
 	if len(result.Tasks) == 0 {
-		return c.forgetRefused(ctx, f.id, ending)
+		return cmp.Or(printed, ending)
 	}
-	render.ChainSummary(a.stderr, result)
-	if allKept && ending == nil && !in.Resume {
-		render.Note(a.stderr, "every task had completed before: --fresh runs them again")
+	written := writeResult(r.out, result.ID, func(w io.Writer) error { return render.JSON(w, result) })
+	if err := errors.Join(printed, written); err != nil {
+		return err
 	}
-	return withResume(f.id, ending)
+	render.ChainSummary(r.stderr, result)
+	if allKept && ending == nil && !resumed {
+		render.Note(r.stderr, "every task had completed before: --fresh runs them again")
+	}
+	return ending
 }
 
-func (a *cli) printResult(result api.Chain, out outFile) error {
-	var err error
+func (r *chainRunCmd) followBatch(ctx context.Context, batch runs.Batch, source results.Source) error {
+	view := batchView{r, render.NewProgress(r.stderr), results.NewLines(source, batch.ID())}
+	defer announceRun(ctx, r.cli, "batch", batch.Run, view.progress)()
+	result, ending := batch.Follow(ctx, view)
+	view.progress.Clear()
+	if result.Status == "" {
+		return ending
+	}
+	ctx = context.WithoutCancel(ctx) // The rows are written after Ctrl-C too.
+	written := view.writeRest(ctx, result)
+	render.BatchSummary(r.stderr, result.Status, result.Tally)
+	if view.lines.Unseen > 0 {
+		r.app.Warnf("in %s the model could not be shown a file, which the row's line names under unseen: "+
+			"run them again with --fresh and a model that takes it", phrase.Count(view.lines.Unseen, "row"))
+	}
+	failures, err := results.Failures(ctx, source, result.ID, result.Tally)
+	render.FailedRows(r.stderr, failures, result.Tally)
+	return errors.Join(written, err, ending)
+}
+
+// batchView is the [runs.BatchView] of a terminal. Rows are results, and the rest is progress.
+type batchView struct {
+	*chainRunCmd
+	progress *render.Progress
+	lines    *results.Lines
+}
+
+func (v batchView) Begun(kept, again int) { render.KeptRows(v.stderr, kept, again) }
+
+func (v batchView) Update(ctx context.Context, tally api.Tally) error {
+	if !v.out.Named() && !v.settings.JSON {
+		if render.IsTerminal(v.stdout) {
+			v.progress.Clear()
+		}
+		if err := v.lines.WriteEnded(ctx, v.stdout); err != nil {
+			return err
+		}
+	}
+	v.progress.Update(tally, time.Now())
+	return nil
+}
+
+// writeRest writes the rows that Update has not, and with --json the result.
+func (v batchView) writeRest(ctx context.Context, result api.BatchResult) error {
 	switch {
-	case a.settings.JSON || out == "-":
-		err = render.JSON(a.stdout, result)
-	case result.Status == api.StatusCompleted:
-		err = render.Value(a.stdout, result.Output)
+	case v.out.Named():
+		err := writeResult(v.out, result.ID, func(w io.Writer) error { return v.lines.WriteRest(ctx, w) })
+		if err != nil || !v.settings.JSON {
+			return err
+		}
+		return render.JSON(v.stdout, result)
+	case v.settings.JSON:
+		return v.lines.WriteDocument(ctx, v.stdout, result)
 	}
-	if out.named() && len(result.Tasks) > 0 {
-		err = errors.Join(err, out.write(result.ID, func(w io.Writer) error { return render.JSON(w, result) }))
-	}
-	return err
+	return v.lines.WriteRest(ctx, v.stdout)
 }

@@ -99,8 +99,7 @@ A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the con
 	group("Run an agent", runCommand(c), chatCommand(c), wakeCommand(c), followCommand(c), cancelCommand(c), scheduleCommand(c))
 	group("Work with sessions", lsCommand(c), showCommand(c), whyCommand(c), cpCommand(c), forkCommand(c), exportCommand(c), rmCommand(c))
 	group("Decide what waits for a person", heldCommand(c), approveCommand(c), rejectCommand(c))
-
-	group("Run chains and ReAct loops", c.chainCommand(), c.templateCommand(), c.reactCommand(), c.kbCommand())
+	group("Run chains and ReAct loops", chainCommand(c), templateCommand(c), reactCommand(c), kbCommand(c))
 	group("Run the engine", serveCommand(c), stopCommand(c), workerCommand(c), healthCommand(c))
 	group("Look after the data", backupCommand(c), restoreCommand(c), pruneCommand(c), migrateCommand(c))
 	group("Other", versionCommand(c))

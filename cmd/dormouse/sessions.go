@@ -82,7 +82,7 @@ func (ls *lsCmd) run(cmd *cobra.Command, _ []string) error {
 	}
 	defer conn.Close()
 	if ls.react {
-		return ls.listTrajectories(cmd.Context(), &connection{conn})
+		return listTrajectories(cmd.Context(), ls.cli, conn)
 	}
 	listings, total, err := conn.Sessions().List(cmd.Context(), ls.filter)
 	switch {
@@ -123,7 +123,7 @@ Each cell's result is labelled with the step and the seq that fork takes.`,
 			transcript, err := conn.Sessions().Transcript(ctx, name)
 			switch {
 			case errors.Is(err, store.ErrNotFound):
-				return c.showTrajectory(ctx, &connection{conn}, name)
+				return showTrajectory(ctx, c, conn, name)
 			case err != nil:
 				return err
 			case c.settings.JSON:

@@ -28,12 +28,6 @@ type LocalFlags struct {
 // Given reports whether any of the flags is set.
 func (f LocalFlags) Given() bool { return f != LocalFlags{} }
 
-// Base returns the flags for the same model without its adapter, and whether they name an adapter.
-func (f LocalFlags) Base() (LocalFlags, bool) {
-	f.BaseOnly = true
-	return f, f.over(local.Model{}).HasAdapter()
-}
-
 // over returns a model with what the flags add to it.
 func (f LocalFlags) over(m local.Model) local.Model {
 	here, _ := os.Getwd() // Without one, no relative path is found.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +12,10 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/chain/results"
+	"github.com/dormouse/dormouse/internal/text/phrase"
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -37,18 +42,18 @@ func (p palette) task(task api.Task, facts []string) string {
 }
 
 // ChainSummary writes the line that closes a run.
-func ChainSummary(w io.Writer, chain api.Chain) {
-	done := store.Run{Chain: chain}.Summary().Done
-	tasks := Count(len(chain.Tasks), "task")
-	if done < len(chain.Tasks) {
+func ChainSummary(w io.Writer, run api.Chain) {
+	done := store.Run{Chain: run}.Summary().Done
+	tasks := phrase.Count(len(run.Tasks), "task")
+	if done < len(run.Tasks) {
 		tasks = fmt.Sprintf("%d of %s", done, tasks)
 	}
-	fmt.Fprintln(w, paletteFor(w).status(chain.Status, append([]string{tasks}, costs(chain.LatencyMS, chain.Usage)...)))
+	fmt.Fprintln(w, paletteFor(w).status(run.Status, append([]string{tasks}, costs(run.LatencyMS, run.Usage)...)))
 }
 
 // BatchSummary writes the line that closes a batch.
 func BatchSummary(w io.Writer, status api.Status, t api.Tally) {
-	facts := []string{Count(t.Rows, "row")}
+	facts := []string{phrase.Count(t.Rows, "row")}
 	count := func(n int, what api.Status) {
 		if n > 0 {
 			facts = append(facts, humanize.Comma(int64(n))+" "+string(what))
@@ -78,7 +83,7 @@ func costs(latencyMS float64, usage api.Usage) (facts []string) {
 		facts = append(facts, fmt.Sprintf("%.0fms", latencyMS))
 	}
 	if usage.Requests > 1 {
-		facts = append(facts, Count(usage.Requests, "request"))
+		facts = append(facts, phrase.Count(usage.Requests, "request"))
 	}
 	if usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(usage))
@@ -86,11 +91,70 @@ func costs(latencyMS float64, usage api.Usage) (facts []string) {
 	return facts
 }
 
-// Chain writes a chain's tasks, each with its model and whatever came of it.
-func Chain(w io.Writer, chain api.Chain) {
+// KeptRows says what became of the rows that an earlier batch had completed.
+func KeptRows(w io.Writer, kept, again int) {
+	if kept > 0 {
+		Note(w, "%s kept from before", phrase.Count(kept, "completed row"))
+	}
+	if again > 0 {
+		Note(w, "%s to run again, as the chain or the row has changed", phrase.Count(again, "completed row"))
+	}
+}
+
+// FailedRows writes why some of a batch's rows failed, and counts the others that did.
+func FailedRows(w io.Writer, rows []store.Run, tally api.Tally) {
+	for _, row := range rows {
+		fmt.Fprintf(w, "  row %d: %s\n", row.Row, Line(row.Chain.Error, 300))
+	}
+	if more := tally.Failed - len(rows); more > 0 {
+		Note(w, "  and %s", phrase.Count(more, "more row"))
+	}
+}
+
+// Cancelling says that Ctrl-C is cancelling a run. It first takes away the bar, unless that is nil.
+func Cancelling(w io.Writer, progress *Progress) {
+	if progress != nil {
+		progress.Clear()
+	}
+	Note(w, "cancelling; Ctrl-C again leaves at once")
+}
+
+// Run writes a single run with its tasks' results, or a saved chain, which is a run with no id.
+func Run(w io.Writer, run store.Run) {
+	tasksOf(w, run)
+	if run.ID != "" {
+		fmt.Fprintln(w)
+		ChainSummary(w, run.Chain)
+		whyStopped(w, run)
+	}
+}
+
+// Batch writes a batch's tasks and its tally.
+func Batch(w io.Writer, batch store.Run, tally api.Tally) {
+	tasksOf(w, batch)
+	fmt.Fprintln(w)
+	BatchSummary(w, batch.Chain.Status, tally)
+	if tally.Failed == 0 {
+		whyStopped(w, batch)
+	}
+}
+
+// whyStopped writes why a run stopped, unless one of its tasks has said so.
+func whyStopped(w io.Writer, run store.Run) {
+	taskFailed := slices.ContainsFunc(run.Chain.Tasks, func(t api.Task) bool { return t.Status == api.StatusFailed })
+	if why := cmp.Or(run.Unreadable, run.Chain.Error); why != "" && !taskFailed {
+		Note(w, "%s", why)
+	}
+}
+
+// tasksOf writes a run's tasks in the order in which they run, each with its model and whatever came of it.
+func tasksOf(w io.Writer, run store.Run) {
 	p := paletteFor(w)
-	fmt.Fprintln(w, p.title(chain.Name, chain.Description))
-	for _, task := range chain.Tasks {
+	fmt.Fprintln(w, p.title(run.Chain.Name, run.Chain.Description))
+	for _, task := range chain.InOrder(run.Chain.Tasks) {
+		if task.Status == api.StatusPending && (run.ID == "" || run.Concurrency > 0) {
+			task.Status = "" // The tasks of a saved chain or a batch are only a pattern, and never run themselves.
+		}
 		var facts []string
 		if task.Template != nil && task.Template.Model != "" {
 			facts = append(facts, Line(modelOf(*task.Template), 0))
@@ -112,13 +176,14 @@ func Chain(w io.Writer, chain api.Chain) {
 func Template(w io.Writer, t api.Template) {
 	p := paletteFor(w)
 	fmt.Fprintln(w, p.title(t.Name, t.Description))
-	var options, priority strings.Builder
-	_ = JSONLine(&options, t.Options) // Its numbers came from JSON.
+	var options strings.Builder
+	_ = plainjson.WriteLine(&options, t.Options) // Its numbers came from JSON.
+	priority := ""
 	if t.Priority != 0 {
-		priority.WriteString(strconv.Itoa(t.Priority))
+		priority = strconv.Itoa(t.Priority)
 	}
 	for _, part := range [][2]string{
-		{"model", modelOf(t)}, {"priority", priority.String()},
+		{"model", modelOf(t)}, {"priority", priority},
 		{"options", strings.TrimPrefix(options.String(), "{}")}, {"MCP tools", strings.Join(t.MCPTools, ", ")},
 		{"system prompt id", t.SystemPromptID}, {"system prompt", t.SystemPromptDefault},
 		{"user prompt id", t.UserPromptID}, {"user prompt", t.UserPromptDefault},
@@ -160,8 +225,21 @@ func Templates(w io.Writer, templates []api.Template) {
 	writeTable(w, rows)
 }
 
-// Chains writes a table of saved chains.
-func Chains(w io.Writer, chains []api.Chain) {
+// ChainsAndRuns writes a table of the saved chains and one of the runs, each only if there are any. Times
+// are as seen from now.
+func ChainsAndRuns(w io.Writer, chains []api.Chain, runs []results.Summary, now time.Time) {
+	if len(chains) > 0 {
+		savedChains(w, chains)
+	}
+	if len(chains) > 0 && len(runs) > 0 {
+		fmt.Fprintln(w)
+	}
+	if len(runs) > 0 {
+		chainRuns(w, runs, now)
+	}
+}
+
+func savedChains(w io.Writer, chains []api.Chain) {
 	rows := [][]cell{heading("CHAIN", "TASKS", "DESCRIPTION")}
 	for _, c := range chains {
 		rows = append(rows, []cell{{Line(c.Name, 0), bold}, {strconv.Itoa(len(c.Tasks)), plain}, {Line(c.Description, descriptionWidth), plain}})
@@ -169,19 +247,12 @@ func Chains(w io.Writer, chains []api.Chain) {
 	writeTable(w, rows)
 }
 
-// Run is a line of a list of runs. A batch has a tally.
-type Run struct {
-	store.RunSummary
-	Tally *api.Tally `json:"tally,omitempty"`
-}
-
-// Runs writes a table of runs, with times as seen from now.
-func Runs(w io.Writer, runs []Run, now time.Time) {
+func chainRuns(w io.Writer, runs []results.Summary, now time.Time) {
 	rows := [][]cell{heading("RUN", "CHAIN", "STATUS", "DONE", "TOKENS", "UPDATED")}
 	for _, r := range runs {
-		done, usage := fmt.Sprintf("%d/%s", r.Done, Count(r.Tasks, "task")), r.Usage
+		done, usage := fmt.Sprintf("%d/%s", r.Done, phrase.Count(r.Tasks, "task")), r.Usage
 		if r.Tally != nil {
-			done, usage = humanize.Comma(int64(r.Tally.Completed))+"/"+Count(r.Tally.Rows, "row"), r.Tally.Usage
+			done, usage = humanize.Comma(int64(r.Tally.Completed))+"/"+phrase.Count(r.Tally.Rows, "row"), r.Tally.Usage
 		}
 		rows = append(rows, []cell{
 			{Line(r.ID, 0), bold}, {Line(r.Name, 40), plain}, {Line(string(r.Status), 0), statusStyles[r.Status]},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/tools/knowledge"
 )
 
@@ -16,7 +17,7 @@ import (
 func Bases(w io.Writer, bases []knowledge.Base) {
 	rows := [][]cell{heading("KB", "RECORDS", "SIZE", "FROM")}
 	for _, base := range bases {
-		from := Count(len(base.Files), "file")
+		from := phrase.Count(len(base.Files), "file")
 		if len(base.Files) == 1 {
 			from = Line(base.Files[0], 0)
 		}
@@ -33,15 +34,15 @@ func Bases(w io.Writer, bases []knowledge.Base) {
 func Added(w io.Writer, base string, added knowledge.Added) {
 	var parts []string
 	if added.Files > 0 {
-		parts = append(parts, "added "+Count(added.Records, "record")+" from "+Count(added.Files, "file"))
+		parts = append(parts, "added "+phrase.Count(added.Records, "record")+" from "+phrase.Count(added.Files, "file"))
 	}
 	if added.Dropped > 0 {
-		parts = append(parts, "dropped "+Count(added.Dropped, "old record"))
+		parts = append(parts, "dropped "+phrase.Count(added.Dropped, "old record"))
 	}
 	if added.Unchanged > 0 {
-		parts = append(parts, "had "+Count(added.Unchanged, "file")+" already")
+		parts = append(parts, "had "+phrase.Count(added.Unchanged, "file")+" already")
 	}
-	fmt.Fprintf(w, "%s: %s has %s\n", strings.Join(parts, ", "), Quote(base), Count(added.Total, "record"))
+	fmt.Fprintf(w, "%s: %s has %s\n", strings.Join(parts, ", "), phrase.Quote(base), phrase.Count(added.Total, "record"))
 }
 
 // Skipped writes a note for each reason that files were left out, which names the first few.
@@ -49,7 +50,7 @@ func Skipped(w io.Writer, skipped []knowledge.Skip) {
 	const named = 3
 	paths := map[string][]string{}
 	for _, skip := range skipped {
-		paths[skip.Reason] = append(paths[skip.Reason], Quote(skip.Path))
+		paths[skip.Reason] = append(paths[skip.Reason], phrase.Quote(skip.Path))
 	}
 	for _, reason := range slices.Sorted(maps.Keys(paths)) {
 		names := paths[reason]

@@ -1,5 +1,5 @@
-// Package chainfile reads chains, templates and variables from the YAML, JSON and text files that
-// people keep them in. A path of "-" is standard input. What keys mean is for package api to say.
+// Package chainfile reads chains, templates, variables and a batch's rows from the files that people keep
+// them in. A path of "-" is standard input. It stores nothing, and leaves the meaning of keys to package api.
 package chainfile
 
 import (
@@ -20,7 +20,8 @@ import (
 // maxFileBytes leaves room for a result, which holds each task's text again as the next one's context.
 const maxFileBytes = 256 << 20
 
-// chainLayout is that of a file of a chain or of templates. Keys for anchors are as in Compose and GitLab files.
+// chainLayout says how YAML is read at each place in a file of a chain or of templates. Keys that start
+// with "x-" or "." only hold anchors, as in Compose and GitLab files.
 func chainLayout(path []string) yamltext.Place {
 	if len(path) == 0 {
 		return yamltext.AsWritten
@@ -85,7 +86,8 @@ func ReadTemplates(path string, encoding textfile.Encoding) ([]api.Template, err
 			if names[template.Name] {
 				return nil, fmt.Errorf("two templates are named %.60q: give each its own name", template.Name)
 			}
-			templates[i], names[template.Name] = template, true
+			templates[i] = template
+			names[template.Name] = true
 		}
 		return templates, nil
 	})
@@ -140,7 +142,7 @@ func documentsOf(raw []json.RawMessage) []document {
 	return documents
 }
 
-// keys are folded, as package api reads them.
+// keys returns an object's keys without case or separators, as package api reads them.
 func (d document) keys() (keys []string) {
 	var object map[string]skipped
 	_ = json.Unmarshal(d, &object) // What is not an object has no keys.
@@ -150,6 +152,7 @@ func (d document) keys() (keys []string) {
 	return keys
 }
 
+// skipped takes any JSON value, and keeps none of it.
 type skipped struct{}
 
 func (*skipped) UnmarshalJSON([]byte) error { return nil }

@@ -1,8 +1,11 @@
 package chainfile_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"image"
+	"image/png"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +16,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 )
@@ -194,4 +198,48 @@ func TestARowIsASetOfVariables(t *testing.T) {
 	assert.ErrorContains(t, err, `line 7: the key "a" is there twice`)
 	_, err = chainfile.RowVars(records.Record{Err: assert.AnError})
 	assert.Equal(t, assert.AnError, err)
+}
+
+func savePicture(t *testing.T, path string) string {
+	t.Helper()
+	var data bytes.Buffer
+	require.NoError(t, png.Encode(&data, image.NewGray(image.Rect(0, 0, 8, 8))))
+	require.NoError(t, os.WriteFile(path, data.Bytes(), 0o600))
+	return path
+}
+
+func TestAssignmentsBeatFilesAndMayNameFiles(t *testing.T) {
+	text, picture := write(t, "a.txt", "filed\n"), savePicture(t, filepath.Join(t.TempDir(), "no-extension"))
+	v := chainfile.Variables{
+		Files:       []string{write(t, "v.yaml", "a: beaten\nb: kept")},
+		Assignments: []string{" a =x=y", "c=@@at", "d=@" + text, "e=@" + picture},
+	}
+	vars, attachments, err := v.Read(textfile.UTF8)
+	require.NoError(t, err)
+	require.Len(t, attachments, 1)
+	assert.Equal(t, api.Vars{"a": "x=y", "b": "kept", "c": "@at", "d": "filed", "e": attachment.Variable(attachments[0])}, vars)
+	assert.Equal(t, []string{v.Files[0], text, picture}, v.Inputs())
+}
+
+func TestARowAttachesOnlyFilesUnderItsFolderAndFailsAlone(t *testing.T) {
+	path := write(t, "rows.csv", "ID,scan\n1,@in.png\n2,@../out.png\n3,@@in.png\n4,@ana see a.pdf\n5,@bob see b.pdf\n")
+	savePicture(t, filepath.Join(filepath.Dir(path), "in.png"))
+	savePicture(t, filepath.Join(filepath.Dir(path), "..", "out.png"))
+	warnings := 0
+	file, err := chainfile.OpenRows(path, records.Options{}, func(string, ...any) { warnings++ })
+	require.NoError(t, err)
+	defer file.Close()
+	var rows []chainfile.Row
+	for row, err := range file.All() {
+		require.NoError(t, err)
+		rows = append(rows, row)
+	}
+
+	require.Len(t, rows, 5)
+	assert.Len(t, rows[0].Attachments, 1)
+	assert.JSONEq(t, `"1"`, string(rows[0].Label))
+	assert.Contains(t, rows[1].Unreadable, `there is no file "../out.png"`)
+	assert.Equal(t, "@in.png", rows[2].Vars["scan"])
+	assert.Equal(t, "@ana see a.pdf", rows[3].Vars["scan"])
+	assert.Equal(t, 1, warnings)
 }

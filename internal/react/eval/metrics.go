@@ -1,9 +1,12 @@
-// Package eval measures a model on recorded ReAct trajectories: it runs each record once, scores the
-// runs, and compares two models. It prints nothing, and knows nothing of how a run is made.
 package eval
 
 import (
+	"cmp"
+	"regexp"
 	"strings"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react"
@@ -46,7 +49,8 @@ func score(record dataset.Record, result api.ReActResult) Score {
 	}
 	if len(result.Steps) > 0 {
 		first := result.Steps[0]
-		s.ToolCall, s.ToolExecution = true, first.ToolName != "" && !react.Failed(first.Observation)
+		s.ToolCall = true
+		s.ToolExecution = first.ToolName != "" && !react.Failed(first.Observation)
 		s.ToolChoice = first.ToolName != "" && strings.EqualFold(first.ToolName, record.Tool())
 	}
 	return s
@@ -94,4 +98,35 @@ func Summarise(scores []Score) Summary {
 		Records:   len(scores),
 		Intervals: each(func(metric int) Interval { return wilson(hits[metric], len(scores)).rounded() }),
 	}
+}
+
+var (
+	// digits matches a run of digits with the commas and points inside it, which may be a number.
+	digits = regexp.MustCompile(`\d+([.,]\d+)*|\B\.\d+`)
+	number = regexp.MustCompile(`^(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?$`)
+)
+
+// sameAnswer reports whether two answers differ only in case, space, closing punctuation and how
+// their numbers are written. An empty answer matches nothing.
+func sameAnswer(got, gold string) bool {
+	got = normalise(got)
+	return got != "" && got == normalise(gold)
+}
+
+func normalise(answer string) string {
+	answer = cases.Fold().String(norm.NFC.String(answer))
+	answer = strings.Join(strings.Fields(strings.ReplaceAll(answer, "−", "-")), " ")
+	answer = strings.TrimRight(answer, " .,;:!?…。，；：！？")
+	return digits.ReplaceAllStringFunc(answer, plainNumber)
+}
+
+// plainNumber works on the text, so that no two long numbers round to one. What is no number, such
+// as the version 1.10.0 or the list 1,2, stays as it is.
+func plainNumber(text string) string {
+	if !number.MatchString(text) {
+		return text
+	}
+	whole, fraction, _ := strings.Cut(strings.ReplaceAll(text, ",", ""), ".")
+	whole = cmp.Or(strings.TrimLeft(whole, "0"), "0")
+	return strings.TrimSuffix(whole+"."+strings.TrimRight(fraction, "0"), ".")
 }

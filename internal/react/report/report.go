@@ -1,84 +1,95 @@
+// Package report writes the page that compares an adapter with its base model: one HTML file that
+// needs no network and runs no script. It does no statistics of its own.
 package report
 
 import (
-	"crypto/sha256"
-	_ "embed"
-	"encoding/base64"
-	"fmt"
-	"html/template"
-	"io"
-	"math"
-	"slices"
-	"strings"
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/react/eval"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
-var (
-	//go:embed page.html
-	layout string
-	//go:embed page.css
-	style string
-
-	pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
-		"share":   share,
-		"percent": percent,
-		"points":  points,
-		"verdict": verdict,
-		"excerpt": excerpt,
-		"has":     slices.Contains[[]string],
-	}).Parse(layout))
-)
-
-// page is a comparison, arranged for the template.
-type page struct {
-	Comparison
-	Policy string
-	Style  template.CSS
-	// Headline is the decisive metric, or nil if there is none.
-	Headline *Metric
-	Charts   []chart
-	Groups   []group
-	Limits   limits
+// Comparison is all that the page shows. Every string in it is shown as text.
+type Comparison struct {
+	// Title heads the page, such as the name of the file of records.
+	Title string
+	// Base and Adapter name the two models.
+	Base, Adapter string
+	// Settings say how the evaluation ran.
+	Settings []Setting
+	// Records counts those that both models were scored on.
+	Records int
+	// Method says what the intervals are, in a sentence or two.
+	Method string
+	// Metrics are shown in order.
+	Metrics []Metric
+	// Decisive names the metric by which a record counts as gained or lost. It defaults to the last.
+	Decisive string
+	// Differences are the records that met other metrics on one side than on the other.
+	Differences []Record
 }
 
-// Write writes the page.
-func Write(w io.Writer, c Comparison) error {
-	p := page{Comparison: c, Policy: policy(), Style: template.CSS(style), Limits: shown}
-	for i, metric := range c.Metrics {
-		if c.Decisive == "" || metric.Name == c.Decisive {
-			p.Headline, p.Decisive = &c.Metrics[i], metric.Name
+// Setting is one line of how the evaluation ran.
+type Setting struct{ Name, Value string }
+
+// Metric is the share of records that met one test, on each side.
+type Metric struct {
+	Name          string
+	Base, Adapter Estimate
+	// Difference is the adapter's rate less the base's.
+	Difference Estimate
+}
+
+// Estimate is a rate from 0 to 1, or a difference from -1 to 1, with its confidence interval.
+type Estimate struct{ Value, Low, High float64 }
+
+// Record is a question, and what each model did with it.
+type Record struct {
+	ID, Query, Gold string
+	Base, Adapter   Outcome
+}
+
+// Outcome is one model's run on one record.
+type Outcome struct {
+	Result api.ReActResult
+	// Met names the metrics that it met.
+	Met []string
+}
+
+const method = "Intervals are for 95% confidence: Wilson's for each model, and Newcombe's for the difference between two models on the same records."
+
+// Compare arranges two trials of the same records for the page.
+func Compare(title string, base, adapter *eval.Trial, settings []Setting) Comparison {
+	c := eval.Compare(base, adapter)
+	page := Comparison{Title: title, Base: base.Model, Adapter: adapter.Model, Settings: settings, Records: c.Records, Method: method}
+	if failed := len(base.Cases) - c.Records; failed > 0 {
+		page.Settings = append(page.Settings, Setting{"left out", phrase.Count(failed, "record") + " whose run failed"})
+	}
+	estimate := func(value float64, i eval.Interval) Estimate { return Estimate{value, i[0], i[1]} }
+	for i, d := range c.Difference.List() {
+		page.Metrics = append(page.Metrics, Metric{
+			Name:       eval.Names[i],
+			Base:       estimate(c.Base.List()[i], c.Base.Intervals.List()[i]),
+			Adapter:    estimate(c.Adapter.List()[i], c.Adapter.Intervals.List()[i]),
+			Difference: estimate(d.Change, d.Interval),
+		})
+	}
+	for i, before := range base.Cases {
+		if after := adapter.Cases[i]; before.Result != nil && after.Result != nil && before.Score() != after.Score() {
+			page.Differences = append(page.Differences, Record{
+				ID: before.Record.Name(), Query: before.Record.Query, Gold: before.Record.Answer,
+				Base: outcomeOf(before), Adapter: outcomeOf(after),
+			})
 		}
 	}
-	p.Charts, p.Groups = []chart{rateChart(c.Metrics), differenceChart(c.Metrics)}, groups(p.Comparison)
-	return pageTemplate.Execute(w, p)
+	return page
 }
 
-// policy has the browser load and run nothing but the page's own style sheet.
-func policy() string {
-	hash := sha256.Sum256([]byte(style))
-	return fmt.Sprintf("default-src 'none'; style-src 'sha256-%s'; base-uri 'none'; form-action 'none'",
-		base64.StdEncoding.EncodeToString(hash[:]))
-}
-
-// share writes a rate out of 100. Rounding can leave a rate of 0 with a sign, which it drops.
-func share(rate float64) string { return fmt.Sprintf("%.1f", math.Abs(100*rate)) }
-
-func percent(rate float64) string { return share(rate) + "%" }
-
-// points writes a difference of rates in percentage points, with its sign.
-func points(difference float64) string {
-	if math.Round(1000*difference) == 0 {
-		return "0.0"
+func outcomeOf(c *eval.Case) Outcome {
+	outcome := Outcome{Result: *c.Result}
+	for i, met := range c.Score().List() {
+		if met {
+			outcome.Met = append(outcome.Met, eval.Names[i])
+		}
 	}
-	return strings.Replace(fmt.Sprintf("%+.1f", 100*difference), "-", "−", 1)
-}
-
-// verdict claims a change only where the interval leaves out zero.
-func verdict(difference Estimate) string {
-	switch {
-	case difference.Low > 0:
-		return "better"
-	case difference.High < 0:
-		return "worse"
-	}
-	return "unclear"
+	return outcome
 }

@@ -158,9 +158,14 @@ func (p Path) SetAside() (string, error) {
 	}
 }
 
-// Inside reports whether the file is the one at a path, or is in the folder there. Neither need exist yet.
-func (p Path) Inside(path string) bool {
-	relative, err := filepath.Rel(resolved(path), resolved(string(p)))
+// Is reports whether two paths name one file, which need not exist yet.
+func (p Path) Is(other Path) bool {
+	return p.Named() && other.Named() && resolved(string(p)) == resolved(string(other))
+}
+
+// Inside reports whether the file, which need not exist yet, is in a folder or below it.
+func (p Path) Inside(folder string) bool {
+	relative, err := filepath.Rel(resolved(folder), resolved(string(p)))
 	return p.Named() && err == nil && filepath.IsLocal(relative)
 }
 

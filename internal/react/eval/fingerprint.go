@@ -13,8 +13,8 @@ import (
 	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
-// maxHashedBytes is the largest file that is told by its contents. A whole model takes too long to
-// read at each start, and so is told by its size and its time of change.
+// maxHashedBytes is the largest file that is known by its contents. A whole model takes too long to
+// read at each start, and so is known by its size and its time of change.
 const maxHashedBytes = 256 << 20
 
 // modelFiles are the endings of weights, configs, tokenizers and code. The rest of a model's folder,
@@ -45,7 +45,7 @@ func trained(name string) bool {
 	return strings.HasPrefix(name, "adapter_") || name == "training_args.bin"
 }
 
-// filesOf leaves it to whoever loads a model to say what is wrong with its path.
+// filesOf returns a file, or a folder's model files. It leaves a bad path for the model's loader to report.
 func filesOf(path string) (files []string) {
 	if info, err := os.Stat(path); err == nil && !info.IsDir() {
 		return []string{path}

@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,16 +15,17 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/react/dataset"
+	"github.com/dormouse/dormouse/internal/text/outfile"
 )
 
 // plan makes a record of each letter.
-func plan(t *testing.T, queries string, settings api.ReActInput, world string) *Trial {
+func plan(t *testing.T, queries string, settings api.ReActInput, fingerprint string) *Trial {
 	t.Helper()
 	var records []dataset.Record
 	for _, query := range queries {
 		records = append(records, dataset.Record{ID: json.RawMessage("1"), Query: string(query), SystemPrompt: "own"})
 	}
-	trial, err := NewTrial(records, settings, world)
+	trial, err := NewTrial(records, settings, fingerprint)
 	require.NoError(t, err)
 	return trial
 }
@@ -50,7 +52,8 @@ func run(t *testing.T, trial *Trial) (asked string, open []*Case, err error) {
 		Concurrency: 1,
 		Ended:       func(*Case) error { return nil },
 		Ask: func(_ context.Context, c *Case) (api.ReActResult, error) {
-			switch asked += c.Input.Query; c.Input.Query {
+			asked += c.Input.Query
+			switch c.Input.Query {
 			case "x":
 				return api.ReActResult{}, Failure{errors.New("too long")}
 			case "?":
@@ -114,6 +117,41 @@ func TestLinesAreAdoptedWhereverACrashCutThem(t *testing.T) {
 
 	_, err = Adopt([]byte(lines.String()+"my notes\n"), nil)
 	assert.ErrorIs(t, err, ErrForeign)
+}
+
+func TestLogGrowsAsCasesEndAndIsPutInOrderAtTheClose(t *testing.T) {
+	path := outfile.Path(filepath.Join(t.TempDir(), "out.jsonl"))
+	queries := func() (all string) {
+		data, err := path.Contents()
+		require.NoError(t, err)
+		for text := range bytes.Lines(data) {
+			var line Line
+			require.NoError(t, json.Unmarshal(text, &line))
+			all += line.Query
+		}
+		return all
+	}
+	trial := plan(t, "abc", api.ReActInput{}, "")
+	log, err := OpenLog(path, trial.Cases)
+	require.NoError(t, err)
+	aside, err := log.Begin()
+	require.NoError(t, err)
+	assert.Empty(t, aside)
+	for _, c := range []*Case{trial.Cases[2], trial.Cases[0]} {
+		c.Result = ran("4")
+		require.NoError(t, log.Add(c))
+	}
+	assert.Equal(t, "ca", queries())
+	require.NoError(t, log.Close())
+	assert.Equal(t, "ac", queries())
+
+	log, err = OpenLog(path, plan(t, "bc", api.ReActInput{}, "").Cases)
+	require.NoError(t, err)
+	aside, err = log.Begin()
+	require.NoError(t, err)
+	require.NoError(t, log.Close())
+	assert.Equal(t, "c", queries())
+	assert.FileExists(t, aside, "it keeps the result of a")
 }
 
 func TestFingerprintSeesNewWeightsOfTheSameSizeAndIgnoresLogs(t *testing.T) {
