@@ -81,7 +81,7 @@ func (a *App) Environment() map[string]string {
 		values["engine."+key] = fmt.Sprint(value)
 	}
 	for name, server := range s.MCP {
-		values["mcp."+name] = fmt.Sprintf("%#v", server)
+		values["mcp."+name] = server.Fingerprint()
 		variables = append(variables, server.Variables()...)
 	}
 	for name, agent := range s.Agents {

@@ -44,7 +44,7 @@ func (a *App) newWorker(c client.Client, s store.Store, more ...worker.Option) (
 		Python:        settings.Python,
 		Sandbox:       settings.Sandbox(),
 		MaxKernels:    settings.MaxKernels,
-		MinFreeMemory: settings.MinFreeMemory(),
+		MinFreeMemory: settings.MinFreeMemory,
 		Cluster:       !a.embedded(),
 		Drain:         settings.Drain,
 		Logger:        a.Logger,
@@ -149,7 +149,7 @@ func (a *App) promptProviders() (places []prompt.Provider, _ error) {
 func (a *App) agentOptions() (options []worker.Option, _ error) {
 	a.warnOfUnset(a.ownSummary())
 	for name, agent := range a.Settings.Agents {
-		options = append(options, worker.WithAgent(name, worker.Agent(agent)))
+		options = append(options, worker.WithAgent(name, agent))
 	}
 	for name, facts := range a.Settings.Models {
 		options = append(options, worker.WithModel(name, facts))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/anthropic"
 	"github.com/dormouse/dormouse/llm/limit"
@@ -26,20 +27,31 @@ const (
 	Ollama    = "ollama"
 )
 
-// An Entry is a provider under `providers` in the config file.
+// An Entry is a provider under `providers` in the config file. Package config reads it by these tags, and
+// the comments are the text of docs/reference/settings.md.
 type Entry struct {
-	Type        string
-	BaseURL     string
-	APIKeyEnv   string // the variable that holds the key, which is never in the file
-	IdleTimeout time.Duration
-
-	// Only some types take these.
-	API           string
-	Headers       map[string]string
-	ExtraBody     map[string]any
-	ContextLength int
-
-	RPM, TPM, MaxConcurrent int // 0 is no limit
+	// `openai` (any compatible server), `anthropic` or `ollama`. Default: that of the built-in provider NAME
+	Type string `yaml:"type" is:"provider type"`
+	// The server. Default: OpenAI's or Anthropic's own, or Ollama on this machine
+	BaseURL string `yaml:"base_url" is:"url"`
+	// The name of the variable that holds the key.
+	APIKeyEnv string `yaml:"api_key_env" is:"variable"`
+	// How long a stream may be silent before the request is retried. Default: `3m`, or `5m` for `ollama`
+	IdleTimeout time.Duration `yaml:"idle_timeout"`
+	// For `openai`: `responses` or `chat`. Default: depends on the host
+	API string `yaml:"api" is:"responses|chat"`
+	// For `openai` and `anthropic`: more HTTP headers.
+	Headers map[string]string `yaml:"headers"`
+	// For `openai` and `anthropic`: more fields for each request's JSON.
+	ExtraBody yamltext.Mapping `yaml:"extra_body"`
+	// For `ollama`: a fixed context, in tokens. Default: grows to fit
+	ContextLength int `yaml:"context_length"`
+	// Requests a minute, for each worker process.
+	RPM int `yaml:"rpm"`
+	// Tokens a minute, likewise.
+	TPM int `yaml:"tpm"`
+	// Requests at once, likewise.
+	MaxConcurrent int `yaml:"max_concurrent"`
 }
 
 // A Builtin is a provider that a worker has without a config file.

@@ -122,7 +122,7 @@ func TestSampleLoadsAsItIsAndWithItsExamplesOn(t *testing.T) {
 	assert.Equal(t, delivery.FormatSlack, s.Webhooks["team"].Format)
 }
 
-func TestBadEntryIsRefusedByNameWithTheMend(t *testing.T) {
+func TestBadEntryIsRefusedByNameWithAdvice(t *testing.T) {
 	agent := func(fields string) string { return "agents: {a: {" + fields + "}}" }
 	service := func(fields string) string { return "http: {h: {" + fields + "}}" }
 	webhook := func(fields string) string { return "webhooks: {w: {" + fields + "}}" }

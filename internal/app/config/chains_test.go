@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/providers"
 )
 
 func TestSectionsForChains(t *testing.T) {
@@ -24,9 +25,9 @@ result_modules: [app.results, other]
 results_dir: ~/results
 scheduler: {max_running: 2, per_strategy: {ollama: 1}}
 `}.settings(t)
-	assert.Equal(t, map[string]config.Provider{
-		"openai": {Type: config.OpenAI, RPM: 500, TPM: 200_000, MaxConcurrent: 8},
-		"ollama": {Type: config.Ollama},
+	assert.Equal(t, map[string]providers.Entry{
+		"openai": {Type: providers.OpenAI, RPM: 500, TPM: 200_000, MaxConcurrent: 8},
+		"ollama": {Type: providers.Ollama},
 	}, s.Providers)
 	assert.Equal(t, config.Prompts{Folder: filepath.Join(home, "config/dormouse/prompts"), MLflow: "http://localhost:5000"}, s.Prompts)
 	assert.Equal(t, []string{"app.results", "other"}, s.ResultModules)

@@ -3,12 +3,13 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -25,77 +26,57 @@ import (
 	"github.com/dormouse/dormouse/seal"
 )
 
-// Settings are what all commands share. docs/reference/settings.md describes each one.
+// Settings are what all commands share. [Settings.Bind] describes those that have a flag, and [file] the rest.
 type Settings struct {
 	Config   string // the config file that was read, or ""
 	DataDir  string
-	Address  string // an outside Temporal, or "" for the embedded one
-	Model    string
 	JSON     bool
-	IdleExit time.Duration
-	Encoding textfile.Encoding // of the user's text that is not UTF-8
+	Encoding textfile.Encoding
+	Model    string
 
-	Temporal Temporal
-	// PayloadKeys encrypt what goes into histories. By default there are none.
-	PayloadKeys    seal.Keys
-	profile        string
-	payloadKeyFile string
+	Store       backend.Location
+	Address     string // an outside Temporal, or "" for the embedded one
+	Namespace   string
+	TaskQueue   string
+	Temporal    Temporal
+	PayloadKeys seal.Keys
 
-	Port      int
-	UIPort    int
-	Namespace string
-	TaskQueue string
-	Store     backend.Location
-	// AllowUsers may connect to the ports that have no login, as the data folder's owner and root may.
+	Port       int
+	UIPort     int
 	AllowUsers loopback.Users
+	IdleExit   time.Duration
 
-	Python      string
-	MaxKernels  int
-	Drain       time.Duration
-	Retention   time.Duration // 0 keeps everything
-	minFree     size
-	confinement confinement
+	Python        string
+	MaxKernels    int
+	MinFreeMemory int64
+	Drain         time.Duration
+	Retention     time.Duration // 0 keeps everything
+	LocalPython   string        // "" to have the packages installed in the data folder
+	LocalIdle     time.Duration
 
-	// LocalModels are the models on this machine that workflow input may name.
+	Sections
+	Models      map[string]llm.Facts // by provider/name
 	LocalModels map[string]local.Model
-	LocalPython string // "" to have the packages installed in the data folder
-	LocalIdle   time.Duration
-
-	// Providers are the model providers that the config file names.
-	Providers map[string]Provider
-	// Engine overrides the embedded Temporal's dynamic config, by key.
-	Engine map[string]any
-
-	// Agents are the profiles that a session may run under.
-	Agents map[string]Agent
-	// Models holds what is known of each model, by provider/name.
-	Models   map[string]llm.Facts
-	HTTP     map[string]Service
-	Webhooks map[string]Webhook
-
-	// MCP are the servers whose tools a task or a profile may pick.
-	MCP     map[string]MCPServer
-	Prompts Prompts
-	// ResultModules are the Python modules that a worker may import result classes from.
-	ResultModules []string
-	// ResultsDir gets a file for each run of a chain, if it is set.
-	ResultsDir string
-	Scheduler  api.SchedulerInput
+	Agents      map[string]Agent
+	Scheduler   api.SchedulerInput
 
 	// Secrets are more files that no cell may read.
 	Secrets []string
 
-	// demo leaves the profiles and webhooks out, which would hold or post the tour's speech.
-	demo bool
+	profile        string
+	payloadKeyFile string
+	sandboxMode    string
+	sandbox        kernel.Sandbox // without Off and Hide
+	demo           bool           // leaves out the profiles and webhooks, which would hold or post the tour's speech
 
 	all     *pflag.FlagSet
-	sources map[string]string
+	sources map[string]string // by flag name, as [Settings.Source] gives them
 }
 
-// A Group is a set of settings that the help and the reference page show together. Its value is its heading.
+// A Group is a set of settings that the help and the reference page show together.
 type Group string
 
-// The groups, in the order in which they are shown.
+// The groups.
 const (
 	GroupGeneral    Group = "General"
 	GroupEncoding   Group = "Encoding"
@@ -117,56 +98,60 @@ func GroupOf(flag *pflag.Flag) Group {
 // config file and its row on the reference page, and hands it on to a background engine.
 func (s *Settings) Bind(flags *pflag.FlagSet) {
 	s.all = new(pflag.FlagSet)
-	f := s.all
-	group := func(g Group) { // It takes in all that have been declared since the last one.
-		f.VisitAll(func(flag *pflag.Flag) {
-			if GroupOf(flag) == "" {
-				flag.Annotations = map[string][]string{groupAnnotation: {string(g)}}
-			}
-		})
+	group := func(g Group, declare func(*pflag.FlagSet)) {
+		members := new(pflag.FlagSet)
+		declare(members)
+		members.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{groupAnnotation: {string(g)}} })
+		s.all.AddFlagSet(members)
 	}
-
-	f.Var(path(&s.Config, ""), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
-	f.Var(path(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse")), "data-dir", "folder for the engine, the store and workspaces")
-	f.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
-	f.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
-	f.Lookup("for-demo").Hidden = true
-	group(GroupGeneral)
-
-	f.Var(encoding(&s.Encoding), "encoding", "the encoding of files and standard input that are not UTF-8, such as windows-1252")
-	group(GroupEncoding)
-
-	f.Var(model(&s.Model), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
-	group(GroupModel)
-
-	f.Var(store(&s.Store), "store", "a SQLite file or a mongodb:// URL (default store.db in the data folder)")
-	f.Var(address(&s.Address), "address", "an outside Temporal; nothing is embedded then")
-	f.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
-	f.Var(name(&s.Namespace, "default"), "namespace", "Temporal namespace")
-	f.Var(name(&s.TaskQueue, api.DefaultTaskQueue), "task-queue", "Temporal task queue")
-	f.Var(path(&s.payloadKeyFile, ""), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
-	group(GroupConnection)
-
-	f.Var(port(&s.Port, 7233), "port", "the embedded Temporal's port, on loopback")
-	f.Var(port(&s.UIPort, 8233), "ui-port", "the Web UI's port, on loopback")
-	f.Var(users{&s.AllowUsers}, "allow-users",
-		"who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
-	f.Var(duration(&s.IdleExit, time.Minute), "idle-exit", "how long a background engine stays with nothing to do")
-	group(GroupEngine)
-
-	f.Var(program(&s.Python, "python3"), "python", "the interpreter for cells, such as a virtual environment's")
-	f.Var(count(&s.MaxKernels, 64), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
-	f.Var(newValue(&s.minFree, kernel.DefaultMinFreeMemory, "size", parseSize), "min-free-memory", "memory that must be left for another kernel to start")
-	f.Var(duration(&s.Drain, 5*time.Second), "drain", "how long a worker that is stopping lets steps finish")
-	f.Var(duration(&s.Retention, 0), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
-	f.Var(program(&s.LocalPython, ""), "local-python", "an interpreter that has the packages for local models (default: one that dormouse sets up)")
-	f.Var(duration(&s.LocalIdle, local.DefaultIdleTimeout), "local-idle", "how long a local model stays loaded with nothing to do")
-	group(GroupWorker)
-
-	s.confinement.bind(f)
-	group(GroupSandbox)
-
-	flags.AddFlagSet(f)
+	group(GroupGeneral, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Config, "", "path"), "config", "YAML config file (default "+DefaultFile()+", if it exists)")
+		f.Var(flagOf(&s.DataDir, filepath.Join(xdg.DataHome, "dormouse"), "path"), "data-dir", "folder for the engine, the store and workspaces")
+		f.BoolVar(&s.JSON, "json", false, "print the result as one JSON document")
+		f.BoolVar(&s.demo, "for-demo", false, "leave out the profiles and webhooks")
+		f.Lookup("for-demo").Hidden = true
+	})
+	group(GroupEncoding, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Encoding, textfile.UTF8, "encoding"), "encoding", "the encoding of files and standard input that are not UTF-8, such as windows-1252")
+	})
+	group(GroupModel, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Model, "", "provider/name"), "model", "the model, such as openai/gpt-6.2-sol or ollama/qwen3")
+	})
+	group(GroupConnection, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Store, "", "store"), "store", "a SQLite file, or a mongodb:// or mongodb+srv:// URL (default store.db in the data folder)")
+		f.Var(flagOf(&s.Address, "", "host:port"), "address", "an outside Temporal; nothing is embedded then")
+		f.StringVar(&s.profile, "profile", "", "a profile of the Temporal CLI, for an outside Temporal's address and credentials")
+		f.Var(flagOf(&s.Namespace, "default", "name"), "namespace", "Temporal namespace; the embedded engine creates it")
+		f.Var(flagOf(&s.TaskQueue, api.DefaultTaskQueue, "name"), "task-queue", "Temporal task queue")
+		f.Var(flagOf(&s.payloadKeyFile, "", "path"), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
+	})
+	group(GroupEngine, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Port, 7233, "port"), "port", "the embedded Temporal's port, on loopback")
+		f.Var(flagOf(&s.UIPort, 8233, "port"), "ui-port", "the Web UI's port, on loopback")
+		f.Var(users{&s.AllowUsers}, "allow-users", "who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
+		f.Var(flagOf(&s.IdleExit, time.Minute, "duration"), "idle-exit", "how long a background engine stays with nothing to do")
+	})
+	group(GroupWorker, func(f *pflag.FlagSet) {
+		f.Var(flagOf(&s.Python, "python3", "program"), "python", "the interpreter for cells, such as a virtual environment's")
+		f.Var(flagOf(&s.MaxKernels, 64, "count"), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
+		f.Var(flagOf((*size)(&s.MinFreeMemory), kernel.DefaultMinFreeMemory, "size"), "min-free-memory", "memory that must be left for another kernel to start; Linux only")
+		f.Var(flagOf(&s.Drain, 5*time.Second, "duration"), "drain", "how long a worker that is stopping lets steps finish")
+		f.Var(flagOf(&s.Retention, 0, "duration"), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
+		f.Var(flagOf(&s.LocalPython, "", "program"), "local-python", "an interpreter that has the packages for local models (default one that dormouse sets up)")
+		f.Var(flagOf(&s.LocalIdle, local.DefaultIdleTimeout, "duration"), "local-idle", "how long a local model stays loaded with nothing to do")
+	})
+	group(GroupSandbox, func(f *pflag.FlagSet) {
+		f.Var(Choice(&s.sandboxMode, "on", "off"), "sandbox", "whether cells are confined; off runs them with all your rights")
+		f.Var(flagOf(&s.sandbox.Network, "none", "none|web|all"), "network",
+			"what cells may connect to; web is ports 80 and 443 of public addresses, and all includes this host's own ports")
+		f.Var((*paths)(&s.sandbox.AllowRead), "allow-read", "a file or folder that cells may also read; repeatable")
+		f.Var((*paths)(&s.sandbox.AllowWrite), "allow-write", "a file or folder that cells may also write; repeatable")
+		f.Var(flagOf((*size)(&s.sandbox.MaxMemory), kernel.DefaultMaxMemory, "size"), "max-memory", "memory for each process of a cell")
+		f.Var(flagOf((*size)(&s.sandbox.MaxFileSize), kernel.DefaultMaxFileSize, "size"), "max-file-size", "the largest file that a cell may write")
+		f.Var(flagOf((*size)(&s.sandbox.MaxDisk), kernel.DefaultMaxDisk, "size"), "max-disk", "disk for all the files of a session; less on a disk with little room")
+		f.Var(flagOf(&s.sandbox.MaxProcesses, kernel.DefaultMaxProcesses, "count"), "max-processes", "processes that a session's cells may have at once")
+	})
+	flags.AddFlagSet(s.all)
 }
 
 // Load completes a command's parsed flags. Each flag that was not given, the command's own too,
@@ -182,14 +167,13 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 		return err
 	}
 	if s.demo {
-		s.Agents, s.Webhooks = nil, nil
+		s.Agents = nil
+		s.Webhooks = nil
 	}
 	if err := s.anchorModel(); err != nil {
 		return err
 	}
-	if s.Store == "" {
-		s.Store = backend.Location(filepath.Join(s.DataDir, "store.db"))
-	}
+	s.Store = cmp.Or(s.Store, backend.Location(filepath.Join(s.DataDir, "store.db")))
 	for _, name := range []string{"port", "ui-port", "idle-exit"} {
 		if s.Address != "" && s.GivenAsFlag(name) {
 			return fmt.Errorf("--%s is for the embedded engine, and %s names an outside one: drop one of them", name, s.Source("address"))
@@ -219,56 +203,120 @@ func (s *Settings) loadVariable(flag *pflag.Flag) error {
 	if text == "" || flag.Hidden || flag.Name == "help" || flag.Name == "version" {
 		return nil
 	}
-	texts := []string{text}
+	values := []string{text}
 	if _, ok := flag.Value.(*paths); ok {
-		texts = filepath.SplitList(text)
+		values = filepath.SplitList(text)
 	}
-	for _, text := range texts {
-		if err := s.set(flag, text, variable); err != nil {
-			return err
+	for _, text := range values {
+		if err := s.set(flag, text, "", variable); err != nil {
+			return fmt.Errorf("%s: %w", variable, err)
 		}
 	}
 	return nil
 }
 
-func (s *Settings) set(flag *pflag.Flag, text, source string) error {
-	if err := flag.Value.Set(text); err != nil {
-		return fmt.Errorf("%s: %w", source, Explain(flag, text, err))
+// set gives a flag a value whose relative paths start in dir, and notes where that came from.
+func (s *Settings) set(flag *pflag.Flag, text, dir, source string) error {
+	set := flag.Value.Set
+	if value, ok := flag.Value.(anchored); ok {
+		set = func(text string) error { return value.setFrom(dir, text) }
+	}
+	if err := set(text); err != nil {
+		return Explain(flag, text, err)
 	}
 	flag.Changed = true
 	s.sources[flag.Name] = source
 	return nil
 }
 
-// MinFreeMemory is the bytes that a worker leaves free.
-func (s *Settings) MinFreeMemory() int64 { return int64(s.minFree) }
+// checkSandbox refuses a flag that asks for a limit which nothing would enforce. A variable or the
+// config file may be meant for runs with the sandbox on, and counts as not given.
+func (s *Settings) checkSandbox() error {
+	for _, flag := range list(s.all) {
+		if s.sandboxMode == "on" || GroupOf(flag) != GroupSandbox || flag.Name == "sandbox" {
+			continue
+		}
+		limits := strings.HasPrefix(flag.Name, "max-") || flag.Name == "network" && s.sandbox.Network != "all"
+		if limits && s.GivenAsFlag(flag.Name) {
+			return fmt.Errorf("--%s needs the sandbox, and %s turns it off: drop one of them", flag.Name, s.Source("sandbox"))
+		}
+		delete(s.sources, flag.Name)
+	}
+	return nil
+}
+
+// Sandbox returns how cells are confined. It hides the store and the config file from them.
+func (s *Settings) Sandbox() kernel.Sandbox {
+	sandbox := s.sandbox
+	sandbox.Off = s.sandboxMode == "off"
+	sandbox.Hide = append([]string{DefaultFile()}, s.Store.Files()...)
+	if s.Config != "" {
+		sandbox.Hide = append(sandbox.Hide, s.Config)
+	}
+	sandbox.Hide = append(sandbox.Hide, s.Secrets...)
+	return sandbox
+}
 
 // Source says where a setting was given, as the user would look for it: "--port", "DORMOUSE_PORT"
 // or "port in FILE". It is "" for a default.
 func (s *Settings) Source(name string) string { return s.sources[name] }
 
-// Given reports whether a setting has more than its default behind it.
+// Given reports whether a flag, a variable or the config file has given a setting.
 func (s *Settings) Given(name string) bool { return s.sources[name] != "" }
 
 // GivenAsFlag reports whether a setting was on this command's own line. A variable or the config
 // file may be meant for other commands.
 func (s *Settings) GivenAsFlag(name string) bool { return s.sources[name] == "--"+name }
 
+// Without returns settings in which one counts as not given, and so is neither checked against a
+// worker's nor handed on to an engine.
+func (s *Settings) Without(name string) *Settings {
+	rest := *s
+	rest.sources = maps.Clone(s.sources)
+	delete(rest.sources, name)
+	return &rest
+}
+
 // EngineValues returns, by name, the settings that a running engine has fixed.
 func (s *Settings) EngineValues() map[string]string {
-	return s.values(func(flag *pflag.Flag) bool {
-		return slices.Contains([]string{"port", "ui-port", "allow-users", "namespace", "task-queue", "store"}, flag.Name)
-	})
+	values := map[string]string{}
+	for _, name := range []string{"port", "ui-port", "allow-users", "namespace", "task-queue", "store"} {
+		values[name] = s.all.Lookup(name).Value.String()
+	}
+	return values
 }
 
 // WorkerValues returns, by name, the settings that belong to the worker.
 func (s *Settings) WorkerValues() map[string]string {
-	worker := s.values(func(flag *pflag.Flag) bool { return GroupOf(flag) == GroupWorker || GroupOf(flag) == GroupSandbox })
+	values := map[string]string{}
+	for _, flag := range list(s.all) {
+		if group := GroupOf(flag); group == GroupWorker || group == GroupSandbox {
+			values[flag.Name] = flag.Value.String()
+		}
+	}
 	// "python3" means something else in a shell with a virtual environment active.
 	if found, err := exec.LookPath(s.Python); err == nil {
-		worker["python"] = found
+		values["python"] = found
 	}
-	return worker
+	return values
+}
+
+// Args returns flags that give another dormouse process these settings, but for the output format.
+func (s *Settings) Args() []string {
+	args := []string{"--json=false"}
+	for _, flag := range list(s.all) {
+		if flag.Name == "json" || flag.Name == "store" && !s.storeIsArg() || !s.Given(flag.Name) {
+			continue
+		}
+		values := []string{flag.Value.String()}
+		if repeated, ok := flag.Value.(repeatable); ok {
+			values = repeated.GetSlice()
+		}
+		for _, text := range values {
+			args = append(args, "--"+flag.Name+"="+text)
+		}
+	}
+	return args
 }
 
 // Env returns the variables that go with [Settings.Args]. They hold what may be secret, since every
@@ -280,36 +328,9 @@ func (s *Settings) Env() []string {
 	return nil
 }
 
-// storeIsArg keeps a file that was typed on the command line there, which alone may name a store that has moved.
+// storeIsArg reports whether the store is a file that the command line names. It is then handed on as a
+// flag too, since only a flag may name a store that has moved.
 func (s *Settings) storeIsArg() bool { return s.GivenAsFlag("store") && !s.Store.Remote() }
-
-// Args returns flags that give another dormouse process these settings, but for the output format.
-func (s *Settings) Args() []string {
-	args := []string{"--json=false"}
-	for _, flag := range list(s.all) {
-		if flag.Name == "json" || flag.Name == "store" && !s.storeIsArg() || !s.Given(flag.Name) {
-			continue
-		}
-		texts := []string{flag.Value.String()}
-		if repeated, ok := flag.Value.(pflag.SliceValue); ok {
-			texts = repeated.GetSlice()
-		}
-		for _, text := range texts {
-			args = append(args, "--"+flag.Name+"="+text)
-		}
-	}
-	return args
-}
-
-func (s *Settings) values(wanted func(*pflag.Flag) bool) map[string]string {
-	byName := map[string]string{}
-	for _, flag := range list(s.all) {
-		if wanted(flag) {
-			byName[flag.Name] = flag.Value.String()
-		}
-	}
-	return byName
-}
 
 func list(flags *pflag.FlagSet) (all []*pflag.Flag) {
 	flags.VisitAll(func(flag *pflag.Flag) { all = append(all, flag) })

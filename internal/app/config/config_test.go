@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/providers"
 )
 
 // given is all that a user can set.
@@ -173,7 +174,7 @@ func TestUsersAddUpAndAreHandedOn(t *testing.T) {
 	}
 }
 
-func TestSections(t *testing.T) {
+func TestProvidersAndEngineKeysAreRead(t *testing.T) {
 	newHome(t)
 	s := given{file: `
 providers:
@@ -191,24 +192,24 @@ providers:
 engine:
   limit.historyCount.suggestContinueAsNew: 50
 `}.settings(t)
-	assert.Equal(t, map[string]config.Provider{
+	assert.Equal(t, map[string]providers.Entry{
 		"vLLM": {
-			Type: config.OpenAI, BaseURL: "http://localhost:8000/v1", APIKeyEnv: "VLLM_KEY", IdleTimeout: 90 * time.Second,
+			Type: providers.OpenAI, BaseURL: "http://localhost:8000/v1", APIKeyEnv: "VLLM_KEY", IdleTimeout: 90 * time.Second,
 			Headers:   map[string]string{"X-Team": "7"},
 			ExtraBody: map[string]any{"chat_template_kwargs": map[string]any{"enable_thinking": false}, "stream_options": nil},
 		},
-		"big":       {Type: config.Ollama, ContextLength: 32768},
-		"openai":    {Type: config.OpenAI, API: "responses"},
-		"anthropic": {Type: config.Anthropic, RPM: 50},
+		"big":       {Type: providers.Ollama, ContextLength: 32768},
+		"openai":    {Type: providers.OpenAI, API: "responses"},
+		"anthropic": {Type: providers.Anthropic, RPM: 50},
 		"claude": {
-			Type: config.Anthropic, BaseURL: "http://localhost:8001",
+			Type: providers.Anthropic, BaseURL: "http://localhost:8001",
 			Headers: map[string]string{"anthropic-beta": "b"}, ExtraBody: map[string]any{"thinking": nil},
 		},
 	}, s.Providers)
 	assert.EqualValues(t, "50", s.Engine["limit.historyCount.suggestContinueAsNew"])
 }
 
-func TestBadSettingIsRefusedByNameWithTheMend(t *testing.T) {
+func TestBadSettingIsRefusedByNameWithAdvice(t *testing.T) {
 	env := func(key, value string) given { return given{env: map[string]string{key: value}} }
 	server := func(fields string) given { return given{file: "mcp: {s: {" + fields + "}}"} }
 	provider := func(fields string) given { return given{file: "providers: {p: {" + fields + "}}"} }

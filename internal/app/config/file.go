@@ -1,32 +1,93 @@
 package config
 
 import (
+	"cmp"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/adrg/xdg"
 	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v4"
 
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 )
 
 const maxFileSize = 1 << 20
 
+// file is the config file. The comments on its tagged fields, and on those of the types below it, are
+// the text of docs/reference/settings.md: see reference_test.go.
+type file struct {
+	// Each entry is a profile, for `--agent NAME`. The one named `default` serves sessions that name none.
+	Agents map[string]agentEntry `yaml:"agents"`
+	// Each entry says what a provider does not tell of a model. NAME is exactly as `--model` has it.
+	Models map[string]modelEntry `yaml:"models"`
+	// Each entry is a model on the worker's machine, named as `local/NAME` or, if it has no adapter, by its
+	// path. An entry `providers.local` hides them all.
+	LocalModels map[string]localModelEntry `yaml:"local_models"`
+	Sections    `yaml:",inline"`
+	Scheduler   schedulerEntry `yaml:"scheduler"`
+	// Flags has the remaining keys, each of which is a flag's name.
+	Flags map[string]yaml.Node `yaml:",inline"`
+}
+
+// Sections are the parts of the config file that [Settings] keeps in the form that the file has.
+type Sections struct {
+	// Each entry adds a provider, which a model names as `NAME/model`. One named `openai`, `anthropic`, `google`
+	// or `ollama` adjusts that built-in provider, which keeps its variables unless the entry has a `base_url`.
+	Providers map[string]providers.Entry `yaml:"providers"`
+	// Each entry is an MCP server, with a `command` or a `url`.
+	MCP map[string]MCPServer `yaml:"mcp"`
+	// Each entry is an HTTP service that cells may call.
+	HTTP map[string]Service `yaml:"http"`
+	// Each entry is a URL that gets speech and events.
+	Webhooks map[string]Webhook `yaml:"webhooks"`
+	Prompts  Prompts            `yaml:"prompts"`
+	// The Python modules that the worker may import Pydantic classes from. It looks beside the config file first.
+	ResultModules []string `yaml:"result_modules" is:"module"`
+	// A folder that gets a JSON file for each run of a chain.
+	ResultsDir string `yaml:"results_dir" is:"path"`
+	// Keys of the embedded Temporal's dynamic config, such as `limit.historyCount.suggestContinueAsNew: 200`.
+	// The engine refuses an unknown key or a wrong type.
+	Engine yamltext.Mapping `yaml:"engine"`
+}
+
+// Prompts says where prompt ids are looked up.
+type Prompts struct {
+	// A folder of prompts, which is asked first.
+	Folder string `yaml:"folder" is:"path"`
+	// An MLflow prompt registry; credentials come from MLflow's own variables.
+	// Default: `MLFLOW_REGISTRY_URI`, or else `MLFLOW_TRACKING_URI`, if it is an HTTP URL
+	MLflow string `yaml:"mlflow" is:"url"`
+}
+
+type schedulerEntry struct {
+	// Submitted chains that run at once. Default: [defaults.MaxRunning]
+	MaxRunning int `yaml:"max_running"`
+	// By provider, how many of those may have a task for it.
+	PerStrategy map[string]int `yaml:"per_strategy"`
+}
+
 // DefaultFile is the config file that is read when none is named.
 func DefaultFile() string { return filepath.Join(xdg.ConfigHome, "dormouse", "config.yaml") }
 
+// hasKey reports whether the config file may give a setting. It cannot name itself, or its own encoding.
+func hasKey(flag *pflag.Flag) bool {
+	return flag.Name != "config" && flag.Name != "encoding" && !flag.Hidden
+}
+
 func (s *Settings) loadFile() error {
-	file := s.Config
-	if file == "" {
-		file = DefaultFile()
-	}
-	text, err := s.Encoding.Read(file, maxFileSize)
+	name := cmp.Or(s.Config, DefaultFile())
+	text, err := s.Encoding.Read(name, maxFileSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.Config == "":
 		return nil
@@ -35,174 +96,89 @@ func (s *Settings) loadFile() error {
 	case err != nil:
 		return fmt.Errorf("config file: %w: name a YAML file with --config", err)
 	}
-	s.Config = file
-
-	document, err := yamltext.Parse(file, text, layout)
+	s.Config = name
+	tree, err := yamltext.Tree(name, text)
 	if err != nil {
-		return fmt.Errorf("config file %s: %w", file, err)
+		return fmt.Errorf("config file %s: %w", name, err)
 	}
-	readers := map[string]reader{
-		"agents":         s.readAgents,
-		"models":         s.readModels,
-		"http":           s.readServices,
-		"webhooks":       s.readWebhooks,
-		"providers":      s.readProviders,
-		"local_models":   s.readLocalModels,
-		"engine":         into(&s.Engine, node.mapping),
-		"mcp":            s.readMCP,
-		"prompts":        s.readPrompts,
-		"result_modules": into(&s.ResultModules, node.modules),
-		"results_dir":    into(&s.ResultsDir, node.path),
-		"scheduler":      s.readScheduler,
-	}
+
+	var d decoder
 	for _, flag := range list(s.all) {
-		if flag.Name != "config" && flag.Name != "encoding" && !flag.Hidden {
-			readers[flag.Name] = func(n node) error { return s.readSetting(flag, n) }
+		if hasKey(flag) {
+			d.flags = append(d.flags, field{key: flag.Name})
 		}
 	}
-	if err := (node{file: file, encoding: s.Encoding, value: document}).fields(readers); err != nil {
+	var f file
+	top := &place{file: name}
+	if err := d.decode(tree, top, &f); err != nil {
 		return err
 	}
-	return s.checkProfileNames()
-}
-
-// layout says which values of the config file are passed on with their types. All others are text until
-// their key's reader has them, so a header's 00123 stays that.
-func layout(path []string) yamltext.Place {
-	under := func(section, key string) bool { return fold(path[0]) == section && fold(path[2]) == key }
-	switch {
-	case len(path) == 1 && fold(path[0]) == "engine",
-		len(path) == 3 && under("providers", "extrabody"),
-		len(path) == 4 && under("agents", "options") && fold(path[3]) != "stop":
-		return yamltext.Data
+	for _, key := range slices.Sorted(maps.Keys(f.Flags)) {
+		if err := s.loadKey(s.all.Lookup(key), new(f.Flags[key]), top.child(key)); err != nil {
+			return err
+		}
 	}
-	return yamltext.Text
+	return s.loadSections(f, top)
 }
 
-func (s *Settings) readSetting(flag *pflag.Flag, n node) error {
+// loadKey gives a flag its key's value, unless the command line or a variable has given it one.
+func (s *Settings) loadKey(flag *pflag.Flag, node *yaml.Node, at *place) error {
 	if s.Given(flag.Name) {
 		return nil
 	}
-	return n.feed(flag.Value, func(text string) error { return s.set(flag, text, n.String()) })
-}
-
-// feed gives set the key's value as the flag would be given it: once for each item of a list, if the
-// flag is repeatable, and with a path made to start at the config file's folder.
-func (n node) feed(flag pflag.Value, set func(text string) error) error {
-	items := []any{n.value}
-	if _, repeatable := flag.(pflag.SliceValue); repeatable {
-		if many, ok := n.value.([]any); ok {
-			items = many
+	if _, ok := flag.Value.(repeatable); !ok && !isValue(node) {
+		return at.errorf("%w", errNotValue)
+	}
+	values, err := texts(node)
+	if err != nil {
+		return at.errorf("%w", err)
+	}
+	for _, text := range values {
+		if err := s.set(flag, text, at.dir(), at.key+" in "+at.file); err != nil {
+			return at.errorf("%w", err)
 		}
 	}
-	for _, n.value = range items {
-		text, err := n.text()
+	return nil
+}
+
+// loadSections turns the file's entries into what a worker takes, and checks the keys that depend on each other.
+func (s *Settings) loadSections(f file, top *place) error {
+	s.Sections = f.Sections
+	s.Scheduler = api.SchedulerInput(f.Scheduler)
+	return cmp.Or(
+		loadEntries(&s.Providers, f.Providers, top.child("providers"), completeProvider),
+		s.loadModels(f.Models, top.child("models")),
+		loadEntries(&s.LocalModels, f.LocalModels, top.child("local_models"), localModelEntry.model),
+		loadEntries(&s.Agents, f.Agents, top.child("agents"), s.loadAgent),
+		loadEntries(&s.MCP, f.MCP, top.child("mcp"), MCPServer.complete),
+		loadEntries(&s.HTTP, f.HTTP, top.child("http"), Service.complete),
+		loadEntries(&s.Webhooks, f.Webhooks, top.child("webhooks"), Webhook.complete),
+		s.checkProfileNames(top),
+	)
+}
+
+// loadEntries converts a section's entries, in a fixed order so that the first error is always the same.
+func loadEntries[E, T any](target *map[string]T, entries map[string]E, at *place, convert func(E, string, *place) (T, error)) error {
+	*target = make(map[string]T, len(entries))
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		converted, err := convert(entries[name], name, at.child(name))
 		if err != nil {
 			return err
 		}
-		if path, ok := flag.(relative); ok {
-			text = path.from(filepath.Dir(n.file), text)
-		}
-		if err := set(text); err != nil {
-			return err
-		}
+		(*target)[name] = converted
 	}
 	return nil
 }
 
-// A node is a value in the config file that knows its place, for errors.
-type node struct {
-	file, key string
-	value     any
-	// encoding is that of the files that the config file names.
-	encoding textfile.Encoding
-}
+//go:embed sample.yaml
+var sample string
 
-// A reader takes one key's value.
-type reader func(node) error
+var modelLine = regexp.MustCompile(`(?m)^# model: .*$`)
 
-func (n node) String() string {
-	if n.key == "" {
-		return n.file
+// Sample returns a short, commented config file to start from. It sets the model, if one is given.
+func Sample(model string) string {
+	if model == "" {
+		return sample
 	}
-	return n.key + " in " + n.file
+	return modelLine.ReplaceAllLiteralString(sample, "model: "+strconv.Quote(model))
 }
-
-func (n node) child(key string, value any) node {
-	n.key, n.value = key, value
-	return n
-}
-
-func (n node) errorf(format string, args ...any) error {
-	return fmt.Errorf("%v: %w", n, fmt.Errorf(format, args...))
-}
-
-func (n node) text() (string, error) {
-	switch n.value.(type) {
-	case map[string]any, []any, nil:
-		return "", n.errorf("it takes a single value: write it as key: value")
-	default:
-		return fmt.Sprint(n.value), nil
-	}
-}
-
-func (n node) mapping() (map[string]any, error) {
-	entries, ok := n.value.(map[string]any)
-	if !ok && n.value != nil {
-		return nil, n.errorf("it takes keys and values: write one key: value on each line")
-	}
-	return entries, nil
-}
-
-// each visits a mapping's entries, in a fixed order so that the first error is always the same.
-func (n node) each(visit func(key string, child node) error) error {
-	entries, err := n.mapping()
-	if err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(entries)) {
-		if err := visit(key, n.child(strings.TrimPrefix(n.key+"."+key, "."), entries[key])); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// items visits a list's items, or one value as a list of one.
-func (n node) items(visit reader) error {
-	items, isList := n.value.([]any)
-	if !isList {
-		return visit(n)
-	}
-	for i, item := range items {
-		if err := visit(n.child(fmt.Sprintf("%s[%d]", n.key, i), item)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// fields hands each key to its reader, however the key is spelt. A null is an absent key.
-func (n node) fields(readers map[string]reader) error {
-	known := slices.Sorted(maps.Keys(readers))
-	seen := map[int]string{}
-	return n.each(func(key string, child node) error {
-		i := slices.IndexFunc(known, func(name string) bool { return fold(name) == fold(key) })
-		if i < 0 {
-			return child.errorf("unknown key: use one of %s", strings.Join(known, ", "))
-		}
-		if other, twice := seen[i]; twice {
-			return child.errorf("it is the same key as %s: keep one of them", other)
-		}
-		seen[i] = key
-		if child.value == nil {
-			return nil
-		}
-		return readers[known[i]](child)
-	})
-}
-
-var separators = strings.NewReplacer("-", "", "_", "")
-
-// fold makes task-queue, TASK_QUEUE and taskQueue one key.
-func fold(key string) string { return separators.Replace(strings.ToLower(key)) }

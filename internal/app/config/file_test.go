@@ -53,3 +53,26 @@ func TestASystemFileInACodePageNeedsItsName(t *testing.T) {
 	assert.Regexp(t, "system.txt: line 2 is not UTF-8: .*--encoding", err)
 	assert.Equal(t, "Be brief.\nGröße", given{file: file, args: []string{"--encoding=cp1252"}}.settings(t).Agents["größe"].System)
 }
+
+func TestErrorNamesTheKeyAsItWasSpeltAndItsLine(t *testing.T) {
+	for file, want := range map[string]string{
+		"json: true\nUI_Port: x":                                               `^UI_Port in line 2 of \S+config.yaml: "x" is not a port`,
+		"agents:\n  a:\n    system: x\n    maxSteps: 0":                        `^agents.a.maxSteps in line 4 of `,
+		"agents:\n  a:\n    tools:\n    - crm\n    - {name: a, aproval: none}": `^agents.a.tools\[1\].aproval in line 5 of .* approval, name$`,
+		"agents:\n  a:\n    tools: [crm, null]":                                `^agents.a.tools\[1\] in line 3 of .* not a tool`,
+		"agents:\n  a: &a {max_steps: 2}\nhttp:\n  h: *a":                      `^http.h.max_steps in line 2 of .* unknown key`,
+		`{"agents": {"a": {"system": "\ud83d\ude00", "max_steps": 0}}}`:        `^agents.a.max_steps in \S+config.yaml: "0" is not`,
+	} {
+		newHome(t)
+		_, _, err := given{file: file}.load(t)
+		assert.Regexp(t, want, err, file)
+	}
+}
+
+// The ids of evaluations' runs, which are stored, hash this text.
+func TestMCPServersFingerprintKeepsItsForm(t *testing.T) {
+	newHome(t)
+	s := given{file: "mcp: {s: {command: a, dir: /d, env: {K: v}, timeout: 1, approval: [x]}}"}.settings(t)
+	assert.Equal(t, `config.MCPServer{Command:"a", Args:[]string{}, Env:config.Interpolated{"K":"v"}, Dir:"/d", URL:"", `+
+		`Headers:config.Interpolated(nil), Timeout:1000000000, approval:config.approval{all:false, some:[]string{"x"}}}`, s.MCP["s"].Fingerprint())
+}

@@ -83,7 +83,8 @@ func (s *Settings) adoptProfile(profile envconfig.ClientConfigProfile, source st
 		}
 		s.sources["address"] = source
 	}
-	s.Namespace, s.Temporal.Profile = s.namespaceOf(profile), profile
+	s.Namespace = s.namespaceOf(profile)
+	s.Temporal.Profile = profile
 	return nil
 }
 
@@ -112,7 +113,7 @@ func (s *Settings) readProfile(name string) (profile envconfig.ClientConfigProfi
 	}
 	var all envconfig.ClientConfig
 	if err := all.FromTOML(text, envconfig.ClientConfigFromTOMLOptions{}); err != nil {
-		// Without the parser's words, which may quote a key.
+		// The parser's own words are left out, as they may quote a key.
 		return profile, fmt.Errorf("%s is not a valid file of Temporal profiles: mend %s", file, cmp.Or(tomlLine.FindString(err.Error()), "it"))
 	}
 	name = cmp.Or(name, envconfig.DefaultConfigFileProfile)
@@ -122,8 +123,9 @@ func (s *Settings) readProfile(name string) (profile envconfig.ClientConfigProfi
 		return profile, fmt.Errorf("%s has no Temporal profile %q: add it with `temporal config set`, or for an agent's profile use --agent", file, name)
 	}
 	err = profile.ApplyEnvVars(cliVariables{envconfig.EnvLookupOS})
-	profile.APIKey = strings.TrimSpace(profile.APIKey)                                         // A mounted secret tends to end in a newline.
-	if strings.ContainsFunc(profile.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) { // gRPC would fail as if Temporal were down.
+	profile.APIKey = strings.TrimSpace(profile.APIKey) // A mounted secret tends to end in a newline.
+	// With such a character in it, gRPC would fail as if Temporal were down.
+	if strings.ContainsFunc(profile.APIKey, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return profile, errors.New("the Temporal API key has a line break or a character that is not ASCII: copy it again into TEMPORAL_API_KEY, or the profile's api_key")
 	}
 	if profile.TLS != nil {
@@ -176,7 +178,8 @@ func (s *Settings) loadPayloadKeys() (err error) {
 		text = string(data)
 		s.hide(s.payloadKeyFile)
 	}
-	if s.PayloadKeys, err = seal.Parse(text); err != nil {
+	s.PayloadKeys, err = seal.Parse(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	return nil

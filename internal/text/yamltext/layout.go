@@ -1,11 +1,14 @@
 package yamltext
 
 import (
+	"bytes"
 	"encoding/json"
 	"regexp"
 	"slices"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // Place is what a part of a file is for. It decides whether YAML's 1.10 or True is text.
@@ -21,7 +24,7 @@ const (
 	Data
 	// Schema is [Data], but for the keywords of JSON Schema that want text.
 	Schema
-	// Ignored is a key that is there only to hold anchors.
+	// Ignored is a key at the top of a document that is there only to hold anchors.
 	Ignored
 
 	// schemaText is where a schema wants a string, and schemaType is its type, where null is a name too.
@@ -35,6 +38,35 @@ type Layout func(path []string) Place
 
 // All is the layout of a file that is one place.
 func All(p Place) Layout { return func([]string) Place { return p } }
+
+// JSON writes a node of a [Tree] as JSON, with its keys in order.
+func JSON(node *yaml.Node, layout Layout) json.RawMessage {
+	return layout.appendJSON(nil, node, nil, layout(nil))
+}
+
+func (l Layout) appendJSON(out []byte, node *yaml.Node, path []string, at Place) []byte {
+	switch node.Kind {
+	case yaml.MappingNode:
+		ofStrings := hasStringType(node)
+		out = append(out, '{')
+		for pair := range slices.Chunk(node.Content, 2) {
+			below := append(path, pair[0].Value) //nolint:gocritic // Each key in turn takes the same slot.
+			out = append(plainjson.AppendString(out, pair[0].Value), ':')
+			out = append(l.appendJSON(out, pair[1], below, at.under(l, below, ofStrings)), ',')
+		}
+		return append(bytes.TrimSuffix(out, []byte(",")), '}')
+	case yaml.SequenceNode:
+		out = append(out, '[')
+		for _, item := range node.Content {
+			out = append(l.appendJSON(out, item, path, at), ',')
+		}
+		return append(bytes.TrimSuffix(out, []byte(",")), ']')
+	}
+	if literal, ok := at.literal(node); ok {
+		return append(out, literal...)
+	}
+	return plainjson.AppendString(out, node.Value)
+}
 
 var (
 	// textKeys always hold strings, and valueKeys do so in a schema whose type is string.
@@ -57,13 +89,15 @@ func (p Place) under(layout Layout, path []string, ofStrings bool) Place {
 	return Schema
 }
 
-// isStringType reports whether a pair is "type: string", with or without null.
-func isStringType(p pair) bool {
+// hasStringType reports whether a mapping has "type: string", with or without null.
+func hasStringType(mapping *yaml.Node) bool {
 	isOther := func(name *yaml.Node) bool { return name.Value != "string" && name.Value != "null" }
-	if p.value.Kind == yaml.SequenceNode {
-		return p.key == "type" && !slices.ContainsFunc(p.value.Content, isOther)
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if key, value := pair[0], pair[1]; key.Value == "type" {
+			return value.Value == "string" || value.Kind == yaml.SequenceNode && !slices.ContainsFunc(value.Content, isOther)
+		}
 	}
-	return p.key == "type" && p.value.Value == "string"
+	return false
 }
 
 // leadingZero starts a code such as 00123, which nobody means as octal.
