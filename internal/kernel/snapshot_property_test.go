@@ -159,7 +159,7 @@ func TestRandomClassesAndGraphsComeBackAsTheyWere(t *testing.T) {
 			replace(rt)
 			notes, err := s.Restore(t.Context(), snapshot, blobs)
 			require.NoError(rt, err)
-			require.Empty(rt, notes)
+			require.Empty(rt, withoutSetOrder(notes))
 			var after string
 			id, after = run(rt, "describe()")
 			require.Equal(rt, before, after)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,6 +33,13 @@ func requireRestored(t *testing.T, s *session, cases []restoreCase) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) { s.eval(t, c.after) })
 	}
+}
+
+const setOrderNote = "These variables are or hold a set that has the same members in another order: "
+
+// withoutSetOrder drops the note that a set of objects gets by chance, as their new addresses fall.
+func withoutSetOrder(notes []string) []string {
+	return slices.DeleteFunc(notes, func(note string) bool { return strings.HasPrefix(note, setOrderNote) })
 }
 
 func TestRestoredFunctionsSeeTheLiveGlobals(t *testing.T) {
@@ -498,6 +506,82 @@ func TestIdentitiesAndHashesHoldAfterARestore(t *testing.T) {
 		{"hashes", "hashes = [hash('order-17'), hash(b'x'), list({str(i) for i in range(50)})]",
 			"assert hashes == [hash('order-17'), hash(b'x'), list({str(i) for i in range(50)})]"},
 	})
+}
+
+func TestSetsKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	requireRestored(t, startSaving(t), []restoreCase{
+		{"with any history", `
+import random
+def grown(seed):
+    draw = random.Random(seed)
+    kind = draw.choice([str, int, float, lambda n: (n, 'x')])
+    members = [kind(draw.randrange(5000)) for _ in range(draw.choice([2, 4, 7, 20, 90, 700]))]
+    made = draw.choice([set, lambda m: set(dict.fromkeys(m))])(members)
+    for member in draw.sample(members, draw.randrange(len(members))): made.discard(member)
+    made.update(members[:draw.randrange(3)])
+    return frozenset(members) - made if seed % 3 == 0 else made
+sets = [grown(seed) for seed in range(300)]; orders = [(type(s), [*s]) for s in sets]`, `
+assert [(type(s), [*s]) for s in sets] == orders
+assert all(s == set(order) and all(m in s for m in order) for s, (_, order) in zip(sets, orders))
+assert all(hash(s) == hash(frozenset([*s])) for s in sets[::3])`},
+		{"a subclass, with members that hash by value", `
+import dataclasses
+@dataclasses.dataclass(frozen=True)
+class Id: n: int
+class Todo(set): pass
+todo = Todo(map(Id, range(500))); todo -= set(map(Id, range(300))); before = [*todo]`, "assert [*todo] == before"},
+	})
+}
+
+func TestWhatComesBackChangedIsNamed(t *testing.T) {
+	t.Parallel()
+	s := startScience(t)
+	s.eval(t, `
+import os, numpy as np, pandas as pd, matplotlib.pyplot as plt
+class Node: pass
+nodes = [Node() for _ in range(200)]; seen = set(nodes); graph = {'seen': seen}; fixed = [frozenset(nodes)]
+class Own(np.ndarray):
+    def __reduce__(self): return np.array, (self.tolist(),)
+whole = np.zeros(4); own = whole.view(Own)
+raw = np.zeros((2, 2)); df = pd.DataFrame(raw, copy=False); column = df[0]
+kept, deleted = os.environ['TMPDIR'] + '/kept', os.environ['TMPDIR'] + '/deleted'; open(kept, 'w').close()
+fig, axes = plt.subplots(2, sharex=True); axes[0].imshow(np.ones((3, 3))); df.plot(ax=axes[1])`)
+	_, notes := s.restoreElsewhere(t)
+	assert.Equal(t, []string{
+		setOrderNote + "`seen`, `graph`, `fixed`.",
+		"These variables are or hold an array that no longer shares its memory, so a write changes only the one array: `own`, `raw`.",
+		"These variables are paths into HOME or TMPDIR, whose files are not saved and are gone: `kept`.",
+	}, notes)
+}
+
+func TestViewsShareTheirMemoryAgain(t *testing.T) {
+	t.Parallel()
+	s := startScience(t)
+	s.eval(t, "import array, numpy as np, pandas as pd")
+	requireRestored(t, s, []restoreCase{
+		{"small, of a large array in a container", "data = {'big': np.zeros(500_000)}; head = data['big'][:3]", "head[1] = 5\nassert data['big'][1] == 5"},
+		{"of an array that nothing holds", "ends = (lambda a: [a[:9], a[5:8]])(np.zeros(500_000))", "ends[1][0] = 5\nassert ends[0][5] == 5"},
+		{"after a data frame", "mixed = [pd.DataFrame({'n': [1]}), np.zeros(4)]; mixed.append(mixed[1][2:])", "mixed[2][0] = 5\nassert mixed[1][2] == 5"},
+		{"of a data frame", "prices = pd.DataFrame({'n': [1.0, 2.0]}); values = prices.to_numpy()", "prices.loc[0, 'n'] = 5\nassert values[0, 0] == 5 and not values.flags.writeable"},
+		{"of buffers", "raw, doubles = bytearray(8), array.array('d', [0]); over = [np.frombuffer(raw, 'u1')[2:], np.frombuffer(doubles)]",
+			"over[0][0] = over[1][0] = 5\nassert raw[2] == doubles[0] == 5"},
+		{"of objects, in a cycle", "things = np.array([None, 'a', {}]); rest = things[1:]; things[0] = rest", "rest[0] = 5\nassert things[1] == 5 and things[0] is rest"},
+		{"of a masked array", "masked = np.ma.masked_equal([1, 2, 3], 1).copy(); tail = masked[1:]", "tail[0] = 5; tail[1] = np.ma.masked\nassert masked.tolist() == [None, 5, None]"},
+		{"of a subclass", "class Km(np.ndarray):\n def __array_finalize__(self, _): self.unit = 'm'\nflat = np.zeros(2); km = flat.view(Km); km.unit = 'km'",
+			"km[0] = 5\nassert flat[0] == 5 and km.unit == 'km'"},
+		{"with odd strides", "cube = np.zeros((2, 3, 4), 'M8[s]').transpose(1, 0, 2).copy('K'); windows = np.lib.stride_tricks.sliding_window_view(cube[2, 1, ::-1], 2)",
+			"cube[2, 1, 3] = 5\nassert windows[0, 0] == np.datetime64(5, 's')"},
+	})
+}
+
+func TestViewThatIsLeftAloneIsSavedWithoutItsBase(t *testing.T) {
+	t.Parallel()
+	s := startScience(t)
+	s.save(t, "import numpy as np\nbig = np.random.rand(500_000); head = big[:3]", newBlobs())
+	blobs := newBlobs()
+	s.save(t, "del big", blobs)
+	assert.Less(t, blobs.added, 100_000)
 }
 
 func TestScienceValuesKeepWhatWasAddedToThem(t *testing.T) {

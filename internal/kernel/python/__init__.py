@@ -36,6 +36,7 @@ Snapshots
     snapshot         takes one and restores one. Start reading here
     pack             pickles each variable apart; sections holds the bytes
     reducers         how to pickle each type, with classes, instances and builtin_types
+    arrays, sets     keep the memory that arrays share, and the order of sets
     rebuild          what those pickles call when they are loaded
     modules          the agent's own modules
     settings         the settings of installed modules; patches has what cells replaced in them
@@ -44,7 +45,7 @@ Snapshots
     pickler, losses  finds cloudpickle; words the notes on what did not come back
 
     Stored pickles name things in api, environment, early_exit, figures, modules, pack, rebuild,
-    runtime, settings, snapshot, tools and wire. To rename one, see snapshot._keep_importable.
+    runtime, sets, settings, snapshot, tools and wire. To rename one, see snapshot._keep_importable.
 
 The sandbox
     sandbox          confines the runner, with Landlock, seccomp and limits

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from . import sets
+
 _IMMUTABLE_TYPE = 1 << 8
 _HEAP_TYPE = 1 << 9
 
@@ -40,6 +42,12 @@ def _write_pairs(base: Any, obj: Any, content: Sequence[list[Any]]) -> None:
         base.__setitem__(obj, key, value)
 
 
+def _write_set(base: Any, obj: Any, content: Sequence[Any]) -> None:
+    members, layout = content
+    base.__init__(obj, members)
+    sets.arrange(obj, members, layout)
+
+
 def _write_property(base: Any, obj: Any, functions: list[Any]) -> None:
     # Given a getter's doc, a subclass would set it as an attribute.
     base.__init__(obj, *functions, "")
@@ -60,9 +68,15 @@ _GROUP = Native(
 _NATIVES = {
     "builtins.object": Native(),
     **{f"builtins.{name}": _VALUE for name in ("int", "float", "complex", "str", "bytes", "tuple")},
-    "builtins.frozenset": Native(arguments=lambda base, obj: (_items(base, obj),)),
+    "builtins.frozenset": Native(
+        arguments=lambda base, obj: (_items(base, obj),),
+        read=_items,
+        write=lambda base, obj, members: sets.check(obj, members),
+    ),
     "builtins.list": _ITEMS,
-    "builtins.set": _ITEMS,
+    "builtins.set": Native(
+        read=lambda base, obj: (_items(base, obj), sets.layout_of(obj)), write=_write_set
+    ),
     "builtins.bytearray": Native(read=lambda base, obj: [base.copy(obj)], write=_initialize),
     "builtins.dict": _PAIRS,
     "builtins.property": Native(

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from importlib.machinery import FileFinder
+from pathlib import PosixPath
 from typing import Any, NamedTuple
 
 from .wire import Message
@@ -33,6 +34,7 @@ class Environment:
         given = [binding["workspace"], binding["home"], binding["tmp"]]
         self._folders = given + [os.path.realpath(folder) for folder in given]
         self.workspace = (f"{self._folders[0]}/", f"{self._folders[len(given)]}/")
+        self._scratch = tuple(f"{f}/" for f in self._folders if f"{f}/" not in self.workspace)
         self._path = set(sys.path)
         self._environ = dict(os.environ)
 
@@ -81,6 +83,11 @@ class Environment:
         except OSError:
             return [f"The working directory {changes.cwd} is gone, so it is now the workspace."]
         return []
+
+    def is_scratch_file(self, value: object) -> bool:
+        """Whether a value is the path of something in this kernel's HOME or TMPDIR."""
+        path = str(value) if type(value) in (str, PosixPath) else ""
+        return path.startswith(self._scratch) and os.path.exists(path)
 
     def former_workspace(self, changes: Changes) -> str | None:
         """Returns the workspace's path at the time of the changes, if it has another now."""

@@ -42,7 +42,6 @@ class Attempt:
     spared: frozenset[int] = frozenset()  # the ids of the classes that do with less
     suspect: int | None = None  # the last class that took more than it needs
     left_out: list[str] = field(default_factory=list)
-    in_pandas: bool = False
 
     def takes(self, obj: object, *names: str) -> bool:
         """Says whether to save what an object can do without. If not, the model is told `names`."""
@@ -101,6 +100,17 @@ class Shape:
         if content is None and attributes is None and not slots:
             return made
         return *made, (content, attributes, slots or None), None, None, rebuild.fill
+
+    @property
+    def can_be_view(self) -> bool:
+        """Whether an array of this subclass is no more than its memory and its attributes."""
+        return self._base.__module__ == "numpy" and not self._has_agents_hooks
+
+    def view(self, array: Any, arguments: tuple[Any, ...]) -> Any:
+        """Saves such an array as a view, given the arguments of rebuild.array_view."""
+        made = ([*self._hooked], rebuild.array_view, *arguments, self.kind)
+        held = (None, builtin_types.attributes(array), builtin_types.read_slots(self._slots, array))
+        return rebuild.unhooked, made, held, None, None, rebuild.fill
 
     def _choose(self) -> Callable[[Any, Attempt], Any]:
         by_value = not self._agent.importable(self.kind)

@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 from asyncio import Task
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import limits
@@ -78,6 +78,17 @@ def reimported(modules: list[str]) -> list[str]:
         "are no longer imported, so an import will run their top-level code again": will,
     }
     return [f"These modules {fate}: {listed(names)}." for fate, names in fates.items() if names]
+
+
+def changed(reordered: list[str], unshared: Sequence[str], scratch: list[str]) -> list[str]:
+    """Tells of the variables that came back, but not quite as they were."""
+    changes = {
+        "are or hold a set that has the same members in another order": reordered,
+        "are or hold an array that no longer shares its memory, so a write changes only the one"
+        " array": unshared,
+        "are paths into HOME or TMPDIR, whose files are not saved and are gone": scratch,
+    }
+    return [f"These variables {how}: {listed(names)}." for how, names in changes.items() if names]
 
 
 def listed(names: Iterable[str]) -> str:

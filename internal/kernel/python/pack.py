@@ -11,11 +11,12 @@ import marshal
 import pickle
 import sys
 from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from . import limits
+from . import limits, sets
 from .classes import Call
 from .instances import SIMPLE, Attempt
 from .reducers import Reducers
@@ -54,7 +55,7 @@ class _Nans:
         return self._values[name]
 
 
-_KEYED = frozenset({dict, set, defaultdict, OrderedDict, Counter})
+_KEYED = frozenset({dict, defaultdict, OrderedDict, Counter})
 
 Pid = tuple[Any, ...]
 
@@ -64,13 +65,13 @@ class _KeyedSaver:
 
     Pickle hashes each key as soon as it meets it, which in a cycle is before the key has been
     filled. So such a container travels as a persistent id: the empty container, and then what it
-    holds. Each pickle has its own saver.
+    holds. A set travels so too if it needs its layout. Each pickle has its own saver.
     """
 
     def __init__(self) -> None:
         self._blanks: dict[int, Call] = {}
 
-    def first(self, obj: Any) -> Pid | None:
+    def of_dict(self, obj: Any) -> Pid | None:
         """Returns None for what pickle can be left to save."""
         kind = type(obj)
         if type(kind) is not type or kind not in _KEYED or SIMPLE.issuperset(map(type, obj)):
@@ -79,7 +80,17 @@ class _KeyedSaver:
             return None
         blank = Call(kind, obj.default_factory) if kind is defaultdict else Call(kind)
         self._blanks[id(obj)] = blank
-        return blank, [*obj], None if kind is set else [*obj.values()]
+        return blank, [*obj], [*obj.values()]
+
+    def of_set(self, obj: Any) -> Pid | None:
+        """Returns None for what pickle can be left to save."""
+        if not sets.needs_layout(obj):
+            return None
+        members, layout = (*obj,), sets.layout_of(obj)
+        is_frozen = type(obj) is frozenset
+        blank = Call(sets.frozen, members, layout) if is_frozen else Call(set)
+        self._blanks[id(obj)] = blank
+        return (blank,) if is_frozen else (blank, members, layout)
 
     def again(self, obj: object) -> Pid | None:
         blank = self._blanks.get(id(obj))
@@ -105,10 +116,13 @@ class _KeyedLoader:
             if len(container) < len(keys) or not all(map(container.__contains__, keys)):
                 container.clear()
                 _fill(container, keys, values)
+            if type(values) is bytes:
+                sets.arrange(container, keys, values)
 
 
-def _fill(container: Any, keys: list[object], values: list[object] | None) -> None:
-    if values is None:
+def _fill(container: Any, keys: list[object], values: Any) -> None:
+    """In place of the values, a set has its layout."""
+    if type(container) is set:
         container.update(keys)
     else:
         for key, value in zip(keys, values, strict=True):
@@ -175,6 +189,7 @@ class Part(pickle.Pickler):
         self._output = _Output(writer)
         super().__init__(self._output, 5, buffer_callback=self._output.keeps_in_band)
         self.root = root
+        self.variable: str | None = None
         self.owned: list[object] = []  # which also keeps their ids from being reused
         self.borrowed: dict[int, int] = {}  # from an object's id to its persistent id
         self.plain = True  # nothing but built-in containers, which cannot fail to load
@@ -204,7 +219,9 @@ class Part(pickle.Pickler):
             shared = kind in _CONTAINERS or _has_identity(obj, self._reducers)
             self._owners[key] = self if shared else False
             self.owned.append(obj)
-            return self._keyed.first(obj) if self._reducers.has_own_hashes else None
+            if kind is set or kind is frozenset:
+                return self._keyed.of_set(obj)
+            return self._keyed.of_dict(obj) if self._reducers.has_own_hashes else None
         if owner is not self and owner is not False:
             return self.borrowed.setdefault(key, len(self.borrowed))
         return self._keyed.again(obj)
@@ -257,9 +274,15 @@ class Packer:
     def add(self, name: str, value: object) -> Part:
         """Pickles a value. If it raises, nothing has changed."""
         part = self._pickle(value)
+        part.variable = name
         self._values[name] = part
         self._parts.append(part)
         return part
+
+    def variable_of(self, obj: object) -> str | None:
+        """Names the first value that holds an object, if any does."""
+        part = self._owners.get(id(obj))
+        return part.variable if part else None
 
     def finish(self) -> tuple[list[Packed], dict[str, int]]:
         """Returns the parts, and the number of each value's."""
@@ -390,10 +413,18 @@ class Unpacker:
     """Loads the parts that a Packer made. One that fails costs only those that borrow from it."""
 
     def __init__(
-        self, parts: list[Packed], anchors: list[object], reader: Reader, same_python: bool
+        self,
+        parts: list[Packed],
+        anchors: list[object],
+        reader: Reader,
+        same_python: bool,
+        own: Iterable[str],
     ) -> None:
+        """`own` names the agent's modules."""
         self.values: dict[int, object] = {}
         self.errors: dict[int, BaseException] = {}
+        self.reordered: set[int] = set()  # the parts with a set that has lost its order
+        self._own = {"builtins", "__main__", *own}
         self._parts = dict(enumerate(parts, 1))
         self._lent = {0: anchors}
         self._nans = _Nans()
@@ -407,13 +438,29 @@ class Unpacker:
     def load(self, number: int) -> bool:
         try:
             self.values[number], self._lent[number] = self._load(self._parts[number])
+            if self._lost_an_order(number):
+                self.reordered.add(number)
         except Abort:
             raise
         except BaseException as error:
             self.errors[number] = error.with_traceback(None)
             return False
+        finally:
+            sets.reordered.clear()
         self.errors.pop(number, None)
         return True
+
+    def _lost_an_order(self, number: int) -> bool:
+        """Passes over the sets that a library keeps of its own objects, such as a figure's."""
+        for found in sets.reordered:
+            kinds = map(type, sets.members_of(found))
+            if found is self.values[number] or all(str(k.__module__) in self._own for k in kinds):
+                return True
+        return any(
+            self._lent[lender][place] is self.values[lender]
+            for lender, place in self._parts[number].borrows
+            if lender in self.reordered and not issubclass(type(self.values[lender]), type)
+        )
 
     def _load(self, part: Packed) -> tuple[object, list[object]]:
         if part.has_code and not self._same_python:

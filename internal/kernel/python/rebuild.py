@@ -269,7 +269,17 @@ def closed_file(name: object, mode: str) -> IO[Any]:
     return file
 
 
-def array_view(base: Any, offset: int, shape: Any, dtype: Any, strides: Any, writable: bool) -> Any:
-    view = type(base)(shape, dtype, base, offset, strides)
-    view.flags.writeable = writable and base.flags.writeable
+def array_view(
+    memory: Any, offset: int, shape: Any, dtype: Any, strides: Any, writable: bool, kind: Any = None
+) -> Any:
+    numpy = module("numpy")
+    if not isinstance(memory, numpy.ndarray):
+        memory = numpy.frombuffer(memory, "u1")  # which keeps a bytearray from being resized
+    view = numpy.ndarray.__new__(kind or numpy.ndarray, shape, dtype, memory, offset, strides)
+    numpy.ndarray.setflags(view, write=writable and memory.flags.writeable)
     return view
+
+
+def fill_array(flat: Any, items: list[object]) -> None:
+    for place, item in enumerate(items):
+        flat[place] = item

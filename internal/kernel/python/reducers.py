@@ -17,6 +17,7 @@ from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType
 from typing import Any
 
 from . import api, builtin_types, classes, pickler, rebuild, tracebacks, wire
+from .arrays import Arrays
 from .classes import Call
 from .instances import Attempt, Authorship, Shape
 from .isolation import HookTimer
@@ -43,7 +44,6 @@ _VIEWS: dict[type, Any] = {
     for view in (mapping.keys, mapping.values, mapping.items, MappingProxyType)
 }
 _WEAK_MAPPINGS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
-_SMALL_BASE_BYTES = 1 << 20  # An array of this size is saved for the sake of any view of it.
 
 # The modules of the classes that hold a library's settings, and those that have the one in use.
 _SETTINGS = {
@@ -76,6 +76,7 @@ class Reducers:
         assigned: set[str],
         workspace: PurePath,
         hook_timer: HookTimer,
+        arrays: Arrays | None,
     ) -> None:
         """`own` names the modules that are saved by value. `workspace` is an anchor."""
         self.cells: set[str] = set()  # the file names of those whose code was pickled
@@ -87,6 +88,7 @@ class Reducers:
         self._workspace = workspace
         self._folders = tracebacks.folders(workspace)
         self._hook_timer = hook_timer
+        self._arrays = arrays
         self._attempt = Attempt()
         # By the class's id, as a metaclass can make it unhashable.
         self._reducers: dict[int, tuple[type, Reducer]] = {}
@@ -95,11 +97,6 @@ class Reducers:
         self._cloudpickle = pickler.module()
         self._fallback = self._cloudpickle and self._cloudpickle.Pickler(io.BytesIO())
 
-        self._ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-        self._arrays: dict[int, Any] = {
-            id(v): v for v in values if type(v) is self._ndarray
-        }  # named, or pickled
-        self._named_views = {id(a.base) for a in self._arrays.values()}
         # By the id of their globals: what exec or importlib may have run code in, for a cell.
         self._scopes: dict[int, object] = {id(v): v for v in values if type(v) is dict}
         self._scopes |= {id(vars(v)): Call(vars, v) for v in values if type(v) is ModuleType}
@@ -111,7 +108,8 @@ class Reducers:
     def close(self) -> None:
         """Lets go of the values now. A buffer that is still held cannot be resized."""
         self._reducers.clear()
-        self._arrays.clear()
+        if self._arrays:
+            self._arrays.close()
         self._scopes.clear()
 
     def importable(self, obj: Any) -> bool:
@@ -159,7 +157,6 @@ class Reducers:
 
     def _choose(self, kind: type) -> Reducer:
         own: list[tuple[object, Reducer]] = [
-            (self._ndarray, self._array),
             (CodeType, self._code),
             (MethodType, self._method),
             (ModuleType, self._unlisted_module),
@@ -169,6 +166,8 @@ class Reducers:
         for known, reducer in own:
             if kind is known:
                 return reducer
+        if self._arrays and kind is self._arrays.ndarray:
+            return functools.partial(self._arrays.reduce, None)
         if (kind.__module__, kind.__name__) == ("datetime", "IsoCalendarDate"):
             return _iso_date
         table = self._fallback.dispatch_table if self._fallback else copyreg.dispatch_table
@@ -181,8 +180,10 @@ class Reducers:
         shape = Shape(kind, agent, self._hook_timer)
         if issubclass(kind, getattr(sys.modules.get("logging"), "Handler", ())):
             return functools.partial(self._handler, shape)
-        if any(str(cls.__module__).startswith("pandas") for cls in kind.__mro__):
-            return functools.partial(_of_pandas, shape)
+        if self._arrays and issubclass(kind, self._arrays.ndarray):
+            return functools.partial(self._arrays.reduce, shape)
+        if self._arrays and any(str(cls.__module__).startswith("pandas") for cls in kind.__mro__):
+            return functools.partial(self._arrays.reduce_pandas, shape)
         return shape.reduce
 
     def _by_value(self) -> None:
@@ -280,38 +281,6 @@ class Reducers:
             if path.startswith(folder):
                 return Call(os.path.join, self._workspace, path.removeprefix(folder))
         return path
-
-    def _array(self, array: Any, attempt: Attempt) -> Any:
-        """Keeps arrays that share memory from coming back as copies."""
-        # pandas shares memory only until a write, and would not know that it still does.
-        if attempt.in_pandas and id(array) not in self._arrays:
-            return NotImplemented
-        if type(array.base) is not type(array):
-            self._arrays[id(array)] = array
-            return NotImplemented
-        if _holders_of_base(array) <= _holders_of_base(type(array)(0)[:]):
-            return NotImplemented  # Nothing else can see its memory.
-        base = array.base
-        if not base.flags.forc or base.dtype.hasobject or not array.size:
-            return NotImplemented
-        is_saved = id(base) in self._arrays or (
-            array.flags.writeable and id(base) in self._named_views
-        )
-        is_cheap = base.nbytes <= max(2 * array.nbytes, _SMALL_BASE_BYTES)
-        if not (is_saved or is_cheap) or not attempt.takes(array):
-            return NotImplemented
-        offset = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
-        layout = (offset, array.shape, array.dtype, array.strides, array.flags.writeable)
-        return rebuild.array_view, (base, *layout)
-
-
-def _of_pandas(shape: Shape, obj: Any, attempt: Attempt) -> Any:
-    attempt.in_pandas = True
-    return shape.reduce(obj, attempt)
-
-
-def _holders_of_base(view: Any) -> int:
-    return sys.getrefcount(view.base)
 
 
 def _cell(cell: CellType) -> Any:

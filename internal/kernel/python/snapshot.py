@@ -16,7 +16,7 @@ from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from . import isolation, limits, losses, modules, pickler, tracebacks
+from . import arrays, isolation, limits, losses, modules, pickler, tracebacks
 from .early_exit import CHECK, CellExit
 from .environment import Changes, Environment
 from .isolation import HookTimer, NeedsFork
@@ -51,6 +51,12 @@ class Index(NamedTuple):
     settings: tuple[str, ...] = ()
     patches: tuple[str, ...] = ()
     assigned: tuple[str, ...] = ()
+    unshared: tuple[str, ...] = ()  # the variables with a view that was saved as a copy
+    scratch: tuple[str, ...] = ()  # and those that are the path of a file in HOME or TMPDIR
+
+
+class _NewPlan(Exception):
+    """The arrays share their memory otherwise than the snapshot had planned."""
 
 
 def _keep_importable(module: str, **names: object) -> None:
@@ -80,6 +86,7 @@ class Snapshots:
         self._settings = Settings()
         self._hook_timer = HookTimer()
         self._large: list[str] = []  # as of the last snapshot, in the order of their pickling
+        self._array_plan: arrays.Plan = {}
 
     def take(self, request: Message, running: Running) -> Message:
         fit = functools.partial(self._fit, request, running, self._settings.changed())
@@ -100,7 +107,8 @@ class Snapshots:
             linecache.cache.update(index.sources)
             scopes, reimported = self._recreate_modules(index)
             self._patches.assigned.update(index.assigned)
-            lost = index.unsaved | self._load(index, scopes, reader)
+            unloaded, reordered = self._load(index, scopes, reader)
+        lost = index.unsaved | unloaded
         self._large = index.large
         if index.python != _PYTHON and lost != index.unsaved:
             notes.append(f"Python {index.python} took the snapshot, and this is Python {_PYTHON}.")
@@ -108,6 +116,7 @@ class Snapshots:
         if UNTIL in lost:  # The next check tells of it, and no ordinary cell misses it.
             self._namespace[UNTIL] = lost.pop(UNTIL)
         notes += losses.notes(lost, index.running)
+        notes += losses.changed(reordered, index.unshared, self._lost_files(index, scopes))
         missing = [name for name in index.submodules if not _import_submodule(name)]
         if missing:
             notes.append(f"These modules could not be imported again: {losses.listed(missing)}.")
@@ -135,16 +144,24 @@ class Snapshots:
         return (scopes[module], name) if module in scopes else (self._namespace, variable)
 
     def _fit(self, request: Message, running: Running, settings: dict[str, Setting]) -> Message:
-        """The index's size is known only at the end, so a full snapshot may take another try."""
+        """The index's size and the arrays' plan are known only at the end, so it may try again."""
         reserved = 0
+        may_plan = True
         while True:
             try:
-                return self._take(request, running, settings, reserved)
+                return self._take(request, running, settings, reserved, may_plan)
             except NoRoomForIndex as error:
                 reserved = error.needed
+            except _NewPlan:
+                may_plan = False
 
     def _take(
-        self, request: Message, running: Running, settings: dict[str, Setting], reserved: int
+        self,
+        request: Message,
+        running: Running,
+        settings: dict[str, Setting],
+        reserved: int,
+        may_plan: bool,
     ) -> Message:
         own = modules.find(self._environment.workspace, pickler.module() is not None)
         scopes = {module.name: vars(sys.modules[module.name]) for module in own if module.by_value}
@@ -154,8 +171,14 @@ class Snapshots:
             if type(name) is str and name not in _NOT_VARIABLES
         }
         atoms = {name: value for name, value in variables.items() if is_small_atom(value)}
+        views = arrays.find(variables.values(), self._array_plan)
         reducers = Reducers(
-            variables.values(), scopes, self._patches.assigned, self._workspace, self._hook_timer
+            variables.values(),
+            scopes,
+            self._patches.assigned,
+            self._workspace,
+            self._hook_timer,
+            views,
         )
         patches = self._patches_of_installed(reducers, scopes)
         order = sorted((name for name in variables if name not in atoms), key=self._rank(variables))
@@ -169,6 +192,11 @@ class Snapshots:
             closing(Packer(self._anchors(scopes), reducers, writer)) as packer,
         ):
             large, unsaved = _add_each(packer, values)
+            unshared: list[str] = []
+            if views:
+                self._array_plan, was_followed, unshared = views.review(packer.variable_of)
+                if may_plan and not was_followed:
+                    raise _NewPlan
             parts, numbers = packer.finish()
             index = Index(
                 python=_PYTHON,
@@ -188,6 +216,10 @@ class Snapshots:
                 settings=tuple(settings),
                 patches=tuple(patches),
                 assigned=tuple(sorted(self._patches.assigned)),
+                unshared=tuple(unshared),
+                scratch=tuple(
+                    n for n, v in variables.items() if self._environment.is_scratch_file(v)
+                ),
             )
             report = writer.finish(pickle.dumps(index, 5))
         names = [n[: limits.NAME_CHARS] for n in index.names if not _module_of(n) and n != UNTIL]
@@ -221,10 +253,12 @@ class Snapshots:
 
         return rank
 
-    def _load(self, index: Index, scopes: Scopes, reader: Reader) -> dict[str, str]:
+    def _load(
+        self, index: Index, scopes: Scopes, reader: Reader
+    ) -> tuple[dict[str, str], list[str]]:
         """Binds each variable as it loads, since loading the next may run code that uses it.
 
-        Returns the reason for each that is lost.
+        Returns the reason for each that is lost, and those with a set that has lost its order.
         """
 
         def bind(variable: str, value: object) -> None:
@@ -235,7 +269,9 @@ class Snapshots:
             bind(variable, atom)
         names = {number: name for name, number in index.numbers.items()}
         variables = set(index.names)
-        unpacker = Unpacker(index.parts, self._anchors(scopes), reader, index.python == _PYTHON)
+        unpacker = Unpacker(
+            index.parts, self._anchors(scopes), reader, index.python == _PYTHON, scopes
+        )
         while True:
             pending = unpacker.pending()
             for number in pending:
@@ -251,7 +287,8 @@ class Snapshots:
         loaded = {name: unpacker.values[n] for n, name in names.items() if n in unpacker.values}
         errors = {names[n]: error for n, error in unpacker.errors.items() if n in names}
         errors |= self._apply(index, loaded)
-        return {name: losses.not_loaded(error) for name, error in errors.items()}
+        reordered = [name for name in index.names if index.numbers.get(name) in unpacker.reordered]
+        return {name: losses.not_loaded(error) for name, error in errors.items()}, reordered
 
     def _apply(self, index: Index, loaded: dict[str, Any]) -> dict[str, BaseException]:
         """Makes the settings and the patches again, and returns the error of each that fails."""
@@ -269,8 +306,13 @@ class Snapshots:
                 self._namespace.update({n: real for n, v in self._namespace.items() if v is value})
         return errors
 
+    def _lost_files(self, index: Index, scopes: Scopes) -> list[str]:
+        values = {name: dict.get(*self._place(name, scopes)) for name in index.scratch}
+        return [name for name, v in values.items() if not self._environment.is_scratch_file(v)]
+
     def _stale_paths(self, index: Index, scopes: Scopes) -> list[str]:
-        if not (former := self._environment.former_workspace(index.changes)):
+        former = self._environment.former_workspace(index.changes)
+        if not former:
             return []
         stale = [
             name
