@@ -59,8 +59,8 @@ func TestChunksAreWholeBoundedAndSurviveAnEdit(t *testing.T) {
 
 func TestSnapshotRefusesAReportBeyondTheLimits(t *testing.T) {
 	t.Parallel()
-	require.NoError(t, taken{Sizes: []int64{60, 40}}.check(100))
-	for name, report := range map[string]taken{
+	require.NoError(t, snapshotReport{Sizes: []int64{60, 40}}.check(100))
+	for name, report := range map[string]snapshotReport{
 		"no index":       {},
 		"too large":      {Sizes: []int64{60, 41}},
 		"negative":       {Sizes: []int64{-5, 101}},
@@ -69,7 +69,7 @@ func TestSnapshotRefusesAReportBeyondTheLimits(t *testing.T) {
 	} {
 		assert.ErrorAs(t, report.check(100), new(*SnapshotError), name)
 	}
-	_, err := taken{Sizes: []int64{9}}.store(t.Context(), bytes.NewReader([]byte("short")), nil)
+	_, err := snapshotReport{Sizes: []int64{9}}.store(t.Context(), bytes.NewReader([]byte("short")), nil)
 	assert.ErrorAs(t, err, new(*SnapshotError), "data that is shorter than its report")
 }
 

@@ -276,7 +276,7 @@ func (k *Kernel) watch(ctx context.Context) (stop func()) {
 	timer := time.AfterFunc(time.Second, func() {
 		// Twice, since the first deadline may have passed while this process was the one stopped.
 		for misses := 0; misses < 2; {
-			if k.silent(ctx) {
+			if k.ignoresPing(ctx) {
 				misses++
 			} else {
 				misses = 0
@@ -297,8 +297,8 @@ func (k *Kernel) watch(ctx context.Context) (stop func()) {
 	}
 }
 
-// silent reports whether the supervisor takes a ping and gives no answer.
-func (k *Kernel) silent(ctx context.Context) bool {
+// ignoresPing reports whether the supervisor takes a ping and gives no answer.
+func (k *Kernel) ignoresPing(ctx context.Context) bool {
 	c, err := dial(ctx, k.folder.socket())
 	if err != nil {
 		return false

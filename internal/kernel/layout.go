@@ -128,9 +128,9 @@ func checkName(kind, name string) error {
 	return nil
 }
 
-// host holds the data folder's random name. Each kernel's id starts with it, so a session's last
+// hostName caches the data folder's random name. Each kernel's id starts with it, so a session's last
 // kernel tells whose copy of the workspace is the newest.
-type host struct {
+type hostName struct {
 	mu sync.Mutex
 	id string
 }

@@ -45,10 +45,10 @@ type request struct {
 	JSON  string  `json:"json,omitempty"`
 	Error *string `json:"error,omitempty"`
 
-	Spool     string    `json:"spool,omitempty"`
-	MaxBytes  int64     `json:"max_bytes,omitempty"`
-	DiskRoom  int64     `json:"disk_room,omitempty"` // for the spool
-	Restoring restoring `json:"restoring,omitzero"`
+	Spool     string     `json:"spool,omitempty"`
+	MaxBytes  int64      `json:"max_bytes,omitempty"`
+	DiskRoom  int64      `json:"disk_room,omitempty"` // for the spool
+	Restoring sectionMap `json:"restoring,omitzero"`
 }
 
 // A reply goes from a supervisor to the worker.
@@ -58,9 +58,9 @@ type reply struct {
 	Call    Call        `json:"call"`
 	Outcome wireOutcome `json:"outcome"`
 
-	NeedsPickler bool     `json:"needs_pickler"`
-	Taken        taken    `json:"taken"`
-	Notes        []string `json:"notes"`
+	NeedsPickler bool           `json:"needs_pickler"`
+	Taken        snapshotReport `json:"taken"`
+	Notes        []string       `json:"notes"`
 }
 
 // asError is the meaning of a reply that is not the one wanted.

@@ -19,7 +19,7 @@ import (
 	"time"
 )
 
-// The limits of a snapshot. docs/reference/snapshots.md lists them for users, and python/limits.py has the
+// The limits of a snapshot. docs/reference/limits.md lists them for users, and python/limits.py has the
 // last three too.
 const (
 	snapshotTime     = time.Minute
@@ -93,9 +93,9 @@ type snapshotLimits struct {
 	bytes int64
 }
 
-// A taken is a runner's report on a snapshot. Its sections lie end to end in Inline or, if that is
+// A snapshotReport is a runner's report on a snapshot. Its sections lie end to end in Inline or, if that is
 // empty, in the spool.
-type taken struct {
+type snapshotReport struct {
 	Cells  int      `json:"cells"`
 	Names  []string `json:"names"`
 	Sizes  []int64  `json:"sizes"`
@@ -148,13 +148,13 @@ func (k *Kernel) Snapshot(ctx context.Context, afterCell string, blobs Blobs) (S
 	return snapshot, nil
 }
 
-func (t taken) check(room int64) error {
-	valid := t.Cells >= 0 && len(t.Sizes) > 0 && len(t.Sizes) <= maxSections && len(t.Names) <= maxNames
-	for _, size := range t.Sizes {
+func (r snapshotReport) check(room int64) error {
+	valid := r.Cells >= 0 && len(r.Sizes) > 0 && len(r.Sizes) <= maxSections && len(r.Names) <= maxNames
+	for _, size := range r.Sizes {
 		valid = valid && size > 0 && size <= room
 		room -= size
 	}
-	for _, name := range t.Names {
+	for _, name := range r.Names {
 		valid = valid && len(name) <= maxNameBytes
 	}
 	if !valid {
@@ -164,10 +164,10 @@ func (t taken) check(room int64) error {
 }
 
 // store cuts each section into blobs, and puts those that are new.
-func (t taken) store(ctx context.Context, data io.Reader, blobs Blobs) (Snapshot, error) {
-	m := manifest{Format: snapshotFormat, Cells: t.Cells, Names: printables(t.Names)}
+func (r snapshotReport) store(ctx context.Context, data io.Reader, blobs Blobs) (Snapshot, error) {
+	m := manifest{Format: snapshotFormat, Cells: r.Cells, Names: printables(r.Names)}
 	needed := map[string]bool{}
-	for _, size := range t.Sizes {
+	for _, size := range r.Sizes {
 		var section []string
 		for chunk, err := range chunks(data, size) {
 			if err != nil {
@@ -200,8 +200,8 @@ func hashOf(data []byte) string {
 
 var errDamaged = errors.New("a piece of it is missing or corrupt")
 
-// A restoring tells a runner where a snapshot's sections are: in Inline or, if that is empty, in the spool.
-type restoring struct {
+// A sectionMap tells a runner where a snapshot's sections are: in Inline or, if that is empty, in the spool.
+type sectionMap struct {
 	Cells    int     `json:"cells"`
 	Sections []*span `json:"sections"` // nil for one that is damaged
 	Inline   []byte  `json:"inline,omitempty"`
@@ -261,8 +261,8 @@ func (k *Kernel) restore(ctx context.Context, m manifest, blobs Blobs) (notes []
 }
 
 // fetch writes the sections end to end. A damaged one costs only the values in it, unless it is the index.
-func (m manifest) fetch(ctx context.Context, blobs Blobs, to io.Writer) (restoring, error) {
-	r := restoring{Cells: m.Cells, Sections: make([]*span, len(m.Sections))}
+func (m manifest) fetch(ctx context.Context, blobs Blobs, to io.Writer) (sectionMap, error) {
+	r := sectionMap{Cells: m.Cells, Sections: make([]*span, len(m.Sections))}
 	var offset int64
 	for i, hashes := range m.Sections {
 		size, err := fetchSection(ctx, blobs, hashes, to, maxSnapshotBytes-offset)
@@ -361,16 +361,16 @@ func (k *Kernel) fillSpool(name string, fill func(io.Writer) error) error {
 }
 
 // checkRoom refuses a spool whose new blobs would take more than room, before any of them is stored.
-func (t taken) checkRoom(spool io.ReaderAt, blobs Blobs, room int64) error {
+func (r snapshotReport) checkRoom(spool io.ReaderAt, blobs Blobs, room int64) error {
 	var total int64
-	for _, size := range t.Sizes {
+	for _, size := range r.Sizes {
 		total += size
 	}
 	if total <= room {
 		return nil
 	}
 	data := io.NewSectionReader(spool, 0, total)
-	for _, size := range t.Sizes {
+	for _, size := range r.Sizes {
 		for chunk, err := range chunks(data, size) {
 			if err != nil {
 				return &SnapshotError{Why: "its data cannot be read: " + err.Error()}

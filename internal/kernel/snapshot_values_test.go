@@ -531,6 +531,12 @@ import dataclasses
 class Id: n: int
 class Todo(set): pass
 todo = Todo(map(Id, range(500))); todo -= set(map(Id, range(300))); before = [*todo]`, "assert [*todo] == before"},
+		{"a frozenset in a cycle", `
+class Player:
+    def __init__(self, n): self.n = n
+    def __hash__(self): return self.n
+team = frozenset(map(Player, range(0, 160, 8))); scores = {team: 1}; numbers = [p.n for p in team]
+for p in team: p.team = team`, "assert [p.n for p in team if p.team is team] == numbers and scores[team] == 1"},
 	})
 }
 

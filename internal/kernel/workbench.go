@@ -70,7 +70,7 @@ type Workbench struct {
 
 	launcher launcher
 	pool     pool
-	host     host
+	host     hostName
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel

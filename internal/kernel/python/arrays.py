@@ -62,7 +62,7 @@ class Arrays:
         if sharing is not None:
             self._followed[id(owner)] = sharing
         if sharing is not None and (sharing.pandas or id(array) not in self._in_pandas):
-            if (shape is None or shape.can_be_view) and attempt.takes(array):
+            if (shape is None or shape.can_be_view) and attempt.saves_extra(array):
                 view = self._as_view(array, self._memory(owner, sharing))
                 self._copied.discard(id(array))
                 return shape.view(array, view) if shape else (rebuild.array_view, view)
@@ -115,6 +115,8 @@ class Arrays:
 
     def _owner(self, array: Any) -> Any:
         """Returns the buffer that has an array's memory, or else the last array on the way."""
+        if type(array) is self.ndarray and array.base is None:
+            return array
         last = holder = array
         while True:
             if issubclass(type(holder), self.ndarray):
@@ -142,7 +144,7 @@ class Arrays:
         return self._memories[id(owner)]
 
     def _reduce_memory(self, flat: Any) -> Any:
-        """One of objects is made before it is filled, since an object may hold a view of it."""
+        """An array of objects is made before it is filled, as an object may hold a view of it."""
         if not flat.dtype.hasobject:
             return NotImplemented
         made = (len(flat), flat.dtype)

@@ -82,6 +82,10 @@ def open_in_proc(caller: Caller, folder: int, address: int, flags: int) -> None:
     Landlock cannot grant the folder of a process that has yet to start. So where a kernel cannot
     have a /proc of its own, Landlock grants little of it, and the broker sees each file that is
     read. The broker only adds to what Landlock allows, so a cell gains nothing by misleading it.
+
+    This adds about 0.05 ms of CPU to each open, and 1.5 ms to the start of a small program. A
+    signal whose handler lacks SA_RESTART can fail the open with EINTR, though Python tries again.
+    With `--allow-read /proc`, no open comes here.
     """
     with ExitStack() as opened:
         names = _names_in_proc(caller, folder, address)

@@ -3,6 +3,9 @@
 Landlock refuses the cell every connection of its own. The broker connects the cell's socket, from
 its own copy of the address, because a cell could change the original after any check. It has the
 socket because it made it: Docker would not let it take one from the cell.
+
+A signal that the cell handles can come before the broker has begun. That connection then fails, or
+waits for its timeout.
 """
 
 import errno

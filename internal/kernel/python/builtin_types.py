@@ -159,6 +159,6 @@ def attributes(obj: object) -> Any:
     return object.__getattribute__(obj, "__dict__") if type(obj).__dictoffset__ else None
 
 
-def viewed(view: object) -> object:
+def viewed(view: object) -> Any:
     """Returns the mapping behind a view or a proxy."""
     return gc.get_referents(view)[-1]

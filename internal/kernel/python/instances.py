@@ -39,13 +39,13 @@ _new_object = vars(copyreg)["__newobj__"]  # Pickle knows it by its name.
 class Attempt:
     """One pickling of one value. If it fails, the next does with less for one more class."""
 
-    spared: frozenset[int] = frozenset()  # the ids of the classes that do with less
-    suspect: int | None = None  # the last class that took more than it needs
+    without_extras: frozenset[int] = frozenset()  # the ids of the classes that do with less
+    suspect: int | None = None  # the id of the last class whose extras were saved
     left_out: list[str] = field(default_factory=list)
 
-    def takes(self, obj: object, *names: str) -> bool:
+    def saves_extra(self, obj: object, *names: str) -> bool:
         """Says whether to save what an object can do without. If not, the model is told `names`."""
-        if id(type(obj)) in self.spared:
+        if id(type(obj)) in self.without_extras:
             self.left_out += names
             return False
         self.suspect = id(type(obj))
@@ -89,7 +89,7 @@ class Shape:
             attributes = builtin_types.attributes(obj)
         slots = builtin_types.read_slots(self._slots, obj)
         chain = slots and [name for name in _CHAIN if name in slots]
-        if chain and not attempt.takes(obj, *chain):
+        if chain and not attempt.saves_extra(obj, *chain):
             slots = {name: value for name, value in slots.items() if name not in chain}
         # In a cycle, a set hashes the object before it has been filled.
         early = [_leaves(obj, attributes), _leaves(obj, slots)] if self._hashes else []
@@ -178,12 +178,14 @@ class Shape:
         if self._skips_hooks(obj, attempt):
             return self.copy(obj, attempt)
         reduced = self._call(lambda: _reduced(obj))
-        if self._native and self._constructs(reduced[0]) and attempt.takes(obj):
+        if self._native and self._constructs(reduced[0]) and attempt.saves_extra(obj):
             return self.copy(obj, attempt)
         return reduced
 
     def _by_library_if_need_be(self, obj: Any, attempt: Attempt) -> Any:
-        return self.copy(obj, attempt) if attempt.takes(obj) else self._by_library(obj, attempt)
+        return (
+            self.copy(obj, attempt) if attempt.saves_extra(obj) else self._by_library(obj, attempt)
+        )
 
     def _by_library(self, obj: Any, attempt: Attempt) -> Any:
         if not (self._hooked or self._has_agents_hooks or self._added(obj)):
@@ -208,7 +210,7 @@ class Shape:
             if type(part) is dict:
                 kept = part.get("__dict__", part)
                 added = {name: value for name, value in added.items() if name not in kept}
-        return added if added and attempt.takes(obj, *added) else None
+        return added if added and attempt.saves_extra(obj, *added) else None
 
     def _added(self, obj: Any) -> dict[str, Any]:
         """Returns the attributes that the agent gave it. A library may drop its own on purpose."""
@@ -263,7 +265,9 @@ class Shape:
 
     def _skips_hooks(self, obj: object, attempt: Attempt) -> bool:
         return (
-            bool(self._native) and self._hook_timer.has_timed_out(self.kind) and attempt.takes(obj)
+            bool(self._native)
+            and self._hook_timer.has_timed_out(self.kind)
+            and attempt.saves_extra(obj)
         )
 
     def _call(self, hook: Callable[[], Any]) -> Any:

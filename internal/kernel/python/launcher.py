@@ -5,6 +5,7 @@ other side of its socket.
 """
 
 import fcntl
+import gc
 import importlib
 import json
 import os
@@ -13,7 +14,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from . import pickler
+from . import patches, pickler
 from .runner_process import RunnerProcess
 from .supervisor import Supervisor
 
@@ -48,6 +49,8 @@ def _preload() -> None:
     with suppress(ImportError):  # Without ctypes only the sandbox is lost, and binding says so.
         importlib.import_module(".sandbox", __package__)
         importlib.import_module(".broker", __package__)
+    patches.originals()
+    gc.freeze()  # A collection in a fork would copy every page that has one of these objects.
 
 
 def _become_supervisor(folder: str, idle_timeout: float, output: int) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Every limit that a kernel enforces. docs/reference/workbench.md lists them."""
+"""Every limit that a kernel enforces. docs/reference/limits.md lists them."""
 
 OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
 SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
@@ -27,7 +27,7 @@ STOP_REPEAT_SECONDS = 0.5  # how long a stopped cell may clean up before it is s
 STOP_GRACE_SECONDS = 2.0  # and before the kernel is killed
 UNACKNOWLEDGED_SECONDS = 24 * 3600.0
 
-# docs/reference/snapshots.md lists these. The worker limits time and total size.
+# The worker limits a snapshot's time and total size.
 SNAPSHOT_GRACE_SECONDS = 10.0  # how long a snapshot that is over its time may take to stop
 # For one call of a class's own pickling code: at first, and if its objects cannot do without it.
 SNAPSHOT_HOOK_SECONDS = (2.0, 20.0)

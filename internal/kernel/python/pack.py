@@ -40,7 +40,8 @@ class _Nans:
                 self._names[id(nan)] = module.encode()
 
     def name(self, nan: complex) -> bytes:
-        if (name := self._names.get(id(nan))) is None:
+        name = self._names.get(id(nan))
+        if name is None:
             name = len(self._values).to_bytes(_SERIAL_BYTES, "big") + marshal.dumps(nan, 2)
             self._names[id(nan)] = name
             self._values[name] = nan  # which keeps its id from being reused
@@ -219,7 +220,9 @@ class Part(pickle.Pickler):
             shared = kind in _CONTAINERS or _has_identity(obj, self._reducers)
             self._owners[key] = self if shared else False
             self.owned.append(obj)
-            if kind is set or kind is frozenset:
+            if (kind is set or kind is frozenset) and (
+                len(obj) > 1 or self._reducers.has_own_hashes
+            ):
                 return self._keyed.of_set(obj)
             return self._keyed.of_dict(obj) if self._reducers.has_own_hashes else None
         if owner is not self and owner is not False:
@@ -315,7 +318,7 @@ class Packer:
             except Exception as error:
                 if attempt.suspect is None:
                     raise
-                attempt = Attempt(attempt.spared | {attempt.suspect})
+                attempt = Attempt(attempt.without_extras | {attempt.suspect})
                 cause = error.with_traceback(None)
             else:
                 part.left_out = dict.fromkeys(attempt.left_out, cause)

@@ -186,7 +186,8 @@ def _timed(code: str) -> str:
         value = ast.unparse(ast.parse(code, mode="eval"))
         return f"{MAGIC}.timed({MAGIC}.timer(), ({value}))"
     with suppress(SyntaxError):
-        ast.parse(block := f"with {MAGIC}.timer(): {code}")
+        block = f"with {MAGIC}.timer(): {code}"
+        ast.parse(block)
         return block
     return f"with {MAGIC}.timer(): exec({code!r})"  # A loop cannot follow a colon.
 

@@ -5,13 +5,15 @@ While the kernel works between cells it has the originals back. A snapshot saves
 
 import ast
 import builtins
+import functools
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from . import unpatched
+from . import builtin_types, unpatched
 
 T = TypeVar("T")
 
@@ -47,45 +49,71 @@ class Place(NamedTuple):
             setter.__delattr__(self.owner, self.name)
 
 
-class _Watched:
-    """A module or a class that the kernel needs as it was."""
+class Originals:
+    """The modules and classes that the kernel needs, as they were before any cell ran."""
 
-    def __init__(self, owner: Any) -> None:
-        self._owner = owner
-        self._live = vars(owner)
-        self._originals = self._latest = self._live.copy()
+    def __init__(self) -> None:
+        self._owners = [*_needed_by_the_kernel()]
+        self._dicts = [_dict_of(owner) for owner in self._owners]
+        self._originals = [attributes.copy() for attributes in self._dicts]
+        self._latest = self._originals.copy()
+        self._values = gc.get_referents(*self._dicts)
 
     def put_back(self) -> dict[Place, object]:
         """Returns what it has taken out."""
-        try:
-            if self._live == self._latest:  # Quick, since dicts compare by identity first.
-                return {}
-        except Exception:
-            pass
-        live, originals = self._live.copy(), self._originals
-        inherited = self._owner.__mro__[1:] if isinstance(self._owner, type) else ()
-        replaced = [
-            name
-            for name, original in originals.items()
-            if live.get(name, _ABSENT) is not original and _is_code(original)
-        ]
-        replaced += [
-            name
-            for name in live.keys() - originals.keys()
-            if any(_is_code(vars(base).get(name)) for base in inherited)
-        ]
-        for name in replaced:
-            Place(self._owner, name).write(originals.get(name, _ABSENT))
-        self._latest = self._live.copy()
-        return {Place(self._owner, name): live.get(name, _ABSENT) for name in replaced}
+        # This runs after every cell. Listing all the values at once is several times quicker than
+        # comparing the dicts.
+        if _is_unchanged(gc.get_referents(*self._dicts), self._values):
+            return {}
+        patches = {}
+        for i, live in enumerate(self._dicts):
+            if not _is_unchanged(live, self._latest[i]):
+                patches.update(_put_back(self._owners[i], live.copy(), self._originals[i]))
+                self._latest[i] = live.copy()
+        self._values = gc.get_referents(*self._dicts)
+        return patches
+
+
+@functools.cache
+def originals() -> Originals:
+    """The launcher calls this first, so that its kernels need not each take the time."""
+    return Originals()
+
+
+def _dict_of(owner: Any) -> Any:
+    return builtin_types.viewed(vars(owner)) if isinstance(owner, type) else vars(owner)
+
+
+def _is_unchanged(now: object, before: object) -> bool:
+    try:
+        return now == before  # Lists and dicts compare their values by identity first.
+    except Exception:
+        return False
+
+
+def _put_back(owner: Any, live: dict[str, Any], originals: dict[str, Any]) -> dict[Place, object]:
+    inherited = owner.__mro__[1:] if isinstance(owner, type) else ()
+    replaced = [
+        name
+        for name, original in originals.items()
+        if live.get(name, _ABSENT) is not original and _is_code(original)
+    ]
+    replaced += [
+        name
+        for name in live.keys() - originals.keys()
+        if any(_is_code(vars(base).get(name)) for base in inherited)
+    ]
+    for name in replaced:
+        Place(owner, name).write(originals.get(name, _ABSENT))
+    return {Place(owner, name): live.get(name, _ABSENT) for name in replaced}
 
 
 class Patches:
     def __init__(self, namespace: dict[str, Any]) -> None:
-        """Notes the originals, so no cell may have run."""
         self.assigned: set[str] = set()  # the attributes that cells have set on anything
         self._namespace = namespace
-        self._watched = [_Watched(owner) for owner in _needed_by_the_kernel()]
+        self._originals = originals()
+        self._originals.put_back()  # The first look copies pages. A spare kernel has time for that.
         self._suspended: dict[Place, object] = {}
         self._in_force = False
         self._named: dict[Place, None] = {}  # those that a cell's code changes, in order
@@ -141,8 +169,7 @@ class Patches:
 
     def _suspend(self) -> None:
         if self._in_force:
-            for watched in self._watched:
-                self._suspended.update(watched.put_back())
+            self._suspended.update(self._originals.put_back())
         self._in_force = False
 
     def _apply(self) -> None:

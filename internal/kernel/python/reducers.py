@@ -220,7 +220,7 @@ class Reducers:
         make: Callable[..., object] = rebuild.function
         if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
             make, home = rebuild.function_in, self._scopes.get(id(function.__globals__))
-            if home is None or not self._attempt.takes(function):
+            if home is None or not self._attempt.saves_extra(function):
                 return self._fallback.reducer_override(function)
         args = (function.__code__, home, function.__closure__)
         state = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
@@ -260,7 +260,7 @@ class Reducers:
         if self.importable(cached):
             return NotImplemented
         entries = _cache_entries(cached)
-        if entries and not attempt.takes(cached, "cache"):
+        if entries and not attempt.saves_extra(cached, "cache"):
             entries = []
         made_anew = ("cache_parameters", rebuild.SWITCH)
         attributes = {name: value for name, value in vars(cached).items() if name not in made_anew}

@@ -9,12 +9,12 @@ do. An object that is hashed by its address has not, and the model is told.
 import operator
 import sys
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 _UNUSED, _MEMBER, _REMOVED = range(3)  # A layout has one of these for each slot.
 _LEAST_SLOTS = 8
-_SAME_HASH = frozenset({str, bytes, int, bool})  # in every kernel
+_SAME_HASH = frozenset(map(id, (str, bytes, int, bool)))  # in every kernel
 _FEW = 100
 
 # An int is its own hash, so this plus a slot's number goes to that slot in a table of any size.
@@ -29,7 +29,10 @@ def needs_layout(saved: Any) -> bool:
     if len(saved) > _FEW:
         return True
     members = [*saved]
-    return not _SAME_HASH.issuperset(map(type, members)) or [*set(members)] != members
+    kinds = {*map(id, map(type, members))}  # by id, as a metaclass can make a class unhashable
+    if kinds == {id(tuple)}:  # such as the edges of a graph
+        kinds = {*map(id, map(type, chain.from_iterable(members)))}
+    return not kinds <= _SAME_HASH or [*set(members)] != members
 
 
 def layout_of(saved: Any) -> bytes:
