@@ -76,7 +76,7 @@ await asyncio.gather(f())`, "clean\n"},
 			assert.Equal(t, time.Second, *outcome.Wait.For)
 			assert.Equal(t, tc.want, outcome.Output)
 			assert.Empty(t, outcome.Notes)
-			assert.Equal(t, "clean\n", s.eval(t, "try: 1 / 0\nexcept Exception: tidy()"), "the next cell is not halted")
+			assert.Equal(t, "clean\n", s.eval(t, "try: 1 / 0\nexcept Exception: tidy()"), "the next cell runs to its end")
 		})
 	}
 

@@ -99,7 +99,8 @@ func TestSandboxHoldsForAnOrdinaryUser(t *testing.T) {
 	defer func() { _ = self.Close() }()
 	cmd := exec.CommandContext(t.Context(), "/proc/self/fd/3", "-test.v", "-test.run",
 		"^Test(CellCannotReachOutside|OrdinaryPython.*|SharedMemory.*|LimitsHold.*|ProcessesOfOthers.*|QuotaIsMet.*)$/(control|ABI_[14]|one_file|deleted_files)$")
-	cmd.ExtraFiles, cmd.Dir = []*os.File{self}, "/"
+	cmd.ExtraFiles = []*os.File{self}
+	cmd.Dir = "/"
 	cmd.Env = []string{"PATH=/usr/bin:/bin", "DORMOUSE_TEST_PYTHON=" + python}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	out, err := cmd.CombinedOutput()

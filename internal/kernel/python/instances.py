@@ -200,7 +200,8 @@ class Shape:
         hooked = [] if self._own_state else [*self._hooked]
         steps = [None, hooked, (state, items and [*items], pairs and [*pairs], setter), others]
         if self._hooked and not self._agent_wrote(*_NEW_HOOKS):  # whose result suits its __new__
-            make, arguments = rebuild.unhooked, ([*self._hooked], make, *arguments)
+            arguments = ([*self._hooked], make, *arguments)
+            make = rebuild.unhooked
         return make, arguments, steps, None, None, rebuild.complete
 
     def _unknown_to_library(self, obj: Any, state: Any, attempt: Attempt) -> dict[str, Any] | None:

@@ -27,7 +27,8 @@ def drop_capabilities() -> None:
 
 def install_filter(seccomp: int, flags: int, program: bytes) -> int:
     """Calls seccomp, whose number differs between processors, with a BPF program."""
-    set_mode_filter, instruction_size = 1, 8
+    set_mode_filter = 1
+    instruction_size = 8
     buffer = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // instruction_size, ctypes.addressof(buffer))
     return call("syscall", seccomp, set_mode_filter, flags, header)

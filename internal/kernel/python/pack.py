@@ -87,7 +87,8 @@ class _KeyedSaver:
         """Returns None for what pickle can be left to save."""
         if not sets.needs_layout(obj):
             return None
-        members, layout = (*obj,), sets.layout_of(obj)
+        members = (*obj,)
+        layout = sets.layout_of(obj)
         is_frozen = type(obj) is frozenset
         blank = Call(sets.frozen, members, layout) if is_frozen else Call(set)
         self._blanks[id(obj)] = blank

@@ -96,7 +96,8 @@ def _dedent(text: str, _: list[str]) -> str:
 def _unprompt(text: str, notes: list[str]) -> str:
     if not text.lstrip().startswith(">>>"):
         return text
-    kept, dropped = [], False
+    kept = []
+    dropped = False
     for line, in_string in _lines(text):
         if prompt := re.match(r"\.\.\.( |$)" if in_string else r"(>>>|\.\.\.)( |$)", line):
             line = line[prompt.end() :]
@@ -127,7 +128,8 @@ def _translate_magics(text: str, filename: str) -> str:
 
     An unknown magic raises SyntaxError, so that no part of the cell runs.
     """
-    python, start = [], 0
+    python = []
+    start = 0
     while start < len(text):
         line = re.compile(_MAGIC_LINE).match(text, start)
         if not line:
@@ -136,7 +138,8 @@ def _translate_magics(text: str, filename: str) -> str:
             start = end
             continue
 
-        magic, rest = line["magic"] or "!", line["rest"].replace("\\\n", " ").strip()
+        magic = line["magic"] or "!"
+        rest = line["rest"].replace("\\\n", " ").strip()
         end = line.end()
         if magic.startswith("%%") and magic != "%%time":
             call = _cell_magic(magic, rest, text[end:])

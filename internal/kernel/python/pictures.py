@@ -91,7 +91,8 @@ class Pictures:
 
 def in_workspace(workspace: str, path: str) -> str | None:
     """Returns a path as the workspace's top knows it, or None if it leads outside."""
-    inside, real = os.path.join(os.path.realpath(workspace), ""), os.path.realpath(path)
+    inside = os.path.join(os.path.realpath(workspace), "")
+    real = os.path.realpath(path)
     return real.removeprefix(inside) if real.startswith(inside) else None
 
 
@@ -101,7 +102,8 @@ def _encode(value: Any) -> bytes | None:
         # Its own _repr_png_ would lose which way is up, and spend seconds on a photograph.
         import PIL.ImageOps
 
-        upright, file = PIL.ImageOps.exif_transpose(value), io.BytesIO()
+        upright = PIL.ImageOps.exif_transpose(value)
+        file = io.BytesIO()
         if value.format in ("JPEG", "MPO"):
             upright.convert("RGB").save(file, "JPEG", quality=90)
             return file.getvalue()

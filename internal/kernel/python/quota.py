@@ -165,7 +165,8 @@ class Quota:
             if not self._is_due(coming):
                 return
             with self._lock:
-                free, counted = self._free, self._change
+                free = self._free
+                counted = self._change
             used = _measure_used(self._settings["folders"], self._spools)
             with self._lock:
                 self._change -= counted

@@ -1,7 +1,7 @@
 """What pickles call when they are loaded.
 
 Stored snapshots name these functions, so each must keep its name and go on taking its arguments.
-To add one is to raise snapshotFormat in snapshot.go.
+A release that adds one must raise snapshotFormat in snapshot.go.
 """
 
 import abc

@@ -213,13 +213,15 @@ class Reducers:
     def _function(self, function: Any) -> Any:
         self._by_value()
         if function.__globals__ is vars(functools) and "registry" in vars(function):
-            made, registry = (function.__wrapped__,), dict(function.registry)
+            made = (function.__wrapped__,)
+            registry = dict(function.registry)
             return functools.singledispatch, made, registry, None, None, rebuild.register_all
         in_cell = function.__globals__ is vars(sys.modules["__main__"])  # even one that cleared it
         home = "__main__" if in_cell else function.__globals__.get("__name__")
         make: Callable[..., object] = rebuild.function
         if getattr(sys.modules.get(home), "__dict__", None) is not function.__globals__:
-            make, home = rebuild.function_in, self._scopes.get(id(function.__globals__))
+            make = rebuild.function_in
+            home = self._scopes.get(id(function.__globals__))
             if home is None or not self._attempt.saves_extra(function):
                 return self._fallback.reducer_override(function)
         args = (function.__code__, home, function.__closure__)

@@ -36,7 +36,8 @@ class Done:
 
 
 def call(report: Message) -> Call:
-    seq, method = _field(report, "seq", int), _field(report, "method", str)
+    seq = _field(report, "seq", int)
+    method = _field(report, "method", str)
     if method == "runtime.inspect":
         return Call(seq, method, {})
     if method in JSON_METHODS:
@@ -77,7 +78,8 @@ def taken(report: Message) -> Message:
     _require(all(0 < size < 1 << 50 for size in sizes), "sizes")
     cells = _field(report, "cells", int)
     _require(0 <= cells < 1 << 50, "cells")
-    names, inline = _list(report, "names", str), b64encode(_bytes(report, "inline")).decode()
+    names = _list(report, "names", str)
+    inline = b64encode(_bytes(report, "inline")).decode()
     account = {"cells": cells, "names": names, "sizes": sizes, "inline": inline}
     return {"op": "taken", "taken": account}
 
@@ -104,7 +106,8 @@ def _picture(picture: Message) -> Message:
 def _wait(wait: Message) -> Message:
     seconds = None if wait.get("seconds") is None else _field(wait, "seconds", float)
     _require(seconds is None or 0 <= seconds <= limits.WAIT_SECONDS, "seconds")
-    every, (least, most) = _field(wait, "every", float), limits.EVERY_SECONDS
+    every = _field(wait, "every", float)
+    least, most = limits.EVERY_SECONDS
     _require(every == 0 or least <= every <= most, "every")
     reason = _field(wait, "reason", str)[: limits.REASON_CHARS]
     return {"seconds": seconds, "reason": reason, "every": every}

@@ -132,7 +132,8 @@ def _pandas(pandas: Any) -> Found:
 
 
 def _matplotlib(matplotlib: Any) -> Found:
-    now, at_first = dict(dict.items(matplotlib.rcParams)), dict(dict.items(matplotlib.rcParamsOrig))
+    now = dict(dict.items(matplotlib.rcParams))
+    at_first = dict(dict.items(matplotlib.rcParamsOrig))
     for key, value in now.items():
         if key != "backend" and _differs(value, at_first.get(key)):
             yield f"matplotlib.rcParams[{key!r}]", [set_parameter, key, value]

@@ -326,7 +326,8 @@ class Snapshots:
 
 def _add_each(packer: Packer, values: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
     """Returns the names of the large values, and the reason for each thing that is not saved."""
-    large, unsaved = [], {}
+    large = []
+    unsaved = {}
     for name, value in values.items():
         try:
             part = packer.add(name, value)
