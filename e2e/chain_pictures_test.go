@@ -175,7 +175,7 @@ func TestRowNamesAFileBesideItsRows(t *testing.T) {
 	assert.Contains(t, batch.Stderr, `warning: x: there is no file "ana read c.pdf"`)
 }
 
-func TestBatchOfPicturesIsMendedInPlaceOrRunAfresh(t *testing.T) {
+func TestBatchOfPicturesIsCorrectedInPlaceOrRunAfresh(t *testing.T) {
 	modeltest.EachAPI(t, func(t *testing.T) {
 		t.Parallel()
 		u := newLookingUser(t)

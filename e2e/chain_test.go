@@ -261,3 +261,72 @@ func TestChainMistakesAreRefusedBeforeAnEngineStarts(t *testing.T) {
 	assert.JSONEq(t, `{"chains": [], "runs": []}`, u.expect(0, "chain", "ls", "--json").Stdout)
 	assert.NoDirExists(t, u.env.DataDir())
 }
+
+func TestIDsBeyondASCIIWork(t *testing.T) {
+	t.Parallel()
+	u := newChainUser(t)
+	u.session += "-résumé"
+	assert.Equal(t, "SECOND FIRST A\n", u.expect(0, u.runTwo("--var", "text=a")...).Stdout)
+
+	submit := []string{"chain", "submit", u.save("two.yaml", twoTasks), "--id", u.session, "--var", "text=b"}
+	assert.Regexp(t, "chain resume.*--fresh", u.expect(2, submit...).Stderr)
+	u.answerOnce("first b", hangs)
+	u.expect(0, append(submit, "--fresh")...)
+	u.awaitPrompt("first b")
+	assert.Contains(t, u.expect(0, "chain", "cancel", u.session).Stdout, "cancelled")
+
+	u.session += "s"
+	assert.Contains(t, u.expect(0, u.runTwo("--each", u.save("rows.csv", "text\nc\n"))...).Stdout, "SECOND FIRST C")
+
+	agent := newUser(t, says("Salut"))
+	assert.Contains(t, agent.expect(0, "run", "--session", agent.session+"-zoë", "Hello").Stdout, "Salut")
+}
+
+func TestSubmitRefusesAStrategyThatTheEngineLacks(t *testing.T) {
+	t.Parallel()
+	u := newChainUser(t)
+	chain := u.save("c.yaml", "name: c\ntasks: [{template: {name: t, strategy: olama, model: m, user_prompt_default: hi}}]")
+	assert.Contains(t, u.expect(2, "chain", "submit", chain).Stderr, `strategy "olama"`)
+}
+
+func TestOutAddsToAFileThatTheShellOpened(t *testing.T) {
+	t.Parallel()
+	u := newChainUser(t)
+	u.expect(0, u.runTwo("--var", "text=a")...)
+	for _, redirect := range []string{"/dev/fd/1 >>", "/dev/stderr 2>>", "/dev/fd/3 3>>"} {
+		log := u.save("log", "earlier\n")
+		script := `"$0" chain show "$1" --out ` + redirect + `"$2"`
+		shown := testenv.StartProgram(t, u.env, "/bin/sh", "-c", script, testenv.Binary(t), u.session, log).Wait(t)
+		require.Zero(t, shown.Code, shown)
+		written, err := os.ReadFile(log)
+		require.NoError(t, err)
+		assert.Regexp(t, `(?s)^earlier\n\{.*SECOND FIRST A.*\}\n$`, string(written), redirect)
+	}
+}
+
+func TestTemplatesAndChainsAreKeptWithNoEngine(t *testing.T) {
+	t.Parallel()
+	u := &chainUser{user: user{t, testenv.NewEnv(t), ""}, dir: t.TempDir()}
+	good := u.save("brief.yaml", "name: brief\ndescription: \"One\\e[2J line\"\nmodel: ollama/qwen3\nuser_prompt_default: Condense {text}\n")
+	chain := u.save("chain.yaml", "name: short\ntasks: [{template_name: brief}]\n")
+
+	assert.Contains(t, u.expect(2, "template", "add", good, u.save("bad.yaml", "name: bad\nprompt: x\n")).Stderr, `"prompt"`)
+	assert.JSONEq(t, `[]`, u.expect(0, "template", "ls", "--json").Stdout, "one bad file saves none")
+	assert.Contains(t, u.expect(2, "chain", "add", chain).Stderr, "template add")
+
+	added := u.expect(0, "template", "add", good)
+	assert.Equal(t, testenv.Result{Stdout: "saved template brief\n"}, added)
+	assert.Regexp(t, `brief +ollama/qwen3 +One␛\[2J line`, u.expect(0, "template", "ls").Stdout)
+	assert.Contains(t, u.expect(0, "template", "show", "brief").Stdout, "Condense {text}")
+	assert.Contains(t, u.expect(0, "__complete", "template", "rm", "b").Stdout, "brief\t")
+	u.expect(0, "template", "add", u.save("again.json", u.expect(0, "template", "show", "brief", "--json").Stdout))
+
+	assert.Equal(t, testenv.Result{Stdout: "saved chain short\n"}, u.expect(0, "chain", "add", chain))
+	assert.Regexp(t, `short +1`, u.expect(0, "chain", "ls").Stdout)
+	assert.Equal(t, "short", parse[object](t, u.expect(0, "chain", "show", "short", "--json").Stdout)["name"])
+	assert.Equal(t, "removed chain short\n", u.expect(0, "chain", "rm", "short").Stdout)
+
+	u.expect(0, "template", "rm", "brief")
+	assert.Contains(t, u.expect(2, "template", "show", "brief").Stderr, "template ls")
+	u.expect(2, "template", "list-all")
+}

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,47 +18,47 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-// A pupil is a model that puts each query into the calculator, and answers with what that gives.
-type pupil struct {
+// A calculatingModel puts each query into the calculator, and answers with what that gives.
+type calculatingModel struct {
 	mu      sync.Mutex
 	queries []string
 	once    map[string]modeltest.Reply // replies that come first, by query
 }
 
-func (p *pupil) respond(r modeltest.Request) modeltest.Reply {
+func (m *calculatingModel) respond(r modeltest.Request) modeltest.Reply {
 	last := r.Last().Content
 	if len(r.Messages) > 2 {
 		return modeltest.Text("Thought: Done.\nFinal Answer: " + strings.TrimPrefix(last, "Observation: "))
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.queries = append(p.queries, last)
-	if reply, ok := p.once[last]; ok {
-		delete(p.once, last)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.queries = append(m.queries, last)
+	if reply, ok := m.once[last]; ok {
+		delete(m.once, last)
 		return reply
 	}
 	return modeltest.Text(fmt.Sprintf("Thought: I need a number.\nAction: calculator(%q)", last))
 }
 
 // taken returns the queries since the last call.
-func (p *pupil) taken() (queries []string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	queries, p.queries = p.queries, nil
+func (m *calculatingModel) taken() (queries []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	queries, m.queries = m.queries, nil
 	return queries
 }
 
-func (p *pupil) await(t *testing.T, query string) {
+func (m *calculatingModel) await(t *testing.T, query string) {
 	t.Helper()
 	until(t, "the model is asked "+query, func() bool {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return slices.Contains(p.queries, query)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return slices.Contains(m.queries, query)
 	})
 }
 
-// examOf writes a record for each "QUERY=ANSWER", and returns the command that evaluates them.
-func examOf(t *testing.T, dir string, sums ...string) []string {
+// evalOf writes a record for each "QUERY=ANSWER", and returns the command that evaluates them.
+func evalOf(t *testing.T, dir string, sums ...string) []string {
 	t.Helper()
 	var lines []string
 	for _, sum := range sums {
@@ -77,10 +78,10 @@ func textOf(t *testing.T, path string) string {
 
 func TestEvalScoresTheModelAndNotItsProvider(t *testing.T) {
 	t.Parallel()
-	model := &pupil{once: map[string]modeltest.Reply{"2+2": modeltest.Text("No idea."), "3+3": modeltest.Refusal(400, "too long")}}
+	model := &calculatingModel{once: map[string]modeltest.Reply{"2+2": modeltest.Text("No idea."), "3+3": modeltest.Refusal(400, "too long")}}
 	u, dir := newUserOf(t, model.respond), t.TempDir()
 	out := filepath.Join(dir, "out.jsonl")
-	command := examOf(t, dir, "10*100=1,000.", "1+1=3", "2+2=4", "1/0=0", "3+3=6")
+	command := evalOf(t, dir, "10*100=1,000.", "1+1=3", "2+2=4", "1/0=0", "3+3=6")
 
 	first := u.expect(1, command...)
 	metrics := parse[object](t, first.Stdout)
@@ -97,9 +98,9 @@ func TestEvalScoresTheModelAndNotItsProvider(t *testing.T) {
 	assert.Equal(t, []string{"3+3"}, model.taken())
 
 	before := textOf(t, out)
-	edited := examOf(t, dir, "1+1=2", "2+3=5")
+	edited := evalOf(t, dir, "1+1=2", "2+3=5")
 	assert.Subset(t, parse[object](t, u.expect(0, edited...).Stdout), object{"exact_match": 1.0, "records": 2.0})
-	assert.Equal(t, []string{"2+3"}, model.taken(), "a mended gold answer is only scored again")
+	assert.Equal(t, []string{"2+3"}, model.taken(), "a corrected gold answer is only scored again")
 	assert.Equal(t, before, textOf(t, out+".1"))
 
 	u.expect(0, append(edited, "--limit", "1", "--fresh")...)
@@ -115,19 +116,19 @@ func TestEvalScoresTheModelAndNotItsProvider(t *testing.T) {
 func TestEvalStopsEarlyWhenTheModelCannotServe(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, modeltest.Refusal(401, "wrong key"))
-	stopped := u.expect(1, append(examOf(t, t.TempDir(), "1=1", "2=2", "3=3", "4=4", "5=5", "6=6"), "--concurrency", "1")...)
+	stopped := u.expect(1, append(evalOf(t, t.TempDir(), "1=1", "2=2", "3=3", "4=4", "5=5", "6=6"), "--concurrency", "1")...)
 	assert.Regexp(t, `(?s)5 records in a row failed: .*wrong key.*0 of 6 runs`, stopped.Stderr)
 	assert.Empty(t, stopped.Stdout)
 }
 
 func TestEvalGoesOnAfterCtrlCAndAfterKills(t *testing.T) {
 	t.Parallel()
-	model := &pupil{once: map[string]modeltest.Reply{"2": hangs, "3": hangs}}
+	model := &calculatingModel{once: map[string]modeltest.Reply{"2": hangs, "3": hangs}}
 	server := modeltest.New(t, model.respond)
 	engine := testenv.Serve(t, testenv.Options{Env: []string{"DORMOUSE_MODEL=openai/pupil", "OPENAI_BASE_URL=" + server.URL}})
 	u, dir := user{t: t, env: engine.Env}, t.TempDir()
 	out := filepath.Join(dir, "out.jsonl")
-	command := append(examOf(t, dir, "1=1", "2=2", "3=3", "4=4"), "--concurrency", "1")
+	command := append(evalOf(t, dir, "1=1", "2=2", "3=3", "4=4"), "--concurrency", "1")
 
 	interrupted := u.start(command...)
 	model.await(t, "2")
@@ -149,4 +150,45 @@ func TestEvalGoesOnAfterCtrlCAndAfterKills(t *testing.T) {
 	assert.Subset(t, parse[object](t, u.expect(0, command...).Stdout), object{"exact_match": 1.0, "records": 4.0})
 	assert.Equal(t, []string{"3", "4"}, model.taken())
 	assert.Equal(t, []any{"1", "2", "3", "4"}, column(t, textOf(t, out), "final_answer"))
+}
+
+// saveGGUF writes a header that says what kind of file it is, and then the weights.
+func saveGGUF(t *testing.T, path, kind, weights string) string {
+	t.Helper()
+	const key, textType = "general.type", 8
+	data := []byte("GGUF")
+	for _, field := range []any{
+		uint32(3), uint64(0), uint64(1), uint64(len(key)), []byte(key), uint32(textType), uint64(len(kind)), []byte(kind), []byte(" " + weights),
+	} {
+		var err error
+		data, err = binary.Append(data, binary.LittleEndian, field)
+		require.NoError(t, err)
+	}
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func TestAdapterIsComparedWithItsBaseAndAgainOnceRetrained(t *testing.T) {
+	t.Parallel()
+	standIn, err := filepath.Abs("testdata/llama")
+	require.NoError(t, err)
+	u, dir := user{t: t, env: testenv.NewEnv(t).With("PATH=" + standIn + ":" + os.Getenv("PATH"))}, t.TempDir()
+	adapter, page := saveGGUF(t, filepath.Join(dir, "lora.gguf"), "adapter", "2"), filepath.Join(dir, "page.html")
+	command := append(evalOf(t, dir, "one=1", "<two>=2", "deux=2", "three=3"), "--compare-base", "--report", page,
+		"--model-path", saveGGUF(t, filepath.Join(dir, "base.gguf"), "model", ""), "--adapter-path", adapter)
+
+	first := u.expect(0, command...)
+	assert.Regexp(t, `exact_match +25.0% \[4.6, 69.9\] +50.0% \[15.0, 85.0\] +\+25.0 \[.*\] +2 +1 +1.000\n`, first.Stdout)
+	assert.Contains(t, first.Stderr, page)
+	assert.Contains(t, textOf(t, page), "&lt;two&gt;")
+	assert.NotContains(t, textOf(t, page), "three", "both miss it in the same way")
+	assert.Equal(t, []any{"1", "1", "1", "1", "2", "2", "2", "2"}, column(t, textOf(t, filepath.Join(dir, "out.jsonl")), "final_answer"))
+
+	saveGGUF(t, adapter, "adapter", "3")
+	second := u.expect(0, append(command, "--json")...)
+	assert.Contains(t, second.Stderr, "4 finished records kept", "the base is as it was")
+	comparison := parse[object](t, second.Stdout)
+	assert.Subset(t, comparison["adapter"], object{"exact_match": 0.25})
+	assert.Subset(t, comparison["difference"].(object)["exact_match"], object{"change": 0.0, "gained": 1.0, "lost": 1.0, "p_value": 1.0})
+	assert.Equal(t, page, comparison["report"])
 }

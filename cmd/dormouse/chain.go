@@ -69,7 +69,7 @@ func chainCancelCommand(c *cli) *cobra.Command {
 		Long:              "Stop a run's model calls, and end it. What has completed stays, and `chain resume` goes on from there.",
 		Annotations:       about{takes: startsEngine, json: "`id`, `status`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs),
+		ValidArgsFunction: c.completeFrom(noFiles, runIDs),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id := args[0]
 			status, err := runs.Cancel(cmd.Context(), c.app, id)
@@ -137,18 +137,6 @@ func chainLsCommand(c *cli) *cobra.Command {
 	}
 }
 
-// withLook makes a command's RunE of a function that needs a connection, and starts no engine for it.
-func withLook(c *cli, run func(ctx context.Context, conn *app.Conn, args []string) error) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
-		conn, err := c.app.Look(cmd.Context())
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return run(cmd.Context(), conn, args)
-	}
-}
-
 type chainShowCmd struct {
 	*cli
 	out outfile.Path
@@ -164,7 +152,7 @@ engine, and a run may be under way.`,
 		Example:           "  dormouse chain show reports --out so-far.jsonl",
 		Annotations:       about{takes: takesStore, json: "the whole chain, which is a chain file, and for a batch `tally`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs, chainNames),
+		ValidArgsFunction: c.completeFrom(noFiles, runIDs, chainNames),
 		PreRunE:           func(cmd *cobra.Command, _ []string) error { return checkOut(cmd, &show.out) },
 		RunE:              withLook(c, show.run),
 	}
@@ -229,19 +217,6 @@ func (s *chainShowCmd) printBatch(ctx context.Context, source results.Source, ba
 
 const resultFileUsage = "a `file` that gets the result as JSON, or a line for each row of a batch, whole or not at all; - is standard output"
 
-// checkOut refuses an --out that cannot be written or is one of the inputs. One that is standard output
-// under another name becomes "-".
-func checkOut(cmd *cobra.Command, out *outfile.Path, inputs ...string) error {
-	if cmd.Flags().Changed("out") && *out == "" {
-		return app.Invalidf("--out is empty: name a file")
-	}
-	*out = out.OrStdout()
-	if err := out.Check(inputs...); err != nil {
-		return app.Invalidf("--out: %w", err)
-	}
-	return nil
-}
-
 // writeResult gives the file of --out, if there is one, what fill writes about a run.
 func writeResult(out outfile.Path, id string, fill func(io.Writer) error) error {
 	if !out.Named() {
@@ -261,7 +236,7 @@ func chainRmCommand(c *cli) *cobra.Command {
 chain of that name.`,
 		Annotations:       about{takes: startsEngine, json: "`id` or `chain`, and `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs, chainNames),
+		ValidArgsFunction: c.completeFrom(noFiles, runIDs, chainNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name := args[0]
 			switch wasRun, err := runs.Remove(cmd.Context(), c.app, name); {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -78,7 +77,7 @@ that completed is asked of the model again. --model replaces the model of the ta
 		Example:           "  dormouse chain resume reports --model openai/gpt-6.2-sol --out summaries.jsonl",
 		Annotations:       about{takes: startsEngine | takesModel | takesEncoding, json: "the same as `chain run`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, runIDs),
+		ValidArgsFunction: c.completeFrom(noFiles, runIDs),
 		RunE:              r.resume,
 	}
 	r.addFollowingFlags(cmd)
@@ -125,17 +124,19 @@ func (r *chainRunCmd) addFollowingFlags(cmd *cobra.Command) {
 // check refuses what is wrong with the flags alone.
 func (r *chainRunCmd) check(cmd *cobra.Command) error {
 	given := cmd.Flags().Changed
+	if err := checkConcurrency(r.req.Concurrency); given("concurrency") && err != nil {
+		return err
+	}
+	if err := limits.CheckID(r.req.ID); given("id") && err != nil {
+		return err
+	}
 	switch {
-	case given("concurrency") && checkConcurrency(r.req.Concurrency) != nil:
-		return checkConcurrency(r.req.Concurrency)
 	case given("each") && r.req.Each == "":
 		return app.Invalidf("--each is empty: name a JSONL, CSV or .xlsx file")
 	case r.req.Each == "" && r.req.Sheet != "":
 		return app.Invalidf("--sheet is for the workbook of a batch: drop it, or give --each")
 	case r.out != "" && r.detach:
 		return app.Invalidf("--out needs the run's end, and --detach does not wait for it: drop one, and write the file later with `dormouse chain show ID --out FILE`")
-	case given("id") && !limits.IsName(r.req.ID):
-		return limits.CheckID(r.req.ID)
 	}
 	return checkOut(cmd, &r.out, r.req.Inputs()...)
 }
@@ -246,7 +247,11 @@ func (r *chainRunCmd) leave(ctx context.Context, run *runs.Run) error {
 // announceRun prints a run's id and its page. Until stop is called, it also says if the run stands still or
 // is being cancelled. Progress is the bar that may be drawn meanwhile, or nil.
 func announceRun(ctx context.Context, c *cli, kind string, run *runs.Run, progress *render.Progress) (stop func()) {
-	render.Note(c.stderr, "%s", strings.TrimSuffix(kind+" "+phrase.Quote(run.ID())+" · "+run.URL(), " · "))
+	line := kind + " " + phrase.Quote(run.ID())
+	if page := run.URL(); page != "" {
+		line += " · " + page
+	}
+	render.Note(c.stderr, "%s", line)
 	run.Cancelling = func() { render.Cancelling(c.stderr, progress) }
 	ctx, stop = context.WithCancel(ctx)
 	go func() {

@@ -17,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/text/outfile"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -200,4 +201,17 @@ func (c *cli) readText(argument string) (string, error) {
 		return "", app.Invalidf("standard input: %w", err)
 	}
 	return strings.TrimRight(string(data), "\n"), nil
+}
+
+// checkOut refuses an --out that cannot be written or is one of the inputs. One that is standard output
+// under another name becomes "-".
+func checkOut(cmd *cobra.Command, out *outfile.Path, inputs ...string) error {
+	if cmd.Flags().Changed("out") && *out == "" {
+		return app.Invalidf("--out is empty: name a file")
+	}
+	*out = out.OrStdout()
+	if err := out.Check(inputs...); err != nil {
+		return app.Invalidf("--out: %w", err)
+	}
+	return nil
 }

@@ -70,7 +70,7 @@ up to date with it. If any record is bad, nothing changes.`,
 		}),
 	}
 	cmd.Flags().StringVar(&base, "kb", knowledge.Default, "the knowledge base's `name`; it is made if need be")
-	_ = cmd.RegisterFlagCompletionFunc("kb", completeKB(c, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
+	completeFlag(cmd, "kb", completeKB(c, noFiles))
 	return cmd
 }
 
@@ -95,7 +95,7 @@ func kbSearchCommand(c *cli) *cobra.Command {
 	cmd.Flags().StringVar(&search.kb, "kb", knowledge.Default, "what to search: a knowledge base's name, a file or a folder")
 	cmd.Flags().IntVar(&search.topK, "top-k", 3, fmt.Sprintf("how many hits to show, up to %d", knowledge.MaxHits))
 	cmd.Flags().BoolVar(&search.whole, "whole", false, "show all of an answer that is over 500 characters")
-	_ = cmd.RegisterFlagCompletionFunc("kb", completeKB(c, cobra.ShellCompDirectiveDefault)) // The flag exists.
+	completeFlag(cmd, "kb", completeKB(c, cobra.ShellCompDirectiveDefault))
 	return cmd
 }
 
@@ -151,7 +151,7 @@ func kbRmCommand(c *cli) *cobra.Command {
 		Short:             "Remove a knowledge base, but not the files that it was made from",
 		Annotations:       about{json: "`kb`, `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeKB(c, cobra.ShellCompDirectiveNoFileComp),
+		ValidArgsFunction: completeKB(c, noFiles),
 		RunE: withKnowledge(c, func(ctx context.Context, library *knowledge.Library, args []string) error {
 			base := args[0]
 			if err := library.Remove(ctx, base); err != nil {

@@ -161,3 +161,15 @@ func (c *cli) atKeyboard() bool {
 	keyboard, _ := c.stdin.(*os.File)
 	return render.IsTerminal(keyboard)
 }
+
+// withLook makes a command's RunE of a function that needs a connection, and starts no engine for it.
+func withLook(c *cli, run func(ctx context.Context, conn *app.Conn, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		conn, err := c.app.Look(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return run(cmd.Context(), conn, args)
+	}
+}

@@ -84,7 +84,7 @@ func templateShowCommand(c *cli) *cobra.Command {
 		Short:             "Print a template",
 		Annotations:       about{takes: takesStore, json: "the template, as a file that `template add` takes"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, templateNames),
+		ValidArgsFunction: c.completeFrom(noFiles, templateNames),
 		RunE: withLook(c, func(ctx context.Context, conn *app.Conn, args []string) error {
 			template, err := conn.Store.Template(ctx, args[0])
 			if err != nil {
@@ -105,7 +105,7 @@ func templateRmCommand(c *cli) *cobra.Command {
 		Short:             "Remove a template",
 		Annotations:       about{takes: takesStore, json: "`template`, `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveNoFileComp, templateNames),
+		ValidArgsFunction: c.completeFrom(noFiles, templateNames),
 		RunE: withLook(c, func(ctx context.Context, conn *app.Conn, args []string) error {
 			name := args[0]
 			if err := conn.Store.DeleteTemplate(ctx, name); err != nil {

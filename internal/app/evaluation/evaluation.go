@@ -36,7 +36,7 @@ type Request struct {
 	Limit int
 	// Concurrency is how many records run at once.
 	Concurrency int
-	// Out gets a line for each record.
+	// Out gets a line for each record. The caller checks that it can be written.
 	Out outfile.Path
 	// Fresh asks again for the records that have finished.
 	Fresh bool
@@ -94,7 +94,8 @@ func Run(ctx context.Context, a *app.App, req Request, view View) (Outcome, erro
 	return outcome, errors.Join(r.run(ctx), log.Close())
 }
 
-// checkOutputs refuses, before any work is paid for, files that could not be written or would do harm.
+// checkOutputs refuses, before any work is paid for, a page that could not be written, and any output that
+// the next evaluation would take for knowledge.
 func (req Request) checkOutputs() error {
 	outputs := []outfile.Path{req.Out}
 	if req.Compare {
@@ -113,13 +114,6 @@ func (req Request) checkOutputs() error {
 				return app.Invalidf("%s would be inside --kb %s, and so become knowledge: give --out and --report paths outside it", out, req.Input.KB)
 			}
 		}
-	}
-	return req.checkOut()
-}
-
-func (req Request) checkOut() error {
-	if err := req.Out.Check(req.File, req.Input.KB); err != nil {
-		return app.Invalidf("--out: %w", err)
 	}
 	return nil
 }

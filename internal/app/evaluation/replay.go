@@ -31,9 +31,6 @@ type ReplayLine struct {
 // ReplayAll runs the built-in tools on each record's own actions. It needs no model and no engine. If the
 // request's Out is a file, that gets the lines, after a copy is kept of anything else that it held.
 func ReplayAll(ctx context.Context, a *app.App, req Request) (Replays, error) {
-	if err := req.checkOut(); err != nil {
-		return Replays{}, err
-	}
 	records, err := readRecords(a, req)
 	if err != nil {
 		return Replays{}, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/providers"
@@ -84,7 +85,8 @@ func (c Client) checkStrategies(ctx context.Context, in api.ChainInput) error {
 	return nil
 }
 
-// mayHave reports whether a strategy is built in, or was in the embedded engine's config file.
+// mayHave reports whether a strategy was in the embedded engine's config file, or is built in. Whether the
+// engine really has a built-in one can depend on its environment.
 func (c Client) mayHave(strategy string) bool {
 	for key := range c.Engine.Settings {
 		if strings.EqualFold(key, "providers."+strategy) {
@@ -92,7 +94,7 @@ func (c Client) mayHave(strategy string) bool {
 		}
 	}
 	strategy = chain.Unalias(strings.ToLower(strategy))
-	return providers.Find(strategy).Name != "" || strategy == "scripted" // The engine's environment decides the rest.
+	return providers.Find(strategy).Name != "" || strategy == "scripted" || strategy == config.Local
 }
 
 // Cancel ends a run or a batch, and returns the status that it is left with. It starts an engine only for

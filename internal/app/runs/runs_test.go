@@ -9,8 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/apptest"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -100,6 +103,18 @@ func TestSavedChainIsRunFromAnyFolderAndRemovedByName(t *testing.T) {
 	assert.False(t, wasRun)
 	_, err = Find(ctx, conn, name)
 	assert.ErrorIs(t, err, store.ErrNotFound)
+}
+
+func TestSubmitRefusesOnlyAStrategyThatTheEngineCannotHave(t *testing.T) {
+	client := Client{Conn: &app.Conn{Engine: daemon.State{Settings: map[string]string{"providers.Mine": "openai"}}}}
+	check := func(strategy string) error {
+		task := api.Task{Template: &api.Template{Strategy: strategy, Model: "m"}}
+		return client.checkStrategies(t.Context(), api.ChainInput{Chain: &api.Chain{Tasks: []api.Task{task}}})
+	}
+	for _, strategy := range []string{"mine", "OpenAI", "google", "gpt-oss", "scripted", "local"} {
+		assert.NoError(t, check(strategy), strategy)
+	}
+	assert.ErrorIs(t, check("olama"), starter.ErrInvalid)
 }
 
 // cancellable is a run that only notes its cancellation.

@@ -22,7 +22,7 @@ func column(t *testing.T, lines, key string) (values []any) {
 	return values
 }
 
-func TestBatchRowFailsAloneAndIsMendedInPlace(t *testing.T) {
+func TestBatchRowFailsAloneAndIsCorrectedInPlace(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)
 	u.answerOnce("second FIRST D", refuses)
@@ -46,8 +46,8 @@ func TestBatchRowFailsAloneAndIsMendedInPlace(t *testing.T) {
 	assert.Equal(t, first.Stdout, u.expect(0, "chain", "show", u.session, "--out", "-").Stdout, "a refusal alters nothing")
 
 	before := len(u.asked())
-	mended := u.expect(0, each(a, b, c, d, `{"text": "e"}`)...)
-	assert.Equal(t, []any{"SECOND FIRST A", "SECOND FIRST B", "SECOND FIRST C", "SECOND FIRST D", "SECOND FIRST E"}, column(t, mended.Stdout, "output"))
+	corrected := u.expect(0, each(a, b, c, d, `{"text": "e"}`)...)
+	assert.Equal(t, []any{"SECOND FIRST A", "SECOND FIRST B", "SECOND FIRST C", "SECOND FIRST D", "SECOND FIRST E"}, column(t, corrected.Stdout, "output"))
 	assert.ElementsMatch(t, []string{"first b", "second FIRST B", "second FIRST D", "first e", "second FIRST E"}, u.asked()[before:])
 
 	fresh := parse[struct {
@@ -99,4 +99,26 @@ func TestBatchWithoutAColumnThatItNeedsIsRefused(t *testing.T) {
 
 	piped := u.pipe(`{"text": "a"}`, u.runTwo("--each", "-")...)
 	assert.Equal(t, []any{"SECOND FIRST A"}, column(t, piped.Stdout, "output"), piped)
+}
+
+func TestBatchKeepsItsResultsThroughRefusalsAndFollowsAChangedChain(t *testing.T) {
+	t.Parallel()
+	u := newChainUser(t)
+	large := strings.Repeat("x", 5<<20) // More than one part of an upload.
+	rows, more := u.save("rows.csv", "text\na\nb\n"), u.save("more.csv", "text\na\nb\n"+large+"\n")
+	each := func(chain, rows string) []string {
+		return []string{"chain", "run", u.save("other.yaml", chain), "--id", u.session, "--each", rows}
+	}
+	first := u.expect(0, u.runTwo("--each", rows)...).Stdout
+
+	typo := strings.Replace(twoTasks, "{text}", "{txet}", 1)
+	assert.Contains(t, u.expect(2, append(each(typo, rows), "--fresh")...).Stderr, "{txet}")
+	assert.Contains(t, u.expect(2, each(typo, more)...).Stderr, "{txet}")
+	assert.Equal(t, first, u.expect(0, "chain", "show", u.session, "--out", "-").Stdout)
+
+	again := u.expect(0, each(strings.Replace(twoTasks, "name: second", "name: last", 1), rows)...)
+	assert.Equal(t, object{"first": "FIRST A", "last": "SECOND FIRST A"}, column(t, again.Stdout, "results")[0])
+	assert.Contains(t, again.Stderr, "2 completed rows to run again")
+	assert.NotContains(t, again.Stderr, "kept from before")
+	assert.Len(t, u.asked(), 6)
 }
