@@ -32,9 +32,7 @@ func Example() {
 	defer db.Close()
 	agents := starter.New(temporal, db, starter.Options{})
 
-	turn, err := agents.Start(ctx, "alice", api.TurnInput{
-		Prompt: "Deploy when the build is green.",
-	})
+	turn, err := agents.Start(ctx, "alice", api.TurnInput{Prompt: "Deploy when the build is green."})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -135,9 +133,7 @@ func ExampleClient_StartReAct() {
 	loops, disconnect := newClient(ctx)
 	defer disconnect()
 
-	run, err := loops.StartReAct(ctx, "dose", api.ReActInput{
-		Query: "What is the dose for 70 kg, at 7.5 mg/kg?",
-	})
+	run, err := loops.StartReAct(ctx, "dose", api.ReActInput{Query: "What is the dose for 70 kg, at 7.5 mg/kg?"})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -162,9 +162,9 @@ func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wak
 	return c.sendOnce(ctx, session, key, outgoing{wake, settings})
 }
 
-// sendOnce sends a message unless its key has been sent. It leaves three marks among the inbox's keys: the key has come with this message, the key is
-// taken, and the message is sent. The inbox would drop a repeat without them, but the repeat would first
-// have started a turn, and so resumed one that was exhausted.
+// sendOnce sends a message unless its key has been sent. It leaves three marks among the inbox's keys: the key has
+// come with this message, the key is taken, and the message is sent. The inbox would drop a repeat without them, but
+// the repeat would first have started a turn, and so resumed one that was exhausted.
 func (c *Client) sendOnce(ctx context.Context, session, key string, out outgoing) (Receipt, error) {
 	if key == "" {
 		_, err := c.send(ctx, session, &out)

@@ -154,7 +154,8 @@ func chainOf(prompts ...string) api.ChainInput {
 	return api.ChainInput{Chain: &c}
 }
 
-// runChain runs one chain on a new worker with the options, on the Temporal at TEMPORAL_ADDRESS or else localhost:7233.
+// runChain runs one chain on a new worker with the options. It needs a Temporal at TEMPORAL_ADDRESS, or else
+// on localhost:7233.
 func runChain(in api.ChainInput, options ...worker.Option) (result api.Chain) {
 	ctx, id := context.Background(), rand.Text()
 	temporal, err := client.Dial(client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: slog.Default()})

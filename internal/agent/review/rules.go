@@ -60,7 +60,8 @@ func checkRule(r delivery.Rule, text string, all func() []string) (reason string
 	return "", false
 }
 
-// asItReads returns a text in its plainest form. It drops what is invisible first, so that a letter and its accent that were parted compose.
+// asItReads returns a text in its plainest form. It drops what is invisible first, so that a letter and
+// its accent that were parted compose.
 func asItReads(text string) string {
 	return norm.NFKC.String(strings.Map(func(r rune) rune {
 		if unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) ||

@@ -103,7 +103,8 @@ func newRequest(ctx context.Context, w delivery.Webhook, followUp store.FollowUp
 	return request, sign(request.Header, w.Secret, followUp.ID, body.Bytes())
 }
 
-// refused returns the error for an answer that is no success. It quotes no answer but Slack's own codes, as a receiver may echo what it was sent.
+// refused returns the error for an answer that is no success. It quotes no answer but Slack's own codes,
+// as a receiver may echo what it was sent.
 func refused(w delivery.Webhook, response *http.Response, answer string) *Error {
 	status := response.StatusCode
 	refusal := &Error{
