@@ -28,7 +28,7 @@ func TestDoctorFindsARunningEngine(t *testing.T) {
 	assert.Contains(t, u.expect(0, "doctor").Stdout, "running at "+shared.engine.Address)
 }
 
-func TestDoctorNamesEveryFaultWithItsMend(t *testing.T) {
+func TestDoctorNamesEveryFaultWithAdvice(t *testing.T) {
 	t.Parallel()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `{"data": [{"id": "small"}, {"id": "large"}]}`)

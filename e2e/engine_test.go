@@ -217,16 +217,16 @@ func TestWorkerWaitsForTemporalToComeUp(t *testing.T) {
 	assert.Equal(t, env.Address(), ready.Address)
 }
 
-func TestOutsideTemporalThatWillNotDoSaysWhatToMend(t *testing.T) {
+func TestOutsideTemporalThatWillNotDoSaysWhatToFix(t *testing.T) {
 	e := testenv.Serve(t, testenv.Options{})
 	env := testenv.NewEnv(t).With(standInModel(t)...)
-	for mend, args := range map[string][]string{
+	for advice, args := range map[string][]string{
 		"--address":   {"--address", env.Address()},
 		"--namespace": {"--address", e.Address, "--namespace", "missing"},
 	} {
 		result := testenv.Run(t, env, append([]string{"run", "hello"}, args...)...)
 		assert.Equal(t, 1, result.Code)
-		assert.Regexp(t, mend+"\n$", result.Stderr)
+		assert.Regexp(t, advice+"\n$", result.Stderr)
 	}
 	assert.NoFileExists(t, filepath.Join(env.DataDir(), "temporal.db"))
 }

@@ -83,7 +83,7 @@ func TestListenAndScheduleRefuseBeforeAnythingStarts(t *testing.T) {
 	assert.NoDirExists(t, u.env.DataDir())
 }
 
-func TestAfterAKillAKeyStillHoldsAndAScheduleWakesOnce(t *testing.T) {
+func TestAfterAKillAKeyStillCountsAndAScheduleWakesOnce(t *testing.T) {
 	t.Parallel()
 	model := modeltest.New(t, func(r modeltest.Request) modeltest.Reply {
 		if strings.Contains(r.Last().Content, "show your variables") {

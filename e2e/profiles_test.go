@@ -40,7 +40,7 @@ func TestDoctorNamesEachFaultOfAProfile(t *testing.T) {
 	}
 }
 
-func TestProfilePicksTheModelAndBadTermsNeverReachAnOpenTurn(t *testing.T) {
+func TestProfilePicksTheModelAndBadSettingsNeverReachAnOpenTurn(t *testing.T) {
 	t.Parallel()
 	model := modeltest.New(t, func(modeltest.Request) modeltest.Reply { return modeltest.Code("await runtime.wait()") })
 	u := user{t: t, env: testenv.NewEnv(t).With("OPENAI_BASE_URL="+model.URL, "DORMOUSE_MODEL=openai/variable")}

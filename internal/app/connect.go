@@ -166,68 +166,68 @@ func (a *App) ensureEngine(ctx context.Context, c *Conn) error {
 	if !a.embedded() {
 		return a.checkNoWorkerFlags()
 	}
-	lease, err := a.startInBackground(ctx)
+	engine, err := a.startInBackground(ctx)
 	if err != nil {
 		return err
 	}
-	if err := a.adoptEngine(ctx, c, lease); err != nil {
+	if err := a.adoptEngine(ctx, c, engine); err != nil {
 		return err
 	}
-	if !lease.Started {
-		return a.checkEngineWorker(lease.State)
+	if !engine.Started {
+		return a.checkEngineWorker(engine.State)
 	}
-	a.Notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", lease.UIURL)
+	a.Notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", engine.UIURL)
 	a.warnOfSandbox()
 	return nil
 }
 
 // startInBackground runs this program again as `serve`, unless an engine runs already.
-func (a *App) startInBackground(ctx context.Context) (*daemon.Lease, error) {
+func (a *App) startInBackground(ctx context.Context) (*daemon.Handle, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("start the engine: %w: run `dormouse serve` yourself", err)
 	}
 	serve := exec.Command(self, append([]string{"serve", "--background"}, a.Settings.Args()...)...)
 	serve.Env = append(os.Environ(), a.Settings.Env()...)
-	lease, err := a.Folder().Ensure(ctx, serve)
+	engine, err := a.Folder().Ensure(ctx, serve)
 	if failed, ok := errors.AsType[*daemon.StartError](err); ok {
 		failed.Output = strings.TrimPrefix(failed.Output, NotePrefix)
 		if failed.Code == ExitInvalid {
 			return nil, Invalid(failed)
 		}
 	}
-	return lease, err
+	return engine, err
 }
 
 func (a *App) findEngine(ctx context.Context, c *Conn) error {
 	if !a.embedded() {
 		return nil
 	}
-	lease, err := a.Folder().Find(ctx)
+	engine, err := a.Folder().Find(ctx)
 	if errors.Is(err, daemon.ErrNoEngine) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err := a.adoptEngine(ctx, c, lease); err != nil {
+	if err := a.adoptEngine(ctx, c, engine); err != nil {
 		return err
 	}
-	return a.checkEngineSettings(lease.State)
+	return a.checkEngineSettings(engine.State)
 }
 
 // adoptEngine takes the running engine's address, namespace, task queue and store. A command that names
 // a store keeps its own, which may differ from the engine's in credentials and options.
-func (a *App) adoptEngine(ctx context.Context, c *Conn, lease *daemon.Lease) error {
-	c.cleanups.add(lease.Close)
-	c.Engine = lease.State
-	c.Started = lease.Started
-	c.Address = lease.Address
-	c.Namespace = cmp.Or(lease.Settings["namespace"], c.Namespace)
-	c.TaskQueue = cmp.Or(lease.Settings["task-queue"], c.TaskQueue)
+func (a *App) adoptEngine(ctx context.Context, c *Conn, engine *daemon.Handle) error {
+	c.cleanups.add(engine.Close)
+	c.Engine = engine.State
+	c.Started = engine.Started
+	c.Address = engine.Address
+	c.Namespace = cmp.Or(engine.Settings["namespace"], c.Namespace)
+	c.TaskQueue = cmp.Or(engine.Settings["task-queue"], c.TaskQueue)
 	if a.Settings.Given("store") {
 		return nil
 	}
-	c.Location = cmp.Or(backend.Location(lease.Settings["store"]), c.Location)
+	c.Location = cmp.Or(backend.Location(engine.Settings["store"]), c.Location)
 	if !c.Location.Remote() {
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 // errDisk is a failed sync. It is final: the system may have dropped the pages, and would report the next one as good.
 var errDisk = errors.New("check its disk, and start again")
 
-// A barrier holds each of the server's replies until all that was committed before it is on disk.
+// A barrier delays each of the server's replies until all that was committed before it is on disk.
 //
 // SQLite could sync at each commit, but Temporal commits several times for one reply, and has a single
 // connection, which would stand idle meanwhile. Here all the replies that wait share one sync. The log
@@ -25,9 +25,9 @@ type barrier struct {
 	// sync puts the database's log on disk.
 	sync func() error
 
-	begun   atomic.Uint64 // how many syncs
+	begun   atomic.Uint64 // how many syncs have begun
 	syncing sync.Mutex
-	failure error // of the last one
+	failure error // that of the last sync
 }
 
 // wait returns once a sync that began after the call has ended.
@@ -41,7 +41,7 @@ func (b *barrier) wait() error {
 	return b.failure
 }
 
-// intercept holds errors too: "already started" also tells of a commit.
+// intercept delays errors too, since one such as "already started" also tells of a commit.
 func (b *barrier) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	reply, err := handle(ctx, request)
 	if err := b.wait(); err != nil {
@@ -62,7 +62,8 @@ func syncLog(database string, fail func(error)) error {
 		return err
 	}
 	defer log.Close()
-	if err = syncData(log); err != nil {
+	err = syncData(log)
+	if err != nil {
 		err = fmt.Errorf("sync %s: %w: %w", log.Name(), err, errDisk)
 		fail(err)
 	}

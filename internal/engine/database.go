@@ -5,20 +5,28 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/jmoiron/sqlx"
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/server/common/config"
 	"go.temporal.io/server/common/log"
 	"go.temporal.io/server/common/metrics"
-	persistence "go.temporal.io/server/common/persistence/sql"
+	"go.temporal.io/server/common/persistence"
+	"go.temporal.io/server/common/persistence/serialization"
+	sqlpersistence "go.temporal.io/server/common/persistence/sql"
 	"go.temporal.io/server/common/persistence/sql/sqlplugin"
 	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
 	"go.temporal.io/server/common/resolver"
+	"go.temporal.io/server/common/searchattribute/sadefs"
 	schema "go.temporal.io/server/schema/sqlite"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
 const (
@@ -85,8 +93,57 @@ func connect(cfg *config.SQL) error {
 }
 
 func openPlugin(cfg *config.SQL) (sqlplugin.DB, error) {
-	return persistence.NewSQLDB(sqlplugin.DbKindUnknown, cfg, resolver.NewNoopResolver(), log.NewNoopLogger(), metrics.NoopMetricsHandler)
+	return sqlpersistence.NewSQLDB(sqlplugin.DbKindUnknown, cfg, resolver.NewNoopResolver(), log.NewNoopLogger(), metrics.NoopMetricsHandler)
 }
 
 // uriPath escapes the ?, # and % that SQLite would read as syntax.
 func uriPath(file string) string { return (&url.URL{Path: file}).EscapedPath() }
+
+// ensureAttributes gives the namespace dormouse's search attributes. It writes to the database before
+// the server starts, since a running one takes seconds to notice new attributes.
+func ensureAttributes(ctx context.Context, cfg *config.SQL, namespace string) error {
+	db, err := openPlugin(cfg)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	rows, err := db.SelectFromNamespace(ctx, sqlplugin.NamespaceFilter{Name: &namespace})
+	if err != nil {
+		return err
+	}
+	row := &rows[0]
+	codec := serialization.NewSerializer()
+	detail, err := codec.NamespaceDetailFromBlob(persistence.NewDataBlob(row.Data, row.DataEncoding))
+	if err != nil {
+		return err
+	}
+	aliases := withKeywords(detail.Config.CustomSearchAttributeAliases, wire.AttributeStatus, wire.AttributeAgent)
+	if maps.Equal(aliases, detail.Config.CustomSearchAttributeAliases) {
+		return nil
+	}
+	detail.Config.CustomSearchAttributeAliases = aliases
+	blob, err := codec.NamespaceDetailToBlob(detail)
+	if err != nil {
+		return err
+	}
+	row.Data = blob.GetData()
+	row.DataEncoding = blob.GetEncodingType().String()
+	_, err = db.UpdateNamespace(ctx, row)
+	return err
+}
+
+// withKeywords returns the names of the visibility table's columns, with a free column for each of the
+// names that has none. If the user has taken all, the worker does without.
+func withKeywords(taken map[string]string, names ...string) map[string]string {
+	aliases := map[string]string{}
+	maps.Copy(aliases, taken)
+	missing := slices.DeleteFunc(names, func(name string) bool { return slices.Contains(slices.Collect(maps.Values(taken)), name) })
+	columns := sadefs.GetDBIndexSearchAttributes(nil).GetCustomSearchAttributes()
+	for _, column := range slices.Sorted(maps.Keys(columns)) {
+		if len(missing) > 0 && columns[column] == enums.INDEXED_VALUE_TYPE_KEYWORD && aliases[column] == "" {
+			aliases[column] = missing[0]
+			missing = missing[1:]
+		}
+	}
+	return aliases
+}

@@ -37,7 +37,7 @@ type Config struct {
 	Namespace string
 	// Overrides are Temporal dynamic config values, by key. They beat the engine's own tuning.
 	Overrides map[string]any
-	// Logger gets the server's errors. In normal life there are none.
+	// Logger gets the server's errors. When all is well there are none.
 	Logger *slog.Logger
 }
 
@@ -73,14 +73,16 @@ func Start(ctx context.Context, cfg Config) (*Engine, error) {
 			return err
 		}
 		synced := &barrier{sync: func() error { return syncLog(file, e.log.fail) }}
-		if e.server, err = newServer(ports, db, synced, dynamic, e.log); err != nil {
+		e.server, err = newServer(ports, db, synced, dynamic, e.log)
+		if err != nil {
 			return fmt.Errorf("set up Temporal: %w", err)
 		}
 		if err := e.server.Start(); err != nil {
 			return fmt.Errorf("start Temporal: %w", err)
 		}
-		// Only now: the UI dials at once, and would back off from a server that was not there yet.
-		if e.ui, err = newWebUI(cfg); err != nil {
+		// The UI comes second because it dials at once, and would back off from a server that was not there yet.
+		e.ui, err = newWebUI(cfg)
+		if err != nil {
 			return errors.Join(fmt.Errorf("set up the Web UI: %w", err), e.server.Stop())
 		}
 		return nil
@@ -108,7 +110,7 @@ func (e *Engine) LastVisit() time.Time { return time.Unix(0, e.ui.lastVisit.Load
 
 // Stop ends the engine. Stop its workers first.
 func (e *Engine) Stop() error {
-	e.log.mute() // The services complain of each other's going.
+	e.log.mute() // Each service would log an error as another one stops.
 	ctx, cancel := context.WithTimeoutCause(context.Background(), stopTimeout, errors.New("gave up waiting for Temporal to stop"))
 	defer cancel()
 	defer e.ports.close()

@@ -161,7 +161,7 @@ func TestKeywordsLeaveTheUsersOwnAlone(t *testing.T) {
 	assert.Equal(t, map[string]string{"Keyword01": "Customer", "Keyword02": "A", "Keyword07": "B"}, withKeywords(taken, "A", "B"))
 }
 
-func TestStartSaysWhatToMend(t *testing.T) {
+func TestStartSaysWhatToFix(t *testing.T) {
 	take := func(t *testing.T, port int) {
 		listener, err := net.Listen("tcp", hostPort(port))
 		require.NoError(t, err)

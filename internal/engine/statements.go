@@ -7,7 +7,8 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
-// keptStatements is several times what a busy server uses. Searches make the rest, each with a text of its own.
+// keptStatements is several times as many as a busy server repeats. Each search has a text of its own, and
+// takes up the spare room.
 const keptStatements = 256
 
 // keepingConnector opens connections that parse each statement once. Temporal prepares none, and
@@ -85,7 +86,7 @@ func (c *keepingConn) borrow(ctx context.Context, query string) (*statement, err
 		return nil, err
 	}
 	s := &statement{Stmt: prepared, borrowed: true}
-	c.kept.Remove(query) // One whose rows are still being read.
+	c.kept.Remove(query) // The cache may have one with this text, whose rows are still being read.
 	c.kept.Add(query, s)
 	return s, nil
 }
@@ -96,8 +97,15 @@ type statement struct {
 	borrowed, dropped bool
 }
 
-func (s *statement) giveBack() { s.borrowed = false; s.closeIfUnused() }
-func (s *statement) drop()     { s.dropped = true; s.closeIfUnused() }
+func (s *statement) giveBack() {
+	s.borrowed = false
+	s.closeIfUnused()
+}
+
+func (s *statement) drop() {
+	s.dropped = true
+	s.closeIfUnused()
+}
 
 func (s *statement) closeIfUnused() {
 	if s.dropped && !s.borrowed {

@@ -40,7 +40,7 @@ var embeddedTuning = map[string]any{
 	// The defaults would keep every sleeping agent's state, and 256 MB of events, in memory.
 	"history.hostLevelCacheMaxSize":            4096,
 	"history.eventsHostLevelCacheMaxSizeBytes": 16 << 20,
-	// These system workers share out chores that only a large cluster has. Without them the
+	// These system workers do upkeep that only a large cluster needs. Without them the
 	// engine stops a second sooner and holds 10 MB less; a parent still closes its own children.
 	"worker.taskQueueScannerEnabled":       false,
 	"worker.historyScannerEnabled":         false,

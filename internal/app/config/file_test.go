@@ -6,9 +6,15 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/llm/local"
 )
 
 func TestTextInTheConfigFileStaysAsTyped(t *testing.T) {
@@ -75,4 +81,89 @@ func TestMCPServersFingerprintKeepsItsForm(t *testing.T) {
 	s := given{file: "mcp: {s: {command: a, dir: /d, env: {K: v}, timeout: 1, approval: [x]}}"}.settings(t)
 	assert.Equal(t, `config.MCPServer{Command:"a", Args:[]string{}, Env:config.Interpolated{"K":"v"}, Dir:"/d", URL:"", `+
 		`Headers:config.Interpolated(nil), Timeout:1000000000, approval:config.approval{all:false, some:[]string{"x"}}}`, s.MCP["s"].Fingerprint())
+}
+
+func TestSectionsForChains(t *testing.T) {
+	home := newHome(t)
+	s := given{file: `
+providers:
+  openai: {rpm: 500, tpm: 200_000, maxConcurrent: 8}
+  ollama:
+prompts: {folder: prompts, mlflow: "http://localhost:5000"}
+result_modules: [app.results, other]
+results_dir: ~/results
+scheduler: {max_running: 2, per_strategy: {ollama: 1}}
+`}.settings(t)
+	assert.Equal(t, map[string]providers.Entry{
+		"openai": {Type: providers.OpenAI, RPM: 500, TPM: 200_000, MaxConcurrent: 8},
+		"ollama": {Type: providers.Ollama},
+	}, s.Providers)
+	assert.Equal(t, config.Prompts{Folder: filepath.Join(home, "config/dormouse/prompts"), MLflow: "http://localhost:5000"}, s.Prompts)
+	assert.Equal(t, []string{"app.results", "other"}, s.ResultModules)
+	assert.Equal(t, filepath.Join(home, "results"), s.ResultsDir)
+	assert.Equal(t, api.SchedulerInput{MaxRunning: 2, PerStrategy: map[string]int{"ollama": 1}}, s.Scheduler)
+}
+
+func TestServersCommandIsReadHoweverItIsWritten(t *testing.T) {
+	home := newHome(t)
+	dir := filepath.Join(home, "config/dormouse")
+	require.NoError(t, os.WriteFile(filepath.Join(home, "my server"), nil, 0o600))
+	for entry, want := range map[string][]string{
+		"command: npx  -y files":              {"npx", "-y", "files"},
+		"command: [npx, my files, 8]":         {"npx", "my files", "8"},
+		"command: npx -y, args: [files]":      {"npx", "-y", "files"},
+		"command: npx, args: files":           {"npx", "files"},
+		"command: venv/bin/python server.py":  {filepath.Join(dir, "venv/bin/python"), "server.py"},
+		"command: ~/my server, args: [quiet]": {filepath.Join(home, "my server"), "quiet"},
+	} {
+		server := given{file: "mcp: {s: {" + entry + "}}"}.settings(t).MCP["s"]
+		assert.Equal(t, want, append([]string{server.Command}, server.Args...), entry)
+		assert.Equal(t, dir, server.Dir, entry)
+	}
+}
+
+func TestServersKeysComeFromTheEnvironment(t *testing.T) {
+	newHome(t)
+	server := given{env: map[string]string{"KEY": "a${KEY}$1", "UNSET": ""}, file: `
+mcp:
+  s:
+    url: https://example.com/mcp
+    timeout: 30
+    headers: {Authorization: "Bearer ${KEY}", X-Price: "$5 $KEY${UNSET}"}
+`}.settings(t).MCP["s"]
+	assert.Equal(t, map[string]string{"Authorization": "Bearer a${KEY}$1", "X-Price": "$5 $KEY"}, server.Headers.Expand())
+	assert.Equal(t, []string{"KEY", "UNSET"}, server.Variables())
+	assert.Equal(t, 30*time.Second, server.Timeout)
+}
+
+func TestLocalModelsStartInTheConfigFilesFolder(t *testing.T) {
+	home := newHome(t)
+	dir := filepath.Join(home, "config/dormouse")
+	s := given{file: `
+model: local/./models/small
+local_models:
+  tuned: {path: Qwen/Qwen3-0.6B, adapter_path: lora, load_in_4bit: true, trustRemoteCode: true}
+  quick: {path: ~/m.gguf, context_length: 32768}
+`}.settings(t)
+	assert.Equal(t, "local/"+filepath.Join(dir, "models/small"), s.Model)
+	assert.Equal(t, map[string]local.Model{
+		"tuned": {Path: "Qwen/Qwen3-0.6B", Adapter: filepath.Join(dir, "lora"), LoadIn4Bit: true, TrustRemoteCode: true},
+		"quick": {Path: filepath.Join(home, "m.gguf"), ContextLength: 32768},
+	}, s.LocalModels)
+}
+
+func TestScriptThatTheConfigFileNamesIsFoundBesideIt(t *testing.T) {
+	script := filepath.Join(newHome(t), "config/dormouse/replies.yaml")
+	file := given{file: "model: scripted/replies.yaml"}
+	assert.Equal(t, "scripted/replies.yaml", file.settings(t).Model)
+	require.NoError(t, os.WriteFile(script, nil, 0o600))
+	assert.Equal(t, "scripted/"+script, file.settings(t).Model)
+}
+
+func TestProviderOfTheUsersOwnMayBeNamedLocal(t *testing.T) {
+	newHome(t)
+	s := given{file: "{model: local/a/b/c, providers: {local: {type: openai}}}"}.settings(t)
+	_, isLocal := s.LocalName(s.Model)
+	assert.False(t, isLocal)
+	assert.Equal(t, "local/a/b/c", s.Model)
 }

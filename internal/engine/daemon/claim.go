@@ -11,15 +11,15 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// Claim is an engine's hold on its data folder.
+// Claim is an engine's exclusive use of its data folder.
 type Claim struct {
 	folder Folder
 	lock   *flock.Flock
 	state  State
 	// Each state file ever published stays locked, for a reader that opened it just before the next.
 	files []*os.File
-	// confidant is nil until the engine has a secret.
-	confidant net.Listener
+	// secretListener is nil unless the engine shares a secret.
+	secretListener net.Listener
 }
 
 // Claim takes the folder for this process, which is then [Starting]. It fails if another has it.
@@ -38,7 +38,7 @@ func (f Folder) Claim(state State) (*Claim, error) {
 	return c, nil
 }
 
-// acquire waits out a holder that has no state: it is in the instant of coming or of going.
+// acquire waits for an engine that has the lock and no state file, as that one is just starting or just exiting.
 func (c *Claim) acquire() error {
 	taken := fmt.Errorf("an engine is already running on %s: end it with `dormouse stop`, or choose another --data-dir", c.folder)
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 5*time.Second, taken)
@@ -67,8 +67,8 @@ func (c *Claim) Publish(phase Phase) error {
 
 // Release gives the folder up. Stop waits on the state files, so they go last.
 func (c *Claim) Release() error {
-	if c.confidant != nil {
-		c.confidant.Close()
+	if c.secretListener != nil {
+		c.secretListener.Close()
 	}
 	err := errors.Join(os.Remove(c.folder.path(stateFile)), c.lock.Close())
 	for _, file := range c.files {
@@ -100,8 +100,8 @@ func (c *Claim) WaitIdle(ctx context.Context, period time.Duration, busy func(co
 	}
 }
 
-// retire shuts the door if no command is inside. A command that has only just left also keeps it
-// open: the work which it started may not be visible yet.
+// retire makes the engine [Stopping] unless a command is using it. A command that ended within the period
+// counts too, since the work which it started may not be visible yet.
 func (c *Claim) retire(period time.Duration) (bool, error) {
 	users := flock.New(c.folder.path(usersLock))
 	defer users.Close()

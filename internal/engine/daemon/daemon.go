@@ -1,7 +1,7 @@
 // Package daemon keeps track of the one engine that a data folder may have. It finds that engine,
 // starts one in the background, and stops it. It knows nothing of Temporal.
 //
-// Every fact about a process rests on a file lock, which the kernel drops when the process dies.
+// Every fact about a process rests on a file lock, which the system drops when the process dies.
 // So nothing is left to clean up after kill -9, and no process id is trusted after its owner's death.
 package daemon
 
@@ -23,11 +23,11 @@ const (
 	usersLock  = "users.lock"  // shared by the commands that use the engine; touched at each use
 	logFile    = "engine.log"
 
-	secretSocket = "engine.sock" // where serve tells commands what may be in no file
+	secretSocket = "engine.sock" // where serve gives commands the store's whole URL
 
 	pollInterval = 10 * time.Millisecond
-	// patience bounds the wait for an engine to start, or to stop.
-	patience = time.Minute
+	// changeTimeout bounds the wait for an engine to start, or to stop.
+	changeTimeout = time.Minute
 )
 
 // ErrNoEngine says that no engine runs on the data folder.
@@ -41,7 +41,7 @@ func (f Folder) path(name string) string { return filepath.Join(string(f), name)
 // Log is the path of the background engine's log.
 func (f Folder) Log() string { return f.path(logFile) }
 
-// Create makes the folder, for its owner's eyes only. One that already holds files keeps its mode,
+// Create makes the folder, so that only its owner can enter it. One that already holds files keeps its mode,
 // since it may be a folder that others rely on.
 func (f Folder) Create() error {
 	entries, err := os.ReadDir(string(f))
@@ -49,7 +49,7 @@ func (f Folder) Create() error {
 	case errors.Is(err, fs.ErrNotExist):
 		err = os.MkdirAll(string(f), 0o700)
 	case err == nil && len(entries) == 0:
-		// A mounted volume may be writable and yet not ours to change. Private tells of that.
+		// A mounted volume may be writable and yet not ours to change. [Folder.Private] then reports that.
 		_ = os.Chmod(string(f), 0o700)
 	}
 	if err != nil {

@@ -82,12 +82,12 @@ func serveCommand(folder daemon.Folder) *exec.Cmd {
 	return exec.Command(os.Args[0], "serve", string(folder))
 }
 
-func ensure(t *testing.T, folder daemon.Folder) *daemon.Lease {
+func ensure(t *testing.T, folder daemon.Folder) *daemon.Handle {
 	t.Helper()
-	lease, err := folder.Ensure(t.Context(), serveCommand(folder))
+	handle, err := folder.Ensure(t.Context(), serveCommand(folder))
 	require.NoError(t, err)
-	require.NoError(t, lease.Close())
-	return lease
+	require.NoError(t, handle.Close())
+	return handle
 }
 
 // claimReady makes the test's own process the engine.
@@ -111,27 +111,27 @@ func TestLookingCreatesNothing(t *testing.T) {
 
 func TestManyAtOnceStartOneEngine(t *testing.T) {
 	folder := newFolder(t)
-	commands, leases := make([]*exec.Cmd, 8), make([]*daemon.Lease, 8)
+	commands, handles := make([]*exec.Cmd, 8), make([]*daemon.Handle, 8)
 	var wg sync.WaitGroup
 	for i := range commands {
 		commands[i] = serveCommand(folder)
 		wg.Go(func() {
 			var err error
-			leases[i], err = folder.Ensure(t.Context(), commands[i])
+			handles[i], err = folder.Ensure(t.Context(), commands[i])
 			assert.NoError(t, err)
 		})
 	}
 	wg.Wait()
 
 	started := 0
-	for i, lease := range leases {
-		require.NotNil(t, lease)
-		assert.Equal(t, leases[0].PID, lease.PID)
-		assert.Equal(t, lease.Started, commands[i].Process != nil)
-		if lease.Started {
+	for i, handle := range handles {
+		require.NotNil(t, handle)
+		assert.Equal(t, handles[0].PID, handle.PID)
+		assert.Equal(t, handle.Started, commands[i].Process != nil)
+		if handle.Started {
 			started++
 		}
-		assert.NoError(t, lease.Close())
+		assert.NoError(t, handle.Close())
 	}
 	assert.Equal(t, 1, started)
 }
@@ -167,7 +167,7 @@ func TestKilledEngineIsNoEngine(t *testing.T) {
 	assert.True(t, ensure(t, folder).Started)
 }
 
-func TestStopSparesTheHeirToADeadEnginesPID(t *testing.T) {
+func TestStopSparesAnotherProcessWithADeadEnginesPID(t *testing.T) {
 	heir := exec.Command("cat")
 	stdin, err := heir.StdinPipe()
 	require.NoError(t, err)
@@ -194,9 +194,9 @@ func TestEngineStaysWhileItIsNeeded(t *testing.T) {
 	for name, hold := range map[string]func(*testing.T, daemon.Folder) (busy bool){
 		"by work": func(*testing.T, daemon.Folder) bool { return true },
 		"by a command": func(t *testing.T, folder daemon.Folder) bool {
-			lease, err := folder.Find(t.Context())
+			handle, err := folder.Find(t.Context())
 			require.NoError(t, err)
-			t.Cleanup(func() { assert.NoError(t, lease.Close()) })
+			t.Cleanup(func() { assert.NoError(t, handle.Close()) })
 			return false
 		},
 	} {

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// secretPatience bounds the wait for an engine that has been suspended.
-const secretPatience = 5 * time.Second
+// secretTimeout bounds the wait for an engine that has been suspended.
+const secretTimeout = 5 * time.Second
 
 // ShareSecret tells a secret to each command of this user that asks with [Folder.Secret], until the claim
 // is released. It goes through a socket in the folder, so it is in no file.
@@ -24,28 +24,28 @@ func (c *Claim) ShareSecret(secret string) error {
 		listener.Close()
 		return err
 	}
-	c.confidant = listener
+	c.secretListener = listener
 	go func() {
 		for {
 			conn, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			_, _ = io.WriteString(conn, secret) // The command says so if it did not hear.
+			_, _ = io.WriteString(conn, secret) // The command reports a failure.
 			conn.Close()
 		}
 	}()
 	return nil
 }
 
-// Secret returns what the folder's engine has confided.
+// Secret returns what the folder's engine shares with [Claim.ShareSecret].
 func (f Folder) Secret(ctx context.Context) (string, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", f.path(secretSocket))
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
-	if err := conn.SetDeadline(time.Now().Add(secretPatience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(secretTimeout)); err != nil {
 		return "", err
 	}
 	secret, err := io.ReadAll(conn)

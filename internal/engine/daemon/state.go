@@ -37,7 +37,7 @@ type State struct {
 	// Settings are those that a command cannot change, by flag name: namespace, task-queue, store,
 	// python and the like.
 	Settings map[string]string `json:"settings"`
-	// Secrets stand for what else the engine was started with.
+	// Secrets are the fingerprints of its variables and config file, which may hold keys.
 	Secrets Fingerprints `json:"secrets"`
 }
 
@@ -86,7 +86,7 @@ func (f Folder) writeState(state State) (*os.File, error) {
 	return file, nil
 }
 
-// openState returns a live engine's state, and its file for asking [held] again later.
+// openState returns a live engine's state, and its file for asking [isLocked] again later.
 func (f Folder) openState() (State, *os.File, error) {
 	var state State
 	file, err := os.Open(f.path(stateFile))
@@ -95,14 +95,13 @@ func (f Folder) openState() (State, *os.File, error) {
 	} else if err != nil {
 		return state, nil, err
 	}
-	if !held(file) {
-		err = ErrNoEngine
-	} else if err = json.NewDecoder(file).Decode(&state); err != nil {
-		err = fmt.Errorf("read %s: %w", file.Name(), err)
-	}
-	if err != nil {
+	if !isLocked(file) {
 		file.Close()
-		return state, nil, err
+		return state, nil, ErrNoEngine
+	}
+	if err := json.NewDecoder(file).Decode(&state); err != nil {
+		file.Close()
+		return state, nil, fmt.Errorf("read %s: %w", file.Name(), err)
 	}
 	return state, file, nil
 }
@@ -115,7 +114,7 @@ func (f Folder) readState() (State, error) {
 	return state, file.Close()
 }
 
-// held reports whether the engine that wrote a state file still has the folder.
-func held(file *os.File) bool {
+// isLocked reports whether the engine that wrote a state file still has the folder.
+func isLocked(file *os.File) bool {
 	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }

@@ -23,20 +23,20 @@ func (f Folder) end(ctx context.Context, first os.Signal) (State, error) {
 		return state, err
 	}
 	defer file.Close()
-	gone := func() (bool, error) { return !held(file), nil }
+	gone := func() (bool, error) { return !isLocked(file), nil }
 
-	// On Linux this handle names one process for good. The lock, still held after the handle is
-	// taken, shows that this process is the engine and not an heir to its id.
+	// On Linux an os.Process names one process for good. The lock, still held after the process is
+	// found, shows that this process is the engine and not a later one with the same id.
 	process, err := os.FindProcess(state.PID)
 	if err != nil {
 		return state, err
 	}
 	defer func() { _ = process.Release() }()
 	signal := func(sig os.Signal) error {
-		if !held(file) {
+		if !isLocked(file) {
 			return nil
 		}
-		if err := process.Signal(sig); err != nil && held(file) {
+		if err := process.Signal(sig); err != nil && isLocked(file) {
 			return fmt.Errorf("signal the engine (pid %d): %w", state.PID, err)
 		}
 		return nil
@@ -48,7 +48,7 @@ func (f Folder) end(ctx context.Context, first os.Signal) (State, error) {
 			return state, err
 		}
 	}
-	graceful, cancel := context.WithTimeoutCause(ctx, patience, errStuck)
+	graceful, cancel := context.WithTimeoutCause(ctx, changeTimeout, errStuck)
 	defer cancel()
 	if err := poll(graceful, gone); !errors.Is(err, errStuck) {
 		return state, err
@@ -59,12 +59,12 @@ func (f Folder) end(ctx context.Context, first os.Signal) (State, error) {
 	return state, poll(ctx, gone)
 }
 
-// Abandoned reports whether the folder's last engine died before it could tidy up.
+// Abandoned reports whether the folder's last engine died before it could release its claim.
 func (f Folder) Abandoned() bool {
 	file, err := os.Open(f.path(stateFile))
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	return !held(file)
+	return !isLocked(file)
 }
