@@ -809,3 +809,15 @@ func TestASnapshotOfFormat1IsRestored(t *testing.T) {
 	assert.Empty(t, notes)
 	s.eval(t, check)
 }
+
+func TestEveryNameThatFormat1CanHoldIsStillFound(t *testing.T) {
+	t.Parallel()
+	start(t).eval(t, `
+import pickle
+for module, names in {
+    'api': 'Handle Local Receipt Record', 'runtime': 'Pending Result Runtime', 'tools': 'Error Text Tool Tools Unknown',
+    'halt': 'Halted', 'modules': 'Module', 'pack': 'Packed', 'snapshot': 'Index', 'surroundings': 'Changes',
+    'rebuild': 'array_view cached closed_file empty_cell fill_enum function module module_global register_all set_attributes skeleton workspace_code',
+}.items():
+    for name in names.split(): pickle.loads(f'c_dormouse.{module}\n{name}\n.'.encode())`)
+}

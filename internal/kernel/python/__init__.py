@@ -30,7 +30,7 @@ The calls in a cell
     channel          sends a call to the worker, by way of the supervisor
 
     A new call, such as runtime.install, is a method in runtime.py with a line in its manual, a name
-    in reports.JSON_METHODS, a Method constant in cell.go, and a case in internal/agent's handler.
+    in reports.JSON_METHODS, a Method constant in cell.go, and a row in internal/agent/calls.go.
 
 Snapshots
     snapshot         takes one and restores one. Start reading here
