@@ -69,10 +69,10 @@ func TestWhySeesThatNoWorkerPolls(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, sleeps)
 	u.env = u.env.With("DORMOUSE_ADDRESS="+shared.engine.Address, "DORMOUSE_TASK_QUEUE="+u.session, "DORMOUSE_DATA_DIR="+testenv.NewEnv(t).DataDir())
-	mend := "`dormouse worker --address " + shared.engine.Address + " --task-queue " + u.session + "`"
+	advice := "`dormouse worker --address " + shared.engine.Address + " --task-queue " + u.session + "`"
 
 	run := u.start("run", "--session", u.session, "go")
-	assert.Contains(t, u.awaits("worker")["why"], mend)
+	assert.Contains(t, u.awaits("worker")["why"], advice)
 	run.WaitFor(t, "no worker polls")
 
 	worker := u.start("worker")

@@ -67,6 +67,7 @@ func chainCancelCommand(c *cli) *cobra.Command {
 		Use:               "cancel ID",
 		Short:             "Cancel a run or a batch, pending or running",
 		Long:              "Stop a run's model calls, and end it. What has completed stays, and `chain resume` goes on from there.",
+		Example:           "  dormouse chain cancel report",
 		Annotations:       about{takes: startsEngine, json: "`id`, `status`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(noFiles, runIDs),
@@ -90,6 +91,7 @@ func chainAddCommand(c *cli) *cobra.Command {
 		Use:         "add FILE",
 		Short:       "Save a chain, to be run by name",
 		Long:        "Check the chain in a YAML or JSON file, and save it in place of any of its name. Nothing is run.",
+		Example:     "  dormouse chain add summary.yaml",
 		Annotations: about{takes: takesStore | takesEncoding | takesPython, json: "`chain` (its name)"}.annotations(),
 		Args:        cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -107,8 +109,9 @@ func chainAddCommand(c *cli) *cobra.Command {
 
 func chainLsCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
-		Use:   "ls",
-		Short: "List the saved chains, and the runs with the latest first",
+		Use:     "ls",
+		Short:   "List the saved chains, and the runs with the latest first",
+		Example: "  dormouse chain ls",
 		Annotations: about{
 			takes: takesStore,
 			json:  "`chains`, and `runs`, each with `id`, `name`, `status`, `done`, `tasks`, `usage`, and for a batch `tally`",
@@ -234,6 +237,7 @@ func chainRmCommand(c *cli) *cobra.Command {
 		Short: "Remove a run, a batch or a saved chain for good",
 		Long: `End a run or a batch, and delete its results and histories. If no run has that id, delete the saved
 chain of that name.`,
+		Example:           "  dormouse chain rm report",
 		Annotations:       about{takes: startsEngine, json: "`id` or `chain`, and `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(noFiles, runIDs, chainNames),

@@ -92,6 +92,7 @@ func chainSubmitCommand(c *cli) *cobra.Command {
 		Short: "Leave a run pending, for the scheduler",
 		Long: `Leave a run of a chain pending, and print its id. The scheduler starts pending runs a few at a time,
 the highest priority first.`,
+		Example:           "  dormouse chain submit summary.yaml --var text=@report.txt",
 		Annotations:       about{takes: takesChain, json: "`id`, `status`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -115,7 +116,7 @@ var errLeftAsleep = errors.New("the agent is asleep, and stays so")
 
 // talk runs a turn for each line. It returns the error of the last turn, if that one did not complete.
 func (ch *chatCmd) talk(ctx context.Context) (last error) {
-	render.Note(ch.stderr, "session %s · to come back: dormouse chat --session %s", ch.session, render.Quote(ch.session))
+	render.Note(ch.stderr, "session %s · to come back: dormouse chat --session %s", ch.session, phrase.Quote(ch.session))
 	for {
 		ch.askForLine()
 		select {
@@ -134,7 +135,7 @@ func (ch *chatCmd) talk(ctx context.Context) (last error) {
 			switch {
 			case errors.Is(last, errLeftAsleep):
 				ch.endLine()
-				render.Note(ch.stderr, "%v · to wake it: dormouse wake %s", last, render.Quote(ch.session))
+				render.Note(ch.stderr, "%v · to wake it: dormouse wake %s", last, phrase.Quote(ch.session))
 				return ch.readErr
 			case ctx.Err() != nil || errors.Is(last, starter.ErrInvalid):
 				return last

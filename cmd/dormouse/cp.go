@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/files"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 func cpCommand(c *cli) *cobra.Command {
@@ -69,7 +70,7 @@ func runCp(ctx context.Context, c *cli, source, dest string) error {
 }
 
 func copiedLine(copied files.Report, dest string) string {
-	return fmt.Sprintf("copied %s to %s", render.Count(len(copied.Files), "file"), render.Quote(dest))
+	return fmt.Sprintf("copied %s to %s", phrase.Count(len(copied.Files), "file"), phrase.Quote(dest))
 }
 
 // nameMissing names what a copy lacks, and returns an error if that is any data.

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 func backupCommand(c *cli) *cobra.Command {
@@ -37,7 +38,7 @@ they are named and the exit status is 1.`,
 				return err
 			}
 			for _, session := range slices.Sorted(maps.Keys(m.LeftOut)) {
-				c.nameFiles("left out of "+render.Quote(session)+":", m.LeftOut[session])
+				c.nameFiles("left out of "+phrase.Quote(session)+":", m.LeftOut[session])
 			}
 			return errors.New("the backup can be restored, but lacks what is named above, which no snapshot holds: " +
 				"`dormouse cp SESSION:. DIR` copies a workspace past a snapshot's limits")
@@ -81,9 +82,8 @@ func pruneCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "prune --older-than DURATION",
 		Short: "Delete what ended long ago",
-		Long: `Delete the sessions, runs, batches and ReAct runs that ended longer ago than DURATION, and what
-nothing refers to. A session stays while it has a turn, hold, child, delivery, unread message or
-schedule.`,
+		Long: `Delete the sessions and runs that ended longer ago than DURATION, and what nothing refers to.
+A session stays while it has anything open, an unread message or a schedule.`,
 		Example:     "  dormouse prune --older-than 30d --dry-run",
 		Annotations: about{startsEngine, "the names under `sessions`, `runs`, `react_runs`, `leftovers` and `workspaces`; `dry_run`, and perhaps a `note`"}.annotations(),
 		Args:        cobra.NoArgs,
@@ -115,9 +115,8 @@ func migrateCommand(c *cli) *cobra.Command {
 		Use:   "migrate --to URL",
 		Short: "Copy the SQLite store to MongoDB",
 		Long: `Copy the SQLite store to MongoDB, and read it back. The engine and every worker must be stopped.
-Open turns then go on with --store URL. The SQLite file is not altered, but commands refuse it until
-you delete the .moved file beside it. If the copy is cut short, run it again.`,
-		Example:     "  dormouse migrate --to mongodb://db.internal/dormouse",
+The SQLite file is not altered, but commands refuse it until you delete the .moved file beside it.`,
+		Example:     "  dormouse migrate --to mongodb://db/dormouse",
 		Annotations: about{takesStore, "the counts of `sessions`, `templates`, `chains`, `runs`, `rows` and `react_runs`"}.annotations(),
 		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -128,8 +127,8 @@ you delete the .moved file beside it. If the copy is cut short, run it again.`,
 			}
 			render.Note(c.stderr, "put that URL under `store` in the config file, or in DORMOUSE_STORE: commands now refuse the SQLite store")
 			return c.report(fmt.Sprintf("copied to %s, and read back: %s, %s, %s, %s, %s, %s", target,
-				render.Count(copied.Sessions, "session"), render.Count(copied.Templates, "template"), render.Count(copied.Chains, "chain"),
-				render.Count(copied.Runs, "run"), render.Count(copied.Rows, "row"), render.Count(copied.Trajectories, "ReAct run")), copied)
+				phrase.Count(copied.Sessions, "session"), phrase.Count(copied.Templates, "template"), phrase.Count(copied.Chains, "chain"),
+				phrase.Count(copied.Runs, "run"), phrase.Count(copied.Rows, "row"), phrase.Count(copied.Trajectories, "ReAct run")), copied)
 		},
 	}
 	cmd.Flags().StringVar(&to, "to", "", "the mongodb:// `URL` to copy to; give one with a password in DORMOUSE_TO")

@@ -21,9 +21,7 @@ func demoCommand(c *cli) *cobra.Command {
 		Long: `Watch an agent compute in Python, sleep on a durable timer, lose every process, wake and answer.
 The model is scripted unless you give --model, and everything else is real. The demo leaves nothing
 running. It uses a scratch data folder unless you name one, and then it leaves the crash out.
-
-Where there is no sandbox, as on macOS, the scripted cells run unconfined. With --model, or in a
-folder that has a store, the demo then needs --sandbox off.`,
+Where there is no sandbox, as on macOS, its scripted cells run unconfined.`,
 		Example:     "  dormouse demo\n  dormouse demo --model ollama/qwen3",
 		Annotations: about{namesEngine | takesModel, "as `run`"}.annotations(),
 		Args:        cobra.NoArgs,

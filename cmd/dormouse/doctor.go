@@ -41,7 +41,7 @@ status is 1 if a check fails, and 0 if there are only warnings.`,
 
 func checkRows(checks []app.Check) (rows []render.Check) {
 	for _, check := range checks {
-		rows = append(rows, render.Check{Name: check.Name, Status: render.CheckStatus(check.Status), Detail: check.Detail, Mend: check.Advice})
+		rows = append(rows, render.Check(check))
 	}
 	return rows
 }

@@ -38,7 +38,7 @@ func exportCommand(c *cli) *cobra.Command {
 	flags.BoolVar(&e.Incomplete, "incomplete", false, "with --all, also those that ended otherwise")
 	flags.BoolVar(&e.Evals, "evals", false, "with --all, also those that an evaluation ran")
 	flags.BoolVar(&e.Reasoning, "reasoning", false, "keep what the model thought before it wrote")
-	flags.StringVar((*string)(&e.Format), "format", string(export.Chat), "chat (OpenAI's fine-tuning JSONL) or replay (ReAct trajectories)")
+	flags.StringVar((*string)(&e.Format), "format", string(export.Chat), "chat, for OpenAI's fine-tuning JSONL, or replay, for ReAct trajectories")
 	flags.StringVarP((*string)(&e.out), "out", "o", "", "a `file` that gets the records, whole or not at all")
 	completeFlag(cmd, "format", cobra.FixedCompletions([]string{string(export.Chat), string(export.Replay)}, noFiles))
 	return cmd

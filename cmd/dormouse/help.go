@@ -43,10 +43,14 @@ func (a about) annotations() map[string]string {
 	return map[string]string{takesKey: strconv.Itoa(int(a.takes)), jsonKey: a.json}
 }
 
+// by reports whether a command takes any of the groups.
 func (t takes) by(cmd *cobra.Command) bool {
 	all, _ := strconv.Atoi(cmd.Annotations[takesKey]) // A command with no annotation takes nothing.
 	return takes(all)&t != 0
 }
+
+// doesWork reports whether a command does more than list its subcommands.
+func doesWork(cmd *cobra.Command) bool { return !cmd.HasSubCommands() || len(cmd.Annotations) > 0 }
 
 // addFlagGroup gives a command flags that several commands share. The help lists them under their own heading.
 func addFlagGroup(cmd *cobra.Command, heading string, flags *pflag.FlagSet) {
@@ -124,10 +128,12 @@ const helpWidth = 110
 // printUsage writes the part of a command's help that follows its description.
 func printUsage(cmd *cobra.Command) error {
 	w := cmd.OutOrStderr()
+	fmt.Fprintln(w, "Usage:")
+	if doesWork(cmd) {
+		fmt.Fprintf(w, "  %s\n", cmd.UseLine())
+	}
 	if cmd.HasSubCommands() {
-		fmt.Fprintf(w, "Usage:\n  %s COMMAND\n", cmd.CommandPath())
-	} else {
-		fmt.Fprintf(w, "Usage:\n  %s\n", cmd.UseLine())
+		fmt.Fprintf(w, "  %s COMMAND\n", cmd.CommandPath())
 	}
 	if cmd.HasExample() {
 		fmt.Fprintf(w, "\nExamples:\n%s\n", cmd.Example)

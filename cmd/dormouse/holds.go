@@ -16,6 +16,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -79,8 +80,8 @@ func approveCommand(c *cli) *cobra.Command {
 		Use:   "approve ID",
 		Short: "Let a held message or tool call go ahead",
 		Long: `Let one held message or tool call go ahead, as it is or with an edit, and wake its agent. The start
-of an id is enough. The first verdict stands, and a later one exits 1. So does one that no worker
-has recorded within 30 seconds, though it still waits for one.`,
+of an id is enough. The first verdict stands, and a later one exits 1. The command also exits 1 if
+no worker records the verdict within 30 seconds, and the verdict then waits for one.`,
 		Example: `  dormouse approve say_k3
   dormouse approve say_k3 --text "Your refund is on its way."
   dormouse approve call_p7 --text '{"order": 7, "usd": 20}'`,
@@ -94,7 +95,7 @@ func rejectCommand(c *cli) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "reject ID",
 		Short:   "Drop a held message or tool call",
-		Long:    "Drop one held message or tool call, and wake its agent with the reason. It is otherwise as approve.",
+		Long:    "Drop one held message or tool call, and wake its agent with the reason. The rules of approve apply.",
 		Example: `  dormouse reject say_k3 --reason "Ask for the order number first."`,
 	}
 	cmd.Flags().StringVar(&v.verdict.Reason, "reason", "", `why, for the agent to read; "-" reads standard input`)
@@ -130,7 +131,7 @@ func (v *verdictCmd) run(cmd *cobra.Command, args []string) (err error) {
 		status = "approved"
 	}
 	if !v.settings.JSON {
-		return v.report(status+" "+render.Quote(hold.ID), nil)
+		return v.report(status+" "+phrase.Quote(hold.ID), nil)
 	}
 	return render.JSON(v.stdout, struct {
 		store.FollowUp

@@ -127,6 +127,7 @@ func kbLsCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:         "ls",
 		Short:       "List the knowledge bases",
+		Example:     "  dormouse kb ls",
 		Annotations: about{json: "a list of bases: `name`, `records`, `files`, `bytes`, `temporary`"}.annotations(),
 		Args:        cobra.NoArgs,
 		RunE: withKnowledge(c, func(ctx context.Context, library *knowledge.Library, _ []string) error {
@@ -149,6 +150,7 @@ func kbRmCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm NAME",
 		Short:             "Remove a knowledge base, but not the files that it was made from",
+		Example:           "  dormouse kb rm medical",
 		Annotations:       about{json: "`kb`, `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeKB(c, noFiles),

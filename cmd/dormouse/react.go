@@ -43,7 +43,7 @@ and no engine.`,
 		Example: `  dormouse react --model ollama/qwen3 "What is 70 * 7.5?"
   dormouse react --model-path Qwen/Qwen3-0.6B --adapter-path lora --kb medical.jsonl "What causes gout?"
   dormouse react --replay-sample-id agent-calculator-00000 --agent-data-file gold.json`,
-		Annotations: about{takes: takesReAct}.annotations(),
+		Annotations: about{takes: takesReAct, json: "the [result](react.md), as without it"}.annotations(),
 		Args:        cobra.MaximumNArgs(1),
 		RunE:        r.run,
 	}

@@ -69,7 +69,8 @@ func rootCommand(c *cli) *cobra.Command {
 		Long: `dormouse runs LLM agents that think in Python, sleep for days at no cost, and survive any crash
 without doing anything twice.
 
-A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the config file.`,
+A flag beats its variable (--data-dir is DORMOUSE_DATA_DIR), which beats the config file.
+The exit status is 0 when the work is done, 1 when it is not, and 2 for wrong usage or bad input.`,
 		Example: `  dormouse demo      # a tour that needs no model
   dormouse doctor    # is this machine ready?
   dormouse run --model ollama/qwen3 "How many primes are below a million?"`,

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/files"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -123,11 +124,11 @@ func (r *runCmd) noteCopy(copied files.Report, err error) error {
 		return fmt.Errorf("--out: %w", err)
 	}
 	for _, path := range copied.Versions {
-		render.Note(r.stderr, "%s is another version of a file that was sent", render.Quote(path))
+		render.Note(r.stderr, "%s is another version of a file that was sent", phrase.Quote(path))
 	}
 	render.Note(r.stderr, "%s", copiedLine(copied, r.out))
 	if err := r.nameMissing(copied); err != nil {
-		return fmt.Errorf("--out: %w: the workspace still has it, and `dormouse cp %s DIR` tries again", err, render.Quote(r.session+":."))
+		return fmt.Errorf("--out: %w: the workspace still has it, and `dormouse cp %s DIR` tries again", err, phrase.Quote(r.session+":."))
 	}
 	return nil
 }
@@ -174,9 +175,9 @@ func (w *wakeCmd) run(ctx context.Context, session string, text []string) (err e
 		return err
 	}
 	if errors.Is(missing, store.ErrNotFound) { // The name may be mistyped.
-		render.Note(w.stderr, "there was no session %s, so this starts one", render.Quote(session))
+		render.Note(w.stderr, "there was no session %s, so this starts one", phrase.Quote(session))
 	}
-	return newFollower(w.cli, conn).detach(ctx, turn, w.wake.Text, "woke "+render.Quote(session))
+	return newFollower(w.cli, conn).detach(ctx, turn, w.wake.Text, "woke "+phrase.Quote(session))
 }
 
 func followCommand(c *cli) *cobra.Command {
@@ -203,7 +204,7 @@ func followCommand(c *cli) *cobra.Command {
 			result, err := conn.Sessions().Follow(ctx, turn, f.view)
 			if ctx.Err() != nil {
 				_ = f.view.Steps.Close() // Unlike Pause, this does not call the reply under way discarded.
-				return fmt.Errorf("stopped watching %s; its turn goes on", render.Quote(session))
+				return fmt.Errorf("stopped watching %s; its turn goes on", phrase.Quote(session))
 			}
 			return f.view.Finish(result, err)
 		}),
@@ -264,7 +265,7 @@ func (f follower) detach(ctx context.Context, turn *starter.Turn, message, line 
 	if !answered {
 		f.app.Notef("no worker with this store has taken the turn from task queue %s yet: it waits for `dormouse worker --address %s`", f.conn.TaskQueue, f.conn.Address)
 	}
-	render.Note(f.stderr, "to watch it: dormouse follow %s", render.Quote(turn.Session()))
+	render.Note(f.stderr, "to watch it: dormouse follow %s", phrase.Quote(turn.Session()))
 	return f.report(line, map[string]any{"session": turn.Session(), "run_id": turn.RunID(), "status": status})
 }
 

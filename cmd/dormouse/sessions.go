@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -22,6 +23,13 @@ func onSession(run func(ctx context.Context, session string, rest []string) erro
 	return func(cmd *cobra.Command, args []string) error {
 		return sessions.Explain(args[0], run(cmd.Context(), args[0], args[1:]))
 	}
+}
+
+// lookAtSession is [onSession] for a command that needs a connection, and starts no engine for it.
+func lookAtSession(c *cli, run func(context.Context, *app.Conn, []string) error) func(*cobra.Command, []string) error {
+	return withLook(c, func(ctx context.Context, conn *app.Conn, args []string) error {
+		return sessions.Explain(args[0], run(ctx, conn, args))
+	})
 }
 
 const noEngineNote = "no engine is running, so open turns stand still: `dormouse serve` starts one"
@@ -47,7 +55,7 @@ that some requests came with no count, "?" that all did, and "~1,200" that estim
 			"With `--react`: `id`, `status`, `query`, `model`, `completed`, `usage`, `updated_at`, `purpose`"}.annotations(),
 		Args:    cobra.NoArgs,
 		PreRunE: ls.check,
-		RunE:    ls.run,
+		RunE:    withLook(c, ls.run),
 	}
 	cmd.Flags().StringSliceVar(&ls.statuses, "status", nil, "only sessions with this status; repeatable, or with commas")
 	cmd.Flags().StringVar(&ls.filter.Agent, "agent", "", "only sessions of this profile")
@@ -75,16 +83,11 @@ func (ls *lsCmd) check(cmd *cobra.Command, _ []string) error {
 	return nil
 }
 
-func (ls *lsCmd) run(cmd *cobra.Command, _ []string) error {
-	conn, err := ls.app.Look(cmd.Context())
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
+func (ls *lsCmd) run(ctx context.Context, conn *app.Conn, _ []string) error {
 	if ls.react {
-		return listTrajectories(cmd.Context(), ls.cli, conn)
+		return listTrajectories(ctx, ls.cli, conn)
 	}
-	listings, total, err := conn.Sessions().List(cmd.Context(), ls.filter)
+	listings, total, err := conn.Sessions().List(ctx, ls.filter)
 	switch {
 	case err != nil:
 		return err
@@ -108,22 +111,17 @@ func showCommand(c *cli) *cobra.Command {
 		Use:   "show SESSION|ID",
 		Short: "Print a session's transcript, or a ReAct run",
 		Long: `Print a session's whole transcript, what it has open and what it has spent, or print a ReAct run.
-Each cell's result is labelled with the step and the seq that fork takes.`,
+Each cell's result is labelled with the step and the seq that fork --step and --at take.`,
 		Example: "  dormouse show alice",
 		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, and `inbox` if messages wait. " +
 			"For a ReAct run: `id`, `status`, `input`, `usage` and its result's keys"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,
-		RunE: onSession(func(ctx context.Context, name string, _ []string) error {
-			conn, err := c.app.Look(ctx)
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			transcript, err := conn.Sessions().Transcript(ctx, name)
+		RunE: lookAtSession(c, func(ctx context.Context, conn *app.Conn, args []string) error {
+			transcript, err := conn.Sessions().Transcript(ctx, args[0])
 			switch {
 			case errors.Is(err, store.ErrNotFound):
-				return showTrajectory(ctx, c, conn, name)
+				return showTrajectory(ctx, c, conn, args[0])
 			case err != nil:
 				return err
 			case c.settings.JSON:
@@ -145,7 +143,7 @@ takes up to 9 seconds. With --json, waiting_for is one of:
 
     timer, wake, condition    it is asleep in runtime.wait
     person, children          it has open holds or children
-    model, cell, step         one of the first two is under way, or it is between them
+    model, cell, step         a model call or a cell is under way, or it is between the two
     provider, retry           a model call, or something else, will be tried again
     workflow_task             its worker cannot run its workflow
     worker, engine            no worker with its store runs, or no engine
@@ -156,13 +154,8 @@ takes up to 9 seconds. With --json, waiting_for is one of:
 			"`failure` (`error`, `attempts`, `retry_at`), `holds`, `children`, `child_holds`, `budget`, `delivery`, `task_queue`, `other_store`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,
-		RunE: onSession(func(ctx context.Context, session string, _ []string) error {
-			conn, err := c.app.Look(ctx)
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			why, err := conn.Starter().Why(ctx, session)
+		RunE: lookAtSession(c, func(ctx context.Context, conn *app.Conn, args []string) error {
+			why, err := conn.Starter().Why(ctx, args[0])
 			if err != nil {
 				return err
 			}
@@ -199,7 +192,7 @@ an earlier step. SESSION may be running. NEW rests until it is run or woken.`,
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: c.completeSession,
 		PreRunE:           f.check,
-		RunE:              onSession(f.run),
+		RunE:              lookAtSession(c, f.run),
 	}
 	cmd.Flags().IntVar(&f.Step, "step", 0, "fork after the latest step numbered `N`; each turn counts from 1")
 	cmd.Flags().Int64Var(&f.At, "at", 0, "fork after the event with this `SEQ`, or after its step")
@@ -212,29 +205,25 @@ func (f *forkCmd) check(cmd *cobra.Command, args []string) error {
 	case step && at:
 		return app.Invalidf("--step and --at both say where to fork: drop one")
 	case step && f.Step < 1, at && f.At < 1:
-		return app.Invalidf("steps and events count from 1: `dormouse show %s --json` has their numbers", render.Quote(args[0]))
+		return app.Invalidf("steps and events count from 1: `dormouse show %s --json` has their numbers", phrase.Quote(args[0]))
 	}
 	return nil
 }
 
-func (f *forkCmd) run(ctx context.Context, source string, rest []string) error {
-	conn, err := f.app.Look(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	fork, err := conn.Starter().Fork(ctx, source, rest[0], f.ForkOptions)
+func (f *forkCmd) run(ctx context.Context, conn *app.Conn, args []string) error {
+	source := args[0]
+	fork, err := conn.Starter().Fork(ctx, source, args[1], f.ForkOptions)
 	if err != nil {
 		return err
 	}
 	if fork.LeftOut > 0 && f.Step == 0 && f.At == 0 {
-		f.app.Notef("the fork lacks the last %s of %s, where a step has yet to end or to be saved", render.Count(int(fork.LeftOut), "event"), render.Quote(source))
+		f.app.Notef("the fork lacks the last %s of %s, where a step has yet to end or to be saved", phrase.Count(int(fork.LeftOut), "event"), phrase.Quote(source))
 	}
 	if fork.Stale {
 		f.app.Notef("no whole snapshot of that step is kept: the fork has older variables and files, or none, and its model will be told")
 	}
-	render.Note(f.stderr, "to go on with it: dormouse run --session %s", render.Quote(fork.Session))
-	line := fmt.Sprintf("forked %s from %s at step %d (event %d)", render.Quote(fork.Session), render.Quote(source), fork.Step, fork.Seq)
+	render.Note(f.stderr, "to go on with it: dormouse run --session %s", phrase.Quote(fork.Session))
+	line := fmt.Sprintf("forked %s from %s at step %d (event %d)", phrase.Quote(fork.Session), phrase.Quote(source), fork.Step, fork.Seq)
 	if err := f.report(line, fork); err != nil {
 		return err
 	}
@@ -244,7 +233,7 @@ func (f *forkCmd) run(ctx context.Context, source string, rest []string) error {
 	}
 	f.nameFiles("left out", saved.LeftOut)
 	return fmt.Errorf("the fork is made, but lacks what is named above, which no snapshot holds: `dormouse cp %s DIR` copies a workspace past a snapshot's limits",
-		render.Quote(source+":."))
+		phrase.Quote(source+":."))
 }
 
 func rmCommand(c *cli) *cobra.Command {
@@ -266,7 +255,7 @@ variables, workspace, histories and children. Its forks stay. Or end a ReAct run
 			if wasSession {
 				key = "session"
 			}
-			return c.report("removed "+render.Quote(name), map[string]any{key: name, "removed": true})
+			return c.report("removed "+phrase.Quote(name), map[string]any{key: name, "removed": true})
 		}),
 	}
 }

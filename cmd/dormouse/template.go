@@ -37,6 +37,7 @@ func templateAddCommand(c *cli) *cobra.Command {
 		Short: "Save the templates in YAML or JSON files",
 		Long: `Save the templates in YAML or JSON files, or none if a file is bad. Each replaces any of its name.
 Runs that have begun keep the old one.`,
+		Example:     "  dormouse template add templates.yaml",
 		Annotations: about{takes: takesStore | takesEncoding, json: "`templates` (their names)"}.annotations(),
 		Args:        cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -60,6 +61,7 @@ func templateLsCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:         "ls",
 		Short:       "List the templates",
+		Example:     "  dormouse template ls",
 		Annotations: about{takes: takesStore, json: "a list of the templates"}.annotations(),
 		Args:        cobra.NoArgs,
 		RunE: withLook(c, func(ctx context.Context, conn *app.Conn, _ []string) error {
@@ -82,6 +84,7 @@ func templateShowCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:               "show NAME",
 		Short:             "Print a template",
+		Example:           "  dormouse template show summarize",
 		Annotations:       about{takes: takesStore, json: "the template, as a file that `template add` takes"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(noFiles, templateNames),
@@ -103,6 +106,7 @@ func templateRmCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:               "rm NAME",
 		Short:             "Remove a template",
+		Example:           "  dormouse template rm summarize",
 		Annotations:       about{takes: takesStore, json: "`template`, `removed`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(noFiles, templateNames),

@@ -47,7 +47,7 @@ func (a *App) remove(ctx context.Context, name string) (wasSession bool, _ error
 		c = a.ReachHistories(ctx, c)
 		defer c.Close()
 	}
-	if err := a.Keeper(c).RemoveSession(ctx, name); errors.Is(err, store.ErrNotFound) {
+	if err := a.Deleter(c).RemoveSession(ctx, name); errors.Is(err, store.ErrNotFound) {
 		return false, a.removeReAct(ctx, c, name)
 	} else if err != nil {
 		return false, err
@@ -71,7 +71,7 @@ func (a *App) prepareToRemove(ctx context.Context, session string) error {
 		return err
 	}
 	defer c.Close()
-	return a.Keeper(c).RemoveFolders(ctx, session)
+	return a.Deleter(c).RemoveFolders(ctx, session)
 }
 
 // removeReAct starts an engine for a run that is open, whose workflow must end too, or that has a history.
@@ -91,10 +91,10 @@ func (a *App) removeReAct(ctx context.Context, c *Conn, id string) error {
 	if err := c.Starter().RemoveReAct(ctx, id); err != nil {
 		return err
 	}
-	return a.Keeper(c).ForgetRun(ctx, id)
+	return a.Deleter(c).DeleteRunHistories(ctx, id)
 }
 
-// Prune is [retention.Keeper.Prune], and then gives the store's free room back to the disk. A dry run
+// Prune is [retention.Deleter.Prune], and then gives the store's free room back to the disk. A dry run
 // starts an engine only if there may be a schedule.
 func (a *App) Prune(ctx context.Context, policy retention.Policy) (report retention.Report, err error) {
 	err = a.WithRoom(func() error {
@@ -124,7 +124,7 @@ func (a *App) prune(ctx context.Context, policy retention.Policy) (report retent
 	case !a.HasHistories() && c.Location.Remote():
 		return report, Invalidf("only Temporal knows which sessions a schedule wakes: name it with --address")
 	}
-	report, err = a.Keeper(c).Prune(ctx, policy)
+	report, err = a.Deleter(c).Prune(ctx, policy)
 	if err == nil && !policy.DryRun {
 		err = backend.Vacuum(ctx, c.Store)
 	}
@@ -218,7 +218,7 @@ func (a *App) Migrate(ctx context.Context, target backend.Location) (copied back
 	case err != nil:
 		return copied, fmt.Errorf("migrate %w; what was copied stays, so run it again", err)
 	}
-	if err := (retention.Keeper{Store: from, DataDir: a.Settings.DataDir}).UnregisterStore(ctx); err != nil {
+	if err := (retention.Deleter{Store: from, DataDir: a.Settings.DataDir}).UnregisterStore(ctx); err != nil {
 		return copied, err
 	}
 	if err := a.Settings.Store.MarkMoved(target); err != nil {

@@ -16,9 +16,9 @@ import (
 // rejoinWait is how long a restarted engine gives the workers that had joined it to come back.
 const rejoinWait = 5 * time.Second
 
-// Keeper returns what deletes sessions and runs, through a connection.
-func (a *App) Keeper(c *Conn) retention.Keeper {
-	return retention.Keeper{Store: c.Store, Temporal: c.Temporal, Namespace: c.Namespace, DataDir: a.Settings.DataDir, Embedded: a.embedded()}
+// Deleter returns what deletes sessions and runs, through a connection.
+func (a *App) Deleter(c *Conn) retention.Deleter {
+	return retention.Deleter{Store: c.Store, Temporal: c.Temporal, Namespace: c.Namespace, DataDir: a.Settings.DataDir, Embedded: a.embedded()}
 }
 
 // HasHistories reports whether an engine has ever run on the data folder.
@@ -58,7 +58,7 @@ func (a *App) CheckNoOutsideWorker(ctx context.Context) error {
 // guardStore fails if a worker of an outside Temporal uses the store, and still does after the wait.
 func (a *App) guardStore(ctx context.Context, c *Conn, wait time.Duration) error {
 	for deadline := time.Now().Add(wait); ; time.Sleep(100 * time.Millisecond) {
-		err := a.Keeper(c).Guard(ctx)
+		err := a.Deleter(c).CheckWorkers(ctx)
 		if !errors.Is(err, retention.ErrOutsideWorker) {
 			return err
 		}
@@ -71,7 +71,7 @@ func (a *App) guardStore(ctx context.Context, c *Conn, wait time.Duration) error
 // startRetention ties the data folder to the store, which must come before the worker's first cell.
 // With --retention it then prunes now and then, until the process ends.
 func (p *process) startRetention(ctx context.Context) error {
-	if err := p.Keeper(p.conn).RegisterStore(ctx); err != nil {
+	if err := p.Deleter(p.conn).RegisterStore(ctx); err != nil {
 		return fmt.Errorf("note the store in the data folder: %w", err)
 	}
 	if p.Settings.Retention == 0 {
@@ -99,7 +99,7 @@ func (p *process) pruneRepeatedly(ctx context.Context, age time.Duration) {
 			return
 		case <-time.After(pause):
 		}
-		report, err := p.Keeper(p.conn).Prune(ctx, retention.Policy{OlderThan: age, Now: time.Now()})
+		report, err := p.Deleter(p.conn).Prune(ctx, retention.Policy{OlderThan: age, Now: time.Now()})
 		if err != nil && ctx.Err() == nil {
 			p.Logger.Warn("could not prune, and will try again", "error", err)
 		} else if report.Note != "" && report.Note != lastNote {

@@ -218,9 +218,9 @@ func modelOf(t api.Template) string {
 
 // Templates writes a table of templates.
 func Templates(w io.Writer, templates []api.Template) {
-	rows := [][]cell{heading("TEMPLATE", "MODEL", "DESCRIPTION")}
+	rows := [][]entry{heading("TEMPLATE", "MODEL", "DESCRIPTION")}
 	for _, t := range templates {
-		rows = append(rows, []cell{{Line(t.Name, 0), bold}, {cmp.Or(Line(modelOf(t), 40), "-"), plain}, {Line(t.Description, descriptionWidth), plain}})
+		rows = append(rows, []entry{{Line(t.Name, 0), bold}, {cmp.Or(Line(modelOf(t), 40), "-"), plain}, {Line(t.Description, descriptionWidth), plain}})
 	}
 	writeTable(w, rows)
 }
@@ -240,21 +240,21 @@ func ChainsAndRuns(w io.Writer, chains []api.Chain, runs []results.Summary, now 
 }
 
 func savedChains(w io.Writer, chains []api.Chain) {
-	rows := [][]cell{heading("CHAIN", "TASKS", "DESCRIPTION")}
+	rows := [][]entry{heading("CHAIN", "TASKS", "DESCRIPTION")}
 	for _, c := range chains {
-		rows = append(rows, []cell{{Line(c.Name, 0), bold}, {strconv.Itoa(len(c.Tasks)), plain}, {Line(c.Description, descriptionWidth), plain}})
+		rows = append(rows, []entry{{Line(c.Name, 0), bold}, {strconv.Itoa(len(c.Tasks)), plain}, {Line(c.Description, descriptionWidth), plain}})
 	}
 	writeTable(w, rows)
 }
 
 func chainRuns(w io.Writer, runs []results.Summary, now time.Time) {
-	rows := [][]cell{heading("RUN", "CHAIN", "STATUS", "DONE", "TOKENS", "UPDATED")}
+	rows := [][]entry{heading("RUN", "CHAIN", "STATUS", "DONE", "TOKENS", "UPDATED")}
 	for _, r := range runs {
 		done, usage := fmt.Sprintf("%d/%s", r.Done, phrase.Count(r.Tasks, "task")), r.Usage
 		if r.Tally != nil {
 			done, usage = humanize.Comma(int64(r.Tally.Completed))+"/"+phrase.Count(r.Tally.Rows, "row"), r.Tally.Usage
 		}
-		rows = append(rows, []cell{
+		rows = append(rows, []entry{
 			{Line(r.ID, 0), bold}, {Line(r.Name, 40), plain}, {Line(string(r.Status), 0), statusStyles[r.Status]},
 			{done, plain}, {totalTokens(usage), plain}, {relative(r.UpdatedAt, now), plain},
 		})

@@ -5,39 +5,27 @@ import (
 	"strings"
 )
 
-// CheckStatus is how a [Check] came out.
-type CheckStatus string
+var checkStyles = map[string]style{"ok": green, "warn": yellow, "fail": red}
 
-// The outcomes of a check.
-const (
-	CheckOK   CheckStatus = "ok"
-	CheckWarn CheckStatus = "warn"
-	CheckFail CheckStatus = "fail"
-)
-
-var checkStyles = map[CheckStatus]style{CheckOK: green, CheckWarn: yellow, CheckFail: red}
-
-// Check is one thing that the doctor looked at.
+// Check is one thing that the doctor looked at. Its Status is "ok", "warn" or "fail".
 type Check struct {
-	Name   string      `json:"name"`
-	Status CheckStatus `json:"status"`
-	Detail string      `json:"detail"`
-	// Mend says what to do about it, if anything.
-	Mend string `json:"mend,omitempty"`
+	Name, Status, Detail string
+	// Advice says what to do about it, if anything.
+	Advice string
 }
 
-// Checks writes each check, with its mend below it.
+// Checks writes each check, with its advice below it.
 func Checks(w io.Writer, checks []Check) {
-	var rows [][]cell
+	var rows [][]entry
 	for _, check := range checks {
-		status, name := cell{Line(string(check.Status), 0), checkStyles[check.Status]}, cell{Line(check.Name, 0), bold}
+		status, name := entry{Line(check.Status, 0), checkStyles[check.Status]}, entry{Line(check.Name, 0), bold}
 		text := strings.TrimSpace(check.Detail)
-		if check.Mend != "" {
-			text += "\n→ " + strings.TrimSpace(check.Mend)
+		if check.Advice != "" {
+			text += "\n→ " + strings.TrimSpace(check.Advice)
 		}
 		for line := range strings.SplitSeq(Clean(text), "\n") {
-			rows = append(rows, []cell{status, name, {Line(line, 0), plain}})
-			status, name = cell{}, cell{}
+			rows = append(rows, []entry{status, name, {Line(line, 0), plain}})
+			status, name = entry{}, entry{}
 		}
 	}
 	writeTable(w, rows)

@@ -40,9 +40,6 @@ func Line(s string, width int) string {
 	return displaywidth.TruncateString(s, width, "…")
 }
 
-// Quote writes s as one word of a shell command, which is safe to print and to paste.
-func Quote(s string) string { return phrase.Quote(s) }
-
 // stablePrefix returns how much of a growing text [Clean] will treat the same whatever comes next:
 // all but a final CR, or a character whose last bytes are still to come.
 func stablePrefix(s string) int {
@@ -77,7 +74,7 @@ func Value(w io.Writer, value json.RawMessage) error {
 func NewCleaner(w io.Writer) io.WriteCloser { return &cleaner{w: w} }
 
 type cleaner struct {
-	w    io.Writer
+	w       io.Writer
 	pending string
 }
 

@@ -3,7 +3,6 @@ package render
 import (
 	"encoding/json"
 	"io"
-	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -18,7 +17,6 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
-	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -82,7 +80,7 @@ func TestNothingElsePrintsAControlCode(t *testing.T) {
 		require.Equal(t, 4, strings.Count(out.String(), "\n"), "text must not add lines")
 
 		Holds(&out, []store.FollowUp{{ID: text, Session: text, Text: text, Reason: text}, {Call: &store.HeldCall{Name: text, Arguments: []byte(text)}}}, time.Time{})
-		Checks(&out, []Check{{Name: text, Detail: text, Mend: text}})
+		Checks(&out, []Check{{Name: text, Detail: text, Advice: text}})
 		require.NoError(t, JSON(&out, text))
 		requireHarmless(t, out.String()+Clean(text))
 	})
@@ -123,15 +121,6 @@ func TestLineIsCutByDisplayWidth(t *testing.T) {
 		{"\ntwo\n\tlines\n", 0, "two  lines"},
 	} {
 		assert.Equal(t, test.want, Line(test.text, test.width))
-	}
-}
-
-func TestAShellReadsBackWhatWasQuoted(t *testing.T) {
-	bash := testenv.Program(t, "bash")
-	for _, word := range []string{"alice", "", "two words", "it's", "$HOME", "*", "~", `a\b`, "鼠", "tab\t7'\\\n\x1b\u202e\xff"} {
-		out, err := exec.CommandContext(t.Context(), bash, "-c", "printf '[%s]' "+Quote(word)).Output()
-		require.NoError(t, err)
-		assert.Equal(t, "["+word+"]", string(out))
 	}
 }
 

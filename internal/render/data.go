@@ -8,6 +8,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/data/retention"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 // maxNamed is how many files [FirstLines] names.
@@ -26,7 +27,7 @@ func FirstLines(lines []string) (first []string) {
 
 // Exported notes what an export wrote, and what it left out.
 func Exported(w io.Writer, tally export.Tally) {
-	Note(w, "wrote %s, from %s and %s", Count(tally.Records, "record"), Count(tally.Sessions, "session"), Count(tally.Runs, "ReAct run"))
+	Note(w, "wrote %s, from %s and %s", phrase.Count(tally.Records, "record"), phrase.Count(tally.Sessions, "session"), phrase.Count(tally.Runs, "ReAct run"))
 	var reasons []string
 	add := func(count int, what string) {
 		if count > 0 {
@@ -48,9 +49,9 @@ func Pruned(r retention.Report, dryRun bool) string {
 	var lines, counts []string
 	add := func(noun string, names []string) {
 		for _, name := range names {
-			lines = append(lines, noun+" "+Quote(name))
+			lines = append(lines, noun+" "+phrase.Quote(name))
 		}
-		counts = append(counts, Count(len(names), noun))
+		counts = append(counts, phrase.Count(len(names), noun))
 	}
 	add("session", r.Sessions)
 	add("run", r.Runs)

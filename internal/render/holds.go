@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/store"
 )
@@ -41,7 +42,7 @@ func Holds(w io.Writer, holds []store.FollowUp, now time.Time) {
 
 // howToDecide gives the commands that decide a hold.
 func howToDecide(id string) string {
-	return fmt.Sprintf("`dormouse approve %[1]s` or `dormouse reject %[1]s --reason …`", Quote(id))
+	return fmt.Sprintf("`dormouse approve %[1]s` or `dormouse reject %[1]s --reason …`", phrase.Quote(id))
 }
 
 // reveal spells out the characters that take no room, in which text could be hidden from a person and

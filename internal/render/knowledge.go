@@ -15,7 +15,7 @@ import (
 
 // Bases writes a table of knowledge bases.
 func Bases(w io.Writer, bases []knowledge.Base) {
-	rows := [][]cell{heading("KB", "RECORDS", "SIZE", "FROM")}
+	rows := [][]entry{heading("KB", "RECORDS", "SIZE", "FROM")}
 	for _, base := range bases {
 		from := phrase.Count(len(base.Files), "file")
 		if len(base.Files) == 1 {
@@ -25,7 +25,7 @@ func Bases(w io.Writer, bases []knowledge.Base) {
 			from += " (temporary)"
 		}
 		size := humanize.Bytes(uint64(base.Bytes))
-		rows = append(rows, []cell{{Line(base.Name, 0), bold}, {humanize.Comma(int64(base.Records)), plain}, {size, plain}, {from, plain}})
+		rows = append(rows, []entry{{Line(base.Name, 0), bold}, {humanize.Comma(int64(base.Records)), plain}, {size, plain}, {from, plain}})
 	}
 	writeTable(w, rows)
 }

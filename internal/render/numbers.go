@@ -18,7 +18,7 @@ func tokensInAndOut(u api.Usage) string {
 	}
 	text := fmt.Sprintf("%s tokens in, %s out", humanize.Comma(u.InputTokens), humanize.Comma(u.OutputTokens))
 	if u.Unreported > 0 {
-		text += fmt.Sprintf(" (%s not reported)", Count(u.Unreported, "request"))
+		text += fmt.Sprintf(" (%s not reported)", phrase.Count(u.Unreported, "request"))
 	}
 	return text
 }
@@ -34,9 +34,6 @@ func totalTokens(u api.Usage) string {
 	}
 	return total + "+"
 }
-
-// Count writes a number with its noun, as "1 file" or "1,200 files".
-func Count(n int, noun string) string { return phrase.Count(n, noun) }
 
 // relative says roughly how far t is from now, as "5m ago" or "in 2d".
 func relative(t, now time.Time) string {

@@ -57,13 +57,13 @@ func (v *TrialView) End(cancelling bool) {
 // tells it from chance.
 func Comparison(w io.Writer, c eval.Comparison) {
 	const significant = 0.05
-	share := func(s eval.Summary, metric int) cell {
+	share := func(s eval.Summary, metric int) entry {
 		interval := s.Intervals.List()[metric]
-		return cell{fmt.Sprintf("%5.1f%% [%.1f, %.1f]", 100*s.List()[metric], 100*interval[0], 100*interval[1]), plain}
+		return entry{fmt.Sprintf("%5.1f%% [%.1f, %.1f]", 100*s.List()[metric], 100*interval[0], 100*interval[1]), plain}
 	}
-	rows := [][]cell{heading("METRIC", "BASE", "ADAPTER", "CHANGE", "GAINED", "LOST", "P")}
+	rows := [][]entry{heading("METRIC", "BASE", "ADAPTER", "CHANGE", "GAINED", "LOST", "P")}
 	for metric, d := range c.Difference.List() {
-		change := cell{fmt.Sprintf("%+6.1f [%+.1f, %+.1f]", 100*d.Change, 100*d.Interval[0], 100*d.Interval[1]), plain}
+		change := entry{fmt.Sprintf("%+6.1f [%+.1f, %+.1f]", 100*d.Change, 100*d.Interval[0], 100*d.Interval[1]), plain}
 		switch {
 		case d.P < significant && d.Change > 0:
 			change.style = green
@@ -74,7 +74,7 @@ func Comparison(w io.Writer, c eval.Comparison) {
 		if d.P < 0.001 {
 			p = "<0.001"
 		}
-		rows = append(rows, []cell{
+		rows = append(rows, []entry{
 			{eval.Names[metric], bold}, share(c.Base, metric), share(c.Adapter, metric), change,
 			{humanize.Comma(int64(d.Gained)), plain}, {humanize.Comma(int64(d.Lost)), plain}, {p, plain},
 		})
@@ -114,13 +114,13 @@ func Trajectory(w io.Writer, run store.Trajectory, now time.Time) error {
 
 // Trajectories writes a table of ReAct runs, with times as seen from now.
 func Trajectories(w io.Writer, runs []store.Trajectory, now time.Time) {
-	rows := [][]cell{heading("ID", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "QUERY", "ANSWER")}
+	rows := [][]entry{heading("ID", "STATUS", "STEP", "MODEL", "TOKENS", "UPDATED", "QUERY", "ANSWER")}
 	for _, run := range runs {
-		answer := cell{"-", dim}
+		answer := entry{"-", dim}
 		if run.Result.Completed {
-			answer = cell{Line(run.Result.FinalAnswer, 20), plain}
+			answer = entry{Line(run.Result.FinalAnswer, 20), plain}
 		}
-		rows = append(rows, []cell{
+		rows = append(rows, []entry{
 			{Line(run.ID, 0), bold},
 			{Line(string(run.Status), 0), statusStyles[run.Status]},
 			{strconv.Itoa(run.Generations), plain},

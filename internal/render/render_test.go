@@ -35,12 +35,12 @@ func usage(in, out int64, requests, unreported int) api.Usage {
 	return api.Usage{Tokens: api.Tokens{InputTokens: in, OutputTokens: out}, Requests: requests, Unreported: unreported}
 }
 
-func TestChecksShowTheirMends(t *testing.T) {
+func TestChecksShowTheirAdvice(t *testing.T) {
 	var out strings.Builder
 	Checks(&out, []Check{
-		{Name: "python", Status: CheckOK, Detail: "3.12.4 at /usr/bin/python3"},
-		{Name: "engine", Status: CheckWarn, Detail: "not running", Mend: "start one with: dormouse serve"},
-		{Name: "model", Status: CheckFail, Detail: "the server said:\nno such model", Mend: "name one with --model"},
+		{Name: "python", Status: "ok", Detail: "3.12.4 at /usr/bin/python3"},
+		{Name: "engine", Status: "warn", Detail: "not running", Advice: "start one with: dormouse serve"},
+		{Name: "model", Status: "fail", Detail: "the server said:\nno such model", Advice: "name one with --model"},
 	})
 	assertGolden(t, "checks", out.String())
 }

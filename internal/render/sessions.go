@@ -12,6 +12,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/sessions"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -31,14 +32,14 @@ var statusStyles = map[api.Status]style{
 // Sessions writes a table of sessions, with times as seen from now. Tokens and cost include the children's.
 // The columns for agents and costs are there only if some session has one.
 func Sessions(w io.Writer, listings []sessions.Listing, now time.Time) {
-	rows := [][]cell{heading("SESSION", "STATUS", "STEP", "AGENT", "MODEL", "TOKENS", "COST", "UPDATED", "WAITING FOR")}
+	rows := [][]entry{heading("SESSION", "STATUS", "STEP", "AGENT", "MODEL", "TOKENS", "COST", "UPDATED", "WAITING FOR")}
 	for _, s := range listings {
 		usage, cost := s.Usage, "-"
 		usage.Merge(s.Spend.Children)
 		if usage.USD > 0 {
 			cost = dollars(usage.USD)
 		}
-		rows = append(rows, []cell{
+		rows = append(rows, []entry{
 			{Line(s.Name, 0), bold}, // The name is never cut, as the next command needs it.
 			{Line(string(s.Status), 0), statusStyles[s.Status]},
 			{strconv.Itoa(s.Step), plain},
@@ -136,7 +137,7 @@ func noteDeliveries(w io.Writer, deliveries []store.FollowUp) {
 		case followUp.Outcome == nil && d.LastError == "":
 			Note(w, "not yet delivered to webhook %s: %s", d.Webhook, d.Event)
 		case followUp.Outcome == nil:
-			Note(w, "not yet delivered to webhook %s: %s, after %s: %s", d.Webhook, d.Event, Count(d.Attempts, "attempt"), d.LastError)
+			Note(w, "not yet delivered to webhook %s: %s, after %s: %s", d.Webhook, d.Event, phrase.Count(d.Attempts, "attempt"), d.LastError)
 		case followUp.Outcome.Status == "delivered":
 			delivered++
 		default:
@@ -144,13 +145,13 @@ func noteDeliveries(w io.Writer, deliveries []store.FollowUp) {
 		}
 	}
 	if delivered > 0 {
-		Note(w, "delivered %s to webhooks", Count(delivered, "event"))
+		Note(w, "delivered %s to webhooks", phrase.Count(delivered, "event"))
 	}
 }
 
 // Cancellation says in one line what a cancel has ended.
 func Cancellation(c sessions.Cancellation) string {
-	name := Quote(c.Session)
+	name := phrase.Quote(c.Session)
 	switch {
 	case c.Status == api.StatusCancelled:
 		return "cancelled " + name

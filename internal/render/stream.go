@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/dormouse/dormouse/internal/job/blobfile"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -358,7 +359,7 @@ const (
 func names(files []string, omitted, most int) string {
 	var shown []string
 	for _, name := range files[:min(len(files), most)] {
-		shown = append(shown, Line(Quote(name), nameLength))
+		shown = append(shown, Line(phrase.Quote(name), nameLength))
 	}
 	if more := len(files) + omitted - len(shown); more > 0 {
 		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), humanize.Comma(int64(more)))
@@ -393,7 +394,7 @@ func (s *Stream) attachments(shown []llm.Attachment) {
 		if a.MediaType == llm.PDF {
 			size = humanize.IBytes(uint64(a.Size))
 		}
-		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(Quote(a.Name), nameLength), size, howToFetch(s.Session, blobfile.Shown(a).Path)))
+		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(phrase.Quote(a.Name), nameLength), size, howToFetch(s.Session, blobfile.Shown(a).Path)))
 	}
 	s.page.show(lane{label: "sees", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
 }
@@ -402,7 +403,7 @@ func (s *Stream) attachments(shown []llm.Attachment) {
 func (p *page) sentFiles(l lane, session, id string, files []store.File) {
 	var lines []string
 	for _, file := range files {
-		lines = append(lines, fmt.Sprintf("%s (%s)", reveal(Line(Quote(file.Path), 0)), humanize.IBytes(uint64(file.Size))))
+		lines = append(lines, fmt.Sprintf("%s (%s)", reveal(Line(phrase.Quote(file.Path), 0)), humanize.IBytes(uint64(file.Size))))
 	}
 	if len(lines) > 0 {
 		p.show(lane{label: "files", gutter: l.gutter, margin: l.margin}, strings.Join(lines, ", ")+howToFetch(session, id))
@@ -413,5 +414,5 @@ func howToFetch(session, name string) string {
 	if session == "" {
 		return ""
 	}
-	return " · dormouse cp " + Line(Quote(session+":"+name), 0) + " ."
+	return " · dormouse cp " + Line(phrase.Quote(session+":"+name), 0) + " ."
 }

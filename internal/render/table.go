@@ -9,42 +9,42 @@ import (
 	"github.com/clipperhouse/displaywidth"
 )
 
-// cell is a table's entry. Its text is one clean line.
-type cell struct {
+// An entry is one field of a table. Its text is one clean line.
+type entry struct {
 	text  string
 	style style
 }
 
-func heading(titles ...string) (row []cell) {
+func heading(titles ...string) (row []entry) {
 	for _, title := range titles {
-		row = append(row, cell{title, dim})
+		row = append(row, entry{title, dim})
 	}
 	return row
 }
 
 // writeTable aligns by display width, which text/tabwriter does not know.
-func writeTable(w io.Writer, rows [][]cell) {
+func writeTable(w io.Writer, rows [][]entry) {
 	widths := map[int]int{}
 	for _, row := range rows {
-		for i, c := range row {
-			widths[i] = max(widths[i], displaywidth.String(c.text))
+		for i, e := range row {
+			widths[i] = max(widths[i], displaywidth.String(e.text))
 		}
 	}
 	p := paletteFor(w)
 	for _, row := range rows {
 		var line strings.Builder
-		for i, c := range row {
-			line.WriteString(p.paint(c.style, c.text))
-			line.WriteString(strings.Repeat(" ", widths[i]-displaywidth.String(c.text)+2))
+		for i, e := range row {
+			line.WriteString(p.paint(e.style, e.text))
+			line.WriteString(strings.Repeat(" ", widths[i]-displaywidth.String(e.text)+2))
 		}
 		fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
 	}
 }
 
 // dropIfBlank takes a column out of a table if it holds nothing but dashes.
-func dropIfBlank(rows [][]cell, title string) {
-	column := slices.Index(rows[0], cell{title, dim})
-	if slices.ContainsFunc(rows[1:], func(row []cell) bool { return row[column].text != "-" }) {
+func dropIfBlank(rows [][]entry, title string) {
+	column := slices.Index(rows[0], entry{title, dim})
+	if slices.ContainsFunc(rows[1:], func(row []entry) bool { return row[column].text != "-" }) {
 		return
 	}
 	for i, row := range rows {

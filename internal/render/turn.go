@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -70,7 +71,7 @@ func (t *Turn) Pause() {
 func (t *Turn) Finish(result api.TurnResult, failure error) error {
 	t.Pause()
 	if failure != nil && !errors.As(failure, new(*starter.TurnError)) {
-		return fmt.Errorf("%w; nothing is lost: `dormouse follow %s` picks the turn up", failure, Quote(result.Session))
+		return fmt.Errorf("%w; nothing is lost: `dormouse follow %s` picks the turn up", failure, phrase.Quote(result.Session))
 	}
 	if err := t.showResult(result, failure); err != nil {
 		return err
@@ -133,12 +134,12 @@ func (t *Turn) LeaveAsleep(row store.Session) error {
   to see why:    dormouse why %[1]s
   to wake it:    dormouse wake %[1]s "a message"
   to watch it:   dormouse follow %[1]s
-  to cancel it:  dormouse cancel %[1]s`, Quote(row.Name))
+  to cancel it:  dormouse cancel %[1]s`, phrase.Quote(row.Name))
 }
 
 // summary writes the line that closes a turn. If the turn stopped short, it says how to go on.
 func summary(w io.Writer, result api.TurnResult) {
-	facts := []string{"", Count(result.Steps, "step")}
+	facts := []string{"", phrase.Count(result.Steps, "step")}
 	if result.Usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(result.Usage))
 	}
@@ -157,7 +158,7 @@ func summary(w io.Writer, result api.TurnResult) {
 	p := paletteFor(w)
 	line := p.paint(statusStyles[result.Status], Line(string(result.Status), 0)) + p.paint(dim, strings.Join(facts, " · "))
 	if result.Unread || slices.Contains([]api.Status{api.StatusExhausted, api.StatusTimeout, api.StatusCut}, result.Status) {
-		line += p.paint(dim, " · to go on: ") + "dormouse run --session " + Quote(result.Session)
+		line += p.paint(dim, " · to go on: ") + "dormouse run --session " + phrase.Quote(result.Session)
 	}
 	fmt.Fprintln(w, line)
 }

@@ -7,19 +7,20 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 )
 
 // Why says in one clean sentence what a session waits for, and how to move it. The argument worker is
 // the command that starts a worker.
 func Why(why starter.Explanation, worker string, now time.Time) string {
-	s := sentence{Explanation: why, name: Quote(why.Session), worker: worker, now: now}
+	s := sentence{Explanation: why, name: phrase.Quote(why.Session), worker: worker, now: now}
 	return Line(s.name+" "+s.main()+s.besides()+".", 0)
 }
 
 // childHolds says how to decide on the holds that a session's children wait for.
 func childHolds(ids []string) string {
-	return fmt.Sprintf("its children wait for a person to decide on %s: `dormouse held` shows what is held, and %s decides", Count(len(ids), "hold"), howToDecide(ids[0]))
+	return fmt.Sprintf("its children wait for a person to decide on %s: `dormouse held` shows what is held, and %s decides", phrase.Count(len(ids), "hold"), howToDecide(ids[0]))
 }
 
 // A sentence words one explanation, a clause at a time.
@@ -39,7 +40,7 @@ func (s sentence) main() string {
 	case starter.AwaitsCondition:
 		return fmt.Sprintf("is asleep%s until a condition is true, which is checked every %s%s: `dormouse wake %s` wakes it sooner", s.reason(), s.Every, s.orTimer(), s.name)
 	case starter.AwaitsPerson:
-		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", Count(len(s.Holds), "hold"), s.orTimer(), s.name, howToDecide(s.Holds[0]))
+		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", phrase.Count(len(s.Holds), "hold"), s.orTimer(), s.name, howToDecide(s.Holds[0]))
 	case starter.AwaitsChildren:
 		return fmt.Sprintf("waits for its children (%s)%s: ask `dormouse why` of an agent or `dormouse chain show` of a chain, or end them with `dormouse cancel %s`", some(s.Children), s.orTimer(), s.name)
 	case starter.AwaitsModel:
@@ -74,7 +75,7 @@ func (s sentence) main() string {
 // besides tells of what else is open.
 func (s sentence) besides() (text string) {
 	if len(s.Holds) > 0 && s.WaitingFor != starter.AwaitsPerson {
-		text += fmt.Sprintf("; a person has %s to decide on, which `dormouse held %s` shows", Count(len(s.Holds), "hold"), s.name)
+		text += fmt.Sprintf("; a person has %s to decide on, which `dormouse held %s` shows", phrase.Count(len(s.Holds), "hold"), s.name)
 	}
 	if len(s.Children) > 0 && s.WaitingFor != starter.AwaitsChildren {
 		text += fmt.Sprintf("; it has children at work (%s)", some(s.Children))
@@ -121,7 +122,7 @@ func (s sentence) spent() string {
 }
 
 func (s sentence) webhook() string {
-	return fmt.Sprintf("webhook %s has failed %s (%s)", s.Delivery.Webhook, Count(s.Delivery.Attempts, "time"), Line(s.Delivery.LastError, lineLength))
+	return fmt.Sprintf("webhook %s has failed %s (%s)", s.Delivery.Webhook, phrase.Count(s.Delivery.Attempts, "time"), Line(s.Delivery.LastError, lineLength))
 }
 
 func (s sentence) reason() string {
@@ -151,7 +152,7 @@ func (s sentence) orTimer() string {
 func (s sentence) failed() string {
 	times := ""
 	if s.Failure.Attempts > 0 {
-		times = " " + Count(s.Failure.Attempts, "time")
+		times = " " + phrase.Count(s.Failure.Attempts, "time")
 	}
 	return fmt.Sprintf("has failed%s (%s)", times, Line(cmp.Or(s.Failure.Error, "no cause was given"), lineLength))
 }

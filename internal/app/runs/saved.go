@@ -178,7 +178,7 @@ func remove(ctx context.Context, a *app.App, id string) (wasRun bool, _ error) {
 		conn = a.ReachHistories(ctx, conn)
 		defer conn.Close()
 	}
-	if err := a.Keeper(conn).RemoveRun(ctx, id); !errors.Is(err, store.ErrNotFound) {
+	if err := a.Deleter(conn).RemoveRun(ctx, id); !errors.Is(err, store.ErrNotFound) {
 		return true, err
 	}
 	return false, conn.Store.DeleteChain(ctx, id)

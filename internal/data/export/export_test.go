@@ -215,6 +215,23 @@ func TestAWriteThatFailsEndsTheExport(t *testing.T) {
 	assert.Zero(t, tally.Records)
 }
 
+func TestRecordsAreWrittenAsLinesOrAsOneList(t *testing.T) {
+	f := newFixture(t)
+	write := func(asList bool) string {
+		var out strings.Builder
+		_, err := export.Exporter{Sessions: starter.New(nil, f, starter.Options{}), Runs: f}.Write(t.Context(), &out, nil, asList)
+		require.NoError(t, err)
+		return out.String()
+	}
+	assert.Empty(t, write(false))
+	assert.JSONEq(t, "[]", write(true))
+	f.run("a", asIs)
+	f.run("b", asIs)
+	lines := strings.Split(strings.TrimSpace(write(false)), "\n")
+	require.Len(t, lines, 2)
+	assert.JSONEq(t, "["+lines[0]+","+lines[1]+"]", write(true))
+}
+
 func TestAChatEndsWithAReplyAndHasOnlyArgumentsThatAreObjects(t *testing.T) {
 	f := newFixture(t)
 	bad := store.ModelResponse{Reasoning: "hm", ToolCalls: []store.ToolCall{{ID: "0", Name: "python", Arguments: `{"code": "cut`}}}

@@ -25,53 +25,53 @@ import (
 // workflowLane is the type of a batch's child workflows, whose ids start with the batch's and laneInfix.
 const workflowLane, laneInfix = "BatchLane", "/lane-"
 
-// ForgetRun deletes the closed histories of a chain's run, a batch or a ReAct run.
-func (k Keeper) ForgetRun(ctx context.Context, id string) error {
-	if err := k.deleteHistories(ctx, id, api.WorkflowChain, api.WorkflowBatch, api.WorkflowReAct); err != nil {
+// DeleteRunHistories deletes the closed histories of a chain's run, a batch or a ReAct run.
+func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
+	if err := d.deleteHistories(ctx, id, api.WorkflowChain, api.WorkflowBatch, api.WorkflowReAct); err != nil {
 		return err
 	}
 	// Another batch's id may start as this one's lanes do, so the whole id must match: a number and a run's id follow.
 	ours := regexp.MustCompile("^" + regexp.QuoteMeta(id+laneInfix) + `\d+/[^/]+$`)
-	return k.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + laneInfix, Prefix: true},
+	return d.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + laneInfix, Prefix: true},
 		func(run *common.WorkflowExecution) error {
 			if !ours.MatchString(run.GetWorkflowId()) {
 				return nil
 			}
-			return k.deleteHistory(ctx, run, []string{workflowLane})
+			return d.deleteHistory(ctx, run, []string{workflowLane})
 		})
 }
 
 // deleteScheduleHistories deletes the histories of a schedule that is gone, and of its firings. They contain its text.
-func (k Keeper) deleteScheduleHistories(ctx context.Context, id string) error {
-	if err := k.deleteListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
+func (d Deleter) deleteScheduleHistories(ctx context.Context, id string) error {
+	if err := d.deleteListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
 		return err
 	}
 	// Lists show a schedule's own workflow only to a query that names its division.
 	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: "TemporalNamespaceDivision = 'TemporalScheduler'"}
-	if err := k.deleteListed(ctx, own, nil); err != nil {
+	if err := d.deleteListed(ctx, own, nil); err != nil {
 		return err
 	}
-	return k.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
+	return d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
 }
 
 // deleteHistories deletes each closed run of a workflow id that is of one of the types. Other programs may share
 // the namespace, and have used the id.
-func (k Keeper) deleteHistories(ctx context.Context, id string, types ...string) error {
-	if err := k.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
+func (d Deleter) deleteHistories(ctx context.Context, id string, types ...string) error {
+	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
 		return err
 	}
-	return k.deleteListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
+	return d.deleteListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
 }
 
-func (k Keeper) deleteListed(ctx context.Context, query visibility.Query, types []string) error {
-	return k.eachListed(ctx, query, func(run *common.WorkflowExecution) error { return k.deleteHistory(ctx, run, types) })
+func (d Deleter) deleteListed(ctx context.Context, query visibility.Query, types []string) error {
+	return d.eachListed(ctx, query, func(run *common.WorkflowExecution) error { return d.deleteHistory(ctx, run, types) })
 }
 
-func (k Keeper) eachListed(ctx context.Context, query visibility.Query, do func(*common.WorkflowExecution) error) error {
-	if k.Temporal == nil {
+func (d Deleter) eachListed(ctx context.Context, query visibility.Query, do func(*common.WorkflowExecution) error) error {
+	if d.Temporal == nil {
 		return nil
 	}
-	for info, err := range visibility.List(ctx, k.Temporal, query) {
+	for info, err := range visibility.List(ctx, d.Temporal, query) {
 		if err == nil {
 			err = do(info.GetExecution())
 		}
@@ -83,11 +83,11 @@ func (k Keeper) eachListed(ctx context.Context, query visibility.Query, do func(
 }
 
 // openLanes returns the ids of a batch's lanes that have started and not ended.
-func (k Keeper) openLanes(ctx context.Context, id string) (lanes []string, _ error) {
-	if k.Temporal == nil || id == "" {
+func (d Deleter) openLanes(ctx context.Context, id string) (lanes []string, _ error) {
+	if d.Temporal == nil || id == "" {
 		return nil, nil
 	}
-	description, err := k.Temporal.DescribeWorkflowExecution(ctx, id, "")
+	description, err := d.Temporal.DescribeWorkflowExecution(ctx, id, "")
 	if err != nil && !notFound(err) {
 		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
 	}
@@ -100,13 +100,13 @@ func (k Keeper) openLanes(ctx context.Context, id string) (lanes []string, _ err
 }
 
 // deleteHistory asks Temporal to delete a closed run, which it does in the background. With no types, a run of any type is deleted.
-func (k Keeper) deleteHistory(ctx context.Context, run *common.WorkflowExecution, types []string) error {
-	info, err := k.describe(ctx, run.GetWorkflowId(), run.GetRunId())
+func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecution, types []string) error {
+	info, err := d.describe(ctx, run.GetWorkflowId(), run.GetRunId())
 	if info == nil || isOpen(info) || types != nil && !slices.Contains(types, info.GetType().GetName()) {
 		return err
 	}
-	_, err = k.Temporal.WorkflowService().DeleteWorkflowExecution(ctx, &workflowservice.DeleteWorkflowExecutionRequest{
-		Namespace: k.Namespace, WorkflowExecution: info.GetExecution(),
+	_, err = d.Temporal.WorkflowService().DeleteWorkflowExecution(ctx, &workflowservice.DeleteWorkflowExecutionRequest{
+		Namespace: d.Namespace, WorkflowExecution: info.GetExecution(),
 	})
 	if err != nil && !notFound(err) {
 		return fmt.Errorf("delete the history of %q: %w", run.GetWorkflowId(), err)
@@ -115,10 +115,10 @@ func (k Keeper) deleteHistory(ctx context.Context, run *common.WorkflowExecution
 }
 
 // terminate ends the open run of a workflow id, if it is of that type.
-func (k Keeper) terminate(ctx context.Context, id, workflowType, reason string) error {
-	info, err := k.describe(ctx, id, "")
+func (d Deleter) terminate(ctx context.Context, id, workflowType, reason string) error {
+	info, err := d.describe(ctx, id, "")
 	if isOpen(info) && info.GetType().GetName() == workflowType {
-		err = k.Temporal.TerminateWorkflow(ctx, id, "", reason)
+		err = d.Temporal.TerminateWorkflow(ctx, id, "", reason)
 	}
 	if err != nil && !notFound(err) {
 		return fmt.Errorf("end %q: %w", id, err)
@@ -127,11 +127,11 @@ func (k Keeper) terminate(ctx context.Context, id, workflowType, reason string) 
 }
 
 // describe returns nil for a run that Temporal does not have.
-func (k Keeper) describe(ctx context.Context, id, run string) (*workflow.WorkflowExecutionInfo, error) {
-	if k.Temporal == nil || id == "" {
+func (d Deleter) describe(ctx context.Context, id, run string) (*workflow.WorkflowExecutionInfo, error) {
+	if d.Temporal == nil || id == "" {
 		return nil, nil
 	}
-	description, err := k.Temporal.DescribeWorkflowExecution(ctx, id, run)
+	description, err := d.Temporal.DescribeWorkflowExecution(ctx, id, run)
 	if err != nil && !notFound(err) {
 		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
 	}

@@ -40,7 +40,7 @@ type Report struct {
 
 // A pruning is one call of Prune.
 type pruning struct {
-	Keeper
+	Deleter
 	Report
 	collector store.Collector
 	dryRun    bool
@@ -52,17 +52,17 @@ type pruning struct {
 // Prune deletes the sessions and runs that have ended and that nothing waits for, and then what nothing
 // refers to. It ends no workflow. Several hosts may prune at once. With an error, the report says how
 // far it came.
-func (k Keeper) Prune(ctx context.Context, policy Policy) (Report, error) {
-	collector, ok := k.Store.(store.Collector)
+func (d Deleter) Prune(ctx context.Context, policy Policy) (Report, error) {
+	collector, ok := d.Store.(store.Collector)
 	if !ok {
-		return Report{}, fmt.Errorf("a %T cannot be pruned", k.Store)
+		return Report{}, fmt.Errorf("a %T cannot be pruned", d.Store)
 	}
 	p := &pruning{
-		Keeper: k, collector: collector, dryRun: policy.DryRun, scheduled: map[string]bool{},
+		Deleter: d, collector: collector, dryRun: policy.DryRun, scheduled: map[string]bool{},
 		ended: policy.Now.Add(-policy.OlderThan), abandoned: policy.Now.Add(-max(policy.OlderThan, grace)),
 		Report: Report{Sessions: []string{}, Runs: []string{}, Trajectories: []string{}, Leftovers: []string{}, Workspaces: []string{}},
 	}
-	for _, step := range []func(context.Context) error{p.Guard, p.readSchedules, p.sessions, p.runs, p.trajectories, p.leftovers, p.workspaces} {
+	for _, step := range []func(context.Context) error{p.CheckWorkers, p.readSchedules, p.sessions, p.runs, p.trajectories, p.leftovers, p.workspaces} {
 		if err := step(ctx); err != nil {
 			return p.Report, err
 		}
@@ -144,7 +144,7 @@ func (p *pruning) run(ctx context.Context, id string) error {
 	if wanted, err := p.wanted(ctx, id); err != nil || wanted {
 		return err
 	}
-	return p.drop(ctx, &p.Runs, id, p.ended, p.collector.ExpireRun, p.ForgetRun)
+	return p.drop(ctx, &p.Runs, id, p.ended, p.collector.ExpireRun, p.DeleteRunHistories)
 }
 
 func (p *pruning) trajectories(ctx context.Context) error {
@@ -160,7 +160,7 @@ func (p *pruning) trajectories(ctx context.Context) error {
 			}
 			wanted, err := p.wanted(ctx, run.ID)
 			if err == nil && !wanted {
-				err = p.drop(ctx, &p.Trajectories, run.ID, p.ended, p.collector.ExpireTrajectory, p.ForgetRun)
+				err = p.drop(ctx, &p.Trajectories, run.ID, p.ended, p.collector.ExpireTrajectory, p.DeleteRunHistories)
 			}
 			if err != nil {
 				return err

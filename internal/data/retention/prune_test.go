@@ -19,7 +19,7 @@ import (
 
 // A fixture is a store and a data folder. What takes Temporal as well is tested in e2e.
 type fixture struct {
-	Keeper
+	Deleter
 	t *testing.T
 }
 
@@ -27,7 +27,7 @@ func newFixture(t *testing.T, s store.Store, err error) fixture {
 	t.Helper()
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
-	return fixture{Keeper{Store: s, DataDir: t.TempDir()}, t}
+	return fixture{Deleter{Store: s, DataDir: t.TempDir()}, t}
 }
 
 func onSQLite(t *testing.T) fixture {

@@ -15,8 +15,8 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// A Keeper deletes from each place where data is kept.
-type Keeper struct {
+// A Deleter deletes from each place where data is kept.
+type Deleter struct {
 	Store store.Store
 	// Temporal may be nil only if it has no schedule that would wake what is deleted. Histories then stay.
 	Temporal  client.Client
@@ -26,10 +26,12 @@ type Keeper struct {
 	Embedded bool
 }
 
-func (k Keeper) starter() *starter.Client { return starter.New(k.Temporal, k.Store, starter.Options{}) }
+func (d Deleter) starter() *starter.Client {
+	return starter.New(d.Temporal, d.Store, starter.Options{})
+}
 
-func (k Keeper) withWorkbench(use func(*kernel.Workbench) error) error {
-	bench, err := kernel.New(kernel.Config{Dir: k.DataDir})
+func (d Deleter) withWorkbench(use func(*kernel.Workbench) error) error {
+	bench, err := kernel.New(kernel.Config{Dir: d.DataDir})
 	if err != nil {
 		return err
 	}
@@ -47,13 +49,13 @@ func ignoreNotFound(err error) error {
 // ErrOutsideWorker says that the store belongs with another Temporal than the embedded one.
 var ErrOutsideWorker = errors.New("a worker of an outside Temporal uses the store, or did a few seconds ago")
 
-// Guard must be called before any deletion. It returns [ErrOutsideWorker] if the Keeper would ask the embedded
+// CheckWorkers must be called before any deletion. It returns [ErrOutsideWorker] if the Deleter would ask the embedded
 // Temporal, which knows nothing of the turns and schedules that another has for the same store.
-func (k Keeper) Guard(ctx context.Context) error {
-	if !k.Embedded {
+func (d Deleter) CheckWorkers(ctx context.Context) error {
+	if !d.Embedded {
 		return nil
 	}
-	leases, err := k.Store.Leases(ctx)
+	leases, err := d.Store.Leases(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,11 +63,11 @@ func (k Keeper) Guard(ctx context.Context) error {
 		if lease.Left <= 0 || lease.Room < 0 { // The lease's worker has stopped, or is stopping.
 			continue
 		}
-		if k.Temporal == nil {
+		if d.Temporal == nil {
 			return ErrOutsideWorker
 		}
 		// A worker that has joined the embedded engine holds a lease too.
-		queue, err := k.Temporal.DescribeTaskQueue(ctx, lease.Host, enums.TASK_QUEUE_TYPE_ACTIVITY)
+		queue, err := d.Temporal.DescribeTaskQueue(ctx, lease.Host, enums.TASK_QUEUE_TYPE_ACTIVITY)
 		if err != nil {
 			return fmt.Errorf("look up task queue %q: %w", lease.Host, err)
 		}

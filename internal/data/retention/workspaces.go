@@ -22,22 +22,22 @@ import (
 const storesDir = "stores"
 
 // RegisterStore records that a worker uses the store on this data folder. It must be called before the worker's first cell.
-func (k Keeper) RegisterStore(ctx context.Context) error {
-	file, err := k.recordFile(ctx)
+func (d Deleter) RegisterStore(ctx context.Context) error {
+	file, err := d.recordFile(ctx)
 	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(file); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	foreign, err := k.unknownWorkspaces(ctx)
+	foreign, err := d.unknownWorkspaces(ctx)
 	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(k.DataDir, ".store-") // With half of the list, a prune would delete the other half's workspaces.
+	draft, err := os.CreateTemp(d.DataDir, ".store-") // With half of the list, a prune would delete the other half's workspaces.
 	if err != nil {
 		return err
 	}
@@ -49,34 +49,34 @@ func (k Keeper) RegisterStore(ctx context.Context) error {
 	return os.Rename(draft.Name(), file)
 }
 
-// UnregisterStore undoes [Keeper.RegisterStore], for a store whose sessions have moved to another.
-func (k Keeper) UnregisterStore(ctx context.Context) error {
-	file, err := k.recordFile(ctx)
+// UnregisterStore undoes [Deleter.RegisterStore], for a store whose sessions have moved to another.
+func (d Deleter) UnregisterStore(ctx context.Context) error {
+	file, err := d.recordFile(ctx)
 	if err != nil {
 		return err
 	}
 	return os.RemoveAll(file)
 }
 
-func (k Keeper) recordFile(ctx context.Context) (string, error) {
-	identity, err := k.Store.Identity(ctx)
+func (d Deleter) recordFile(ctx context.Context) (string, error) {
+	identity, err := d.Store.Identity(ctx)
 	if err == nil && (!filepath.IsLocal(identity) || strings.ContainsAny(identity, "./")) {
 		err = fmt.Errorf("the store's identity, %.40q, is not one that dormouse made", identity)
 	}
-	return filepath.Join(k.DataDir, storesDir, identity), err
+	return filepath.Join(d.DataDir, storesDir, identity), err
 }
 
 // unknownWorkspaces returns when each workspace that is of no session of the store last changed. It looks at
 // the disk first, since a session is in the store before it has a folder.
-func (k Keeper) unknownWorkspaces(ctx context.Context) (changed map[string]time.Time, _ error) {
-	err := k.withWorkbench(func(bench *kernel.Workbench) (err error) {
+func (d Deleter) unknownWorkspaces(ctx context.Context) (changed map[string]time.Time, _ error) {
+	err := d.withWorkbench(func(bench *kernel.Workbench) (err error) {
 		changed, err = bench.Workspaces()
 		return err
 	})
 	if err != nil || len(changed) == 0 {
 		return nil, err
 	}
-	rows, err := k.Store.Sessions(ctx)
+	rows, err := d.Store.Sessions(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,20 @@
+package phrase
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
+)
+
+func TestAShellReadsBackWhatWasQuoted(t *testing.T) {
+	bash := testenv.Program(t, "bash")
+	for _, word := range []string{"alice", "", "two words", "it's", "$HOME", "*", "~", `a\b`, "鼠", "tab\t7'\\\n\x1b\u202e\xff"} {
+		out, err := exec.CommandContext(t.Context(), bash, "-c", "printf '[%s]' "+Quote(word)).Output()
+		require.NoError(t, err)
+		assert.Equal(t, "["+word+"]", string(out))
+	}
+}
