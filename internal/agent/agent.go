@@ -69,7 +69,8 @@ type Config struct {
 // Agent does the work of any number of sessions.
 type Agent struct {
 	Config
-	transcripts transcriptCache
+	// transcripts has, by session id, the transcripts in use, so that a step reads only the events that are new.
+	transcripts *lru.Cache[string, *cachedTranscript]
 	// savePauses has an entry, by session id, for each session whose latest cells may have no snapshot yet.
 	savePauses *lru.Cache[string, savePause]
 	saves      backgroundSaves
@@ -81,7 +82,7 @@ type Agent struct {
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	return &Agent{Config: cfg, transcripts: transcriptCache{newLRU[*cacheEntry]()}, savePauses: newLRU[savePause]()}
+	return &Agent{Config: cfg, transcripts: newLRU[*cachedTranscript](), savePauses: newLRU[savePause]()}
 }
 
 // cachedSessions is how many sessions a worker remembers anything of.

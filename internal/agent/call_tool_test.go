@@ -144,7 +144,7 @@ func TestCallThatEndsJustAfterItsCellsBudgetIsToldWithItsValue(t *testing.T) {
 	assert.NotContains(t, seen, "- tools.shop.get", "it has no effect")
 }
 
-func TestCallThatHangsDoesNotHoldTheStepAndItsOutcomeFollows(t *testing.T) {
+func TestCallThatHangsDoesNotDelayTheStepAndItsOutcomeFollows(t *testing.T) {
 	r := newRig(t, cells("await tools.shop.post('/slow')")...)
 	_, release := r.shop()
 	workflows := wakes{sessions: make(chan string, 1)}

@@ -282,7 +282,7 @@ func (h *callHandler) search(ctx context.Context, _ kernel.Call, args searchArgs
 	hits := []hit{}
 	for through := h.head; through > 0 && len(hits) < args.Limit; through -= eventsPerPage {
 		var page []hit
-		err := eachEvent(ctx, h.Store, h.run.Session, max(0, through-eventsPerPage), through, func(event store.Event) {
+		err := h.eachEvent(ctx, h.run.Session, max(0, through-eventsPerPage), through, func(event store.Event) {
 			if text, found := match(searchable(event.Body), words); found && event.ID != h.responseID {
 				page = append(page, hit{event.Seq, instant(event.At), event.Body.Type(), text})
 			}

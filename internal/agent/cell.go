@@ -28,7 +28,8 @@ const maxCalls = 32
 // RunCellInput is what [Agent.RunCell] takes.
 type RunCellInput struct {
 	// Code is a preview, for people who read the history. The cell comes from the transcript.
-	Code      string       `json:"code"`
+	Code string `json:"code"`
+	// Response and Index name the call: the response's event id, and the call's position in it.
 	Response  string       `json:"response_event_id"`
 	Index     int          `json:"index"`
 	Budget    api.Duration `json:"budget"`

@@ -147,7 +147,7 @@ func (a *Agent) withdraw(ctx context.Context, run Run, messages []inbox.Message)
 // session failed, because a schedule may have started it with nobody watching.
 func (a *Agent) reportRefusal(ctx context.Context, run Run, in OpenInput, row store.Session, refusal error) (err error) {
 	if row.ID != "" && row.Owner == run.ID {
-		return nil // It has opened before, and so will settle.
+		return nil // The run has opened the session before, so Settle will report its end.
 	}
 	row.Name = run.Session
 	row.Parent = cmp.Or(row.Parent, in.Parent)

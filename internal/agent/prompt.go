@@ -146,24 +146,20 @@ func assistantMessage(response store.ModelResponse) llm.Message {
 func userContent(at time.Time, message store.UserMessage) string {
 	text := job.Clip(message.Text, MaxMessageBytes) + describeFiles(message.Files)
 	text = strings.Join(append([]string{text}, message.Unshown...), "\nNote: ")
-	switch {
-	case message.Source == store.SourceTimer:
+	switch message.Source {
+	case store.SourceTimer:
 		return fmt.Sprintf("[%s]\nWoken by the timer: %s", instant(at), text)
-	case message.Source == store.SourceSignal && text == "":
-		return fmt.Sprintf("[%s]\nWoken by a signal, with no message.", instant(at))
-	case message.Source == store.SourceSignal:
-		return fmt.Sprintf("[%s]\nWoken by a signal: %s", instant(at), text)
-	case message.Source == store.SourceSchedule && text == "":
-		return fmt.Sprintf("[%s]\nWoken by a schedule, with no message.", instant(at))
-	case message.Source == store.SourceSchedule:
-		return fmt.Sprintf("[%s]\nWoken by a schedule: %s", instant(at), text)
-	case message.Source == store.SourceCondition:
+	case store.SourceSignal, store.SourceSchedule:
+		if text == "" {
+			return fmt.Sprintf("[%s]\nWoken by a %s, with no message.", instant(at), message.Source)
+		}
+		return fmt.Sprintf("[%s]\nWoken by a %s: %s", instant(at), message.Source, text)
+	case store.SourceCondition:
 		return fmt.Sprintf("[%s]\nWoken by the wait's condition, which %s", instant(at), text)
-	case message.Source == store.SourceFollowUp:
+	case store.SourceFollowUp:
 		return fmt.Sprintf("[%s]\n%s", instant(at), text)
-	default:
-		return text
 	}
+	return text
 }
 
 func describeFiles(files []store.File) string {

@@ -190,7 +190,8 @@ func (s *session) startDraftWriter(ctx context.Context, draftID string) *draftWr
 				w.due.Reset(draftInterval)
 			}
 			// After a failed write, followers get the rest with the response, and so see no gap.
-			if chunks := w.take(); len(chunks) > 0 && s.Store.ExtendDraft(ctx, s.run.Session, draftID, chunks) != nil {
+			chunks := w.take()
+			if len(chunks) > 0 && s.Store.ExtendDraft(ctx, s.run.Session, draftID, chunks) != nil {
 				return
 			}
 		}

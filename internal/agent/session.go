@@ -59,7 +59,7 @@ func (s *session) refresh(ctx context.Context) error {
 	if row.Owner != s.run.ID {
 		return ErrSuperseded
 	}
-	transcript, err := s.transcripts.read(ctx, s.Store, row)
+	transcript, err := s.readTranscript(ctx, row)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Even
 	if err != nil {
 		return nil, fenced(err)
 	}
-	s.transcripts.extend(s.row.ID, events)
+	s.extendTranscript(s.row.ID, events)
 	// If another attempt's commit stands, its follow-ups may differ from these.
 	if len(commit.FollowUps) > 0 && events[0].At.Equal(commit.Events[0].At) {
 		crashpoint.Pass(crashpoint.Filed, s.run.Session)

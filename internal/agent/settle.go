@@ -64,7 +64,7 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	crashpoint.Pass(crashpoint.Settled, s.run.Session)
 
 	turn := turnSummary{isChild: s.row.Parent != ""}
-	if err := eachEvent(ctx, a.Store, run.Session, in.Start, s.head, turn.add); err != nil {
+	if err := a.eachEvent(ctx, run.Session, in.Start, s.head, turn.add); err != nil {
 		return api.TurnResult{}, err
 	}
 	result := turn.result(run.Session, in, snapshot.Workspace)

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/tokens"
@@ -347,24 +345,19 @@ func (t *transcript) cellsAfter(seq int64) string {
 	return strings.Join(cells, "; ")
 }
 
-// transcriptCache keeps the transcripts in use, by session id, so that a step reads only the
-// events that are new. Events never change, so an entry can be behind but never wrong.
-type transcriptCache struct {
-	entries *lru.Cache[string, *cacheEntry]
-}
-
-type cacheEntry struct {
+// A cachedTranscript can be behind, but never wrong, because events never change.
+type cachedTranscript struct {
 	mu sync.Mutex
 	transcript
 }
 
-// read returns the session's transcript as of its head. A session that is not cached is read from its latest
+// readTranscript returns the session's transcript as of its head. A session that is not cached is read from its latest
 // compaction, which holds all that the events before it add up to.
-func (c transcriptCache) read(ctx context.Context, events store.Transcripts, row store.Session) (transcript, error) {
-	entry, ok := c.entries.Get(row.ID)
+func (a *Agent) readTranscript(ctx context.Context, row store.Session) (transcript, error) {
+	entry, ok := a.transcripts.Get(row.ID)
 	if !ok {
-		entry = new(cacheEntry)
-		c.entries.Add(row.ID, entry)
+		entry = new(cachedTranscript)
+		a.transcripts.Add(row.ID, entry)
 	}
 	entry.mu.Lock()
 	defer entry.mu.Unlock()
@@ -372,7 +365,7 @@ func (c transcriptCache) read(ctx context.Context, events store.Transcripts, row
 		return transcript{}, store.ErrConflict
 	}
 	if checkpoint := row.Settings.Checkpoint; entry.head == 0 && checkpoint > 0 && checkpoint <= row.Head {
-		err := eachEvent(ctx, events, row.Name, checkpoint-1, checkpoint, func(event store.Event) {
+		err := a.eachEvent(ctx, row.Name, checkpoint-1, checkpoint, func(event store.Event) {
 			if compaction, ok := event.Body.(store.Compaction); ok {
 				entry.head = compaction.Through
 			}
@@ -381,13 +374,13 @@ func (c transcriptCache) read(ctx context.Context, events store.Transcripts, row
 			return transcript{}, err
 		}
 	}
-	err := eachEvent(ctx, events, row.Name, entry.head, row.Head, entry.apply)
+	err := a.eachEvent(ctx, row.Name, entry.head, row.Head, entry.apply)
 	return entry.transcript, err
 }
 
-// extend applies events that were just committed, to save reading them back.
-func (c transcriptCache) extend(sessionID string, events []store.Event) {
-	entry, ok := c.entries.Get(sessionID)
+// extendTranscript applies events that were just committed, to save reading them back.
+func (a *Agent) extendTranscript(sessionID string, events []store.Event) {
+	entry, ok := a.transcripts.Get(sessionID)
 	if !ok {
 		return
 	}
@@ -401,9 +394,9 @@ func (c transcriptCache) extend(sessionID string, events []store.Event) {
 }
 
 // eachEvent visits the events above after, up to and including through.
-func eachEvent(ctx context.Context, events store.Transcripts, session string, after, through int64, visit func(store.Event)) error {
+func (a *Agent) eachEvent(ctx context.Context, session string, after, through int64, visit func(store.Event)) error {
 	for after < through {
-		page, err := events.Events(ctx, session, after, int(min(through-after, eventsPerPage)))
+		page, err := a.Store.Events(ctx, session, after, int(min(through-after, eventsPerPage)))
 		if err != nil {
 			return err
 		}

@@ -27,7 +27,7 @@ import (
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
-const patience, tick = time.Minute, 5 * time.Millisecond
+const timeout, tick = time.Minute, 5 * time.Millisecond
 
 func servers(name string, server mcp.Server) map[string]mcp.Server {
 	return map[string]mcp.Server{name: server}
@@ -63,17 +63,17 @@ func (s stdio) started() (pids []int) {
 }
 
 func (s stdio) awaitEnd(pid int) {
-	require.Eventually(s.t, func() bool { return syscall.Kill(pid, 0) != nil }, patience, tick)
+	require.Eventually(s.t, func() bool { return syscall.Kill(pid, 0) != nil }, timeout, tick)
 }
 
-// hold starts a call that never ends, and returns once it has had its effect.
-func (s stdio) hold(ctx context.Context) (path string, ended <-chan error) {
+// hang starts a call that never ends, and returns once it has had its effect.
+func (s stdio) hang(ctx context.Context) (path string, ended <-chan error) {
 	path, errs := filepath.Join(s.t.TempDir(), "log"), make(chan error, 1)
 	go func() {
 		_, err := run(ctx, s.Box, "a", granting("m"), "m.append", fmt.Sprintf(`{"path":%q,"line":"once","hold":true}`, path))
 		errs <- err
 	}()
-	require.Eventually(s.t, func() bool { return read(path) != "" }, patience, tick)
+	require.Eventually(s.t, func() bool { return read(path) != "" }, timeout, tick)
 	return path, errs
 }
 
@@ -82,7 +82,7 @@ func read(path string) string {
 	return string(data)
 }
 
-func TestEachSessionHasOneConnectionUntilItRests(t *testing.T) {
+func TestEachSessionHasOneConnectionUntilItIsReleased(t *testing.T) {
 	t.Parallel()
 	s := newStdio(t)
 	var calls sync.WaitGroup
@@ -106,7 +106,7 @@ func TestConnectionThatIsReleasedInUseClosesAfterItsCall(t *testing.T) {
 	t.Parallel()
 	s := newStdio(t)
 	ctx, cancel := context.WithCancel(t.Context())
-	_, ended := s.hold(ctx)
+	_, ended := s.hang(ctx)
 	s.Release("a")
 	assert.Equal(t, `"3"`, s.call("a", "add", `{"a":1,"b":2}`))
 	assert.Empty(t, ended)
@@ -119,7 +119,7 @@ func TestConnectionThatIsReleasedInUseClosesAfterItsCall(t *testing.T) {
 func TestServerThatDiesLeavesItsCallUnknownAndIsStartedAgain(t *testing.T) {
 	t.Parallel()
 	s := newStdio(t)
-	path, ended := s.hold(t.Context())
+	path, ended := s.hang(t.Context())
 	require.NoError(t, syscall.Kill(s.started()[1], syscall.SIGKILL))
 	assert.ErrorIs(t, <-ended, errUnknown)
 
@@ -132,7 +132,7 @@ func TestServerThatDiesLeavesItsCallUnknownAndIsStartedAgain(t *testing.T) {
 	assert.Len(t, s.started(), 3)
 }
 
-func TestServersNamesBecomeIdentifiersAndAreHeldToTheGrant(t *testing.T) {
+func TestServersNamesBecomeIdentifiersAndKeepToTheGrant(t *testing.T) {
 	t.Parallel()
 	server := mcptest.New()
 	for _, name := range []string{"get-user", "get_user", "fs.read", "_private", "2fa"} {

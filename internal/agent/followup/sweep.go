@@ -21,10 +21,11 @@ const (
 
 // Watch picks up, until ctx ends, the follow-ups that a crash or a terminate has left without a workflow.
 func (m *Manager) Watch(ctx context.Context) {
-	sweeps := -1
+	sweeps := 0
 	job.Poll(ctx, sweepInterval, m.Logger, "could not check the open follow-ups", func(ctx context.Context) error {
+		auditDue := sweeps%auditEvery == 0
 		sweeps++
-		if err := m.sweep(ctx); err != nil || sweeps%auditEvery != 0 {
+		if err := m.sweep(ctx); err != nil || !auditDue {
 			return err
 		}
 		return errors.Join(m.audit(ctx), m.restartOutboxes(ctx))

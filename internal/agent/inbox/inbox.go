@@ -39,8 +39,8 @@ func (b Inbox) Put(ctx context.Context, messages ...Message) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		if stored, ok := find(unread, record.Key); ok {
-			putAhead(records, stored)
+		if i := slices.IndexFunc(unread, hasKey(record.Key)); i >= 0 {
+			putAhead(records, unread[i])
 		} else if !pilesUp(record, unread) && !pilesUp(record, records) {
 			records = append(records, record)
 		}
@@ -84,8 +84,9 @@ func (b Inbox) Unread(ctx context.Context, messages ...Message) (seq int64, _ er
 		if err != nil {
 			return 0, err
 		}
-		stored, _ := find(unread, record.Key)
-		seq = max(seq, stored.Seq)
+		if i := slices.IndexFunc(unread, hasKey(record.Key)); i >= 0 {
+			seq = max(seq, unread[i].Seq)
+		}
 	}
 	return seq, nil
 }
@@ -130,11 +131,8 @@ func (b Inbox) Through(ctx context.Context, seq int64) (records []store.InboxMes
 	return records, err
 }
 
-func find(records []store.InboxMessage, key string) (_ store.InboxMessage, ok bool) {
-	if i := slices.IndexFunc(records, func(m store.InboxMessage) bool { return m.Key == key }); i >= 0 {
-		return records[i], true
-	}
-	return store.InboxMessage{}, false
+func hasKey(key string) func(store.InboxMessage) bool {
+	return func(m store.InboxMessage) bool { return m.Key == key }
 }
 
 // record returns a message as the store keeps it, with the text and the files that it names by their blobs. If a

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dormouse/dormouse/store"
@@ -42,13 +43,13 @@ type Config struct {
 // Member is one host's view of the cluster.
 type Member struct {
 	Config
+	draining atomic.Bool
 
 	mu sync.Mutex
 	// until is when the member's own lease runs out, less the margin.
 	until time.Time
 	// sureFrom is when the member may begin to take other hosts for gone.
 	sureFrom time.Time
-	draining bool
 	// peers is the leases as they were at the last renewal.
 	peers []store.Lease
 }
@@ -89,7 +90,7 @@ func (m *Member) Renew(ctx context.Context, term time.Duration) error {
 	defer cancel()
 	asked := time.Now()
 	lease := store.Lease{Host: Queue(m.Queue, m.Host), Queue: m.Queue, Room: -1, Left: term}
-	if !m.stopping() {
+	if !m.draining.Load() {
 		lease.Room = m.Room()
 	}
 	if err := m.Store.RenewLease(ctx, lease); err != nil {
@@ -124,18 +125,8 @@ func (m *Member) leases(ctx context.Context) (own []store.Lease, _ error) {
 	return own, err
 }
 
-// Drain tells the other hosts, from the next renewal on, that this one takes no more.
-func (m *Member) Drain() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.draining = true
-}
-
-func (m *Member) stopping() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.draining
-}
+// Drain tells the other hosts, from the next renewal on, that this one takes no more sessions.
+func (m *Member) Drain() { m.draining.Store(true) }
 
 // ValidUntil is the time before which no other host will take this one for gone.
 func (m *Member) ValidUntil() time.Time {
@@ -163,7 +154,7 @@ func (m *Member) sure() bool {
 	return now.After(m.sureFrom) && now.Before(m.until.Add(-renewEvery))
 }
 
-// Place says, from what the member last heard, which host should run the next cell of a session whose
+// Place says, from the leases as they were at the last renewal, which host should run the next cell of a session whose
 // last ran on home. It is "" for any, as when there is only one.
 func (m *Member) Place(home string) string {
 	others := m.others()

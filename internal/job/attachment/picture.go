@@ -45,7 +45,10 @@ func preparePicture(mediaType string, data []byte) (_ llm.Attachment, err error)
 	if (mediaType == "image/png" || mediaType == "image/jpeg") && exif == nil && len(data) <= maxPictureBytes && isPlain(picture) {
 		return described(picture, mediaType, data), nil
 	}
-	picture = upright(onWhite(imaging.Fit(picture, maxSide, maxSide, imaging.CatmullRom)), orientation(exif))
+	picture = onWhite(imaging.Fit(picture, maxSide, maxSide, imaging.CatmullRom))
+	if turn, ok := upright[orientation(exif)]; ok {
+		picture = turn(picture)
+	}
 
 	var encoded bytes.Buffer
 	if mediaType != "image/jpeg" { // Text and lines stay sharp.
@@ -139,23 +142,8 @@ func orientation(exif []byte) uint16 {
 	return 0
 }
 
-func upright(picture image.Image, orientation uint16) image.Image {
-	switch orientation {
-	case 2:
-		return imaging.FlipH(picture)
-	case 3:
-		return imaging.Rotate180(picture)
-	case 4:
-		return imaging.FlipV(picture)
-	case 5:
-		return imaging.Transpose(picture)
-	case 6:
-		return imaging.Rotate270(picture)
-	case 7:
-		return imaging.Transverse(picture)
-	case 8:
-		return imaging.Rotate90(picture)
-	default:
-		return picture
-	}
+// upright has the transform that undoes each of Exif's orientations.
+var upright = map[uint16]func(image.Image) image.Image{
+	2: imaging.FlipH, 3: imaging.Rotate180, 4: imaging.FlipV,
+	5: imaging.Transpose, 6: imaging.Rotate270, 7: imaging.Transverse, 8: imaging.Rotate90,
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// A chain's variables are text. One that is a picture or a PDF holds this mark, and then the attachment as
-// JSON. Its data is among the run's blobs.
+// variableMark starts a chain's variable that is a picture or a PDF. Variables are text, so the attachment follows as
+// JSON, and its data is among the run's blobs.
 const variableMark = "dormouse-attachment:"
 
 // Variable returns the value of a variable that stands for an attachment.
