@@ -47,7 +47,7 @@ func TestServeThatFailsGivesTheFolderBackAndLeavesNoTokenToInherit(t *testing.T)
 func TestSampleConfigIsPrivateAndReplacesAFileOnlyIfAsked(t *testing.T) {
 	a, _ := apptest.New(t, "--model", "ollama/qwen3")
 	apptest.Save(t, "config.yaml", "mine")
-	require.NoError(t, os.Chmod("config.yaml", 0o644)) //nolint:gosec // The test is that this does not last.
+	require.NoError(t, os.Chmod("config.yaml", 0o644))
 	_, err := a.WriteSampleConfig("config.yaml", false)
 	refused(t, err, "exists: edit it")
 

@@ -23,9 +23,9 @@ const (
 
 // Temporal is how to get into an outside Temporal. It is empty for the embedded one.
 type Temporal struct {
-	// Profile is what applies of the Temporal CLI's settings. It holds credentials.
+	// Profile is the part of the Temporal CLI's settings that applies. It has credentials in it.
 	Profile envconfig.ClientConfigProfile
-	// Unused says why none of them applies, if that may be why a connection fails.
+	// Unused says why those settings were left out, for the error of a connection that fails.
 	Unused string
 }
 

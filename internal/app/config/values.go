@@ -127,6 +127,9 @@ func unless(ok bool, format string, args ...any) error {
 
 func choose(text string, words []string) (string, error) {
 	word := strings.ToLower(text)
+	if len(words) > 3 { // So many would read badly with "or" between them.
+		return word, unless(slices.Contains(words, word), "got %q, want one of %s", text, strings.Join(words, ", "))
+	}
 	return word, unless(slices.Contains(words, word), "%q is not a choice: use %s", text, strings.Join(words, " or "))
 }
 
