@@ -88,6 +88,9 @@ func (a *App) removeReAct(ctx context.Context, c *Conn, id string) error {
 	}
 	c = a.ReachHistories(ctx, c)
 	defer c.Close()
+	if c.Temporal == nil { // The run has ended, so it has no workflow to cancel.
+		return c.Store.DeleteTrajectory(ctx, id)
+	}
 	if err := c.Starter().RemoveReAct(ctx, id); err != nil {
 		return err
 	}
