@@ -114,11 +114,7 @@ func (c *Client) checkStart(ctx context.Context, id string, in api.ChainInput) (
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
 	}
-	run, err := c.store.Run(ctx, store.RunKey{ID: id})
-	if errors.Is(err, store.ErrNotFound) {
-		return store.Run{}, nil
-	}
-	return run, err
+	return orZero(c.store.Run(ctx, store.RunKey{ID: id}))
 }
 
 // State asks the workflow where the run stands. It needs a worker to answer.
@@ -163,10 +159,7 @@ func (r *ChainRun) Result(ctx context.Context) (api.Chain, error) {
 // one stopped.
 func (r *ChainRun) Follow(ctx context.Context, show func(TaskEnd)) (api.Chain, error) {
 	result, err := pollUntil(ctx, r.Result, func() error {
-		run, err := r.client.store.Run(ctx, store.RunKey{ID: r.id})
-		if errors.Is(err, store.ErrNotFound) {
-			return nil // No worker has opened it yet.
-		}
+		run, err := orZero(r.client.store.Run(ctx, store.RunKey{ID: r.id})) // It is absent until a worker opens it.
 		if err == nil && r.owns(run) {
 			r.showEnded(run.Chain, show)
 		}

@@ -131,3 +131,11 @@ func sleep(ctx context.Context, pause time.Duration) error {
 		return nil
 	}
 }
+
+// orZero takes the result of a read from the store, and gives the zero value in place of [store.ErrNotFound].
+func orZero[T any](record T, err error) (zero T, _ error) {
+	if errors.Is(err, store.ErrNotFound) {
+		return zero, nil
+	}
+	return record, err
+}

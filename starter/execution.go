@@ -66,10 +66,22 @@ func (e *execution) RunID() string { return e.run }
 
 // Cancel stops the model calls under way, and ends the run. It does not wait for that: Result does.
 func (e *execution) Cancel(ctx context.Context) error {
-	if err := e.client.temporal.CancelWorkflow(ctx, e.id, ""); err != nil && !notFound(err) {
+	if err := ignoreNotFound(e.client.temporal.CancelWorkflow(ctx, e.id, "")); err != nil {
 		return fmt.Errorf("cancel run %q: %w", e.id, err)
 	}
 	return nil
+}
+
+// cancelAndWait cancels the workflow, and returns the status that it ends with.
+func (e *execution) cancelAndWait(ctx context.Context) (api.Status, error) {
+	if err := e.Cancel(ctx); err != nil {
+		return "", err
+	}
+	status, err := e.wait(ctx, new(any))
+	if status == "" {
+		return "", err
+	}
+	return status, nil
 }
 
 // findOpen returns the open workflow of any type that has this id, or nil.
@@ -183,15 +195,13 @@ func awaitEnd(ctx context.Context, run client.WorkflowRun, idNoun, runNoun strin
 // run of the id left there, such as rows that failed.
 func (e *execution) Begun(ctx context.Context) (bool, error) {
 	if !e.begun.Load() {
-		run, err := e.client.store.Run(ctx, store.RunKey{ID: e.id})
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		run, err := orZero(e.client.store.Run(ctx, store.RunKey{ID: e.id}))
+		if err != nil || !e.owns(run) {
 			return false, err
 		}
-		if e.owns(run) {
-			e.begun.Store(true)
-		}
+		e.begun.Store(true)
 	}
-	return e.begun.Load(), nil
+	return true, nil
 }
 
 // owns reports whether a stored run was written by this workflow.

@@ -48,8 +48,8 @@ func (c *Client) Files(ctx context.Context, session string) (store.Workspace, er
 	if err != nil {
 		return store.Workspace{}, err
 	}
-	snapshot, err := c.store.Snapshot(ctx, session)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	snapshot, err := orZero(c.store.Snapshot(ctx, session))
+	if err != nil {
 		return store.Workspace{}, err
 	}
 	w := snapshot.Workspace

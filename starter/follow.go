@@ -87,10 +87,8 @@ type follower struct {
 
 // poll passes on what is new, and reports whether there was anything, or a response is streaming in.
 func (f *follower) poll(ctx context.Context) (moved bool, _ error) {
-	row, err := f.client.store.Session(ctx, f.session)
-	if errors.Is(err, store.ErrNotFound) {
-		return false, nil // The turn has yet to open it.
-	} else if err != nil {
+	row, err := orZero(f.client.store.Session(ctx, f.session)) // It is absent until the turn opens it.
+	if err != nil {
 		return false, err
 	}
 	return f.catchUp(ctx, row)

@@ -102,8 +102,8 @@ func (c *Client) checkUnshared(ctx context.Context, id string) error {
 
 // trajectory returns the stored run, or the zero value if the store has none.
 func (c *Client) trajectory(ctx context.Context, id string) (store.Trajectory, error) {
-	stored, err := c.store.Trajectory(ctx, id)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	stored, err := orZero(c.store.Trajectory(ctx, id))
+	if err != nil {
 		return store.Trajectory{}, fmt.Errorf("read run %q: %w", id, err)
 	}
 	return stored, nil
@@ -184,13 +184,8 @@ func (c *Client) CancelReAct(ctx context.Context, id string) error {
 	if err != nil || open == nil || open.kind != api.WorkflowReAct {
 		return err
 	}
-	if err := open.Cancel(ctx); err != nil {
-		return err
-	}
-	if status, err := open.wait(ctx, new(any)); status == "" {
-		return err
-	}
-	return nil
+	_, err = open.cancelAndWait(ctx)
+	return err
 }
 
 // RemoveReAct cancels the run with this id, and deletes it from the store. It is no error if there is none.

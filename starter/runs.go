@@ -180,13 +180,8 @@ func (c *Client) CancelRun(ctx context.Context, id string) (api.Status, error) {
 			return "", err
 		}
 		if open.isRun() {
-			if err := open.Cancel(ctx); err != nil {
-				return "", err
-			}
-			if status, err := open.wait(ctx, new(any)); status == "" {
-				return "", err
-			} else if run.CreatedAt.IsZero() {
-				return status, nil
+			if status, err := open.cancelAndWait(ctx); err != nil || run.CreatedAt.IsZero() {
+				return status, err
 			}
 		}
 	}

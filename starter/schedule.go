@@ -21,7 +21,6 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/temporal/cron"
-	"github.com/dormouse/dormouse/store"
 )
 
 const (
@@ -281,8 +280,8 @@ func (c *Client) Schedules(ctx context.Context, session string) ([]Schedule, err
 		case err != nil:
 			return nil, err
 		case session == "" || s.Session == session:
-			row, err := c.Session(ctx, s.Session)
-			if err != nil && !errors.Is(err, store.ErrNotFound) {
+			row, err := orZero(c.Session(ctx, s.Session))
+			if err != nil {
 				return nil, err
 			}
 			s.LastTurn = row.State

@@ -7,16 +7,15 @@ import (
 	"slices"
 	"time"
 
-	"go.temporal.io/api/workflowservice/v1"
-
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/temporal/visibility"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
 
-// pageSize is how many events, workflows or schedules one request asks for.
+// pageSize is how many events or schedules one request asks for.
 const pageSize = 500
 
 // Session returns one session, or an error that wraps [store.ErrNotFound].
@@ -35,9 +34,13 @@ func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
 	if err != nil || c.temporal == nil {
 		return rows, err
 	}
-	open, err := c.openTurns(ctx)
-	if err != nil {
-		return nil, err
+	open := map[string]bool{} // The list may lag, so a session that it lacks is looked up.
+	running := "WorkflowType = '" + api.WorkflowAgentTurn + "' AND ExecutionStatus = 'Running'"
+	for turn, err := range visibility.List(ctx, c.temporal, visibility.Query{Attribute: visibility.WorkflowID, Prefix: true, And: running}) {
+		if err != nil {
+			return nil, err
+		}
+		open[turn.GetExecution().GetWorkflowId()] = true
 	}
 	for i := range rows {
 		if open[rows[i].Name] {
@@ -48,28 +51,6 @@ func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
 		}
 	}
 	return rows, nil
-}
-
-// openTurns returns the sessions that Temporal lists as open. The list may lag a moment behind the workflows.
-func (c *Client) openTurns(ctx context.Context) (map[string]bool, error) {
-	open := map[string]bool{}
-	request := &workflowservice.ListWorkflowExecutionsRequest{
-		Query:    "WorkflowType = '" + api.WorkflowAgentTurn + "' AND ExecutionStatus = 'Running'",
-		PageSize: pageSize,
-	}
-	for {
-		page, err := c.temporal.ListWorkflow(ctx, request)
-		if err != nil {
-			return nil, fmt.Errorf("list open workflows: %w", err)
-		}
-		for _, info := range page.GetExecutions() {
-			open[info.GetExecution().GetWorkflowId()] = true
-		}
-		request.NextPageToken = page.GetNextPageToken()
-		if len(request.NextPageToken) == 0 {
-			return open, nil
-		}
-	}
 }
 
 // reconcile corrects the status of a turn that Temporal ended without letting it settle.

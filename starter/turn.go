@@ -94,7 +94,7 @@ func (t *Turn) State(ctx context.Context) (state api.State, _ error) {
 // Cancel stops the model call or cell under way, and ends the turn. It does not wait for that:
 // [Turn.Result] does.
 func (t *Turn) Cancel(ctx context.Context) error {
-	if err := t.client.temporal.CancelWorkflow(ctx, t.session, ""); err != nil && !notFound(err) {
+	if err := ignoreNotFound(t.client.temporal.CancelWorkflow(ctx, t.session, "")); err != nil {
 		return fmt.Errorf("cancel session %q: %w", t.session, err)
 	}
 	return nil
