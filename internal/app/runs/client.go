@@ -1,9 +1,14 @@
 package runs
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"iter"
+	"net/url"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -12,7 +17,9 @@ import (
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -149,4 +156,277 @@ func (c Client) noteIfUntaken(ctx context.Context, begun func(context.Context) (
 	if taken, err := begun(ctx); !taken && err == nil {
 		c.App.Notef("no worker with this store has taken the run from task queue %s yet: it waits for `dormouse worker --address %s`", c.TaskQueue, c.Address)
 	}
+}
+
+// handle is what package starter gives for a chain's run, a batch and a ReAct run alike.
+type handle interface {
+	ID() string
+	RunID() string
+	Begun(context.Context) (bool, error)
+	Cancel(context.Context) error
+}
+
+// Run is work that a client has started or joined. The Follow method of each kind of run cancels it when
+// ctx ends, and then waits to see it end.
+type Run struct {
+	handle
+	// Cancelling, if set, is called just before that cancellation.
+	Cancelling func()
+
+	client Client
+	// wait returns a [*starter.RunError] if the run ends badly before ctx does.
+	wait func(context.Context) error
+}
+
+func newRun[T any](c Client, h handle, result func(context.Context) (T, error)) *Run {
+	return &Run{handle: h, client: c, wait: func(ctx context.Context) error {
+		_, err := result(ctx)
+		return err
+	}}
+}
+
+// URL is the run's page in the embedded engine's Web UI, or "" on an outside Temporal.
+func (r *Run) URL() string {
+	c := r.client
+	if !c.Embedded() {
+		return ""
+	}
+	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(r.ID()), r.RunID())
+}
+
+// AwaitOutage returns an error for the user when Temporal stops answering, and nil if ctx ends first.
+// The run and its following both outlast an outage.
+func (r *Run) AwaitOutage(ctx context.Context) error {
+	if !r.client.AwaitOutage(ctx, 1, 2*workerWait, r.Begun) {
+		return nil
+	}
+	return fmt.Errorf("Temporal at %s does not answer, so the run stands still: it goes on when that is back, as by `dormouse serve`", r.client.Address)
+}
+
+// Detach returns once a worker has accepted or refused the run's input, or has had some seconds to.
+func (r *Run) Detach(ctx context.Context) error {
+	const pollInterval = 100 * time.Millisecond
+	for deadline := time.Now().Add(workerWait); time.Now().Before(deadline); {
+		briefly, stop := context.WithTimeout(ctx, pollInterval)
+		err := r.wait(briefly)
+		ended := briefly.Err() == nil
+		stop()
+		if ended && errors.As(err, new(*starter.RunError)) {
+			return r.forgetRefused(ctx, err)
+		}
+		if begun, err := r.Begun(ctx); begun || ended || err != nil {
+			return err
+		}
+	}
+	r.client.noteIfUntaken(ctx, r.Begun)
+	return nil
+}
+
+// forgetRefused returns why a run ended before it began. The rows and the blobs that were stored for
+// it would show in no list, so it deletes them, unless they belong to an earlier run.
+func (r *Run) forgetRefused(ctx context.Context, why error) error {
+	ctx = context.WithoutCancel(ctx)
+	if _, err := r.client.Store.Run(ctx, store.RunKey{ID: r.ID()}); errors.Is(err, store.ErrNotFound) {
+		_ = r.client.Store.DeleteRun(ctx, r.ID()) // Most often there is nothing to delete.
+	}
+	return why
+}
+
+// followOrCancel calls follow. If ctx ends first, it cancels the run, and calls follow again to see it end.
+func followOrCancel[T any](ctx context.Context, r *Run, follow func(context.Context) (T, error)) (T, error) {
+	result, err := follow(ctx)
+	if ctx.Err() == nil {
+		return result, err
+	}
+	if r.Cancelling != nil {
+		r.Cancelling()
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), CancelWait)
+	defer stop()
+	if err := r.Cancel(ctx); err != nil {
+		return result, err
+	}
+	result, err = follow(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return result, errCancelUnseen
+	}
+	return result, err
+}
+
+// unseenEnd adds advice to the error that kept a run's end from being seen.
+func (r *Run) unseenEnd(err error) error {
+	return fmt.Errorf("%w\n  nothing is lost; to go on: dormouse chain resume %s", err, phrase.Quote(r.ID()))
+}
+
+// withResume adds advice to the error that a run ended with, if it has one.
+func (r *Run) withResume(ending error) error {
+	if ending == nil {
+		return nil
+	}
+	return fmt.Errorf("%w\n  to go on: dormouse chain resume %s", ending, phrase.Quote(r.ID()))
+}
+
+// Chain is a single run of a chain.
+type Chain struct {
+	*Run
+	chain *starter.ChainRun
+}
+
+// StartChain starts a single run, or joins the one that is under way with the same work.
+func (c Client) StartChain(ctx context.Context, work Work) (Chain, error) {
+	if err := c.storeAttachments(ctx, work.ID, work.Attachments); err != nil {
+		return Chain{}, err
+	}
+	run, err := c.Starter().StartChain(ctx, work.ID, work.Input)
+	if err != nil {
+		return Chain{}, err
+	}
+	return Chain{newRun(c, run, run.Result), run}, nil
+}
+
+// Follow shows each task as it ends, and returns the chain with the error that it ended with. The chain has
+// no status if its end was not seen, and no tasks if the worker refused it.
+func (c Chain) Follow(ctx context.Context, show func(starter.TaskEnd)) (api.Chain, error) {
+	result, ending := followOrCancel(ctx, c.Run, func(ctx context.Context) (api.Chain, error) { return c.chain.Follow(ctx, show) })
+	switch {
+	case result.Status == "":
+		return result, c.unseenEnd(ending)
+	case len(result.Tasks) == 0:
+		return result, c.forgetRefused(ctx, ending)
+	}
+	return result, c.withResume(ending)
+}
+
+// Batch is a chain that runs once for each row.
+type Batch struct {
+	*Run
+	batch *starter.Batch
+	// These are the owner and the completed rows of the stored batch that this one started from.
+	earlierOwner string
+	completed    int
+}
+
+// StartBatch starts a batch, or joins the one that is under way with the same work.
+func (c Client) StartBatch(ctx context.Context, work Work) (Batch, error) {
+	before, err := c.Starter().Tally(ctx, work.ID)
+	if err != nil {
+		return Batch{}, err
+	}
+	if work.Input.Fresh {
+		before = api.Tally{}
+	}
+	earlier, err := c.Store.Run(ctx, store.RunKey{ID: work.ID})
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return Batch{}, err
+	}
+	if err := c.storeAttachments(ctx, work.ID, work.Attachments); err != nil {
+		return Batch{}, err
+	}
+	batch, err := c.Starter().StartBatch(ctx, work.ID, api.BatchInput{ChainInput: work.Input, Concurrency: work.Concurrency}, c.storedRows(ctx, work))
+	if err != nil {
+		return Batch{}, err
+	}
+	return Batch{Run: newRun(c, batch, batch.Result), batch: batch, earlierOwner: earlier.Owner, completed: before.Completed}, nil
+}
+
+// storedRows yields each of the work's rows once its pictures and PDFs are stored. It is nil for no rows.
+func (c Client) storedRows(ctx context.Context, work Work) iter.Seq2[starter.Row, error] {
+	if work.Rows == nil {
+		return nil
+	}
+	return func(yield func(starter.Row, error) bool) {
+		for row, err := range work.Rows {
+			if err != nil {
+				yield(starter.Row{}, app.Invalidf("--each: %w", err))
+				return
+			}
+			err := c.storeAttachments(ctx, work.ID, row.Attachments)
+			if !yield(starter.Row(row.RowInput), cmp.Or(ctx.Err(), err)) {
+				return
+			}
+		}
+	}
+}
+
+// BatchView is shown a batch as it goes.
+type BatchView interface {
+	// Begun says how many of the rows that had completed before are kept, and how many run again.
+	Begun(kept, again int)
+	// Update is given the tally some times a second. An error ends the following, and not the batch.
+	Update(context.Context, api.Tally) error
+}
+
+// Follow shows the batch until it ends, and returns its result with the error that it ended with. The result
+// has no status if the end was not seen, or the worker refused the batch.
+func (b Batch) Follow(ctx context.Context, view BatchView) (api.BatchResult, error) {
+	lasting := context.WithoutCancel(ctx)
+	showKept := sync.OnceValue(func() error { return b.showKept(lasting, view) })
+	result, ending := followOrCancel(ctx, b.Run, func(ctx context.Context) (api.BatchResult, error) {
+		return b.batch.Follow(ctx, func(tally api.Tally) error { return cmp.Or(showKept(), view.Update(ctx, tally)) })
+	})
+	if result.Status == "" {
+		return result, b.unseenEnd(ending)
+	}
+	switch begun, err := b.Begun(lasting); {
+	case err != nil:
+		return api.BatchResult{}, b.unseenEnd(err)
+	case !begun && ending != nil:
+		return api.BatchResult{}, b.forgetRefused(ctx, ending)
+	}
+	return result, errors.Join(showKept(), b.withResume(ending))
+}
+
+// showKept must wait until the batch has begun, as only its worker can tell which rows to keep.
+func (b Batch) showKept(ctx context.Context, view BatchView) error {
+	if b.completed == 0 {
+		return nil
+	}
+	stored, err := b.client.Store.Run(ctx, store.RunKey{ID: b.ID()})
+	if err != nil {
+		return err
+	}
+	kept := stored.Kept
+	if stored.Owner == b.earlierOwner { // The batch was under way, and has only been joined.
+		kept = b.completed
+	}
+	view.Begun(kept, b.completed-kept)
+	return nil
+}
+
+// ReAct is a run of a ReAct loop.
+type ReAct struct {
+	*Run
+	loop *starter.ReActRun
+}
+
+// StartReAct starts a ReAct run, or joins the one that is under way with the same input.
+func (c Client) StartReAct(ctx context.Context, id string, in api.ReActInput) (ReAct, error) {
+	run, err := c.Starter().StartReAct(ctx, id, in)
+	if errors.Is(err, starter.ErrBusy) {
+		return ReAct{}, app.Invalidf("%s is under way with another query or other settings: give those, or another --id", phrase.Quote(id))
+	} else if err != nil {
+		return ReAct{}, err
+	}
+	return ReAct{newRun(c, run, run.Result), run}, nil
+}
+
+// Follow shows each step as it ends. It returns the result, with an error unless that has a final answer.
+// The result is nil if the end was not seen, or the worker refused the input.
+func (r ReAct) Follow(ctx context.Context, show func(api.ReActStep)) (*api.ReActResult, error) {
+	result, ending := followOrCancel(ctx, r.Run, func(ctx context.Context) (api.ReActResult, error) { return r.loop.Follow(ctx, show) })
+	switch {
+	case Refused(ending):
+		return nil, app.Invalid(ending)
+	case ending != nil && !errors.As(ending, new(*starter.RunError)):
+		return nil, fmt.Errorf("%w\n  to join the run while it is under way, give the same command with --id %s", ending, phrase.Quote(r.ID()))
+	case ending == nil && !result.Completed:
+		return &result, errors.New(result.Error)
+	}
+	return &result, ending
+}
+
+// Refused reports whether a run failed because the worker refused its input.
+func Refused(err error) bool {
+	failure, ok := errors.AsType[*starter.RunError](err)
+	return ok && failure.Type == api.ErrorInvalidInput
 }
