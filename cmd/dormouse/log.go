@@ -22,8 +22,8 @@ import (
 type logging struct{ format, level string }
 
 func (l *logging) bind(flags *pflag.FlagSet) {
-	flags.Var(config.Choice(&l.format, "text", "json"), "log-format", "how to write to standard error; json is one object a line")
-	flags.Var(config.Choice(&l.level, "warn", "debug", "info", "error"), "log-level", "the least that is logged")
+	flags.Var(config.Choice(&l.format, "text", "json"), "log-format", "how to write to standard error: text, or json for one object a line")
+	flags.Var(config.Choice(&l.level, "warn", "debug", "info", "error"), "log-level", "the least that is logged: debug, info, warn or error")
 }
 
 func (l logging) json() bool { return l.format == "json" }

@@ -102,9 +102,9 @@ func (a *App) Reach(ctx context.Context, session string, needsEngine func(store.
 	})
 }
 
-// ReachFollowUps is [App.Reach], but also starts an engine if the session has an open follow-up of one of
+// reachFollowUps is [App.Reach], but also starts an engine if the session has an open follow-up of one of
 // these kinds. With no kinds, any counts.
-func (a *App) ReachFollowUps(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.FollowUpKind) (*Conn, error) {
+func (a *App) reachFollowUps(ctx context.Context, session string, needsEngine func(store.Session) bool, kinds ...store.FollowUpKind) (*Conn, error) {
 	return a.connectIf(ctx, func(s store.Store) (bool, error) {
 		row, err := s.Session(ctx, session)
 		switch {

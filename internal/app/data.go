@@ -36,7 +36,7 @@ func (a *App) remove(ctx context.Context, name string) (wasSession bool, _ error
 	if err := a.prepareToRemove(ctx, name); err != nil {
 		return false, err
 	}
-	c, err := a.ReachFollowUps(ctx, name, func(row store.Session) bool {
+	c, err := a.reachFollowUps(ctx, name, func(row store.Session) bool {
 		return row.Status.Open() || retention.MayHaveSchedules(ctx, a.Settings.DataDir) // A schedule would bring the session back.
 	})
 	if err != nil {

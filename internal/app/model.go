@@ -102,7 +102,7 @@ func (a *App) prepareLocal(ctx context.Context, name string, f LocalFlags) (stri
 		return "", err
 	}
 	defer c.Close()
-	if c.HasProvider(config.Local) && !f.Given() {
+	if c.hasProvider(config.Local) && !f.Given() {
 		return localPrefix + name, nil
 	}
 	provider := a.LocalProvider(c)
@@ -142,7 +142,7 @@ func (a *App) prepareLocal(ctx context.Context, name string, f LocalFlags) (stri
 // worker lists. Left to the worker, that would be minutes of silence.
 func (a *App) PrepareListed(ctx context.Context, c *Conn, t api.Template) error {
 	name, isLocal := a.Settings.LocalName(strings.TrimPrefix(t.Strategy+"/"+t.Model, "/"))
-	if !isLocal || !a.embedded() || c.HasProvider(config.Local) {
+	if !isLocal || !a.embedded() || c.hasProvider(config.Local) {
 		return nil
 	}
 	provider := a.LocalProvider(c)
@@ -200,7 +200,7 @@ func (a *App) CheckModel(ctx context.Context, c *Conn, model string) error {
 	}
 	provider, name, _ := strings.Cut(model, "/")
 	switch _, named := a.Settings.Providers[provider]; {
-	case c.HasProvider(provider):
+	case c.hasProvider(provider):
 		return nil
 	case named && c.Embedded():
 		return Invalidf("the running engine was started without providers.%s: run `dormouse stop`, and the next one will have it", provider)

@@ -25,8 +25,8 @@ const (
 	localModelPrefix = "local_models."
 )
 
-// HasProvider reports whether the running engine's config file names a provider.
-func (c *Conn) HasProvider(name string) bool { return c.Engine.Settings[providerPrefix+name] != "" }
+// hasProvider reports whether the running engine's config file names a provider.
+func (c *Conn) hasProvider(name string) bool { return c.Engine.Settings[providerPrefix+name] != "" }
 
 // engineState is what an engine with these settings tells later commands about itself.
 func (a *App) engineState(engine Embedded, background bool) daemon.State {

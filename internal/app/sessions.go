@@ -60,7 +60,7 @@ func (a *App) CheckSession(ctx context.Context, session string) error {
 
 // Cancel is [sessions.Client.Cancel]. It starts an engine only for an open turn, child or hold.
 func (a *App) Cancel(ctx context.Context, session string) (sessions.Cancellation, error) {
-	c, err := a.ReachFollowUps(ctx, session, func(row store.Session) bool { return row.Status.Open() },
+	c, err := a.reachFollowUps(ctx, session, func(row store.Session) bool { return row.Status.Open() },
 		store.FollowUpAgent, store.FollowUpChain, store.FollowUpSpeech, store.FollowUpCall)
 	if err != nil {
 		return sessions.Cancellation{}, err

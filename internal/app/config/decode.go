@@ -60,7 +60,8 @@ func (d *decoder) decode(node *yaml.Node, at *place, out any) error {
 	if err := d.prepare(node, at, reflect.TypeOf(out), ""); err != nil {
 		return err
 	}
-	err := node.Decode(out)
+	// The tree has no key twice, and the library would compare each key with every other to find that out.
+	err := node.Load(out, yaml.WithUniqueKeys(false))
 	if bad, ok := errors.AsType[*yaml.LoadError](err); ok {
 		return d.places[bad.Mark.Column].errorf("%s", bad.Message)
 	}
