@@ -156,7 +156,7 @@ func (m *batchModel) await(t *testing.T, done func() bool) {
 		}
 		select {
 		case <-m.moved:
-		case <-time.After(testenv.Patience):
+		case <-time.After(testenv.Timeout):
 			require.FailNow(t, "the batch has stopped asking")
 		}
 	}

@@ -24,7 +24,7 @@ var (
 	agents = flag.Int("chaos.agents", 24, "how many agents work at once")
 	pace   = flag.Duration("chaos.pace", 300*time.Millisecond, "the least time between two strikes")
 	// Temporal alone may back off for a minute between attempts, and a crowd on few cores queues for longer.
-	patience = flag.Duration("chaos.patience", 2*testenv.Patience, "how long a wait may take before it counts as a hang")
+	patience = flag.Duration("chaos.patience", 2*testenv.Timeout, "how long a wait may take before it counts as a hang")
 )
 
 func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {

@@ -31,7 +31,7 @@ func (a *audit) checkFollowUps(records []record) {
 		delete(asked, e.ID)
 		switch {
 		case e.Stage != store.StageDone:
-			a.violated("an errand was left undone: %+v", e)
+			a.violated("a follow-up was left undone: %+v", e)
 		case e.Kind == store.FollowUpDelivery:
 		case !wanted:
 			a.violated("no cell asked for %s", e.ID)
@@ -43,7 +43,7 @@ func (a *audit) checkFollowUps(records []record) {
 		}
 	}
 	if len(asked) > 0 {
-		a.violated("errands were asked for and never filed: %v", asked)
+		a.violated("follow-ups were asked for and never filed: %v", asked)
 	}
 }
 

@@ -40,7 +40,7 @@ func standInModel(t *testing.T, replies ...modeltest.Reply) []string {
 func turnThroughSDK(t *testing.T, address string, input any) (result api.TurnResult) {
 	t.Helper()
 	run, err := engineClient(t, address).ExecuteWorkflow(t.Context(),
-		client.StartWorkflowOptions{TaskQueue: api.DefaultTaskQueue, WorkflowExecutionTimeout: testenv.Patience},
+		client.StartWorkflowOptions{TaskQueue: api.DefaultTaskQueue, WorkflowExecutionTimeout: testenv.Timeout},
 		api.WorkflowAgentTurn, input)
 	require.NoError(t, err)
 	require.NoError(t, run.Get(t.Context(), &result))
@@ -91,7 +91,7 @@ func TestStopEndsTheKernels(t *testing.T) {
 			stop := testenv.Run(t, e.Env, "stop")
 			require.Zero(t, stop.Code, stop)
 			e.Process.Wait(t)
-			assert.Eventually(t, func() bool { return syscall.Kill(kernel, 0) != nil }, testenv.Patience, 10*time.Millisecond)
+			assert.Eventually(t, func() bool { return syscall.Kill(kernel, 0) != nil }, testenv.Timeout, 10*time.Millisecond)
 		})
 	}
 }
@@ -135,7 +135,7 @@ func TestKillDuringTheFirstStartDoesNotRuinTheFolder(t *testing.T) {
 				_, err := os.Stat(filepath.Join(env.DataDir(), file))
 				stdout, _ := first.Output()
 				return err == nil || stdout != ""
-			}, testenv.Patience, time.Millisecond)
+			}, testenv.Timeout, time.Millisecond)
 			first.Kill()
 
 			testenv.Start(t, env, "serve").WaitReady(t)

@@ -17,7 +17,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
-	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/job/providers/scripted"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/llm"

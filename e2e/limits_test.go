@@ -136,7 +136,7 @@ func TestInputPastEachLimitIsRefusedUnderACapOnMemory(t *testing.T) {
 // sendEndless sends the start of a request and then letters, until it has the answer's status and text.
 func sendEndless(t *testing.T, address, start string) string {
 	t.Helper()
-	conn, err := net.DialTimeout("tcp", address, testenv.Patience)
+	conn, err := net.DialTimeout("tcp", address, testenv.Timeout)
 	require.NoError(t, err)
 	defer conn.Close()
 	go func() {

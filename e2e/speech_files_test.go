@@ -79,7 +79,7 @@ func receivePostings(t *testing.T) (url string, next func() posting) {
 	return server.URL, func() (p posting) {
 		select {
 		case p = <-postings:
-		case <-time.After(testenv.Patience):
+		case <-time.After(testenv.Timeout):
 			t.Fatal("nothing was posted")
 		}
 		return p

@@ -148,7 +148,7 @@ func (u user) sleep() {
 // until polls on the test's own goroutine, so that done may use require.
 func until(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(testenv.Patience); !done(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(testenv.Timeout); !done(); time.Sleep(20 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }

@@ -32,7 +32,7 @@ func openBrowser(t *testing.T) page {
 	// As root, Chromium does not start with its sandbox.
 	options = append(options, chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 
-	ctx, stop := context.WithTimeout(context.Background(), testenv.Patience)
+	ctx, stop := context.WithTimeout(context.Background(), testenv.Timeout)
 	t.Cleanup(stop)
 	ctx, stop = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(stop)

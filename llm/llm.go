@@ -5,7 +5,7 @@
 // Temporal: a failure is an [Error] whose kind tells the caller what to do about it.
 //
 // A program adds a provider of its own with worker.WithProvider. A new built-in one is a package
-// here, on top of llm/internal/exchange if it speaks HTTP, and a row in internal/providers.
+// here, on top of llm/internal/exchange if it speaks HTTP, and a row in internal/job/providers.
 package llm
 
 import (

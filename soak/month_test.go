@@ -136,7 +136,7 @@ func (w *watcher) live(args []any, result *api.TurnResult) []any {
 	suite.SetLogger(testenv.Silent)
 	env := suite.NewTestWorkflowEnvironment()
 	env.SetStartTime(w.now())
-	env.SetTestTimeout(testenv.Patience)
+	env.SetTestTimeout(testenv.Timeout)
 	env.SetWorkflowRunTimeout(2 * month)
 	env.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: "watcher"})
 	if len(args) > 1 {

@@ -369,7 +369,7 @@ func (s cronSchedule) store(cron, zone, queue string, edit func(*client.Schedule
 			Args: []any{api.WakeInput{Session: s.id, Text: "look", Turn: api.TurnInput{Agent: "a"}}},
 		},
 	}))
-	require.Eventually(s, func() bool { return len(must(shared.Schedules(s.Context(), s.id))) == 1 }, testenv.Patience, 20*time.Millisecond)
+	require.Eventually(s, func() bool { return len(must(shared.Schedules(s.Context(), s.id))) == 1 }, testenv.Timeout, 20*time.Millisecond)
 	return handle
 }
 

@@ -63,7 +63,7 @@ func TestWhyFindsFailuresThatOnlyTemporalKnowsOf(t *testing.T) {
 				if tt.failure != "" {
 					assert.Equal(c, tt.failure, why.Failure.Error)
 				}
-			}, testenv.Patience, 20*time.Millisecond)
+			}, testenv.Timeout, 20*time.Millisecond)
 		})
 	}
 }

@@ -26,7 +26,7 @@ type Agent struct {
 	Model string
 	// Python and Network replace the worker's. AllowRead and AllowWrite add to its lists.
 	Python                string
-	Network               kernel.Network
+	Network               Network
 	AllowRead, AllowWrite []string
 	// Tools names the MCP servers, services and Go functions that cells may call, as "NAME" or
 	// "NAME/FUNCTION". By default there are none. A call of one that Approval names waits for a person.

@@ -56,7 +56,7 @@ func TestStoreThatStallsATurnAtItsStartIsLogged(t *testing.T) {
 	select {
 	case line := <-log.line:
 		assert.Regexp(t, `level=ERROR .*will be retried.* WorkflowID=`+id+`.*store \S+store\.db`, line)
-	case <-time.After(testenv.Patience):
+	case <-time.After(testenv.Timeout):
 		t.Fatal("nothing was logged")
 	}
 }

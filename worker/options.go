@@ -10,7 +10,7 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"

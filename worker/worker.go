@@ -51,6 +51,12 @@ const (
 	endTimeout         = 2 * time.Second // for the kernels, and again for the lease
 )
 
+// Sandbox is the type of [Config.Sandbox], which lists its fields.
+type Sandbox = kernel.Sandbox
+
+// Network says what a confined cell may connect to: "none", "web" or "all".
+type Network = kernel.Network
+
 // Config says where a worker works. Only DataDir is required.
 type Config struct {
 	// DataDir holds the kernels, the workspaces and, in its folder kb, the knowledge bases.
@@ -69,7 +75,7 @@ type Config struct {
 	//   - Hide lists the paths that hold secrets, such as a store outside DataDir.
 	//   - MaxMemory, MaxFileSize and MaxDisk are in bytes, and default to 8, 8 and 32 GiB. MaxProcesses defaults to 256.
 	//   - Off gives cells all the rights of the worker's user.
-	Sandbox kernel.Sandbox
+	Sandbox Sandbox
 	// MaxKernels caps the live Python kernels, which hibernate to make room. It defaults to 64.
 	MaxKernels int
 	// MinFreeMemory is the bytes that must be left for a kernel to start. It defaults to 256 MiB.

@@ -60,7 +60,7 @@ func TestTaskCarriesItsReasoningThroughToolsToATypedResult(t *testing.T) {
 		if third.API != modeltest.Chat {
 			assert.Equal(t, 2, third.Signed)
 		}
-		assert.True(t, asksForSchema(requests[3]), "the mended reply is held to the schema")
+		assert.True(t, asksForSchema(requests[3]), "the corrected reply is held to the schema")
 	})
 }
 

@@ -93,9 +93,9 @@ func TestBadChainFailsBeforeAnyModelCall(t *testing.T) {
 }
 
 func TestResumePaysOnlyForWhatDidNotFinishAndKeepsItsSnapshots(t *testing.T) {
-	var mended atomic.Bool
+	var fixed atomic.Bool
 	r := newRig(t, func(request modeltest.Request) modeltest.Reply {
-		if asked(request) == "two" && !mended.Load() {
+		if asked(request) == "two" && !fixed.Load() {
 			return modeltest.Refusal(403, "no")
 		}
 		return echo(request)
@@ -108,7 +108,7 @@ func TestResumePaysOnlyForWhatDidNotFinishAndKeepsItsSnapshots(t *testing.T) {
 	assert.Equal(t, []api.Status{completed, failed, pending}, statusesOf(partial))
 	assert.Equal(t, partial, r.storedChain())
 
-	mended.Store(true)
+	fixed.Store(true)
 	require.NoError(t, r.store.PutTemplate(r.ctx, *task("three", "edited").Template))
 	result := r.runChain(api.ChainInput{Resume: true, Model: "openai/other"})
 

@@ -68,7 +68,7 @@ func TestModelThatOnlyCallsToolsIsStopped(t *testing.T) {
 	assert.Contains(t, r.fails(r.launch(api.WorkflowChain, usingTools(task("a"))), api.ErrorResult), "after 25 rounds")
 }
 
-func TestMendedOrReloadedChainUnderItsIDRepeatsNoToolCall(t *testing.T) {
+func TestFixedOrReloadedChainUnderItsIDRepeatsNoToolCall(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "effects")
 	r := newRig(t, func(request modeltest.Request) modeltest.Reply {
 		switch {

@@ -20,7 +20,7 @@ import (
 )
 
 func TestSlowOrRefusedHeartbeatDoesNotRepeatAModelRequest(t *testing.T) {
-	const delay = 1200 * time.Millisecond // The SDK's own patience is a second.
+	const delay = 1200 * time.Millisecond // The SDK's own timeout is a second.
 	var beats atomic.Int32
 	survived := make(chan struct{})
 	r := newRig(t, func(modeltest.Request) modeltest.Reply {

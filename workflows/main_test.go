@@ -69,7 +69,7 @@ type rig struct {
 func newRig(t *testing.T, respond func(modeltest.Request) modeltest.Reply, options ...worker.Option) *rig {
 	t.Helper()
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*testenv.Timeout)
 	t.Cleanup(cancel)
 	r := &rig{T: t, ctx: ctx, name: rand.Text(), dir: t.TempDir(), model: modeltest.New(t, respond)}
 	r.options = append([]worker.Option{worker.WithProvider("openai", r.model.Provider(t, modeltest.APIOf(t)))}, options...)
@@ -172,7 +172,7 @@ func (r *rig) completes(turn *starter.Turn) api.TurnResult {
 
 func (r *rig) eventually(what string, condition func() bool) {
 	r.Helper()
-	require.Eventually(r, condition, testenv.Patience, 10*time.Millisecond, what)
+	require.Eventually(r, condition, testenv.Timeout, 10*time.Millisecond, what)
 }
 
 // asleep waits until the turn sleeps for the reason.

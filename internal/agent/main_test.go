@@ -142,7 +142,7 @@ func (r *rig) read(name string) string {
 
 func (r *rig) eventually(what string, condition func() bool) {
 	r.Helper()
-	require.Eventually(r, condition, testenv.Patience, 5*time.Millisecond, what)
+	require.Eventually(r, condition, testenv.Timeout, 5*time.Millisecond, what)
 }
 
 func (r *rig) killKernel() {

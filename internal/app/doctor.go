@@ -16,8 +16,8 @@ import (
 	"go.temporal.io/api/enums/v1"
 
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/kernel"
-	"github.com/dormouse/dormouse/internal/providers"
 	"github.com/dormouse/dormouse/llm"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
-	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/job/providers/scripted"
 	"github.com/dormouse/dormouse/llm/local"
 )
 

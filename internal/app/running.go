@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/engine/daemon"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 )
 
 // A running engine keeps the settings that it started with. It writes them in its state file, and this

@@ -134,7 +134,7 @@ func replyMessages(replies []store.Reply, model string) (messages []llm.Message)
 		}
 		if reply.Rejected != "" {
 			said.Content = cmp.Or(said.Content, "(empty)")
-			answers = append(answers, llm.Message{Role: llm.RoleUser, Content: "That reply cannot be used: " + reply.Rejected + "\nGive the whole answer again, mended."})
+			answers = append(answers, llm.Message{Role: llm.RoleUser, Content: "That reply cannot be used: " + reply.Rejected + "\nGive the whole answer again, corrected."})
 		}
 		messages = append(append(messages, said), answers...)
 	}

@@ -217,7 +217,7 @@ func (a *attempt) checkAllowance() error {
 		return &ResultError{rejected[len(rejected)-1].Rejected + ": change the prompt, or try another model"}
 	case len(rejected) >= cmp.Or(a.task().MaxAttempts, defaults.MaxAttempts):
 		last := rejected[len(rejected)-1]
-		advice := "mend the prompt or the schema, try another model, or raise max_attempts"
+		advice := "fix the prompt or the schema, try another model, or raise max_attempts"
 		if last.Rejected == cutShort {
 			advice = "raise max_tokens under options, or ask for less"
 		}

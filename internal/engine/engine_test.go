@@ -53,7 +53,7 @@ func nothing(context.Context) error { return nil }
 
 // steps runs n empty activities, and returns whether the server then suggests continue-as-new.
 func steps(ctx workflow.Context, n int) (bool, error) {
-	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: testenv.Patience})
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: testenv.Timeout})
 	for range n {
 		if err := workflow.ExecuteActivity(ctx, nothing).Get(ctx, nil); err != nil {
 			return false, err
@@ -117,7 +117,7 @@ func TestRunningEngine(t *testing.T) {
 		assert.False(t, dataretention.MayHaveSchedules(t.Context(), cfg.DataDir))
 		_, err := c.ScheduleClient().Create(t.Context(), client.ScheduleOptions{ID: "s", Action: &client.ScheduleWorkflowAction{Workflow: "w", TaskQueue: "q"}})
 		require.NoError(t, err)
-		require.Eventually(t, func() bool { return dataretention.MayHaveSchedules(t.Context(), cfg.DataDir) }, testenv.Patience, 20*time.Millisecond)
+		require.Eventually(t, func() bool { return dataretention.MayHaveSchedules(t.Context(), cfg.DataDir) }, testenv.Timeout, 20*time.Millisecond)
 	})
 
 	t.Run("keeps its files private", func(t *testing.T) {

@@ -108,7 +108,7 @@ func TestLastFormatIsTheServers(t *testing.T) {
 		require.NoError(t, err)
 		digest.Write(script)
 	}
-	const mend = "the server's schema has changed: append its version to formats, and add its digest here"
-	assert.Equal(t, sqlite.Version, fmt.Sprint("0.", formats[len(formats)-1]), mend)
-	assert.Equal(t, digests[len(formats)], fmt.Sprintf("%.8x", digest.Sum(nil)), mend)
+	const advice = "the server's schema has changed: append its version to formats, and add its digest here"
+	assert.Equal(t, sqlite.Version, fmt.Sprint("0.", formats[len(formats)-1]), advice)
+	assert.Equal(t, digests[len(formats)], fmt.Sprintf("%.8x", digest.Sum(nil)), advice)
 }

@@ -52,7 +52,7 @@ func (s sentence) main() string {
 	case starter.AwaitsProvider:
 		return fmt.Sprintf("waits to retry%s, as the model's provider %s: wait, or `dormouse cancel %s` and go on with another --model", s.retry(), s.failed(), s.name)
 	case starter.AwaitsRetry:
-		return fmt.Sprintf("waits to retry%s, as its step %s: mend that, and it goes on by itself", s.retry(), s.failed())
+		return fmt.Sprintf("waits to retry%s, as its step %s: fix that, and it goes on by itself", s.retry(), s.failed())
 	case starter.AwaitsWorkflowTask:
 		return fmt.Sprintf("is stuck, as its workflow task %s: see the worker's log, and it goes on once a worker can run it", s.failed())
 	case starter.AwaitsWorker:
@@ -67,7 +67,7 @@ func (s sentence) main() string {
 	case starter.AwaitsResume:
 		return s.stopped()
 	case starter.AwaitsWebhook:
-		return "has completed its turn, but " + s.webhook() + ": mend the receiver, and the delivery is tried again"
+		return "has completed its turn, but " + s.webhook() + ": fix the receiver, and the delivery is tried again"
 	}
 	return fmt.Sprintf("has completed its turn, and waits for nothing: `dormouse run --session %s \"a prompt\"` starts another", s.name)
 }
@@ -101,7 +101,7 @@ func (s sentence) stopped() string {
 	case api.StatusRefused:
 		return "was refused" + s.reason() + ": " + resume + " takes another prompt, or another --model"
 	case api.StatusFailed:
-		return "has failed" + s.reason() + ": mend that, and " + resume + " goes on"
+		return "has failed" + s.reason() + ": fix that, and " + resume + " goes on"
 	}
 	return "was cancelled" + s.reason() + ": " + resume + " goes on"
 }

@@ -38,7 +38,7 @@ func TestStreamOutlastsSleepsAndTurnsAndResumesAnywhere(t *testing.T) {
 	}
 
 	for after := range len(all) + 1 {
-		require.Eventually(t, func() bool { return len(c.handler.streams) == 1 }, testenv.Patience, time.Millisecond, "a client that left gave up its place")
+		require.Eventually(t, func() bool { return len(c.handler.streams) == 1 }, testenv.Timeout, time.Millisecond, "a client that left gave up its place")
 		resumed := c.follow("?after=1", "Last-Event-ID", fmt.Sprint(after))
 		assert.Equal(t, all[after:], numbered(resumed.until("event: status")))
 		resumed.Close()

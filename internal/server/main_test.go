@@ -76,7 +76,7 @@ type caller struct {
 func newCaller(t *testing.T, replies ...modeltest.Reply) *caller {
 	t.Helper()
 	t.Parallel()
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 	t.Cleanup(cancel)
 	name := rand.Text()
 	c := &caller{T: t, ctx: ctx, session: name, path: "/v1/sessions/" + name, model: "openai/" + name}

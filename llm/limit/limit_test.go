@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/job/providers/scripted"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/limit"
 	"github.com/dormouse/dormouse/llm/local"

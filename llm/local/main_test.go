@@ -110,5 +110,5 @@ func running(pid string) bool {
 
 func awaitExit(t *testing.T, pid string) {
 	t.Helper()
-	require.Eventually(t, func() bool { return !running(pid) }, testenv.Patience, 5*time.Millisecond)
+	require.Eventually(t, func() bool { return !running(pid) }, testenv.Timeout, 5*time.Millisecond)
 }

@@ -27,7 +27,7 @@ func TestWriteIsNotConfirmedBeforeTheJournalHasIt(t *testing.T) {
 	var set struct{ Count int }
 	require.NoError(t, admin(bson.D{{Key: "configureFailPoint", Value: pause}, {Key: "mode", Value: "alwaysOn"}}).Decode(&set))
 	require.NoError(t, admin(bson.D{
-		{Key: "waitForFailPoint", Value: pause}, {Key: "timesEntered", Value: set.Count + 1}, {Key: "maxTimeMS", Value: testenv.Patience.Milliseconds()},
+		{Key: "waitForFailPoint", Value: pause}, {Key: "timesEntered", Value: set.Count + 1}, {Key: "maxTimeMS", Value: testenv.Timeout.Milliseconds()},
 	}).Err())
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -46,7 +46,7 @@ func TestWriteToAReplicaSetWaitsForAMajority(t *testing.T) {
 			Primary bool `bson:"isWritablePrimary"`
 		}
 		return admin(bson.D{{Key: "hello", Value: 1}}).Decode(&hello) == nil && hello.Primary
-	}, testenv.Patience, 10*time.Millisecond)
+	}, testenv.Timeout, 10*time.Millisecond)
 	var concern atomic.Value // of the latest write
 	s := openAt(t, url, options.Client().SetMonitor(&event.CommandMonitor{Started: func(_ context.Context, e *event.CommandStartedEvent) {
 		if e.CommandName == "insert" || e.CommandName == "update" {

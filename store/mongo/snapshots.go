@@ -120,7 +120,8 @@ func (v *view) requireBlobs(needed map[string]bool, fresh map[string][]byte) err
 			if err != nil {
 				return err
 			}
-			if counted[p.Hash]++; counted[p.Hash] == p.Pieces {
+			counted[p.Hash]++
+			if counted[p.Hash] == p.Pieces {
 				missing--
 			}
 		}

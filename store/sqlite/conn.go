@@ -276,7 +276,7 @@ func (s *Store) write(ctx context.Context, d durability, change func(*conn) erro
 
 // use calls f with a connection, and again while another process holds a lock that f needs.
 func (s *Store) use(ctx context.Context, p *pool, f func(*conn) error) error {
-	deadline := time.Now().Add(s.patience)
+	deadline := time.Now().Add(s.lockWait)
 	for {
 		err := p.lend(ctx, f)
 		if resultCode(err) != sqlite3.SQLITE_BUSY || time.Now().After(deadline) {

@@ -28,7 +28,7 @@ const (
 type Store struct {
 	path     string
 	format   int
-	patience time.Duration
+	lockWait time.Duration
 
 	db      *sql.DB
 	writer  *pool // of one, so that writers queue here, in order, and do not poll for the file's lock
@@ -64,7 +64,7 @@ func open(ctx context.Context, path string, migrations []string) (*Store, error)
 	s := &Store{
 		path:     path,
 		format:   len(migrations),
-		patience: lockTimeout,
+		lockWait: lockTimeout,
 		db:       db,
 		writer:   newPool(db, 1),
 		readers:  newPool(db, maxReaders),

@@ -149,12 +149,12 @@ func TestAWriteWaitsForALockButNotForever(t *testing.T) {
 	s := mustOpen(t, path)
 	holder := outsider(t, path, "BEGIN IMMEDIATE")
 
-	s.patience = 0
+	s.lockWait = 0
 	err := claim(t.Context(), s, "alice")
 	assert.ErrorContains(t, err, path)
 	assert.ErrorContains(t, err, "end that process")
 
-	s.patience = time.Hour
+	s.lockWait = time.Hour
 	waited := make(chan error)
 	go func() { waited <- claim(t.Context(), s, "alice") }()
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/app/config"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/kernel"
-	"github.com/dormouse/dormouse/internal/providers"
 )
 
 // given is all that a user can set.

@@ -17,7 +17,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 )

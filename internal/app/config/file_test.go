@@ -13,7 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/config"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/llm/local"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/local"
 )

@@ -114,7 +114,7 @@ func (s *Settings) readProfile(name string) (profile envconfig.ClientConfigProfi
 	var all envconfig.ClientConfig
 	if err := all.FromTOML(text, envconfig.ClientConfigFromTOMLOptions{}); err != nil {
 		// The parser's own words are left out, as they may quote a key.
-		return profile, fmt.Errorf("%s is not a valid file of Temporal profiles: mend %s", file, cmp.Or(tomlLine.FindString(err.Error()), "it"))
+		return profile, fmt.Errorf("%s is not a valid file of Temporal profiles: fix %s", file, cmp.Or(tomlLine.FindString(err.Error()), "it"))
 	}
 	name = cmp.Or(name, envconfig.DefaultConfigFileProfile)
 	if found := all.Profiles[name]; found != nil {

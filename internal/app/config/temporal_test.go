@@ -86,7 +86,7 @@ func TestBadConnectionSettingsAreRefusedAndNoSecretIsQuoted(t *testing.T) {
 		{args: "--profile default", want: "has no address"},
 		{args: "--profile default", env: variables{"TEMPORAL_ADDRESS": "cloud"}, want: "use HOST:PORT"},
 		{profiles: profiles, args: "--profile cloud --port 1", want: "--profile names an outside one"},
-		{profiles: "[profile.default]\napi_key = hunter", args: "--profile default", want: "mend line 2"},
+		{profiles: "[profile.default]\napi_key = hunter", args: "--profile default", want: "fix line 2"},
 		{profiles: profiles, args: "--profile cloud", env: variables{"TEMPORAL_API_KEY": "hunter\nhunter"}, want: "has a line break"},
 		{env: variables{"DORMOUSE_PAYLOAD_KEY": "hunter"}, want: "DORMOUSE_PAYLOAD_KEY: key 1"},
 		{args: "--payload-key-file hunter", want: "--payload-key-file: no such file"},

@@ -22,7 +22,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/backend"
 	"github.com/dormouse/dormouse/internal/engine/loopback"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app/apptest"
 	"github.com/dormouse/dormouse/internal/app/runs"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
 	"github.com/dormouse/dormouse/internal/text/outfile"

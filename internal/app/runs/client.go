@@ -16,7 +16,7 @@ import (
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job/attachment"
-	"github.com/dormouse/dormouse/internal/providers"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/starter"

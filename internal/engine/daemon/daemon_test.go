@@ -65,7 +65,7 @@ func serve(folder daemon.Folder) error {
 	if err := claim.Publish(daemon.Ready); err != nil {
 		return err
 	}
-	_ = claim.WaitIdle(ctx, testenv.Patience, never) // Even a test that panics leaves none for long.
+	_ = claim.WaitIdle(ctx, testenv.Timeout, never) // Even a test that panics leaves none for long.
 	return claim.Release()
 }
 
@@ -160,7 +160,7 @@ func TestKilledEngineIsNoEngine(t *testing.T) {
 	folder := newFolder(t)
 	killed := ensure(t, folder)
 	require.NoError(t, syscall.Kill(killed.PID, syscall.SIGKILL))
-	require.Eventually(t, folder.Abandoned, testenv.Patience, time.Millisecond)
+	require.Eventually(t, folder.Abandoned, testenv.Timeout, time.Millisecond)
 
 	_, err := folder.Find(t.Context())
 	assert.ErrorIs(t, err, daemon.ErrNoEngine)

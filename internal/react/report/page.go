@@ -117,7 +117,7 @@ type trace struct {
 }
 
 func groups(c Comparison) []group {
-	gained := group{ID: "mended", Title: "Mended", Meaning: "Only the adapter met " + c.Decisive + "."}
+	gained := group{ID: "mended", Title: "Fixed", Meaning: "Only the adapter met " + c.Decisive + "."}
 	lost := group{ID: "broken", Title: "Broken", Meaning: "Only the base met " + c.Decisive + "."}
 	other := group{ID: "other", Title: "Otherwise different", Meaning: "The two agree on " + c.Decisive + ", and not on another metric."}
 	for _, record := range c.Differences {

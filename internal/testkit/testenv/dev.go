@@ -22,6 +22,6 @@ func StartDev(t testing.TB, args ...string) (address string) {
 	require.Eventually(t, func() bool {
 		list, err := spawn(temporal, env, "workflow", "list", "--address", address)
 		return err == nil && list.succeed() == nil
-	}, Patience, 100*time.Millisecond, "temporal server start-dev did not come up")
+	}, Timeout, 100*time.Millisecond, "temporal server start-dev did not come up")
 	return address
 }

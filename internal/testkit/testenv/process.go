@@ -149,8 +149,8 @@ func (p *Process) wait() (Result, error) {
 	case <-p.exited:
 		stdout, stderr := p.Output()
 		return Result{Stdout: stdout, Stderr: stderr, Code: p.cmd.ProcessState.ExitCode()}, nil
-	case <-time.After(Patience):
-		return Result{}, fmt.Errorf("still running after %v: %v", Patience, p)
+	case <-time.After(Timeout):
+		return Result{}, fmt.Errorf("still running after %v: %v", Timeout, p)
 	}
 }
 
@@ -163,7 +163,7 @@ func (p *Process) succeed() error {
 }
 
 func (p *Process) await(text string, streams ...*strings.Builder) error {
-	deadline := time.After(Patience)
+	deadline := time.After(Timeout)
 	for {
 		found, grew := p.search(text, streams)
 		if found {
@@ -177,7 +177,7 @@ func (p *Process) await(text string, streams ...*strings.Builder) error {
 			}
 			return fmt.Errorf("ended without writing %q: %v", text, p)
 		case <-deadline:
-			return fmt.Errorf("did not write %q in %v: %v", text, Patience, p)
+			return fmt.Errorf("did not write %q in %v: %v", text, Timeout, p)
 		}
 	}
 }

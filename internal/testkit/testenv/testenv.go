@@ -21,9 +21,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Patience bounds every wait in this package. It turns a hang into a failure that shows the
+// Timeout bounds every wait in this package. It turns a hang into a failure that shows the
 // process's output, and is long enough that a busy machine never reaches it.
-const Patience = 2 * time.Minute
+const Timeout = 2 * time.Minute
 
 // Missing skips a test that lacks something from outside. With DORMOUSE_TEST_ALL=1 it fails the
 // test instead, so that CI cannot pass by skipping.

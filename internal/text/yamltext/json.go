@@ -18,7 +18,7 @@ func parseJSON(text []byte) (documents []json.RawMessage, err error) {
 			return documents, nil
 		}
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, fmt.Errorf("line %d: %w: mend the JSON there", lineAt(text, syntax.Offset-1), err)
+			return nil, fmt.Errorf("line %d: %w: fix the JSON there", lineAt(text, syntax.Offset-1), err)
 		}
 		if err != nil {
 			return nil, errors.New("the JSON is cut short: check that every bracket and quote is closed")

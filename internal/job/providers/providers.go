@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dormouse/dormouse/internal/providers/scripted"
+	"github.com/dormouse/dormouse/internal/job/providers/scripted"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/llm/anthropic"
