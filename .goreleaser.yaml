@@ -1,4 +1,4 @@
-# .ci/release builds and tries these archives. docs/upgrading.md says how a release is cut.
+# .ci/release builds and tries these archives. docs/development.md says how a release is cut.
 version: 2
 project_name: dormouse
 dist: .cache/dist

@@ -1,5 +1,17 @@
 # Temporal on PostgreSQL, its Web UI, MongoDB and three dormouse workers. There is no login, so every
 # port is on loopback. docs/operations.md says how to use this, and how far it is tested.
+#
+# Put variables in .env, so that each later `docker compose up` has them too:
+#
+#   WORKERS                  how many workers run
+#   CONFIG_DIR               the folder that holds config.yaml, which user 10001 must be able to read
+#   DORMOUSE_PORT, DORMOUSE_UI_PORT, MONGO_PORT, MLFLOW_PORT    the ports on loopback
+#   MONGO_VERSION            version 7 cannot open a volume that 8 wrote
+#   COMPOSE_PROFILES=ollama  adds Ollama: set OLLAMA_HOST=http://ollama:11434, and run
+#                            `docker compose exec ollama ollama pull MODEL`
+#   COMPOSE_PROFILES=mlflow  adds MLflow: set MLFLOW_TRACKING_URI=http://mlflow:5000
+#
+# From Docker 23 on, the default seccomp profile allows Landlock, so the workers need no privileges.
 name: dormouse
 
 x-temporal-tools: &temporal-tools

@@ -24,7 +24,9 @@ import (
 )
 
 // Each numbered folder here has what one release left behind, on each store. Add to them;
-// never make one again. docs/upgrading.md says what each is.
+// never make one again. Folder 1 has SQLite format 3 and MongoDB format 2, and folder 2 has formats 7 and 5.
+// A mongo.zip has the embedded Temporal's database, and the store as Extended JSON. It has no workspace,
+// so the agent's file must come back from the store.
 const releases = "testdata/releases"
 
 var keepRelease = flag.Int("release", 0, "keep what this build leaves behind as the fixtures of the release with this number")

@@ -27,6 +27,9 @@ const errorNoKey = "PayloadKey"
 //
 // A call whose answer cannot be opened fails, and says which key it needs. So a worker never sees a
 // task that it could only misread: the task goes back to Temporal, for a worker that has the key.
+//
+// Temporal cuts a long failure of an activity that it is retrying. Such a failure can no longer be
+// opened, and reads only "Encoded failure".
 func (k Keys) DialOption() grpc.DialOption { return grpc.WithChainUnaryInterceptor(k.intercept) }
 
 func (k Keys) intercept(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {

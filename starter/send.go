@@ -176,6 +176,8 @@ func (c *Client) sendOnce(ctx context.Context, session, key string, out outgoing
 	if err != nil {
 		return Receipt{}, err
 	}
+	// The lock covers only this process. Two processes that get a new key at the same instant still show
+	// the model one message, but each may take its own for the first, and so miss that the two differ.
 	lock := &c.sending[sum[0]]
 	lock.Lock()
 	defer lock.Unlock()

@@ -68,6 +68,6 @@ func TestEveryWorkflowHasARecordedHistory(t *testing.T) {
 	workflows.Register(&registered)
 	require.NotEmpty(t, registered.names)
 	for _, name := range registered.names {
-		assert.True(t, recorded[name], "no history of %s is replayed: docs/upgrading.md says how to record one", name)
+		assert.True(t, recorded[name], "no history of %s is replayed: docs/development.md says how to record one", name)
 	}
 }

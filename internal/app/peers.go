@@ -17,7 +17,8 @@ import (
 
 // All processes that share a task queue need the same store, and each other's payload keys. A worker names
 // its own in the identity that it polls with, so that the others can compare. Temporal lists a dead poller
-// for a while, so a difference is a warning and never a refusal.
+// for a while, so a difference is a warning and never a refusal. The comparison misses a worker built with the
+// Go library, two workers that start at the same moment, and a copy of a store, which has the original's identity.
 
 // peerLife is how long after its last poll a worker counts as alive. It outlasts a long poll, which takes a minute.
 const peerLife = 90 * time.Second

@@ -14,6 +14,8 @@ import (
 // deploy/dynamicconfig.yaml holds the same, and a test keeps the two in step.
 var agentTuning = map[string]any{
 	// The worker that schedules an activity gets it in the reply, with no trip through a queue.
+	// Eager workflow start is not used: it needs the starter and the worker to share a client, and it
+	// would save one dispatch in a turn and none in a step.
 	"system.enableActivityEagerExecution": true,
 	// At the default of 20 reads a second, each activity waits its turn for up to 50 ms.
 	"history.transferProcessorMaxPollRPS": 1000,

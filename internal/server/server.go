@@ -21,7 +21,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// The limits that docs/reference/http.md states.
+// The limits that docs/reference/limits.md states.
 const (
 	minTokenLength = 16
 	maxBodyBytes   = 1 << 20

@@ -40,8 +40,16 @@ type Store struct {
 	client *driver.Client
 	locks  *locks
 
-	format, sessions, entries, blobs, parts, followUps, charges, leases *driver.Collection
-	templates, chains, runs, rows, trajectories                         *driver.Collection
+	format    *driver.Collection // the format's number, and the store's identity
+	sessions  *driver.Collection // a document for each session, with its newest entries
+	entries   *driver.Collection // older events, inbox messages, streamed tokens and calls
+	blobs     *driver.Collection // pictures, files, pickles and large inputs
+	parts     *driver.Collection // the pieces of values that are too long for their document
+	followUps *driver.Collection // holds, children and deliveries
+	charges   *driver.Collection // what each of a session's descendants has used
+	leases    *driver.Collection // one for each host and task queue
+
+	templates, chains, runs, rows, trajectories *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
