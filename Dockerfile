@@ -14,7 +14,5 @@ USER 10001
 WORKDIR /home/dormouse
 ENV DORMOUSE_DATA_DIR=/data
 VOLUME /data
-# With `serve`, the embedded engine listens only on loopback, which a published port does not reach, and admits
-# only this user and root. Name a sidecar's user in DORMOUSE_ALLOW_USERS. Give the HTTP API and the metrics the host 0.0.0.0.
 ENTRYPOINT ["dormouse"]
 CMD ["worker"]
