@@ -49,20 +49,20 @@ func (a *audit) checkFollowUps(records []record) {
 
 // checkNews wants a follow-up's outcome once in the transcript, and shown to the model. It returns its text.
 func (a *audit) checkNews(id string) string {
-	news := slices.DeleteFunc(bodies[store.UserMessage](a.events), func(m store.UserMessage) bool { return m.From != id })
-	if len(news) <= 1 && a.cutShort { // It may have ended before it read that, or before it asked the model.
+	outcome := slices.DeleteFunc(bodies[store.UserMessage](a.events), func(m store.UserMessage) bool { return m.From != id })
+	if len(outcome) <= 1 && a.cutShort { // It may have ended before it read that, or before it asked the model.
 		return ""
 	}
-	if len(news) != 1 {
-		a.violated("the outcome of %s reached the transcript %d times", id, len(news))
+	if len(outcome) != 1 {
+		a.violated("the outcome of %s reached the transcript %d times", id, len(outcome))
 		return ""
 	}
 	if !slices.ContainsFunc(a.shown, func(request modeltest.Request) bool {
-		return slices.ContainsFunc(request.Messages, func(m llm.Message) bool { return strings.HasSuffix(m.Content, news[0].Text) })
+		return slices.ContainsFunc(request.Messages, func(m llm.Message) bool { return strings.HasSuffix(m.Content, outcome[0].Text) })
 	}) {
 		a.violated("the model was never shown the outcome of %s", id)
 	}
-	return news[0].Text
+	return outcome[0].Text
 }
 
 // checkHold wants one verdict, of somebody who gave it, and the hold to have ended by that.
@@ -102,7 +102,7 @@ func (a *audit) checkHold(c cell, hold store.FollowUp) {
 }
 
 // checkChild wants one start, and the parent told what the model answered the child.
-func (a *audit) checkChild(c cell, e store.FollowUp, news string) {
+func (a *audit) checkChild(c cell, e store.FollowUp, outcome string) {
 	if e.Kind == store.FollowUpAgent {
 		a.childAgents++
 	} else {
@@ -120,8 +120,8 @@ func (a *audit) checkChild(c cell, e store.FollowUp, news string) {
 	}
 	answer := " of " + c.token + "."
 	told := cmp.Or(strings.Join(e.Outcome.Said, "\n"), answer) // The parent is told a child's speech, if it has any.
-	if e.Outcome.Status != string(api.StatusCompleted) || !strings.Contains(e.Outcome.Notes+string(e.Outcome.Output), answer) || !strings.Contains(news, told) {
-		a.violated("the outcome of the child of %s lacks its answer: %s", c.token, news)
+	if e.Outcome.Status != string(api.StatusCompleted) || !strings.Contains(e.Outcome.Notes+string(e.Outcome.Output), answer) || !strings.Contains(outcome, told) {
+		a.violated("the outcome of the child of %s lacks its answer: %s", c.token, outcome)
 	}
 }
 

@@ -38,7 +38,7 @@ func (t *turn) sleep(ctx workflow.Context) error {
 	for !t.mustWake() {
 		_ = workflow.Await(ctx, func() bool { return fired(timer) || fired(nextCheck) || t.signalled() })
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // A cancel is no failure of the wait, and next sees it.
+			return nil // A cancel is no failure of the wait, and next sees it.
 		}
 		if fired(timer) {
 			t.enqueue(inbox.Message{Key: wait.Execution, Source: store.SourceTimer, Text: wait.Reason})

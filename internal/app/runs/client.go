@@ -200,7 +200,7 @@ func (r *Run) AwaitOutage(ctx context.Context) error {
 	if !r.client.AwaitOutage(ctx, 1, 2*workerWait, r.Begun) {
 		return nil
 	}
-	return fmt.Errorf("Temporal at %s does not answer, so the run stands still: it goes on when that is back, as by `dormouse serve`", r.client.Address)
+	return fmt.Errorf("Temporal at %s does not answer, so the run stands still: it goes on when that is back, as by `dormouse serve`", r.client.Address) //nolint:staticcheck // Temporal is a name.
 }
 
 // Detach returns once a worker has accepted or refused the run's input, or has had some seconds to.

@@ -33,7 +33,7 @@ func Accepted(ctx context.Context, turn *starter.Turn) (_ api.Status, answered b
 	defer cancel()
 	state, silence := turn.State(asking)
 	if silence != nil {
-		return api.StatusRunning, false, nil //nolint:nilerr // The turn waits for a worker.
+		return api.StatusRunning, false, nil // The turn waits for a worker.
 	}
 	if state.Status == api.StatusFailed {
 		_, err = turn.Result(ctx)

@@ -155,7 +155,8 @@ func TestEveryNameThatUsersAreShownIsPromised(t *testing.T) {
 	packages := map[string]bool{}
 	for name, is := range promised {
 		short := path.Base(name)
-		packages[short[:strings.Index(short, ".")]] = true
+		pkg, _, _ := strings.Cut(short, ".")
+		packages[pkg] = true
 		known[short] = is
 		for _, member := range members[name] {
 			known[member] = known[member] || is
