@@ -31,10 +31,10 @@ func agentTurn(ctx workflow.Context, input, carried converter.RawValue) (api.Tur
 		case readWakes:
 			t.readWakes()
 		case step:
-			err = t.absorb(ctx, t.step(ctx))
+			err = t.reopenIfRecoverable(ctx, t.step(ctx))
 		case sleep:
-			err = t.absorb(ctx, t.sleep(ctx))
-		case startChildren, awaitChildren:
+			err = t.reopenIfRecoverable(ctx, t.sleep(ctx))
+		case startChildren, prepareWait:
 			err = t.checkChildren(action)
 		case remind:
 			t.remind()
@@ -62,7 +62,7 @@ func (t *turn) step(ctx workflow.Context) error {
 		return t.skipReply(response)
 	}
 	t.Cuts = 0
-	t.Unfinished = len(response.Cells) > 0
+	t.ResultPending = len(response.Cells) > 0
 	t.Prose = cmp.Or(strings.TrimSpace(response.Notes), t.Prose)
 
 	for index := range response.Cells {
@@ -129,7 +129,7 @@ func (t *turn) beginStep() {
 	t.shown = t.unread
 	t.unread = 0
 	t.interrupted = false
-	t.Unfinished = true
+	t.ResultPending = true
 	t.Finished = false
 	t.holds = t.session.AwaitsHolds
 }
@@ -179,7 +179,7 @@ func (t *turn) runCell(ctx workflow.Context, response agent.GenerateResult, inde
 func (t *turn) noteCell(cell agent.RunCellResult) {
 	t.Spoke = t.Spoke || cell.Spoke
 	t.Finished = cell.Finished
-	t.Unfinished = !cell.Finished
+	t.ResultPending = !cell.Finished
 	t.wait = cell.Sleep
 	if cell.Spawned {
 		t.children = childrenToStart
@@ -232,9 +232,9 @@ type stopError struct {
 
 func (e *stopError) Error() string { return e.reason }
 
-// absorb returns nil for an error that the turn gets over by opening its session again. It returns
+// reopenIfRecoverable returns nil for an error that opening the session again will cure. It returns
 // any other error, which ends the turn.
-func (t *turn) absorb(ctx workflow.Context, err error) error {
+func (t *turn) reopenIfRecoverable(ctx workflow.Context, err error) error {
 	switch {
 	case err == nil:
 		t.takeovers = 0

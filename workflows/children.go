@@ -10,10 +10,10 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// checkChildren starts the children that cells have asked for. For [awaitChildren] it also gives the
+// checkChildren starts the children that cells have asked for. For [prepareWait] it also gives the
 // turn a wait, if it has open children or holds.
 func (t *turn) checkChildren(purpose action) error {
-	in := agent.ChildrenInput{Idle: purpose == awaitChildren, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
+	in := agent.ChildrenInput{Idle: purpose == prepareWait, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
 	for {
 		var found agent.ChildrenResult
 		err := t.stoppingKernel(false, func(stopped bool) error {
@@ -49,7 +49,7 @@ func (t *turn) noteChildren(found agent.ChildrenResult, idle bool) {
 	switch {
 	case found.Reason != "":
 		t.wait = &agent.Sleep{Wait: store.Wait{Reason: found.Reason}}
-		t.Reminded = t.Reminded || t.Finished // Its output counts, unless the verdict makes it give another.
+		t.ToldToFinish = t.ToldToFinish || t.Finished // Its output counts, unless the verdict makes it give another.
 	case idle && !t.woken():
 		t.holds = false
 	}

@@ -10,7 +10,7 @@ const (
 	startChildren                   // start the children that cells have asked for
 	sleep                           // wait for a timer, a condition or a wake
 	readWakes                       // move the signals so far to the inbox
-	awaitChildren                   // prepare to sleep until a child or a hold ends
+	prepareWait                     // get ready to sleep until a child or a hold ends
 	remind                          // tell the model to finish or to speak
 	step                            // ask the model, and run its cells
 	continueAsNew                   // go on in a run with an empty history
@@ -63,7 +63,7 @@ func next(s state) (action, api.Status) {
 	case s.last == sleep && s.asleep: // A wait returns early only when its history is long.
 		return continueAsNew, ""
 	case s.last != readWakes:
-		return prepare(s), ""
+		return beforeDeciding(s), ""
 
 	// The wakes have just been read, so what follows is decided on all that has been sent.
 	case s.cancelled:
@@ -71,7 +71,7 @@ func next(s state) (action, api.Status) {
 	case !s.opened: // A wake brought new settings, or showed that another run has had the session.
 		return open, ""
 	case s.idle && (s.holds || s.children != noChildren && !s.finished):
-		return awaitChildren, ""
+		return prepareWait, ""
 	case s.idle && s.reminderDue:
 		return remind, ""
 	case s.idle:
@@ -85,8 +85,8 @@ func next(s state) (action, api.Status) {
 	}
 }
 
-// prepare chooses among the things that come before each decision to step or to end.
-func prepare(s state) action {
+// beforeDeciding chooses among the things that come before each decision to step or to end.
+func beforeDeciding(s state) action {
 	switch {
 	case !s.opened:
 		return open

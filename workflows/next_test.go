@@ -39,9 +39,9 @@ func TestNextAction(t *testing.T) {
 		{"a long history goes on in a new run", state{last: readWakes, opened: true, stepsLeft: 1, historyLong: true}, continueAsNew, ""},
 
 		{"an idle turn completes, even on its last step", state{last: readWakes, opened: true, idle: true, historyLong: true}, end, api.StatusCompleted},
-		{"it waits for children before any reminder", state{last: readWakes, opened: true, idle: true, children: childrenRunning, reminderDue: true}, awaitChildren, ""},
+		{"it waits for children before any reminder", state{last: readWakes, opened: true, idle: true, children: childrenRunning, reminderDue: true}, prepareWait, ""},
 		{"but not after runtime.finish", state{last: readWakes, opened: true, idle: true, children: childrenRunning, finished: true}, end, api.StatusCompleted},
-		{"it waits for its holds all the same", state{last: readWakes, opened: true, idle: true, holds: true, finished: true}, awaitChildren, ""},
+		{"it waits for its holds all the same", state{last: readWakes, opened: true, idle: true, holds: true, finished: true}, prepareWait, ""},
 		{"it is reminded before it completes", state{last: readWakes, opened: true, idle: true, reminderDue: true}, remind, ""},
 		{"a reminder is answered in the same run", state{last: remind, opened: true, historyLong: true}, step, ""},
 	}
@@ -58,7 +58,7 @@ func TestTurnCompletesOnlyWhenItIsIdleAndHasJustReadItsWakes(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		flag := func(name string) bool { return rapid.Bool().Draw(t, name) }
 		s := state{
-			last:      rapid.SampledFrom([]action{readWakes, readWakes, open, startChildren, sleep, awaitChildren, remind, step, end}).Draw(t, "last"),
+			last:      rapid.SampledFrom([]action{readWakes, readWakes, open, startChildren, sleep, prepareWait, remind, step, end}).Draw(t, "last"),
 			children:  rapid.SampledFrom([]children{noChildren, childrenRunning, childrenToStart}).Draw(t, "children"),
 			stepsLeft: rapid.IntRange(0, 1).Draw(t, "stepsLeft"),
 			cancelled: flag("cancelled"), opened: flag("opened"), asleep: flag("asleep"), holds: flag("holds"),

@@ -54,14 +54,14 @@ type progress struct {
 	Start     *int64 `json:"start"`
 	Steps     int    `json:"steps"`
 	StepsLeft int    `json:"steps_left"`
-	// Unfinished means that the model has a cell's result to answer.
-	Unfinished bool `json:"unfinished"`
-	// Spoke means that the turn has said something, and Nudged that the model was told to.
-	Spoke  bool `json:"spoke"`
-	Nudged bool `json:"nudged"`
-	// Finished means that the last cell called runtime.finish, and Reminded that the model was told to.
-	Finished bool `json:"finished,omitempty"`
-	Reminded bool `json:"reminded,omitempty"`
+	// ResultPending means that the model has a cell's result to answer.
+	ResultPending bool `json:"unfinished"`
+	// Spoke means that the turn has said something, and ToldToSpeak that the model was told to.
+	Spoke       bool `json:"spoke"`
+	ToldToSpeak bool `json:"nudged"`
+	// Finished means that the last cell called runtime.finish, and ToldToFinish that the model was told to.
+	Finished     bool `json:"finished,omitempty"`
+	ToldToFinish bool `json:"reminded,omitempty"`
 	// Prompted means that a prompt has come, and Prose is the start of the model's latest prose since.
 	Prompted bool   `json:"prompted,omitempty"`
 	Prose    string `json:"prose,omitempty"`
@@ -106,7 +106,7 @@ func (t *turn) state(ctx workflow.Context, last action, err error) state {
 		asleep:      t.wait != nil,
 		children:    t.children,
 		holds:       t.holds,
-		idle:        !t.Unfinished && !t.woken(),
+		idle:        !t.ResultPending && !t.woken(),
 		finished:    t.Finished,
 		reminderDue: t.reminderDue(),
 		stepsLeft:   t.StepsLeft,
@@ -142,10 +142,10 @@ func (t *turn) configure(in api.TurnInput) {
 		Nudge:        in.Nudge,
 		NoNudge:      in.NoNudge,
 	}
-	t.Prompted = t.Prompted && !t.Spoke && !t.Nudged // An earlier prompt counts until it is answered.
+	t.Prompted = t.Prompted && !t.Spoke && !t.ToldToSpeak // An earlier prompt counts until it is answered.
 	t.Spoke = false
-	t.Nudged = false
-	t.Reminded = false
+	t.ToldToSpeak = false
+	t.ToldToFinish = false
 	t.renewSteps()
 	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" {
 		t.opened = false // The session keeps these, and gets them when it is opened.
@@ -198,7 +198,7 @@ func (t *turn) open() error {
 	t.inherited = false
 	t.opened = true
 	t.Start = cmp.Or(t.Start, &session.Head)
-	t.Unfinished = session.Unfinished
+	t.ResultPending = session.Unfinished
 	t.unread = session.Unread
 	t.wait = session.Sleep
 	t.holds = session.AwaitsHolds

@@ -41,7 +41,7 @@ func (w *wakes) signalled() bool { return w.signals.Len() > 0 || w.verdicts.wait
 // renews the steps, as if it had come a moment later and started a turn of its own.
 func (t *turn) readWakes() {
 	t.collectWakes()
-	if t.interrupted || t.woken() && !t.Unfinished {
+	if t.interrupted || t.woken() && !t.ResultPending {
 		t.renewSteps()
 	}
 }
@@ -127,11 +127,11 @@ func (t *turn) reminderDue() bool {
 	return !t.Finished && t.Steps > 0 && t.StepsLeft != 0 && (t.owesOutput() || t.owesSpeech())
 }
 
-func (t *turn) owesOutput() bool { return t.session.Typed && !t.Reminded }
+func (t *turn) owesOutput() bool { return t.session.Typed && !t.ToldToFinish }
 
 func (t *turn) owesSpeech() bool {
 	switch {
-	case t.Spoke || t.Nudged:
+	case t.Spoke || t.ToldToSpeak:
 		return false
 	case t.input.Nudge || t.session.Defaults.Nudge:
 		return true
@@ -147,10 +147,10 @@ func (t *turn) remind() {
 	message := inbox.Message{Key: t.origin().Key(fmt.Sprint("reminder/", t.Steps)), Source: store.SourceReminder}
 	if t.owesOutput() {
 		message.Text = agent.FinishReminder
-		t.Reminded = true
+		t.ToldToFinish = true
 	} else {
 		message.Text = agent.SpeakReminder(t.Prose)
-		t.Nudged = true
+		t.ToldToSpeak = true
 	}
 	t.enqueue(message)
 	t.collectWakes()

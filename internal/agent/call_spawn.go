@@ -91,7 +91,7 @@ func (h *callHandler) completeChild(in *api.TurnInput, lineage []store.Session) 
 	case in.Model != "" && profile.Model != "" && in.Model != profile.Model:
 		return fmt.Errorf("model: the profile of agent %q sets its own: leave it out", in.Agent)
 	case sameProfile:
-		in.CellBudget = h.budget
+		in.CellBudget = h.timeLimit
 		if namedItsModel(h.row, cmp.Or(profile.Model, h.Model)) {
 			in.Model = cmp.Or(in.Model, h.row.Model)
 		}

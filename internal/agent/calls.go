@@ -23,10 +23,14 @@ import (
 
 // methods has every call that a cell can make of the worker. To add one:
 //
-//   - give it its Python side and its name in package kernel, and tell the model of it in abilities.md;
-//   - add a line here, and the method of [callHandler] that answers it;
-//   - if it has an effect, answer through [callHandler.recordReply], so that a retry gets the same answer and does
-//     not repeat the effect, and have [session.effectsOf] put that into the cell's result.
+//   - In internal/kernel/python, write its method in runtime.py, with a line in _MANUAL there. List its name
+//     in JSON_METHODS in reports.py: the supervisor ends a kernel that makes a call which is not listed.
+//   - Give it a Method constant in internal/kernel/cell.go.
+//   - Add a line here, and the method of [callHandler] that answers it. Tell the model of it in abilities.md.
+//   - If its effect commits with the cell's result, as speech does, answer through [callHandler.recordReply],
+//     so that a retry gets the same answer, and have [session.effectsOf] put it into that result.
+//   - If it acts on the world at once, it must be marked as started first, or a crash would repeat it. Make it
+//     through toolbox.Call.Make, as [callHandler.callTool] does.
 var methods = map[string]method{
 	kernel.MethodInspect: {answer: (*callHandler).inspect, inStop: true, inCheck: true},
 	kernel.MethodSearch:  {answer: withArgs((*callHandler).search), inStop: true, inCheck: true},
@@ -84,8 +88,8 @@ type callHandler struct {
 	running   store.Execution
 	mode      mode
 	stepsLeft int
-	// budget is the cell's time limit. It is 0 unless the mode is inCell.
-	budget api.Duration
+	// timeLimit is the cell's. It is 0 unless the mode is inCell.
+	timeLimit api.Duration
 	// pictures counts the pictures in the results of the cell's tool calls.
 	pictures atomic.Int32
 	// abandoned are the tool calls that the cell stopped waiting for.

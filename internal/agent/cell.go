@@ -167,7 +167,7 @@ func (s *session) execute(ctx context.Context, c modelCall, in RunCellInput) ([]
 	}
 	crashpoint.Pass(crashpoint.Begun, s.run.Session)
 
-	handler := &callHandler{session: s, running: execution, mode: inCell, stepsLeft: in.StepsLeft, budget: in.Budget}
+	handler := &callHandler{session: s, running: execution, mode: inCell, stepsLeft: in.StepsLeft, timeLimit: in.Budget}
 	events, err := s.collect(ctx, c, handler, func(k *kernel.Kernel) (kernel.Outcome, error) {
 		return k.Run(ctx, cell, handler.answer)
 	})
@@ -260,7 +260,7 @@ func (s *session) collect(ctx context.Context, c modelCall, handler *callHandler
 		return nil, err
 	}
 	outcome.Notes = slices.Concat(outcome.Notes, unshown, execution.Notes)
-	seen := observe(outcome, time.Duration(handler.budget))
+	seen := observe(outcome, time.Duration(handler.timeLimit))
 	seen.pictures = pictures
 	if outcome.Status != kernel.NotStarted {
 		seen.kernel = execution.Kernel

@@ -66,7 +66,8 @@ func (a *App) Connect(ctx context.Context) (*Conn, error) {
 	return c, err
 }
 
-// Look is for a command that only reads. It starts no engine, and creates no store and no data folder.
+// Look is for a command that needs no worker. It uses the engine if one runs, starts none, and creates
+// no store and no data folder.
 func (a *App) Look(ctx context.Context) (*Conn, error) {
 	c, err := a.build(ctx, a.findEngine, a.dialEngine, a.peekStore)
 	if err != nil || c.Temporal == nil {

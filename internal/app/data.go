@@ -16,16 +16,16 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// WithRoom runs something that deletes. It frees the data folder's reserve of disk space meanwhile,
+// WithDiskReserve runs something that deletes. It frees the data folder's reserve of disk space meanwhile,
 // since on a full disk the store would not even open.
-func (a *App) WithRoom(remove func() error) error {
+func (a *App) WithDiskReserve(remove func() error) error {
 	return kernel.LendBallast(a.Settings.DataDir, remove)
 }
 
 // Remove ends and deletes the session of that name or, if there is none, the ReAct run of that id.
 // With neither, its error wraps [store.ErrNotFound].
 func (a *App) Remove(ctx context.Context, name string) (wasSession bool, err error) {
-	err = a.WithRoom(func() error {
+	err = a.WithDiskReserve(func() error {
 		wasSession, err = a.remove(ctx, name)
 		return err
 	})
@@ -100,7 +100,7 @@ func (a *App) removeReAct(ctx context.Context, c *Conn, id string) error {
 // Prune is [retention.Deleter.Prune], and then gives the store's free room back to the disk. A dry run
 // starts an engine only if there may be a schedule.
 func (a *App) Prune(ctx context.Context, policy retention.Policy) (report retention.Report, err error) {
-	err = a.WithRoom(func() error {
+	err = a.WithDiskReserve(func() error {
 		report, err = a.prune(ctx, policy)
 		return err
 	})

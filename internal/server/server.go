@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,7 +42,8 @@ const (
 	keepAlive    = 15 * time.Second
 )
 
-// Config is what a [Handler] needs. All of it is required.
+// Config is what a [Handler] needs. All of it is required. Package app fills it in, and hands over its
+// own rules as functions, such as Admit, since this package may not import it.
 type Config struct {
 	Client *starter.Client
 	// Token is what each request must bear. See [CheckToken].
@@ -84,13 +87,13 @@ func New(cfg Config) (*Handler, error) {
 		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, logger: cfg.Logger,
 		routes: http.NewServeMux(), streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
 	}
-	h.route(http.MethodPost, "/v1/sessions/{session}/turns", bounded(h.postTurn))
-	h.route(http.MethodPost, "/v1/sessions/{session}/wake", bounded(h.postWake))
-	h.route(http.MethodGet, "/v1/sessions/{session}", bounded(h.getSession))
-	h.route(http.MethodGet, "/v1/sessions/{session}/events", h.getEvents)
-	h.route(http.MethodGet, "/v1/held", bounded(h.getHeld))
-	h.route(http.MethodPost, "/v1/held/{id}/approve", bounded(decide(cfg.Client.Approve)))
-	h.route(http.MethodPost, "/v1/held/{id}/reject", bounded(decide(cfg.Client.Reject)))
+	h.route("/v1/sessions/{session}/turns", methods{http.MethodPost: bounded(h.postTurn)})
+	h.route("/v1/sessions/{session}/wake", methods{http.MethodPost: bounded(h.postWake)})
+	h.route("/v1/sessions/{session}", methods{http.MethodGet: bounded(h.getSession)})
+	h.route("/v1/sessions/{session}/events", methods{http.MethodGet: h.getEvents})
+	h.route("/v1/held", methods{http.MethodGet: bounded(h.getHeld)})
+	h.route("/v1/held/{id}/approve", methods{http.MethodPost: bounded(decide(cfg.Client.Approve))})
+	h.route("/v1/held/{id}/reject", methods{http.MethodPost: bounded(decide(cfg.Client.Reject))})
 	h.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		h.fail(w, r, refuse(http.StatusNotFound,
 			"there is no such route: use /v1/sessions/NAME with /turns, /wake or /events, or /v1/held with /ID/approve or /ID/reject"))
@@ -101,12 +104,17 @@ func New(cfg Config) (*Handler, error) {
 // An endpoint returns an error only if it has written nothing.
 type endpoint func(http.ResponseWriter, *http.Request) error
 
+// methods has one path's endpoint for each method that it takes.
+type methods map[string]endpoint
+
 // route checks the method itself, as the mux would not refuse one in JSON.
-func (h *Handler) route(method, path string, serve endpoint) {
+func (h *Handler) route(path string, endpoints methods) {
+	allowed := slices.Sorted(maps.Keys(endpoints))
 	h.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != method {
-			w.Header().Set("Allow", method)
-			h.fail(w, r, refuse(http.StatusMethodNotAllowed, "this route does not take %.20s: use %s", r.Method, method))
+		serve, ok := endpoints[r.Method]
+		if !ok {
+			w.Header().Set("Allow", strings.Join(allowed, ", "))
+			h.fail(w, r, refuse(http.StatusMethodNotAllowed, "this route does not take %.20s: use %s", r.Method, strings.Join(allowed, " or ")))
 		} else if err := serve(w, r); err != nil {
 			h.fail(w, r, err)
 		}

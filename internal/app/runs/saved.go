@@ -158,7 +158,7 @@ func Find(ctx context.Context, conn *app.Conn, id string) (store.Run, error) {
 
 // Remove ends and deletes what [Find] would return, and reports whether that was a run. It works on a full disk too.
 func Remove(ctx context.Context, a *app.App, id string) (wasRun bool, err error) {
-	err = a.WithRoom(func() error {
+	err = a.WithDiskReserve(func() error {
 		wasRun, err = remove(ctx, a, id)
 		return err
 	})

@@ -29,8 +29,7 @@ The calls in a cell
     json_values      their arguments and replies; validators carries a Pydantic class to a child
     channel          sends a call to the worker, by way of the supervisor
 
-    A new call, such as runtime.install, is a method in runtime.py with a line in its manual, a name
-    in reports.JSON_METHODS, a Method constant in cell.go, and a row in internal/agent/calls.go.
+    The comment on `methods` in internal/agent/calls.go lists the steps to add a call.
 
 Snapshots
     snapshot         takes one and restores one. Start reading here

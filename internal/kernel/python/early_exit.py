@@ -1,4 +1,4 @@
-"""Excerpt a cell early, when it asks to or at the supervisor's signal, whatever it catches.
+"""Ends a cell early, when it asks to or at the supervisor's signal, whatever it catches.
 
 An exception alone is not enough, because models write bare excepts. So an early exit also marks the
 frames that are live, and rewrite.py puts checks in each cell that raise again in a marked frame. A

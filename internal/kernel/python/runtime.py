@@ -1,4 +1,7 @@
-"""`runtime`, by which a cell steers the agent's own turn."""
+"""`runtime`, by which a cell steers the agent's own turn.
+
+The comment on `methods` in internal/agent/calls.go lists the steps to add a call.
+"""
 
 import inspect
 import numbers
@@ -16,9 +19,9 @@ _MANUAL = """\
 Your own turn. Await each call; help(runtime.spawn) and the like say more.
 
 runtime.wait(seconds=None, reason="wait", *, until=None, every=60)
-    Excerpt the cell, and sleeps until the time is up, a wake comes or until() is true.
+    Ends the cell, and sleeps until the time is up, a wake comes or until() is true.
 runtime.finish(value)
-    Excerpt the cell and the turn, with this value as its output.
+    Ends the cell and the turn, with this value as its output.
 runtime.spawn(prompt, *, agent, system, model, max_steps, budget, result_schema)
     Starts a child agent, and returns its handle at once. Its outcome wakes you.
 runtime.chain(name, **vars)
@@ -57,7 +60,7 @@ class Runtime(api.Builtin):
         until: Callable[[], object] | None = None,
         every: float = 60,
     ) -> NoReturn:
-        """Excerpt the cell here, and sleeps until the time is up or a wake comes.
+        """Ends the cell here, and sleeps until the time is up or a wake comes.
 
         `until` is a function with no arguments, plain or async. It is called `every` so many
         seconds, at no cost in steps, and wakes you when it returns something true or raises. It
@@ -77,7 +80,7 @@ class Runtime(api.Builtin):
 
     @api.watched
     async def finish(self, value: object) -> NoReturn:
-        """Excerpt the cell and the turn here, with `value` as the output: 128 KiB of JSON at most.
+        """Ends the cell and the turn here, with `value` as the output: 128 KiB of JSON at most.
 
         A value that does not fit the turn's result schema raises ValueError, and the turn goes on.
         """

@@ -40,7 +40,7 @@ class Caller:
             self._respond(failure=errno.EINVAL)
 
     def succeed(self, value: int = 0) -> None:
-        """Excerpt the call as if Linux had made it."""
+        """Ends the call as if Linux had made it."""
         self._respond(value=value)
 
     def proceed(self) -> None:
@@ -52,7 +52,7 @@ class Caller:
         self._respond(flags=_CONTINUE)
 
     def give(self, descriptor: int, flags: int) -> None:
-        """Excerpt the call with a copy of the descriptor, which has O_CLOEXEC if the flags do."""
+        """Ends the call with a copy of the descriptor, which has O_CLOEXEC if the flags do."""
         request = bytearray(_DESCRIPTOR.pack(self._ticket, 0, descriptor, 0, flags & os.O_CLOEXEC))
         self.succeed(fcntl.ioctl(self._listener, _ADD_FD, request))
 
