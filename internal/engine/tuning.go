@@ -47,6 +47,9 @@ var embeddedTuning = map[string]any{
 	"worker.taskQueueScannerEnabled":       false,
 	"worker.historyScannerEnabled":         false,
 	"system.enableParentClosePolicyWorker": false,
+	// Temporal deletes a history only after its next note of which tasks are done, and each deletion that waits
+	// holds the later ones back. At the default of 30 seconds, removed histories would stay for minutes.
+	"history.transferProcessorUpdateAckInterval": "3s",
 	// The default of 10 lists a second is less than the Web UI and a script ask for together.
 	"frontend.namespaceRPS.visibility": 1000,
 }
