@@ -531,12 +531,36 @@ import dataclasses
 class Id: n: int
 class Todo(set): pass
 todo = Todo(map(Id, range(500))); todo -= set(map(Id, range(300))); before = [*todo]`, "assert [*todo] == before"},
+		{"unless a __setstate__ changes them", `
+class Jobs:
+    def __init__(self): self.running, self.todo = {0.5, 1.5}, {2.5, 3.5}
+    def __setstate__(self, state): vars(self).update(state); self.todo |= self.running; self.running.clear()
+jobs = Jobs()`, "assert not jobs.running and jobs.todo == {0.5, 1.5, 2.5, 3.5}"},
 		{"a frozenset in a cycle", `
 class Player:
     def __init__(self, n): self.n = n
     def __hash__(self): return self.n
 team = frozenset(map(Player, range(0, 160, 8))); scores = {team: 1}; numbers = [p.n for p in team]
 for p in team: p.team = team`, "assert [p.n for p in team if p.team is team] == numbers and scores[team] == 1"},
+	})
+}
+
+func TestLongPathThroughSetsOfNeighboursIsSaved(t *testing.T) {
+	t.Parallel()
+	s := startSaving(t)
+	s.eval(t, `
+class Node: pass
+ring = [Node() for _ in range(1800)]
+for i, node in enumerate(ring): node.neighbours = {ring[i - 1], ring[(i + 1) % len(ring)]}`)
+	s, notes := s.restoreElsewhere(t)
+	assert.Empty(t, withoutSetOrder(notes))
+	s.eval(t, "assert ring[1].neighbours == {ring[0], ring[2]}")
+}
+
+func TestClassOfALazilyImportedModuleIsSavedByName(t *testing.T) {
+	t.Parallel()
+	requireRestored(t, startScience(t), []restoreCase{
+		{"recarray", "import numpy as np\nrows = np.ones(2, [('n', int)]).view(np.recarray)", "assert type(rows) is np.recarray and rows[0].n == 1"},
 	})
 }
 

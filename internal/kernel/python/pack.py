@@ -92,7 +92,8 @@ class _KeyedSaver:
         is_frozen = type(obj) is frozenset
         blank = Call(sets.frozen, members, layout) if is_frozen else Call(set)
         self._blanks[id(obj)] = blank
-        return (blank,) if is_frozen else (blank, members, layout)
+        # A tuple of the members would add a level of nesting for each node of a graph.
+        return (blank,) if is_frozen else (blank, layout, *members)
 
     def again(self, obj: object) -> Pid | None:
         blank = self._blanks.get(id(obj))
@@ -103,18 +104,23 @@ class _KeyedLoader:
     """Fills the containers of one pickle, as _KeyedSaver wrote them."""
 
     def __init__(self) -> None:
-        self._met: list[Pid] = []
+        self._met: list[tuple[Any, Any, Any, list[object]]] = []
 
     def load(self, pid: Pid) -> object:
+        container = pid[0]
         if len(pid) > 1:
-            self._met.append(pid)
+            keys, values = (pid[2:], pid[1]) if type(pid[1]) is bytes else pid[1:]
             with suppress(Exception):  # Now if it can be, as a __setstate__ may read it.
-                _fill(*pid)
-        return pid[0]
+                _fill(container, keys, values)
+            self._met.append((container, keys, values, [*container]))
+        return container
 
     def finish(self) -> None:
         """Fills again each container that does not find its keys, now that they are whole."""
-        for container, keys, values in self._met:
+        for container, keys, values, filled in self._met:
+            was_whole_set = type(container) is set and len(filled) == len(keys)
+            if was_whole_set and not sets.has_order(container, filled):
+                keys, values = [*container], None  # What a __setstate__ has done to it stands.
             if len(container) < len(keys) or not all(map(container.__contains__, keys)):
                 container.clear()
                 _fill(container, keys, values)
@@ -122,7 +128,7 @@ class _KeyedLoader:
                 sets.arrange(container, keys, values)
 
 
-def _fill(container: Any, keys: list[object], values: Any) -> None:
+def _fill(container: Any, keys: Iterable[object], values: Any) -> None:
     """In place of the values, a set has its layout."""
     if type(container) is set:
         container.update(keys)

@@ -12,6 +12,7 @@ import typing
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -118,7 +119,7 @@ class Reducers:
             return sys.modules.get(obj.__name__) is obj
         if obj.__module__ in self._own:
             return False
-        found: object = sys.modules.get(obj.__module__)
+        found = _loaded_module(obj.__module__)
         for name in obj.__qualname__.split("."):
             found = getattr(found, name, None)
         return found is obj
@@ -283,6 +284,17 @@ class Reducers:
             if path.startswith(folder):
                 return Call(os.path.join, self._workspace, path.removeprefix(folder))
         return path
+
+
+def _loaded_module(name: object) -> object:
+    """Also finds one that its package imports on first use, such as numpy.rec, recarray's home."""
+    if type(name) is not str:
+        return None
+    if name not in sys.modules:
+        package, _, child = name.rpartition(".")
+        with suppress(Exception):
+            getattr(sys.modules[package], child)
+    return sys.modules.get(name)
 
 
 def _cell(cell: CellType) -> Any:

@@ -53,14 +53,14 @@ def layout_of(saved: Any) -> bytes:
 
 def arrange(loaded: Any, members: Sequence[object], layout: bytes) -> None:
     """Gives a set that has these members their order."""
-    if not _has_order(loaded, members) and not _fill_slots(loaded, members, layout):
+    if not has_order(loaded, members) and not _fill_slots(loaded, members, layout):
         set.__init__(loaded, members)
         reordered.append(loaded)
 
 
 def check(loaded: Any, members: Sequence[object]) -> None:
     """Is `arrange` for a set that cannot be changed."""
-    if not _has_order(loaded, members):
+    if not has_order(loaded, members):
         reordered.append(loaded)
 
 
@@ -68,7 +68,7 @@ def frozen(members: Sequence[object], layout: bytes) -> Any:
     """Makes a frozenset with this order. Stored snapshots name this function."""
     loaded = frozenset(members)
     draft: set[object] = set()
-    if _Struct and not _has_order(loaded, members) and _fill_slots(draft, members, layout):
+    if _Struct and not has_order(loaded, members) and _fill_slots(draft, members, layout):
         # A copy would get a table of another size. The two types have one struct, and nothing
         # else has seen this object.
         _Struct.from_address(id(draft)).type = id(frozenset)
@@ -82,7 +82,7 @@ def members_of(loaded: Any) -> list[object]:
     return [*base.__iter__(loaded)]
 
 
-def _has_order(loaded: Any, members: Sequence[object]) -> bool:
+def has_order(loaded: Any, members: Sequence[object]) -> bool:
     found = members_of(loaded)
     return len(found) == len(members) and all(map(operator.is_, found, members))
 
@@ -107,7 +107,7 @@ def _fill_slots(target: set[object], members: Sequence[object], layout: bytes) -
         set.add(target, member)
     for filler in fillers:
         set.discard(target, filler)
-    return _has_order(target, members)
+    return has_order(target, members)
 
 
 def _find_struct() -> Any:
