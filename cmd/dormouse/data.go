@@ -117,7 +117,7 @@ func migrateCommand(c *cli) *cobra.Command {
 		Long: `Copy the SQLite store to MongoDB, and read it back. The engine and every worker must be stopped.
 The SQLite file is not altered, but commands refuse it until you delete the .moved file beside it.`,
 		Example:     "  dormouse migrate --to mongodb://db/dormouse",
-		Annotations: about{takesStore, "the counts of `sessions`, `templates`, `chains`, `runs`, `rows` and `react_runs`"}.annotations(),
+		Annotations: about{takesStoreAlone, "the counts of `sessions`, `templates`, `chains`, `runs`, `rows` and `react_runs`"}.annotations(),
 		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			target := backend.Location(to)

@@ -21,6 +21,7 @@ const (
 	takesModel
 	takesEncoding
 	takesPython
+	takesStoreAlone // The command never reaches Temporal.
 	runsWorker
 	runsEngine
 	namesEngine // The help only points to the flags of the engine and the worker.
@@ -76,11 +77,18 @@ var groupTakenBy = map[config.Group]takes{
 	config.GroupSandbox:    runsWorker,
 }
 
+// alsoTakenBy names the settings that have an effect on a command that the rest of their group has none on.
+var alsoTakenBy = map[string]takes{
+	"python":      takesPython,
+	"store":       takesStoreAlone,
+	"allow-users": runsWorker, // It guards a worker's metrics too.
+}
+
 // settingHeading returns the heading that a setting has in a command's help, or "" if it is not shown.
 func settingHeading(cmd *cobra.Command, flag *pflag.Flag) string {
 	group := config.GroupOf(flag)
 	switch taker := groupTakenBy[group]; {
-	case group == config.GroupGeneral, flag.Name == "python" && takesPython.by(cmd):
+	case group == config.GroupGeneral, !taker.by(cmd) && alsoTakenBy[flag.Name].by(cmd):
 		return settingsHeading
 	case !taker.by(cmd):
 		return ""

@@ -60,10 +60,12 @@ func TestEveryCommandIsListedAndDescribed(t *testing.T) {
 
 func TestHelpShowsOnlyTheFlagsThatACommandTakes(t *testing.T) {
 	for command, tt := range map[string]struct{ shown, hidden []string }{
-		"":      {[]string{"config", "json"}, []string{"store", "sandbox"}},
-		"ls":    {[]string{"status", "data-dir", "store", "address"}, []string{"sandbox", "model", "port", "for-demo"}},
-		"run":   {[]string{"detach", "session", "budget-usd", "model-path", "model", "encoding"}, []string{"max-kernels", "ui-port"}},
-		"serve": {[]string{"listen", "port", "python", "sandbox"}, []string{"background"}},
+		"":        {[]string{"config", "json"}, []string{"store", "sandbox"}},
+		"ls":      {[]string{"status", "data-dir", "store", "address"}, []string{"sandbox", "model", "port", "for-demo"}},
+		"run":     {[]string{"detach", "session", "budget-usd", "model-path", "model", "encoding"}, []string{"max-kernels", "ui-port"}},
+		"serve":   {[]string{"listen", "port", "python", "sandbox"}, []string{"background"}},
+		"worker":  {[]string{"metrics-listen", "allow-users", "sandbox"}, []string{"port", "idle-exit"}},
+		"migrate": {[]string{"to", "store"}, []string{"address", "task-queue"}},
 	} {
 		text := help(t, command)
 		listed := func(name string) bool { return regexp.MustCompile(`(?m)^ +(-\w, )?--` + name + ` `).MatchString(text) }

@@ -257,7 +257,7 @@ func TestBadSettingIsRefusedByNameWithAdvice(t *testing.T) {
 		"server's URL":      {server("url: 'h/s3cret'"), `mcp.s.url in .* HTTP URL`},
 		"shell's default":   {server("command: a, env: {K: '${K:-s3cret}'}"), `mcp.s.env.K in .* variable's name`},
 		"slash in a server": {given{file: "mcp: {a/b: {command: a}}"}, `no slash`},
-		"registry":          {given{file: "prompts: {mlflow: ./mlruns}"}, `prompts.mlflow in .* HTTP URL`},
+		"registry":          {given{file: "prompts: {mlflow: ./mlruns}"}, `prompts.mlflow in .* HTTP URL: give one that starts with http://`},
 		"file for a module": {given{file: "result_modules: [results.py]"}, `result_modules in .* as for import`},
 		"strategy's limit":  {given{file: "scheduler: {per_strategy: {ollama: -1}}"}, `scheduler.per_strategy.ollama in .* above zero`},
 		"slash in the name": {given{file: "providers: {a/b: {type: openai}}"}, `no slash`},

@@ -70,10 +70,10 @@ var kinds = map[string]func(text, dir string) (any, error){
 	},
 	"url": func(text, _ string) (any, error) {
 		u, err := url.Parse(text)
-		return text, unless(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "it is not an HTTP URL: use one such as http://localhost:8000/v1")
+		return text, unless(err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"), "it is not an HTTP URL: give one that starts with http:// or https://, and names a host")
 	},
 	"name": func(text, _ string) (any, error) {
-		return text, unless(text != "" && text == strings.TrimSpace(text), "%q is not a name: give one with no space around it, such as agents", text)
+		return text, unless(text != "" && text == strings.TrimSpace(text), "%q is not a name: give one that is not empty, with no space around it", text)
 	},
 	"module": func(text, _ string) (any, error) {
 		return text, unless(modulePattern.MatchString(text) && !strings.HasSuffix(text, ".py"), "%q is not a Python module's name: write it as for import, such as myapp.results", text)
