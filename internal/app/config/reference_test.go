@@ -88,7 +88,7 @@ func parseStructs(t *testing.T) structs {
 	paths, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	all := structs{}
-	for _, path := range append(paths, "../../providers/providers.go") {
+	for _, path := range append(paths, "../../job/providers/providers.go") {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.ParseComments)
 		require.NoError(t, err)
 		for node := range ast.Preorder(file) {
