@@ -81,7 +81,8 @@ type Transcripts interface {
 // Drafts keeps the response that is streaming in, for followers. A session has at most one draft.
 // These writes are on the path of every token, so they need not survive a power cut.
 type Drafts interface {
-	// StartDraft replaces the session's draft, and drops the chunks of the old one.
+	// StartDraft opens the session's draft, with no chunks. It returns ErrConflict while one of another ID
+	// is open, since that one may be the only record of its request.
 	StartDraft(ctx context.Context, fence Fence, draft Draft) error
 	// ExtendDraft adds chunks to the draft. It does nothing if that draft is no longer open.
 	ExtendDraft(ctx context.Context, session, draftID string, chunks []Chunk) error

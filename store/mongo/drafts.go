@@ -3,6 +3,7 @@ package mongo
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -26,6 +27,9 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, started store
 	_, err := write(ctx, s, s.drafts, fence.Session, func(v *view) (any, error) {
 		if err := v.check(fence); err != nil {
 			return nil, err
+		}
+		if v.Draft != nil && v.Draft.ID != started.ID {
+			return nil, fmt.Errorf("session %q has another draft: %w", fence.Session, store.ErrConflict)
 		}
 		v.closeDraft()
 		v.Draft = &draft{ID: started.ID, Chunks: newStream()}

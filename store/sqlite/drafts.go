@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -13,6 +14,13 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, draft store.D
 	return s.write(ctx, survivesCrash, func(c *conn) error {
 		if err := c.check(fence); err != nil {
 			return err
+		}
+		others, err := collect(c, scanText, `SELECT id FROM drafts WHERE session = ? AND id <> ?`, fence.Session, draft.ID)
+		if err != nil {
+			return err
+		}
+		if len(others) > 0 {
+			return fmt.Errorf("session %q has another draft: %w", fence.Session, store.ErrConflict)
 		}
 		if err := c.closeDraft(fence.Session); err != nil {
 			return err

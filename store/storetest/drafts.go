@@ -28,16 +28,20 @@ var draftTests = []test{
 		}
 	}},
 
-	{"ANewDraftReplacesTheOld", func(t *testing.T, s fixture) {
+	{"ANewDraftStartsOnlyOnceTheOldIsClosed", func(t *testing.T, s fixture) {
 		fence := s.claim("alice", "run")
 		s.startDraft(fence, "old", chunk("void"))
+		require.ErrorIs(t, s.StartDraft(s.ctx, fence, store.Draft{ID: "new"}), store.ErrConflict)
+		assert.Equal(t, "old", s.session("alice").Draft.ID)
+
+		s.commit(&fence, store.Commit{Events: messages("closes it")})
 		s.startDraft(fence, "new", chunk("fresh"))
 		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "old", []store.Chunk{chunk("from a zombie")}))
 
 		assert.Empty(t, s.chunks("alice", "old", 0))
 		assert.Equal(t, []store.Chunk{chunk("fresh")}, s.chunks("alice", "new", 0))
 		s.startDraft(fence, "new")
-		assert.Empty(t, s.chunks("alice", "new", 0), "even one with the same id")
+		assert.Empty(t, s.chunks("alice", "new", 0), "one with the same id starts again")
 	}},
 
 	{"OnlyACommitWithEventsClosesTheDraft", func(t *testing.T, s fixture) {

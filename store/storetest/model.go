@@ -81,11 +81,14 @@ func (m *model) append(commit store.Commit, read int) ([]store.Event, error) {
 }
 
 func (m *model) startDraft(fence store.Fence, draft store.Draft) error {
-	err := m.check(fence)
-	if err == nil {
-		m.session.Draft, m.chunks = &draft, nil
+	if err := m.check(fence); err != nil {
+		return err
 	}
-	return err
+	if m.session.Draft != nil && !m.isDrafting(draft.ID) {
+		return store.ErrConflict
+	}
+	m.session.Draft, m.chunks = &draft, nil
+	return nil
 }
 
 func (m *model) isDrafting(id string) bool {
