@@ -594,6 +594,8 @@ func TestViewsShareTheirMemoryAgain(t *testing.T) {
 		{"of an array that nothing holds", "ends = (lambda a: [a[:9], a[5:8]])(np.zeros(500_000))", "ends[1][0] = 5\nassert ends[0][5] == 5"},
 		{"after a data frame", "mixed = [pd.DataFrame({'n': [1]}), np.zeros(4)]; mixed.append(mixed[1][2:])", "mixed[2][0] = 5\nassert mixed[1][2] == 5"},
 		{"of a data frame", "prices = pd.DataFrame({'n': [1.0, 2.0]}); values = prices.to_numpy()", "prices.loc[0, 'n'] = 5\nassert values[0, 0] == 5 and not values.flags.writeable"},
+		{"between pandas objects, unless they copy on write", "stock = pd.DataFrame({'n': [1.0, 2.0]}); column = stock['n']",
+			"column.iloc[0] = 5\nassert stock.loc[0, 'n'] == (5 if pd.__version__.startswith('2.') else 1)"},
 		{"of buffers", "raw, doubles = bytearray(8), array.array('d', [0]); over = [np.frombuffer(raw, 'u1')[2:], np.frombuffer(doubles)]",
 			"over[0][0] = over[1][0] = 5\nassert raw[2] == doubles[0] == 5"},
 		{"of objects, in a cycle", "things = np.array([None, 'a', {}]); rest = things[1:]; things[0] = rest", "rest[0] = 5\nassert things[1] == 5 and things[0] is rest"},

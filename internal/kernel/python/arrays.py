@@ -4,8 +4,8 @@ Such arrays are saved as views of one flat array, which has all the memory of th
 arrays overlap is known only once every variable has been pickled. So a snapshot follows a plan,
 which is usually the last snapshot's, and starts again if it finds that it needs another.
 
-pandas shares memory between its objects only until one of them is written to, and would not know
-after a restore that they still do. So arrays of pandas that overlap each other are copied.
+With copy-on-write, pandas shares memory between its objects only until one of them is written to,
+and would not know after a restore that they still do. So their arrays are then copied.
 """
 
 import array as standard_array
@@ -105,7 +105,7 @@ class Arrays:
             if len(group) == 1 and key not in buffers:
                 continue
             in_pandas = [array for array in group if id(array) in self._in_pandas]
-            if self._overlap(in_pandas):
+            if self._overlap(in_pandas) and _pandas_copies_on_write():
                 group = [array for array in group if id(array) not in self._in_pandas]
                 cut_off += filter(self._is_writable, group)
                 in_pandas = []
@@ -184,6 +184,14 @@ class Arrays:
 def find(variables: Iterable[object], plan: Plan) -> Arrays | None:
     numpy = sys.modules.get("numpy")
     return Arrays(numpy, variables, plan) if hasattr(numpy, "ndarray") else None
+
+
+def _pandas_copies_on_write() -> bool:
+    """It always does from pandas 3, and in pandas 2 if it is told to."""
+    pandas: Any = sys.modules["pandas"]
+    if int(pandas.__version__.partition(".")[0]) >= 3:
+        return True
+    return getattr(pandas.options.mode, "copy_on_write", False) is True
 
 
 def _address(array: Any) -> int:
