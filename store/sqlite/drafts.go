@@ -15,15 +15,17 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, draft store.D
 		if err := c.check(fence); err != nil {
 			return err
 		}
-		others, err := collect(c, scanText, `SELECT id FROM drafts WHERE session = ? AND id <> ?`, fence.Session, draft.ID)
-		if err != nil {
+		open, err := scanText(c.row(`SELECT id FROM drafts WHERE session = ?`, fence.Session))
+		switch {
+		case errors.Is(err, sql.ErrNoRows):
+		case err != nil:
 			return err
-		}
-		if len(others) > 0 {
+		case open != draft.ID:
 			return fmt.Errorf("session %q has another draft: %w", fence.Session, store.ErrConflict)
-		}
-		if err := c.closeDraft(fence.Session); err != nil {
-			return err
+		default:
+			if err := c.closeDraft(fence.Session); err != nil {
+				return err
+			}
 		}
 		return c.exec(`INSERT INTO drafts (session, id, request) VALUES (?, ?, ?)`,
 			fence.Session, draft.ID, asJSON{draft.Request})
