@@ -9,14 +9,12 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
-const (
-	workflowLane = "BatchLane"
-	// maxModelFailures is how many rows in a row a lane lets fail for want of a model. Then the batch
-	// stops, and does not fail thousands more for one wrong key.
-	maxModelFailures = 3
-)
+// maxModelFailures is how many rows in a row a lane lets fail for want of a model. Then the batch
+// stops, and does not fail thousands more for one wrong key.
+const maxModelFailures = 3
 
 // runBatch runs a chain once for each row. Rows are in the store, and lanes take them from there,
 // so this workflow's history is the same for ten rows and for a million.
@@ -47,10 +45,10 @@ func runLanes(ctx workflow.Context, plan chain.BatchPlan) (failure error) {
 		in := lane{Ownership: plan.Ownership}
 		in.Ownership.Lane = n + 1
 		options := workflow.ChildWorkflowOptions{
-			WorkflowID:          fmt.Sprintf("%s/lane-%d/%s", plan.Ownership.ID, in.Ownership.Lane, workflow.GetInfo(ctx).OriginalRunID),
+			WorkflowID:          fmt.Sprintf("%s%d/%s", plan.Ownership.ID+wire.LaneInfix, in.Ownership.Lane, workflow.GetInfo(ctx).OriginalRunID),
 			WaitForCancellation: true,
 		}
-		lanes = append(lanes, workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), workflowLane, in))
+		lanes = append(lanes, workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, options), wire.WorkflowLane, in))
 	}
 	for _, done := range lanes {
 		if err := done.Get(ctx, nil); failure == nil {
@@ -87,7 +85,7 @@ func runLane(ctx workflow.Context, l lane) error {
 			return err
 		}
 		if ctx.Err() == nil && historyLong(ctx) {
-			return workflow.NewContinueAsNewError(ctx, workflowLane, l)
+			return workflow.NewContinueAsNewError(ctx, wire.WorkflowLane, l)
 		}
 	}
 	return ctx.Err()

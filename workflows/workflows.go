@@ -20,7 +20,7 @@ func Register(registry worker.WorkflowRegistry) {
 	registry.RegisterWorkflowWithOptions(runOutbox, workflow.RegisterOptions{Name: wire.WorkflowOutbox})
 	registry.RegisterWorkflowWithOptions(runChain, workflow.RegisterOptions{Name: api.WorkflowChain})
 	registry.RegisterWorkflowWithOptions(runBatch, workflow.RegisterOptions{Name: api.WorkflowBatch})
-	registry.RegisterWorkflowWithOptions(runLane, workflow.RegisterOptions{Name: workflowLane})
+	registry.RegisterWorkflowWithOptions(runLane, workflow.RegisterOptions{Name: wire.WorkflowLane})
 	registry.RegisterWorkflowWithOptions(schedule, workflow.RegisterOptions{Name: api.WorkflowScheduler})
 	registry.RegisterWorkflowWithOptions(runReAct, workflow.RegisterOptions{Name: api.WorkflowReAct})
 	registry.RegisterWorkflowWithOptions(wakeSession, workflow.RegisterOptions{Name: api.WorkflowWake})

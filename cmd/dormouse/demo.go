@@ -48,7 +48,7 @@ func runDemo(cmd *cobra.Command, c *cli) (err error) {
 		return err
 	}
 	if c.atKeyboard() && render.IsTerminal(c.stderr) && tour.Conn.Started {
-		fmt.Fprintf(c.stderr, "\nRead each step in the Temporal Web UI:\n  %s\nPress Enter to end the demo. ", tour.Conn.TurnURL(tour.Turn))
+		fmt.Fprintf(c.stderr, "\nRead each step in the Temporal Web UI:\n  %s\nPress Enter to end the demo. ", tour.Conn.TimelineURL(tour.Turn.Session(), tour.Turn.RunID()))
 		waitForEnter(ctx, c.stdin)
 	}
 	return nil

@@ -246,7 +246,7 @@ func newFollower(c *cli, conn *app.Conn) follower {
 
 func (f follower) announce(turn *starter.Turn) {
 	if f.conn.Embedded() {
-		render.Note(f.stderr, "session %s · %s", turn.Session(), f.conn.TurnURL(turn))
+		render.Note(f.stderr, "session %s · %s", turn.Session(), f.conn.TimelineURL(turn.Session(), turn.RunID()))
 	} else {
 		render.Note(f.stderr, "session %s", turn.Session())
 	}

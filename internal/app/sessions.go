@@ -41,10 +41,10 @@ func (c *Conn) WorkerCommand(queue string) string {
 	return command
 }
 
-// TurnURL returns the turn's timeline in the embedded engine's Web UI, which labels each step with its code.
-func (c *Conn) TurnURL(turn *starter.Turn) string {
+// TimelineURL returns a workflow run's timeline in the embedded engine's Web UI, which labels each step.
+func (c *Conn) TimelineURL(workflowID, runID string) string {
 	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending",
-		c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(turn.Session()), turn.RunID())
+		c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(workflowID), runID)
 }
 
 // CheckSession returns an error that wraps [store.ErrNotFound] if there is no such session. It starts no engine.

@@ -20,6 +20,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/runs"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/react/dataset"
 	"github.com/dormouse/dormouse/internal/react/eval"
@@ -335,7 +336,7 @@ func (r runner) ask(ctx context.Context, c *eval.Case) (api.ReActResult, error) 
 
 // cancel reports no error, since the next evaluation joins a run that goes on, or keeps its result.
 func (r runner) cancel(ctx context.Context, open []*eval.Case) {
-	ctx, stop := context.WithTimeout(ctx, runs.CancelWait)
+	ctx, stop := context.WithTimeout(ctx, sessions.CancelTimeout)
 	defer stop()
 	var all sync.WaitGroup
 	for _, c := range open {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/text/phrase"
@@ -23,14 +23,8 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-const (
-	// workerWait is how long a run may stand still before the user is told why.
-	workerWait = 5 * time.Second
-	// CancelWait is how long a worker gets to end a run that was cancelled.
-	CancelWait = 30 * time.Second
-)
-
-var errCancelUnseen = errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
+// workerWait is how long a run may stand still before the user is told why.
+const workerWait = 5 * time.Second
 
 // Client starts work through a connection that has an engine.
 type Client struct {
@@ -112,11 +106,11 @@ func Cancel(ctx context.Context, a *app.App, id string) (api.Status, error) {
 		return "", err
 	}
 	defer conn.Close()
-	ctx, stop := context.WithTimeout(ctx, CancelWait)
+	ctx, stop := context.WithTimeout(ctx, sessions.CancelTimeout)
 	defer stop()
 	status, err := conn.Starter().CancelRun(ctx, id)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return "", errCancelUnseen
+		return "", sessions.ErrCancelUnseen
 	}
 	return status, err
 }
@@ -191,7 +185,7 @@ func (r *Run) URL() string {
 	if !c.Embedded() {
 		return ""
 	}
-	return fmt.Sprintf("%s/namespaces/%s/workflows/%s/%s/timeline?sort=ascending", c.Engine.UIURL, url.PathEscape(c.Namespace), url.PathEscape(r.ID()), r.RunID())
+	return c.TimelineURL(r.ID(), r.RunID())
 }
 
 // AwaitOutage returns an error for the user when Temporal stops answering, and nil if ctx ends first.
@@ -241,14 +235,14 @@ func followOrCancel[T any](ctx context.Context, r *Run, follow func(context.Cont
 	if r.Cancelling != nil {
 		r.Cancelling()
 	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), CancelWait)
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), sessions.CancelTimeout)
 	defer stop()
 	if err := r.Cancel(ctx); err != nil {
 		return result, err
 	}
 	result, err = follow(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return result, errCancelUnseen
+		return result, sessions.ErrCancelUnseen
 	}
 	return result, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/apptest"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -129,7 +130,7 @@ func (c cancellable) Cancel(ctx context.Context) error {
 }
 
 func TestFollowingThatIsInterruptedCancelsTheRunAndSeesItEnd(t *testing.T) {
-	for end, want := range map[error]error{assert.AnError: assert.AnError, context.DeadlineExceeded: errCancelUnseen} {
+	for end, want := range map[error]error{assert.AnError: assert.AnError, context.DeadlineExceeded: sessions.ErrCancelUnseen} {
 		var events []string
 		run := &Run{handle: cancellable{events: &events}, Cancelling: func() { events = append(events, "tell") }}
 		ctx, interrupt := context.WithCancel(t.Context())

@@ -20,10 +20,8 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/temporal/visibility"
+	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
-
-// workflowLane is the type of a batch's child workflows, whose ids start with the batch's and laneInfix.
-const workflowLane, laneInfix = "BatchLane", "/lane-"
 
 // DeleteRunHistories deletes the closed histories of a chain's run, a batch or a ReAct run.
 func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
@@ -31,13 +29,13 @@ func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
 		return err
 	}
 	// Another batch's id may start as this one's lanes do, so the whole id must match: a number and a run's id follow.
-	ours := regexp.MustCompile("^" + regexp.QuoteMeta(id+laneInfix) + `\d+/[^/]+$`)
-	return d.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + laneInfix, Prefix: true},
+	ours := regexp.MustCompile("^" + regexp.QuoteMeta(id+wire.LaneInfix) + `\d+/[^/]+$`)
+	return d.eachListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id + wire.LaneInfix, Prefix: true},
 		func(run *common.WorkflowExecution) error {
 			if !ours.MatchString(run.GetWorkflowId()) {
 				return nil
 			}
-			return d.deleteHistory(ctx, run, []string{workflowLane})
+			return d.deleteHistory(ctx, run, []string{wire.WorkflowLane})
 		})
 }
 
@@ -92,7 +90,7 @@ func (d Deleter) openLanes(ctx context.Context, id string) (lanes []string, _ er
 		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
 	}
 	for _, child := range description.GetPendingChildren() {
-		if child.GetWorkflowTypeName() == workflowLane {
+		if child.GetWorkflowTypeName() == wire.WorkflowLane {
 			lanes = append(lanes, child.GetWorkflowId())
 		}
 	}

@@ -72,7 +72,7 @@ func (d Deleter) RemoveRun(ctx context.Context, id string) error {
 	// Temporal would end the lanes only in a moment, and an open workflow's history is left alone.
 	var errs []error
 	for _, lane := range lanes {
-		errs = append(errs, d.terminate(ctx, lane, workflowLane, "the run was removed"), d.deleteHistories(ctx, lane, workflowLane))
+		errs = append(errs, d.terminate(ctx, lane, wire.WorkflowLane, "the run was removed"), d.deleteHistories(ctx, lane, wire.WorkflowLane))
 	}
 	return errors.Join(append(errs, d.DeleteRunHistories(ctx, id))...)
 }

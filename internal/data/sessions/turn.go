@@ -16,8 +16,6 @@ import (
 const (
 	// acceptTimeout is how long a worker has to give its first answer.
 	acceptTimeout = 5 * time.Second
-	// cancelTimeout is how long a worker has to end a turn that is cancelled.
-	cancelTimeout = 30 * time.Second
 	// recapEvents is how far back [Client.Rejoin] looks for the start of the turn.
 	recapEvents = 60
 	// A turn that makes no progress is looked into after firstStallCheck, and then ever less often, down to
@@ -182,6 +180,12 @@ func SleepChange(update starter.Update) (wait *store.Wait, changed bool) {
 	return nil, false
 }
 
+// CancelTimeout is how long a worker has to end a turn or a run that is cancelled.
+const CancelTimeout = 30 * time.Second
+
+// ErrCancelUnseen says that no worker did so in that time.
+var ErrCancelUnseen = errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
+
 // Cancellation is what [Client.Cancel] did.
 type Cancellation struct {
 	Session string `json:"session"`
@@ -220,11 +224,11 @@ func (c Client) cancelTurn(ctx context.Context, session string) (api.Status, err
 	if err := turn.Cancel(ctx); err != nil {
 		return "", err
 	}
-	ctx, stop := context.WithTimeout(ctx, cancelTimeout)
+	ctx, stop := context.WithTimeout(ctx, CancelTimeout)
 	defer stop()
 	result, err := turn.Result(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return "", errors.New("the cancellation is recorded, but no worker has acted on it yet: see that one is running")
+		return "", ErrCancelUnseen
 	} else if err != nil && !errors.As(err, new(*starter.TurnError)) {
 		return "", err
 	}

@@ -8,6 +8,12 @@ const WorkflowOutbox = "Outbox"
 // OutboxID is the workflow id of a session's [WorkflowOutbox] for a webhook.
 func OutboxID(session, webhook string) string { return "outbox/" + webhook + "/" + session }
 
+// WorkflowLane is a batch's child, which runs one row after another. Its id starts with the batch's and LaneInfix.
+const (
+	WorkflowLane = "BatchLane"
+	LaneInfix    = "/lane-"
+)
+
 // SignalDispatch has a scheduler look for pending chains, or an outbox for deliveries.
 const SignalDispatch = "dispatch"
 
