@@ -18,6 +18,8 @@ import (
 // maxInterruptedChecks ends the tries at a condition that interrupts itself every time.
 const maxInterruptedChecks = 5
 
+const checkUnsaved = "A check of the wait's condition could not be saved, so any variable that it changed may have its earlier value again."
+
 // CheckInput is what [Agent.Check] takes.
 type CheckInput struct {
 	// Execution is the cell that began the wait, and Number counts the run's checks.
@@ -70,7 +72,10 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 
 	s.last = sentCell{ID: id, Kernel: k.ID(), Seq: s.last.Seq}
 	s.afterCheck = true
-	_, err = s.save(ctx, idle)
+	snapshot, err := s.save(ctx, idle)
+	if err == nil && snapshot.Variables.Execution != id { // A restore could not tell, as the check has no event.
+		err = s.recordNotice(ctx, id, []string{checkUnsaved})
+	}
 	return CheckResult{wakeText(outcome, time.Duration(in.Budget))}, err
 }
 
@@ -138,23 +143,20 @@ func (s *session) lacksLastCell(ctx context.Context, k *kernel.Kernel) (bool, er
 }
 
 // runCheck returns the id and the outcome of the first try that no other attempt has used up or interrupted.
-// Every attempt gives its tries the same ids, so that it takes over one that a dead worker left waiting
+// Every attempt gives its tries the same ids, so that it takes over one that a suspended worker left waiting
 // for an answer. Otherwise nothing could run in the kernel until that try's budget was spent.
 func (s *session) runCheck(ctx context.Context, k *kernel.Kernel, name string, budget time.Duration) (string, kernel.Outcome, error) {
 	handler := &callHandler{session: s, mode: inCheck}
 	interruptions := 0
 	for try := 1; ; try++ {
 		id := fmt.Sprint(name, "/", try)
-		outcome, err := k.Check(ctx, id, budget, handler.answer)
-		if errors.Is(err, kernel.ErrSpent) {
+		outcome, err := k.Check(ctx, id, s.sleep.Execution, budget, handler.answer)
+		switch {
+		case errors.Is(err, kernel.ErrSpent):
 			continue
-		}
-		if err != nil { // No other attempt may follow this one, so it must not leave the check running.
-			ctx, cancel := job.Uncancelled(ctx)
-			if _, err := k.Interrupt(ctx, id, handler.answer); err == nil {
-				_ = k.Ack(ctx, id)
-			}
-			cancel()
+		case errors.Is(err, kernel.ErrMovedOn):
+			return "", outcome, ErrSuperseded
+		case err != nil:
 			return "", outcome, err
 		}
 		_ = k.Ack(ctx, id) // If this is lost, an idle kernel only stays a while longer.

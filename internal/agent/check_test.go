@@ -51,6 +51,42 @@ func TestConditionThatNoSnapshotHasIsNotReplacedByAnEarlierOne(t *testing.T) {
 	assert.Contains(t, checked.WakeText, "could not be checked")
 }
 
+// It takes the minute for which a kernel waits for a check's snapshot.
+func TestCheckThatIsNeverSavedKeepsNoKernel(t *testing.T) {
+	r := newRig(t, cells("seen = []\nawait runtime.wait(until=lambda: seen.append(1))", "len(seen)")...)
+	_, in := r.generate()
+	check := agent.CheckInput{Execution: r.runCell(in).Sleep.Execution}
+	_, err := r.Check(r.ctx, r.run, check)
+	require.NoError(t, err)
+
+	disk := r.makeFaulty()
+	disk.saveErr = assert.AnError
+	check.Number++
+	_, err = r.Check(r.ctx, r.run, check)
+	require.ErrorIs(t, err, assert.AnError)
+	disk.saveErr = nil
+	r.settle(0)
+
+	kernel := r.row().Kernel
+	r.eventually("the kernel has ended", func() bool { return !r.Workbench.Lives(kernel) })
+	assert.Equal(t, "1", r.step(), "only the check that had a result counts")
+}
+
+func TestModelIsToldOfACheckThatItsSnapshotLacks(t *testing.T) {
+	r := newRig(t, cells(`
+class Fatal:
+    def __reduce__(self): __import__("os")._exit(1)
+seen = []
+await runtime.wait(until=lambda: seen.append(Fatal()) or True)`, "len(seen)")...)
+	_, in := r.generate()
+	checked, err := r.Check(r.ctx, r.run, agent.CheckInput{Execution: r.runCell(in).Sleep.Execution})
+	require.NoError(t, err)
+	require.Equal(t, "returned: True", checked.WakeText)
+	r.killKernel()
+
+	assert.Regexp(t, "^0\nNote: A check of the wait's condition could not be saved", r.step())
+}
+
 // dying is a store whose worker dies after some more writes to the transcript or the ledger.
 type dying struct {
 	store.Store

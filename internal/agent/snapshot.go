@@ -133,6 +133,11 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 	if err != nil && !errors.Is(err, kernel.ErrGone) {
 		return previous, err
 	}
+	if k != nil && then == idle && s.last.Kernel == k.ID() {
+		// The attempt that recorded the result may have died before it said so, with no retry after it.
+		// A kernel whose Python has died would then keep that outcome for a day.
+		_ = k.Ack(ctx, s.last.ID)
+	}
 	next, err := s.capture(ctx, k, previous, s.storedBlobs(previous), then)
 	if errors.Is(err, store.ErrDamaged) { // The store has lost a blob that the snapshot meant to reuse.
 		next, err = s.capture(ctx, k, store.Snapshot{}, map[string]bool{}, then)

@@ -1,9 +1,12 @@
 package agent_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
+	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -147,6 +150,32 @@ func TestIdleSessionGivesItsProcessBack(t *testing.T) {
 			assert.Equal(t, "42", r.step())
 		})
 	}
+}
+
+// forgotten is a store whose worker dies as soon as it has committed a cell's result.
+type forgotten struct{ store.Store }
+
+func (f forgotten) Append(ctx context.Context, commit store.Commit) ([]store.Event, error) {
+	_, err := f.Store.Append(ctx, commit)
+	return nil, cmp.Or(err, assert.AnError)
+}
+
+func TestTurnThatEndsLeavesNoOutcomeInADeadKernel(t *testing.T) {
+	r := newRig(t, cells("import os\nprint(os.getpid(), file=open('pid', 'w'), end='', flush=True)")...)
+	_, in := r.generate()
+	sound := r.Store
+	r.Store = forgotten{sound}
+	_, err := r.RunCell(r.ctx, r.run, in)
+	require.ErrorIs(t, err, assert.AnError)
+	r.Store = sound
+	runner, err := strconv.Atoi(r.read("pid"))
+	require.NoError(t, err)
+	require.NoError(t, syscall.Kill(runner, syscall.SIGKILL))
+
+	r.settle(0)
+
+	kernel := r.row().Kernel
+	r.eventually("the kernel has ended", func() bool { return !r.Workbench.Lives(kernel) })
 }
 
 func TestHandedInFileThatLeftTheStoreIsSavedAgain(t *testing.T) {

@@ -1,7 +1,9 @@
 package kernel_test
 
 import (
+	"context"
 	"crypto/rand"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -26,7 +28,7 @@ func (s *session) until(t testing.TB, code string) string {
 func (s *session) check(t testing.TB, r *recorder) kernel.Outcome {
 	t.Helper()
 	id := rand.Text()
-	outcome, err := s.Check(t.Context(), id, waitLimit, r.handle)
+	outcome, err := s.Check(t.Context(), id, s.latest, waitLimit, r.handle)
 	require.NoError(t, err)
 	require.NoError(t, s.Ack(t.Context(), id))
 	return outcome
@@ -101,11 +103,39 @@ func TestCheckIsStoppedAtItsBudget(t *testing.T) {
 	s.eval(t, "import asyncio, time\nclass Slow:\n    def __bool__(self): time.sleep(600)")
 	for _, until := range []string{"lambda: time.sleep(600)", "lambda: asyncio.sleep(600)", "Slow"} {
 		s.until(t, "await runtime.wait(until="+until+")")
-		outcome, err := s.Check(t.Context(), until, 50*time.Millisecond, s.handle)
+		outcome, err := s.Check(t.Context(), until, s.latest, 50*time.Millisecond, s.handle)
 		require.NoError(t, err)
 		assert.Equal(t, kernel.OverBudget, outcome.Status, until)
 	}
 	assert.Equal(t, "1", s.eval(t, "await asyncio.sleep(0, 1)"))
+}
+
+func TestLateCheckIsRefusedOnceAnotherCellHasRun(t *testing.T) {
+	t.Parallel()
+	s := startSaving(t)
+	earlier := s.until(t, "await runtime.wait(until=list)")
+	later := s.until(t, "seen = []\nawait runtime.wait(until=lambda: seen.append(1))")
+
+	_, err := s.Check(t.Context(), "late", earlier, waitLimit, s.handle)
+	require.ErrorIs(t, err, kernel.ErrMovedOn)
+
+	_, err = s.Snapshot(t.Context(), later, newBlobs())
+	require.NoError(t, err)
+	assert.Equal(t, "[]", s.eval(t, "seen"))
+}
+
+func TestCheckThatItsWorkerLeftHoldsUpNoCell(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.until(t, "await runtime.wait(until=tools.ci.state)")
+	ctx, die := context.WithCancel(t.Context())
+	_, err := s.Check(ctx, "left", s.latest, time.Hour, func(context.Context, kernel.Call) (json.RawMessage, error) {
+		die()
+		return nil, ctx.Err()
+	})
+	require.ErrorIs(t, err, context.Canceled)
+
+	assert.Equal(t, "1", s.eval(t, "1"))
 }
 
 func TestChecksLeaveNoTrace(t *testing.T) {
@@ -125,7 +155,7 @@ await runtime.wait(until=objects)`)
 
 	var objects []int
 	for i := range 1001 {
-		outcome, err := s.Check(t.Context(), strconv.Itoa(i), waitLimit, s.handle)
+		outcome, err := s.Check(t.Context(), strconv.Itoa(i), s.latest, waitLimit, s.handle)
 		require.NoError(t, err)
 		if outcome.Met {
 			n, err := strconv.Atoi(outcome.Output)
@@ -137,9 +167,9 @@ await runtime.wait(until=objects)`)
 	assert.Less(t, objects[1], objects[0]+100)
 
 	require.NoError(t, s.Ack(t.Context(), "1"))
-	_, err := s.Check(t.Context(), "1", waitLimit, s.handle)
+	_, err := s.Check(t.Context(), "1", s.latest, waitLimit, s.handle)
 	require.ErrorIs(t, err, kernel.ErrSpent)
-	forgotten, err := s.Check(t.Context(), "0", waitLimit, s.handle)
+	forgotten, err := s.Check(t.Context(), "0", s.latest, waitLimit, s.handle)
 	require.NoError(t, err)
 	assert.False(t, forgotten.Met, "it ran again")
 
@@ -172,7 +202,7 @@ def make(n):
         return n == 2 and seen or 1 / (3 - n) < 0
     return second
 await runtime.wait(until=make(0))`))
-	outcome, err := s.Check(t.Context(), "first", waitLimit, s.handle)
+	outcome, err := s.Check(t.Context(), "first", s.latest, waitLimit, s.handle)
 	require.NoError(t, err)
 	assert.Equal(t, kernel.Completed, outcome.Status)
 	assert.False(t, outcome.Met)

@@ -55,15 +55,16 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, handler CallHandler) (Outco
 	return k.outcome(ctx, run, handler)
 }
 
-// Check calls the condition that the latest cell gave to runtime.wait, as a cell with this ID, and
-// sets the outcome's Met. The status is Raised if there is no condition, or if it did not survive a
-// snapshot. A check cannot speak, wait, finish or start a child.
+// Check calls the condition that afterCell gave to runtime.wait, as a cell with this ID, and sets the
+// outcome's Met. The error is ErrMovedOn if a later cell has run. The status is Raised if there is no
+// condition, or if it did not survive a snapshot. A check cannot speak, wait, finish or start a child.
 //
-// All that holds for Run holds for Check, but a kernel remembers only its last 1,000 checks: an older
-// ID runs again.
-func (k *Kernel) Check(ctx context.Context, id string, budget time.Duration, handler CallHandler) (Outcome, error) {
+// All that holds for Run holds for Check, with three exceptions. A check that every caller has detached
+// from is interrupted. A kernel remembers only its last 1,000 checks, so an older ID runs again. And a
+// kernel that was saved waits only a minute for a snapshot of the check.
+func (k *Kernel) Check(ctx context.Context, id, afterCell string, budget time.Duration, handler CallHandler) (Outcome, error) {
 	budget = cmp.Or(budget, defaultBudget)
-	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, Budget: budget.Seconds()}, handler)
+	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, After: afterCell, Budget: budget.Seconds()}, handler)
 }
 
 // Interrupt stops a cell and returns its outcome: Interrupted, or Unknown if the kernel had to be

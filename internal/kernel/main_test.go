@@ -109,6 +109,8 @@ type session struct {
 	*kernel.Kernel
 	dir   string
 	bench *kernel.Workbench
+	// latest is the ID of the last cell that runCell ran.
+	latest string
 
 	mu   sync.Mutex
 	said []string
@@ -156,7 +158,7 @@ func (s *session) run(t testing.TB, code string) kernel.Outcome {
 
 func (s *session) runCell(t testing.TB, c kernel.Cell) kernel.Outcome {
 	t.Helper()
-	s.said = nil
+	s.said, s.latest = nil, c.ID
 	outcome, err := s.Run(t.Context(), c, s.handle)
 	require.NoError(t, err)
 	require.NoError(t, s.Ack(t.Context(), c.ID))

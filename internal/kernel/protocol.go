@@ -36,6 +36,7 @@ type request struct {
 	Cell    string   `json:"cell,omitempty"`
 	Code    string   `json:"code"`
 	Check   bool     `json:"check,omitempty"`
+	After   string   `json:"after,omitempty"` // the cell whose wait is checked
 	Budget  float64  `json:"budget,omitempty"`
 	StartBy float64  `json:"start_by,omitempty"` // Unix seconds
 	Grace   *float64 `json:"grace,omitempty"`

@@ -39,6 +39,9 @@ class RunningCell:
         if self._call:
             worker.send({"op": "call", "call": vars(self._call)})
 
+    def is_awaited(self) -> bool:
+        return not all(worker.closed for worker in self._workers)
+
     def broadcast(self, message: Message) -> None:
         # Every worker, because nobody here can tell the live attempt from a zombie.
         for worker in self._workers:

@@ -49,7 +49,8 @@ class Supervisor:
         self._snapshot: RunningSnapshot | None = None
         self._queue: list[tuple[Peer, Message]] = []  # what came while the runner was busy
         self._restored = False
-        self._latest: str | None = None
+        self._latest: str | None = None  # a cell or a check
+        self._latest_cell: str | None = None
         self._seen: set[str] = set()
         self._checks: deque[str] = deque()  # those of the seen that may be forgotten
         self._refused: set[str] = set()  # interrupted before they came
@@ -139,6 +140,8 @@ class Supervisor:
             self._queue.append((worker, request))
         elif time.time() > request.get("start_by", float("inf")):
             worker.send({"op": "late"})
+        elif request.get("check") and self._latest_cell not in (None, request.get("after")):
+            worker.send({"op": "moved_on"})
         elif self._runner.closed:
             why = self._process.exit_reason()
             self._remove_folder()
@@ -154,6 +157,8 @@ class Supervisor:
             self._cell.attach(worker)
             if self._cell.is_check:
                 self._remember_check(cell_id)
+            else:
+                self._latest_cell = cell_id
 
     def _remember_check(self, cell_id: str) -> None:
         """There is no end to checks, and to repeat an old one does no harm."""
@@ -216,7 +221,10 @@ class Supervisor:
         outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
         cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
-        self._lifetime.used()
+        if cell.is_check:
+            self._lifetime.checked()
+        else:
+            self._lifetime.used()
         self._serve_queue()
 
     # What happens unasked.
@@ -272,6 +280,8 @@ class Supervisor:
         if work:
             if why := work.overdue():
                 raise Ended(why, by_runner=True)
+            if self._cell and self._cell.is_check and not self._cell.is_awaited():
+                self._cell.interrupt()  # There may be no retry, and it must not hold up a cell.
             if time.monotonic() >= work.next_stop:
                 work.stop()
             due = work.next_stop
@@ -328,6 +338,17 @@ class _Lifetime:
         """The kernel now holds something that is in no snapshot."""
         self._saved = False
         self._end_at = time.monotonic() + self._idle_timeout
+
+    def checked(self) -> None:
+        """A saved kernel waits for a check's snapshot no longer than it does for a cell.
+
+        None may come, as the attempt may have died or been late. Then the check had no result, and
+        to end is to undo it.
+        """
+        if self._saved:
+            self.keep_alive()
+        else:
+            self.used()
 
     def keep_alive(self) -> None:
         self._alive_until = time.monotonic() + min(self._idle_timeout, _KEEP_ALIVE_SECONDS)
