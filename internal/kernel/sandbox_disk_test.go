@@ -104,6 +104,18 @@ counting.start({"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30}, ".")
 counting.end_cell(b"")`)))
 }
 
+func TestQuotaIsMetOnADiskWithNoInodeLeft(t *testing.T) {
+	t.Parallel()
+	assert.Contains(t, start(t).eval(t, `
+import os
+from _dormouse import quota
+quota._measure_free = lambda _: quota._Amount(1 << 30, 0)
+quota._measure_used = lambda *_: quota._Amount(1 << 20, 256)
+counting = quota.Quota(os.getpid())
+counting._settings = {"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30, "reserve": 0, "other_disks": False}
+counting.end_cell(b"")`), quotaMet)
+}
+
 func TestCellAtItsQuotaCanDeleteAndWriteAtOnce(t *testing.T) {
 	t.Parallel()
 	s := startWith(t, kernel.Config{Dir: t.TempDir(), Sandbox: kernel.Sandbox{MaxDisk: 6 << 20}})

@@ -1,11 +1,11 @@
-"""Finds and kills the processes that cells start."""
+"""Finds, pauses and kills the processes that cells start."""
 
 import os
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Container
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -33,9 +33,22 @@ def descendants(spared: Container[int] = ()) -> set[int]:
 
 
 def kill(pids: set[int]) -> None:
+    _send(signal.SIGKILL, pids)
+
+
+@contextmanager
+def paused(pids: set[int]) -> Iterator[None]:
+    _send(signal.SIGSTOP, pids)
+    try:
+        yield
+    finally:
+        _send(signal.SIGCONT, pids)
+
+
+def _send(number: int, pids: set[int]) -> None:
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")

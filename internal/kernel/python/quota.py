@@ -9,7 +9,8 @@ Linux has no quota that an ordinary user can set on a folder. So three things st
 - If they grow even so, as empty files do, an alarm tells the supervisor to stop the writers.
 
 To count the files is slow. It is done only when the disk's free space, which is cheap to ask, has
-changed by enough to matter.
+changed by enough to matter. It is no faster than to make them, so a session that could take the
+disk's last inodes meanwhile is paused for it.
 """
 
 import errno
@@ -57,6 +58,7 @@ class Quota:
         self._lock = threading.Lock()  # guards the rest
         self._free = self._used = _Amount(0, 0)
         self._change = _SLACK  # of the free space, up and down, since the last count
+        self._inodes_at_count = 0  # how many were free
         self._allowed = 0  # until the first count ends
         self._tolerated = float("inf")  # a size past the quota that is already known
         self._refusing = False
@@ -167,18 +169,26 @@ class Quota:
             with self._lock:
                 free = self._free
                 counted = self._change
-            used = _measure_used(self._settings["folders"], self._spools)
-            with self._lock:
-                self._change -= counted
-                self._enforce(used, free)
-                self._limit_files()
+                could_run_out = self._could_run_out_of_inodes()
+            with processes.paused(processes.descendants() if could_run_out else set()):
+                used = _measure_used(self._settings["folders"], self._spools)
+                with self._lock:
+                    self._change -= counted
+                    self._inodes_at_count = free.files
+                    self._enforce(used, free)
+                    self._limit_files()
+
+    def _could_run_out_of_inodes(self) -> bool:
+        """Whether files are being made, and the session may have a quarter as many as are free."""
+        made = self._inodes_at_count - self._free.files
+        return made > 0 and self._used.files + made > self._free.files // 4
 
     def _enforce(self, used: _Amount, free: _Amount) -> None:
         shared = used.size + free.size - self._settings["reserve"]
         share = max(shared - min(shared // 2, _MOST_LEFT), _LEAST_SHARE)
         short_of_inodes = used.files > free.files
         if short_of_inodes:
-            share = min(share, used.size * free.files // used.files)
+            share = min(share, max(used.size * free.files // used.files, _FILE_BYTES))
         self._used = used
         self._allowed = min(self._settings["quota"], share)
 
