@@ -8,15 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dormouse/dormouse/internal/text/keyname"
 )
 
 // fields says how to read each key of an object.
 type fields map[string]func(json.RawMessage) error
-
-var separators = strings.NewReplacer("-", "", "_", "", " ", "")
-
-// fold makes template_name, Template-Name and templateName one key.
-func fold(key string) string { return separators.Replace(strings.ToLower(key)) }
 
 // read reads an object strictly: an unknown key or a bad value is an error that names the key. A null stands for
 // a key that is absent.
@@ -25,7 +22,9 @@ func (f fields) read(data []byte, want string) error {
 }
 
 // readFolded is read for what people keep in files, where a key may be spelt in any case.
-func (f fields) readFolded(data []byte, want string) error { return f.readSpelt(data, want, fold) }
+func (f fields) readFolded(data []byte, want string) error {
+	return f.readSpelt(data, want, keyname.Fold)
+}
 
 func (f fields) readSpelt(data []byte, want string, spell func(string) string) error {
 	var object map[string]json.RawMessage

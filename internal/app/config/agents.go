@@ -16,6 +16,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/text/keyname"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/store"
@@ -131,7 +132,7 @@ type modelOptions api.ModelOptions
 
 func (o *modelOptions) UnmarshalYAML(node *yaml.Node) error {
 	document := yamltext.JSON(node, func(path []string) yamltext.Place {
-		if len(path) == 0 || fold(path[0]) == "stop" {
+		if len(path) == 0 || keyname.Fold(path[0]) == "stop" {
 			return yamltext.Text
 		}
 		return yamltext.Data

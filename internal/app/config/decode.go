@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/dormouse/dormouse/internal/text/keyname"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 )
 
@@ -175,7 +176,7 @@ func (d *decoder) lookUp(t reflect.Type, key, kind string) (field, error) {
 	}
 	var keys []string
 	for _, f := range fields {
-		if fold(f.key) == fold(key) {
+		if keyname.Fold(f.key) == keyname.Fold(key) {
 			return f, nil
 		}
 		keys = append(keys, f.key)
@@ -225,8 +226,3 @@ func (f *filter) UnmarshalYAML(node *yaml.Node) (err error) {
 	*f, err = texts(node)
 	return cmp.Or(err, unless(len(*f) > 0, "the list is empty: fill it, or leave the key out for the default"))
 }
-
-var separators = strings.NewReplacer("-", "", "_", "")
-
-// fold makes task-queue, TASK_QUEUE and taskQueue one key.
-func fold(key string) string { return separators.Replace(strings.ToLower(key)) }

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/text/keyname"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 )
@@ -26,14 +27,14 @@ func chainLayout(path []string) yamltext.Place {
 	if len(path) == 0 {
 		return yamltext.AsWritten
 	}
-	switch key := fold(path[len(path)-1]); {
+	switch key := keyname.Fold(path[len(path)-1]); {
 	case len(path) == 1 && (strings.HasPrefix(path[0], "x-") || strings.HasPrefix(path[0], ".")):
 		return yamltext.Ignored
 	case key == "resultschema":
 		return yamltext.Schema
 	case key == "stop":
 		return yamltext.Text
-	case key == "priority" || key == "maxattempts" || len(path) > 1 && fold(path[len(path)-2]) == "options":
+	case key == "priority" || key == "maxattempts" || len(path) > 1 && keyname.Fold(path[len(path)-2]) == "options":
 		return yamltext.Data
 	}
 	return yamltext.AsWritten
@@ -147,7 +148,7 @@ func (d document) keys() (keys []string) {
 	var object map[string]skipped
 	_ = json.Unmarshal(d, &object) // What is not an object has no keys.
 	for key := range object {
-		keys = append(keys, fold(key))
+		keys = append(keys, keyname.Fold(key))
 	}
 	return keys
 }
@@ -174,7 +175,3 @@ func (d document) template(defaultName string) (template api.Template, err error
 	template.Name = cmp.Or(template.Name, defaultName)
 	return template, template.Validate()
 }
-
-var separators = strings.NewReplacer("-", "", "_", "", " ", "")
-
-func fold(key string) string { return separators.Replace(strings.ToLower(key)) }
