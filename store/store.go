@@ -69,7 +69,8 @@ type Sessions interface {
 type Transcripts interface {
 	// Append applies the whole commit or none of it, and returns its events with Seq set. If the
 	// commit's operation was committed before, Append changes nothing and returns the events of
-	// that time, whatever the fence says. A commit with events closes the session's draft.
+	// that time, whatever the fence says. The [RequestUsage] event with the ID of the session's draft
+	// closes that draft. Other events leave it open, as their writer may not have seen it.
 	Append(ctx context.Context, commit Commit) ([]Event, error)
 	// Committed returns the events of an operation, or none if it has not been committed.
 	Committed(ctx context.Context, session, op string) ([]Event, error)

@@ -139,8 +139,9 @@ func survey(t *testing.T, s *Store) map[string]string {
 
 var writers = map[string]func(context.Context, *Store) error{
 	"Append": func(ctx context.Context, s *Store) error {
+		events := append(said(long("new")), store.Event{ID: "d", Body: store.RequestUsage{}}) // It closes the draft.
 		return errOf(s.Append(ctx, store.Commit{
-			Fence: fence, Op: "op", Events: said(long("new")), State: &api.State{Reason: long("new")}, ReadThrough: 1, CloseExecution: "x",
+			Fence: fence, Op: "op", Events: events, State: &api.State{Reason: long("new")}, ReadThrough: 1, CloseExecution: "x",
 			FollowUps: []store.FollowUp{hold("new", long("new")), hold("old", ""), hold("newer", "")},
 		}))
 	},

@@ -30,7 +30,7 @@ type storedSnapshot struct {
 
 // StageBlobs implements [store.Snapshots].
 func (s *Store) StageBlobs(ctx context.Context, fence store.Fence, blobs [][]byte) error {
-	hashed := hashAll(blobs)
+	hashed := retain.ByHash(blobs)
 	_, err := write(ctx, s, s.drafts, fence.Session, func(v *view) (any, error) {
 		if err := v.check(fence); err != nil {
 			return nil, err
@@ -42,7 +42,7 @@ func (s *Store) StageBlobs(ctx context.Context, fence store.Fence, blobs [][]byt
 
 // SaveSnapshot implements [store.Snapshots]. A crash may leave the blobs staged.
 func (s *Store) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot store.Snapshot, blobs [][]byte) error {
-	needed, fresh := snapshot.Blobs(), hashAll(blobs)
+	needed, fresh := snapshot.Blobs(), retain.ByHash(blobs)
 	for hash := range fresh {
 		if !needed[hash] {
 			delete(fresh, hash)
@@ -95,14 +95,6 @@ func (v *view) loadSnapshot(from value) (stored storedSnapshot, _ error) {
 		return storedSnapshot{}, fmt.Errorf("the snapshot of %q: %w: %w", v.Name, store.ErrDamaged, err)
 	}
 	return stored, nil
-}
-
-func hashAll(blobs [][]byte) map[string][]byte {
-	hashed := make(map[string][]byte, len(blobs))
-	for _, data := range blobs {
-		hashed[store.BlobHash(data)] = data
-	}
-	return hashed
 }
 
 // requireBlobs fails if a blob that is needed is neither stored nor fresh.

@@ -75,12 +75,12 @@ func (v *view) apply(commit store.Commit, encoded []byte) error {
 	for _, event := range commit.Events {
 		if request, ok := event.Body.(store.RequestUsage); ok {
 			sum.Merge(request.Sum())
+			if v.isDrafting(event.ID) {
+				v.closeDraft()
+			}
 		}
 	}
 	v.Usage, v.UpdatedAt = usageOf(sum), time.Now().UnixNano()
-	if len(commit.Events) > 0 {
-		v.closeDraft()
-	}
 	if commit.CloseExecution != "" {
 		v.closeExecution(commit.CloseExecution)
 	}

@@ -38,7 +38,7 @@ func step(ctx context.Context, s *Store, fence *store.Fence) error {
 	if _, err := s.Inbox(ctx, fence.Session); err != nil {
 		return err
 	}
-	if err := s.StartDraft(ctx, *fence, store.Draft{ID: id}); err != nil {
+	if err := s.StartDraft(ctx, *fence, store.Draft{ID: "generate-" + id + "-1"}); err != nil {
 		return err
 	}
 	if err := commit(store.Commit{Op: "generate-" + id}, store.ModelResponse{Content: "Let me see."}, store.RequestUsage{}); err != nil {

@@ -23,7 +23,7 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, draft store.D
 		case open != draft.ID:
 			return fmt.Errorf("session %q has another draft: %w", fence.Session, store.ErrConflict)
 		default:
-			if err := c.closeDraft(fence.Session); err != nil {
+			if err := c.closeDraft(fence.Session, open); err != nil {
 				return err
 			}
 		}
@@ -70,8 +70,9 @@ func scanChunk(row scanner) (chunk store.Chunk, err error) {
 	return chunk, err
 }
 
-func (c *conn) closeDraft(session string) error {
-	closed, err := c.change(`DELETE FROM drafts WHERE session = ?`, session)
+// closeDraft does nothing unless the session's draft has this id.
+func (c *conn) closeDraft(session, id string) error {
+	closed, err := c.change(`DELETE FROM drafts WHERE session = ? AND id = ?`, session, id)
 	if err != nil || !closed {
 		return err
 	}

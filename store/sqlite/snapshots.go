@@ -14,13 +14,13 @@ import (
 // StageBlobs implements [store.Snapshots]. The log is written in order, so the sync that saves the
 // snapshot covers these too.
 func (s *Store) StageBlobs(ctx context.Context, fence store.Fence, blobs [][]byte) error {
-	hashed := hashAll(blobs)
+	hashed := retain.ByHash(blobs)
 	return s.write(ctx, survivesCrash, func(c *conn) error { return c.stage(fence, hashed) })
 }
 
 // SaveSnapshot implements [store.Snapshots].
 func (s *Store) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot store.Snapshot, blobs [][]byte) error {
-	hashed, needed := hashAll(blobs), snapshot.Blobs()
+	hashed, needed := retain.ByHash(blobs), snapshot.Blobs()
 	return s.write(ctx, survivesPowerCut, func(c *conn) error {
 		if err := c.stage(fence, hashed); err != nil {
 			return err
@@ -67,15 +67,6 @@ func scanSnapshot(row scanner, session string) (storedSnapshot, error) {
 		return storedSnapshot{}, fmt.Errorf("the snapshot of %q: %w: %w", session, store.ErrDamaged, err)
 	}
 	return stored, nil
-}
-
-// hashAll does its work before the one writer is taken.
-func hashAll(blobs [][]byte) map[string][]byte {
-	hashed := make(map[string][]byte, len(blobs))
-	for _, data := range blobs {
-		hashed[store.BlobHash(data)] = data
-	}
-	return hashed
 }
 
 func (c *conn) stage(fence store.Fence, blobs map[string][]byte) error {

@@ -56,16 +56,16 @@ func (c *conn) apply(commit store.Commit, encoded []string) error {
 		if err != nil {
 			return err
 		}
+		if _, endsRequest := event.Body.(store.RequestUsage); endsRequest {
+			if err := c.closeDraft(commit.Session, event.ID); err != nil {
+				return err
+			}
+		}
 	}
 	if commit.Op != "" {
 		err := c.exec(`INSERT INTO operations (session, op, after, events) VALUES (?, ?, ?, ?)`,
 			commit.Session, commit.Op, commit.Head, len(commit.Events))
 		if err != nil {
-			return err
-		}
-	}
-	if len(commit.Events) > 0 {
-		if err := c.closeDraft(commit.Session); err != nil {
 			return err
 		}
 	}

@@ -34,7 +34,7 @@ var draftTests = []test{
 		require.ErrorIs(t, s.StartDraft(s.ctx, fence, store.Draft{ID: "new"}), store.ErrConflict)
 		assert.Equal(t, "old", s.session("alice").Draft.ID)
 
-		s.commit(&fence, store.Commit{Events: messages("closes it")})
+		s.commit(&fence, store.Commit{Events: []store.Event{usageOf("old")}})
 		s.startDraft(fence, "new", chunk("fresh"))
 		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "old", []store.Chunk{chunk("from a zombie")}))
 
@@ -44,13 +44,14 @@ var draftTests = []test{
 		assert.Empty(t, s.chunks("alice", "new", 0), "one with the same id starts again")
 	}},
 
-	{"OnlyACommitWithEventsClosesTheDraft", func(t *testing.T, s fixture) {
+	{"OnlyItsOwnUsageClosesTheDraft", func(t *testing.T, s fixture) {
 		fence := s.claim("alice", "run")
 		s.startDraft(fence, "d", chunk("so far"))
 		s.commit(&fence, store.Commit{State: &api.State{Status: api.StatusRunning, Step: 1}})
+		s.commit(&fence, store.Commit{Events: append(messages("hello"), usageOf("another"))})
 		assert.Len(t, s.chunks("alice", "d", 0), 1)
 
-		s.commit(&fence, store.Commit{Events: messages("hello")})
+		s.commit(&fence, store.Commit{Events: append(messages("hello"), usageOf("d"))})
 		require.NoError(t, s.ExtendDraft(s.ctx, "alice", "d", []store.Chunk{chunk("too late")}))
 		assert.Nil(t, s.session("alice").Draft)
 		assert.Empty(t, s.chunks("alice", "d", 0))

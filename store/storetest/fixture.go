@@ -137,6 +137,11 @@ func messages(texts ...string) (all []store.Event) {
 	return all
 }
 
+// usageOf returns the event that closes a draft.
+func usageOf(draftID string) store.Event {
+	return store.Event{ID: draftID, At: instant, Body: store.RequestUsage{}}
+}
+
 // numbered returns the events as they stand in a transcript whose head was head.
 func numbered(head int64, events []store.Event) (all []store.Event) {
 	for i, event := range events {

@@ -83,6 +83,9 @@ func (m *machine) Append(t *rapid.T) {
 		Events:         events(rapid.SliceOfN(anyBody, 0, 3).Draw(t, "bodies")...),
 		CloseExecution: anyIDOrNo.Draw(t, "close"),
 	}
+	if draft := anyIDOrNo.Draw(t, "draft"); draft != "" {
+		commit.Events = append(commit.Events, usageOf(draft))
+	}
 	if step := rapid.IntRange(0, 3).Draw(t, "step"); step > 0 {
 		commit.State = &api.State{Status: api.StatusYielded, Step: step}
 	}

@@ -64,9 +64,12 @@ func (m *model) append(commit store.Commit, read int) ([]store.Event, error) {
 	events := numbered(commit.Head, commit.Events)
 	for _, event := range events {
 		m.transcript = append(m.transcript, event)
-		m.session.Head, m.session.Draft, m.chunks = event.Seq, nil, nil
+		m.session.Head = event.Seq
 		if request, ok := event.Body.(store.RequestUsage); ok {
 			m.session.Usage.Merge(request.Sum())
+			if m.isDrafting(event.ID) {
+				m.session.Draft, m.chunks = nil, nil
+			}
 		}
 	}
 	if commit.Op != "" {

@@ -76,3 +76,12 @@ func (s Earlier) Ages() []store.Age {
 	}
 	return ages
 }
+
+// ByHash returns a snapshot's new blobs by their hashes. That is slow, so a store calls it before it begins to write.
+func ByHash(blobs [][]byte) map[string][]byte {
+	hashed := make(map[string][]byte, len(blobs))
+	for _, data := range blobs {
+		hashed[store.BlobHash(data)] = data
+	}
+	return hashed
+}
