@@ -28,6 +28,8 @@ func TestAgentsGoOnElsewhereWhateverHostOrServerFails(t *testing.T) {
 		f.strike("pause one host and lose another", func() { f.pauseWorker(pauseAt) }, func() { f.loseHost(loseAt) })
 		killAt := pick(dice, crashpoint.All...)
 		f.strike("kill one worker and roll another", func() { f.killWorker(killAt) }, f.rollWorker)
+		// On a busy machine, every other blow may fall on sessions whose snapshots are behind.
+		f.strike("lose a host that has just saved a session", func() { f.loseHost(crashpoint.SnapshotSaved) })
 		f.strike("kill Temporal and MongoDB", func() { f.crash("temporal") }, func() { f.crash("mongo") })
 		pauseAt = pick(dice, crashpoint.KernelReady, crashpoint.Begun, crashpoint.Reviewed, crashpoint.CellEnded)
 		loseAt = pick(dice, crashpoint.Begun, crashpoint.CellEnded, crashpoint.ResultRecorded)
