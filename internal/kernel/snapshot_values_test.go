@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 // A restoreCase is a cell to run before a snapshot, and one of assertions to run after its restore.
@@ -605,6 +606,31 @@ func TestViewsShareTheirMemoryAgain(t *testing.T) {
 		{"with odd strides", "cube = np.zeros((2, 3, 4), 'M8[s]').transpose(1, 0, 2).copy('K'); windows = np.lib.stride_tricks.sliding_window_view(cube[2, 1, ::-1], 2)",
 			"cube[2, 1, 3] = 5\nassert windows[0, 0] == np.datetime64(5, 's')"},
 	})
+}
+
+func TestTensorsShareTheirMemoryAgain(t *testing.T) {
+	t.Parallel()
+	testenv.NeedPickler(t)
+	python := testenv.Setting(t, "DORMOUSE_TEST_TORCH_PYTHON", "Python with PyTorch")
+	s := startWith(t, kernel.Config{Dir: t.TempDir(), Python: python})
+	s.eval(t, `
+import numpy as np, torch
+grid = torch.zeros(500, 500); row = grid[1]; bits = {'row': row.view(torch.int32)}
+net = torch.nn.Linear(2, 1); weights = net.state_dict(); copy = net.weight.detach().clone()
+half, empty = torch.ones(2, dtype=torch.bfloat16), torch.zeros(0)
+plain = np.zeros(2); alone = torch.zeros(2).numpy()
+made = torch.zeros(2); of_tensor = made.numpy(); lent = np.zeros(4); of_array = torch.from_numpy(lent[2:])`)
+
+	s, notes := s.restoreElsewhere(t)
+
+	assert.Equal(t, []string{"These variables are or hold an array that no longer shares its memory, " +
+		"so a write changes only the one array: `lent`, `of_tensor`."}, notes)
+	assert.Empty(t, s.eval(t, `
+row[2] = 5
+assert grid[1, 2] == 5 and grid.sum() == 5 and bits['row'][2] != 0
+net(torch.ones(2)).backward(); torch.optim.SGD(net.parameters(), lr=1).step()
+assert weights['weight'].equal(net.weight) and not copy.equal(net.weight)
+assert half.tolist() == [1, 1] and empty.resize_(3).shape == (3,)`))
 }
 
 func TestViewThatIsLeftAloneIsSavedWithoutItsBase(t *testing.T) {

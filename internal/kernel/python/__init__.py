@@ -35,7 +35,8 @@ Snapshots
     snapshot         takes one and restores one. Start reading here
     pack             pickles each variable apart; sections holds the bytes
     reducers         how to pickle each type, with classes, instances and builtin_types
-    arrays, sets     keep the memory that arrays share, and the order of sets
+    arrays, tensors  keep the memory that NumPy arrays share, and that PyTorch tensors do
+    sets             keeps the order of sets
     rebuild          what those pickles call when they are loaded
     modules          the agent's own modules
     settings         the settings of installed modules; patches has what cells replaced in them

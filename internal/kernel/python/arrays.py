@@ -10,9 +10,10 @@ and would not know after a restore that they still do. So their arrays are then 
 
 import array as standard_array
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from . import rebuild
@@ -40,6 +41,7 @@ class Arrays:
         self._numpy = numpy
         self._met: dict[int, Any] = {}
         self._in_pandas: dict[int, Any] = {}
+        self._storages: list[tuple[object, int, int]] = []  # of tensors, with their spans
         self._copied: set[int] = set()  # against the plan
         self._memories: dict[int, Any] = {}  # by the id of the owner
         self._flat: set[int] = set()  # the ids of those memories
@@ -49,7 +51,7 @@ class Arrays:
         self._followed: Plan = {}
 
     def close(self) -> None:
-        for held in self._met, self._in_pandas, self._memories:
+        for held in self._met, self._in_pandas, self._memories, self._storages:
             held.clear()
 
     def reduce(self, shape: Shape | None, array: Any, attempt: Attempt) -> Any:
@@ -77,6 +79,10 @@ class Arrays:
         self._note_pandas(reduced, _PANDAS_DEPTH)
         return reduced
 
+    def note_storage(self, storage: object, address: int, size: int) -> None:
+        """Notes the memory of a tensor. An array that lies in it comes back as a copy."""
+        self._storages.append((storage, address, address + size))
+
     def review(self, variable_of: Callable[[object], str | None]) -> tuple[Plan, bool, list[str]]:
         """Returns the plan that the saved arrays need, and whether it was the one followed.
 
@@ -85,7 +91,25 @@ class Arrays:
         saved = [array for array in self._met.values() if variable_of(array)]
         plan, cut_off = self._make_plan(saved, variable_of)
         cut_off += [a for a in saved if id(a) in self._copied and id(self._owner(a)) in plan]
+        cut_off += self._in_tensors(saved, variable_of)
         return plan, plan == self._followed, sorted({variable_of(a) or "" for a in cut_off})
+
+    def _in_tensors(
+        self, arrays: list[Any], variable_of: Callable[[object], str | None]
+    ) -> list[Any]:
+        """Returns the arrays that have a byte in common with a saved tensor."""
+        spans = sorted((start, end) for held, start, end in self._storages if variable_of(held))
+        if not spans:
+            return []
+        starts = [start for start, _ in spans]
+        furthest = list(accumulate((end for _, end in spans), max))
+
+        def overlaps(array: Any) -> bool:
+            start, end = _span(self._plain(array))
+            before = bisect_left(starts, end)
+            return before > 0 and furthest[before - 1] > start
+
+        return [array for array in arrays if self._plain(array).size and overlaps(array)]
 
     def _make_plan(
         self, arrays: Iterable[Any], variable_of: Callable[[object], str | None]

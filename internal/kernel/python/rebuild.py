@@ -269,6 +269,12 @@ def closed_file(name: object, mode: str) -> IO[Any]:
     return file
 
 
+def typed_storage(storage: Any, dtype: Any) -> Any:
+    """Without `_internal`, PyTorch warns that the class is deprecated."""
+    torch: Any = module("torch")
+    return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
 def array_view(
     memory: Any, offset: int, shape: Any, dtype: Any, strides: Any, writable: bool, kind: Any = None
 ) -> Any:

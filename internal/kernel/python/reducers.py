@@ -17,7 +17,7 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from . import api, builtin_types, classes, pickler, rebuild, tracebacks, wire
+from . import api, builtin_types, classes, pickler, rebuild, tensors, tracebacks, wire
 from .arrays import Arrays
 from .classes import Call
 from .instances import Attempt, Authorship, Shape
@@ -169,6 +169,8 @@ class Reducers:
                 return reducer
         if self._arrays and kind is self._arrays.ndarray:
             return functools.partial(self._arrays.reduce, None)
+        if tensors.is_storage(kind):
+            return functools.partial(tensors.reduce_storage, self._arrays)
         if (kind.__module__, kind.__name__) == ("datetime", "IsoCalendarDate"):
             return _iso_date
         table = self._fallback.dispatch_table if self._fallback else copyreg.dispatch_table
