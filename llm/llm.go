@@ -4,8 +4,8 @@
 // The providers are in the packages below this one. None of them waits to try again or knows of
 // Temporal: a failure is an [Error] whose kind tells the caller what to do about it.
 //
-// A program adds a provider of its own with worker.WithProvider. A new built-in one is a package
-// here, on top of llm/internal/exchange if it speaks HTTP, and a row in internal/job/providers.
+// A program adds a provider of its own with worker.WithProvider. A new built-in one is a row in
+// internal/job/providers, and a package here if it has a protocol of its own.
 package llm
 
 import (

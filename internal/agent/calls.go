@@ -23,10 +23,11 @@ import (
 
 // methods has every call that a cell can make of the worker. To add one:
 //
-//   - In internal/kernel/python, write its method in runtime.py, with a line in _MANUAL there. List its name
-//     in JSON_METHODS in reports.py: the supervisor ends a kernel that makes a call which is not listed.
+//   - In internal/kernel/python, write its method in runtime.py, like those beside it, with a line in _MANUAL.
+//     List its name in JSON_METHODS in reports.py: the supervisor ends a kernel that makes an unlisted call.
 //   - Give it a Method constant in internal/kernel/cell.go.
-//   - Add a line here, and the method of [callHandler] that answers it. Tell the model of it in abilities.md.
+//   - Add a line here, with the modes that allow it, and the method of [callHandler] that answers it.
+//   - Tell the model of it in system.md if every session needs it. Only those with a profile or tools get abilities.md.
 //   - If its effect commits with the cell's result, as speech does, answer through [callHandler.recordReply],
 //     so that a retry gets the same answer, and have [session.effectsOf] put it into that result.
 //   - If it acts on the world at once, it must be marked as started first, or a crash would repeat it. Make it
