@@ -41,7 +41,7 @@ func (t *turn) sleep(ctx workflow.Context) error {
 			return nil // A cancel is no failure of the wait, and next sees it.
 		}
 		if fired(timer) {
-			t.enqueue(inbox.Message{Key: wait.Execution, Source: store.SourceTimer, Text: wait.Reason})
+			t.enqueue(wait.TimerMessage())
 			break
 		}
 		t.collectWakes()

@@ -86,9 +86,27 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 	if len(commit.Events) == 0 {
 		return nil
 	}
+	if err := s.forbidLateTimer(ctx, messages); err != nil {
+		return err
+	}
 	_, err = s.commit(ctx, commit)
 	crashpoint.Pass(crashpoint.InboxRead, s.run.Session)
 	return err
+}
+
+// TimerMessage returns what wakes the model when the wait's time is up.
+func (w Sleep) TimerMessage() inbox.Message {
+	return inbox.Message{Key: w.Execution, Source: store.SourceTimer, Text: w.Reason}
+}
+
+// forbidLateTimer keeps a wait's timer out of the inbox for good, if other messages are ending that wait. A suspended
+// worker may be about to deliver it, for a workflow task that has since been run again with another outcome.
+func (s *session) forbidLateTimer(ctx context.Context, ending []store.InboxMessage) error {
+	isTimer := func(m store.InboxMessage) bool { return m.Source == store.SourceTimer }
+	if s.sleep == nil || s.sleep.Until.IsZero() || slices.ContainsFunc(ending, isTimer) {
+		return nil
+	}
+	return s.inbox(s.run).Forbid(ctx, s.sleep.TimerMessage())
 }
 
 // keepWhole hands in a long message's text as a file, since the model will be shown only its two ends.

@@ -102,11 +102,16 @@ func (b Inbox) Had(ctx context.Context, message Message) (bool, error) {
 
 // Withdraw takes back a message that was not accepted after all, unless the model has read it.
 func (b Inbox) Withdraw(ctx context.Context, message Message) error {
-	record, err := b.record(ctx, message)
-	if err != nil {
+	if had, err := b.Had(ctx, message); !had {
 		return err
 	}
-	if had, err := b.Store.HasKey(ctx, b.Session, record.Key); !had {
+	return b.Forbid(ctx, message)
+}
+
+// Forbid sees to it that the model never reads a message which it has not read yet, even if that is stored later.
+func (b Inbox) Forbid(ctx context.Context, message Message) error {
+	record, err := b.record(ctx, message)
+	if err != nil {
 		return err
 	}
 	return b.Store.CloseKey(ctx, b.Session, record.Key)
