@@ -619,12 +619,13 @@ grid = torch.zeros(500, 500); row = grid[1]; bits = {'row': row.view(torch.int32
 net = torch.nn.Linear(2, 1); weights = net.state_dict(); copy = net.weight.detach().clone()
 half, empty = torch.ones(2, dtype=torch.bfloat16), torch.zeros(0)
 plain = np.zeros(2); alone = torch.zeros(2).numpy()
-made = torch.zeros(2); of_tensor = made.numpy(); lent = np.zeros(4); of_array = torch.from_numpy(lent[2:])`)
+made = torch.zeros(2); of_tensor = made.numpy(); lent = np.zeros(4); of_array = torch.from_numpy(lent[2:])
+pair = (lambda a: [torch.from_numpy(a), torch.from_numpy(a[1:])])(np.zeros(4))`)
 
 	s, notes := s.restoreElsewhere(t)
 
 	assert.Equal(t, []string{"These variables are or hold an array that no longer shares its memory, " +
-		"so a write changes only the one array: `lent`, `of_tensor`."}, notes)
+		"so a write changes only the one array: `lent`, `of_tensor`, `pair`."}, notes)
 	assert.Empty(t, s.eval(t, `
 row[2] = 5
 assert grid[1, 2] == 5 and grid.sum() == 5 and bits['row'][2] != 0

@@ -30,6 +30,14 @@ class Sharing(NamedTuple):
     buffer: bool  # the owner itself, which is a bytearray or the like, and is saved too
 
 
+class _Storage(NamedTuple):
+    """The memory of one or more PyTorch tensors."""
+
+    holder: object
+    start: int
+    end: int
+
+
 Plan = dict[int, Sharing]  # by the id of the owner
 
 
@@ -41,7 +49,7 @@ class Arrays:
         self._numpy = numpy
         self._met: dict[int, Any] = {}
         self._in_pandas: dict[int, Any] = {}
-        self._storages: list[tuple[object, int, int]] = []  # of tensors, with their spans
+        self._storages: dict[int, _Storage] = {}  # by id
         self._copied: set[int] = set()  # against the plan
         self._memories: dict[int, Any] = {}  # by the id of the owner
         self._flat: set[int] = set()  # the ids of those memories
@@ -80,8 +88,9 @@ class Arrays:
         return reduced
 
     def note_storage(self, storage: object, address: int, size: int) -> None:
-        """Notes the memory of a tensor. An array that lies in it comes back as a copy."""
-        self._storages.append((storage, address, address + size))
+        """Notes the memory of a tensor. What else lies in it comes back as a copy."""
+        if size and address:
+            self._storages[id(storage)] = _Storage(storage, address, address + size)
 
     def review(self, variable_of: Callable[[object], str | None]) -> tuple[Plan, bool, list[str]]:
         """Returns the plan that the saved arrays need, and whether it was the one followed.
@@ -91,25 +100,30 @@ class Arrays:
         saved = [array for array in self._met.values() if variable_of(array)]
         plan, cut_off = self._make_plan(saved, variable_of)
         cut_off += [a for a in saved if id(a) in self._copied and id(self._owner(a)) in plan]
-        cut_off += self._in_tensors(saved, variable_of)
+        cut_off += self._cut_off_from_tensors(saved, variable_of)
         return plan, plan == self._followed, sorted({variable_of(a) or "" for a in cut_off})
 
-    def _in_tensors(
+    def _cut_off_from_tensors(
         self, arrays: list[Any], variable_of: Callable[[object], str | None]
     ) -> list[Any]:
-        """Returns the arrays that have a byte in common with a saved tensor."""
-        spans = sorted((start, end) for held, start, end in self._storages if variable_of(held))
-        if not spans:
+        """Returns the arrays and storages that have a byte in common with another saved storage."""
+        storages = sorted(
+            (span for span in self._storages.values() if variable_of(span.holder)),
+            key=lambda span: span.start,
+        )
+        if not storages:
             return []
-        starts = [start for start, _ in spans]
-        furthest = list(accumulate((end for _, end in spans), max))
+        starts = [span.start for span in storages]
+        furthest = list(accumulate((span.end for span in storages), max))
 
         def overlaps(array: Any) -> bool:
             start, end = _span(self._plain(array))
             before = bisect_left(starts, end)
             return before > 0 and furthest[before - 1] > start
 
-        return [array for array in arrays if self._plain(array).size and overlaps(array)]
+        later = zip(storages[1:], furthest, strict=False)
+        cut_off = [span.holder for span, reached in later if reached > span.start]
+        return cut_off + [array for array in arrays if self._plain(array).size and overlaps(array)]
 
     def _make_plan(
         self, arrays: Iterable[Any], variable_of: Callable[[object], str | None]
