@@ -138,6 +138,17 @@ func TestCheckThatItsWorkerLeftHoldsUpNoCell(t *testing.T) {
 	assert.Equal(t, "1", s.eval(t, "1"))
 }
 
+func TestOutcomeOfACheckKeepsNoKernel(t *testing.T) {
+	t.Parallel()
+	s := startWith(t, kernel.Config{Dir: t.TempDir(), IdleTimeout: 10 * time.Second})
+	s.until(t, "await runtime.wait(until=list)")
+	outcome, err := s.Check(t.Context(), "unacknowledged", s.latest, waitLimit, s.handle)
+	require.NoError(t, err)
+	require.Equal(t, kernel.Completed, outcome.Status)
+
+	eventually(t, "the kernel ends", func() bool { return !s.bench.Lives(s.ID()) })
+}
+
 func TestChecksLeaveNoTrace(t *testing.T) {
 	t.Parallel()
 	s := start(t)

@@ -286,7 +286,8 @@ class Supervisor:
                 work.stop()
             due = work.next_stop
         else:
-            due = self._lifetime.deadline(unacknowledged=self._latest in self._kept)
+            # A check's outcome is not worth a wait, since a check may be repeated.
+            due = self._lifetime.deadline(unacknowledged=self._latest_cell in self._kept)
             if time.monotonic() >= due and not self._binder:
                 raise Ended("the kernel was idle")
         return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
