@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -114,6 +115,35 @@ quota._measure_used = lambda *_: quota._Amount(1 << 20, 256)
 counting = quota.Quota(os.getpid())
 counting._settings = {"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30, "reserve": 0, "other_disks": False}
 counting.end_cell(b"")`), quotaMet)
+}
+
+func TestOnlyASessionThatCouldTakeTheLastInodesIsPausedForACount(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "[0, 0, 1]", start(t).eval(t, `
+import os, signal, subprocess
+from _dormouse import quota
+writer = subprocess.Popen(["sleep", "600"])
+quota.processes.descendants = lambda: {writer.pid}
+signals = []
+quota.processes._send = lambda number, pids: signals.extend(number for _ in pids)
+counting = quota.Quota(os.getpid())
+counting._settings = {"folders": ["."], "file_size": 1 << 30, "quota": 1 << 30, "reserve": 0, "other_disks": False}
+pauses = []
+for used in 0, 2600, 5200:
+    quota._measure_free = lambda _: quota._Amount(1 << 30, 16000 - used)
+    quota._measure_used = lambda *_: quota._Amount(used * 4096, used)
+    counting._count(1 << 30)
+    pauses.append(signals.count(signal.SIGSTOP))
+assert signals == [signal.SIGSTOP, signal.SIGCONT], signals
+pauses`))
+}
+
+func TestPausedCellCanStillBeStopped(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	paused := cell("import os, signal, time\nos.kill(os.getpid(), signal.SIGSTOP)\ntime.sleep(600)")
+	paused.Budget = time.Second
+	assert.Equal(t, kernel.OverBudget, s.runCell(t, paused).Status)
 }
 
 func TestCellAtItsQuotaCanDeleteAndWriteAtOnce(t *testing.T) {

@@ -38,6 +38,8 @@ def kill(pids: set[int]) -> None:
 
 @contextmanager
 def paused(pids: set[int]) -> Iterator[None]:
+    """Is for Linux. A process that is stopped already stays so."""
+    pids = {pid for pid in pids if _status(pid)[:1] != [b"T"]}
     _send(signal.SIGSTOP, pids)
     try:
         yield
@@ -72,11 +74,15 @@ def _scan_children() -> Callable[[int], list[int]]:
 
 
 def _parents_from_proc() -> list[tuple[int, int]]:
-    pairs = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", 0) as file:
-            pairs.append((int(name), int(file.readall().rpartition(b")")[2].split()[1])))
-    return pairs
+    pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+    return [(pid, int(parent)) for pid in pids for parent in _status(pid)[1:2]]
+
+
+def _status(pid: int) -> list[bytes]:
+    """Returns a process's state, its parent and so on, or nothing if it has ended."""
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb", 0) as file:
+        return file.readall().rpartition(b")")[2].split()
+    return []
 
 
 def _parents_from_ps() -> list[tuple[int, int]]:

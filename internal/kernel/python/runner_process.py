@@ -83,6 +83,7 @@ class RunnerProcess:
     def signal_stop(self) -> None:
         if self.exit_code is None:
             os.kill(self._pid, wire.STOP_SIGNAL)
+            os.kill(self._pid, signal.SIGCONT)  # The quota's pause must not use up its grace.
 
     def reap(self) -> bool:
         """Collects the children that have exited, and says whether any is left."""
