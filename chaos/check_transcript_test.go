@@ -79,7 +79,7 @@ func (a *audit) checkTranscript() (records []record) {
 		}
 	}
 	if len(open) > 0 || len(speech)+len(calls) > 0 {
-		a.violated("it ends with %d calls and %d messages that have no result", len(open)+len(calls), len(speech))
+		a.violated("it ends with %d calls and %d messages that have no result, as %+v", len(open)+len(calls), len(speech), a.row.State)
 	}
 	return records
 }

@@ -69,7 +69,7 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	switch {
 	case err != nil:
 		return GenerateResult{}, err
-	case s.row.Step > in.Step:
+	case s.row.Step > in.Step, s.row.Step == in.Step && s.row.Status.Ended():
 		return GenerateResult{}, ErrSuperseded
 	case s.row.Step == in.Step && len(s.open) > 0:
 		// Another attempt has just committed this step, and its cells are not ours to close.
