@@ -115,8 +115,9 @@ linters:
         api-is-the-bottom:
           files: ["${base-path}/api/**", "!$test"]
           list-mode: lax
-          allow: [github.com/dormouse/dormouse/internal/job/limits$]
-          deny: [{ pkg: github.com/dormouse/dormouse, desc: api imports only the limits }]
+          # Neither imports anything of ours, so any package may import api.
+          allow: [github.com/dormouse/dormouse/internal/job/limits$, github.com/dormouse/dormouse/internal/text/keyname$]
+          deny: [{ pkg: github.com/dormouse/dormouse, desc: api imports only limits and keyname }]
         starter-runs-no-work:
           files: ["${base-path}/starter/**", "!$test"]
           deny:
