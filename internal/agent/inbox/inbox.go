@@ -102,10 +102,14 @@ func (b Inbox) Had(ctx context.Context, message Message) (bool, error) {
 
 // Withdraw takes back a message that was not accepted after all, unless the model has read it.
 func (b Inbox) Withdraw(ctx context.Context, message Message) error {
-	if had, err := b.Had(ctx, message); !had {
+	record, err := b.record(ctx, message)
+	if err != nil {
 		return err
 	}
-	return b.Forbid(ctx, message)
+	if had, err := b.Store.HasKey(ctx, b.Session, record.Key); !had {
+		return err
+	}
+	return b.Store.CloseKey(ctx, b.Session, record.Key)
 }
 
 // Forbid sees to it that the model never reads a message which it has not read yet, even if that is stored later.
