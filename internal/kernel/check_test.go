@@ -3,7 +3,6 @@ package kernel_test
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -128,12 +127,9 @@ func TestCheckThatItsWorkerLeftHoldsUpNoCell(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.until(t, "await runtime.wait(until=tools.ci.state)")
-	ctx, die := context.WithCancel(t.Context())
-	_, err := s.Check(ctx, "left", s.latest, time.Hour, func(context.Context, kernel.Call) (json.RawMessage, error) {
-		die()
-		return nil, ctx.Err()
+	dieAtCall(t, func(ctx context.Context, handler kernel.CallHandler) (kernel.Outcome, error) {
+		return s.Check(ctx, "left", s.latest, time.Hour, handler)
 	})
-	require.ErrorIs(t, err, context.Canceled)
 
 	assert.Equal(t, "1", s.eval(t, "1"))
 }

@@ -184,9 +184,17 @@ func (s *session) pid(t testing.TB, code string) int {
 // that died would.
 func (s *session) detachAtCall(t testing.TB, c kernel.Cell) {
 	t.Helper()
+	dieAtCall(t, func(ctx context.Context, handler kernel.CallHandler) (kernel.Outcome, error) {
+		return s.Run(ctx, c, handler)
+	})
+}
+
+// dieAtCall detaches from a cell or a check when its first call comes.
+func dieAtCall(t testing.TB, run func(context.Context, kernel.CallHandler) (kernel.Outcome, error)) {
+	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := s.Run(ctx, c, func(context.Context, kernel.Call) (json.RawMessage, error) {
+	_, err := run(ctx, func(context.Context, kernel.Call) (json.RawMessage, error) {
 		cancel()
 		return nil, ctx.Err()
 	})
