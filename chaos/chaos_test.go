@@ -27,15 +27,41 @@ var (
 	patience = flag.Duration("chaos.patience", 2*testenv.Timeout, "how long a wait may take before it counts as a hang")
 )
 
+// mostRuns is how many runs may go by before a check that has noticed nothing counts as broken.
+const mostRuns = 3
+
+// Chance can leave a run without some case, such as a call that outlasts its cell. Another run then follows, so that
+// every check has had something to look at. A violation in any run fails the test.
 func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	t.Parallel()
+	if *kills > 0 { // So much evidence would take too long to tamper with.
+		survive(t)
+		return
+	}
+	unnoticed := slices.Clone(tamperings)
+	for run := 1; run <= mostRuns && len(unnoticed) > 0; run++ {
+		passed := t.Run(fmt.Sprint("run ", run), func(t *testing.T) {
+			unnoticed = slices.DeleteFunc(unnoticed, survive(t).showsTampering)
+		})
+		if !passed {
+			return
+		}
+	}
+	for _, tampering := range unnoticed {
+		t.Errorf("the checker does not notice when %s", tampering.name)
+	}
+}
+
+// survive lands the plan's strikes on a new rig, and returns evidence in which the checker found nothing wrong.
+func survive(t *testing.T) evidence {
+	t.Helper()
 	strikes := plan(*kills)
 	began := time.Now()
 	r := newRig(t, setup{agents: *agents, workers: 4, varied: true})
 	r.attack(strikes, *pace)
 	struck := time.Since(began)
 	if t.Failed() {
-		return
+		t.FailNow()
 	}
 	left := r.finish()
 	v := left.check()
@@ -43,11 +69,9 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	t.Logf("seed %d, %d agents at once, %s of strikes and %s in all\n%s%s",
 		*seed, *agents, struck.Round(time.Second), time.Since(began).Round(time.Second), describe(strikes), v)
 	require.Empty(t, v.violations)
-	if *kills == 0 {
-		assertCheckerSeesTampering(t, left)
-	}
 	gone := until(t.Context(), followInterval, func() bool { return len(r.kernels.live()) == 0 })
 	assert.True(t, gone, "agents that have finished still hold kernels: %v", r.kernels.live())
+	return left
 }
 
 // It is short, and runs ahead of the rest: as a fifth parallel test it would keep a long one waiting.
