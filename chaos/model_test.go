@@ -172,6 +172,9 @@ func (m *model) writeCell(child, hasty bool) string {
 		if c.call = pick(m.random, buy, buy, buy, pay, pay, "", "", "", "", ""); !child && m.random.IntN(7) == 0 {
 			c.call = pick(m.random, spawn, spawn, runChain)
 		}
+		if hasty && m.random.IntN(2) == 0 { // Few sessions are hasty, and only their calls can outlast a cell.
+			c.call = buy
+		}
 		if wanted := m.childHoldsWanted.Load() > 0; wanted && child {
 			c.call = pay
 		} else if wanted && m.random.IntN(4) == 0 {
