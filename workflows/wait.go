@@ -7,8 +7,6 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
-	"github.com/dormouse/dormouse/internal/agent/inbox"
-	"github.com/dormouse/dormouse/store"
 )
 
 // sleep waits until the timer fires, the condition is met, a wake comes or the turn is cancelled. If
@@ -73,6 +71,6 @@ func (t *turn) check(ctx workflow.Context, wait *agent.Sleep) (met bool, _ error
 	if err := t.inKernel(ctx, agentActivities.Check, in, &checked); err != nil || checked.WakeText == "" {
 		return false, err
 	}
-	t.enqueue(inbox.Message{Key: wait.Execution, Source: store.SourceCondition, Text: checked.WakeText})
+	t.enqueue(wait.ConditionMessage(checked))
 	return true, nil
 }

@@ -86,7 +86,7 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 	if len(commit.Events) == 0 {
 		return nil
 	}
-	if err := s.forbidLateTimer(ctx, messages); err != nil {
+	if err := s.forbidLateWakes(ctx, messages); err != nil {
 		return err
 	}
 	_, err = s.commit(ctx, commit)
@@ -99,14 +99,34 @@ func (w Sleep) TimerMessage() inbox.Message {
 	return inbox.Message{Key: w.Execution, Source: store.SourceTimer, Text: w.Reason}
 }
 
-// forbidLateTimer keeps a wait's timer out of the inbox for good, if other messages are ending that wait. A suspended
-// worker may be about to deliver it, for a workflow task that has since been run again with another outcome.
-func (s *session) forbidLateTimer(ctx context.Context, ending []store.InboxMessage) error {
-	isTimer := func(m store.InboxMessage) bool { return m.Source == store.SourceTimer }
-	if s.sleep == nil || s.sleep.Until.IsZero() || slices.ContainsFunc(ending, isTimer) {
+// ConditionMessage returns what wakes the model when a check has ended the wait.
+func (w Sleep) ConditionMessage(checked CheckResult) inbox.Message {
+	return inbox.Message{Key: w.Execution, Source: store.SourceCondition, Text: checked.WakeText}
+}
+
+// forbidLateWakes keeps a wait's timer and its condition out of the inbox for good, unless they are among the messages
+// that end the wait. A suspended worker may be about to deliver one, for a workflow task that has since been run again
+// with another outcome, or for a run that is over.
+func (s *session) forbidLateWakes(ctx context.Context, ending []store.InboxMessage) error {
+	if s.sleep == nil {
 		return nil
 	}
-	return s.inbox(s.run).Forbid(ctx, s.sleep.TimerMessage())
+	var wakes []inbox.Message
+	if !s.sleep.Until.IsZero() {
+		wakes = append(wakes, s.sleep.TimerMessage())
+	}
+	if s.sleep.Every > 0 {
+		wakes = append(wakes, s.sleep.ConditionMessage(CheckResult{}))
+	}
+	for _, wake := range wakes {
+		if slices.ContainsFunc(ending, func(m store.InboxMessage) bool { return m.Source == wake.Source }) {
+			continue
+		}
+		if err := s.inbox(s.run).Forbid(ctx, wake); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // keepWhole hands in a long message's text as a file, since the model will be shown only its two ends.

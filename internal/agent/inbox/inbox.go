@@ -169,5 +169,8 @@ func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error
 	}
 	// After a reset that drops signals, a new wake can have an old one's key.
 	record.Key = job.DerivedID("letter", m.Key, record.Text)
+	if m.Source == store.SourceCondition { // A wait ends once, whatever each check of it has returned.
+		record.Key = job.DerivedID("condition", m.Key)
+	}
 	return record, nil
 }
