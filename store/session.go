@@ -64,6 +64,8 @@ type Fence struct {
 	Session string
 	Run     string
 	Head    int64
+	// Status is checked only if it is set. A turn can end, or fall asleep, with no new event.
+	Status api.Status
 }
 
 // Commit is one atomic change to a session.

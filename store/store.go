@@ -17,7 +17,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrNotOwner means that another run has claimed the session.
 	ErrNotOwner = errors.New("another run owns the session")
-	// ErrConflict means that the transcript has grown since the caller read it.
+	// ErrConflict means that the transcript has grown, or the status changed, since the caller read it.
 	ErrConflict = errors.New("the transcript has moved on")
 	// ErrExists means that there is a session of that name already.
 	ErrExists = errors.New("it exists already")

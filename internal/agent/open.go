@@ -82,7 +82,8 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if a.Recover != nil && before.Owner != run.ID { // After the claim, the session no longer names its last run.
 		a.Recover(ctx, run.Session, before.Owner)
 	}
-	if _, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile); err != nil {
+	claimed, err := a.Store.Claim(ctx, run.Session, run.ID, in.Profile)
+	if err != nil {
 		return OpenResult{}, err
 	}
 	crashpoint.Pass(crashpoint.Claimed, run.Session)
@@ -91,6 +92,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if err != nil {
 		return OpenResult{}, err
 	}
+	s.claimed = claimed.State
 	if err := s.storeSettings(ctx, in, settings); err != nil {
 		return OpenResult{}, err
 	}

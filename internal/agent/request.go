@@ -112,9 +112,6 @@ func (s *session) recordResponse(ctx context.Context, request modelRequest, draf
 	if err := s.recordFailure(ctx, draft); err != nil {
 		s.Logger.Warn("could not record a request's usage", "session", s.run.Session, "error", err)
 	}
-	if err == nil && len(events) == 0 { // Settle has closed the step.
-		return nil, ErrSuperseded
-	}
 	return events, err
 }
 

@@ -30,6 +30,8 @@ type session struct {
 	afterCheck bool
 	// workerStopping means that the session was loaded by [Agent.SaveAll], and not by an activity.
 	workerStopping bool
+	// claimed is the state in which [Agent.Open] found the session, and is zero in any other activity.
+	claimed api.State
 }
 
 // load reads a session that the run owns. Even beside an error it returns one, which knows only its run.
@@ -109,6 +111,12 @@ func fenced(err error) error {
 // operation, which are another attempt's if that one came first.
 func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Event, error) {
 	commit.Fence = s.fence()
+	if commit.State != nil {
+		if s.endedSince(*commit.State) {
+			return nil, ErrSuperseded
+		}
+		commit.Status = s.row.Status
+	}
 	events, err := s.Store.Append(ctx, commit)
 	if err != nil {
 		return nil, fenced(err)
@@ -120,6 +128,15 @@ func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Even
 		s.FollowUps.Dispatch(ctx, commit.FollowUps)
 	}
 	return events, s.refresh(ctx)
+}
+
+// endedSince reports whether the turn has ended since it was in a state, which a worker that was suspended may still be
+// about to record. Only a later step, or opening the session, goes on from an end.
+func (s *session) endedSince(state api.State) bool {
+	if !s.row.Status.Ended() || s.row.State == s.claimed {
+		return false
+	}
+	return state.Step < s.row.Step || state.Step == s.row.Step && state.Status.Open()
 }
 
 func (s *session) setState(ctx context.Context, state api.State) error {

@@ -42,9 +42,6 @@ type SettleInput struct {
 // status, and sums the turn up. A wake may yet make the same run go on.
 func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnResult, error) {
 	s, err := a.loadStopped(ctx, run, in.Step)
-	if err == nil && in.Status != api.StatusCompleted {
-		err = s.closeStep(ctx, in.Step)
-	}
 	if err == nil && !in.Saved {
 		err = s.checkCanSave(ctx)
 	}
@@ -79,15 +76,6 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 		return api.TurnResult{}, err
 	}
 	return result, a.reportEnd(ctx, s.row, fmt.Sprint(run.ID, "/", in.Step), result, in.Reason, files...)
-}
-
-// closeStep commits a step with no response, unless it has one. A suspended worker may still be about to ask the
-// model for it, and the fence would let that response into a turn that is over.
-func (s *session) closeStep(ctx context.Context, step int) error {
-	if _, err := s.commit(ctx, store.Commit{Op: stepOp(s.run, step)}); err != nil {
-		return err
-	}
-	return s.stopUnfinished(ctx) // The response may have come just ahead of this commit.
 }
 
 // turnSummary is what the events of one turn add up to.

@@ -12,15 +12,36 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// suspended is a store whose worker is overtaken just before it asks the model.
+// suspended is a store whose worker is overtaken once, just before or just after one of its calls.
 type suspended struct {
 	store.Store
+	at        string
 	meanwhile func()
 }
 
-func (s suspended) StartDraft(ctx context.Context, fence store.Fence, draft store.Draft) error {
-	s.meanwhile()
+func (s *suspended) pass(point string) {
+	if s.at == point {
+		s.at = ""
+		s.meanwhile()
+	}
+}
+
+func (s *suspended) Claim(ctx context.Context, session, run string, profile store.Profile) (store.Session, error) {
+	defer s.pass("after Claim")
+	return s.Store.Claim(ctx, session, run, profile)
+}
+
+func (s *suspended) StartDraft(ctx context.Context, fence store.Fence, draft store.Draft) error {
+	s.pass("before StartDraft")
 	return s.Store.StartDraft(ctx, fence, draft)
+}
+
+func (s *suspended) Append(ctx context.Context, commit store.Commit) ([]store.Event, error) {
+	if commit.State != nil {
+		s.pass("before Append")
+		defer s.pass("after Append")
+	}
+	return s.Store.Append(ctx, commit)
 }
 
 func (r *rig) cancel() {
@@ -28,16 +49,52 @@ func (r *rig) cancel() {
 	require.NoError(r, err)
 }
 
-func TestLateResponseDoesNotReopenACancelledTurn(t *testing.T) {
-	r := newRig(t, cells("1")...)
-	r.Store = suspended{r.Store, r.cancel}
+// cancelAt has the turn cancelled while the next attempt is suspended at a point.
+func (r *rig) cancelAt(point string) { r.Store = &suspended{r.Store, point, r.cancel} }
 
-	_, err := r.Generate(r.ctx, r.run, agent.GenerateInput{Step: 1, Inbox: r.inbox})
+func TestLateStepDoesNotReopenACancelledTurn(t *testing.T) {
+	t.Parallel()
+	for point, want := range map[string]error{
+		"before Append": store.ErrConflict, "after Append": agent.ErrSuperseded, "before StartDraft": store.ErrConflict,
+	} {
+		t.Run(point, func(t *testing.T) {
+			r := newRig(t, cells("1")...)
+			r.cancelAt(point)
+
+			_, err := r.Generate(r.ctx, r.run, agent.GenerateInput{Step: 1, Inbox: r.inbox})
+
+			require.ErrorIs(t, err, want)
+			assert.Equal(t, api.StatusCancelled, r.row().Status)
+			assert.Empty(t, bodies[store.ModelResponse](r))
+			assert.Len(t, bodies[store.RequestUsage](r), len(r.model.Requests()), "a request is recorded all the same")
+		})
+	}
+}
+
+func TestLateWaitDoesNotReopenACancelledTurn(t *testing.T) {
+	r := newRig(t, cells(nap)...)
+	_, in := r.generate()
+	r.cancelAt("before Append")
+
+	_, err := r.RunCell(r.ctx, r.run, in)
+
+	require.ErrorIs(t, err, store.ErrConflict)
+	assert.Equal(t, api.StatusCancelled, r.row().Status)
+}
+
+func TestLateOpenDoesNotReopenACancelledTurn(t *testing.T) {
+	r := newRig(t, cells("1")...)
+	r.step()
+	r.cancelAt("after Claim")
+
+	_, err := r.Open(r.ctx, r.run, agent.OpenInput{Step: 1})
 
 	require.ErrorIs(t, err, agent.ErrSuperseded)
 	assert.Equal(t, api.StatusCancelled, r.row().Status)
-	assert.Empty(t, bodies[store.ModelResponse](r))
-	assert.Len(t, bodies[store.RequestUsage](r), 1, "the request was made all the same")
+
+	_, err = r.Open(r.ctx, agent.Run{Session: r.run.Session, ID: "next"}, agent.OpenInput{})
+	require.NoError(t, err)
+	assert.Equal(t, api.StatusRunning, r.row().Status, "the next turn does")
 }
 
 func TestLateAttemptAsksNothingForACancelledTurn(t *testing.T) {

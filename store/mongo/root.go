@@ -236,8 +236,14 @@ func (v *view) check(fence store.Fence) error {
 		return fmt.Errorf("session %q: %w", v.Name, store.ErrNotOwner)
 	case head != fence.Head:
 		return fmt.Errorf("session %q is at event %d, not %d: %w", v.Name, head, fence.Head, store.ErrConflict)
+	case fence.Status == "":
+		return nil
 	}
-	return nil
+	var state api.State
+	if err := v.get(v.State, &state); err != nil || state.Status == fence.Status {
+		return err
+	}
+	return fmt.Errorf("session %q is %s, not %s: %w", v.Name, state.Status, fence.Status, store.ErrConflict)
 }
 
 // keep makes a value that the root can hold.

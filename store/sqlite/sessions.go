@@ -136,8 +136,9 @@ func (c *conn) check(fence store.Fence) error {
 	var (
 		owner string
 		head  int64
+		state api.State
 	)
-	err := c.row(`SELECT owner, head FROM sessions WHERE session = ?`, fence.Session).Scan(&owner, &head)
+	err := c.row(`SELECT owner, head, state FROM sessions WHERE session = ?`, fence.Session).Scan(&owner, &head, asJSON{&state})
 	switch {
 	case err != nil:
 		return orNotFound(err, "session", fence.Session)
@@ -145,6 +146,8 @@ func (c *conn) check(fence store.Fence) error {
 		return fmt.Errorf("session %q: %w", fence.Session, store.ErrNotOwner)
 	case head != fence.Head:
 		return fmt.Errorf("session %q is at event %d, not %d: %w", fence.Session, head, fence.Head, store.ErrConflict)
+	case fence.Status != "" && state.Status != fence.Status:
+		return fmt.Errorf("session %q is %s, not %s: %w", fence.Session, state.Status, fence.Status, store.ErrConflict)
 	}
 	return nil
 }

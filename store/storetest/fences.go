@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -37,8 +38,9 @@ var fenceTests = []test{
 			{Session: "nobody", Run: "stranger", Head: 9}: store.ErrNotFound,
 			{Session: "alice", Run: "stranger", Head: 9}:  store.ErrNotOwner,
 			old: store.ErrNotOwner,
-			{Session: "alice", Run: "owner", Head: old.Head - 1}: store.ErrConflict,
-			{Session: "alice", Run: "owner", Head: old.Head + 1}: store.ErrConflict,
+			{Session: "alice", Run: "owner", Head: old.Head - 1}:                          store.ErrConflict,
+			{Session: "alice", Run: "owner", Head: old.Head + 1}:                          store.ErrConflict,
+			{Session: "alice", Run: "owner", Head: old.Head, Status: api.StatusCancelled}: store.ErrConflict,
 		} {
 			for name, write := range fencedWrites {
 				assert.ErrorIs(t, write(s.ctx, s.Store, fence), want, "%s at %+v", name, fence)

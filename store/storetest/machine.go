@@ -56,7 +56,8 @@ func (m *machine) pickFence(t *rapid.T) (store.Fence, *model) {
 	if model.session == nil || rapid.IntRange(0, 5).Draw(t, "luck") == 5 {
 		return store.Fence{Session: name, Run: anyID.Draw(t, "run"), Head: rapid.Int64Range(0, 3).Draw(t, "head")}, model
 	}
-	return store.Fence{Session: name, Run: model.session.Owner, Head: model.session.Head}, model
+	status := rapid.SampledFrom([]api.Status{"", model.session.Status, model.session.Status, api.StatusRunning}).Draw(t, "status")
+	return store.Fence{Session: name, Run: model.session.Owner, Head: model.session.Head, Status: status}, model
 }
 
 func (m *machine) Claim(t *rapid.T) {

@@ -29,7 +29,7 @@ func (m *model) check(fence store.Fence) error {
 		return store.ErrNotFound
 	case m.session.Owner != fence.Run:
 		return store.ErrNotOwner
-	case m.session.Head != fence.Head:
+	case m.session.Head != fence.Head, fence.Status != "" && m.session.Status != fence.Status:
 		return store.ErrConflict
 	}
 	return nil
