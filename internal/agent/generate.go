@@ -28,9 +28,6 @@ type GenerateInput struct {
 	Options *api.ModelOptions `json:"options,omitempty"`
 }
 
-// state is the session's while the step is under way.
-func (in GenerateInput) state() api.State { return api.State{Status: api.StatusRunning, Step: in.Step} }
-
 // GenerateResult is what [Agent.Generate] returns. Its texts are previews.
 type GenerateResult struct {
 	// Response is the response's event id. It is empty if the model had nothing to answer.
@@ -72,7 +69,7 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	switch {
 	case err != nil:
 		return GenerateResult{}, err
-	case s.row.Step > in.Step, s.endedSince(in.state()):
+	case s.row.Step > in.Step, s.row.Step == in.Step && s.row.Status.Ended():
 		return GenerateResult{}, ErrSuperseded
 	case s.row.Step == in.Step && len(s.open) > 0:
 		// Another attempt has just committed this step, and its cells are not ours to close.
@@ -142,7 +139,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if _, err := s.checkBudget(ctx, s.row, s.row.Model); err != nil {
 		return nil, err
 	}
-	state := in.state()
+	state := api.State{Status: api.StatusRunning, Step: in.Step}
 	if in.Inbox > 0 {
 		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
 			return nil, err

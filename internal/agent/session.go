@@ -30,7 +30,7 @@ type session struct {
 	afterCheck bool
 	// workerStopping means that the session was loaded by [Agent.SaveAll], and not by an activity.
 	workerStopping bool
-	// claimed is the state in which [Agent.Open] found the session, and is zero in any other activity.
+	// claimed is the state in which [Agent.Open] found the session. If that is an end, Open is there to undo it.
 	claimed api.State
 }
 
@@ -112,7 +112,7 @@ func fenced(err error) error {
 func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Event, error) {
 	commit.Fence = s.fence()
 	if commit.State != nil {
-		if s.endedSince(*commit.State) {
+		if s.undoesEnd(*commit.State) {
 			return nil, ErrSuperseded
 		}
 		commit.Status = s.row.Status
@@ -130,13 +130,18 @@ func (s *session) commit(ctx context.Context, commit store.Commit) ([]store.Even
 	return events, s.refresh(ctx)
 }
 
-// endedSince reports whether the turn has ended since it was in a state, which a worker that was suspended may still be
-// about to record. Only a later step, or opening the session, goes on from an end.
-func (s *session) endedSince(state api.State) bool {
-	if !s.row.Status.Ended() || s.row.State == s.claimed {
+// undoesEnd reports whether a state is older than the end that the session shows. Only a worker that was suspended can
+// be about to record such a state.
+func (s *session) undoesEnd(state api.State) bool {
+	end := s.row.State
+	switch {
+	case !end.Status.Ended(), end == s.claimed:
 		return false
+	case end.Status == api.StatusCompleted, end.Status == api.StatusExhausted: // A wake can make the same run go on.
+		return state.Step < end.Step
+	default:
+		return state.Step <= end.Step && state != end
 	}
-	return state.Step < s.row.Step || state.Step == s.row.Step && state.Status.Open()
 }
 
 func (s *session) setState(ctx context.Context, state api.State) error {

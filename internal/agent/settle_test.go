@@ -97,6 +97,20 @@ func TestLateOpenDoesNotReopenACancelledTurn(t *testing.T) {
 	assert.Equal(t, api.StatusRunning, r.row().Status, "the next turn does")
 }
 
+func TestLateEndDoesNotStopATurnThatGoesOn(t *testing.T) {
+	r := newRig(t, cells("1")...)
+	r.step()
+	r.Store = &suspended{r.Store, "after Claim", func() {
+		_, err := r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: api.StatusCompleted, Step: 1}})
+		require.NoError(t, err)
+	}}
+
+	_, err := r.Open(r.ctx, r.run, agent.OpenInput{Step: 1})
+
+	require.NoError(t, err)
+	assert.Equal(t, api.StatusRunning, r.row().Status)
+}
+
 func TestLateAttemptAsksNothingForACancelledTurn(t *testing.T) {
 	r := newRig(t, cells("1")...)
 	r.cancel()
