@@ -82,7 +82,9 @@ func FreePort(t testing.TB) int {
 	return port
 }
 
-var handedOut sync.Map
+// reserved holds a UDP socket for each port that has been handed out. While it is open, neither this process nor the tests
+// of another package can pick the TCP port of that number, even if its server is down.
+var reserved sync.Map
 
 // freePort picks below the kernel's ephemeral range. A port inside it could go to any outgoing
 // connection before its server starts, or while that server is down between a kill and a restart.
@@ -90,9 +92,11 @@ func freePort() (int, error) {
 	const low, high = 10000, 32000
 	for range 100 {
 		port := low + rand.IntN(high-low)
-		if _, used := handedOut.LoadOrStore(port, true); used {
+		socket, err := net.ListenPacket("udp", loopback(port))
+		if err != nil {
 			continue
 		}
+		reserved.Store(port, socket)
 		if l, err := net.Listen("tcp", loopback(port)); err == nil {
 			return port, l.Close()
 		}
