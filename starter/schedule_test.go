@@ -123,9 +123,9 @@ func (s cronSchedule) night(date, zone string) string {
 	return strings.Join(s.firings(from, from.AddDate(0, 0, 1).Add(-4*time.Hour), "15:04 -0700"), ", ")
 }
 
-// dates returns the days of 2028 on which a schedule in UTC fires, up to the end of a month.
+// dates returns the days of 2084 on which a schedule in UTC fires, up to the end of a month.
 func (s cronSchedule) dates(through time.Month) string {
-	from := time.Date(2028, time.January, 1, 0, 0, 0, 0, time.UTC)
+	from := time.Date(2084, time.January, 1, 0, 0, 0, 0, time.UTC)
 	return strings.Join(s.firings(from, from.AddDate(0, int(through), 0), "Jan2"), " ")
 }
 
@@ -186,8 +186,8 @@ func TestCronLineMeansWhatItDoesInClassicCron(t *testing.T) {
 		{"0 9 */10 feb-March *", 3, "Feb1 Feb11 Feb21 Mar1 Mar11 Mar21 Mar31"},
 		{"0 9 20/5 * *", 1, "Jan20 Jan25 Jan30"},
 		{"@monthly", 2, "Feb1 Mar1"},
-		{"0 9 1 * * 2027,2029-2100", 12, ""},
-		{"10,20 0 9 5 * * 2028-2100", 1, "Jan5 Jan5"},
+		{"0 9 1 * * 2083,2085-2100", 12, ""},
+		{"10,20 0 9 5 * * 2084-2100", 1, "Jan5 Jan5"},
 	} {
 		require.NoError(t, s.set(tt.cron, "UTC"))
 		assert.Equal(t, tt.want, s.dates(tt.through), tt.cron)
@@ -201,7 +201,7 @@ func TestLineWithTwoMeaningsIsRefusedWithALineForEach(t *testing.T) {
 		"0 9 */9 oct tue":    {"Oct1 Oct3 Oct10 Oct17 Oct19 Oct24 Oct28 Oct31", "Oct10"},
 		"0 0 9 L oct 1#2 *":  {"Oct9 Oct31", "never"},
 		"0 0 9 1 * *":        {"Jan9", "Jan1 Feb1 Mar1 Apr1 May1 Jun1 Jul1 Aug1 Sep1 Oct1 Nov1 Dec1"},
-		"0 9 13 10 fri 2028": {"Oct6 Oct13 Oct20 Oct27", "Oct13"},
+		"0 9 13 10 fri 2084": {"Oct6 Oct13 Oct20 Oct27", "Oct13"},
 	} {
 		err := s.set(cron, "UTC")
 		require.ErrorIs(t, err, starter.ErrInvalid, cron)
