@@ -77,11 +77,14 @@ func TestServeIsQuietAndEndsWell(t *testing.T) {
 func TestStopEndsTheKernels(t *testing.T) {
 	for name, killFirst := range map[string]bool{"of a running engine": false, "of a killed engine": true} {
 		t.Run(name, func(t *testing.T) {
-			e := testenv.Serve(t, testenv.Options{Env: standInModel(t,
-				modeltest.Code("import os\nawait local.send(str(os.getpid()))"), modeltest.Text("done"))})
-			said := turnThroughSDK(t, e.Address, "go").Said
-			require.Len(t, said, 1)
-			kernel, err := strconv.Atoi(said[0])
+			// The turn stays open, as the kernel of one that has ended would soon hibernate by itself.
+			model := modeltest.New(t, modeltest.Script(modeltest.Code("import os\nprint('pid', os.getpid())"), hangs))
+			e := testenv.Serve(t, testenv.Options{
+				Args: []string{"--drain", "1ms"}, Env: []string{"DORMOUSE_MODEL=openai/stand-in", "OPENAI_BASE_URL=" + model.URL},
+			})
+			user{t, e.Env, "alice"}.expect(0, "run", "--detach", "go")
+			_, pid, _ := strings.Cut(model.Await(t, 2).Last().Content, "pid ")
+			kernel, err := strconv.Atoi(strings.TrimSpace(pid))
 			require.NoError(t, err)
 			if killFirst {
 				e.Kill()

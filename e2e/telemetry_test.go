@@ -48,9 +48,9 @@ const (
 	observedCell = "import os; print(os.environ)\nawait local.send(str(await tools.notes.remember(value='private-code')))"
 )
 
-func observedModel(release <-chan struct{}) func(modeltest.Request) modeltest.Reply {
+func observedModel(finish, release <-chan struct{}) func(modeltest.Request) modeltest.Reply {
 	scripts := map[string][]modeltest.Reply{
-		"agent":    {modeltest.Code(observedCell), modeltest.Code("1/0"), modeltest.Text("private-reply")},
+		"agent":    {modeltest.Code(observedCell), modeltest.Code("1/0"), {Content: "private-reply", Hang: true, Release: finish}},
 		"refuses":  {modeltest.Refusal(http.StatusUnauthorized, "private-error with "+modelKey)},
 		"reasoner": {calculates, concludes},
 		"task":     {{Calls: []modeltest.Call{{Name: "fail"}}}, ends},
@@ -61,8 +61,8 @@ func observedModel(release <-chan struct{}) func(modeltest.Request) modeltest.Re
 
 func TestServeIsObserved(t *testing.T) {
 	t.Parallel()
-	release := make(chan struct{})
-	model, traces := modeltest.New(t, observedModel(release)), newCollector(t)
+	finish, release := make(chan struct{}), make(chan struct{})
+	model, traces := modeltest.New(t, observedModel(finish, release)), newCollector(t)
 	webhook := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	t.Cleanup(webhook.Close)
 	e := testenv.Serve(t, testenv.Options{
@@ -78,8 +78,11 @@ func TestServeIsObserved(t *testing.T) {
 	health := user{t, e.Env.With("DORMOUSE_METRICS_LISTEN=" + strings.Replace(address, "127.0.0.1", "0.0.0.0", 1)), ""}
 	assert.Equal(t, "ready\n", health.expect(0, "health").Stdout)
 
-	u.expect(0, "run", "--session", "alice", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
-	assert.InDelta(t, 1, scrape(t, address)[`dormouse_kernels{}`], 1e-9, "its kernel has yet to hibernate")
+	turn := testenv.Start(t, e.Env, "run", "--session", "alice", "--agent", "clerk", "--model", "openai/agent", "private-prompt")
+	model.Await(t, 3)
+	assert.InDelta(t, 1, scrape(t, address)[`dormouse_kernels{}`], 1e-9)
+	close(finish)
+	require.Zero(t, turn.Wait(t).Code)
 	u.expect(1, "run", "--session", "bob", "--model", "openai/refuses", "go")
 	u.expect(0, "react", "--id", "dose", "--model", "openai/reasoner", "What dose?")
 	chain := saveLines(t, filepath.Join(t.TempDir(), "chain.yaml"), "{name: c, tasks: [{template: {name: t, user_prompt_default: go, mcp_tools: notes}}]}")

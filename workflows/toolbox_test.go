@@ -156,7 +156,7 @@ func TestOutcomeOfACallThatOutlastsItsStepWakesTheAgent(t *testing.T) {
 	})
 	r := newRig(t, modeltest.Sequence(modeltest.Code("await tools.pay()"), modeltest.Code("await runtime.wait(reason='the payment')"), modeltest.Text("paid")),
 		worker.WithTool(pay))
-	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.Duration(time.Second)})
+	turn := r.start(api.TurnInput{Prompt: "go", CellBudget: api.Duration(3 * time.Second)})
 	r.asleep(turn, "the payment")
 
 	close(release)

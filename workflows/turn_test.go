@@ -91,7 +91,7 @@ func TestExhaustedTurnGoesOnWithNoPrompt(t *testing.T) {
 func TestStepTimeoutStopsTheRequestAndIsResumable(t *testing.T) {
 	r := newRig(t, Sequence(Reply{Content: "half", Hang: true}, Text("whole")))
 
-	r.ends(r.start(api.TurnInput{Prompt: "go", StepTimeout: api.Duration(3 * time.Second)}), api.StatusTimeout)
+	r.ends(r.start(api.TurnInput{Prompt: "go", StepTimeout: api.Duration(6 * time.Second)}), api.StatusTimeout)
 	<-r.model.Await(t, 1).Gone
 
 	assert.Equal(t, "whole", r.completes(r.startRaw()).Notes)

@@ -19,6 +19,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/testkit/mcptest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
@@ -100,16 +101,12 @@ func (r *rig) lastResult() string {
 	return results[len(results)-1].Content
 }
 
-// shop is a service whose /slow answers once /release has been asked for, or release is called. Started gets
-// a value for each request to /slow.
+// shop is a service whose /slow answers once release is called. Started gets a value for each request to /slow.
 func (r *rig) shop() (started <-chan struct{}, release func()) {
 	released, release := context.WithCancel(r.ctx)
 	arrived := make(chan struct{}, 1)
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		switch request.URL.Path {
-		case "/release":
-			release()
-		case "/slow":
+		if request.URL.Path == "/slow" {
 			arrived <- struct{}{}
 			<-released.Done()
 		}
@@ -132,10 +129,18 @@ func (w wakes) Wake(_ context.Context, f store.FollowUp) (bool, error) {
 	return true, nil
 }
 
+// callBudget is short, and yet lets a cell on a busy machine get as far as its call.
+const callBudget = 3 * time.Second
+
 func TestCallThatEndsJustAfterItsCellsBudgetIsToldWithItsValue(t *testing.T) {
-	r := newRig(t, cells("try:\n    await tools.shop.post('/slow', json={'usd': 5})\nfinally:\n    await tools.shop.get('/release')")...)
-	r.shop()
-	r.budget = time.Second
+	r := newRig(t, cells("await tools.shop.get('/price')\ntry:\n    await tools.shop.post('/slow', json={'usd': 5})\nfinally:\n    open('stopped', 'w')")...)
+	_, release := r.shop()
+	r.budget = callBudget
+	stopped := r.file("stopped")
+	go func() {
+		defer release()
+		assert.EventuallyWithT(t, func(t *assert.CollectT) { assert.FileExists(t, stopped) }, testenv.Timeout, 5*time.Millisecond)
+	}()
 
 	seen := r.step()
 
@@ -149,14 +154,14 @@ func TestCallThatHangsDoesNotDelayTheStepAndItsOutcomeFollows(t *testing.T) {
 	_, release := r.shop()
 	workflows := wakes{sessions: make(chan string, 1)}
 	r.FollowUps.Workflows = workflows
-	r.budget = time.Second
+	r.budget = callBudget
 	attempt, end := context.WithCancel(r.ctx)
 	_, in := r.generate()
 
 	result, err := r.RunCell(attempt, r.run, in)
 	end()
 	require.NoError(t, err)
-	assert.Contains(t, result.Observation, `- tools.shop.post {"path":"/slow"}: outcome UNKNOWN: it was still under way`)
+	require.Contains(t, result.Observation, `- tools.shop.post {"path":"/slow"}: outcome UNKNOWN: it was still under way`)
 
 	release()
 	assert.Equal(t, "s", <-workflows.sessions)

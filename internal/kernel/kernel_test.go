@@ -285,7 +285,7 @@ func TestEndingAKernelLeavesNoProcess(t *testing.T) {
 
 func TestIdleKernelExitsOnceItsOutcomeIsCollected(t *testing.T) {
 	t.Parallel()
-	config := kernel.Config{Dir: t.TempDir(), IdleTimeout: 2 * time.Second}
+	config := kernel.Config{Dir: t.TempDir(), IdleTimeout: 5 * time.Second}
 	s := startWith(t, config)
 	c := cell("'kept'")
 	_, err := s.Run(t.Context(), c, s.handle)
