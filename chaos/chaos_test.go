@@ -27,29 +27,13 @@ var (
 	patience = flag.Duration("chaos.patience", 2*testenv.Timeout, "how long a wait may take before it counts as a hang")
 )
 
-// mostRuns is how many runs may go by before a check that has noticed nothing counts as broken.
-const mostRuns = 3
-
-// Chance can leave a run without some case, such as a call that outlasts its cell. Another run then follows, so that
-// every check has had something to look at. A violation in any run fails the test.
 func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 	t.Parallel()
 	if *kills > 0 { // So much evidence would take too long to tamper with.
 		survive(t)
 		return
 	}
-	unnoticed := slices.Clone(tamperings)
-	for run := 1; run <= mostRuns && len(unnoticed) > 0; run++ {
-		passed := t.Run(fmt.Sprint("run ", run), func(t *testing.T) {
-			unnoticed = slices.DeleteFunc(unnoticed, survive(t).showsTampering)
-		})
-		if !passed {
-			return
-		}
-	}
-	for _, tampering := range unnoticed {
-		t.Errorf("the checker does not notice when %s", tampering.name)
-	}
+	assertCheckerSees(t, tamperings, survive)
 }
 
 // survive lands the plan's strikes on a new rig, and returns evidence in which the checker found nothing wrong.

@@ -1,8 +1,10 @@
 package chaos
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/dormouse/dormouse/store"
@@ -60,7 +62,27 @@ var tamperings = []tampering{
 	{"children spend for free", func(a *audit) { a.spend.Tokens = a.row.Usage.Total() }, "its spend is"},
 }
 
-// showsTampering is false if a check is broken, or if the run gave it nothing to look at.
+// mostRuns is how many runs may go by before a check that has noticed nothing counts as broken.
+const mostRuns = 3
+
+// assertCheckerSees wants each tampering noticed in the evidence of a good run. Chance can leave a run without some
+// case, such as a call that outlasts its cell, and then another follows. A run that fails is never made again.
+func assertCheckerSees(t *testing.T, all []tampering, run func(*testing.T) evidence) {
+	t.Helper()
+	unnoticed := slices.Clone(all)
+	for n := 1; n <= mostRuns && len(unnoticed) > 0; n++ {
+		passed := t.Run(fmt.Sprint("run ", n), func(t *testing.T) {
+			unnoticed = slices.DeleteFunc(unnoticed, run(t).showsTampering)
+		})
+		if !passed {
+			return
+		}
+	}
+	for _, tampering := range unnoticed {
+		t.Errorf("the checker does not notice when %s", tampering.name)
+	}
+}
+
 func (e evidence) showsTampering(t tampering) bool {
 	return slices.ContainsFunc(e.check(t.spoil).violations, func(v string) bool { return strings.Contains(v, t.want) })
 }
