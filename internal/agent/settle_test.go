@@ -54,8 +54,13 @@ func (r *rig) cancelAt(point string) { r.Store = &suspended{r.Store, point, r.ca
 
 func TestLateStepDoesNotReopenACancelledTurn(t *testing.T) {
 	t.Parallel()
-	for point, want := range map[string]error{
-		"before Append": store.ErrConflict, "after Append": agent.ErrSuperseded, "before StartDraft": store.ErrConflict,
+	for point, want := range map[string]struct {
+		err      error
+		requests int
+	}{
+		"before Append":     {store.ErrConflict, 0},
+		"after Append":      {agent.ErrSuperseded, 1},
+		"before StartDraft": {store.ErrConflict, 1},
 	} {
 		t.Run(point, func(t *testing.T) {
 			r := newRig(t, cells("1")...)
@@ -63,10 +68,11 @@ func TestLateStepDoesNotReopenACancelledTurn(t *testing.T) {
 
 			_, err := r.Generate(r.ctx, r.run, agent.GenerateInput{Step: 1, Inbox: r.inbox})
 
-			require.ErrorIs(t, err, want)
+			require.ErrorIs(t, err, want.err)
 			assert.Equal(t, api.StatusCancelled, r.row().Status)
 			assert.Empty(t, bodies[store.ModelResponse](r))
-			assert.Len(t, bodies[store.RequestUsage](r), len(r.model.Requests()), "a request is recorded all the same")
+			assert.Len(t, r.model.Requests(), want.requests)
+			assert.Len(t, bodies[store.RequestUsage](r), want.requests, "a request is recorded all the same")
 		})
 	}
 }
