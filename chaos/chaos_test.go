@@ -33,7 +33,7 @@ func TestNothingRunsTwiceOrIsLostWhateverIsKilled(t *testing.T) {
 		survive(t)
 		return
 	}
-	assertCheckerSees(t, tamperings, survive)
+	assertCheckerSeesTampering(t)
 }
 
 // survive lands the plan's strikes on a new rig, and returns evidence in which the checker found nothing wrong.

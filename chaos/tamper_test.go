@@ -65,14 +65,14 @@ var tamperings = []tampering{
 // mostRuns is how many runs may go by before a check that has noticed nothing counts as broken.
 const mostRuns = 3
 
-// assertCheckerSees wants each tampering noticed in the evidence of a good run. Chance can leave a run without some
+// assertCheckerSeesTampering wants each one noticed in the evidence of a good run. Chance can leave a run without some
 // case, such as a call that outlasts its cell, and then another follows. A run that fails is never made again.
-func assertCheckerSees(t *testing.T, all []tampering, run func(*testing.T) evidence) {
+func assertCheckerSeesTampering(t *testing.T) {
 	t.Helper()
-	unnoticed := slices.Clone(all)
+	unnoticed := slices.Clone(tamperings)
 	for n := 1; n <= mostRuns && len(unnoticed) > 0; n++ {
 		passed := t.Run(fmt.Sprint("run ", n), func(t *testing.T) {
-			unnoticed = slices.DeleteFunc(unnoticed, run(t).showsTampering)
+			unnoticed = slices.DeleteFunc(unnoticed, survive(t).showsTampering)
 		})
 		if !passed {
 			return
