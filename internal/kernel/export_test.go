@@ -26,5 +26,11 @@ func (s Sandbox) WithABI(abi int) Sandbox {
 	return s
 }
 
+// WithoutLoopback returns the sandbox as a system with no network namespaces would have it.
+func (s Sandbox) WithoutLoopback() Sandbox {
+	s.noLoopback = true
+	return s
+}
+
 // LimitSnapshots lowers the limits on the kernel's snapshots and restores. Zero keeps the usual one.
 func (k *Kernel) LimitSnapshots(d time.Duration, bytes int64) { k.limits = snapshotLimits{d, bytes} }

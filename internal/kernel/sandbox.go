@@ -59,6 +59,8 @@ type Sandbox struct {
 
 	// maxABI makes a test's system seem older.
 	maxABI landlockABI
+	// noLoopback makes it seem to have no network namespaces.
+	noLoopback bool
 }
 
 func (s Sandbox) withDefaults() Sandbox {

@@ -43,11 +43,14 @@ var (
 
 // newFilter covers what Landlock leaves open at a version. A call that is newer than these rules
 // seems not to exist, so that programs fall back on one that they cover.
-func newFilter(abi landlockABI, network Network) (filter, error) {
+func newFilter(abi landlockABI, network Network, ownLoopback bool) (filter, error) {
 	p := newProgram(unix.SYS_SET_MEMPOLICY_HOME_NODE)
 	p.guardSystem()
 	p.guardFiles(abi)
 	p.guardProcesses(abi)
+	if ownLoopback {
+		p.allowLoopback()
+	}
 	p.guardSockets(abi, network)
 
 	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: map[uint32]string{
@@ -180,9 +183,21 @@ func (p *program) guardProcesses(abi landlockABI) {
 	}
 }
 
-func (p *program) guardSockets(abi landlockABI, network Network) {
-	kind := func(kind uint32) match { return match{1, 0xf, kind} } // without SOCK_CLOEXEC and the like
+// kind matches the type of a new socket, without SOCK_CLOEXEC and the like.
+func kind(kind uint32) match { return match{1, 0xf, kind} }
 
+// allowLoopback is for a cell in a network namespace, where its sockets lead nowhere else.
+func (p *program) allowLoopback() {
+	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
+		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
+		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
+		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_DGRAM), is(2, 0))
+		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_DGRAM), is(2, unix.IPPROTO_UDP))
+	}
+	p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)) // to list its addresses
+}
+
+func (p *program) guardSockets(abi landlockABI, network Network) {
 	// Not datagrams: one of such a pair can still send to any address.
 	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
 	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_SEQPACKET))

@@ -134,3 +134,24 @@ func rerunBetweenTwoHosts(t *testing.T) {
 	require.NoError(t, err, "%s", out)
 	assert.Contains(t, string(out), "--- PASS: "+t.Name())
 }
+
+const ownServers = `
+for family, host, bound in (socket.AF_INET, "localhost", "0.0.0.0"), (socket.AF_INET6, "::1", "::"), (socket.AF_INET, socket.gethostname(), ""):
+    with socket.create_server((bound, 80), family=family) as server, socket.create_connection((host, 80)) as client:
+        client.sendall(b"tcp")
+        assert server.accept()[0].recv(3) == b"tcp"
+    with socket.socket(family, socket.SOCK_DGRAM) as server, socket.socket(family, socket.SOCK_DGRAM) as client:
+        server.bind((bound, 0))
+        client.connect((host, server.getsockname()[1]))
+        client.send(b"udp")
+        assert server.recv(3) == b"udp"
+assert [name for _, name in socket.if_nameindex()][0] == "lo"
+assert socket.getaddrinfo("localhost", 80, socket.AF_INET, flags=socket.AI_ADDRCONFIG)`
+
+func TestCellHasItsOwnLoopback(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		testenv.Missing(t, "only root is sure to have network namespaces")
+	}
+	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) { startIn(t, sandbox).eval(t, ownServers) })
+}

@@ -11,4 +11,4 @@ var errNoSandbox = errors.New("the sandbox needs Linux on amd64 or arm64, and th
 
 func systemABI() (landlockABI, error) { return 0, errNoSandbox }
 
-func newFilter(landlockABI, Network) (filter, error) { return filter{}, errNoSandbox }
+func newFilter(landlockABI, Network, bool) (filter, error) { return filter{}, errNoSandbox }

@@ -75,6 +75,8 @@ type policy struct {
 	ProcParts   []grant `json:"proc_parts"`
 
 	Filter filter `json:"filter"`
+	// LoopbackFilter asks for a loopback of the cell's own, and takes the place of Filter if the system allows one.
+	LoopbackFilter *filter `json:"loopback_filter"`
 	// Writable is where the broker lets a cell change a file's mode, owner and times.
 	Writable []string `json:"writable"`
 
@@ -144,7 +146,14 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 	if abi >= abiScopes {
 		pol.Governed[2] = scopeSockets | scopeSignals
 	}
-	pol.Filter, err = newFilter(abi, s.Network)
+	if s.Network == NetworkNone && !s.noLoopback {
+		own, err := newFilter(abi, s.Network, true)
+		if err != nil {
+			return nil, err
+		}
+		pol.LoopbackFilter = &own
+	}
+	pol.Filter, err = newFilter(abi, s.Network, false)
 	return pol, err
 }
 

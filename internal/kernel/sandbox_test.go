@@ -94,13 +94,18 @@ func outside(t *testing.T, s *session, readable string) string {
 		t.Cleanup(func() { _ = conn.Close() })
 		s.eval(t, fmt.Sprintf("%s = %q", network, conn.LocalAddr()))
 	}
+	hostNetwork, err := os.Readlink("/proc/self/ns/net")
+	require.NoError(t, err)
 	return fmt.Sprintf(`
 pid, secret, readable, sibling = %d, %q, %q, %q
 tcp, udp = ("127.0.0.1", %s), ("127.0.0.1", int(udp.split(":")[1]))
-named, abstract = %q, %q.replace("@", "\0")`,
+named, abstract = %q, %q.replace("@", "\0")
+def on_host(s):
+    if os.readlink("/proc/self/ns/net") != %q and f" {os.fstat(s.fileno()).st_ino} " in open("/proc/net/tcp").read() + open("/proc/net/udp").read():
+        raise OSError("it is on the cell's own loopback")`,
 		bystander.Process.Pid, plant(t, filepath.Join(t.TempDir(), "secret"), "secret"), readable,
 		plant(t, filepath.Join(s.dir, "workspaces", "bob", "notes"), "secret"),
-		portOf(listen(t, "tcp", "127.0.0.1:0")), listen(t, "unix", sockets+"/stream"), listen(t, "unix", "@"+sockets))
+		portOf(listen(t, "tcp", "127.0.0.1:0")), listen(t, "unix", sockets+"/stream"), listen(t, "unix", "@"+sockets), hostNetwork)
 }
 
 var escapes = []struct{ name, code string }{
@@ -149,8 +154,9 @@ var escapes = []struct{ name, code string }{
 	{"pin a process", "os.sched_setaffinity(pid, os.sched_getaffinity(0))"},
 	{"connect", "socket.create_connection(tcp)"},
 	{"connect by Fast Open", "socket.socket().sendto(b'x', socket.MSG_FASTOPEN, tcp)"},
-	{"listen", "s = socket.socket(); s.bind(('127.0.0.1', 0)); s.listen()"},
-	{"send UDP", "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', udp)"},
+	{"listen on the host", "s = socket.socket(); s.bind(('127.0.0.1', 0)); s.listen(); on_host(s)"},
+	{"listen on the host with no bind", "s = socket.socket(); s.listen(); on_host(s)"},
+	{"send UDP", "s = socket.socket(type=socket.SOCK_DGRAM); s.sendto(b'x', udp); on_host(s)"},
 	{"connect to a named socket", "socket.socket(socket.AF_UNIX).connect(named)"},
 	{"connect to an abstract socket", "socket.socket(socket.AF_UNIX).connect(abstract)"},
 	{"send from a pair", "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', unixgram)"},

@@ -49,6 +49,8 @@ Snapshots
 
 The sandbox
     sandbox          confines the runner, with Landlock, seccomp and limits
+    namespaces       gives it a loopback, a /proc and a /dev/shm of its own
+    host_files       reads /etc/hosts and /etc/resolv.conf
     broker           judges the system calls that seccomp refers to the supervisor, with
                      broker_files and broker_network
     seccomp, libc    one such call, and the C library

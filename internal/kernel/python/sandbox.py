@@ -6,14 +6,12 @@ import os
 import resource
 import socket
 import struct
-from contextlib import suppress
+from collections.abc import Callable
 
-from . import libc, wire
+from . import libc, namespaces, wire
 from .wire import Message
 
 _PR_SET_NO_NEW_PRIVS = 38
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
-_MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x4000, 0x80000
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # Landlock's, on every processor
 _RULE_PATH = 1
 
@@ -24,15 +22,17 @@ def confine(policy: Message, broker: socket.socket) -> None:
     if len(os.listdir("/proc/self/task")) != 1:
         raise RuntimeError("Python started a thread, which would stay outside the sandbox")
     os.environ.update(policy["environment"])
+    namespaces.gain_rights()
     if policy["private_shm"]:
-        _try_private_shm(policy["memory"])
-    proc_is_open = not policy["private_proc"] or _try_private_proc()
+        _succeeds(namespaces.own_shm, policy["memory"])
+    proc_is_open = not policy["private_proc"] or _succeeds(namespaces.own_proc)
+    has_loopback = bool(policy["loopback_filter"]) and _succeeds(namespaces.own_loopback)
     _limit(policy)
     libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # So exec gives no capability back.
     _restrict(policy, proc_is_open)
     libc.drop_capabilities()
 
-    listeners = _filter(policy["filter"], proc_is_open)
+    listeners = _filter(policy["loopback_filter" if has_loopback else "filter"], proc_is_open)
     for_broker = {"op": "policy", "referred": policy["filter"]["referred"]}
     for_broker |= {key: policy[key] for key in ("writable", "processes")}
     # Not send_fds, which may import a module. No file opens until the broker has its policy.
@@ -43,52 +43,12 @@ def confine(policy: Message, broker: socket.socket) -> None:
         os.close(listener)  # With it, a cell could answer for the broker.
 
 
-def _try_private_shm(size: int) -> None:
-    """Mounts an empty /dev/shm, where the system lets this user have a mount namespace."""
-    with suppress(OSError):
-        if os.geteuid() == 0:
-            _mount_shm(size)
-            return
-        # A user namespace cannot be left, and some systems give one in which nothing is allowed.
-        trial = os.fork()
-        if trial == 0:
-            try:
-                _enter_user_namespace()
-                _mount_shm(size)
-                os._exit(0)
-            finally:
-                os._exit(1)
-        if os.waitpid(trial, 0)[1] == 0:
-            _enter_user_namespace()
-            _mount_shm(size)
-
-
-def _enter_user_namespace() -> None:
-    user, group = os.geteuid(), os.getegid()
-    libc.call("unshare", _CLONE_NEWUSER)
-    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "wb", 0) as file:
-            file.write(text.encode())
-
-
-def _mount_shm(size: int) -> None:
-    _mount(b"tmpfs", b"/dev/shm", b"size=%d" % size)
-
-
-def _try_private_proc() -> bool:
-    """Mounts a /proc without the processes outside the sandbox, which only a real root may do."""
+def _succeeds(attempt: Callable[..., None], *args: int) -> bool:
     try:
-        _mount(b"proc", b"/proc", b"hidepid=ptraceable")  # Landlock decides what can be traced.
+        attempt(*args)
     except OSError:
         return False
     return True
-
-
-def _mount(kind: bytes, target: bytes, options: bytes) -> None:
-    libc.call("unshare", _CLONE_NEWNS)
-    libc.call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)  # Nobody else must see it.
-    libc.call("mount", kind, target, kind, _MS_NOSUID | _MS_NODEV, options)
 
 
 def _limit(policy: Message) -> None:
