@@ -43,7 +43,8 @@ type Sandbox struct {
 	// file, say. The data folder and the system's secrets are always hidden.
 	Hide []string
 
-	// MaxMemory caps the private memory of each process, in bytes. The default is 8 GiB.
+	// MaxMemory caps the memory of all of a kernel's processes together, in bytes. Past it the biggest child is killed,
+	// and a process that asks for so much by itself is refused. The default is 8 GiB.
 	MaxMemory int64
 
 	// MaxFileSize caps each file that a cell writes, in bytes. The default is 8 GiB.
@@ -152,7 +153,7 @@ func (s Sandbox) report(abi landlockABI) SandboxReport {
 		"writes: " + strings.Join(append([]string{"its workspace", "HOME", "TMPDIR"}, s.AllowWrite...), ", "),
 		"network: " + network + "; no other program's Unix socket",
 		"signals: only to its own processes, by " + signals,
-		fmt.Sprintf("limits: %d MiB a process, %d MiB a file, %d MiB of disk, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
+		fmt.Sprintf("limits: %d MiB of memory in all (polled), %d MiB a file, %d MiB of disk, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
 	}}
 	if s.Network == NetworkAll {
 		r.Warnings = append(r.Warnings, "with --network all, cells reach this host's own ports, Temporal's among them")

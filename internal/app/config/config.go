@@ -146,7 +146,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 			"what cells may connect to; web is ports 80 and 443 of public addresses, and all includes this host's own ports")
 		f.Var((*paths)(&s.sandbox.AllowRead), "allow-read", "a file or folder that cells may also read; repeatable")
 		f.Var((*paths)(&s.sandbox.AllowWrite), "allow-write", "a file or folder that cells may also write; repeatable")
-		f.Var(flagOf((*size)(&s.sandbox.MaxMemory), kernel.DefaultMaxMemory, "size"), "max-memory", "memory for each process of a cell")
+		f.Var(flagOf((*size)(&s.sandbox.MaxMemory), kernel.DefaultMaxMemory, "size"), "max-memory", "memory for all of a session's processes together")
 		f.Var(flagOf((*size)(&s.sandbox.MaxFileSize), kernel.DefaultMaxFileSize, "size"), "max-file-size", "the largest file that a cell may write")
 		f.Var(flagOf((*size)(&s.sandbox.MaxDisk), kernel.DefaultMaxDisk, "size"), "max-disk", "disk for all the files of a session; less on a disk with little room")
 		f.Var(flagOf(&s.sandbox.MaxProcesses, kernel.DefaultMaxProcesses, "count"), "max-processes", "processes that a session's cells may have at once")

@@ -55,6 +55,7 @@ The sandbox
                      broker_files and broker_network
     seccomp, libc    one such call, and the C library
     quota            holds a session to its share of the disk
+    memory           holds all its processes together to its memory
 """
 
 import sys

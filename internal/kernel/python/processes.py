@@ -39,7 +39,7 @@ def kill(pids: set[int]) -> None:
 @contextmanager
 def paused(pids: set[int]) -> Iterator[None]:
     """Is for Linux. A process that is stopped already stays so."""
-    pids = {pid for pid in pids if _status(pid)[:1] != [b"T"]}
+    pids = {pid for pid in pids if status(pid)[:1] != [b"T"]}
     _send(signal.SIGSTOP, pids)
     try:
         yield
@@ -75,10 +75,10 @@ def _scan_children() -> Callable[[int], list[int]]:
 
 def _parents_from_proc() -> list[tuple[int, int]]:
     pids = map(int, filter(str.isdigit, os.listdir("/proc")))
-    return [(pid, int(parent)) for pid in pids for parent in _status(pid)[1:2]]
+    return [(pid, int(parent)) for pid in pids for parent in status(pid)[1:2]]
 
 
-def _status(pid: int) -> list[bytes]:
+def status(pid: int) -> list[bytes]:
     """Returns a process's state, its parent and so on, or nothing if it has ended."""
     with suppress(OSError), open(f"/proc/{pid}/stat", "rb", 0) as file:
         return file.readall().rpartition(b")")[2].split()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import processes, wire
+from .memory import Memory
 from .output import Excerpt
 from .quota import Quota
 from .runner import Runner
@@ -25,6 +26,7 @@ class RunnerProcess:
         self.output_pipe = output_pipe
         self.exit_code: int | None = None
         self.quota = Quota(pid)
+        self.memory = Memory(pid)
         self._pid = pid
         self._output = Excerpt()
         self._killed = False
@@ -112,6 +114,8 @@ class RunnerProcess:
             processes.kill(processes.descendants())
 
     def exit_reason(self) -> str:
+        if self.memory.verdict:
+            return self.memory.verdict
         if self.exit_code is None:
             return "Python stopped answering"
         if self.exit_code >= 0:

@@ -197,8 +197,9 @@ class Supervisor:
         match report["op"]:
             case "bound" if self._binder:
                 if policy := self._binding["policy"]:
-                    spools = os.path.join(self._binding["tmp"], _SPOOL_PREFIX)
-                    self._process.quota.start(policy["disk"], spools)
+                    tmp = self._binding["tmp"]
+                    self._process.quota.start(policy["disk"], os.path.join(tmp, _SPOOL_PREFIX))
+                    self._process.memory.start(policy["memory"], tmp, lambda: self._snapshot)
                 self._alive["needs_pickler"] = report.get("needs_pickler") is True
                 self._binder.send(self._alive)
                 self._binder = None
@@ -219,6 +220,8 @@ class Supervisor:
         outcome = cell.outcome(done)
         self._kept[cell.id] = outcome
         outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
+        if not cell.is_check:  # No model reads a check's notes.
+            outcome["notes"] += self._process.memory.take_notes()
         cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
         if cell.is_check:

@@ -1,0 +1,314 @@
+"""Holds a kernel's processes together to the session's memory, on a thread of the supervisor.
+
+Few users can make a control group, so this adds the memory up from /proc. A page that forks share
+counts once. So does shared memory, whether it is mapped, open, or only a file in /dev/shm. Cached
+files do not count, as Linux takes those back by itself.
+
+To ask for a process's share of its pages is slow. That is done only if a quick sum, which counts
+too much, is past the cap, and something has changed since the last time.
+"""
+
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from . import limits, processes
+
+_FASTEST_GROWTH = 4 << 30  # of one process, in bytes a second
+_LEAST_PAUSE, _MOST_PAUSE = 0.05, 1.0  # between two looks, in seconds
+# The runner's own limit, which raises MemoryError, leaves out a little that counts here.
+_RUNNER_SLACK = 32 << 20
+_SHM = "/dev/shm/"
+_SHARED_NAMES = (_SHM, "/memfd:", "/dev/zero (deleted)", "[anon_shmem:")
+
+
+class _Process(NamedTuple):
+    """What is quick to learn of one."""
+
+    parent: int
+    faults: int
+    mapped: int
+    resident: int
+
+
+class _Usage(NamedTuple):
+    total: int
+    shared: int
+    by_process: dict[int, int]  # each one's own, and its part of the shared memory that it holds
+
+
+class Memory:
+    """It does nothing until it is started, and with the sandbox off it never is."""
+
+    def __init__(self, runner: int) -> None:
+        self.verdict: str | None = None  # why the runner was killed, if it was killed here
+        self._runner = runner
+        self._cap = 0
+        self._in_snapshot: Callable[[], object] = bool
+        self._killed: set[int] = set()
+        self._notes: _Notes | None = None
+
+    def start(self, cap: int, tmp: str, in_snapshot: Callable[[], object]) -> None:
+        """Is called once the runner is confined, and before any cell."""
+        self._cap = cap
+        self._in_snapshot = in_snapshot
+        self._notes = _Notes(os.path.join(tmp, ".killed"))
+        work = (_SharedMemory(self._runner), self._notes)
+        threading.Thread(target=self._watch, args=work, daemon=True).start()
+
+    def take_notes(self) -> list[str]:
+        """Tells the model what was killed since it last heard."""
+        return self._notes.take() if self._notes else []
+
+    def _limit(self, children: int) -> int:
+        if self._in_snapshot():  # It needs room for its pickles, and must cost no process.
+            return 2 * self._cap
+        return self._cap if children else self._cap + _RUNNER_SLACK
+
+    def _watch(self, shared: "_SharedMemory", notes: "_Notes") -> None:
+        last: object = None
+        used = 0
+        growth = _FASTEST_GROWTH
+        cost = 0.0
+        while True:
+            time.sleep(min(max((self._cap - used) / growth, 4 * cost, _LEAST_PAUSE), _MOST_PAUSE))
+            began = time.monotonic()
+            found = self._find()
+            limit = self._limit(len(found) - 1)
+            elsewhere = _shared_or_swapped()
+            growth = _FASTEST_GROWTH * max(1, min(len(found), os.cpu_count() or 1))
+            if (found, elsewhere, limit) != last:
+                last = (found, elsewhere, limit)
+                used = sum(process.resident for process in found.values()) + elsewhere
+                if used > limit:
+                    used = _measure(found, shared).total
+                if used > limit:
+                    self._enforce(shared, notes)
+                    last = None
+            cost = time.monotonic() - began
+
+    def _find(self) -> dict[int, _Process]:
+        pids = processes.descendants()
+        self._killed &= pids
+        return dict(_glance(pids - self._killed))
+
+    def _enforce(self, shared: "_SharedMemory", notes: "_Notes") -> None:
+        """Kills the biggest children until the rest fit, and the runner only as a last resort."""
+        # Shares shift as forks come and go, so only a sum of paused processes is sure.
+        with processes.paused(processes.descendants()):
+            usage = _measure(self._find(), shared)
+            children = usage.by_process.keys() - {self._runner}
+            why = self._describe(usage)
+            left = usage.total
+            for pid in sorted(children, key=usage.by_process.__getitem__, reverse=True):
+                if left <= self._limit(len(children)):
+                    return
+                size = usage.by_process[pid]
+                notes.add(
+                    f"Process {pid} ({_command(pid)}) was killed while it held {size >> 20} MiB,"
+                    f" because {why}. Run fewer at once, work on smaller pieces, or delete large"
+                    " variables."
+                )
+                processes.kill({pid})
+                self._killed.add(pid)
+                left -= size
+            if left <= self._limit(0):
+                return
+            if shared.delete_files():
+                notes.add(f"The files in /dev/shm were deleted, because {why}. Use TMPDIR.")
+                return
+            self.verdict = f"Python was killed, because {why}"
+            notes.add(f"{self.verdict}.")
+            processes.kill({self._runner})
+
+    def _describe(self, usage: _Usage) -> str:
+        text = (
+            f"the session's processes may have {self._cap >> 20} MiB of memory in all,"
+            f" and had {usage.total >> 20} MiB"
+        )
+        if usage.shared > usage.total // 10:
+            text += f", with {usage.shared >> 20} MiB in shared mappings and files in /dev/shm"
+        return text
+
+
+def _glance(pids: set[int]) -> Iterator[tuple[int, _Process]]:
+    for pid in pids:
+        fields = processes.status(pid)
+        if fields and fields[0] != b"Z":
+            parent, faults, mapped, pages = (int(fields[i]) for i in (1, 7, 20, 21))
+            yield pid, _Process(parent, faults, mapped, pages * mmap.PAGESIZE)
+
+
+def _shared_or_swapped() -> int:
+    """Returns the whole system's, which no session's can be more than."""
+    sizes = _sizes("/proc/meminfo")
+    return sizes[b"Shmem"] + sizes[b"SwapTotal"] - sizes[b"SwapFree"]
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    with open(path, "rb", 0) as file:
+        rows = [line.split() for line in file.readall().splitlines() if line.endswith(b" kB")]
+    return {row[0].rstrip(b":"): int(row[1]) << 10 for row in rows}
+
+
+def _measure(found: dict[int, _Process], shared: "_SharedMemory") -> _Usage:
+    sizes = {pid: _own(pid, p) for pid, p in found.items() if not _borrows(p, found.get(p.parent))}
+    private = sum(sizes.values())
+    in_common, parts = shared.measure(list(sizes))
+    return _Usage(private + in_common, in_common, {pid: sizes[pid] + parts[pid] for pid in sizes})
+
+
+def _borrows(child: _Process, parent: _Process | None) -> bool:
+    """Between vfork and exec, a child shows its parent's memory as its own."""
+    return bool(parent and (child.mapped, child.resident) == (parent.mapped, parent.resident))
+
+
+def _own(pid: int, process: _Process) -> int:
+    try:
+        sizes = _sizes(f"/proc/{pid}/smaps_rollup")
+    except PermissionError:  # A process can close its /proc to others.
+        return process.resident
+    except OSError:
+        return 0  # It has ended.
+    return sizes.get(b"Pss_Anon", 0) + sizes.get(b"SwapPss", 0)
+
+
+class _Block(NamedTuple):
+    """Names one piece of shared memory."""
+
+    in_shm: bool
+    inode: int
+
+
+class _SharedMemory:
+    """Counts it by the piece, since its pages outlast the process that wrote them."""
+
+    def __init__(self, runner: int) -> None:
+        self._own_shm: int | None = None  # a descriptor, if the kernel has a /dev/shm of its own
+        self._named: dict[_Block, str] = {}  # if not, the files that it was seen to hold there
+        with suppress(OSError):
+            path = f"/proc/{runner}/root{_SHM}"
+            if os.stat(path).st_dev != os.stat(_SHM).st_dev:
+                self._own_shm = os.open(path, os.O_RDONLY)
+
+    def measure(self, pids: list[int]) -> tuple[int, dict[int, int]]:
+        """Returns the total, and each process's part."""
+        sizes: dict[_Block, int] = {}
+        filled: dict[_Block, int] = {}
+        holders: dict[_Block, set[int]] = {}
+        for pid in pids:
+            for known, pieces in ((sizes, _mapped(pid)), (filled, _open(pid))):
+                for path, inode, size in pieces:
+                    block = _Block(path.startswith(_SHM), inode)
+                    known[block] = max(known.get(block, 0), size)
+                    holders.setdefault(block, set()).add(pid)
+                    if block.in_shm and self._own_shm is None:
+                        self._named[block] = path
+        # Linux does not say how much of a mapping is filled, so one with no file counts in full.
+        sizes |= filled | self._measure_named()
+
+        if self._own_shm is None:
+            total = sum(sizes.values())
+        else:
+            shm = os.fstatvfs(self._own_shm)
+            total = (shm.f_blocks - shm.f_bfree) * shm.f_frsize
+            total += sum(size for block, size in sizes.items() if not block.in_shm)
+        total = min(total, _shared_or_swapped())
+        parts = dict.fromkeys(pids, 0)
+        for block, sharers in holders.items():
+            for pid in sharers:
+                parts[pid] += min(sizes[block], total) // len(sharers)
+        return total, parts
+
+    def delete_files(self) -> bool:
+        """Empties the kernel's own /dev/shm, and says whether that took any memory."""
+        if self._own_shm is None:
+            return False
+        size = 0
+        for name in os.listdir(self._own_shm):
+            with suppress(OSError):
+                blocks = os.lstat(name, dir_fd=self._own_shm).st_blocks
+                os.unlink(name, dir_fd=self._own_shm)
+                size += blocks
+        return size > 0
+
+    def _measure_named(self) -> dict[_Block, int]:
+        sizes = {}
+        for block, path in self._named.items():
+            with suppress(OSError):  # It has been deleted.
+                file = os.lstat(path)
+                if file.st_ino == block.inode:
+                    sizes[block] = file.st_blocks * 512
+        self._named = {block: self._named[block] for block in sizes}
+        return sizes
+
+
+def _mapped(pid: int) -> Iterator[tuple[str, int, int]]:
+    """Yields the path and the inode of each mapping of shared memory, and where it ends."""
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
+        for line in file:
+            span, rights, offset, _, inode, *name = os.fsdecode(line).rstrip().split(maxsplit=5)
+            if rights.endswith("s") and name and name[0].startswith(_SHARED_NAMES):
+                start, end = (int(address, 16) for address in span.split("-"))
+                yield name[0], int(inode), int(offset, 16) + end - start
+
+
+def _open(pid: int) -> Iterator[tuple[str, int, int]]:
+    """Yields the path, the inode and the size of each open file of shared memory."""
+    with suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                link = f"/proc/{pid}/fd/{number}"
+                path = os.readlink(link)
+                if path.startswith(_SHARED_NAMES):
+                    file = os.stat(link)
+                    yield path, file.st_ino, file.st_blocks * 512
+
+
+def _command(pid: int) -> str:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return " ".join(file.read(200).replace(b"\0", b" ").decode(errors="replace").split())
+    return "unknown"
+
+
+class _Notes:
+    """Keeps notes in a file too, as the kernel may end before its session's next cell.
+
+    Cells can write the file's folder, so it follows no link there, and reads only up to a limit.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._lines: list[str] = []
+        with suppress(OSError):
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(path, flags), "rb") as file:
+                text = file.read(limits.NOTES * limits.NOTE_CHARS) or b""
+                self._lines = text.decode(errors="replace").splitlines()[: limits.NOTES]
+
+    def add(self, note: str) -> None:
+        with self._lock:
+            if len(self._lines) < limits.NOTES - 1:
+                self._lines.append(note)
+            else:
+                self._lines[limits.NOTES - 1 :] = ["More was killed or deleted for that reason."]
+            self._remove()
+            with suppress(OSError), open(self._path, "x", encoding="utf-8") as file:
+                file.write("\n".join(self._lines))
+
+    def take(self) -> list[str]:
+        with self._lock:
+            lines = self._lines
+            self._lines = []
+            if lines:
+                self._remove()
+            return lines
+
+    def _remove(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._path)
