@@ -10,6 +10,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/agent/skill"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -28,6 +29,8 @@ type Agent struct {
 	Python                string
 	Network               Network
 	AllowRead, AllowWrite []string
+	// Skills are folders in the Agent Skills format, each a skill or a folder of skills. They are read anew at each step.
+	Skills []string
 	// Tools names the MCP servers, services and Go functions that cells may call, as "NAME" or
 	// "NAME/FUNCTION". By default there are none. A call of one that Approval names waits for a person.
 	Tools, Approval []string
@@ -69,7 +72,7 @@ func WithWebhook(name string, webhook delivery.Webhook) Option {
 }
 
 func (w *Worker) newAgent(p parts) (*agent.Agent, error) {
-	workbench, err := w.newWorkbench(w.config)
+	workbench, err := w.newWorkbench(w.config, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +115,12 @@ func (w *Worker) newProfile(p parts, name string) (profile agent.Profile, err er
 	if err := w.checkProfile(p, profile); err != nil {
 		return profile, &job.InputError{Key: "agents." + name, Problem: err.Error()}
 	}
-	if own, differs := given.confine(w.config); differs {
-		profile.Workbench, err = w.newWorkbench(own)
+	profile.Skills, err = skill.Open(given.Skills, w.config.Logger)
+	if err != nil {
+		return profile, &job.InputError{Key: "agents." + name + ".skills", Problem: err.Error()}
+	}
+	if own, differs := given.confine(w.config); differs || profile.Skills != nil {
+		profile.Workbench, err = w.newWorkbench(own, profile.Skills)
 		if err != nil {
 			return profile, fmt.Errorf("agents.%s: %w", name, err)
 		}
@@ -161,9 +168,10 @@ func (a Agent) confine(cfg Config) (_ Config, differs bool) {
 	return cfg, a.Python != "" || a.Network != "" || len(a.AllowRead)+len(a.AllowWrite) > 0
 }
 
-func (w *Worker) newWorkbench(cfg Config) (*kernel.Workbench, error) {
+func (w *Worker) newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
 	bench, err := kernel.New(kernel.Config{
 		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
+		Skills: skills.Folders,
 	})
 	if err != nil {
 		return nil, err
@@ -176,5 +184,5 @@ func (w *Worker) newWorkbench(cfg Config) (*kernel.Workbench, error) {
 	for _, warning := range sandbox.Warnings {
 		cfg.Logger.Warn(warning)
 	}
-	return bench, nil
+	return bench, bench.CheckSkills()
 }

@@ -33,6 +33,8 @@ type ledgerEntry struct {
 	Pictures []llm.Attachment `json:"pictures,omitempty"`
 	// TextNote tells the model of a text that the tool gave beside its value.
 	TextNote string `json:"aside,omitempty"`
+	// Skill is the instructions of a skill that the cell read.
+	Skill string `json:"skill,omitempty"`
 	// NoEffect means that the call only reads, or was refused.
 	NoEffect bool `json:"no_effect,omitempty"`
 	// Attempt is the attempt that marked a tool call as started.
@@ -136,6 +138,9 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 func (s *session) addCall(all *effects, event store.Event, entry ledgerEntry) {
 	all.events = append(all.events, event)
 	all.pictures = append(all.pictures, entry.Pictures...)
+	if entry.Skill != "" {
+		all.notes = append(all.notes, entry.Skill)
+	}
 	if call := entry.Call; call.Status == store.CallHeld {
 		all.notes = append(all.notes, call.Name+" has not run: it waits for a person's approval as "+call.FollowUp+", and their verdict will wake you.")
 	} else if !entry.NoEffect {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent/skill"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/providers/scripted"
 	"github.com/dormouse/dormouse/internal/kernel"
@@ -27,6 +28,7 @@ type Profile struct {
 	System, Model string
 	// Workbench is nil if the profile uses the worker's.
 	Workbench      *kernel.Workbench
+	Skills         *skill.Set
 	Grant          toolbox.Grant
 	Review         delivery.Policy
 	Budget         api.Budget

@@ -63,6 +63,7 @@ func (a *App) Doctor(ctx context.Context) (checks []Check) {
 		{"providers", a.examineProviders},
 		{"model", a.examineModel},
 		{"profiles", a.examineProfiles},
+		{"skills", a.examineSkills},
 		{"local", a.examineLocal},
 	} {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)

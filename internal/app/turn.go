@@ -59,6 +59,9 @@ func (a *App) prepareTurn(ctx context.Context, c *Conn, row store.Session, f Loc
 	if !a.embedded() { // An outside worker's providers and prices are unknown here.
 		return nil
 	}
+	if _, err := a.openSkills(cmp.Or(in.Agent, row.Agent, config.DefaultAgent)); err != nil { // A running engine would leave a broken one out.
+		return err
+	}
 	settings := p.settings(*in, row, c.Engine.Model)
 	remembered := in.Model == "" && in.DefaultModel == "" && settings.Model == row.Model
 	if !remembered || !c.Embedded() {

@@ -127,6 +127,9 @@ const (
 	// MethodSearch has the Args {"query": "…", "limit": 10}. Its reply is a list.
 	MethodSearch = "runtime.search"
 
+	// MethodSkill has the Args {"name": "…"}. Its reply is the path of the skill's folder.
+	MethodSkill = "runtime.skill"
+
 	// MethodFinish has the Args {"value": …}. A null reply accepts the value, and a CallError is a
 	// ValueError in the cell. A stop can still overtake it, so only the status Finished counts. The reply
 	// {"packed": CLASS, "text": JSON} has the kernel run a Pydantic class's validators, and call again

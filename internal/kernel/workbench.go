@@ -35,6 +35,10 @@ type Config struct {
 
 	Sandbox Sandbox
 
+	// Skills returns more folders for cells to read, with no link in their paths. A kernel gets those that there are
+	// when it starts, and is outdated once they change. It may be nil.
+	Skills func() []string
+
 	// Grace is how long a resting session keeps its kernel, in case it goes on soon. The default is
 	// 5 seconds.
 	Grace time.Duration
@@ -276,7 +280,8 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 	if err != nil {
 		return err
 	}
-	if err := k.folder.setFingerprint(w.fingerprint(p)); err != nil {
+	skills := w.skillFolders()
+	if err := k.folder.setFingerprint(w.fingerprint(p, skills)); err != nil {
 		return err
 	}
 	if err := k.folder.setWorkspace(workspace); err != nil {
@@ -296,6 +301,11 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 		if err != nil {
 			return err
 		}
+		grants, err := w.skillGrants(skills)
+		if err != nil {
+			w.config.Logger.WarnContext(ctx, "cells cannot read a skill", "error", err)
+		}
+		binding.Policy.Grants = append(binding.Policy.Grants, grants...)
 	}
 	return k.confirm(ctx, request{Op: "bind", Binding: &binding})
 }
@@ -308,11 +318,11 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 // rule for kernels of other builds: nothing else here allows for them.
 func (k *Kernel) Outdated() bool {
 	p, err := k.bench.findPython(context.Background())
-	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p)
+	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p, k.bench.skillFolders())
 }
 
 // fingerprint is a digest of all that a kernel keeps for life.
-func (w *Workbench) fingerprint(p *python) string {
+func (w *Workbench) fingerprint(p *python, skills []string) string {
 	s := Sandbox{Off: true}
 	if w.Confined() {
 		s = w.config.Sandbox.withDefaults()
@@ -320,5 +330,5 @@ func (w *Workbench) fingerprint(p *python) string {
 	for _, paths := range []*[]string{&s.AllowRead, &s.AllowWrite, &s.Hide} {
 		*paths = slices.Sorted(slices.Values(*paths))
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %q %s", w.build(), s, p.Path, p.version())))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %q %s %v", w.build(), s, p.Path, p.version(), inodes(skills))))
 }

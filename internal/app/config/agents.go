@@ -47,6 +47,8 @@ type agentEntry struct {
 	AllowRead []string `yaml:"allow_read" is:"path"`
 	// Paths beside the worker's `--allow-write`.
 	AllowWrite []string `yaml:"allow_write" is:"path"`
+	// Folders in the Agent Skills format, each a skill or a folder of skills.
+	Skills []string `yaml:"skills" is:"path"`
 	// What cells may call: a list of `NAME` or `NAME/FUNCTION`, or of items with these keys.
 	Tools []toolEntry `yaml:"tools"`
 	// Who reviews speech: `none`, `person`, or these keys.
@@ -76,6 +78,7 @@ func (s *Settings) loadAgent(e agentEntry, name string, at *place) (_ Agent, err
 		Model: e.Model, Python: e.Python, Network: e.Network, AllowRead: sortedSet(e.AllowRead), AllowWrite: sortedSet(e.AllowWrite),
 		Review: e.Review.policy(), Options: api.ModelOptions(e.Options), Nudge: e.Nudge != nil && *e.Nudge, NoNudge: e.Nudge != nil && !*e.Nudge,
 		MaxSteps: e.MaxSteps, CellBudget: e.CellBudget, Spawn: e.Spawn, MaxChildren: e.MaxChildren, MaxDepth: e.MaxDepth,
+		Skills: e.Skills,
 	}
 	for _, tool := range e.Tools {
 		a.Tools = append(a.Tools, tool.Name)

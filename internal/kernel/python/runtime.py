@@ -8,6 +8,7 @@ import numbers
 import reprlib
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NoReturn
 
 from . import api, limits, validators
@@ -30,6 +31,8 @@ runtime.result(handle)
     The outcome of a child, a chain, or what waits for approval. Or raises runtime.Pending.
 runtime.search(query, limit=10)
     Searches the whole transcript, with what you can no longer see.
+runtime.skill(name)
+    Shows you one of your skills, and returns its folder.
 runtime.inspect()
     The time, the step, the usage and the outcomes of recent cells."""
 
@@ -170,6 +173,11 @@ class Runtime(api.Builtin):
             raise TypeError(f"runtime.search: limit must be an int, not {reprlib.repr(limit)}")
         query = _text("runtime.search", "query", query)
         return self._ask("runtime.search", query=query, limit=limit) or []
+
+    @api.watched
+    async def skill(self, name: str) -> Path:
+        """Returns a skill's folder. Its whole SKILL.md is shown to you after the cell's output."""
+        return Path(self._ask("runtime.skill", name=_text("runtime.skill", "name", name)))
 
     @api.watched
     async def inspect(self) -> Any:
