@@ -18,6 +18,7 @@ Running a cell
     rewrite          compiles it
     early_exit       ends a cell at runtime.wait, runtime.finish, its budget or an interrupt
     loop, output     its event loop and its standard streams
+    terminal         resolves progress bars and colours in what it prints
     pictures         what it shows; figures adds matplotlib's
     tracebacks       its errors as the model sees them; hints adds how to fix them
     imports          adapts a library when a cell imports it
@@ -30,6 +31,12 @@ The calls in a cell
     channel          sends a call to the worker, by way of the supervisor
 
     The comment on `methods` in internal/agent/calls.go lists the steps to add a call.
+
+`workspace`, whose calls stay in the cell
+    workspace        the object and its manual; results has what its calls return
+    commands         runs a command
+    text_files       reads and writes a file as it was saved
+    editing          shows its lines and replaces a piece; searching finds lines in many
 
 Snapshots
     snapshot         takes one and restores one. Start reading here
@@ -44,8 +51,9 @@ Snapshots
     isolation        keeps pickling code from changing the variables, or from running for ever
     pickler, losses  finds cloudpickle; words the notes on what did not come back
 
-    Stored pickles name things in api, environment, early_exit, figures, modules, pack, rebuild,
-    runtime, sets, settings, snapshot, tools and wire. To rename one, see snapshot._keep_importable.
+    Stored pickles name things in api, commands, editing, environment, early_exit, figures, modules,
+    pack, rebuild, runtime, searching, sets, settings, snapshot, tools and wire. To rename one, see
+    snapshot._keep_importable.
 
 The sandbox
     sandbox          confines the runner, with Landlock, seccomp and limits

@@ -3,16 +3,16 @@
 For a value that JSON cannot hold, the error says which part it is.
 """
 
+import asyncio
 import dataclasses
 import datetime
 import enum
-import inspect
 import math
 import numbers
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence, Set, ValuesView
+from collections.abc import Coroutine, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from typing import Any
 
@@ -52,7 +52,7 @@ class Converter:
                 fix = "decode it, or encode it with base64"
             case Sequence() | Set() | ValuesView():
                 return [self.convert(v, f"{place}[{i}]", depth + 1) for i, v in enumerate(value)]
-            case _ if inspect.isawaitable(value):
+            case Coroutine() | asyncio.Future():
                 fix = "await it first"
             case _:
                 fix = "make it a dict, a list, a str or a number"

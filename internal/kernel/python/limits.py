@@ -1,6 +1,14 @@
 """Every limit that a kernel enforces. docs/reference/limits.md lists them."""
 
 OUTPUT_BYTES = 16 << 10  # maxOutput in output.go
+SCREEN_BYTES = 64 << 10  # how far back in the output the cursor can go
+SCREEN_LINES = 200
+VIEW_BYTES = 15 << 10  # of the lines that workspace.read and workspace.search show
+LINE_CHARS = 1000  # of each of those
+TEXT_CHARS = 64 << 20  # that workspace.read returns, and that workspace.replace edits
+MATCHES = 1000  # unless workspace.search is given another limit
+COMMAND_BYTES = 16 << 20  # of the output of workspace.run
+COMMAND_MARGIN_SECONDS = 2.0  # of a cell's budget, left over when workspace.run times out
 SPEECH_BYTES = 256 << 10  # MaxSpeech in cell.go
 SENDS_PER_CELL = 1000
 FILES_PER_SEND = 100

@@ -7,12 +7,13 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, CoroutineType, ModuleType
 from typing import Any
 
-from . import api, hints, imports, limits, parsing, rewrite, tracebacks, unpatched
+from . import api, hints, imports, limits, parsing, results, rewrite, tracebacks, unpatched
 from .channel import Channel
 from .early_exit import CellExit, EarlyExit
 from .figures import Figures
@@ -25,6 +26,7 @@ from .pictures import Pictures
 from .runtime import Pending, Runtime
 from .tools import Tools
 from .wire import STOP_SIGNAL, Message
+from .workspace import Workspace
 
 
 class Notebook:
@@ -38,10 +40,12 @@ class Notebook:
         self.channel = Channel(connection, self.early_exit)
         self.local = api.Local(self.channel)
         self._runtime = Runtime(self.channel, self.early_exit)
+        self._coding = Workspace(self.channel)
         self.api = {
             "local": self.local,
             "runtime": self._runtime,
             "tools": Tools(self.channel),
+            "workspace": self._coding,
         }
         self.loop = Loop()
         self._streams = Streams()
@@ -54,6 +58,7 @@ class Notebook:
 
     def open(self, workspace: str) -> None:
         self._workspace = self.local._workspace = self._runtime._workspace = workspace
+        self._coding._root = workspace
         self._magics = Magics(workspace, self._notes)
         self._pictures = Pictures(workspace, self._notes)
         self._figures = Figures(self._pictures, self._notes)
@@ -72,14 +77,15 @@ class Notebook:
         self._streams.reset()  # so that a restored variable that was sys.stdout still is
         signal.signal(STOP_SIGNAL, self.early_exit.on_signal)
 
-    def run(self, source: str) -> Message:
+    def run(self, source: str, budget: float) -> Message:
         self.namespace.pop(UNTIL, None)
-        return self._cell(lambda: self._execute(source), checking=False)
+        return self._cell(lambda: self._execute(source), budget, checking=False)
 
-    def check(self) -> Message:
-        return self._cell(self._check, checking=True)
+    def check(self, budget: float) -> Message:
+        return self._cell(self._check, budget, checking=True)
 
-    def _cell(self, body: Callable[[], None], checking: bool) -> Message:
+    def _cell(self, body: Callable[[], None], budget: float, checking: bool) -> Message:
+        self._coding._deadline = time.monotonic() + budget
         self._reset()
         threads = set(threading.enumerate())
         tasks = self.loop.unfinished()
@@ -92,9 +98,10 @@ class Notebook:
                 self.early_exit.as_cell(self._figures.end_cell)
         self._magics.end_cell()
         self._streams.flush()
+        self._coding._deadline = None
 
         status, notes = self._status(error, checking)
-        notes += self._api_notes(status) + list(dict.fromkeys(self._notes))
+        notes += self._api_notes(status) + results.take_notes() + list(dict.fromkeys(self._notes))
         if status == "stopped" and (left := set(threading.enumerate()) - threads):
             notes.append(f"A stop does not end threads: {len(left)} of this cell's may still run.")
         if unfinished := self.loop.unfinished() - tasks:
@@ -223,13 +230,13 @@ class Notebook:
             if type(value := self.namespace.get(name)) is CoroutineType
             and inspect.getcoroutinestate(value) == inspect.CORO_CREATED
         ]
-        # Much code has a `tools` of its own, and that matters only once it has led to an error.
-        tools_failed = status == "raised" and "tools" in self._names
+        # Much code has a `tools` or a `workspace` of its own. That matters only after an error.
+        failed = self._names if status == "raised" else ()
         return notes + [
             f"Your variable `{name}` hides the built-in one. `del {name}` brings that back."
             for name, builtin in self.api.items()
             if self.namespace.get(name, builtin) is not builtin
-            and (name != "tools" or tools_failed)
+            and (name not in ("tools", "workspace") or name in failed)
         ]
 
 
@@ -258,6 +265,7 @@ def _call_condition(namespace: dict[str, Any], early_exit: EarlyExit, loop: Loop
 
 
 async def _innermost(value: object) -> object:
-    while inspect.isawaitable(value):  # An async function may return a call, unawaited.
+    # An async function may return a call, unawaited. To await a result gives that result again.
+    while inspect.isawaitable(value) and not isinstance(value, results.Result):
         value = await value
     return value

@@ -19,11 +19,11 @@ def adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def descendants(spared: Container[int] = ()) -> set[int]:
-    """Returns the processes below this one, without the spared ones and all that is below those."""
+def descendants(spared: Container[int] = (), root: int | None = None) -> set[int]:
+    """Returns the processes below the root or this one, but no spared one or any below that."""
     children = _listed_children if _LISTS_CHILDREN else _scan_children()
     found: set[int] = set()
-    parents = [os.getpid()]
+    parents = [root or os.getpid()]
     while parents:
         for pid in children(parents.pop()):
             if pid not in spared and pid not in found:

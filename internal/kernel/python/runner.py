@@ -40,9 +40,9 @@ class Runner:
                 return self._bind(request["binding"])
             case "run":
                 self._cells += 1
-                return self._notebook.run(request["code"])
+                return self._notebook.run(request["code"], request["budget"])
             case "check":
-                return self._notebook.check()
+                return self._notebook.check(request["budget"])
             case "snapshot":
                 return _attempt(self._snapshot, request)
             case _:

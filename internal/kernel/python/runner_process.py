@@ -16,6 +16,7 @@ from .memory import Memory
 from .output import Excerpt
 from .quota import Quota
 from .runner import Runner
+from .terminal import Terminal
 
 _KILL_WAIT_SECONDS = 2.0
 
@@ -28,7 +29,7 @@ class RunnerProcess:
         self.quota = Quota(pid)
         self.memory = Memory(pid)
         self._pid = pid
-        self._output = Excerpt()
+        self._output = Terminal()
         self._killed = False
 
     @classmethod
@@ -74,8 +75,8 @@ class RunnerProcess:
         """
         waiting = fcntl.ioctl(self.output_pipe, termios.FIONREAD, bytes(4))
         self.read_output(int.from_bytes(waiting, sys.byteorder))
-        output = self._output
-        self._output = leave or Excerpt()
+        output = self._output.excerpt()
+        self._output = Terminal(leave)
         return output
 
     def started_by_cells(self, spared: frozenset[int] = frozenset()) -> set[int]:

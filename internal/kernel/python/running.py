@@ -32,7 +32,8 @@ class RunningCell:
         )  # such as a server from an earlier cell
         self._started = time.monotonic()
         self.next_stop: float = self._started + request["budget"]
-        runner.send({"op": "check"} if self.is_check else {"op": "run", "code": request["code"]})
+        order = {"op": "check"} if self.is_check else {"op": "run", "code": request["code"]}
+        runner.send(order | {"budget": request["budget"]})
 
     def attach(self, worker: Peer) -> None:
         self._workers = [w for w in self._workers if not w.closed] + [worker]
