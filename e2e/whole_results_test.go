@@ -12,7 +12,7 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
+func TestALargeWorkspaceIsCopiedWholeOrTheCommandFails(t *testing.T) {
 	t.Parallel()
 	u := newUser(t,
 		writes("for n in range(10_001): open(str(n), 'w').close()"), ends,
@@ -23,13 +23,14 @@ func TestAWorkspacePastTheLimitIsCopiedWholeOrTheCommandFails(t *testing.T) {
 
 	out = t.TempDir()
 	assert.Contains(t, u.expect(1, "run", "-s", u.session, "--out", out, "again").Stderr, "is not UTF-8")
-	assert.Subset(t, filesIn(t, out), files{"later/report": "x"})
-	assert.Less(t, len(filesIn(t, out)), 5, "an older file comes too only if it is new to the snapshot")
+	assert.Equal(t, files{"later/report": "x"}, filesIn(t, out))
 
-	const why = "past the limit of 10000 files"
+	const why = "is not UTF-8"
 	assert.Contains(t, u.expect(1, "fork", u.session, u.session+"-fork").Stderr, why)
 	u.expect(0, "rm", u.session+"-fork")
-	assert.Contains(t, u.elsewhere().expect(1, "cp", u.session+":later/report", "-").Stderr, why)
+	out = t.TempDir()
+	assert.Contains(t, u.elsewhere().expect(1, "cp", u.session+":.", out).Stderr, why)
+	assert.Len(t, filesIn(t, out), 10_002)
 	archive := filepath.Join(t.TempDir(), "backup.tgz")
 	assert.Regexp(t, u.session+".*"+why, u.elsewhere().expect(1, "backup", archive).Stderr)
 	assert.FileExists(t, archive)

@@ -29,6 +29,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -58,12 +59,16 @@ type Client struct {
 	queue    string
 	// sending makes calls that may have the same key take turns. A byte of the key's hash picks the lock.
 	sending *[256]sync.Mutex
+	reader  workspace.Reader
 }
 
 // New returns a client. The store must be the workers' own. With a nil Temporal client, it can only
 // read sessions, transcripts and runs.
 func New(temporal client.Client, s store.Store, options Options) *Client {
-	return &Client{temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue), sending: new([256]sync.Mutex)}
+	return &Client{
+		temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue),
+		sending: new([256]sync.Mutex), reader: workspace.NewReader(),
+	}
 }
 
 func (c *Client) startOptions(session string) client.StartWorkflowOptions {

@@ -3,7 +3,6 @@ package starter
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -25,15 +25,7 @@ func (c *Client) Upload(ctx context.Context, session string, paths ...string) (f
 	if err := limits.CheckName(session); err != nil {
 		return "", err
 	}
-	files, err := blobfile.PutLocal(ctx, c.store, session, paths...)
-	if err != nil || len(files) == 0 {
-		return "", err
-	}
-	list, err := json.Marshal(files)
-	if err != nil {
-		return "", fmt.Errorf("list the files: %w", err)
-	}
-	return c.store.PutBlob(ctx, session, list)
+	return blobfile.PutLocal(ctx, c.store, session, nil, paths...)
 }
 
 // ErrFileGone means that the store no longer has a file as it was listed. Either a newer snapshot
@@ -48,38 +40,71 @@ func (c *Client) Files(ctx context.Context, session string) (store.Workspace, er
 	if err != nil {
 		return store.Workspace{}, err
 	}
-	snapshot, err := orZero(c.store.Snapshot(ctx, session))
+	w, err := c.savedFiles(ctx, session)
 	if err != nil {
 		return store.Workspace{}, err
 	}
-	w := snapshot.Workspace
-	files := map[string]store.File{}
-	note := func(newer []store.File) {
-		for _, file := range newer {
-			files[file.Path] = file
-		}
-	}
-	note(w.Files)
+	var messages []store.UserMessage
 	for event, err := range c.Events(ctx, session, w.Seq) {
 		if err != nil {
 			return store.Workspace{}, err
 		}
 		if message, ok := event.Body.(store.UserMessage); ok {
-			note(message.Files)
+			messages = append(messages, message)
 		}
 	}
 	for _, message := range unread {
-		note(message.Files)
+		messages = append(messages, message.UserMessage)
 	}
-	w.Files = slices.SortedFunc(maps.Values(files), func(a, b store.File) int { return strings.Compare(a.Path, b.Path) })
+	var newer []store.File
+	for _, message := range messages {
+		if message.Folder != nil {
+			copied, err := workspace.FolderFiles(ctx, *message.Folder, c.blobs(session))
+			if err != nil {
+				return store.Workspace{}, fmt.Errorf("list the session's folder: %w", err)
+			}
+			newer = append(newer, copied...)
+		}
+		newer = append(newer, message.Files...)
+	}
+	if len(newer) > 0 {
+		files := map[string]store.File{}
+		for _, file := range slices.Concat(w.Files, newer) {
+			files[file.Path] = file
+		}
+		w.Files = slices.SortedFunc(maps.Values(files), func(a, b store.File) int { return strings.Compare(a.Path, b.Path) })
+	}
 	return w, nil
+}
+
+// savedFiles returns the files of the latest snapshot, even if a newer one replaces that while its list is read.
+func (c *Client) savedFiles(ctx context.Context, session string) (store.Workspace, error) {
+	var damaged []string
+	for {
+		snapshot, err := orZero(c.store.Snapshot(ctx, session))
+		if err != nil {
+			return store.Workspace{}, err
+		}
+		if slices.Equal(damaged, snapshot.Workspace.Pages) {
+			return workspace.Salvage(ctx, snapshot.Workspace, c.blobs(session))
+		}
+		w, err := workspace.Load(ctx, snapshot.Workspace, c.blobs(session))
+		if !errors.Is(err, workspace.ErrDamaged) {
+			return w, err
+		}
+		damaged = snapshot.Workspace.Pages
+	}
+}
+
+func (c *Client) blobs(session string) blobfile.Session {
+	return blobfile.Session{Store: c.store, Name: session}
 }
 
 // CopyFile writes the content of a file that [Client.Files] listed to w, a piece at a time. It may
 // have written some when it returns [ErrFileGone].
 func (c *Client) CopyFile(ctx context.Context, session string, file store.File, w io.Writer) error {
-	err := blobfile.Copy(ctx, c.store, session, file, w)
-	if errors.Is(err, store.ErrNotFound) {
+	err := c.reader.Copy(ctx, file, c.blobs(session), w)
+	if errors.Is(err, workspace.ErrDamaged) {
 		return ErrFileGone
 	}
 	return err

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -429,6 +430,10 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 		}
 		for i, event := range page {
 			switch body := event.Body.(type) {
+			case store.UserMessage:
+				if err := f.copyFolder(ctx, body.Folder); err != nil {
+					return err
+				}
 			case store.RequestUsage:
 				body.Inherited = true
 				page[i].Body = body
@@ -453,16 +458,51 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 // when it needs the file, as the source's would be.
 func (f *forker) copyFiles(ctx context.Context, files []store.File) error {
 	for _, file := range files {
-		for _, hash := range file.Blobs {
-			data, err := f.sourceBlob(ctx, hash)
-			if isLost(err) {
-				continue
-			} else if err != nil {
-				return err
-			}
-			if _, err := f.store.PutBlob(ctx, f.fence.Session, data); err != nil {
-				return err
-			}
+		if err := f.copyBlobs(ctx, file.Blobs...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyFolder copies the folder as it began, which the fork's changes are measured against.
+func (f *forker) copyFolder(ctx context.Context, folder *store.Folder) error {
+	if folder == nil {
+		return nil
+	}
+	origin, err := workspace.ReadOrigin(ctx, *folder, f.blobs(f.source.Name))
+	if err != nil && !errors.Is(err, workspace.ErrDamaged) {
+		return err
+	}
+	return f.copyBlobs(ctx, append(workspace.BlobsOf(origin.Workspace), folder.Origin)...)
+}
+
+// copyApplied has the fork know what the source has applied to its folder, unless that was the work of later cells.
+func (f *forker) copyApplied(ctx context.Context, point forkPoint) error {
+	source := f.source.Settings
+	if source.Applied == "" || source.AppliedAt > point.cell {
+		return nil
+	}
+	if err := f.copyBlobs(ctx, source.Applied); err != nil {
+		return err
+	}
+	_, err := f.store.UpdateSettings(ctx, f.fence.Session, func(own *store.Settings) error {
+		own.Applied, own.AppliedAt = source.Applied, source.AppliedAt
+		return nil
+	})
+	return err
+}
+
+func (f *forker) copyBlobs(ctx context.Context, hashes ...string) error {
+	for _, hash := range hashes {
+		data, err := f.sourceBlob(ctx, hash)
+		if isLost(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		if _, err := f.store.PutBlob(ctx, f.fence.Session, data); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -488,6 +528,9 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := f.copyApplied(ctx, plan.point); err != nil {
+		return err
 	}
 	state := api.State{Status: api.StatusCompleted, Step: plan.point.step}
 	if !plan.point.done {

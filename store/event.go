@@ -105,6 +105,8 @@ type UserMessage struct {
 	Source Source `json:"source"`
 	// Files were handed in with the message. They are in the workspace before the next cell.
 	Files []File `json:"files,omitempty"`
+	// Folder is set on at most one message, ahead of the first cell. The workspace begins as a copy of it.
+	Folder *Folder `json:"folder,omitempty"`
 	// Attachments are the pictures and PDFs among them that the model is shown. Unshown says why others are not,
 	// and where to find the rest of a Text that is too long to be shown whole.
 	Attachments []llm.Attachment `json:"attachments,omitempty"`

@@ -183,6 +183,10 @@ type Settings struct {
 	SchemaSince time.Time `json:"schema_since,omitzero"`
 	// Checkpoint is the Seq of a [Compaction] that a reader may start from, or 0.
 	Checkpoint int64 `json:"checkpoint,omitempty"`
+	// Applied is the blob that lists what has been applied to the session's [Folder], and AppliedAt the Seq of the
+	// last cell's result at that time.
+	Applied   string `json:"applied,omitempty"`
+	AppliedAt int64  `json:"applied_at,omitempty"`
 }
 
 // RenewsAt is the end of the budget's period, or zero if it has none.

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"io/fs"
+	"slices"
 	"time"
 )
 
@@ -43,8 +44,12 @@ type Variables struct {
 // Workspace is a session's files, as they were after the event whose Seq this is.
 type Workspace struct {
 	Seq int64 `json:"seq,omitempty"`
-	// Files is in order of Path.
+	// Files is in order of Path. A stored snapshot of more than 256 has Pages and Blobs in its place, which
+	// starter.Client.Files reads.
 	Files []File `json:"files,omitempty"`
+	// Pages are the blobs that list the files, and Blobs those that hold their content.
+	Pages []string `json:"pages,omitempty"`
+	Blobs []string `json:"blobs,omitempty"`
 	// LeftOut names what was in the workspace and is not in Files, each with the reason.
 	LeftOut []string `json:"left_out,omitempty"`
 }
@@ -63,18 +68,43 @@ type File struct {
 	Link string `json:"link,omitempty"`
 	// Blobs holds a file's content, in order.
 	Blobs []string `json:"blobs,omitempty"`
+	// Pack, if set, is a blob that has a small file's content at Offset, among that of others. Blobs is then
+	// only the content's hash.
+	Pack   string `json:"pack,omitempty"`
+	Offset int64  `json:"offset,omitempty"`
 	// Written is the Seq of the first snapshot that had the file as a cell last left it. It is 0 for
 	// a file that was handed in and has not changed.
 	Written int64 `json:"written,omitempty"`
 }
 
+// Folder is a folder of the user's that a workspace began as a copy of. Its size does not depend on the folder's.
+type Folder struct {
+	// Path is absolute, on the machine that it was copied from.
+	Path string `json:"path"`
+	// Origin is the blob that lists what was copied.
+	Origin string `json:"origin"`
+	// Files counts the files and links outside .git.
+	Files int `json:"files"`
+	// Git means that the copy is a git repository.
+	Git bool `json:"git,omitempty"`
+	// Instructions is the text of its AGENTS.md, and MoreInstructions names the first of those further down.
+	Instructions     string   `json:"instructions,omitempty"`
+	MoreInstructions []string `json:"more_instructions,omitempty"`
+	// LeftOut names the first of the things that were not copied though git does not ignore them, each with the reason.
+	LeftOut []string `json:"left_out,omitempty"`
+}
+
 // Blobs returns the set of blobs that the snapshot needs.
 func (s Snapshot) Blobs() map[string]bool {
 	needed := map[string]bool{}
-	for _, hash := range s.Variables.Blobs {
+	for _, hash := range slices.Concat(s.Variables.Blobs, s.Workspace.Pages, s.Workspace.Blobs) {
 		needed[hash] = true
 	}
 	for _, file := range s.Workspace.Files {
+		if file.Pack != "" {
+			needed[file.Pack] = true
+			continue
+		}
 		for _, hash := range file.Blobs {
 			needed[hash] = true
 		}

@@ -48,7 +48,7 @@ on unless you turn it off.`,
 }
 
 func (ch *chatCmd) run(cmd *cobra.Command, _ []string) error {
-	if err := ch.check(cmd); err != nil {
+	if err := ch.check(ch.app, cmd); err != nil {
 		return err
 	}
 	ch.input.Nudge = !ch.input.NoNudge
@@ -151,7 +151,7 @@ func (ch *chatCmd) talk(ctx context.Context) (last error) {
 func (ch *chatCmd) runTurn(ctx context.Context, line string) error {
 	for {
 		ch.input.Prompt = line
-		turn, err := ch.start(ctx, ch.conn.Starter())
+		turn, err := ch.start(ctx, ch.app, ch.conn)
 		if err != nil {
 			return err
 		}

@@ -26,6 +26,7 @@ import (
 type turnFlags struct {
 	session string
 	files   []string
+	dir     string
 	local   app.LocalFlags
 	input   api.TurnInput
 }
@@ -35,6 +36,7 @@ func (f *turnFlags) bind(c *cli, cmd *cobra.Command) {
 	flags.StringVarP(&f.session, "session", "s", "", "the `name` of the session to start or go on with (default: a new one)")
 	flags.Var(c.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "the `path` of a file or folder to copy into the workspace; repeatable")
+	flags.StringVar(&f.dir, "dir", "", "a `folder`, such as a repository, that the workspace starts as a copy of; see diff and apply")
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", defaults.MaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", defaults.CellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
@@ -46,12 +48,18 @@ func (f *turnFlags) bind(c *cli, cmd *cobra.Command) {
 }
 
 // check refuses flags that are wrong, and names the session if the user did not.
-func (f *turnFlags) check(cmd *cobra.Command) error {
+func (f *turnFlags) check(a *app.App, cmd *cobra.Command) (err error) {
 	if cmd.Flags().Changed("max-steps") && f.input.MaxSteps < 1 {
 		return app.Invalidf("--max-steps: got %d, want a whole number above zero", f.input.MaxSteps)
 	}
 	if err := blobfile.CheckLocal(f.files...); err != nil {
 		return app.Invalidf("--file: %w", err)
+	}
+	if cmd.Flags().Changed("dir") {
+		f.dir, err = a.ResolveFolder(f.dir)
+		if err != nil {
+			return err
+		}
 	}
 	f.input.NoNudge = cmd.Flags().Changed("nudge") && !f.input.Nudge
 	if !cmd.Flags().Changed("session") {
@@ -60,16 +68,16 @@ func (f *turnFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-// start begins a turn, or prompts the open one. The files go with the first prompt only.
-func (f *turnFlags) start(ctx context.Context, client *starter.Client) (_ *starter.Turn, err error) {
+// start begins a turn, or prompts the open one. The folder and the files go with the first prompt only.
+func (f *turnFlags) start(ctx context.Context, a *app.App, conn *app.Conn) (_ *starter.Turn, err error) {
 	in := f.input
-	in.FilesBlob, err = client.Upload(ctx, f.session, f.files...)
+	in.FilesBlob, err = a.Upload(ctx, conn, f.session, f.dir, f.files)
 	if err != nil {
 		return nil, err
 	}
-	turn, err := client.Start(ctx, f.session, in)
+	turn, err := conn.Starter().Start(ctx, f.session, in)
 	if err == nil {
-		f.files = nil
+		f.dir, f.files = "", nil
 	}
 	return turn, err
 }

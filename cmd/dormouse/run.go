@@ -42,6 +42,7 @@ A PROMPT of "-" is read from standard input.
 Ctrl-C cancels a turn that is working. One that is asleep stays asleep.`,
 		Example: `  dormouse run --model ollama/qwen3 "How many primes are below a million?"
   dormouse run --file sales.csv --out results "Chart the sales by month"
+  dormouse run --session fix --dir . "Fix the failing test"
   dormouse run --session alice --detach "Check the build every hour until it is green"`,
 		Annotations:       about{startsEngine | takesModel | takesEncoding, turnJSON + "; with `--detach`, as `wake`"}.annotations(),
 		Args:              cobra.MaximumNArgs(1),
@@ -56,7 +57,7 @@ Ctrl-C cancels a turn that is working. One that is asleep stays asleep.`,
 }
 
 func (r *runCmd) check(cmd *cobra.Command, args []string) (err error) {
-	if err := r.turnFlags.check(cmd); err != nil {
+	if err := r.turnFlags.check(r.app, cmd); err != nil {
 		return err
 	}
 	if cmd.Flags().Changed("out") && r.out == "" {
@@ -95,7 +96,8 @@ func (r *runCmd) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	turn, err := r.start(ctx, conn.Starter())
+	hasFolder := r.dir != ""
+	turn, err := r.start(ctx, r.app, conn)
 	if err != nil {
 		return err
 	}
@@ -110,6 +112,9 @@ func (r *runCmd) run(ctx context.Context) (err error) {
 		result, err = f.interrupt(ctx, turn)
 	} else {
 		err = f.view.Finish(result, err)
+	}
+	if hasFolder && result.Status != "" {
+		render.Note(r.stderr, "to see its changes: dormouse diff %s · to make them: dormouse apply %[1]s", phrase.Quote(r.session))
 	}
 	if r.out == "" {
 		return err

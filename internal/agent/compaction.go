@@ -284,6 +284,8 @@ type carriedState struct {
 	Briefing  store.Briefing  `json:"briefing,omitzero"`
 	Notices   []string        `json:"notices,omitempty"`
 	HandedIn  []handedInFiles `json:"given,omitempty"`
+	Folder    *store.Folder   `json:"folder,omitempty"`
+	FolderSeq int64           `json:"folder_seq,omitempty"`
 	Last      sentCell        `json:"last,omitzero"`
 	Forgotten int64           `json:"forgotten,omitempty"`
 }
@@ -303,6 +305,7 @@ func (t *transcript) compaction(response llm.Response, n, window int) store.Comp
 		c.Task[i] = job.Clip(text, window/len(c.Task))
 	}
 	carried := carriedState{Briefing: t.briefing, Notices: t.notices, HandedIn: t.handedIn, Last: t.last, Forgotten: t.forgotten}
+	carried.Folder, carried.FolderSeq = t.folder, t.folderSeq
 	for _, cell := range t.recent {
 		if cell.seq <= c.Through {
 			carried.Forgotten = max(carried.Forgotten, cell.seq)
@@ -335,6 +338,7 @@ func (t *transcript) applyCompaction(c store.Compaction) {
 	t.briefing = carried.Briefing
 	t.notices = carried.Notices
 	t.handedIn = carried.HandedIn
+	t.folder, t.folderSeq = carried.Folder, carried.FolderSeq
 	t.last = carried.Last
 	// A worker that began to read at this compaction has not seen the cells before it, and must still know that they ran.
 	if !slices.ContainsFunc(t.recent, func(cell cellSummary) bool { return cell.seq == carried.Forgotten }) {

@@ -77,6 +77,7 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 		} else if err := s.showHandedIn(ctx, s.run.Session, &message.UserMessage); err != nil {
 			return err
 		}
+		s.dropLateFolder(&message.UserMessage, commit.Events)
 		if err := s.keepWhole(ctx, &message.UserMessage); err != nil {
 			return err
 		}

@@ -95,7 +95,7 @@ func (s *session) recordBriefing(ctx context.Context) error {
 	if tools != "" {
 		parts = append(parts, toolsLead+tools)
 	}
-	parts = append(parts, s.profile.Skills.Briefing(), s.profile.System)
+	parts = append(parts, s.profile.Skills.Briefing(), describeFolder(s.folder), s.profile.System)
 	if s.row.Parent != "" {
 		parts = append(parts, childLead)
 	}

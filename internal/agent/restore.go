@@ -101,6 +101,10 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	if err := s.checkUnmoved(ctx); err != nil { // A late attempt must not replace what a later one works in.
 		return nil, err
 	}
+	saved, err := workspace.Salvage(ctx, saved, &snapshotBlobs{session: s})
+	if err != nil {
+		return nil, err
+	}
 	lost, err := workspace.Restore(ctx, dir, saved, &snapshotBlobs{session: s})
 	if err != nil {
 		return nil, err
@@ -118,9 +122,10 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 
 // addFiles writes into the workspace the files that were handed in after an event.
 func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ error) {
-	files := s.handedInAfter(after)
-	if len(files) == 0 {
-		return nil, nil
+	files, notes, err := s.folderAfter(ctx, after)
+	files = slices.Concat(files, s.handedInAfter(after))
+	if len(files) == 0 || err != nil {
+		return notes, err
 	}
 	dir, _ := s.bench.Workspace(s.row.ID, s.row.Kernel)
 	lost, err := workspace.Add(ctx, dir, files, &snapshotBlobs{session: s})

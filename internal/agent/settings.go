@@ -206,6 +206,7 @@ func (s *session) storeSettings(ctx context.Context, in OpenInput, settings Sett
 func (s Settings) applyTo(old store.Settings, in OpenInput, now time.Time, spent api.Usage) store.Settings {
 	var noBudget api.Budget
 	next := store.Settings{ResultSchema: s.ResultSchema, SchemaSince: old.SchemaSince, Checkpoint: old.Checkpoint}
+	next.Applied, next.AppliedAt = old.Applied, old.AppliedAt
 	newTurn := old.Turn != in.Turn
 	if in.ResultSchema != "" && (newTurn && in.Prompted || old.ResultSchema == "") {
 		next.SchemaSince = now

@@ -67,7 +67,11 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if err := a.eachEvent(ctx, run.Session, in.Start, s.head, turn.add); err != nil {
 		return api.TurnResult{}, err
 	}
-	result := turn.result(run.Session, in, snapshot.Workspace)
+	saved, err := workspace.Salvage(ctx, snapshot.Workspace, &snapshotBlobs{session: s})
+	if err != nil {
+		return api.TurnResult{}, err
+	}
+	result := turn.result(run.Session, in, saved)
 	if _, err := s.charge(ctx, s.row); err != nil {
 		return api.TurnResult{}, err
 	}

@@ -138,9 +138,14 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 		// A kernel whose Python has died would then keep that outcome for a day.
 		_ = k.Ack(ctx, s.last.ID)
 	}
-	next, err := s.capture(ctx, k, previous, s.storedBlobs(previous), then)
+	stored := s.storedBlobs(previous)
+	given, err := s.given(ctx, &snapshotBlobs{session: s}, stored)
+	if err != nil {
+		return previous, err
+	}
+	next, err := s.capture(ctx, k, previous, given, stored, then)
 	if errors.Is(err, store.ErrDamaged) { // The store has lost a blob that the snapshot meant to reuse.
-		next, err = s.capture(ctx, k, store.Snapshot{}, map[string]bool{}, then)
+		next, err = s.capture(ctx, k, store.Snapshot{}, given, map[string]bool{}, then)
 	}
 	if err != nil || k == nil {
 		return next, err
@@ -164,7 +169,7 @@ func (s *session) tellSaved(ctx context.Context, k *kernel.Kernel, saved store.V
 }
 
 // capture stores what has changed since the previous snapshot, and reuses the stored blobs. The kernel is nil if it is gone.
-func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.Snapshot, stored map[string]bool, then afterSave) (store.Snapshot, error) {
+func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.Snapshot, given workspace.Given, stored map[string]bool, then afterSave) (store.Snapshot, error) {
 	blobs := &snapshotBlobs{session: s, stored: stored}
 	warn := func(what string, err error) {
 		if blobs.storeErr == nil && ctx.Err() == nil {
@@ -183,7 +188,7 @@ func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.
 	}
 	// A process that a cell left running may have written since, so an idle session's files are looked at again.
 	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (then == idle || previous.Workspace.Seq < s.last.Seq) {
-		if saved, err := workspace.Save(ctx, dir, previous.Workspace, s.handedInAfter(0), s.last.Seq, blobs); err != nil {
+		if saved, err := workspace.Save(ctx, dir, previous.Workspace, given, s.last.Seq, blobs); err != nil {
 			warn("files", err)
 		} else {
 			next.Workspace = saved

@@ -46,6 +46,9 @@ type transcript struct {
 	briefing  store.Briefing
 	// handedIn lists the files that came with messages.
 	handedIn []handedInFiles
+	// folder is what the workspace began as a copy of, or nil. It came with the message whose Seq is folderSeq.
+	folder    *store.Folder
+	folderSeq int64
 
 	// responseID and responseSeq name the last response.
 	responseID  string
@@ -165,6 +168,9 @@ func (t *transcript) applyMessage(message store.UserMessage) {
 	t.sleep = nil
 	t.failures = nil
 	t.finished = false
+	if message.Folder != nil {
+		t.folder, t.folderSeq = message.Folder, t.head
+	}
 	if len(message.Files) > 0 {
 		t.handedIn = append(t.handedIn, handedInFiles{t.head, message.Files})
 	}

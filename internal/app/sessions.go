@@ -11,7 +11,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/files"
+	"github.com/dormouse/dormouse/internal/data/folder"
 	"github.com/dormouse/dormouse/internal/data/sessions"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
@@ -28,6 +30,37 @@ func (c *Conn) Sessions() sessions.Client { return sessions.New(c.Temporal, c.St
 func (a *App) Files(c *Conn) files.Reader {
 	return files.Reader{Store: c.Store, DataDir: a.Settings.DataDir}
 }
+
+// Folders returns what copies the user's folders and applies changes to them, through a connection.
+func (a *App) Folders(c *Conn) folder.Folders {
+	return folder.Folders{Reader: a.Files(c), Hidden: a.hidden()}
+}
+
+// ResolveFolder returns the path of the folder that --dir names.
+func (a *App) ResolveFolder(dir string) (string, error) {
+	path, err := folder.Resolve(dir, a.hidden())
+	if err != nil {
+		return "", Invalidf("--dir: %w", err)
+	}
+	return path, nil
+}
+
+// Upload stores a turn's files and its folder, which is empty or from [App.ResolveFolder]. It returns the turn's FilesBlob.
+func (a *App) Upload(ctx context.Context, c *Conn, session, dir string, paths []string) (string, error) {
+	if dir == "" {
+		return c.Starter().Upload(ctx, session, paths...)
+	}
+	copied, notes, err := a.Folders(c).Copy(ctx, session, dir, a.Settings.Encoding)
+	if err != nil {
+		return "", fmt.Errorf("--dir: %w", err)
+	}
+	for _, note := range notes {
+		a.Notef("%s", note)
+	}
+	return blobfile.PutLocal(ctx, c.Store, session, copied, paths...)
+}
+
+func (a *App) hidden() []string { return a.Settings.Sandbox().Hidden(a.Settings.DataDir) }
 
 // WorkerCommand returns the command line that starts a worker for a task queue.
 func (c *Conn) WorkerCommand(queue string) string {

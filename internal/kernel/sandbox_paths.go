@@ -111,6 +111,9 @@ func (s Sandbox) hidden(l layout) []string {
 	return paths
 }
 
+// Hidden returns the paths that no cell of a data folder may read, with no link in them.
+func (s Sandbox) Hidden(dataDir string) []string { return s.hidden(layout(dataDir)) }
+
 // allowed returns the user's own paths, and refuses those that would undo the sandbox.
 func (s Sandbox) allowed(hidden []string, python []grant) ([]grant, error) {
 	for _, list := range []struct {

@@ -94,6 +94,7 @@ func (s *Stream) Event(event store.Event) {
 	switch body := event.Body.(type) {
 	case store.UserMessage:
 		s.message(body)
+		s.folder(body.Folder)
 		s.handedIn(body.Files)
 		s.attachments(body.Attachments)
 		s.page.show(warningLane, strings.Join(body.Unshown, "\n"))
@@ -365,6 +366,18 @@ func names(files []string, omitted, most int) string {
 		return fmt.Sprintf("%s and %s more", strings.Join(shown, ", "), humanize.Comma(int64(more)))
 	}
 	return strings.Join(shown, ", ")
+}
+
+// folder shows what the workspace begins as a copy of, if anything.
+func (s *Stream) folder(folder *store.Folder) {
+	if folder == nil {
+		return
+	}
+	line := fmt.Sprintf("a copy of %s: %s", phrase.Quote(folder.Path), phrase.Count(folder.Files, "file"))
+	if folder.Git {
+		line += ", and .git"
+	}
+	s.page.show(filesLane, line)
 }
 
 // handedIn shows what a message brought: each file, and each folder without what is in it.

@@ -2,11 +2,11 @@ package inbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -162,8 +162,8 @@ func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return record, err
 		}
-		if json.Unmarshal(files, &record.Files) != nil {
-			record.Files = nil
+		record.Files, record.Folder, err = blobfile.ParseList(files)
+		if err != nil {
 			record.Text += "\n(Files were sent, but they are not in this worker's store.)"
 		}
 	}

@@ -224,7 +224,7 @@ func (r Reader) copyUnsaved(ctx context.Context, start TurnStart, saved store.Wo
 	if err != nil {
 		return err
 	}
-	folder, here, err := r.workspaceOf(row)
+	folder, here, err := r.WorkspaceOf(row)
 	if err != nil || !here {
 		return err
 	}
@@ -233,7 +233,7 @@ func (r Reader) copyUnsaved(ctx context.Context, start TurnStart, saved store.Wo
 		return err
 	}
 	unsaved := slices.DeleteFunc(all.Files, func(file store.File) bool {
-		_, isSaved := slices.BinarySearchFunc(saved.Files, file.Path, func(f store.File, name string) int { return strings.Compare(f.Path, name) })
+		_, isSaved := workspace.Find(saved.Files, file.Path)
 		return isSaved || file.Mode.IsDir() || file.Mode.IsRegular() && time.Unix(0, file.Stamp).Before(start.at)
 	})
 	report.LeftOut = all.LeftOut

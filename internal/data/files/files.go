@@ -72,7 +72,7 @@ func (r Reader) find(ctx context.Context, session, name string) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
-	folder, here, err := r.workspaceOf(row)
+	folder, here, err := r.WorkspaceOf(row)
 	if err != nil {
 		return Found{}, err
 	}
@@ -104,8 +104,8 @@ func (f Found) Write(ctx context.Context, w io.Writer) error {
 	return nil
 }
 
-// workspaceOf returns a session's workspace on this host, and whether the session's last cell ran in it.
-func (r Reader) workspaceOf(row store.Session) (_ workspace.Folder, here bool, _ error) {
+// WorkspaceOf returns a session's workspace on this host, and whether the session's last cell ran in it.
+func (r Reader) WorkspaceOf(row store.Session) (_ workspace.Folder, here bool, _ error) {
 	bench, err := kernel.New(kernel.Config{Dir: r.DataDir})
 	if err != nil {
 		return "", false, err

@@ -15,6 +15,29 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
+// Session is one session's blobs, as a [workspace.Blobs]. What it puts stays as long as the session.
+type Session struct {
+	Store store.Blobs
+	Name  string
+}
+
+// Has reports false, since it does not know.
+func (Session) Has(string) bool { return false }
+
+// Put is [store.Blobs.PutBlob].
+func (s Session) Put(ctx context.Context, data []byte) (string, error) {
+	return s.Store.PutBlob(ctx, s.Name, data)
+}
+
+// Get is [store.Blobs.Blob], and counts a damaged blob as missing.
+func (s Session) Get(ctx context.Context, hash string) ([]byte, error) {
+	data, err := s.Store.Blob(ctx, s.Name, hash)
+	if errors.Is(err, store.ErrDamaged) {
+		return nil, store.ErrNotFound
+	}
+	return data, err
+}
+
 // Put stores the next file.Size bytes of r under a session's blobs, and returns the file with its
 // pieces. If r has fewer, the error is [io.ErrUnexpectedEOF].
 func Put(ctx context.Context, blobs store.Blobs, session string, file store.File, r io.Reader) (store.File, error) {
@@ -34,15 +57,15 @@ func Put(ctx context.Context, blobs store.Blobs, session string, file store.File
 	return file, nil
 }
 
-// Copy writes a stored file's content to w, a piece at a time. A piece that is missing or damaged is
+// Copy writes the content of a file that [Put] stored to w, a piece at a time. A piece that is missing or damaged is
 // [store.ErrNotFound].
 func Copy(ctx context.Context, blobs store.Blobs, session string, file store.File, w io.Writer) error {
 	for _, hash := range file.Blobs {
-		piece, err := blobs.Blob(ctx, session, hash)
-		if err != nil && !errors.Is(err, store.ErrDamaged) {
+		piece, err := Session{blobs, session}.Get(ctx, hash)
+		if err != nil {
 			return err
 		}
-		if err != nil || store.BlobHash(piece) != hash {
+		if store.BlobHash(piece) != hash {
 			return store.ErrNotFound
 		}
 		if _, err := w.Write(piece); err != nil {

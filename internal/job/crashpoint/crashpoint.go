@@ -37,6 +37,9 @@ const (
 	Posted         Point = "posted"          // a webhook has answered, and nothing is recorded
 )
 
+// Applying is passed by dormouse apply, and by no worker: one more file is changed, and the journal still stands.
+const Applying Point = "applying"
+
 // FollowUps lists every point that a plain turn does not pass.
 var FollowUps = []Point{ToolMarked, ToolEnded, Filed, Decided, ApprovedMarked, ApprovedEnded, Concluded, Checked, Posted}
 

@@ -77,7 +77,9 @@ func (r *rig) save(given ...store.File) []string {
 	r.t.Helper()
 	before := r.last.Seq
 	var err error
-	r.last, err = workspace.Save(r.t.Context(), r.dir, r.last, given, before+1, r.blobs)
+	r.last, err = workspace.Save(r.t.Context(), r.dir, r.last, workspace.Given{Files: given}, before+1, r.blobs)
+	require.NoError(r.t, err)
+	r.last, err = workspace.Load(r.t.Context(), r.last, r.blobs)
 	require.NoError(r.t, err)
 	return workspace.Written(r.last, before)
 }

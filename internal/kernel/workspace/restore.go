@@ -16,7 +16,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Restore replaces dir with the files of w, whole or not at all. A file whose pieces are missing or
+// Restore replaces dir with the files of a loaded w, whole or not at all. A file whose pieces are missing or
 // damaged, or that no workspace could hold, costs only itself, and its path is in lost. After a
 // crash, dir is the old tree, the new one, or missing. Only one Restore of a dir may run at a time.
 func Restore(ctx context.Context, dir string, w store.Workspace, blobs Blobs) (lost []string, err error) {
@@ -78,9 +78,11 @@ func add(ctx context.Context, dir string, files []store.File, blobs Blobs) (lost
 		return nil, err
 	}
 	defer root.Close()
+	p := placer{root: root, blobs: blobs, reader: NewReader()}
+	defer p.leave()
 	var folders []store.File
 	for _, file := range files {
-		switch err := place(ctx, root, file, blobs); {
+		switch err := p.place(ctx, file); {
 		case retryable(err):
 			return nil, err
 		case err != nil:
@@ -100,41 +102,81 @@ func add(ctx context.Context, dir string, files []store.File, blobs Blobs) (lost
 	return lost, nil
 }
 
-func place(ctx context.Context, root *os.Root, file store.File, blobs Blobs) error {
-	if err := errors.Join(ctx.Err(), check(file)); err != nil {
+// A placer writes stored files into a workspace.
+type placer struct {
+	root   *os.Root
+	blobs  Blobs
+	reader Reader
+	// folder is the last file's, whose path is dir. The next file is likely to be in it too.
+	folder *os.Root
+	dir    string
+}
+
+func (p *placer) place(ctx context.Context, file store.File) error {
+	if err := errors.Join(ctx.Err(), Check(file)); err != nil {
 		return err
 	}
 	if file.Mode.IsDir() {
-		return forceFolder(root, file.Path)
+		return forceFolder(p.root, file.Path)
 	}
-	if file.Size > MaxBytes {
-		return errTooLarge
+	if file.Size > MaxBytes+MaxFolderBytes {
+		return tooLargeError(MaxBytes + MaxFolderBytes)
 	}
-	if err := forceFolder(root, path.Dir(file.Path)); err != nil {
+	if err := p.enter(path.Dir(file.Path)); err != nil {
 		return err
 	}
-	part := partBeside(file.Path)
-	defer root.Remove(part) //nolint:errcheck // It is gone if all went well.
-	if err := create(ctx, root, part, file, blobs); err != nil {
+	name := path.Base(file.Path)
+	part := partBeside(name)
+	err := p.create(ctx, part, file)
+	if err == nil {
+		err = replace(p.folder, part, name)
+	}
+	if err != nil {
+		_ = p.folder.Remove(part) // It may never have been made.
+	}
+	return err
+}
+
+// enter makes a folder, and opens it for the files that go in it.
+func (p *placer) enter(dir string) error {
+	if p.folder != nil && p.dir == dir {
+		return nil
+	}
+	p.leave()
+	if err := forceFolder(p.root, dir); err != nil {
 		return err
 	}
-	if there, err := root.Lstat(file.Path); err == nil && there.IsDir() {
-		if err := disk.RemoveTreeIn(root, file.Path); err != nil {
-			return err
-		}
+	folder, err := p.root.OpenRoot(dir + "/.")
+	p.folder, p.dir = folder, dir
+	return err
+}
+
+func (p *placer) leave() {
+	if p.folder != nil {
+		_ = p.folder.Close() // Nothing was written to it.
+		p.folder = nil
 	}
-	return root.Rename(part, file.Path)
 }
 
 // create makes a stored file or link under a new name.
-func create(ctx context.Context, root *os.Root, name string, file store.File, blobs Blobs) error {
+func (p *placer) create(ctx context.Context, name string, file store.File) error {
 	if isLink(file) {
-		return root.Symlink(file.Link, name)
+		return p.folder.Symlink(file.Link, name)
 	}
-	if err := writeNew(root, name, file, stored(ctx, file, blobs)); err != nil {
+	if err := writeNew(p.folder, name, file, func(w io.Writer) error { return p.reader.Copy(ctx, file, p.blobs, w) }); err != nil {
 		return err
 	}
-	return root.Chmod(name, file.Mode.Perm())
+	return p.folder.Chmod(name, file.Mode.Perm())
+}
+
+// replace renames part over whatever has the name.
+func replace(folder *os.Root, part, name string) error {
+	if there, err := folder.Lstat(name); err == nil && there.IsDir() {
+		if err := disk.RemoveTreeIn(folder, name); err != nil {
+			return err
+		}
+	}
+	return folder.Rename(part, name)
 }
 
 // forceFolder makes name, and each of its parents, a real folder that can be written in.
@@ -161,43 +203,14 @@ func forceFolder(root *os.Root, name string) error {
 	return root.Mkdir(name, 0o755)
 }
 
-// partPrefix starts the name of a file that is still being written.
-const partPrefix = ".dormouse-part-"
-
-var errDamaged = errors.New("its content is missing from the store, or damaged")
-
-// content writes a file's bytes.
-type content func(io.Writer) error
-
-// stored is the content of a file whose pieces are in blobs.
-func stored(ctx context.Context, file store.File, blobs Blobs) content {
-	return func(w io.Writer) error {
-		left := file.Size
-		for _, hash := range file.Blobs {
-			piece, err := blobs.Get(ctx, hash)
-			if err != nil && !errors.Is(err, store.ErrNotFound) {
-				return storeError{err}
-			}
-			left -= int64(len(piece))
-			if err != nil || left < 0 || store.BlobHash(piece) != hash {
-				return errDamaged
-			}
-			if _, err := w.Write(piece); err != nil {
-				return err
-			}
-		}
-		if left != 0 {
-			return errDamaged
-		}
-		return nil
-	}
-}
+// PartPrefix starts the name of a file that is still being written. No snapshot has such a file.
+const PartPrefix = ".dormouse-part-"
 
 // partBeside returns a free name from which a file can be renamed to name.
-func partBeside(name string) string { return path.Join(path.Dir(name), partPrefix+rand.Text()) }
+func partBeside(name string) string { return path.Join(path.Dir(name), PartPrefix+rand.Text()) }
 
 // writeNew makes a file that has the time of like and, but for the umask, its permissions.
-func writeNew(root *os.Root, name string, like store.File, write content) error {
+func writeNew(root *os.Root, name string, like store.File, write func(io.Writer) error) error {
 	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, like.Mode.Perm())
 	if err != nil {
 		return err

@@ -118,19 +118,21 @@ func TestLockedFilesAndFoldersStopNothing(t *testing.T) {
 }
 
 func TestTheLimitOnFilesCostsTheDeepestFirst(t *testing.T) {
+	const limit = 1000
+	workspace.LimitFiles(t, limit)
 	r := newRig(t)
 	r.write("z-report", "1")
 	r.write("cache/0", "")
-	for i := range workspace.MaxFiles {
+	for i := range limit {
 		require.NoError(t, os.Link(r.path("cache/0"), r.path(fmt.Sprint("cache/x", i))))
 	}
 	assert.Contains(t, r.save(), "z-report")
-	assert.Len(t, r.last.Files, workspace.MaxFiles)
-	assert.Equal(t, []string{"cache (some or all of it is past the limit of 10000 files)"}, r.last.LeftOut)
+	assert.Len(t, r.last.Files, limit)
+	assert.Equal(t, []string{"cache (some or all of it is past the limit of 1000 files)"}, r.last.LeftOut)
 
 	all, err := workspace.Folder(r.dir).List(t.Context(), ".")
 	require.NoError(t, err)
-	assert.Len(t, all.Files, workspace.MaxFiles+3, "the folder itself gives the rest")
+	assert.Len(t, all.Files, limit+3, "the folder itself gives the rest")
 	assert.Empty(t, all.LeftOut)
 }
 
@@ -187,12 +189,12 @@ func TestSaveKeepsNoSetuidBitAndNoTimeThatJSONRefuses(t *testing.T) {
 
 func TestSaveFailsWithoutItsFolderOrItsStore(t *testing.T) {
 	r := newRig(t)
-	_, err := workspace.Save(t.Context(), r.path("missing"), r.last, nil, 1, r.blobs)
+	_, err := workspace.Save(t.Context(), r.path("missing"), r.last, workspace.Given{}, 1, r.blobs)
 	assert.ErrorIs(t, err, fs.ErrNotExist)
 
 	r.write("a", "1")
 	r.before = func() error { return errLocked }
-	_, err = workspace.Save(t.Context(), r.dir, r.last, nil, 1, r.blobs)
+	_, err = workspace.Save(t.Context(), r.dir, r.last, workspace.Given{}, 1, r.blobs)
 	assert.ErrorIs(t, err, errLocked)
 }
 

@@ -21,7 +21,6 @@ var (
 	errSpecial  = errors.New("it is a pipe, socket or device")
 	errNotUTF8  = errors.New("its name or target is not UTF-8")
 	errLongPath = fmt.Errorf("its path or target is longer than %d bytes", maxPathBytes)
-	errTooLarge = fmt.Errorf("it is past the limit of %d GiB in all", MaxBytes>>30)
 	errReplaced = errors.New("it was replaced while it was read")
 )
 
@@ -30,6 +29,13 @@ type tooManyError int
 
 func (e tooManyError) Error() string {
 	return fmt.Sprintf("some or all of it is past the limit of %d files", int(e))
+}
+
+// tooLargeError is the limit on bytes that a file would pass.
+type tooLargeError int64
+
+func (e tooLargeError) Error() string {
+	return fmt.Sprintf("it is past the limit of %d GiB in all", int64(e)>>30)
 }
 
 // An entry is something that a walk has found.
@@ -57,6 +63,8 @@ func (e entry) open() (*os.File, error) {
 type walk struct {
 	root  *os.Root
 	visit func(entry) error
+	// folder is [Given.Folder]. A cache of Python's that came with it is visited like any other folder.
+	folder []store.File
 	// Up to limit entries may be looked at, and seen have been.
 	limit, seen int
 	folders     []entry
@@ -109,15 +117,24 @@ func (w *walk) list(ctx context.Context, e entry) error {
 			return tooManyError(w.limit)
 		}
 		w.seen++
-		if name == "__pycache__" || strings.HasPrefix(name, partPrefix) {
+		name = path.Join(e.Path, name)
+		if w.skips(name) {
 			continue
 		}
-		name = path.Join(e.Path, name)
 		if err := w.leaveOut(name, w.take(folder, name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (w *walk) skips(name string) bool {
+	base := path.Base(name)
+	if base == "__pycache__" {
+		_, given := Find(w.folder, name)
+		return !given
+	}
+	return strings.HasPrefix(base, PartPrefix)
 }
 
 // readNames returns up to limit names, sorted. If found is set, the folder must still be that one.
@@ -164,21 +181,21 @@ func describe(folder *os.Root, name string) (entry, error) {
 	switch file.Mode.Type() {
 	case 0:
 		file.Size = info.Size()
-		file.ModTime = keepable(info.ModTime())
+		file.ModTime = Keepable(info.ModTime())
 		file.Stamp = stamp(info)
 	case fs.ModeDir:
-		file.ModTime = keepable(info.ModTime())
+		file.ModTime = Keepable(info.ModTime())
 	case fs.ModeSymlink:
 		file.Link, err = folder.Readlink(info.Name())
 		if err != nil {
 			return entry{}, err
 		}
 	}
-	return entry{file, folder, info}, check(file)
+	return entry{file, folder, info}, Check(file)
 }
 
-// check refuses a file that a workspace cannot keep.
-func check(file store.File) error {
+// Check refuses a file that a workspace cannot keep.
+func Check(file store.File) error {
 	switch {
 	case !utf8.ValidString(file.Path) || !utf8.ValidString(file.Link):
 		return errNotUTF8
@@ -192,8 +209,8 @@ func check(file store.File) error {
 	return nil
 }
 
-// keepable returns the zero time for one that could not be set again, or written as JSON.
-func keepable(t time.Time) time.Time {
+// Keepable returns the zero time for one that could not be set again, or written as JSON.
+func Keepable(t time.Time) time.Time {
 	if !time.Unix(0, t.UnixNano()).Equal(t) {
 		return time.Time{}
 	}
@@ -232,9 +249,9 @@ func HoldsData(line string) bool { return !strings.HasSuffix(line, fmt.Sprintf("
 
 func shownName(name string) string { return fmt.Sprintf("%.200s", strings.ToValidUTF8(name, "\uFFFD")) }
 
-// mayConcern reports whether one of [reasons.lines] may be about name, something in it, or a folder above it.
-func mayConcern(line, name string) bool {
-	if _, err := fmt.Sscanf(line, andMore, new(int)); err == nil || strings.HasPrefix(line, shownName(name+"/")) {
+// MayConcern reports whether a line of [store.Workspace.LeftOut] may be about name, something in it, or a folder above it.
+func MayConcern(line, name string) bool {
+	if _, err := fmt.Sscanf(line, andMore, new(int)); err == nil || line == lostPage || strings.HasPrefix(line, shownName(name+"/")) {
 		return true
 	}
 	for ; !strings.HasPrefix(line, shownName(name)+" ("); name = path.Dir(name) {

@@ -19,9 +19,8 @@ import (
 const (
 	// BlobBytes is the size of the pieces that files are cut into.
 	BlobBytes = 1 << 20
-	// MaxFiles is the most files, folders and links that are kept of one workspace.
-	MaxFiles = 10_000
-	// MaxBytes is the most that they may hold in all. A sparse file counts at its full size.
+	// MaxBytes is the most that is kept of a workspace, or [MaxFolderBytes] more if it has a folder. A sparse file
+	// counts at its full size.
 	MaxBytes = 2 << 30
 
 	// maxListed is the most that are listed of a workspace that is read where it lies. It bounds memory.
@@ -30,6 +29,9 @@ const (
 	// maxLeftOut is how many things are named as left out. The rest are counted.
 	maxLeftOut = 20
 )
+
+// maxFiles is the most files, folders and links that are kept of one workspace. Only tests change it.
+var maxFiles = 500_000
 
 // Blobs is one session's blobs.
 type Blobs interface {
@@ -41,7 +43,7 @@ type Blobs interface {
 	Get(ctx context.Context, hash string) ([]byte, error)
 }
 
-// Written names the regular files that cells wrote after the event whose Seq this is, in order.
+// Written names the regular files of a loaded workspace that cells wrote after the event whose Seq this is, in order.
 func Written(w store.Workspace, after int64) []string {
 	var names []string
 	for _, file := range w.Files {
@@ -61,7 +63,7 @@ func Under(w store.Workspace, name string) store.Workspace {
 	}
 	w.Files = slices.DeleteFunc(slices.Clone(w.Files), func(file store.File) bool { return !strings.HasPrefix(file.Path+"/", name+"/") })
 	whole := len(w.Files) > 0 && !w.Files[0].Mode.IsDir()
-	w.LeftOut = slices.DeleteFunc(slices.Clone(w.LeftOut), func(line string) bool { return whole || !mayConcern(line, name) })
+	w.LeftOut = slices.DeleteFunc(slices.Clone(w.LeftOut), func(line string) bool { return whole || !MayConcern(line, name) })
 	return w
 }
 
