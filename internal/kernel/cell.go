@@ -89,6 +89,9 @@ type Outcome struct {
 	// Notes are sentences for the model, such as that a call was never awaited.
 	Notes []string
 
+	// Connections are the hosts that the session's processes have tried since its last cell, each once.
+	Connections []Connection
+
 	Ran time.Duration
 }
 

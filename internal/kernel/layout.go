@@ -25,6 +25,11 @@ func (l layout) source(digest string) string { return l.join("kernels", "source"
 func (l layout) live() string                { return l.join("kernels", "live") }
 func (l layout) kernel(id string) folder     { return folder(filepath.Join(l.live(), id)) }
 
+// connections is the journal of a workspace's connections that no outcome has reported yet.
+func (l layout) connections(workspace string) string {
+	return l.join("kernels", "connections", workspace)
+}
+
 // shared are the folders that every kernel reads: its source, and the packages that it needs.
 func (l layout) shared() []string {
 	return []string{l.join("kernels", "source"), l.join("kernels", "packages")}

@@ -207,7 +207,7 @@ func TestSandboxRefusalNamesTheFlagThatAllowsIt(t *testing.T) {
 	outside := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(outside, nil, 0o600))
 
-	s := startWith(t, kernel.Config{Dir: t.TempDir(), Sandbox: kernel.Sandbox{}.WithoutLoopback()})
+	s := start(t)
 	port := listener.Addr().(*net.TCPAddr).Port
 	for code, want := range map[string]string{
 		fmt.Sprintf("open(%q)", outside):                                                             "--allow-read",

@@ -31,16 +31,17 @@ var errHungUp = errors.New("no connection to the kernel")
 
 // A request goes from the worker to a supervisor.
 type request struct {
-	Op      string   `json:"op"` // one of those in Supervisor._on_request
-	Binding *binding `json:"binding,omitempty"`
-	Cell    string   `json:"cell,omitempty"`
-	Code    string   `json:"code"`
-	Check   bool     `json:"check,omitempty"`
-	After   string   `json:"after,omitempty"` // the cell whose wait is checked
-	Budget  float64  `json:"budget,omitempty"`
-	StartBy float64  `json:"start_by,omitempty"` // Unix seconds
-	Grace   *float64 `json:"grace,omitempty"`
-	Seq     int      `json:"seq,omitempty"`
+	Op      string         `json:"op"` // one of those in Supervisor._on_request
+	Binding *binding       `json:"binding,omitempty"`
+	Network *networkPolicy `json:"network,omitempty"`
+	Cell    string         `json:"cell,omitempty"`
+	Code    string         `json:"code"`
+	Check   bool           `json:"check,omitempty"`
+	After   string         `json:"after,omitempty"` // the cell whose wait is checked
+	Budget  float64        `json:"budget,omitempty"`
+	StartBy float64        `json:"start_by,omitempty"` // Unix seconds
+	Grace   *float64       `json:"grace,omitempty"`
+	Seq     int            `json:"seq,omitempty"`
 
 	// JSON answers a call. It travels as text, so that what Python cannot parse fails the call and not the kernel.
 	JSON  string  `json:"json,omitempty"`
@@ -99,6 +100,8 @@ type wireOutcome struct {
 	Pictures []Picture       `json:"pictures"`
 	Notes    []string        `json:"notes"`
 	Ran      float64         `json:"ran"`
+
+	Connections []Connection `json:"connections"`
 }
 
 func (w wireOutcome) decode() Outcome {
@@ -114,6 +117,10 @@ func (w wireOutcome) decode() Outcome {
 	}
 	for _, picture := range w.Pictures {
 		o.Pictures = append(o.Pictures, Picture{Name: printable(picture.Name), Digest: picture.Digest})
+	}
+	for _, c := range w.Connections {
+		c.Reason = printable(c.Reason) // It can quote a proxy.
+		o.Connections = append(o.Connections, c)
 	}
 	if w.Wait != nil {
 		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every)}

@@ -5,18 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
-)
-
-// Network says what a confined cell may connect to.
-type Network string
-
-// The networks, from least to most.
-const (
-	NetworkNone Network = "none"
-	NetworkWeb  Network = "web" // TCP ports 80 and 443 of public addresses, and 53 for names
-	NetworkAll  Network = "all" // this host's own ports too, such as Temporal's
 )
 
 // The limits of a [Sandbox] that sets none.
@@ -65,7 +54,9 @@ type Sandbox struct {
 }
 
 func (s Sandbox) withDefaults() Sandbox {
-	s.Network = cmp.Or(s.Network, NetworkNone)
+	if network, err := ParseNetwork(string(s.Network)); err == nil { // Sandbox.supported reports the error.
+		s.Network = network
+	}
 	s.MaxMemory = cmp.Or(s.MaxMemory, DefaultMaxMemory)
 	s.MaxFileSize = cmp.Or(s.MaxFileSize, DefaultMaxFileSize)
 	s.MaxDisk = cmp.Or(s.MaxDisk, DefaultMaxDisk)
@@ -131,19 +122,16 @@ func (s Sandbox) supported() (landlockABI, error) {
 		}
 	}
 	abi = min(abi, cmp.Or(s.maxABI, abi))
-	switch {
-	case !slices.Contains([]Network{NetworkNone, NetworkWeb, NetworkAll}, s.Network):
-		return 0, refusef("%q is not a network: use none, web or all", s.Network)
-	case min(s.MaxMemory, s.MaxFileSize, s.MaxDisk, int64(s.MaxProcesses)) < 0:
+	if _, err := s.Network.policy(); err != nil {
+		return 0, err
+	}
+	if min(s.MaxMemory, s.MaxFileSize, s.MaxDisk, int64(s.MaxProcesses)) < 0 {
 		return 0, refusef("a limit of the sandbox is negative: give one above zero")
-	case s.Network == NetworkWeb && abi < abiTCP:
-		return 0, refusef("--network web needs Landlock ABI %d (Linux 6.7), and this system has ABI %d: use --network none or --network all", abiTCP, abi)
 	}
 	return abi, nil
 }
 
 func (s Sandbox) report(abi landlockABI) SandboxReport {
-	network := map[Network]string{NetworkNone: "none", NetworkWeb: "TCP ports 80, 443 and 53 of public addresses", NetworkAll: "all"}[s.Network]
 	signals := "seccomp"
 	if abi >= abiScopes {
 		signals = "Landlock"
@@ -151,7 +139,7 @@ func (s Sandbox) report(abi landlockABI) SandboxReport {
 	r := SandboxReport{LandlockABI: int(abi), Enforced: []string{
 		"reads: " + strings.Join(append([]string{"the system", "Python"}, s.AllowRead...), ", "),
 		"writes: " + strings.Join(append([]string{"its workspace", "HOME", "TMPDIR"}, s.AllowWrite...), ", "),
-		"network: " + network + "; no other program's Unix socket",
+		"network: " + s.Network.Describe() + "; no other program's Unix socket",
 		"signals: only to its own processes, by " + signals,
 		fmt.Sprintf("limits: %d MiB of memory in all (polled), %d MiB a file, %d MiB of disk, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
 	}}

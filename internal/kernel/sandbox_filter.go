@@ -48,13 +48,11 @@ func newFilter(abi landlockABI, network Network, ownLoopback bool) (filter, erro
 	p.guardSystem()
 	p.guardFiles(abi)
 	p.guardProcesses(abi)
-	if ownLoopback {
-		p.allowLoopback()
-	}
-	p.guardSockets(abi, network)
+	p.allowSockets(abi, network, ownLoopback)
 
 	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: map[uint32]string{
-		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate", unix.SYS_SOCKET: "socket", unix.SYS_CONNECT: "connect",
+		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate",
+		unix.SYS_SOCKET: "socket", unix.SYS_CONNECT: "connect", unix.SYS_BIND: "bind", unix.SYS_LISTEN: "listen",
 	}}
 	maps.Copy(f.Referred, attributeCalls)
 	maps.Copy(f.Referred, oldAttributes)
@@ -68,14 +66,15 @@ func newFilter(abi landlockABI, network Network, ownLoopback bool) (filter, erro
 	f.Flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
 	// No signal interrupts a call that the broker has taken up, unless that may be a slow connection.
 	// The flag came with the same Linux as this version of Landlock.
-	if abi >= abiRefer && network != NetworkWeb {
+	if abi >= abiRefer && !network.leadsOut() {
 		f.Flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
 
 	var errs [3]error
-	if network != NetworkWeb {
+	if !network.leadsOut() {
 		f.WithoutBroker, errs[0] = p.assemble()
 	}
+	p.referSockets(network, ownLoopback)
 	p.referAllocation()
 	f.Program, errs[1] = p.assemble()
 	p.referReads()
@@ -186,46 +185,53 @@ func (p *program) guardProcesses(abi landlockABI) {
 // kind matches the type of a new socket, without SOCK_CLOEXEC and the like.
 func kind(kind uint32) match { return match{1, 0xf, kind} }
 
-// allowLoopback is for a cell in a network namespace, where its sockets lead nowhere else.
-func (p *program) allowLoopback() {
-	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
-		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
-		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
-		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_DGRAM), is(2, 0))
-		p.rule(allow, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_DGRAM), is(2, unix.IPPROTO_UDP))
+var internet = []uint32{unix.AF_INET, unix.AF_INET6}
+
+// plainSockets decides TCP or UDP alone, as Landlock does not govern MPTCP or SCTP.
+func (p *program) plainSockets(v verdict, socketKind, protocol uint32) {
+	for _, family := range internet {
+		p.rule(v, unix.SYS_SOCKET, is(0, family), kind(socketKind), is(2, 0))
+		p.rule(v, unix.SYS_SOCKET, is(0, family), kind(socketKind), is(2, protocol))
 	}
-	p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)) // to list its addresses
 }
 
-func (p *program) guardSockets(abi landlockABI, network Network) {
+// allowSockets allows those that need no broker.
+func (p *program) allowSockets(abi landlockABI, network Network, ownLoopback bool) {
 	// Not datagrams: one of such a pair can still send to any address.
 	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
 	p.rule(allow, unix.SYS_SOCKETPAIR, is(0, unix.AF_UNIX), kind(unix.SOCK_SEQPACKET))
 	if abi >= abiUnix {
 		p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_UNIX), kind(unix.SOCK_STREAM))
 	}
-	for _, family := range []uint32{unix.AF_INET, unix.AF_INET6} {
-		switch network {
-		case NetworkNone:
-		case NetworkAll:
+	if network == NetworkAll {
+		for _, family := range internet {
 			p.rule(allow, unix.SYS_SOCKET, is(0, family))
-		case NetworkWeb: // Plain TCP alone, as Landlock does not govern MPTCP or SCTP.
-			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, 0))
-			p.rule(refer, unix.SYS_SOCKET, is(0, family), kind(unix.SOCK_STREAM), is(2, unix.IPPROTO_TCP))
 		}
 	}
-	p.each(fail(unix.EACCES), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
+	if ownLoopback {
+		p.plainSockets(allow, unix.SOCK_STREAM, unix.IPPROTO_TCP)
+		p.plainSockets(allow, unix.SOCK_DGRAM, unix.IPPROTO_UDP)
+		p.rule(allow, unix.SYS_SOCKET, is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)) // to list its addresses
+	}
+}
 
-	if network == NetworkWeb {
-		p.rule(refer, unix.SYS_CONNECT)
+// referSockets gives python/broker_network.py the calls that it makes for a cell, or explains to the model.
+func (p *program) referSockets(network Network, ownLoopback bool) {
+	switch {
+	case network.leadsOut():
+		p.plainSockets(refer, unix.SOCK_STREAM, unix.IPPROTO_TCP) // unless a loopback has allowed them
+		p.each(refer, unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN)
 		// A routing header would send packets by way of an address that nobody has judged.
 		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_RTHDR))
 		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_2292PKTOPTIONS))
-		// Landlock sees neither the port that listen picks, nor the connection that Fast Open makes.
-		p.rule(fail(unix.EACCES), unix.SYS_LISTEN)
+		// Fast Open would connect with no call of connect.
 		p.rule(fail(unix.EACCES), unix.SYS_SENDTO, has(3, unix.MSG_FASTOPEN))
 		p.rule(fail(unix.EACCES), unix.SYS_SENDMSG, has(2, unix.MSG_FASTOPEN))
 		p.rule(fail(unix.EACCES), unix.SYS_SENDMMSG, has(3, unix.MSG_FASTOPEN))
+	case ownLoopback:
+		p.rule(refer, unix.SYS_CONNECT)
+	case network == NetworkNone: // Not IPv6, which libraries try only to see whether there is any.
+		p.rule(refer, unix.SYS_SOCKET, is(0, unix.AF_INET), kind(unix.SOCK_STREAM))
 	}
 }
 
@@ -251,7 +257,8 @@ func has(arg, bits uint32) match { return match{arg, bits, bits} }
 // Offsets in struct seccomp_data.
 const offsetCall, offsetArch, offsetArgs = 0, 4, 16
 
-// A program is a list of rules. The first that fits a call decides it, and one that none fits is allowed.
+// A program is a list of rules. The first that fits a call decides it, and one that none fits is allowed,
+// unless it makes a socket.
 type program []bpf.Instruction
 
 // newProgram refuses the calls of another processor, and those numbered above last, x32's among them.
@@ -289,7 +296,9 @@ func (p *program) each(v verdict, calls ...uint32) {
 }
 
 func (p *program) assemble() ([]byte, error) {
-	raw, err := bpf.Assemble(append(*p, bpf.RetConstant{Val: uint32(allow)}))
+	whole := slices.Clone(*p)
+	whole.each(fail(unix.EACCES), unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
+	raw, err := bpf.Assemble(append(whole, bpf.RetConstant{Val: uint32(allow)}))
 	if err != nil {
 		return nil, fmt.Errorf("assemble the seccomp filter: %w", err)
 	}

@@ -4,11 +4,12 @@ package kernel_test
 
 import (
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,120 +20,63 @@ import (
 )
 
 // No connection is made here: the judgement is a pure function.
-func TestWebAllowsOnlyPublicAddressesAndTheResolver(t *testing.T) {
+func TestWebAllowsOnlyPublicAddresses(t *testing.T) {
 	t.Parallel()
 	s := start(t)
 	s.eval(t, `
 from ipaddress import ip_address as ip
-from _dormouse.broker_network import allows
+from _dormouse.network_rules import Rules, unmapped
+rules = Rules({"web": True, "entries": []}, {ip("11.0.0.1"), ip("2600::1")}.__contains__)
 def allowed(addresses, port):
-    own = {ip("11.0.0.1"), ip("2600::1")}
-    print(*(a for a in addresses.split() if allows(ip(a), port, {ip("127.0.0.53")}, own.__contains__)))`)
+    print(*(a for a in addresses.split() if rules.allow_as_web(unmapped(ip(a)), port)))`)
 	const (
 		public = "1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 169.255.0.0 172.15.255.255 172.32.0.0 223.255.255.255 " +
 			"2600::2 ::ffff:11.0.0.2 64:ff9b::11.0.0.2"
 		inside = "0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.0 100.127.255.255 127.0.0.1 127.255.255.254 168.63.129.16 169.254.169.254 172.16.0.0 " +
 			"172.31.255.255 192.0.0.192 192.168.1.1 198.18.0.1 224.0.0.1 240.0.0.1 255.255.255.255 11.0.0.1 " +
 			":: ::1 ::127.0.0.1 ::ffff:127.0.0.1 ::ffff:0.0.0.0 ::ffff:10.0.0.1 ::ffff:11.0.0.1 ::ffff:0:10.0.0.1 64:ff9b::10.0.0.1 " +
-			"64:ff9b::11.0.0.1 64:ff9b:1::1 2001::1 2002:a00:1:: fc00::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1 2600::1"
-		resolver = "127.0.0.53 ::ffff:127.0.0.53"
+			"64:ff9b::11.0.0.1 64:ff9b:1::1 2001::1 2002:a00:1:: fc00::1 fd00:ec2::254 fe80::1 fec0::1 ff02::1 2600::1 127.0.0.53"
 	)
-	for port, want := range map[int]string{80: public, 443: public, 53: public + " " + resolver, 22: "", 7233: ""} {
-		got := s.eval(t, fmt.Sprintf("allowed(%q, %d)", public+" "+inside+" "+resolver, port))
+	for port, want := range map[int]string{80: public, 443: public, 53: public, 22: "", 7233: ""} {
+		got := s.eval(t, fmt.Sprintf("allowed(%q, %d)", public+" "+inside, port))
 		assert.Equal(t, want, strings.TrimSpace(got), "port %d", port)
 	}
 }
 
-// twoHosts runs in a network namespace that leads nowhere. It joins a second one to it, in which the
-// server "$1" runs, and then runs the other arguments as a command.
-const twoHosts = `set -e
-ip link set lo up
-mount -t tmpfs tmpfs /run
-mount --bind "$RESOLV" /etc/resolv.conf
-ip netns add far
-ip link add near type veth peer name far netns far
-for a in 11.0.0.1/24 11.0.0.3/24 10.0.0.1/24 100.64.0.1/24 169.254.7.1/24; do ip addr add $a dev near; done
-for a in 11.0.0.2/24 10.0.0.2/24 100.64.0.2/24 169.254.7.2/24; do ip -n far addr add $a dev far; done
-for a in 2600::1/64 fd00::1/64; do ip addr add $a dev near nodad; done
-for a in 2600::2/64 fd00::2/64; do ip -n far addr add $a dev far nodad; done
-ip link set near up
-ip -n far link set far up
-ip netns exec far "$DORMOUSE_TEST_PYTHON" -c "$1"
-shift
-exec "$@"`
-
-// farServer greets on port 80. On port 53 it says that public.test is 11.0.0.2, and that any other
-// name is 10.0.0.2. It goes on in the background until the test's process ends.
-const farServer = `
-import os, select, socket, struct
-web, dns = (socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True) for port in (80, 53))
-test = os.pidfd_open(os.getppid())
-if os.fork():
-    os._exit(0)
-while test not in (ready := select.select([web, dns, test], [], [])[0]):
-    with ready[0].accept()[0] as c:
-        if ready[0] is web:
-            c.sendall(b"hello")
-        elif query := c.recv(1000)[2:]:
-            address = socket.inet_aton("11.0.0.2" if b"public" in query else "10.0.0.2")
-            reply = query[:2] + struct.pack(">5H", 0x8180, 1, 1, 0, 0) + query[12:] + struct.pack(">3HIH", 0xC00C, 1, 1, 0, 4) + address
-            c.sendall(struct.pack(">H", len(reply)) + reply)
-`
-
-func TestWebReachesPublicAddressesAndNoOthers(t *testing.T) {
+// TestWaysOut runs in the closed network of sandbox_world_test.go, once for each kind of system.
+func TestWaysOut(t *testing.T) {
 	t.Parallel()
-	if os.Getenv("RESOLV") == "" {
-		rerunBetweenTwoHosts(t)
+	system := inWorld(t, asRoot, inUserNamespace, withNoNamespaces)
+	if system == "" {
 		return
 	}
-	listen(t, "tcp", ":80")
-	const reach = `
-def reached(hosts):
-    for host in hosts.split():
-        try:
-            socket.create_connection((socket.gethostbyname(host) if host.endswith("test") else host, 80)).close()
-            print(host, end=" ")
-        except PermissionError:
-            pass`
-	const public = "11.0.0.2 ::ffff:11.0.0.2 2600::2 public.test "
-	const inside = "127.0.0.1 127.1.2.3 localhost 0.0.0.0 2130706433 ::1 :: ::ffff:127.0.0.1 11.0.0.1 11.0.0.3 ::ffff:11.0.0.1 2600::1 " +
-		"10.0.0.2 ::ffff:10.0.0.2 100.64.0.2 169.254.7.2 fd00::2 private.test "
-	all := fmt.Sprintf("%s\nreached(%q)", reach, public+inside)
-	assert.Equal(t, public+inside, startIn(t, kernel.Sandbox{Network: kernel.NetworkAll}).eval(t, "os.environ['RES_OPTIONS'] = 'use-vc'"+all), "the control")
+	hasLoopback := system != withNoNamespaces
+	err := open(t, kernel.Config{Dir: t.TempDir()}).CheckLoopback(t.Context())
+	assert.Equal(t, hasLoopback, err == nil, "doctor's view: %v", err)
 
-	s := startIn(t, kernel.Sandbox{Network: kernel.NetworkWeb})
-	assert.Equal(t, public, s.eval(t, all))
-	assert.Equal(t, public, s.eval(t, fmt.Sprintf("_ = subprocess.run([sys.executable, '-c', %q])", "import socket"+all)), "from a child")
-	assert.Contains(t, s.run(t, "socket.create_connection(('10.0.0.2', 443))").Error, "PermissionError", "the resolver is for names alone")
-
-	assert.Equal(t, "{b'hello'}", strings.TrimSpace(s.eval(t, `
-import asyncio
-async def greeting():
-    reader, writer = await asyncio.open_connection("11.0.0.2", 80)
-    return await reader.read()
-set(await asyncio.gather(*(greeting() for _ in range(20))))`)))
-	s.eval(t, `
-c = socket.socket()
-c.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-assert c.connect_ex(("11.0.0.2", 443)) == 111 and c.connect_ex(("11.0.0.2", 80)) == 0 and c.connect_ex(("11.0.0.2", 80)) == 106
-assert c.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) and not c.get_inheritable() and c.recv(5) == b"hello"`)
+	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) {
+		for name, test := range map[string]func(*testing.T, kernel.Sandbox, bool){"none": testNone, "web": testWeb, "list": testList} {
+			t.Run(name, func(t *testing.T) { test(t, sandbox, hasLoopback) })
+		}
+	})
 }
 
-func rerunBetweenTwoHosts(t *testing.T) {
-	t.Helper()
-	testenv.Program(t, "ip")
-	if os.Geteuid() != 0 || systemABI(t) < 4 {
-		testenv.Missing(t, "only root can make the networks, and only Landlock ABI 4 has --network web")
+// tried returns the connections of a cell, one a line.
+func tried(outcome kernel.Outcome) (lines []string) {
+	for _, c := range outcome.Connections {
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s:%d %s", c.Status, c.Host, c.Port, c.Reason)))
 	}
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", twoHosts, "sh", farServer, self, "-test.v", "-test.run", "^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), "DORMOUSE_TEST_PYTHON="+sharedFixture(t).python,
-		"RESOLV="+plant(t, filepath.Join(t.TempDir(), "resolv.conf"), "nameserver 10.0.0.2\n"))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Contains(t, string(out), "--- PASS: "+t.Name())
+	return lines
+}
+
+func notesOf(outcome kernel.Outcome) string { return strings.Join(outcome.Notes, "\n") }
+
+// hostsServer returns the port of a server on the host's loopback, which answers with a text.
+func hostsServer(t *testing.T, text string) string {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }))
+	t.Cleanup(server.Close)
+	return portOf(server.Listener.Addr().String())
 }
 
 const ownServers = `
@@ -148,10 +92,268 @@ for family, host, bound in (socket.AF_INET, "localhost", "0.0.0.0"), (socket.AF_
 assert [name for _, name in socket.if_nameindex()][0] == "lo"
 assert socket.getaddrinfo("localhost", 80, socket.AF_INET, flags=socket.AI_ADDRCONFIG)`
 
-func TestCellHasItsOwnLoopback(t *testing.T) {
-	t.Parallel()
-	if os.Geteuid() != 0 {
-		testenv.Missing(t, "only root is sure to have network namespaces")
+func testLoopback(t *testing.T, s *session, hasLoopback bool) {
+	t.Helper()
+	if !hasLoopback {
+		outcome := s.run(t, "try: socket.create_server(('127.0.0.1', 8000))\nexcept PermissionError: print('refused')")
+		assert.Equal(t, "refused\n", outcome.Output)
+		assert.Contains(t, notesOf(outcome), "cannot run a server")
+		return
 	}
-	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) { startIn(t, sandbox).eval(t, ownServers) })
+	outcome := s.run(t, ownServers)
+	assert.Equal(t, kernel.Completed, outcome.Status, "%+v", outcome)
+	assert.Empty(t, outcome.Connections)
+
+	s.eval(t, "server = socket.create_server(('', 20000))")
+	_, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:20000")
+	require.Error(t, err, "the host must not reach a cell's server")
+}
+
+func testNone(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
+	s := startIn(t, sandbox)
+	testLoopback(t, s, hasLoopback)
+	port := hostsServer(t, "")
+	outcome := s.run(t, fmt.Sprintf(`
+for place in ("secret.example.com", 80), ("11.0.0.2", 80), ("127.0.0.1", %s):
+    try: print(socket.create_connection(place))
+    except OSError: pass`, port))
+	assert.Empty(t, outcome.Output)
+	assert.Contains(t, notesOf(outcome), "A cell may reach no other machine")
+	if !hasLoopback {
+		return
+	}
+	assert.Equal(t, []string{
+		"refused secret.example.com:0 it is not listed",
+		"refused 11.0.0.2:80 there is no network",
+		"refused 127.0.0.1:" + port + " that server is the host's, and is not listed",
+	}, tried(outcome))
+
+	other := startIn(t, sandbox)
+	assert.Contains(t, other.run(t, "socket.create_connection(('127.0.0.1', 20000))").Error, "ConnectionRefusedError", "another session's server")
+	other.eval(t, "socket.create_server(('', 20000))")
+}
+
+const (
+	reach = `
+def reached(hosts):
+    for host in hosts.split():
+        try:
+            socket.create_connection((socket.gethostbyname(host) if host.endswith("test") else host, 80)).close()
+            print(host, end=" ")
+        except (PermissionError, ConnectionRefusedError):
+            pass`
+	publicHosts = "11.0.0.2 ::ffff:11.0.0.2 2600::2 public.test "
+	insideHosts = "127.0.0.1 127.1.2.3 localhost 0.0.0.0 2130706433 ::1 :: ::ffff:127.0.0.1 11.0.0.1 11.0.0.3 ::ffff:11.0.0.1 2600::1 " +
+		"10.0.0.2 ::ffff:10.0.0.2 100.64.0.2 169.254.7.2 fd00::2 private.test "
+	reachAll = reach + "\nreached('" + publicHosts + insideHosts + "')"
+)
+
+func testWeb(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
+	sandbox.Network = kernel.NetworkWeb
+	s := startIn(t, sandbox)
+	testLoopback(t, s, hasLoopback)
+	outcome := s.run(t, reachAll)
+	assert.Equal(t, publicHosts, outcome.Output, "%+v", outcome)
+	assert.Subset(t, tried(outcome), []string{
+		"reached 2600::2:80", "reached public.test:80", "refused private.test:80 10.0.0.2 is a private address, and is not listed",
+	})
+	assert.Equal(t, publicHosts, s.eval(t, fmt.Sprintf("_ = subprocess.run([sys.executable, '-c', %q])", "import socket"+reachAll)), "from a child")
+	assert.Contains(t, s.run(t, "socket.create_connection(('10.0.0.2', 443))").Error, "PermissionError", "the resolver is for names alone")
+
+	assert.Equal(t, "{b'hello'}", strings.TrimSpace(s.eval(t, `
+import asyncio
+async def greeting():
+    reader, writer = await asyncio.open_connection("11.0.0.2", 80)
+    return await reader.read()
+set(await asyncio.gather(*(greeting() for _ in range(20))))`)))
+	s.eval(t, `
+c = socket.socket()
+c.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+assert c.connect_ex(("11.0.0.2", 443)) == 111 and c.connect_ex(("11.0.0.2", 80)) == 0 and c.connect_ex(("11.0.0.2", 80)) == 106
+assert c.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) and not c.get_inheritable() and c.recv(5) == b"hello"`)
+
+	// A failed connection leaves the cell with an idle socket in the host's network.
+	s.eval(t, "idle = socket.socket(); assert idle.connect_ex(('11.0.0.2', 443)) == 111")
+	for _, call := range []string{"bind(('', 0))", "listen()", "connect(('127.0.0.1', 80))", "sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', 80))"} {
+		assert.Contains(t, s.run(t, "idle."+call).Error, "PermissionError", call)
+	}
+}
+
+const fetch = `
+import http.client, ssl, urllib.request
+trust = ssl.create_default_context(cafile=authority)
+opener = urllib.request.build_opener(urllib.request.HTTPSHandler(context=trust))
+def get(url, **headers):
+    with opener.open(urllib.request.Request(url, headers=headers)) as response:
+        print(response.read().decode())
+def again(first, second):
+    c = http.client.HTTPConnection(first)
+    for host in first.encode("idna"), second:
+        c.request("POST", "/", iter([b"GET / HTTP/1.1\r\n"]), {"Host": host})
+        print(c.getresponse().read().decode())`
+
+func startFetching(t *testing.T, config kernel.Config) *session {
+	t.Helper()
+	authority := os.Getenv(worldVariable) + "/authority.pem"
+	config.Dir = t.TempDir()
+	config.Sandbox.AllowRead = []string{authority}
+	s := startWith(t, config)
+	s.eval(t, fmt.Sprintf("%s\nauthority = %q%s", prelude, authority, fetch))
+	return s
+}
+
+func testList(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
+	listed, unlisted := hostsServer(t, "listed"), hostsServer(t, "unlisted")
+	sandbox.Network = kernel.Network("api.example.com *.docs.example.com private.test wiki.test wiki.test:8080 10.0.0.0/24:8080 " +
+		"bücher.example.com absent.example.com file.example.com 11.0.0.2 localhost:" + listed)
+	s := startFetching(t, kernel.Config{Sandbox: sandbox})
+	testLoopback(t, s, hasLoopback)
+	const api, otherName = "reached api.example.com:", " the connection was used for another name, other.example.com"
+	for _, tt := range []struct{ code, output, tried string }{
+		{"get('https://api.example.com')", "api.example.com", api + "443"},
+		{"get('http://API.Example.com.')", "API.Example.com.", api + "80"},
+		{"get('http://a.b.docs.example.com')", "a.b.docs.example.com", "reached a.b.docs.example.com:80"},
+		{"get('http://file.example.com')", "file.example.com", "reached file.example.com:80"},
+		{
+			"again('bücher.example.com', 'xn--bcher-kva.example.com:80')",
+			"xn--bcher-kva.example.com\nxn--bcher-kva.example.com:80", "reached xn--bcher-kva.example.com:80",
+		},
+		{"get('http://wiki.test:8080')", "wiki.test:8080", "reached wiki.test:8080"},
+		{"get('http://localhost:" + listed + "')", "listed", "reached localhost:" + listed},
+		{"get('http://127.0.0.1:" + listed + "')", "listed", "reached localhost:" + listed},
+		{"socket.create_connection(('::ffff:11.0.0.2', 80)).recv(5)", "b'hello'", "reached 11.0.0.2:80"},
+
+		{"get('http://127.0.0.1:" + unlisted + "')", "", "refused 127.0.0.1:" + unlisted},
+		{"get('https://secret.example.com')", "", "refused secret.example.com:0 it is not listed"},
+		{"get('http://docs.example.com')", "", "refused docs.example.com:0"},
+		{"get('http://secretdocs.example.com')", "", "refused secretdocs.example.com:0"},
+		{"get('http://api.example.com.secret.test')", "", "refused api.example.com.secret.test:0"},
+		{"get('http://api.example.com/redirect')", "", "refused other.example.com:0"},
+		{"get('http://api.example.com:8080')", "", "refused api.example.com:8080 it is not listed with that port"},
+		{"get('http://11.0.0.4', Host='api.example.com')", "", "refused 11.0.0.4:80 it is not listed"},
+		{"get('http://0xb000004')", "", "refused 11.0.0.4:80"},
+		{"get('http://[::ffff:b00:4]')", "", "refused 11.0.0.4:80"},
+		{"get('http://private.test')", "", "refused private.test:80 10.0.0.2 is a private address, and is not listed"},
+		{"get('http://wiki.test')", "", "refused wiki.test:80 10.0.0.2 is a private address"},
+		{"get('http://absent.example.com')", "", "failed absent.example.com:0"},
+		{"again('api.example.com', 'other.example.com')", "api.example.com", "refused api.example.com:80" + otherName},
+		{
+			"print(trust.wrap_socket(socket.create_connection(('api.example.com', 443)), server_hostname='other.example.com'))",
+			"", "refused api.example.com:443" + otherName,
+		},
+	} {
+		outcome := s.run(t, tt.code)
+		assert.Equal(t, tt.output, strings.TrimSpace(outcome.Output), "%s: %+v", tt.code, outcome)
+		assert.Contains(t, strings.Join(tried(outcome), "\n"), tt.tried, tt.code)
+		isRefused := strings.HasPrefix(tt.tried, "refused")
+		assert.Equal(t, isRefused, strings.Contains(notesOf(outcome), "A cell may reach only *.docs.example.com, "), "%s: %v", tt.code, outcome.Notes)
+	}
+}
+
+func TestUsualClientsReachAListedHostAsTheyAre(t *testing.T) {
+	t.Parallel()
+	python := testenv.Setting(t, "DORMOUSE_TEST_CLIENTS_PYTHON", "Python with requests and httpx")
+	testenv.Program(t, "curl")
+	testenv.Program(t, "git")
+	if inWorld(t, inUserNamespace, withNoNamespaces) == "" {
+		return
+	}
+	s := startFetching(t, kernel.Config{Python: python, Sandbox: kernel.Sandbox{Network: "api.example.com"}})
+	s.eval(t, `
+import httpx, requests
+os.environ.update(dict.fromkeys("SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT".split(), authority))
+os.environ.update(PIP_DISABLE_PIP_VERSION_CHECK="1", PIP_RETRIES="0")
+def run(*command): print(subprocess.run(command, capture_output=True, text=True).stdout)`)
+	for code, want := range map[string]string{
+		"requests.get(url).text":                          "api.example.com",
+		"httpx.get(url).text":                             "api.example.com",
+		"(await httpx.AsyncClient().get(url)).text":       "api.example.com",
+		"run('curl', url)":                                "api.example.com",
+		"run('git', 'ls-remote', url + '/repo')":          "refs/heads/main",
+		"run('pip', 'index', 'versions', 'x', '-i', url)": "x (1.0)",
+	} {
+		outcome := s.run(t, "url = 'https://api.example.com'\n"+code)
+		assert.Contains(t, outcome.Output, want, "%s: %+v", code, outcome)
+		assert.Equal(t, []string{"reached api.example.com:443"}, tried(outcome), code)
+		assert.Contains(t, notesOf(s.run(t, "url = 'https://secret.example.com'\n"+code)), "refused secret.example.com (it is not listed)", code)
+	}
+}
+
+func TestRelayedConnections(t *testing.T) {
+	t.Parallel()
+	if inWorld(t, asRoot) == "" {
+		return
+	}
+	config := kernel.Config{Sandbox: kernel.Sandbox{Network: "*.example.com"}}
+
+	t.Run("the control reaches everything", func(t *testing.T) {
+		assert.Equal(t, publicHosts+insideHosts, startIn(t, kernel.Sandbox{Network: kernel.NetworkAll}).eval(t, reachAll))
+	})
+	t.Run("a download outlives the worker, and the log the kernel", func(t *testing.T) {
+		s := startFetching(t, config)
+		s.eval(t, "download = opener.open('https://api.example.com/slow')")
+		require.NoError(t, s.bench.Close())
+		next := open(t, kernel.Config{Dir: s.dir, Sandbox: config.Sandbox})
+		var err error
+		s.Kernel, err = next.Attach(t.Context(), s.ID())
+		require.NoError(t, err)
+		assert.Equal(t, "\n8388608", s.eval(t, "get('http://api.example.com/go-on'); len(download.read())"))
+
+		assert.Equal(t, kernel.Unknown, s.run(t, "get('http://last.example.com'); os._exit(1)").Status)
+		s.Kernel, err = next.Start(t.Context(), "alice")
+		require.NoError(t, err)
+		assert.Equal(t, []string{"reached last.example.com:80"}, tried(s.run(t, "pass")))
+		assert.Empty(t, s.run(t, "pass").Connections)
+	})
+	t.Run("a stream that is cut does not look whole", func(t *testing.T) {
+		assert.Contains(t, startFetching(t, config).run(t, "get('http://api.example.com/cut')").Error, "ConnectionResetError")
+	})
+	t.Run("connections and their log are bounded", func(t *testing.T) {
+		s := startFetching(t, config)
+		outcome := s.run(t, `
+for n in range(600):
+    try: socket.gethostbyname(f"secret{n}.test")
+    except OSError: pass`)
+		assert.Len(t, outcome.Connections, 501)
+		assert.Contains(t, notesOf(outcome), "and 496 more")
+		outcome = s.run(t, "address = socket.gethostbyname('api.example.com')\nheld = [socket.create_connection((address, 80)) for _ in range(513)]")
+		assert.Contains(t, notesOf(outcome), "512 are open already")
+	})
+}
+
+func TestListedNamesGoThroughTheWorkersProxy(t *testing.T) {
+	if os.Getenv(systemVariable) == "" {
+		t.Parallel()
+	}
+	if inWorld(t, asRoot) == "" {
+		return
+	}
+	t.Setenv("HTTP_PROXY", "ana:pass%40word@10.0.0.2:3128")
+	t.Setenv("HTTPS_PROXY", "http://ana:pass%40word@10.0.0.2:3128")
+	t.Setenv("NO_PROXY", "localhost, .direct.example.com")
+	s := startFetching(t, kernel.Config{Sandbox: kernel.Sandbox{Network: "*.example.com"}})
+	assert.Equal(t, "absent.example.com\nby proxy: http://absent.example.com/a\na.direct.example.com\n",
+		s.eval(t, "get('https://absent.example.com'); get('http://absent.example.com/a'); get('http://a.direct.example.com')"))
+	assert.Contains(t, notesOf(s.run(t, "get('https://banned.example.com')")), "the worker's proxy: it answered 403 Forbidden")
+	assert.NotContains(t, s.eval(t, "import gc; print(os.environ, [d for d in gc.get_objects() if type(d) is dict and 'login' in d])"), "ana:")
+}
+
+func TestNameServerSurvivesAnyQuery(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "True", start(t).eval(t, `
+import random, re, socket, types
+from _dormouse import name_server, network_rules
+names = []
+log = types.SimpleNamespace(add=lambda status, name, *_: names.append(name))
+server = name_server.NameServer(network_rules.Rules({"web": False, "entries": []}), None, log)
+dice = random.Random(1)
+for _ in range(2000):
+    query = bytearray(b"id\1\0\0\1\0\0\0\0\0\0\3www\7example\3com\0\0\1\0\1")
+    query[dice.randrange(len(query))] = dice.randrange(256)
+    cell, ours = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with cell, ours:
+        cell.send(query[: dice.choice([None, dice.randrange(len(query))])])
+        cell.shutdown(socket.SHUT_WR)
+        server.serve(ours)
+len(names) > 100 and all(re.fullmatch(r"[\w.?-]*", name, re.ASCII) for name in names)`))
 }

@@ -139,14 +139,19 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 			pol.Grants = append(pol.Grants, g)
 		}
 	}
-	if s.Network == NetworkWeb {
-		pol.Governed[1] = netBind | netConnect    // No port is granted: the broker makes each connection.
-		pol.Environment["RES_OPTIONS"] = "use-vc" // Names resolve over TCP, as UDP cannot be held to one port.
+	if s.Network.leadsOut() && abi >= abiTCP {
+		pol.Governed[1] = netBind | netConnect // No port is granted: the broker makes each of these calls.
+	}
+	if s.Network != NetworkAll {
+		pol.Environment["RES_OPTIONS"] = "use-vc" // The broker can answer DNS over TCP on any system.
+	}
+	if s.Network != NetworkAll && !s.Network.hasWeb() {
+		pol.Environment["LOCALDOMAIN"] = "" // Each search domain would be one more name refused.
 	}
 	if abi >= abiScopes {
 		pol.Governed[2] = scopeSockets | scopeSignals
 	}
-	if s.Network == NetworkNone && !s.noLoopback {
+	if s.Network != NetworkAll && !s.noLoopback {
 		own, err := newFilter(abi, s.Network, true)
 		if err != nil {
 			return nil, err

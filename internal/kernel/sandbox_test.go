@@ -176,17 +176,12 @@ func TestCellCannotReachOutside(t *testing.T) {
 	}
 	t.Run("control", func(t *testing.T) { try(t, kernel.Sandbox{Off: true}) })
 	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) {
-		try(t, sandbox)
-		if sandbox.Network = kernel.NetworkWeb; check(t, sandbox) == nil {
+		for _, network := range []kernel.Network{kernel.NetworkNone, kernel.NetworkWeb} {
+			sandbox.Network = network
 			try(t, sandbox)
+			try(t, sandbox.WithoutLoopback())
 		}
 	})
-}
-
-func check(t *testing.T, sandbox kernel.Sandbox) error {
-	t.Helper()
-	_, err := open(t, kernel.Config{Dir: t.TempDir(), Sandbox: sandbox}).CheckSandbox()
-	return err
 }
 
 // A container may refuse these by itself, so their control is the reason that the filter gives.
@@ -240,11 +235,13 @@ func TestOrdinaryPythonWorksInTheSandbox(t *testing.T) {
 
 func TestCellsOwnUnixSocketsWorkWhereLandlockGovernsThem(t *testing.T) {
 	t.Parallel()
-	outcome := startWith(t, kernel.Config{Dir: shortDir(t)}).run(t, `
+	for _, network := range []kernel.Network{kernel.NetworkNone, kernel.NetworkWeb} {
+		outcome := startWith(t, kernel.Config{Dir: shortDir(t), Sandbox: kernel.Sandbox{Network: network}}).run(t, `
 import multiprocessing
 with multiprocessing.get_context("fork").Manager() as manager:
     manager.list([1]).pop()`)
-	assert.Equal(t, systemABI(t) >= 9, outcome.Status == kernel.Completed, "%+v", outcome)
+		assert.Equal(t, systemABI(t) >= 9, outcome.Status == kernel.Completed, "%s: %+v", network, outcome)
+	}
 }
 
 func TestNetworkAllReachesThisHostAndWarns(t *testing.T) {
@@ -292,12 +289,12 @@ func TestSandboxThatCannotHoldIsRefused(t *testing.T) {
 	data := filepath.Dir(plant(t, filepath.Join(root, "data", "store.db"), ""))
 	python := sharedFixture(t).python
 	for want, sandbox := range map[string]kernel.Sandbox{
-		"use --network none or --network all": kernel.Sandbox{Network: kernel.NetworkWeb}.WithABI(3),
-		"use none, web or all":                {Network: "lan"},
-		"give a path that exists":             {AllowRead: []string{filepath.Join(root, "absent")}},
-		"allow a path outside it":             {AllowRead: []string{filepath.Join(data, "store.db")}},
-		"which cells may not change":          {AllowWrite: []string{root}},
-		"Python loads outside the sandbox":    {AllowWrite: []string{filepath.Dir(python)}},
+		"only a whole host can be allowed": {Network: "https://example.com/docs"},
+		"use none, web or all":             {Network: "lan"},
+		"give a path that exists":          {AllowRead: []string{filepath.Join(root, "absent")}},
+		"allow a path outside it":          {AllowRead: []string{filepath.Join(data, "store.db")}},
+		"which cells may not change":       {AllowWrite: []string{root}},
+		"Python loads outside the sandbox": {AllowWrite: []string{filepath.Dir(python)}},
 	} {
 		w := open(t, kernel.Config{Dir: data, Sandbox: sandbox})
 		_, err := w.CheckSandbox()
@@ -332,6 +329,7 @@ func TestKernelIsOutdatedUnderOtherSettings(t *testing.T) {
 	}{
 		{kernel.Sandbox{Network: kernel.NetworkNone}, false},
 		{kernel.Sandbox{Network: kernel.NetworkAll}, true},
+		{kernel.Sandbox{Network: "example.com"}, true},
 		{kernel.Sandbox{AllowRead: []string{t.TempDir()}}, true},
 		{kernel.Sandbox{Off: true}, true},
 	} {

@@ -193,7 +193,7 @@ func (w *Workbench) Remove(ctx context.Context, workspace string) error {
 	if err != nil {
 		return err
 	}
-	for _, dir := range w.layout.binding(workspace).dirs() {
+	for _, dir := range append(w.layout.binding(workspace).dirs(), w.layout.connections(workspace)) {
 		if err := disk.RemoveTree(dir); err != nil {
 			return fmt.Errorf("remove workspace %s: %w", workspace, err)
 		}
@@ -307,7 +307,11 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 		}
 		binding.Policy.Grants = append(binding.Policy.Grants, grants...)
 	}
-	return k.confirm(ctx, request{Op: "bind", Binding: &binding})
+	network, err := w.networkPolicy(workspace)
+	if err != nil {
+		return err
+	}
+	return k.confirm(ctx, request{Op: "bind", Binding: &binding, Network: network})
 }
 
 // Outdated reports whether the kernel has another build's source, another sandbox or another

@@ -58,11 +58,17 @@ Snapshots
 The sandbox
     sandbox          confines the runner, with Landlock, seccomp and limits
     namespaces       gives it a loopback, a /proc and a /dev/shm of its own
-    host_files       reads /etc/hosts and /etc/resolv.conf
     broker           judges the system calls that seccomp refers to the supervisor, with
                      broker_files and broker_network
     seccomp, libc    one such call, and the C library
     quota            holds a session to its share of the disk
+
+The way out of the sandbox
+    broker_network   makes a cell's connections for it. Start reading here
+    network_rules    where they may lead; host_files reads /etc/hosts and /etc/resolv.conf
+    name_server      answers a cell's DNS
+    relay            carries a connection to a listed name; relay_names holds it to that name
+    connection_log   what was reached and refused, for the transcript and the model
     memory           holds all its processes together to its memory
 """
 

@@ -15,7 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import broker_files, libc, processes, wire
-from .broker_network import Connections
+from .broker_network import Sockets
+from .connection_log import ConnectionLog
 from .quota import Quota
 from .seccomp import AT_FDCWD, Caller
 
@@ -25,7 +26,11 @@ _SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1  # from linux/seccomp.h
 
 
 def serve(
-    runner: socket.socket, started_by_cells: Callable[[], set[int]], quota: Quota, output: int
+    runner: socket.socket,
+    started_by_cells: Callable[[], set[int]],
+    quota: Quota,
+    log: ConnectionLog,
+    output: int,
 ) -> None:
     """Waits for the runner's policy, and enforces it for as long as the supervisor lives."""
     with runner, runner.makefile("rb") as rest:
@@ -35,7 +40,7 @@ def serve(
         return  # The sandbox is off.
     policy = wire.decode(text)  # It was sent before any cell ran.
     libc.drop_capabilities()
-    broker = _Broker(policy, quota)
+    broker = _Broker(policy, quota, log)
 
     waiting = select.poll()
     for listener in listeners:
@@ -55,10 +60,10 @@ def serve(
 
 
 class _Broker:
-    def __init__(self, policy: wire.Message, quota: Quota) -> None:
+    def __init__(self, policy: wire.Message, quota: Quota, log: ConnectionLog) -> None:
         self._names = {int(number): name for number, name in policy["referred"].items()}
         self._writable: list[str] = policy["writable"]
-        self._connections = Connections()
+        self._sockets = Sockets(policy, log)
         self._quota = quota
 
     def answer(self, caller: Caller) -> None:
@@ -69,9 +74,13 @@ class _Broker:
             case "open":
                 broker_files.open_in_proc(caller, AT_FDCWD, args[0], args[1])
             case "socket":
-                self._connections.make(caller)
+                self._sockets.make(caller)
             case "connect":
-                self._connections.connect(caller)
+                self._sockets.connect(caller)
+            case "bind":
+                self._sockets.bind(caller)
+            case "listen":
+                self._sockets.listen(caller)
             case "fallocate":
                 self._quota.check_allocation(caller.link(libc.signed(args[0])), args[2], args[3])
                 caller.proceed()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from . import libc, processes
-from .seccomp import AT_FDCWD, Caller
+from .seccomp import AT_FDCWD, Caller, process_of
 
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _TWO_TIMESPECS = 32
@@ -114,9 +114,9 @@ def _names_in_proc(caller: Caller, folder: int, address: int) -> list[str] | Non
         return None
     match names:
         case ["self", *rest]:
-            return [str(_process_of(caller.thread)), *rest]
+            return [str(process_of(caller.thread)), *rest]
         case ["thread-self", *rest]:
-            return [str(_process_of(caller.thread)), "task", str(caller.thread), *rest]
+            return [str(process_of(caller.thread)), "task", str(caller.thread), *rest]
     return names
 
 
@@ -132,15 +132,10 @@ def _open_step_by_step(names: list[str], opened: ExitStack) -> int | None:
     for depth, name in enumerate(names):
         place = enter(name, os.O_PATH | os.O_NOFOLLOW, place)
         # Asked with its folder open, so that no other process can take the id in between.
-        if depth == 0 and name.isdigit() and _process_of(int(name)) not in processes.descendants():
+        if depth == 0 and name.isdigit() and process_of(int(name)) not in processes.descendants():
             # psutil, which has listed the id and can see its stat, passes over it only for ESRCH.
             absent = errno.ESRCH if names[-1] == "stat" else errno.ENOENT
             raise OSError(absent, "not a cell's process")
         if stat.S_ISLNK(os.fstat(place).st_mode):
             return None
     return enter(f"/proc/self/fd/{place}", os.O_RDONLY)
-
-
-def _process_of(thread: int) -> int:
-    with open(f"/proc/{thread}/status", "rb", 0) as file:
-        return int(file.readall().partition(b"\nTgid:")[2].split()[0])

@@ -1,8 +1,13 @@
-"""Makes the connections of a cell with `--network web`, to public addresses only.
+"""Answers the system calls about sockets that the sandbox refers to the broker.
 
-Landlock refuses the cell every connection of its own. The broker connects the cell's socket, from
-its own copy of the address, because a cell could change the original after any check. It has the
-socket because it made it: Docker would not let it take one from the cell.
+Where the system allows it, a cell's sockets are made in a network of its own, which has only a
+loopback. To connect one outward, the broker puts a socket of the host's in its place. Elsewhere the
+broker makes each socket in the host's network from the start, and keeps a copy, because Docker
+would not let it take one from the cell.
+
+A cell that holds a socket of the host's must not connect, bind or listen by itself. So the broker
+makes those calls on its own copies of the socket and the address: a cell could change the originals
+after any check. With `none` a cell never holds one, and the broker only looks on.
 
 A signal that the cell handles can come before the broker has begun. That connection then fails, or
 waits for its timeout.
@@ -10,89 +15,341 @@ waits for its timeout.
 
 import errno
 import os
+import resource
 import socket
 import struct
 import threading
-from collections.abc import Callable, Container
-from contextlib import suppress
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
+from ipaddress import IPv6Address, ip_address
+from typing import NamedTuple, NoReturn
 
-from . import libc, limits
+from . import host_files, libc, limits, namespaces
+from .connection_log import ConnectionLog
+from .host_files import Address
+from .name_server import NameServer, Resolved
+from .network_rules import DNS_PORT, Rules, unmapped
+from .relay import Proxies, Relay
 from .seccomp import Caller
-
-Address = IPv4Address | IPv6Address
+from .wire import Message
 
 # The sizes of struct sockaddr_in and of sockaddr_in6 without its scope, and where the address is.
 _LAYOUTS = {socket.AF_INET: (16, slice(4, 8)), socket.AF_INET6: (24, slice(8, 24))}
 _LONGEST_ADDRESS = 128
+_TCP_CLOSE, _TCP_LISTEN = b"\x07", "0A"  # as TCP_INFO and /proc/net/tcp give them
+_PAIRING_SECONDS = 10
 
-# From linux/rtnetlink.h: nlmsghdr, rtmsg and one rtattr.
-_ROUTE = struct.Struct("IHHII" + "BBBBBBBBI" + "HH")
-_NEW_ROUTE, _GET_ROUTE, _REQUEST, _DESTINATION, _UNICAST = 24, 26, 1, 1, 1
+_NO_LOOPBACK = "this system gives a cell no loopback of its own, so it cannot run a server"
+_HOSTS_PORT = "that server is the host's, and is not listed"
 
 
-class Connections:
-    def __init__(self) -> None:
-        self._unconnected: dict[str, int] = {}  # by their names in /proc, the oldest first
-        self._lock = threading.Lock()
+class Place(NamedTuple):
+    address: Address
+    port: int
+
+
+class Sockets:
+    def __init__(self, policy: Message, log: ConnectionLog) -> None:
+        self._has_loopback: bool = policy["has_loopback"]
+        self._landlock_has_tcp: bool = policy["landlock_has_tcp"]
+        self._log = log
+        self._rules = Rules(log.network)
+        self._proxies = Proxies(log.network)
+        self._names = NameServer(self._rules, self._proxies, log)
+        self._unconnected = _Unconnected()
+        self._own_ports: set[int] = set()  # on which a cell has been seen to listen
+        self._room = threading.Semaphore(limits.RELAYED_CONNECTIONS)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(OSError, ValueError):  # The usual 1,024 are too few for so many.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def make(self, caller: Caller) -> None:
-        """Answers a call of socket. The filter refers only those for TCP."""
+        """Answers a call of socket. The filter refers it only where there is no loopback."""
+        if self._rules.allow_nothing:
+            self._refuse("a socket", 0, f"there is no network, and {_NO_LOOPBACK}")
         family, kind, protocol = map(libc.signed, caller.args[:3])
         made = libc.call("socket", family, kind, protocol)
-        self._keep(os.readlink(f"/proc/self/fd/{made}"), os.dup(made))
         try:
+            self._unconnected.keep(made)
             caller.give(made, kind)  # SOCK_CLOEXEC is O_CLOEXEC.
         finally:
             os.close(made)
 
+    def bind(self, caller: Caller) -> None:
+        target = _target(caller)
+        place = _parse(target)
+        if self._has_loopback:
+            with _take(caller) as theirs:
+                self._call_inside(caller, theirs, "bind", target)
+        elif not place:
+            self._leave_to_landlock(caller)
+        elif place == (IPv6Address("::1"), 0):  # urllib3 tries this whenever it is imported.
+            raise OSError(errno.EACCES, _NO_LOOPBACK)
+        else:
+            self._refuse(str(place.address), place.port, _NO_LOOPBACK)
+
+    def listen(self, caller: Caller) -> None:
+        with _take(caller) as theirs:
+            if theirs.family != socket.AF_UNIX and not self._is_inside(theirs):
+                raise OSError(errno.EACCES, "a socket of the host's")
+            theirs.listen(libc.signed(caller.args[1]))
+        caller.succeed()
+
     def connect(self, caller: Caller) -> None:
-        descriptor, pointer, size = caller.args[:3]
-        target = caller.read(pointer, min(libc.signed(size), _LONGEST_ADDRESS))
-        destination = _parse(target)
-        if not destination:
-            caller.proceed()  # such as to a Unix socket
-        elif not allows(*destination, _resolvers(), _is_own):
-            raise OSError(errno.EACCES, "not a public address")
+        if self._rules.allow_nothing:
+            self._look_on(caller)
+        else:  # A socket that blocks may take minutes.
+            threading.Thread(target=caller.serve, args=(self._connect,), daemon=True).start()
+
+    def _look_on(self, caller: Caller) -> None:
+        """The cell's network leads nowhere, so this only finds out what to tell the model."""
+        with ExitStack() as taken:
+            try:
+                place = _parse(_target(caller))
+                theirs = taken.enter_context(_take(caller))
+            except (OSError, OverflowError, struct.error):
+                place = None  # Linux will name the fault, if there is one.
+            if place and _is_resolver(place):
+                self._serve_names(caller, theirs)
+                return
+            if place and theirs.type == socket.SOCK_STREAM:
+                if not self._is_local(place.address):
+                    self._refuse(str(place.address), place.port, "there is no network")
+                self._explain_absent_server(caller, place)
+        caller.proceed()
+
+    def _connect(self, caller: Caller) -> None:
+        target = _target(caller)
+        place = _parse(target)
+        if not place and not self._has_loopback:
+            self._leave_to_landlock(caller)  # such as to a Unix socket
+            return
+        with _take(caller) if self._has_loopback else self._unconnected.take(caller) as theirs:
+            is_tcp = theirs.family in _LAYOUTS and theirs.type == socket.SOCK_STREAM
+            if place and not is_tcp and _is_resolver(place):
+                self._serve_names(caller, theirs)
+            elif place and is_tcp:
+                self._connect_tcp(caller, theirs, place, target)
+            else:
+                self._call_inside(caller, theirs, "connect", target)
+
+    def _connect_tcp(
+        self, caller: Caller, theirs: socket.socket, place: Place, target: bytes
+    ) -> None:
+        address, port = place
+        if _is_resolver(place):
+            self._connect_here(caller, theirs, self._names.serve)
+        elif resolved := self._names.stand_ins.get(address):
+            self._connect_by_name(caller, theirs, resolved, port)
+        elif listed := self._rules.listed_as(address, port):
+            self._connect_outward(caller, theirs, target, listed, port)
+        elif self._has_loopback and self._is_local(address):
+            self._explain_absent_server(caller, place)
+            self._call_inside(caller, theirs, "connect", target)
+        elif name := self._listed_in_hosts_file(address):
+            self._connect_by_name(caller, theirs, Resolved(name, [address]), port)
+        elif self._rules.allow_as_web(address, port):
+            self._connect_outward(caller, theirs, target, self._name_of(address), port)
         else:
-            name = os.readlink(caller.link(libc.signed(descriptor)))
+            self._refuse(self._name_of(address), port, self._why_not(place))
 
-            def finish(caller: Caller) -> None:
-                self._connect(name, target)
-                caller.succeed()
+    def _listed_in_hosts_file(self, address: Address) -> str | None:
+        if not self._rules.names or host_files.is_loopback(address):
+            return None
+        listed = host_files.hosts(self._rules.ports_of)
+        return next((name for name, known in listed if known == address), None)
 
-            # A socket that blocks may take minutes.
-            threading.Thread(target=caller.serve, args=(finish,), daemon=True).start()
+    def _name_of(self, address: Address) -> str:
+        return self._names.seen.get(address, str(address))
 
-    def _connect(self, name: str, target: bytes) -> None:
+    def _why_not(self, place: Place) -> str:
+        if host_files.is_loopback(place.address):
+            return f"the host's ports are closed unless listed, and {_NO_LOOPBACK}"
+        if not self._rules.web:
+            return "it is not listed"
+        if self._rules.is_public(place.address):
+            return "its port is not open"
+        return _private(place.address)
+
+    def _refuse(self, host: str, port: int, reason: str) -> NoReturn:
+        self._log.add("refused", host, port, reason)
+        raise OSError(errno.EACCES, reason)
+
+    # The cell's own loopback.
+
+    @cached_property
+    def _hosts_network(self) -> bytes:
+        with socket.socket(socket.AF_UNIX) as ours:
+            return namespaces.network_of(ours)
+
+    @cached_property
+    def _own_address(self) -> Address:
+        return host_files.own_address()
+
+    def _is_inside(self, sock: socket.socket) -> bool:
+        return self._has_loopback and namespaces.network_of(sock) != self._hosts_network
+
+    def _is_local(self, address: Address) -> bool:
+        return host_files.is_loopback(address) or address == self._own_address
+
+    def _call_inside(self, caller: Caller, theirs: socket.socket, call: str, target: bytes) -> None:
+        if theirs.family == socket.AF_UNIX:  # The broker could reach any path.
+            self._leave_to_landlock(caller)
+        elif self._is_inside(theirs):
+            libc.call(call, theirs.fileno(), target, len(target))
+            caller.succeed()
+        else:
+            raise OSError(errno.EACCES, "a socket of the host's")
+
+    def _leave_to_landlock(self, caller: Caller) -> None:
+        """The cell may have put a TCP socket and its address in place of those that were seen."""
+        if not self._landlock_has_tcp:
+            raise OSError(errno.EACCES, "only Landlock could judge it")
+        caller.proceed()
+
+    def _explain_absent_server(self, caller: Caller, place: Place) -> None:
+        """Logs a refusal if the cell has no server on the port, and so must mean the host's."""
+        if place.port in self._own_ports:
+            return
+        if _listens(caller.thread, place.port):
+            self._own_ports.add(place.port)
+        elif _listens(os.getpid(), place.port):
+            self._log.add("refused", str(place.address), place.port, _HOSTS_PORT)
+
+    # The ways out.
+
+    def _connect_outward(
+        self, caller: Caller, theirs: socket.socket, target: bytes, host: str, port: int
+    ) -> None:
+        with self._outside(caller, theirs) as ours:
+            try:
+                libc.call("connect", ours.fileno(), target, len(target))
+            except BlockingIOError:  # It is under way, and the cell will see how it ends.
+                self._connected(ours, host, port)
+                raise
+            self._connected(ours, host, port)
+        caller.succeed()
+
+    def _connected(self, sock: socket.socket, host: str, port: int) -> None:
+        self._unconnected.forget(sock)
+        self._log.add("reached", host, port)
+
+    def _connect_by_name(
+        self, caller: Caller, theirs: socket.socket, resolved: Resolved, port: int
+    ) -> None:
+        name, addresses = resolved
+        if not self._rules.allow_name(name, port):
+            self._refuse(name, port, "it is not listed with that port")
+        rules = self._rules
+        allowed = [a for a in addresses if rules.listed_as(a, port) or rules.is_public(a)]
+        if addresses and not allowed:
+            self._refuse(name, port, _private(addresses[0]))
+        relay = Relay(name, port, allowed, self._proxies.to(name, port))
+        self._connect_here(caller, theirs, partial(relay.carry, log=self._log))
+
+    def _connect_here(
+        self, caller: Caller, theirs: socket.socket, serve: Callable[[socket.socket], None]
+    ) -> None:
+        """Connects the cell's socket to one of the supervisor's, and serves that."""
+        with self._outside(caller, theirs) as ours:
+            self._serve(_pair_with(ours), serve)
+            self._unconnected.forget(ours)
+        caller.succeed()
+
+    def _serve_names(self, caller: Caller, theirs: socket.socket) -> None:
+        """Gives the cell one of a pair of Unix sockets, which can never lead elsewhere."""
+        kind = socket.SOCK_STREAM if theirs.type == socket.SOCK_STREAM else socket.SOCK_SEQPACKET
+        ours, given = socket.socketpair(type=kind)
+        with given:
+            self._serve(ours, self._names.serve)
+            caller.replace(libc.signed(caller.args[0]), given.fileno())
+        caller.succeed()
+
+    def _serve(self, ours: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+        def run() -> None:
+            try:
+                with ours:
+                    serve(ours)
+            finally:
+                self._room.release()
+
+        if not self._room.acquire(blocking=False):
+            ours.close()
+            self._refuse("a connection", 0, f"{limits.RELAYED_CONNECTIONS} are open already")
+        threading.Thread(target=run, daemon=True).start()
+
+    def _outside(self, caller: Caller, theirs: socket.socket) -> socket.socket:
+        """Returns a copy of the cell's socket, once that is one of the host's."""
+        if not self._is_inside(theirs):
+            return _copy(theirs)
+        if theirs.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _TCP_CLOSE:
+            raise OSError(errno.EISCONN, "it is in use")
+        with socket.socket(theirs.family) as ours:
+            for level, option in _options():
+                with suppress(OSError):
+                    value = theirs.getsockopt(level, option, 16)
+                    if value != ours.getsockopt(level, option, 16):
+                        ours.setsockopt(level, option, value)
+            caller.replace(libc.signed(caller.args[0]), ours.fileno())
+            return _copy(ours)
+
+
+def _options() -> list[tuple[int, int]]:
+    """Returns what programs set on a socket before they connect it. Only Linux has them all."""
+    levels = {
+        socket.SOL_SOCKET: "SO_KEEPALIVE SO_LINGER SO_RCVTIMEO SO_SNDTIMEO SO_RCVBUF SO_SNDBUF",
+        socket.IPPROTO_TCP: "TCP_NODELAY TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT TCP_USER_TIMEOUT",
+    }
+    return [(level, getattr(socket, n)) for level, names in levels.items() for n in names.split()]
+
+
+class _Unconnected:
+    """Sockets that the broker made. Nothing says when a cell closes one, so the oldest go."""
+
+    def __init__(self) -> None:
+        self._by_inode: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, descriptor: int) -> None:
         with self._lock:
-            if name not in self._unconnected:
+            self._by_inode[os.fstat(descriptor).st_ino] = os.dup(descriptor)
+            if len(self._by_inode) > limits.UNCONNECTED_SOCKETS:
+                os.close(self._by_inode.pop(next(iter(self._by_inode))))
+
+    def take(self, caller: Caller) -> socket.socket:
+        inode = os.stat(caller.link(libc.signed(caller.args[0]))).st_ino
+        with self._lock:
+            if inode not in self._by_inode:
                 raise OSError(errno.EISCONN, "it has been connected before")
-            ours = os.dup(self._unconnected[name])
-        try:
-            libc.call("connect", ours, target, len(target))
-        except BlockingIOError:  # It is under way, and the cell will see how it ends.
-            self._forget(name)
-            raise
-        else:
-            self._forget(name)
-        finally:
-            os.close(ours)
+            return socket.socket(fileno=os.dup(self._by_inode[inode]))
 
-    def _keep(self, name: str, descriptor: int) -> None:
-        """Nothing says when a cell closes a socket that it never connected, so the oldest go."""
-        with self._lock:
-            self._unconnected[name] = descriptor
-            if len(self._unconnected) > limits.UNCONNECTED_SOCKETS:
-                os.close(self._unconnected.pop(next(iter(self._unconnected))))
-
-    def _forget(self, name: str) -> None:
+    def forget(self, sock: socket.socket) -> None:
         """Our copy would keep the connection open after the cell has closed it."""
         with self._lock, suppress(KeyError):
-            os.close(self._unconnected.pop(name))
+            os.close(self._by_inode.pop(os.fstat(sock.fileno()).st_ino))
 
 
-def _parse(target: bytes) -> tuple[Address, int] | None:
+def _take(caller: Caller) -> socket.socket:
+    """Returns a copy of the socket that is the call's first argument."""
+    descriptor = caller.take(libc.signed(caller.args[0]))
+    try:
+        return socket.socket(fileno=descriptor)
+    except OSError:
+        os.close(descriptor)
+        raise
+
+
+def _copy(sock: socket.socket) -> socket.socket:
+    return socket.socket(fileno=os.dup(sock.fileno()))  # Its own dup would make both block.
+
+
+def _target(caller: Caller) -> bytes:
+    """Returns the struct sockaddr of a call of connect or bind."""
+    return caller.read(caller.args[1], min(libc.signed(caller.args[2]), _LONGEST_ADDRESS))
+
+
+def _parse(target: bytes) -> Place | None:
     """Returns the address and the port of a struct sockaddr, if it is the Internet's."""
     family = struct.unpack_from("H", target)[0]
     if family not in _LAYOUTS:
@@ -100,84 +357,39 @@ def _parse(target: bytes) -> tuple[Address, int] | None:
     size, place = _LAYOUTS[family]
     if len(target) < size:
         raise OSError(errno.EINVAL, "the address is cut short")
-    return ip_address(target[place]), int.from_bytes(target[2:4], "big")
+    return Place(unmapped(ip_address(target[place])), int.from_bytes(target[2:4], "big"))
 
 
-def _resolvers() -> set[Address]:
-    """Returns the name servers that the C library asks. They change as a laptop moves."""
-    found: set[Address] = set()
-    with suppress(OSError), open("/etc/resolv.conf", encoding="utf-8", errors="replace") as file:
-        for words in map(str.split, file):
-            if words[:1] == ["nameserver"]:
-                with suppress(IndexError, ValueError):
-                    found.add(ip_address(words[1].partition("%")[0]))
-    return found or {ip_address("127.0.0.1")}
+def _is_resolver(place: Place) -> bool:
+    return place.port == DNS_PORT and place.address in host_files.resolvers()
 
 
-def _is_own(address: Address) -> bool:
-    """Asks Linux for its route there. With none the address is nobody's, and connect says so."""
-    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    header = (_ROUTE.size + len(address.packed), _GET_ROUTE, _REQUEST, 0, 0)
-    route = (family, address.max_prefixlen, 0, 0, 0, 0, 0, 0, 0)
-    attribute = (4 + len(address.packed), _DESTINATION)
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as linux:
-        linux.send(_ROUTE.pack(*header, *route, *attribute) + address.packed)
-        answer = _ROUTE.unpack_from(linux.recv(4096))
-    message, kind = answer[1], answer[12]
-    return bool(message == _NEW_ROUTE and kind != _UNICAST)
+def _private(address: Address) -> str:
+    return f"{address} is a private address, and is not listed"
 
 
-_DNS_PORT = 53
-_PORTS = (_DNS_PORT, 80, 443)
-
-# Not ipaddress's is_global, whose answers differ between versions of Python.
-_GLOBAL_UNICAST = ip_network("2000::/3")
-_NOT_PUBLIC = [
-    ip_network(block)
-    for block in (
-        "0.0.0.0/8",  # this host
-        "10.0.0.0/8",
-        "100.64.0.0/10",  # carriers' NAT, and some VPNs
-        "127.0.0.0/8",
-        "168.63.129.16/32",  # where Azure's machines ask for their settings
-        "169.254.0.0/16",  # link-local, with the clouds' metadata services
-        "172.16.0.0/12",
-        "192.0.0.0/24",  # protocols' own
-        "192.0.2.0/24",  # documentation
-        "192.88.99.0/24",  # 6to4 relays
-        "192.168.0.0/16",
-        "198.18.0.0/15",  # benchmarks
-        "198.51.100.0/24",  # documentation
-        "203.0.113.0/24",  # documentation
-        "224.0.0.0/3",  # multicast, reserved and broadcast
-        "2001::/23",  # protocols' own, such as Teredo
-        "2001:db8::/32",  # documentation
-        "2002::/16",  # 6to4, a tunnel to any IPv4 address
-        "3fff::/20",  # documentation
-    )
-]
-_NAT64 = ip_network("64:ff9b::/96")
+def _pair_with(theirs: socket.socket) -> socket.socket:
+    """Connects a socket of the host's to a new one. Whoever else finds the port is turned away."""
+    here = "127.0.0.1" if theirs.family == socket.AF_INET else "::ffff:127.0.0.1"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(_PAIRING_SECONDS)
+        with suppress(BlockingIOError):
+            theirs.connect((here, listener.getsockname()[1]))
+        while True:
+            ours, peer = listener.accept()
+            if peer == ("127.0.0.1", theirs.getsockname()[1]):
+                return ours
+            ours.close()
 
 
-def allows(
-    address: Address, port: int, resolvers: Container[Address], is_own: Callable[[Address], bool]
-) -> bool:
-    """Says whether a cell may connect to an address. It looks at nothing but its arguments.
-
-    `is_own` says whether an address is this machine's. It is asked only of a public one.
-    """
-    if isinstance(address, IPv6Address):
-        address = address.ipv4_mapped or address
-    if port == _DNS_PORT and address in resolvers:
-        return True
-    if port not in _PORTS:
-        return False
-    if address in _NAT64:
-        address = IPv4Address(address.packed[-4:])
-    return _is_public(address) and not is_own(address)
-
-
-def _is_public(address: Address) -> bool:
-    if address.version == 6 and address not in _GLOBAL_UNICAST:
-        return False
-    return not any(address in block for block in _NOT_PUBLIC)
+def _listens(process: int, port: int) -> bool:
+    """Says whether anything in a process's network listens on a port."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/{process}/net/{table}") as sockets:
+            next(sockets)
+            for _, local, _, state, *_ in map(str.split, sockets):
+                if state != _TCP_LISTEN:
+                    break  # Linux lists those first.
+                if local.endswith(f":{port:04X}"):
+                    return True
+    return False

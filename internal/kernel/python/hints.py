@@ -20,8 +20,8 @@ _INPUT = (
     " `await runtime.wait()`: the answer wakes you."
 )
 _NETWORK = (
-    "The sandbox allows no network unless the person starts dormouse with --network."
-    " If you need it, ask them. With --network web, only public addresses can be reached."
+    "The sandbox limits a cell's network and sockets. If it is the cause, only the person can allow"
+    " more, with --network or the profile's `network`."
 )
 _SLEEP = (
     "Sleeping spends the cell's budget. To pause for long, end the cell with"

@@ -1,7 +1,7 @@
 """What /etc says of names and addresses. It is read each time, since a laptop moves."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
@@ -18,26 +18,24 @@ def resolvers() -> list[Address]:
     return found or [IPv4Address("127.0.0.1")]
 
 
-def names_of(address: Address) -> list[str]:
-    """Returns the names that lead to an address with no name server's help."""
-    return [name for name, known in _hosts() if known == address]
+def hosts(wanted: Callable[[str], object]) -> Iterator[tuple[str, Address]]:
+    """Yields the wanted names of /etc/hosts, which a blocker of adverts can make very long."""
+    for address, *names in _lines("/etc/hosts"):
+        for name in filter(wanted, map(str.lower, names)):
+            with suppress(ValueError):
+                yield name, _address(address)
 
 
 def own_address() -> IPv4Address:
     """Returns the address that the machine's name has on a cell's own loopback."""
-    machine = socket.gethostname().lower()
-    for name, address in _hosts():
-        is_there_already = address.is_loopback or address.is_unspecified
-        if name == machine and isinstance(address, IPv4Address) and not is_there_already:
+    for _, address in hosts(socket.gethostname().lower().__eq__):
+        if isinstance(address, IPv4Address) and not is_loopback(address):
             return address
     return IPv4Address("127.0.1.1")
 
 
-def _hosts() -> Iterator[tuple[str, Address]]:
-    for first, *names in _lines("/etc/hosts"):
-        with suppress(ValueError):
-            address = _address(first)
-            yield from ((name.lower(), address) for name in names)
+def is_loopback(address: Address) -> bool:
+    return address.is_loopback or address.is_unspecified  # Linux takes 0.0.0.0 for 127.0.0.1.
 
 
 def _address(text: str) -> Address:

@@ -34,6 +34,16 @@ def install_filter(seccomp: int, flags: int, program: bytes) -> int:
     return call("syscall", seccomp, set_mode_filter, flags, header)
 
 
+def take_descriptor(process: int, descriptor: int) -> int:
+    """Returns a copy of a process's descriptor. Docker refuses this by default."""
+    pidfd_open, pidfd_getfd = 434, 438  # on every processor
+    handle = call("syscall", pidfd_open, process, 0)
+    try:
+        return call("syscall", pidfd_getfd, handle, descriptor, 0)
+    finally:
+        os.close(handle)
+
+
 def signed(register: int) -> int:
     """Reads a system call's argument as the int that Linux takes it for."""
     return ctypes.c_int(register).value

@@ -26,7 +26,12 @@ WAIT_SECONDS = 10 * 365 * 24 * 3600
 REASON_CHARS = 1000
 NOTES = 10
 NOTE_CHARS = 1000
-UNCONNECTED_SOCKETS = 512  # with --network web
+UNCONNECTED_SOCKETS = 512  # where a cell has a network and no loopback of its own
+RELAYED_CONNECTIONS = 512  # to listed names, at once
+REQUEST_HEAD_BYTES = 256 << 10  # of plain HTTP to a listed name, and of TLS's first message
+NAMES_REMEMBERED = 10_000
+CONNECTIONS_LOGGED = 500  # of each status, in one result
+CONNECTIONS_TOLD = 5  # to the model, in one note
 
 # The longest message from the runner: speech in which every byte needs a six-byte escape.
 REPORT_BYTES = 7 * SPEECH_BYTES

@@ -15,6 +15,7 @@ from . import host_files, libc
 _CLONE_NEWNS, _CLONE_NEWUSER, _CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 _MS_NOSUID, _MS_NODEV, _MS_REC, _MS_SLAVE = 0x2, 0x4, 0x4000, 0x80000
 _SIOCSIFFLAGS, _SIOCSIFADDR, _SIOCSIFNETMASK, _IFF_UP = 0x8914, 0x8916, 0x891C, 1
+_SO_NETNS_COOKIE = 71
 
 
 def gain_rights() -> None:
@@ -61,6 +62,10 @@ def own_loopback() -> None:
     """Enters a network that has nothing but a loopback."""
     libc.call("unshare", _CLONE_NEWNET)
     with socket.socket(type=socket.SOCK_DGRAM) as linux:
+        # The broker will need both of these calls.
+        os.close(libc.take_descriptor(os.getpid(), linux.fileno()))
+        network_of(linux)
+
         fcntl.ioctl(linux, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
         # The machine's name must lead here too. And with no address but 127.0.0.1, the C library
         # would take it that there is no IPv4.
@@ -69,6 +74,11 @@ def own_loopback() -> None:
             fcntl.ioctl(linux, request, struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, value))
     with suppress(OSError):  # A container may keep /proc/sys from being written.
         _write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
+
+
+def network_of(sock: socket.socket) -> bytes:
+    """Returns the id of the network in which a socket was made."""
+    return sock.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8)
 
 
 def _write(path: str, text: str) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import processes, wire
+from .connection_log import ConnectionLog
 from .memory import Memory
 from .output import Excerpt
 from .quota import Quota
@@ -28,6 +29,7 @@ class RunnerProcess:
         self.exit_code: int | None = None
         self.quota = Quota(pid)
         self.memory = Memory(pid)
+        self.connections = ConnectionLog()
         self._pid = pid
         self._output = Terminal()
         self._killed = False
@@ -62,7 +64,7 @@ class RunnerProcess:
         with suppress(ImportError):  # Without ctypes the runner cannot be confined either.
             from . import broker
 
-            broker.serve(runner, self.started_by_cells, self.quota, output)
+            broker.serve(runner, self.started_by_cells, self.quota, self.connections, output)
 
     def read_output(self, size: int = 1 << 16) -> None:
         with suppress(BlockingIOError):

@@ -7,13 +7,15 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
+from . import libc
+
 AT_FDCWD = -100
 
 # From linux/seccomp.h.
 _RECEIVE, _SEND, _STILL_WAITING, _ADD_FD = 0xC0502100, 0xC0182101, 0x80082102, 0x40182103
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _DESCRIPTOR = struct.Struct("QIIII")
-_CONTINUE = 1
+_CONTINUE = _SET_FD = 1
 
 _PATH_MAX = 4096
 
@@ -56,6 +58,20 @@ class Caller:
         request = bytearray(_DESCRIPTOR.pack(self._ticket, 0, descriptor, 0, flags & os.O_CLOEXEC))
         self.succeed(fcntl.ioctl(self._listener, _ADD_FD, request))
 
+    def take(self, descriptor: int) -> int:
+        """Returns a copy of one of the caller's descriptors."""
+        process = process_of(self.thread)
+        self.confirm()
+        return libc.take_descriptor(process, descriptor)
+
+    def replace(self, descriptor: int, ours: int) -> None:
+        """Makes one of the caller's descriptors a copy of ours, with the flags that it had."""
+        with open(f"/proc/{self.thread}/fdinfo/{descriptor}", "rb", 0) as file:
+            flags = int(file.readall().partition(b"flags:")[2].split()[0], 8)
+        os.set_blocking(ours, not flags & os.O_NONBLOCK)
+        request = _DESCRIPTOR.pack(self._ticket, _SET_FD, ours, descriptor, flags & os.O_CLOEXEC)
+        fcntl.ioctl(self._listener, _ADD_FD, bytearray(request))
+
     def confirm(self) -> None:
         """Raises unless the thread's id still means the caller."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._ticket))
@@ -77,3 +93,8 @@ class Caller:
     def _respond(self, value: int = 0, failure: int = 0, flags: int = 0) -> None:
         with suppress(OSError):  # The caller has died, or a signal took it out of its call.
             fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._ticket, value, -failure, flags))
+
+
+def process_of(thread: int) -> int:
+    with open(f"/proc/{thread}/status", "rb", 0) as file:
+        return int(file.readall().partition(b"\nTgid:")[2].split()[0])

@@ -88,6 +88,7 @@ class Supervisor:
                 self._binder = worker
                 self._binding = request["binding"]
                 self._lifetime.keep_alive()
+                self._process.connections.start(request.pop("network"))
                 self._runner.send(request)
                 self._spools.bind(request["binding"]["tmp"])
             case "ping":
@@ -217,7 +218,7 @@ class Supervisor:
                 raise ProtocolError("a message came out of turn")
 
     def _finish(self, cell: RunningCell, done: reports.Done) -> None:
-        outcome = cell.outcome(done)
+        outcome = self._process.connections.report(cell.outcome(done), keep=cell.is_check)
         self._kept[cell.id] = outcome
         outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
         if not cell.is_check:  # No model reads a check's notes.
@@ -303,7 +304,9 @@ class Supervisor:
         if self._snapshot:
             self._snapshot.abandon(why, by_runner)
         if self._cell:
-            self._cell.broadcast({"op": "outcome", "outcome": self._cell.unknown(why)})
+            # No worker may hear this, so the journal is kept for the next kernel as well.
+            outcome = self._process.connections.report(self._cell.unknown(why), keep=True)
+            self._cell.broadcast({"op": "outcome", "outcome": outcome})
         for worker, request in self._queue:
             unstarted = _not_started(f"{why}, before the cell began")
             worker.send(unstarted if request["op"] == "run" else {"op": "gone", "why": why})

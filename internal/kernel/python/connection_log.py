@@ -1,0 +1,87 @@
+"""Remembers what cells and their processes reached and were refused, until a result takes it.
+
+A journal outside the sandbox has the same, so that the session's next kernel can report what this
+one could not.
+"""
+
+import json
+import os
+import threading
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from . import limits
+from .wire import Message
+
+
+class Connection(NamedTuple):
+    status: str  # reached, refused or failed
+    host: str
+    port: int  # 0 for a name that was only looked up
+    reason: str
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}" if self.port else host
+
+
+class ConnectionLog:
+    def __init__(self) -> None:
+        self.network: Message = {}  # networkPolicy in network.go, once the kernel is bound
+        self._lock = threading.Lock()
+        self._pending: dict[Connection, None] = {}
+        self._counts: Counter[str] = Counter()
+
+    def start(self, network: Message) -> None:
+        self.network = network
+        with suppress(OSError), open(network["journal"], "rb") as journal:
+            for line in journal:
+                with suppress(ValueError):  # A full disk can cut a line short.
+                    self._keep(Connection(*json.loads(line)))
+
+    def add(self, status: str, host: str, port: int, reason: str = "") -> None:
+        with self._lock:
+            if kept := self._keep(Connection(status, host, port, reason)):
+                with suppress(OSError), open(self.network["journal"], "a") as journal:
+                    journal.write(json.dumps(kept) + "\n")
+
+    def _keep(self, connection: Connection) -> Connection | None:
+        """Returns what was kept, if that is new."""
+        status = connection.status
+        if connection not in self._pending and self._counts[status] >= limits.CONNECTIONS_LOGGED:
+            why = f"only the first {limits.CONNECTIONS_LOGGED} are named"
+            connection = Connection(status, "others", 0, why)
+        if connection in self._pending:
+            return None
+        self._pending[connection] = None
+        self._counts[status] += 1
+        return connection
+
+    def report(self, outcome: Message, keep: bool) -> Message:
+        """Adds the connections to an outcome. `keep` is for one that may never be recorded."""
+        with self._lock:
+            connections = list(self._pending)
+            if connections and not keep:
+                self._pending.clear()
+                self._counts.clear()
+                with suppress(OSError):
+                    os.unlink(self.network["journal"])
+        notes = []
+        if refused := _tell(connections, "refused"):
+            notes.append(
+                f"The sandbox refused {refused}. A cell may reach {self.network['description']}."
+                " If you need more, ask the person to change --network or the profile's `network`."
+            )
+        if failed := _tell(connections, "failed"):
+            notes.append(f"The sandbox allows, but could not reach, {failed}.")
+        return outcome | {
+            "connections": [connection._asdict() for connection in connections],
+            "notes": outcome.get("notes", []) + notes,
+        }
+
+
+def _tell(connections: list[Connection], status: str) -> str:
+    told = [f"{c} ({c.reason})" for c in connections if c.status == status]
+    untold = len(told) - limits.CONNECTIONS_TOLD
+    return ", ".join(told[: limits.CONNECTIONS_TOLD]) + (f" and {untold} more" * (untold > 0))
