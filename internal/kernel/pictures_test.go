@@ -175,3 +175,65 @@ func TestFigureIsSavedOnceAndItsPathIsShown(t *testing.T) {
 	assert.Equal(t, kernel.OverBudget, s.runCell(t, endless).Status)
 	assert.Equal(t, "[]", s.eval(t, "plt.get_fignums()"))
 }
+
+func TestLaterCellLabelsAndSavesThePlot(t *testing.T) {
+	t.Parallel()
+	s := startScience(t)
+	s.eval(t, `import matplotlib.pyplot as plt, pandas, weakref, gc
+plt.rc('figure', figsize=(1, 1))
+def state(): print([(axes.get_title(), len(axes.lines)) for axes in plt.gcf().axes])
+def draw(): pandas.Series([1]).plot()
+def is_blank(path): return plt.imread(path).std() == 0
+plt.plot([1, 2]); plt.plot([2, 1]);`)
+
+	s.exchange(t, []exchange{
+		{name: "saved", code: "plt.savefig('a.png'); print(is_blank('a.png'))", output: "False\n"},
+		{name: "not shown again", code: "state(); plt.show()", output: "[('', 2)]\n"},
+		{name: "labelled", code: "plt.title('a'); state(); await runtime.wait()", output: "[('a', 2)]\n[figure saved: figure-2.png]\n"},
+	})
+	s, notes := s.restoreElsewhere(t)
+	assert.Empty(t, notes)
+	s.exchange(t, []exchange{
+		{name: "restored", code: "state()", output: "[('a', 2)]\n"},
+		{name: "labelled by its axes", code: "ax = plt.gca(); ax.set_title('b'); state()", output: "[('b', 2)]\n[figure saved: figure-3.png]\n"},
+		{name: "saved before another", code: "plt.xlabel('x'); plt.savefig('b.png'); plt.plot([1]); state()", output: "[('', 1)]\n[figure saved: figure-4.png]\n"},
+		{name: "kept in a variable", code: "ax = plt.gca()\nax.get_title()", output: "''"},
+		{name: "another, title first", code: "plt.title('c')\nplt.plot([1]); state(); print(repr(ax.get_title()))", output: "[('c', 1)]\n''\n[figure saved: figure-5.png]\n"},
+		{name: "another, out of sight", code: "plt.title('d'); draw(); state()", output: "[('d', 1)]\n[figure saved: figure-6.png]\n"},
+		{name: "another, on the current axes", code: "pandas.Series([1]).plot(ax=plt.gca()); state()", output: "[('', 1)]\n[figure saved: figure-7.png]\n"},
+		{name: "another, on axes that are handed on", code: "def on(ax): ax.plot([1])\nfor _ in 'ab':\n    on(plt.gca())\n    state(); plt.show()", output: "[('', 1)]\n[figure saved: figure-8.png]\n[('', 1)]\n[figure saved: figure-9.png]\n"},
+		{name: "saved after show", code: "plt.plot([1]); plt.show(); plt.savefig('c.png'); print(is_blank('c.png'))", output: "[figure saved: figure-10.png]\nFalse\n"},
+		{name: "closed", code: "plt.close(); plt.savefig('c.png')", note: "savefig saved an empty figure"},
+	})
+
+	s.eval(t, "plt.plot([1]); old = weakref.ref(plt.gcf())")
+	for range 9 {
+		s.eval(t, "pass")
+	}
+	for _, isGone := range []string{"False", "True"} {
+		assert.Equal(t, isGone, s.eval(t, "gc.collect(); old() is None"))
+	}
+}
+
+func TestWhatOnlyABrowserCanShowBecomesAFile(t *testing.T) {
+	t.Parallel()
+	s := startScience(t)
+	s.eval(t, `import pandas, plotly.graph_objects as go
+class Html:
+    def __init__(self, text): self.text = text
+    def _repr_html_(self): return self.text()
+class Bundle:
+    def _repr_mimebundle_(self, include, exclude): return {'text/html': 'h', 'image/svg+xml': '<svg/>'}, {}
+class Markdown:
+    def _repr_markdown_(self): return '# a'`)
+
+	s.exchange(t, []exchange{
+		{name: "Plotly, every way at once", code: "fig = go.Figure(go.Bar(y=[271828])); fig.show(); display(fig); fig", output: "[page saved: page-1.html]\n"},
+		{name: "with its data and its scripts", code: "page = open('page-1.html').read(); '271828' in page, len(page) > 10**6", output: "(True, True)"},
+		{name: "HTML", code: "display(Html(lambda: 'é')); open('page-2.html').read()", output: "[page saved: page-2.html]\n'<!doctype html>\\n<meta charset=\"utf-8\">\\né'"},
+		{name: "HTML that is not whole", code: `Html(lambda: '<script src="https://a.test/b.js">')`, output: "[page saved: page-3.html, which loads scripts from the web]\n"},
+		{name: "HTML that fails", code: "import io, contextlib\nwith contextlib.redirect_stdout(io.StringIO()): display(Html(lambda: 1/0))", note: "A page could not be saved: ZeroDivisionError"},
+		{name: "SVG", code: "Bundle()", output: "[drawing saved: drawing-1.svg]\n"},
+		{name: "text", code: "display(Markdown()); pandas.DataFrame({'a': [1]})", output: "# a\n   a\n0  1"},
+	})
+}

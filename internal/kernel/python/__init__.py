@@ -19,7 +19,7 @@ Running a cell
     early_exit       ends a cell at runtime.wait, runtime.finish, its budget or an interrupt
     loop, output     its event loop and its standard streams
     terminal         resolves progress bars and colours in what it prints
-    pictures         what it shows; figures adds matplotlib's
+    pictures         what it shows; figures adds matplotlib's, and pages HTML and SVG
     tracebacks       its errors as the model sees them; hints adds how to fix them
     imports          adapts a library when a cell imports it
     unpatched        keeps a cell's monkey patches from the kernel's own code

@@ -1,20 +1,61 @@
 """Shows matplotlib's figures where a notebook would, and those that a cell saves to a file.
 
 It never imports matplotlib: it waits for a cell to do that.
+
+Figures are closed at the end of a cell, so that the next plot starts on a new one. But the last is
+kept, and pyplot gets it back for a call that only labels or saves a plot.
 """
 
+import dis
 import functools
 import io
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from types import FrameType
 from typing import Any
 
-from . import imports
+from . import imports, limits
 from .pictures import Pictures
+from .tracebacks import is_cell
 
 _FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
+
+# The functions of pyplot that add to a plot, and do not make one.
+_LABELLING = (
+    "annotate axhline axhspan axis axvline axvspan box clim colorbar figlegend figtext grid legend"
+    " locator_params margins minorticks_off minorticks_on subplots_adjust suptitle text tick_params"
+    " ticklabel_format tight_layout title xlabel xlim xscale xticks ylabel ylim yscale yticks"
+)
+_LABELS = _LABELLING.split()
+_GETTERS = ("gca", "gcf")
+_ENDING = ("clf", "close", "figure", "savefig", "show", "subplots")  # the work on a figure
+
+
+@dataclass
+class _Last:
+    figure: Any = None
+    age: int = 0  # the cells that have begun since it was closed
+
+
+last = _Last()  # settings.py saves it
+
+
+def keep(figure: Any, age: int = 0) -> None:
+    last.figure = figure
+    last.age = age
+
+
+def restore(figure: Any, age: int) -> None:
+    """Keeps a figure that a snapshot had. Stored snapshots name this function."""
+    for part in figure.findobj(include_self=False):  # Pickling has cut their ties to it.
+        part.stale_callback = lambda _, is_stale: setattr(figure, "stale", is_stale)
+    figure.stale = False
+    keep(figure, age)
 
 
 class Figures:
@@ -25,6 +66,9 @@ class Figures:
         self._shown: weakref.WeakSet[Any] = weakref.WeakSet()
         self._figure: type | None = None
         self._pyplot: Any = None
+        self._reopened: Any = None
+        self._labels: list[Callable[[], object]] = []  # the calls on that one since it was saved
+        self._is_within_call = False  # pyplot's functions call each other
 
     def install(self) -> None:
         os.environ["MPLBACKEND"] = "agg"  # for a cell's subprocesses too
@@ -37,7 +81,13 @@ class Figures:
         self._save(value)
         return True
 
+    def count_cell(self) -> None:
+        """Lets go of the last figure in time, since each snapshot pays for it."""
+        keep(last.figure if last.age < limits.FIGURE_CELLS else None, last.age + 1)
+
     def begin_cell(self) -> None:
+        for _ in self._close_each():  # A cell that was stopped has left them.
+            pass
         self._saved.clear()
         self._shown.clear()
 
@@ -50,14 +100,66 @@ class Figures:
 
     def _close_each(self) -> Iterator[Any]:
         """Yields the open figures, and closes them so that the next plot starts on a new one."""
-        for number in self._pyplot.get_fignums() if self._pyplot else ():
+        current = self._current()
+        self._reopened = None
+        for number in self._pyplot.get_fignums() if current else ():
             figure = self._pyplot.figure(number)
             self._pyplot.close(figure)
+            keep(None if _is_empty(current) else current)
             yield figure
+
+    def _current(self) -> Any:
+        manager = self._pyplot and self._pyplot._pylab_helpers.Gcf.get_active()
+        return manager and manager.canvas.figure
+
+    def _reopen(self) -> None:
+        if last.figure is None or self._current():
+            return
+        manager = self._pyplot._get_backend_mod().new_figure_manager_given_figure(1, last.figure)
+        self._pyplot._pylab_helpers.Gcf._set_new_active_manager(manager)
+        self._reopened = last.figure
+        self._labels.clear()
+        self._shown.add(last.figure)  # until it changes
+
+    def _is_reopened(self) -> bool:
+        return self._reopened is not None and self._reopened is self._current()
+
+    def _start_another(self) -> None:
+        """Something draws, and so the labels that came before it were meant for a new plot."""
+        self._pyplot.close(self._reopened)
+        self._reopened = None
+        for label in self._labels:
+            with suppress(Exception):  # Such as a colour bar, which the new one cannot have yet.
+                label()
+
+    def _is_for_last(self, function: str, caller: FrameType) -> bool:
+        """Guesses, from the code that follows a call, whether it is meant for the last figure."""
+        if last.figure is None or last.age == 0 or (self._current() and not self._is_reopened()):
+            return False
+        before, after = _attributes_around(caller)
+        if function in _GETTERS:
+            if not is_cell(caller.f_code.co_filename):  # It is how pyplot and its like draw.
+                return False
+            parts = last.figure.axes if function == "gca" else [last.figure]
+            if after and not any(hasattr(part, after[0]) for part in parts):  # It is handed on.
+                return False
+        names = before + list(takewhile(lambda name: name not in _ENDING, after))
+        return not any(map(self._draws, names))
+
+    def _draws(self, name: str) -> bool:
+        is_plot = name in vars(self._pyplot) and callable(getattr(self._pyplot.Axes, name, None))
+        return name.endswith("plot") or name.startswith("add_") or (is_plot and name not in _LABELS)
+
+    def _call(self, call: Callable[[], object]) -> object:
+        self._is_within_call = True
+        try:
+            return call()
+        finally:
+            self._is_within_call = False
 
     def _save(self, figure: Any) -> None:
         self._forget_if_changed(figure)
-        if figure in self._shown or figure.get_children() == [figure.patch]:
+        if figure in self._shown or _is_empty(figure):
             return
         if figure not in self._saved:
             self._pictures.save("figure", _draw(figure))  # One that cannot be drawn leaves no file.
@@ -89,6 +191,12 @@ class Figures:
             original(figure, *args, **kwargs)
             figure.stale = False
             self._saved.add(figure)
+            self._labels.clear()
+            if _is_empty(figure):
+                self._notes.append(
+                    "savefig saved an empty figure. Save a plot before plt.close(), and within"
+                    f" {limits.FIGURE_CELLS} cells of the one that drew it."
+                )
             with suppress(Exception):  # The cell has its file, whatever becomes of our copy.
                 self._show_saved(figure, args[0] if args else kwargs.get("fname"))
 
@@ -107,12 +215,53 @@ class Figures:
 
         @_around(pyplot)
         def show(*args: Any, **kwargs: Any) -> None:
+            self._reopen()
             for figure in self._close_each():
                 self._save(figure)
 
         @_around(pyplot)
         def switch_backend(original: Any, newbackend: object) -> None:
             original(newbackend if str(newbackend).lower() in _FILE_BACKENDS else "agg")
+
+        @_around(pyplot)
+        def close(original: Any, fig: object = None) -> None:
+            original(fig)
+            if not isinstance(fig, pyplot.Figure) or fig is last.figure:
+                keep(None)
+
+        @_around(pyplot)
+        def savefig(original: Any, *args: Any, **kwargs: Any) -> object:
+            self._reopen()
+            return self._call(functools.partial(original, *args, **kwargs))
+
+        def label(original: Any, *args: Any, **kwargs: Any) -> object:
+            call = functools.partial(original, *args, **kwargs)
+            if self._is_within_call:
+                return call()
+            if self._is_for_last(original.__name__, sys._getframe(2)):
+                self._reopen()
+                self._labels.append(call)
+            elif self._is_reopened():
+                self._call(self._start_another)
+            return self._call(call)
+
+        for name in (*_LABELS, *_GETTERS):
+            imports.replace(pyplot, name, label)
+
+
+def _attributes_around(frame: FrameType) -> tuple[list[str], list[str]]:
+    """Returns those that a frame has looked up in its line so far, and all that follow."""
+    lines = dis.findlinestarts(frame.f_code)
+    start = min((offset for offset, line in lines if line == frame.f_lineno), default=0)
+    found: tuple[list[str], list[str]] = [], []
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset >= start and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            found[instruction.offset > frame.f_lasti].append(instruction.argval)
+    return found
+
+
+def _is_empty(figure: Any) -> bool:
+    return bool(figure.get_children() == [figure.patch])
 
 
 def _draw(figure: Any) -> bytes:
@@ -121,16 +270,6 @@ def _draw(figure: Any) -> bytes:
     return png.getvalue()
 
 
-def _around(owner: object) -> Callable[[Callable[..., None]], None]:
-    """Puts a function in the place of its namesake, which it gets as its first argument."""
-
-    def replace(function: Callable[..., None]) -> None:
-        original = getattr(owner, function.__name__)
-
-        @functools.wraps(original)
-        def replacement(*args: Any, **kwargs: Any) -> None:
-            function(original, *args, **kwargs)
-
-        setattr(owner, function.__name__, replacement)
-
-    return replace
+def _around(owner: object) -> Callable[[Callable[..., object]], None]:
+    """Has a function replace its namesake."""
+    return lambda function: imports.replace(owner, function.__name__, function)

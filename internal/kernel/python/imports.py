@@ -1,7 +1,9 @@
 """Hooks into import, so that adapting a library costs nothing until a cell imports it."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -22,6 +24,17 @@ def forget(objects: Mapping[str, object]) -> None:
 def after(patches: Mapping[str, Callable[[ModuleType], None]]) -> None:
     """Calls each function on the module of its name, once something has imported that."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Patcher(patches))
+
+
+def replace(owner: object, name: str, function: Callable[..., object]) -> None:
+    """Puts a function in the place of another, which it gets as its first argument."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> object:
+        return function(original, *args, **kwargs)
+
+    setattr(owner, name, replacement)
 
 
 class _Provider:
@@ -50,7 +63,8 @@ class _Patcher:
 
             def load_and_patch(module: ModuleType) -> None:
                 load(module)
-                self._patches[name](module)
+                with suppress(AttributeError):  # another version, or a cell's module of that name
+                    self._patches[name](module)
 
             vars(spec.loader)["exec_module"] = load_and_patch  # Each file has its own loader.
         return spec

@@ -16,6 +16,7 @@ PATHS_BYTES = 32 << 10  # of those files, as JSON
 PATH_CHARS = 400  # of a picture's name
 PICTURES_PER_CELL = 20  # attachment.MaxPerMessage in Go
 PICTURE_BYTES = 64 << 20  # attachment.MaxFileBytes
+FIGURE_CELLS = 10  # for which a closed figure can still be labelled or saved through pyplot
 CALLS_PER_CELL = 1000  # of those that carry JSON: all but local.send and runtime.inspect
 ARGUMENT_BYTES = 256 << 10
 ARGUMENT_DEPTH = 100

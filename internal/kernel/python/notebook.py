@@ -20,10 +20,12 @@ from .figures import Figures
 from .loop import Loop
 from .magics import Magics
 from .output import Excerpt, Streams
+from .pages import Pages
 from .parsing import MAGIC
 from .patches import Patches
 from .pictures import Pictures
 from .runtime import Pending, Runtime
+from .terminal import without_colour
 from .tools import Tools
 from .wire import STOP_SIGNAL, Message
 from .workspace import Workspace
@@ -63,6 +65,8 @@ class Notebook:
         self._pictures = Pictures(workspace, self._notes)
         self._figures = Figures(self._pictures, self._notes)
         self._figures.install()
+        self._pages = Pages(self._pictures, self._notes)
+        self._pages.install(self._display)
         imports.provide(self.api)
         imports.prefer_fork()
         self._builtins = {
@@ -79,6 +83,7 @@ class Notebook:
 
     def run(self, source: str, budget: float) -> Message:
         self.namespace.pop(UNTIL, None)
+        self._figures.count_cell()
         return self._cell(lambda: self._execute(source), budget, checking=False)
 
     def check(self, budget: float) -> Message:
@@ -118,7 +123,7 @@ class Notebook:
             "op": "done",
             "status": status,
             "value": self._value.to_wire(),
-            "error": Excerpt.of(traceback).to_wire(),
+            "error": without_colour(traceback).to_wire(),
             "wait": call and call.wait,
             "met": self._met,
             "pictures": self._pictures.to_wire(),
@@ -133,6 +138,7 @@ class Notebook:
         self._notes.clear()
         self._pictures.begin_cell()
         self._figures.begin_cell()
+        self._pages.begin_cell()
         self._streams.reset()
         self.loop.reset()
         signal.signal(STOP_SIGNAL, self.early_exit.on_signal)
@@ -187,21 +193,23 @@ class Notebook:
             )
         if shown is not None:
             self._met = True
-            self._value = Excerpt.of(shown)
+            self._value = without_colour(shown)
 
     def _show(self, value: object) -> None:
         if inspect.iscoroutine(value):
             _ = api.watch(value)
         if value is not None and not self._show_picture(value):
-            self._value = Excerpt.of(repr(value))
+            self._value = without_colour(repr(value))
 
-    def _display(self, *values: object, **_: object) -> None:
+    def _display(self, *values: object, raw: bool = False, **_: object) -> None:
         for value in values:
+            if raw and isinstance(value, dict) and self._pages.show_bundle(value):
+                continue
             if not self._show_picture(value) and not self._pictures.show_file(value):
                 print(repr(value))
 
     def _show_picture(self, value: object) -> bool:
-        return self._figures.show(value) or self._pictures.show(value)
+        return self._figures.show(value) or self._pictures.show(value) or self._pages.show(value)
 
     def _status(self, error: BaseException | None, checking: bool) -> tuple[str, list[str]]:
         """Returns the cell's status, and notes on what the status leaves out."""

@@ -26,12 +26,6 @@ class Excerpt:
     kept: bytes = b""  # all of a short stream, or else its first and last SIDE bytes
     size: int = 0  # of the whole stream
 
-    @classmethod
-    def of(cls, text: str) -> "Excerpt":
-        excerpt = cls()
-        excerpt.write(text.encode(errors="backslashreplace"))
-        return excerpt
-
     def write(self, data: bytes) -> None:
         self.size += len(data)
         self.kept += data

@@ -11,6 +11,8 @@ import itertools
 import os
 import shutil
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +27,7 @@ class Pictures:
         self._workspace = workspace
         self._notes = notes
         self._folder = os.path.join(os.environ["TMPDIR"], ".shown")
-        self._numbers = {"figure": itertools.count(1), "picture": itertools.count(1)}
+        self._numbers = defaultdict[str, Iterator[int]](lambda: itertools.count(1))
         self._shown: dict[str, str] = {}  # names, by digest
 
     def begin_cell(self) -> None:
@@ -67,17 +69,21 @@ class Pictures:
 
     def save(self, kind: str, data: bytes) -> None:
         """Shows a picture that has no file yet, and gives it one in the workspace."""
-        suffix = ".jpg" if data.startswith(b"\xff\xd8") else ".png"
+        path = self.write(kind, ".jpg" if data.startswith(b"\xff\xd8") else ".png", data)
+        self.add(path, data)
+        print(f"[{kind} saved: {path}]")
+
+    def write(self, kind: str, suffix: str, data: bytes) -> str:
+        """Makes a file with a new name in the workspace, and returns its path for the cell."""
         for number in self._numbers[kind]:
             name = f"{kind}-{number}{suffix}"
             path = os.path.join(self._workspace, name)
             with suppress(FileExistsError), open(path, "xb") as file:
                 file.write(data)
                 break
-        self.add(path, data)
         with suppress(OSError):  # The cell may have removed the folder that it is in.
             path = name if os.path.samefile(".", self._workspace) else path
-        print(f"[{kind} saved: {path}]")
+        return path
 
     def add(self, path: str, data: bytes) -> None:
         digest = hashlib.sha256(data).hexdigest()

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from . import figures
 from .wire import STOP_SIGNAL
 
 Setting = list[Any]  # a function, and then its arguments
@@ -139,6 +140,11 @@ def _matplotlib(matplotlib: Any) -> Found:
             yield f"matplotlib.rcParams[{key!r}]", [set_parameter, key, value]
 
 
+def _pyplot(_: Any) -> Found:
+    if figures.last.figure is not None:
+        yield "matplotlib.pyplot.gcf()", [figures.restore, figures.last.figure, figures.last.age]
+
+
 def _mpmath(mpmath: Any) -> Found:
     yield "mpmath.mp.prec", [setattr, mpmath.mp, "prec", mpmath.mp.prec]
 
@@ -158,6 +164,7 @@ _READERS: dict[str, Callable[[Any], Found]] = {
     "decimal": _decimal,
     "logging": _logging,
     "matplotlib": _matplotlib,
+    "matplotlib.pyplot": _pyplot,
     "mpmath": _mpmath,
     "numpy": _numpy,
     "pandas": _pandas,

@@ -42,14 +42,14 @@ class Terminal:
         code = b""
         if b"\x1b" in data:
             data, code = _split_end(data, _UNFINISHED_CODE, _LONGEST_CODE)
-            data = without_styles(data)
+            data = _IGNORED.sub(b"", data)
         data, text = _split_end(data, _UNFINISHED_TEXT, 3)
         self._unfinished = text + code
         self._play(data)
 
     def excerpt(self) -> Excerpt:
         """Ends the stream, and returns both ends of what it left."""
-        self._play(without_styles(self._unfinished))
+        self._play(_IGNORED.sub(b"", self._unfinished))
         self._unfinished = b""
         self._close_lines()
         size = len(self._above) + self._cut
@@ -166,9 +166,11 @@ class Terminal:
             self._top = 2 * self._side
 
 
-def without_styles(data: bytes) -> bytes:
-    """Drops colours, and every other code but the cursor's moves."""
-    return _IGNORED.sub(b"", data)
+def without_colour(text: str) -> Excerpt:
+    """Is for a value or a traceback. As in a notebook, nothing in those overwrites the rest."""
+    excerpt = Excerpt()
+    excerpt.write(_IGNORED.sub(b"", text.encode(errors="backslashreplace")))
+    return excerpt
 
 
 def _split_end(data: bytes, pattern: re.Pattern[bytes], longest: int) -> tuple[bytes, bytes]:

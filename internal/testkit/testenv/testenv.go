@@ -109,5 +109,5 @@ func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
 // SciencePython returns an interpreter with numpy, pandas, matplotlib and pydantic, or calls [Missing].
 func SciencePython(t testing.TB) string {
 	t.Helper()
-	return Setting(t, "DORMOUSE_TEST_SCIENCE_PYTHON", "Python with pandas and matplotlib")
+	return Setting(t, "DORMOUSE_TEST_SCIENCE_PYTHON", "Python with pandas, matplotlib and Plotly")
 }
