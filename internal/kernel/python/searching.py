@@ -5,10 +5,10 @@ import os
 import re
 import stat
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, groupby, islice, zip_longest
-from sys import maxsize
 from typing import NamedTuple
 
 from . import api, limits
@@ -48,6 +48,7 @@ class Search:
                 f"workspace.search: the pattern is no regular expression ({error}):"
                 " for plain text, give literal=True"
             ) from None
+        self._needed = _longest_literal(self._pattern)
         self._may_be_text = not literal and re.search(r"[][()*+?$^|]", source)
         self._spans_lines = "\n" in source or (not literal and r"\n" in source.replace(r"\\", ""))
         self._searched = 0
@@ -107,12 +108,20 @@ class Search:
                 previous = ""
                 for block in _whole_lines(file):
                     first += previous.count("\n")
-                    yield from self._in_block(path, block, first)
+                    if self._may_match(block):
+                        yield from self._in_block(path, block, first)
                     previous = block
         except NotText:
             self._searched -= 1
         except (OSError, UnicodeError):
             self._unread.append(path)
+
+    def _may_match(self, block: str) -> bool:
+        """To look for plain text is ten times quicker than to try most patterns."""
+        if not self._pattern.flags & re.IGNORECASE:
+            return self._needed in block
+        is_simple = block.isascii() and self._needed.isascii()
+        return not is_simple or self._needed.lower() in block.lower()
 
     def _in_block(self, path: str, block: str, line: int) -> Iterator[Match]:
         position = 0  # where that line begins
@@ -140,11 +149,22 @@ class Search:
                 rows = {match.line: f"{name}:{match.line}: {text}"}
                 if context:
                     first = max(match.line - context, shown + 1)
-                    shown = min(match.line + context, following.line - 1 if following else maxsize)
+                    shown = min(
+                        match.line + context, following.line - 1 if following else sys.maxsize
+                    )
                     around = read_lines(path, None, first, shown)[0].removesuffix("\n").split("\n")
                     for number, line in enumerate(around, first):
                         rows.setdefault(number, f"{name}-{number}- {printable(line)}")
                 yield "\n".join(rows[number] for number in sorted(rows))
+
+
+def _longest_literal(pattern: re.Pattern[str]) -> str:
+    """Returns a text that every match has in it, which may be empty."""
+    parser = sys.modules.get("re._parser") or sys.modules["sre_parse"]  # its name before 3.11
+    parts = parser.parse(pattern.pattern, pattern.flags)
+    runs = groupby(parts, lambda part: part[0] is parser.LITERAL)
+    texts = ("".join(chr(code) for _, code in run) for is_literal, run in runs if is_literal)
+    return max(texts, key=len, default="")
 
 
 def _whole_lines(file: TextFile) -> Iterator[str]:

@@ -72,7 +72,9 @@ class Terminal:
         return self._cut > 0
 
     def _play(self, data: bytes) -> None:
-        may_move = b"\r" in data or b"\b" in data or b"\x1b" in data  # far quicker than a pattern
+        # These tests are far quicker than the pattern.
+        returns = b"\r" in data and data.count(b"\r") > data.count(b"\r\n")
+        may_move = returns or b"\b" in data or b"\x1b" in data
         first, *rest = _MOVES.split(data) if may_move else [data]
         self._print(first)
         for move, text in zip(rest[::2], rest[1::2], strict=True):
