@@ -211,6 +211,18 @@ type ToolResult struct {
 	Wait *Wait `json:"wait,omitempty"`
 	// Output is set when the cell called runtime.finish.
 	Output JSON `json:"output,omitempty"`
+	// Connections are the hosts that the cell tried, and that the session's processes have tried since the last cell.
+	Connections []Connection `json:"connections,omitempty"`
+}
+
+// Connection is a host that a cell tried to reach, once or more.
+type Connection struct {
+	Host string `json:"host"`
+	// Port is 0 for a name that was only looked up.
+	Port int `json:"port,omitempty"`
+	// Status is "reached", "refused" by the sandbox, or "failed" although allowed.
+	Status string `json:"status"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // JSON is the text of a JSON value, or empty if there is none. Unlike a [json.RawMessage], it can be compared.

@@ -54,7 +54,7 @@ const (
 // Sandbox is the type of [Config.Sandbox], which lists its fields.
 type Sandbox = kernel.Sandbox
 
-// Network says what a confined cell may connect to: "none", "web" or "all".
+// Network says what a confined cell may connect to: "none", "web", "all", or a list of hosts with commas.
 type Network = kernel.Network
 
 // Config says where a worker works. Only DataDir is required.
@@ -70,7 +70,7 @@ type Config struct {
 	// Sandbox confines cells. By default a cell reads the system and its Python, writes its own folders, and has no
 	// network. Assign to its fields to change that, as in config.Sandbox.Network = "web":
 	//
-	//   - Network is "none", "web" (ports 80 and 443 of public addresses) or "all".
+	//   - Network is "none", "web" (ports 80 and 443 of public addresses), "all", or hosts such as "api.github.com,*.python.org".
 	//   - AllowRead and AllowWrite list more paths for cells.
 	//   - Hide lists the paths that hold secrets, such as a store outside DataDir.
 	//   - MaxMemory, MaxFileSize and MaxDisk are in bytes, and default to 8, 8 and 32 GiB. MaxProcesses defaults to 256.

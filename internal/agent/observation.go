@@ -25,6 +25,8 @@ type observation struct {
 	body     string
 	pictures []llm.Attachment
 	wait     *kernel.Wait
+	// connections are for the transcript. The model has a note on those that were refused.
+	connections []store.Connection
 	// finished means that the cell ended in runtime.finish, and output is the value that the worker accepted there.
 	finished bool
 	output   json.RawMessage
@@ -102,6 +104,9 @@ func observe(outcome kernel.Outcome, budget time.Duration) observation {
 	}
 	seen.body = strings.Trim(output+"\n"+ending, "\n")
 	seen.addNotes(outcome.Notes)
+	for _, c := range outcome.Connections {
+		seen.connections = append(seen.connections, store.Connection(c))
+	}
 	return seen
 }
 
@@ -136,6 +141,7 @@ func (o observation) event(now time.Time, c modelCall) store.Event {
 		Kernel:          o.kernel,
 		Wait:            o.waitFrom(now),
 		Output:          store.JSON(o.output),
+		Connections:     o.connections,
 	}}
 }
 

@@ -58,6 +58,7 @@ func (a *App) Doctor(ctx context.Context) (checks []Check) {
 	}{
 		{"python", a.CheckPython},
 		{"sandbox", a.examineSandbox},
+		{"loopback", a.examineLoopback},
 		{"engine", a.examineEngine},
 		{"store", a.examineStore},
 		{"providers", a.examineProviders},
@@ -95,12 +96,32 @@ func (a *App) CheckPython(ctx context.Context) Check {
 
 // CheckSandbox reports how far this system can confine cells as the settings ask.
 func (a *App) CheckSandbox() (kernel.SandboxReport, error) {
-	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir, Python: a.Settings.Python, Sandbox: a.Settings.Sandbox()})
+	bench, err := a.workbench()
 	if err != nil {
 		return kernel.SandboxReport{}, err
 	}
 	defer bench.Close()
 	return bench.CheckSandbox()
+}
+
+func (a *App) workbench() (*kernel.Workbench, error) {
+	return kernel.New(kernel.Config{Dir: a.Settings.DataDir, Python: a.Settings.Python, Sandbox: a.Settings.Sandbox()})
+}
+
+func (a *App) examineLoopback(ctx context.Context) Check {
+	bench, err := a.workbench()
+	if err != nil {
+		return failed(err)
+	}
+	defer bench.Close()
+	if bench.Network() == kernel.NetworkAll {
+		return passed("cells share this host's")
+	}
+	if err := bench.CheckLoopback(ctx); err != nil {
+		return warned(err.Error(), "if they must, let Python make namespaces: on Ubuntu give it an AppArmor profile with userns, "+
+			"and in Docker run as another user than root, with a seccomp profile that allows unshare and pidfd_getfd")
+	}
+	return passed("each session has its own, for the servers that its cells start")
 }
 
 func (a *App) examineSandbox(context.Context) Check {
@@ -348,10 +369,11 @@ func (a *App) profileFaults(ctx context.Context, agent config.Agent) []error {
 
 // probeWorkbench checks a profile's Python and sandbox, where they are not the worker's own.
 func (a *App) probeWorkbench(ctx context.Context, agent config.Agent) error {
-	if agent.Python == "" && len(agent.AllowRead)+len(agent.AllowWrite) == 0 {
+	if agent.Python == "" && agent.Network == "" && len(agent.AllowRead)+len(agent.AllowWrite) == 0 {
 		return nil
 	}
 	sandbox := a.Settings.Sandbox()
+	sandbox.Network = cmp.Or(agent.Network, sandbox.Network)
 	sandbox.AllowRead = slices.Concat(sandbox.AllowRead, agent.AllowRead)
 	sandbox.AllowWrite = slices.Concat(sandbox.AllowWrite, agent.AllowWrite)
 	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir, Python: cmp.Or(agent.Python, a.Settings.Python), Sandbox: sandbox})

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -222,6 +224,7 @@ func (s *Stream) result(seq int64, r store.ToolResult) {
 	s.page.write(output)
 	s.page.end()
 	s.attachments(r.Attachments)
+	s.connections(r.Connections)
 
 	if r.Output != "" {
 		s.excerpt(lane{label: "output", gutter: "=", margin: green}, plainjson.UnescapeHTML(string(r.Output)))
@@ -410,6 +413,21 @@ func (s *Stream) attachments(shown []llm.Attachment) {
 		lines = append(lines, fmt.Sprintf("%s (%s)%s", Line(phrase.Quote(a.Name), nameLength), size, howToFetch(s.Session, blobfile.Shown(a).Path)))
 	}
 	s.page.show(lane{label: "sees", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
+}
+
+func (s *Stream) connections(tried []store.Connection) {
+	var lines []string
+	for _, c := range tried {
+		line := c.Status + " " + c.Host
+		if c.Port != 0 {
+			line = c.Status + " " + net.JoinHostPort(c.Host, strconv.Itoa(c.Port))
+		}
+		if c.Reason != "" {
+			line += ": " + c.Reason
+		}
+		lines = append(lines, Line(line, 0))
+	}
+	s.excerpt(lane{label: "network", gutter: "╎", margin: dim}, strings.Join(lines, "\n"))
 }
 
 // sentFiles shows every file that goes with a message, since a person may have to approve them.

@@ -260,3 +260,12 @@ func TestStreamShowsFollowUpsAndAsides(t *testing.T) {
 	}
 	assertGolden(t, "follow_ups", s.String())
 }
+
+func TestResultShowsTheHostsThatItsCellTried(t *testing.T) {
+	r := result(store.ResultCompleted, "ok")
+	r.Connections = []store.Connection{
+		{Host: "2600::2", Port: 443, Status: "reached"},
+		{Host: "example.com", Status: "refused", Reason: "it is not listed"},
+	}
+	assert.Regexp(t, `network +╎ reached \[2600::2\]:443\n +╎ refused example.com: it is not listed\n$`, newScreen(false, 80).play(r))
+}

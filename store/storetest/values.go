@@ -36,6 +36,7 @@ var valueTests = []test{
 			store.ToolResult{
 				CallID: "call", ResponseEventID: "e", ExecutionID: "x", Content: "out", Status: store.ResultYielded,
 				Wait: &store.Wait{Reason: "why", Until: instant, Every: api.Duration(time.Minute)}, Output: `{"z":1.0}`,
+				Connections: []store.Connection{{Host: "example.com", Port: 443, Status: "refused", Reason: "why"}},
 			},
 			store.Speech{Text: "hi", Status: store.SpeechHeld, Reason: "review", ExecutionID: "x", Hold: "h", By: "me"},
 			store.HostCall{

@@ -41,8 +41,8 @@ type agentEntry struct {
 	Model string `yaml:"model" is:"model"`
 	// As `--python`. Default: the worker's
 	Python string `yaml:"python" is:"program"`
-	// As `--network`. Default: the worker's
-	Network kernel.Network `yaml:"network" is:"none|web|all"`
+	// As `--network`, such as `[api.github.com, "*.python.org"]`. Default: the worker's
+	Network network `yaml:"network"`
 	// Paths beside the worker's `--allow-read`.
 	AllowRead []string `yaml:"allow_read" is:"path"`
 	// Paths beside the worker's `--allow-write`.
@@ -75,7 +75,7 @@ func (s *Settings) loadAgent(e agentEntry, name string, at *place) (_ Agent, err
 		return Agent{}, at.errorf("a profile needs a name with no space around it: rename it")
 	}
 	a := Agent{
-		Model: e.Model, Python: e.Python, Network: e.Network, AllowRead: sortedSet(e.AllowRead), AllowWrite: sortedSet(e.AllowWrite),
+		Model: e.Model, Python: e.Python, Network: kernel.Network(e.Network), AllowRead: sortedSet(e.AllowRead), AllowWrite: sortedSet(e.AllowWrite),
 		Review: e.Review.policy(), Options: api.ModelOptions(e.Options), Nudge: e.Nudge != nil && *e.Nudge, NoNudge: e.Nudge != nil && !*e.Nudge,
 		MaxSteps: e.MaxSteps, CellBudget: e.CellBudget, Spawn: e.Spawn, MaxChildren: e.MaxChildren, MaxDepth: e.MaxDepth,
 		Skills: e.Skills,

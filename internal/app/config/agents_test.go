@@ -132,7 +132,7 @@ func TestBadEntryIsRefusedByNameWithAdvice(t *testing.T) {
 		agent("system: x, system_file: config.yaml"):                            `keep one`,
 		agent("system_file: none.md"):                                           `system_file in .*none.md`,
 		agent("model: gpt-4o"):                                                  `agents.a.model in .* PROVIDER/NAME`,
-		agent("network: some"):                                                  `none or web or all`,
+		agent("network: some"):                                                  `none, web or all`,
 		agent("tools: 'a, b'"):                                                  `in a list such as`,
 		agent("tools: [a, {approval: required}]"):                               `tools\[1\] in .* not a tool`,
 		agent("tools: [{name: a, approval: requird}]"):                          `approval in .* use required`,

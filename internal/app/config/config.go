@@ -142,8 +142,8 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	})
 	group(GroupSandbox, func(f *pflag.FlagSet) {
 		f.Var(Choice(&s.sandboxMode, "on", "off"), "sandbox", "whether cells are confined; off runs them with all your rights")
-		f.Var(flagOf(&s.sandbox.Network, "none", "none|web|all"), "network",
-			"what cells may connect to; web is ports 80 and 443 of public addresses, and all includes this host's own ports")
+		f.Var(networkFlagOf(&s.sandbox.Network), "network",
+			"what cells may connect to: none, a list of hosts, web (ports 80 and 443 of public addresses) or all (this host's own ports too)")
 		f.Var((*paths)(&s.sandbox.AllowRead), "allow-read", "a file or folder that cells may also read; repeatable")
 		f.Var((*paths)(&s.sandbox.AllowWrite), "allow-write", "a file or folder that cells may also write; repeatable")
 		f.Var(flagOf((*size)(&s.sandbox.MaxMemory), kernel.DefaultMaxMemory, "size"), "max-memory", "memory for all of a session's processes together")

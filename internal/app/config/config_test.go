@@ -289,6 +289,25 @@ func TestSandboxSettingsReachABackgroundEngine(t *testing.T) {
 	assert.Equal(t, first.WorkerValues(), given{args: first.Args()}.settings(t).WorkerValues())
 }
 
+func TestNetworkTakesAListFromAnySource(t *testing.T) {
+	newHome(t)
+	const want = kernel.Network("*.python.org,localhost:8000")
+	for _, g := range []given{
+		{args: []string{"--network=localhost:8000", "--network=*.Python.org"}, file: "network: all"},
+		{env: map[string]string{"DORMOUSE_NETWORK": "localhost:8000, *.python.org"}},
+		{file: `network: ["localhost:8000", "*.python.org"]`},
+	} {
+		first := g.settings(t)
+		assert.Equal(t, want, first.Sandbox().Network)
+		assert.Equal(t, want, given{args: first.Args()}.settings(t).Sandbox().Network, "in a background engine")
+	}
+	assert.Equal(t, kernel.NetworkNone, given{args: []string{"--network=web", "--network=none"}}.settings(t).Sandbox().Network)
+
+	agents := given{file: `agents: {a: {network: ["*.python.org", "http://localhost:8000/"]}, b: {network: []}}`}.settings(t).Agents
+	assert.Equal(t, want, agents["a"].Network)
+	assert.Equal(t, kernel.NetworkNone, agents["b"].Network, "an empty list is not the worker's network")
+}
+
 func TestSandboxOffSetsAsideTheFilesLimits(t *testing.T) {
 	newHome(t)
 	first := given{args: []string{"--sandbox=off"}, file: "network: web"}.settings(t)
@@ -298,7 +317,7 @@ func TestSandboxOffSetsAsideTheFilesLimits(t *testing.T) {
 func TestBadSandboxSettingsAreRefused(t *testing.T) {
 	newHome(t)
 	for want, g := range map[string]given{
-		"use none or web or all":       {file: "network: lan"},
+		"use none, web or all":         {file: "network: lan"},
 		"use on or off":                {file: "sandbox: false"},
 		"such as 512MiB":               {file: "max_memory: 512"},
 		"not a number above zero":      {file: "max_kernels: 0"},
