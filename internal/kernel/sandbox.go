@@ -141,7 +141,8 @@ func (s Sandbox) report(abi landlockABI) SandboxReport {
 		"writes: " + strings.Join(append([]string{"its workspace", "HOME", "TMPDIR"}, s.AllowWrite...), ", "),
 		"network: " + s.Network.Describe() + "; no other program's Unix socket",
 		"signals: only to its own processes, by " + signals,
-		fmt.Sprintf("limits: %d MiB of memory in all (polled), %d MiB a file, %d MiB of disk, %d processes", s.MaxMemory>>20, s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
+		fmt.Sprintf("memory: %d MiB for all of a session's processes, by polling", s.MaxMemory>>20),
+		fmt.Sprintf("limits: %d MiB a file, %d MiB of disk, %d processes", s.MaxFileSize>>20, s.MaxDisk>>20, s.MaxProcesses),
 	}}
 	if s.Network == NetworkAll {
 		r.Warnings = append(r.Warnings, "with --network all, cells reach this host's own ports, Temporal's among them")

@@ -1,11 +1,11 @@
 """Holds a kernel's processes together to the session's memory, on a thread of the supervisor.
 
 Few users can make a control group, so this adds the memory up from /proc. A page that forks share
-counts once. So does shared memory, whether it is mapped, open, or only a file in /dev/shm. Cached
-files do not count, as Linux takes those back by itself.
+counts once. So does shared memory, whether it is mapped, open, or only a file in the kernel's own
+/dev/shm. Cached files do not count, as Linux takes those back by itself.
 
 To ask for a process's share of its pages is slow. That is done only if a quick sum, which counts
-too much, is past the cap, and something has changed since the last time.
+too much, is past the cap.
 """
 
 import mmap
@@ -22,6 +22,9 @@ _FASTEST_GROWTH = 4 << 30  # of one process, in bytes a second
 _LEAST_PAUSE, _MOST_PAUSE = 0.05, 1.0  # between two looks, in seconds
 # The runner's own limit, which raises MemoryError, leaves out a little that counts here.
 _RUNNER_SLACK = 32 << 20
+_EXIT_SECONDS = 5.0
+_VFORK_FAULTS = 1000  # more than a process makes before it calls exec
+_PROCESSORS = os.cpu_count() or 1
 _SHM = "/dev/shm/"
 _SHARED_NAMES = (_SHM, "/memfd:", "/dev/zero (deleted)", "[anon_shmem:")
 
@@ -49,7 +52,8 @@ class Memory:
         self._runner = runner
         self._cap = 0
         self._in_snapshot: Callable[[], object] = bool
-        self._killed: set[int] = set()
+        self._measured: dict[int, _Process] = {}
+        self._private: dict[int, int] = {}  # the memory of those, by their ids
         self._notes: _Notes | None = None
 
     def start(self, cap: int, tmp: str, in_snapshot: Callable[[], object]) -> None:
@@ -70,37 +74,37 @@ class Memory:
         return self._cap if children else self._cap + _RUNNER_SLACK
 
     def _watch(self, shared: "_SharedMemory", notes: "_Notes") -> None:
-        last: object = None
-        used = 0
+        used = 0  # at most
         growth = _FASTEST_GROWTH
         cost = 0.0
         while True:
             time.sleep(min(max((self._cap - used) / growth, 4 * cost, _LEAST_PAUSE), _MOST_PAUSE))
             began = time.monotonic()
-            found = self._find()
+            found = dict(_glance(processes.descendants()))
             limit = self._limit(len(found) - 1)
-            elsewhere = _shared_or_swapped()
-            growth = _FASTEST_GROWTH * max(1, min(len(found), os.cpu_count() or 1))
-            if (found, elsewhere, limit) != last:
-                last = (found, elsewhere, limit)
-                used = sum(process.resident for process in found.values()) + elsewhere
-                if used > limit:
-                    used = _measure(found, shared).total
-                if used > limit:
-                    self._enforce(shared, notes)
-                    last = None
+            used = sum(process.resident for process in found.values()) + _shared_or_swapped()
+            if used > limit:
+                used = self._measure(found, shared).total
+            if used > limit:
+                self._enforce(shared, notes)
+            growth = _FASTEST_GROWTH * max(1, min(len(found), _PROCESSORS))
             cost = time.monotonic() - began
 
-    def _find(self) -> dict[int, _Process]:
-        pids = processes.descendants()
-        self._killed &= pids
-        return dict(_glance(pids - self._killed))
+    def _measure(self, found: dict[int, _Process], shared: "_SharedMemory") -> _Usage:
+        if found != self._measured:  # Private memory grows only by faults.
+            self._measured = found
+            owners = [pid for pid, p in found.items() if not _borrows(p, found.get(p.parent))]
+            self._private = {pid: _own(pid, found[pid]) for pid in owners}
+        in_common, parts = shared.measure(list(self._private))
+        by_process = {pid: size + parts[pid] for pid, size in self._private.items()}
+        return _Usage(sum(self._private.values()) + in_common, in_common, by_process)
 
     def _enforce(self, shared: "_SharedMemory", notes: "_Notes") -> None:
         """Kills the biggest children until the rest fit, and the runner only as a last resort."""
         # Shares shift as forks come and go, so only a sum of paused processes is sure.
         with processes.paused(processes.descendants()):
-            usage = _measure(self._find(), shared)
+            self._measured = {}
+            usage = self._measure(dict(_glance(processes.descendants())), shared)
             children = usage.by_process.keys() - {self._runner}
             why = self._describe(usage)
             left = usage.total
@@ -113,8 +117,7 @@ class Memory:
                     f" because {why}. Run fewer at once, work on smaller pieces, or delete large"
                     " variables."
                 )
-                processes.kill({pid})
-                self._killed.add(pid)
+                _kill(pid)
                 left -= size
             if left <= self._limit(0):
                 return
@@ -123,7 +126,7 @@ class Memory:
                 return
             self.verdict = f"Python was killed, because {why}"
             notes.add(f"{self.verdict}.")
-            processes.kill({self._runner})
+            _kill(self._runner)
 
     def _describe(self, usage: _Usage) -> str:
         text = (
@@ -133,6 +136,14 @@ class Memory:
         if usage.shared > usage.total // 10:
             text += f", with {usage.shared >> 20} MiB in shared mappings and files in /dev/shm"
         return text
+
+
+def _kill(pid: int) -> None:
+    """Waits for its memory to be freed, so that no other process dies for the same bytes."""
+    processes.kill({pid})
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while any(_glance({pid})) and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 def _glance(pids: set[int]) -> Iterator[tuple[int, _Process]]:
@@ -155,16 +166,11 @@ def _sizes(path: str) -> dict[bytes, int]:
     return {row[0].rstrip(b":"): int(row[1]) << 10 for row in rows}
 
 
-def _measure(found: dict[int, _Process], shared: "_SharedMemory") -> _Usage:
-    sizes = {pid: _own(pid, p) for pid, p in found.items() if not _borrows(p, found.get(p.parent))}
-    private = sum(sizes.values())
-    in_common, parts = shared.measure(list(sizes))
-    return _Usage(private + in_common, in_common, {pid: sizes[pid] + parts[pid] for pid in sizes})
-
-
 def _borrows(child: _Process, parent: _Process | None) -> bool:
     """Between vfork and exec, a child shows its parent's memory as its own."""
-    return bool(parent and (child.mapped, child.resident) == (parent.mapped, parent.resident))
+    if not parent or child.faults > _VFORK_FAULTS:
+        return False
+    return (child.mapped, child.resident) == (parent.mapped, parent.resident)
 
 
 def _own(pid: int, process: _Process) -> int:
@@ -189,7 +195,6 @@ class _SharedMemory:
 
     def __init__(self, runner: int) -> None:
         self._own_shm: int | None = None  # a descriptor, if the kernel has a /dev/shm of its own
-        self._named: dict[_Block, str] = {}  # if not, the files that it was seen to hold there
         with suppress(OSError):
             path = f"/proc/{runner}/root{_SHM}"
             if os.stat(path).st_dev != os.stat(_SHM).st_dev:
@@ -206,12 +211,10 @@ class _SharedMemory:
                     block = _Block(path.startswith(_SHM), inode)
                     known[block] = max(known.get(block, 0), size)
                     holders.setdefault(block, set()).add(pid)
-                    if block.in_shm and self._own_shm is None:
-                        self._named[block] = path
         # Linux does not say how much of a mapping is filled, so one with no file counts in full.
-        sizes |= filled | self._measure_named()
+        sizes |= filled
 
-        if self._own_shm is None:
+        if self._own_shm is None:  # Nothing tells whose a file is that no process holds.
             total = sum(sizes.values())
         else:
             shm = os.fstatvfs(self._own_shm)
@@ -235,16 +238,6 @@ class _SharedMemory:
                 os.unlink(name, dir_fd=self._own_shm)
                 size += blocks
         return size > 0
-
-    def _measure_named(self) -> dict[_Block, int]:
-        sizes = {}
-        for block, path in self._named.items():
-            with suppress(OSError):  # It has been deleted.
-                file = os.lstat(path)
-                if file.st_ino == block.inode:
-                    sizes[block] = file.st_blocks * 512
-        self._named = {block: self._named[block] for block in sizes}
-        return sizes
 
 
 def _mapped(pid: int) -> Iterator[tuple[str, int, int]]:
