@@ -14,9 +14,9 @@ func doctorCommand(c *cli) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this machine is ready to run agents",
-		Long: `Check Python, the sandbox, the engine, the store, the providers, the model, the profiles and local
-models, and say what to do about each fault. It starts no engine and spends no tokens. The exit
-status is 1 if a check fails, and 0 if there are only warnings.`,
+		Long: `Check Python, the sandbox, the engine, the store, the providers, the model, the profiles, their skills
+and local models, and say what to do about each fault. It starts no engine and spends no tokens. The
+exit status is 1 if a check fails, and 0 if there are only warnings.`,
 		Example: "  dormouse doctor --model ollama/qwen3",
 		Annotations: about{
 			takes: takesStore | takesModel | runsWorker | runsEngine,

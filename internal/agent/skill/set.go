@@ -214,7 +214,7 @@ func (s *search) addListed(listed string) error {
 	case s.room < 0:
 		return fmt.Errorf("%s holds more than %d folders: list those that have the skills", listed, maxFolders)
 	case !holds:
-		return fmt.Errorf("%s has no SKILL.md, in it or up to %d folders below: add a skill, or take it off the list", listed, maxDepth)
+		return fmt.Errorf("%s has no SKILL.md, in it or up to %d folders below: add a skill, or list the folder that has it if that is hidden or deeper", listed, maxDepth)
 	}
 	return nil
 }

@@ -69,7 +69,7 @@ var frontMatter = regexp.MustCompile(`\A(\s*)---[\pZ\t]*(\n(?s:.*?\n)??)(?:---+|
 func (s *Skill) parse() error {
 	match := frontMatter.FindStringSubmatch(s.text)
 	if match == nil {
-		return errors.New("it does not start with front matter: write a line ---, then name: and description:, and another line ---")
+		return errors.New("it does not start with front matter between two lines of ---: write those, with name: and description: between them")
 	}
 	front := strings.Repeat("\n", strings.Count(match[1], "\n")) + match[2]
 	top, err := yamltext.Tree("", []byte(front))
