@@ -12,7 +12,7 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,12 +36,6 @@ class _Process(NamedTuple):
     faults: int
     mapped: int
     resident: int
-
-
-class _Usage(NamedTuple):
-    total: int
-    shared: int
-    by_process: dict[int, int]  # each one's own, and its part of the shared memory that it holds
 
 
 class Memory:
@@ -82,36 +76,38 @@ class Memory:
             began = time.monotonic()
             found = dict(_glance(processes.descendants()))
             limit = self._limit(len(found) - 1)
-            used = sum(process.resident for process in found.values()) + _shared_or_swapped()
-            if used > limit:
-                used = self._measure(found, shared).total
+            used = self._estimate(found, shared, limit)
             if used > limit:
                 self._enforce(shared, notes)
             growth = _FASTEST_GROWTH * max(1, min(len(found), _PROCESSORS))
             cost = time.monotonic() - began
 
-    def _measure(self, found: dict[int, _Process], shared: "_SharedMemory") -> _Usage:
+    def _estimate(self, found: dict[int, _Process], shared: "_SharedMemory", limit: int) -> int:
+        """Returns the quickest sum that is within the limit, or else the exact one."""
+        system = _shared_or_swapped()
+        resident = sum(process.resident for process in found.values())
+        if resident + system <= limit:
+            return resident + system
         if found != self._measured:  # Private memory grows only by faults.
             self._measured = found
-            owners = [pid for pid, p in found.items() if not _borrows(p, found.get(p.parent))]
-            self._private = {pid: _own(pid, found[pid]) for pid in owners}
-        in_common, parts = shared.measure(list(self._private))
-        by_process = {pid: size + parts[pid] for pid, size in self._private.items()}
-        return _Usage(sum(self._private.values()) + in_common, in_common, by_process)
+            self._private = _measure_private(found)
+        private = sum(self._private.values())
+        if private + system <= limit:
+            return private + system
+        return private + shared.measure(self._private)[0]
 
     def _enforce(self, shared: "_SharedMemory", notes: "_Notes") -> None:
         """Kills the biggest children until the rest fit, and the runner only as a last resort."""
         # Shares shift as forks come and go, so only a sum of paused processes is sure.
         with processes.paused(processes.descendants()):
-            self._measured = {}
-            usage = self._measure(dict(_glance(processes.descendants())), shared)
-            children = usage.by_process.keys() - {self._runner}
-            why = self._describe(usage)
-            left = usage.total
-            for pid in sorted(children, key=usage.by_process.__getitem__, reverse=True):
+            private = _measure_private(dict(_glance(processes.descendants())))
+            in_common, parts = shared.measure(private)
+            left = sum(private.values()) + in_common
+            why = self._describe(left, in_common)
+            children = [(private[pid] + parts[pid], pid) for pid in private if pid != self._runner]
+            for size, pid in sorted(children, reverse=True):
                 if left <= self._limit(len(children)):
                     return
-                size = usage.by_process[pid]
                 notes.add(
                     f"Process {pid} ({_command(pid)}) was killed while it held {size >> 20} MiB,"
                     f" because {why}. Run fewer at once, work on smaller pieces, or delete large"
@@ -128,13 +124,13 @@ class Memory:
             notes.add(f"{self.verdict}.")
             _kill(self._runner)
 
-    def _describe(self, usage: _Usage) -> str:
+    def _describe(self, total: int, shared: int) -> str:
         text = (
             f"the session's processes may have {self._cap >> 20} MiB of memory in all,"
-            f" and had {usage.total >> 20} MiB"
+            f" and had {total >> 20} MiB"
         )
-        if usage.shared > usage.total // 10:
-            text += f", with {usage.shared >> 20} MiB in shared mappings and files in /dev/shm"
+        if shared > total // 10:
+            text += f", with {shared >> 20} MiB in shared mappings and files in /dev/shm"
         return text
 
 
@@ -164,6 +160,10 @@ def _sizes(path: str) -> dict[bytes, int]:
     with open(path, "rb", 0) as file:
         rows = [line.split() for line in file.readall().splitlines() if line.endswith(b" kB")]
     return {row[0].rstrip(b":"): int(row[1]) << 10 for row in rows}
+
+
+def _measure_private(found: dict[int, _Process]) -> dict[int, int]:
+    return {pid: _own(pid, p) for pid, p in found.items() if not _borrows(p, found.get(p.parent))}
 
 
 def _borrows(child: _Process, parent: _Process | None) -> bool:
@@ -200,7 +200,7 @@ class _SharedMemory:
             if os.stat(path).st_dev != os.stat(_SHM).st_dev:
                 self._own_shm = os.open(path, os.O_RDONLY)
 
-    def measure(self, pids: list[int]) -> tuple[int, dict[int, int]]:
+    def measure(self, pids: Collection[int]) -> tuple[int, dict[int, int]]:
         """Returns the total, and each process's part."""
         sizes: dict[_Block, int] = {}
         filled: dict[_Block, int] = {}
