@@ -115,9 +115,11 @@ linters:
         api-is-the-bottom:
           files: ["${base-path}/api/**", "!$test"]
           list-mode: lax
-          # Neither imports anything of ours, so any package may import api.
-          allow: [github.com/dormouse/dormouse/internal/job/limits$, github.com/dormouse/dormouse/internal/text/keyname$]
-          deny: [{ pkg: github.com/dormouse/dormouse, desc: api imports only limits and keyname }]
+          allow: # None imports anything of ours, so any package may import api.
+            - github.com/dormouse/dormouse/internal/job/limits$
+            - github.com/dormouse/dormouse/internal/text/keyname$
+            - github.com/dormouse/dormouse/internal/text/requirement$
+          deny: [{ pkg: github.com/dormouse/dormouse, desc: "api imports only limits, keyname and requirement" }]
         starter-runs-no-work:
           files: ["${base-path}/starter/**", "!$test"]
           deny:

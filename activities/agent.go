@@ -46,6 +46,11 @@ func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.Gen
 	return long(ctx, inRun(a.agent.Generate), in)
 }
 
+// Install installs the session's packages, ahead of a step that has a step_timeout.
+func (a *Agent) Install(ctx context.Context, in agent.InstallInput) (struct{}, error) {
+	return long(ctx, inRun(a.agent.Install), in)
+}
+
 // RunCell runs one cell, at most once however often it is retried.
 func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCellResult, error) {
 	return long(ctx, inRun(a.agent.RunCell), in)

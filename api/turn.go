@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/dormouse/dormouse/internal/text/requirement"
 )
 
 // Status says where a turn, a chain or a task stands.
@@ -86,6 +88,9 @@ type TurnInput struct {
 	// Agent names one of the worker's profiles. The session remembers it. A session that has none
 	// takes the one called "default", if the worker has that.
 	Agent string `json:"agent,omitempty"`
+	// Packages are installed before the turn's next step, and the session keeps them. One that the session or its
+	// profile has already takes the version given here.
+	Packages Packages `json:"packages,omitempty"`
 	// Budget replaces the profile's. One with a period is remembered, and any other is this turn's alone.
 	Budget Budget `json:"budget,omitzero"`
 	// SameBudget has the turn go on with what the last one left of its budget. A worker sets it on a turn
@@ -133,6 +138,7 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 		"options":       nested(&in.Options),
 		"nudge":         in.readNudge,
 		"agent":         into(&in.Agent, "a profile's name"),
+		"packages":      nested(&in.Packages),
 		"budget":        nested(&in.Budget),
 		"same_budget":   into(&in.SameBudget, wantBool),
 		"result_schema": nested(&in.ResultSchema),
@@ -176,6 +182,9 @@ func (in TurnInput) Validate() error {
 		return fmt.Errorf("result_schema: %d bytes is over the limit of %d: shorten it", len(in.ResultSchema), maxSchemaBytes)
 	case in.ResultSchema != "" && !json.Valid([]byte(in.ResultSchema)):
 		return errors.New("result_schema: want a JSON Schema, written as JSON")
+	}
+	if err := requirement.Check(in.Packages.List()...); err != nil {
+		return fmt.Errorf("packages: %w", err)
 	}
 	if err := in.Budget.Validate(); err != nil {
 		return fmt.Errorf("budget: %w", err)

@@ -29,6 +29,8 @@ type Update struct {
 	Chunk *store.Chunk
 	// Discard voids the chunks since the last event: their request failed or was interrupted.
 	Discard bool
+	// Progress says what an install of the session's packages is doing now. Some may be missed.
+	Progress string
 	// State is where the session now stands. Only [Client.Watch] gives it.
 	State *api.State
 }
@@ -81,6 +83,8 @@ type follower struct {
 	// draft is the request whose chunks are being passed on, and chunks counts those.
 	draft  string
 	chunks int
+	// progress is the session's, as it was last seen.
+	progress string
 	// over means that Temporal has closed the turn, whatever the store says.
 	over bool
 }
@@ -111,6 +115,11 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 		f.seen = event.Seq
 		moved = true
 	}
+	if progress := row.Settings.Progress; progress != f.progress && progress != "" {
+		f.see(Update{Progress: progress})
+		moved = true
+	}
+	f.progress = row.Settings.Progress
 	if row.Draft == nil {
 		return moved, nil
 	}

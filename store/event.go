@@ -22,7 +22,7 @@ type Event struct {
 }
 
 // Body is a [UserMessage], [ModelResponse], [RequestUsage], [ToolResult], [Speech], [HostCall],
-// [Briefing], [Notice] or [Compaction].
+// [Briefing], [Packages], [Notice] or [Compaction].
 type Body interface {
 	// Type is the event's "type" in JSON.
 	Type() string
@@ -43,6 +43,7 @@ var decoders = map[string]func([]byte) (Body, error){
 	Speech{}.Type():        decode[Speech],
 	HostCall{}.Type():      decode[HostCall],
 	Briefing{}.Type():      decode[Briefing],
+	Packages{}.Type():      decode[Packages],
 	Notice{}.Type():        decode[Notice],
 	Compaction{}.Type():    decode[Compaction],
 }
@@ -283,7 +284,7 @@ const (
 	CallRejected  CallStatus = "rejected"
 )
 
-// HostCall is a cell's call of a tool, runtime.spawn or runtime.chain. It is committed with the
+// HostCall is a cell's call of a tool, runtime.install, runtime.spawn or runtime.chain. It is committed with the
 // cell's result. The outcome of one that was held is a second HostCall, which names the first as its Hold.
 type HostCall struct {
 	// Name is as the cell wrote it, such as "tools.crm.lookup" or "runtime.spawn".
@@ -306,6 +307,21 @@ type Briefing struct {
 	Text string `json:"text"`
 	// Tools is the part of Text that describes the tools.
 	Tools string `json:"tools,omitempty"`
+}
+
+// Packages are the session's Python packages from here on.
+type Packages struct {
+	// Requested is all that its profiles, turns and cells have asked for, and Given the part that came with turns.
+	Requested []string `json:"requested"`
+	Given     []string `json:"given,omitempty"`
+	// Versions has each of those packages and of their dependencies, as NAME==VERSION.
+	Versions []string `json:"versions"`
+	// Python is the version and the platform that they were resolved for.
+	Python string `json:"python"`
+	// Changed names each package that had another version before, in the session or in its interpreter.
+	Changed []string `json:"changed,omitempty"`
+	// Approved are the approved installs that this event settles.
+	Approved []string `json:"approved,omitempty"`
 }
 
 // Notice is something that the model must know, and is told beside its next cell's result.
@@ -347,6 +363,9 @@ func (HostCall) Type() string { return "host_call" }
 
 // Type returns "briefing".
 func (Briefing) Type() string { return "briefing" }
+
+// Type returns "packages".
+func (Packages) Type() string { return "packages" }
 
 // Type returns "notice".
 func (Notice) Type() string { return "notice" }

@@ -103,11 +103,21 @@ type HeldCall struct {
 	// Name is as the cell wrote it after "tools.", such as "billing.refund".
 	Name      string          `json:"name"`
 	Arguments json.RawMessage `json:"arguments"`
+	// Builtin means that it calls no tool, but dormouse itself. Name is then all that the cell wrote: "runtime.install".
+	Builtin bool `json:"builtin,omitempty"`
 	// Refusal says why the edit that came with the token Refused did not count. The hold still waits.
 	Refused string `json:"refused,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
 	// StartedBy is set, durably, before the tool is called. It names the attempt.
 	StartedBy string `json:"started_by,omitempty"`
+}
+
+// Written is the call's name as the cell wrote it, such as "tools.billing.refund".
+func (c HeldCall) Written() string {
+	if c.Builtin {
+		return c.Name
+	}
+	return "tools." + c.Name
 }
 
 // Verdict is what was decided on a hold.

@@ -187,6 +187,8 @@ type Settings struct {
 	// last cell's result at that time.
 	Applied   string `json:"applied,omitempty"`
 	AppliedAt int64  `json:"applied_at,omitempty"`
+	// Progress says, for followers, what an install of the session's packages is doing. It is empty between installs.
+	Progress string `json:"progress,omitempty"`
 }
 
 // RenewsAt is the end of the budget's period, or zero if it has none.

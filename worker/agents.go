@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent/skill"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/text/requirement"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/tools/service"
@@ -31,6 +32,12 @@ type Agent struct {
 	AllowRead, AllowWrite []string
 	// Skills are folders in the Agent Skills format, each a skill or a folder of skills. They are read anew at each step.
 	Skills []string
+	// Packages are installed over Python's own, such as "pandas" or "httpx[http2]>=0.27". A session keeps the versions
+	// that it first got, and also a package that is later taken off this list.
+	Packages []string
+	// Install says what runtime.install may do. By default it waits for a person. The one word "allow" or "deny" decides
+	// for every package, and any other list names those that are allowed.
+	Install []string
 	// Tools names the MCP servers, services and Go functions that cells may call, as "NAME" or
 	// "NAME/FUNCTION". By default there are none. A call of one that Approval names waits for a person.
 	Tools, Approval []string
@@ -108,6 +115,7 @@ func (w *Worker) newProfile(p parts, name string) (profile agent.Profile, err er
 	profile = agent.Profile{
 		System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
 		Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
+		Packages: given.Packages, Install: given.Install,
 		Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
 		Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
 		Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
@@ -135,6 +143,12 @@ func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 	}
 	if err := input.Validate(); err != nil {
 		return err
+	}
+	if err := requirement.Check(profile.Packages...); err != nil {
+		return fmt.Errorf("packages: %w", err)
+	}
+	if err := profile.Install.Check(); err != nil {
+		return fmt.Errorf("install: %w", err)
 	}
 	models := []string{profile.Model}
 	if reviewer := profile.Review.Model; reviewer != nil {

@@ -84,12 +84,18 @@ func (t *turn) step(ctx workflow.Context) error {
 // generate shows the model its unread messages, and gets its response.
 func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 	t.beginStep()
+	if t.timed() && (t.session.Packages || t.input.Packages != "") {
+		if err := t.install(ctx); err != nil {
+			return agent.GenerateResult{}, err
+		}
+	}
 	in := agent.GenerateInput{
-		Step:    t.Steps,
-		Purpose: cmp.Or(t.input.Purpose, defaults.Purpose),
-		Inbox:   t.shown,
-		Timed:   t.timed(),
-		Options: t.input.Options,
+		Step:     t.Steps,
+		Purpose:  cmp.Or(t.input.Purpose, defaults.Purpose),
+		Inbox:    t.shown,
+		Timed:    t.timed(),
+		Options:  t.input.Options,
+		Packages: t.input.Packages,
 	}
 
 	ctx, cancel := workflow.WithCancel(ctx)
@@ -118,6 +124,13 @@ func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 		t.opened = false
 	}
 	return response, nil
+}
+
+// install takes the time that packages need before the step's timeout begins. Generate does it for any other step.
+func (t *turn) install(ctx workflow.Context) error {
+	ctx, cancel := workflow.WithCancel(withActivity(ctx, stepSummary(t.Steps, "install packages"), 0))
+	defer cancel()
+	return t.await(workflow.ExecuteActivity(ctx, agentActivities.Install, agent.InstallInput{Packages: t.input.Packages}), nil, cancel, nil)
 }
 
 func (t *turn) beginStep() {

@@ -3,6 +3,7 @@ package workflows
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
@@ -12,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
+	"github.com/dormouse/dormouse/internal/text/requirement"
 )
 
 // turn is what one run of AgentTurn remembers. This file has how it begins, opens its session and ends.
@@ -139,6 +141,7 @@ func (t *turn) configure(in api.TurnInput) {
 		StepTimeout:  cmp.Or(in.StepTimeout, t.input.StepTimeout),
 		Purpose:      cmp.Or(in.Purpose, t.input.Purpose),
 		Options:      mergeOptions(in.Options, t.input.Options),
+		Packages:     mergePackages(t.input.Packages, in.Packages),
 		Nudge:        in.Nudge,
 		NoNudge:      in.NoNudge,
 	}
@@ -157,6 +160,10 @@ func mergeOptions(options, base *api.ModelOptions) *api.ModelOptions {
 		return cmp.Or(options, base)
 	}
 	return new(options.Over(*base))
+}
+
+func mergePackages(earlier, later api.Packages) api.Packages {
+	return api.Packages(strings.Join(requirement.Merge(earlier.List(), later.List()), "\n"))
 }
 
 func (t *turn) maxSteps() int {

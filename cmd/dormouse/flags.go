@@ -18,6 +18,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/outfile"
+	"github.com/dormouse/dormouse/internal/text/requirement"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/starter"
 )
@@ -37,6 +38,10 @@ func (f *turnFlags) bind(c *cli, cmd *cobra.Command) {
 	flags.Var(c.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "the `path` of a file or folder to copy into the workspace; repeatable")
 	flags.StringVar(&f.dir, "dir", "", "a `folder`, such as a repository, that the workspace starts as a copy of; see diff and apply")
+	flags.Var(setter{"spec", func(text string) error {
+		f.input.Packages += api.Packages(text + "\n")
+		return requirement.Check(strings.TrimSpace(text))
+	}}, "package", "a Python package, such as pandas or 'httpx>=0.27'; repeatable, and the session keeps it")
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", defaults.MaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", defaults.CellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
@@ -68,7 +73,7 @@ func (f *turnFlags) check(a *app.App, cmd *cobra.Command) (err error) {
 	return nil
 }
 
-// start begins a turn, or prompts the open one. The folder and the files go with the first prompt only.
+// start begins a turn, or prompts the open one. The folder, the files and the packages go with the first prompt only.
 func (f *turnFlags) start(ctx context.Context, a *app.App, conn *app.Conn) (_ *starter.Turn, err error) {
 	in := f.input
 	in.FilesBlob, err = a.Upload(ctx, conn, f.session, f.dir, f.files)
@@ -78,6 +83,7 @@ func (f *turnFlags) start(ctx context.Context, a *app.App, conn *app.Conn) (_ *s
 	turn, err := conn.Starter().Start(ctx, f.session, in)
 	if err == nil {
 		f.dir, f.files = "", nil
+		f.input.Packages = ""
 	}
 	return turn, err
 }

@@ -3,7 +3,7 @@
 // effect once. The package may not import Temporal.
 //
 // Each activity of a turn is a method of [Agent], and has a file: open.go, deliver.go, generate.go, cell.go,
-// check.go, children.go and settle.go. What a running cell asks of the worker, such as local.send or
+// check.go, children.go, packages.go and settle.go. What a running cell asks of the worker, such as local.send or
 // runtime.spawn, is answered from the table in calls.go.
 package agent
 
@@ -82,7 +82,11 @@ type Agent struct {
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	return &Agent{Config: cfg, transcripts: newLRU[*cachedTranscript](), savePauses: newLRU[savePause]()}
+	a := &Agent{Config: cfg, transcripts: newLRU[*cachedTranscript](), savePauses: newLRU[savePause]()}
+	if cfg.FollowUps != nil {
+		cfg.FollowUps.PrepareInstall = a.prepareHeldInstall
+	}
+	return a
 }
 
 // cachedSessions is how many sessions a worker remembers anything of.

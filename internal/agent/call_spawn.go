@@ -92,6 +92,7 @@ func (h *callHandler) completeChild(in *api.TurnInput, lineage []store.Session) 
 		return fmt.Errorf("model: the profile of agent %q sets its own: leave it out", in.Agent)
 	case sameProfile:
 		in.CellBudget = h.timeLimit
+		in.Packages = api.Packages(strings.Join(h.packagesSoFar().Versions, "\n"))
 		if namedItsModel(h.row, cmp.Or(profile.Model, h.Model)) {
 			in.Model = cmp.Or(in.Model, h.row.Model)
 		}

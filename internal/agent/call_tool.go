@@ -106,9 +106,12 @@ func (h *callHandler) callTool(ctx context.Context, request kernel.Call, args to
 // holdCall asks a person to approve a call, once the cell's result is committed.
 func (h *callHandler) holdCall(ctx context.Context, request kernel.Call, call *toolbox.Call) (json.RawMessage, error) {
 	hold := h.FollowUps.New(store.FollowUpCall, job.DerivedID(followup.CallPrefix, h.running.ID, request.Seq), h.run.Session, h.running.ID)
-	hold.Call = &store.HeldCall{Name: call.Name, Arguments: call.Arguments}
+	hold.Call = &store.HeldCall{Name: call.Name, Arguments: call.Arguments, Builtin: call.Builtin}
 	hold.Reason = "the tool needs approval"
-	return h.recordFollowUp(ctx, request, hold, "tools."+call.Name, call.Arguments)
+	if call.Builtin {
+		hold.Reason = "an install needs approval"
+	}
+	return h.recordFollowUp(ctx, request, hold, hold.Call.Written(), call.Arguments)
 }
 
 // awaitAbandoned gives the tool calls that the cell left under way callGrace to end. It records each of the rest as

@@ -40,6 +40,7 @@ var methods = map[string]method{
 	kernel.MethodTool:    {answer: withArgs((*callHandler).callTool), inStop: true, inCheck: true}, // It decides for each tool.
 	kernel.MethodSend:    {answer: withArgs((*callHandler).send), inStop: true},
 	kernel.MethodSkill:   {answer: withArgs((*callHandler).readSkill), inStop: true},
+	kernel.MethodInstall: {answer: withArgs((*callHandler).install)},
 	kernel.MethodSpawn:   {answer: withArgs((*callHandler).spawn)},
 	kernel.MethodChain:   {answer: withArgs((*callHandler).startChain)},
 	kernel.MethodFinish:  {answer: withArgs((*callHandler).finish)},
@@ -126,7 +127,7 @@ func (h *callHandler) recordCall(ctx context.Context, request kernel.Call, entry
 	call := store.Call{Seq: request.Seq, Method: request.Method, Args: encode(entry), Reply: encode(reply)}
 	recorded, err := h.Store.RecordCall(ctx, h.run.Session, h.running.ID, call)
 	// The cell's later calls count these against its limits, and may ask for their results.
-	if err == nil && (entry.FollowUp != nil || entry.Skill != "" || request.Method == kernel.MethodSend) {
+	if err == nil && (entry.FollowUp != nil || entry.Packages != nil || entry.Skill != "" || request.Method == kernel.MethodSend) {
 		h.running.Calls = append(h.running.Calls, recorded)
 	}
 	crashpoint.Pass(crashpoint.CallRecorded, h.run.Session)

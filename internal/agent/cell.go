@@ -145,7 +145,7 @@ func (s *session) execute(ctx context.Context, c modelCall, in RunCellInput) ([]
 	if err != nil {
 		return s.commitResult(ctx, c, badCall(err), nil)
 	}
-	cell := kernel.Cell{ID: c.executionID(), Code: code, Budget: time.Duration(in.Budget), StartBy: s.startBy()}
+	cell := kernel.Cell{ID: c.executionID(), Code: code, Budget: time.Duration(in.Budget), StartBy: s.startBy(), InstallAdvice: s.profile.Install.Advice()}
 	unstarted := notStarted()
 	execution, err := s.Store.Execution(ctx, s.run.Session, cell.ID)
 	if errors.Is(err, store.ErrNotFound) {

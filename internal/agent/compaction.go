@@ -286,6 +286,8 @@ type carriedState struct {
 	HandedIn  []handedInFiles `json:"given,omitempty"`
 	Folder    *store.Folder   `json:"folder,omitempty"`
 	FolderSeq int64           `json:"folder_seq,omitempty"`
+	Packages  store.Packages  `json:"packages,omitzero"`
+	Approved  []string        `json:"approved,omitempty"`
 	Last      sentCell        `json:"last,omitzero"`
 	Forgotten int64           `json:"forgotten,omitempty"`
 }
@@ -306,6 +308,7 @@ func (t *transcript) compaction(response llm.Response, n, window int) store.Comp
 	}
 	carried := carriedState{Briefing: t.briefing, Notices: t.notices, HandedIn: t.handedIn, Last: t.last, Forgotten: t.forgotten}
 	carried.Folder, carried.FolderSeq = t.folder, t.folderSeq
+	carried.Packages, carried.Approved = t.packages, t.approved
 	for _, cell := range t.recent {
 		if cell.seq <= c.Through {
 			carried.Forgotten = max(carried.Forgotten, cell.seq)
@@ -339,6 +342,8 @@ func (t *transcript) applyCompaction(c store.Compaction) {
 	t.notices = carried.Notices
 	t.handedIn = carried.HandedIn
 	t.folder, t.folderSeq = carried.Folder, carried.FolderSeq
+	t.packages = carried.Packages
+	t.approved = carried.Approved
 	t.last = carried.Last
 	// A worker that began to read at this compaction has not seen the cells before it, and must still know that they ran.
 	if !slices.ContainsFunc(t.recent, func(cell cellSummary) bool { return cell.seq == carried.Forgotten }) {

@@ -27,6 +27,8 @@ type ledgerEntry struct {
 	// Call is the event of a tool call or a child, and FollowUp is the hold or the child that it asks for.
 	Call     *store.HostCall `json:"call,omitempty"`
 	FollowUp *store.FollowUp `json:"errand,omitempty"`
+	// Packages are the session's, after a call of runtime.install.
+	Packages *store.Packages `json:"packages,omitempty"`
 	// HTTPStatus is what an HTTP service answered.
 	HTTPStatus int `json:"http_status,omitempty"`
 	// Pictures were in the tool's result.
@@ -138,6 +140,10 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 func (s *session) addCall(all *effects, event store.Event, entry ledgerEntry) {
 	all.events = append(all.events, event)
 	all.pictures = append(all.pictures, entry.Pictures...)
+	if entry.Packages != nil {
+		all.events = append(all.events, store.Event{ID: job.DerivedID("pkg", event.ID), At: event.At, Body: *entry.Packages})
+		all.notes = append(all.notes, changeNotes(*entry.Packages)...)
+	}
 	if entry.Skill != "" {
 		all.notes = append(all.notes, entry.Skill)
 	}

@@ -26,6 +26,8 @@ type GenerateInput struct {
 	Timed bool `json:"timed,omitempty"`
 	// Options are the turn's own.
 	Options *api.ModelOptions `json:"options,omitempty"`
+	// Packages are those that the turn's inputs name. The session has them from the first step that is given them.
+	Packages api.Packages `json:"packages,omitempty"`
 }
 
 // GenerateResult is what [Agent.Generate] returns. Its texts are previews.
@@ -151,6 +153,9 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	}
 	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
 		s.bench.Warm() // Python starts while the model thinks.
+	}
+	if err := s.preparePackages(ctx, in.Packages.List()); err != nil {
+		return nil, err
 	}
 	if err := s.recordBriefing(ctx); err != nil {
 		return nil, err

@@ -53,6 +53,12 @@ func (noWorkflows) Start(context.Context, store.FollowUp) error { return nil }
 func newRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	t.Helper()
 	t.Parallel()
+	return newSerialRig(t, replies...)
+}
+
+// newSerialRig is for a test that sets variables.
+func newSerialRig(t *testing.T, replies ...modeltest.Reply) *rig {
+	t.Helper()
 	r := &rig{T: t, ctx: t.Context(), run: agent.Run{Session: "s", ID: "run"}, budget: time.Hour}
 	r.bench = kernel.Config{Dir: t.TempDir()}
 	r.model = modeltest.New(t, modeltest.Sequence(replies...))

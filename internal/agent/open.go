@@ -58,6 +58,8 @@ type OpenResult struct {
 	Children bool `json:"children,omitempty"`
 	// AwaitsHolds means that the turn is not over while a hold of its own is open.
 	AwaitsHolds bool `json:"awaits_holds,omitempty"`
+	// Packages means that the session or its profile has some.
+	Packages bool `json:"packages,omitempty"`
 	// Indexed means that the namespace has dormouse's search attributes. The caller sets it.
 	Indexed bool `json:"indexed,omitempty"`
 }
@@ -109,6 +111,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
 		Typed: s.row.Settings.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
+		Packages: len(s.profile.Packages)+len(s.packages.Requested) > 0,
 	}, err
 }
 

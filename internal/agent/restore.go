@@ -38,6 +38,9 @@ func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []str
 	if err := s.checkPlacement(ctx); err != nil {
 		return nil, nil, err
 	}
+	if err := s.findEnvironment(ctx); err != nil {
+		return nil, nil, startError{err}
+	}
 	if s.row.Kernel == "" {
 		return s.restore(ctx)
 	}
@@ -47,7 +50,8 @@ func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []str
 		return s.restore(ctx)
 	case err != nil:
 		return nil, nil, startError{err}
-	case k.Outdated(): // It outlived a worker that had another build, sandbox or Python.
+	// It outlived a worker that had another build, sandbox or Python, or may have imported a version that is now replaced.
+	case k.Outdated(), len(s.changesFor(ctx, k, s.environment)) > 0:
 		if _, err := s.save(ctx, busy); err != nil {
 			return nil, nil, err
 		}
@@ -55,6 +59,9 @@ func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []str
 			return nil, nil, err
 		}
 		return s.restore(ctx)
+	}
+	if err := k.Use(s.environment); err != nil {
+		return nil, nil, err
 	}
 	notes, err = s.addFiles(ctx, s.last.Seq)
 	return k, notes, err
@@ -187,7 +194,7 @@ func (s *session) startKernel(ctx context.Context) (*kernel.Kernel, error) {
 	case err != nil:
 		return nil, startError{err}
 	}
-	if err := k.Saved(ctx, "", false); err != nil {
+	if err := cmp.Or(k.Use(s.environment), k.Saved(ctx, "", false)); err != nil {
 		return nil, err
 	}
 	_, err = s.bench.Attach(ctx, k.ID())

@@ -9,6 +9,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/packages"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -24,6 +25,8 @@ type session struct {
 	profileErr error
 	// bench is the profile's workbench.
 	bench *kernel.Workbench
+	// environment has the session's packages, once [session.findKernel] has looked for it.
+	environment packages.Environment
 	// modelOutdated means that the store has the profile's old model, or does not say where its model came from.
 	modelOutdated bool
 	// afterCheck means that s.last is a check of a wait's condition, which no snapshot has yet.

@@ -30,6 +30,8 @@ type Profile struct {
 	Workbench      *kernel.Workbench
 	Skills         *skill.Set
 	Grant          toolbox.Grant
+	Packages       []string
+	Install        InstallPolicy
 	Review         delivery.Policy
 	Budget         api.Budget
 	Options        api.ModelOptions

@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/tokens"
+	"github.com/dormouse/dormouse/internal/text/requirement"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -44,6 +45,9 @@ type transcript struct {
 	// compacted is the latest compaction, which the first messages stand for.
 	compacted store.Compaction
 	briefing  store.Briefing
+	// packages are the session's, and approved are those that a person has allowed since.
+	packages store.Packages
+	approved []string
 	// handedIn lists the files that came with messages.
 	handedIn []handedInFiles
 	// folder is what the workspace began as a copy of, or nil. It came with the message whose Seq is folderSeq.
@@ -154,6 +158,13 @@ func (t *transcript) apply(event store.Event) {
 		t.applyResult(event.At, body)
 	case store.Briefing:
 		t.briefing = body
+	case store.HostCall:
+		if approved := approvedPackages(body); len(approved) > 0 {
+			t.approved = requirement.Merge(t.approved, approved)
+		}
+	case store.Packages:
+		t.approved = without(t.approved, body.Approved)
+		t.packages = store.Packages{Requested: body.Requested, Given: body.Given, Versions: body.Versions, Python: body.Python}
 	case store.Notice:
 		t.notices = slices.Concat(t.notices, body.Notes)
 	case store.Compaction:

@@ -57,6 +57,7 @@ func (a *App) Doctor(ctx context.Context) (checks []Check) {
 		examine func(context.Context) Check
 	}{
 		{"python", a.CheckPython},
+		{"packages", a.examinePackages},
 		{"sandbox", a.examineSandbox},
 		{"loopback", a.examineLoopback},
 		{"engine", a.examineEngine},
@@ -92,6 +93,23 @@ func (a *App) CheckPython(ctx context.Context) Check {
 		return warned(fmt.Sprintf("%s at %s", python.Version, python.Path), err.Error())
 	}
 	return passed("%s at %s\n%s", python.Version, python.Path, pickler)
+}
+
+func (a *App) examinePackages(ctx context.Context) Check {
+	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir, Python: a.Settings.Python})
+	if err != nil {
+		return failed(err)
+	}
+	defer bench.Close()
+	installer, err := bench.Installer(ctx, nil)
+	if err != nil {
+		return warned("none can be installed", "they need a Python")
+	}
+	description, err := installer.Check(ctx)
+	if err != nil {
+		return warned("none can be installed", err.Error())
+	}
+	return passed("%s", description)
 }
 
 // CheckSandbox reports how far this system can confine cells as the settings ask.

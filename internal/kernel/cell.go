@@ -42,6 +42,9 @@ type Cell struct {
 	// StartBy, if set, is when the right to start the cell ends. The kernel itself looks, so this holds
 	// even if its caller is suspended as it sends the cell. One that has started is not affected.
 	StartBy time.Time
+
+	// InstallAdvice is what the model is told if the cell lacks a package. "name", in quotes, stands for that package.
+	InstallAdvice string
 }
 
 // Status says how a cell ended.
@@ -132,6 +135,10 @@ const (
 
 	// MethodSkill has the Args {"name": "…"}. Its reply is the path of the skill's folder.
 	MethodSkill = "runtime.skill"
+
+	// MethodInstall has the Args {"packages": […], "imported": […]}. Its reply is that of MethodTool, with the folder
+	// of the "environment" beside a value. The cell's budget stands still until then.
+	MethodInstall = "runtime.install"
 
 	// MethodFinish has the Args {"value": …}. A null reply accepts the value, and a CallError is a
 	// ValueError in the cell. A stop can still overtake it, so only the status Finished counts. The reply

@@ -49,6 +49,7 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, handler CallHandler) (Outco
 	}
 	budget := cmp.Or(cell.Budget, defaultBudget)
 	run := request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}
+	run.Packages = cellPackages{k.Environment(), cell.InstallAdvice}
 	if !cell.StartBy.IsZero() {
 		run.StartBy = float64(time.Now().Add(time.Until(cell.StartBy)).UnixMicro()) / 1e6 // The wall clock may have been set since.
 	}

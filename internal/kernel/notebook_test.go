@@ -167,11 +167,11 @@ sys.modules.update(dict.fromkeys(["sklearn", "cv2", "PIL", "yaml", "IPython"]))`
 		{"await in a plain function", "def f(): await main()", "`async def`"},
 		{"a loop in a loop", "def f(): asyncio.run(main())\nawait main()\nf()", "in place of asyncio.run"},
 		{"a task with no loop", "asyncio.create_task(main())", "top-level `await`"},
-		{"a package", "import no_such_package.part", "pip install no_such_package` or to start dormouse with a --python"},
-		{"sklearn", "import sklearn", "pip install scikit-learn"},
-		{"cv2", "import cv2", "pip install opencv-python"},
-		{"PIL", "from PIL import Image", "pip install pillow"},
-		{"yaml", "import yaml", "pip install PyYAML"},
+		{"a package", "import no_such_package.part", `runtime.install("no_such_package")`},
+		{"sklearn", "import sklearn", `install("scikit-learn")`},
+		{"cv2", "import cv2", `install("opencv-python-headless")`},
+		{"PIL", "from PIL import Image", `install("pillow")`},
+		{"yaml", "import yaml", `install("PyYAML")`},
 		{"IPython", "import IPython", "display() needs no import"},
 		{"a refused path", "refuse(errno.EACCES, 'no', '/outside')", "--allow-read or --allow-write"},
 		{"a refused socket", "def connect(sock): raise OSError(errno.EPERM, str(sock))\nconnect(1)", "--network"},
@@ -228,7 +228,7 @@ func TestFailedInstallSaysWhoCanInstall(t *testing.T) {
 		outcome := s.run(t, pip+" install --no-index ./nothing 2>&1 | tail -1")
 		assert.Equal(t, kernel.Completed, outcome.Status)
 		require.Len(t, outcome.Notes, 1, "%+v", outcome)
-		assert.Contains(t, outcome.Notes[0], "ask the person to run")
+		assert.Contains(t, outcome.Notes[0], "await runtime.install(")
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"github.com/dormouse/dormouse/internal/kernel/cloudpickle"
+	"github.com/dormouse/dormouse/internal/kernel/pinned"
 )
 
 // picklerProbe prints what stands between an interpreter and the version given.
@@ -18,23 +18,23 @@ if find_spec("cloudpickle") and __import__("cloudpickle").__version__ == sys.arg
 else:
     print("an install" if find_spec("pip") else "no pip")`
 
-// packages is where python/pickler.py looks, if the interpreter lacks the pinned version.
-func (w *Workbench) packages() cloudpickle.Cache {
-	return cloudpickle.Cache(w.layout.join("kernels", "packages"))
+// pickler is where python/pickler.py looks, if the interpreter lacks the pinned version.
+func (w *Workbench) pickler() pinned.Cache {
+	return pinned.Cloudpickle.In(w.layout.join("kernels", "packages"))
 }
 
 // CheckPickler says where snapshots get cloudpickle from, or why they cannot and how to fix that.
 // It installs nothing.
 func (w *Workbench) CheckPickler(ctx context.Context) (description string, err error) {
-	const name = "cloudpickle " + cloudpickle.Version
+	name := "cloudpickle " + pinned.Cloudpickle.Version
 	p, err := w.findPython(ctx)
 	if err != nil {
 		return "", err
 	}
-	if w.packages().Installed() {
+	if w.pickler().Installed() {
 		return name + ", in the data folder", nil
 	}
-	cmd := exec.CommandContext(ctx, p.Path, "-c", picklerProbe, cloudpickle.Version)
+	cmd := exec.CommandContext(ctx, p.Path, "-c", picklerProbe, pinned.Cloudpickle.Version)
 	cmd.Env = p.environment()
 	out, err := cmd.CombinedOutput()
 	switch obstacle := strings.TrimSpace(string(lastLine(out))); {
@@ -45,7 +45,7 @@ func (w *Workbench) CheckPickler(ctx context.Context) (description string, err e
 	case obstacle == "no pip":
 		return "", noPickler(p, fmt.Errorf("%s has no pip", p.Path))
 	}
-	if err := w.packages().Failure(); err != nil {
+	if err := w.pickler().Failure(); err != nil {
 		return "", noPickler(p, err)
 	}
 	return name + " will be installed in the data folder when the first kernel starts", nil
@@ -53,7 +53,7 @@ func (w *Workbench) CheckPickler(ctx context.Context) (description string, err e
 
 func noPickler(p *python, cause error) error {
 	return fmt.Errorf("snapshots cannot keep functions and classes, as cloudpickle could not be installed: %w; install cloudpickle==%s for %s",
-		cause, cloudpickle.Version, p.Path)
+		cause, pinned.Cloudpickle.Version, p.Path)
 }
 
 // installPickler starts to install cloudpickle for a kernel that lacks it, and returns at once.
@@ -71,7 +71,7 @@ func (k *Kernel) installPickler() {
 		if err != nil {
 			return // No kernel can start either, and Start says why.
 		}
-		if err := w.packages().Install(w.closed, p.Path); err != nil && w.closed.Err() == nil {
+		if err := w.pickler().Install(w.closed, p.Path); err != nil && w.closed.Err() == nil {
 			w.config.Logger.Warn("snapshots use plain pickle", "kernel", k.id, "error", noPickler(p, err))
 		}
 	})

@@ -43,6 +43,8 @@ type request struct {
 	Grace   *float64       `json:"grace,omitempty"`
 	Seq     int            `json:"seq,omitempty"`
 
+	Packages cellPackages `json:"packages,omitzero"`
+
 	// JSON answers a call. It travels as text, so that what Python cannot parse fails the call and not the kernel.
 	JSON  string  `json:"json,omitempty"`
 	Error *string `json:"error,omitempty"`

@@ -28,6 +28,7 @@ type python struct {
 
 	Prefixes []string `json:"prefixes"` // where it is installed, and its virtual environment
 	Imports  []string `json:"imports"`  // its sys.path, and the packages installed as editable
+	Sites    []string `json:"sites"`    // those of its sys.path that packages are installed in
 }
 
 // probe also runs on Python 2, so that the error can name the version. It first drops the working
@@ -41,6 +42,7 @@ print(json.dumps({
     "path": sys.executable, "version": sys.version_info[:3], "user_base": site.getuserbase(),
     "prefixes": list({getattr(sys, name, sys.prefix) for name in ("prefix", "base_prefix", "base_exec_prefix")}),
     "imports": sys.path + editable,
+    "sites": [p for p in sys.path if p in site.getsitepackages() + [site.getusersitepackages()]],
 }))`
 
 // inherited names the only variables of the worker that reach a cell.

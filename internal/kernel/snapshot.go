@@ -235,6 +235,7 @@ func (k *Kernel) Restore(ctx context.Context, s Snapshot, blobs Blobs) (notes []
 
 func (k *Kernel) restore(ctx context.Context, m manifest, blobs Blobs) (notes []string, err error) {
 	req := request{Op: "restore", Budget: cmp.Or(k.limits.time, restoreTime).Seconds(), Spool: k.spoolName()}
+	req.Packages.Environment = k.Environment()
 	if len(m.Sections) == 1 && len(m.Sections[0]) == 1 {
 		var data bytes.Buffer // One blob is never too long for a request.
 		req.Restoring, err = m.fetch(ctx, blobs, &data)

@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/kernel"
-	"github.com/dormouse/dormouse/internal/kernel/cloudpickle"
+	"github.com/dormouse/dormouse/internal/kernel/pinned"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
@@ -402,7 +402,7 @@ func TestCloudpickleIsInstalledOnceInTheDataFolder(t *testing.T) {
 	config := kernel.Config{Dir: t.TempDir()}
 	description, err := open(t, config).CheckPickler(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, "cloudpickle "+cloudpickle.Version+", from the interpreter", description)
+	assert.Equal(t, "cloudpickle "+pinned.Cloudpickle.Version+", from the interpreter", description)
 	withoutPickler(t, config)
 	require.NoDirExists(t, filepath.Join(config.Dir, "kernels", "packages"), "a check installs nothing")
 
@@ -445,7 +445,7 @@ func TestOfflineSnapshotsKeepDataAndNameTheRest(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, string(logged), "snapshots use plain pickle")
 	_, err = next.bench.CheckPickler(t.Context())
-	assert.ErrorContains(t, err, "install cloudpickle=="+cloudpickle.Version)
+	assert.ErrorContains(t, err, "install cloudpickle=="+pinned.Cloudpickle.Version)
 }
 
 const smallState = `

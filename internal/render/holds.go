@@ -34,7 +34,7 @@ func Holds(w io.Writer, holds []store.FollowUp, now time.Time) {
 			p.show(lane{label: "message", gutter: heldLane.gutter, margin: yellow}, reveal(orElse(hold.Text, "(no text)")))
 			p.sentFiles(heldLane, hold.Session, hold.ID, hold.Files)
 		} else {
-			p.show(lane{label: "call", gutter: heldLane.gutter, margin: yellow}, reveal("tools."+hold.Call.Name+" "+indent(hold.Call.Arguments)))
+			p.show(lane{label: "call", gutter: heldLane.gutter, margin: yellow}, reveal(hold.Call.Written()+" "+indent(hold.Call.Arguments)))
 		}
 		fmt.Fprint(w, p.take())
 	}

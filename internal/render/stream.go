@@ -112,11 +112,19 @@ func (s *Stream) Event(event store.Event) {
 		s.hostCall(body)
 	case store.Briefing:
 		s.briefing(body)
+	case store.Packages:
+		s.packages(body)
 	case store.Notice:
 		s.excerpt(asideLane("notice"), strings.Join(body.Notes, "\n"))
 	case store.Compaction:
 		s.compaction(body)
 	}
+}
+
+// Progress shows what an install is doing.
+func (s *Stream) Progress(text string) {
+	defer s.send()
+	s.page.show(asideLane("install"), Line(text, briefLength))
 }
 
 // Warn says that the turn has stalled, which voids a response that was streaming in.
@@ -297,6 +305,13 @@ func (s *Stream) hostCall(call store.HostCall) {
 func (s *Stream) briefing(b store.Briefing) {
 	text := strings.Join(strings.Fields(b.Text), " ")
 	s.page.show(asideLane("briefing"), Line(orElse(text, "(none from here on)"), briefLength))
+}
+
+func (s *Stream) packages(p store.Packages) {
+	s.page.show(asideLane("packages"), s.brief(orElse(strings.Join(p.Versions, " "), "(none)")))
+	if len(p.Changed) > 0 {
+		s.page.show(warningLane, "changed "+strings.Join(p.Changed, ", "))
+	}
 }
 
 func (s *Stream) compaction(c store.Compaction) {

@@ -45,6 +45,8 @@ func (t *Turn) Show(update starter.Update) {
 		t.Steps.Discard()
 	case update.Chunk != nil:
 		t.Steps.Chunk(*update.Chunk)
+	case update.Progress != "":
+		t.Steps.Progress(update.Progress)
 	default:
 		t.Seen = update.Event.Seq
 		t.Steps.Event(*update.Event)

@@ -88,6 +88,8 @@ func (s *stream) show(update starter.Update) {
 		s.send("", typeStatus, update.State)
 	case update.Chunk != nil:
 		s.send("", typeDelta, update.Chunk)
+	case update.Progress != "":
+		s.send("", typeProgress, map[string]string{"text": update.Progress})
 	case update.Discard:
 		s.send("", typeDiscard, struct{}{})
 	}
@@ -129,10 +131,11 @@ func (s *stream) write(text string) {
 
 // The types of a stream's events that are not in the transcript.
 const (
-	typeStatus  = "status"
-	typeDelta   = "delta"
-	typeDiscard = "discard"
-	typeError   = "error"
+	typeStatus   = "status"
+	typeDelta    = "delta"
+	typeDiscard  = "discard"
+	typeProgress = "progress"
+	typeError    = "error"
 )
 
 // typeUnconfirmed picks speech that is held or rejected, so that "speech" picks what may be shown.
@@ -142,7 +145,7 @@ const typeUnconfirmed = "unconfirmed_speech"
 var knownTypes = []string{
 	store.Speech{}.Type(), typeUnconfirmed, typeStatus,
 	store.UserMessage{}.Type(), store.ModelResponse{}.Type(), store.RequestUsage{}.Type(), store.ToolResult{}.Type(),
-	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Notice{}.Type(), store.Compaction{}.Type(),
+	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Packages{}.Type(), store.Notice{}.Type(), store.Compaction{}.Type(),
 }
 
 // filter is what a stream's client has asked to see.

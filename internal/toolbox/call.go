@@ -28,6 +28,8 @@ type Call struct {
 	Repeatable, ReadOnly bool
 	// Approval means that the call needs a person's approval. It is refused until a caller that has one clears this.
 	Approval bool
+	// Builtin means that it calls dormouse itself, and no tool.
+	Builtin bool
 	// Refusal, if set, is why the call cannot be made, in words for the model. [Call.Make] records it as the outcome.
 	Refusal error
 
@@ -49,6 +51,16 @@ func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name str
 	call := f.call(session, g.qualify(f.own), args, kwargs)
 	call.Approval = r.needsApproval(g, f)
 	return call, call.Refusal
+}
+
+// Builtin returns a repeatable call of one of dormouse's own functions, such as runtime.install. Its caller checks the
+// arguments, and says whether it needs approval.
+func Builtin(name string, arguments json.RawMessage, run func(context.Context) (json.RawMessage, error)) *Call {
+	f := &function{run: func(ctx context.Context, _ any, _ json.RawMessage) (result, error) {
+		value, err := run(ctx)
+		return result{value: value}, err
+	}}
+	return &Call{Name: name, Arguments: arguments, Repeatable: true, Builtin: true, function: f}
 }
 
 func (f *function) call(owner any, name string, args []json.RawMessage, kwargs json.RawMessage) *Call {

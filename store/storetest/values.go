@@ -43,6 +43,7 @@ var valueTests = []test{
 				Name: "tools.crm.lookup", Arguments: oddJSON, Status: store.CallHeld, Result: oddText, ExecutionID: "x", FollowUp: "e", Hold: "h", By: "me",
 			},
 			store.Briefing{Text: oddText, Tools: "t"},
+			store.Packages{Requested: []string{"a>=1"}, Versions: []string{"a==1", "b==2"}, Python: "3.12", Changed: []string{oddText}},
 			store.Notice{Notes: []string{oddText, ""}},
 			store.Compaction{Through: 3, Summary: oddText, Task: []string{"first", "last"}, Window: 8192, Model: "m", Carried: []byte(`{"z":1.0,"a":[]}`)},
 		)

@@ -2,7 +2,9 @@ package followup
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -35,12 +37,21 @@ func CallOutcome(made toolbox.Outcome) store.Outcome {
 	return store.Outcome{Status: string(made.Status), Output: made.Value, Notes: made.Text, Error: job.Clip(made.Error, job.PreviewBytes)}
 }
 
+// prepare returns a held call with these arguments. What is wrong with it is its Refusal.
+func (m *Manager) prepare(ctx context.Context, row store.Session, held store.HeldCall, arguments json.RawMessage) (*toolbox.Call, error) {
+	if held.Builtin {
+		return m.PrepareInstall(ctx, row, arguments)
+	}
+	call, refusal := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), held.Name, nil, arguments)
+	return cmp.Or(call, &toolbox.Call{Refusal: refusal}), nil
+}
+
 // makeApproved makes a call that was approved, with its hold as the ledger. It returns an error only if the next
 // attempt is to go on.
 func (m *Manager) makeApproved(ctx context.Context, row store.Session, hold store.FollowUp) (store.Outcome, error) {
-	call, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), hold.Call.Name, nil, approvedArguments(hold))
-	if call == nil {
-		call = &toolbox.Call{Refusal: err}
+	call, err := m.prepare(ctx, row, *hold.Call, approvedArguments(hold))
+	if err != nil {
+		return store.Outcome{}, err
 	}
 	call.Approval = false
 	var collected attachment.Collector

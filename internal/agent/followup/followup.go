@@ -6,6 +6,7 @@ package followup
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
@@ -68,9 +69,11 @@ type Manager struct {
 	Webhooks map[string]delivery.Webhook
 	Toolbox  *toolbox.Box
 	// Grant returns the tools of a profile.
-	Grant  func(agent string) toolbox.Grant
-	Now    func() time.Time
-	Logger *slog.Logger
+	Grant func(agent string) toolbox.Grant
+	// PrepareInstall prepares a session's call of runtime.install. An error is worth a retry.
+	PrepareInstall func(ctx context.Context, row store.Session, arguments json.RawMessage) (*toolbox.Call, error)
+	Now            func() time.Time
+	Logger         *slog.Logger
 }
 
 // New returns a follow-up with the fields that all kinds share. The caller adds those of its kind, and files it.

@@ -39,7 +39,7 @@ func holdOf(f store.FollowUp) Hold {
 // heldText is what a person is asked to approve.
 func heldText(f store.FollowUp) string {
 	if f.Call != nil {
-		return "tools." + f.Call.Name + " " + string(f.Call.Arguments)
+		return f.Call.Written() + " " + string(f.Call.Arguments)
 	}
 	return f.Text
 }
@@ -138,10 +138,11 @@ func (m *Manager) checkEdit(ctx context.Context, f store.FollowUp, edit string) 
 	if err != nil {
 		return "", removed(err)
 	}
-	if _, err := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), f.Call.Name, nil, json.RawMessage(edit)); err != nil {
-		return job.Clip(err.Error(), job.PreviewBytes), ctx.Err()
+	call, err := m.prepare(ctx, row, *f.Call, json.RawMessage(edit))
+	if err != nil || call.Refusal == nil {
+		return "", err
 	}
-	return "", nil
+	return job.Clip(call.Refusal.Error(), job.PreviewBytes), ctx.Err()
 }
 
 // Forwarding is a verdict that was sent to a session.

@@ -40,7 +40,7 @@ func describeSpeech(f store.FollowUp) string {
 }
 
 func describeCall(f store.FollowUp) string {
-	text := fmt.Sprintf("Your call %s of tools.%s %s", f.ID, f.Call.Name, describeVerdict(*f.Verdict))
+	text := fmt.Sprintf("Your call %s of %s %s", f.ID, f.Call.Written(), describeVerdict(*f.Verdict))
 	if f.Verdict.Text != "" {
 		text += "\nIts arguments were changed to " + job.Clip(f.Verdict.Text, shownBytes)
 	}
@@ -127,7 +127,7 @@ func VerdictEvent(f store.FollowUp) store.Body {
 		}
 		return speech
 	}
-	call := CallEvent("tools."+f.Call.Name, approvedArguments(f), *f.Outcome)
+	call := CallEvent(f.Call.Written(), approvedArguments(f), *f.Outcome)
 	call.ExecutionID, call.Hold, call.By = f.ExecutionID, f.ID, f.Verdict.By
 	if !f.Verdict.Approved {
 		call.Status, call.Result = store.CallRejected, job.Clip(reason, shownBytes)

@@ -15,8 +15,10 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/text/keyname"
+	"github.com/dormouse/dormouse/internal/text/requirement"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/text/yamltext"
 	"github.com/dormouse/dormouse/store"
@@ -43,6 +45,10 @@ type agentEntry struct {
 	Python string `yaml:"python" is:"program"`
 	// As `--network`, such as `[api.github.com, "*.python.org"]`. Default: the worker's
 	Network network `yaml:"network"`
+	// Python packages for its sessions, such as `pandas` or `httpx>=0.27`.
+	Packages []string `yaml:"packages"`
+	// What `runtime.install` does: `ask` a person, `allow`, `deny`, or allow only a list of names. Default: ask
+	Install []string `yaml:"install"`
 	// Paths beside the worker's `--allow-read`.
 	AllowRead []string `yaml:"allow_read" is:"path"`
 	// Paths beside the worker's `--allow-write`.
@@ -77,8 +83,18 @@ func (s *Settings) loadAgent(e agentEntry, name string, at *place) (_ Agent, err
 	a := Agent{
 		Model: e.Model, Python: e.Python, Network: kernel.Network(e.Network), AllowRead: sortedSet(e.AllowRead), AllowWrite: sortedSet(e.AllowWrite),
 		Review: e.Review.policy(), Options: api.ModelOptions(e.Options), Nudge: e.Nudge != nil && *e.Nudge, NoNudge: e.Nudge != nil && !*e.Nudge,
+		Packages: e.Packages, Install: e.Install,
 		MaxSteps: e.MaxSteps, CellBudget: e.CellBudget, Spawn: e.Spawn, MaxChildren: e.MaxChildren, MaxDepth: e.MaxDepth,
 		Skills: e.Skills,
+	}
+	if err := requirement.Check(e.Packages...); err != nil {
+		return Agent{}, at.child("packages").errorf("%w", err)
+	}
+	if e.Install != nil && len(e.Install) == 0 { // It lists no name, so it allows none.
+		a.Install = []string{"deny"}
+	}
+	if err := agent.InstallPolicy(e.Install).Check(); err != nil {
+		return Agent{}, at.child("install").errorf("%w", err)
 	}
 	for _, tool := range e.Tools {
 		a.Tools = append(a.Tools, tool.Name)

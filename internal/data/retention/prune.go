@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -69,6 +70,9 @@ func (d Deleter) Prune(ctx context.Context, policy Policy) (Report, error) {
 	}
 	if p.dryRun {
 		return p.Report, nil
+	}
+	if err := p.withWorkbench(func(bench *kernel.Workbench) error { return bench.CollectPackages(p.abandoned) }); err != nil {
+		return p.Report, fmt.Errorf("prune packages: %w", err)
 	}
 	return p.Report, collector.Tidy(ctx, policy.Now.Add(-grace))
 }

@@ -28,6 +28,7 @@ The calls in a cell
     api              `local`, and what it shares with the next two
     runtime, tools   `runtime` and `tools`
     json_values      their arguments and replies; validators carries a Pydantic class to a child
+    packages         runtime.install and %pip, and the environment that cells import from
     channel          sends a call to the worker, by way of the supervisor
 
     The comment on `methods` in internal/agent/calls.go lists the steps to add a call.

@@ -11,6 +11,7 @@ from importlib.machinery import FileFinder
 from pathlib import PosixPath
 from typing import Any, NamedTuple
 
+from . import packages
 from .wire import Message
 
 # The modules with a global generator of random numbers, and the function that sets its state.
@@ -44,10 +45,12 @@ class Environment:
         except OSError:
             cwd = None
         entries: list[Any] = sys.path  # Import ignores all but strings, and so does this.
-        path = [(i, p) for i, p in enumerate(entries) if type(p) is str and p not in self._path]
+        usual = self._path.union(packages.current.path)
+        path = [(i, p) for i, p in enumerate(entries) if type(p) is str and p not in usual]
+        before = packages.variables(self._environ)
         now = dict(os.environ)
-        environ: dict[str, str | None] = {name: None for name in self._environ if name not in now}
-        environ.update({k: v for k, v in now.items() if self._environ.get(k) != v})
+        environ: dict[str, str | None] = {name: None for name in before if name not in now}
+        environ.update({k: v for k, v in now.items() if before.get(k) != v})
         limit = sys.getrecursionlimit()
         return Changes(self._folders, cwd, path, environ, limit, _generators(), _resolved())
 
@@ -70,7 +73,7 @@ class Environment:
             if value is None:
                 os.environ.pop(name, None)
             else:
-                os.environ[name] = here(value)
+                os.environ[name] = packages.here(here(value))
         if "TZ" in changes.environ:
             time.tzset()
         for module, state in changes.generators.items():

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 
-from . import runtime, tools
+from . import packages, runtime, tools
 from .pictures import in_workspace
 from .tracebacks import is_cell
 
@@ -125,7 +125,7 @@ def for_sum(name: str, value: object) -> list[str]:
 def failed_install() -> str:
     return (
         "The install failed. In the sandbox, a cell has no network by default and cannot write to"
-        f" site-packages. {_ask_for('PACKAGE')}"
+        f" site-packages. {packages.advice('name')}"
     )
 
 
@@ -160,14 +160,7 @@ def _missing(module: str) -> str | None:
         )
     if module == "nest_asyncio":
         return "Leave nest_asyncio out: `await` works at the top level."
-    return f"{module} is not installed. {_ask_for(_PIP_NAMES.get(module, module))}"
-
-
-def _ask_for(package: str) -> str:
-    return (
-        f"Do without it, or ask the person to run `{sys.executable} -m pip install {package}`"
-        " or to start dormouse with a --python that has it."
-    )
+    return f"{module} is not installed. {packages.advice(_PIP_NAMES.get(module, module))}"
 
 
 def _refused(error: OSError, workspace: str) -> str | None:

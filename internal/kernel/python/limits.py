@@ -24,6 +24,7 @@ FINISH_BYTES = 128 << 10
 EVERY_SECONDS = (0.01, 366 * 24 * 3600)
 CHECKS_REMEMBERED = 1000
 WAIT_SECONDS = 10 * 365 * 24 * 3600
+INSTALL_SECONDS = 3660.0  # beside the cell's budget: packages.Timeout in Go, and a minute
 REASON_CHARS = 1000
 NOTES = 10
 NOTE_CHARS = 1000

@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from . import hints
+from . import hints, packages
+from .channel import Channel
 
 T = TypeVar("T")
 
@@ -34,7 +35,8 @@ class Timer:
 
 
 class Magics:
-    def __init__(self, workspace: str, notes: list[str]) -> None:
+    def __init__(self, workspace: str, notes: list[str], channel: Channel) -> None:
+        self._channel = channel
         self._workspace = workspace
         self._notes = notes
         self._cell_timer: Timer | None = None
@@ -47,7 +49,13 @@ class Magics:
                 timer.report()
 
     def shell(self, command: str, capture: bool) -> list[str] | None:
-        done = self._run(_expand(command, _callers_variables()), capture)
+        command = _expand(command, _callers_variables())
+        if requirements := packages.in_pip_command(command):
+            lines = packages.pip_install(self._channel, requirements)
+            if not capture:
+                print(*lines, sep="\n")
+            return lines if capture else None
+        done = self._run(command, capture)
         if done.returncode:
             print(f"[exit status {done.returncode}]")
         return done.stdout.decode(errors="replace").splitlines() if capture else None

@@ -61,7 +61,7 @@ class Notebook:
     def open(self, workspace: str) -> None:
         self._workspace = self.local._workspace = self._runtime._workspace = workspace
         self._coding._root = workspace
-        self._magics = Magics(workspace, self._notes)
+        self._magics = Magics(workspace, self._notes, self.channel)
         self._pictures = Pictures(workspace, self._notes)
         self._figures = Figures(self._pictures, self._notes)
         self._figures.install()

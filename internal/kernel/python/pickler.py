@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-VERSION = "3.1.3"  # Version in internal/kernel/cloudpickle
+VERSION = "3.1.3"  # Cloudpickle in internal/kernel/pinned
 
 _NAME = "cloudpickle"
 # This file is in kernels/source/DIGEST/_dormouse, and the worker installs into kernels/packages.

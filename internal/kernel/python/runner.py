@@ -2,14 +2,13 @@
 
 import os
 import signal
-import site
 import socket
 import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from . import isolation, losses, output, pickler, tracebacks
+from . import isolation, losses, output, packages, pickler, tracebacks
 from .notebook import Notebook
 from .sections import Abort
 from .snapshot import Snapshots
@@ -40,6 +39,7 @@ class Runner:
                 return self._bind(request["binding"])
             case "run":
                 self._cells += 1
+                packages.begin(request)
                 return self._notebook.run(request["code"], request["budget"])
             case "check":
                 return self._notebook.check(request["budget"])
@@ -65,6 +65,7 @@ class Runner:
     def _restore(self, request: Message) -> Message:
         self._cells = request["restoring"]["cells"]
         tracebacks.resume(self._cells)
+        packages.begin(request)
         return {"op": "restored", "notes": self._snapshots.restore(request)}
 
 
@@ -93,9 +94,7 @@ def _enter(
     # which an agent's json.py must not hide.
     kernel = os.path.dirname(os.path.dirname(__file__))
     sys.path[:] = [path for path in sys.path if path != kernel]
-    packages = {*site.getsitepackages(), site.getusersitepackages()}
-    first = next((i for i, path in enumerate(sys.path) if path in packages), len(sys.path))
-    sys.path.insert(first, workspace)
+    sys.path.insert(packages.first_site(), workspace)
 
 
 def _confine(policy: Message, broker: socket.socket) -> None:

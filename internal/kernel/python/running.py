@@ -32,8 +32,8 @@ class RunningCell:
         )  # such as a server from an earlier cell
         self._started = time.monotonic()
         self.next_stop: float = self._started + request["budget"]
-        order = {"op": "check"} if self.is_check else {"op": "run", "code": request["code"]}
-        runner.send(order | {"budget": request["budget"]})
+        self._budget_left: float | None = None  # while it waits for an install
+        runner.send(request | {"op": "check" if self.is_check else "run"})
 
     def attach(self, worker: Peer) -> None:
         self._workers = [w for w in self._workers if not w.closed] + [worker]
@@ -56,14 +56,20 @@ class RunningCell:
         error = self._count(call.method)
         if error:
             self.answer({"op": "answer", "seq": call.seq, "error": error})
-        else:
-            self.broadcast({"op": "call", "call": vars(call)})
+            return
+        if call.method == "runtime.install" and not (self._stopped_as or self.is_check):
+            self._budget_left = self.next_stop - time.monotonic()
+            self.next_stop += limits.INSTALL_SECONDS
+        self.broadcast({"op": "call", "call": vars(call)})
 
     def answer(self, answer: Message) -> None:
         """Passes on the first answer to the open call, and drops any other."""
         if self._call and self._call.seq == answer["seq"]:
             if self._call.method == "runtime.finish" and not answer.keys() & {"error", "stopped"}:
                 self._accepted = self._call.args
+            if self._budget_left is not None and not self._stopped_as:
+                self.next_stop = time.monotonic() + self._budget_left
+            self._budget_left = None
             self._call = None
             self._runner.send(answer)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import api, limits, validators
+from . import api, limits, packages, validators
 from .channel import Channel
 from .early_exit import CellExit, EarlyExit, ExitCall
 from .json_values import Converter
@@ -29,6 +29,8 @@ runtime.chain(name, **vars)
     Starts a stored chain in the same way.
 runtime.result(handle)
     The outcome of a child, a chain, or what waits for approval. Or raises runtime.Pending.
+runtime.install("name", "other>=2")
+    Installs packages for good. If a person must approve, it returns a handle at once.
 runtime.search(query, limit=10)
     Searches the whole transcript, with what you can no longer see.
 runtime.skill(name)
@@ -162,6 +164,20 @@ class Runtime(api.Builtin):
         if "pending" in reply:
             raise Pending(reply["pending"])
         return Result(reply["value"])
+
+    @api.watched
+    async def install(self, *requirements: str | list[str]) -> dict[str, str] | api.Handle:
+        """Installs packages, such as "pandas" or "httpx[http2]>=0.27", and returns their versions.
+
+        They stay for the rest of the session, and the time that this takes is not the cell's. If a
+        person must approve, it returns a handle at once. Then `await runtime.wait()`: their verdict
+        wakes you.
+        """
+        given = [r for some in requirements for r in (some if type(some) is list else [some])]
+        if not given:
+            raise TypeError('runtime.install: name a package, as in runtime.install("pandas")')
+        names = [_text("runtime.install", "each package", r).strip() for r in given]
+        return packages.install(self._channel, names)
 
     @api.watched
     async def search(self, query: str, limit: int = 10) -> Any:

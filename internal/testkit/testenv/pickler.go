@@ -8,7 +8,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/dormouse/dormouse/internal/kernel/cloudpickle"
+	"github.com/dormouse/dormouse/internal/kernel/pinned"
 )
 
 // UsePickler puts the pinned cloudpickle on this process's PYTHONPATH, which kernels inherit, so
@@ -33,6 +33,6 @@ var pickler = sync.OnceValues(func() (dir string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	cache := cloudpickle.Cache(filepath.Join(root, ".cache", "packages"))
+	cache := pinned.Cloudpickle.In(filepath.Join(root, ".cache", "packages"))
 	return cache.Dir(), cache.Install(context.Background(), cmp.Or(os.Getenv("DORMOUSE_TEST_PYTHON"), "python3"))
 })

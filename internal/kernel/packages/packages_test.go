@@ -1,0 +1,84 @@
+package packages_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/kernel/packages"
+	"github.com/dormouse/dormouse/internal/testkit/indextest"
+)
+
+func newInstaller(t *testing.T, dir string, progress func(string)) packages.Installer {
+	t.Helper()
+	bench, err := kernel.New(kernel.Config{Dir: dir})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, bench.Close()) })
+	installer, err := bench.Installer(t.Context(), progress)
+	require.NoError(t, err)
+	return installer
+}
+
+func TestIndexIsTheUsersOwn(t *testing.T) {
+	pips := indextest.New(t, indextest.Package{Name: "jam", Version: "1"})
+	uvs := indextest.New(t, indextest.Package{Name: "jam", Version: "2"})
+	pips.Use()
+	dir := t.TempDir()
+	write := func(name, text string) string {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		return filepath.Join(dir, name)
+	}
+	pipConf := write("pip.conf", "\ufeff[global]\r\nindex_url = /nowhere\r\nfind-links =\r\n  /gone\r\n[install]\r\nindex-url: "+pips.URL)
+	uvToml := write("uv.toml", fmt.Sprintf("[[index]]\nurl = %q\ndefault = true", uvs.URL))
+	installer := newInstaller(t, filepath.Join(dir, "data"), func(string) {})
+
+	for _, tc := range []struct {
+		name string
+		env  map[string]string
+		want string
+	}{
+		{"pip.conf, and not a uv.toml above the data folder", map[string]string{"PIP_INDEX_URL": "", "PIP_CONFIG_FILE": pipConf, "UV_NO_CONFIG": "0"}, "jam==1"},
+		{"uv's file beats pip", map[string]string{"UV_CONFIG_FILE": uvToml, "UV_NO_CONFIG": "0"}, "jam==2"},
+		{"no index", map[string]string{"PIP_NO_INDEX": "true"}, "jam was not found"},
+		{"a key in the path", map[string]string{"PIP_INDEX_URL": pips.URL + "/broken/" + indextest.Password, "UV_HTTP_RETRIES": "0"}, "uv failed"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Chdir(dir)
+			t.Setenv("XDG_CONFIG_HOME", t.TempDir())
+			for name, value := range tc.env {
+				t.Setenv(name, value)
+			}
+			versions, err := installer.Resolve(t.Context(), packages.Request{Requirements: []string{"jam"}})
+			assert.Contains(t, fmt.Sprint(versions, err), tc.want)
+			assert.NotContains(t, fmt.Sprint(err), indextest.Password)
+		})
+	}
+}
+
+func TestInstallsThatComeTogetherMakeOneEnvironment(t *testing.T) {
+	indextest.New(t, indextest.Package{Name: "jam", Version: "1"}).Use()
+	var made atomic.Int32
+	installer := newInstaller(t, filepath.Join(t.TempDir(), "Ana's data, too"), func(progress string) {
+		if progress == "compiling" {
+			made.Add(1)
+		}
+	})
+	var installs sync.WaitGroup
+	for range 3 {
+		installs.Go(func() {
+			environment, err := installer.Install(t.Context(), []string{"jam==1"}, nil)
+			assert.NoError(t, err)
+			compiled, _ := filepath.Glob(string(environment) + "/lib/*/site-packages/__pycache__/jam.*.pyc")
+			assert.Len(t, compiled, 1)
+		})
+	}
+	installs.Wait()
+	assert.EqualValues(t, 1, made.Load())
+}
