@@ -60,6 +60,7 @@ func TestWorkspaceRunsACommand(t *testing.T) {
 		{name: "a failure before a pipe", code: `workspace.run("(exit 4) | tail")`, output: "[exit status 4]"},
 		{name: "a pipe that is closed early", code: `workspace.run("yes | head -1")`, output: "y\n[exit status 0]"},
 		{name: "a failure that is handled", code: `workspace.run("false || true; false && true; if false | false; then :; fi")`, output: "[exit status 0]"},
+		{name: "a status that is given", code: `workspace.run("false | true; exit 0")`, output: "[exit status 0]"},
 		{name: "one that kills its group", code: `workspace.run(["sh", "-c", "kill -9 0"]).returncode`, output: "-9", note: "killed by signal 9"},
 		{name: "a bar", code: `workspace.run(r"printf '1\r2\r\033[1m3\033[0m\n'").output`, output: `'3\n'`},
 		{name: "a flood", code: `len(workspace.run("head -c 40000000 /dev/zero").output) >> 20`, output: "16", note: "printed too much"},

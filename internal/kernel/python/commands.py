@@ -23,8 +23,9 @@ _MARK = "DORMOUSE_COMMAND"  # in the environment, where even a daemon keeps it
 
 # `pytest | tail` must fail if pytest does. Bash's pipefail would fail `git log | head` too, for its
 # SIGPIPE, and would change what `a | b && c` does.
-_AT_EXIT = """{ set -- $? "${PIPESTATUS[@]}"; [ $1 = 0 ] && [ ${!#} = 0 ] && for s; do
-[ $s = 0 ] || [ $s = 141 ] || exit $s; done; exit $1; } 2>/dev/null"""
+_AT_EXIT = """{ set -- $? "${PIPESTATUS[@]}"; [ $1 = 0 ] && [ ${!#} = 0 ] &&
+[[ $BASH_COMMAND != exit* ]] && for s; do [ $s = 0 ] || [ $s = 141 ] || exit $s; done
+exit $1; } 2>/dev/null"""
 
 
 class Completed(Result):

@@ -85,7 +85,8 @@ def replace(path: str, old: str, new: str, every: bool, encoding: str | None) ->
     if not every and pattern.search(text, match.start() + 1):
         raise _unchanged(path, _ambiguous(text, pattern))
     pieces = new.replace("\r\n", "\n").split("\n")
-    edited, count = pattern.subn(lambda m: new if is_exact else _ending(m).join(pieces), text)
+    as_it_is = is_exact or len(pieces) == 1
+    edited, count = pattern.subn(lambda m: new if as_it_is else _ending(m).join(pieces), text)
     text_files.save(path, file.encode(edited))
 
     line = _line_of(text, match.start())
