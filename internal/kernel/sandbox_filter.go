@@ -64,9 +64,8 @@ func newFilter(abi landlockABI, network Network, ownLoopback bool) (filter, erro
 	}
 
 	f.Flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-	// No signal interrupts a call that the broker has taken up, unless that may be a slow connection.
-	// The flag came with the same Linux as this version of Landlock.
-	if abi >= abiRefer && !network.leadsOut() {
+	// No signal interrupts a call that the broker has taken up. The flag came with the same Linux as this version of Landlock.
+	if abi >= abiRefer {
 		f.Flags |= unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 	}
 

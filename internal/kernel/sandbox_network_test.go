@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -304,6 +305,20 @@ func TestRelayedConnections(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{"reached last.example.com:80"}, tried(s.run(t, "pass")))
 		assert.Empty(t, s.run(t, "pass").Connections)
+	})
+	t.Run("a connection that hangs is stopped with its cell", func(t *testing.T) {
+		outcome := startIn(t, kernel.Sandbox{}).runCell(t, kernel.Cell{ID: "hangs", Budget: 100 * time.Millisecond, Code: `
+full = socket.create_server(("127.0.0.1", 0), backlog=0)
+held = [socket.create_connection(full.getsockname()) for _ in range(5)]`})
+		assert.Equal(t, kernel.OverBudget, outcome.Status, "%+v", outcome)
+	})
+	t.Run("a WebSocket passes once the server has switched", func(t *testing.T) {
+		assert.Equal(t, "b'a frame'", startFetching(t, config).eval(t, `
+c = socket.create_connection(("api.example.com", 80)).makefile("rwb", 0)
+c.write(b"GET /echo HTTP/1.1\r\nHost: api.example.com\r\nUpgrade: websocket\r\n\r\n")
+http.client.parse_headers(c)
+c.write(b"a frame\n")
+c.readline().strip()`))
 	})
 	t.Run("a stream that is cut does not look whole", func(t *testing.T) {
 		assert.Contains(t, startFetching(t, config).run(t, "get('http://api.example.com/cut')").Error, "ConnectionResetError")

@@ -176,11 +176,11 @@ func TestCellCannotReachOutside(t *testing.T) {
 	}
 	t.Run("control", func(t *testing.T) { try(t, kernel.Sandbox{Off: true}) })
 	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) {
-		for _, network := range []kernel.Network{kernel.NetworkNone, kernel.NetworkWeb} {
-			sandbox.Network = network
-			try(t, sandbox)
-			try(t, sandbox.WithoutLoopback())
-		}
+		try(t, sandbox)
+		try(t, sandbox.WithoutLoopback())
+		sandbox.Network = kernel.NetworkWeb
+		try(t, sandbox)
+		try(t, sandbox.WithoutLoopback())
 	})
 }
 

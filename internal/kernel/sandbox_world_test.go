@@ -142,6 +142,11 @@ func serveFarHost(t *testing.T) {
 		case <-r.Context().Done():
 		}
 	})
+	site.HandleFunc("/echo", func(w http.ResponseWriter, _ *http.Request) {
+		conn := hijack(t, w, "HTTP/1.1 101 Switching Protocols\r\n\r\n")
+		_, _ = io.Copy(conn, conn)
+		_ = conn.Close()
+	})
 	site.HandleFunc("/cut", func(w http.ResponseWriter, _ *http.Request) {
 		conn := hijack(t, w, "HTTP/1.0 200 OK\r\n\r\nthe start")
 		_ = conn.(*net.TCPConn).SetLinger(0)

@@ -56,6 +56,7 @@ def serve(
                 Caller(listener).serve(broker.answer)
         if time.monotonic() >= next_count:
             _limit_processes(started_by_cells, policy["processes"], output)
+            broker.sockets.interrupt_connects()
             next_count = time.monotonic() + _COUNT_SECONDS
 
 
@@ -63,7 +64,7 @@ class _Broker:
     def __init__(self, policy: wire.Message, quota: Quota, log: ConnectionLog) -> None:
         self._names = {int(number): name for number, name in policy["referred"].items()}
         self._writable: list[str] = policy["writable"]
-        self._sockets = Sockets(policy, log)
+        self.sockets = Sockets(policy, log)
         self._quota = quota
 
     def answer(self, caller: Caller) -> None:
@@ -74,13 +75,13 @@ class _Broker:
             case "open":
                 broker_files.open_in_proc(caller, AT_FDCWD, args[0], args[1])
             case "socket":
-                self._sockets.make(caller)
+                self.sockets.make(caller)
             case "connect":
-                self._sockets.connect(caller)
+                self.sockets.connect(caller)
             case "bind":
-                self._sockets.bind(caller)
+                self.sockets.bind(caller)
             case "listen":
-                self._sockets.listen(caller)
+                self.sockets.listen(caller)
             case "fallocate":
                 self._quota.check_allocation(caller.link(libc.signed(args[0])), args[2], args[3])
                 caller.proceed()

@@ -7,7 +7,7 @@ would not let it take one from the cell.
 
 A cell that holds a socket of the host's must not connect, bind or listen by itself. So the broker
 makes those calls on its own copies of the socket and the address: a cell could change the originals
-after any check. With `none` a cell never holds one, and the broker only looks on.
+after any check. With `none` a cell never holds one, and the broker is there to tell the model why.
 
 A signal that the cell handles can come before the broker has begun. That connection then fails, or
 waits for its timeout.
@@ -19,8 +19,9 @@ import resource
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cached_property, partial
 from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple, NoReturn
@@ -37,7 +38,8 @@ from .wire import Message
 # The sizes of struct sockaddr_in and of sockaddr_in6 without its scope, and where the address is.
 _LAYOUTS = {socket.AF_INET: (16, slice(4, 8)), socket.AF_INET6: (24, slice(8, 24))}
 _LONGEST_ADDRESS = 128
-_TCP_CLOSE, _TCP_LISTEN = b"\x07", "0A"  # as TCP_INFO and /proc/net/tcp give them
+_TCP_ESTABLISHED, _TCP_CLOSE, _TCP_LISTEN = 1, 7, 10
+_SLOW_SECONDS = 0.2
 _PAIRING_SECONDS = 10
 
 _NO_LOOPBACK = "this system gives a cell no loopback of its own, so it cannot run a server"
@@ -58,7 +60,7 @@ class Sockets:
         self._proxies = Proxies(log.network)
         self._names = NameServer(self._rules, self._proxies, log)
         self._unconnected = _Unconnected()
-        self._own_ports: set[int] = set()  # on which a cell has been seen to listen
+        self._connecting: dict[Caller, float] = {}  # and since when
         self._room = threading.Semaphore(limits.RELAYED_CONNECTIONS)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(OSError, ValueError):  # The usual 1,024 are too few for so many.
@@ -97,37 +99,34 @@ class Sockets:
         caller.succeed()
 
     def connect(self, caller: Caller) -> None:
-        if self._rules.allow_nothing:
-            self._look_on(caller)
-        else:  # A socket that blocks may take minutes.
-            threading.Thread(target=caller.serve, args=(self._connect,), daemon=True).start()
+        def serve() -> None:
+            caller.serve(self._connect)
+            del self._connecting[caller]
 
-    def _look_on(self, caller: Caller) -> None:
-        """The cell's network leads nowhere, so this only finds out what to tell the model."""
-        with ExitStack() as taken:
-            try:
-                place = _parse(_target(caller))
-                theirs = taken.enter_context(_take(caller))
-            except (OSError, OverflowError, struct.error):
-                place = None  # Linux will name the fault, if there is one.
-            if place and _is_resolver(place):
-                self._serve_names(caller, theirs)
-                return
-            if place and theirs.type == socket.SOCK_STREAM:
-                if not self._is_local(place.address):
-                    self._refuse(str(place.address), place.port, "there is no network")
-                self._explain_absent_server(caller, place)
-        caller.proceed()
+        self._connecting[caller] = time.monotonic()
+        threading.Thread(
+            target=serve, daemon=True
+        ).start()  # A socket that blocks may take minutes.
+
+    def interrupt_connects(self) -> None:
+        """Lets a signal end the wait for a slow connection, which goes on, as it would in Linux."""
+        for caller, since in self._connecting.copy().items():
+            if time.monotonic() > since + _SLOW_SECONDS:
+                caller.interrupt_if_signalled()
 
     def _connect(self, caller: Caller) -> None:
-        target = _target(caller)
+        try:
+            target = _target(caller)
+        except PermissionError:  # Its memory is closed, as an agent for keys has it.
+            self._leave_to_landlock(caller)
+            return
         place = _parse(target)
         if not place and not self._has_loopback:
             self._leave_to_landlock(caller)  # such as to a Unix socket
             return
         with _take(caller) if self._has_loopback else self._unconnected.take(caller) as theirs:
             is_tcp = theirs.family in _LAYOUTS and theirs.type == socket.SOCK_STREAM
-            if place and not is_tcp and _is_resolver(place):
+            if place and _is_resolver(place) and (self._rules.allow_nothing or not is_tcp):
                 self._serve_names(caller, theirs)
             elif place and is_tcp:
                 self._connect_tcp(caller, theirs, place, target)
@@ -145,8 +144,7 @@ class Sockets:
         elif listed := self._rules.listed_as(address, port):
             self._connect_outward(caller, theirs, target, listed, port)
         elif self._has_loopback and self._is_local(address):
-            self._explain_absent_server(caller, place)
-            self._call_inside(caller, theirs, "connect", target)
+            self._connect_inside(caller, theirs, place, target)
         elif name := self._listed_in_hosts_file(address):
             self._connect_by_name(caller, theirs, Resolved(name, [address]), port)
         elif self._rules.allow_as_web(address, port):
@@ -166,6 +164,8 @@ class Sockets:
     def _why_not(self, place: Place) -> str:
         if host_files.is_loopback(place.address):
             return f"the host's ports are closed unless listed, and {_NO_LOOPBACK}"
+        if self._rules.allow_nothing:
+            return "there is no network"
         if not self._rules.web:
             return "it is not listed"
         if self._rules.is_public(place.address):
@@ -204,18 +204,20 @@ class Sockets:
 
     def _leave_to_landlock(self, caller: Caller) -> None:
         """The cell may have put a TCP socket and its address in place of those that were seen."""
-        if not self._landlock_has_tcp:
+        if not self._landlock_has_tcp and not self._rules.allow_nothing:
             raise OSError(errno.EACCES, "only Landlock could judge it")
         caller.proceed()
 
-    def _explain_absent_server(self, caller: Caller, place: Place) -> None:
-        """Logs a refusal if the cell has no server on the port, and so must mean the host's."""
-        if place.port in self._own_ports:
-            return
-        if _listens(caller.thread, place.port):
-            self._own_ports.add(place.port)
-        elif _listens(os.getpid(), place.port):
-            self._log.add("refused", str(place.address), place.port, _HOSTS_PORT)
+    def _connect_inside(
+        self, caller: Caller, theirs: socket.socket, place: Place, target: bytes
+    ) -> None:
+        try:
+            self._call_inside(caller, theirs, "connect", target)
+        except (BlockingIOError, ConnectionRefusedError):
+            # With no server of its own on that port, the cell must have meant the host's.
+            if _state(theirs) != _TCP_ESTABLISHED and _only_the_host_listens(caller, place):
+                self._log.add("refused", str(place.address), place.port, _HOSTS_PORT)
+            raise
 
     # The ways out.
 
@@ -233,7 +235,8 @@ class Sockets:
 
     def _connected(self, sock: socket.socket, host: str, port: int) -> None:
         self._unconnected.forget(sock)
-        self._log.add("reached", host, port)
+        if _state(sock) != _TCP_CLOSE:  # A server on this host that is not there says so at once.
+            self._log.add("reached", host, port)
 
     def _connect_by_name(
         self, caller: Caller, theirs: socket.socket, resolved: Resolved, port: int
@@ -283,7 +286,7 @@ class Sockets:
         """Returns a copy of the cell's socket, once that is one of the host's."""
         if not self._is_inside(theirs):
             return _copy(theirs)
-        if theirs.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _TCP_CLOSE:
+        if _state(theirs) != _TCP_CLOSE:
             raise OSError(errno.EISCONN, "it is in use")
         with socket.socket(theirs.family) as ours:
             for level, option in _options():
@@ -382,13 +385,23 @@ def _pair_with(theirs: socket.socket) -> socket.socket:
             ours.close()
 
 
-def _listens(process: int, port: int) -> bool:
-    """Says whether anything in a process's network listens on a port."""
-    for table in ("tcp", "tcp6"):
+def _state(sock: socket.socket) -> int:
+    return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
+
+
+def _only_the_host_listens(caller: Caller, place: Place) -> bool:
+    both = ("tcp", "tcp6")
+    on_host = _listens(os.getpid(), both if place.address.version == 4 else ("tcp6",), place.port)
+    return on_host and not _listens(caller.thread, both, place.port)
+
+
+def _listens(process: int, tables: tuple[str, ...], port: int) -> bool:
+    """Says whether anything in a process's network listens on a port. It takes milliseconds."""
+    for table in tables:
         with suppress(OSError), open(f"/proc/{process}/net/{table}") as sockets:
             next(sockets)
             for _, local, _, state, *_ in map(str.split, sockets):
-                if state != _TCP_LISTEN:
+                if int(state, 16) != _TCP_LISTEN:
                     break  # Linux lists those first.
                 if local.endswith(f":{port:04X}"):
                     return True

@@ -72,6 +72,14 @@ class Caller:
         request = _DESCRIPTOR.pack(self._ticket, _SET_FD, ours, descriptor, flags & os.O_CLOEXEC)
         fcntl.ioctl(self._listener, _ADD_FD, bytearray(request))
 
+    def interrupt_if_signalled(self) -> None:
+        """Linux lets no signal end a call that the broker has taken up."""
+        with suppress(OSError):
+            status = _status(self.thread)
+            own, shared, blocked = (int(status[k], 16) for k in (b"SigPnd", b"ShdPnd", b"SigBlk"))
+            if (own | shared) & ~blocked:
+                self._respond(failure=errno.EINTR)
+
     def confirm(self) -> None:
         """Raises unless the thread's id still means the caller."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("Q", self._ticket))
@@ -96,5 +104,9 @@ class Caller:
 
 
 def process_of(thread: int) -> int:
+    return int(_status(thread)[b"Tgid"])
+
+
+def _status(thread: int) -> dict[bytes, bytes]:
     with open(f"/proc/{thread}/status", "rb", 0) as file:
-        return int(file.readall().partition(b"\nTgid:")[2].split()[0])
+        return dict(line.partition(b":")[::2] for line in file.readall().split(b"\n"))
