@@ -83,7 +83,8 @@ func pruneCommand(c *cli) *cobra.Command {
 		Use:   "prune --older-than DURATION",
 		Short: "Delete what ended long ago",
 		Long: `Delete the sessions and runs that ended longer ago than DURATION, and what nothing refers to.
-A session stays while it has anything open, an unread message or a schedule.`,
+A session stays while it has anything open, an unread message or a schedule. Packages that
+were not used for that long go too, and are installed again if a session needs them.`,
 		Example:     "  dormouse prune --older-than 30d --dry-run",
 		Annotations: about{startsEngine, "the names under `sessions`, `runs`, `react_runs`, `leftovers` and `workspaces`; `dry_run`, and perhaps a `note`"}.annotations(),
 		Args:        cobra.NoArgs,

@@ -113,7 +113,7 @@ func showCommand(c *cli) *cobra.Command {
 		Long: `Print a session's whole transcript, what it has open and what it has spent, or print a ReAct run.
 Each cell's result is labelled with the step and the seq that fork --step and --at take.`,
 		Example: "  dormouse show alice",
-		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, and `inbox` if messages wait. " +
+		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, any `packages`, and `inbox` if messages wait. " +
 			"For a ReAct run: `id`, `status`, `input`, `usage` and its result's keys"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,

@@ -91,6 +91,8 @@ func (c Client) withSpend(ctx context.Context, rows ...store.Session) ([]Listing
 type Transcript struct {
 	Listing
 	Events []store.Event `json:"events"`
+	// Packages are the versions that the session has now, each as NAME==VERSION.
+	Packages []string `json:"packages,omitempty"`
 	// Inbox has the prompts and wakes that the model has yet to see.
 	Inbox []store.InboxMessage `json:"inbox,omitempty"`
 	// Holds, Children and Deliveries include those that have ended.
@@ -131,6 +133,9 @@ func (c Client) Transcript(ctx context.Context, session string) (Transcript, err
 			return t, err
 		}
 		t.Events = append(t.Events, event)
+		if packages, ok := event.Body.(store.Packages); ok {
+			t.Packages = packages.Versions
+		}
 	}
 	t.Inbox, err = c.store.Inbox(ctx, session)
 	return t, err

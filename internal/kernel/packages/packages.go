@@ -19,7 +19,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// Timeout bounds one install, with its builds. python/limits.py has it too.
+// Timeout bounds a Resolve or an Install, with its builds. INSTALL_SECONDS in python/limits.py allows for both.
 const Timeout = time.Hour
 
 // What an installer keeps in its folder. Cells read all that is under "packages", and nothing under "installs".
