@@ -243,14 +243,21 @@ func (n Network) policy() (*networkPolicy, error) {
 		}
 		p.Entries = append(p.Entries, d)
 	}
-	if !slices.ContainsFunc(p.Entries, func(d destination) bool { return d.Name != "" && d.Name != "localhost" }) {
-		return p, nil
-	}
-	env := httpproxy.FromEnvironment()
+	env := n.proxyVariables()
 	plain, errPlain := parseProxy("HTTP_PROXY", env.HTTPProxy)
 	secure, errSecure := parseProxy("HTTPS_PROXY", env.HTTPSProxy)
 	p.Proxies = proxies{HTTP: plain, HTTPS: secure, No: env.NoProxy}
 	return p, cmp.Or(errPlain, errSecure)
+}
+
+// proxyVariables is empty unless the network lists the name of another machine.
+func (n Network) proxyVariables() httpproxy.Config {
+	for _, text := range splitNetwork(string(n)) {
+		if d, _ := parseDestination(text); d.Name != "" && d.Name != "localhost" {
+			return *httpproxy.FromEnvironment()
+		}
+	}
+	return httpproxy.Config{}
 }
 
 func parseProxy(variable, text string) (*proxy, error) {

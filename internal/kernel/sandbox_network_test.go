@@ -129,6 +129,13 @@ for place in ("secret.example.com", 80), ("11.0.0.2", 80), ("127.0.0.1", %s):
 		"refused 127.0.0.1:" + port + " that server is the host's, and is not listed",
 	}, tried(outcome))
 
+	outcome = s.run(t, fmt.Sprintf(`
+place = "127.0.0.1", %s
+assert socket.socket().connect_ex(place)
+with socket.create_server(place): socket.create_connection(place)`, port))
+	assert.Equal(t, kernel.Completed, outcome.Status, "%+v", outcome)
+	assert.Empty(t, outcome.Connections, "it was waiting for its own server")
+
 	other := startIn(t, sandbox)
 	assert.Contains(t, other.run(t, "socket.create_connection(('127.0.0.1', 20000))").Error, "ConnectionRefusedError", "another session's server")
 	other.eval(t, "socket.create_server(('', 20000))")
@@ -351,6 +358,12 @@ func TestListedNamesGoThroughTheWorkersProxy(t *testing.T) {
 		s.eval(t, "get('https://absent.example.com'); get('http://absent.example.com/a'); get('http://a.direct.example.com')"))
 	assert.Contains(t, notesOf(s.run(t, "get('https://banned.example.com')")), "the worker's proxy: it answered 403 Forbidden")
 	assert.NotContains(t, s.eval(t, "import gc; print(os.environ, [d for d in gc.get_objects() if type(d) is dict and 'login' in d])"), "ana:")
+
+	assert.False(t, s.Outdated())
+	t.Setenv("HTTPS_PROXY", "socks5://10.0.0.2")
+	assert.True(t, s.Outdated())
+	_, err := s.bench.CheckSandbox()
+	assert.ErrorContains(t, err, "change HTTPS_PROXY")
 }
 
 func TestNameServerSurvivesAnyQuery(t *testing.T) {

@@ -334,5 +334,6 @@ func (w *Workbench) fingerprint(p *python, skills []string) string {
 	for _, paths := range []*[]string{&s.AllowRead, &s.AllowWrite, &s.Hide} {
 		*paths = slices.Sorted(slices.Values(*paths))
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %q %s %v", w.build(), s, p.Path, p.version(), inodes(skills))))
+	proxy := s.Network.proxyVariables()
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %v %q %s %v", w.build(), s, proxy, p.Path, p.version(), inodes(skills))))
 }

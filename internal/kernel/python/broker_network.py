@@ -38,11 +38,12 @@ from .wire import Message
 # The sizes of struct sockaddr_in and of sockaddr_in6 without its scope, and where the address is.
 _LAYOUTS = {socket.AF_INET: (16, slice(4, 8)), socket.AF_INET6: (24, slice(8, 24))}
 _LONGEST_ADDRESS = 128
-_TCP_ESTABLISHED, _TCP_CLOSE, _TCP_LISTEN = 1, 7, 10
+_TCP_SYN_SENT, _TCP_CLOSE, _TCP_LISTEN = 2, 7, 10
 _SLOW_SECONDS = 0.2
 _PAIRING_SECONDS = 10
 
 _NO_LOOPBACK = "this system gives a cell no loopback of its own, so it cannot run a server"
+_HOSTS_SOCKET = "the socket is the host's"
 _HOSTS_PORT = "that server is the host's, and is not listed"
 
 
@@ -94,7 +95,7 @@ class Sockets:
     def listen(self, caller: Caller) -> None:
         with _take(caller) as theirs:
             if theirs.family != socket.AF_UNIX and not self._is_inside(theirs):
-                raise OSError(errno.EACCES, "a socket of the host's")
+                raise OSError(errno.EACCES, _HOSTS_SOCKET)
             theirs.listen(libc.signed(caller.args[1]))
         caller.succeed()
 
@@ -200,7 +201,7 @@ class Sockets:
             libc.call(call, theirs.fileno(), target, len(target))
             caller.succeed()
         else:
-            raise OSError(errno.EACCES, "a socket of the host's")
+            raise OSError(errno.EACCES, _HOSTS_SOCKET)
 
     def _leave_to_landlock(self, caller: Caller) -> None:
         """The cell may have put a TCP socket and its address in place of those that were seen."""
@@ -211,13 +212,17 @@ class Sockets:
     def _connect_inside(
         self, caller: Caller, theirs: socket.socket, place: Place, target: bytes
     ) -> None:
+        """A cell that has no server on the port must mean the host's, unless its own comes up."""
+        if not self._is_inside(theirs):
+            raise OSError(errno.EACCES, _HOSTS_SOCKET)
         try:
-            self._call_inside(caller, theirs, "connect", target)
-        except (BlockingIOError, ConnectionRefusedError):
-            # With no server of its own on that port, the cell must have meant the host's.
-            if _state(theirs) != _TCP_ESTABLISHED and _only_the_host_listens(caller, place):
+            libc.call("connect", theirs.fileno(), target, len(target))
+        finally:
+            if _state(theirs) not in (_TCP_SYN_SENT, _TCP_CLOSE):
+                self._log.withdraw(place.port, _HOSTS_PORT)
+            elif _only_the_host_listens(caller, place):
                 self._log.add("refused", str(place.address), place.port, _HOSTS_PORT)
-            raise
+        caller.succeed()
 
     # The ways out.
 

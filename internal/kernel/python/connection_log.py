@@ -46,6 +46,12 @@ class ConnectionLog:
                 with suppress(OSError), open(self.network["journal"], "a") as journal:
                     journal.write(json.dumps(kept) + "\n")
 
+    def withdraw(self, port: int, reason: str) -> None:
+        """Drops what has turned out to be no refusal."""
+        with self._lock:
+            for connection in [c for c in self._pending if (c.port, c.reason) == (port, reason)]:
+                del self._pending[connection]
+
     def _keep(self, connection: Connection) -> Connection | None:
         """Returns what was kept, if that is new."""
         status = connection.status
