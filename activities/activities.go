@@ -15,7 +15,9 @@ func local[In, Result any](ctx context.Context, work func(context.Context, In) (
 
 // long does work that may take a while. It heartbeats, so that the workflow can cancel it.
 func long[In, Result any](ctx context.Context, work func(context.Context, In) (Result, error), in In) (Result, error) {
-	ctx, stop := heartbeat(ctx)
+	beating.Add(1)
+	defer beating.Add(-1)
+	ctx, stop := heartbeat(ctx, nextBeat)
 	defer stop()
 	return local(ctx, work, in)
 }

@@ -56,7 +56,24 @@ func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCe
 	return long(ctx, inRun(a.agent.RunCell), in)
 }
 
-// Check calls the condition of a wait.
+// WatchJobs waits for the end of a job. Nothing waits for its cancellation, and it has nothing to finish, so it beats
+// slowly and does not hold up a worker that is stopping.
+func (a *Agent) WatchJobs(ctx context.Context, in struct{}) (struct{}, error) {
+	ctx, stop := heartbeat(ctx, func() time.Duration { return slowHeartbeat })
+	defer stop()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-activity.GetWorkerStopChannel(ctx):
+			cancel(errors.New("the worker is stopping"))
+		case <-ctx.Done():
+		}
+	}()
+	return local(ctx, inRun(a.agent.WatchJobs), in)
+}
+
+// Check calls the condition of a wait, and records the ends of jobs.
 func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResult, error) {
 	return long(ctx, inRun(a.agent.Check), in)
 }

@@ -19,6 +19,9 @@ import (
 // a heartbeat, so this is also how long an interrupt can take to arrive.
 const HeartbeatInterval = 250 * time.Millisecond
 
+// slowHeartbeat only shows that the worker lives, well within the 5 seconds that Temporal waits.
+const slowHeartbeat = 2 * time.Second
+
 // beating counts this process's long activities. Each heartbeat is a write to Temporal's database,
 // so many of them beat more slowly, down to once a second.
 var beating atomic.Int64
@@ -30,16 +33,14 @@ func nextBeat() time.Duration {
 // heartbeat beats until stop is called. The context that it returns has the cause [job.ErrStop]
 // only if the workflow cancelled the activity: ctx also ends when the worker shuts down or a
 // heartbeat fails, and a cell must outlive those.
-func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
+func heartbeat(ctx context.Context, interval func() time.Duration) (_ context.Context, stop func()) {
 	work, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	attempt, end := context.WithCancel(ctx)
 	var beater sync.WaitGroup
 	beater.Go(func() {
-		beating.Add(1)
-		defer beating.Add(-1)
 		for {
 			select {
-			case <-time.After(nextBeat()):
+			case <-time.After(interval()):
 				if !beat(attempt) && attempt.Err() == nil {
 					activity.RecordHeartbeat(ctx) // The SDK meets the same cancel or failure, and ends ctx.
 				}

@@ -25,6 +25,7 @@ const (
 	AwaitsTimer        Awaited = "timer"
 	AwaitsWake         Awaited = "wake"
 	AwaitsCondition    Awaited = "condition"
+	AwaitsJob          Awaited = "job" // a process that a cell has left running
 	AwaitsPerson       Awaited = "person"
 	AwaitsChildren     Awaited = "children"
 	AwaitsModel        Awaited = "model"         // a request is under way
@@ -60,6 +61,8 @@ type Explanation struct {
 	Since time.Time `json:"since,omitzero"`
 	// Every is how often the condition is checked.
 	Every api.Duration `json:"every,omitempty"`
+	// Jobs are the processes that a sleeping session has running.
+	Jobs []store.Job `json:"jobs,omitempty"`
 	// Failure is what is being tried again.
 	Failure *Failure `json:"failure,omitempty"`
 	// Holds and Children are the ids of those that are open.
@@ -104,6 +107,10 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 		return why, err
 	}
 	why.Budget = spends[session].Budget
+	why.Jobs, err = c.runningJobs(ctx, row)
+	if err != nil {
+		return why, err
+	}
 
 	switch {
 	case isRunning(turn):
@@ -176,7 +183,8 @@ func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Se
 		return nil
 	}
 	events, err := c.store.Events(ctx, row.Name, max(0, row.Head-waitEvents), waitEvents)
-	why.Every = lastWait(events).Every
+	wait := lastWait(events)
+	why.Every = wait.Every
 	switch {
 	case len(why.Holds) > 0:
 		why.WaitingFor = AwaitsPerson
@@ -184,12 +192,33 @@ func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Se
 		why.WaitingFor = AwaitsChildren
 	case why.Every > 0:
 		why.WaitingFor = AwaitsCondition
+	case len(why.Jobs) > 0 && (wait.ForJobs || why.WakeAt.IsZero()):
+		why.WaitingFor = AwaitsJob
 	case !why.WakeAt.IsZero():
 		why.WaitingFor = AwaitsTimer
 	default:
 		why.WaitingFor = AwaitsWake
 	}
 	return err
+}
+
+// runningJobs returns the jobs of a sleeping session. It reads back to the latest change in them, unless the wait has none.
+func (c *Client) runningJobs(ctx context.Context, row store.Session) ([]store.Job, error) {
+	for through := row.Head; through > 0 && row.Status == api.StatusYielded; through -= waitEvents {
+		events, err := c.store.Events(ctx, row.Name, max(0, through-waitEvents), waitEvents)
+		if err != nil {
+			return nil, err
+		}
+		for _, event := range slices.Backward(events) {
+			if jobs, ok := event.Body.(store.Jobs); ok {
+				return jobs.Running, nil
+			}
+			if result, _ := event.Body.(store.ToolResult); result.Wait != nil && !result.Wait.HasJobs && event.Seq == row.Head {
+				return nil, nil
+			}
+		}
+	}
+	return nil, nil
 }
 
 // opensElsewhere reports whether a worker has had the turn, and the store shows no sign of that.
@@ -235,14 +264,18 @@ func (c *Client) explainWork(ctx context.Context, why *Explanation, turn *descri
 		why.WaitingFor = AwaitsWorker
 		return err
 	}
+	// The watch on a sleeping session's jobs is no work, and its retries after a restart are no stall.
+	activities := slices.DeleteFunc(slices.Clone(turn.GetPendingActivities()), func(a *workflow.PendingActivityInfo) bool {
+		return a.GetActivityType().GetName() == "WatchJobs"
+	})
 	task, asleep := turn.GetPendingWorkflowTask(), why.Status == api.StatusYielded
-	if task.GetAttempt() > 1 || len(turn.GetPendingActivities()) == 0 && (task != nil || !asleep) {
+	if task.GetAttempt() > 1 || len(activities) == 0 && (task != nil || !asleep) {
 		why.WaitingFor, why.Failure, err = c.lastFailure(ctx, why.Session)
 		if err != nil || why.Failure != nil {
 			return err
 		}
 	}
-	for _, activity := range turn.GetPendingActivities() {
+	for _, activity := range activities {
 		why.explainActivity(activity)
 		if why.WaitingFor != "" {
 			return nil

@@ -22,7 +22,7 @@ type Event struct {
 }
 
 // Body is a [UserMessage], [ModelResponse], [RequestUsage], [ToolResult], [Speech], [HostCall],
-// [Briefing], [Packages], [Notice] or [Compaction].
+// [Briefing], [Packages], [Notice], [Jobs] or [Compaction].
 type Body interface {
 	// Type is the event's "type" in JSON.
 	Type() string
@@ -45,6 +45,7 @@ var decoders = map[string]func([]byte) (Body, error){
 	Briefing{}.Type():      decode[Briefing],
 	Packages{}.Type():      decode[Packages],
 	Notice{}.Type():        decode[Notice],
+	Jobs{}.Type():          decode[Jobs],
 	Compaction{}.Type():    decode[Compaction],
 }
 
@@ -98,6 +99,7 @@ const (
 	SourceSchedule  Source = "schedule"
 	SourceCondition Source = "condition" // a check of runtime.wait's until was true, or raised
 	SourceFollowUp  Source = "errand"    // the outcome of a hold or a child
+	SourceJob       Source = "job"       // how processes that cells had left running have ended
 )
 
 // UserMessage is a prompt or a wake.
@@ -245,6 +247,9 @@ type Wait struct {
 	Until time.Time `json:"until,omitzero"`
 	// Every is how often the wait's condition is checked, if it has one.
 	Every api.Duration `json:"every,omitempty"`
+	// HasJobs means that the wait began with jobs to watch, and ForJobs that it lasts until the awaited ones have ended.
+	HasJobs bool `json:"has_jobs,omitempty"`
+	ForJobs bool `json:"for_jobs,omitempty"`
 }
 
 // SpeechStatus says whether speech may reach a person.

@@ -185,7 +185,8 @@ func (a Agent) confine(cfg Config) (_ Config, differs bool) {
 func (w *Worker) newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
 	bench, err := kernel.New(kernel.Config{
 		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
-		Skills: skills.Folders,
+		MaxJobTime: cfg.MaxJobTime,
+		Skills:     skills.Folders,
 	})
 	if err != nil {
 		return nil, err

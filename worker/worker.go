@@ -80,6 +80,8 @@ type Config struct {
 	MaxKernels int
 	// MinFreeMemory is the bytes that must be left for a kernel to start. It defaults to 256 MiB.
 	MinFreeMemory int64
+	// MaxJobTime is how long a process that a cell has left running may keep its kernel, before it is killed. It defaults to 24 hours.
+	MaxJobTime time.Duration
 	// Cluster says that workers with other data folders may share the store and the task queue. This one
 	// then holds a lease in the store, and polls a second task queue for the cells of its own kernels.
 	// Without it, a session whose kernel is elsewhere is taken to have lost it.
@@ -189,7 +191,7 @@ func (w *Worker) register(p parts) (err error) {
 	options := temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
-		MaxConcurrentActivityExecutionSize: maxActivities,
+		MaxConcurrentActivityExecutionSize: max(maxActivities, 2*w.config.MaxKernels), // Each kernel may have one that watches its jobs.
 		WorkerStopTimeout:                  w.config.Drain,
 		OnFatalError:                       func(err error) { w.fatal.Store(&err) },
 	}

@@ -16,7 +16,7 @@ func (t *turn) checkChildren(purpose action) error {
 	in := agent.ChildrenInput{Idle: purpose == prepareWait, Holds: t.holds, Finished: t.Finished, Step: t.Steps}
 	for {
 		var found agent.ChildrenResult
-		err := t.stoppingKernel(false, func(stopped bool) error {
+		err := t.stoppingKernel(agent.StopAndSaveInput{}, func(stopped bool) error {
 			in.Saved = stopped
 			return runLocal(t.disconnected, &found, agentActivities.Children, in)
 		})
@@ -48,7 +48,7 @@ func (t *turn) noteChildren(found agent.ChildrenResult, idle bool) {
 	}
 	switch {
 	case found.Reason != "":
-		t.wait = &agent.Sleep{Wait: store.Wait{Reason: found.Reason}}
+		t.wait = &agent.Sleep{Wait: store.Wait{Reason: found.Reason, HasJobs: found.HasJobs}}
 		t.ToldToFinish = t.ToldToFinish || t.Finished // Its output counts, unless the verdict makes it give another.
 	case idle && !t.woken():
 		t.holds = false

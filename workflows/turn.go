@@ -190,7 +190,7 @@ func (t *turn) open() error {
 	t.input = withoutSessionSettings(t.input)
 
 	var session agent.OpenResult
-	err := t.stoppingKernel(true, func(bool) error {
+	err := t.stoppingKernel(agent.StopAndSaveInput{StopOnly: true}, func(bool) error {
 		return runLocal(t.disconnected, &session, agentActivities.Open, in)
 	})
 	if err != nil {
@@ -261,7 +261,7 @@ func (t *turn) settle(status api.Status, cause error) api.TurnResult {
 
 func (t *turn) recordEnd(result *api.TurnResult) error {
 	for {
-		err := t.stoppingKernel(false, func(stopped bool) error {
+		err := t.stoppingKernel(agent.StopAndSaveInput{TurnEnds: true}, func(stopped bool) error {
 			in := agent.SettleInput{State: t.reported, Start: *t.Start, Saved: stopped}
 			return runLocal(t.disconnected, result, agentActivities.Settle, in)
 		})

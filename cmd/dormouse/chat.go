@@ -221,10 +221,10 @@ func (ch *chatCmd) readWhileAsleep(sleeps <-chan *store.Wait, done <-chan struct
 				ch.askForLine()
 			}
 		case line, ok := <-lines:
-			if ok || ch.typed || wait.Until.IsZero() {
+			if ok || ch.typed || wait.Until.IsZero() && !wait.ForJobs {
 				return line
 			}
-			lines = nil // Piped input has ended, and the timer will bring the answer.
+			lines = nil // Piped input has ended, and the timer or the job will bring the answer.
 		}
 	}
 }

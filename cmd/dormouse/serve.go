@@ -110,7 +110,8 @@ func stopCommand(c *cli) *cobra.Command {
 		Use:   "stop",
 		Short: "End the data folder's engine",
 		Long: `End the data folder's engine. Sleeping agents wake when an engine runs again. A cell that is
-running goes on to its end or its budget, and that engine collects its result.`,
+running goes on to its end or its budget, and that engine collects its result. So do the processes that an
+open turn's cells have left running: cancel the session first to end those.`,
 		Example:     "  dormouse stop",
 		Annotations: about{json: "`stopped`, `pid`"}.annotations(),
 		Args:        cobra.NoArgs,

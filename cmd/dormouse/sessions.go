@@ -113,7 +113,7 @@ func showCommand(c *cli) *cobra.Command {
 		Long: `Print a session's whole transcript, what it has open and what it has spent, or print a ReAct run.
 Each cell's result is labelled with the step and the seq that fork --step and --at take.`,
 		Example: "  dormouse show alice",
-		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, any `packages`, and `inbox` if messages wait. " +
+		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, any `packages` and `jobs`, and `inbox` if messages wait. " +
 			"For a ReAct run: `id`, `status`, `input`, `usage` and its result's keys"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,
@@ -142,6 +142,7 @@ func whyCommand(c *cli) *cobra.Command {
 takes up to 9 seconds. With --json, waiting_for is one of:
 
     timer, wake, condition    it is asleep in runtime.wait
+    job                       it is asleep until a process that it started ends
     person, children          it has open holds or children
     model, cell, step         a model call or a cell is under way, or it is between the two
     provider, retry           a model call, or something else, will be tried again
@@ -150,7 +151,7 @@ takes up to 9 seconds. With --json, waiting_for is one of:
     budget, resume            its turn spent a budget, or stopped short otherwise
     webhook, nothing          its turn has completed, with or without a failing delivery`,
 		Example: "  dormouse why alice",
-		Annotations: about{takesStore, "`session`, `status`, `waiting_for`, `why`, and as they apply `reason`, `wake_at`, `since`, `every`, " +
+		Annotations: about{takesStore, "`session`, `status`, `waiting_for`, `why`, and as they apply `reason`, `wake_at`, `since`, `every`, `jobs`, " +
 			"`failure` (`error`, `attempts`, `retry_at`), `holds`, `children`, `child_holds`, `budget`, `delivery`, `task_queue`, `other_store`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,

@@ -3,7 +3,7 @@
 // effect once. The package may not import Temporal.
 //
 // Each activity of a turn is a method of [Agent], and has a file: open.go, deliver.go, generate.go, cell.go,
-// check.go, children.go, packages.go and settle.go. What a running cell asks of the worker, such as local.send or
+// check.go, jobs.go, children.go, packages.go and settle.go. What a running cell asks of the worker, such as local.send or
 // runtime.spawn, is answered from the table in calls.go.
 package agent
 

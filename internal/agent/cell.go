@@ -265,6 +265,7 @@ func (s *session) collect(ctx context.Context, c modelCall, handler *callHandler
 	if outcome.Status != kernel.NotStarted {
 		seen.kernel = execution.Kernel
 	}
+	s.observeJobs(&seen, outcome)
 	events, err := s.commitResult(ctx, c, seen, latest.Calls)
 	crashpoint.Pass(crashpoint.ResultRecorded, s.run.Session)
 	switch {
@@ -307,7 +308,11 @@ func (s *session) commitResult(ctx context.Context, c modelCall, seen observatio
 	effects := s.effectsOf(now, c.executionID(), calls, seen.status)
 	seen.addEffects(effects)
 	commit := store.Commit{Op: c.executionID(), CloseExecution: c.executionID(), FollowUps: effects.followUps}
-	commit.Events = append(slices.Clip(effects.events), seen.event(now, c))
+	commit.Events = slices.Clip(effects.events)
+	if seen.jobs != nil {
+		commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("job", c.executionID()), At: now, Body: *seen.jobs})
+	}
+	commit.Events = append(commit.Events, seen.event(now, c))
 	if c.index+1 == maxCalls && seen.halt == "" {
 		seen.halt = fmt.Sprintf("a response may make at most %d calls", maxCalls)
 	}

@@ -35,6 +35,8 @@ type ChildrenResult struct {
 	Unread int64 `json:"unread"`
 	// Reason is set if the session is now asleep until a child or a hold ends.
 	Reason string `json:"reason,omitempty"`
+	// HasJobs means that it has jobs to watch meanwhile.
+	HasJobs bool `json:"has_jobs,omitempty"`
 }
 
 // Launch is a child workflow to start. One of Turn and Chain is set.
@@ -82,6 +84,7 @@ func (a *Agent) Children(ctx context.Context, run Run, in ChildrenInput) (Childr
 	default:
 		return result, nil
 	}
+	result.HasJobs = len(s.jobs.Running) > 0
 	if !in.Saved {
 		if err := s.checkCanSave(ctx); err != nil {
 			return ChildrenResult{}, err

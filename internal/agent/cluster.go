@@ -63,8 +63,11 @@ func (s *session) checkCanSave(ctx context.Context) error {
 	return err
 }
 
-// fullySaved reports whether the snapshot has the variables and the files of the session's last cell.
+// fullySaved reports whether the snapshot has the variables and the files of the session's last cell, and no job runs.
 func (s *session) fullySaved(ctx context.Context) bool {
+	if len(s.jobs.Running) > 0 {
+		return false
+	}
 	snapshot, err := s.snapshot(ctx)
 	return err == nil && min(snapshot.Variables.Seq, snapshot.Workspace.Seq) >= s.last.Seq
 }
@@ -92,6 +95,8 @@ type StopAndSaveInput struct {
 	Step int `json:"step"`
 	// StopOnly means that the session goes on with its turn, and so needs no snapshot now.
 	StopOnly bool `json:"goes_on,omitempty"`
+	// TurnEnds means that the session's jobs are to end too.
+	TurnEnds bool `json:"turn_ends,omitempty"`
 }
 
 // StopAndSave stops the cell that still runs, and saves the session. It runs on the host that has the kernel, for a
@@ -104,6 +109,7 @@ func (a *Agent) StopAndSave(ctx context.Context, run Run, in StopAndSaveInput) (
 	if err := s.checkCanSave(ctx); err != nil {
 		return struct{}{}, err
 	}
+	s.turnEnds = in.TurnEnds
 	_, err = s.save(ctx, idle)
 	return struct{}{}, err
 }
@@ -128,9 +134,20 @@ func (a *Agent) reapKernels(ctx context.Context) (failure error) {
 			failure = err
 		} else if err != nil || row.Kernel != k.ID() {
 			a.killUnused(ctx, name, k)
+		} else if row.Status.Ended() {
+			failure = cmp.Or(a.releaseJobs(ctx, row, k), failure)
 		}
 	}
 	return failure
+}
+
+// releaseJobs lets the jobs of a session end, whose turn may have ended while this host was away.
+func (a *Agent) releaseJobs(ctx context.Context, row store.Session, k *kernel.Kernel) error {
+	t, err := a.readTranscript(ctx, row)
+	if err != nil || len(t.jobs.Running) == 0 && !t.last.Lost {
+		return err
+	}
+	return k.Release(ctx, t.last.ID)
 }
 
 // kernelLabel names the store and the session that a kernel belongs to.

@@ -288,6 +288,7 @@ type carriedState struct {
 	FolderSeq int64           `json:"folder_seq,omitempty"`
 	Packages  store.Packages  `json:"packages,omitzero"`
 	Approved  []string        `json:"approved,omitempty"`
+	Jobs      jobs            `json:"jobs,omitzero"`
 	Last      sentCell        `json:"last,omitzero"`
 	Forgotten int64           `json:"forgotten,omitempty"`
 }
@@ -306,7 +307,7 @@ func (t *transcript) compaction(response llm.Response, n, window int) store.Comp
 	for i, text := range c.Task { // A token is about four bytes, so these take a quarter of the window at most.
 		c.Task[i] = job.Clip(text, window/len(c.Task))
 	}
-	carried := carriedState{Briefing: t.briefing, Notices: t.notices, HandedIn: t.handedIn, Last: t.last, Forgotten: t.forgotten}
+	carried := carriedState{Briefing: t.briefing, Notices: t.notices, HandedIn: t.handedIn, Jobs: t.jobs, Last: t.last, Forgotten: t.forgotten}
 	carried.Folder, carried.FolderSeq = t.folder, t.folderSeq
 	carried.Packages, carried.Approved = t.packages, t.approved
 	for _, cell := range t.recent {
@@ -344,6 +345,7 @@ func (t *transcript) applyCompaction(c store.Compaction) {
 	t.folder, t.folderSeq = carried.Folder, carried.FolderSeq
 	t.packages = carried.Packages
 	t.approved = carried.Approved
+	t.jobs = carried.Jobs
 	t.last = carried.Last
 	// A worker that began to read at this compaction has not seen the cells before it, and must still know that they ran.
 	if !slices.ContainsFunc(t.recent, func(cell cellSummary) bool { return cell.seq == carried.Forgotten }) {

@@ -65,7 +65,13 @@ func (s *session) readInbox(ctx context.Context, through int64, state api.State)
 		return err
 	}
 	commit := store.Commit{State: &state, ReadThrough: through}
+	if len(s.jobs.Ended) > 0 {
+		commit.Events = append(commit.Events, s.jobsEvent())
+	}
 	for _, message := range messages {
+		if message.Source == store.SourceJob {
+			continue
+		}
 		if message.Source == store.SourceFollowUp {
 			ended, err := s.Store.FollowUp(ctx, message.From)
 			if err != nil && !errors.Is(err, store.ErrNotFound) {
@@ -105,7 +111,7 @@ func (w Sleep) ConditionMessage(checked CheckResult) inbox.Message {
 	return inbox.Message{Key: w.Execution, Source: store.SourceCondition, Text: checked.WakeText}
 }
 
-// forbidLateWakes keeps a wait's timer and its condition out of the inbox for good, unless they are among the messages
+// forbidLateWakes keeps a wait's timer, condition and jobs out of the inbox for good, unless they are among the messages
 // that end the wait. A suspended worker may be about to deliver one, for a workflow task that has since been run again
 // with another outcome, or for a run that is over.
 func (s *session) forbidLateWakes(ctx context.Context, ending []store.InboxMessage) error {
@@ -118,6 +124,9 @@ func (s *session) forbidLateWakes(ctx context.Context, ending []store.InboxMessa
 	}
 	if s.sleep.Every > 0 {
 		wakes = append(wakes, s.sleep.ConditionMessage(CheckResult{}))
+	}
+	if s.sleep.HasJobs {
+		wakes = append(wakes, s.sleep.JobsMessage())
 	}
 	for _, wake := range wakes {
 		if slices.ContainsFunc(ending, func(m store.InboxMessage) bool { return m.Source == wake.Source }) {

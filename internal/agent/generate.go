@@ -142,7 +142,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 		return nil, err
 	}
 	state := api.State{Status: api.StatusRunning, Step: in.Step}
-	if in.Inbox > 0 {
+	if in.Inbox > 0 || len(s.jobs.Ended) > 0 && s.owesResponse() {
 		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
 			return nil, err
 		}

@@ -30,6 +30,9 @@ type observation struct {
 	// finished means that the cell ended in runtime.finish, and output is the value that the worker accepted there.
 	finished bool
 	output   json.RawMessage
+	// jobs is set if the cell has changed them. watchJobs means that a wait would have some to watch.
+	jobs      *store.Jobs
+	watchJobs bool
 	// kernel is set if the cell reached one.
 	kernel string
 	// halt, if set, is why the response's later calls are skipped.
@@ -149,7 +152,7 @@ func (o observation) waitFrom(now time.Time) *store.Wait {
 	if o.wait == nil {
 		return nil
 	}
-	wait := &store.Wait{Reason: o.wait.Reason, Every: api.Duration(o.wait.Every)}
+	wait := &store.Wait{Reason: o.wait.Reason, Every: api.Duration(o.wait.Every), HasJobs: o.watchJobs, ForJobs: o.wait.ForJobs}
 	if o.wait.For != nil {
 		wait.Until = now.Add(*o.wait.For).UTC()
 	}

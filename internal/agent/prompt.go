@@ -156,7 +156,7 @@ func userContent(at time.Time, message store.UserMessage) string {
 		return fmt.Sprintf("[%s]\nWoken by a %s: %s", instant(at), message.Source, text)
 	case store.SourceCondition:
 		return fmt.Sprintf("[%s]\nWoken by the wait's condition, which %s", instant(at), text)
-	case store.SourceFollowUp:
+	case store.SourceFollowUp, store.SourceJob:
 		return fmt.Sprintf("[%s]\n%s", instant(at), text)
 	}
 	return text

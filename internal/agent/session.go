@@ -33,6 +33,8 @@ type session struct {
 	afterCheck bool
 	// workerStopping means that the session was loaded by [Agent.SaveAll], and not by an activity.
 	workerStopping bool
+	// turnEnds means that the session is being saved for the end of its turn, which its jobs do not outlive.
+	turnEnds bool
 	// claimed is the state in which [Agent.Open] found the session. If that is an end, Open is there to undo it.
 	claimed api.State
 }

@@ -134,9 +134,9 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 		return previous, err
 	}
 	if k != nil && then == idle && s.last.Kernel == k.ID() {
-		// The attempt that recorded the result may have died before it said so, with no retry after it.
-		// A kernel whose Python has died would then keep that outcome for a day.
-		_ = k.Ack(ctx, s.last.ID)
+		if err := s.acknowledge(ctx, k); err != nil {
+			return previous, err
+		}
 	}
 	stored := s.storedBlobs(previous)
 	given, err := s.given(ctx, &snapshotBlobs{session: s}, stored)
@@ -151,6 +151,15 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 		return next, err
 	}
 	return next, s.tellSaved(ctx, k, next.Variables, then)
+}
+
+// acknowledge tells the kernel of an idle session that its last cell is recorded. The attempt that recorded it may have
+// died before it said so, with no retry after it. A kernel whose Python has died would then keep that outcome for a day.
+func (s *session) acknowledge(ctx context.Context, k *kernel.Kernel) error {
+	if s.turnEnds {
+		return k.Release(ctx, s.last.ID)
+	}
+	return k.Ack(ctx, s.last.ID)
 }
 
 // tellSaved lets the kernel hibernate, if the snapshot has all that it has run.
@@ -187,7 +196,7 @@ func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.
 		}
 	}
 	// A process that a cell left running may have written since, so an idle session's files are looked at again.
-	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (then == idle || previous.Workspace.Seq < s.last.Seq) {
+	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (then == idle || s.afterCheck || previous.Workspace.Seq < s.last.Seq) {
 		if saved, err := workspace.Save(ctx, dir, previous.Workspace, given, s.last.Seq, blobs); err != nil {
 			warn("files", err)
 		} else {

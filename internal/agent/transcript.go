@@ -69,6 +69,7 @@ type transcript struct {
 	speech []receipt
 	// notices are for the model to read beside its next cell's result.
 	notices []string
+	jobs    jobs
 	// sleep is the wait that nothing has ended yet, if there is one.
 	sleep *Sleep
 	// finished means that the last cell called runtime.finish.
@@ -130,7 +131,7 @@ type sentCell struct {
 	ID     string `json:"id"`
 	Kernel string `json:"kernel"`
 	Seq    int64  `json:"seq"`
-	// Lost means that nobody saw it end.
+	// Lost means that nobody saw it end, or that its kernel has since been given up for gone.
 	Lost bool `json:"lost,omitempty"`
 }
 
@@ -167,6 +168,8 @@ func (t *transcript) apply(event store.Event) {
 		t.packages = store.Packages{Requested: body.Requested, Given: body.Given, Versions: body.Versions, Python: body.Python}
 	case store.Notice:
 		t.notices = slices.Concat(t.notices, body.Notes)
+	case store.Jobs:
+		t.applyJobs(body)
 	case store.Compaction:
 		t.applyCompaction(body)
 	}
@@ -179,6 +182,9 @@ func (t *transcript) applyMessage(message store.UserMessage) {
 	t.sleep = nil
 	t.failures = nil
 	t.finished = false
+	if message.Source == store.SourceJob {
+		t.jobs = jobs{Running: t.jobs.Running}
+	}
 	if message.Folder != nil {
 		t.folder, t.folderSeq = message.Folder, t.head
 	}

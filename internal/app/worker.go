@@ -44,6 +44,7 @@ func (a *App) newWorker(c client.Client, s store.Store, more ...worker.Option) (
 		Python:        settings.Python,
 		Sandbox:       settings.Sandbox(),
 		MaxKernels:    settings.MaxKernels,
+		MaxJobTime:    settings.MaxJobTime,
 		MinFreeMemory: settings.MinFreeMemory,
 		Cluster:       !a.embedded(),
 		Drain:         settings.Drain,

@@ -95,6 +95,9 @@ type Outcome struct {
 	// Connections are the hosts that the session's processes have tried since its last cell, each once.
 	Connections []Connection
 
+	// Jobs is empty when Status is Unknown or NotStarted.
+	Jobs Jobs
+
 	Ran time.Duration
 }
 
@@ -105,6 +108,9 @@ type Wait struct {
 
 	// Every is the time between calls of Kernel.Check. It is 0 for a wait with no condition.
 	Every time.Duration
+
+	// ForJobs means that `until` named processes, which the outcome's jobs have as Awaited.
+	ForJobs bool
 }
 
 // The methods that a cell can call on its worker.

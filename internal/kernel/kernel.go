@@ -50,6 +50,7 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, handler CallHandler) (Outco
 	budget := cmp.Or(cell.Budget, defaultBudget)
 	run := request{Op: "run", Cell: cell.ID, Code: cell.Code, Budget: budget.Seconds()}
 	run.Packages = cellPackages{k.Environment(), cell.InstallAdvice}
+	run.JobLimit = k.bench.config.MaxJobTime.Seconds()
 	if !cell.StartBy.IsZero() {
 		run.StartBy = float64(time.Now().Add(time.Until(cell.StartBy)).UnixMicro()) / 1e6 // The wall clock may have been set since.
 	}
@@ -64,8 +65,11 @@ func (k *Kernel) Run(ctx context.Context, cell Cell, handler CallHandler) (Outco
 // from is interrupted. A kernel remembers only its last 1,000 checks, so an older ID runs again. And a
 // kernel that was saved waits only a minute for a snapshot of the check.
 func (k *Kernel) Check(ctx context.Context, id, afterCell string, budget time.Duration, handler CallHandler) (Outcome, error) {
-	budget = cmp.Or(budget, defaultBudget)
-	return k.outcome(ctx, request{Op: "run", Cell: id, Check: true, After: afterCell, Budget: budget.Seconds()}, handler)
+	return k.outcome(ctx, checkRequest(id, afterCell, budget), handler)
+}
+
+func checkRequest(id, afterCell string, budget time.Duration) request {
+	return request{Op: "run", Cell: id, Check: true, After: afterCell, Budget: cmp.Or(budget, defaultBudget).Seconds()}
 }
 
 // Interrupt stops a cell and returns its outcome: Interrupted, or Unknown if the kernel had to be

@@ -22,7 +22,7 @@ const (
 	roomTimeout = 20 * time.Second
 )
 
-// ErrFull means that every kernel that the cap and the memory allow is busy, or holds what has not been saved.
+// ErrFull means that every kernel that the cap and the memory allow is busy with a cell or a job, or holds what has not been saved.
 var ErrFull = errors.New("all kernels are busy: the cell waits for one, unless --max-kernels is raised or memory is freed")
 
 // pool keeps the spare kernel, and the count of kernels within its cap.
@@ -150,7 +150,7 @@ func (w *Workbench) ids() (ids []string, _ error) {
 }
 
 // Hibernate ends every kernel of the data folder that can end with nothing lost. One that is
-// running a cell, or holds what has not been saved, is left for the next worker.
+// running a cell or a job, or holds what has not been saved, is left for the next worker.
 func (w *Workbench) Hibernate(ctx context.Context) error {
 	return w.each(func(k *Kernel) error {
 		if k.folder.workspace() == "" {

@@ -17,7 +17,7 @@ import (
 // The worker and a supervisor exchange JSON objects, one a line. python/supervisor.py is the other side.
 //
 // A new build talks to an older kernel only to be rid of it: see [Kernel.Outdated]. For that, the requests
-// attach, run, answer, interrupt, ack, snapshot, saved and kill, and their replies, keep their meaning.
+// attach, run, answer, interrupt, ack, watch, snapshot, saved and kill, and their replies, keep their meaning.
 
 const (
 	// maxReply leaves room for speech in which every byte needs a six-byte escape.
@@ -44,6 +44,9 @@ type request struct {
 	Seq     int            `json:"seq,omitempty"`
 
 	Packages cellPackages `json:"packages,omitzero"`
+	JobLimit float64      `json:"job_limit,omitempty"` // seconds
+	JobsOnly bool         `json:"jobs_only,omitempty"`
+	Release  bool         `json:"release,omitempty"`
 
 	// JSON answers a call. It travels as text, so that what Python cannot parse fails the call and not the kernel.
 	JSON  string  `json:"json,omitempty"`
@@ -96,11 +99,13 @@ type wireOutcome struct {
 		Seconds *float64 `json:"seconds"`
 		Reason  string   `json:"reason"`
 		Every   float64  `json:"every"`
+		ForJobs bool     `json:"for_jobs"`
 	} `json:"wait"`
 	Value    json.RawMessage `json:"value"`
 	Met      bool            `json:"met"`
 	Pictures []Picture       `json:"pictures"`
 	Notes    []string        `json:"notes"`
+	Jobs     wireJobs        `json:"jobs"`
 	Ran      float64         `json:"ran"`
 
 	Connections []Connection `json:"connections"`
@@ -115,6 +120,7 @@ func (w wireOutcome) decode() Outcome {
 		Value:  w.Value,
 		Met:    w.Met,
 		Notes:  printables(w.Notes),
+		Jobs:   w.Jobs.decode(),
 		Ran:    duration(w.Ran),
 	}
 	for _, picture := range w.Pictures {
@@ -125,7 +131,7 @@ func (w wireOutcome) decode() Outcome {
 		o.Connections = append(o.Connections, c)
 	}
 	if w.Wait != nil {
-		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every)}
+		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every), ForJobs: w.Wait.ForJobs}
 		if w.Wait.Seconds != nil {
 			o.Wait.For = new(duration(*w.Wait.Seconds))
 		}

@@ -301,13 +301,13 @@ async def poll(): await asyncio.sleep(999)
 await asyncio.to_thread(subprocess.run, ['true'])
 asyncio.create_task(poll())
 threading.Thread(target=threading.Event().wait, name='watcher').start()
-subprocess.Popen(['sleep', '999'])
+child = subprocess.Popen(['sleep', '999'])
 await asyncio.sleep(0)`)
 	_, notes := s.restoreElsewhere(t)
 	require.Len(t, notes, 3)
-	assert.Equal(t, "These threads were running, and no longer are: `watcher`.", notes[0])
-	assert.Equal(t, "These asyncio tasks were running, and no longer are: `poll`.", notes[1])
-	assert.Regexp(t, "^These child processes were running, and no longer are: `(sleep 999|process \\d+)`.$", notes[2])
+	assert.Equal(t, "These variables did not come back: `child` (it is or holds a process that was still running).", notes[0])
+	assert.Equal(t, "These threads were running, and no longer are: `watcher`.", notes[1])
+	assert.Equal(t, "These asyncio tasks were running, and no longer are: `poll`.", notes[2])
 }
 
 func TestRestoredFunctionsKeepTheirLinesAndStillYield(t *testing.T) {

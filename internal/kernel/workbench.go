@@ -54,6 +54,9 @@ type Config struct {
 	// default is 30 minutes. An outcome that nobody has acknowledged keeps it for a day.
 	IdleTimeout time.Duration
 
+	// MaxJobTime is how long a process may outlive its cell before it is killed. The default is 24 hours.
+	MaxJobTime time.Duration
+
 	// Logger hears of kernels that start and end. The default discards.
 	Logger *slog.Logger
 }
@@ -96,6 +99,7 @@ func New(config Config) (*Workbench, error) {
 	config.MaxKernels = cmp.Or(config.MaxKernels, 64)
 	config.MinFreeMemory = cmp.Or(config.MinFreeMemory, DefaultMinFreeMemory)
 	config.IdleTimeout = cmp.Or(config.IdleTimeout, 30*time.Minute)
+	config.MaxJobTime = cmp.Or(config.MaxJobTime, DefaultMaxJobTime)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 
 	w := &Workbench{config: config, layout: layout(dir), build: sourceDigest, kernels: map[string]*Kernel{}}
@@ -318,8 +322,8 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 // interpreter than this workbench's, as one that outlived its worker may have. In doubt it says yes.
 //
 // An outdated kernel must be given no new cell. Its caller collects the cell that it was already
-// given, takes a snapshot, kills it and restores the snapshot in a new kernel. That is the only
-// rule for kernels of other builds: nothing else here allows for them.
+// given, takes a snapshot, kills it and restores the snapshot in a new kernel. While jobs run in it,
+// it may still be watched and checked. Nothing else here allows for kernels of other builds.
 func (k *Kernel) Outdated() bool {
 	p, err := k.bench.findPython(context.Background())
 	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p, k.bench.skillFolders())

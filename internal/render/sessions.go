@@ -121,6 +121,9 @@ func Transcript(w io.Writer, t sessions.Transcript, now time.Time) error {
 			Note(w, "a child has yet to end: %s %s", child.Kind, child.ID)
 		}
 	}
+	for _, job := range t.Jobs {
+		Note(w, "still running: %s", describeJob(job, now))
+	}
 	noteDeliveries(w, t.Deliveries)
 	if t.Parent != "" {
 		Note(w, "spawned by %s", t.Parent)
@@ -128,6 +131,10 @@ func Transcript(w io.Writer, t sessions.Transcript, now time.Time) error {
 	Note(w, "%s", spendLine(t.Usage, t.Spend, now))
 	Sessions(w, []sessions.Listing{t.Listing}, now)
 	return nil
+}
+
+func describeJob(job store.Job, now time.Time) string {
+	return fmt.Sprintf("`%s` (process %d, begun %s)", Line(job.Command, 80), job.PID, relative(job.Began, now))
 }
 
 func noteDeliveries(w io.Writer, deliveries []store.FollowUp) {

@@ -169,6 +169,8 @@ func (s *Stream) message(m store.UserMessage) {
 		s.excerpt(lane{label: "until", gutter: ">", margin: blue, apart: true}, orElse(m.Text, "the condition is true"))
 	case store.SourceFollowUp:
 		s.excerpt(lane{label: "outcome", gutter: ">", margin: blue, apart: true}, m.Text)
+	case store.SourceJob:
+		s.excerpt(lane{label: "job", gutter: ">", margin: blue, apart: true}, m.Text)
 	case store.SourceReminder:
 		s.excerpt(reminderLane, m.Text)
 	default:
@@ -244,6 +246,9 @@ func (s *Stream) result(seq int64, r store.ToolResult) {
 		}
 		if r.Wait.Every > 0 {
 			until += ", or a condition that is checked every " + r.Wait.Every.String()
+		}
+		if r.Wait.ForJobs || r.Wait.HasJobs && r.Wait.Every == 0 {
+			until += ", or the end of a job"
 		}
 		s.page.show(asleepLane, fmt.Sprintf("%s (until %s)", Line(cmp.Or(r.Wait.Reason, "wait"), lineLength), until))
 	}

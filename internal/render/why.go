@@ -39,6 +39,8 @@ func (s sentence) main() string {
 		return fmt.Sprintf("is asleep%s with no timer, until a wake comes: `dormouse wake %s \"a message\"` sends one", s.reason(), s.name)
 	case starter.AwaitsCondition:
 		return fmt.Sprintf("is asleep%s until a condition is true, which is checked every %s%s: `dormouse wake %s` wakes it sooner", s.reason(), s.Every, s.orTimer(), s.name)
+	case starter.AwaitsJob:
+		return fmt.Sprintf("is asleep%s while it runs %s%s: `dormouse wake %s` wakes it sooner", s.reason(), s.jobs(), s.orTimer(), s.name)
 	case starter.AwaitsPerson:
 		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", phrase.Count(len(s.Holds), "hold"), s.orTimer(), s.name, howToDecide(s.Holds[0]))
 	case starter.AwaitsChildren:
@@ -80,6 +82,9 @@ func (s sentence) besides() (text string) {
 	if len(s.Children) > 0 && s.WaitingFor != starter.AwaitsChildren {
 		text += fmt.Sprintf("; it has children at work (%s)", some(s.Children))
 	}
+	if len(s.Jobs) > 0 && s.WaitingFor != starter.AwaitsJob {
+		text += "; it is running " + s.jobs()
+	}
 	if len(s.ChildHolds) > 0 {
 		text += "; " + childHolds(s.ChildHolds)
 	}
@@ -87,6 +92,14 @@ func (s sentence) besides() (text string) {
 		text += "; also, " + s.webhook()
 	}
 	return text
+}
+
+func (s sentence) jobs() string {
+	var jobs []string
+	for _, job := range s.Jobs {
+		jobs = append(jobs, describeJob(job, s.now))
+	}
+	return some(jobs)
 }
 
 func (s sentence) stopped() string {

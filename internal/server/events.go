@@ -145,7 +145,8 @@ const typeUnconfirmed = "unconfirmed_speech"
 var knownTypes = []string{
 	store.Speech{}.Type(), typeUnconfirmed, typeStatus,
 	store.UserMessage{}.Type(), store.ModelResponse{}.Type(), store.RequestUsage{}.Type(), store.ToolResult{}.Type(),
-	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Packages{}.Type(), store.Notice{}.Type(), store.Compaction{}.Type(),
+	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Packages{}.Type(), store.Notice{}.Type(),
+	store.Jobs{}.Type(), store.Compaction{}.Type(),
 }
 
 // filter is what a stream's client has asked to see.

@@ -48,6 +48,7 @@ type Settings struct {
 
 	Python        string
 	MaxKernels    int
+	MaxJobTime    time.Duration
 	MinFreeMemory int64
 	Drain         time.Duration
 	Retention     time.Duration // 0 keeps everything
@@ -134,6 +135,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	group(GroupWorker, func(f *pflag.FlagSet) {
 		f.Var(flagOf(&s.Python, "python3", "program"), "python", "the interpreter for cells, such as a virtual environment's")
 		f.Var(flagOf(&s.MaxKernels, 64, "count"), "max-kernels", "live Python kernels, beyond which the least recently used hibernates")
+		f.Var(flagOf(&s.MaxJobTime, kernel.DefaultMaxJobTime, "duration"), "max-job-time", "how long a process may outlive its cell, and keep its kernel, before it is killed")
 		f.Var(flagOf((*size)(&s.MinFreeMemory), kernel.DefaultMinFreeMemory, "size"), "min-free-memory", "memory that must be left for another kernel to start; Linux only")
 		f.Var(flagOf(&s.Drain, 5*time.Second, "duration"), "drain", "how long a worker that is stopping lets steps finish")
 		f.Var(flagOf(&s.Retention, 0, "duration"), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")

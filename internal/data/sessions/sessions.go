@@ -95,6 +95,8 @@ type Transcript struct {
 	Packages []string `json:"packages,omitempty"`
 	// Inbox has the prompts and wakes that the model has yet to see.
 	Inbox []store.InboxMessage `json:"inbox,omitempty"`
+	// Jobs are the processes that its open turn has running.
+	Jobs []store.Job `json:"jobs,omitempty"`
 	// Holds, Children and Deliveries include those that have ended.
 	Holds      []store.FollowUp `json:"holds"`
 	Children   []store.FollowUp `json:"children"`
@@ -133,6 +135,9 @@ func (c Client) Transcript(ctx context.Context, session string) (Transcript, err
 			return t, err
 		}
 		t.Events = append(t.Events, event)
+		if jobs, ok := event.Body.(store.Jobs); ok && row.Status.Open() {
+			t.Jobs = jobs.Running
+		}
 		if packages, ok := event.Body.(store.Packages); ok {
 			t.Packages = packages.Versions
 		}

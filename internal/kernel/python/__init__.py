@@ -10,6 +10,8 @@ Processes
     runner_process   forks, signals and kills the runner; processes finds what cells started
     reports          checks each message of the runner
     runner           the runner's main loop
+    jobs             the processes that cells leave running, which keep the kernel
+    handles, pipes   the runner's objects for those, and their output between cells
     wire, limits     the messages between processes, and every limit
 
 Running a cell
@@ -35,7 +37,7 @@ The calls in a cell
 
 `workspace`, whose calls stay in the cell
     workspace        the object and its manual; results has what its calls return
-    commands         runs a command
+    commands         runs a command; background starts one as a job
     text_files       reads and writes a file as it was saved
     editing          shows its lines and replaces a piece; searching finds lines in many
 
@@ -52,9 +54,9 @@ Snapshots
     isolation        keeps pickling code from changing the variables, or from running for ever
     pickler, losses  finds cloudpickle; words the notes on what did not come back
 
-    Stored pickles name things in api, commands, editing, environment, early_exit, figures, modules,
-    pack, rebuild, runtime, searching, sets, settings, snapshot, tools and wire. To rename one, see
-    snapshot._keep_importable.
+    Stored pickles name things in api, background, commands, editing, environment, early_exit,
+    figures, handles, modules, pack, rebuild, runtime, searching, sets, settings, snapshot, tools
+    and wire. To rename one, see snapshot._keep_importable.
 
 The sandbox
     sandbox          confines the runner, with Landlock, seccomp and limits

@@ -1,6 +1,7 @@
 """The runner's end of its socket to the supervisor. Cells' calls go through it to the worker."""
 
 import os
+import select
 import socket
 import threading
 from collections.abc import Iterator
@@ -28,6 +29,12 @@ class Channel:
 
     def send(self, message: wire.Message) -> None:
         self._send(wire.encode(message))
+
+    def wait(self, seconds: float) -> bool:
+        """Says whether a message has come in that time."""
+        events = select.poll()
+        events.register(self._lines, select.POLLIN)
+        return bool(events.poll(seconds * 1000))
 
     def receive(self) -> wire.Message:
         line = self._lines.readline()

@@ -113,7 +113,9 @@ def run(
         if is_held:  # Its next write to a closed pipe would kill whatever holds it.
             subprocess.run("{ cat <&3 & } 3<&0", shell=True, stdin=pipe)
 
-    status = _out_of_time(seconds, seconds == most) if timed_out else _status(process.returncode)
+    status = (
+        _out_of_time(seconds, seconds == most) if timed_out else describe_status(process.returncode)
+    )
     if is_held:
         status += "; what it left in the background prints to the cell's output"
     done = Completed(process.returncode, terminal.text(), timed_out)
@@ -193,7 +195,7 @@ def _marked(mark: str) -> set[int]:
     return found
 
 
-def _status(code: int) -> str:
+def describe_status(code: int) -> str:
     if code < 0:
         return f"killed by signal {-code}, {signal.strsignal(-code)}"
     return f"exit status {code}"

@@ -37,6 +37,7 @@ class ExitCall(NamedTuple):
     status: str
     wait: Message | None = None
     until: Callable[[], object] | None = None
+    processes: tuple[object, ...] = ()  # in place of `until`
 
 
 class EarlyExit:

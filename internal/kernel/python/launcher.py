@@ -14,7 +14,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-from . import patches, pickler
+from . import handles, patches, pickler
 from .runner_process import RunnerProcess
 from .supervisor import Supervisor
 
@@ -49,6 +49,7 @@ def _preload() -> None:
     with suppress(ImportError):  # Without ctypes only the sandbox is lost, and binding says so.
         importlib.import_module(".sandbox", __package__)
         importlib.import_module(".broker", __package__)
+    handles.install_hooks()
     patches.originals()
     gc.freeze()  # A collection in a fork would copy every page that has one of these objects.
 

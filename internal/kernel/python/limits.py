@@ -34,6 +34,11 @@ REQUEST_HEAD_BYTES = 256 << 10  # of plain HTTP to a listed name, and of TLS's f
 NAMES_REMEMBERED = 10_000
 CONNECTIONS_LOGGED = 500  # of each status, in one result
 CONNECTIONS_TOLD = 5  # to the model, in one note
+JOBS = 256  # that are followed at once
+COMMAND_CHARS = 200  # of a job's
+JOB_OUTPUT_BYTES = 2 << 10  # the end of each of its streams, in the wake
+JOB_OUTPUTS = 10  # maxToldOutputs in internal/agent
+PIPE_BYTES = 64 << 20  # of a job's unread output, that is held in memory or in a snapshot
 
 # The longest message from the runner: speech in which every byte needs a six-byte escape.
 REPORT_BYTES = 7 * SPEECH_BYTES

@@ -40,8 +40,11 @@ def not_loaded(error: BaseException) -> str:
     return f"loading it raised {_describe(error)}"
 
 
-def running(tasks: Iterable[Task[Any]], processes: list[str]) -> dict[str, list[str]]:
-    """Names what is alive now, and will not be in the kernel that restores this snapshot."""
+def running(tasks: Iterable[Task[Any]]) -> dict[str, list[str]]:
+    """Names what is alive now, and will not be in the kernel that restores this snapshot.
+
+    Processes are left to the worker, which knows of their ends.
+    """
     threads = [
         thread.name
         for thread in threading.enumerate()
@@ -50,7 +53,7 @@ def running(tasks: Iterable[Task[Any]], processes: list[str]) -> dict[str, list[
         and (not thread.name.startswith("asyncio_") or _is_working(thread))
     ]
     coroutines = [getattr(task.get_coro(), "__qualname__", task.get_name()) for task in tasks]
-    return {"threads": threads, "asyncio tasks": coroutines, "child processes": processes}
+    return {"threads": threads, "asyncio tasks": coroutines}
 
 
 def notes(lost: dict[str, str], ended: dict[str, list[str]]) -> list[str]:

@@ -14,9 +14,11 @@ from types import CodeType, CoroutineType, ModuleType
 from typing import Any
 
 from . import api, hints, imports, limits, parsing, results, rewrite, tracebacks, unpatched
+from .background import Job
 from .channel import Channel
 from .early_exit import CellExit, EarlyExit
 from .figures import Figures
+from .handles import Handles
 from .loop import Loop
 from .magics import Magics
 from .output import Excerpt, Streams
@@ -50,6 +52,7 @@ class Notebook:
             "workspace": self._coding,
         }
         self.loop = Loop()
+        self.handles = Handles(self.loop)
         self._streams = Streams()
         self._pid = os.getpid()
         self._workspace = ""
@@ -86,8 +89,8 @@ class Notebook:
         self._figures.count_cell()
         return self._cell(lambda: self._execute(source), budget, checking=False)
 
-    def check(self, budget: float) -> Message:
-        return self._cell(self._check, budget, checking=True)
+    def check(self, budget: float, jobs_only: bool) -> Message:
+        return self._cell((lambda: None) if jobs_only else self._check, budget, checking=True)
 
     def _cell(self, body: Callable[[], None], budget: float, checking: bool) -> Message:
         self._coding._deadline = time.monotonic() + budget
@@ -116,6 +119,9 @@ class Notebook:
             )
         traceback = tracebacks.describe(error) if error is not None and status == "raised" else ""
         call = self.early_exit.call
+        if not checking:
+            self.handles.wait_for(call.processes if call else ())
+        processes = self.handles.report(stopped=status == "stopped" and not checking)
         self.early_exit.reset()
         if call and call.until is not None:
             self.namespace[UNTIL] = call.until
@@ -128,6 +134,7 @@ class Notebook:
             "met": self._met,
             "pictures": self._pictures.to_wire(),
             "notes": [note[: limits.NOTE_CHARS] for note in notes[: limits.NOTES]],
+            **processes,
         }
 
     def _reset(self) -> None:
@@ -274,6 +281,6 @@ def _call_condition(namespace: dict[str, Any], early_exit: EarlyExit, loop: Loop
 
 async def _innermost(value: object) -> object:
     # An async function may return a call, unawaited. To await a result gives that result again.
-    while inspect.isawaitable(value) and not isinstance(value, results.Result):
+    while inspect.isawaitable(value) and not isinstance(value, results.Result | Job):
         value = await value
     return value

@@ -1,5 +1,6 @@
 """Finds, pauses and kills the processes that cells start."""
 
+import fcntl
 import os
 import signal
 import sys
@@ -8,6 +9,9 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
+_IS_LINUX = sys.platform == "linux"
+
+LOOK_SECONDS = 0.25 if _IS_LINUX else 2.0  # between two calls of `alive`, which elsewhere runs ps
 
 
 def adopt_orphans() -> None:
@@ -30,6 +34,69 @@ def descendants(spared: Container[int] = (), root: int | None = None) -> set[int
                 found.add(pid)
                 parents.append(pid)
     return found
+
+
+def roots(runner: int) -> set[int]:
+    """Returns the live processes that the runner has started, and the orphans that they left."""
+    if not _IS_LINUX:  # An orphan goes to init, and is known only by its group.
+        rows = [[*map(int, row)] for row in _ps("pid=,ppid=,pgid=")]
+        ours = {pid for pid, parent, leader in rows if runner in (parent, parent == 1 and leader)}
+        return alive(ours - {runner}) if ours - {runner} else set()
+    children = _listed_children if _LISTS_CHILDREN else _scan_children()
+    found = alive(set(children(runner)))  # First, as one that ends now hands its children to us.
+    return found | alive(set(children(os.getpid())) - {runner})
+
+
+def alive(pids: set[int]) -> set[int]:
+    if _IS_LINUX:
+        return {pid for pid in pids if status(pid)[:1] not in ([], [b"Z"])}
+    return pids & {int(pid) for pid, state in _ps("pid=,stat=") if not state.startswith(b"Z")}
+
+
+def group(pid: int) -> int | None:
+    with suppress(OSError):  # It has ended.
+        return os.getpgid(pid)
+    return None
+
+
+def command_line(pid: int) -> str:
+    words = []
+    if _IS_LINUX:
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = file.read(1000).split(b"\0")
+    else:
+        words = next((row[1:] for row in _ps("pid=,command=") if int(row[0]) == pid), [])
+    return b" ".join(words).decode(errors="replace").strip() or f"process {pid}"
+
+
+def kill_group_on_close(pipe: int, leader: int) -> None:
+    """Has Linux kill a process group when the pipe's other end closes."""
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -leader)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+class Lifelines:
+    """Has process groups die with this process, even if it is killed with no time to act."""
+
+    def __init__(self) -> None:
+        self._pipes: dict[int, tuple[int, int]] = {}  # by group
+
+    def tie(self, pids: set[int]) -> None:
+        """Ties the groups of these processes, and lets go of all others."""
+        groups = set(filter(None, map(group, pids)))
+        for untied in self._pipes.keys() - groups:
+            ends = self._pipes.pop(untied)
+            for end in ends:
+                fcntl.fcntl(end, fcntl.F_SETFL, 0)
+            for end in ends:
+                os.close(end)
+        for new in groups - self._pipes.keys():
+            with suppress(OSError):  # The group has just ended.
+                self._pipes[new] = os.pipe()
+                for end in self._pipes[new]:  # Either may be closed first.
+                    kill_group_on_close(end, new)
 
 
 def kill(pids: set[int]) -> None:
@@ -86,8 +153,13 @@ def status(pid: int) -> list[bytes]:
 
 
 def _parents_from_ps() -> list[tuple[int, int]]:
+    return [(int(pid), int(parent)) for pid, parent in _ps("pid=,ppid=")]
+
+
+def _ps(columns: str) -> list[list[bytes]]:
+    """Lists every process. The first column must be the pid."""
     import subprocess
 
-    with subprocess.Popen(["/bin/ps", "-Ao", "pid=,ppid="], stdout=subprocess.PIPE) as ps:
+    with subprocess.Popen(["/bin/ps", "-Ao", columns], stdout=subprocess.PIPE) as ps:
         rows = map(bytes.split, ps.communicate()[0].splitlines())
-    return [(int(pid), int(parent)) for pid, parent in rows if int(pid) != ps.pid]
+    return [row for row in rows if row[0].isdigit() and int(row[0]) != ps.pid]

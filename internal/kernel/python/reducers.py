@@ -7,6 +7,7 @@ import gc
 import io
 import marshal
 import os
+import subprocess
 import sys
 import typing
 import weakref
@@ -17,7 +18,18 @@ from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
-from . import api, builtin_types, classes, pickler, rebuild, tensors, tracebacks, wire
+from . import (
+    api,
+    builtin_types,
+    classes,
+    handles,
+    pickler,
+    pipes,
+    rebuild,
+    tensors,
+    tracebacks,
+    wire,
+)
 from .arrays import Arrays
 from .classes import Call
 from .instances import Attempt, Authorship, Shape
@@ -316,6 +328,16 @@ def _file(file: Any) -> Any:
     raise Unsavable("an open file")
 
 
+def _popen(process: Any) -> Any:
+    if process.returncode is None:
+        raise Unsavable("a process that was still running")
+    streams = handles.own_streams(process)
+    if not all(map(pipes.is_settled, streams.values())):
+        raise Unsavable("a process with a pipe that is still open")
+    unread = {name: pipes.unread(stream) for name, stream in streams.items()}
+    return handles.ended_popen, (type(process), handles.popen_state(process), unread)
+
+
 def _weak_reference(reference: Any) -> Any:
     target = reference()  # An empty set that nothing holds gives a dead one.
     return weakref.ref, (Call(set) if target is None else target, reference.__callback__)
@@ -355,6 +377,7 @@ def _context_variable(variable: contextvars.ContextVar[Any]) -> Any:
 
 _STANDARD: dict[type, Callable[[Any], Any]] = {
     Call: lambda call: call.reduced,
+    subprocess.Popen: _popen,
     CellType: _cell,
     contextvars.ContextVar: _context_variable,
     # It has a lock before Python 3.12.

@@ -25,6 +25,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Process:
+    """One that a cell has an object for. handles.py is the other side."""
+
+    pid: int
+    command: str = ""
+    awaited: bool = False
+    ended: bool = False
+    collected: bool = False  # whether a cell has asked for its status, and so knows of its end
+    status: int | None = None
+    output: str = ""
+
+
+@dataclass(frozen=True)
 class Done:
     status: str
     value: Excerpt
@@ -33,6 +46,8 @@ class Done:
     met: bool
     pictures: list[Message]
     notes: list[str]
+    processes: list[Process]
+    helpers: list[int]  # the pids of pools' workers and the like, which are no jobs
 
 
 def call(report: Message) -> Call:
@@ -69,7 +84,13 @@ def done(report: Message) -> Done:
         met=report.get("met") is True,
         pictures=[_picture(p) for p in _list(report, "pictures", dict)[: limits.PICTURES_PER_CELL]],
         notes=[note[: limits.NOTE_CHARS] for note in notes],
+        processes=[_process(p) for p in _list(report, "processes", dict)[: limits.JOBS]],
+        helpers=_list(report, "helpers", int),
     )
+
+
+def ended(report: Message) -> list[int]:
+    return _list(report, "pids", int)
 
 
 def taken(report: Message) -> Message:
@@ -103,6 +124,21 @@ def _picture(picture: Message) -> Message:
     return {"name": _field(picture, "name", str)[: limits.PATH_CHARS], "digest": digest}
 
 
+def _process(process: Message) -> Process:
+    pid = _field(process, "pid", int)
+    status = None if process.get("status") is None else _field(process, "status", int)
+    _require(0 < pid < 1 << 31 and abs(status or 0) < 1 << 31, "processes")
+    return Process(
+        pid=pid,
+        command=_field(process, "command", str),
+        awaited=process.get("awaited") is True,
+        ended=process.get("ended") is True,
+        collected=process.get("collected") is True,
+        status=status,
+        output=_field(process, "output", str)[-3 * limits.JOB_OUTPUT_BYTES :],
+    )
+
+
 def _wait(wait: Message) -> Message:
     seconds = None if wait.get("seconds") is None else _field(wait, "seconds", float)
     _require(seconds is None or 0 <= seconds <= limits.WAIT_SECONDS, "seconds")
@@ -110,7 +146,8 @@ def _wait(wait: Message) -> Message:
     least, most = limits.EVERY_SECONDS
     _require(every == 0 or least <= every <= most, "every")
     reason = _field(wait, "reason", str)[: limits.REASON_CHARS]
-    return {"seconds": seconds, "reason": reason, "every": every}
+    for_jobs = wait.get("for_jobs") is True
+    return {"seconds": seconds, "reason": reason, "every": every, "for_jobs": for_jobs}
 
 
 def _json(value: T, max_bytes: int) -> T:

@@ -14,6 +14,8 @@ from .sections import Abort
 from .snapshot import Snapshots
 from .wire import Message
 
+_TEND_SECONDS = 0.1
+
 
 class Runner:
     _snapshots: Snapshots  # once it is bound
@@ -27,11 +29,19 @@ class Runner:
     def serve(self) -> NoReturn:
         try:
             while True:
+                self._tend_processes()
                 request = self._channel.receive()
                 self._channel.send(self._notebook.patches.without(partial(self._do, request)))
         except (EOFError, ConnectionError):
             os.killpg(os.getpid(), signal.SIGKILL)  # No supervisor is left to end the children.
             raise
+
+    def _tend_processes(self) -> None:
+        """Returns when a request has come, or the last process has ended."""
+        handles = self._notebook.handles
+        while handles.any_running() and not self._channel.wait(_TEND_SECONDS):
+            if ended := handles.tend():
+                self._channel.send({"op": "ended", "pids": ended})
 
     def _do(self, request: Message) -> Message:
         match request["op"]:
@@ -42,7 +52,7 @@ class Runner:
                 packages.begin(request)
                 return self._notebook.run(request["code"], request["budget"])
             case "check":
-                return self._notebook.check(request["budget"])
+                return self._notebook.check(request["budget"], "jobs_only" in request)
             case "snapshot":
                 return _attempt(self._snapshot, request)
             case _:
@@ -57,7 +67,7 @@ class Runner:
         return {"op": "bound", "needs_pickler": pickler.module() is None}
 
     def _snapshot(self, request: Message) -> Message:
-        running = losses.running(self._notebook.loop.unfinished(), request["processes"])
+        running = losses.running(self._notebook.loop.unfinished())
         with isolation.stoppable(f"saving the variables took over {request['budget']:g} seconds"):
             output.flush_files()
             return self._snapshots.take(request, running) | {"op": "taken", "cells": self._cells}

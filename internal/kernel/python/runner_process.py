@@ -27,6 +27,7 @@ class RunnerProcess:
         self.channel = channel
         self.output_pipe = output_pipe
         self.exit_code: int | None = None
+        self.orphans: dict[int, int] = {}  # the exit statuses of those that were reaped, by pid
         self.quota = Quota(pid)
         self.memory = Memory(pid)
         self.connections = ConnectionLog()
@@ -70,20 +71,29 @@ class RunnerProcess:
         with suppress(BlockingIOError):
             self._output.write(os.read(self.output_pipe, size))
 
-    def take_output(self, leave: Excerpt | None = None) -> Excerpt:
-        """Returns what was written up to now, even if something is still writing.
-
-        What comes later goes on from `leave`.
-        """
+    def take_output(self) -> Excerpt:
+        """Returns what was written up to now, even if something is still writing."""
         waiting = fcntl.ioctl(self.output_pipe, termios.FIONREAD, bytes(4))
         self.read_output(int.from_bytes(waiting, sys.byteorder))
         output = self._output.excerpt()
-        self._output = Terminal(leave)
+        self._output = Terminal()
         return output
+
+    def peek_output(self) -> Excerpt:
+        output = self.take_output()
+        self.put_back_output(output)
+        return output
+
+    def put_back_output(self, output: Excerpt) -> None:
+        """Follows take_output, with nothing read in between."""
+        self._output = Terminal(output)
 
     def started_by_cells(self, spared: frozenset[int] = frozenset()) -> set[int]:
         """Returns the processes that cells have started."""
         return processes.descendants(spared) - {self._pid}
+
+    def roots(self) -> set[int]:
+        return processes.roots(self._pid)
 
     def signal_stop(self) -> None:
         if self.exit_code is None:
@@ -101,6 +111,8 @@ class RunnerProcess:
                 return True
             if pid == self._pid:
                 self.exit_code = os.waitstatus_to_exitcode(status)
+            else:
+                self.orphans[pid] = os.waitstatus_to_exitcode(status)
 
     def kill_all(self) -> None:
         """Kills the runner and everything that cells have started, and waits for them."""
@@ -151,7 +163,4 @@ def _die_with_supervisor(lifeline: int) -> None:
     That works even while a cell is deep in C code, and unlike PR_SET_PDEATHSIG it takes the cell's
     children too. Elsewhere, the runner exits when it next finds its channel closed.
     """
-    if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    processes.kill_group_on_close(lifeline, os.getpid())

@@ -15,6 +15,7 @@ class RunningCell:
         """Starts the cell."""
         self.id: str = request["cell"]
         self.is_check = request.get("check") is True
+        self.job_limit: float = request.get("job_limit", 0.0)
         self._process = process
         self._runner = runner
         self._workers: list[Peer] = []
@@ -107,7 +108,10 @@ class RunningCell:
             raise ProtocolError("a check ended as only a cell can")
         if status == "finished" and not self._accepted:
             raise ProtocolError("a cell finished with no value")
-        output = self._process.take_output(leave=self._backlog)
+        output = self._process.take_output()
+        if self.is_check and self._spared:  # Jobs may have written some of it.
+            self._backlog.append_line(output)
+        self._process.put_back_output(self._backlog)
         output.append_line(done.value)
         return {
             "status": status,
@@ -144,7 +148,9 @@ class RunningCell:
         return None
 
     def _kill_its_processes(self) -> None:
-        processes.kill(self._process.started_by_cells(self._spared))
+        # What an earlier job has detached meanwhile is still in its group, if it has its own.
+        new = self._process.started_by_cells(self._spared)
+        processes.kill({pid for pid in new if processes.group(pid) not in self._spared})
 
 
 class RunningSnapshot:
@@ -162,8 +168,6 @@ class RunningSnapshot:
         self._stopping = False
         # A restore that is late is of no use, but a snapshot's kernel has variables to lose.
         self._kill_at = self._next_stop + (0 if self.restores else limits.SNAPSHOT_GRACE_SECONDS)
-        if not self.restores:
-            request = request | {"processes": _command_lines(process.started_by_cells())}
         runner.send(request)
 
     @property
@@ -193,17 +197,3 @@ class RunningSnapshot:
     def abandon(self, why: str, by_runner: bool) -> None:
         """Tells the worker that the runner has ended. A restore that ended it is not retried."""
         self._worker.send({"op": "failed" if self.restores and by_runner else "gone", "why": why})
-
-
-def _command_lines(pids: set[int]) -> list[str]:
-    commands = []
-    for pid in sorted(pids):
-        try:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                command = file.read(1000).replace(b"\0", b" ").decode(errors="replace").strip()
-        except OSError:
-            command = f"process {pid}"
-        # A zombie has no command, and multiprocessing starts its helpers again by itself.
-        if command and " -c from multiprocessing.resource_tracker " not in command:
-            commands.append(command)
-    return commands

@@ -7,11 +7,11 @@ import inspect
 import numbers
 import reprlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import api, limits, packages, validators
+from . import api, handles, limits, packages, validators
 from .channel import Channel
 from .early_exit import CellExit, EarlyExit, ExitCall
 from .json_values import Converter
@@ -21,6 +21,7 @@ Your own turn. Await each call; help(runtime.spawn) and the like say more.
 
 runtime.wait(seconds=None, reason="wait", *, until=None, every=60)
     Ends the cell, and sleeps until the time is up, a wake comes or until() is true.
+    `until` may also be a process, or a list of them: you wake when they have ended.
 runtime.finish(value)
     Ends the cell and the turn, with this value as its output.
 runtime.spawn(prompt, *, agent, system, model, max_steps, budget, result_schema)
@@ -62,7 +63,7 @@ class Runtime(api.Builtin):
         seconds: float | None = None,
         reason: str = "wait",
         *,
-        until: Callable[[], object] | None = None,
+        until: Any = None,
         every: float = 60,
     ) -> NoReturn:
         """Ends the cell here, and sleeps until the time is up or a wake comes.
@@ -70,18 +71,26 @@ class Runtime(api.Builtin):
         `until` is a function with no arguments, plain or async. It is called `every` so many
         seconds, at no cost in steps, and wakes you when it returns something true or raises. It
         may use variables and tools, but cannot speak, wait, finish or start a child.
+
+        `until` may also be a job from workspace.start, a process of subprocess, asyncio or
+        multiprocessing, or a list of those. You wake when they have ended, with their exit
+        statuses and the ends of their output. With no `until`, the end of any process wakes you.
         """
-        if until is not None:
+        processes = handles.named_by(until)
+        if processes:
+            until = None
+        elif until is not None:
             _require_condition(until)
         wait = {
             "seconds": None if seconds is None else _seconds(seconds),
             "reason": _text("runtime.wait", "reason", reason),
             "every": 0.0 if until is None else _every(every),
+            "for_jobs": bool(processes),
         }
         if len(reason) > limits.REASON_CHARS:
             raise ValueError(f"runtime.wait: reason is over {limits.REASON_CHARS} characters")
         self._require_exit("runtime.wait")
-        await self._early_exit.leave(ExitCall("runtime.wait", "yielded", wait, until))
+        await self._early_exit.leave(ExitCall("runtime.wait", "yielded", wait, until, processes))
 
     @api.watched
     async def finish(self, value: object) -> NoReturn:
@@ -255,7 +264,7 @@ def _require_condition(until: object) -> None:
         if inspect.iscoroutine(until):
             shown = f"a call of {until.__qualname__}"
             until.close()  # The fix is not to await it, as Python's warning would say.
-        raise TypeError(f"runtime.wait: until must be a function, not {shown}: {fix}")
+        raise TypeError(f"runtime.wait: until must be a function or a process, not {shown}: {fix}")
     try:
         signature = inspect.signature(until, follow_wrapped=False)
     except (TypeError, ValueError):  # Some functions in C have none.

@@ -13,6 +13,7 @@ from collections import deque
 from contextlib import suppress
 
 from . import limits, processes, reports
+from .jobs import Jobs
 from .runner_process import RunnerProcess
 from .running import RunningCell, RunningSnapshot
 from .wire import Message, Peer, ProtocolError
@@ -39,6 +40,7 @@ class Supervisor:
         self._listener = listener
         self._process = process
         self._lifetime = _Lifetime(idle)
+        self._jobs = Jobs(process)
         self._spools = _Spools(folder)
         self._alive: Message = {"op": "alive"}  # the answer to "bind" and "attach"
 
@@ -110,11 +112,17 @@ class Supervisor:
                     self._cell.answer(request)
             case "ack":
                 self._kept.pop(request["cell"], None)
+                self._jobs.acknowledge(request["cell"], is_busy=self._cell is not None)
+                if request.get("release") and request["cell"] == self._latest_cell:
+                    self._jobs.release()
+            case "watch":
+                self._jobs.watch(worker)
             case "saved":
                 if not self._cell and request.get("cell") == self._latest:
                     self._lifetime.saved(request.get("grace"))
             case "retire":
-                if not self._cell and not self._snapshot and self._lifetime.may_end():
+                is_kept = self._cell or self._snapshot or self._jobs.keep_until() > time.monotonic()
+                if not is_kept and self._lifetime.may_end():
                     raise Ended("the kernel was hibernated")  # Hanging up is the answer.
                 worker.send({"op": "alive"})
             case "kill":
@@ -208,6 +216,8 @@ class Supervisor:
                 self._cell.ask(reports.call(report))
             case "done" if self._cell:
                 self._finish(self._cell, reports.done(report))
+            case "ended":
+                self._jobs.note_ends(reports.ended(report))
             case "taken" | "restored" | "failed" if self._snapshot:
                 self._snapshot.finish(report)
                 self._snapshot = None
@@ -219,13 +229,14 @@ class Supervisor:
 
     def _finish(self, cell: RunningCell, done: reports.Done) -> None:
         outcome = self._process.connections.report(cell.outcome(done), keep=cell.is_check)
+        outcome["jobs"] = self._jobs.report(cell, done)
         self._kept[cell.id] = outcome
         outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
         if not cell.is_check:  # No model reads a check's notes.
             outcome["notes"] += self._process.memory.take_notes()
         cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
-        if cell.is_check:
+        if cell.is_check and not outcome["jobs"]["ended"]:
             self._lifetime.checked()
         else:
             self._lifetime.used()
@@ -266,6 +277,7 @@ class Supervisor:
         while self._runner.pump():  # It may have finished its cell before it died.
             pass
         self._runner.close()
+        self._jobs.forget()
         if self._snapshot and self._latest in self._kept:
             self._snapshot.abandon(self._process.exit_reason(), by_runner=True)
             self._snapshot = None
@@ -280,6 +292,7 @@ class Supervisor:
             raise Ended("the kernel's data folder was deleted")
         if not self._snapshot:  # The runner may yet be writing one.
             self._spools.drop_abandoned()
+        next_look = self._jobs.look()
         work = self._cell or self._snapshot
         if work:
             if why := work.overdue():
@@ -292,9 +305,10 @@ class Supervisor:
         else:
             # A check's outcome is not worth a wait, since a check may be repeated.
             due = self._lifetime.deadline(unacknowledged=self._latest_cell in self._kept)
+            due = max(due, self._jobs.keep_until())
             if time.monotonic() >= due and not self._binder:
                 raise Ended("the kernel was idle")
-        return min(max(due - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
+        return min(max(min(due, next_look) - time.monotonic(), 0.001), _FOLDER_CHECK_SECONDS)
 
     def _end(self, why: str, by_runner: bool = False) -> None:
         # In this order, whoever learns of the end finds no process and no kernel to attach to.

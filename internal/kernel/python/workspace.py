@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from . import api, commands, editing, limits, searching
+from . import api, background, commands, editing, limits, searching
 from .channel import Channel
 from .results import Result
 
@@ -16,6 +16,9 @@ Commands and files. No call needs await. Print a result to see it, or use it as 
 workspace.run(command, timeout=None, *, cwd, env, input, check=False)
     Runs a bash string or a list, and kills it after `timeout` seconds, or just before the cell's
     budget ends. Gives .returncode, .ok, .timed_out and .output, which has stdout and stderr.
+workspace.start(command, *, cwd, env, log)
+    Starts a long command, and returns its job at once. `await runtime.wait(until=job)` sleeps
+    until it ends. Gives .returncode, .ok, .output, .log and .kill(). It ends with your turn.
 workspace.read(path, start=1, end=None, *, encoding)
     Lines start to end, both included; -1 is the last. Prints numbered, and is their plain str.
 workspace.replace(path, old, new, *, all=False, encoding)
@@ -49,6 +52,17 @@ class Workspace(api.Builtin):
         if check and not done:
             raise ChildProcessError(f"the command failed:\n{done}")
         return done
+
+    def start(
+        self,
+        command: commands.Command,
+        *,
+        cwd: api.Path | None = None,
+        env: Mapping[str, object] | None = None,
+        log: api.Path | None = None,
+    ) -> background.Job:
+        """Starts a command in the background. Its output goes to `log`, or to a file in TMPDIR."""
+        return background.Job(command, cwd and _path(cwd), env, _path(log) if log else None)
 
     def read(
         self,
