@@ -170,6 +170,9 @@ else: raise SystemExit('it can spoil an environment')`},
 	if !r.Workbench.Confined() {
 		t.Skip("only Linux has the sandbox")
 	}
+	for _, name := range []string{"UV_COMPILE_BYTECODE", "UV_SYSTEM_PYTHON"} { // Many images set these.
+		t.Setenv(name, "1")
+	}
 	assert.Equal(t, "1", r.step())
 	err := r.generateWith("burnt")
 	require.ErrorAs(t, err, new(*job.InputError))

@@ -42,8 +42,10 @@ func (v *variables) fill(name, value string) {
 }
 
 var (
-	// withheld are the variables that would have uv work on another Python or project, or have Python run other code.
-	withheld = regexp.MustCompile(`^(PYTHON(PATH|STARTUP|INSPECT|EXECUTABLE)|VIRTUAL_ENV|CONDA_PREFIX|UV_(\w*PYTHON\w*|VENV_\w+|PROJECT\w*|WORKING_DIR\w*|NO_CACHE))=`)
+	// withheld are the variables that would have Python run other code, or have uv work on another Python, in another
+	// project or against our flags.
+	withheld = regexp.MustCompile(`^(PYTHON(PATH|STARTUP|INSPECT|EXECUTABLE)|VIRTUAL_ENV|CONDA_PREFIX|` +
+		`UV_(\w*PYTHON\w*|VENV_\w+|PROJECT\w*|WORKING_DIR\w*|NO_CACHE|COMPILE_BYTECODE|NO_BUILD_ISOLATION))=`)
 	// searchPaths may have an entry that is empty or relative. The guarded Python starts in a package's source tree,
 	// and would load its libraries from there.
 	searchPaths = []string{"PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"}
