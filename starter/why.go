@@ -31,6 +31,7 @@ const (
 	AwaitsModel        Awaited = "model"         // a request is under way
 	AwaitsCell         Awaited = "cell"          // a cell is running
 	AwaitsStep         Awaited = "step"          // a worker is between those
+	AwaitsInstall      Awaited = "install"       // its packages are being installed
 	AwaitsProvider     Awaited = "provider"      // it failed a request, which will be made again
 	AwaitsRetry        Awaited = "retry"         // something else failed, and will be tried again
 	AwaitsWorkflowTask Awaited = "workflow_task" // the workflow's own code fails
@@ -178,6 +179,9 @@ func (c *Client) explainOpen(ctx context.Context, why *Explanation, row store.Se
 	}
 	if !why.WaitingFor.Stall() && !row.Status.Open() && c.opensElsewhere(ctx, turn) {
 		why.WaitingFor, why.OtherStore = AwaitsWorker, true
+	}
+	if !why.WaitingFor.Stall() && row.Settings.Progress != "" {
+		why.WaitingFor = AwaitsInstall
 	}
 	if why.WaitingFor != "" {
 		return nil

@@ -145,6 +145,7 @@ takes up to 9 seconds. With --json, waiting_for is one of:
     job                       it is asleep until a process that it started ends
     person, children          it has open holds or children
     model, cell, step         a model call or a cell is under way, or it is between the two
+    install                   its packages are being installed
     provider, retry           a model call, or something else, will be tried again
     workflow_task             its worker cannot run its workflow
     worker, engine            no worker with its store runs, or no engine

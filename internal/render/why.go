@@ -49,6 +49,8 @@ func (s sentence) main() string {
 		return fmt.Sprintf("waits for the model, which was asked %s%s: %s", relative(s.Since, s.now), s.earlierFailure(), interrupt)
 	case starter.AwaitsCell:
 		return fmt.Sprintf("is running a cell, which began %s%s: %s", relative(s.Since, s.now), s.earlierFailure(), interrupt)
+	case starter.AwaitsInstall:
+		return fmt.Sprintf("is installing packages: `dormouse follow %s` shows how far that is", s.name)
 	case starter.AwaitsStep:
 		return fmt.Sprintf("is working, between a model call and a cell%s: `dormouse follow %s` shows its steps", s.earlierFailure(), s.name)
 	case starter.AwaitsProvider:
