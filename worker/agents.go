@@ -186,7 +186,7 @@ func (w *Worker) newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench,
 	bench, err := kernel.New(kernel.Config{
 		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
 		MaxJobTime: cfg.MaxJobTime,
-		Skills:     skills.Folders,
+		Skills:     skills,
 	})
 	if err != nil {
 		return nil, err

@@ -12,6 +12,9 @@ import (
 // maxSkillBytes is the most that one cell may show the model of skills. It has room for the longest one.
 const maxSkillBytes = 2 * skill.MaxBytes
 
+const skillsChanged = "\nThe skills have changed since your Python process began. If this one is new, you can open its files " +
+	"only in a later cell, once none of your processes is running."
+
 type skillArgs struct {
 	Name string `json:"name"`
 }
@@ -24,6 +27,9 @@ func (h *callHandler) readSkill(ctx context.Context, request kernel.Call, args s
 		return nil, refusef("runtime.skill: %.2000v", err)
 	}
 	instructions := found.Instructions()
+	if h.bench.SkillsChanged(h.running.Kernel) {
+		instructions += skillsChanged
+	}
 	size := len(instructions)
 	for _, call := range h.running.Calls {
 		shown := entryOf(call).Skill

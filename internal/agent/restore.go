@@ -51,7 +51,8 @@ func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []str
 	case err != nil:
 		return nil, nil, startError{err}
 	// It outlived a worker that had another build, sandbox or Python, or may have imported a version that is now replaced.
-	case k.Outdated(), len(s.changesFor(ctx, k, s.environment)) > 0:
+	// A change to the skills is not worth the end of a job.
+	case k.Outdated(), len(s.changesFor(ctx, k, s.environment)) > 0, len(s.jobs.Running) == 0 && s.bench.SkillsChanged(k.ID()):
 		if _, err := s.save(ctx, busy); err != nil {
 			return nil, nil, err
 		}

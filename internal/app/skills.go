@@ -29,7 +29,7 @@ func (a *App) openSkills(profile string) (*skill.Set, error) {
 func (a *App) checkSkillsReadable(skills *skill.Set, allowWrite []string) error {
 	sandbox := a.Settings.Sandbox()
 	sandbox.AllowWrite = slices.Concat(sandbox.AllowWrite, allowWrite)
-	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir, Sandbox: sandbox, Skills: skills.Folders})
+	bench, err := kernel.New(kernel.Config{Dir: a.Settings.DataDir, Sandbox: sandbox, Skills: skills})
 	if err != nil {
 		return err
 	}

@@ -1,25 +1,67 @@
 package kernel
 
 import (
+	"context"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 )
 
-// skillFolders returns the folders of the skills that confined cells may read now.
-func (w *Workbench) skillFolders() []string {
+// Skills says where a profile's skills are. This package knows nothing of their format.
+type Skills interface {
+	// Listed returns the places in which they are looked for. A kernel that was given others is outdated.
+	Listed() []string
+	// Folders returns the skills' own folders as they are now, with no link in their paths.
+	Folders() []string
+}
+
+// listedSkills is empty unless cells need a grant to read skills.
+func (w *Workbench) listedSkills() []string {
 	if w.config.Skills == nil || !w.Confined() {
 		return nil
 	}
-	return w.config.Skills()
+	return w.config.Skills.Listed()
+}
+
+// CheckSkills returns a [*SandboxError] if cells cannot be given one of [Config.Skills].
+func (w *Workbench) CheckSkills() error {
+	if len(w.listedSkills()) == 0 {
+		return nil
+	}
+	_, err := w.skillGrants(w.config.Skills.Folders())
+	return err
+}
+
+// SkillsChanged reports whether a skill has been added, removed or replaced since a kernel started. Its sandbox cannot
+// follow that, so it is best replaced.
+func (w *Workbench) SkillsChanged(kernelID string) bool {
+	if len(w.listedSkills()) == 0 {
+		return false
+	}
+	granted, _ := os.ReadFile(w.layout.kernel(kernelID).join("skills"))
+	return string(granted) != identify(w.config.Skills.Folders())
+}
+
+// grantSkills adds the skills that there are now to a new kernel's policy.
+func (k *Kernel) grantSkills(ctx context.Context, p *policy) error {
+	w := k.bench
+	if len(w.listedSkills()) == 0 {
+		return nil
+	}
+	folders := w.config.Skills.Folders()
+	grants, err := w.skillGrants(folders)
+	if err != nil {
+		w.config.Logger.WarnContext(ctx, "cells cannot read a skill", "error", err)
+	}
+	p.Grants = append(p.Grants, grants...)
+	return os.WriteFile(k.folder.join("skills"), []byte(identify(folders)), 0o600)
 }
 
 // skillGrants lets cells read the folders of skills, and run what is in them. It leaves out a folder that is hidden or
 // that cells can change, and names it in the error. In such a one, a cell could make a link to more than it was given.
 func (w *Workbench) skillGrants(folders []string) (grants []grant, err error) {
-	if len(folders) == 0 {
-		return nil, nil
-	}
 	hidden := w.config.Sandbox.hidden(w.layout)
 	writable := grantsOf(w.config.Sandbox.AllowWrite, accessWrite)
 	for _, folder := range folders {
@@ -37,20 +79,13 @@ func (w *Workbench) skillGrants(folders []string) (grants []grant, err error) {
 	return grants, err
 }
 
-// CheckSkills returns a [*SandboxError] if cells cannot be given one of [Config.Skills].
-func (w *Workbench) CheckSkills() error {
-	_, err := w.skillGrants(w.skillFolders())
-	return err
-}
-
-// inodes identifies folders as Landlock does. A grant does not pass to a new folder with the old one's path, and a
-// grant keeps its inode's number from being used again.
-func inodes(folders []string) map[string]uint64 {
-	numbers := map[string]uint64{}
+// identify names folders with their inodes, since a grant does not pass to a new folder that has the old one's path.
+func identify(folders []string) string {
+	var text strings.Builder
 	for _, folder := range folders {
 		if info, err := os.Stat(folder); err == nil {
-			numbers[folder] = info.Sys().(*syscall.Stat_t).Ino
+			fmt.Fprintln(&text, info.Sys().(*syscall.Stat_t).Ino, folder)
 		}
 	}
-	return numbers
+	return text.String()
 }

@@ -35,9 +35,8 @@ type Config struct {
 
 	Sandbox Sandbox
 
-	// Skills returns more folders for cells to read, with no link in their paths. A kernel gets those that there are
-	// when it starts, and is outdated once they change. It may be nil.
-	Skills func() []string
+	// Skills are more folders for cells to read. It may be nil.
+	Skills Skills
 
 	// Grace is how long a resting session keeps its kernel, in case it goes on soon. The default is
 	// 5 seconds.
@@ -284,8 +283,7 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 	if err != nil {
 		return err
 	}
-	skills := w.skillFolders()
-	if err := k.folder.setFingerprint(w.fingerprint(p, skills)); err != nil {
+	if err := k.folder.setFingerprint(w.fingerprint(p)); err != nil {
 		return err
 	}
 	if err := k.folder.setWorkspace(workspace); err != nil {
@@ -305,11 +303,9 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 		if err != nil {
 			return err
 		}
-		grants, err := w.skillGrants(skills)
-		if err != nil {
-			w.config.Logger.WarnContext(ctx, "cells cannot read a skill", "error", err)
+		if err := k.grantSkills(ctx, binding.Policy); err != nil {
+			return err
 		}
-		binding.Policy.Grants = append(binding.Policy.Grants, grants...)
 	}
 	network, err := w.networkPolicy(workspace)
 	if err != nil {
@@ -326,11 +322,11 @@ func (k *Kernel) bind(ctx context.Context, workspace string) error {
 // it may still be watched and checked. Nothing else here allows for kernels of other builds.
 func (k *Kernel) Outdated() bool {
 	p, err := k.bench.findPython(context.Background())
-	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p, k.bench.skillFolders())
+	return err != nil || k.folder.fingerprint() != k.bench.fingerprint(p)
 }
 
 // fingerprint is a digest of all that a kernel keeps for life.
-func (w *Workbench) fingerprint(p *python, skills []string) string {
+func (w *Workbench) fingerprint(p *python) string {
 	s := Sandbox{Off: true}
 	if w.Confined() {
 		s = w.config.Sandbox.withDefaults()
@@ -339,5 +335,5 @@ func (w *Workbench) fingerprint(p *python, skills []string) string {
 		*paths = slices.Sorted(slices.Values(*paths))
 	}
 	proxy := s.Network.proxyVariables()
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %v %q %s %v", w.build(), s, proxy, p.Path, p.version(), inodes(skills))))
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %#v %v %q %s %v", w.build(), s, proxy, p.Path, p.version(), w.listedSkills())))
 }

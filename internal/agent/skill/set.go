@@ -60,6 +60,14 @@ func Open(folders []string, logger *slog.Logger) (*Set, error) {
 	return s, err
 }
 
+// Listed returns the folders that the set was opened with.
+func (s *Set) Listed() []string {
+	if s == nil {
+		return nil
+	}
+	return s.listed
+}
+
 // Skills returns the skills that can be read now, in the order of their names.
 func (s *Set) Skills() []Skill {
 	if s == nil {
@@ -104,9 +112,6 @@ func (s *Set) Briefing() string {
 // Folders returns each folder that has a SKILL.md now, with no link in its path. A broken skill's is among them, so that
 // an edit which is half done changes nothing for the kernels that run.
 func (s *Set) Folders() (folders []string) {
-	if s == nil {
-		return nil
-	}
 	for _, file := range s.search().files {
 		folders = append(folders, filepath.Dir(file))
 	}
@@ -115,9 +120,6 @@ func (s *Set) Folders() (folders []string) {
 
 // Warnings names what the user may expect cells to have, and they do not.
 func (s *Set) Warnings() (warnings []string) {
-	if s == nil {
-		return nil
-	}
 	for _, folder := range s.search().empty {
 		warnings = append(warnings, folder+" has no SKILL.md, so it is no skill, and cells cannot read it")
 	}
@@ -190,7 +192,7 @@ type search struct {
 
 func (s *Set) search() *search {
 	found := &search{holds: map[string]bool{}}
-	for _, listed := range s.listed {
+	for _, listed := range s.Listed() {
 		if err := found.addListed(listed); err != nil {
 			found.faults = append(found.faults, err)
 		}

@@ -64,6 +64,7 @@ class _Report(NamedTuple):
     cell: str = ""
     ended: Sequence[int] = ()
     printed: int = 0  # in bytes
+    kills: int = 0  # the notes on what was killed for lack of memory
 
 
 class Jobs:
@@ -89,14 +90,15 @@ class Jobs:
                 brief = self._began_and_ended(done)
         self._process.orphans.clear()
         printed = self._process.peek_output() if cell.is_check and ended else Excerpt()
-        self._reported = _Report(cell.id, [job.pid for job in ended], printed.size)
+        kills = self._process.memory.notes() if cell.is_check and ended else []
+        self._reported = _Report(cell.id, [job.pid for job in ended], printed.size, len(kills))
         self._lifelines.tie(self._process.started_by_cells() if self._jobs else set())
         self._answer_watchers()
         return {
             "running": [job.to_wire() for job in self._running()],
             "ended": [job.to_wire() for job in ended],
             "brief": [job.to_wire() for job in brief[: limits.JOBS]],
-            "printed": printed.to_wire(),
+            "printed": _with_lines(printed, kills).to_wire(),
         }
 
     def acknowledge(self, cell: str, is_busy: bool) -> None:
@@ -105,6 +107,7 @@ class Jobs:
             return
         for pid in self._reported.ended:
             del self._jobs[pid]
+        self._process.memory.forget_notes(self._reported.kills)
         if not is_busy and 0 < self._reported.printed == self._process.peek_output().size:
             self._process.take_output()  # The next cell need not show it again.
         self._reported = _Report()
@@ -204,3 +207,10 @@ class Jobs:
             for worker in self._watchers:
                 worker.send({"op": "alive"})
             self._watchers.clear()
+
+
+def _with_lines(output: Excerpt, notes: list[str]) -> Excerpt:
+    text = "".join(f"[{note}]\n" for note in notes).encode()
+    whole = Excerpt(output.kept, output.size)
+    whole.append_line(Excerpt(text, len(text)))
+    return whole

@@ -58,9 +58,13 @@ class Memory:
         work = (_SharedMemory(self._runner), self._notes)
         threading.Thread(target=self._watch, args=work, daemon=True).start()
 
-    def take_notes(self) -> list[str]:
-        """Tells the model what was killed since it last heard."""
-        return self._notes.take() if self._notes else []
+    def notes(self) -> list[str]:
+        """Says what was killed since the model last heard."""
+        return self._notes.lines[:] if self._notes else []
+
+    def forget_notes(self, told: int) -> None:
+        if self._notes and told:
+            self._notes.drop(told)
 
     def _limit(self, children: int) -> int:
         if self._in_snapshot():  # It needs room for its pickles, and must cost no process.
@@ -108,8 +112,9 @@ class Memory:
             for size, pid in sorted(children, reverse=True):
                 if left <= self._limit(len(children)):
                     return
+                command = " ".join(processes.command_line(pid).split())[: limits.COMMAND_CHARS]
                 notes.add(
-                    f"Process {pid} ({_command(pid)}) was killed while it held {size >> 20} MiB,"
+                    f"Process {pid} ({command}) was killed while it held {size >> 20} MiB,"
                     f" because {why}. Run fewer at once, work on smaller pieces, or delete large"
                     " variables."
                 )
@@ -243,9 +248,9 @@ class _SharedMemory:
 def _mapped(pid: int) -> Iterator[tuple[str, int, int]]:
     """Yields the path and the inode of each mapping of shared memory, and where it ends."""
     with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
-        for line in file:
-            span, rights, offset, _, inode, *name = os.fsdecode(line).rstrip().split(maxsplit=5)
-            if rights.endswith("s") and name and name[0].startswith(_SHARED_NAMES):
+        for line in (line for line in file if b"s " in line[:40]):  # Its rights end in "s".
+            span, _, offset, _, inode, *name = os.fsdecode(line).rstrip().split(maxsplit=5)
+            if name and name[0].startswith(_SHARED_NAMES):
                 start, end = (int(address, 16) for address in span.split("-"))
                 yield name[0], int(inode), int(offset, 16) + end - start
 
@@ -262,12 +267,6 @@ def _open(pid: int) -> Iterator[tuple[str, int, int]]:
                     yield path, file.st_ino, file.st_blocks * 512
 
 
-def _command(pid: int) -> str:
-    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-        return " ".join(file.read(200).replace(b"\0", b" ").decode(errors="replace").split())
-    return "unknown"
-
-
 class _Notes:
     """Keeps notes in a file too, as the kernel may end before its session's next cell.
 
@@ -277,31 +276,29 @@ class _Notes:
     def __init__(self, path: str) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._lines: list[str] = []
+        self.lines: list[str] = []
         with suppress(OSError):
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with open(os.open(path, flags), "rb") as file:
                 text = file.read(limits.NOTES * limits.NOTE_CHARS) or b""
-                self._lines = text.decode(errors="replace").splitlines()[: limits.NOTES]
+                self.lines = text.decode(errors="replace").splitlines()[: limits.NOTES]
 
     def add(self, note: str) -> None:
         with self._lock:
-            if len(self._lines) < limits.NOTES - 1:
-                self._lines.append(note)
+            if len(self.lines) < limits.NOTES - 1:
+                self.lines.append(note)
             else:
-                self._lines[limits.NOTES - 1 :] = ["More was killed or deleted for that reason."]
-            self._remove()
-            with suppress(OSError), open(self._path, "x", encoding="utf-8") as file:
-                file.write("\n".join(self._lines))
+                self.lines[limits.NOTES - 1 :] = ["More was killed or deleted for that reason."]
+            self._save()
 
-    def take(self) -> list[str]:
+    def drop(self, count: int) -> None:
         with self._lock:
-            lines = self._lines
-            self._lines = []
-            if lines:
-                self._remove()
-            return lines
+            del self.lines[:count]
+            self._save()
 
-    def _remove(self) -> None:
+    def _save(self) -> None:
         with suppress(OSError):
             os.unlink(self._path)
+        if self.lines:
+            with suppress(OSError), open(self._path, "x", encoding="utf-8") as file:
+                file.write("\n".join(self.lines))

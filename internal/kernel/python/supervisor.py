@@ -233,7 +233,9 @@ class Supervisor:
         self._kept[cell.id] = outcome
         outcome["notes"] = self._process.quota.end_cell(done.error.kept) + outcome["notes"]
         if not cell.is_check:  # No model reads a check's notes.
-            outcome["notes"] += self._process.memory.take_notes()
+            kills = self._process.memory.notes()
+            outcome["notes"] += kills
+            self._process.memory.forget_notes(len(kills))
         cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
         if cell.is_check and not outcome["jobs"]["ended"]:
