@@ -96,6 +96,9 @@ func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 		Timed:    t.timed(),
 		Options:  t.input.Options,
 		Packages: t.input.Packages,
+
+		MaxSteps:   t.maxSteps(),
+		CellBudget: t.cellBudget(),
 	}
 
 	ctx, cancel := workflow.WithCancel(ctx)

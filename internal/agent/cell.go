@@ -266,6 +266,9 @@ func (s *session) collect(ctx context.Context, c modelCall, handler *callHandler
 		seen.kernel = execution.Kernel
 	}
 	s.observeJobs(&seen, outcome)
+	if handler.stepsLeft == lastSteps && seen.halt == "" && len(s.open) == 1 {
+		seen.addNotes([]string{lastStepsNote})
+	}
 	events, err := s.commitResult(ctx, c, seen, latest.Calls)
 	crashpoint.Pass(crashpoint.ResultRecorded, s.run.Session)
 	switch {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	_ "embed"
 	"errors"
 	"fmt"
 	"path"
@@ -10,6 +11,11 @@ import (
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
 )
+
+// fileFunctions tells of the cell's `workspace`, which a session with a folder will need.
+//
+//go:embed folder.md
+var fileFunctions string
 
 // describeFolder is what the system prompt says of the folder that the workspace is a copy of, if there is one.
 func describeFolder(folder *store.Folder) string {
@@ -22,6 +28,7 @@ func describeFolder(folder *store.Folder) string {
 	}
 	parts := []string{fmt.Sprintf("Your workspace, where cells start, is a copy of the user's folder %q, without what git ignores. %s "+
 		"Edit its files in place: the user will review your changes as a diff, so keep scratch files in TMPDIR.", path.Base(folder.Path), git)}
+	parts = append(parts, fileFunctions)
 	if len(folder.LeftOut) > 0 {
 		parts = append(parts, "These could not be copied: "+strings.Join(folder.LeftOut, ", ")+".")
 	}

@@ -28,6 +28,9 @@ type GenerateInput struct {
 	Options *api.ModelOptions `json:"options,omitempty"`
 	// Packages are those that the turn's inputs name. The session has them from the first step that is given them.
 	Packages api.Packages `json:"packages,omitempty"`
+	// MaxSteps and CellBudget are the turn's limits, of which the model is told. Zero means the default.
+	MaxSteps   int          `json:"max_steps,omitempty"`
+	CellBudget api.Duration `json:"cell_budget,omitempty"`
 }
 
 // GenerateResult is what [Agent.Generate] returns. Its texts are previews.
@@ -157,7 +160,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if err := s.preparePackages(ctx, in.Packages.List()); err != nil {
 		return nil, err
 	}
-	if err := s.recordBriefing(ctx); err != nil {
+	if err := s.recordBriefing(ctx, in); err != nil {
 		return nil, err
 	}
 	options := cmp.Or(in.Options, new(api.ModelOptions)).Over(s.profile.Options)

@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"context"
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -18,18 +18,6 @@ import (
 
 //go:embed system.md
 var instructions string
-
-// abilities tells of the calls that only a session with a profile or with tools is offered.
-//
-//go:embed abilities.md
-var abilities string
-
-const (
-	toolsLead = "`tools` needs no import either. These run outside your sandbox, and raise `tools.Error` if they fail:\n"
-	childLead = "Another agent gave you this task, and nobody else is listening. Give it your answer with " +
-		"`await runtime.finish(value)`, where value is anything that JSON can hold."
-	schemaLead = "End your turn with `await runtime.finish(value)`. The value must fit this JSON Schema:\n"
-)
 
 // pythonTool is the model's only tool. A small model heeds its wording more than the system prompt. Told here to
 // reason before it calls, it solves more word problems, but multiplies by hand and writes its code into its prose.
@@ -71,44 +59,8 @@ func Code(call llm.ToolCall) (code string, valid bool) {
 // Request returns what a session sends its model: the system message, these messages, and the tool.
 // The briefing is the text of the latest [store.Briefing].
 func Request(briefing string, profile store.Profile, messages []llm.Message) llm.Request {
-	system := llm.Message{Role: llm.RoleSystem, Content: paragraphs(instructions, briefing, profile.System)}
+	system := llm.Message{Role: llm.RoleSystem, Content: paragraphs(instructions, cmp.Or(briefing, usualBriefing), profile.System)}
 	return llm.Request{Messages: slices.Concat([]llm.Message{system}, messages), Tools: []llm.Tool{pythonTool}}
-}
-
-// recordBriefing records what the profile, its tools and the turn add to the system prompt, if that has changed.
-// Requests are made from the record, so their start stays the same from one worker to the next.
-func (s *session) recordBriefing(ctx context.Context) error {
-	tools, err := s.Toolbox.Describe(ctx, s.profile.Grant)
-	switch {
-	case errors.As(err, new(*job.DependencyError)) && s.briefing.Tools != "":
-		tools = s.briefing.Tools // A server that is down must not end a session that knows its tools.
-	case err != nil:
-		return err
-	}
-	var parts []string
-	if s.row.Agent != "" || tools != "" {
-		parts = append(parts, abilities)
-	}
-	if len(s.profile.Spawn) > 0 {
-		parts = append(parts, "`runtime.spawn(prompt, agent=NAME)` can start these agents: "+strings.Join(s.profile.Spawn, ", ")+".")
-	}
-	if tools != "" {
-		parts = append(parts, toolsLead+tools)
-	}
-	parts = append(parts, s.profile.Skills.Briefing(), describeFolder(s.folder), s.profile.System)
-	if s.row.Parent != "" {
-		parts = append(parts, childLead)
-	}
-	if schema := s.row.Settings.ResultSchema; schema != "" {
-		parts = append(parts, schemaLead+string(schema))
-	}
-	briefing := store.Briefing{Text: paragraphs(parts...), Tools: tools}
-	if briefing == s.briefing {
-		return nil
-	}
-	event := store.Event{ID: job.DerivedID("brf", s.row.ID, s.head), At: s.Now(), Body: briefing}
-	_, err = s.commit(ctx, store.Commit{Events: []store.Event{event}})
-	return err
 }
 
 // Message returns an event as the model reads it. Shown is false for an event that the model never sees.
