@@ -20,8 +20,8 @@ _MANUAL = """\
 Your own turn. Await each call; help(runtime.spawn) and the like say more.
 
 runtime.wait(seconds=None, reason="wait", *, until=None, every=60)
-    Ends the cell, and sleeps until the time is up, a wake comes or until() is true.
-    `until` may also be a process, or a list of them: you wake when they have ended.
+    Ends the cell, and sleeps until the time is up, a wake comes, or `until` (a function or a
+    process) is true or has ended.
 runtime.finish(value)
     Ends the cell and the turn, with this value as its output.
 runtime.spawn(prompt, *, agent, system, model, max_steps, budget, result_schema)
@@ -31,7 +31,7 @@ runtime.chain(name, **vars)
 runtime.result(handle)
     The outcome of a child, a chain, or what waits for approval. Or raises runtime.Pending.
 runtime.install("name", "other>=2")
-    Installs packages for good. If a person must approve, it returns a handle at once.
+    Installs packages, or returns a handle if a person must approve.
 runtime.search(query, limit=10)
     Searches the whole transcript, with what you can no longer see.
 runtime.skill(name)
