@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -219,4 +220,17 @@ func TestJobOutlivesALaterTimeoutButNotItsTurn(t *testing.T) {
 	require.NoError(t, err)
 	assert.Regexp(t, "^1\nNote: These child processes were running, and no longer are: `sleep 999`. [^`]*$", r.step())
 	assert.Equal(t, "2", r.step())
+}
+
+func TestOutdatedKernelKeepsItsJobsUntilTheNextCell(t *testing.T) {
+	r := newRig(t, cells(imports+"job, other = workspace.start(GATE), workspace.start('sleep 999')\nawait runtime.wait(until=job)", "job.returncode")...)
+	sleep := r.fallAsleep()
+	old := r.row().Kernel
+	require.NoError(t, os.Remove(filepath.Join(r.bench.Dir, "kernels", "live", old, "fingerprint")))
+	r.openGate()
+	r.sleepOn(sleep)
+
+	assert.Regexp(t, "^0\nNote: These child processes were running, and no longer are: `sleep 999`", r.step())
+	assert.Contains(t, r.toldOfJobs(), "exit status 0")
+	assert.False(t, r.Workbench.Lives(old))
 }

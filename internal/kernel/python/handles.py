@@ -103,8 +103,8 @@ class _Asyncio(_Handle):
         for reader in self._readers():
             reader._limit = limits.PIPE_BYTES // 2  # It stops reading at twice that.
             reader._maybe_resume_transport()
-        if self.process._loop.is_closed():  # Nothing else will ever ask.
-            self.process._transport._returncode = self.process._transport._proc.poll()
+        if self.process._loop.is_closed():  # Its watcher takes the status, and can tell nobody.
+            return self.process._transport._proc.poll() is not None
         return self.status() is not None
 
     def output(self) -> bytes:
