@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/api/history/v1"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
@@ -62,7 +61,6 @@ func TestSessionStaysWithItsJobOnAHostThatRestarts(t *testing.T) {
 	r.endGatedJob()
 	r.completes(turn)
 	assert.Equal(t, gatedJobEnded, r.lastHeard())
-	r.record("-hosts", &history.History{Events: r.history("")})
 }
 
 func TestJobThatEndsDuringAWaitForAVerdictFreesItsKernel(t *testing.T) {
