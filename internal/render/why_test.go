@@ -20,12 +20,15 @@ func TestWhySaysWhatIsAwaitedAndHowToMoveIt(t *testing.T) {
 		daily    = api.Budget{Tokens: 500, Per: api.Duration(24 * time.Hour)}
 		delivery = &store.Delivery{Webhook: "slack", Attempts: 4, LastError: "HTTP 500"}
 		limited  = &starter.Failure{Error: "HTTP 429: slow\ndown", Attempts: 2, RetryAt: soon}
+		jobs     = []store.Job{{PID: 7, Command: "make\nall", Began: now.Add(-time.Hour)}}
 		out      strings.Builder
 	)
 	for _, why := range []starter.Explanation{
 		{WaitingFor: starter.AwaitsTimer, State: timed},
 		{WaitingFor: starter.AwaitsWake, State: asleep, Delivery: delivery},
 		{WaitingFor: starter.AwaitsCondition, State: timed, Every: api.Duration(time.Minute)},
+		{WaitingFor: starter.AwaitsJob, State: timed, Jobs: jobs},
+		{WaitingFor: starter.AwaitsTimer, State: timed, Jobs: jobs},
 		{WaitingFor: starter.AwaitsPerson, State: timed, Holds: []string{"say_a", "say_b"}, Children: []string{"c1"}},
 		{WaitingFor: starter.AwaitsChildren, Children: []string{"c1", "c2", "c3", "c4"}},
 		{WaitingFor: starter.AwaitsModel, Since: now.Add(-time.Minute), Failure: limited},

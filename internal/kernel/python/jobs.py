@@ -189,7 +189,8 @@ class Jobs:
             command = processes.command_line(pid)
             if f" -m {__package__} " in command:
                 command = "a fork of Python"
-            if not any(helper in command for helper in _HELPERS):
+            # A bare cat only relays another's output, as workspace.run has it do.
+            if command != "cat" and not any(helper in command for helper in _HELPERS):
                 found[pid] = _Job(pid, command, deadline)
         for pid, job in found.items():
             if len(self._jobs) < limits.JOBS and not (job.told and job.told.ended):
