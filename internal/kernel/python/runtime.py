@@ -20,8 +20,7 @@ _MANUAL = """\
 Your own turn. Await each call; help(runtime.spawn) and the like say more.
 
 runtime.wait(seconds=None, reason="wait", *, until=None, every=60)
-    Ends the cell, and sleeps until the time is up, a wake comes, or `until` (a function or a
-    process) is true or has ended.
+    Ends the cell, and sleeps until the time, a wake, or `until`: a function or a process.
 runtime.finish(value)
     Ends the cell and the turn, with this value as its output.
 runtime.spawn(prompt, *, agent, system, model, max_steps, budget, result_schema)
