@@ -33,6 +33,7 @@ var measurements = []measurement{
 	{"failover", measureFailover},
 	{"month", measureMonth},
 	{"flood", measureFlood},
+	{"folder", measureFolder},
 	{"batch", measureBatch},
 	{"kb", measureKB},
 	{"local", measureLocal},

@@ -1,6 +1,7 @@
 package files_test
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -139,4 +140,26 @@ func TestATurnsCopyHasWhatItWroteAndEachVersionThatItSent(t *testing.T) {
 	assert.Equal(t, map[string]string{"chart": "second", "say_1/chart": "first", "unsent/chart": "third", "named.txt": "named", "new.txt": "new"}, contents(t, dir))
 	assert.Equal(t, []string{"say_1/chart", "unsent/chart"}, report.Versions)
 	assert.True(t, report.LacksData())
+}
+
+func TestWhatATurnWrotePastTheLimitsIsCopiedFromItsHost(t *testing.T) {
+	f := newFixture(t)
+	row, err := f.Store.Session(t.Context(), session)
+	require.NoError(t, err)
+	dir := filepath.Join(f.DataDir, "workspaces", row.ID)
+	require.NoError(t, errors.Join(os.MkdirAll(dir, 0o700), os.Mkdir(f.DataDir+"/kernels", 0o700), os.Symlink("here", f.DataDir+"/kernels/host")))
+	require.NoError(t, os.WriteFile(dir+"/unsaved", []byte("U"), 0o600))
+	_, err = f.Store.BeginExecution(t.Context(), *f.fence, store.Execution{ID: "cell", Kernel: "here-1"})
+	require.NoError(t, err)
+	start, err := f.MarkTurn(t.Context(), session)
+	require.NoError(t, err)
+	f.save(store.Workspace{Seq: 1, Files: []store.File{f.file("saved", "S", 1)}, LeftOut: []string{"unsaved (it is past the limit)"}})
+
+	out, err := files.OpenFolder(t.TempDir())
+	require.NoError(t, err)
+	defer out.Close()
+	report, err := f.CopyTurn(t.Context(), start, nil, out)
+	require.NoError(t, err)
+	assert.False(t, report.LacksData())
+	assert.Equal(t, map[string]string{"saved": "S", "unsaved": "U"}, contents(t, out.Name()))
 }

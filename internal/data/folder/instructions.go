@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -34,8 +35,8 @@ func (s *scan) readInstructions(folder *store.Folder, encoding textfile.Encoding
 	}
 	folder.MoreInstructions = firstNamed(nested)
 
-	target, err := filepath.EvalSymlinks(s.dir + "/" + name)
-	if err != nil || isDir(target) {
+	target, _ := filepath.EvalSymlinks(s.dir + "/" + name)
+	if info, err := os.Stat(target); err != nil || !info.Mode().IsRegular() {
 		return nil //nolint:nilerr // The folder has no instructions.
 	}
 	inside := strings.TrimPrefix(target, s.dir+"/")
