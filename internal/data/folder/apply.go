@@ -43,7 +43,7 @@ func (f Folders) Apply(ctx context.Context, session string) (Applied, error) {
 			return result, err
 		}
 		defer original.close()
-		result.Undone, err = original.recover()
+		result.Undone, err = original.undoUnfinished()
 		if err != nil {
 			return result, err
 		}

@@ -49,7 +49,7 @@ func (t target) change(ctx context.Context, changes []Change, from *sessionCopy)
 		err = t.Remove(journalFile)
 	}
 	if err != nil {
-		_, undoErr := t.recover()
+		_, undoErr := t.undoUnfinished()
 		if undoErr != nil {
 			return errors.Join(err, undoErr)
 		}
@@ -215,8 +215,8 @@ func (t target) exists(name string) bool {
 	return err == nil
 }
 
-// recover undoes an apply that did not end, and reports whether there was one. It may itself be cut short, and run again.
-func (t target) recover() (undone bool, _ error) {
+// undoUnfinished undoes an apply that did not end, and reports whether there was one. It may itself be cut short, and run again.
+func (t target) undoUnfinished() (undone bool, _ error) {
 	if info, err := t.Lstat(staging); err != nil || !info.IsDir() {
 		return false, nil //nolint:nilerr // If something else has the name, the next apply fails before it changes anything.
 	}
