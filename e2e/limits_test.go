@@ -79,6 +79,7 @@ func TestInputPastEachLimitIsRefusedUnderACapOnMemory(t *testing.T) {
 		"model":             {line: `$dormouse run --model "openai/$(head -c 100000 /dev/zero | tr '\0' a)" hi`, want: "at most 1024 bytes"},
 		"cell's budget":     {line: `$dormouse run --cell-budget 366d hi`, want: "at most 365d"},
 		"step's time":       {line: `$dormouse run --step-timeout 366d hi`, want: "at most 365d"},
+		"folder":            {line: `$dormouse run --dir . hi`, want: "limit of 16 GiB"},
 		"handed-in file":    {line: `$dormouse run --file huge.txt hi`, want: "limit of 2 GiB"},
 		"schema file":       {line: `$dormouse run --result-schema huge.txt hi`, want: "limit of 1048576 bytes"},
 		"schema":            {line: `$dormouse run --result-schema schema.json hi`, want: "limit of 65536"},
