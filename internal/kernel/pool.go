@@ -201,10 +201,7 @@ func (w *Workbench) Kernels(workspace string) (kernels []*Kernel, _ error) {
 // Label keeps a text with the kernel, for whichever process finds it later. It is a hint: if it cannot be
 // written, the kernel has none.
 func (k *Kernel) Label(text string) {
-	part := k.folder.join("label.part")
-	if os.WriteFile(part, []byte(text), 0o600) == nil {
-		_ = os.Rename(part, k.folder.join("label"))
-	}
+	_ = k.folder.replace("label", []byte(text))
 }
 
 // Labelled returns the data folder's live kernels that have a label.
