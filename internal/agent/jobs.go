@@ -58,6 +58,10 @@ func (j jobs) endWait(sleep *Sleep) bool {
 func isLost(j store.Job) bool    { return j.Lost }
 func hasFailed(j store.Job) bool { return j.ExitStatus != nil && *j.ExitStatus != 0 }
 
+func hasPID(pid int) func(store.Job) bool {
+	return func(j store.Job) bool { return j.PID == pid }
+}
+
 // lost returns the change that the end of their kernel makes to the jobs.
 func (j jobs) lost() store.Jobs {
 	change := store.Jobs{Running: []store.Job{}}
@@ -79,10 +83,9 @@ func (j jobs) change(outcome kernel.Outcome, sameKernel bool) store.Jobs {
 		change = j.lost()
 	} else {
 		for _, known := range j.Running {
-			same := func(other store.Job) bool { return other.PID == known.PID }
-			if i := slices.IndexFunc(found.Ended, same); i >= 0 {
+			if i := slices.IndexFunc(found.Ended, hasPID(known.PID)); i >= 0 {
 				change.Ended = append(change.Ended, found.Ended[i])
-			} else if !slices.ContainsFunc(found.Running, same) {
+			} else if !slices.ContainsFunc(found.Running, hasPID(known.PID)) {
 				change.Ended = append(change.Ended, known)
 			}
 		}
@@ -106,6 +109,11 @@ func (j jobs) isChangedBy(change store.Jobs) bool {
 func (s *session) observeJobs(seen *observation, outcome kernel.Outcome) {
 	change := s.jobs.change(outcome, seen.kernel == s.last.Kernel)
 	change.Ended = slices.DeleteFunc(change.Ended, func(ended store.Job) bool { return outcome.Jobs.Seen[ended.PID] })
+	for _, ended := range outcome.Jobs.Ended { // One that is recorded already must still end a wait for it.
+		if seen.wait != nil && ended.Awaited && !slices.ContainsFunc(change.Ended, hasPID(ended.PID)) {
+			change.Ended = append(change.Ended, ended)
+		}
+	}
 	if seen.wait == nil {
 		seen.addNotes(describeEnds(change.Ended, s.bench.MaxJobTime()))
 		change.Ended = nil

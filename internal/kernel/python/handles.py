@@ -208,11 +208,18 @@ class Handles:
 
     def wait_for(self, processes: Iterable[Any]) -> None:
         """Takes what a cell's wait is for. One that has ended before is told of again."""
-        _find_multiprocessing()
-        self._awaited = [_open.setdefault(id(h.process), h) for h in map(_handle_of, processes)]
+        self._awaited = []
+        with suppress(Exception):  # The cell's clean-up may have closed one.
+            handles = [handle for handle in map(_handle_of, processes) if handle.pid]
+            self._awaited = [_open.setdefault(id(h.process), h) for h in handles]
 
     def report(self, stopped: bool) -> Message:
         """Tells of the processes after a cell or a check. Those of a stopped cell are killed."""
+        with suppress(Exception):  # Whatever a cell did to the objects, it keeps its kernel.
+            return self._report(stopped)
+        return {"processes": [], "helpers": []}  # The supervisor then looks for itself.
+
+    def _report(self, stopped: bool) -> Message:
         helpers = _find_multiprocessing()
         collected = [h for h in list(_open.values()) if h.is_collected() and h not in self._awaited]
         self._turn_loop()
