@@ -263,7 +263,9 @@ def _require_condition(until: object) -> None:
         if inspect.iscoroutine(until):
             shown = f"a call of {until.__qualname__}"
             until.close()  # The fix is not to await it, as Python's warning would say.
-        raise TypeError(f"runtime.wait: until must be a function or a process, not {shown}: {fix}")
+        raise TypeError(
+            f"runtime.wait: until must be a function, not {shown}: {fix}. A process will do too"
+        )
     try:
         signature = inspect.signature(until, follow_wrapped=False)
     except (TypeError, ValueError):  # Some functions in C have none.
