@@ -203,6 +203,7 @@ plt.plot([1, 2]); plt.plot([2, 1]);`)
 		{name: "another, on the current axes", code: "pandas.Series([1]).plot(ax=plt.gca()); state()", output: "[('', 1)]\n[figure saved: figure-7.png]\n"},
 		{name: "another, on axes that are handed on", code: "def on(ax): ax.plot([1])\nfor _ in 'ab':\n    on(plt.gca())\n    state(); plt.show()", output: "[('', 1)]\n[figure saved: figure-8.png]\n[('', 1)]\n[figure saved: figure-9.png]\n"},
 		{name: "saved after show", code: "plt.plot([1]); plt.show(); plt.savefig('c.png'); print(is_blank('c.png'))", output: "[figure saved: figure-10.png]\nFalse\n"},
+		{name: "another, on axes that a function draws on", code: "ax = plt.gca(); on(ax); state()", output: "[('', 1)]\n[figure saved: figure-11.png]\n"},
 		{name: "closed", code: "plt.close(); plt.savefig('c.png')", note: "savefig saved an empty figure"},
 	})
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from . import imports, limits
@@ -143,6 +143,7 @@ class Figures:
             parts = last.figure.axes if function == "gca" else [last.figure]
             if after and not any(hasattr(part, after[0]) for part in parts):  # It is handed on.
                 return False
+            _, after = _attributes_around(caller, in_calls=True)  # No later call will tell.
         names = before + list(takewhile(lambda name: name not in _ENDING, after))
         return not any(map(self._draws, names))
 
@@ -249,14 +250,21 @@ class Figures:
             imports.replace(pyplot, name, label)
 
 
-def _attributes_around(frame: FrameType) -> tuple[list[str], list[str]]:
-    """Returns those that a frame has looked up in its line so far, and all that follow."""
+def _attributes_around(frame: FrameType, in_calls: bool = False) -> tuple[list[str], list[str]]:
+    """Returns those that a frame has looked up in its line so far, and all that follow.
+
+    With `in_calls`, a function that the frame names counts as all the names in it.
+    """
     lines = dis.findlinestarts(frame.f_code)
     start = min((offset for offset, line in lines if line == frame.f_lineno), default=0)
     found: tuple[list[str], list[str]] = [], []
     for instruction in dis.get_instructions(frame.f_code):
-        if instruction.offset >= start and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            found[instruction.offset > frame.f_lasti].append(instruction.argval)
+        names = found[instruction.offset > frame.f_lasti] if instruction.offset >= start else []
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            names.append(instruction.argval)
+        elif in_calls and instruction.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+            called = frame.f_globals.get(instruction.argval)
+            names += called.__code__.co_names if type(called) is FunctionType else ()
     return found
 
 
