@@ -51,6 +51,8 @@ func TestWorkspaceRunsACommand(t *testing.T) {
 
 	s.exchange(t, []exchange{
 		{name: "both streams, in order", code: `workspace.run("echo 1; echo 2 >&2; echo 3")`, output: "1\n2\n3\n[exit status 0]"},
+		{name: "one stream alone", code: `"no" in workspace.run("echo no >&2").stderr`, err: "both streams in .output"},
+		{name: "a file's text as an argument", code: `put("a"); text = workspace.read("f"); workspace.run(["sh", "-c", 'echo $0 $A', text], env={"A": text}).output`, output: `'a a\n'`},
 		{name: "a list", code: `workspace.run([Path("printf"), "%s|", "a b", "$HOME", 1]).output`, output: "'a b|$HOME|1|'"},
 		{name: "options", code: `os.mkdir("d"); workspace.run('basename "$PWD"; echo $A; wc -c | xargs', cwd="d", env={"A": 1}, input="x" * 10**6).output`, output: `'d\n1\n1000000\n'`},
 		{name: "awaited", code: `(await workspace.run("true")).ok, await asyncio.gather(workspace.run("true"), workspace.search("x", "d"))`, output: "(True, [[exit status 0], [0 matches in 0 text files]])"},
@@ -115,6 +117,14 @@ done.timed_out, done`)
 		outcome = s.runCell(t, c)
 	}
 	assert.Contains(t, outcome.Output, "as the cell's budget is nearly spent. Use workspace.start")
+}
+
+func TestInstallTakesNothingFromACommandsTime(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "True", start(t).eval(t, `channel = workspace._channel
+before = channel.deadline
+channel.call("runtime.install", packages=[], imported=[])
+channel.deadline > before`))
 }
 
 func TestCommandEndsWithAKernelThatIsKilled(t *testing.T) {
@@ -206,8 +216,10 @@ put(b"two\0", "binary"); put("build/\n*.log\nnode_modules\n", ".gitignore")`)
 		{name: "as a value", code: `[(path, line, text) for path, line, text in workspace.search("F(", "src", literal=True, ignore_case=True)]`, output: "[('src/b.c', 2, 'f(two)')]"},
 		{name: "an ignored folder, by name", code: `workspace.search("two", "build")[0]`, output: "build/c.py:2: f(two)"},
 		{name: "some files", code: `[[m.path for m in workspace.search("two", glob=g)] for g in ("*.py", "src/**/*.{c,h}", "b.c")]`, output: "[['a.py'], ['src/b.c'], ['src/b.c']]"},
+		{name: "globs as a shell has them", code: `[len(workspace.search("two", glob=g)) for g in ("**/py", "s*.c", "{src,x}/*.{c,h}", "**/[!b].p?", "src/")]`, output: "[0, 0, 1, 1, 1]"},
+		{name: "a glob that excludes", code: `workspace.search("two", glob="!*.py")`, err: "glob names the files to search"},
 		{name: "with context", code: `workspace.search("one|two", "a.py", context=2)`, output: "a.py:1: one\na.py:2: f(two)\na.py-3- three\n[2 matches in 1 text file]"},
-		{name: "over lines only if it says so", code: `[len(workspace.search(p, "a.py")) for p in (r"one\sf", r"one\nf", "^$")]`, output: "[0, 1, 0]"},
+		{name: "over lines only if it says so", code: `[len(workspace.search(p, "a.py")) for p in (r"one\sf", r"one\nf", "(?s)one.f", "^$")]`, output: "[0, 1, 1, 0]"},
 		{name: "over the limit", code: `found = workspace.search("e", limit=1); len(found), found.complete`, output: "(1, False)", note: "stopped at limit=1, and there are more"},
 		{name: "far into a long line of a long file", code: `put("x\n" * 3000000 + "y" * 5000 + "z"); found = workspace.search("z", "f"); found[0].line, "yz\n" in str(found)`, output: "(3000001, True)"},
 		{name: "no regular expression", code: `workspace.search("f(")`, err: "give literal=True"},

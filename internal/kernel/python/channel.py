@@ -1,9 +1,11 @@
 """The runner's end of its socket to the supervisor. Cells' calls go through it to the worker."""
 
+import math
 import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +27,7 @@ class Channel:
         self._seq: int | None = None  # None between cells
         self._unanswered = False
         self._checking = False
+        self.deadline = math.inf  # of the running cell's budget
         os.register_at_fork(after_in_child=self._close_in_fork)
 
     def send(self, message: wire.Message) -> None:
@@ -43,7 +46,8 @@ class Channel:
         return wire.decode(line)
 
     @contextmanager
-    def taking_calls(self, checking: bool) -> Iterator[None]:
+    def taking_calls(self, checking: bool, budget: float) -> Iterator[None]:
+        self.deadline = time.monotonic() + budget
         self._seq = 0
         self._unanswered = False
         self._checking = checking
@@ -52,6 +56,7 @@ class Channel:
         finally:
             with self._lock:  # A thread's call ends before the cell does.
                 self._seq = None
+                self.deadline = math.inf
 
     def refuse_in_check(self, call: str) -> None:
         if self._checking:
@@ -62,7 +67,10 @@ class Channel:
 
     def call(self, method: str, refusal: type[Exception] = RuntimeError, /, **args: object) -> Any:
         with self._lock:
+            asked = time.monotonic()
             answer = self._early_exit.defer(lambda: self._ask(method, args))
+            if method == "runtime.install":  # RunningCell leaves its time out of the budget.
+                self.deadline += time.monotonic() - asked
         if answer.get("stopped"):
             raise CellExit
         if "error" in answer:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, NoReturn
 
 from . import api, limits, processes
 from .results import Result, printable
@@ -31,16 +31,20 @@ exit $1; } 2>/dev/null"""
 class Completed(Result):
     """A command that has ended. It is true if the command succeeded."""
 
-    stderr = ""  # It is in the output, in order, as with subprocess.STDOUT.
-
     def __init__(self, returncode: int, output: str, timed_out: bool) -> None:
         self.returncode = returncode
         self.output = output
         self.timed_out = timed_out
 
     @property
-    def stdout(self) -> str:
-        return self.output
+    def stdout(self) -> NoReturn:
+        """Two pipes would lose the order of the streams, so neither can be had alone."""
+        raise AttributeError(
+            "the result of workspace.run has both streams in .output, in order. To keep one apart,"
+            " end the command with 2>FILE, or use subprocess.run"
+        )
+
+    stderr = stdout
 
     @property
     def ok(self) -> bool:
@@ -63,7 +67,9 @@ def arguments(command: Command) -> list[str]:
     if not command:
         raise ValueError("the command is empty")
     if not isinstance(command, str):
-        return [os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in command]
+        return [
+            os.fsdecode(a) if isinstance(a, bytes) else format(a) for a in command
+        ]  # See Lines.
     bash = shutil.which("bash")
     if not bash:
         return ["/bin/sh", "-c", command]
@@ -72,7 +78,7 @@ def arguments(command: Command) -> list[str]:
 
 def environment(added: Mapping[str, object] | None) -> dict[str, str]:
     # A Python that is killed would lose what it has buffered.
-    return {"PYTHONUNBUFFERED": "1", **os.environ, **{k: str(v) for k, v in (added or {}).items()}}
+    return {"PYTHONUNBUFFERED": "1", **os.environ} | {k: f"{v}" for k, v in (added or {}).items()}
 
 
 def run(

@@ -7,7 +7,6 @@ import signal
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from types import CodeType, CoroutineType, ModuleType
@@ -93,11 +92,10 @@ class Notebook:
         return self._cell((lambda: None) if jobs_only else self._check, budget, checking=True)
 
     def _cell(self, body: Callable[[], None], budget: float, checking: bool) -> Message:
-        self._coding._deadline = time.monotonic() + budget
         self._reset()
         threads = set(threading.enumerate())
         tasks = self.loop.unfinished()
-        with self.channel.taking_calls(checking):
+        with self.channel.taking_calls(checking, budget):
             error = self._attempt(body)
             if self.early_exit.tasks:
                 self.patches.within(lambda: self.loop.drain(self.early_exit.tasks))
@@ -106,7 +104,6 @@ class Notebook:
                 self.early_exit.as_cell(self._figures.end_cell)
         self._magics.end_cell()
         self._streams.flush()
-        self._coding._deadline = None
 
         status, notes = self._status(error, checking)
         notes += self._api_notes(status) + results.take_notes() + list(dict.fromkeys(self._notes))

@@ -1,6 +1,5 @@
 """Finds lines in many files, for `workspace.search`."""
 
-import fnmatch
 import os
 import re
 import stat
@@ -17,6 +16,8 @@ from .text_files import NotText, TextFile, read_lines
 
 _NEVER_SOURCE = {".git", ".hg", ".svn", "__pycache__", "node_modules"}
 _BLOCK_CHARS = 4 << 20
+_GLOB_PIECE = r"\*\*/?|\{[^}]+\}|\[[^]]+\]|."
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 class _Match(NamedTuple):
@@ -50,7 +51,8 @@ class Search:
             ) from None
         self._needed = _longest_literal(self._pattern)
         self._may_be_text = not literal and re.search(r"[][()*+?$^|]", source)
-        self._spans_lines = "\n" in source or (not literal and r"\n" in source.replace(r"\\", ""))
+        has_newline = "\n" in source or (not literal and r"\n" in source.replace(r"\\", ""))
+        self._spans_lines = has_newline or self._pattern.flags & re.DOTALL
         self._searched = 0
         self._unread: list[str] = []
 
@@ -181,13 +183,20 @@ def _whole_lines(file: TextFile) -> Iterator[str]:
 
 
 def _glob(pattern: str) -> re.Pattern[str]:
-    """Matches the end of a path, so that "*.py", "src/**/*.py" and "*.{c,h}" all work."""
-    choices = re.search(r"\{(.*?)\}", pattern)
-    globs = (
-        [pattern.replace(choices[0], c) for c in choices[1].split(",")] if choices else [pattern]
-    )
-    ends = (fnmatch.translate(g.removeprefix("./").replace("**/", "*")) for g in globs)
-    return re.compile(f"(?:^|/)(?:{'|'.join(ends)})")
+    """Matches the end of a path. Only ** spans folders."""
+
+    def translate(piece: re.Match[str]) -> str:
+        if piece[0].startswith("{") and len(piece[0]) > 1:
+            choices = (re.sub(_GLOB_PIECE, translate, c) for c in piece[0][1:-1].split(","))
+            return f"(?:{'|'.join(choices)})"
+        if piece[0].startswith("[") and len(piece[0]) > 1:
+            return piece[0].replace("[!", "[^")
+        return _WILDCARDS.get(piece[0]) or re.escape(piece[0])
+
+    if not isinstance(pattern, str) or pattern.startswith("!"):
+        raise ValueError('workspace.search: glob names the files to search, as "*.{c,h}" does')
+    end = re.sub(_GLOB_PIECE, translate, pattern.removeprefix("./"))
+    return re.compile(f"(?:^|/){end}{'' if pattern.endswith('/') else '$'}")
 
 
 def _may_be_source(folder: str) -> bool:

@@ -1,6 +1,5 @@
 """`workspace`, by which a cell runs commands, and reads, edits and searches files."""
 
-import math
 import os
 import re
 import time
@@ -34,7 +33,6 @@ class Workspace(api.Builtin):
     def __init__(self, channel: Channel) -> None:
         super().__init__(channel, _MANUAL)
         self._root = ""
-        self._deadline: float | None = None  # of the running cell's budget
 
     def run(
         self,
@@ -47,7 +45,7 @@ class Workspace(api.Builtin):
         check: bool = False,
     ) -> commands.Completed:
         """Runs a bash string or a list. `env` adds variables, and `check` raises if it fails."""
-        left = math.inf if self._deadline is None else self._deadline - time.monotonic()
+        left = self._channel.deadline - time.monotonic()
         done = commands.run(command, timeout, left, cwd and _path(cwd), env, input)
         if check and not done:
             raise ChildProcessError(f"the command failed:\n{done}")
