@@ -331,7 +331,9 @@ type Packages struct {
 
 // Notice is something that the model must know, and is told beside its next cell's result.
 type Notice struct {
-	Notes []string `json:"notes"`
+	Notes []string `json:"notes,omitempty"`
+	// Connections are the hosts that were tried between a turn's last cell and its end.
+	Connections []Connection `json:"connections,omitempty"`
 }
 
 // Compaction replaces, in later requests, the messages of the events up to and including Through.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
+	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
@@ -125,6 +126,11 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 			s.Toolbox.Release(s.run.Session)
 		}
 	}
+	if s.turnEnds {
+		if err := s.recordConnections(ctx); err != nil {
+			return store.Snapshot{}, err
+		}
+	}
 	previous, err := s.snapshot(ctx)
 	if s.row.Kernel == "" || err != nil && !errors.Is(err, store.ErrDamaged) {
 		return previous, err
@@ -151,6 +157,21 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 		return next, err
 	}
 	return next, s.tellSaved(ctx, k, next.Variables, then)
+}
+
+// recordConnections commits the hosts that jobs and conditions have tried since the last cell, as no other cell may
+// come. The commit is named for what it holds, so a retry or a later turn with no cell does not repeat it.
+func (s *session) recordConnections(ctx context.Context) error {
+	var notice store.Notice
+	for _, c := range s.bench.UnreportedConnections(s.row.ID) {
+		notice.Connections = append(notice.Connections, store.Connection(c))
+	}
+	if len(notice.Connections) == 0 {
+		return nil
+	}
+	id := job.DerivedID("not", s.last.ID, fmt.Sprint(notice.Connections))
+	_, err := s.commit(ctx, store.Commit{Op: id, Events: []store.Event{{ID: id, At: s.Now(), Body: notice}}})
+	return err
 }
 
 // acknowledge tells the kernel of an idle session that its last cell is recorded. The attempt that recorded it may have

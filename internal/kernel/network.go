@@ -1,7 +1,9 @@
 package kernel
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -288,4 +290,22 @@ type Connection struct {
 	// Status is "reached", "refused" by the sandbox, or "failed" although allowed.
 	Status string `json:"status"`
 	Reason string `json:"reason,omitempty"`
+}
+
+func (c Connection) printable() Connection {
+	c.Reason = printable(c.Reason) // It can quote a proxy.
+	return c
+}
+
+// UnreportedConnections returns those that a workspace's processes have tried on this host since its last cell. The
+// next cell's outcome has them too.
+func (w *Workbench) UnreportedConnections(workspace string) (tried []Connection) {
+	journal, _ := os.ReadFile(w.layout.connections(workspace)) // With no connections there is no file.
+	for line := range bytes.Lines(journal) {
+		var c Connection
+		if json.Unmarshal(line, &c) == nil { // A full disk can cut a line short.
+			tried = append(tried, c.printable())
+		}
+	}
+	return tried
 }

@@ -127,8 +127,7 @@ func (w wireOutcome) decode() Outcome {
 		o.Pictures = append(o.Pictures, Picture{Name: printable(picture.Name), Digest: picture.Digest})
 	}
 	for _, c := range w.Connections {
-		c.Reason = printable(c.Reason) // It can quote a proxy.
-		o.Connections = append(o.Connections, c)
+		o.Connections = append(o.Connections, c.printable())
 	}
 	if w.Wait != nil {
 		o.Wait = &Wait{Reason: printable(w.Wait.Reason), Every: duration(w.Wait.Every), ForJobs: w.Wait.ForJobs}

@@ -220,7 +220,8 @@ func (p *program) referSockets(network Network, ownLoopback bool) {
 	case network.leadsOut():
 		p.plainSockets(refer, unix.SOCK_STREAM, unix.IPPROTO_TCP) // unless a loopback has allowed them
 		p.each(refer, unix.SYS_CONNECT, unix.SYS_BIND, unix.SYS_LISTEN)
-		// A routing header would send packets by way of an address that nobody has judged.
+		// A source route or a routing header would send packets by way of an address that nobody has judged.
+		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IP), is(2, unix.IP_OPTIONS))
 		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_RTHDR))
 		p.rule(fail(unix.EACCES), unix.SYS_SETSOCKOPT, is(1, unix.IPPROTO_IPV6), is(2, unix.IPV6_2292PKTOPTIONS))
 		// Fast Open would connect with no call of connect.

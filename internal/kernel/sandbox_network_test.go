@@ -135,6 +135,7 @@ assert socket.socket().connect_ex(place)
 with socket.create_server(place): socket.create_connection(place)`, port))
 	assert.Equal(t, kernel.Completed, outcome.Status, "%+v", outcome)
 	assert.Empty(t, outcome.Connections, "it was waiting for its own server")
+	assert.Empty(t, s.bench.UnreportedConnections("alice"), "nor may a later kernel report it")
 
 	other := startIn(t, sandbox)
 	assert.Contains(t, other.run(t, "socket.create_connection(('127.0.0.1', 20000))").Error, "ConnectionRefusedError", "another session's server")
@@ -182,9 +183,14 @@ assert c.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) and not c.get_inheri
 
 	// A failed connection leaves the cell with an idle socket in the host's network.
 	s.eval(t, "idle = socket.socket(); assert idle.connect_ex(('11.0.0.2', 443)) == 111")
-	for _, call := range []string{"bind(('', 0))", "listen()", "connect(('127.0.0.1', 80))", "sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', 80))"} {
+	for _, call := range []string{
+		"bind(('', 0))", "listen()", "connect(('127.0.0.1', 80))", "sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', 80))",
+		"setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b'')",
+	} {
 		assert.Contains(t, s.run(t, "idle."+call).Error, "PermissionError", call)
 	}
+	const notDumpable = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n"
+	assert.Contains(t, s.run(t, notDumpable+"idle.connect(('127.0.0.1', 80))").Error, "PermissionError", "with an address that the broker cannot read")
 }
 
 const fetch = `

@@ -116,6 +116,7 @@ func (s *Stream) Event(event store.Event) {
 		s.packages(body)
 	case store.Notice:
 		s.excerpt(asideLane("notice"), strings.Join(body.Notes, "\n"))
+		s.connections(body.Connections)
 	case store.Compaction:
 		s.compaction(body)
 	}

@@ -44,7 +44,7 @@ var valueTests = []test{
 			},
 			store.Briefing{Text: oddText, Tools: "t"},
 			store.Packages{Requested: []string{"a>=1"}, Versions: []string{"a==1", "b==2"}, Python: "3.12", Changed: []string{oddText}},
-			store.Notice{Notes: []string{oddText, ""}},
+			store.Notice{Notes: []string{oddText, ""}, Connections: []store.Connection{{Host: "example.com", Status: "failed"}}},
 			store.Jobs{Running: []store.Job{}, Ended: []store.Job{{PID: 7, Command: oddText, ExitStatus: new(0), Output: oddText}}},
 			store.Compaction{Through: 3, Summary: oddText, Task: []string{"first", "last"}, Window: 8192, Model: "m", Carried: []byte(`{"z":1.0,"a":[]}`)},
 		)

@@ -105,9 +105,7 @@ class Sockets:
             del self._connecting[caller]
 
         self._connecting[caller] = time.monotonic()
-        threading.Thread(
-            target=serve, daemon=True
-        ).start()  # A socket that blocks may take minutes.
+        threading.Thread(target=serve, daemon=True).start()  # One that blocks may take minutes.
 
     def interrupt_connects(self) -> None:
         """Lets a signal end the wait for a slow connection, which goes on, as it would in Linux."""

@@ -1,13 +1,12 @@
 """Remembers what cells and their processes reached and were refused, until a result takes it.
 
 A journal outside the sandbox has the same, so that the session's next kernel can report what this
-one could not.
+one could not, and so that a worker can record it when a turn ends.
 """
 
 import json
 import os
 import threading
-from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,48 +30,67 @@ class ConnectionLog:
         self.network: Message = {}  # networkPolicy in network.go, once the kernel is bound
         self._lock = threading.Lock()
         self._pending: dict[Connection, None] = {}
-        self._counts: Counter[str] = Counter()
 
     def start(self, network: Message) -> None:
         self.network = network
         with suppress(OSError), open(network["journal"], "rb") as journal:
             for line in journal:
                 with suppress(ValueError):  # A full disk can cut a line short.
-                    self._keep(Connection(*json.loads(line)))
+                    self._keep(Connection(**json.loads(line)))
 
     def add(self, status: str, host: str, port: int, reason: str = "") -> None:
         with self._lock:
             if kept := self._keep(Connection(status, host, port, reason)):
-                with suppress(OSError), open(self.network["journal"], "a") as journal:
-                    journal.write(json.dumps(kept) + "\n")
+                self._write([kept])
 
     def withdraw(self, port: int, reason: str) -> None:
         """Drops what has turned out to be no refusal."""
         with self._lock:
-            for connection in [c for c in self._pending if (c.port, c.reason) == (port, reason)]:
-                del self._pending[connection]
+            rest = [c for c in self._pending if (c.port, c.reason) != (port, reason)]
+            if len(rest) < len(self._pending):
+                self._leave_only(rest)
 
     def _keep(self, connection: Connection) -> Connection | None:
         """Returns what was kept, if that is new."""
-        status = connection.status
-        if connection not in self._pending and self._counts[status] >= limits.CONNECTIONS_LOGGED:
-            why = f"only the first {limits.CONNECTIONS_LOGGED} are named"
-            connection = Connection(status, "others", 0, why)
         if connection in self._pending:
             return None
+        status = connection.status
+        if sum(c.status == status for c in self._pending) >= limits.CONNECTIONS_LOGGED:
+            why = f"only the first {limits.CONNECTIONS_LOGGED} are named"
+            connection = Connection(status, "others", 0, why)
+            if connection in self._pending:
+                return None
         self._pending[connection] = None
-        self._counts[status] += 1
         return connection
+
+    def _leave_only(self, connections: list[Connection]) -> None:
+        self._pending = dict.fromkeys(connections)
+        with suppress(OSError):
+            os.unlink(self.network["journal"])
+        if connections:
+            self._write(connections)
+
+    def _write(self, connections: list[Connection]) -> None:
+        with suppress(OSError), open(self.network["journal"], "a") as journal:
+            journal.writelines(json.dumps(c._asdict()) + "\n" for c in connections)
 
     def report(self, outcome: Message, keep: bool) -> Message:
         """Adds the connections to an outcome. `keep` is for one that may never be recorded."""
         with self._lock:
             connections = list(self._pending)
             if connections and not keep:
-                self._pending.clear()
-                self._counts.clear()
-                with suppress(OSError):
-                    os.unlink(self.network["journal"])
+                self._leave_only([])
+        return outcome | {
+            "connections": [connection._asdict() for connection in connections],
+            "notes": outcome.get("notes", []) + self._notes_on(connections),
+        }
+
+    def notes(self) -> list[str]:
+        """Returns what the next outcome would tell the model."""
+        with self._lock:
+            return self._notes_on(list(self._pending))
+
+    def _notes_on(self, connections: list[Connection]) -> list[str]:
         notes = []
         if refused := _tell(connections, "refused"):
             notes.append(
@@ -81,10 +99,7 @@ class ConnectionLog:
             )
         if failed := _tell(connections, "failed"):
             notes.append(f"The sandbox allows, but could not reach, {failed}.")
-        return outcome | {
-            "connections": [connection._asdict() for connection in connections],
-            "notes": outcome.get("notes", []) + notes,
-        }
+        return notes
 
 
 def _tell(connections: list[Connection], status: str) -> str:

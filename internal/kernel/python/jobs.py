@@ -91,6 +91,7 @@ class Jobs:
         self._process.orphans.clear()
         printed = self._process.peek_output() if cell.is_check and ended else Excerpt()
         kills = self._process.memory.notes() if cell.is_check and ended else []
+        refusals = self._process.connections.notes() if cell.is_check and ended else []
         self._reported = _Report(cell.id, [job.pid for job in ended], printed.size, len(kills))
         self._lifelines.tie(self._process.started_by_cells() if self._jobs else set())
         self._answer_watchers()
@@ -98,7 +99,7 @@ class Jobs:
             "running": [job.to_wire() for job in self._running()],
             "ended": [job.to_wire() for job in ended],
             "brief": [job.to_wire() for job in brief[: limits.JOBS]],
-            "printed": _with_lines(printed, kills).to_wire(),
+            "printed": _with_lines(printed, kills + refusals).to_wire(),
         }
 
     def acknowledge(self, cell: str, is_busy: bool) -> None:

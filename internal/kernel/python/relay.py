@@ -93,9 +93,7 @@ class Relay:
     def _dial_proxy(self, proxy: Proxy) -> socket.socket:
         try:
             with socket.create_connection((proxy.host, proxy.port), _PROXY_SECONDS) as server:
-                if (
-                    self._port != HTTP_PORT
-                ):  # Proxies take plain requests, and refuse to tunnel them.
+                if self._port != HTTP_PORT:  # Proxies refuse to tunnel plain requests.
                     _open_tunnel(server, f"{self._name}:{self._port}".encode(), proxy.fields)
                 return server.dup()
         except OSError as error:
