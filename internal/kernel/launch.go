@@ -64,6 +64,10 @@ func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
 	if err != nil {
 		return fmt.Errorf("unpack the kernel's source: %w", err)
 	}
+	aliases, err := p.writeAliases(dir)
+	if err != nil {
+		return err
+	}
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -75,7 +79,7 @@ func (w *Workbench) startLauncher(ctx context.Context, p *python) error {
 	idle := strconv.FormatFloat(w.config.IdleTimeout.Seconds(), 'f', -1, 64)
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), p.Path, "-m", kernelPackage, w.layout.live(), idle)
 	cmd.Dir = dir
-	cmd.Env = p.environment()
+	cmd.Env = p.environment(aliases...)
 	cmd.ExtraFiles = []*os.File{theirs}
 	cmd.Stdout, cmd.Stderr = &l.printed, &l.printed
 	cmd.WaitDelay = exitTimeout

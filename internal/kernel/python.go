@@ -3,6 +3,8 @@ package kernel
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -119,10 +121,38 @@ func absolutePaths(variable string) []string {
 	return slices.DeleteFunc(filepath.SplitList(os.Getenv(variable)), func(path string) bool { return !filepath.IsAbs(path) })
 }
 
+// writeAliases makes "python" and "python3" mean this interpreter, where its own folder does not: Debian and macOS have
+// no "python". They are scripts under dir, as a link would hide a virtual environment. It returns their folder, if any.
+func (p *python) writeAliases(dir string) (folders []string, _ error) {
+	own, err := os.Stat(p.Path)
+	if err != nil {
+		return nil, err
+	}
+	script := fmt.Appendf(nil, "#!/bin/sh\nexec '%s' \"$@\"\n", strings.ReplaceAll(p.Path, "'", `'\''`))
+	bin := filepath.Join(dir, fmt.Sprintf("bin-%.8x", sha256.Sum256(script)))
+	for _, name := range []string{"python", "python3"} {
+		if info, err := os.Stat(filepath.Join(filepath.Dir(p.Path), name)); err == nil && os.SameFile(info, own) {
+			continue
+		}
+		folders = []string{bin}
+		if err := os.MkdirAll(bin, 0o700); err != nil {
+			return nil, err
+		}
+		draft := filepath.Join(bin, "."+rand.Text()) // A cell may be running the one that is there.
+		if err := os.WriteFile(draft, script, 0o700); err != nil {
+			return nil, err
+		}
+		if err := os.Rename(draft, filepath.Join(bin, name)); err != nil {
+			return nil, err
+		}
+	}
+	return folders, nil
+}
+
 // environment is all that a kernel starts with. Binding it adds HOME and TMPDIR.
-func (p *python) environment() []string {
-	// The interpreter's folder comes first, so that "python3" and "pip" in a subprocess mean this one.
-	path := append([]string{filepath.Dir(p.Path)}, filepath.SplitList(os.Getenv("PATH"))...)
+func (p *python) environment(aliases ...string) []string {
+	// The interpreter's folder comes before the worker's, so that "pip" in a subprocess means this one's.
+	path := slices.Concat(aliases, []string{filepath.Dir(p.Path)}, filepath.SplitList(os.Getenv("PATH")))
 	env := []string{
 		"PATH=" + strings.Join(path, string(filepath.ListSeparator)),
 		"PYTHONUSERBASE=" + p.UserBase, // what "pip install --user" put under the real HOME

@@ -56,6 +56,23 @@ func TestCellImportsFromAllOfItsPythonAndReadsNothingBeside(t *testing.T) {
 	}
 }
 
+func TestPythonInACommandIsTheCellsOwnWhateverItsName(t *testing.T) {
+	t.Parallel()
+	venv := filepath.Join(t.TempDir(), "Ada's venv")
+	require.NoError(t, exec.CommandContext(t.Context(), sharedFixture(t).python, "-m", "venv", "--without-pip", venv).Run())
+	interpreter, err := filepath.EvalSymlinks(venv + "/bin/python")
+	require.NoError(t, err)
+	require.NoError(t, os.RemoveAll(venv+"/bin"))
+	require.NoError(t, os.Mkdir(venv+"/bin", 0o700))
+	require.NoError(t, os.Symlink(interpreter, venv+"/bin/snake"))
+
+	s := startWith(t, kernel.Config{Dir: t.TempDir(), Python: venv + "/bin/snake"})
+
+	for _, name := range []string{"python", "python3"} {
+		assert.Contains(t, s.eval(t, fmt.Sprintf(`workspace.run([%q, "-c", "import sys; print(sys.prefix)"])`, name)), venv)
+	}
+}
+
 func TestDescriptorThatTheWorkerInheritedDoesNotReachACell(t *testing.T) {
 	secret := plant(t, filepath.Join(t.TempDir(), "secret"), "secret")
 	leaked, err := syscall.Open(secret, syscall.O_RDONLY, 0) // without O_CLOEXEC
