@@ -56,6 +56,36 @@ forks = [os.fork() or signal.pause() for _ in range(6)]`)
 	assert.Len(t, outcome.Notes, 1)
 }
 
+func TestMappingCountsOnlyAsFarAsItIsFilled(t *testing.T) {
+	t.Parallel()
+	// The system's shared memory bounds a session's, so there must be more of it than the cap.
+	others, err := syscall.Mmap(-1, 0, 200<<20, syscall.PROT_WRITE, syscall.MAP_SHARED|syscall.MAP_ANON|syscall.MAP_POPULATE)
+	require.NoError(t, err)
+	defer func() { _ = syscall.Munmap(others) }()
+	s := startIn(t, smallMemory)
+	s.eval(t, holding+"own = b'x' * (70 << 20)\nsparse = mmap.mmap(-1, 2 << 30)\nsparse[0] = 7")
+
+	outcome := s.run(t, "hold('held = MiB * 130').wait(), sparse[0]")
+
+	assert.Equal(t, "(-9, 7)", outcome.Output, outcome.Why)
+	require.Len(t, outcome.Notes, 1)
+	assert.NotContains(t, outcome.Notes[0], "shared mappings")
+}
+
+func TestCommandEndsWithItsWorkerAndDoesNotWaitForIt(t *testing.T) {
+	t.Parallel()
+	s := startIn(t, smallMemory)
+	s.eval(t, holding+"own = b'x' * (70 << 20)")
+
+	outcome := s.run(t, `hold("""import multiprocessing
+def work(_): held = MiB * 130; signal.pause()
+multiprocessing.get_context("fork").Pool(1).map(work, [0])""").wait()`)
+
+	assert.Equal(t, "-9", outcome.Output)
+	require.Len(t, outcome.Notes, 1)
+	assert.Contains(t, outcome.Notes[0], "So was the rest of its command.")
+}
+
 func TestKillBetweenCellsIsToldByTheNextKernel(t *testing.T) {
 	t.Parallel()
 	s := startIn(t, smallMemory)

@@ -188,8 +188,6 @@ class Jobs:
         found = {p.pid: _Job(p.pid, p.command, deadline, told=p) for p in done.processes}
         for pid in sorted(self._process.roots() - {*found, *self._jobs, *done.helpers}):
             command = processes.command_line(pid)
-            if f" -m {__package__} " in command:
-                command = "a fork of Python"
             # A bare cat only relays another's output, as workspace.run has it do.
             if command != "cat" and not any(helper in command for helper in _HELPERS):
                 found[pid] = _Job(pid, command, deadline)

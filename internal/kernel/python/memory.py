@@ -10,8 +10,10 @@ too much, is past the cap.
 
 import mmap
 import os
+import re
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -27,6 +29,8 @@ _VFORK_FAULTS = 1000  # more than a process makes before it calls exec
 _PROCESSORS = os.cpu_count() or 1
 _SHM = "/dev/shm/"
 _SHARED_NAMES = (_SHM, "/memfd:", "/dev/zero (deleted)", "[anon_shmem:")
+_SMALL_MAPPING = 1 << 20  # such as a semaphore's, which is not worth a closer look
+_INODE_AND_SHARE = re.compile(rb"(?ms)^\S+ ...s \S+ \S+ (\d+).*?^Pss: +(\d+)")  # in smaps
 
 
 class _Process(NamedTuple):
@@ -101,25 +105,32 @@ class Memory:
         return private + shared.measure(self._private)[0]
 
     def _enforce(self, shared: "_SharedMemory", notes: "_Notes") -> None:
-        """Kills the biggest children until the rest fit, and the runner only as a last resort."""
+        """Kills the biggest children until the rest fit, and the runner only as a last resort.
+
+        A child's whole command goes with it, since a pool waits for ever for a worker that died.
+        """
         # Shares shift as forks come and go, so only a sum of paused processes is sure.
         with processes.paused(processes.descendants()):
-            private = _measure_private(dict(_glance(processes.descendants())))
+            found = dict(_glance(processes.descendants()))
+            private = _measure_private(found)
             in_common, parts = shared.measure(private)
             left = sum(private.values()) + in_common
             why = self._describe(left, in_common)
-            children = [(private[pid] + parts[pid], pid) for pid in private if pid != self._runner]
-            for size, pid in sorted(children, reverse=True):
-                if left <= self._limit(len(children)):
+            sizes = {pid: private[pid] + parts[pid] for pid in private if pid != self._runner}
+            while sizes:
+                if left <= self._limit(len(sizes)):
                     return
-                command = " ".join(processes.command_line(pid).split())[: limits.COMMAND_CHARS]
+                size, pid = max((size, pid) for pid, size in sizes.items())
+                victims = self._command_of(pid, found)
+                name = " ".join(processes.command_line(pid).split())[: limits.COMMAND_CHARS]
+                rest = " So was the rest of its command." if len(victims) > 1 else ""
                 notes.add(
-                    f"Process {pid} ({command}) was killed while it held {size >> 20} MiB,"
-                    f" because {why}. Run fewer at once, work on smaller pieces, or delete large"
-                    " variables."
+                    f"Process {pid} ({name}) was killed while it held {size >> 20} MiB,"
+                    f" because {why}.{rest} Run fewer at once, work on smaller pieces, or delete"
+                    " large variables."
                 )
-                _kill(pid)
-                left -= size
+                _kill(victims)
+                left -= sum(sizes.pop(victim, 0) for victim in victims)
             if left <= self._limit(0):
                 return
             if shared.delete_files():
@@ -127,7 +138,14 @@ class Memory:
                 return
             self.verdict = f"Python was killed, because {why}"
             notes.add(f"{self.verdict}.")
-            _kill(self._runner)
+            _kill({self._runner})
+
+    def _command_of(self, pid: int, found: dict[int, _Process]) -> set[int]:
+        """Returns this process, the one that a cell started for it, and all below that."""
+        root = pid
+        while (parent := found[root].parent) in found and parent != self._runner:
+            root = parent
+        return {pid, root} | processes.descendants(root=root)
 
     def _describe(self, total: int, shared: int) -> str:
         text = (
@@ -139,11 +157,11 @@ class Memory:
         return text
 
 
-def _kill(pid: int) -> None:
-    """Waits for its memory to be freed, so that no other process dies for the same bytes."""
-    processes.kill({pid})
+def _kill(pids: set[int]) -> None:
+    """Waits for their memory to be freed, so that no other process dies for the same bytes."""
+    processes.kill(pids)
     deadline = time.monotonic() + _EXIT_SECONDS
-    while any(_glance({pid})) and time.monotonic() < deadline:
+    while any(_glance(pids)) and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
@@ -168,7 +186,7 @@ def _sizes(path: str) -> dict[bytes, int]:
 
 
 def _measure_private(found: dict[int, _Process]) -> dict[int, int]:
-    return {pid: _own(pid, p) for pid, p in found.items() if not _borrows(p, found.get(p.parent))}
+    return {pid: _own(pid) for pid, p in found.items() if not _borrows(p, found.get(p.parent))}
 
 
 def _borrows(child: _Process, parent: _Process | None) -> bool:
@@ -178,14 +196,14 @@ def _borrows(child: _Process, parent: _Process | None) -> bool:
     return (child.mapped, child.resident) == (parent.mapped, parent.resident)
 
 
-def _own(pid: int, process: _Process) -> int:
-    try:
+def _own(pid: int) -> int:
+    with suppress(OSError):
         sizes = _sizes(f"/proc/{pid}/smaps_rollup")
-    except PermissionError:  # A process can close its /proc to others.
-        return process.resident
-    except OSError:
-        return 0  # It has ended.
-    return sizes.get(b"Pss_Anon", 0) + sizes.get(b"SwapPss", 0)
+        return sizes.get(b"Pss_Anon", 0) + sizes.get(b"SwapPss", 0)
+    with suppress(OSError):  # A process can keep its shares from others, but not its totals.
+        sizes = _sizes(f"/proc/{pid}/status")
+        return sizes.get(b"RssAnon", 0) + sizes.get(b"RssShmem", 0) + sizes.get(b"VmSwap", 0)
+    return 0  # It has ended.
 
 
 class _Block(NamedTuple):
@@ -199,6 +217,8 @@ class _SharedMemory:
     """Counts it by the piece, since its pages outlast the process that wrote them."""
 
     def __init__(self, runner: int) -> None:
+        self._ended = 0  # what _used_by_ended gave at the last look
+        self._ended_before: dict[_Block, int] = {}  # and at the last look before each was made
         self._own_shm: int | None = None  # a descriptor, if the kernel has a /dev/shm of its own
         with suppress(OSError):
             path = f"/proc/{runner}/root{_SHM}"
@@ -207,6 +227,7 @@ class _SharedMemory:
 
     def measure(self, pids: Collection[int]) -> tuple[int, dict[int, int]]:
         """Returns the total, and each process's part."""
+        ended = _used_by_ended(pids)
         sizes: dict[_Block, int] = {}
         filled: dict[_Block, int] = {}
         holders: dict[_Block, set[int]] = {}
@@ -216,8 +237,10 @@ class _SharedMemory:
                     block = _Block(path.startswith(_SHM), inode)
                     known[block] = max(known.get(block, 0), size)
                     holders.setdefault(block, set()).add(pid)
-        # Linux does not say how much of a mapping is filled, so one with no file counts in full.
         sizes |= filled
+        unsure = {b: holders[b] for b in sizes if b not in filled and sizes[b] > _SMALL_MAPPING}
+        for block, most in self._most_filled(unsure, ended).items():
+            sizes[block] = min(sizes[block], most)
 
         if self._own_shm is None:  # Nothing tells whose a file is that no process holds.
             total = sum(sizes.values())
@@ -231,6 +254,19 @@ class _SharedMemory:
             for pid in sharers:
                 parts[pid] += min(sizes[block], total) // len(sharers)
         return total, parts
+
+    def _most_filled(self, holders: dict[_Block, set[int]], ended: int) -> dict[_Block, int]:
+        """Linux does not say how much of a mapping is filled, unless its file is open.
+
+        It can be no more than its holders have used, and the processes that have ended since.
+        """
+        self._ended_before = {b: self._ended_before.get(b, self._ended) for b in holders}
+        self._ended = ended
+        used = {pid: _used(pid) for pid in set[int]().union(*holders.values())}
+        return {
+            block: sum(used[pid][block.inode] for pid in holders[block]) + max(0, ended - before)
+            for block, before in self._ended_before.items()
+        }
 
     def delete_files(self) -> bool:
         """Empties the kernel's own /dev/shm, and says whether that took any memory."""
@@ -253,6 +289,21 @@ def _mapped(pid: int) -> Iterator[tuple[str, int, int]]:
             if name and name[0].startswith(_SHARED_NAMES):
                 start, end = (int(address, 16) for address in span.split("-"))
                 yield name[0], int(inode), int(offset, 16) + end - start
+
+
+def _used(pid: int) -> Counter[int]:
+    """Returns a process's share of the pages that it has used in shared mappings, by inode."""
+    used: Counter[int] = Counter()
+    with suppress(OSError), open(f"/proc/{pid}/smaps", "rb") as file:
+        for inode, kilobytes in _INODE_AND_SHARE.findall(file.read()):
+            used[int(inode)] += int(kilobytes) << 10
+    return used
+
+
+def _used_by_ended(pids: Collection[int]) -> int:
+    """Returns a page for each fault of the processes that have ended. Their parents count those."""
+    faults = sum(int(n) for pid in (os.getpid(), *pids) for n in processes.status(pid)[8:9])
+    return faults * mmap.PAGESIZE
 
 
 def _open(pid: int) -> Iterator[tuple[str, int, int]]:

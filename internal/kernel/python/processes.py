@@ -66,7 +66,8 @@ def command_line(pid: int) -> str:
             words = file.read(1000).split(b"\0")
     else:
         words = next((row[1:] for row in _ps("pid=,command=") if int(row[0]) == pid), [])
-    return b" ".join(words).decode(errors="replace").strip() or f"process {pid}"
+    line = b" ".join(words).decode(errors="replace").strip()
+    return "a fork of Python" if f" -m {__package__} " in line else line or f"process {pid}"
 
 
 def kill_group_on_close(pipe: int, leader: int) -> None:
