@@ -110,5 +110,5 @@ func (l limits) describe() string {
 // The model is warned when it has lastSteps left: one to speak, and one to end its turn.
 const (
 	lastSteps     = 2
-	lastStepsNote = "You have 2 steps left. Give your answer in the next one, and say what is unfinished."
+	lastStepsNote = "You have 2 steps left. If you have not sent your answer, send it in the next one, and say what is unfinished."
 )
