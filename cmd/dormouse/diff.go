@@ -101,7 +101,7 @@ func (c *cli) apply(ctx context.Context, conn *app.Conn, args []string) error {
 	switch {
 	case err == nil:
 		return c.report(appliedLines(applied), document)
-	case c.settings.JSON && len(applied.Conflicts) > 0:
+	case c.settings.JSON && len(applied.Conflicts)+len(applied.Unknown) > 0:
 		return errors.Join(err, c.report("", document))
 	}
 	return err

@@ -247,14 +247,15 @@ func (p planner) has(name string) (bool, error) {
 
 // checkName refuses a path that apply must never write to.
 func (t target) checkName(name string) error {
-	lower := make([]string, len(t.hidden))
-	for i, hidden := range t.hidden {
-		lower[i] = strings.ToLower(hidden)
-	}
-	if !fs.ValidPath(name) || name == "." || reserved(name) || withinAny(strings.ToLower(t.Name()+"/"+name), lower) {
+	if !fs.ValidPath(name) || name == "." || reserved(name) || mayBeWithinAny(t.Name()+"/"+name, t.hidden) {
 		return errors.New("it belongs to git or to dormouse")
 	}
 	return nil
+}
+
+// mayBeWithinAny is [withinAny] for a file system that may ignore case.
+func mayBeWithinAny(name string, dirs []string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return withinAny(strings.ToLower(name), []string{strings.ToLower(dir)}) })
 }
 
 // parents returns the folders that a path is in, the outermost first.

@@ -2,12 +2,13 @@ package folder_test
 
 import (
 	"bytes"
+	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -173,19 +174,56 @@ func afterStep(t *testing.T, steps int, do func()) {
 	}
 }
 
+// The folder that these scripts make and change takes six steps to apply.
+const (
+	makeSix   = "mkdir d; echo 1 | tee a d/x f z; chmod 600 a"
+	changeSix = "rm -r d f; mkdir -p f/g; echo 2 | tee a d f/g/h z"
+)
+
+const killedApply = "DORMOUSE_TEST_KILLED_APPLY"
+
+// applyUntilKilled applies in another process, which gets SIGKILL after so many steps.
+func (s *session) applyUntilKilled(steps int) {
+	cmd := exec.Command(os.Args[0], "-test.run=^TestAnApplyThatFailsOrDiesHalfWayIsUndone$")
+	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%q %q %d", killedApply, s.database, s.name, steps), "TMPDIR="+s.dir())
+	output, err := cmd.CombinedOutput()
+	require.EqualError(s, err, "signal: killed", string(output))
+}
+
+// beKilled is that process.
+func beKilled(t *testing.T, order string) {
+	t.Helper()
+	var database, name string
+	var steps int
+	_, err := fmt.Sscanf(order, "%q %q %d", &database, &name, &steps)
+	require.NoError(t, err)
+	afterStep(t, steps, func() {
+		require.NoError(t, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		select {}
+	})
+	_, err = rigOn(t, database).Apply(t.Context(), name)
+	require.FailNow(t, "the apply ended", err)
+}
+
 func TestAnApplyThatFailsOrDiesHalfWayIsUndone(t *testing.T) {
+	if order := os.Getenv(killedApply); order != "" {
+		beKilled(t, order)
+	}
 	r := newRig(t)
 	for step := 1; step <= 6; step++ {
 		dir := r.dir()
-		sh(t, dir, "mkdir d; echo 1 | tee a d/x f z; chmod 600 a")
+		sh(t, dir, makeSix)
 		s := r.start(dir)
-		s.cell("rm -r d f; mkdir -p f/g; echo 2 | tee a d f/g/h z")
+		s.cell(changeSix)
 		before := tree(t, dir)
 
-		afterStep(t, step, runtime.Goexit) // Apply defers only the closing of files, so this leaves what a kill would.
-		var dying sync.WaitGroup
-		dying.Go(func() { _, _ = s.apply() })
-		dying.Wait()
+		ctx, interrupt := context.WithCancel(t.Context())
+		afterStep(t, step, interrupt)
+		_, err := s.Apply(ctx, s.name)
+		require.ErrorIs(t, err, context.Canceled)
+		require.Equal(t, before, tree(t, dir))
+
+		s.applyUntilKilled(step)
 		require.NotEqual(t, before, tree(t, dir))
 
 		afterStep(t, min(step, 5), func() { sh(t, dir, "echo mine >z") })
@@ -201,4 +239,48 @@ func TestAnApplyThatFailsOrDiesHalfWayIsUndone(t *testing.T) {
 		require.Equal(t, tree(t, s.workspace), tree(t, dir))
 		assert.Equal(t, "-rw-------", sh(t, dir, "ls -l a")[:10])
 	}
+}
+
+func TestAKilledApplyThatTheUserHasUndoneRunsAgain(t *testing.T) {
+	r := newRig(t)
+	dir := r.dir()
+	sh(t, dir, makeSix)
+	s := r.start(dir)
+	s.cell(changeSix)
+	s.applyUntilKilled(6)
+
+	sh(t, dir, "rm -r *;"+makeSix+"; echo mine >z")
+	_, err := s.apply()
+	require.ErrorContains(t, err, "z, whose old version is 5.old")
+	assert.Equal(t, "false mine\n", tree(t, dir)["z"])
+
+	sh(t, dir, "echo 1 >z")
+	_, err = s.apply()
+	require.NoError(t, err)
+	assert.Equal(t, tree(t, s.workspace), tree(t, dir))
+}
+
+// A lossyStore has lost one blob.
+type lossyStore struct {
+	store.Store
+	lost string
+}
+
+func (s lossyStore) Blob(ctx context.Context, session, hash string) ([]byte, error) {
+	if hash == s.lost {
+		return nil, store.ErrNotFound
+	}
+	return s.Store.Blob(ctx, session, hash)
+}
+
+func TestApplyDeletesNoFileThatTheStoreHasLost(t *testing.T) {
+	r := newRig(t)
+	dir := r.dir()
+	sh(t, dir, "echo only >a")
+	s := r.start(dir)
+	s.cell("rm a") // As a restore would leave it.
+	s.Store = lossyStore{s.Store, s.given().Folder[0].Pack}
+	_, err := s.apply()
+	require.ErrorContains(t, err, "nothing was applied: read a: its content is missing from the store")
+	assert.Equal(t, map[string]string{"a": "false only\n"}, tree(t, dir))
 }

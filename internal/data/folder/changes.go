@@ -75,6 +75,8 @@ type sessionCopy struct {
 	handedIn map[string][]store.File
 	// lastCell is the Seq of the result of the last cell that ran.
 	lastCell int64
+	// hidden is [Folders.Hidden].
+	hidden []string
 
 	blobs  workspace.Blobs
 	reader workspace.Reader
@@ -92,7 +94,7 @@ func (f Folders) open(ctx context.Context, session string) (*sessionCopy, error)
 	if folder == nil {
 		return nil, limits.Invalidf("%s was not started with --dir, so it has no folder: `dormouse cp %s DIR` copies its files", phrase.Quote(session), phrase.Quote(session+":."))
 	}
-	c := &sessionCopy{row: row, folder: *folder, handedIn: map[string][]store.File{}, blobs: f.blobs(session), reader: workspace.NewReader()}
+	c := &sessionCopy{row: row, folder: *folder, handedIn: map[string][]store.File{}, hidden: f.Hidden, blobs: f.blobs(session), reader: workspace.NewReader()}
 	if err := f.readFiles(ctx, c); err != nil {
 		return nil, fmt.Errorf("read the files of %s: %w", phrase.Quote(session), err)
 	}
@@ -186,6 +188,8 @@ func (c *sessionCopy) changes(ctx context.Context, applied versions) (Changes, e
 		case inCache.MatchString(file.Path), fromTool(file):
 		case reserved(file.Path):
 			skipped[file.Path+" (its name is git's own on some systems)"] = true
+		case withinAny(c.folder.Path+"/"+file.Path, c.hidden): // If it was committed, git brings it back in a cell.
+			skipped[file.Path+" (it is hidden from cells)"] = true
 		case ignorer.ignores(file.Path, false):
 			skipped[outermostIgnored(ignorer, file.Path)+" (git ignores it)"] = true
 		default:
@@ -317,6 +321,13 @@ func (c *sessionCopy) readStored(ctx context.Context, file store.File, w io.Writ
 		return fmt.Errorf("read %s: %w", phrase.Quote(file.Path), err)
 	}
 	return nil
+}
+
+// checkKept fails if the store has lost a file that was copied. No restored workspace has that file, which is not
+// the agent's doing, and the user's may be the last copy.
+func (c *sessionCopy) checkKept(ctx context.Context, name string) error {
+	original, _ := workspace.Find(c.began, name)
+	return c.readStored(ctx, original, io.Discard)
 }
 
 // A hasher works out the [store.File.Blobs] of what is written to it.

@@ -97,8 +97,15 @@ mv .git .bare; echo 'gitdir: .bare' >.git`)
 	s.cell("mkdir data .bare; echo x >data/new; echo x >.bare/new; echo x >fine")
 	applied, err := s.apply()
 	require.Error(t, err)
-	assert.Equal(t, []string{".bare/new (it belongs to git or to dormouse)", "data/new (it belongs to git or to dormouse)"}, applied.Conflicts)
+	assert.Equal(t, []string{".bare/new (it belongs to git or to dormouse)"}, applied.Conflicts)
 	assert.NoFileExists(t, top+"/main/fine")
+
+	s.cell("rm -r .bare; echo x >dormouse.yaml")
+	applied, err = s.apply()
+	require.NoError(t, err)
+	assert.Equal(t, []string{"added fine"}, kinds(applied.List))
+	assert.Equal(t, []string{"data/new (it is hidden from cells)", "dormouse.yaml (it is hidden from cells)"}, applied.Skipped)
+	assert.Equal(t, "SECRET\nSECRET\n", sh(t, top+"/main", "cat data/* dormouse.yaml"))
 }
 
 func TestAFolderInsideARepositoryFollowsItsRulesAndGetsNoHistory(t *testing.T) {
@@ -109,8 +116,10 @@ func TestAFolderInsideARepositoryFollowsItsRulesAndGetsNoHistory(t *testing.T) {
 	assert.Equal(t, []string{"b.py", "in.log", "x.tmp"}, slices.Sorted(maps.Keys(tree(t, s.workspace))))
 	assert.Contains(t, s.notes[0], "the copy has no .git")
 	s.cell("touch new.log new.tmp")
-	changes, _ := s.diff()
+	changes, patch := s.diff()
 	assert.Equal(t, []string{"added new.tmp"}, kinds(changes.List))
+	pipe(t, top+"/main/src/deep", patch, "git", "apply")
+	assert.FileExists(t, top+"/main/src/deep/new.tmp")
 
 	assert.Contains(t, tree(t, r.start(top+"/main/build/own").workspace), "x.log", "a folder that is ignored is no part of the repository")
 }

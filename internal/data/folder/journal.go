@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,9 +42,10 @@ func (t target) change(ctx context.Context, changes []Change, from *sessionCopy)
 	}
 	j := t.journalOf(changes)
 	err := t.stage(ctx, j, from)
-	for i := 0; err == nil && i < len(j.Steps); i++ { // Ctrl-C does not stop these, as they take no longer than undoing them.
+	for i := 0; err == nil && i < len(j.Steps); i++ {
 		err = t.step(i, j.Steps[i])
 		crashpoint.Pass(crashpoint.Applying, from.row.Name)
+		err = cmp.Or(err, ctx.Err())
 	}
 	if err == nil {
 		err = t.Remove(journalFile)
@@ -109,13 +111,19 @@ func (t target) stage(ctx context.Context, j journal, from *sessionCopy) error {
 	if err := errors.Join(err, ctx.Err()); err != nil {
 		return err
 	}
-	return t.Rename(journalFile+".new", journalFile)
+	if err := t.Rename(journalFile+".new", journalFile); err != nil {
+		return err
+	}
+	if dir, err := t.Open(staging); err == nil { // After a power cut, old files with no journal would be cleared away.
+		_ = errors.Join(dir.Sync(), dir.Close()) // Some file systems cannot sync a folder.
+	}
+	return nil
 }
 
 // stageFile writes a change's new file. It gets the old one's permissions, but for those to execute it.
 func (t target) stageFile(ctx context.Context, name string, change Change, from *sessionCopy) error {
 	if change.New == nil {
-		return nil
+		return from.checkKept(ctx, change.Path)
 	}
 	if isLink(*change.New) {
 		return t.Symlink(change.New.Link, name)
@@ -169,21 +177,27 @@ func (t target) takeOut(i int, change Change) error {
 	} else if err != nil {
 		return err
 	}
+	_, err := t.takenOut(i, change)
+	return err
+}
+
+// takenOut returns what a step has moved away, and fails unless that is what the change meant to replace.
+func (t target) takenOut(i int, change Change) (*store.File, error) {
 	old, err := t.describe(oldOf(i))
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case old.Mode.IsDir() && change.Old == nil: // The deletions have left only folders in it.
-		return fs.WalkDir(t.FS(), oldOf(i), func(_ string, entry fs.DirEntry, err error) error {
+		return old, fs.WalkDir(t.FS(), oldOf(i), func(_ string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
 				return errChanged
 			}
 			return err
 		})
 	case !same(old, change.Old):
-		return errChanged
+		return nil, errChanged
 	}
-	return nil
+	return old, nil
 }
 
 // move renames a staged file to a name that must be free.
@@ -246,7 +260,7 @@ func (t target) undo(j journal) error {
 		if err := t.checkName(change.Path); err != nil {
 			return fmt.Errorf("%s: %w", phrase.Quote(change.Path), err)
 		}
-		if change.New != nil && !t.exists(newOf(i)) && t.holds(*change.New, change.Path) {
+		if change.New != nil && !t.exists(newOf(i)) && t.holds(*change.New, change.Path) { // One that the user has edited stays.
 			if err := t.Rename(change.Path, newOf(i)); err != nil {
 				return err
 			}
@@ -262,6 +276,9 @@ func (t target) undo(j journal) error {
 		if !t.exists(oldOf(i)) {
 			continue
 		}
+		if old, err := t.takenOut(i, change); err == nil && t.holds(*old, change.Path) {
+			continue // The user has put it back, as git restore does.
+		}
 		if err := t.move(oldOf(i), change.Path); err != nil {
 			failures = append(failures, fmt.Errorf("%s, whose old version is %s: %w", phrase.Quote(change.Path), path.Base(oldOf(i)), cause(err)))
 		}
@@ -269,7 +286,7 @@ func (t target) undo(j journal) error {
 	return errors.Join(failures...)
 }
 
-// holds reports whether a file is still as an apply left it. One that the user has edited since is not taken back.
+// holds reports whether name has that version of a file.
 func (t target) holds(file store.File, name string) bool {
 	if t.checkParents(name) != nil {
 		return false

@@ -28,15 +28,20 @@ import (
 type rig struct {
 	*testing.T
 	folder.Folders
-	home string
+	home, database string
 }
 
 func newRig(t *testing.T) rig {
 	t.Helper()
-	db, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "store.db"))
+	return rigOn(t, filepath.Join(t.TempDir(), "store.db"))
+}
+
+func rigOn(t *testing.T, database string) rig {
+	t.Helper()
+	db, err := sqlite.Open(t.Context(), database)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
-	r := rig{T: t, Folders: folder.Folders{Reader: files.Reader{Store: db, DataDir: t.TempDir()}}}
+	r := rig{T: t, database: database, Folders: folder.Folders{Reader: files.Reader{Store: db, DataDir: t.TempDir()}}}
 	r.home = r.dir()
 	t.Setenv("HOME", r.home)
 	t.Setenv("XDG_CONFIG_HOME", "")

@@ -36,11 +36,12 @@ func (c Changes) Patch(ctx context.Context, w io.Writer, onlyUTF8 bool) (omitted
 			return nil, err
 		}
 		p := patcher{onlyUTF8: onlyUTF8}
+		name := c.copy.origin.Prefix + change.Path // In a subfolder, git apply silently skips a path that does not start at the root.
 		if change.Old != nil && change.New != nil && isLink(*change.Old) != isLink(*change.New) {
-			p.file(change.Path, before, side{})
+			p.file(name, before, side{})
 			before = side{}
 		}
-		p.file(change.Path, before, after)
+		p.file(name, before, after)
 		if _, err := p.WriteTo(w); err != nil {
 			return nil, err
 		}
