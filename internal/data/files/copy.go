@@ -55,7 +55,11 @@ func (f Found) Copy(ctx context.Context, dest string) (Report, error) {
 	defer out.Close()
 	out.from, out.to = f.name, to
 	report := Report{LeftOut: f.listed.LeftOut}
-	err = out.copyAll(ctx, f.source, f.listed.Files, &report)
+	files := f.listed.Files
+	if f.hasFolder {
+		files = out.sparingGit(files, &report)
+	}
+	err = out.copyAll(ctx, f.source, files, &report)
 	return report, err
 }
 
@@ -232,9 +236,14 @@ func (r Reader) copyUnsaved(ctx context.Context, start TurnStart, saved store.Wo
 	if err != nil {
 		return err
 	}
+	original, _, err := r.FolderOf(ctx, start.session)
+	if err != nil {
+		return err
+	}
 	unsaved := slices.DeleteFunc(all.Files, func(file store.File) bool {
 		_, isSaved := workspace.Find(saved.Files, file.Path)
-		return isSaved || file.Mode.IsDir() || file.Mode.IsRegular() && time.Unix(0, file.Stamp).Before(start.at)
+		inCopiedGit := original != nil && workspace.InGit(file.Path)
+		return isSaved || inCopiedGit || file.Mode.IsDir() || file.Mode.IsRegular() && time.Unix(0, file.Stamp).Before(start.at)
 	})
 	report.LeftOut = all.LeftOut
 	return out.copyAll(ctx, folder, unsaved, report)

@@ -46,6 +46,8 @@ type Found struct {
 	name   string
 	listed store.Workspace
 	source source
+	// hasFolder means that the session works on a copy of a folder of the user's.
+	hasFolder bool
 }
 
 // Find looks a path up in a session's workspace, and then among the files that its transcript keeps. It
@@ -76,6 +78,10 @@ func (r Reader) find(ctx context.Context, session, name string) (Found, error) {
 	if err != nil {
 		return Found{}, err
 	}
+	original, _, err := r.FolderOf(ctx, session)
+	if err != nil {
+		return Found{}, err
+	}
 	var from source = r.stored(session)
 	if here && !r.hasNewUploads(ctx, row) {
 		from = folder
@@ -84,10 +90,10 @@ func (r Reader) find(ctx context.Context, session, name string) (Found, error) {
 	if err != nil {
 		transcript := transcriptFiles{r.stored(session)}
 		if kept, err := transcript.List(ctx, name); !errors.Is(err, fs.ErrNotExist) {
-			return Found{name, kept, transcript}, err
+			return Found{name: name, listed: kept, source: transcript}, err
 		}
 	}
-	return Found{name, listed, from}, err
+	return Found{name: name, listed: listed, source: from, hasFolder: original != nil}, err
 }
 
 func (f Found) isFolder() bool { return f.name == "." || f.listed.Files[0].Mode.IsDir() }

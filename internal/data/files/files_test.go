@@ -163,3 +163,11 @@ func TestWhatATurnWrotePastTheLimitsIsCopiedFromItsHost(t *testing.T) {
 	assert.False(t, report.LacksData())
 	assert.Equal(t, map[string]string{"saved": "S", "unsaved": "U"}, contents(t, out.Name()))
 }
+
+func TestAFileThatASnapshotLeftOutIsNotCalledMissing(t *testing.T) {
+	f := newFixture(t)
+	f.save(store.Workspace{Seq: 1, LeftOut: []string{"later (some or all of it is past the limit of 500000 files)"}})
+	_, err := f.Find(t.Context(), session, "later/report")
+	require.ErrorContains(t, err, "past the limit of 500000 files")
+	assert.NotErrorIs(t, err, starter.ErrInvalid)
+}

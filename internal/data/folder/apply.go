@@ -31,7 +31,7 @@ type Applied struct {
 
 // Apply makes in a session's folder, all or none, the agent's changes that it has not made before.
 func (f Folders) Apply(ctx context.Context, session string) (Applied, error) {
-	folder, _, err := f.of(ctx, session)
+	folder, _, err := f.FolderOf(ctx, session)
 	if err != nil {
 		return Applied{}, err
 	}

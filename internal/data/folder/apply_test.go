@@ -155,6 +155,11 @@ func TestApplyRefusesChangesThatMayBeIncomplete(t *testing.T) {
 	assert.Equal(t, []string{"big (it is past the limit of 18 GiB in all)"}, applied.Unknown)
 
 	s.cell("echo 1 >big")
+	s.commit(store.Jobs{Running: []store.Job{{PID: 7}}}, api.StatusYielded)
+	_, err = s.apply()
+	require.ErrorContains(t, err, "still working")
+
+	s.commit(store.Jobs{}, api.StatusYielded)
 	s.commit(store.ToolResult{Kernel: "elsewhere"}, api.StatusRunning)
 	applied, err = s.apply()
 	require.ErrorContains(t, err, "still working")

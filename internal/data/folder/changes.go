@@ -46,7 +46,7 @@ type Changes struct {
 	Skipped []string
 	// Unknown names what may have changed and cannot be read, each with the reason.
 	Unknown []string
-	// Working means that the agent may be half-way through a change.
+	// Working means that the agent, or a job that it waits for, may be half-way through a change.
 	Working bool
 
 	copy *sessionCopy
@@ -75,6 +75,8 @@ type sessionCopy struct {
 	handedIn map[string][]store.File
 	// lastCell is the Seq of the result of the last cell that ran.
 	lastCell int64
+	// hasJobs means that processes which cells started were running when that was last recorded.
+	hasJobs bool
 	// hidden is [Folders.Hidden].
 	hidden []string
 
@@ -87,7 +89,7 @@ func (f Folders) open(ctx context.Context, session string) (*sessionCopy, error)
 	if err != nil {
 		return nil, err
 	}
-	folder, _, err := f.of(ctx, session)
+	folder, _, err := f.FolderOf(ctx, session)
 	if err != nil {
 		return nil, err
 	}
@@ -151,6 +153,8 @@ func (f Folders) readMessages(ctx context.Context, c *sessionCopy) error {
 			if body.Kernel != "" {
 				c.lastCell = event.Seq
 			}
+		case store.Jobs:
+			c.hasJobs = len(body.Running) > 0
 		}
 	}
 	return nil
@@ -171,7 +175,8 @@ func (c *sessionCopy) changes(ctx context.Context, applied versions) (Changes, e
 
 	var readErr error
 	ignorer := c.ignorer(ctx, &readErr)
-	changes := Changes{Folder: c.folder.Path, Working: c.row.Status == api.StatusRunning, copy: c}
+	working := c.row.Status == api.StatusRunning || c.row.Status.Open() && c.hasJobs
+	changes := Changes{Folder: c.folder.Path, Working: working, copy: c}
 	skipped := map[string]bool{}
 	for i, file := range c.now.Files {
 		if file.Mode.IsDir() || workspace.InGit(file.Path) {

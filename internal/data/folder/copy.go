@@ -28,7 +28,7 @@ const maxNamed = 20
 // Copy stores the folder at a path from [Resolve] for a session's first message. If the session has that
 // folder already, it returns nil. The notes are for the user. The encoding is that of AGENTS.md.
 func (f Folders) Copy(ctx context.Context, session, dir string, encoding textfile.Encoding) (_ *store.Folder, notes []string, _ error) {
-	switch has, begun, err := f.of(ctx, session); {
+	switch has, begun, err := f.FolderOf(ctx, session); {
 	case err != nil:
 		return nil, nil, err
 	case begun:

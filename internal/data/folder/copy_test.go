@@ -108,6 +108,29 @@ mv .git .bare; echo 'gitdir: .bare' >.git`)
 	assert.Equal(t, "SECRET\nSECRET\n", sh(t, top+"/main", "cat data/* dormouse.yaml"))
 }
 
+func TestCpLeavesTheUsersRepositoryAlone(t *testing.T) {
+	r := newGitRig(t)
+	top := r.dir()
+	sh(t, top, commitMain)
+	s := r.start(top + "/main")
+	s.cell("echo theirs >a.txt; mkdir .git/hooks; touch .git/hooks/pre-commit")
+	sh(t, top+"/main", "git commit -qm two --allow-empty")
+	before := tree(t, top+"/main")
+	found, err := s.Find(t.Context(), s.name, ".")
+	require.NoError(t, err)
+
+	report, err := found.Copy(t.Context(), top+"/main")
+	require.NoError(t, err)
+	before["a.txt"] = "false theirs\n"
+	assert.Equal(t, before, tree(t, top+"/main"))
+	assert.Equal(t, []string{".git (the destination has its own: use `dormouse apply`, or copy to a new folder)"}, report.LeftOut)
+
+	report, err = found.Copy(t.Context(), top+"/new")
+	require.NoError(t, err)
+	assert.False(t, report.LacksData())
+	assert.Equal(t, "one\n", sh(t, top+"/new", "git log --format=%s"))
+}
+
 func TestAFolderInsideARepositoryFollowsItsRulesAndGetsNoHistory(t *testing.T) {
 	r := newGitRig(t)
 	top := r.dir()

@@ -3,8 +3,6 @@
 package folder
 
 import (
-	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -79,30 +77,3 @@ func (f Folders) blobs(session string) blobfile.Session {
 }
 
 func (f Folders) client() *starter.Client { return starter.New(nil, f.Store, starter.Options{}) }
-
-// of returns a session's folder, or nil if it has none. Begun means that a cell has run, so that it is too late for one.
-func (f Folders) of(ctx context.Context, session string) (_ *store.Folder, begun bool, _ error) {
-	unread, err := f.Store.Inbox(ctx, session) // It is read first, as a message moves from it to the transcript.
-	if err != nil {
-		return nil, false, err
-	}
-	for event, err := range f.client().Events(ctx, session, 0) {
-		if errors.Is(err, store.ErrNotFound) {
-			break
-		} else if err != nil {
-			return nil, false, err
-		}
-		if message, ok := event.Body.(store.UserMessage); ok && message.Folder != nil {
-			return message.Folder, false, nil
-		}
-		if result, ok := event.Body.(store.ToolResult); ok && result.Kernel != "" {
-			return nil, true, nil
-		}
-	}
-	for _, message := range unread {
-		if message.Folder != nil {
-			return message.Folder, false, nil
-		}
-	}
-	return nil, false, nil
-}
