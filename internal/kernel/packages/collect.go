@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 )
 
 // MaxUnused is how long an environment stays after its last use. A session that comes back later makes it again.
@@ -27,6 +28,9 @@ func Collect(dir string, before time.Time, inUse []Environment) error {
 	}
 	entries, err := os.ReadDir(filepath.Join(dir, environmentsDir))
 	garbage := []string{filepath.Join(dir, scratchDir), filepath.Join(dir, locksDir)}
+	if diedBeforeBoot(filepath.Join(dir, scratchDir)) { // uv does not sync, so a power cut may have left it empty files.
+		garbage = slices.Insert(garbage, 0, filepath.Join(dir, cacheDir))
+	}
 	for _, entry := range entries {
 		e := Environment(filepath.Join(dir, environmentsDir, entry.Name()))
 		if info, err := os.Stat(e.join(versionsFile)); err == nil && info.ModTime().After(before) || slices.Contains(inUse, e) {
@@ -41,4 +45,16 @@ func Collect(dir string, before time.Time, inUse []Environment) error {
 		}
 	}
 	return err
+}
+
+// diedBeforeBoot reports whether an install left its scratch folder before the system last started.
+func diedBeforeBoot(scratch string) bool {
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime) // Without it, every install that died counts.
+	boot := time.Now().Add(-time.Duration(uptime.Nano()))
+	left, _ := os.ReadDir(scratch) // It is not there between installs.
+	return slices.ContainsFunc(left, func(entry os.DirEntry) bool {
+		info, err := entry.Info()
+		return err == nil && info.ModTime().Before(boot)
+	})
 }

@@ -2,6 +2,7 @@ package packages
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/kernel/pinned"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
@@ -97,7 +99,8 @@ func (i *install) make(ctx context.Context, versions, earlier []string) error {
 	return i.publish(ctx, draft, e, versions)
 }
 
-// publish moves a draft to where the sandbox can read it. It counts only once its versions are written.
+// publish moves a draft to where the sandbox can read it. It counts only once its versions are written, which is after
+// all else is on the disk.
 func (i *install) publish(ctx context.Context, draft, e Environment, versions []string) error {
 	if err := errors.Join(os.RemoveAll(draft.join(versionsFile)), os.RemoveAll(string(e))); err != nil {
 		return err
@@ -108,7 +111,7 @@ func (i *install) publish(ctx context.Context, draft, e Environment, versions []
 	if ByName(versions)["matplotlib"] != "" {
 		_ = i.listFonts(ctx, e) // Without the list, a session is only slower.
 	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(ctx.Err(), pinned.SyncTree(string(e))); err != nil {
 		return err
 	}
 	return os.WriteFile(e.join(versionsFile), []byte(strings.Join(versions, "\n")+"\n"), 0o600)

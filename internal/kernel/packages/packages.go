@@ -81,6 +81,11 @@ type install struct {
 func (in Installer) do(ctx context.Context, building []string, work func(context.Context, *install) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, Timeout, &UnavailableError{fmt.Sprintf("the install took over %v: ask for fewer packages at once", Timeout)})
 	defer cancel()
+	if diedBeforeBoot(in.join(scratchDir)) {
+		if err := Collect(in.Dir, time.Time{}, nil); err != nil {
+			return err
+		}
+	}
 	if err := os.MkdirAll(filepath.Dir(in.join(busyLock)), 0o700); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -81,4 +82,29 @@ func TestInstallsThatComeTogetherMakeOneEnvironment(t *testing.T) {
 	}
 	installs.Wait()
 	assert.EqualValues(t, 1, made.Load())
+}
+
+func TestFilesThatAPowerCutLeftEmptyAreNotInstalled(t *testing.T) {
+	indextest.New(t, indextest.Package{Name: "jam", Version: "1"}).Use()
+	t.Setenv("UV_CACHE_DIR", "")
+	installer := newInstaller(t, t.TempDir(), func(string) {})
+	install := func() (environment, module string) {
+		made, err := installer.Install(t.Context(), []string{"jam==1"}, nil)
+		require.NoError(t, err)
+		found, _ := filepath.Glob(string(made) + "/lib/*/site-packages/jam.py")
+		require.Len(t, found, 1)
+		return string(made), found[0]
+	}
+
+	// The module is a link into uv's cache. The draft that had it is left in a scratch folder from before the boot.
+	environment, module := install()
+	require.NoError(t, os.Truncate(module, 0))
+	scratch := filepath.Join(installer.Dir, "installs", "scratch", "cut")
+	require.NoError(t, os.Rename(environment, scratch))
+	require.NoError(t, os.Chtimes(scratch, time.Time{}, time.Unix(1, 0)))
+
+	_, module = install()
+	source, err := os.ReadFile(module)
+	require.NoError(t, err)
+	assert.Contains(t, string(source), "__version__")
 }

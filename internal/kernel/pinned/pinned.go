@@ -131,6 +131,11 @@ func (c Cache) pip(ctx context.Context, python string) error {
 		"--require-hashes", "--only-binary=:all:", "--no-deps",
 		"--retries=1", "--timeout=10", "--no-input", "--quiet", "--disable-pip-version-check")
 	cmd.Dir = draft
+	for link := range strings.FieldsSeq(os.Getenv("PIP_FIND_LINKS")) { // A relative one means nothing in the draft.
+		if folder, err := filepath.Abs(link); err == nil && !strings.Contains(link, "://") {
+			cmd.Args = append(cmd.Args, "--find-links="+folder)
+		}
+	}
 	// The user's index and proxy apply, but not their settings for where packages may go.
 	cmd.Env = append(os.Environ(), "PIP_USER=0", "PIP_REQUIRE_VIRTUALENV=0", "TMPDIR="+draft)
 	cmd.WaitDelay = time.Second
@@ -140,7 +145,11 @@ func (c Cache) pip(ctx context.Context, python string) error {
 		out = bytes.TrimSpace(out)
 		return fmt.Errorf("pip: %w (%s)", err, WithoutKeys(string(out[bytes.LastIndexByte(out, '\n')+1:])))
 	}
-	return os.Rename(filepath.Join(draft, "target"), c.Dir())
+	target := filepath.Join(draft, "target")
+	if err := SyncTree(target); err != nil {
+		return err
+	}
+	return os.Rename(target, c.Dir())
 }
 
 var address = regexp.MustCompile("(https?://)(?:\\S*@)?([\\w.:\\[\\]-]*)[^\\s`'\")]*")
