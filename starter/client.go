@@ -50,6 +50,8 @@ type Options struct {
 	// TaskQueue is the workers' task queue. It defaults to "dormouse". Work on a queue that no worker polls
 	// is accepted, and waits.
 	TaskQueue string
+	// Progress has followers also get the updates that have only [Update.Progress]. By default they get none.
+	Progress bool
 }
 
 // Client drives the agents and chains of one Temporal namespace and its store.
@@ -57,6 +59,7 @@ type Client struct {
 	temporal client.Client
 	store    store.Store
 	queue    string
+	progress bool
 	// sending makes calls that may have the same key take turns. A byte of the key's hash picks the lock.
 	sending *[256]sync.Mutex
 	reader  workspace.Reader
@@ -66,7 +69,7 @@ type Client struct {
 // read sessions, transcripts and runs.
 func New(temporal client.Client, s store.Store, options Options) *Client {
 	return &Client{
-		temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue),
+		temporal: temporal, store: s, queue: cmp.Or(options.TaskQueue, api.DefaultTaskQueue), progress: options.Progress,
 		sending: new([256]sync.Mutex), reader: workspace.NewReader(),
 	}
 }

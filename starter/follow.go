@@ -30,6 +30,7 @@ type Update struct {
 	// Discard voids the chunks since the last event: their request failed or was interrupted.
 	Discard bool
 	// Progress says what an install of the session's packages is doing now. Some may be missed.
+	// Only a client with [Options.Progress] gives it.
 	Progress string
 	// State is where the session now stands. Only [Client.Watch] gives it.
 	State *api.State
@@ -115,7 +116,7 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 		f.seen = event.Seq
 		moved = true
 	}
-	if progress := row.Settings.Progress; progress != f.progress && progress != "" {
+	if progress := row.Settings.Progress; f.client.progress && progress != f.progress && progress != "" {
 		f.see(Update{Progress: progress})
 		moved = true
 	}

@@ -47,7 +47,7 @@ type Conn struct {
 
 // Starter returns a client for sessions and runs. Without an engine it can only read.
 func (c *Conn) Starter() *starter.Client {
-	return starter.New(c.Temporal, c.Store, starter.Options{TaskQueue: c.TaskQueue})
+	return starter.New(c.Temporal, c.Store, starter.Options{TaskQueue: c.TaskQueue, Progress: true})
 }
 
 // Embedded reports whether the embedded engine runs.

@@ -27,7 +27,7 @@ type Client struct {
 
 // New returns a client. Temporal may be nil if no engine runs, and the client then works on the store alone.
 func New(temporal client.Client, s store.Store, taskQueue string) Client {
-	return Client{starter.New(temporal, s, starter.Options{TaskQueue: taskQueue}), s, temporal == nil}
+	return Client{starter.New(temporal, s, starter.Options{TaskQueue: taskQueue, Progress: true}), s, temporal == nil}
 }
 
 // Statuses are all that a session can have.
