@@ -47,7 +47,7 @@ func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.Gen
 }
 
 // Install installs the session's packages, ahead of a step that has a step_timeout.
-func (a *Agent) Install(ctx context.Context, in agent.InstallInput) (struct{}, error) {
+func (a *Agent) Install(ctx context.Context, in struct{}) (struct{}, error) {
 	return long(ctx, inRun(a.agent.Install), in)
 }
 

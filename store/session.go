@@ -187,6 +187,8 @@ type Settings struct {
 	// last cell's result at that time.
 	Applied   string `json:"applied,omitempty"`
 	AppliedAt int64  `json:"applied_at,omitempty"`
+	// PendingPackages came with a turn's input, and are yet to be installed.
+	PendingPackages api.Packages `json:"pending_packages,omitempty"`
 	// Progress says, for followers, what an install of the session's packages is doing. It is empty between installs.
 	Progress string `json:"progress,omitempty"`
 }

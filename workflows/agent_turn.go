@@ -84,18 +84,17 @@ func (t *turn) step(ctx workflow.Context) error {
 // generate shows the model its unread messages, and gets its response.
 func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 	t.beginStep()
-	if t.timed() && (t.session.Packages || t.input.Packages != "") {
+	if t.timed() && t.session.Packages {
 		if err := t.install(ctx); err != nil {
 			return agent.GenerateResult{}, err
 		}
 	}
 	in := agent.GenerateInput{
-		Step:     t.Steps,
-		Purpose:  cmp.Or(t.input.Purpose, defaults.Purpose),
-		Inbox:    t.shown,
-		Timed:    t.timed(),
-		Options:  t.input.Options,
-		Packages: t.input.Packages,
+		Step:    t.Steps,
+		Purpose: cmp.Or(t.input.Purpose, defaults.Purpose),
+		Inbox:   t.shown,
+		Timed:   t.timed(),
+		Options: t.input.Options,
 
 		MaxSteps:   t.maxSteps(),
 		CellBudget: t.cellBudget(),
@@ -133,7 +132,7 @@ func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 func (t *turn) install(ctx workflow.Context) error {
 	ctx, cancel := workflow.WithCancel(withActivity(ctx, stepSummary(t.Steps, "install packages"), 0))
 	defer cancel()
-	return t.await(workflow.ExecuteActivity(ctx, agentActivities.Install, agent.InstallInput{Packages: t.input.Packages}), nil, cancel, nil)
+	return t.await(workflow.ExecuteActivity(ctx, agentActivities.Install, struct{}{}), nil, cancel, nil)
 }
 
 func (t *turn) beginStep() {

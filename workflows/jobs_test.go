@@ -70,7 +70,9 @@ func TestJobThatEndsDuringAWaitForAVerdictFreesItsKernel(t *testing.T) {
 	bench, err := kernel.New(kernel.Config{Dir: r.dir})
 	require.NoError(t, err)
 	defer bench.Close()
-	hibernates := func() bool { return bench.Hibernate(r.ctx) == nil && !bench.Lives(bodies[store.ToolResult](r)[0].Kernel) }
+	hibernates := func() bool {
+		return bench.Hibernate(r.ctx) == nil && !bench.Lives(bodies[store.ToolResult](r)[0].Kernel)
+	}
 	require.False(t, hibernates())
 
 	r.endGatedJob()

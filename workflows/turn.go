@@ -251,6 +251,7 @@ func (t *turn) settle(status api.Status, cause error) api.TurnResult {
 	result := api.TurnResult{Session: session, Status: status, Steps: t.Steps, Said: []string{}, Files: []string{}}
 	if t.Start == nil {
 		t.queue = nil // The session never opened, so its prompt was not accepted.
+		t.input.Packages = ""
 		return result
 	}
 	if err := t.recordEnd(&result); err != nil {

@@ -50,14 +50,17 @@ func (t *turn) readWakes() {
 // with the signal channels empty.
 func (t *turn) collectWakes() {
 	t.receiveWakes()
-	for len(t.queue) > 0 || t.verdicts.waiting() {
+	for t.queued() || t.verdicts.waiting() {
 		t.forwardVerdicts()
-		if len(t.queue) > 0 {
+		if t.queued() {
 			t.storeQueue()
 		}
 		t.receiveWakes()
 	}
 }
+
+// queued reports whether something has come that the store does not have yet.
+func (t *turn) queued() bool { return len(t.queue) > 0 || t.input.Packages != "" }
 
 // receiveWakes empties the signal channel into the queue, without blocking.
 func (t *turn) receiveWakes() {
@@ -102,8 +105,10 @@ func (t *turn) enqueue(message inbox.Message) {
 }
 
 func (t *turn) storeQueue() {
-	in := agent.DeliverInput{Messages: t.queue, Interrupts: t.interrupts}
+	in := agent.DeliverInput{Messages: t.queue, Interrupts: t.interrupts, Packages: t.input.Packages}
 	t.queue, t.interrupts = nil, nil
+	t.input.Packages = ""
+	t.session.Packages = t.session.Packages || in.Packages != ""
 	var stored agent.DeliverResult
 	if err := runLocal(t.disconnected, &stored, agentActivities.Deliver, in); err != nil {
 		// The activity is retried for a year. Failing the workflow task, not the workflow, keeps the wakes.

@@ -24,6 +24,8 @@ type DeliverInput struct {
 	Messages []inbox.Message `json:"letters"`
 	// Interrupts holds the keys of the messages that are to interrupt the step, unless they are repeats.
 	Interrupts []string `json:"interrupts,omitempty"`
+	// Packages came with the turn's inputs. Like the messages, they wait for a step, even if that is another turn's.
+	Packages api.Packages `json:"packages,omitempty"`
 }
 
 // DeliverResult is what [Agent.Deliver] returns.
@@ -38,6 +40,9 @@ type DeliverResult struct {
 
 // Deliver puts messages in the session's inbox, once each. The run need not own the session.
 func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverResult, error) {
+	if err := a.addPendingPackages(ctx, run, in.Packages.List()); err != nil {
+		return DeliverResult{}, err
+	}
 	unread, err := a.inbox(run).Put(ctx, in.Messages...)
 	if err != nil {
 		return DeliverResult{}, err

@@ -26,8 +26,6 @@ type GenerateInput struct {
 	Timed bool `json:"timed,omitempty"`
 	// Options are the turn's own.
 	Options *api.ModelOptions `json:"options,omitempty"`
-	// Packages are those that the turn's inputs name. The session has them from the first step that is given them.
-	Packages api.Packages `json:"packages,omitempty"`
 	// MaxSteps and CellBudget are the turn's limits, of which the model is told. Zero means the default.
 	MaxSteps   int          `json:"max_steps,omitempty"`
 	CellBudget api.Duration `json:"cell_budget,omitempty"`
@@ -157,7 +155,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
 		s.bench.Warm() // Python starts while the model thinks.
 	}
-	if err := s.preparePackages(ctx, in.Packages.List()); err != nil {
+	if err := s.preparePackages(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.recordBriefing(ctx, in); err != nil {

@@ -111,7 +111,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
 		Typed: s.row.Settings.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
-		Packages: len(s.profile.Packages)+len(s.packages.Requested) > 0,
+		Packages: s.wantsPackages(),
 	}, err
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,29 +20,57 @@ import (
 // A session's packages are those of its latest [store.Packages] event. That is committed before any cell that could
 // import them has its result, so it is never older than a snapshot. Each host makes the environment from it.
 
-// InstallInput is what [Agent.Install] takes.
-type InstallInput struct {
-	Packages api.Packages `json:"packages,omitempty"`
-}
-
 // Install installs what the session's next step would. It is for a step with a step_timeout, which an install must not use up.
-func (a *Agent) Install(ctx context.Context, run Run, in InstallInput) (struct{}, error) {
+func (a *Agent) Install(ctx context.Context, run Run, _ struct{}) (struct{}, error) {
 	s, err := a.load(ctx, run)
 	if err == nil {
-		err = s.preparePackages(ctx, in.Packages.List())
+		err = s.preparePackages(ctx)
 	}
 	return struct{}{}, err
 }
 
-// preparePackages installs, ahead of a model request, what the profile and the turn's input name and what a person
+// addPendingPackages stores the packages of a turn's input, for the session's next step to install.
+func (a *Agent) addPendingPackages(ctx context.Context, run Run, given []string) error {
+	if len(given) == 0 {
+		return nil
+	}
+	return a.updatePendingPackages(ctx, run, func(pending []string) []string { return requirement.Merge(pending, given) })
+}
+
+func (a *Agent) updatePendingPackages(ctx context.Context, run Run, change func([]string) []string) error {
+	_, err := a.Store.UpdateSettings(ctx, run.Session, func(settings *store.Settings) error {
+		settings.PendingPackages = api.Packages(strings.Join(change(settings.PendingPackages.List()), "\n"))
+		return nil
+	})
+	if errors.Is(err, store.ErrNotFound) { // The session's first turn was refused, or it has been removed.
+		return nil
+	}
+	return err
+}
+
+func (s *session) wantsPackages() bool {
+	return len(s.profile.Packages)+len(s.packages.Requested)+len(s.approved) > 0 || s.row.Settings.PendingPackages != ""
+}
+
+// preparePackages installs, ahead of a model request, what the profile and the turns' inputs name and what a person
 // has approved. A session whose packages cannot be had goes no further, so its snapshot stays as it is.
-func (s *session) preparePackages(ctx context.Context, given []string) error {
+func (s *session) preparePackages(ctx context.Context) error {
+	if !s.wantsPackages() {
+		return nil
+	}
+	given := s.row.Settings.PendingPackages.List()
+	err := s.installPackages(ctx, given)
+	// A name that cannot be had is dropped too, or one slip of the keyboard would fail every later turn.
+	if len(given) > 0 && (err == nil || errors.As(err, new(*job.InputError))) {
+		return cmp.Or(s.updatePendingPackages(ctx, s.run, func(pending []string) []string { return without(pending, given) }), err)
+	}
+	return err
+}
+
+func (s *session) installPackages(ctx context.Context, given []string) error {
 	next := s.packages
 	next.Given = requirement.Merge(next.Given, given)
 	next.Requested = requirement.Merge(next.Requested, s.profile.Packages, next.Given)
-	if len(next.Requested)+len(s.approved) == 0 {
-		return nil
-	}
 	installer, done, err := s.installer(ctx)
 	defer done()
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/testkit/indextest"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -46,7 +47,9 @@ func (r *rig) versions() []string {
 }
 
 func (r *rig) generateWith(packages api.Packages) error {
-	_, err := r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps + 1, Inbox: r.inbox, Packages: packages})
+	_, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Packages: packages})
+	require.NoError(r, err)
+	_, err = r.Generate(r.ctx, r.run, agent.GenerateInput{Step: r.steps + 1, Inbox: r.inbox})
 	return err
 }
 
@@ -82,6 +85,44 @@ func TestSessionKeepsItsVersionsOnAnotherHost(t *testing.T) {
 		assert.Contains(t, observation, "PermissionError")
 	}
 	assert.Empty(t, r.row().Settings.Progress)
+}
+
+func TestOnlyANewPromptAfterAFailureDropsPendingPackages(t *testing.T) {
+	r := newRig(t)
+	_, err := r.Deliver(r.ctx, r.run, agent.DeliverInput{Packages: "jam"})
+	require.NoError(t, err)
+	for i, tc := range []struct {
+		ended    api.Status
+		prompted bool
+		want     api.Packages
+	}{{api.StatusExhausted, true, "jam"}, {api.StatusFailed, false, "jam"}, {api.StatusFailed, true, ""}} {
+		_, err = r.Settle(r.ctx, r.run, agent.SettleInput{State: api.State{Status: tc.ended}})
+		require.NoError(t, err)
+		r.run.ID = fmt.Sprint("run", i)
+		opened, err := r.Open(r.ctx, r.run, agent.OpenInput{Turn: r.run.ID, Prompted: tc.prompted})
+		require.NoError(t, err)
+		assert.Equal(t, tc.want, r.row().Settings.PendingPackages, tc)
+		assert.Equal(t, tc.want != "", opened.Packages, tc)
+	}
+}
+
+func TestPackagesOutlastACompaction(t *testing.T) {
+	index := indextest.New(t, jam1)
+	r := newPackagesRig(t, agent.Profile{}, index)
+	r.serve(talker(0, 1500))
+	r.Meter.Models = map[string]llm.Facts{"p/m": {ContextWindow: 4000}}
+	require.NoError(t, r.generateWith("jam"))
+	for r.row().Settings.Checkpoint == 0 {
+		require.Less(t, r.steps, 100)
+		r.step()
+	}
+
+	index.Add(jam2)
+	r.killKernel()
+	r.moveHost()
+	r.Meter.Models = nil
+	r.serve(modeltest.Sequence(modeltest.Code("import jam\njam.__version__")))
+	assert.Contains(t, r.step(), "'1.0'")
 }
 
 func TestInstallInACell(t *testing.T) {

@@ -113,6 +113,8 @@ type Settings struct {
 	// BudgetGiven means that the budget is from a turn's input, and not from the profile.
 	BudgetGiven  bool
 	ResultSchema api.Schema
+	// dropsPackages means that those which an earlier turn left pending are not to be installed.
+	dropsPackages bool
 }
 
 // SettingsFor returns the settings that an input will get, so that a client can refuse it early. Before is the
@@ -155,6 +157,8 @@ func (in OpenInput) settings(before store.Session, profile Profile, workerModel 
 	if sameTurn || resumesLastTurn {
 		s.ResultSchema = cmp.Or(in.ResultSchema, last.ResultSchema)
 	}
+	// Otherwise a package that breaks the installer would fail every later turn.
+	s.dropsPackages = in.Prompted && before.Status == api.StatusFailed
 	return s
 }
 
@@ -209,6 +213,9 @@ func (s Settings) applyTo(old store.Settings, in OpenInput, now time.Time, spent
 	var noBudget api.Budget
 	next := store.Settings{ResultSchema: s.ResultSchema, SchemaSince: old.SchemaSince, Checkpoint: old.Checkpoint}
 	next.Applied, next.AppliedAt = old.Applied, old.AppliedAt
+	if !s.dropsPackages {
+		next.PendingPackages = old.PendingPackages
+	}
 	newTurn := old.Turn != in.Turn
 	if in.ResultSchema != "" && (newTurn && in.Prompted || old.ResultSchema == "") {
 		next.SchemaSince = now

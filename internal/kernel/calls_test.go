@@ -246,6 +246,27 @@ func TestCellThatIsStoppedDuringACallKeepsItsVariables(t *testing.T) {
 	}
 }
 
+func TestBudgetStandsStillDuringAnInstallAndThenRunsOn(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	// A busy machine may spend a short budget outside the install, so it gets a longer one.
+	for budget := 250 * time.Millisecond; budget < 20*time.Second; budget *= 2 {
+		c := cell("await runtime.install('jam==1')\nprint('installed')\nwhile True: pass")
+		c.Budget = budget
+		outcome, err := s.Run(t.Context(), c, func(context.Context, kernel.Call) (json.RawMessage, error) {
+			<-time.After(2 * budget)
+			return json.RawMessage(`{"value": {"jam": "1"}}`), nil
+		})
+		require.NoError(t, err)
+		require.NoError(t, s.Ack(t.Context(), c.ID))
+		require.Equal(t, kernel.OverBudget, outcome.Status)
+		if strings.Contains(outcome.Output, "installed") {
+			return
+		}
+	}
+	t.Error("the install used up every budget")
+}
+
 func TestCallsAreExplainedToTheModel(t *testing.T) {
 	t.Parallel()
 	s := start(t)
