@@ -113,6 +113,12 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	if err != nil {
 		return nil, err
 	}
+	// Later files are part of the restore. If they followed it, a crash could leave them out, and diff would call them deleted.
+	later, notes, err := s.givenAfter(ctx, saved.Seq)
+	if err != nil {
+		return nil, err
+	}
+	saved.Files = slices.Concat(saved.Files, later)
 	lost, err := workspace.Restore(ctx, dir, saved, &snapshotBlobs{session: s})
 	if err != nil {
 		return nil, err
@@ -121,17 +127,21 @@ func (s *session) restoreFiles(ctx context.Context, saved store.Workspace) (note
 	if len(lost) > 0 {
 		notes = append(notes, "The workspace was restored from a snapshot, and these files did not come back: "+list(lost)+".")
 	}
-	if later := s.cellsAfter(saved.Seq); later != "" {
-		notes = append(notes, "The workspace was restored from a snapshot, without what these cells did to its files: "+later+".")
+	if cells := s.cellsAfter(saved.Seq); cells != "" {
+		notes = append(notes, "The workspace was restored from a snapshot, without what these cells did to its files: "+cells+".")
 	}
-	added, err := s.addFiles(ctx, saved.Seq)
-	return append(notes, added...), err
+	return notes, nil
+}
+
+// givenAfter returns the folder's files and those that were handed in, as far as they came after an event.
+func (s *session) givenAfter(ctx context.Context, seq int64) (_ []store.File, notes []string, _ error) {
+	files, notes, err := s.folderAfter(ctx, seq)
+	return slices.Concat(files, s.handedInAfter(seq)), notes, err
 }
 
 // addFiles writes into the workspace the files that were handed in after an event.
 func (s *session) addFiles(ctx context.Context, after int64) (notes []string, _ error) {
-	files, notes, err := s.folderAfter(ctx, after)
-	files = slices.Concat(files, s.handedInAfter(after))
+	files, notes, err := s.givenAfter(ctx, after)
 	if len(files) == 0 || err != nil {
 		return notes, err
 	}
