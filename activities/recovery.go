@@ -17,6 +17,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
@@ -33,12 +34,13 @@ const (
 )
 
 // Recovery stores the prompts and wakes that Temporal accepted for a turn, and that it closed before the
-// workflow could: by a terminate, a timeout, or a history at its limit.
+// workflow could: by a terminate, a timeout, or a history at its limit. It also ends such a turn's jobs.
 type Recovery struct {
 	Client client.Client
 	Store  store.Store
 	Queue  string
 	Logger *slog.Logger
+	Agent  *agent.Agent
 
 	mu sync.Mutex
 	// sweptAt is when the last sweep that left nothing undone began.
@@ -48,7 +50,7 @@ type Recovery struct {
 // Watch recovers each such run, until ctx ends.
 func (r *Recovery) Watch(ctx context.Context) {
 	var seen map[string]bool
-	job.Poll(ctx, recoveryInterval, r.Logger, "could not recover the wakes of terminated turns yet", func(ctx context.Context) (err error) {
+	job.Poll(ctx, recoveryInterval, r.Logger, "could not recover the wakes of terminated turns, or end their jobs, yet", func(ctx context.Context) (err error) {
 		seen, err = r.sweep(ctx, seen)
 		return err
 	})
@@ -58,13 +60,20 @@ func (r *Recovery) Watch(ctx context.Context) {
 func (r *Recovery) sweep(ctx context.Context, seen map[string]bool) (map[string]bool, error) {
 	began, done := time.Now(), map[string]bool{}
 	runs, err := r.closedSince(ctx, r.swept())
+	sessions := map[string]bool{}
 	for _, run := range runs {
 		var failure error
 		if !seen[run.GetRunId()] {
 			failure = r.recover(ctx, run)
+			sessions[run.GetWorkflowId()] = true
 		}
 		done[run.GetRunId()] = failure == nil
 		err = cmp.Or(err, failure)
+	}
+	if len(sessions) > 0 {
+		if failure := r.Agent.ReapTerminated(ctx, sessions, r.hasTurn); failure != nil {
+			return seen, failure
+		}
 	}
 	if err == nil {
 		r.mu.Lock()
@@ -72,6 +81,12 @@ func (r *Recovery) sweep(ctx context.Context, seen map[string]bool) (map[string]
 		r.sweptAt = began
 	}
 	return done, err
+}
+
+func (r *Recovery) hasTurn(ctx context.Context, session string) (bool, error) {
+	latest, err := r.Client.DescribeWorkflowExecution(ctx, session, "")
+	_, err = found(err)
+	return latest.GetWorkflowExecutionInfo().GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_RUNNING, err
 }
 
 func (r *Recovery) swept() time.Time {

@@ -217,7 +217,7 @@ func (c *Client) runningJobs(ctx context.Context, row store.Session) ([]store.Jo
 			if jobs, ok := event.Body.(store.Jobs); ok {
 				return jobs.Running, nil
 			}
-			if result, _ := event.Body.(store.ToolResult); result.Wait != nil && !result.Wait.HasJobs && event.Seq == row.Head {
+			if result, _ := event.Body.(store.ToolResult); result.Wait != nil && !result.Wait.HasJobs {
 				return nil, nil
 			}
 		}

@@ -18,6 +18,8 @@ type Job struct {
 	Began   time.Time `json:"began"`
 	// Awaited means that the last cell gave it to runtime.wait as `until`.
 	Awaited bool `json:"awaited,omitempty"`
+	// Terminated means that a cell has called its terminate or kill, so that its end is no reason to wake.
+	Terminated bool `json:"terminated,omitempty"`
 
 	// ExitStatus is nil if it is not known. A negative one is the signal that killed the job.
 	ExitStatus *int `json:"exit_status,omitempty"`

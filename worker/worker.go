@@ -182,6 +182,7 @@ func (w *Worker) build(p parts) (err error) {
 	w.knowledge = knowledge.New(filepath.Join(w.config.DataDir, "kb"))
 	w.chains = w.newChainRunner(p)
 	w.agents, err = w.newAgent(p)
+	w.recovery.Agent = w.agents
 	return err
 }
 

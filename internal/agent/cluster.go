@@ -123,10 +123,44 @@ func (a *Agent) ReapKernels(ctx context.Context) {
 	job.Poll(ctx, reapInterval, a.Logger, "could not check whose kernels these are", a.reapKernels)
 }
 
-func (a *Agent) reapKernels(ctx context.Context) (failure error) {
+func (a *Agent) reapKernels(ctx context.Context) error {
+	return a.reap(ctx, func(string) bool { return true }, a.releaseJobs)
+}
+
+// ReapTerminated ends the jobs that these sessions have on this host, and the kernels of those that are removed.
+// Temporal has closed a turn of each, which so could not settle. A session that has a turn again keeps its jobs.
+func (a *Agent) ReapTerminated(ctx context.Context, sessions map[string]bool, hasTurn func(context.Context, string) (bool, error)) error {
+	return a.reap(ctx, func(name string) bool { return sessions[name] }, func(ctx context.Context, row store.Session, _ *kernel.Kernel) error {
+		if open, err := hasTurn(ctx, row.Name); open || err != nil { // After the row was read, so that its owner is no later turn.
+			return err
+		}
+		err := a.endJobs(ctx, Run{Session: row.Name, ID: row.Owner})
+		if errors.Is(err, ErrSuperseded) || errors.Is(err, ErrRemoved) {
+			return nil
+		}
+		return err
+	})
+}
+
+// endJobs saves a session that has jobs, as the end of its turn would have.
+func (a *Agent) endJobs(ctx context.Context, run Run) error {
+	s, err := a.load(ctx, run)
+	if err != nil || !s.jobs.needWatching() {
+		return err
+	}
+	if err := s.stopUnfinished(ctx); err != nil {
+		return err
+	}
+	s.turnEnds = true
+	_, err = s.save(ctx, idle)
+	return err
+}
+
+// reap kills the kernels that the chosen sessions no longer use, and passes each of their others to inUse.
+func (a *Agent) reap(ctx context.Context, chosen func(session string) bool, inUse func(context.Context, store.Session, *kernel.Kernel) error) (failure error) {
 	for k, label := range a.Workbench.Labelled() {
 		name, ours := strings.CutPrefix(label, a.kernelLabel(""))
-		if !ours {
+		if !ours || !chosen(name) {
 			continue
 		}
 		row, err := a.Store.Session(ctx, name)
@@ -134,8 +168,8 @@ func (a *Agent) reapKernels(ctx context.Context) (failure error) {
 			failure = err
 		} else if err != nil || row.Kernel != k.ID() {
 			a.killUnused(ctx, name, k)
-		} else if row.Status.Ended() {
-			failure = cmp.Or(a.releaseJobs(ctx, row, k), failure)
+		} else {
+			failure = cmp.Or(inUse(ctx, row, k), failure)
 		}
 	}
 	return failure
@@ -143,6 +177,9 @@ func (a *Agent) reapKernels(ctx context.Context) (failure error) {
 
 // releaseJobs lets the jobs of a session end, whose turn may have ended while this host was away.
 func (a *Agent) releaseJobs(ctx context.Context, row store.Session, k *kernel.Kernel) error {
+	if !row.Status.Ended() {
+		return nil
+	}
 	t, err := a.readTranscript(ctx, row)
 	if err != nil || len(t.jobs.Running) == 0 && !t.last.Lost {
 		return err

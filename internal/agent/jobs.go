@@ -52,11 +52,11 @@ func (j jobs) endWait(sleep *Sleep) bool {
 	case sleep.Every > 0: // What was to make the condition true may never do so now.
 		return len(j.Running) == 0 && slices.ContainsFunc(j.Ended, hasFailed)
 	}
-	return true
+	return slices.ContainsFunc(j.Ended, func(ended store.Job) bool { return !ended.Terminated })
 }
 
 func isLost(j store.Job) bool    { return j.Lost }
-func hasFailed(j store.Job) bool { return j.ExitStatus != nil && *j.ExitStatus != 0 }
+func hasFailed(j store.Job) bool { return !j.Terminated && j.ExitStatus != nil && *j.ExitStatus != 0 }
 
 func hasPID(pid int) func(store.Job) bool {
 	return func(j store.Job) bool { return j.PID == pid }
@@ -200,7 +200,8 @@ func describeEnds(ended []store.Job, limit time.Duration) (texts []string) {
 	}
 	if len(lost) > 0 {
 		texts = append(texts, "These child processes were running, and no longer are: "+commands(lost)+". They were lost with their "+
-			"Python process, as at the end of a turn or in a crash. How far they got is unknown, and nothing has started them again.")
+			"Python process, as at the end of a turn or in a crash, or a fork has left them to its source. "+
+			"How far they got is unknown, and nothing has started them again.")
 	}
 	return texts
 }

@@ -1,6 +1,8 @@
 package agent_test
 
 import (
+	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -233,4 +235,41 @@ func TestOutdatedKernelKeepsItsJobsUntilTheNextCell(t *testing.T) {
 	assert.Regexp(t, "^0\nNote: These child processes were running, and no longer are: `sleep 999`", r.step())
 	assert.Contains(t, r.toldOfJobs(), "exit status 0")
 	assert.False(t, r.Workbench.Lives(old))
+}
+
+func TestJobThatACellTerminatesWakesNobody(t *testing.T) {
+	for name, end := range map[string]string{
+		"a timer":     "p = subprocess.Popen(['sleep', '999'])\np.terminate()\nawait runtime.wait(3600)",
+		"a condition": "p = workspace.start(['sleep', '999'])\np.terminate()\nawait runtime.wait(until=lambda: False)",
+		"asyncio":     "p = await asyncio.create_subprocess_exec('sleep', '999')\np.kill()\nawait runtime.wait(3600)",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cells(imports+end)...)
+			assert.Equal(t, agent.CheckResult{}, r.checkJobs(r.fallAsleep()))
+			assert.True(t, r.hibernates())
+		})
+	}
+}
+
+// snapshotFails is a store whose worker dies before each snapshot is in it.
+type snapshotFails struct{ store.Store }
+
+func (snapshotFails) SaveSnapshot(context.Context, store.Fence, store.Snapshot, [][]byte) error {
+	return io.ErrClosedPipe
+}
+
+func TestCancelEndsTheJobsOfACheckThatWasNotSaved(t *testing.T) {
+	r := newRig(t, cells(imports+"workspace.start(GATE), workspace.start('sleep 999')\nawait runtime.wait()")...)
+	sleep := r.fallAsleep()
+	r.openGate()
+	_, err := r.WatchJobs(r.ctx, r.run, struct{}{})
+	require.NoError(t, err)
+	sound := r.Store
+	r.Store = snapshotFails{sound}
+	_, err = r.Check(r.ctx, r.run, agent.CheckInput{Execution: sleep.Execution, Number: 1})
+	require.ErrorIs(t, err, io.ErrClosedPipe)
+
+	r.Store = sound
+	r.cancel()
+	assert.True(t, r.hibernates())
 }

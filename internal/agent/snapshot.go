@@ -188,6 +188,8 @@ func (s *session) tellSaved(ctx context.Context, k *kernel.Kernel, saved store.V
 	switch {
 	case s.workerStopping && len(s.open) > 0: // The kernel could end just ahead of its next cell.
 		return nil
+	case s.turnEnds && s.last.Kernel == k.ID() && saved.Seq == s.last.Seq: // A released kernel keeps no check that came after it.
+		return k.Saved(ctx, s.last.ID, true)
 	case isCheckIn(saved.Execution, k) && saved.Seq == s.last.Seq:
 		return k.Saved(ctx, saved.Execution, then == idle)
 	case s.last.Kernel != k.ID(): // The kernel has run nothing.

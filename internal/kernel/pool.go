@@ -23,7 +23,7 @@ const (
 )
 
 // ErrFull means that every kernel that the cap and the memory allow is busy with a cell or a job, or holds what has not been saved.
-var ErrFull = errors.New("all kernels are busy: the cell waits for one, unless --max-kernels is raised or memory is freed")
+var ErrFull = errors.New("all kernels are busy with cells or jobs: the cell waits for one, unless --max-kernels is raised or memory is freed")
 
 // pool keeps the spare kernel, and the count of kernels within its cap.
 type pool struct {

@@ -179,6 +179,18 @@ def install_hooks() -> None:
 
     popen._get_handles = on_popen
     of_asyncio.__init__ = on_asyncio
+    for kind in popen, of_asyncio:
+        kind.terminate = _noting_termination(kind.terminate)
+        kind.kill = _noting_termination(kind.kill)
+
+
+def _noting_termination(method: Callable[[Any], None]) -> Callable[[Any], None]:
+    @functools.wraps(method)
+    def terminate(self: Any) -> None:
+        self._terminated = True
+        method(self)
+
+    return terminate
 
 
 def own_streams(process: object) -> dict[str, IO[Any]]:
@@ -249,6 +261,7 @@ class Handles:
             "pid": handle.pid,
             "command": handle.command()[: limits.COMMAND_CHARS],
             "awaited": handle in self._awaited,
+            "terminated": hasattr(handle.process, "_terminated"),
             "ended": ended,
             "collected": collected,
             "status": handle.status() if ended else None,

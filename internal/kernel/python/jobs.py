@@ -51,6 +51,7 @@ class _Job:
             "command": self.command[: limits.COMMAND_CHARS],
             "began": self.began,
             "awaited": told.awaited,
+            "terminated": told.terminated,
             "collected": told.collected,
             "exit_status": self.status if told.status is None else told.status,
             "output": told.output,
@@ -72,7 +73,7 @@ class Jobs:
         self._process = process
         self._jobs: dict[int, _Job] = {}
         self._reported = _Report()
-        self._released = False
+        self.released = False  # The kernel may end with its jobs, unless another cell comes.
         self._watchers: list[Peer] = []
         self._next_look = 0.0
         self._lifelines = processes.Lifelines()
@@ -84,7 +85,7 @@ class Jobs:
         if cell.is_check and ended:  # What a job leaves behind takes its place, with no more time.
             self._admit(done, min(job.deadline for job in ended))
         elif not cell.is_check:
-            self._released = False
+            self.released = False
             if done.status != "stopped":  # Otherwise the cell's processes are being killed.
                 self._admit(done, time.monotonic() + cell.job_limit)
                 brief = self._began_and_ended(done)
@@ -112,10 +113,6 @@ class Jobs:
         if not is_busy and 0 < self._reported.printed == self._process.peek_output().size:
             self._process.take_output()  # The next cell need not show it again.
         self._reported = _Report()
-
-    def release(self) -> None:
-        """Lets the kernel end with its jobs, unless another cell comes."""
-        self._released = True
 
     def forget(self) -> None:
         """Follows the death of the runner, and so of every job."""
@@ -150,7 +147,7 @@ class Jobs:
 
     def keep_until(self) -> float:
         """Returns the time before which the kernel may not end."""
-        if self._released or not self._jobs:
+        if self.released or not self._jobs:
             return 0.0
         return max(job.ended_at for job in self._jobs.values()) + limits.UNACKNOWLEDGED_SECONDS
 

@@ -31,6 +31,7 @@ class Process:
     pid: int
     command: str = ""
     awaited: bool = False
+    terminated: bool = False  # whether a cell has asked it to end
     ended: bool = False
     collected: bool = False  # whether a cell has asked for its status, and so knows of its end
     status: int | None = None
@@ -132,6 +133,7 @@ def _process(process: Message) -> Process:
         pid=pid,
         command=_field(process, "command", str),
         awaited=process.get("awaited") is True,
+        terminated=process.get("terminated") is True,
         ended=process.get("ended") is True,
         collected=process.get("collected") is True,
         status=status,

@@ -73,7 +73,8 @@ class Runtime(api.Builtin):
 
         `until` may also be a job from workspace.start, a process of subprocess, asyncio or
         multiprocessing, or a list of those. You wake when they have ended, with their exit
-        statuses and the ends of their output. With no `until`, the end of any process wakes you.
+        statuses and the ends of their output. With no `until`, the end of any process wakes you,
+        unless you terminated it.
         """
         processes = handles.named_by(until)
         if processes:

@@ -114,11 +114,11 @@ class Supervisor:
                 self._kept.pop(request["cell"], None)
                 self._jobs.acknowledge(request["cell"], is_busy=self._cell is not None)
                 if request.get("release") and request["cell"] == self._latest_cell:
-                    self._jobs.release()
+                    self._jobs.released = True
             case "watch":
                 self._jobs.watch(worker)
             case "saved":
-                if not self._cell and request.get("cell") == self._latest:
+                if not self._cell and self._is_all_to_save(request.get("cell")):
                     self._lifetime.saved(request.get("grace"))
             case "retire":
                 is_kept = self._cell or self._snapshot or self._jobs.keep_until() > time.monotonic()
@@ -129,6 +129,10 @@ class Supervisor:
                 raise Ended("the kernel was shut down")
             case _:
                 raise ProtocolError("a request has an unknown op")
+
+    def _is_all_to_save(self, cell_id: str | None) -> bool:
+        """Once the turn is over, a check that was cut short before its snapshot does not count."""
+        return cell_id == self._latest or (self._jobs.released and cell_id == self._latest_cell)
 
     def _serve_cell(self, worker: Peer, request: Message) -> None:
         cell_id = request["cell"]
@@ -238,7 +242,7 @@ class Supervisor:
             self._process.memory.forget_notes(len(kills))
         cell.broadcast({"op": "outcome", "outcome": outcome})
         self._cell = None
-        if cell.is_check and not outcome["jobs"]["ended"]:
+        if cell.is_check and (self._jobs.released or not outcome["jobs"]["ended"]):
             self._lifetime.checked()
         else:
             self._lifetime.used()
