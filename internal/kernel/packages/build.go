@@ -47,9 +47,12 @@ func (i *install) wheel(ctx context.Context, from source) (string, error) {
 	}
 	dir := i.join(wheelsDir, key)
 	lock, err := i.lock(ctx, key)
+	if err != nil {
+		return "", err
+	}
 	defer lock.Close()
-	if _, missing := os.Stat(dir); err != nil || missing == nil {
-		return dir, err
+	if _, err := os.Stat(dir); err == nil {
+		return dir, nil
 	}
 
 	i.Progress("building " + from.name + " in the sandbox")

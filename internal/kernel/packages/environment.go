@@ -65,9 +65,12 @@ func (in Installer) environment(versions []string) Environment {
 func (i *install) make(ctx context.Context, versions, earlier []string) error {
 	e := i.environment(versions)
 	lock, err := i.lock(ctx, filepath.Base(string(e)))
-	defer lock.Close()
-	if err != nil || e.claim(versions) {
+	if err != nil {
 		return err
+	}
+	defer lock.Close()
+	if e.claim(versions) {
+		return nil
 	}
 	i.Progress("installing " + phrase.Count(len(versions), "package"))
 	draft := Environment(filepath.Join(i.scratch, filepath.Base(string(e))))

@@ -140,14 +140,15 @@ func (p Package) stem() string      { return module(p.Name) + "-" + p.Version }
 func (p Package) wheelName() string { return p.stem() + "-py3-none-any.whl" }
 
 func (p Package) metadata() string {
-	text := fmt.Sprintf("Metadata-Version: 2.1\nName: %s\nVersion: %s\n", p.Name, p.Version)
+	lines := []string{"Metadata-Version: 2.1", "Name: " + p.Name, "Version: " + p.Version}
 	for _, required := range p.Requires {
-		text += "Requires-Dist: " + required + "\n"
+		lines = append(lines, "Requires-Dist: "+required)
 	}
-	return text
+	return strings.Join(lines, "\n") + "\n"
 }
 
 func (p Package) wheel(t testing.TB) []byte {
+	t.Helper()
 	info := p.stem() + ".dist-info/"
 	files := map[string]string{
 		module(p.Name) + ".py": fmt.Sprintf("__version__ = %q\n%s\n", p.Version, p.Code),
@@ -168,6 +169,7 @@ func (p Package) wheel(t testing.TB) []byte {
 
 // source has its backend in its own tree, so that no build needs setuptools.
 func (p Package) source(t testing.TB) []byte {
+	t.Helper()
 	requires, _ := json.Marshal(append([]string{}, p.BuildRequires...))
 	backend := fmt.Sprintf("import shutil\n%s\ndef build_wheel(folder, *_):\n    shutil.copy('built', folder + '/%[2]s')\n    return %[2]q\n", p.Build, p.wheelName())
 	var data bytes.Buffer
