@@ -59,9 +59,9 @@ func neverStarted(err error) bool {
 }
 
 // stoppingKernel runs a local activity that has to stop the session's cell. If the kernel is on another
-// host, that host stops the cell, does what else tend says, and the call is made again.
-func (t *turn) stoppingKernel(tend agent.StopAndSaveInput, call func(stopped bool) error) error {
-	tend.Step = t.Steps
+// host, that host stops the cell, does what else stop says, and the call is made again.
+func (t *turn) stoppingKernel(stop agent.StopAndSaveInput, call func(stopped bool) error) error {
+	stop.Step = t.Steps
 	stopped, refusals := false, 0
 	for {
 		err := call(stopped)
@@ -71,7 +71,7 @@ func (t *turn) stoppingKernel(tend agent.StopAndSaveInput, call func(stopped boo
 		}
 		t.host = host
 		err = t.onHost(withActivity(t.disconnected, "stop the kernel's cell", 0), func(ctx workflow.Context) error {
-			return workflow.ExecuteActivity(ctx, agentActivities.Tend, tend).Get(ctx, nil)
+			return workflow.ExecuteActivity(ctx, agentActivities.Tend, stop).Get(ctx, nil)
 		})
 		stopped = err == nil
 		if stopped {

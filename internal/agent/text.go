@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
@@ -37,13 +38,7 @@ func paragraphs(texts ...string) string {
 }
 
 // list joins the first few items, and counts the rest.
-func list(items []string) string {
-	const most = 50
-	if len(items) <= most {
-		return strings.Join(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
-}
+func list(items []string) string { return phrase.List(items, 50) }
 
 func instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 

@@ -17,6 +17,8 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/idna"
+
+	"github.com/dormouse/dormouse/internal/text/phrase"
 )
 
 // Network says what a confined cell may connect to. It is one of the constants, or a list with commas,
@@ -83,10 +85,7 @@ func (n Network) Describe() string {
 	if i := slices.Index(entries, string(NetworkWeb)); i >= 0 {
 		entries[i] = "ports 80 and 443 of public addresses"
 	}
-	if len(entries) > mostNamed {
-		entries = append(entries[:mostNamed], fmt.Sprintf("and %d more", len(entries)-mostNamed))
-	}
-	return "only " + strings.Join(entries, ", ")
+	return "only " + phrase.List(entries, mostNamed)
 }
 
 // A destination is one entry of a list. It has a name or a range.

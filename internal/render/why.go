@@ -3,7 +3,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -44,7 +43,7 @@ func (s sentence) main() string {
 	case starter.AwaitsPerson:
 		return fmt.Sprintf("waits for a person to decide on %s%s: `dormouse held %s` shows what is held, and %s decides", phrase.Count(len(s.Holds), "hold"), s.orTimer(), s.name, howToDecide(s.Holds[0]))
 	case starter.AwaitsChildren:
-		return fmt.Sprintf("waits for its children (%s)%s: ask `dormouse why` of an agent or `dormouse chain show` of a chain, or end them with `dormouse cancel %s`", some(s.Children), s.orTimer(), s.name)
+		return fmt.Sprintf("waits for its children (%s)%s: ask `dormouse why` of an agent or `dormouse chain show` of a chain, or end them with `dormouse cancel %s`", phrase.List(s.Children, mostNamed), s.orTimer(), s.name)
 	case starter.AwaitsModel:
 		return fmt.Sprintf("waits for the model, which was asked %s%s: %s", relative(s.Since, s.now), s.earlierFailure(), interrupt)
 	case starter.AwaitsCell:
@@ -82,7 +81,7 @@ func (s sentence) besides() (text string) {
 		text += fmt.Sprintf("; a person has %s to decide on, which `dormouse held %s` shows", phrase.Count(len(s.Holds), "hold"), s.name)
 	}
 	if len(s.Children) > 0 && s.WaitingFor != starter.AwaitsChildren {
-		text += fmt.Sprintf("; it has children at work (%s)", some(s.Children))
+		text += fmt.Sprintf("; it has children at work (%s)", phrase.List(s.Children, mostNamed))
 	}
 	if len(s.Jobs) > 0 && s.WaitingFor != starter.AwaitsJob {
 		text += "; it is running " + s.jobs()
@@ -101,7 +100,7 @@ func (s sentence) jobs() string {
 	for _, job := range s.Jobs {
 		jobs = append(jobs, describeJob(job, s.now))
 	}
-	return some(jobs)
+	return phrase.List(jobs, mostNamed)
 }
 
 func (s sentence) stopped() string {
@@ -190,11 +189,5 @@ func (s sentence) at(t time.Time) string {
 	return fmt.Sprintf("at %s (%s)", t.UTC().Format(time.RFC3339), relative(t, s.now))
 }
 
-// some lists the first few of the ids.
-func some(ids []string) string {
-	const shown = 3
-	if len(ids) <= shown {
-		return strings.Join(ids, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(ids[:shown], ", "), len(ids)-shown)
-}
+// mostNamed is how many children or jobs are named. The rest are counted.
+const mostNamed = 3

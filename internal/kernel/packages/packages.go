@@ -132,12 +132,3 @@ func (i *install) write(name string, lines []string) (string, error) {
 }
 
 func isUnavailable(err error) bool { return errors.As(err, new(*UnavailableError)) }
-
-// some lists the first few of many names.
-func some(names []string) string {
-	const most = 6
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}

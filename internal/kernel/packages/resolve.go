@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/kernel/pinned"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/internal/text/requirement"
 )
 
@@ -24,7 +25,7 @@ type Request struct {
 // Resolve returns every version that a request comes to, each as NAME==VERSION, in order.
 func (in Installer) Resolve(ctx context.Context, request Request) (versions []string, err error) {
 	if len(request.New) > 0 {
-		in.Progress("resolving " + some(request.New))
+		in.Progress("resolving " + phrase.List(request.New, 6))
 	}
 	// To hide a package of the interpreter behind another version could break those that it has beside it.
 	preferred := requirement.Merge(in.own(), []string{pinned.Cloudpickle.Name + "==" + pinned.Cloudpickle.Version}, request.Recorded)

@@ -19,6 +19,14 @@ func Count(n int, noun string) string {
 	return humanize.Comma(int64(n)) + " " + noun
 }
 
+// List joins at most so many items with commas, and counts the rest.
+func List(items []string, most int) string {
+	if len(items) <= most {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}
+
 // Quote writes s as one word of a shell command, which is safe to print and to paste.
 func Quote(s string) string {
 	switch {

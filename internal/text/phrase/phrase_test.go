@@ -18,3 +18,8 @@ func TestAShellReadsBackWhatWasQuoted(t *testing.T) {
 		assert.Equal(t, "["+word+"]", string(out))
 	}
 }
+
+func TestListCountsWhatItLeavesOut(t *testing.T) {
+	assert.Equal(t, "a, b", List([]string{"a", "b"}, 2))
+	assert.Equal(t, "a, b and 1 more", List([]string{"a", "b", "c"}, 2))
+}
