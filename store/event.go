@@ -331,7 +331,7 @@ type Packages struct {
 
 // Notice is something that the model must know, and is told beside its next cell's result.
 type Notice struct {
-	Notes []string `json:"notes,omitempty"`
+	Notes []string `json:"notes"`
 	// Connections are the hosts that were tried between a turn's last cell and its end.
 	Connections []Connection `json:"connections,omitempty"`
 }

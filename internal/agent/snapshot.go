@@ -162,7 +162,7 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 // recordConnections commits the hosts that jobs and conditions have tried since the last cell, as no other cell may
 // come. The commit is named for what it holds, so a retry or a later turn with no cell does not repeat it.
 func (s *session) recordConnections(ctx context.Context) error {
-	var notice store.Notice
+	notice := store.Notice{Notes: []string{}} // In JSON, every notice has the list.
 	for _, c := range s.bench.UnreportedConnections(s.row.ID) {
 		notice.Connections = append(notice.Connections, store.Connection(c))
 	}

@@ -193,7 +193,9 @@ func TestWorkspaceReplacesOnePieceAndNothingElse(t *testing.T) {
 before = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (5, before[1]))
 try: workspace.replace("f", "b", "b" * 9)
-finally: resource.setrlimit(resource.RLIMIT_FSIZE, before); print(sorted(os.listdir()), open("f").read())`, output: "['f', 'l'] b\n", err: "File too large: 'f'"},
+except OSError as error: failure = error  # If it ended the cell, a disk with little room would add a note.
+finally: resource.setrlimit(resource.RLIMIT_FSIZE, before); print(sorted(os.listdir()), open("f").read(), failure)`,
+			output: "['f', 'l'] b [Errno 27] File too large: 'f'\n"},
 		{name: "a new file", code: `workspace.write("d/m.py", "print(1)\n")`, output: "[d/m.py: created, 1 line]"},
 		{name: "a module that was compiled in the same second", code: `import py_compile; py_compile.compile("d/m.py"); was = os.stat("d/m.py").st_mtime
 workspace.replace("d/m.py", "1", "2"); os.utime("d/m.py", (was, was))

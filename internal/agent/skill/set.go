@@ -266,7 +266,7 @@ func (s *search) subfolder(folder string, entry fs.DirEntry) string {
 	}
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		s.faults = append(s.faults, fmt.Errorf("%s is a link that leads nowhere: mend it, or remove it", path))
+		s.faults = append(s.faults, fmt.Errorf("%s is a link that leads nowhere: fix it, or remove it", path))
 	}
 	if info, err := os.Stat(target); err != nil || !info.IsDir() {
 		return ""

@@ -249,7 +249,7 @@ func (t target) undoUnfinished() (undone bool, _ error) {
 		err = t.Remove(journalFile)
 	}
 	if err != nil {
-		return false, fmt.Errorf("an apply is half made, and cannot be undone: %w: mend that and run apply again, or take the old files from %s and delete it",
+		return false, fmt.Errorf("an apply is half made, and cannot be undone: %w: fix that and run apply again, or take the old files from %s and delete it",
 			err, phrase.Quote(path.Join(t.Name(), staging)))
 	}
 	return true, t.RemoveAll(staging)
