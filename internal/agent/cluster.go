@@ -164,11 +164,12 @@ func (a *Agent) reap(ctx context.Context, chosen func(session string) bool, inUs
 			continue
 		}
 		row, err := a.Store.Session(ctx, name)
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		switch {
+		case err != nil && !errors.Is(err, store.ErrNotFound):
 			failure = err
-		} else if err != nil || row.Kernel != k.ID() {
+		case err != nil || row.Kernel != k.ID():
 			a.killUnused(ctx, name, k)
-		} else {
+		default:
 			failure = cmp.Or(inUse(ctx, row, k), failure)
 		}
 	}
