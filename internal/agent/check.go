@@ -86,9 +86,9 @@ func (s *session) check(ctx context.Context, in CheckInput) (string, error) {
 	if s.hasCondition() {
 		text = wakeText(outcome, time.Duration(in.Budget))
 	}
-	then := idle
+	then := sleeps
 	if len(outcome.Jobs.Ended) > 0 && (text != "" || s.jobs.endWait(s.sleep)) {
-		then = busy // The next cell may want the job's object, and no snapshot holds asyncio's or multiprocessing's.
+		then = goesOn // The next cell may want the job's object, and no snapshot holds asyncio's or multiprocessing's.
 	}
 	s.last = sentCell{ID: id, Kernel: k.ID(), Seq: s.last.Seq}
 	s.afterCheck = true

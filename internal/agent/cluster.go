@@ -109,8 +109,11 @@ func (a *Agent) StopAndSave(ctx context.Context, run Run, in StopAndSaveInput) (
 	if err := s.checkCanSave(ctx); err != nil {
 		return struct{}{}, err
 	}
-	s.turnEnds = in.TurnEnds
-	_, err = s.save(ctx, idle)
+	then := sleeps
+	if in.TurnEnds {
+		then = endsTurn
+	}
+	_, err = s.save(ctx, then)
 	return struct{}{}, err
 }
 
@@ -151,8 +154,7 @@ func (a *Agent) endJobs(ctx context.Context, run Run) error {
 	if err := s.stopUnfinished(ctx); err != nil {
 		return err
 	}
-	s.turnEnds = true
-	_, err = s.save(ctx, idle)
+	_, err = s.save(ctx, endsTurn)
 	return err
 }
 

@@ -58,22 +58,20 @@ func (s *session) dropLateFolder(message *store.UserMessage, ahead []store.Event
 	}
 }
 
-// given returns all that was handed in, and adds its blobs to those that the store is known to have.
-func (s *session) given(ctx context.Context, blobs workspace.Blobs, stored map[string]bool) (workspace.Given, error) {
+// given returns all that was handed in, and the session's folder as the store keeps it.
+func (s *session) given(ctx context.Context) (workspace.Given, store.Workspace, error) {
 	given := workspace.Given{Files: s.handedInAfter(0)}
 	if s.folder == nil {
-		return given, nil
+		return given, store.Workspace{}, nil
 	}
+	blobs := &snapshotBlobs{session: s}
 	origin, err := workspace.ReadOrigin(ctx, *s.folder, blobs)
 	if err != nil && !errors.Is(err, workspace.ErrDamaged) {
-		return given, err
-	}
-	for _, hash := range workspace.BlobsOf(origin.Workspace) {
-		stored[hash] = true
+		return given, store.Workspace{}, err
 	}
 	copied, err := workspace.Salvage(ctx, origin.Workspace, blobs)
 	given.Folder, given.HasFolder = copied.Files, true
-	return given, err
+	return given, origin.Workspace, err
 }
 
 // folderAfter returns the files of the session's folder, if that came after an event.

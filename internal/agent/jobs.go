@@ -149,7 +149,7 @@ func (s *session) kernelOfJobs(ctx context.Context) (*kernel.Kernel, error) {
 	if err := s.recordJobs(ctx, s.jobs.lost()); err != nil {
 		return nil, err
 	}
-	_, err := s.save(ctx, idle) // The files have what the jobs had written.
+	_, err := s.save(ctx, sleeps) // The files have what the jobs had written.
 	return nil, err
 }
 

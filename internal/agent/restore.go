@@ -53,7 +53,7 @@ func (s *session) findKernel(ctx context.Context) (_ *kernel.Kernel, notes []str
 	// It outlived a worker that had another build, sandbox or Python, or may have imported a version that is now replaced.
 	// A change to the skills is not worth the end of a job.
 	case k.Outdated(), len(s.changesFor(ctx, k, s.environment)) > 0, len(s.jobs.Running) == 0 && s.bench.SkillsChanged(k.ID()):
-		if _, err := s.save(ctx, busy); err != nil {
+		if _, err := s.save(ctx, goesOn); err != nil {
 			return nil, nil, err
 		}
 		if err := k.Kill(ctx); err != nil {

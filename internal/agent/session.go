@@ -31,10 +31,6 @@ type session struct {
 	modelOutdated bool
 	// afterCheck means that s.last is a check of a wait's condition, which no snapshot has yet.
 	afterCheck bool
-	// workerStopping means that the session was loaded by [Agent.SaveAll], and not by an activity.
-	workerStopping bool
-	// turnEnds means that the session is being saved for the end of its turn, which its jobs do not outlive.
-	turnEnds bool
 	// claimed is the state in which [Agent.Open] found the session. If that is an end, Open is there to undo it.
 	claimed api.State
 }
@@ -159,7 +155,7 @@ func (s *session) setState(ctx context.Context, state api.State) error {
 
 // yield saves the session and only then shows it as yielded, so that a kill costs a yielded session nothing.
 func (s *session) yield(ctx context.Context, step int, wait store.Wait) error {
-	if _, err := s.save(ctx, idle); err != nil {
+	if _, err := s.save(ctx, sleeps); err != nil {
 		return err
 	}
 	return s.setState(ctx, api.State{Status: api.StatusYielded, Step: step, Reason: wait.Reason, WakeAt: wait.Until})

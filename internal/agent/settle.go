@@ -54,8 +54,7 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 			return api.TurnResult{}, err
 		}
 	}
-	s.turnEnds = true
-	snapshot, err := s.save(ctx, idle)
+	snapshot, err := s.save(ctx, endsTurn)
 	if err != nil {
 		return api.TurnResult{}, err
 	}

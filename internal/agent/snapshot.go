@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -52,7 +53,7 @@ func (s *session) saveForSleep(ctx context.Context) error {
 		return err
 	}
 	if s.row.Status != api.StatusRunning { // A late attempt must not change the status of a turn that is over.
-		_, err := s.save(ctx, idle)
+		_, err := s.save(ctx, sleeps)
 		return err
 	}
 	return s.yield(ctx, s.row.Step, s.sleep.Wait)
@@ -68,7 +69,7 @@ func (s *session) saveForLastWorker(ctx context.Context) {
 // saveOrWarn saves a busy session, and sets its pause by how long that took.
 func (s *session) saveOrWarn(ctx context.Context) {
 	began := time.Now()
-	if _, err := s.save(ctx, busy); err != nil && ctx.Err() == nil {
+	if _, err := s.save(ctx, goesOn); err != nil && ctx.Err() == nil {
 		s.Logger.Warn("could not save a snapshot", "session", s.run.Session, "error", err)
 	}
 	pause := savePause{session: s.run.Session}
@@ -100,25 +101,27 @@ func (a *Agent) saveBeforeStopping(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	s.workerStopping = true
-	_, err = s.save(ctx, busy)
+	_, err = s.save(ctx, changesWorker)
 	return err
 }
 
 // afterSave says what a session does once it is saved.
-type afterSave bool
+type afterSave int
 
 const (
-	// busy is for a session that goes on with its turn.
-	busy afterSave = false
-	// idle is for one that sleeps or ends its turn. Its kernel may then end, and its connections are closed.
-	idle afterSave = true
+	goesOn        afterSave = iota
+	changesWorker           // It goes on with its turn, but this worker is stopping.
+	sleeps
+	endsTurn // Its jobs end too.
 )
+
+// idle reports whether the session's kernel may then end, and its connections be closed.
+func (then afterSave) idle() bool { return then == sleeps || then == endsTurn }
 
 // save brings the session's snapshot up to its last cell, and returns it. It is no error if the kernel or the
 // workspace cannot be saved: that half of the snapshot stays as it was, and a restore tells the model what it lacks.
 func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, error) {
-	if then == idle {
+	if then.idle() {
 		if err := s.killUnusedKernels(ctx); err != nil {
 			return store.Snapshot{}, err
 		}
@@ -126,7 +129,7 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 			s.Toolbox.Release(s.run.Session)
 		}
 	}
-	if s.turnEnds {
+	if then == endsTurn {
 		if err := s.recordConnections(ctx); err != nil {
 			return store.Snapshot{}, err
 		}
@@ -139,17 +142,16 @@ func (s *session) save(ctx context.Context, then afterSave) (store.Snapshot, err
 	if err != nil && !errors.Is(err, kernel.ErrGone) {
 		return previous, err
 	}
-	if k != nil && then == idle && s.last.Kernel == k.ID() {
-		if err := s.acknowledge(ctx, k); err != nil {
+	if k != nil && then.idle() && s.last.Kernel == k.ID() {
+		if err := s.acknowledge(ctx, k, then); err != nil {
 			return previous, err
 		}
 	}
-	stored := s.storedBlobs(previous)
-	given, err := s.given(ctx, &snapshotBlobs{session: s}, stored)
+	given, origin, err := s.given(ctx)
 	if err != nil {
 		return previous, err
 	}
-	next, err := s.capture(ctx, k, previous, given, stored, then)
+	next, err := s.capture(ctx, k, previous, given, s.storedBlobs(previous, origin), then)
 	if errors.Is(err, store.ErrDamaged) { // The store has lost a blob that the snapshot meant to reuse.
 		next, err = s.capture(ctx, k, store.Snapshot{}, given, map[string]bool{}, then)
 	}
@@ -176,8 +178,8 @@ func (s *session) recordConnections(ctx context.Context) error {
 
 // acknowledge tells the kernel of an idle session that its last cell is recorded. The attempt that recorded it may have
 // died before it said so, with no retry after it. A kernel whose Python has died would then keep that outcome for a day.
-func (s *session) acknowledge(ctx context.Context, k *kernel.Kernel) error {
-	if s.turnEnds {
+func (s *session) acknowledge(ctx context.Context, k *kernel.Kernel, then afterSave) error {
+	if then == endsTurn {
 		return k.Release(ctx, s.last.ID)
 	}
 	return k.Ack(ctx, s.last.ID)
@@ -186,16 +188,16 @@ func (s *session) acknowledge(ctx context.Context, k *kernel.Kernel) error {
 // tellSaved lets the kernel hibernate, if the snapshot has all that it has run.
 func (s *session) tellSaved(ctx context.Context, k *kernel.Kernel, saved store.Variables, then afterSave) error {
 	switch {
-	case s.workerStopping && len(s.open) > 0: // The kernel could end just ahead of its next cell.
+	case then == changesWorker && len(s.open) > 0: // The kernel could end just ahead of its next cell.
 		return nil
-	case s.turnEnds && s.last.Kernel == k.ID() && saved.Seq == s.last.Seq: // A released kernel keeps no check that came after it.
+	case then == endsTurn && s.last.Kernel == k.ID() && saved.Seq == s.last.Seq: // A released kernel keeps no check that came after it.
 		return k.Saved(ctx, s.last.ID, true)
 	case isCheckIn(saved.Execution, k) && saved.Seq == s.last.Seq:
-		return k.Saved(ctx, saved.Execution, then == idle)
+		return k.Saved(ctx, saved.Execution, then.idle())
 	case s.last.Kernel != k.ID(): // The kernel has run nothing.
-		return k.Saved(ctx, "", then == idle)
+		return k.Saved(ctx, "", then.idle())
 	case saved.Seq == s.last.Seq:
-		return k.Saved(ctx, s.last.ID, then == idle)
+		return k.Saved(ctx, s.last.ID, then.idle())
 	}
 	return nil
 }
@@ -219,7 +221,7 @@ func (s *session) capture(ctx context.Context, k *kernel.Kernel, previous store.
 		}
 	}
 	// A process that a cell left running may have written since, so an idle session's files are looked at again.
-	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (then == idle || s.afterCheck || previous.Workspace.Seq < s.last.Seq) {
+	if dir, current := s.bench.Workspace(s.row.ID, s.row.Kernel); current && (then.idle() || s.afterCheck || previous.Workspace.Seq < s.last.Seq) {
 		if saved, err := workspace.Save(ctx, dir, previous.Workspace, given, s.last.Seq, blobs); err != nil {
 			warn("files", err)
 		} else {
@@ -253,10 +255,12 @@ func (s *session) snapshot(ctx context.Context) (store.Snapshot, error) {
 	return snapshot, err
 }
 
-// storedBlobs returns the hashes of a snapshot's blobs, and of those of the files that were handed in.
-func (s *session) storedBlobs(snapshot store.Snapshot) map[string]bool {
+// storedBlobs returns the hashes of a snapshot's blobs, and of those of the folder and the files that were handed in.
+func (s *session) storedBlobs(snapshot store.Snapshot, folder store.Workspace) map[string]bool {
 	snapshot.Workspace.Files = slices.Concat(snapshot.Workspace.Files, s.handedInAfter(0))
-	return snapshot.Blobs()
+	stored := snapshot.Blobs()
+	maps.Copy(stored, store.Snapshot{Workspace: folder}.Blobs())
+	return stored
 }
 
 // maxPendingBytes is how much of a snapshot a worker holds in memory, and writes in one transaction.
