@@ -275,7 +275,7 @@ func (t target) describe(name string) (*store.File, error) {
 		return nil, err
 	}
 	file := &store.File{Path: name, Mode: info.Mode()}
-	if isLink(*file) {
+	if workspace.IsLink(*file) {
 		file.Link, err = t.Readlink(name)
 	}
 	if !file.Mode.IsRegular() {

@@ -295,7 +295,7 @@ const (
 
 func gitMode(file store.File) int {
 	switch {
-	case isLink(file):
+	case workspace.IsLink(file):
 		return modeLink
 	case file.Mode&0o100 != 0:
 		return modeExecutable

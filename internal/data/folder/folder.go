@@ -3,7 +3,6 @@
 package folder
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
-	"github.com/dormouse/dormouse/store"
 )
 
 // Folders works with the folders of one store's sessions.
@@ -69,8 +67,6 @@ func withinAny(path string, dirs []string) bool {
 		return ok && (rest == "" || rest[0] == '/')
 	})
 }
-
-func isLink(file store.File) bool { return file.Mode.Type() == fs.ModeSymlink }
 
 func (f Folders) blobs(session string) blobfile.Session {
 	return blobfile.Session{Store: f.Store, Name: session}

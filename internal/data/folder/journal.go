@@ -125,7 +125,7 @@ func (t target) stageFile(ctx context.Context, name string, change Change, from 
 	if change.New == nil {
 		return from.checkKept(ctx, change.Path)
 	}
-	if isLink(*change.New) {
+	if workspace.IsLink(*change.New) {
 		return t.Symlink(change.New.Link, name)
 	}
 	executable := gitMode(*change.New) == modeExecutable

@@ -13,6 +13,7 @@ import (
 	"github.com/bluekeyes/go-gitdiff/gitdiff"
 	"github.com/rogpeppe/go-internal/diff"
 
+	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -37,7 +38,7 @@ func (c Changes) Patch(ctx context.Context, w io.Writer, onlyUTF8 bool) (omitted
 		}
 		p := patcher{onlyUTF8: onlyUTF8}
 		name := c.copy.origin.Prefix + change.Path // In a subfolder, git apply silently skips a path that does not start at the root.
-		if change.Old != nil && change.New != nil && isLink(*change.Old) != isLink(*change.New) {
+		if change.Old != nil && change.New != nil && workspace.IsLink(*change.Old) != workspace.IsLink(*change.New) {
 			p.file(name, before, side{})
 			before = side{}
 		}
@@ -59,7 +60,7 @@ func load(ctx context.Context, file *store.File, read func(context.Context, stor
 	switch {
 	case file == nil:
 		return side{}, nil
-	case isLink(*file):
+	case workspace.IsLink(*file):
 		return side{modeLink, []byte(file.Link)}, nil
 	}
 	var content bytes.Buffer

@@ -308,14 +308,9 @@ def _used_by_ended(pids: Collection[int]) -> int:
 
 def _open(pid: int) -> Iterator[tuple[str, int, int]]:
     """Yields the path, the inode and the size of each open file of shared memory."""
-    with suppress(OSError):
-        for number in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                link = f"/proc/{pid}/fd/{number}"
-                path = os.readlink(link)
-                if path.startswith(_SHARED_NAMES):
-                    file = os.stat(link)
-                    yield path, file.st_ino, file.st_blocks * 512
+    for path, file in processes.open_files(pid):
+        if path.startswith(_SHARED_NAMES):
+            yield path, file.st_ino, file.st_blocks * 512
 
 
 class _Notes:

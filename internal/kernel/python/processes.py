@@ -153,6 +153,15 @@ def status(pid: int) -> list[bytes]:
     return []
 
 
+def open_files(pid: int) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields the path and the status of each file that a process has open. It is for Linux."""
+    with suppress(OSError):  # The process may end at any moment, or close any of them.
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                link = f"/proc/{pid}/fd/{number}"
+                yield os.readlink(link), os.stat(link)
+
+
 def _parents_from_ps() -> list[tuple[int, int]]:
     return [(int(pid), int(parent)) for pid, parent in _ps("pid=,ppid=")]
 

@@ -275,9 +275,6 @@ def _named(folders: list[str], spared: str) -> Iterator[os.stat_result]:
 def _deleted(disk: int) -> Iterator[os.stat_result]:
     """Yields the files that have no name, and take room for as long as a process has them open."""
     for pid in processes.descendants():
-        with suppress(OSError):
-            for number in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):
-                    file = os.stat(f"/proc/{pid}/fd/{number}")
-                    if file.st_nlink == 0 and file.st_dev == disk:
-                        yield file
+        for _, file in processes.open_files(pid):
+            if file.st_nlink == 0 and file.st_dev == disk:
+                yield file

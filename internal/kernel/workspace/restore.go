@@ -160,7 +160,7 @@ func (p *placer) leave() {
 
 // create makes a stored file or link under a new name.
 func (p *placer) create(ctx context.Context, name string, file store.File) error {
-	if isLink(file) {
+	if IsLink(file) {
 		return p.folder.Symlink(file.Link, name)
 	}
 	if err := writeNew(p.folder, name, file, func(w io.Writer) error { return p.reader.Copy(ctx, file, p.blobs, w) }); err != nil {

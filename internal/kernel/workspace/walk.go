@@ -203,7 +203,7 @@ func Check(file store.File) error {
 		return errLongPath
 	case !fs.ValidPath(file.Path) || file.Path == "." || file.Size < 0:
 		return fs.ErrInvalid
-	case !file.Mode.IsRegular() && !file.Mode.IsDir() && !isLink(file):
+	case !file.Mode.IsRegular() && !file.Mode.IsDir() && !IsLink(file):
 		return errSpecial
 	}
 	return nil

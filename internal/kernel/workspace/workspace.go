@@ -67,7 +67,8 @@ func Under(w store.Workspace, name string) store.Workspace {
 	return w
 }
 
-func isLink(file store.File) bool { return file.Mode.Type() == fs.ModeSymlink }
+// IsLink reports whether a file is a symbolic link.
+func IsLink(file store.File) bool { return file.Mode.Type() == fs.ModeSymlink }
 
 // A storeError is a failure of the store, and no fault of the file at hand.
 type storeError struct{ error }
