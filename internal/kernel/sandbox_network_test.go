@@ -129,6 +129,8 @@ for place in ("secret.example.com", 80), ("11.0.0.2", 80), ("127.0.0.1", %s):
 		"refused 127.0.0.1:" + port + " that server is the host's, and is not listed",
 	}, tried(outcome))
 
+	assert.Len(t, s.run(t, "socket.create_connection(('secret.example.com', 80))").Notes, 1, "one note tells of a refusal")
+
 	outcome = s.run(t, fmt.Sprintf(`
 place = "127.0.0.1", %s
 assert socket.socket().connect_ex(place)

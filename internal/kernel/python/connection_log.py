@@ -13,6 +13,12 @@ from typing import NamedTuple
 from . import limits
 from .wire import Message
 
+# The hint for a socket's error. A result that names what was refused has no need of it.
+MAYBE_REFUSED = (
+    "The sandbox limits a cell's network and sockets. If it is the cause, only the person can allow"
+    " more, with --network or the profile's `network`."
+)
+
 
 class Connection(NamedTuple):
     status: str  # reached, refused or failed
@@ -80,9 +86,12 @@ class ConnectionLog:
             connections = list(self._pending)
             if connections and not keep:
                 self._leave_only([])
+        notes = outcome.get("notes", [])
+        if any(connection.status == "refused" for connection in connections):
+            notes = [note for note in notes if note != MAYBE_REFUSED]
         return outcome | {
             "connections": [connection._asdict() for connection in connections],
-            "notes": outcome.get("notes", []) + self._notes_on(connections),
+            "notes": notes + self._notes_on(connections),
         }
 
     def notes(self) -> list[str]:

@@ -12,16 +12,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from . import packages, runtime, tools
+from .connection_log import MAYBE_REFUSED
 from .pictures import in_workspace
 from .tracebacks import is_cell
 
 _INPUT = (
     "Nobody can type into a cell. Ask with `await local.send(question)`, then"
     " `await runtime.wait()`: the answer wakes you."
-)
-_NETWORK = (
-    "The sandbox limits a cell's network and sockets. If it is the cause, only the person can allow"
-    " more, with --network or the profile's `network`."
 )
 _SLEEP = (
     "Sleeping spends the cell's budget. To pause for long, end the cell with"
@@ -138,7 +135,7 @@ def _hint(error: BaseException, workspace: str) -> str | None:
         case ModuleNotFoundError(name=str(name)):
             return _missing(name)
         case socket.gaierror(errno=socket.EAI_AGAIN | socket.EAI_NONAME | socket.EAI_FAIL):
-            return _NETWORK
+            return MAYBE_REFUSED
         case OSError(errno=errno.EACCES | errno.EPERM):
             return _refused(error, workspace)
         case EOFError() if any(file.endswith("getpass.py") for file, _ in _places(error)):
@@ -172,7 +169,7 @@ def _refused(error: OSError, workspace: str) -> str | None:
         )
     innermost = " ".join(_places(error)[-1]) if error.__traceback__ else ""
     if not paths and re.search(r"sock|\.(connect|bind|listen|sendto)\(", innermost):
-        return _NETWORK
+        return MAYBE_REFUSED
     return None
 
 
