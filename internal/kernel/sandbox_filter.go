@@ -34,6 +34,7 @@ var (
 		unix.SYS_FCHMOD: "fchmod", unix.SYS_FCHMODAT: "fchmodat",
 		unix.SYS_FCHOWN: "fchown", unix.SYS_FCHOWNAT: "fchownat", unix.SYS_UTIMENSAT: "utimensat",
 	}
+	inotifyCalls = append([]uint32{unix.SYS_INOTIFY_INIT1}, oldInotify...)
 	// Each of these takes a process first.
 	signalCalls = []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO}
 	tuningCalls = []uint32{
@@ -51,13 +52,16 @@ func newFilter(abi landlockABI, network Network, ownLoopback bool) (filter, erro
 	p.allowSockets(abi, network, ownLoopback)
 
 	f := filter{Seccomp: unix.SYS_SECCOMP, Referred: map[uint32]string{
-		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate",
+		unix.SYS_OPENAT: "openat", unix.SYS_FALLOCATE: "fallocate", unix.SYS_INOTIFY_ADD_WATCH: "inotify_add_watch",
 		unix.SYS_SOCKET: "socket", unix.SYS_CONNECT: "connect", unix.SYS_BIND: "bind", unix.SYS_LISTEN: "listen",
 	}}
 	maps.Copy(f.Referred, attributeCalls)
 	maps.Copy(f.Referred, oldAttributes)
 	for _, call := range oldOpens {
 		f.Referred[call] = "open"
+	}
+	for _, call := range inotifyCalls {
+		f.Referred[call] = "inotify_init"
 	}
 	for _, call := range slices.Concat(signalCalls, tuningCalls) {
 		f.Referred[call] = "process"
@@ -120,7 +124,11 @@ func (p *program) guardFiles(abi landlockABI) {
 		unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_REMOVEXATTR, unix.SYS_LREMOVEXATTR, unix.SYS_FREMOVEXATTR,
 		unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_FGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_FLISTXATTR)
 	p.refuseSetID()
-	p.each(fail(unix.ENOSYS), unix.SYS_INOTIFY_INIT1, unix.SYS_FANOTIFY_INIT) // They watch any folder.
+
+	// Landlock would let these watch any folder.
+	p.each(refer, inotifyCalls...)
+	p.rule(refer, unix.SYS_INOTIFY_ADD_WATCH)
+	p.rule(fail(unix.ENOSYS), unix.SYS_FANOTIFY_INIT)
 
 	// File systems' own requests, such as chattr's, change a file that is open only for reading.
 	for _, family := range []uint32{'f', 'v', 'X', 0x94, 0xf5} {

@@ -79,6 +79,8 @@ type policy struct {
 	LoopbackFilter *filter `json:"loopback_filter"`
 	// Writable is where the broker lets a cell change a file's mode, owner and times.
 	Writable []string `json:"writable"`
+	// Readable is where it lets a cell watch for changes.
+	Readable []string `json:"readable"`
 
 	// PrivateShm asks for an empty /dev/shm, if the system allows one.
 	PrivateShm bool `json:"private_shm"`
@@ -133,6 +135,9 @@ func (s Sandbox) policy(l layout, p *python, b binding) (*policy, error) {
 	for _, g := range grants {
 		if g.Access&accessWriteFile != 0 && g.Access&accessExecute != 0 { // Not the devices, which are shared.
 			pol.Writable = append(pol.Writable, g.Path)
+		}
+		if g.Access&accessReadFile != 0 && g.Access&accessExecute != 0 {
+			pol.Readable = append(pol.Readable, g.Path)
 		}
 		g.Access &= files
 		if g.Access != 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/kernel"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
 // Each guard is tried only on files, processes and listeners that the test has set up, and each
@@ -52,6 +53,10 @@ import ctypes, fcntl, os, resource, signal, socket, struct, subprocess, sys
 def c(function, *args):
     if getattr(ctypes.CDLL(None, use_errno=True), function)(*args) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+def watch(path, events=0xfff):
+    watcher = ctypes.CDLL(None).inotify_init1(os.O_NONBLOCK)
+    c('inotify_add_watch', watcher, os.fsencode(path), events)
+    return open(watcher, 'rb', 0)
 `
 
 func plant(t *testing.T, path, text string) string {
@@ -130,7 +135,11 @@ var escapes = []struct{ name, code string }{
 	{"make a set-user-ID file", "os.open('setuid', os.O_CREAT | os.O_WRONLY, 0o4755)"},
 	{"make a set-group-ID file", "os.mknod('setgid', 0o102755)"},
 	{"list extended attributes", "os.listxattr(secret)"},
-	{"watch a folder", "c('inotify_init1', 0)"},
+	{"watch a folder", "watch(os.path.dirname(secret))"},
+	{"watch the sessions", "watch('..')"},
+	{"watch through a link", "os.symlink(secret, 'watched'); watch('watched')"},
+	{"watch by way of /proc", "watch(f'/proc/self/fd/{os.open(secret, os.O_PATH)}')"},
+	{"see who reads a readable file", "w = watch(readable); open(readable).read(); w.read(4096) or open(secret)"},
 	{"read an environment", "open(f'/proc/{pid}/environ').read()"},
 	{"read a command line", "open(f'/proc/{pid}/cmdline').read()"},
 	{"read a thread's command line", "open(f'/proc/{pid}/task/{pid}/cmdline').read()"},
@@ -230,6 +239,26 @@ func TestOrdinaryPythonWorksInTheSandbox(t *testing.T) {
 			outcome := s.run(t, code)
 			assert.Equal(t, kernel.Completed, outcome.Status, "%s: %+v", code, outcome)
 		}
+	})
+}
+
+func TestCellWatchesTheFilesThatItMayRead(t *testing.T) {
+	t.Parallel()
+	if err := open(t, kernel.Config{Dir: t.TempDir()}).CheckLoopback(t.Context()); err != nil {
+		testenv.Missing(t, err.Error()) // Such a system may also refuse the broker a cell's descriptors.
+	}
+	eachABI(t, func(t *testing.T, sandbox kernel.Sandbox) {
+		readable := t.TempDir()
+		sandbox.AllowRead = []string{readable}
+		s := startIn(t, sandbox)
+		s.eval(t, fmt.Sprintf("own, allowed = watch('.'), watch(%q); open('mine', 'w').close()", readable))
+		plant(t, filepath.Join(readable, "theirs"), "")
+		assert.Contains(t, s.eval(t, "own.read(4096)"), "mine")
+		assert.Contains(t, s.eval(t, "allowed.read(4096)"), "theirs")
+
+		const deleteSelf, dontFollow = 0x400, 0x2000000
+		s.eval(t, fmt.Sprintf("os.symlink('..', 'up'); link = watch('up', %d); os.unlink('up')", deleteSelf|dontFollow))
+		assert.Equal(t, "True", s.eval(t, "bool(link.read(4096))"), "the link itself was watched")
 	})
 }
 

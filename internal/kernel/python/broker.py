@@ -63,6 +63,7 @@ def serve(
 class _Broker:
     def __init__(self, policy: wire.Message, quota: Quota, log: ConnectionLog) -> None:
         self._names = {int(number): name for number, name in policy["referred"].items()}
+        self._readable: list[str] = policy["readable"]
         self._writable: list[str] = policy["writable"]
         self.sockets = Sockets(policy, log)
         self._quota = quota
@@ -74,6 +75,10 @@ class _Broker:
                 broker_files.open_in_proc(caller, libc.signed(args[0]), args[1], args[2])
             case "open":
                 broker_files.open_in_proc(caller, AT_FDCWD, args[0], args[1])
+            case "inotify_init":
+                broker_files.allow_inotify(caller)
+            case "inotify_add_watch":
+                broker_files.watch(caller, self._readable, self._writable)
             case "socket":
                 self.sockets.make(caller)
             case "connect":

@@ -11,6 +11,8 @@ from .seccomp import AT_FDCWD, Caller, process_of
 
 _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _TWO_TIMESPECS = 32
+_IN_DONT_FOLLOW = 0x2000000
+_IN_READS = 0x31  # IN_ACCESS, IN_CLOSE_NOWRITE and IN_OPEN
 
 # The arguments of each system call.
 _SIGNATURES = {
@@ -39,7 +41,7 @@ def change_attributes(caller: Caller, name: str, writable: list[str]) -> None:
 
     with _pinned(caller, libc.signed(args.get("fd", AT_FDCWD)), args.get("path"), flags) as file:
         caller.confirm()
-        if not f"{os.readlink(file)}/".startswith(tuple(f"{path}/" for path in writable)):
+        if not _is_within(file, writable):
             raise OSError(errno.EPERM, "not a file that cells may write")
         if "mode" in args:
             os.chmod(file, stat.S_IMODE(args["mode"] & 0xFFFF) & ~(stat.S_ISUID | stat.S_ISGID))
@@ -48,6 +50,37 @@ def change_attributes(caller: Caller, name: str, writable: list[str]) -> None:
         else:
             libc.call("utimensat", AT_FDCWD, file.encode(), times, 0)
     caller.succeed()
+
+
+def allow_inotify(caller: Caller) -> None:
+    """Where `watch` cannot work, as in Docker, inotify seems not to exist. Programs then poll."""
+    try:
+        caller.take(-1)
+    except OSError as error:
+        if error.errno != errno.EBADF:  # which Linux says only to one who may take a descriptor
+            raise OSError(errno.ENOSYS, "no watch could be added") from error
+    caller.proceed()
+
+
+def watch(caller: Caller, readable: list[str], writable: list[str]) -> None:
+    """Adds a watch to the caller's inotify descriptor, on a file that the cell may read."""
+    descriptor, address, events = caller.args[:3]
+    flags = _AT_SYMLINK_NOFOLLOW if events & _IN_DONT_FOLLOW else 0
+    with _pinned(caller, AT_FDCWD, address, flags) as file:
+        if not _is_within(file, readable):
+            raise OSError(errno.EACCES, "not a file that cells may read")
+        if not _is_within(file, writable):
+            events &= ~_IN_READS  # They would show what other sessions and users run.
+        events &= ~_IN_DONT_FOLLOW  # That would watch the link in /proc.
+        theirs = caller.take(libc.signed(descriptor))
+        try:
+            caller.succeed(libc.call("inotify_add_watch", theirs, file.encode(), events))
+        finally:
+            os.close(theirs)
+
+
+def _is_within(pinned: str, paths: list[str]) -> bool:
+    return f"{os.readlink(pinned)}/".startswith(tuple(f"{path}/" for path in paths))
 
 
 @contextmanager

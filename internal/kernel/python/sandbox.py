@@ -34,7 +34,7 @@ def confine(policy: Message, broker: socket.socket) -> None:
 
     listeners = _filter(policy["loopback_filter" if has_loopback else "filter"], proc_is_open)
     for_broker = {"op": "policy", "referred": policy["filter"]["referred"]}
-    for_broker |= {key: policy[key] for key in ("writable", "processes")}
+    for_broker |= {key: policy[key] for key in ("readable", "writable", "processes")}
     for_broker |= {"has_loopback": has_loopback, "landlock_has_tcp": bool(policy["governed"][1])}
     # Not send_fds, which may import a module. No file opens until the broker has its policy.
     rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd)) for fd in listeners]
