@@ -221,7 +221,7 @@ func startFetching(t *testing.T, config kernel.Config) *session {
 func testList(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
 	listed, unlisted := hostsServer(t, "listed"), hostsServer(t, "unlisted")
 	sandbox.Network = kernel.Network("api.example.com *.docs.example.com private.test wiki.test wiki.test:8080 10.0.0.0/24:8080 " +
-		"bücher.example.com absent.example.com file.example.com 11.0.0.2 localhost:" + listed)
+		"bücher.example.com absent.example.com file.example.com alias.example.com port.example.com:8080 11.0.0.2 localhost:" + listed)
 	s := startFetching(t, kernel.Config{Sandbox: sandbox})
 	testLoopback(t, s, hasLoopback)
 	const api, otherName = "reached api.example.com:", " the connection was used for another name, other.example.com"
@@ -230,6 +230,9 @@ func testList(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
 		{"get('http://API.Example.com.')", "API.Example.com.", api + "80"},
 		{"get('http://a.b.docs.example.com')", "a.b.docs.example.com", "reached a.b.docs.example.com:80"},
 		{"get('http://file.example.com')", "file.example.com", "reached file.example.com:80"},
+		{"get('http://alias.example.com')", "alias.example.com", "reached alias.example.com:80"},
+		{"get('https://alias.example.com')", "alias.example.com", "reached alias.example.com:443"},
+		{"get('http://port.example.com:8080')", "port.example.com:8080", "reached port.example.com:8080"},
 		{
 			"again('bücher.example.com', 'xn--bcher-kva.example.com:80')",
 			"xn--bcher-kva.example.com\nxn--bcher-kva.example.com:80", "reached xn--bcher-kva.example.com:80",
@@ -246,6 +249,7 @@ func testList(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
 		{"get('http://api.example.com.secret.test')", "", "refused api.example.com.secret.test:0"},
 		{"get('http://api.example.com/redirect')", "", "refused other.example.com:0"},
 		{"get('http://api.example.com:8080')", "", "refused api.example.com:8080 it is not listed with that port"},
+		{"get('https://port.example.com')", "", "refused file.example.com:443 the connection was used for another name, port.example.com"},
 		{"get('http://11.0.0.4', Host='api.example.com')", "", "refused 11.0.0.4:80 it is not listed"},
 		{"get('http://0xb000004')", "", "refused 11.0.0.4:80"},
 		{"get('http://[::ffff:b00:4]')", "", "refused 11.0.0.4:80"},

@@ -101,7 +101,7 @@ func enterWorld(t *testing.T) {
 	require.NoError(t, err)
 	dir := t.TempDir()
 	plant(t, filepath.Join(dir, "resolv.conf"), "nameserver 10.0.0.2\nsearch corp.test\n")
-	plant(t, filepath.Join(dir, "hosts"), "127.0.0.1 localhost\n::1 localhost\n11.0.0.5 file.example.com\n10.0.0.1 "+machine+"\n")
+	plant(t, filepath.Join(dir, "hosts"), "127.0.0.1 localhost\n::1 localhost\n11.0.0.5 file.example.com alias.example.com port.example.com\n10.0.0.1 "+machine+"\n")
 	rerun(t, twoHosts, &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS},
 		worldVariable+"="+dir, "DORMOUSE_TEST_PYTHON="+sharedFixture(t).python, "HTTP_PROXY=", "HTTPS_PROXY=", "http_proxy=", "https_proxy=")
 }
@@ -156,6 +156,7 @@ func serveFarHost(t *testing.T) {
 	secure := serveFar(t, "11.0.0.4:443", site)
 	secure.StartTLS()
 	plant(t, os.Getenv(worldVariable)+"/authority.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})))
+	serveFar(t, "11.0.0.5:443", site).StartTLS()
 	for _, address := range []string{"11.0.0.4:80", "11.0.0.5:80", ":8080"} {
 		serveFar(t, address, site).Start()
 	}

@@ -22,16 +22,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple, NoReturn
 
 from . import host_files, libc, limits, namespaces
 from .connection_log import ConnectionLog
 from .host_files import Address
-from .name_server import NameServer, Resolved
+from .name_server import NameServer
 from .network_rules import DNS_PORT, Rules, unmapped
-from .relay import Proxies, Relay
+from .relay import Proxies, Relay, name_meant
 from .seccomp import Caller
 from .wire import Message
 
@@ -139,23 +139,22 @@ class Sockets:
         if _is_resolver(place):
             self._connect_here(caller, theirs, self._names.serve)
         elif resolved := self._names.stand_ins.get(address):
-            self._connect_by_name(caller, theirs, resolved, port)
+            self._connect_by_name(caller, theirs, [resolved.name], resolved.addresses, port)
         elif listed := self._rules.listed_as(address, port):
             self._connect_outward(caller, theirs, target, listed, port)
         elif self._has_loopback and self._is_local(address):
             self._connect_inside(caller, theirs, place, target)
-        elif name := self._listed_in_hosts_file(address):
-            self._connect_by_name(caller, theirs, Resolved(name, [address]), port)
+        elif names := self._listed_in_hosts_file(address):
+            self._connect_by_name(caller, theirs, names, [address], port)
         elif self._rules.allow_as_web(address, port):
             self._connect_outward(caller, theirs, target, self._name_of(address), port)
         else:
             self._refuse(self._name_of(address), port, self._why_not(place))
 
-    def _listed_in_hosts_file(self, address: Address) -> str | None:
+    def _listed_in_hosts_file(self, address: Address) -> list[str]:
         if not self._rules.names or host_files.is_loopback(address):
-            return None
-        listed = host_files.hosts(self._rules.ports_of)
-        return next((name for name, known in listed if known == address), None)
+            return []
+        return [name for name, known in host_files.hosts(self._rules.ports_of) if known == address]
 
     def _name_of(self, address: Address) -> str:
         return self._names.seen.get(address, str(address))
@@ -242,17 +241,27 @@ class Sockets:
             self._log.add("reached", host, port)
 
     def _connect_by_name(
-        self, caller: Caller, theirs: socket.socket, resolved: Resolved, port: int
+        self,
+        caller: Caller,
+        theirs: socket.socket,
+        names: list[str],
+        addresses: list[Address],
+        port: int,
     ) -> None:
-        name, addresses = resolved
-        if not self._rules.allow_name(name, port):
-            self._refuse(name, port, "it is not listed with that port")
+        """There are several names only where /etc/hosts gives them one address."""
         rules = self._rules
+        with_port = [name for name in names if rules.allow_name(name, port)]
+        if not with_port:
+            self._refuse(names[0], port, "it is not listed with that port")
         allowed = [a for a in addresses if rules.listed_as(a, port) or rules.is_public(a)]
         if addresses and not allowed:
-            self._refuse(name, port, _private(addresses[0]))
-        relay = Relay(name, port, allowed, self._proxies.to(name, port))
-        self._connect_here(caller, theirs, partial(relay.carry, log=self._log))
+            self._refuse(with_port[0], port, _private(addresses[0]))
+
+        def carry(cell: socket.socket) -> None:
+            name = name_meant(cell, with_port, port)
+            Relay(name, port, allowed, self._proxies.to(name, port)).carry(cell, self._log)
+
+        self._connect_here(caller, theirs, carry)
 
     def _connect_here(
         self, caller: Caller, theirs: socket.socket, serve: Callable[[socket.socket], None]

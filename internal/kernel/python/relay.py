@@ -4,6 +4,7 @@ It runs on threads of the supervisor, so a download goes on through a restart of
 """
 
 import binascii
+import io
 import socket
 import struct
 import threading
@@ -43,6 +44,24 @@ class Proxies:
         login = binascii.b2a_base64(proxy["login"].encode(), newline=False)
         fields = b"Proxy-Authorization: Basic %s\r\n" % login if login else b""
         return Proxy(proxy["host"], proxy["port"], fields)
+
+
+def name_meant(cell: socket.socket, names: list[str], port: int) -> str:
+    """Picks by what the cell sends first. The relay then holds the connection to that name."""
+    if len(names) == 1 or port not in (HTTP_PORT, HTTPS_PORT):
+        return names[0]
+    first = b""
+    with suppress(OSError):
+        first = cell.recv(limits.REQUEST_HEAD_BYTES, socket.MSG_PEEK)
+    for name in names:
+        sent: io.BufferedReader = io.BufferedReader(io.BytesIO(first))
+        with suppress(relay_names.Refused, ImportError, EOFError, StopIteration):
+            if port == HTTPS_PORT:
+                next(relay_names.tls(sent, name))
+            else:
+                next(relay_names.http(sent, name, lambda: False, None))
+            return name
+    return names[0]
 
 
 class Relay:
