@@ -119,6 +119,23 @@ done.timed_out, done`)
 	assert.Contains(t, outcome.Output, "as the cell's budget is nearly spent. Use workspace.start")
 }
 
+func TestCommandThatACellsOwnServerCannotAnswerIsToldWhy(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	if err := s.bench.CheckLoopback(t.Context()); err != nil {
+		testenv.Missing(t, err.Error())
+	}
+	s.eval(t, `import asyncio, sys
+server = await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0)
+client = f"import socket; c = socket.create_connection({server.sockets[0].getsockname()}); "`)
+
+	s.exchange(t, []exchange{
+		{name: "another failure", code: `workspace.run("false")`, output: "[exit status 1]"},
+		{name: "in the way", code: `bool(await workspace.run([sys.executable, "-c", client + "exit(1)"]))`, output: "False", note: "asyncio.to_thread(workspace.run, command)"},
+		{name: "as advised", code: `await asyncio.to_thread(workspace.run, [sys.executable, "-c", client + "c.recv(1)"])`, output: "[exit status 0]"},
+	})
+}
+
 func TestInstallTakesNothingFromACommandsTime(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, "True", start(t).eval(t, `channel = workspace._channel

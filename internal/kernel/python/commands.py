@@ -1,5 +1,6 @@
 """Runs a command for `workspace.run`, and leaves nothing of one that runs out of time."""
 
+import asyncio
 import math
 import os
 import selectors
@@ -9,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
 from . import api, limits, processes
 from .results import Result, printable
@@ -122,6 +123,11 @@ def run(
     status = (
         _out_of_time(seconds, seconds == most) if timed_out else describe_status(process.returncode)
     )
+    if process.returncode and _is_server_kept_waiting():
+        status += (
+            "; your asyncio server cannot answer while workspace.run waits, unless you write"
+            " `await asyncio.to_thread(workspace.run, command)`"
+        )
     if is_held:
         status += "; what it left in the background prints to the cell's output"
     done = Completed(process.returncode, terminal.text(), timed_out)
@@ -180,6 +186,15 @@ def _read(pipe: IO[bytes], terminal: Terminal, deadline: float) -> bool:
             terminal.write(data)
             if not data or time.monotonic() >= deadline:
                 return not data
+    return False
+
+
+def _is_server_kept_waiting() -> bool:
+    """Says whether a server in this thread's event loop has a connection yet to accept."""
+    with suppress(RuntimeError, AttributeError):  # The thread has no loop, or one such as uvloop's.
+        loop: Any = asyncio.get_event_loop()
+        readers = [key.data[0] for key, _ in loop._selector.select(0)]
+        return any(reader and reader._callback == loop._accept_connection for reader in readers)
     return False
 
 
