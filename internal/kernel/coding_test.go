@@ -136,6 +136,14 @@ client = f"import socket; c = socket.create_connection({server.sockets[0].getsoc
 	})
 }
 
+func TestJobKnowsItsEndWithoutAPoll(t *testing.T) {
+	t.Parallel()
+	assert.Equal(t, "3", start(t).eval(t, `from _dormouse import processes
+job = workspace.start("exit 3")
+while processes.alive({job.pid}): pass
+job.returncode`))
+}
+
 func TestInstallTakesNothingFromACommandsTime(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, "True", start(t).eval(t, `channel = workspace._channel

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,8 @@ from . import api, commands, handles, limits, processes
 from .terminal import Terminal
 
 _SHOWN_CHARS = 1000
+# Popen reads returncode as it polls, and handles.py to learn whether a cell has seen the end.
+_READ_AS_IT_STANDS = (subprocess.__name__, handles.__name__)
 
 
 class Job(subprocess.Popen[bytes], api.Savable):
@@ -49,6 +52,17 @@ class Job(subprocess.Popen[bytes], api.Savable):
                 start_new_session=True,  # so that its `kill 0` spares the kernel
             )
         self.args = command if isinstance(command, str) else arguments
+
+    @property
+    def returncode(self) -> Any:
+        """Popen's own would stay None until something polls."""
+        if not self.lost and sys._getframe(1).f_globals.get("__name__") not in _READ_AS_IT_STANDS:
+            self.poll()
+        return vars(self)["returncode"]
+
+    @returncode.setter
+    def returncode(self, status: int | None) -> None:
+        vars(self)["returncode"] = status
 
     @property
     def ok(self) -> bool:
@@ -99,7 +113,8 @@ class Job(subprocess.Popen[bytes], api.Savable):
         return f"{output}\n[job {self.pid} {state}. Its log is {self.log}]".lstrip("\n")
 
     def __reduce__(self) -> tuple[object, ...]:
-        state = handles.popen_state(self) | {"log": self.log, "lost": self.returncode is None}
+        state = handles.popen_state(self)
+        state |= {"log": self.log, "lost": state["returncode"] is None}
         state["_kept"] = self._read(limits.OUTPUT_BYTES)
         return handles.ended_popen, (Job, state, {})
 
