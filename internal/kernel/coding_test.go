@@ -144,6 +144,17 @@ while processes.alive({job.pid}): pass
 job.returncode`))
 }
 
+func TestKillingAJobEndsWhatItLeftInTheBackground(t *testing.T) {
+	t.Parallel()
+	if _, err := os.Stat("/proc"); err != nil {
+		t.Skip("only on Linux is an orphan known as a job's")
+	}
+	s := start(t)
+	left := s.pid(t, `job = workspace.start("mkfifo held; (read a <held) & echo $!"); job.wait(); int(job.output)`)
+	s.eval(t, "job.kill()")
+	requireEnds(t, left)
+}
+
 func TestInstallTakesNothingFromACommandsTime(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, "True", start(t).eval(t, `channel = workspace._channel

@@ -1,14 +1,13 @@
 """Starts a command for `workspace.start`: a job with a log, whose result outlasts its kernel."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from . import api, commands, handles, limits, processes
+from . import api, commands, handles, limits
 from .terminal import Terminal
 
 _SHOWN_CHARS = 1000
@@ -24,6 +23,7 @@ class Job(subprocess.Popen[bytes], api.Savable):
     """
 
     lost = False
+    _mark = ""  # One from a snapshot has none, and no processes.
     _kept = ""  # both ends of the log, for a host that does not have it
 
     def __init__(
@@ -41,11 +41,12 @@ class Job(subprocess.Popen[bytes], api.Savable):
             os.close(descriptor)
         self.log = os.path.abspath(log)
         os.makedirs(os.path.dirname(self.log), exist_ok=True)
+        self._mark = commands.new_mark()
         with open(self.log, "wb") as file:
             super().__init__(
                 arguments,
                 cwd=cwd,
-                env=commands.environment(env),
+                env=commands.environment(env, self._mark),
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=subprocess.STDOUT,
@@ -89,11 +90,8 @@ class Job(subprocess.Popen[bytes], api.Savable):
 
     def kill(self) -> None:
         """Kills the command and all that it has started, and waits for its end."""
-        if not self.lost and self.poll() is None:
-            tree = processes.descendants(root=self.pid)  # before the kill makes orphans of them
-            self.send_signal(signal.SIGKILL)
-            processes.kill(tree)
-            self.wait()
+        if self._mark:
+            commands.kill(self, self._mark)
 
     def __await__(self) -> Generator[Any, None, "Job"]:
         """Gives the job, still running. A model awaits every other call, and so start too."""

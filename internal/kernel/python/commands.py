@@ -77,9 +77,15 @@ def arguments(command: Command) -> list[str]:
     return [bash, "-c", f'trap "$1" EXIT; shift; {command}', "bash", _AT_EXIT]
 
 
-def environment(added: Mapping[str, object] | None) -> dict[str, str]:
+def new_mark() -> str:
+    """Returns what tells one command's processes from all others."""
+    return os.urandom(8).hex()
+
+
+def environment(added: Mapping[str, object] | None, mark: str) -> dict[str, str]:
+    given = {name: f"{value}" for name, value in (added or {}).items()}
     # A Python that is killed would lose what it has buffered.
-    return {"PYTHONUNBUFFERED": "1", **os.environ} | {k: f"{v}" for k, v in (added or {}).items()}
+    return {"PYTHONUNBUFFERED": "1", **os.environ, **given, _MARK: mark}
 
 
 def run(
@@ -96,12 +102,12 @@ def run(
     most = max(left - limits.COMMAND_MARGIN_SECONDS, left * 0.75, 0)
     seconds = min(timeout or math.inf, most)
     terminal = Terminal(side=limits.COMMAND_BYTES // 2)
-    mark = os.urandom(8).hex()
+    mark = new_mark()
     with _standard_input(stdin) as source:
         process = subprocess.Popen(
             arguments(command),
             cwd=cwd,
-            env=environment(env) | {_MARK: mark},
+            env=environment(env, mark),
             stdin=source,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -115,7 +121,7 @@ def run(
         finally:
             timed_out = process.poll() is None
             if timed_out:
-                _kill(process, mark)
+                kill(process, mark)
         is_held = not _read(pipe, terminal, time.monotonic() + _LINGER_SECONDS)
         if is_held:  # Its next write to a closed pipe would kill whatever holds it.
             subprocess.run("{ cat <&3 & } 3<&0", shell=True, stdin=pipe)
@@ -198,10 +204,13 @@ def _is_server_kept_waiting() -> bool:
     return False
 
 
-def _kill(process: "subprocess.Popen[bytes]", mark: str) -> None:
-    tree = processes.descendants(root=process.pid)  # before the kill makes orphans of them
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+def kill(process: "subprocess.Popen[bytes]", mark: str) -> None:
+    """Kills a command with all that it has started, and waits for its end."""
+    tree: set[int] = set()
+    if process.poll() is None:  # Otherwise its id may be another's by now.
+        tree = processes.descendants(root=process.pid)  # before the kill makes orphans of them
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
     processes.kill(tree | _marked(mark))
     process.wait()
 
