@@ -63,6 +63,24 @@ func TestIndexIsTheUsersOwn(t *testing.T) {
 	}
 }
 
+func TestRecordedPackageStaysWhenNothingNeedsIt(t *testing.T) {
+	indextest.New(t,
+		indextest.Package{Name: "jam", Version: "1", Requires: []string{"toast<3"}},
+		indextest.Package{Name: "toast", Version: "1", Requires: []string{"jam"}},
+		indextest.Package{Name: "toast", Version: "2"}, indextest.Package{Name: "toast", Version: "3"},
+	).Use()
+	installer := newInstaller(t, t.TempDir(), func(string) {})
+	for asked, want := range map[string][]string{
+		"toast==2":                    {"jam==1", "toast==2"},
+		`toast; python_version < "3"`: {"jam==1", "toast==1"},
+		"toast==3":                    {"toast==3"}, // It cannot be had beside jam.
+	} {
+		versions, err := installer.Resolve(t.Context(), packages.Request{Requirements: []string{asked}, New: []string{asked}, Recorded: []string{"jam==1", "toast==1"}})
+		require.NoError(t, err)
+		assert.Equal(t, want, versions, asked)
+	}
+}
+
 func TestInstallsThatComeTogetherMakeOneEnvironment(t *testing.T) {
 	indextest.New(t, indextest.Package{Name: "jam", Version: "1"}).Use()
 	var made atomic.Int32

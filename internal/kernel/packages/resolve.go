@@ -36,9 +36,26 @@ func (in Installer) Resolve(ctx context.Context, request Request) (versions []st
 		if isUnavailable(err) && len(kept) > 0 && len(request.New) > 0 {
 			versions, err = i.resolve(ctx, request.Requirements, nil, preferred)
 		}
+		if err == nil {
+			versions, err = i.keepUnneeded(ctx, request, versions)
+		}
 		return err
 	})
 	return versions, err
+}
+
+// keepUnneeded adds to some versions the recorded packages that nothing needs any more, if those fit. Variables may have
+// been pickled with them.
+func (i *install) keepUnneeded(ctx context.Context, request Request, versions []string) ([]string, error) {
+	all := requirement.Merge(request.Recorded, versions)
+	if len(all) == len(versions) {
+		return versions, nil
+	}
+	all, err := i.resolve(ctx, slices.Concat(request.Requirements, all), nil, nil)
+	if isUnavailable(err) {
+		return versions, nil
+	}
+	return all, err
 }
 
 var pinLine = regexp.MustCompile(`^([\w.-]+)(?:\[.*\])?==([\w.+!-]+)`)
