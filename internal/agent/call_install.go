@@ -101,7 +101,9 @@ func (s *session) prepareInstall(to store.Packages, arguments json.RawMessage) *
 		}
 		all, versions := packages.ByName(c.next.Versions), map[string]string{}
 		for _, name := range requirement.Names(asked.Packages) {
-			versions[name] = all[name]
+			if version, needed := all[name]; needed { // Its marker may name another system.
+				versions[name] = version
+			}
 		}
 		return encode(versions), err
 	})

@@ -127,15 +127,16 @@ func TestPackagesOutlastACompaction(t *testing.T) {
 
 func TestInstallInACell(t *testing.T) {
 	index := indextest.New(t, jam1, toast, tea)
-	r := newPackagesRig(t, agent.Profile{Install: agent.InstallPolicy{"Jam", "toast"}}, index, cells(
+	r := newPackagesRig(t, agent.Profile{Install: agent.InstallPolicy{"Jam", "toast", "win"}}, index, cells(
 		"import green_tea",
 		"for bad in 'green-tea', '-e.', './jam', 'jam @ http://x/y', 'jam.whl':\n    try: await runtime.install(bad)\n    except RuntimeError as e: print(e)",
 		"print(await runtime.install('jam'))\nimport jam\njar = jam.Jar()",
 		"%pip install -q toast 2>&1 | tail -1\nimport toast\n!toast",
+		"from pathlib import Path\nPath('r').write_text('toast\\r\\nwin; os_name == \"nt\"', 'utf-16')\n%pip install -r r",
 		"await runtime.install('jam>=2')",
 		"type(jar), jam.__version__",
 	)...)
-	assert.Contains(t, r.step(), "`await runtime.install(\"green_tea\")` installs a package, but only one of these: Jam, toast.")
+	assert.Contains(t, r.step(), "`await runtime.install(\"green_tea\")` installs a package, but only one of these: Jam, toast, win.")
 	assert.Regexp(t, `green-tea is not allowed.*(\n.* is not one package by name.*){4}`, r.step())
 
 	// The first attempt ends during the download, as with a worker that is killed.
@@ -150,6 +151,7 @@ func TestInstallInACell(t *testing.T) {
 
 	index.Add(jam2)
 	assert.Contains(t, r.step(), "toast 1.0 is installed\nwith jam 1.0")
+	assert.Regexp(t, `^toast 1.0 is installed\s*(Note|$)`, r.step(), "as PowerShell saves it, and with a package for another system")
 	assert.Contains(t, r.step(), "changes jam from 1.0 to 2.0, which this Python has already imported")
 	assert.Equal(t, kernel, r.row().Kernel)
 	assert.Equal(t, "(<class 'jam.Jar'>, '2.0')", r.step())

@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from . import api
 from .channel import Channel
+from .text_files import read_lines
 from .wire import Message
 
 _ASK = 'To get it, call `await runtime.install("name")`.'
@@ -154,8 +155,8 @@ def in_pip_command(command: str) -> list[str] | None:
         words = iter(shlex.split(match[1] if match else "", comments=True))
         for word in words:
             if word in ("-r", "--requirement"):
-                with open(next(words), encoding="utf-8-sig") as file:
-                    requirements += filter(None, (line.partition("#")[0].strip() for line in file))
+                lines = read_lines(next(words), None, 1, sys.maxsize)[0].split("\n")
+                requirements += filter(None, (line.partition("#")[0].strip() for line in lines))
             elif not re.fullmatch(_NEEDLESS, word):
                 requirements.append(word)
         by_name = all(re.fullmatch(r"\w[^/&|]*(?<!;)(?<!\.whl)(?<!\.gz)", r) for r in requirements)
