@@ -233,6 +233,11 @@ except OSError as error: failure = error  # If it ended the cell, a disk with li
 finally: resource.setrlimit(resource.RLIMIT_FSIZE, before); print(sorted(os.listdir()), open("f").read(), failure)`,
 			output: "['f', 'l'] b [Errno 27] File too large: 'f'\n"},
 		{name: "a new file", code: `workspace.write("d/m.py", "print(1)\n")`, output: "[d/m.py: created, 1 line]"},
+		{name: "a whole file, as Windows saved it", code: `for encoding in "utf-8", "utf-8-sig", "utf-16":
+    put("é\r\n".encode(encoding)); done = workspace.write("f", workspace.read("f") + "b\n")
+    print(Path("f").read_bytes() == "é\r\nb\r\n".encode(encoding))
+done`, output: "True\nTrue\nTrue\n[f: replaced, 2 lines, which end in CRLF as before]"},
+		{name: "a whole file, in a form that is given", code: `workspace.write("f", "é\r\nb\n", encoding="cp1252"); Path("f").read_bytes()`, output: `b'\xe9\r\nb\n'`},
 		{name: "a module that was compiled in the same second", code: `import py_compile; py_compile.compile("d/m.py"); was = os.stat("d/m.py").st_mtime
 workspace.replace("d/m.py", "1", "2"); os.utime("d/m.py", (was, was))
 import d.m`, output: "2\n"},

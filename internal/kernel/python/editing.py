@@ -97,15 +97,24 @@ def replace(path: str, old: str, new: str, every: bool, encoding: str | None) ->
     return Lines(around).viewed_as("\n".join([*_numbered(around, first), status]))
 
 
-def write(path: str, text: str, encoding: str) -> Result:
+def write(path: str, text: str, encoding: str | None) -> Result:
     if not isinstance(text, str):
         raise TypeError(f"workspace.write: text must be a str, not {type(text).__name__}")
-    data = text.encode(encoding, "surrogateescape")
+    lines = text.count("\n") + (text[-1:] not in "\n")
+    kept = ""
+    if os.path.isfile(path):  # `read` shows a model neither its line endings nor its mark.
+        with TextFile(path) as file:
+            if "\n" in text and "\r" not in text and file.has_crlf():
+                text = text.replace("\n", "\r\n")
+                kept = ", which end in CRLF as before"
+            if file.is_named and not encoding:
+                text = "\ufeff" + text.removeprefix("\ufeff")  # open() leaves the mark in the text.
+                encoding = file.encoding
+    data = text.encode(encoding or "utf-8", "surrogateescape")
     done = "replaced" if os.path.exists(path) else "created"
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     text_files.save(path, data)
-    lines = text.count("\n") + (text[-1:] not in "\n")
-    return Result().viewed_as(f"[{printable(path)}: {done}, {counted(lines, 'line')}]")
+    return Result().viewed_as(f"[{printable(path)}: {done}, {counted(lines, 'line')}{kept}]")
 
 
 def _unchanged(path: str, why: str) -> ValueError:

@@ -41,7 +41,7 @@ class TextFile:
         self._file: BinaryIO = open(path, "rb", 0)  # noqa: SIM115 - __exit__ closes it
         self._start = self._file.read(_SAMPLE_BYTES)
         self._mark = next(filter(self._start.startswith, _MARKS), b"")
-        self._encoding = _MARKS.get(self._mark) or encoding or "utf-8"
+        self.encoding = _MARKS.get(self._mark) or encoding or "utf-8"
         self.is_named = bool(self._mark or encoding)
 
     def __enter__(self) -> "TextFile":
@@ -57,7 +57,7 @@ class TextFile:
                 f"{self.path} is not text. display(path) shows a picture or a PDF. For UTF-16"
                 ' with no byte order mark, give encoding="utf-16-le"'
             )
-        decoder = codecs.getincrementaldecoder(self._encoding)("surrogateescape")
+        decoder = codecs.getincrementaldecoder(self.encoding)("surrogateescape")
         data = self._start[len(self._mark) :]
         while data:
             yield decoder.decode(data)
@@ -77,8 +77,13 @@ class TextFile:
         if held:
             yield "\n"
 
+    def has_crlf(self) -> bool:
+        """Says whether most of the first lines end as on Windows."""
+        start = self._start.decode(self.encoding, "replace")
+        return 2 * start.count("\r\n") > start.count("\n")
+
     def encode(self, text: str) -> bytes:
-        return self._mark + text.encode(self._encoding, "surrogateescape")
+        return self._mark + text.encode(self.encoding, "surrogateescape")
 
     def data(self) -> bytes:
         self._file.seek(0)

@@ -23,7 +23,7 @@ workspace.read(path, start=1, end=None, *, encoding)
 workspace.replace(path, old, new, *, all=False, encoding)
     Replaces the one place that has exactly the text `old`, or raises and changes nothing.
 workspace.write(path, text, *, encoding)
-    Makes a whole file, and its folders.
+    Makes a whole file, and its folders. One that is there keeps its CRLF and byte order mark.
 workspace.search(pattern, path=".", *, literal, ignore_case, glob, context=0, limit=1000)
     The lines that match a regular expression, as a list of (path, line, text). It skips binary
     files and what git ignores. glob="*.py" picks files, and context=2 prints the lines around."""
@@ -79,7 +79,7 @@ class Workspace(api.Builtin):
         """Replaces the one match of `old`, or `all` of them, and returns the lines around."""
         return editing.replace(_path(path), old, new, all, encoding)
 
-    def write(self, path: api.Path, text: str, *, encoding: str = "utf-8") -> Result:
+    def write(self, path: api.Path, text: str, *, encoding: str | None = None) -> Result:
         """Makes a file and its folders, or replaces the whole of one."""
         return editing.write(_path(path), text, encoding)
 
