@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from . import api, background, commands, editing, limits, searching
+from . import api, background, commands, editing, hints, limits, searching
 from .channel import Channel
 from .results import Result
 
@@ -28,6 +28,9 @@ workspace.search(pattern, path=".", *, literal, ignore_case, glob, context=0, li
     The lines that match a regular expression, as a list of (path, line, text). It skips binary
     files and what git ignores. glob="*.py" picks files, and context=2 prints the lines around."""
 
+# What pip says where it may not connect, and where it may not write.
+_PIP_FAILED = "ERROR: (No matching distribution found|Could not install packages due to)"
+
 
 class Workspace(api.Builtin):
     def __init__(self, channel: Channel) -> None:
@@ -47,6 +50,8 @@ class Workspace(api.Builtin):
         """Runs a bash string or a list. `env` adds variables, and `check` raises if it fails."""
         left = self._channel.deadline - time.monotonic()
         done = commands.run(command, timeout, left, cwd and _path(cwd), env, input)
+        if not done and re.search(_PIP_FAILED, done.output):
+            done.view += f"\n{hints.failed_install()}"
         if check and not done:
             raise ChildProcessError(f"the command failed:\n{done}")
         return done
