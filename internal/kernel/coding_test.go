@@ -60,6 +60,7 @@ func TestWorkspaceRunsACommand(t *testing.T) {
 		{name: "a failure that is not", code: `bool(workspace.run("echo no; exit 3"))`, output: "False", note: "workspace.run('echo no; exit 3') failed: exit status 3. Its output ends:\nno"},
 		{name: "a failure that is checked", code: `workspace.run("echo no; exit 3", check=True)`, err: "no\n[exit status 3]"},
 		{name: "a pip that fails", code: `"runtime.install(" in str(workspace.run("echo ERROR: No matching distribution found for jam; exit 1"))`, output: "True"},
+		{name: "no shell for pgrep to find", code: `int(workspace.run("sh -c 'echo $PPID'").output) == os.getpid()`, output: "True"},
 		{name: "a failure before a pipe", code: `workspace.run("(exit 4) | tail")`, output: "[exit status 4]"},
 		{name: "a pipe that is closed early", code: `workspace.run("yes | head -1")`, output: "y\n[exit status 0]"},
 		{name: "a failure that is handled", code: `workspace.run("false || true; false && true; if false | false; then :; fi")`, output: "[exit status 0]"},

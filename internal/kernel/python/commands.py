@@ -72,8 +72,9 @@ def arguments(command: Command) -> list[str]:
             os.fsdecode(a) if isinstance(a, bytes) else format(a) for a in command
         ]  # See Lines.
     bash = shutil.which("bash")
-    if not bash:
-        return ["/bin/sh", "-c", command]
+    # With a trap, Bash would stay beside even a single command, where `pkill -f` would find it.
+    if not bash or "|" not in command:
+        return [bash or "/bin/sh", "-c", command]
     return [bash, "-c", f'trap "$1" EXIT; shift; {command}', "bash", _AT_EXIT]
 
 
