@@ -268,6 +268,12 @@ func testList(t *testing.T, sandbox kernel.Sandbox, hasLoopback bool) {
 		isRefused := strings.HasPrefix(tt.tried, "refused")
 		assert.Equal(t, isRefused, strings.Contains(notesOf(outcome), "A cell may reach only *.docs.example.com, "), "%s: %v", tt.code, outcome.Notes)
 	}
+	if hasLoopback {
+		for _, host := range []string{"", "127.0.0.1"} {
+			outcome := s.run(t, fmt.Sprintf("socket.create_server((%q, %s))", host, listed))
+			assert.Contains(t, outcome.Error, "Address already in use", "the host's server would get its connections")
+		}
+	}
 }
 
 func TestUsualClientsReachAListedHostAsTheyAre(t *testing.T) {

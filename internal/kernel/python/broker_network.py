@@ -84,6 +84,8 @@ class Sockets:
         place = _parse(target)
         if self._has_loopback:
             with _take(caller) as theirs:
+                if place and theirs.type == socket.SOCK_STREAM and self._leads_to_host(place):
+                    raise OSError(errno.EADDRINUSE, "its connections would go to the host")
                 self._call_inside(caller, theirs, "bind", target)
         elif not place:
             self._leave_to_landlock(caller)
@@ -190,6 +192,11 @@ class Sockets:
 
     def _is_local(self, address: Address) -> bool:
         return host_files.is_loopback(address) or address == self._own_address
+
+    def _leads_to_host(self, place: Place) -> bool:
+        """Whether connections to a server that is bound there would reach the host's instead."""
+        address = ip_address("127.0.0.1") if place.address.is_unspecified else place.address
+        return self._rules.listed_as(address, place.port) is not None
 
     def _call_inside(self, caller: Caller, theirs: socket.socket, call: str, target: bytes) -> None:
         if theirs.family == socket.AF_UNIX:  # The broker could reach any path.
