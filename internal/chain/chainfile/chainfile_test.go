@@ -131,6 +131,7 @@ func TestABadChainFileSaysWhereAndWhat(t *testing.T) {
 		{"c.yaml", "name: a\ndescription: b: c", `line 2: .*put quotes around text that holds ": "`},
 		{"c.yaml", "tasks:\n\t- a", "not with a tab as on line 2"},
 		{"c.yaml", "name:\u00a0a\ntasks: []", "no-break space on line 1"},
+		{"c.yaml", "name: a\ndescription: \x1b[1mb", "line 2: control characters .*delete that character"},
 		{"c.yaml", "description: {text}", "description: .*put quotes around text that starts with a brace"},
 		{"c.yaml", "description: {{text}}", "line 1: a key must be text"},
 		{"c.yaml", "description: !include a.txt", "line 1: a tag such as !include"},

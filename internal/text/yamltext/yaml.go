@@ -28,7 +28,7 @@ func parseYAML(text []byte, layout Layout) (trees []*yaml.Node, _ error) {
 			return trees, nil
 		}
 		if fault, ok := errors.AsType[*yaml.LoadError](err); ok {
-			return nil, fmt.Errorf("line %d: %s: %s", faultLine(fault), fault.Message, advice(text))
+			return nil, explain(fault, text)
 		}
 		if err != nil {
 			return nil, err
@@ -45,6 +45,14 @@ func parseYAML(text []byte, layout Layout) (trees []*yaml.Node, _ error) {
 
 // IsNull reports whether a node is a null, or a key's missing value.
 func IsNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+// explain gives a fault its line and its cure.
+func explain(fault *yaml.LoadError, text []byte) error {
+	if fault.Stage == yaml.ReaderStage { // It has an offset, and no line.
+		return fmt.Errorf("line %d: %s: delete that character", lineAt(text, int64(fault.Mark.Index)), fault.Message)
+	}
+	return fmt.Errorf("line %d: %s: %s", faultLine(fault), fault.Message, advice(text))
+}
 
 // faultLine is where an unclosed quote or bracket opens, and otherwise where the parser stopped.
 func faultLine(fault *yaml.LoadError) int {
