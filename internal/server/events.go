@@ -20,10 +20,7 @@ import (
 
 // getEvents follows a session as server-sent events, until the client, the server or the session goes.
 func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, "after", "types", "deltas")
-	if err != nil {
-		return err
-	}
+	query := r.URL.Query()
 	filter, err := readFilter(query)
 	if err != nil {
 		return err

@@ -6,15 +6,12 @@ import (
 	"net/http"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
 func (h *Handler) getHeld(w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, "session")
-	if err != nil {
-		return err
-	}
-	holds, err := h.client.Held(r.Context(), query.Get("session"))
+	holds, err := h.client.Held(r.Context(), r.URL.Query().Get("session"))
 	if err != nil {
 		return err
 	}
@@ -22,7 +19,7 @@ func (h *Handler) getHeld(w http.ResponseWriter, r *http.Request) error {
 }
 
 // decide returns the endpoint that approves, or the one that rejects.
-func decide(give func(context.Context, api.Verdict) (store.FollowUp, error)) endpoint {
+func (h *Handler) decide(give func(*starter.Client, context.Context, api.Verdict) (store.FollowUp, error)) endpoint {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var verdict api.Verdict
 		if err := readJSON(r, &verdict); err != nil {
@@ -33,7 +30,7 @@ func decide(give func(context.Context, api.Verdict) (store.FollowUp, error)) end
 			return badRequest(`the body names another hold than the path: send an object such as {"by": "…"}, with no id`)
 		}
 		verdict.ID, verdict.By = id, cmp.Or(verdict.By, "http")
-		hold, err := give(r.Context(), verdict)
+		hold, err := give(h.client, r.Context(), verdict)
 		if err != nil {
 			return err
 		}

@@ -9,10 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -60,7 +58,7 @@ type Handler struct {
 	token  [sha256.Size]byte
 	admit  func(context.Context, store.Session, api.TurnInput) error
 	logger *slog.Logger
-	routes *http.ServeMux
+	mux    *http.ServeMux
 
 	// streams holds one value for each open stream.
 	streams   chan struct{}
@@ -85,49 +83,10 @@ func New(cfg Config) (*Handler, error) {
 	}
 	h := &Handler{
 		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, logger: cfg.Logger,
-		routes: http.NewServeMux(), streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
+		streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
 	}
-	h.route("/v1/sessions/{session}/turns", methods{http.MethodPost: bounded(h.postTurn)})
-	h.route("/v1/sessions/{session}/wake", methods{http.MethodPost: bounded(h.postWake)})
-	h.route("/v1/sessions/{session}", methods{http.MethodGet: bounded(h.getSession)})
-	h.route("/v1/sessions/{session}/events", methods{http.MethodGet: h.getEvents})
-	h.route("/v1/held", methods{http.MethodGet: bounded(h.getHeld)})
-	h.route("/v1/held/{id}/approve", methods{http.MethodPost: bounded(decide(cfg.Client.Approve))})
-	h.route("/v1/held/{id}/reject", methods{http.MethodPost: bounded(decide(cfg.Client.Reject))})
-	h.routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		h.fail(w, r, refuse(http.StatusNotFound,
-			"there is no such route: use /v1/sessions/NAME with /turns, /wake or /events, or /v1/held with /ID/approve or /ID/reject"))
-	})
+	h.mux = h.newMux()
 	return h, nil
-}
-
-// An endpoint returns an error only if it has written nothing.
-type endpoint func(http.ResponseWriter, *http.Request) error
-
-// methods has one path's endpoint for each method that it takes.
-type methods map[string]endpoint
-
-// route checks the method itself, as the mux would not refuse one in JSON.
-func (h *Handler) route(path string, endpoints methods) {
-	allowed := slices.Sorted(maps.Keys(endpoints))
-	h.routes.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
-		serve, ok := endpoints[r.Method]
-		if !ok {
-			w.Header().Set("Allow", strings.Join(allowed, ", "))
-			h.fail(w, r, refuse(http.StatusMethodNotAllowed, "this route does not take %.20s: use %s", r.Method, strings.Join(allowed, " or ")))
-		} else if err := serve(w, r); err != nil {
-			h.fail(w, r, err)
-		}
-	})
-}
-
-// bounded limits the time of an endpoint's work, and lets it finish if the client hangs up or the server stops.
-func bounded(serve endpoint) endpoint {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
-		defer cancel()
-		return serve(w, r.WithContext(ctx))
-	}
 }
 
 // ServeHTTP lets nothing past without the token, not even which routes there are.
@@ -142,7 +101,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
 		return
 	}
-	h.routes.ServeHTTP(w, r)
+	h.mux.ServeHTTP(w, r)
 }
 
 // Serve answers on the listener until ctx ends. It then ends the streams, and gives other requests

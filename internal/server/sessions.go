@@ -18,9 +18,6 @@ import (
 )
 
 func (h *Handler) getSession(w http.ResponseWriter, r *http.Request) error {
-	if _, err := readQuery(r); err != nil {
-		return err
-	}
 	row, err := h.lookup(r.Context(), r.PathValue("session"))
 	if err != nil {
 		return err
@@ -42,10 +39,7 @@ func (h *Handler) postTurn(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
-	query, err := readQuery(r, "agent", "model", "interrupt")
-	if err != nil {
-		return err
-	}
+	query := r.URL.Query()
 	interrupt, err := isOn(query, "interrupt")
 	if err != nil {
 		return err

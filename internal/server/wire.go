@@ -109,11 +109,8 @@ func asUTF8(r *http.Request, body []byte) ([]byte, error) {
 	return textfile.Encoding(parameters["charset"]).ReadAll(bytes.NewReader(body), utf8.UTFMax*len(body))
 }
 
-// readJSON is for a route that takes no parameters. An empty body leaves value as it is.
+// readJSON leaves value as it is if the body is empty.
 func readJSON(r *http.Request, value any) error {
-	if _, err := readQuery(r); err != nil {
-		return err
-	}
 	body, err := readBody(r)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
@@ -130,21 +127,27 @@ func readJSON(r *http.Request, value any) error {
 	return nil
 }
 
-// readQuery refuses a parameter that it would ignore: a misspelt filter must not let everything through.
-func readQuery(r *http.Request, known ...string) (url.Values, error) {
+// checkQuery refuses a parameter that it would ignore: a misspelt filter must not let everything through.
+func checkQuery(r *http.Request, params []param) error {
+	var known []string
+	for _, p := range params {
+		if p.in == "query" {
+			known = append(known, p.name)
+		}
+	}
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return nil, badRequest("the query cannot be read: percent-encode its values")
+		return badRequest("the query cannot be read: percent-encode its values")
 	}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
 		switch {
 		case len(known) == 0:
-			return nil, badRequest("unknown parameter %.40q: this route takes none", name)
+			return badRequest("unknown parameter %.40q: this route takes none", name)
 		case !slices.Contains(known, name):
-			return nil, badRequest("unknown parameter %.40q: the parameters are %s", name, strings.Join(known, ", "))
+			return badRequest("unknown parameter %.40q: the parameters are %s", name, strings.Join(known, ", "))
 		}
 	}
-	return query, nil
+	return nil
 }
 
 // isOn reads a parameter that is true, false, or there with no value.
