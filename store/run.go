@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/llm"
 )
 
-// Library keeps templates and chains by name. Putting one replaces any of the same name, lists are
+// Library keeps templates, chains and programs' agents by name. Putting one replaces any of the same name, lists are
 // in order of name, and a name that is not there gives ErrNotFound.
 type Library interface {
 	PutTemplate(ctx context.Context, template api.Template) error
@@ -23,6 +23,18 @@ type Library interface {
 	Chain(ctx context.Context, name string) (api.Chain, error)
 	Chains(ctx context.Context) ([]api.Chain, error)
 	DeleteChain(ctx context.Context, name string) error
+
+	PutAgent(ctx context.Context, agent Agent) error
+	Agent(ctx context.Context, name string) (Agent, error)
+	Agents(ctx context.Context) ([]Agent, error)
+	DeleteAgent(ctx context.Context, name string) error
+}
+
+// Agent is a profile that a program has defined over HTTP. It is stored so that its sessions can wait for that program.
+type Agent struct {
+	Name string `json:"name"`
+	// Definition has the keys of a profile in the config file, and the program's functions.
+	Definition JSON `json:"definition"`
 }
 
 // Runs keeps the runs of chains, and the rows of those that are batches. Neither has a size limit.

@@ -112,7 +112,7 @@ func (s *Store) recordOf(space string) (record, bool) {
 	if _, err := fmt.Sscanf(space, "row %q %d", &key.ID, &key.Row); err == nil {
 		return s.runRecord(key), true
 	}
-	for _, in := range []*driver.Collection{s.templates, s.chains, s.runs, s.trajectories} {
+	for _, in := range []*driver.Collection{s.templates, s.chains, s.agents, s.runs, s.trajectories} {
 		if _, err := fmt.Sscanf(space, in.Name()+" %q", &key.ID); err == nil {
 			return namedRecord(in, key.ID), true
 		}

@@ -102,6 +102,7 @@ func (s *Store) walk(ctx context.Context, from transfer.Source, visit func(impor
 	err = inOrder(
 		func() error { return each(catalog.Names, im.name) },
 		im.library,
+		im.agents,
 		func() error { return each(catalog.Batches, im.rows) },
 		func() error { return each(catalog.Runs, im.run) },
 		im.trajectories,
@@ -148,6 +149,20 @@ func (im *importer) library() error {
 			what:    fmt.Sprintf("chain %q", chain.Name),
 			compare: func() error { return expect(chain)(im.to.Chain(im.ctx, chain.Name)) },
 			write:   func() error { return im.to.PutChain(im.ctx, chain) },
+		})
+	})
+}
+
+func (im *importer) agents() error {
+	agents, err := im.from.Agents(im.ctx)
+	if err != nil {
+		return err
+	}
+	return each(agents, func(agent store.Agent) error {
+		return im.visit(importItem{
+			what:    fmt.Sprintf("agent %q", agent.Name),
+			compare: func() error { return expect(agent)(im.to.Agent(im.ctx, agent.Name)) },
+			write:   func() error { return im.to.PutAgent(im.ctx, agent) },
 		})
 	})
 }

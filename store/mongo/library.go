@@ -50,24 +50,18 @@ func (s *Store) DeleteTemplate(ctx context.Context, name string) error {
 
 // PutChain implements [store.Library].
 func (s *Store) PutChain(ctx context.Context, chain api.Chain) error {
-	body, _, err := roundTrip(chain)
-	if err != nil {
-		return fmt.Errorf("chain %q: %w", chain.Name, err)
-	}
-	return s.putNamed(ctx, namedRecord(s.chains, chain.Name), body, func(_ bson.Raw, m mark) bson.D {
-		return bson.D{{Key: "name", Value: chain.Name}, {Key: markKey, Value: m}}
-	})
+	return putOwn(ctx, s, s.chains, "chain", chain.Name, chain)
 }
 
 // Chain implements [store.Library].
 func (s *Store) Chain(ctx context.Context, name string) (api.Chain, error) {
-	chain, err := s.chain(ctx, name)
+	chain, err := getOwn[api.Chain](ctx, s, s.chains, "chain", name)
 	return chain, s.explain(err)
 }
 
 // Chains implements [store.Library].
 func (s *Store) Chains(ctx context.Context) ([]api.Chain, error) {
-	return list(ctx, s, s.chains, func(name string) (api.Chain, error) { return s.chain(ctx, name) })
+	return listOwn[api.Chain](ctx, s, s.chains, "chain")
 }
 
 // DeleteChain implements [store.Library].
@@ -75,17 +69,53 @@ func (s *Store) DeleteChain(ctx context.Context, name string) error {
 	return s.deleteNamed(ctx, s.chains, "chain", name)
 }
 
-func (s *Store) chain(ctx context.Context, name string) (api.Chain, error) {
-	return retry(func() (chain api.Chain, _ error) {
-		r, err := namedRecord(s.chains, name).fetch(ctx)
-		if err != nil {
-			return chain, err
-		} else if !r.isOurs() {
-			return chain, notFound("chain", name)
-		}
-		err = s.loadJSON(ctx, r.space, r.mark.Body, &chain)
-		return chain, err
+// PutAgent implements [store.Library].
+func (s *Store) PutAgent(ctx context.Context, agent store.Agent) error {
+	return putOwn(ctx, s, s.agents, "agent", agent.Name, agent)
+}
+
+// Agent implements [store.Library].
+func (s *Store) Agent(ctx context.Context, name string) (store.Agent, error) {
+	agent, err := getOwn[store.Agent](ctx, s, s.agents, "agent", name)
+	return agent, s.explain(err)
+}
+
+// Agents implements [store.Library].
+func (s *Store) Agents(ctx context.Context) ([]store.Agent, error) {
+	return listOwn[store.Agent](ctx, s, s.agents, "agent")
+}
+
+// DeleteAgent implements [store.Library].
+func (s *Store) DeleteAgent(ctx context.Context, name string) error {
+	return s.deleteNamed(ctx, s.agents, "agent", name)
+}
+
+// putOwn, getOwn and listOwn are for a collection that no other program shares, as it does the templates.
+func putOwn[T any](ctx context.Context, s *Store, in *driver.Collection, kind, name string, value T) error {
+	body, _, err := roundTrip(value)
+	if err != nil {
+		return fmt.Errorf("%s %q: %w", kind, name, err)
+	}
+	return s.putNamed(ctx, namedRecord(in, name), body, func(_ bson.Raw, m mark) bson.D {
+		return bson.D{{Key: "name", Value: name}, {Key: markKey, Value: m}}
 	})
+}
+
+func getOwn[T any](ctx context.Context, s *Store, in *driver.Collection, kind, name string) (T, error) {
+	return retry(func() (value T, _ error) {
+		r, err := namedRecord(in, name).fetch(ctx)
+		if err != nil {
+			return value, err
+		} else if !r.isOurs() {
+			return value, notFound(kind, name)
+		}
+		err = s.loadJSON(ctx, r.space, r.mark.Body, &value)
+		return value, err
+	})
+}
+
+func listOwn[T any](ctx context.Context, s *Store, in *driver.Collection, kind string) ([]T, error) {
+	return list(ctx, s, in, func(name string) (T, error) { return getOwn[T](ctx, s, in, kind, name) })
 }
 
 func (s *Store) template(ctx context.Context, name string) (api.Template, error) {

@@ -14,7 +14,14 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories, indexFollowUps, indexMarks, indexLeases, indexCacheWrites}
+var migrations = []migration{createIndexes, indexTrajectories, indexFollowUps, indexMarks, indexLeases, inTurn(indexCacheWrites, indexAgents)}
+
+// inTurn makes one migration of several.
+func inTurn(steps ...migration) migration {
+	return func(ctx context.Context, s *Store) error {
+		return each(steps, func(step migration) error { return step(ctx, s) })
+	}
+}
 
 // readFormat returns 0 for a database that holds no store.
 func (s *Store) readFormat(ctx context.Context) (int, error) {
@@ -122,6 +129,11 @@ func indexCacheWrites(ctx context.Context, s *Store) error {
 		return err
 	}
 	return dropIndex(ctx, s.rows, "totals")
+}
+
+func indexAgents(ctx context.Context, s *Store) error {
+	_, err := s.agents.Indexes().CreateOne(ctx, index("unique", options.Index().SetUnique(true), "name"))
+	return err
 }
 
 func dropIndex(ctx context.Context, collection *driver.Collection, name string) error {

@@ -49,7 +49,7 @@ type Store struct {
 	charges   *driver.Collection // what each of a session's descendants has used
 	leases    *driver.Collection // one for each host and task queue
 
-	templates, chains, runs, rows, trajectories *driver.Collection
+	templates, chains, agents, runs, rows, trajectories *driver.Collection
 	// drafts is sessions, for writes that need not survive a power cut.
 	drafts *driver.Collection
 }
@@ -136,6 +136,7 @@ func (s *Store) use(ctx context.Context, database string) error {
 	s.followUps, s.charges = db.Collection("dormouse_errands"), db.Collection("dormouse_charges")
 	s.templates, s.runs = db.Collection("llm_templates"), db.Collection("llm_workflows")
 	s.chains, s.rows = db.Collection("dormouse_chains"), db.Collection("dormouse_rows")
+	s.agents = db.Collection("dormouse_agents")
 	s.leases = db.Collection("dormouse_leases")
 	s.trajectories = db.Collection("dormouse_trajectories")
 	s.drafts = s.sessions.Clone(options.Collection().SetWriteConcern(writeconcern.W1()))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/store"
 )
 
 // PutTemplate implements [store.Library].
@@ -45,12 +46,31 @@ func (s *Store) DeleteChain(ctx context.Context, name string) error {
 	return chains.delete(ctx, s, name)
 }
 
+// PutAgent implements [store.Library].
+func (s *Store) PutAgent(ctx context.Context, agent store.Agent) error {
+	return agents.put(ctx, s, agent.Name, agent)
+}
+
+// Agent implements [store.Library].
+func (s *Store) Agent(ctx context.Context, name string) (store.Agent, error) {
+	return agents.get(ctx, s, name)
+}
+
+// Agents implements [store.Library].
+func (s *Store) Agents(ctx context.Context) ([]store.Agent, error) { return agents.list(ctx, s) }
+
+// DeleteAgent implements [store.Library].
+func (s *Store) DeleteAgent(ctx context.Context, name string) error {
+	return agents.delete(ctx, s, name)
+}
+
 // libraryTable is a table of values by name.
 type libraryTable[T any] struct{ table, kind string }
 
 var (
 	templates = libraryTable[api.Template]{"templates", "template"}
 	chains    = libraryTable[api.Chain]{"chains", "chain"}
+	agents    = libraryTable[store.Agent]{"agents", "agent"}
 )
 
 func (t libraryTable[T]) put(ctx context.Context, s *Store, name string, value T) error {

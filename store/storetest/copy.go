@@ -36,6 +36,7 @@ func RunCopy(t *testing.T, from store.Store, transfer func() store.Store) {
 	}
 	require.NoError(t, a.PutTemplate(a.ctx, fullTemplate()))
 	require.NoError(t, a.PutChain(a.ctx, fullChain()))
+	require.NoError(t, a.PutAgent(a.ctx, store.Agent{Name: "shop", Definition: `{"max_steps":3}`}))
 	for row := range 3 {
 		key := store.RunKey{ID: "batch", Row: row}
 		_, err := a.UpdateRun(a.ctx, key, func(run *store.Run) error { *run = fullRun(key); return nil })
@@ -77,6 +78,7 @@ func records(s fixture) (all []any) {
 	}
 	add(s.Templates(s.ctx))
 	add(s.Chains(s.ctx))
+	add(s.Agents(s.ctx))
 	add(s.Runs(s.ctx, "", 0))
 	add(s.Run(s.ctx, store.RunKey{ID: "batch"}))
 	add(s.Rows(s.ctx, "batch", 0, 10))

@@ -71,6 +71,24 @@ var libraryTests = []test{
 		assert.Empty(t, chains)
 	}},
 
+	{"AnAgentIsPutReplacedListedAndDeleted", func(t *testing.T, s fixture) {
+		shop, desk := store.Agent{Name: "shop", Definition: `{"z":12345678901234567890,"a":"é"}`}, store.Agent{Name: "$desk", Definition: `{}`}
+		require.NoError(t, s.PutAgent(s.ctx, store.Agent{Name: shop.Name, Definition: `{"max_steps":3}`}))
+		require.NoError(t, s.PutAgent(s.ctx, shop))
+		require.NoError(t, s.PutAgent(s.ctx, desk))
+		agents, err := s.Agents(s.ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []store.Agent{desk, shop}, agents)
+
+		require.NoError(t, s.DeleteAgent(s.ctx, desk.Name))
+		assert.ErrorIs(t, s.DeleteAgent(s.ctx, desk.Name), store.ErrNotFound)
+		_, err = s.Agent(s.ctx, desk.Name)
+		assert.ErrorIs(t, err, store.ErrNotFound)
+		got, err := s.Agent(s.ctx, shop.Name)
+		require.NoError(t, err)
+		assert.Equal(t, shop, got)
+	}},
+
 	{"RacingPutsLeaveOneOfAName", func(t *testing.T, s fixture) {
 		agreed(t, func(racer int) (any, error) {
 			return nil, s.PutTemplate(s.ctx, api.Template{Name: "x", Priority: racer})
