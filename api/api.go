@@ -54,7 +54,7 @@ const (
 	ErrorRows = "RowsIncomplete"
 	// ErrorSuperseded means that another run has taken the session or the chain over.
 	ErrorSuperseded = "Superseded"
-	// ErrorBudget means that a chain has spent the budget of the agent that started it.
+	// ErrorBudget means that a batch has spent its budget, or a chain that of the agent that started it.
 	ErrorBudget = "BudgetSpent"
 	// ErrorRemoved means that the session was removed during its turn.
 	ErrorRemoved = "SessionRemoved"

@@ -323,6 +323,12 @@ type BatchInput struct {
 	ChainInput
 	// Concurrency is how many rows run at once. It defaults to 8, and may be 128.
 	Concurrency int `json:"concurrency,omitempty"`
+	// Budget bounds all that the batch spends under its id, in earlier runs too, and has no period. Once it is
+	// spent no request begins, and the rows that are left stay pending. With Resume it defaults to the last one.
+	Budget Budget `json:"budget,omitzero"`
+	// Limit makes the run a trial of that many rows, the first. With Resume it defaults to that of a trial
+	// which has not completed.
+	Limit int `json:"limit,omitempty"`
 	// Rows are stored first, if the batch has none yet. Package starter stores any number of them
 	// without passing them through Temporal.
 	Rows []Vars `json:"rows,omitempty"`
@@ -333,6 +339,8 @@ func (in *BatchInput) UnmarshalJSON(data []byte) error {
 	f := in.fields()
 	delete(f, "claim")
 	f["concurrency"] = positive(&in.Concurrency, wantCount)
+	f["budget"] = nested(&in.Budget)
+	f["limit"] = positive(&in.Limit, wantCount)
 	f["rows"] = objects(&in.Rows)
 	if err := f.read(data, `one JSON object such as {"name": "…", "rows": [{…}, {…}]}`); err != nil {
 		return err
@@ -342,19 +350,31 @@ func (in *BatchInput) UnmarshalJSON(data []byte) error {
 
 // Validate reports the first value that a batch cannot use, by its JSON key.
 func (in BatchInput) Validate() error {
-	if in.Concurrency < 0 || in.Concurrency > limits.MaxConcurrency {
+	switch err := in.Budget.Validate(); {
+	case err != nil:
+		return fmt.Errorf("budget: %w", err)
+	case in.Budget.Per != 0:
+		return errors.New("budget: per: a batch's budget does not renew: give only tokens or usd")
+	case in.Limit < 0:
+		return fmt.Errorf("limit: got %d, want %s", in.Limit, wantCount)
+	case in.Concurrency < 0 || in.Concurrency > limits.MaxConcurrency:
 		return fmt.Errorf("concurrency: got %d, want 1 to %d", in.Concurrency, limits.MaxConcurrency)
 	}
 	return in.ChainInput.Validate()
 }
 
-// BatchResult is what [WorkflowBatch] returns when every row has completed. Otherwise the workflow
-// fails or is cancelled, and carries this as the details of its error.
+// BatchResult is what [WorkflowBatch] returns when every row has completed, or every row of a trial. Otherwise
+// the workflow fails or is cancelled, and carries this as the details of its error.
 type BatchResult struct {
 	ID     string `json:"id"`
 	Status Status `json:"status"`
 	Error  string `json:"error,omitempty"`
 	Tally
+	// BudgetSpent means that the batch failed because its budget left rows pending.
+	BudgetSpent bool `json:"budget_spent,omitempty"`
+	// Limit is that of a trial, and Estimate is what all the rows would use if they were like the trial's.
+	Limit    int   `json:"limit,omitempty"`
+	Estimate Usage `json:"estimate,omitzero"`
 }
 
 // Tally counts a batch's rows. Those that are not counted by a status are pending.
