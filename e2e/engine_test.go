@@ -67,7 +67,7 @@ func TestServeIsQuietAndEndsWell(t *testing.T) {
 			e := testenv.Serve(t, testenv.Options{})
 			end(t, e)
 			assert.Equal(t, testenv.Result{
-				Stdout: "ready: Temporal at " + e.Address + ", namespace default, task queue dormouse, Web UI at " + e.UIURL + "\n",
+				Stdout: "ready: Temporal at " + e.Address + ", namespace default, task queue dormouse, Web UI at " + e.UIURL + ", console at " + e.ConsoleURL + "\n",
 			}, e.Process.Wait(t))
 			assert.True(t, daemon.Folder(e.DataDir).Private())
 		})

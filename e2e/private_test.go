@@ -37,7 +37,7 @@ func TestEveryPortOfAnEngineAdmitsOnlyTheFoldersOwnerRootAndWhomTheyAllow(t *tes
 	serve.WaitReady(t)
 
 	addresses := listeningAddresses(t, serve.PID())
-	require.Len(t, addresses, 6, "Temporal's four services, the Web UI and the metrics")
+	require.Len(t, addresses, 7, "Temporal's four services, the Web UI, the console and the metrics")
 	for _, address := range addresses {
 		code, body := getAs(t, refused, "http://"+address+"/")
 		assert.Equal(t, http.StatusForbidden, code, address)
@@ -46,10 +46,11 @@ func TestEveryPortOfAnEngineAdmitsOnlyTheFoldersOwnerRootAndWhomTheyAllow(t *tes
 		assert.Equal(t, codes.PermissionDenied, status.Code(err), err)
 		assert.ErrorContains(t, err, "--allow-users 61003", address)
 	}
+	console := engineState(t, u.env).ConsoleURL
 	for _, uid := range []int{0, owner, guest} {
 		admitted := testenv.DialerAs(t, uid)
 		assert.NoError(t, checkHealthAs(t, admitted, u.env.Address()), uid)
-		for _, url := range []string{u.env.UIURL() + "/api/v1/namespaces/default/workflows", "http://" + metrics + "/metrics"} {
+		for _, url := range []string{u.env.UIURL() + "/api/v1/namespaces/default/workflows", console + "/", console + "/v1/held", "http://" + metrics + "/metrics"} {
 			code, body := getAs(t, admitted, url)
 			assert.Equal(t, http.StatusOK, code, "%d: %s", uid, body)
 			code, _ = getAs(t, admitted, url, "Origin", "https://elsewhere.example")

@@ -24,6 +24,7 @@ const (
 	takesStoreAlone // The command never reaches Temporal.
 	runsWorker
 	runsEngine
+	opensConsole
 	namesEngine // The help only points to the flags of the engine and the worker.
 
 	// startsEngine is for a command that starts an engine in the background if none runs.
@@ -79,9 +80,10 @@ var groupTakenBy = map[config.Group]takes{
 
 // alsoTakenBy names the settings that have an effect on a command that the rest of their group has none on.
 var alsoTakenBy = map[string]takes{
-	"python":      takesPython,
-	"store":       takesStoreAlone,
-	"allow-users": runsWorker, // It guards a worker's metrics too.
+	"python":       takesPython,
+	"store":        takesStoreAlone,
+	"console-port": runsWorker | opensConsole,
+	"allow-users":  runsWorker | opensConsole, // It guards a worker's metrics too.
 }
 
 // settingHeading returns the heading that a setting has in a command's help, or "" if it is not shown.

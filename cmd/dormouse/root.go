@@ -98,7 +98,7 @@ The exit status is 0 when the work is done, 1 when it is not, and 2 for wrong us
 	}
 	group("Get started", demoCommand(c), initCommand(c), doctorCommand(c))
 	group("Run an agent", runCommand(c), chatCommand(c), wakeCommand(c), followCommand(c), cancelCommand(c), scheduleCommand(c))
-	group("Work with sessions", lsCommand(c), showCommand(c), whyCommand(c), diffCommand(c), applyCommand(c), cpCommand(c), forkCommand(c), exportCommand(c), rmCommand(c))
+	group("Work with sessions", consoleCommand(c), lsCommand(c), showCommand(c), whyCommand(c), diffCommand(c), applyCommand(c), cpCommand(c), forkCommand(c), exportCommand(c), rmCommand(c))
 	group("Decide what waits for a person", heldCommand(c), approveCommand(c), rejectCommand(c))
 	group("Run chains and ReAct loops", chainCommand(c), templateCommand(c), reactCommand(c), kbCommand(c))
 	group("Run the engine", serveCommand(c), stopCommand(c), workerCommand(c), healthCommand(c))

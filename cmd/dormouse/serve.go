@@ -10,21 +10,22 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dormouse/dormouse/internal/app"
+	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/render"
 )
 
-const readyKeys = "`status` (`ready`), `pid`, `address`, `namespace`, `task_queue`, `ui_url`, `listen_url`"
+const readyKeys = "`status` (`ready`), `pid`, `address`, `namespace`, `task_queue`, `ui_url`, `console_url`, `listen_url`"
 
 func serveCommand(c *cli) *cobra.Command {
 	var options app.ServeOptions
 	cmd := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the embedded engine, its Web UI and a worker",
-		Long: `Run the embedded Temporal, its Web UI and a worker, until Ctrl-C or ` + "`dormouse stop`" + `. Once all
-of them listen, it prints one line that begins with "ready". With --address nothing is embedded,
-and serve is the same as worker.`,
+		Short: "Run the embedded engine, its Web UI, the console and a worker",
+		Long: `Run the embedded Temporal, its Web UI, the console and a worker, until Ctrl-C or
+` + "`dormouse stop`" + `. Once all of them listen, it prints one line that begins with "ready". With
+--address nothing is embedded, and serve is the same as worker.`,
 		Example:     "  dormouse serve --model ollama/qwen3 --listen 8080",
 		Annotations: about{takes: takesStore | takesModel | takesEncoding | runsWorker | runsEngine, json: readyKeys}.annotations(),
 		Args:        cobra.NoArgs,
@@ -67,11 +68,16 @@ func bindServeOptions(c *cli, cmd *cobra.Command, options *app.ServeOptions) {
 	flags := new(pflag.FlagSet)
 	flags.StringVar(&options.Listen, "listen", "", "serve the HTTP API on HOST:PORT, or on a PORT of loopback; needs "+app.TokenVariable)
 	flags.StringVar(&options.TokenFile, "listen-token-file", "", "a file that holds the HTTP API's token, in place of "+app.TokenVariable)
+	bindTemporalUI(flags, options)
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on HOST:PORT, or on a PORT of loopback")
 	flags.BoolVar(&options.TraceContent, "trace-content", false, "put prompts, code and outputs in traces")
 	c.logging.bind(flags)
 	addFlagGroup(cmd, "Server flags", flags)
 	options.OnReady = func(ready app.Ready) error { return reportReady(c, ready) }
+}
+
+func bindTemporalUI(flags *pflag.FlagSet, options *app.ServeOptions) {
+	flags.Var(config.URL(&options.TemporalUIURL), "temporal-ui-url", "the Web UI of an outside Temporal, for the console to link to")
 }
 
 // embeddedEngine is here because package app may not import the Temporal server.
@@ -94,6 +100,9 @@ func reportReady(c *cli, ready app.Ready) error {
 	line := fmt.Sprintf("ready: Temporal at %s, namespace %s, task queue %s", ready.Address, ready.Namespace, ready.TaskQueue)
 	if ready.UIURL != "" {
 		line += ", Web UI at " + ready.UIURL
+	}
+	if ready.ConsoleURL != "" {
+		line += ", console at " + ready.ConsoleURL
 	}
 	if ready.ListenURL != "" {
 		line += ", HTTP API at " + ready.ListenURL

@@ -177,7 +177,7 @@ func (a *App) ensureEngine(ctx context.Context, c *Conn) error {
 	if !engine.Started {
 		return a.checkEngineWorker(engine.State)
 	}
-	a.Notef("started an engine in the background, Web UI at %s (it exits when idle, or at `dormouse stop`)", engine.UIURL)
+	a.Notef("started an engine in the background, console at %s, Web UI at %s (it exits when idle, or at `dormouse stop`)", engine.ConsoleURL, engine.UIURL)
 	a.warnOfSandbox()
 	return nil
 }

@@ -171,9 +171,9 @@ func (a *App) examineEngine(ctx context.Context) Check {
 		if err := a.checkEngineKeys(c.Engine); err != nil {
 			return failed(err)
 		}
-		return passed("running at %s, Web UI at %s", c.Address, c.Engine.UIURL)
+		return passed("running at %s, Web UI at %s, console at %s", c.Address, c.Engine.UIURL, cmp.Or(c.Engine.ConsoleURL, "no port"))
 	}
-	if err := errors.Join(checkPort("--port", a.Settings.Port), checkPort("--ui-port", a.Settings.UIPort)); err != nil {
+	if err := errors.Join(checkPort("--port", a.Settings.Port), checkPort("--ui-port", a.Settings.UIPort), checkPort("--console-port", a.Settings.ConsolePort)); err != nil {
 		return failed(fmt.Errorf("none is running, and none can start\n%w", err))
 	}
 	return passed("none is running; a command that needs one starts it on port %d", a.Settings.Port)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/engine/daemon"
@@ -121,6 +122,10 @@ func asJSON(value any) string {
 
 // checkEngineSettings refuses a command that asks for another port, namespace, task queue or store.
 func (a *App) checkEngineSettings(running daemon.State) error {
+	if port := strconv.Itoa(a.Settings.ConsolePort); port != "0" && !strings.HasSuffix(running.ConsoleURL, ":"+port) {
+		return Invalidf("%s asks for %s, but the running engine has its console at %s: drop it, or end that engine with `dormouse stop`",
+			a.Settings.Source("console-port"), port, cmp.Or(running.ConsoleURL, "no port"))
+	}
 	return a.refuseDiffering(running, a.engineValues(), "")
 }
 

@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -18,28 +15,22 @@ import (
 	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/kernel"
-	"github.com/dormouse/dormouse/internal/server"
 	"github.com/dormouse/dormouse/internal/server/monitor"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/worker"
 )
 
-const (
-	// TokenVariable holds the HTTP API's token. It has no flag, since every user can read a command line.
-	TokenVariable = "DORMOUSE_LISTEN_TOKEN" //nolint:gosec // It is the variable's name.
-
-	tokenAdvice  = "make one with `export " + TokenVariable + "=$(openssl rand -hex 32)`, or name a file that holds one with --listen-token-file"
-	maxTokenFile = 4 << 10
-)
-
 // ServeOptions are what [App.Serve] and [App.Work] take beside the settings.
 type ServeOptions struct {
-	// Background is for an engine that a command has started. It opens no port for HTTP, and exits when idle.
+	// Background is for an engine that a command has started. It opens no port for HTTP but the
+	// console's, and exits when idle.
 	Background bool
 	// Listen is the HTTP API's PORT or HOST:PORT. With none there is no API.
 	Listen string
 	// TokenFile holds the API's token, in place of [TokenVariable].
 	TokenFile string
+	// TemporalUIURL is the Web UI of an outside Temporal, for the console to link to.
+	TemporalUIURL string
 	// MetricsListen is the PORT or HOST:PORT for metrics and health, if any.
 	MetricsListen string
 	// TraceContent puts prompts, code and outputs in traces.
@@ -50,11 +41,12 @@ type ServeOptions struct {
 
 // Ready says where a process that has a worker can be reached.
 type Ready struct {
-	Address   string `json:"address"`
-	Namespace string `json:"namespace"`
-	TaskQueue string `json:"task_queue"`
-	UIURL     string `json:"ui_url,omitempty"`
-	ListenURL string `json:"listen_url,omitempty"`
+	Address    string `json:"address"`
+	Namespace  string `json:"namespace"`
+	TaskQueue  string `json:"task_queue"`
+	UIURL      string `json:"ui_url,omitempty"`
+	ConsoleURL string `json:"console_url,omitempty"`
+	ListenURL  string `json:"listen_url,omitempty"`
 }
 
 // Embedded is a Temporal server that can be started in this process.
@@ -104,6 +96,7 @@ type process struct {
 
 	token    string
 	listener net.Listener // the HTTP API's, or nil
+	console  *consolePort // nil in a worker that was given no port for it
 
 	monitor   *monitor.Monitor // nil without MetricsListen
 	telemetry []worker.Option
@@ -137,6 +130,11 @@ func (p *process) serve(ctx context.Context, embedded Embedded) error {
 	if err := p.listen(ctx); err != nil {
 		return err
 	}
+	if err := p.openConsole(ctx); err != nil {
+		return err
+	}
+	claim.SetConsoleURL(p.console.url())
+	p.TemporalUIURL = embedded.UIURL
 	if p.Settings.Store.Remote() { // The state file has the store's URL without its password.
 		if err := claim.ShareSecret(string(p.Settings.Store)); err != nil {
 			p.Warnf("each command will need --store: %v: choose a --data-dir with a shorter path", err)
@@ -170,11 +168,11 @@ func (p *process) serve(ctx context.Context, embedded Embedded) error {
 	}
 	p.cleanups.add(func() error { return claim.Publish(daemon.Stopping) })
 	if !p.Background {
-		return p.runUntil(ctx, embedded.UIURL, engine.Wait)
+		return p.runUntil(ctx, engine.Wait)
 	}
-	return p.runUntil(ctx, embedded.UIURL, engine.Wait, func(ctx context.Context) error {
+	return p.runUntil(ctx, engine.Wait, func(ctx context.Context) error {
 		return claim.WaitIdle(ctx, p.Settings.IdleExit, func(ctx context.Context) bool {
-			return time.Since(engine.LastVisit()) < p.Settings.IdleExit || p.conn.hasOpenWork(ctx)
+			return time.Since(engine.LastVisit()) < p.Settings.IdleExit || p.console.visited() || p.conn.hasOpenWork(ctx)
 		})
 	})
 }
@@ -185,6 +183,11 @@ func (p *process) work(ctx context.Context) error {
 	}
 	if err := p.listen(ctx); err != nil {
 		return err
+	}
+	if p.Settings.ConsolePort != 0 {
+		if err := p.openConsole(ctx); err != nil {
+			return err
+		}
 	}
 	if err := p.openStore(ctx); err != nil {
 		return err
@@ -197,7 +200,7 @@ func (p *process) work(ctx context.Context) error {
 		return err
 	}
 	p.cleanups.addFunc(p.worker.Stop)
-	return p.runUntil(ctx, "", p.waitForRefusal)
+	return p.runUntil(ctx, p.waitForRefusal)
 }
 
 func (p *process) openStore(ctx context.Context) error {
@@ -239,15 +242,15 @@ func (p *process) startWorker(ctx context.Context) error {
 
 // runUntil reports that the process is ready, and answers HTTP requests until ctx ends or one of the
 // waits returns. A signal is a good end, and so is a wait that returns nil.
-func (p *process) runUntil(ctx context.Context, uiURL string, waits ...func(context.Context) error) error {
-	ready := Ready{Address: p.conn.Address, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue, UIURL: uiURL}
-	if p.listener != nil {
-		handler, err := server.New(server.Config{Client: p.conn.Starter(), Token: p.token, Admit: p.Quiet().admit, Logger: p.Logger})
-		if err != nil {
-			return err
-		}
-		ready.ListenURL = "http://" + p.listener.Addr().String()
-		waits = append(waits, func(ctx context.Context) error { return handler.Serve(ctx, p.listener) })
+func (p *process) runUntil(ctx context.Context, waits ...func(context.Context) error) error {
+	servers, err := p.httpServers()
+	if err != nil {
+		return err
+	}
+	waits = append(waits, servers...)
+	ready := Ready{
+		Address: p.conn.Address, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue,
+		UIURL: p.TemporalUIURL, ConsoleURL: p.console.url(), ListenURL: p.listenURL(),
 	}
 	if err := p.OnReady(ready); err != nil {
 		return err
@@ -298,76 +301,6 @@ func (c *Conn) hasOpenWork(ctx context.Context) bool {
 	}
 	schedules, err := c.Temporal.ScheduleClient().List(ctx, client.ScheduleListOptions{PageSize: 1})
 	return err != nil || schedules.HasNext()
-}
-
-// checkListen completes the HTTP API's address and reads its token, before anything has started.
-func (p *process) checkListen() error {
-	p.token = strings.TrimSpace(os.Getenv(TokenVariable))
-	_ = os.Unsetenv(TokenVariable) // No child process is to inherit it. This fails only for a bad name.
-	if p.Listen == "" {
-		if p.Settings.GivenAsFlag("listen") || p.Settings.GivenAsFlag("listen-token-file") {
-			return Invalidf("there is no address to listen on: give one, such as --listen 8080")
-		}
-		return nil
-	}
-	address, err := p.listenAddress("listen", p.Listen, 8080)
-	if err != nil {
-		return err
-	}
-	p.Listen = address
-
-	if p.TokenFile != "" {
-		data, err := textfile.Read(p.TokenFile, maxTokenFile)
-		if err != nil {
-			return Invalidf("%s: %w: %s", p.Settings.Source("listen-token-file"), err, tokenAdvice)
-		}
-		p.token = strings.TrimSpace(string(data))
-		p.Settings.Secrets = append(p.Settings.Secrets, p.TokenFile)
-	}
-	if p.token == "" {
-		return Invalidf("--listen needs a token: %s", tokenAdvice)
-	}
-	if err := server.CheckToken(p.token); err != nil {
-		return Invalidf("%w: %s", err, tokenAdvice)
-	}
-	return nil
-}
-
-// listen takes the HTTP API's port, if it has one. Requests wait there until [process.runUntil].
-func (p *process) listen(ctx context.Context) error {
-	if p.Listen == "" {
-		return nil
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.Listen)
-	if err != nil {
-		return fmt.Errorf("%w: give --listen another address", err)
-	}
-	p.listener = listener
-	p.cleanups.addFunc(func() { _ = listener.Close() }) // The server may have closed it.
-	if !loopback.IsLoopback(listener) {
-		p.Warnf("%s is not loopback, and plain HTTP shows the token to the network: put a proxy with TLS in front", p.Listen)
-	}
-	return nil
-}
-
-// listenAddress reads a flag's PORT or HOST:PORT. A port alone is one of loopback.
-func (a *App) listenAddress(flag, given string, example int) (string, error) {
-	host, port, err := net.SplitHostPort(given)
-	if err != nil {
-		port = given
-	}
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return "", Invalidf("%s: got %q, want a port or HOST:PORT, such as %d or 0.0.0.0:%[3]d", cmp.Or(a.Settings.Source(flag), "--"+flag), given, example)
-	}
-	return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
-}
-
-// allowedUsers may connect to a port that has no login.
-func (a *App) allowedUsers() loopback.Users {
-	if owner, ok := a.Folder().Owner(); ok {
-		return a.Settings.AllowUsers.With(owner)
-	}
-	return a.Settings.AllowUsers
 }
 
 // Stop ends the data folder's engine, and returns its process id, or 0 if none ran. It also ends the

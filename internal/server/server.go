@@ -5,7 +5,6 @@ package server
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -44,8 +43,10 @@ const (
 // own rules as functions, such as Admit, since this package may not import it.
 type Config struct {
 	Client *starter.Client
-	// Token is what each request must bear. See [CheckToken].
+	// Token is what a request to the API's port must bear. See [CheckToken].
 	Token string
+	// ConsoleOnly is for a process that has no port for the API. It may then have no Token.
+	ConsoleOnly bool
 	// Admit says why the worker could not run a turn of the session with this input, such as an unknown
 	// model. The session is zero if it is new.
 	Admit  func(context.Context, store.Session, api.TurnInput) error
@@ -78,7 +79,7 @@ func CheckToken(token string) error {
 
 // New returns a handler. It fails only as [CheckToken] does.
 func New(cfg Config) (*Handler, error) {
-	if err := CheckToken(cfg.Token); err != nil {
+	if err := CheckToken(cfg.Token); err != nil && !cfg.ConsoleOnly {
 		return nil, err
 	}
 	h := &Handler{
@@ -89,26 +90,15 @@ func New(cfg Config) (*Handler, error) {
 	return h, nil
 }
 
-// ServeHTTP lets nothing past without the token, not even which routes there are.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given := sha256.Sum256([]byte(strings.TrimSpace(token))) // Hashes have one length, so the token's stays unknown.
-	if subtle.ConstantTimeCompare(given[:], h.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
-		w.Header().Set("Connection", "close") // A client with no token must not use up the connections.
-		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
-		return
-	}
-	h.mux.ServeHTTP(w, r)
-}
-
 // Serve answers on the listener until ctx ends. It then ends the streams, and gives other requests
 // five seconds.
 func (h *Handler) Serve(ctx context.Context, listener net.Listener) error {
+	return h.serve(ctx, listener, h)
+}
+
+func (h *Handler) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
-		Handler:           h,
+		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          slog.NewLogLogger(h.logger.Handler(), slog.LevelWarn),
 		MaxHeaderBytes:    maxHeaderBytes,

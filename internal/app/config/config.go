@@ -41,10 +41,11 @@ type Settings struct {
 	Temporal    Temporal
 	PayloadKeys seal.Keys
 
-	Port       int
-	UIPort     int
-	AllowUsers loopback.Users
-	IdleExit   time.Duration
+	Port        int
+	UIPort      int
+	ConsolePort int // 0 if none was asked for
+	AllowUsers  loopback.Users
+	IdleExit    time.Duration
 
 	Python        string
 	MaxKernels    int
@@ -76,6 +77,12 @@ type Settings struct {
 
 // A Group is a set of settings that the help and the reference page show together.
 type Group string
+
+// The default ports of an engine.
+const (
+	DefaultPort        = 7233
+	DefaultConsolePort = 9233
+)
 
 // The groups.
 const (
@@ -127,9 +134,10 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 		f.Var(flagOf(&s.payloadKeyFile, "", "path"), "payload-key-file", "a file of keys that encrypt payloads in history (or set "+payloadKeyVariable+")")
 	})
 	group(GroupEngine, func(f *pflag.FlagSet) {
-		f.Var(flagOf(&s.Port, 7233, "port"), "port", "the embedded Temporal's port, on loopback")
+		f.Var(flagOf(&s.Port, DefaultPort, "port"), "port", "the embedded Temporal's port, on loopback")
 		f.Var(flagOf(&s.UIPort, 8233, "port"), "ui-port", "the Web UI's port, on loopback")
-		f.Var(users{&s.AllowUsers}, "allow-users", "who may connect to the engine and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
+		f.Var(flagOf(&s.ConsolePort, 0, "port"), "console-port", "the console's port, on loopback (default 9233 beside the default --port, or else a free one; a worker has none)")
+		f.Var(users{&s.AllowUsers}, "allow-users", "who may connect to the engine, the console and the metrics, besides the data folder's owner and root: names or ids with commas, or all")
 		f.Var(flagOf(&s.IdleExit, time.Minute, "duration"), "idle-exit", "how long a background engine stays with nothing to do")
 	})
 	group(GroupWorker, func(f *pflag.FlagSet) {

@@ -54,6 +54,9 @@ func (c *Claim) acquire() error {
 	})
 }
 
+// SetConsoleURL adds the console's address to what is published from now on.
+func (c *Claim) SetConsoleURL(url string) { c.state.ConsoleURL = url }
+
 // Publish tells commands the engine's phase.
 func (c *Claim) Publish(phase Phase) error {
 	c.state.Phase = phase

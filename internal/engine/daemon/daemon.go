@@ -12,6 +12,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -22,6 +24,7 @@ const (
 	startLock  = "start.lock"  // held by the command that is starting an engine
 	usersLock  = "users.lock"  // shared by the commands that use the engine; touched at each use
 	logFile    = "engine.log"
+	portFile   = "console.port" // the free port that the console last picked
 
 	secretSocket = "engine.sock" // where serve gives commands the store's whole URL
 
@@ -71,6 +74,18 @@ func (f Folder) Owner() (uid int, ok bool) {
 		return 0, false
 	}
 	return int(info.Sys().(*syscall.Stat_t).Uid), true
+}
+
+// ConsolePort returns the port that [Folder.KeepConsolePort] was last given, or 0.
+func (f Folder) ConsolePort() int {
+	text, _ := os.ReadFile(f.path(portFile)) // Without the file, any free port will do.
+	port, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return port
+}
+
+// KeepConsolePort notes a port for the folder's next console, so that its open pages and its links go on working.
+func (f Folder) KeepConsolePort(port int) error {
+	return os.WriteFile(f.path(portFile), fmt.Appendln(nil, port), 0o600)
 }
 
 // poll calls done until it says so or fails, or ctx ends.

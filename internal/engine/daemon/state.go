@@ -33,6 +33,7 @@ type State struct {
 	Version    string `json:"version"`
 	Address    string `json:"address"`
 	UIURL      string `json:"ui_url"`
+	ConsoleURL string `json:"console_url"`
 	Model      string `json:"model"`
 	// Settings are those that a command cannot change, by flag name: namespace, task-queue, store,
 	// python and the like.

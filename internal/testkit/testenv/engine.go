@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"syscall"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 )
 
 // Silent is a logger for a Temporal client, whose own writes to standard output.
@@ -24,7 +27,9 @@ type Options struct {
 type Engine struct {
 	Address string
 	UIURL   string
-	DataDir string
+	// ConsoleURL has no last slash. The whole HTTP API is under it at /v1, and needs no token.
+	ConsoleURL string
+	DataDir    string
 	// Env makes a command given to [Run] or [Start] use this engine.
 	Env Env
 	// Process is the current serve. Restart replaces it.
@@ -96,7 +101,15 @@ func (e *Engine) Restart() error {
 		return err
 	}
 	e.Process = p
-	return p.await("ready", &p.stdout)
+	if err := p.await("ready", &p.stdout); err != nil {
+		return err
+	}
+	running, err := daemon.Folder(e.DataDir).Find(context.Background())
+	if err != nil {
+		return err
+	}
+	e.ConsoleURL = running.ConsoleURL
+	return running.Close()
 }
 
 // Close stops the engine and removes its data folder.

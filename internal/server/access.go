@@ -1,0 +1,66 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/dormouse/dormouse/internal/engine/loopback"
+	"github.com/dormouse/dormouse/internal/server/console"
+)
+
+// pages are the console's own files, which hold no user's data.
+var pages = console.Handler()
+
+// ServeHTTP answers on the API's port. It lets nothing past without a token, not even which routes there
+// are, except for the page that a hold's link opens.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	protect(w)
+	if r.URL.Path == "/hold" || strings.HasPrefix(r.URL.Path, "/assets/") {
+		pages.ServeHTTP(w, r)
+		return
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given := sha256.Sum256([]byte(strings.TrimSpace(token))) // Hashes have one length, so the token's stays unknown.
+	if subtle.ConstantTimeCompare(given[:], h.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") || strings.TrimSpace(token) == "" {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
+		w.Header().Set("Connection", "close") // A client with no token must not use up the connections.
+		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
+		return
+	}
+	h.mux.ServeHTTP(w, r)
+}
+
+// ServeConsole is [Handler.Serve] for the console's port, which has the web app and asks for no token. So
+// the listener must admit only those who may control every session.
+func (h *Handler) ServeConsole(ctx context.Context, listener net.Listener) error {
+	return h.serve(ctx, listener, loopback.RefusePages(http.HandlerFunc(h.answerConsole)))
+}
+
+func (h *Handler) answerConsole(w http.ResponseWriter, r *http.Request) {
+	protect(w)
+	switch site := r.Header.Get("Sec-Fetch-Site"); {
+	case !strings.HasPrefix(r.URL.Path, "/v1/"):
+		pages.ServeHTTP(w, r)
+	case site == "cross-site" || site == "same-site": // Another site may link to a page, but not start a download.
+		h.fail(w, r, refuse(http.StatusForbidden, "this port's API does not answer other sites' links: open the console"))
+	default:
+		h.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), consoleKey{}, true)))
+	}
+}
+
+type consoleKey struct{}
+
+// fromConsole reports whether a request came through the console's port, and so from a user of this
+// machine whom the engine admits.
+func fromConsole(r *http.Request) bool { return r.Context().Value(consoleKey{}) != nil }
+
+// protect keeps an answer out of caches and of other sites' frames, and of the type that it says it is.
+func protect(w http.ResponseWriter) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("X-Frame-Options", "DENY")
+}
