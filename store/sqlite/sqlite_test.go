@@ -230,5 +230,5 @@ func TestDeleteKnowsEveryTable(t *testing.T) {
 		return collect(c, scanText, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'`)
 	})
 	require.NoError(t, err)
-	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "runs", "run_bodies", "trajectories", "leases", "identity"}, sessionTables...))
+	assert.ElementsMatch(t, tables, append([]string{"templates", "chains", "agents", "runs", "run_bodies", "trajectories", "leases", "identity"}, sessionTables...))
 }
