@@ -253,6 +253,9 @@ type ChainInput struct {
 	// Vars are added to those that it had.
 	Resume bool `json:"resume,omitempty"`
 	Vars   Vars `json:"vars,omitempty"`
+	// Context says whom the run is for. Its tools get it, and no prompt does. Nothing is kept of a run that had
+	// another, and Resume goes on with the one that the run had.
+	Context Context `json:"context,omitempty"`
 	// Model, as "provider/name", replaces the strategy and model of every task that has yet to run.
 	Model string `json:"model,omitempty"`
 	// Fresh runs every task, also those that have completed.
@@ -281,6 +284,7 @@ func (in *ChainInput) fields() fields {
 		"chain":      nested(&in.Chain),
 		"resume":     into(&in.Resume, wantBool),
 		"vars":       nested(&in.Vars),
+		"context":    nested(&in.Context),
 		"model":      into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"fresh":      into(&in.Fresh, wantBool),
 		"encoding":   into(&in.Encoding, `a string such as "windows-1252"`),
@@ -305,7 +309,7 @@ func (in ChainInput) Validate() error {
 			return fmt.Errorf("chain: %w", err)
 		}
 	}
-	return errors.Join(checkModel(in.Model), in.Vars.Validate())
+	return errors.Join(checkModel(in.Model), in.Vars.Validate(), in.Context.Validate())
 }
 
 // ChainState is a run's answer to [QueryStatus].

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type ReActInput struct {
 	Model string `json:"model,omitempty"`
 	// MCPTools names more tools, each as "server" or "server/tool".
 	MCPTools []string `json:"mcp_tools,omitempty"`
+	// Context says whom the run is for. Its tools get it.
+	Context Context `json:"context,omitempty"`
 	// Purpose labels the stored run, so that an evaluation can be kept out of training data.
 	Purpose string `json:"purpose,omitempty"`
 }
@@ -45,6 +48,7 @@ func (in *ReActInput) UnmarshalJSON(data []byte) error {
 		"kb":             into(&in.KB, "a string"),
 		"model":          into(&in.Model, `a string such as "openai/gpt-6.2-sol"`),
 		"mcp_tools":      names(&in.MCPTools),
+		"context":        nested(&in.Context),
 		"purpose":        into(&in.Purpose, "a string"),
 	}.read(data, `one JSON object such as {"query": "…"}`)
 	if err != nil {
@@ -69,7 +73,7 @@ func (in ReActInput) Validate() error {
 	case len(in.Purpose) > maxLabelBytes:
 		return fmt.Errorf("purpose: want at most %d bytes", maxLabelBytes)
 	}
-	return checkModel(in.Model)
+	return cmp.Or(checkModel(in.Model), in.Context.Validate())
 }
 
 // ReActResult is what [WorkflowReAct] returns. A model that gives no answer is a result, not a

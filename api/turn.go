@@ -88,6 +88,8 @@ type TurnInput struct {
 	// Agent names one of the worker's profiles. The session remembers it. A session that has none
 	// takes the one called "default", if the worker has that.
 	Agent string `json:"agent,omitempty"`
+	// Context says whom the prompt is for. It replaces the session's whole, and the session keeps it.
+	Context Context `json:"context,omitempty"`
 	// Packages are installed before the turn's next step, and the session keeps them. One that the session or its
 	// profile has already takes the version given here.
 	Packages Packages `json:"packages,omitempty"`
@@ -138,6 +140,7 @@ func (in *TurnInput) UnmarshalJSON(data []byte) error {
 		"options":       nested(&in.Options),
 		"nudge":         in.readNudge,
 		"agent":         into(&in.Agent, "a profile's name"),
+		"context":       nested(&in.Context),
 		"packages":      nested(&in.Packages),
 		"budget":        nested(&in.Budget),
 		"same_budget":   into(&in.SameBudget, wantBool),
@@ -189,7 +192,7 @@ func (in TurnInput) Validate() error {
 	if err := in.Budget.Validate(); err != nil {
 		return fmt.Errorf("budget: %w", err)
 	}
-	return cmp.Or(checkModel(in.Model), checkModel(in.DefaultModel))
+	return cmp.Or(in.Context.Validate(), checkModel(in.Model), checkModel(in.DefaultModel))
 }
 
 // checkModel refuses a model that is neither empty nor provider/name.

@@ -16,6 +16,8 @@ type Wake struct {
 	TextBlob string `json:"text_blob,omitempty"`
 	// Interrupt ends the model call or cell under way, instead of waiting for the next step.
 	Interrupt bool `json:"interrupt,omitempty"`
+	// Context says whom Text is for, as [TurnInput.Context] does for a prompt.
+	Context Context `json:"wake_context,omitempty"`
 	// Turn stands in for Text: it hands a new prompt and settings to a turn that is already open.
 	Turn *TurnInput `json:"turn_input,omitempty"`
 	// Schedule names the schedule that sent the wake. While one of its wakes is unread, more are dropped.
@@ -35,7 +37,8 @@ const maxWakeInputBytes = 64 << 10
 type WakeInput struct {
 	Session string `json:"session"`
 	Text    string `json:"text,omitempty"`
-	// Turn holds the settings of a turn that the wake starts. It has no prompt.
+	// Turn holds the settings of a turn that the wake starts. It has no prompt. Its context is for Text, whether or not
+	// a turn is open.
 	Turn TurnInput `json:"turn_input,omitzero"`
 }
 

@@ -98,7 +98,7 @@ func (c *Client) checkSameChain(ctx context.Context, before store.Run, in api.Ch
 }
 
 func onlyResumes(in api.ChainInput) bool {
-	return in.Resume && len(in.Vars) == 0 && in.Model == "" && !in.Fresh
+	return in.Resume && len(in.Vars) == 0 && in.Model == "" && in.Context == "" && !in.Fresh
 }
 
 // checkStart checks a run's id and input. It returns what the store has under the id, which may be nothing.

@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -338,12 +339,14 @@ type forker struct {
 	fence  store.Fence
 	// staged holds the blobs that were copied, so that a second attempt copies only what has changed.
 	staged map[string]bool
+	// context is the one that the source had at the last event that was copied.
+	context api.Context
 }
 
 func (c *Client) beginFork(ctx context.Context, name string, source store.Session) (*forker, error) {
-	f := &forker{c, source, store.Fence{Session: name, Run: store.ForkOwner + rand.Text()}, map[string]bool{}}
+	f := &forker{Client: c, source: source, fence: store.Fence{Session: name, Run: store.ForkOwner + rand.Text()}, staged: map[string]bool{}}
 	profile := source.Profile
-	profile.Parent = ""
+	profile.Parent, profile.Context = "", ""
 	if _, err := c.store.Create(ctx, name, f.fence.Run, profile); errors.Is(err, store.ErrExists) {
 		return nil, nameTaken(name)
 	} else if err != nil {
@@ -431,6 +434,9 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 		for i, event := range page {
 			switch body := event.Body.(type) {
 			case store.UserMessage:
+				if body.SetsContext(event.Seq == 1) {
+					f.context = cmp.Or(body.Context, f.context)
+				}
 				if err := f.copyFolder(ctx, body.Folder); err != nil {
 					return err
 				}
@@ -537,7 +543,10 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 		state.Status, state.Reason = api.StatusCancelled, fmt.Sprintf("forked from %q in mid-turn", f.source.Name)
 	}
 	notice := store.Event{ID: "fork-" + rand.Text(), At: now, Body: forkNotice(f.fence.Session, plan)}
-	return f.commit(ctx, store.Commit{Events: []store.Event{notice}, State: &state, CloseExecution: execution.ID})
+	if plan.point.seq == f.source.Head { // A turn with no prompt may have given a later one.
+		f.context = f.source.Context
+	}
+	return f.commit(ctx, store.Commit{Events: []store.Event{notice}, State: &state, Context: f.context, CloseExecution: execution.ID})
 }
 
 func forkNotice(name string, plan forkPlan) store.Notice {

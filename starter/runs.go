@@ -80,6 +80,7 @@ func (c *Client) Submit(ctx context.Context, id string, in api.ChainInput) error
 			return fmt.Errorf("run %q has been run before, and %w", id, ErrWouldDiscard)
 		}
 		*run = store.Run{RunKey: run.RunKey, Chain: asPending(*in.Chain, !in.Fresh), Vars: in.Vars, Model: in.Model, CreatedAt: run.CreatedAt}
+		run.Context = in.Context
 		run.Chain.ID = id
 		return nil
 	})

@@ -116,6 +116,14 @@ type UserMessage struct {
 	Unshown     []string         `json:"unshown,omitempty"`
 	// From is the id of the schedule or the follow-up that it came from.
 	From string `json:"from,omitempty"`
+	// Context is whom it is for. Tools get that from here until a later message has another. The model never sees it.
+	Context api.Context `json:"context,omitempty"`
+}
+
+// SetsContext reports whether the message's context becomes its session's. An outcome's does not, nor a schedule's unless
+// that is the session's first message. Otherwise a caller's next prompt could run as somebody whom the caller never named.
+func (m UserMessage) SetsContext(first bool) bool {
+	return m.Source == SourcePrompt || m.Source == SourceSignal || m.Source == SourceSchedule && first
 }
 
 // ModelResponse is a reply. It is committed before any of its cells runs, and none runs unless

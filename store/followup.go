@@ -74,6 +74,8 @@ type FollowUp struct {
 	Queue       string    `json:"task_queue"`
 	ExecutionID string    `json:"execution_id,omitempty"`
 	CreatedAt   time.Time `json:"created_at"`
+	// Context is the one that the cell ran under. It stays, whatever becomes of the session's.
+	Context api.Context `json:"context,omitempty"`
 
 	// Text is the speech that is held, and Files go with it.
 	Text  string `json:"text,omitempty"`
@@ -143,6 +145,8 @@ type Delivery struct {
 	// About is the id of the speech or the hold, for those events.
 	About string `json:"about,omitempty"`
 	Agent string `json:"agent,omitempty"`
+	// Context is whom the speech, the hold or the turn was for.
+	Context api.Context `json:"context,omitempty"`
 	// Text is the speech, or the call that is held. Reason is why it is held, or why the turn ended.
 	Text   string `json:"text,omitempty"`
 	Reason string `json:"reason,omitempty"`

@@ -91,6 +91,8 @@ type Run struct {
 	Vars  api.Vars  `json:"vars,omitempty"`
 	// VarsBlob names a blob under [RunBlobs] with variables that were too large to keep here.
 	VarsBlob string `json:"vars_blob,omitempty"`
+	// Context is whom the run is for. A row has its batch's.
+	Context api.Context `json:"context,omitempty"`
 	// Label is a row's own id, as the JSON that its input had.
 	Label json.RawMessage `json:"label,omitempty"`
 	// Model replaces the model of every task, once the run starts.

@@ -47,6 +47,8 @@ type Profile struct {
 	Agent string `json:"agent,omitempty"`
 	// Parent is the session that spawned this one.
 	Parent string `json:"parent,omitempty"`
+	// Context is the one that a caller gave last. A message that comes with none gets it.
+	Context api.Context `json:"context,omitempty"`
 }
 
 // ModelSource says why a session has its model.
@@ -76,6 +78,8 @@ type Commit struct {
 	Events []Event
 	// State, if set, replaces the session's.
 	State *api.State
+	// Context, if set, replaces the session's.
+	Context api.Context
 	// ReadThrough marks the inbox's messages as read, up to and including this Seq.
 	ReadThrough int64
 	// CloseExecution, if set, drops that execution and its calls from the ledger.

@@ -27,6 +27,9 @@ type Tool struct {
 	Repeatable bool
 	// Approval makes a cell's call wait for a person. A ReAct loop is not offered such a tool.
 	Approval bool
+	// Needs names the keys that the tool reads from [ContextOf]. It is not called, nor held for approval, if one
+	// of them is absent or empty.
+	Needs []string
 	// Call gets an object of arguments. The model sees the text that it returns, or its error. It
 	// may be called concurrently.
 	Call func(ctx context.Context, arguments json.RawMessage) (string, error)

@@ -128,6 +128,7 @@ func whole(row, batch store.Run) store.Run {
 	for i, outcome := range c.Tasks {
 		c.Tasks[i] = withOutcome(batch.Chain.Tasks[i], outcome)
 	}
+	row.Context = batch.Context
 	row.Vars = mergeVars(batch.Vars, row.Vars)
 	return row
 }

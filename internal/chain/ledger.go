@@ -11,9 +11,13 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// requestDigest stands for what a task asks, whichever model it asks.
-func requestDigest(task api.Task, messages []llm.Message) string {
-	return digest([]any{task.Name(), messages, task.Template.MCPTools})
+// requestDigest stands for what a task asks, and for whom, whichever model it asks.
+func requestDigest(task api.Task, messages []llm.Message, context api.Context) string {
+	parts := []any{task.Name(), messages, task.Template.MCPTools}
+	if !context.IsEmpty() {
+		parts = append(parts, context.Values())
+	}
+	return digest(parts)
 }
 
 func digest(value any) string {
@@ -45,7 +49,7 @@ func (r *Runner) inherit(run *store.Run, before store.Run, stands func(task api.
 			continue
 		}
 		_, messages, err := r.render(g, *run, i)
-		asks := requestDigest(tasks[i], messages)
+		asks := requestDigest(tasks[i], messages, run.Context)
 		j := slices.IndexFunc(unused, func(l store.TaskLedger) bool { return l.Digest == asks })
 		if err != nil || j < 0 {
 			continue

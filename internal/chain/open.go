@@ -122,6 +122,8 @@ func admit(run store.Run, in api.BatchInput) error {
 		return invalid("id", "%.60q is a single run, not a batch: pick another id", run.ID)
 	case in.Resume && run.Unreadable != "":
 		return invalid("chain", "%s", run.Unreadable)
+	case in.Resume && !in.Fresh && in.Context != "" && !in.Context.Equal(run.Context):
+		return invalid("context", "the run has another, and to resume it would keep results that were for that: leave it out, or run the chain again")
 	}
 	return nil
 }
@@ -133,7 +135,7 @@ func claimed(run store.Run, claim string) bool {
 
 // prepare makes the run that an input asks for, as if none of it had run under this id.
 func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInput, ready func(missingVars, *store.Run) error) (store.Run, error) {
-	run := store.Run{Vars: in.Vars, Concurrency: in.Concurrency}
+	run := store.Run{Vars: in.Vars, Context: in.Context, Concurrency: in.Concurrency}
 	snapshotted := in.Resume && !in.Fresh && len(earlier.Ledger) == len(earlier.Chain.Tasks)
 	model := in.Model
 	if in.Resume {
@@ -142,6 +144,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 			return run, err
 		}
 		run.Vars = mergeVars(had, in.Vars)
+		run.Context = cmp.Or(in.Context, earlier.Context)
 		model = cmp.Or(model, earlier.Model)
 	}
 
@@ -169,7 +172,7 @@ func (r *Runner) prepare(ctx context.Context, earlier store.Run, in api.BatchInp
 	if err := cmp.Or(err, r.assignModels(run.Chain.Tasks, model)); err != nil {
 		return run, err
 	}
-	if err := r.checkTools(ctx, run.Chain.Tasks); err != nil {
+	if err := r.checkTools(ctx, run); err != nil {
 		return run, err
 	}
 	run.Ledger = make([]store.TaskLedger, len(run.Chain.Tasks))

@@ -128,9 +128,9 @@ func (r *Runner) strategies() string {
 }
 
 // checkTools connects to each server, which is the only way to learn that a tool is there.
-func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
+func (r *Runner) checkTools(ctx context.Context, run store.Run) error {
 	checked := map[string]bool{}
-	for _, task := range tasks {
+	for _, task := range run.Chain.Tasks {
 		if task.Status == api.StatusCompleted {
 			continue
 		}
@@ -138,7 +138,7 @@ func (r *Runner) checkTools(ctx context.Context, tasks []api.Task) error {
 		if len(names) == 0 {
 			continue
 		}
-		tools := new(toolbox.Set)
+		tools := &toolbox.Set{Context: run.Context}
 		if err := r.Toolbox.Connect(ctx, tools, tools, names); err != nil {
 			return taskError(task, err)
 		}

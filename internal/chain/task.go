@@ -152,7 +152,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.digest = requestDigest(task, a.request.Messages)
+	a.digest = requestDigest(task, a.request.Messages, run.Context)
 	a.provider, a.request.Model, err = job.Resolve(a.Providers, a.model())
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ func (a *attempt) openTools(ctx context.Context) error {
 		return err
 	}
 	used := slices.ContainsFunc(a.ledger().Replies, func(r store.Reply) bool { return len(r.Calls) > 0 && r.Calls[0].Status != "" })
-	a.tools = &toolbox.Set{Used: used}
+	a.tools = &toolbox.Set{Used: used, Context: whole(a.run, a.batch).Context}
 	err := a.Toolbox.Connect(ctx, a.tools, a.taskKey(), names)
 	a.request.Tools = a.tools.Tools()
 	return err

@@ -44,6 +44,7 @@ func observe(t *store.Trajectory, observation string) {
 func (l *Loop) call(ctx context.Context, in StepInput, t store.Trajectory) (store.Trajectory, error) {
 	action, _ := syntax.ParseAction(t.Result.Steps[in.Step-1].ActionLine) // It was parsed when it was recorded.
 	box := NewToolbox(l.Knowledge, t.Input.KB, l.Toolbox.Funcs()...)
+	box.Context = t.Input.Context
 	if !box.Has(action.Name) {
 		box.Used = slices.ContainsFunc(t.Result.Steps[:in.Step-1], func(s api.ReActStep) bool { return !box.Has(s.ToolName) })
 		if err := l.Toolbox.Connect(ctx, &box.Set, in.Ownership, t.Input.MCPTools); err != nil {

@@ -68,6 +68,7 @@ func (l *Loop) Open(ctx context.Context, own Ownership, in api.ReActInput) error
 		return &job.InputError{Key: "kb", Problem: err.Error()}
 	}
 	box := NewToolbox(l.Knowledge, in.KB, l.Toolbox.Funcs()...)
+	box.Context = in.Context
 	if err := l.Toolbox.Connect(ctx, &box.Set, own, in.MCPTools); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package toolbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
 )
 
 // The limits of a call. Its arguments and its value are both stored.
@@ -35,10 +37,13 @@ type Call struct {
 
 	owner    any
 	function *function
+	// context is whom the call is for.
+	context map[string]string
 }
 
 // Prepare finds the tool that a cell has named, as in "crm.lookup", and checks its arguments against its
-// schema. Kwargs is an object, or empty. Nothing is sent, and an error is worded for the model.
+// schema. Kwargs is an object, or empty. Nothing is sent, and an error is worded for the model. The call is for
+// [tools.ContextOf] ctx, wherever it is made later.
 func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name string, args []json.RawMessage, kwargs json.RawMessage) (*Call, error) {
 	r, err := b.read(grant)
 	if err != nil {
@@ -48,7 +53,7 @@ func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name str
 	if err != nil {
 		return nil, err
 	}
-	call := f.call(session, g.qualify(f.own), args, kwargs)
+	call := f.call(session, tools.ContextOf(ctx), g.qualify(f.own), args, kwargs)
 	call.Approval = r.needsApproval(g, f)
 	return call, call.Refusal
 }
@@ -63,12 +68,26 @@ func Builtin(name string, arguments json.RawMessage, run func(context.Context) (
 	return &Call{Name: name, Arguments: arguments, Repeatable: true, Builtin: true, function: f}
 }
 
-func (f *function) call(owner any, name string, args []json.RawMessage, kwargs json.RawMessage) *Call {
+func (f *function) call(owner any, context map[string]string, name string, args []json.RawMessage, kwargs json.RawMessage) *Call {
 	arguments, err := f.bind(args, kwargs)
 	return &Call{
-		Name: name, Arguments: arguments, Repeatable: f.repeatable, ReadOnly: f.readOnly, Approval: f.approval, Refusal: err,
-		owner: owner, function: f,
+		Name: name, Arguments: arguments, Repeatable: f.repeatable, ReadOnly: f.readOnly, Approval: f.approval,
+		Refusal: cmp.Or(f.admit(context), err), owner: owner, function: f, context: context,
 	}
+}
+
+// admit refuses a context that the function cannot act for. The model reads its error, so that has no value in it.
+func (f *function) admit(context map[string]string) error {
+	for _, key := range f.needs {
+		if context[key] == "" {
+			return fmt.Errorf("the call was not made: the tool needs %q in the context, which has no such key, or has it empty. "+
+				"Only whoever starts the turn can give that, and no argument can", key)
+		}
+	}
+	if f.checkContext != nil {
+		return f.checkContext(context)
+	}
+	return nil
 }
 
 // resolve finds a function that is granted. Its errors say nothing of those that are not.
@@ -230,7 +249,7 @@ func (c *Call) send(ctx context.Context) (result, error) {
 	case ctx.Err() != nil:
 		return result{}, unsentError{fmt.Errorf("the call was not sent: %w", context.Cause(ctx))}
 	}
-	got, err := c.function.run(ctx, c.owner, c.Arguments)
+	got, err := c.function.run(tools.WithContext(ctx, c.context), c.owner, c.Arguments)
 	switch {
 	case err != nil || len(got.value) <= maxValueBytes:
 		return got, err

@@ -16,7 +16,7 @@ const funcTimeout = 5 * time.Minute
 func goFunction(own string, tool tools.Tool, asText bool) *function {
 	return &function{
 		name: name{own: own}, description: tool.Description, schema: tool.Parameters,
-		repeatable: tool.Repeatable, readOnly: tool.Repeatable, approval: tool.Approval,
+		repeatable: tool.Repeatable, readOnly: tool.Repeatable, approval: tool.Approval, needs: tool.Needs,
 		run: func(ctx context.Context, _ any, arguments json.RawMessage) (result, error) {
 			return guard(ctx, func(ctx context.Context) (got result, err error) {
 				if asText {

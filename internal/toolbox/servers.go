@@ -3,11 +3,14 @@ package toolbox
 import (
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/tools/mcp"
 )
 
@@ -25,7 +28,7 @@ func serverGroup(c *connections, server string) *group {
 		}
 		var functions []*function
 		for _, tool := range tools.Tools() {
-			f := serverFunction(tool.Own, tool)
+			f := c.serverFunction(tool.Own, tool)
 			f.run = func(ctx context.Context, session any, arguments json.RawMessage) (result, error) {
 				answer, _, err := c.call(ctx, session, names, tool, arguments)
 				return result{value: answer.Value, text: answer.Aside}, err
@@ -38,8 +41,21 @@ func serverGroup(c *connections, server string) *group {
 }
 
 // serverFunction describes an MCP tool as a function. The caller sets its run.
-func serverFunction(called string, tool mcp.Tool) *function {
-	return &function{name: name{own: called}, description: tool.Description, schema: tool.Parameters, repeatable: tool.Repeatable, readOnly: tool.ReadOnly}
+func (c *connections) serverFunction(called string, tool mcp.Tool) *function {
+	return &function{
+		name: name{own: called}, description: tool.Description, schema: tool.Parameters,
+		repeatable: tool.Repeatable, readOnly: tool.ReadOnly, needs: c.servers[tool.Server].Needs,
+	}
+}
+
+// checkServer refuses ${context.KEY} in a server's settings. Those serve a whole connection, and the listing of its
+// tools, which are for nobody.
+func checkServer(server mcp.Server) error {
+	settings := slices.Concat([]string{server.URL}, server.Args, slices.Collect(maps.Values(server.Headers)), slices.Collect(maps.Values(server.Env)))
+	if slices.ContainsFunc(settings, httpclient.MentionsContext) {
+		return httpclient.ErrContextElsewhere
+	}
+	return checkNeeds(server.Needs)
 }
 
 // A failure to list is remembered for failureLasts times as long as it took to come. That spares each step of each

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/text/plainjson"
 	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
+	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/service"
 )
 
@@ -35,7 +36,10 @@ func serviceGroup(own string, s service.Service) (*group, error) {
 	}
 	for _, verb := range httpclient.Methods(s) {
 		m := method{client, verb}
-		f := &function{name: name{own: strings.ToLower(verb)}, schema: []byte(writeSchema), check: m.check, run: m.run}
+		f := &function{
+			name: name{own: strings.ToLower(verb)}, schema: []byte(writeSchema),
+			needs: httpclient.Needs(s), checkContext: client.CheckContext, check: m.check, run: m.run,
+		}
 		if httpclient.Repeatable(verb) {
 			f.schema, f.repeatable, f.readOnly = []byte(readSchema), true, true
 		}
@@ -63,6 +67,7 @@ func (m method) run(ctx context.Context, _ any, arguments json.RawMessage) (resu
 	if err != nil {
 		return result{}, err
 	}
+	request.Context = tools.ContextOf(ctx)
 	response, err := m.client.Do(ctx, request)
 	if errors.Is(err, httpclient.ErrUnknown) {
 		err = unknownError{err}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/toolbox/signature"
@@ -24,6 +25,8 @@ const reconnected = "\nNote: the connection to the tools was lost before this ca
 type Set struct {
 	// Used means that the set's owner has called an MCP tool before, so that the model must be told of a new connection.
 	Used bool
+	// Context is whom its calls are for.
+	Context api.Context
 
 	functions   []*function
 	connections *connections
@@ -61,8 +64,8 @@ func (s *Set) add(f *function) {
 // Connect adds to a set the tools of MCP servers, each name "server" or "server/tool", over the connection that
 // the owner has had if that is still open. Unless it fails, [Set.KeepOpen] or [Set.Close] must follow.
 //
-// Nothing that uses a set can wait for a person, so a tool that needs approval is a [*job.InputError], as is a
-// wrong name. A server that fails is a [*job.DependencyError].
+// Nothing that uses a set can wait for a person, so a tool that needs approval is a [*job.InputError], as are a
+// wrong name and a key that the set's context lacks. A server that fails is a [*job.DependencyError].
 func (b *Box) Connect(ctx context.Context, s *Set, owner any, names []string) (err error) {
 	if len(names) == 0 {
 		return nil
@@ -83,12 +86,15 @@ func (b *Box) Connect(ctx context.Context, s *Set, owner any, names []string) (e
 	if err := b.refuseApproval(ctx, toolset.Tools()); err != nil {
 		return err
 	}
-	own := Set{functions: s.functions}
+	own, given := Set{functions: s.functions}, s.Context.Values()
 	for _, tool := range toolset.Tools() {
 		if own.Has(tool.Name) {
 			return badTools("the worker has a tool called %s already: name only the server's others, as server/tool", tool.Name)
 		}
-		f := serverFunction(tool.Name, tool)
+		f := b.connections.serverFunction(tool.Name, tool)
+		if i := slices.IndexFunc(f.needs, func(key string) bool { return given[key] == "" }); i >= 0 {
+			return &job.InputError{Key: "context", Problem: fmt.Sprintf("MCP server %q needs the key %q: give it, as in --context %[2]s=VALUE", tool.Server, f.needs[i])}
+		}
 		f.schema = schema.AsParameters(f.schema)
 		f.run = func(ctx context.Context, _ any, arguments json.RawMessage) (result, error) {
 			return s.callServer(ctx, tool, arguments)
@@ -214,5 +220,5 @@ func (s *Set) Prepare(name string, args []json.RawMessage, kwargs json.RawMessag
 	if f == nil {
 		return &Call{Name: name, Refusal: fmt.Errorf("there is no tool named %.100q: the tools are %s", name, s.Names())}
 	}
-	return f.call(nil, f.own, args, kwargs)
+	return f.call(nil, s.Context.Values(), f.own, args, kwargs)
 }

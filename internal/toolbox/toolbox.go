@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/toolbox/signature"
 	"github.com/dormouse/dormouse/tools"
 	"github.com/dormouse/dormouse/tools/mcp"
@@ -93,6 +94,9 @@ type function struct {
 	description                    string
 	schema                         json.RawMessage
 	repeatable, readOnly, approval bool
+	// needs are the keys that a call's context must have, and checkContext, if there is one, refuses values for them.
+	needs        []string
+	checkContext func(context map[string]string) error
 	// check, if there is one, refuses arguments that the schema lets pass.
 	check func(arguments json.RawMessage) error
 	run   func(ctx context.Context, owner any, arguments json.RawMessage) (result, error)
@@ -135,7 +139,10 @@ func New(cfg Config) (*Box, error) {
 		connections: &connections{servers: cfg.Servers, current: map[connectionKey]*connection{}},
 	}
 	b.open, b.stop = context.WithCancel(context.Background())
-	for server := range cfg.Servers {
+	for _, server := range slices.Sorted(maps.Keys(cfg.Servers)) {
+		if err := checkServer(cfg.Servers[server]); err != nil {
+			return nil, fmt.Errorf("MCP server %q: %w", server, err)
+		}
 		b.groups = append(b.groups, serverGroup(b.connections, server))
 	}
 	for _, called := range slices.Sorted(maps.Keys(cfg.Services)) {
@@ -175,6 +182,9 @@ func (b *Box) addFuncs(funcs []tools.Tool) error {
 		if taken || !funcName.MatchString(tool.Name) || tool.Call == nil {
 			return fmt.Errorf("tool %q: give it a Call, and a name of its own in letters, digits and underscores, as NAME or GROUP.NAME", tool.Name)
 		}
+		if err := checkNeeds(tool.Needs); err != nil {
+			return fmt.Errorf("tool %q: %w", tool.Name, err)
+		}
 		in, own, grouped := strings.Cut(tool.Name, ".")
 		if !grouped {
 			in, own = "", tool.Name
@@ -184,6 +194,16 @@ func (b *Box) addFuncs(funcs []tools.Tool) error {
 			b.groups = append(b.groups, groups[in])
 		}
 		groups[in].functions = append(groups[in].functions, goFunction(own, tool, false))
+	}
+	return nil
+}
+
+// checkNeeds refuses a key that no context can have, as its tool could then never be called.
+func checkNeeds(keys []string) error {
+	for _, key := range keys {
+		if err := api.CheckContextKey(key); err != nil {
+			return fmt.Errorf("needs: %w", err)
+		}
 	}
 	return nil
 }

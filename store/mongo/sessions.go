@@ -61,11 +61,21 @@ func (v *view) claim(run string, profile store.Profile) (store.Session, error) {
 		Sandboxed:   profile.Sandboxed || claimed.Sandboxed,
 		Agent:       cmp.Or(profile.Agent, claimed.Agent),
 		Parent:      cmp.Or(profile.Parent, claimed.Parent),
+		Context:     cmp.Or(profile.Context, claimed.Context),
 	}
 	if merged != claimed.Profile {
 		claimed.Profile, err = merged, v.set(&v.Profile, merged)
 	}
 	return claimed, err
+}
+
+func (v *view) setContext(given api.Context) error {
+	var profile store.Profile
+	if err := v.get(v.Profile, &profile); err != nil {
+		return err
+	}
+	profile.Context = given
+	return v.set(&v.Profile, profile)
 }
 
 // Session implements [store.Sessions].

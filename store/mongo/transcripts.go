@@ -84,6 +84,11 @@ func (v *view) apply(commit store.Commit, encoded []byte) error {
 	if commit.CloseExecution != "" {
 		v.closeExecution(commit.CloseExecution)
 	}
+	if commit.Context != "" {
+		if err := v.setContext(commit.Context); err != nil {
+			return err
+		}
+	}
 	if commit.State != nil {
 		if err := v.set(&v.State, commit.State); err != nil {
 			return err

@@ -21,7 +21,7 @@ var sessionTables = []string{
 }
 
 const selectSessions = `
-	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, state, usage, head, owner, kernel,
+	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, context, state, usage, head, owner, kernel,
 	       drafts.id, drafts.request, terms, created_at, updated_at
 	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session) LEFT JOIN terms USING (session)`
 
@@ -62,12 +62,13 @@ func (c *conn) claim(session, run string, profile store.Profile) (store.Session,
 		return store.Session{}, err
 	}
 	err = c.exec(`
-		INSERT INTO profiles (session, model, system, sandboxed, agent, parent, model_source) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+		INSERT INTO profiles (session, model, system, sandboxed, agent, parent, model_source, context) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
 		ON CONFLICT DO UPDATE SET model = iif(?2 = '', model, ?2), system = iif(?3 = '', system, ?3), sandboxed = max(sandboxed, ?4),
-			agent = iif(?5 = '', agent, ?5), parent = iif(?6 = '', parent, ?6), model_source = iif(?7 = '', model_source, ?7)
+			agent = iif(?5 = '', agent, ?5), parent = iif(?6 = '', parent, ?6), model_source = iif(?7 = '', model_source, ?7),
+			context = iif(?8 = '', context, ?8)
 		WHERE ?2 NOT IN ('', model) OR ?3 NOT IN ('', system) OR ?4 > sandboxed OR ?5 NOT IN ('', agent) OR ?6 NOT IN ('', parent)
-			OR ?7 NOT IN ('', model_source)`,
-		session, profile.Model, profile.System, profile.Sandboxed, profile.Agent, profile.Parent, profile.ModelSource)
+			OR ?7 NOT IN ('', model_source) OR ?8 NOT IN ('', context)`,
+		session, profile.Model, profile.System, profile.Sandboxed, profile.Agent, profile.Parent, profile.ModelSource, profile.Context)
 	if err != nil {
 		return store.Session{}, err
 	}
@@ -118,8 +119,8 @@ func scanSession(row scanner) (store.Session, error) {
 		request          store.RequestUsage
 		created, updated int64
 	)
-	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, asJSON{&s.State}, asJSON{&s.Usage}, &s.Head,
-		&s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Settings}, &created, &updated)
+	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, &s.Context, asJSON{&s.State},
+		asJSON{&s.Usage}, &s.Head, &s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Settings}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err
 	}

@@ -74,6 +74,11 @@ func (c *conn) apply(commit store.Commit, encoded []string) error {
 			return err
 		}
 	}
+	if commit.Context != "" {
+		if err := c.exec(`UPDATE profiles SET context = ? WHERE session = ?`, commit.Context, commit.Session); err != nil {
+			return err
+		}
+	}
 	if commit.CloseExecution != "" {
 		if err := c.closeExecution(commit.Session, commit.CloseExecution); err != nil {
 			return err

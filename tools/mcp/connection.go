@@ -18,6 +18,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/dormouse/dormouse/internal/toolbox/secret"
+	"github.com/dormouse/dormouse/tools"
 )
 
 var errClosed = errors.New("the connection was closed")
@@ -138,7 +139,7 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 	defer stop()
 
 	ctx, sent := track(ctx)
-	reply, err := c.session.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: arguments})
+	reply, err := c.session.CallTool(ctx, &sdk.CallToolParams{Meta: metaOf(ctx), Name: tool, Arguments: arguments})
 	switch refusal := errorReply(err); {
 	case err == nil && reply.NeedsInput():
 		return nil, ToolError("The tool asked for input from a person, and there is none to ask.")
@@ -158,6 +159,15 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 		text := fmt.Sprintf("MCP server %q did not finish the call: %s", c.name, c.explain(ctx, sent, err))
 		return nil, &markedError{text, ctx.Err()}
 	}
+}
+
+// metaOf tells a server whom a call is for. That goes beside the arguments, where a model cannot write.
+func metaOf(ctx context.Context) sdk.Meta {
+	values := tools.ContextOf(ctx)
+	if len(values) == 0 {
+		return nil
+	}
+	return sdk.Meta{"context": values}
 }
 
 // errorReply is the JSON-RPC error that the server answered with, if err holds one. The SDK gives

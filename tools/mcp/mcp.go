@@ -51,6 +51,10 @@ type Server struct {
 	// Headers go with each request to it, and to no other host.
 	Headers map[string]string
 
+	// Needs names the keys of the context that its tools read. Each call has the whole context as _meta.context, and a
+	// worker makes none if one of these is absent or empty.
+	Needs []string
+
 	// Timeout bounds one call. The default is 5 minutes.
 	Timeout time.Duration
 }

@@ -12,7 +12,8 @@ type Service struct {
 	// Methods are those allowed, of GET, HEAD, POST, PUT, PATCH and DELETE, in any letter case. The
 	// default is GET alone.
 	Methods []string
-	// Headers go with each request. A caller can neither see them nor add to them.
+	// Headers go with each request. A caller can neither see them nor add to them. In a value, ${context.KEY}
+	// stands for that key of the turn's context, and no request is sent without it.
 	Headers map[string]string
 	// Description tells the model what the service is for, and which paths it has.
 	Description string

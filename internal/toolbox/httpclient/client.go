@@ -55,6 +55,8 @@ type Request struct {
 	// JSON or Text is the body, if there is one.
 	JSON json.RawMessage
 	Text *string
+	// Context fills ${context.KEY} in the service's headers. It comes from the worker, never from a cell.
+	Context map[string]string
 }
 
 // A Client calls one service. Many goroutines may use one.
@@ -70,7 +72,7 @@ func New(s service.Service) (*Client, error) {
 		return nil, err
 	}
 	base, _ := url.Parse(s.BaseURL) // It is valid.
-	c := &Client{scope: scope{*base, secret.NewRedactor(s.BaseURL, s.Headers)}, user: base.User, service: s}
+	c := &Client{scope: scope{*base, secret.NewRedactor(s.BaseURL, ownText(s.Headers))}, user: base.User, service: s}
 	c.base.User = nil
 	return c, nil
 }
@@ -78,6 +80,12 @@ func New(s service.Service) (*Client, error) {
 // Check reports why [Client.Do] would refuse to send a request.
 func (c *Client) Check(request Request) error {
 	_, err := c.target(request)
+	return err
+}
+
+// CheckContext reports why [Client.Do] would refuse to send any request with this context.
+func (c *Client) CheckContext(context map[string]string) error {
+	_, err := fillHeaders(c.service.Headers, context)
 	return err
 }
 
@@ -161,6 +169,10 @@ func (c *Client) send(ctx context.Context, request Request, target *url.URL) (*h
 	if err != nil {
 		return nil, err
 	}
+	headers, err := fillHeaders(c.service.Headers, request.Context)
+	if err != nil {
+		return nil, err
+	}
 	out.Header.Set("User-Agent", "dormouse")
 	if request.JSON != nil || request.Text != nil {
 		out.Header.Set("Content-Type", kind)
@@ -169,7 +181,7 @@ func (c *Client) send(ctx context.Context, request Request, target *url.URL) (*h
 		password, _ := c.user.Password()
 		out.SetBasicAuth(c.user.Username(), password)
 	}
-	for name, value := range c.service.Headers {
+	for name, value := range headers {
 		out.Header.Set(name, value)
 	}
 	out.Host = cmp.Or(out.Header.Get("Host"), out.Host)

@@ -46,7 +46,7 @@ func Validate(s service.Service) error {
 			return errors.New("its header Accept-Encoding would leave answers compressed: take it out, as gzip is asked for already")
 		}
 	}
-	return nil
+	return validateReferences(s)
 }
 
 // Methods returns the methods that a service allows, in capitals and in a fixed order.

@@ -2,6 +2,8 @@ ALTER TABLE runs ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE profiles ADD COLUMN model_source TEXT NOT NULL DEFAULT '';
 
+ALTER TABLE profiles ADD COLUMN context TEXT NOT NULL DEFAULT '';
+
 CREATE TABLE agents (
     name TEXT PRIMARY KEY,
     body TEXT NOT NULL -- JSON
