@@ -18,42 +18,42 @@ import (
 
 // Agent holds the activities of an agent's turn. Each may be retried any number of times.
 type Agent struct {
-	agent *agent.Agent
+	agent func() *agent.Agent
 	// Indexed says that turns may upsert dormouse's search attributes. Set it before the worker starts.
 	Indexed bool
 }
 
-// NewAgent returns the activities that do a's work.
-func NewAgent(a *agent.Agent) *Agent { return &Agent{agent: a} }
+// NewAgent returns the activities that do an agent's work. Each asks for the latest agent as it begins.
+func NewAgent(latest func() *agent.Agent) *Agent { return &Agent{agent: latest} }
 
 // Open takes the session over. It is a local activity.
 func (a *Agent) Open(ctx context.Context, in agent.OpenInput) (agent.OpenResult, error) {
 	if err := checkOpen(ctx, agent.ErrSuperseded); err != nil {
 		return agent.OpenResult{}, err
 	}
-	result, err := local(ctx, inRun(a.agent.Open), in)
+	result, err := local(ctx, inRun(a.agent().Open), in)
 	result.Indexed = a.Indexed
 	return result, err
 }
 
 // Deliver stores prompts and wakes. It is a local activity.
 func (a *Agent) Deliver(ctx context.Context, in agent.DeliverInput) (agent.DeliverResult, error) {
-	return local(ctx, inRun(a.agent.Deliver), in)
+	return local(ctx, inRun(a.agent().Deliver), in)
 }
 
 // Generate asks the model for one response.
 func (a *Agent) Generate(ctx context.Context, in agent.GenerateInput) (agent.GenerateResult, error) {
-	return long(ctx, inRun(a.agent.Generate), in)
+	return long(ctx, inRun(a.agent().Generate), in)
 }
 
 // Install installs the session's packages, ahead of a step that has a step_timeout.
 func (a *Agent) Install(ctx context.Context, in struct{}) (struct{}, error) {
-	return long(ctx, inRun(a.agent.Install), in)
+	return long(ctx, inRun(a.agent().Install), in)
 }
 
 // RunCell runs one cell, at most once however often it is retried.
 func (a *Agent) RunCell(ctx context.Context, in agent.RunCellInput) (agent.RunCellResult, error) {
-	return long(ctx, inRun(a.agent.RunCell), in)
+	return long(ctx, inRun(a.agent().RunCell), in)
 }
 
 // WatchJobs waits for the end of a job. Nothing waits for its cancellation, and it has nothing to finish, so it beats
@@ -70,22 +70,22 @@ func (a *Agent) WatchJobs(ctx context.Context, in struct{}) (struct{}, error) {
 		case <-ctx.Done():
 		}
 	}()
-	return local(ctx, inRun(a.agent.WatchJobs), in)
+	return local(ctx, inRun(a.agent().WatchJobs), in)
 }
 
 // Check calls the condition of a wait, and records the ends of jobs.
 func (a *Agent) Check(ctx context.Context, in agent.CheckInput) (agent.CheckResult, error) {
-	return long(ctx, inRun(a.agent.Check), in)
+	return long(ctx, inRun(a.agent().Check), in)
 }
 
 // Tend stops and saves the session's kernel, on the host that has it.
 func (a *Agent) Tend(ctx context.Context, in agent.StopAndSaveInput) (struct{}, error) {
-	return long(ctx, inRun(a.agent.StopAndSave), in)
+	return long(ctx, inRun(a.agent().StopAndSave), in)
 }
 
 // Children says where the session's children stand. It is a local activity.
 func (a *Agent) Children(ctx context.Context, in agent.ChildrenInput) (agent.ChildrenResult, error) {
-	return local(ctx, inRun(a.agent.Children), in)
+	return local(ctx, inRun(a.agent().Children), in)
 }
 
 // Settle records how the turn ended. It is a local activity.
@@ -95,7 +95,7 @@ func (a *Agent) Settle(ctx context.Context, in agent.SettleInput) (api.TurnResul
 			return api.TurnResult{}, err
 		}
 	}
-	return local(ctx, inRun(a.agent.Settle), in)
+	return local(ctx, inRun(a.agent().Settle), in)
 }
 
 // WakeSessionInput is what [Agent.WakeSession] takes.
@@ -108,7 +108,7 @@ type WakeSessionInput struct {
 // WakeSession stores a wake, tells the session's turn, and starts one if none is open. It is a local
 // activity, and the wake's id makes it safe to retry.
 func (a *Agent) WakeSession(ctx context.Context, in WakeSessionInput) (api.WakeResult, error) {
-	box := inbox.Inbox{Store: a.agent.Store, Session: in.Session}
+	box := inbox.Inbox{Store: a.agent().Store, Session: in.Session}
 	message, _ := inbox.Of(in.Wake)
 	if _, err := box.Put(ctx, message); err != nil {
 		return api.WakeResult{}, err

@@ -13,10 +13,10 @@ import (
 )
 
 // ReAct holds the activities of a ReAct loop. Each may be retried any number of times.
-type ReAct struct{ loop *react.Loop }
+type ReAct struct{ loop func() *react.Loop }
 
-// NewReAct returns the activities that do l's work.
-func NewReAct(l *react.Loop) *ReAct { return &ReAct{l} }
+// NewReAct returns the activities that do a loop's work. Each asks for the latest loop as it begins.
+func NewReAct(latest func() *react.Loop) *ReAct { return &ReAct{latest} }
 
 // OpenReAct checks and stores a run's input. It is a local activity.
 func (r *ReAct) OpenReAct(ctx context.Context, in api.ReActInput) (react.Ownership, error) {
@@ -25,18 +25,18 @@ func (r *ReAct) OpenReAct(ctx context.Context, in api.ReActInput) (react.Ownersh
 	}
 	run := runOf(ctx)
 	own := react.Ownership{ID: run.Session, Owner: run.ID}
-	return own, failure(ctx, r.loop.Open(ctx, own, in))
+	return own, failure(ctx, r.loop().Open(ctx, own, in))
 }
 
 // Think gets one generation.
 func (r *ReAct) Think(ctx context.Context, in react.StepInput) (react.Thought, error) {
-	return long(ctx, r.loop.Think, in)
+	return long(ctx, r.loop().Think, in)
 }
 
 // Act runs one tool call.
 func (r *ReAct) Act(ctx context.Context, in react.StepInput) (react.Observation, error) {
 	ctx, execution := telemetry.StartTool(ctx, actionOf(in.Action))
-	seen, err := long(ctx, r.loop.Act, in)
+	seen, err := long(ctx, r.loop().Act, in)
 	var status store.ResultStatus
 	switch {
 	case err != nil:
@@ -58,5 +58,5 @@ func actionOf(line string) telemetry.Call {
 
 // CloseReAct records how a run ended. It is a local activity.
 func (r *ReAct) CloseReAct(ctx context.Context, in react.Ending) (api.ReActResult, error) {
-	return local(ctx, r.loop.Close, in)
+	return local(ctx, r.loop().Close, in)
 }

@@ -40,7 +40,8 @@ type Recovery struct {
 	Store  store.Store
 	Queue  string
 	Logger *slog.Logger
-	Agent  *agent.Agent
+	// Agent returns the latest one.
+	Agent func() *agent.Agent
 
 	mu sync.Mutex
 	// sweptAt is when the last sweep that left nothing undone began.
@@ -71,7 +72,7 @@ func (r *Recovery) sweep(ctx context.Context, seen map[string]bool) (map[string]
 		err = cmp.Or(err, failure)
 	}
 	if len(sessions) > 0 {
-		if failure := r.Agent.ReapTerminated(ctx, sessions, r.hasTurn); failure != nil {
+		if failure := r.Agent().ReapTerminated(ctx, sessions, r.hasTurn); failure != nil {
 			return seen, failure
 		}
 	}

@@ -123,10 +123,10 @@ func newWatcher(t *testing.T) *watcher {
 	a := agent.New(agent.Config{
 		Store: db, Workbench: bench, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Logger: testenv.Silent,
 		Profiles:  agent.Profiles{"default": {Budget: api.Budget{Tokens: 10_000, Per: api.Duration(24 * time.Hour)}}},
-		FollowUps: &followup.Manager{Store: db, Toolbox: box, Meter: meter, Now: w.now, Logger: testenv.Silent},
+		FollowUps: &followup.Manager{Store: db, Meter: meter, Now: w.now, Logger: testenv.Silent},
 		Toolbox:   box, Meter: meter, Now: w.now,
 	})
-	w.turns, w.agent = activities.NewAgent(a), a
+	w.turns, w.agent = activities.NewAgent(func() *agent.Agent { return a }), a
 	return w
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/skill"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/text/requirement"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
@@ -78,65 +77,64 @@ func WithWebhook(name string, webhook delivery.Webhook) Option {
 	return Option{func(p *parts) { p.webhooks[name] = webhook }}
 }
 
-func (w *Worker) newAgent(p parts) (*agent.Agent, error) {
-	workbench, err := w.newWorkbench(w.config, nil)
+// agentConfig checks the profiles, and returns the parts of the generation's agent.
+func (w *Worker) agentConfig(g *generation) (agent.Config, error) {
+	workbench, err := g.workbench(g.config, nil)
 	if err != nil {
-		return nil, err
+		return agent.Config{}, err
 	}
 	profiles := agent.Profiles{}
-	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
-		profiles[name], err = w.newProfile(p, name)
+	for _, name := range slices.Sorted(maps.Keys(g.profiles)) {
+		profiles[name], err = g.newProfile(name, g.profiles[name], g.toolbox)
 		if err != nil {
-			return nil, err
+			return agent.Config{}, err
 		}
 	}
-	w.followUps.Grant = profiles.Grant
-	return agent.New(agent.Config{
+	return agent.Config{
 		Store:           w.store,
 		Workbench:       workbench,
-		Providers:       p.providers,
-		Model:           w.config.Model,
+		Providers:       g.providers,
+		Model:           g.config.Model,
 		Profiles:        profiles,
-		Reviewer:        p.reviewer,
-		FollowUps:       w.followUps,
-		Toolbox:         w.followUps.Toolbox,
-		Meter:           w.followUps.Meter,
+		Reviewer:        g.reviewer,
+		FollowUps:       g.followUps,
+		Toolbox:         g.toolbox,
+		Meter:           g.followUps.Meter,
 		Now:             time.Now,
-		BackgroundSaves: !w.config.Cluster,
+		BackgroundSaves: !g.config.Cluster,
 		Recover:         w.recovery.Before,
-		Chain:           p.repository.Chain,
-		Logger:          w.config.Logger,
-	}), nil
+		Chain:           g.repository.Chain,
+		Latest:          w.agent,
+		Logger:          g.config.Logger,
+	}, nil
 }
 
-// newProfile checks a profile, and gives it a workbench of its own if its cells are confined in another way.
-func (w *Worker) newProfile(p parts, name string) (profile agent.Profile, err error) {
-	given := p.profiles[name]
+// newProfile checks a profile whose tools are in box, and gives it the workbench for how its cells are confined.
+func (g *generation) newProfile(name string, given Agent, box *toolbox.Box) (profile agent.Profile, err error) {
 	profile = agent.Profile{
 		System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
 		Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
 		Packages: given.Packages, Install: given.Install,
+		Toolbox:  box,
 		Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
 		Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
 		Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
 	}
-	if err := w.checkProfile(p, profile); err != nil {
+	if err := g.checkProfile(profile); err != nil {
 		return profile, &job.InputError{Key: "agents." + name, Problem: err.Error()}
 	}
-	profile.Skills, err = skill.Open(given.Skills, w.config.Logger)
+	profile.Skills, err = skill.Open(given.Skills, g.config.Logger)
 	if err != nil {
 		return profile, &job.InputError{Key: "agents." + name + ".skills", Problem: err.Error()}
 	}
-	if own, differs := given.confine(w.config); differs || profile.Skills != nil {
-		profile.Workbench, err = w.newWorkbench(own, profile.Skills)
-		if err != nil {
-			return profile, fmt.Errorf("agents.%s: %w", name, err)
-		}
+	profile.Workbench, err = g.workbench(given.confine(g.config), profile.Skills)
+	if err != nil {
+		return profile, fmt.Errorf("agents.%s: %w", name, err)
 	}
 	return profile, nil
 }
 
-func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
+func (g *generation) checkProfile(profile agent.Profile) error {
 	input := api.TurnInput{
 		Model: profile.Model, Budget: profile.Budget, MaxSteps: profile.MaxSteps, CellBudget: profile.CellBudget,
 		Nudge: profile.Nudge, NoNudge: profile.NoNudge,
@@ -158,46 +156,26 @@ func (w *Worker) checkProfile(p parts, profile agent.Profile) error {
 		if model == "" {
 			continue
 		}
-		if _, _, err := job.Resolve(p.providers, model); err != nil {
+		if _, _, err := job.Resolve(g.providers, model); err != nil {
 			return err
 		}
-		if err := w.followUps.Meter.CheckPrice(profile.Budget, model); err != nil {
+		if err := g.followUps.Meter.CheckPrice(profile.Budget, model); err != nil {
 			return err
 		}
 	}
 	for _, name := range profile.Spawn {
-		if _, ok := p.profiles[name]; !ok {
+		if _, ok := g.profiles[name]; !ok {
 			return fmt.Errorf("spawn: there is no profile %q: add it, or take it off the list", name)
 		}
 	}
-	return w.followUps.Toolbox.Check(profile.Grant)
+	return profile.Toolbox.Check(profile.Grant)
 }
 
-// confine returns the worker's settings as the profile changes them, and whether it does.
-func (a Agent) confine(cfg Config) (_ Config, differs bool) {
+// confine returns the worker's settings as the profile changes them.
+func (a Agent) confine(cfg Config) Config {
 	cfg.Python = cmp.Or(a.Python, cfg.Python)
 	cfg.Sandbox.Network = cmp.Or(a.Network, cfg.Sandbox.Network)
 	cfg.Sandbox.AllowRead = slices.Concat(cfg.Sandbox.AllowRead, a.AllowRead)
 	cfg.Sandbox.AllowWrite = slices.Concat(cfg.Sandbox.AllowWrite, a.AllowWrite)
-	return cfg, a.Python != "" || a.Network != "" || len(a.AllowRead)+len(a.AllowWrite) > 0
-}
-
-func (w *Worker) newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
-	bench, err := kernel.New(kernel.Config{
-		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, Logger: cfg.Logger,
-		MaxJobTime: cfg.MaxJobTime,
-		Skills:     skills,
-	})
-	if err != nil {
-		return nil, err
-	}
-	w.workbenches = append(w.workbenches, bench)
-	sandbox, err := bench.CheckSandbox()
-	if err != nil {
-		return nil, err
-	}
-	for _, warning := range sandbox.Warnings {
-		cfg.Logger.Warn(warning)
-	}
-	return bench, bench.CheckSkills()
+	return cfg
 }

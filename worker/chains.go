@@ -103,22 +103,22 @@ func fileName(id string) string {
 	return name + ".json"
 }
 
-func (w *Worker) newChainRunner(p parts) *chain.Runner {
-	return chain.New(chain.Config{
-		Store:         w.store,
-		Repository:    p.repository,
-		Prompts:       p.prompts,
-		Contexts:      p.contexts,
-		Finalizers:    p.finalizers,
-		Toolbox:       w.followUps.Toolbox,
-		Meter:         w.followUps.Meter,
-		Sponsor:       w.followUps,
-		Providers:     p.providers,
-		Model:         w.config.Model,
-		Python:        cmp.Or(w.config.Python, "python3"),
-		ResultModules: w.config.ResultModules,
-		ResultPath:    w.config.ResultPath,
-		Permits:       pydantic.Permits(w.config.DataDir),
-		Limits:        *cmp.Or(w.config.Scheduler, new(api.SchedulerInput)),
-	})
+func (g *generation) chainConfig() chain.Config {
+	return chain.Config{
+		Store:         g.followUps.Store,
+		Repository:    g.repository,
+		Prompts:       g.prompts,
+		Contexts:      g.contexts,
+		Finalizers:    g.finalizers,
+		Toolbox:       g.toolbox,
+		Meter:         g.followUps.Meter,
+		Sponsor:       g.followUps,
+		Providers:     g.providers,
+		Model:         g.config.Model,
+		Python:        cmp.Or(g.config.Python, "python3"),
+		ResultModules: g.config.ResultModules,
+		ResultPath:    g.config.ResultPath,
+		Permits:       pydantic.Permits(g.config.DataDir),
+		Limits:        *cmp.Or(g.config.Scheduler, new(api.SchedulerInput)),
+	}
 }

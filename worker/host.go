@@ -29,12 +29,14 @@ type host struct {
 }
 
 func (w *Worker) newHost(options temporal.Options) (*host, error) {
-	name, err := w.agents.Workbench.Host()
+	agents := w.agent()
+	name, err := agents.Workbench.Host()
 	if err != nil {
 		return nil, fmt.Errorf("name the data folder: %w", err)
 	}
-	w.agents.Member = &lease.Member{Config: lease.Config{
-		Store: w.store, Host: name, Queue: w.config.TaskQueue, Room: w.agents.Workbench.Room, Logger: w.config.Logger,
+	agents.Member = &lease.Member{Config: lease.Config{
+		Store: w.store, Host: name, Queue: w.config.TaskQueue, Logger: w.config.Logger,
+		Room: func() int { return w.agent().Workbench.Room() },
 		Reachable: func(ctx context.Context) error {
 			_, err := w.client.CheckHealth(ctx, nil)
 			if ctx.Err() != nil || errors.As(err, new(*serviceerror.Unavailable)) {
@@ -44,7 +46,7 @@ func (w *Worker) newHost(options temporal.Options) (*host, error) {
 		},
 	}}
 	options.DisableWorkflowWorker = true
-	h := &host{member: w.agents.Member, temporal: temporal.New(w.client, lease.Queue(w.config.TaskQueue, name), options), release: func() {}}
+	h := &host{member: agents.Member, temporal: temporal.New(w.client, lease.Queue(w.config.TaskQueue, name), options), release: func() {}}
 	h.temporal.RegisterActivity(w.turns)
 	return h, nil
 }

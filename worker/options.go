@@ -10,7 +10,6 @@ import (
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
@@ -67,14 +66,10 @@ func WithApproval(names ...string) Option {
 	return Option{func(p *parts) { p.tools.Approval = append(p.tools.Approval, names...) }}
 }
 
-// assemble applies options over the built-in providers, which the environment sets up.
-func assemble(options []Option) (parts, error) {
-	builtin, err := providers.Defaults()
-	if err != nil {
-		return parts{}, err
-	}
+// assemble applies options over a worker's own providers and repository.
+func (w *Worker) assemble(options []Option) (parts, error) {
 	p := parts{
-		providers: builtin,
+		providers: maps.Clone(w.builtin),
 		contexts:  chain.Previous{},
 		profiles:  map[string]Agent{},
 		models:    map[string]llm.Facts{},
@@ -83,6 +78,9 @@ func assemble(options []Option) (parts, error) {
 	}
 	for _, option := range options {
 		option.apply(&p)
+	}
+	if p.repository == nil {
+		p.repository = w.store
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.webhooks)) {
 		if err := p.webhooks[name].Validate(); err != nil {

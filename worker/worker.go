@@ -26,14 +26,12 @@ import (
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/followup"
 	"github.com/dormouse/dormouse/internal/chain"
-	"github.com/dormouse/dormouse/internal/job"
-	"github.com/dormouse/dormouse/internal/job/attachment"
-	"github.com/dormouse/dormouse/internal/job/budget"
+	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/react"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/temporal/intercept"
-	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/knowledge"
 	"github.com/dormouse/dormouse/workflows"
@@ -104,18 +102,20 @@ type Config struct {
 type Worker struct {
 	client   client.Client
 	store    store.Store
-	config   Config // with its defaults filled in
+	config   Config // as New was given it, with its defaults filled in
 	temporal temporal.Worker
 	host     *host // nil on one machine
 
-	agents      *agent.Agent
-	turns       *activities.Agent
-	chains      *chain.Runner
-	followUps   *followup.Manager
-	recovery    *activities.Recovery
-	knowledge   *knowledge.Library
-	workbenches []*kernel.Workbench
-	recorder    *telemetry.Recorder // nil if nothing is recorded
+	// latest is what new work begins on. It is replaced under reconfiguring, which Start and Stop hold too.
+	latest        atomic.Pointer[generation]
+	reconfiguring sync.Mutex
+	stopped       bool
+
+	builtin   map[string]llm.Provider
+	turns     *activities.Agent
+	recovery  *activities.Recovery
+	knowledge *knowledge.Library
+	recorder  *telemetry.Recorder // nil if nothing is recorded
 
 	polling atomic.Bool
 	fatal   atomic.Pointer[error] // why Temporal has refused the worker
@@ -131,64 +131,46 @@ func New(c client.Client, s store.Store, cfg Config, options ...Option) (*Worker
 	if cfg.DataDir == "" {
 		return nil, errors.New("worker: set Config.DataDir to a folder for the kernels and workspaces")
 	}
-	cfg.TaskQueue = cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue)
-	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	p, err := assemble(options)
+	builtin, err := providers.Defaults()
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Model != "" {
-		if _, _, err := job.Resolve(p.providers, cfg.Model); err != nil {
-			return nil, err
-		}
-	}
-	if p.repository == nil {
-		p.repository = s
-	}
-
-	w := &Worker{client: c, store: s, config: cfg, stopBackground: func() {}, stopCounting: func() {}}
-	if err := w.build(p); err != nil {
+	cfg = cfg.withDefaults()
+	w := &Worker{client: c, store: s, config: cfg, builtin: builtin, stopBackground: func() {}, stopCounting: func() {}}
+	w.recovery = &activities.Recovery{Client: c, Store: s, Queue: cfg.TaskQueue, Logger: cfg.Logger, Agent: w.agent}
+	w.knowledge = knowledge.New(filepath.Join(cfg.DataDir, "kb"))
+	p, err := w.assemble(options)
+	if err != nil {
 		return nil, err
 	}
-	if err := w.register(p); err != nil {
+	w.recorder, err = telemetry.New(p.telemetry)
+	if err != nil {
+		return nil, err
+	}
+	first, err := w.newGeneration(cfg, p, nil)
+	if err != nil {
+		return nil, err
+	}
+	w.latest.Store(first)
+	if err := w.register(); err != nil {
 		return nil, err
 	}
 	return w, nil
 }
 
-// build makes the parts that do the work.
-func (w *Worker) build(p parts) (err error) {
-	w.recorder, err = telemetry.New(p.telemetry)
-	if err != nil {
-		return err
-	}
-	for name, provider := range p.providers {
-		provider = attachment.Withholding(name, provider, p.models)
-		if w.recorder != nil {
-			provider = telemetry.Provider(name, provider, p.models)
-		}
-		p.providers[name] = provider
-	}
-	box, err := toolbox.New(p.tools)
-	if err != nil {
-		return &job.InputError{Key: "tools", Problem: err.Error()}
-	}
-	w.followUps = &followup.Manager{
-		Store: w.store, Workflows: activities.Workflows{Client: w.client}, Queue: w.config.TaskQueue, Webhooks: p.webhooks, Toolbox: box,
-		Meter: &budget.Meter{Store: w.store, Models: p.models, Now: time.Now}, Now: time.Now, Logger: w.config.Logger,
-	}
-	w.recovery = &activities.Recovery{Client: w.client, Store: w.store, Queue: w.config.TaskQueue, Logger: w.config.Logger}
-	w.knowledge = knowledge.New(filepath.Join(w.config.DataDir, "kb"))
-	w.chains = w.newChainRunner(p)
-	w.agents, err = w.newAgent(p)
-	w.recovery.Agent = w.agents
-	return err
+func (cfg Config) withDefaults() Config {
+	cfg.TaskQueue = cmp.Or(cfg.TaskQueue, api.DefaultTaskQueue)
+	cfg.Drain = cmp.Or(cfg.Drain, defaultDrain)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	return cfg
 }
 
+// agent returns the one that has the newest options.
+func (w *Worker) agent() *agent.Agent { return w.latest.Load().agent }
+
 // register makes Temporal's workers, and gives them the workflows and the activities.
-func (w *Worker) register(p parts) (err error) {
-	w.turns = activities.NewAgent(w.agents)
+func (w *Worker) register() (err error) {
+	w.turns = activities.NewAgent(w.agent)
 	options := temporal.Options{
 		Interceptors:                       []interceptor.WorkerInterceptor{new(sealGuard), new(stallLog), workflows.Interceptor()},
 		MaxHeartbeatThrottleInterval:       activities.HeartbeatInterval,
@@ -206,26 +188,28 @@ func (w *Worker) register(p parts) (err error) {
 			return err
 		}
 	}
-	loop := react.Config{Store: w.store, Providers: p.providers, Model: w.config.Model, Knowledge: w.knowledge, Toolbox: w.followUps.Toolbox}
 
 	w.temporal = temporal.New(w.client, w.config.TaskQueue, options)
 	workflows.Register(w.temporal)
 	w.temporal.RegisterActivity(w.turns)
-	w.temporal.RegisterActivity(activities.NewFollowUps(w.followUps))
-	w.temporal.RegisterActivity(activities.NewChain(w.chains))
-	w.temporal.RegisterActivity(activities.NewReAct(&react.Loop{Config: loop}))
+	w.temporal.RegisterActivity(activities.NewFollowUps(func() *followup.Manager { return w.latest.Load().followUps }))
+	w.temporal.RegisterActivity(activities.NewChain(func() *chain.Runner { return w.latest.Load().chains }))
+	w.temporal.RegisterActivity(activities.NewReAct(func() *react.Loop { return w.latest.Load().loop }))
 	return nil
 }
 
 // Start begins to poll, and returns. The work goes on in the background until [Worker.Stop].
 func (w *Worker) Start() error {
+	w.reconfiguring.Lock()
+	defer w.reconfiguring.Unlock()
 	if err := w.startPolling(); err != nil {
 		return fmt.Errorf("start the worker: %w", err)
 	}
 	w.polling.Store(true)
-	jobs := []func(context.Context){w.followUps.Watch, w.recovery.Watch, w.refreshSchedules}
+	g := w.latest.Load() // These jobs only start and signal workflows, which no option bears on.
+	jobs := []func(context.Context){g.followUps.Watch, w.recovery.Watch, w.refreshSchedules}
 	if w.config.Scheduler != nil {
-		watcher := &backlogWatcher{client: w.client, runner: w.chains, queue: w.config.TaskQueue, logger: w.config.Logger}
+		watcher := &backlogWatcher{client: w.client, runner: g.chains, queue: w.config.TaskQueue, logger: w.config.Logger}
 		jobs = append(jobs, watcher.watch)
 	}
 	w.stopBackground = inBackground(jobs...)
@@ -235,14 +219,14 @@ func (w *Worker) Start() error {
 func (w *Worker) startPolling() error {
 	w.turns.Indexed = indexed(context.Background(), w.client, w.config.Logger)
 	if w.host != nil {
-		if err := w.host.start(w.agents); err != nil {
+		if err := w.host.start(w.agent()); err != nil {
 			return err
 		}
 	}
 	if err := w.temporal.Start(); err != nil || w.recorder == nil {
 		return err
 	}
-	stop, err := w.recorder.WatchKernels(w.agents.Workbench.Kept)
+	stop, err := w.recorder.WatchKernels(func() int { return w.agent().Workbench.Kept() })
 	if err != nil {
 		return err
 	}
@@ -268,6 +252,10 @@ func (w *Worker) Polling() error {
 func (w *Worker) Stop() { w.stopOnce.Do(w.stop) }
 
 func (w *Worker) stop() {
+	w.reconfiguring.Lock()
+	defer w.reconfiguring.Unlock()
+	w.stopped = true
+	g := w.latest.Load()
 	defer w.stopCounting()
 	defer w.polling.Store(false)
 	w.stopBackground()
@@ -279,14 +267,14 @@ func (w *Worker) stop() {
 		w.temporal.Stop()
 		draining.Wait()
 	})
-	within(saveTimeout, w.agents.SaveAll)
-	if bench := w.agents.Workbench; w.host != nil {
+	within(saveTimeout, g.agent.SaveAll)
+	if bench := g.agent.Workbench; w.host != nil {
 		within(endTimeout, func(ctx context.Context) { _ = bench.Hibernate(ctx) }) // A kernel that stays ends by itself.
 		w.host.leave(bench.Kept())
 	}
-	w.followUps.Toolbox.Close()
+	g.toolbox.Close()
 	_ = w.knowledge.Close() // It was only read.
-	for _, bench := range w.workbenches {
+	for _, bench := range g.benches.all() {
 		_ = bench.Close() // It only hangs up, and ends the spare kernel.
 	}
 }

@@ -61,14 +61,22 @@ type Config struct {
 	// them. Last is the run that owned the session last, if any did. Recover may be nil.
 	Recover func(ctx context.Context, session, last string)
 	// Chain looks up a chain that a cell names.
-	Chain  func(ctx context.Context, name string) (api.Chain, error)
+	Chain func(ctx context.Context, name string) (api.Chain, error)
+	// Latest returns the agent that has the worker's newest options. It is nil if those never change.
+	Latest func() *Agent
 	Now    func() time.Time
 	Logger *slog.Logger
 }
 
-// Agent does the work of any number of sessions.
+// Agent does the work of any number of sessions. Its parts never change: a worker with new options gets another
+// agent from [Agent.With], and an activity ends on the one that it began on.
 type Agent struct {
 	Config
+	*memory
+}
+
+// memory is what a worker remembers of its sessions, whatever its options are.
+type memory struct {
 	// transcripts has, by session id, the transcripts in use, so that a step reads only the events that are new.
 	transcripts *lru.Cache[string, *cachedTranscript]
 	// savePauses has an entry, by session id, for each session whose latest cells may have no snapshot yet.
@@ -82,11 +90,27 @@ type Agent struct {
 
 // New returns an agent made of cfg's parts.
 func New(cfg Config) *Agent {
-	a := &Agent{Config: cfg, transcripts: newLRU[*cachedTranscript](), savePauses: newLRU[savePause]()}
+	return newAgent(cfg, &memory{transcripts: newLRU[*cachedTranscript](), savePauses: newLRU[savePause]()})
+}
+
+// With returns an agent made of cfg's parts, which shares all that a remembers of its sessions.
+func (a *Agent) With(cfg Config) *Agent { return newAgent(cfg, a.memory) }
+
+func newAgent(cfg Config, m *memory) *Agent {
+	a := &Agent{Config: cfg, memory: m}
 	if cfg.FollowUps != nil {
+		cfg.FollowUps.Tools = a.toolsOf
 		cfg.FollowUps.PrepareInstall = a.prepareHeldInstall
 	}
 	return a
+}
+
+// latest returns the agent that has the worker's newest options, which may be a itself.
+func (a *Agent) latest() *Agent {
+	if a.Latest == nil {
+		return a
+	}
+	return a.Latest()
 }
 
 // cachedSessions is how many sessions a worker remembers anything of.

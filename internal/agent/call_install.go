@@ -151,9 +151,13 @@ type installReply struct {
 // install answers runtime.install. To repeat an install does no harm, so it needs no mark. The packages become the
 // session's with the cell's result.
 func (h *callHandler) install(ctx context.Context, request kernel.Call, args installArgs) (json.RawMessage, error) {
+	latest, err := h.withLatest(ctx)
+	if err != nil {
+		return nil, err
+	}
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
-	call := h.prepareInstall(h.packagesSoFar(), encode(args.installArguments))
+	call := latest.prepareInstall(h.packagesSoFar(), encode(args.installArguments))
 	if call.Approval {
 		return h.holdCall(ctx, request, call.Call)
 	}

@@ -54,9 +54,13 @@ func (h *callHandler) send(ctx context.Context, request kernel.Call, args sendAr
 	if err != nil {
 		return nil, err
 	}
+	latest, err := h.withLatest(ctx)
+	if err != nil {
+		return nil, err
+	}
 	id := job.DerivedID(followup.SpeechPrefix, h.running.ID, request.Seq)
 	entry := ledgerEntry{Text: args.Text}
-	reviewer := review.All(h.Reviewer, review.Build(h.profile.Review, h.askReviewer(id, &entry.Requests)))
+	reviewer := review.All(latest.Reviewer, review.Build(latest.profile.Review, h.askReviewer(latest.Agent, id, &entry.Requests)))
 	verdict := review.Decide(ctx, reviewer, delivery.Message{ID: id, Session: h.run.Session, Text: args.Text, Files: files})
 	if ctx.Err() != nil {
 		return nil, ctx.Err() // A review that we cut short is no verdict.
@@ -103,14 +107,14 @@ func (h *callHandler) readFiles(ctx context.Context, found []store.File) (files 
 }
 
 // askReviewer returns the function with which a review of some speech asks a model. It adds each request to requests.
-func (h *callHandler) askReviewer(speech string, requests *[]store.RequestUsage) func(context.Context, string, llm.Request) (llm.Response, error) {
+func (h *callHandler) askReviewer(latest *Agent, speech string, requests *[]store.RequestUsage) func(context.Context, string, llm.Request) (llm.Response, error) {
 	return func(ctx context.Context, model string, request llm.Request) (llm.Response, error) {
 		model = cmp.Or(model, h.row.Model)
-		provider, name, err := job.Resolve(h.Providers, model)
+		provider, name, err := job.Resolve(latest.Providers, model)
 		if err != nil {
 			return llm.Response{}, err
 		}
-		bounded, err := h.checkReviewBudget(ctx, model)
+		bounded, err := h.checkReviewBudget(ctx, latest, model)
 		if err != nil {
 			return llm.Response{}, err
 		}
@@ -126,19 +130,19 @@ func (h *callHandler) askReviewer(speech string, requests *[]store.RequestUsage)
 		} else {
 			usage.ResponseEventID = speech
 		}
-		h.Meter.Count(&usage, model, request, response, bounded && err == nil)
+		latest.Meter.Count(&usage, model, request, response, bounded && err == nil)
 		*requests = append(*requests, usage)
 		return response, err
 	}
 }
 
 // checkReviewBudget also counts the cell's earlier reviews, which join the session's usage only with its result.
-func (h *callHandler) checkReviewBudget(ctx context.Context, model string) (bounded bool, _ error) {
+func (h *callHandler) checkReviewBudget(ctx context.Context, latest *Agent, model string) (bounded bool, _ error) {
 	row := h.row
 	for _, call := range h.running.Calls {
 		for _, request := range entryOf(call).Requests {
 			row.Usage.Merge(request.Sum())
 		}
 	}
-	return h.checkBudget(ctx, row, model)
+	return latest.checkBudget(ctx, row, model)
 }

@@ -60,7 +60,7 @@ func (h *callHandler) spawn(ctx context.Context, request kernel.Call, args spawn
 		return nil, refusef("runtime.spawn: a class's validators cannot run in an agent of another profile: " +
 			"pass its model_json_schema(), and validate the output yourself")
 	}
-	if err := h.completeChild(&in, lineage); err != nil {
+	if err := h.completeChild(ctx, &in, lineage); err != nil {
 		return nil, refusef("runtime.spawn: %v", err)
 	}
 	// The id is the child's session name, and like any other has at most 200 bytes.
@@ -74,7 +74,7 @@ func (h *callHandler) spawn(ctx context.Context, request kernel.Call, args spawn
 
 // completeChild gives a child's input what it inherits from its parent. It refuses an input that the child's turn
 // would refuse, while the cell can still correct it.
-func (h *callHandler) completeChild(in *api.TurnInput, lineage []store.Session) error {
+func (h *callHandler) completeChild(ctx context.Context, in *api.TurnInput, lineage []store.Session) error {
 	sameProfile := in.Agent == h.row.Agent
 	switch {
 	case strings.TrimSpace(in.Prompt) == "":
@@ -83,7 +83,7 @@ func (h *callHandler) completeChild(in *api.TurnInput, lineage []store.Session) 
 		return fmt.Errorf("agent: %.80q is not one that you may spawn (those are: %s): leave it out for one like yourself",
 			in.Agent, cmp.Or(strings.Join(h.profile.Spawn, ", "), "none"))
 	}
-	profile, err := h.Profiles.find(in.Agent)
+	profile, err := h.findProfile(ctx, in.Agent)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,10 @@ func (h *callHandler) admitChild(ctx context.Context, request kernel.Call) ([]st
 		return nil, err
 	}
 	for above, ancestor := range lineage { // Each ancestor's limit holds for all below it.
-		profile, _ := h.Profiles.find(ancestor.Agent)
+		profile, err := h.findProfile(ctx, ancestor.Agent)
+		if err != nil && !noProfile(err) {
+			return nil, err
+		}
 		if limit := cmp.Or(profile.MaxDepth, defaultMaxDepth); above >= limit {
 			return nil, refusef("%s: children may be %d deep (max_depth), and you are the last: do the work yourself", request.Method, limit)
 		}

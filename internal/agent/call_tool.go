@@ -62,9 +62,13 @@ func (h *callHandler) describeTools(context.Context, kernel.Call) (json.RawMessa
 // callTool answers a call of tools.NAME. It returns as soon as the cell stops waiting. A call with effects then goes
 // on, as to cut it off would undo nothing, and would leave its outcome unknown.
 func (h *callHandler) callTool(ctx context.Context, request kernel.Call, args toolArgs) (json.RawMessage, error) {
+	latest, err := h.withLatest(ctx)
+	if err != nil {
+		return nil, err
+	}
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
-	call, refusal := h.Toolbox.Prepare(awaited, h.run.Session, h.profile.Grant, args.Name, args.Args, args.Kwargs)
+	call, refusal := latest.profile.Toolbox.Prepare(awaited, h.run.Session, latest.profile.Grant, args.Name, args.Args, args.Kwargs)
 	if refusal != nil {
 		call = &toolbox.Call{Name: args.Name, Arguments: args.Kwargs, Refusal: refusal}
 	}

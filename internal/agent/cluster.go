@@ -127,7 +127,7 @@ func (a *Agent) ReapKernels(ctx context.Context) {
 }
 
 func (a *Agent) reapKernels(ctx context.Context) error {
-	return a.reap(ctx, func(string) bool { return true }, a.releaseJobs)
+	return a.latest().reap(ctx, func(string) bool { return true }, a.releaseJobs)
 }
 
 // ReapTerminated ends the jobs that these sessions have on this host, and the kernels of those that are removed.

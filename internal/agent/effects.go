@@ -128,11 +128,11 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 	switch said.Status {
 	case store.SpeechConfirmed:
 		event := store.Delivery{Event: delivery.EventSpeech, About: said.ID, Text: entry.Text, Files: entry.Files}
-		all.followUps = append(all.followUps, s.FollowUps.Deliveries(s.row, said.ID, event)...)
+		all.followUps = append(all.followUps, s.latest().FollowUps.Deliveries(s.row, said.ID, event)...)
 	case store.SpeechHeld:
 		hold := s.FollowUps.New(store.FollowUpSpeech, said.ID, s.run.Session, id)
 		hold.Text, hold.Files, hold.Reason = entry.Text, entry.Files, said.Reason
-		all.followUps = append(all.followUps, s.FollowUps.HoldAndDeliveries(s.row, hold, s.profile.Review.Expire)...)
+		all.followUps = append(all.followUps, s.latest().FollowUps.HoldAndDeliveries(s.row, hold, s.profile.Review.Expire)...)
 	}
 }
 
@@ -158,7 +158,7 @@ func (s *session) addCall(all *effects, event store.Event, entry ledgerEntry) {
 	asked := *entry.FollowUp
 	asked.CreatedAt = event.At.UTC()
 	if asked.IsHold() {
-		all.followUps = append(all.followUps, s.FollowUps.HoldAndDeliveries(s.row, asked, s.profile.Review.Expire)...)
+		all.followUps = append(all.followUps, s.latest().FollowUps.HoldAndDeliveries(s.row, asked, s.profile.Review.Expire)...)
 	} else {
 		all.followUps = append(all.followUps, asked)
 	}

@@ -71,7 +71,7 @@ func newSerialRig(t *testing.T, replies ...modeltest.Reply) *rig {
 	meter := &budget.Meter{Store: db, Now: time.Now}
 	r.Agent = agent.New(agent.Config{
 		Store: db, Providers: map[string]llm.Provider{"p": provider}, Model: "p/m", Toolbox: box, Meter: meter, Now: time.Now, Logger: slog.Default(),
-		FollowUps: &followup.Manager{Store: db, Workflows: noWorkflows{}, Toolbox: box, Meter: meter, Now: time.Now, Logger: slog.Default()},
+		FollowUps: &followup.Manager{Store: db, Workflows: noWorkflows{}, Meter: meter, Now: time.Now, Logger: slog.Default()},
 	})
 	r.restart()
 

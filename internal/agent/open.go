@@ -74,7 +74,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 	if err != nil {
 		return OpenResult{}, err
 	}
-	settings, err := a.admit(&in, before)
+	settings, err := a.admit(ctx, &in, before)
 	if err != nil {
 		return OpenResult{}, cmp.Or(a.withdraw(ctx, run, in.Unaccepted), a.reportRefusal(ctx, run, in, before, err), err)
 	}
@@ -116,12 +116,12 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 }
 
 // admit completes in.Profile, and returns the turn's settings. It refuses a turn that this worker cannot run.
-func (a *Agent) admit(in *OpenInput, before store.Session) (Settings, error) {
+func (a *Agent) admit(ctx context.Context, in *OpenInput, before store.Session) (Settings, error) {
 	if before.HalfForked() {
 		return Settings{}, &job.InputError{Key: "session", Problem: "this fork is not whole: wait for `dormouse fork`, or run it again"}
 	}
 	name := a.Profiles.name(cmp.Or(in.Agent, before.Agent))
-	profile, err := a.Profiles.find(name)
+	profile, err := a.findProfile(ctx, name)
 	if err != nil {
 		return Settings{}, err
 	}

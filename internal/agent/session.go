@@ -67,12 +67,32 @@ func (s *session) refresh(ctx context.Context) error {
 		return err
 	}
 	s.row, s.transcript = row, transcript
-	s.profile, s.profileErr = s.Profiles.find(row.Agent)
-	s.bench = cmp.Or(s.profile.Workbench, s.Workbench)
+	if err := s.loadProfile(ctx); err != nil {
+		return err
+	}
+	s.bench = s.profile.Workbench
 	// The profile's model may have changed while the session slept.
 	s.row.Model = OpenInput{}.settings(row, s.profile, s.Model).Model
 	s.modelOutdated = s.row.Model != row.Model || row.ModelSource == ""
 	return nil
+}
+
+// loadProfile looks the session's profile up. That the worker lacks it is no error here.
+func (s *session) loadProfile(ctx context.Context) error {
+	profile, err := s.findProfile(ctx, s.row.Agent)
+	if err != nil && !noProfile(err) {
+		return err
+	}
+	s.profile, s.profileErr = profile, err
+	return nil
+}
+
+// withLatest returns a copy of the session that has the worker's newest options, but the same workbench. A cell may run
+// for hours, and what it asks for is decided by the options of that moment.
+func (s *session) withLatest(ctx context.Context) (*session, error) {
+	latest := *s
+	latest.Agent = s.latest()
+	return &latest, latest.loadProfile(ctx)
 }
 
 // stopUnfinished closes the request and the cells that an earlier attempt or run left open, so that the next

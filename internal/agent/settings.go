@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,8 +27,9 @@ const defaultProfile = "default"
 // Profile is what an agent is and may do. Package worker documents the fields.
 type Profile struct {
 	System, Model string
-	// Workbench is nil if the profile uses the worker's.
+	// Workbench and Toolbox may be nil, for the worker's.
 	Workbench      *kernel.Workbench
+	Toolbox        *toolbox.Box
 	Skills         *skill.Set
 	Grant          toolbox.Grant
 	Packages       []string
@@ -60,25 +62,36 @@ func (p Profiles) name(asked string) string {
 	return asked
 }
 
-// find returns the named profile. Beside an error it returns one that has no tools and holds all speech, since a
-// session must not escape its review by reaching a worker that lacks its profile.
-func (p Profiles) find(name string) (Profile, error) {
-	profile, ok := p[p.name(name)]
+// findProfile is the one place where a profile is looked up by its name. The result always has a Workbench and a
+// Toolbox. If there is no such profile, the error is one that [noProfile] knows, and the result has no tools and holds
+// all speech: a session must not escape its review by reaching a worker that lacks its profile.
+func (a *Agent) findProfile(_ context.Context, name string) (profile Profile, err error) {
+	profile, found := a.Profiles[a.Profiles.name(name)]
 	switch {
-	case ok:
-		return profile, nil
+	case found:
 	case name == "":
-		return Profile{Grant: toolbox.Grant{AllFuncs: true}}, nil
+		profile.Grant.AllFuncs = true
+	default:
+		profile.Review.Person = true
+		err = &job.InputError{Key: "agent", Problem: fmt.Sprintf(
+			"the worker has no profile %.80q (it has: %s): add it under agents in the worker's config",
+			name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(a.Profiles)), ", "), "none"))}
 	}
-	return Profile{Review: delivery.Policy{Person: true}}, &job.InputError{Key: "agent", Problem: fmt.Sprintf(
-		"the worker has no profile %.80q (it has: %s): add it under agents in the worker's config",
-		name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(p)), ", "), "none"))}
+	profile.Workbench = cmp.Or(profile.Workbench, a.Workbench)
+	profile.Toolbox = cmp.Or(profile.Toolbox, a.Toolbox)
+	return profile, err
 }
 
-// Grant returns the tools that a profile may use.
-func (p Profiles) Grant(name string) toolbox.Grant {
-	profile, _ := p.find(name)
-	return profile.Grant
+// noProfile reports whether an error of [Agent.findProfile] says that there is no such profile. Any other is worth a retry.
+func noProfile(err error) bool { return errors.As(err, new(*job.InputError)) }
+
+// toolsOf is the [followup.Manager]'s Tools.
+func (a *Agent) toolsOf(ctx context.Context, name string) (*toolbox.Box, toolbox.Grant, error) {
+	profile, err := a.findProfile(ctx, name)
+	if noProfile(err) {
+		err = nil
+	}
+	return profile.Toolbox, profile.Grant, err
 }
 
 // A Nudge says which turns are reminded to speak, if their input leaves that open.

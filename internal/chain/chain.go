@@ -84,6 +84,11 @@ type Config struct {
 // Runner does the work of any number of runs.
 type Runner struct {
 	Config
+	*caches
+}
+
+// caches outlast a change of a runner's parts.
+type caches struct {
 	// batches holds each batch's own run, which every one of its rows reads.
 	batches *lru.Cache[Ownership, store.Run]
 	// schemaRefusals is the set of models that have refused to be given a certain schema.
@@ -100,8 +105,11 @@ func New(cfg Config) *Runner {
 	batches, _ := lru.New[Ownership, store.Run](16)
 	schemaRefusals, _ := lru.New[string, struct{}](256)
 	largeVars, _ := lru.New[string, api.Vars](4)
-	return &Runner{Config: cfg, largeVars: largeVars, batches: batches, schemaRefusals: schemaRefusals}
+	return &Runner{Config: cfg, caches: &caches{largeVars: largeVars, batches: batches, schemaRefusals: schemaRefusals}}
 }
+
+// With returns a runner made of cfg's parts, which shares r's caches.
+func (r *Runner) With(cfg Config) *Runner { return &Runner{Config: cfg, caches: r.caches} }
 
 // Ownership is a workflow's right to a run or to a row.
 type Ownership struct {

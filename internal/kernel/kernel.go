@@ -228,6 +228,9 @@ func (k *Kernel) exchange(ctx context.Context, talk func(*conn) error) error {
 	if err != nil || !keptByCaller || !keptByBench || !k.idle.CompareAndSwap(nil, c) {
 		c.close()
 	}
+	if k.bench.retired.Load() {
+		k.closeIdle()
+	}
 	if errors.Is(err, errHungUp) {
 		return k.diagnose(ctx, err)
 	}

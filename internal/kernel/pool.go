@@ -46,7 +46,7 @@ func (w *Workbench) Warm() {
 	p := &w.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if w.closed.Err() != nil {
+	if w.retired.Load() {
 		return
 	}
 	if p.expiry == nil {

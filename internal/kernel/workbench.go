@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dormouse/dormouse/internal/kernel/disk"
@@ -70,6 +71,8 @@ type Workbench struct {
 	// closed is done once Close is called, which detaches every Run.
 	closed   context.Context
 	setClose context.CancelFunc
+	// retired is set by Retire or Close. The workbench then keeps nothing ready for later.
+	retired atomic.Bool
 
 	pythonMu sync.Mutex
 	python   *python
@@ -214,19 +217,26 @@ func (w *Workbench) Shutdown(ctx context.Context) error {
 // Close ends the spare and the launcher, and detaches from every other kernel.
 // The kernels live on, and so do the cells that they are running.
 func (w *Workbench) Close() error {
-	w.pool.mu.Lock()
 	w.setClose()
+	w.Retire()
+	w.pool.background.Wait()
+	return nil
+}
+
+// Retire is for a workbench that another has replaced. It ends the spare and the launcher, and hangs up on the kernels
+// that are not in use. Whoever still has the workbench may go on using it, and leaves nothing behind that needs a Close.
+func (w *Workbench) Retire() {
+	w.pool.mu.Lock()
+	w.retired.Store(true)
 	if w.pool.expiry != nil {
 		w.pool.expiry.Stop()
 	}
 	w.pool.mu.Unlock()
 	w.dropSpare()
-	w.pool.background.Wait()
 	w.launcher.stop()
 	for _, k := range w.attached() {
 		w.forget(k)
 	}
-	return nil
 }
 
 // each visits every kernel of the data folder, all at once.

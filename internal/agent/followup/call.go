@@ -42,7 +42,11 @@ func (m *Manager) prepare(ctx context.Context, row store.Session, held store.Hel
 	if held.Builtin {
 		return m.PrepareInstall(ctx, row, arguments)
 	}
-	call, refusal := m.Toolbox.Prepare(ctx, row.Name, m.Grant(row.Agent), held.Name, nil, arguments)
+	box, grant, err := m.Tools(ctx, row.Agent)
+	if err != nil {
+		return nil, err
+	}
+	call, refusal := box.Prepare(ctx, row.Name, grant, held.Name, nil, arguments)
 	return cmp.Or(call, &toolbox.Call{Refusal: refusal}), nil
 }
 

@@ -110,8 +110,12 @@ func (m *Manager) PermitTools(ctx context.Context, id string, names []string) er
 	if err != nil || len(lineage) == 0 {
 		return err
 	}
+	box, grant, err := m.Tools(ctx, lineage[0].Agent)
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
-		if !m.Toolbox.AllowsWithoutApproval(m.Grant(lineage[0].Agent), name) {
+		if !box.AllowsWithoutApproval(grant, name) {
 			return &job.InputError{Key: "mcp_tools", Problem: fmt.Sprintf(
 				"a chain that an agent starts has only that agent's rights: put %s in its tools, with no approval on that server", name)}
 		}

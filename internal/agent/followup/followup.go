@@ -67,9 +67,8 @@ type Manager struct {
 	// Queue is the task queue that new follow-ups are for.
 	Queue    string
 	Webhooks map[string]delivery.Webhook
-	Toolbox  *toolbox.Box
-	// Grant returns the tools of a profile.
-	Grant func(agent string) toolbox.Grant
+	// Tools returns a profile's toolbox, and what it may use of that. An error is worth a retry.
+	Tools func(ctx context.Context, agent string) (*toolbox.Box, toolbox.Grant, error)
 	// PrepareInstall prepares a session's call of runtime.install. An error is worth a retry.
 	PrepareInstall func(ctx context.Context, row store.Session, arguments json.RawMessage) (*toolbox.Call, error)
 	Now            func() time.Time
