@@ -109,6 +109,8 @@ type WakeSessionInput struct {
 // activity, and the wake's id makes it safe to retry.
 func (a *Agent) WakeSession(ctx context.Context, in WakeSessionInput) (api.WakeResult, error) {
 	box := inbox.Inbox{Store: a.agent().Store, Session: in.Session}
+	in.Wake.Context = in.Turn.Context // It is for this wake alone, whether or not a turn is open.
+	in.Turn.Context = ""
 	message, _ := inbox.Of(in.Wake)
 	if _, err := box.Put(ctx, message); err != nil {
 		return api.WakeResult{}, err

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -16,7 +17,10 @@ import (
 // maxContextBytes is the most that a context's keys and values may hold together. Each message stores a copy.
 const maxContextBytes = 16 << 10
 
-var contextKey = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,99}$`)
+var (
+	contextKey = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,99}$`)
+	plainValue = regexp.MustCompile(`^[\w@.:/+-]+$`)
+)
 
 // Context says whom a turn or a run is for, as in {"customer": "ana"}. Tools get it from the worker, and the model
 // and its cells can neither read nor change it. In JSON it is an object of strings. Make one with [NewContext]:
@@ -49,6 +53,20 @@ func (c Context) IsEmpty() bool { return c == "" || c == NoContext }
 
 // Equal reports whether two contexts have the same keys and values.
 func (c Context) Equal(other Context) bool { return maps.Equal(c.Values(), other.Values()) }
+
+// String writes the context on one line, as in customer=ana name="Ana Díaz".
+func (c Context) String() string {
+	var pairs []string
+	values := c.Values()
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		value := values[key]
+		if !plainValue.MatchString(value) {
+			value = strconv.Quote(value)
+		}
+		pairs = append(pairs, key+"="+value)
+	}
+	return strings.Join(pairs, " ")
+}
 
 // MarshalJSON writes the object.
 func (c Context) MarshalJSON() ([]byte, error) { return []byte(cmp.Or(c, "null")), nil }

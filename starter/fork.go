@@ -427,6 +427,7 @@ func orSnapshotGone(err error) error {
 
 // copyEvents copies the transcript. Each event keeps its id and Seq, by which other events and the snapshot name it.
 func (f *forker) copyEvents(ctx context.Context, through int64) error {
+	first := true
 	for page, err := range f.pages(ctx, f.source.Name, through) {
 		if err != nil {
 			return err
@@ -434,9 +435,10 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 		for i, event := range page {
 			switch body := event.Body.(type) {
 			case store.UserMessage:
-				if body.SetsContext(event.Seq == 1) {
+				if body.SetsContext(first) {
 					f.context = cmp.Or(body.Context, f.context)
 				}
+				first = false
 				if err := f.copyFolder(ctx, body.Folder); err != nil {
 					return err
 				}

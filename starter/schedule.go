@@ -55,7 +55,8 @@ type Schedule struct {
 	// Zone is the IANA name of the time zone that Cron is read in. It defaults to this machine's.
 	Zone string `json:"tz,omitempty"`
 	Text string `json:"text"`
-	// Turn holds the settings of each turn that the schedule starts. An open turn keeps its own.
+	// Turn holds the settings of each turn that the schedule starts. An open turn keeps its own. Its Context
+	// is for each wake, whether or not a turn is open.
 	Turn api.TurnInput `json:"turn_input,omitzero"`
 
 	// Next holds up to ten coming times, in Zone or else in UTC. Temporal sets it, and Paused.
@@ -112,7 +113,11 @@ func (s *Schedule) complete() error {
 		}
 	}
 	if s.ID == "" {
-		sum, err := digest(s.Session, s.Every, s.Cron, s.Zone, s.Text)
+		parts := []any{s.Session, s.Every, s.Cron, s.Zone, s.Text}
+		if s.Turn.Context != "" { // One customer's schedule must not replace another's.
+			parts = append(parts, s.Turn.Context)
+		}
+		sum, err := digest(parts...)
 		if err != nil {
 			return err
 		}

@@ -45,7 +45,7 @@ func (c *Client) Wake(ctx context.Context, session string, wake api.Wake) (*Turn
 	if err != nil {
 		return nil, err
 	}
-	if err := c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
+	if err := c.prepareWake(ctx, session, &wake, &in); err != nil {
 		return nil, err
 	}
 	if in != (api.TurnInput{}) {
@@ -148,7 +148,7 @@ func (c *Client) StartOnce(ctx context.Context, session, key string, in api.Turn
 }
 
 // WakeOnce is [Client.Wake] with a key like that of [Client.StartOnce]. The settings are for a turn
-// that the wake starts: an open turn keeps its own.
+// that the wake starts: an open turn keeps its own. Their context is for the wake either way.
 func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wake, settings api.TurnInput) (Receipt, error) {
 	if err := (api.WakeInput{Session: session, Turn: settings}).Validate(); err != nil {
 		return Receipt{}, invalid(err)
@@ -156,7 +156,7 @@ func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wak
 	if _, err := c.prepare(ctx, session, &settings); err != nil {
 		return Receipt{}, err
 	}
-	if err := c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob); err != nil {
+	if err := c.prepareWake(ctx, session, &wake, &settings); err != nil {
 		return Receipt{}, err
 	}
 	return c.sendOnce(ctx, session, key, outgoing{wake, settings})
@@ -294,6 +294,16 @@ func (c *Client) prepare(ctx context.Context, session string, in *api.TurnInput)
 		return nil, err
 	}
 	return &Turn{client: c, session: session, seen: row.Head}, nil
+}
+
+// prepareWake checks a wake, and moves the context of its settings into it, where that can reach no other message.
+func (c *Client) prepareWake(ctx context.Context, session string, wake *api.Wake, settings *api.TurnInput) error {
+	wake.Context = cmp.Or(wake.Context, settings.Context)
+	settings.Context = ""
+	if err := wake.Context.Validate(); err != nil {
+		return invalid(err)
+	}
+	return c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob)
 }
 
 // storeIfLong moves a long text into the store, and leaves its name in blob.

@@ -83,6 +83,7 @@ func (t *turn) step(ctx workflow.Context) error {
 
 // generate shows the model its unread messages, and gets its response.
 func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
+	interrupted := t.interrupted
 	t.beginStep()
 	if t.timed() && t.session.Packages {
 		if err := t.install(ctx); err != nil {
@@ -96,8 +97,9 @@ func (t *turn) generate(ctx workflow.Context) (agent.GenerateResult, error) {
 		Timed:   t.timed(),
 		Options: t.input.Options,
 
-		MaxSteps:   t.maxSteps(),
-		CellBudget: t.cellBudget(),
+		Interrupted: interrupted,
+		MaxSteps:    t.maxSteps(),
+		CellBudget:  t.cellBudget(),
 	}
 
 	ctx, cancel := workflow.WithCancel(ctx)

@@ -133,6 +133,7 @@ func (t *turn) configure(in api.TurnInput) {
 		Model:        cmp.Or(in.Model, t.input.Model),
 		DefaultModel: cmp.Or(in.DefaultModel, t.input.DefaultModel),
 		Agent:        cmp.Or(in.Agent, t.input.Agent),
+		Context:      cmp.Or(agent.SettingContext(in), t.input.Context),
 		Budget:       cmp.Or(in.Budget, t.input.Budget),
 		SameBudget:   in.SameBudget,
 		ResultSchema: cmp.Or(in.ResultSchema, t.input.ResultSchema),
@@ -150,7 +151,7 @@ func (t *turn) configure(in api.TurnInput) {
 	t.ToldToSpeak = false
 	t.ToldToFinish = false
 	t.renewSteps()
-	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" {
+	if in.System != "" || in.Model != "" || in.Agent != "" || in.Budget != (api.Budget{}) || in.ResultSchema != "" || t.input.Context != "" {
 		t.opened = false // The session keeps these, and gets them when it is opened.
 	}
 }
@@ -218,6 +219,7 @@ func (t *turn) open() error {
 
 func withoutSessionSettings(in api.TurnInput) api.TurnInput {
 	in.Model, in.DefaultModel, in.System, in.Agent, in.ResultSchema = "", "", "", "", ""
+	in.Context = ""
 	in.Budget, in.SameBudget = api.Budget{}, false
 	return in
 }

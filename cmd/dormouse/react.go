@@ -65,6 +65,7 @@ func addReActFlags(cmd *cobra.Command, req *runs.ReActRequest, dataFile *string)
 	flags.IntVar(&req.Input.MaxNewTokens, "max-new-tokens", defaults.MaxNewTokens, "how many tokens a generation may take")
 	flags.StringVar(&req.Input.KB, "kb", defaults.KB, "what retrieve_from_kb searches: a knowledge base's name, a file or a folder")
 	flags.StringSliceVar(&req.Input.MCPTools, "mcp-tools", nil, "more tools from the config file's MCP servers, each as `SERVER` or SERVER/TOOL, with commas between")
+	addContextFlag(flags, &req.Input.Context)
 	addFlagGroup(cmd, "ReAct flags", flags)
 	addLocalFlags(cmd, &req.Local)
 }

@@ -67,9 +67,11 @@ func (h *callHandler) spawn(ctx context.Context, request kernel.Call, args spawn
 	parent := strings.ToValidUTF8(h.run.Session[:min(len(h.run.Session), 180)], "")
 	suffix := strings.TrimPrefix(job.DerivedID("", h.running.ID, request.Seq), "_")[:12]
 	child := h.FollowUps.New(store.FollowUpAgent, parent+"."+suffix, h.run.Session, h.running.ID)
+	shown := encode(in) // The cell can read its calls' arguments back, so these lack the context.
+	in.Context = h.actsFor()
 	child.Turn = &in
 	child.ResultClass = args.ResultClass
-	return h.recordFollowUp(ctx, request, child, request.Method, encode(in))
+	return h.recordFollowUp(ctx, request, child, request.Method, shown)
 }
 
 // completeChild gives a child's input what it inherits from its parent. It refuses an input that the child's turn
@@ -141,7 +143,9 @@ func (h *callHandler) startChain(ctx context.Context, request kernel.Call, args 
 	if err := child.Chain.Validate(); err != nil {
 		return nil, refusef("runtime.chain: %v", err)
 	}
-	return h.recordFollowUp(ctx, request, child, request.Method, encode(child.Chain))
+	shown := encode(child.Chain) // As in spawn, these lack the context.
+	child.Chain.Context = h.actsFor()
+	return h.recordFollowUp(ctx, request, child, request.Method, shown)
 }
 
 // admitChild refuses a child that is too large, too deep or one too many. It returns the parent's lineage.

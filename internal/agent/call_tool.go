@@ -19,6 +19,7 @@ import (
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
 )
 
 // callGrace is how long the result of a cell that has ended waits for the calls that it left under way.
@@ -68,7 +69,8 @@ func (h *callHandler) callTool(ctx context.Context, request kernel.Call, args to
 	}
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
-	call, refusal := latest.profile.Toolbox.Prepare(awaited, h.run.Session, latest.profile.Grant, args.Name, args.Args, args.Kwargs)
+	acting := tools.WithContext(awaited, h.actsFor().Values())
+	call, refusal := latest.profile.Toolbox.Prepare(acting, h.run.Session, latest.profile.Grant, args.Name, args.Args, args.Kwargs)
 	if refusal != nil {
 		call = &toolbox.Call{Name: args.Name, Arguments: args.Kwargs, Refusal: refusal}
 	}

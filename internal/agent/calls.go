@@ -143,6 +143,7 @@ func (h *callHandler) recordReply(ctx context.Context, request kernel.Call, entr
 // recordFollowUp records that the cell has asked for a hold or a child, and replies with its id. The follow-up is
 // filed with the cell's result.
 func (h *callHandler) recordFollowUp(ctx context.Context, request kernel.Call, asked store.FollowUp, name string, arguments json.RawMessage) (json.RawMessage, error) {
+	asked.Context = h.actsFor()
 	status := store.CallStarted
 	if asked.IsHold() {
 		status = store.CallHeld

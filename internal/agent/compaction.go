@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/tokens"
@@ -282,6 +283,7 @@ func (t *transcript) compactionMessages() int {
 // of the events that it replaces.
 type carriedState struct {
 	Briefing  store.Briefing  `json:"briefing,omitzero"`
+	Context   api.Context     `json:"context,omitempty"`
 	Notices   []string        `json:"notices,omitempty"`
 	HandedIn  []handedInFiles `json:"given,omitempty"`
 	Folder    *store.Folder   `json:"folder,omitempty"`
@@ -308,6 +310,7 @@ func (t *transcript) compaction(response llm.Response, n, window int) store.Comp
 		c.Task[i] = job.Clip(text, window/len(c.Task))
 	}
 	carried := carriedState{Briefing: t.briefing, Notices: t.notices, HandedIn: t.handedIn, Jobs: t.jobs, Last: t.last, Forgotten: t.forgotten}
+	carried.Context = t.messageContext
 	carried.Folder, carried.FolderSeq = t.folder, t.folderSeq
 	carried.Packages, carried.Approved = t.packages, t.approved
 	for _, cell := range t.recent {
@@ -340,6 +343,7 @@ func (t *transcript) applyCompaction(c store.Compaction) {
 	var carried carriedState
 	_ = json.Unmarshal(c.Carried, &carried) // We wrote it.
 	t.briefing = carried.Briefing
+	t.messageContext = carried.Context
 	t.notices = carried.Notices
 	t.handedIn = carried.HandedIn
 	t.folder, t.folderSeq = carried.Folder, carried.FolderSeq

@@ -63,20 +63,29 @@ func (a *Agent) Deliver(ctx context.Context, run Run, in DeliverInput) (DeliverR
 func (a *Agent) inbox(run Run) inbox.Inbox { return inbox.Inbox{Store: a.Store, Session: run.Session} }
 
 // readInbox moves the messages that the workflow knows of into the transcript. Later ones stay, so
-// that the workflow can always tell whether a wake is still pending.
-func (s *session) readInbox(ctx context.Context, through int64, state api.State) error {
-	messages, err := s.inbox(s.run).Through(ctx, through)
+// that the workflow can always tell whether a wake is still pending. So do those that must wait for their context.
+func (s *session) readInbox(ctx context.Context, in GenerateInput, state api.State) error {
+	messages, err := s.inbox(s.run).Through(ctx, in.Inbox)
 	if err != nil {
 		return err
 	}
-	commit := store.Commit{State: &state, ReadThrough: through}
+	read := s.planReading(messages, s.busy(in))
+	s.leftUnread = read.more
+	messages = slices.DeleteFunc(messages, func(m store.InboxMessage) bool { return m.Seq > read.through })
+
+	commit := store.Commit{State: &state, Context: read.kept, ReadThrough: read.through}
 	if len(s.jobs.Ended) > 0 {
 		commit.Events = append(commit.Events, s.jobsEvent())
+	}
+	if s.owesResponse() && !s.actsFor().IsEmpty() && !read.context.Equal(s.actsFor()) {
+		note := store.UserMessage{Source: store.SourceReminder, Text: otherContextNote}
+		commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("msg", s.row.ID, "context", s.head), At: s.Now(), Body: note})
 	}
 	for _, message := range messages {
 		if message.Source == store.SourceJob {
 			continue
 		}
+		message.Context = read.context
 		if message.Source == store.SourceFollowUp {
 			ended, err := s.Store.FollowUp(ctx, message.From)
 			if err != nil && !errors.Is(err, store.ErrNotFound) {

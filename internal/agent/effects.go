@@ -127,10 +127,11 @@ func (s *session) addSpeech(all *effects, now time.Time, id string, call store.C
 
 	switch said.Status {
 	case store.SpeechConfirmed:
-		event := store.Delivery{Event: delivery.EventSpeech, About: said.ID, Text: entry.Text, Files: entry.Files}
+		event := store.Delivery{Event: delivery.EventSpeech, About: said.ID, Context: s.actsFor(), Text: entry.Text, Files: entry.Files}
 		all.followUps = append(all.followUps, s.latest().FollowUps.Deliveries(s.row, said.ID, event)...)
 	case store.SpeechHeld:
 		hold := s.FollowUps.New(store.FollowUpSpeech, said.ID, s.run.Session, id)
+		hold.Context = s.actsFor()
 		hold.Text, hold.Files, hold.Reason = entry.Text, entry.Files, said.Reason
 		all.followUps = append(all.followUps, s.latest().FollowUps.HoldAndDeliveries(s.row, hold, s.profile.Review.Expire)...)
 	}

@@ -22,6 +22,8 @@ type GenerateInput struct {
 	Purpose string `json:"purpose"`
 	// Inbox is the newest message that the model is to read, or 0 if none is new.
 	Inbox int64 `json:"inbox,omitempty"`
+	// Interrupted means that one of those messages asked for the work under way to be dropped.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// Timed means that the call counts against a step_timeout, and so is no place for a snapshot.
 	Timed bool `json:"timed,omitempty"`
 	// Options are the turn's own.
@@ -49,8 +51,8 @@ type GenerateResult struct {
 	Reopen bool `json:"reopen,omitempty"`
 	// Exhausted says which budget is spent, if one kept the model from being asked.
 	Exhausted string `json:"exhausted,omitempty"`
-	// Unread is the inbox's newest unread message, if the step had its response already. A store that was restored
-	// from a backup can be ahead of the history, and that response is then older than the messages it was to read.
+	// Unread is the inbox's newest unread message, if the step may not have read all that it was to. Some may wait for
+	// their context. And a store that was restored from a backup can be ahead of the history, and have the step's response.
 	Unread int64 `json:"unread,omitempty"`
 }
 
@@ -91,6 +93,9 @@ func (a *Agent) Generate(ctx context.Context, run Run, in GenerateInput) (Genera
 	result := generateResult(events)
 	result.Host = s.likelyHost()
 	result.Reopen = s.modelOutdated
+	if err == nil && s.leftUnread {
+		result.Unread, err = a.inbox(run).Newest(ctx)
+	}
 	return result, err
 }
 
@@ -144,7 +149,7 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	}
 	state := api.State{Status: api.StatusRunning, Step: in.Step}
 	if in.Inbox > 0 || len(s.jobs.Ended) > 0 && s.owesResponse() {
-		if err := s.readInbox(ctx, in.Inbox, state); err != nil {
+		if err := s.readInbox(ctx, in, state); err != nil {
 			return nil, err
 		}
 	}

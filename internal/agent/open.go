@@ -33,9 +33,18 @@ type OpenInput struct {
 func NewOpenInput(in api.TurnInput) OpenInput {
 	_, prompted := inbox.Origin("").Prompt(in)
 	return OpenInput{
-		Profile: store.Profile{Model: in.Model, System: in.System, Agent: in.Agent}, DefaultModel: in.DefaultModel,
+		Profile: store.Profile{Model: in.Model, System: in.System, Agent: in.Agent, Context: SettingContext(in)}, DefaultModel: in.DefaultModel,
 		Budget: in.Budget, SameBudget: in.SameBudget, ResultSchema: in.ResultSchema, Prompted: prompted,
 	}
+}
+
+// SettingContext returns the context of an input that has no prompt, which the session takes when it is opened. A
+// prompt's goes with the prompt instead.
+func SettingContext(in api.TurnInput) api.Context {
+	if _, prompted := inbox.Origin("").Prompt(in); prompted {
+		return ""
+	}
+	return in.Context
 }
 
 // OpenResult is what [Agent.Open] returns.

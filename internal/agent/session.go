@@ -31,6 +31,8 @@ type session struct {
 	modelOutdated bool
 	// afterCheck means that s.last is a check of a wait's condition, which no snapshot has yet.
 	afterCheck bool
+	// leftUnread means that the step has left a message in the inbox, as that has another context.
+	leftUnread bool
 	// claimed is the state in which [Agent.Open] found the session. If that is an end, Open is there to undo it.
 	claimed api.State
 }

@@ -186,11 +186,11 @@ func (a *Agent) reportEnd(ctx context.Context, row store.Session, key string, re
 	}
 	switch result.Status {
 	case api.StatusFailed, api.StatusCut, api.StatusRefused:
-		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: reason})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Context: row.Context, Reason: reason})
 	case api.StatusExhausted:
-		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Reason: reason})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventExhausted, Context: row.Context, Reason: reason})
 	case api.StatusTimeout:
-		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Reason: "a model call outran step_timeout"})
+		return a.FollowUps.Announce(ctx, row, key, store.Delivery{Event: delivery.EventFailed, Context: row.Context, Reason: "a model call outran step_timeout"})
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/tokens"
@@ -45,6 +46,8 @@ type transcript struct {
 	// compacted is the latest compaction, which the first messages stand for.
 	compacted store.Compaction
 	briefing  store.Briefing
+	// messageContext is that of the latest message that had one.
+	messageContext api.Context
 	// packages are the session's, and approved are those that a person has allowed since.
 	packages store.Packages
 	approved []string
@@ -182,6 +185,7 @@ func (t *transcript) applyMessage(message store.UserMessage) {
 	t.sleep = nil
 	t.failures = nil
 	t.finished = false
+	t.messageContext = cmp.Or(message.Context, t.messageContext)
 	if message.Source == store.SourceJob {
 		t.jobs = jobs{Running: t.jobs.Running}
 	}

@@ -29,6 +29,7 @@ func Holds(w io.Writer, holds []store.FollowUp, now time.Time) {
 			facts += " · expires " + relative(hold.ExpiresAt, now)
 		}
 		fmt.Fprintln(w, p.paint(bold, Line(hold.ID, 0))+p.paint(dim, facts))
+		p.show(contextLane, hold.Context.String())
 		p.show(lane{label: "reason", gutter: "·", margin: dim, text: dim}, hold.Reason)
 		if hold.Call == nil {
 			p.show(lane{label: "message", gutter: heldLane.gutter, margin: yellow}, reveal(orElse(hold.Text, "(no text)")))

@@ -15,7 +15,7 @@ const firingLayout = "Mon 2006-01-02 15:04:05 MST"
 
 // Schedules writes a table of schedules, each with its next two times and how its session's last turn went.
 func Schedules(w io.Writer, schedules []starter.Schedule, now time.Time) {
-	rows := [][]entry{heading("ID", "SESSION", "WHEN", "ZONE", "NEXT", "THEN", "TEXT", "LAST TURN")}
+	rows := [][]entry{heading("ID", "SESSION", "WHEN", "ZONE", "NEXT", "THEN", "TEXT", "FOR", "LAST TURN")}
 	for _, s := range schedules {
 		next, then := entry{"never", yellow}, entry{"-", plain}
 		if s.Paused {
@@ -28,9 +28,11 @@ func Schedules(w io.Writer, schedules []starter.Schedule, now time.Time) {
 		}
 		rows = append(rows, []entry{
 			{Line(s.ID, 0), bold}, {Line(s.Session, 0), plain}, {Line(when(s), 40), plain},
-			{cmp.Or(Line(s.Zone, 0), "-"), plain}, next, then, {Line(strings.TrimSpace(s.Text), 40), plain}, lastTurn(s.LastTurn),
+			{cmp.Or(Line(s.Zone, 0), "-"), plain}, next, then, {Line(strings.TrimSpace(s.Text), 40), plain},
+			{cmp.Or(Line(s.Turn.Context.String(), 40), "-"), plain}, lastTurn(s.LastTurn),
 		})
 	}
+	dropIfBlank(rows, "FOR")
 	writeTable(w, rows)
 }
 

@@ -125,6 +125,9 @@ func Transcript(w io.Writer, t sessions.Transcript, now time.Time) error {
 		Note(w, "still running: %s", describeJob(job, now))
 	}
 	noteDeliveries(w, t.Deliveries)
+	if !t.Context.IsEmpty() {
+		Note(w, "its context: %s", t.Context)
+	}
 	if t.Parent != "" {
 		Note(w, "spawned by %s", t.Parent)
 	}

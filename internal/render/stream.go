@@ -12,6 +12,7 @@ import (
 	"github.com/clipperhouse/displaywidth"
 	"github.com/dustin/go-humanize"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/internal/text/plainjson"
@@ -29,6 +30,7 @@ const (
 // The heavy gutter is for confirmed speech alone.
 var (
 	promptLane   = lane{label: "prompt", gutter: ">", margin: blue, text: bold, apart: true}
+	contextLane  = lane{label: "for", gutter: "·", margin: blue}
 	filesLane    = lane{label: "files", gutter: ">", margin: blue, apart: true}
 	wakeLane     = lane{label: "wake", gutter: ">", margin: blue, text: bold, apart: true}
 	timerLane    = lane{label: "timer", gutter: ">", margin: blue, apart: true}
@@ -64,6 +66,8 @@ type Stream struct {
 	page  *page
 	draft *draft
 	step  int // of the last response
+	// context is the last that was shown.
+	context api.Context
 }
 
 // NewStream returns a stream that writes to w as soon as it has something to show.
@@ -95,6 +99,7 @@ func (s *Stream) Event(event store.Event) {
 	defer s.send()
 	switch body := event.Body.(type) {
 	case store.UserMessage:
+		s.noteContext(body.Context)
 		s.message(body)
 		s.folder(body.Folder)
 		s.handedIn(body.Files)
@@ -156,6 +161,15 @@ func (s *Stream) currentDraft() *draft {
 		s.draft = newDraft(s.page)
 	}
 	return s.draft
+}
+
+// noteContext says whom the messages are for from here on, if that has changed.
+func (s *Stream) noteContext(context api.Context) {
+	if context == "" || context.Equal(s.context) {
+		return
+	}
+	s.context = context
+	s.page.show(contextLane, s.brief(orElse(context.String(), "(no context)")))
 }
 
 func (s *Stream) message(m store.UserMessage) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
@@ -56,6 +57,14 @@ func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name str
 	call := f.call(session, tools.ContextOf(ctx), g.qualify(f.own), args, kwargs)
 	call.Approval = r.needsApproval(g, f)
 	return call, call.Refusal
+}
+
+// Context returns whom the call is for.
+func (c *Call) Context() api.Context {
+	if len(c.context) == 0 {
+		return ""
+	}
+	return api.NewContext(c.context)
 }
 
 // Builtin returns a repeatable call of one of dormouse's own functions, such as runtime.install. Its caller checks the

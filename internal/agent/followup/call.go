@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/tools"
 )
 
 // MakeCall is [toolbox.Call.Make] for a session. It traces the call, unless that was refused.
@@ -37,23 +38,24 @@ func CallOutcome(made toolbox.Outcome) store.Outcome {
 	return store.Outcome{Status: string(made.Status), Output: made.Value, Notes: made.Text, Error: job.Clip(made.Error, job.PreviewBytes)}
 }
 
-// prepare returns a held call with these arguments. What is wrong with it is its Refusal.
-func (m *Manager) prepare(ctx context.Context, row store.Session, held store.HeldCall, arguments json.RawMessage) (*toolbox.Call, error) {
-	if held.Builtin {
+// prepare returns a held call with these arguments. What is wrong with it is its Refusal. It has the hold's context,
+// whatever the session's is by now.
+func (m *Manager) prepare(ctx context.Context, row store.Session, hold store.FollowUp, arguments json.RawMessage) (*toolbox.Call, error) {
+	if hold.Call.Builtin {
 		return m.PrepareInstall(ctx, row, arguments)
 	}
 	box, grant, err := m.Tools(ctx, row.Agent)
 	if err != nil {
 		return nil, err
 	}
-	call, refusal := box.Prepare(ctx, row.Name, grant, held.Name, nil, arguments)
+	call, refusal := box.Prepare(tools.WithContext(ctx, hold.Context.Values()), row.Name, grant, hold.Call.Name, nil, arguments)
 	return cmp.Or(call, &toolbox.Call{Refusal: refusal}), nil
 }
 
 // makeApproved makes a call that was approved, with its hold as the ledger. It returns an error only if the next
 // attempt is to go on.
 func (m *Manager) makeApproved(ctx context.Context, row store.Session, hold store.FollowUp) (store.Outcome, error) {
-	call, err := m.prepare(ctx, row, *hold.Call, approvedArguments(hold))
+	call, err := m.prepare(ctx, row, hold, approvedArguments(hold))
 	if err != nil {
 		return store.Outcome{}, err
 	}
@@ -115,6 +117,7 @@ func (m *Manager) ReportLateCall(ctx context.Context, session store.Session, id 
 	}
 	text := fmt.Sprintf("Your earlier call of tools.%s %s has now ended.", call.Name, job.Clip(string(call.Arguments), job.SmallPreviewBytes))
 	message := store.UserMessage{Text: text + "\n" + describeCallEnd(outcome), Source: store.SourceFollowUp, From: id, Attachments: outcome.Attachments}
+	message.Context = call.Context()
 	if _, err := m.Store.Deliver(ctx, row.Name, []store.InboxMessage{{Key: id, At: m.Now().UTC(), UserMessage: message}}); err != nil {
 		return err
 	}

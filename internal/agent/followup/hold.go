@@ -138,7 +138,7 @@ func (m *Manager) checkEdit(ctx context.Context, f store.FollowUp, edit string) 
 	if err != nil {
 		return "", removed(err)
 	}
-	call, err := m.prepare(ctx, row, *f.Call, json.RawMessage(edit))
+	call, err := m.prepare(ctx, row, f, json.RawMessage(edit))
 	if err != nil || call.Refusal == nil {
 		return "", err
 	}
@@ -200,7 +200,7 @@ func (m *Manager) act(ctx context.Context, f store.FollowUp) (store.Outcome, err
 	if f.Call != nil {
 		return m.makeApproved(ctx, row, f)
 	}
-	speech := store.Delivery{Event: delivery.EventSpeech, About: f.ID, Text: cmp.Or(f.Verdict.Text, f.Text), Files: f.Files, By: f.Verdict.By}
+	speech := store.Delivery{Event: delivery.EventSpeech, About: f.ID, Context: f.Context, Text: cmp.Or(f.Verdict.Text, f.Text), Files: f.Files, By: f.Verdict.By}
 	return store.Outcome{Status: string(store.SpeechConfirmed)}, m.Announce(ctx, row, f.ID, speech)
 }
 

@@ -49,7 +49,7 @@ func (m *Manager) HoldAndDeliveries(row store.Session, hold store.FollowUp, expi
 	if expire > 0 {
 		hold.ExpiresAt = hold.CreatedAt.Add(expire)
 	}
-	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Text: heldText(hold), Files: hold.Files, Reason: hold.Reason}
+	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Context: hold.Context, Text: heldText(hold), Files: hold.Files, Reason: hold.Reason}
 	return append([]store.FollowUp{hold}, m.Deliveries(row, hold.ID, event)...)
 }
 

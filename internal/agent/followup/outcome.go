@@ -24,7 +24,7 @@ func outcomeMessage(f store.FollowUp) store.InboxMessage {
 	default:
 		text = describeChild(f)
 	}
-	message := store.UserMessage{Text: text, Source: store.SourceFollowUp, From: f.ID, Files: f.Outcome.Files, Attachments: f.Outcome.Attachments}
+	message := store.UserMessage{Text: text, Source: store.SourceFollowUp, From: f.ID, Context: f.Context, Files: f.Outcome.Files, Attachments: f.Outcome.Attachments}
 	return store.InboxMessage{Key: "errand/" + f.ID, At: f.Outcome.At, UserMessage: message}
 }
 

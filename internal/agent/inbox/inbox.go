@@ -147,7 +147,7 @@ func hasKey(key string) func(store.InboxMessage) bool {
 // record returns a message as the store keeps it, with the text and the files that it names by their blobs. If a
 // blob is missing, the text says so.
 func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error) {
-	record := store.InboxMessage{At: m.At, Late: m.Late, UserMessage: store.UserMessage{Text: m.Text, Source: m.Source, From: m.From}}
+	record := store.InboxMessage{At: m.At, Late: m.Late, UserMessage: store.UserMessage{Text: m.Text, Source: m.Source, From: m.From, Context: m.Context}}
 	if m.Blob != "" {
 		text, err := b.Store.Blob(ctx, b.Session, m.Blob)
 		record.Text = string(text)
@@ -169,6 +169,9 @@ func (b Inbox) record(ctx context.Context, m Message) (store.InboxMessage, error
 	}
 	// After a reset that drops signals, a new wake can have an old one's key.
 	record.Key = job.DerivedID("letter", m.Key, record.Text)
+	if m.Context != "" { // Two customers may send the same text under the same id.
+		record.Key = job.DerivedID("letter", record.Key, string(m.Context))
+	}
 	if m.Source == store.SourceCondition { // A wait ends once, whatever each check of it has returned.
 		record.Key = job.DerivedID("condition", m.Key)
 	}

@@ -29,6 +29,8 @@ type Message struct {
 	Blob string `json:"blob,omitempty"`
 	// From is the id of the schedule that sent it.
 	From string `json:"from,omitempty"`
+	// Context says whom it is for, if its sender has said.
+	Context api.Context `json:"context,omitempty"`
 	// FilesBlob names the list of files that come with it.
 	FilesBlob string `json:"files_blob,omitempty"`
 	// Late is as in [store.InboxMessage].
@@ -66,9 +68,9 @@ func (o Origin) Wake(n int, wake api.Wake) (_ Message, ok bool) {
 	case wake.FollowUp != "":
 		return Message{Key: key, Source: store.SourceFollowUp}, true
 	case wake.Schedule != "":
-		return Message{Key: key, Source: store.SourceSchedule, Text: wake.Text, Blob: wake.TextBlob, From: wake.Schedule}, true
+		return Message{Key: key, Source: store.SourceSchedule, Text: wake.Text, Blob: wake.TextBlob, From: wake.Schedule, Context: wake.Context}, true
 	default:
-		return Message{Key: key, Source: store.SourceSignal, Text: wake.Text, Blob: wake.TextBlob}, true
+		return Message{Key: key, Source: store.SourceSignal, Text: wake.Text, Blob: wake.TextBlob, Context: wake.Context}, true
 	}
 }
 
@@ -82,7 +84,7 @@ func Of(wake api.Wake) (_ Message, ok bool) {
 }
 
 func prompt(key string, in api.TurnInput) (_ Message, ok bool) {
-	message := Message{Key: key, Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob}
+	message := Message{Key: key, Source: store.SourcePrompt, Text: in.Prompt, Blob: in.PromptBlob, FilesBlob: in.FilesBlob, Context: in.Context}
 	return message, in.Prompt != "" || in.PromptBlob != "" || in.FilesBlob != ""
 }
 

@@ -17,7 +17,7 @@ func ParseWake(payload []byte) api.Wake {
 		return wake
 	}
 	var object map[string]json.RawMessage
-	if json.Unmarshal(payload, &object) == nil && isWake(object) && json.Unmarshal(payload, &wake) == nil {
+	if json.Unmarshal(payload, &object) == nil && isWake(object) && json.Unmarshal(payload, &wake) == nil && wake.Context.Validate() == nil {
 		return wake
 	}
 	return api.Wake{
@@ -35,7 +35,7 @@ func isWake(object map[string]json.RawMessage) bool {
 		}
 	}
 	others := len(object) - texts
-	for _, key := range []string{"interrupt", "wake_id", "schedule_id"} {
+	for _, key := range []string{"interrupt", "wake_id", "schedule_id", "wake_context"} {
 		if _, ok := object[key]; ok {
 			others--
 		}

@@ -44,16 +44,20 @@ func slackBody(followUp store.FollowUp) slackPayload {
 // slackText puts what the agent wrote last, where it can neither push our own lines past the limit
 // nor come before them.
 func slackText(session string, d *store.Delivery) string {
+	who := session
+	if !d.Context.IsEmpty() {
+		who += fmt.Sprintf(" (for %.500s)", d.Context)
+	}
 	switch d.Event {
 	case delivery.EventSpeech:
-		return session + ": " + d.Text + slackFiles(d.Files) + slackFetch(session, d)
+		return who + ": " + d.Text + slackFiles(d.Files) + slackFetch(session, d)
 	case delivery.EventHeld:
 		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s%s\n\n%s",
-			session, d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
+			who, d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
 	case delivery.EventExhausted:
-		return session + " is exhausted: " + d.Reason
+		return who + " is exhausted: " + d.Reason
 	default:
-		return session + " failed: " + d.Reason
+		return who + " failed: " + d.Reason
 	}
 }
 

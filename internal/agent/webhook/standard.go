@@ -8,6 +8,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/store"
 )
@@ -24,6 +25,7 @@ type standardData struct {
 	ID      string         `json:"id,omitempty"`
 	Session string         `json:"session"`
 	Agent   string         `json:"agent,omitempty"`
+	Context api.Context    `json:"context,omitempty"`
 	Text    string         `json:"text,omitempty"`
 	Reason  string         `json:"reason,omitempty"`
 	By      string         `json:"by,omitempty"`
@@ -39,7 +41,7 @@ type standardFile struct {
 
 func standardBody(followUp store.FollowUp, carried []delivery.File) standardPayload {
 	d := followUp.Delivery
-	data := standardData{ID: d.About, Session: followUp.Session, Agent: d.Agent, Text: d.Text, Reason: d.Reason, By: d.By}
+	data := standardData{ID: d.About, Session: followUp.Session, Agent: d.Agent, Context: d.Context, Text: d.Text, Reason: d.Reason, By: d.By}
 	for _, file := range d.Files {
 		listed := standardFile{Path: file.Path, Size: file.Size}
 		if i := slices.IndexFunc(carried, func(f delivery.File) bool { return f.Path == file.Path }); i >= 0 {
