@@ -44,6 +44,7 @@ type Store interface {
 	Accounts
 	FollowUps
 	Hosts
+	Lists
 	Close() error
 }
 
@@ -100,6 +101,8 @@ type Inboxes interface {
 	Inbox(ctx context.Context, session string) ([]InboxMessage, error)
 	// HasKey reports whether the inbox has ever held the key.
 	HasKey(ctx context.Context, session, key string) (bool, error)
+	// FindKey returns a key that the inbox has held and that starts with prefix, or "" if there is none.
+	FindKey(ctx context.Context, session, prefix string) (string, error)
 	// CloseKey has the inbox hold the key with no message: one that is unread goes, and none comes later.
 	CloseKey(ctx context.Context, session, key string) error
 }

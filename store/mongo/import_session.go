@@ -63,7 +63,7 @@ func (h *sessionImport) write() error {
 		return err
 	}
 	err := inOrder(h.writeSession, h.writeTranscript, h.writeDraft, h.writeInbox, h.writeLedger,
-		h.writeBlobs, h.writeSnapshots, h.writeFollowUps, h.writeCharges, h.v.fileTail)
+		h.writeBlobs, h.writeSnapshots, h.writeFollowUps, h.writeCharges, h.v.setFacets, h.v.fileTail)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,9 @@ import (
 	"context"
 	"math"
 	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -60,6 +63,27 @@ func (s *Store) HasKey(ctx context.Context, session, key string) (bool, error) {
 	return read(ctx, s, session, func(v *view) (bool, error) {
 		held, err := v.keyed(v.Inbox, key)
 		return held != nil, err
+	})
+}
+
+// FindKey implements [store.Inboxes].
+func (s *Store) FindKey(ctx context.Context, session, prefix string) (string, error) {
+	return read(ctx, s, session, func(v *view) (string, error) {
+		for _, e := range v.Tail {
+			if e.Group == v.Inbox.Group && strings.HasPrefix(e.Key, prefix) {
+				return e.Key, nil
+			}
+		}
+		if !v.Inbox.Outside {
+			return "", nil
+		}
+		filter := bson.M{"space": v.Space, "group": v.Inbox.Group, "key": bson.M{"$gte": prefix}, "last": bson.M{"$lte": v.Inbox.Last}}
+		for next, err := range find[entry](ctx, s.entries, filter, sorted("key").SetHint("dormouse_key").SetLimit(1)) {
+			if err != nil || strings.HasPrefix(next.Key, prefix) {
+				return next.Key, err
+			}
+		}
+		return "", nil
 	})
 }
 

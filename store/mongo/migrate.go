@@ -14,7 +14,7 @@ import (
 type migration func(context.Context, *Store) error
 
 // Migration N takes a store from format N-1 to format N. One that has been released never changes.
-var migrations = []migration{createIndexes, indexTrajectories, indexFollowUps, indexMarks, indexLeases, inTurn(indexCacheWrites, indexAgents)}
+var migrations = []migration{createIndexes, indexTrajectories, indexFollowUps, indexMarks, indexLeases, inTurn(indexCacheWrites, indexAgents, indexLists)}
 
 // inTurn makes one migration of several.
 func inTurn(steps ...migration) migration {

@@ -54,6 +54,8 @@ type mark struct {
 
 	// Summary is a run's [store.RunSummary], as JSON.
 	Summary []byte `bson:"summary,omitempty"`
+	// Kind is a run's, for lists. An earlier format left it out.
+	Kind string `bson:"kind,omitempty"`
 	// Error is why a run failed, for people who look in the database.
 	Error string `bson:"error,omitempty"`
 	// Adopted means that another program wrote the run first.

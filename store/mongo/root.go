@@ -38,6 +38,8 @@ type root struct {
 	Usage     usage  `bson:"usage"`
 	CreatedAt int64  `bson:"created_at"` // Unix nanoseconds
 	UpdatedAt int64  `bson:"updated_at"`
+	// Facets is nil from a change of Profile or State until the root is written.
+	Facets *facets `bson:"facets,omitempty"`
 
 	Transcript  stream      `bson:"transcript"`
 	Inbox       stream      `bson:"inbox"`
@@ -154,6 +156,9 @@ func (v *view) prepare() error {
 }
 
 func (v *view) commit(into *driver.Collection) error {
+	if err := v.setFacets(); err != nil {
+		return err
+	}
 	var current bson.M
 	if !v.Revision.IsZero() {
 		current = bson.M{"_id": v.Name, "revision": v.Revision}
@@ -265,6 +270,9 @@ func (v *view) set(field *value, content any) error {
 	data, err := encode(content)
 	if err != nil {
 		return err
+	}
+	if field == &v.Profile || field == &v.State {
+		v.Facets = nil
 	}
 	v.drop(*field)
 	*field, err = v.keep("", data)

@@ -125,9 +125,21 @@ func (s *Store) Rows(ctx context.Context, id string, after, limit int) ([]store.
 	if limit <= 0 {
 		return nil, nil
 	}
+	page, _, err := s.readRows(ctx, id, nil, after, limit)
+	return page, err
+}
+
+// readRows returns the rows that have one of the statuses, or with none, all. Full means that their size ended the page.
+func (s *Store) readRows(ctx context.Context, id string, statuses []api.Status, after, limit int) (_ []store.Run, full bool, _ error) {
+	filter := bson.M{"run": id, "row": bson.M{"$gt": after}}
+	settings := sorted("row").SetHint("dormouse_unique").SetLimit(int64(limit)).SetBatchSize(rowsAtOnce)
+	if len(statuses) > 0 {
+		filter["status"] = bson.M{"$in": statuses}
+		settings.SetHint("dormouse_queue")
+	}
+	size := 0
 	page, err := retry(func() (page []store.Run, _ error) {
-		size, filter := 0, bson.M{"run": id, "row": bson.M{"$gt": after}}
-		settings := sorted("row").SetHint("dormouse_unique").SetLimit(int64(limit)).SetBatchSize(rowsAtOnce)
+		size = 0
 		for raw, err := range find[bson.Raw](ctx, s.rows, filter, settings) {
 			if err != nil {
 				return nil, err
@@ -145,7 +157,7 @@ func (s *Store) Rows(ctx context.Context, id string, after, limit int) ([]store.
 		}
 		return page, nil
 	})
-	return page, s.explain(err)
+	return page, err == nil && size >= pageBytes, s.explain(err)
 }
 
 // TakeRow implements [store.Rows].

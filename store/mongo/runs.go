@@ -57,22 +57,25 @@ func (s *Store) Runs(ctx context.Context, status api.Status, limit int) ([]store
 		limit = math.MaxInt
 	}
 	if status == "" {
-		all, err := s.summaries(ctx, bson.M{}, sorted("-_id"), "", limit)
-		return all, s.explain(err)
+		all, _, err := s.ListRuns(ctx, store.RunsAll, store.Page{Limit: limit})
+		return all, err
 	}
 	written := bson.A{status}
 	if status == api.StatusPending {
 		written = append(written, nil) // the default, in another program's document
 	}
 	// The server orders numbers. A priority that is absent, or is in quotes, is put in its place here.
-	numeric, queue := bson.M{"$gte": math.Inf(-1)}, func() *options.FindOptionsBuilder {
-		return sorted("-priority", "_id").SetCollation(anyCase)
+	queue := func(priority bson.M, limit int) ([]store.RunSummary, error) {
+		filter, settings := bson.M{"status": bson.M{"$in": written}, "priority": priority}, sorted("-priority", "_id").SetCollation(anyCase)
+		found, err := s.summaries(ctx, filter, settings, limit, func(run store.RunSummary) bool { return run.Status == status })
+		return summariesOf(found), err
 	}
-	ordered, err := s.summaries(ctx, bson.M{"status": bson.M{"$in": written}, "priority": numeric}, queue(), status, limit)
+	numeric := bson.M{"$gte": math.Inf(-1)}
+	ordered, err := queue(numeric, limit)
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	others, err := s.summaries(ctx, bson.M{"status": bson.M{"$in": written}, "priority": bson.M{"$not": numeric}}, queue(), status, math.MaxInt)
+	others, err := queue(bson.M{"$not": numeric}, math.MaxInt)
 	if err != nil || len(others) == 0 {
 		return ordered, s.explain(err)
 	}
@@ -154,7 +157,9 @@ func (s *Store) ourRun(ctx context.Context, id string, r record) (run store.Run,
 
 func runShape(id string, run store.Run, earlier record) shape {
 	return func(m mark) any {
-		m.Summary, _ = json.Marshal(run.Summary()) // It holds only strings, numbers and times of today.
+		summary := run.Summary()
+		m.Kind = string(kindOf(summary))
+		m.Summary, _ = json.Marshal(summary) // It holds only strings, numbers and times of today.
 		m.Error, m.Vars = errorBytes.text(run.Chain.Error), varsHash(earlier.raw)
 		m.Adopted = earlier.mark.Adopted || earlier.raw != nil && !earlier.isOurs()
 		return fit(m, func(c cut) bson.D {
@@ -170,8 +175,20 @@ func runShape(id string, run store.Run, earlier record) shape {
 	}
 }
 
-// summaries lists up to limit of the runs that match filter and, if it is set, have the status.
-func (s *Store) summaries(ctx context.Context, filter bson.M, settings *options.FindOptionsBuilder, status api.Status, limit int) (all []store.RunSummary, _ error) {
+type listedRun struct {
+	store.RunSummary
+	documentID bson.RawValue
+}
+
+func summariesOf(runs []listedRun) (summaries []store.RunSummary) {
+	for _, run := range runs {
+		summaries = append(summaries, run.RunSummary)
+	}
+	return summaries
+}
+
+// summaries lists up to limit of the runs that match filter, and that picks accepts.
+func (s *Store) summaries(ctx context.Context, filter bson.M, settings *options.FindOptionsBuilder, limit int, picks func(store.RunSummary) bool) (all []listedRun, _ error) {
 	brief := bson.M{"name": 1, "status": 1, "priority": 1, markKey + ".space": 1, markKey + ".revision": 1, markKey + ".summary": 1}
 	settings.SetProjection(brief).SetBatchSize(int32(min(limit, 1000) + 1))
 	seen := map[string]bool{}
@@ -186,12 +203,12 @@ func (s *Store) summaries(ctx context.Context, filter bson.M, settings *options.
 		seen[id] = true
 		summary, err := s.summary(ctx, id, document)
 		// One that cannot be run must not keep the others from being listed.
-		if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) || err == nil && status != "" && summary.Status != status {
+		if errors.Is(err, store.ErrNotFound) || errors.Is(err, store.ErrDamaged) || err == nil && !picks(summary) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		all = append(all, summary)
+		all = append(all, listedRun{summary, document.Lookup("_id")})
 		if len(all) == limit {
 			break
 		}

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"strings"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -39,6 +40,17 @@ func (s *Store) HasKey(ctx context.Context, session, key string) (bool, error) {
 	return read(ctx, s, func(c *conn) (has bool, err error) {
 		err = c.row(`SELECT EXISTS (SELECT 1 FROM letter_keys WHERE session = ? AND key = ?)`, session, key).Scan(&has)
 		return has, err
+	})
+}
+
+// FindKey implements [store.Inboxes].
+func (s *Store) FindKey(ctx context.Context, session, prefix string) (string, error) {
+	return read(ctx, s, func(c *conn) (string, error) {
+		next, err := collect(c, scanText, `SELECT key FROM letter_keys WHERE session = ? AND key >= ? ORDER BY key LIMIT 1`, session, prefix)
+		if len(next) == 0 || !strings.HasPrefix(next[0], prefix) {
+			return "", err
+		}
+		return next[0], nil
 	})
 }
 

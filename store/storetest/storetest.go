@@ -35,6 +35,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store) {
 		{"Accounts", accountTests},
 		{"FollowUps", followUpTests},
 		{"Hosts", hostTests},
+		{"Lists", listTests},
 		{"Fences", fenceTests},
 		{"Values", valueTests},
 		{"Races", raceTests},

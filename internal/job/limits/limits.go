@@ -29,6 +29,9 @@ const (
 // ErrInvalid means that a name, a text or a setting cannot be used. Users know it as starter.ErrInvalid.
 var ErrInvalid = errors.New("invalid input")
 
+// ErrCursor means that a list was asked for the page after a place that it never named. It is an [ErrInvalid] too.
+var ErrCursor = Invalidf("cursor: it is not one of this list's: use the one that came with the page before")
+
 // Invalidf is [fmt.Errorf] for an error that is an [ErrInvalid], and whose text does not say so.
 func Invalidf(format string, args ...any) error { return invalidError{fmt.Errorf(format, args...)} }
 

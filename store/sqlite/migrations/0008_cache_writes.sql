@@ -8,3 +8,8 @@ CREATE TABLE agents (
     name TEXT PRIMARY KEY,
     body TEXT NOT NULL -- JSON
 ) STRICT;
+
+CREATE INDEX sessions_by_age ON sessions (created_at, session);
+CREATE INDEX sessions_by_update ON sessions (updated_at, session);
+CREATE INDEX profiles_by_parent ON profiles (parent) WHERE parent != '';
+CREATE INDEX batches_by_age ON runs (created_at, id) WHERE row = 0 AND summary ->> 'batch';
