@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,16 +24,23 @@ const idleFor = 3 * time.Minute
 // it. An owner is a session, a chain's task or a ReAct loop.
 type connections struct {
 	servers map[string]mcp.Server
+	*pool
+}
 
+// A pool is shared by a box and those that [Box.With] makes from it. Its keys hold the servers' settings, so the boxes
+// share what they know of a server for as long as those are the same.
+type pool struct {
 	mu      sync.Mutex
 	current map[connectionKey]*connection
+	// listed has the tools of each server that has listed them.
+	listed map[string][]mcp.Tool
 	// closing is read-locked for each connection that is being closed.
 	closing sync.RWMutex
 }
 
 type connectionKey struct {
-	owner any
-	names string
+	owner   any
+	servers string // from [connections.identify]
 }
 
 type connection struct {
@@ -48,11 +57,57 @@ type connection struct {
 	closed chan struct{}
 }
 
+func newPool() *pool {
+	return &pool{current: map[connectionKey]*connection{}, listed: map[string][]mcp.Tool{}}
+}
+
+// identify returns a text that changes with the names, each "server" or "server/tool", and with their servers' settings.
+func (c *connections) identify(names ...string) (text string) {
+	for _, name := range names {
+		server, _, _ := strings.Cut(strings.TrimSpace(name), "/")
+		text += fmt.Sprintf("%q %#v\n", name, c.servers[server])
+	}
+	return text
+}
+
+// list returns a server's tools. It asks the server only once, over a connection for that alone.
+func (c *connections) list(ctx context.Context, server string) ([]mcp.Tool, error) {
+	c.mu.Lock()
+	listed, known := c.listed[c.identify(server)]
+	c.mu.Unlock()
+	if known {
+		return listed, nil
+	}
+	conn := c.borrow(new(int), []string{server})
+	defer c.giveBack(conn)
+	defer c.retire(conn)
+	tools, err := c.open(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.listed[conn.key.servers] = tools.Tools()
+	return tools.Tools(), nil
+}
+
+// dropOthers retires the connections to servers that c lacks or has other settings for, and forgets their tools.
+func (c *connections) dropOthers() {
+	c.retireAll(func(conn *connection) bool { return conn.key.servers != c.identify(conn.names...) })
+	own := map[string]bool{}
+	for server := range c.servers {
+		own[c.identify(server)] = true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.listed, func(server string, _ []mcp.Tool) bool { return !own[server] })
+}
+
 // borrow returns a connection that may have yet to open, and that stays open until it is given back.
 func (c *connections) borrow(owner any, names []string) *connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := connectionKey{owner, fmt.Sprintf("%q", names)}
+	key := connectionKey{owner, c.identify(names...)}
 	conn := c.current[key]
 	if conn == nil {
 		conn = &connection{key: key, names: names, lock: semaphore.NewWeighted(1), closed: make(chan struct{})}

@@ -19,15 +19,12 @@ func serverGroup(c *connections, server string) *group {
 	g := &group{name: name{own: server}, kind: kindServer}
 	names := []string{server}
 	g.listing = newListing(func(ctx context.Context) ([]*function, error) {
-		conn := c.borrow(g, names)
-		defer c.giveBack(conn)
-		defer c.retire(conn)
-		tools, err := c.open(ctx, conn)
+		tools, err := c.list(ctx, server)
 		if err != nil {
 			return nil, err
 		}
 		var functions []*function
-		for _, tool := range tools.Tools() {
+		for _, tool := range tools {
 			f := c.serverFunction(tool.Own, tool)
 			f.run = func(ctx context.Context, session any, arguments json.RawMessage) (result, error) {
 				answer, _, err := c.call(ctx, session, names, tool, arguments)
@@ -66,7 +63,7 @@ const (
 )
 
 // A listing is the functions of an MCP server. It is made once, so that the system prompt stays the
-// same for as long as the worker runs.
+// same until the server's settings change.
 type listing struct {
 	fetch func(context.Context) ([]*function, error)
 

@@ -43,7 +43,11 @@ type Box struct {
 	approval    selection
 	connections *connections
 	described   sync.Map // a grant's key to its description; there is one grant for each profile
+	*background
+}
 
+// background is the work of [Box.Go], for a box and those that [Box.With] makes from it.
+type background struct {
 	// open is a context that [Box.Close] ends, by calling stop.
 	open context.Context
 	stop context.CancelFunc
@@ -134,11 +138,24 @@ func (g *group) nameInPython(functions []*function) []*function {
 
 // New checks the tools' names and settings. It connects to nothing.
 func New(cfg Config) (*Box, error) {
+	work := new(background)
+	work.open, work.stop = context.WithCancel(context.Background())
+	return buildBox(cfg, newPool(), work)
+}
+
+// With is [New] for a box that is to take b's place, and leaves b as it is. The two share their work in the background,
+// and their connections to the servers that both have. To close one closes both.
+func (b *Box) With(cfg Config) (*Box, error) { return buildBox(cfg, b.connections.pool, b.background) }
+
+// DropOtherServers closes the connections that earlier boxes have to servers which b lacks, or has other settings
+// for. One that is in use is closed when its calls have ended.
+func (b *Box) DropOtherServers() { b.connections.dropOthers() }
+
+func buildBox(cfg Config, shared *pool, work *background) (*Box, error) {
 	b := &Box{
 		plain: &group{kind: kindFuncs}, funcs: cfg.Funcs,
-		connections: &connections{servers: cfg.Servers, current: map[connectionKey]*connection{}},
+		connections: &connections{servers: cfg.Servers, pool: shared}, background: work,
 	}
-	b.open, b.stop = context.WithCancel(context.Background())
 	for _, server := range slices.Sorted(maps.Keys(cfg.Servers)) {
 		if err := checkServer(cfg.Servers[server]); err != nil {
 			return nil, fmt.Errorf("MCP server %q: %w", server, err)
