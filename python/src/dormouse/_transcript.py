@@ -1,0 +1,61 @@
+"""Reads a session's events: those that are stored, and those still to come."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from . import _json, events
+from ._http import Backoff, Connection, route
+from .errors import EngineError
+from .events import Draft, DraftSent, DraftWithdrawn, Event
+
+
+async def stored(
+    connection: Connection, session: str, after: int, types: str | None = None
+) -> list[Event]:
+    path = route("sessions", session, "transcript")
+    found = await connection.items(path, after=after, types=types)
+    return [events._read(connection, session, data) for data in found]
+
+
+async def follow(
+    connection: Connection, session: str, after: int, *, drafts: bool
+) -> AsyncGenerator[Event, None]:
+    """Gives each event once and in order, however often the stream breaks."""
+    path, backoff = route("sessions", session, "events"), Backoff(2)
+    open_drafts: dict[str, None] = {}
+    while True:
+        opened = False
+        chunks = connection.chunks(path, after=after, drafts=drafts or None)
+        try:
+            async with contextlib.aclosing(chunks):
+                async for kind, data in parse(chunks):
+                    opened = True
+                    if kind == "error":  # If it lasts, the next request raises it.
+                        break
+                    event = events._read(connection, session, {**_json.loads(data), "type": kind})
+                    after = max(after, event.seq)
+                    if isinstance(event, Draft):
+                        open_drafts[event.id] = None
+                    elif isinstance(event, DraftSent | DraftWithdrawn):
+                        open_drafts.pop(event.id, None)
+                    yield event
+        except EngineError:
+            if not opened:
+                raise
+        for draft in open_drafts:  # A new stream begins each again, if it is still being written.
+            yield events._read(connection, session, {"type": "draft_withdrawn", "id": draft})
+        open_drafts.clear()
+        await backoff.pause()
+
+
+async def parse(chunks: AsyncIterator[bytes]) -> AsyncGenerator[tuple[str, bytes], None]:
+    """Gives the type and the data of each whole server-sent event, as the engine writes them."""
+    pending = b""
+    async for chunk in chunks:
+        *blocks, pending = (pending + chunk).split(b"\n\n")
+        for block in blocks:
+            fields = dict(line.partition(b": ")[::2] for line in block.split(b"\n"))
+            if b"data" in fields:
+                yield fields[b"event"].decode(), fields[b"data"]
