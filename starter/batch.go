@@ -34,21 +34,27 @@ type Row struct {
 	Label json.RawMessage `json:",omitempty"`
 	// Unreadable, if set, says why the row's input could not be read. The row fails with that, alone.
 	Unreadable string
+	// Key, such as a file's name, matches the row to the stored batch's in place of its position. Either every row
+	// has a key of its own, or none has one.
+	Key string `json:",omitempty"`
 }
 
 // Batch is a handle on a chain that runs once for each of some rows. The batch goes on
 // without its handle.
 type Batch struct{ *execution }
 
-// StartBatch runs the chain for each row, in memory that does not grow with their number. It reads
+// StartBatch runs the chain for each row, in memory that grows only with their keys. It reads
 // rows once, to their end. They become the batch's when it has begun, so a start that is refused,
 // here or by the worker, alters nothing.
 //
 // If the store has a batch of this id, rows are matched to its own by position. A completed task is kept
 // if it would send the same messages to the same model, and the rest are run. To leave out a row that
 // has been run gives [ErrRowsChanged], and the worker refuses to move one that completed, unless in.Fresh
-// discards the stored batch. With in.Resume every completed task is kept, and rows may be nil. A batch
-// that is under way is joined or refused as by [Client.StartChain].
+// discards the stored batch. Rows with a [Row.Key] may come in any order: new ones go after the stored ones, and a
+// stored one that is left out stays if it has completed, and is otherwise dropped.
+//
+// With in.Resume every completed task is kept, and rows may be nil. A batch that is under way is joined or refused
+// as by [Client.StartChain].
 func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, rows iter.Seq2[Row, error]) (*Batch, error) {
 	before, err := c.checkStart(ctx, id, in.ChainInput)
 	if err != nil {
@@ -62,7 +68,7 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 	case in.Resume && in.Fresh:
 		return nil, limits.Invalidf("a fresh batch has nothing to resume: give its chain and its rows")
 	}
-	spooled := new(spool)
+	spooled := &spool{keys: map[string]bool{}}
 	defer spooled.close()
 	if rows != nil {
 		if err := spooled.fill(rows); err != nil {
@@ -70,7 +76,7 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 		}
 	}
 	work := anyWork
-	if rows != nil || in.Concurrency != 0 || !onlyResumes(in.ChainInput) {
+	if rows != nil || in.Concurrency != 0 || in.Limit != 0 || in.Budget != (api.Budget{}) || !onlyResumes(in.ChainInput) {
 		work, err = digest(in, spooled.sum)
 		if err != nil {
 			return nil, err
@@ -82,7 +88,7 @@ func (c *Client) StartBatch(ctx context.Context, id string, in api.BatchInput, r
 			return nil, limits.Invalidf("%q is the id of a run that is no batch: pick another, or remove that run", id)
 		case in.Resume && !stored:
 			return nil, fmt.Errorf("run %q: %w", id, store.ErrNotFound)
-		case rows != nil && !in.Fresh:
+		case rows != nil && !in.Fresh && len(spooled.keys) == 0:
 			if err := c.checkRows(ctx, id, spooled); err != nil {
 				return nil, err
 			}
@@ -189,7 +195,7 @@ func (c *Client) checkRows(ctx context.Context, id string, rows *spool) error {
 
 // uploadRows leaves an input and its rows for a worker, and returns an input that names them.
 func (c *Client) uploadRows(ctx context.Context, id string, in api.ChainInput, rows *spool) (api.ChainInput, error) {
-	upload, blobs := staging.Upload{Input: in, Rows: rows.count}, store.RunBlobs(staging.UploadID(id))
+	upload, blobs := staging.Upload{Input: in, Rows: rows.count, Keyed: len(rows.keys) > 0}, store.RunBlobs(staging.UploadID(id))
 	for reader := rows.reader(); ; {
 		part, err := io.ReadAll(io.LimitReader(reader, uploadPartBytes))
 		if err != nil {
@@ -217,6 +223,7 @@ type spool struct {
 	file  *os.File
 	count int
 	sum   []byte
+	keys  map[string]bool
 }
 
 // fill reads all the rows into the file, and counts and hashes them.
@@ -233,7 +240,10 @@ func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
 			return err
 		}
 		if err := row.Vars.Validate(); err != nil {
-			row = Row{Unreadable: err.Error()}
+			row.Vars, row.Unreadable = nil, err.Error()
+		}
+		if err := s.addKey(row.Key); err != nil {
+			return err
 		}
 		if err := encoder.Encode(staging.RowInput(row)); err != nil {
 			return err
@@ -245,6 +255,18 @@ func (s *spool) fill(rows iter.Seq2[Row, error]) (err error) {
 	}
 	s.sum = hash.Sum(nil)
 	return buffer.Flush()
+}
+
+// addKey takes the key of the next row, which may be empty if they all are.
+func (s *spool) addKey(key string) error {
+	switch {
+	case key == "" && len(s.keys) == 0:
+		return nil
+	case key == "" || s.keys[key] || len(s.keys) < s.count:
+		return limits.Invalidf("row %d has the key %.100q: give each row a key of its own, or give none", s.count+1, key)
+	}
+	s.keys[key] = true
+	return nil
 }
 
 // reader returns a reader at the first row.

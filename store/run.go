@@ -95,12 +95,22 @@ type Run struct {
 	Context api.Context `json:"context,omitempty"`
 	// Label is a row's own id, as the JSON that its input had.
 	Label json.RawMessage `json:"label,omitempty"`
+	// Key, such as a file's name, is what a row is known by when its batch is given rows again. Without one, that is its position.
+	Key string `json:"key,omitempty"`
 	// Model replaces the model of every task, once the run starts.
 	Model string `json:"model,omitempty"`
 	// Concurrency is above 0 if the run is a batch.
 	Concurrency int `json:"concurrency,omitempty"`
 	// Kept is how many of a batch's rows had completed, and stayed so, when it last began.
 	Kept int `json:"kept,omitempty"`
+	// Budget is a batch's. Spent is what counts against it: all that has been used under the batch's id. It is kept up to
+	// date only while there is a budget.
+	Budget api.Budget `json:"budget,omitzero"`
+	Spent  api.Usage  `json:"spent,omitzero"`
+	// Limit is how many rows the batch runs, if it is a trial.
+	Limit int `json:"limit,omitempty"`
+	// Unreviewed is the first of the rows that a trial did not reach, and whose results may be of an earlier chain.
+	Unreviewed int `json:"unreviewed,omitempty"`
 	// Columns are the placeholders such as {First Name} that a batch's rows fill. Each row needs them all.
 	Columns []string `json:"columns,omitempty"`
 	// Unreadable says why a row's line, or a run that another program wrote, could not be read. Such
@@ -131,6 +141,8 @@ type TaskLedger struct {
 	// Granted is how many of the replies were made before the run was last resumed. They count
 	// against no limit.
 	Granted int `json:"granted,omitempty"`
+	// Asking is the cost of the prompt of a request that has begun under a batch's budget, and has no outcome yet.
+	Asking api.Usage `json:"asking,omitzero"`
 	// Failures counts, by kind, the attempts that have failed since the last reply.
 	Failures map[string]int `json:"failures,omitempty"`
 	// Unreported means that the task has completed, and the finalizers have yet to hear of it.

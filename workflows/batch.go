@@ -32,7 +32,11 @@ func runBatch(ctx workflow.Context, input converter.RawValue) (api.BatchResult, 
 	var result api.BatchResult
 	end, err := recordEnding(disconnect(ctx), chainActivities.CloseBatch, ending(plan.Ownership, err), err, &result)
 	if err == nil && result.Status == api.StatusFailed {
-		err = temporal.NewApplicationError(result.Error, api.ErrorRows)
+		kind := api.ErrorRows
+		if result.BudgetSpent {
+			kind = api.ErrorBudget
+		}
+		err = temporal.NewApplicationError(result.Error, kind)
 		end = ending(plan.Ownership, err)
 	}
 	return result, closingError(end.Status, end.Error, err, result)
@@ -102,7 +106,11 @@ func (l *lane) runRow(ctx, disconnected workflow.Context, row chain.Row) (err er
 	} else {
 		err = run.run(ctx)
 	}
-	end, _ := recordEnding(disconnected, chainActivities.CloseRow, ending(own, err), err, nil)
+	end := ending(own, err)
+	if errorType(err) == api.ErrorBudget { // The row waits for a higher budget, and the lane is given no other.
+		end = chain.Ending{Ownership: own, Status: api.StatusPending}
+	}
+	end, _ = recordEnding(disconnected, chainActivities.CloseRow, end, err, nil)
 
 	l.Answered = run.answered
 	if run.unavailable {

@@ -41,17 +41,23 @@ func chainRunCommand(c *cli) *cobra.Command {
 		Long: `Run the chain in a YAML or JSON file, or else a saved chain, or else the chain of an earlier run.
 The last task's result goes to standard output. With --each the chain runs once for each row, and
 each row gives a line of JSON, in the input's order. Any one input file can be -, for standard input.
+A folder gives a row for each file, with the variables {name} and {text}.
+
+--limit tries a batch on its first rows, and says what all would cost. The same --id without it runs
+the rest. A batch that spends its budget exits with 1, and goes on if you give a higher one.
 
 --model replaces every task's model. DORMOUSE_MODEL and the config file serve only tasks with none.
 
 Ctrl-C cancels the run. If the command is killed the run goes on, and the same command with the
 same --id joins it.`,
 		Example: `  dormouse chain run summary.yaml --var text=@report.txt
-  dormouse chain run summary.yaml --each reports.csv --id reports --out summaries.jsonl`,
+  dormouse chain run summary.yaml --each reports.csv --id reports --out summaries.jsonl
+  dormouse chain run summary.yaml --each scans/ --id scans --limit 5
+  dormouse chain run summary.yaml --each scans/ --id scans --budget-usd 20`,
 		Annotations: about{
 			takes: takesChain,
 			json: "the whole chain, also if it failed. For a batch: `id`, `status`, `error`, `rows`, `running`, `completed`, `failed`, " +
-				"`cancelled`, `usage` and, without `--out`, the rows under `outcomes`. With `--detach`: `id`, `run_id`, `status`",
+				"`cancelled`, `usage`, perhaps `budget_spent`, a trial's `limit` and `estimate` and, without `--out`, the rows under `outcomes`. With `--detach`: `id`, `run_id`, `status`",
 		}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeFrom(cobra.ShellCompDirectiveDefault, chainNames),
@@ -60,7 +66,7 @@ same --id joins it.`,
 	flags := cmd.Flags()
 	flags.StringVar(&r.req.ID, "id", "", "the run's id; the same one again keeps what has completed and not changed (default: a new one)")
 	flags.BoolVar(&r.req.Fresh, "fresh", false, "keep nothing that has completed")
-	flags.StringVar(&r.req.Each, "each", "", "a JSONL, CSV or .xlsx `file` of rows, whose values beat the other variables")
+	flags.StringVar(&r.req.Each, "each", "", "the `path` of a JSONL, CSV or .xlsx file of rows, or of a folder of files; a row's values beat the other variables")
 	flags.StringVar(&r.req.Sheet, "sheet", "", "the `name` of the workbook's sheet to read (default: the one with a table)")
 	r.addFollowingFlags(cmd)
 	r.addInputFlags(cmd)
@@ -73,7 +79,8 @@ func chainResumeCommand(c *cli) *cobra.Command {
 		Use:   "resume ID",
 		Short: "Go on with a run or a batch, or follow one that is under way",
 		Long: `Go on with a run or a batch from where it stopped, with the templates that it began with. Nothing
-that completed is asked of the model again. --model replaces the model of the tasks that are left.`,
+that completed is asked of the model again. --model replaces the model of the tasks that are left.
+A batch keeps its budget unless you give another. After a trial that completed, the rest of the rows run.`,
 		Example:           "  dormouse chain resume reports --model openai/gpt-6.2-sol --out summaries.jsonl",
 		Annotations:       about{takes: startsEngine | takesModel | takesEncoding, json: "the same as `chain run`"}.annotations(),
 		Args:              cobra.ExactArgs(1),
@@ -117,6 +124,8 @@ func (r *chainRunCmd) addFollowingFlags(cmd *cobra.Command) {
 	flags := new(pflag.FlagSet)
 	flags.IntVar(&r.req.Concurrency, "concurrency", 0,
 		fmt.Sprintf("how many rows of a batch run at once, up to %d; a batch remembers it (default %d)", limits.MaxConcurrency, defaults.Concurrency))
+	flags.Var(countFlag(&r.req.Limit, 5), "limit", "run only this many of a batch's rows, the first, as a trial")
+	addBudgetFlags(flags, &r.req.Budget, "all the rows of a batch, in earlier runs too,")
 	flags.StringVarP((*string)(&r.out), "out", "o", "", resultFileUsage)
 	flags.BoolVarP(&r.detach, "detach", "d", false, "print the run's id and return; the run goes on")
 	addFlagGroup(cmd, "Chain run flags", flags)
@@ -133,13 +142,24 @@ func (r *chainRunCmd) check(cmd *cobra.Command) error {
 	}
 	switch {
 	case given("each") && r.req.Each == "":
-		return app.Invalidf("--each is empty: name a JSONL, CSV or .xlsx file")
+		return app.Invalidf("--each is empty: name a JSONL, CSV or .xlsx file, or a folder")
 	case r.req.Each == "" && r.req.Sheet != "":
 		return app.Invalidf("--sheet is for the workbook of a batch: drop it, or give --each")
 	case r.out != "" && r.detach:
 		return app.Invalidf("--out needs the run's end, and --detach does not wait for it: drop one, and write the file later with `dormouse chain show ID --out FILE`")
 	}
+	r.req.Out = r.out
 	return checkOut(cmd, &r.out, r.req.Inputs()...)
+}
+
+// batchFlag returns one of the flags given that only a batch takes, or "".
+func (r *chainRunCmd) batchFlag() string {
+	for _, name := range []string{"concurrency", "limit", "budget-tokens", "budget-usd"} {
+		if r.settings.GivenAsFlag(name) {
+			return "--" + name
+		}
+	}
+	return ""
 }
 
 func checkConcurrency(n int) error {
@@ -154,8 +174,8 @@ func (r *chainRunCmd) run(cmd *cobra.Command, args []string) error {
 	if err := r.check(cmd); err != nil {
 		return err
 	}
-	if r.req.Each == "" && r.settings.GivenAsFlag("concurrency") {
-		return app.Invalidf("--concurrency is for the rows of a batch: drop it, or give --each")
+	if flag := r.batchFlag(); r.req.Each == "" && flag != "" {
+		return app.Invalidf("%s is for the rows of a batch: drop it, or give --each", flag)
 	}
 	work, err := runs.Plan(cmd.Context(), r.app, r.req)
 	if err != nil {
@@ -175,8 +195,8 @@ func (r *chainRunCmd) resume(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return runError(id, err)
 	}
-	if !work.Batch && r.settings.GivenAsFlag("concurrency") {
-		return app.Invalidf("--concurrency is for the rows of a batch, and %s is none: drop it", phrase.Quote(id))
+	if flag := r.batchFlag(); !work.Batch && flag != "" {
+		return app.Invalidf("%s is for the rows of a batch, and %s is none: drop it", flag, phrase.Quote(id))
 	}
 	err = r.start(cmd.Context(), work)
 	if errors.Is(err, starter.ErrBusy) {
@@ -305,6 +325,7 @@ func (r *chainRunCmd) followBatch(ctx context.Context, batch runs.Batch, source 
 	ctx = context.WithoutCancel(ctx) // The rows are written after Ctrl-C too.
 	written := view.writeRest(ctx, result)
 	render.BatchSummary(r.stderr, result.Status, result.Tally)
+	render.Trial(r.stderr, result)
 	if view.lines.Unseen > 0 {
 		r.app.Warnf("in %s the model could not be shown a file, which the row's line names under unseen: "+
 			"run them again with --fresh and a model that takes it", phrase.Count(view.lines.Unseen, "row"))
@@ -331,6 +352,9 @@ func (v batchView) Update(ctx context.Context, tally api.Tally) error {
 		if err := v.lines.WriteEnded(ctx, v.stdout); err != nil {
 			return err
 		}
+	}
+	if limit := v.req.Limit; limit > 0 {
+		tally.Rows = min(tally.Rows, max(limit, tally.Completed+tally.Failed+tally.Running))
 	}
 	v.progress.Update(tally, time.Now())
 	return nil

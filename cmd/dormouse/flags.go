@@ -91,6 +91,30 @@ func (f *turnFlags) start(ctx context.Context, a *app.App, conn *app.Conn) (_ *s
 // newName makes up the name of a session or a run.
 func newName(kind string) string { return kind + "-" + strings.ToLower(rand.Text()[:6]) }
 
+// countFlag is the value of a flag that takes a whole number above zero, such as the example.
+func countFlag[N int | int64](n *N, example N) setter {
+	return setter{"count", func(text string) error {
+		parsed, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
+		if err != nil || parsed < 1 {
+			return fmt.Errorf("%q is not a whole number above zero: use digits, such as %d", text, example)
+		}
+		*n = N(parsed)
+		return nil
+	}}
+}
+
+func addBudgetFlags(flags *pflag.FlagSet, budget *api.Budget, whose string) {
+	flags.Var(countFlag(&budget.Tokens, 100_000), "budget-tokens", "the most tokens that "+whose+" may use")
+	flags.Var(setter{"dollars", func(text string) error {
+		usd, err := strconv.ParseFloat(strings.TrimPrefix(text, "$"), 64)
+		if err != nil || usd <= 0 || math.IsNaN(usd) || math.IsInf(usd, 0) {
+			return fmt.Errorf("%q is not a number of dollars above zero: use one such as 2.50", text)
+		}
+		budget.USD = usd
+		return nil
+	}}, "budget-usd", "the most that they may spend; the config file must have the model's price")
+}
+
 // addAgentFlags declares the flags for a turn's profile, budget, result and effort. [app.App.ConnectFor] checks
 // them against the worker's profiles and prices.
 func addAgentFlags(c *cli, cmd *cobra.Command, in *api.TurnInput) {
@@ -102,22 +126,7 @@ func addAgentFlags(c *cli, cmd *cobra.Command, in *api.TurnInput) {
 		in.Agent = text
 		return nil
 	}}, "agent", "a profile from the config file; the session remembers it")
-	flags.Var(setter{"count", func(text string) error {
-		tokens, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
-		if err != nil || tokens < 1 {
-			return fmt.Errorf("%q is not a whole number above zero: use digits, such as 100000", text)
-		}
-		in.Budget.Tokens = tokens
-		return nil
-	}}, "budget-tokens", "the most tokens that the agent and its children may use")
-	flags.Var(setter{"dollars", func(text string) error {
-		usd, err := strconv.ParseFloat(strings.TrimPrefix(text, "$"), 64)
-		if err != nil || usd <= 0 || math.IsNaN(usd) || math.IsInf(usd, 0) {
-			return fmt.Errorf("%q is not a number of dollars above zero: use one such as 2.50", text)
-		}
-		in.Budget.USD = usd
-		return nil
-	}}, "budget-usd", "the most that they may spend; the config file must have the model's price")
+	addBudgetFlags(flags, &in.Budget, "the agent and its children")
 	flags.Var((*durationFlag)(&in.Budget.Per), "budget-per", "the period after which the budget renews (default: it is for this turn)")
 	flags.Var(c.lateFlag("result-schema", "file|json", func(text string) (err error) {
 		in.ResultSchema, err = app.ReadSchema(text, c.settings.Encoding)

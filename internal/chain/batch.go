@@ -13,6 +13,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/staging"
+	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/store"
 )
@@ -32,6 +33,12 @@ func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput
 		return BatchPlan{}, err
 	}
 	in.Concurrency = cmp.Or(in.Concurrency, earlier.Concurrency, defaults.Concurrency)
+	if in.Resume {
+		in.Budget = cmp.Or(in.Budget, earlier.Budget)
+	}
+	if in.Resume && earlier.Chain.Status != api.StatusCompleted {
+		in.Limit = cmp.Or(in.Limit, earlier.Limit)
+	}
 	rows, err := r.receive(ctx, own.ID, &in)
 	if err != nil {
 		return BatchPlan{}, err
@@ -40,26 +47,54 @@ func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput
 		if err := checkColumns(batch, r.rowInputs(ctx, own.ID, rows), missing, in.Resume); err != nil {
 			return err
 		}
+		batch.RunKey, batch.Limit = own.RunKey, in.Limit
+		if err := cmp.Or(r.checkTrial(ctx, own.ID, in), r.openBudget(ctx, batch, earlier, in)); err != nil {
+			return err
+		}
 		if err := r.storeRows(ctx, own.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {
 			return err
 		}
-		if !in.Resume && !earlier.CreatedAt.IsZero() {
-			if err := r.reviewRows(ctx, own.ID, *batch, earlier); err != nil {
-				return err
-			}
-		}
-		if err := r.Store.RequeueRows(ctx, own.ID); err != nil {
-			return err
-		}
-		tally, err := r.Store.Tally(ctx, own.ID)
-		batch.Kept = tally.Completed
-		return err
+		return r.queueRows(ctx, batch, earlier, in.Resume)
 	})
 	if err != nil {
 		return BatchPlan{}, err
 	}
-	tally, err := r.Store.Tally(ctx, own.ID)
-	return BatchPlan{Ownership: own, Lanes: min(run.Concurrency, tally.Rows-tally.Completed)}, err
+	due, err := r.tallyDue(ctx, run)
+	return BatchPlan{Ownership: own, Lanes: min(run.Concurrency, due.Rows-due.Completed)}, err
+}
+
+// queueRows makes pending each row that the batch is to run. It leaves the rows past a trial's as they are.
+func (r *Runner) queueRows(ctx context.Context, batch *store.Run, earlier store.Run, resumed bool) error {
+	tally, err := r.Store.Tally(ctx, batch.ID)
+	if err != nil {
+		return err
+	}
+	if batch.Limit >= tally.Rows {
+		batch.Limit = 0
+	}
+	first := 1
+	if resumed || earlier.CreatedAt.IsZero() {
+		first = earlier.Unreviewed
+	}
+	if first > 0 {
+		if err := r.reviewRows(ctx, first, *batch, earlier); err != nil {
+			return err
+		}
+	}
+	if first > 0 && batch.Limit > 0 {
+		batch.Unreviewed = max(first, batch.Limit+1)
+	}
+	if batch.Limit > 0 {
+		err = r.requeueTrial(ctx, *batch)
+	} else {
+		err = r.Store.RequeueRows(ctx, batch.ID)
+	}
+	if err != nil {
+		return err
+	}
+	tally, err = r.Store.Tally(ctx, batch.ID)
+	batch.Kept = tally.Completed
+	return err
 }
 
 // rowInputs gives the rows of the input or, if it has none, those in the store.
@@ -80,8 +115,13 @@ func (r *Runner) rowInputs(ctx context.Context, id string, rows givenRows) iter.
 
 // rows yields the stored rows in order, a page at a time.
 func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error] {
+	return r.rowsBetween(ctx, id, 1, 0)
+}
+
+// rowsBetween is [Runner.rows] for those from first to last, or to the end if last is 0.
+func (r *Runner) rowsBetween(ctx context.Context, id string, first, last int) iter.Seq2[store.Run, error] {
 	return func(yield func(store.Run, error) bool) {
-		for after := 0; ; {
+		for after := first - 1; ; {
 			page, err := r.Store.Rows(ctx, id, after, 100)
 			if err != nil {
 				yield(store.Run{}, err)
@@ -90,7 +130,7 @@ func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error
 				return
 			}
 			for _, row := range page {
-				if !yield(row, nil) {
+				if last > 0 && row.Row > last || !yield(row, nil) {
 					return
 				}
 				after = row.Row
@@ -100,30 +140,55 @@ func (r *Runner) rows(ctx context.Context, id string) iter.Seq2[store.Run, error
 }
 
 // CloseBatch records how a batch ended, and deletes its upload. One whose lanes all came to their end
-// has failed all the same, if a row did not complete.
+// has failed all the same, if a row that it was to run did not complete.
 func (r *Runner) CloseBatch(ctx context.Context, end Ending) (api.BatchResult, error) {
 	if err := r.Store.DeleteRun(ctx, staging.UploadID(end.Ownership.ID)); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return api.BatchResult{}, err
 	}
-	tally, err := r.Store.Tally(ctx, end.Ownership.ID)
+	result, err := r.batchResult(ctx, end)
 	if err != nil {
 		return api.BatchResult{}, err
-	}
-	if end.Status == api.StatusCompleted && tally.Completed < tally.Rows {
-		end.Status, end.Error = api.StatusFailed, fmt.Sprintf("%d of %d rows did not complete", tally.Rows-tally.Completed, tally.Rows)
 	}
 	_, err = r.Store.UpdateRun(ctx, end.Ownership.RunKey, func(run *store.Run) error {
 		if !end.applies(*run) {
 			return errUnchanged
 		}
-		run.Chain.Status, run.Chain.Error = end.Status, end.Error
-		run.Chain.Usage = tally.Usage
+		run.Chain.Status, run.Chain.Error = result.Status, result.Error
+		run.Chain.Usage = result.Usage
 		return nil
 	})
 	if errors.Is(err, errUnchanged) {
 		err = nil
 	}
-	return api.BatchResult{ID: end.Ownership.ID, Status: end.Status, Error: end.Error, Tally: tally}, err
+	return result, err
+}
+
+func (r *Runner) batchResult(ctx context.Context, end Ending) (result api.BatchResult, err error) {
+	result = api.BatchResult{ID: end.Ownership.ID, Status: end.Status, Error: end.Error}
+	result.Tally, err = r.Store.Tally(ctx, result.ID)
+	if err != nil || end.Status != api.StatusCompleted {
+		return result, err
+	}
+	batch, err := r.Store.Run(ctx, end.Ownership.RunKey)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return result, err
+	}
+	due := result.Tally
+	if batch.Limit > 0 {
+		due, err = r.tallyDue(ctx, batch)
+		if err != nil {
+			return result, err
+		}
+		result.Limit, result.Estimate = batch.Limit, estimate(due, result.Rows)
+	}
+	left := due.Rows - due.Completed
+	if spent := budget.PermitBatch(batch); spent != nil && left > due.Failed {
+		result.Status, result.BudgetSpent = api.StatusFailed, true
+		result.Error = fmt.Sprintf("%v, and left %d of %d rows pending", spent, left-due.Failed, due.Rows)
+	} else if left > 0 {
+		result.Status, result.Error = api.StatusFailed, fmt.Sprintf("%d of %d rows did not complete", left, due.Rows)
+	}
+	return result, nil
 }
 
 // New rows go to the store in one write, until there are this many rows or bytes.
@@ -138,6 +203,8 @@ type givenRows struct {
 	// all can be read any number of times.
 	all      iter.Seq2[staging.RowInput, error]
 	uploaded bool
+	// keyed means that they are matched to the stored rows by their keys, and not by position.
+	keyed bool
 }
 
 // receive returns an input's rows, and gives it the rest of its upload if it names one.
@@ -166,7 +233,7 @@ func (r *Runner) receive(ctx context.Context, id string, in *api.BatchInput) (gi
 		return givenRows{}, invalid("input_blob", "%v", err)
 	}
 	in.ChainInput = upload.Input
-	return givenRows{count: upload.Rows, uploaded: true, all: func(yield func(staging.RowInput, error) bool) {
+	return givenRows{count: upload.Rows, uploaded: true, keyed: upload.Keyed, all: func(yield func(staging.RowInput, error) bool) {
 		decoder := json.NewDecoder(&partReader{left: upload.Parts, fetch: fetch})
 		for range upload.Rows {
 			var row staging.RowInput
@@ -207,6 +274,9 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows givenRows, fresh
 	if rows.count == 0 && !fresh {
 		return nil
 	}
+	if rows.keyed && begun && !fresh {
+		return r.mergeRows(ctx, id, rows)
+	}
 	tally, err := r.Store.Tally(ctx, id)
 	if err != nil {
 		return err
@@ -220,8 +290,8 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows givenRows, fresh
 			return invalid("fresh", "rows of this batch have run: pick another id, or remove it with `dormouse chain rm`")
 		case row == nil && old.Started():
 			return invalid("rows", "row %d is missing here, and has been run: pick another id, or leave rows out to go on with those", old.Row)
-		case row != nil && row.Unreadable != "" && old.Chain.Status == api.StatusCompleted: // To fail it would lose its result.
-			return invalid("rows", "row %d has completed, and cannot be read here: %s", old.Row, row.Unreadable)
+		case row != nil && row.Unreadable != "" && old.Chain.Status == api.StatusCompleted:
+			return errResultLost(old.Row, *row)
 		case row != nil && !row.Matches(old):
 			return moved.check(old, *row)
 		}
@@ -241,6 +311,11 @@ func (r *Runner) storeRows(ctx context.Context, id string, rows givenRows, fresh
 		return err
 	}
 	return r.writeRows(ctx, id, rows)
+}
+
+// errResultLost refuses a row that has completed and cannot be read any more, since to fail it would lose its result.
+func errResultLost(number int, row staging.RowInput) error {
+	return invalid("rows", "row %d has completed, and cannot be read here: %s", number, row.Unreadable)
 }
 
 // moves tells a completed row that has moved from one that was edited. Rows are matched by position, so all
@@ -271,43 +346,58 @@ func (m moves) check(old store.Run, row staging.RowInput) error {
 
 // writeRows updates the stored rows that differ, and adds the rest.
 func (r *Runner) writeRows(ctx context.Context, id string, rows givenRows) error {
-	var (
-		page []store.Run
-		size int
-	)
-	flush := func() error {
-		full := page
-		page, size = nil, 0
-		return r.Store.AddRows(ctx, full)
-	}
+	w := rowWriter{Runner: r}
 	err := r.eachPair(ctx, id, rows, func(old store.Run, row *staging.RowInput) error {
 		switch {
 		case row == nil:
-			return nil
 		case old.CreatedAt.IsZero():
-			setInput(&old, *row)
-			for name, value := range row.Vars {
-				size += len(name) + len(value)
-			}
-			page = append(page, old)
-			if len(page) == rowsWritten || size >= bytesWritten {
-				return flush()
-			}
+			return w.add(ctx, old.RunKey, *row)
 		case !row.Matches(old):
-			_, err := r.Store.UpdateRun(ctx, old.RunKey, func(run *store.Run) error { setInput(run, *row); return nil })
-			return err
+			return w.change(ctx, old.RunKey, *row)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	return flush()
+	return w.flush(ctx)
+}
+
+// A rowWriter stores rows' inputs, and the new ones a page at a time.
+type rowWriter struct {
+	*Runner
+	page []store.Run
+	size int
+}
+
+func (w *rowWriter) add(ctx context.Context, key store.RunKey, in staging.RowInput) error {
+	row := store.Run{RunKey: key}
+	setInput(&row, in)
+	for name, value := range in.Vars {
+		w.size += len(name) + len(value)
+	}
+	w.page = append(w.page, row)
+	if len(w.page) == rowsWritten || w.size >= bytesWritten {
+		return w.flush(ctx)
+	}
+	return nil
+}
+
+func (w *rowWriter) change(ctx context.Context, key store.RunKey, in staging.RowInput) error {
+	_, err := w.Store.UpdateRun(ctx, key, func(row *store.Run) error { setInput(row, in); return nil })
+	return err
+}
+
+func (w *rowWriter) flush(ctx context.Context) error {
+	full := w.page
+	w.page, w.size = nil, 0
+	return w.Store.AddRows(ctx, full)
 }
 
 // setInput gives a stored row other variables, and makes it pending.
 func setInput(row *store.Run, in staging.RowInput) {
-	row.Vars, row.Label, row.Unreadable = in.Vars, in.Label, in.Unreadable
+	row.Key, row.Label = in.Key, in.Label
+	row.Vars, row.Unreadable = in.Vars, in.Unreadable
 	reopen(row)
 }
 
@@ -340,11 +430,11 @@ func (r *Runner) eachPair(ctx context.Context, id string, rows givenRows, visit 
 	return failure
 }
 
-// reviewRows checks what each row has done against the batch that is about to take the place of earlier. A
+// reviewRows checks what each row from first on has done against the batch that is about to take the place of earlier. A
 // completed row that would not give the same again becomes pending. No result is deleted until its row runs,
 // so to undo a change to the chain costs only the rows that it reached.
-func (r *Runner) reviewRows(ctx context.Context, id string, batch, earlier store.Run) error {
-	for row, err := range r.rows(ctx, id) {
+func (r *Runner) reviewRows(ctx context.Context, first int, batch, earlier store.Run) error {
+	for row, err := range r.rowsBetween(ctx, batch.ID, first, batch.Limit) {
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
-// Ending is how a run, a row or a batch has ended.
+// Ending is how a run, a row or a batch has ended. A row that its batch's budget has stopped ends as pending.
 type Ending struct {
 	Ownership Ownership  `json:"hold"`
 	Status    api.Status `json:"status"`
@@ -50,7 +50,9 @@ func (r *Runner) close(ctx context.Context, end Ending) (api.Chain, error) {
 		}
 	}
 	end.apply(&run, batch)
-	err = r.finalize(ctx, func(ctx context.Context, f Finalizer) error { return f.FinalizeChain(ctx, whole(run, batch).Chain) })
+	if end.Status != api.StatusPending {
+		err = r.finalize(ctx, func(ctx context.Context, f Finalizer) error { return f.FinalizeChain(ctx, whole(run, batch).Chain) })
+	}
 	if err != nil && !end.Regardless {
 		return api.Chain{}, err
 	}

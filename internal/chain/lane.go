@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -32,7 +33,8 @@ type Row struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// TakeRow gives a lane the next pending row, or the row that the lane had taken before a crash.
+// TakeRow gives a lane the next pending row, or the row that the lane had taken before a crash. It gives none
+// past a trial's limit, or once the budget is spent.
 func (r *Runner) TakeRow(ctx context.Context, own Ownership) (Row, error) {
 	batch, err := r.loadBatch(ctx, own)
 	if err != nil {
@@ -45,6 +47,12 @@ func (r *Runner) TakeRow(ctx context.Context, own Ownership) (Row, error) {
 		return Row{}, err
 	}
 	own.Row = row.Row
+	err = r.permitBatch(ctx, batch)
+	if errors.As(err, new(*budget.SpentError)) || batch.Limit > 0 && row.Row > batch.Limit {
+		return Row{}, r.putBack(ctx, own)
+	} else if err != nil {
+		return Row{}, err
+	}
 	row, err = r.update(ctx, own, func(row *store.Run) error {
 		fresh := unstarted(*row, batch)
 		r.inherit(&fresh, *row, func(_ api.Task, j int) bool { return !row.Ledger[j].Stale })
@@ -61,6 +69,12 @@ func (r *Runner) TakeRow(ctx context.Context, own Ownership) (Row, error) {
 		return Row{}, err
 	}
 	return Row{Number: row.Row, Done: finished(row), Problem: cmp.Or(row.Unreadable, r.problem(whole(row, batch), batch.Columns))}, nil
+}
+
+// putBack leaves a row that a lane has taken as it was before.
+func (r *Runner) putBack(ctx context.Context, own Ownership) error {
+	_, err := r.update(ctx, own, func(row *store.Run) error { requeue(row); return nil })
+	return err
 }
 
 // unstarted returns a row as a whole run of which nothing is done.

@@ -77,7 +77,7 @@ func adopt(run *store.Run, i int, old api.Task, ledger store.TaskLedger) {
 			replies = replies[:len(replies)-1]
 		}
 	}
-	run.Ledger[i] = store.TaskLedger{Digest: ledger.Digest, Settings: ledger.Settings, Replies: replies, Granted: len(replies), Unreported: ledger.Unreported}
+	run.Ledger[i] = store.TaskLedger{Digest: ledger.Digest, Settings: ledger.Settings, Replies: replies, Granted: len(replies), Asking: ledger.Asking, Unreported: ledger.Unreported}
 	sum(&run.Chain)
 }
 

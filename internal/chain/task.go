@@ -13,6 +13,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/internal/toolbox"
@@ -190,7 +191,8 @@ func (a *attempt) end(ctx context.Context, err error) error {
 		err = cmp.Or(failure, err)
 	}
 	final := isFinal(err)
-	a.closeTools(err != nil && !final && !errors.Is(err, ErrSuperseded) && !errors.Is(context.Cause(ctx), job.ErrStop))
+	stopped := errors.Is(err, ErrSuperseded) || errors.As(err, new(*budget.SpentError)) || errors.Is(context.Cause(ctx), job.ErrStop)
+	a.closeTools(err != nil && !final && !stopped)
 	if !final || a.task().Status == api.StatusCompleted {
 		return err
 	}
@@ -228,7 +230,9 @@ func (a *attempt) checkAllowance() error {
 	return nil
 }
 
-func (a *attempt) model() string { return a.task().Template.Strategy + "/" + a.task().Template.Model }
+func (a *attempt) model() string { return modelOf(a.task()) }
+
+func modelOf(task api.Task) string { return task.Template.Strategy + "/" + task.Template.Model }
 
 // ask makes one request, and records what came of it and what it cost.
 func (a *attempt) ask(ctx context.Context) error {
@@ -250,14 +254,17 @@ func (a *attempt) ask(ctx context.Context) error {
 	}
 
 	model := a.model()
-	bounded, err := a.Sponsor.PermitChain(ctx, a.in.Ownership.ID, model)
+	estimate, err := a.permit(ctx, request)
 	if err != nil {
 		return err
 	}
 	response, err := job.Generate(ctx, a.provider, request, nil)
 	var counted store.RequestUsage
-	a.Meter.Count(&counted, model, request, response, bounded && err == nil)
+	a.Meter.Count(&counted, model, request, response, estimate && err == nil)
 	cost := counted.Sum()
+	if err := a.charge(ctx, cost); err != nil {
+		return err
+	}
 	switch {
 	case err == nil:
 		response.Unseen = append(response.Unseen, lost...)
@@ -300,6 +307,7 @@ func refusesSchema(err error) bool {
 func (a *attempt) recordCost(ctx context.Context, cost api.Usage, kind string) error {
 	return a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
 		task.Usage.Merge(cost)
+		ledger.Asking = api.Usage{}
 		if kind != "" {
 			job.CountFailure(&ledger.Failures, kind)
 		}
@@ -320,6 +328,7 @@ func (a *attempt) recordReply(ctx context.Context, response llm.Response, cost a
 	}
 	err := a.record(ctx, func(task *api.Task, ledger *store.TaskLedger) error {
 		task.Usage.Merge(cost)
+		ledger.Asking = api.Usage{}
 		ledger.Failures = nil
 		switch {
 		case len(ledger.Replies) != seen:

@@ -69,6 +69,20 @@ func BatchSummary(w io.Writer, status api.Status, t api.Tally) {
 	fmt.Fprintln(w, paletteFor(w).status(status, append(facts, costs(0, t.Usage)...)))
 }
 
+// Trial says what all the rows would cost, if a batch was a trial.
+func Trial(w io.Writer, result api.BatchResult) {
+	if result.Limit == 0 || result.Estimate.Requests == 0 {
+		return
+	}
+	whole := result.Estimate
+	whole.Unreported = 0 // A trial has estimates for those.
+	Note(w, "that was a trial of %s: at its rate, all %s would use about %s",
+		phrase.Count(result.Limit, "row"), phrase.Count(result.Rows, "row"), strings.TrimPrefix(cost(whole), "~"))
+	if result.Status == api.StatusCompleted {
+		Note(w, "to keep these and run the rest: dormouse chain resume %s", phrase.Quote(result.ID))
+	}
+}
+
 func (p palette) status(status api.Status, facts []string) string {
 	return p.paint(statusStyles[status], Line(string(status), 0)) + p.paint(dim, strings.Join(append([]string{""}, facts...), " · "))
 }
@@ -88,6 +102,9 @@ func costs(latencyMS float64, usage api.Usage) (facts []string) {
 	if usage.Requests > 0 {
 		facts = append(facts, tokensInAndOut(usage))
 	}
+	if usage.USD > 0 {
+		facts = append(facts, dollars(usage.USD))
+	}
 	return facts
 }
 
@@ -104,7 +121,11 @@ func KeptRows(w io.Writer, kept, again int) {
 // FailedRows writes why some of a batch's rows failed, and counts the others that did.
 func FailedRows(w io.Writer, rows []store.Run, tally api.Tally) {
 	for _, row := range rows {
-		fmt.Fprintf(w, "  row %d: %s\n", row.Row, Line(row.Chain.Error, 300))
+		why := row.Chain.Error
+		if row.Key != "" && row.Unreadable == "" { // The error of a file that cannot be read names it.
+			why = row.Key + ": " + why
+		}
+		fmt.Fprintf(w, "  row %d: %s\n", row.Row, Line(why, 300))
 	}
 	if more := tally.Failed - len(rows); more > 0 {
 		Note(w, "  and %s", phrase.Count(more, "more row"))
@@ -134,6 +155,12 @@ func Batch(w io.Writer, batch store.Run, tally api.Tally) {
 	tasksOf(w, batch)
 	fmt.Fprintln(w)
 	BatchSummary(w, batch.Chain.Status, tally)
+	if batch.Limit > 0 {
+		Note(w, "its last run was a trial of %s", phrase.Count(batch.Limit, "row"))
+	}
+	if batch.Budget != (api.Budget{}) {
+		Note(w, "it has used %s, of a budget of %s", cost(batch.Spent), batch.Budget)
+	}
 	if tally.Failed == 0 {
 		whyStopped(w, batch)
 	}

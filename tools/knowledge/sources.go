@@ -95,7 +95,7 @@ func (s *sources) addPath(ctx context.Context, path string) error {
 		}
 		name, _ := filepath.Rel(folder, inside) // Both are absolute.
 		file := source{given: filepath.Join(path, name), name: filepath.ToSlash(name), inFolder: true}
-		hidden := strings.HasPrefix(entry.Name(), ".") || strings.HasPrefix(entry.Name(), "~$") // Excel has the file open.
+		hidden := textfile.Hidden(entry.Name())
 		if err == nil && !hidden && !entry.IsDir() {
 			err = s.addFile(file)
 		}

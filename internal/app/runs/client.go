@@ -316,7 +316,8 @@ func (c Client) StartBatch(ctx context.Context, work Work) (Batch, error) {
 	if err := c.storeAttachments(ctx, work.ID, work.Attachments); err != nil {
 		return Batch{}, err
 	}
-	batch, err := c.Starter().StartBatch(ctx, work.ID, api.BatchInput{ChainInput: work.Input, Concurrency: work.Concurrency}, c.storedRows(ctx, work))
+	in := api.BatchInput{ChainInput: work.Input, Concurrency: work.Concurrency, Budget: work.Budget, Limit: work.Limit}
+	batch, err := c.Starter().StartBatch(ctx, work.ID, in, c.storedRows(ctx, work))
 	if err != nil {
 		return Batch{}, err
 	}
@@ -366,6 +367,8 @@ func (b Batch) Follow(ctx context.Context, view BatchView) (api.BatchResult, err
 		return api.BatchResult{}, b.unseenEnd(err)
 	case !begun && ending != nil:
 		return api.BatchResult{}, b.forgetRefused(ctx, ending)
+	case result.BudgetSpent:
+		return result, errors.Join(showKept(), fmt.Errorf("%w\n  to go on, give a higher --budget-usd or --budget-tokens to: dormouse chain resume %s", ending, phrase.Quote(b.ID())))
 	}
 	return result, errors.Join(showKept(), b.withResume(ending))
 }

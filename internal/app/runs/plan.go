@@ -12,12 +12,15 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/chain/results"
+	"github.com/dormouse/dormouse/internal/text/outfile"
 	"github.com/dormouse/dormouse/internal/text/records"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -33,10 +36,15 @@ type Request struct {
 	Local     app.LocalFlags
 	// Fresh keeps nothing that has completed under the id.
 	Fresh bool
-	// Each is a file of rows, which makes the run a batch. Sheet picks one of a workbook's.
+	// Each is a file of rows or a folder of files, which makes the run a batch. Sheet picks one of a workbook's.
 	Each, Sheet string
 	// Concurrency is how many rows run at once, or 0 for the batch's own or the default.
 	Concurrency int
+	// Budget and Limit are a batch's, as in [api.BatchInput].
+	Budget api.Budget
+	Limit  int
+	// Out is where the results go, which is no row even if it lies in the folder.
+	Out outfile.Path
 }
 
 // Inputs returns the paths that planning the request may read.
@@ -51,6 +59,8 @@ type Work struct {
 
 	Batch       bool
 	Concurrency int
+	Budget      api.Budget
+	Limit       int
 	// Rows is nil for a batch that goes on with the rows that it has.
 	Rows iter.Seq2[chainfile.Row, error]
 
@@ -100,12 +110,35 @@ func Plan(ctx context.Context, a *app.App, req Request) (Work, error) {
 	if err != nil || !work.Batch {
 		return work, err
 	}
+	if info, err := os.Stat(req.Each); err == nil && info.IsDir() {
+		work.Rows, err = folderRows(a, req)
+		return work, err
+	}
 	rows, err := chainfile.OpenRows(req.Each, records.Options{Encoding: a.Settings.Encoding, Sheet: req.Sheet}, a.Warnf)
 	if err != nil {
 		return work, app.Invalidf("--each: %w", err)
 	}
 	work.Rows, work.rowsFile = rows.All(), rows
 	return work, nil
+}
+
+// folderRows returns the rows of the folder that a request names.
+func folderRows(a *app.App, req Request) (iter.Seq2[chainfile.Row, error], error) {
+	if req.Sheet != "" {
+		return nil, app.Invalidf("--sheet is for a workbook, and %s is a folder: drop it", req.Each)
+	}
+	if req.Out.Inside(req.Each) {
+		if old, err := req.Out.Contents(); err == nil && len(old) > 0 && !results.AreLines(old) {
+			return nil, app.Invalidf("--out: %s is one of the files of this run: name another file", req.Out)
+		}
+	}
+	folder := chainfile.Folder{Path: req.Each, Encoding: a.Settings.Encoding}
+	for _, path := range append(req.Inputs(), string(req.Out), a.Settings.Config, a.Settings.DataDir, "/dev/stdout", "/dev/stderr") {
+		if info, err := os.Stat(path); err == nil {
+			folder.Own = append(folder.Own, info)
+		}
+	}
+	return folder.All(), nil
 }
 
 // PlanResume makes the work that goes on with the stored run or batch of the request's id.
@@ -142,6 +175,8 @@ func newWork(a *app.App, req Request) (Work, error) {
 		Attachments: attachments,
 		Batch:       req.Each != "",
 		Concurrency: req.Concurrency,
+		Budget:      req.Budget,
+		Limit:       req.Limit,
 	}, app.Invalid(err)
 }
 

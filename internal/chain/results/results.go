@@ -87,7 +87,14 @@ type Line struct {
 	Unseen []string `json:"unseen,omitempty"`
 }
 
-// Lines writes a batch's rows in order, each once: a call goes on where the last one stopped.
+// AreLines reports whether a file's content starts as a batch's output does.
+func AreLines(content []byte) bool {
+	var first Line
+	return json.NewDecoder(bytes.NewReader(content)).Decode(&first) == nil && first.Row > 0 && first.Status != ""
+}
+
+// Lines writes a batch's rows in order, each once: a call goes on where the last one stopped. Past the rows of a
+// trial it writes only those that an earlier run has brought to an end.
 type Lines struct {
 	// Unseen counts the rows written that have a file which a model could not be shown.
 	Unseen int
@@ -151,6 +158,9 @@ func (l *Lines) each(ctx context.Context, while func(api.Status) bool, write fun
 		batch, err := readBatch()
 		if err != nil {
 			return err
+		}
+		if batch.Limit > 0 && row.Row > batch.Limit && !row.Chain.Status.Ended() {
+			continue
 		}
 		line := lineOf(row, batch.Chain)
 		if err := write(line); err != nil {

@@ -18,6 +18,8 @@ type Upload struct {
 	// Parts names blobs beside it. Joined, they hold the JSON of each of its Rows [RowInput]s.
 	Parts []string `json:"parts"`
 	Rows  int      `json:"rows"`
+	// Keyed means that each row has a Key, and no two the same.
+	Keyed bool `json:"keyed,omitempty"`
 }
 
 // UploadID is the id that a batch's uploads are kept and deleted under. No run can have it.
@@ -28,9 +30,10 @@ type RowInput struct {
 	Vars       api.Vars
 	Label      json.RawMessage `json:",omitempty"`
 	Unreadable string
+	Key        string `json:",omitempty"`
 }
 
 // Matches reports whether a stored row was given the same.
 func (in RowInput) Matches(row store.Run) bool {
-	return in.Unreadable == row.Unreadable && maps.Equal(in.Vars, row.Vars)
+	return in.Key == row.Key && in.Unreadable == row.Unreadable && maps.Equal(in.Vars, row.Vars)
 }

@@ -1,4 +1,4 @@
-// Package budget prices model requests, and says whether a session or its child may make another.
+// Package budget prices model requests, and says whether a session, its child or a batch may make another.
 // It may not import Temporal.
 package budget
 
@@ -28,12 +28,15 @@ type Meter struct {
 
 // SpentError means that a budget leaves no room for a request.
 type SpentError struct {
-	// Session is the one whose budget it is: the payer, or one of its ancestors.
+	// Session is the one whose budget it is: the payer, or one of its ancestors. It is empty for a batch's.
 	Session  string
 	Settings store.Settings
 }
 
 func (e *SpentError) Error() string {
+	if e.Session == "" {
+		return fmt.Sprintf("the batch has spent its budget of %s", e.Settings.Budget)
+	}
 	spent := fmt.Sprintf("session %q has spent its budget of %s", e.Session, e.Settings.Budget)
 	if renewal := e.Settings.RenewsAt(); !renewal.IsZero() {
 		return spent + ", which renews at " + renewal.UTC().Format(time.RFC3339)
@@ -94,6 +97,14 @@ func (m *Meter) Permit(ctx context.Context, lineage []store.Session, model strin
 		}
 	}
 	return bounded, nil
+}
+
+// PermitBatch returns a [*SpentError] if a batch's budget is spent.
+func PermitBatch(batch store.Run) error {
+	if batch.Budget.SpentBy(batch.Spent) {
+		return &SpentError{Settings: store.Settings{Budget: batch.Budget}}
+	}
+	return nil
 }
 
 // CheckPrice refuses a budget in dollars for a model whose requests could not be counted against it.
