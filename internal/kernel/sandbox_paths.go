@@ -138,6 +138,11 @@ func (s Sandbox) allowed(hidden []string, python []grant) ([]grant, error) {
 				return nil, refusef("--allow-write %s holds %s, which cells may not change: allow a folder beside it", g.Path, secret)
 			}
 		}
+		for _, secret := range s.Hide {
+			if passesThrough(secret, g.Path) {
+				return nil, refusef("--allow-write %s holds a link on the way to %s, which cells may not change: allow a folder beside it", g.Path, secret)
+			}
+		}
 		for _, code := range python {
 			if within(code.Path, g.Path) || within(g.Path, code.Path) {
 				return nil, refusef("--allow-write %s would let a cell change %s, which Python loads outside the sandbox: allow a folder beside it", g.Path, code.Path)
@@ -145,6 +150,13 @@ func (s Sandbox) allowed(hidden []string, python []grant) ([]grant, error) {
 		}
 	}
 	return append(writes, grantsOf(s.AllowRead, accessRead)...), nil
+}
+
+// passesThrough reports whether a path, as it is written, has a part in a folder. Whoever may write there can make it
+// lead to another file.
+func passesThrough(path, folder string) bool {
+	parent := filepath.Dir(path)
+	return parent != path && (within(resolve(parent), folder) || passesThrough(parent, folder))
 }
 
 // without carves the hidden paths out of a grant. Landlock can only allow, so a folder that holds

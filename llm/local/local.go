@@ -60,6 +60,13 @@ func New(config Config) *Provider {
 	return p
 }
 
+// WithModels returns a provider that has other models than p. The two share those that are loaded, and to close one closes both.
+func (p *Provider) WithModels(models map[string]Model) *Provider {
+	next := *p
+	next.config.Models = models
+	return &next
+}
+
 // URL implements [llm.Provider].
 func (*Provider) URL() string { return "local" }
 

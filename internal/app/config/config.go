@@ -64,6 +64,8 @@ type Settings struct {
 
 	// Secrets are more files that no cell may read.
 	Secrets []string
+	// Restart names the keys that [Settings.Reread] has found changed, and that a running process cannot take.
+	Restart []string
 
 	profile        string
 	payloadKeyFile string
@@ -73,6 +75,11 @@ type Settings struct {
 
 	all     *pflag.FlagSet
 	sources map[string]string // by flag name, as [Settings.Source] gives them
+
+	beforeFile *Settings         // as the flags and the variables alone had them
+	loaded     map[string]string // each flag's value when the process started
+	text       []byte            // of the config file
+	stamps     Stamps
 }
 
 // A Group is a set of settings that the help and the reference page show together.
@@ -170,9 +177,20 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 	if err := s.LoadVariables(flags); err != nil {
 		return err
 	}
+	s.beforeFile = s.clone()
+	return s.complete()
+}
+
+// complete adds the config file to the flags and the variables.
+func (s *Settings) complete() error {
 	if err := s.loadFile(); err != nil {
 		return err
 	}
+	return s.derive()
+}
+
+// derive fills in what follows from the settings that were given, and checks them against each other.
+func (s *Settings) derive() error {
 	if err := errors.Join(s.loadTemporal(), s.loadPayloadKeys()); err != nil {
 		return err
 	}
@@ -189,6 +207,7 @@ func (s *Settings) Load(flags *pflag.FlagSet) error {
 			return fmt.Errorf("--%s is for the embedded engine, and %s names an outside one: drop one of them", name, s.Source("address"))
 		}
 	}
+	s.loaded = s.values()
 	return s.checkSandbox()
 }
 
@@ -260,7 +279,7 @@ func (s *Settings) Sandbox() kernel.Sandbox {
 	sandbox := s.sandbox
 	sandbox.Off = s.sandboxMode == "off"
 	sandbox.Hide = append([]string{DefaultFile()}, s.Store.Files()...)
-	if s.Config != "" {
+	if s.File() != DefaultFile() { // The list must not change when that one is made, or every kernel would start again.
 		sandbox.Hide = append(sandbox.Hide, s.Config)
 	}
 	sandbox.Hide = append(sandbox.Hide, s.Secrets...)
@@ -311,11 +330,12 @@ func (s *Settings) WorkerValues() map[string]string {
 	return values
 }
 
-// Args returns flags that give another dormouse process these settings, but for the output format.
+// Args returns flags that give another dormouse process these settings, but for the output format. They leave out what
+// the config file gives, which that process must read for itself to follow an edit.
 func (s *Settings) Args() []string {
 	args := []string{"--json=false"}
 	for _, flag := range list(s.all) {
-		if flag.Name == "json" || flag.Name == "store" && !s.storeIsArg() || !s.Given(flag.Name) {
+		if flag.Name == "json" || flag.Name == "store" && !s.storeIsArg() || !s.handsOn(flag) {
 			continue
 		}
 		values := []string{flag.Value.String()}
@@ -327,6 +347,11 @@ func (s *Settings) Args() []string {
 		}
 	}
 	return args
+}
+
+// handsOn reports whether a setting was given, and is not just as the config file has it.
+func (s *Settings) handsOn(flag *pflag.Flag) bool {
+	return s.Given(flag.Name) && (!s.InFile(flag.Name) || flag.Value.String() != s.loaded[flag.Name])
 }
 
 // Env returns the variables that go with [Settings.Args]. They hold what may be secret, since every

@@ -86,7 +86,9 @@ func hasKey(flag *pflag.Flag) bool {
 }
 
 func (s *Settings) loadFile() error {
-	name := cmp.Or(s.Config, DefaultFile())
+	name := s.File()
+	s.stamps = Stamps{}
+	s.stamps.add(name)
 	text, err := s.Encoding.Read(name, maxFileSize)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && s.Config == "":
@@ -96,21 +98,15 @@ func (s *Settings) loadFile() error {
 	case err != nil:
 		return fmt.Errorf("config file: %w: name a YAML file with --config", err)
 	}
-	s.Config = name
+	s.Config, s.text = name, text
 	tree, err := yamltext.Tree(name, text)
 	if err != nil {
 		return fmt.Errorf("config file %s: %w", name, err)
 	}
 
-	var d decoder
-	for _, flag := range list(s.all) {
-		if hasKey(flag) {
-			d.flags = append(d.flags, field{key: flag.Name})
-		}
-	}
 	var f file
 	top := &place{file: name}
-	if err := d.decode(tree, top, &f); err != nil {
+	if err := s.decoder().decode(tree, top, &f); err != nil {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(f.Flags)) {
@@ -119,6 +115,16 @@ func (s *Settings) loadFile() error {
 		}
 	}
 	return s.loadSections(f, top)
+}
+
+func (s *Settings) decoder() *decoder {
+	d := new(decoder)
+	for _, flag := range list(s.all) {
+		if hasKey(flag) {
+			d.flags = append(d.flags, field{key: flag.Name})
+		}
+	}
+	return d
 }
 
 // loadKey gives a flag its key's value, unless the command line or a variable has given it one.
@@ -143,6 +149,11 @@ func (s *Settings) loadKey(flag *pflag.Flag, node *yaml.Node, at *place) error {
 
 // loadSections turns the file's entries into what a worker takes, and checks the keys that depend on each other.
 func (s *Settings) loadSections(f file, top *place) error {
+	for _, agent := range f.Agents {
+		if agent.SystemFile != "" {
+			s.stamps.add(agent.SystemFile)
+		}
+	}
 	s.Sections = f.Sections
 	s.Scheduler = api.SchedulerInput(f.Scheduler)
 	return cmp.Or(

@@ -6,17 +6,23 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 )
 
+// keptStates is how many of its state files an engine keeps open.
+const keptStates = 16
+
 // Claim is an engine's exclusive use of its data folder.
 type Claim struct {
 	folder Folder
 	lock   *flock.Flock
-	state  State
-	// Each state file ever published stays locked, for a reader that opened it just before the next.
+
+	mu    sync.Mutex // guards state and files
+	state State
+	// The latest state files stay locked, for a reader that opened one just before the next.
 	files []*os.File
 	// secretListener is nil unless the engine shares a secret.
 	secretListener net.Listener
@@ -59,13 +65,24 @@ func (c *Claim) SetConsoleURL(url string) { c.state.ConsoleURL = url }
 
 // Publish tells commands the engine's phase.
 func (c *Claim) Publish(phase Phase) error {
-	c.state.Phase = phase
+	return c.Update(func(state *State) { state.Phase = phase })
+}
+
+// Update changes what commands are told. Many goroutines may call it.
+func (c *Claim) Update(change func(*State)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.state)
 	file, err := c.folder.writeState(c.state)
 	if err != nil {
 		return fmt.Errorf("write the engine's state: %w", err)
 	}
 	c.files = append(c.files, file)
-	return nil
+	if len(c.files) > keptStates {
+		err = c.files[0].Close()
+		c.files = c.files[1:]
+	}
+	return err
 }
 
 // Release gives the folder up. Stop waits on the state files, so they go last.

@@ -40,6 +40,19 @@ type State struct {
 	Settings map[string]string `json:"settings"`
 	// Secrets are the fingerprints of its variables and config file, which may hold keys.
 	Secrets Fingerprints `json:"secrets"`
+	Config  ConfigState  `json:"config"`
+}
+
+// ConfigState says what an engine has made of its config file.
+type ConfigState struct {
+	// File is the one that it watches, which need not exist.
+	File string `json:"file"`
+	// Stamps has, by path, how that file and those that it names stood when the engine last read them.
+	Stamps map[string]string `json:"stamps"`
+	// Error says why the engine has not taken what it read then.
+	Error string `json:"error,omitempty"`
+	// Restart names the keys that have changed, and that only a new engine can take.
+	Restart []string `json:"restart,omitempty"`
 }
 
 // Fingerprints tell whether named values have changed, without holding them.
