@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/dormouse/dormouse/internal/text/plainjson"
 )
 
 // maxContextBytes is the most that a context's keys and values may hold together. Each message stores a copy.
@@ -37,7 +35,7 @@ func NewContext(values map[string]string) Context {
 	if values == nil {
 		return ""
 	}
-	data, _ := plainjson.Marshal(values) // Any string can be marshalled.
+	data, _ := json.Marshal(values) // Any string can be marshalled.
 	return Context(data)
 }
 

@@ -116,6 +116,7 @@ func (r *chainRunCmd) addInputFlags(cmd *cobra.Command) {
 	flags.StringArrayVar(&r.req.Variables.Assignments, "var", nil,
 		"a variable, as `NAME=VALUE`, or NAME=@FILE for a text, picture or PDF; @- is standard input, and @@ a plain @; repeatable")
 	flags.StringArrayVar(&r.req.Variables.Files, "vars", nil, "a YAML or JSON `file` of variables, which --var beats; repeatable")
+	addContextFlag(flags, &r.req.Context)
 	addFlagGroup(cmd, "Chain variable flags", flags)
 	addLocalFlags(cmd, &r.req.Local)
 }

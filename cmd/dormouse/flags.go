@@ -140,6 +140,7 @@ func addAgentFlags(c *cli, cmd *cobra.Command, in *api.TurnInput) {
 		in.Options = &api.ModelOptions{ReasoningEffort: effort}
 		return nil
 	}}, "reasoning-effort", "how hard the model thinks in this turn, such as low, medium or high")
+	addContextFlag(flags, &in.Context)
 	addFlagGroup(cmd, "Agent flags", flags)
 	completeFlag(cmd, "agent", c.completeAgent)
 }

@@ -33,6 +33,7 @@ type Request struct {
 	// Source is a chain's file, or else a saved chain's name, or else an earlier run's id.
 	Source    string
 	Variables chainfile.Variables
+	Context   api.Context
 	Local     app.LocalFlags
 	// Fresh keeps nothing that has completed under the id.
 	Fresh bool
@@ -171,7 +172,7 @@ func newWork(a *app.App, req Request) (Work, error) {
 	vars, attachments, err := req.Variables.Read(a.Settings.Encoding)
 	return Work{
 		ID:          req.ID,
-		Input:       api.ChainInput{Vars: vars, Fresh: req.Fresh, Encoding: string(a.Settings.Encoding)},
+		Input:       api.ChainInput{Vars: vars, Context: req.Context, Fresh: req.Fresh, Encoding: string(a.Settings.Encoding)},
 		Attachments: attachments,
 		Batch:       req.Each != "",
 		Concurrency: req.Concurrency,
