@@ -60,6 +60,7 @@ type Client struct {
 	store    store.Store
 	queue    string
 	progress bool
+	drafts   bool
 	// sending makes calls that may have the same key take turns. A byte of the key's hash picks the lock.
 	sending *[256]sync.Mutex
 	reader  workspace.Reader

@@ -29,6 +29,8 @@ type Update struct {
 	Chunk *store.Chunk
 	// Discard voids the chunks since the last event: their request failed or was interrupted.
 	Discard bool
+	// Draft is news of speech that is being written. Only a client from [Client.WithDrafts] gives it.
+	Draft *Draft
 	// Progress says what an install of the session's packages is doing now. Some may be missed.
 	// Only a client with [Options.Progress] gives it.
 	Progress string
@@ -54,6 +56,7 @@ func (t *Turn) Follow(ctx context.Context, see func(Update)) (api.TurnResult, er
 	})
 
 	f := follower{Turn: t, see: see}
+	defer f.speech.withdrawAll()
 	for pause := busyPoll; ; pause = slower(pause) {
 		select {
 		case end := <-ended:
@@ -84,6 +87,8 @@ type follower struct {
 	// draft is the request whose chunks are being passed on, and chunks counts those.
 	draft  string
 	chunks int
+	// speech makes drafts of that request's reply.
+	speech drafter
 	// progress is the session's, as it was last seen.
 	progress string
 	// over means that Temporal has closed the turn, whatever the store says.
@@ -111,6 +116,7 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 		if _, whole := event.Body.(store.ModelResponse); whole {
 			f.chunks = 0
 		}
+		f.speech.readEvent(event)
 		f.discard()
 		f.see(Update{Event: &event})
 		f.seen = event.Seq
@@ -127,9 +133,13 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 	if row.Draft.ID != f.draft {
 		f.discard()
 		f.draft = row.Draft.ID
+		if f.client.drafts {
+			f.speech.begin(*row.Draft, f.see)
+		}
 	}
 	chunks, err := f.client.store.Chunks(ctx, f.session, f.draft, f.chunks)
-	for _, chunk := range chunks {
+	for i, chunk := range chunks {
+		f.speech.readChunk(f.chunks+i, chunk)
 		f.see(Update{Chunk: &chunk})
 	}
 	f.chunks += len(chunks)
@@ -247,6 +257,9 @@ func (w *watcher) report(ctx context.Context, stored turnState) error {
 	w.over = !row.Status.Open()
 	if err != nil || row.Head > w.seen {
 		return err
+	}
+	if w.over { // A turn that was terminated has left its reply, or its cell, with no end.
+		w.speech.withdrawAll()
 	}
 	w.stored = stored
 	w.asked = time.Now()

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"strings"
 	"time"
 
@@ -94,6 +95,9 @@ type Draft struct {
 	// ID is the id that the request's [RequestUsage] event will have.
 	ID      string       `json:"id"`
 	Request RequestUsage `json:"request"`
+	// Unreviewed means that whatever the response's cells say goes straight to a person, so that a follower may show
+	// it as it is written.
+	Unreviewed bool `json:"unreviewed,omitempty"`
 }
 
 // ChunkKind says which part of a response a chunk belongs to.
@@ -136,6 +140,10 @@ type Execution struct {
 	Notes []string
 	Calls []Call
 }
+
+// ExecutionID names a cell by its response's event and its position there. The model's own call id would not do, as
+// models reuse those.
+func ExecutionID(response string, index int) string { return response + "." + strconv.Itoa(index) }
 
 // Call is something that a cell asked of the worker, with the answer that it got.
 type Call struct {

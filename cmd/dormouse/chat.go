@@ -23,6 +23,7 @@ import (
 type chatCmd struct {
 	follower
 	turnFlags
+	drafts bool
 	// typed says that a person is at the keyboard.
 	typed bool
 	// lines closes at the end of input, and then readErr is set.
@@ -43,6 +44,7 @@ on unless you turn it off.`,
 		Args:        cobra.NoArgs,
 		RunE:        chat.run,
 	}
+	cmd.Flags().BoolVar(&chat.drafts, "drafts", false, "show speech as the model writes it, marked as a draft; not if its profile reviews speech")
 	chat.bind(c, cmd)
 	return cmd
 }
@@ -154,6 +156,9 @@ func (ch *chatCmd) runTurn(ctx context.Context, line string) error {
 		turn, err := ch.start(ctx, ch.app, ch.conn)
 		if err != nil {
 			return err
+		}
+		if ch.drafts {
+			turn = turn.WithDrafts()
 		}
 		if ch.view.Seen > 0 {
 			turn = turn.After(ch.view.Seen)

@@ -76,6 +76,11 @@ func (h *callHandler) send(ctx context.Context, request kernel.Call, args sendAr
 	return h.recordReply(ctx, request, entry, receipt{ID: id, Status: verdict.Status, Reason: verdict.Reason})
 }
 
+// speaksUnreviewed reports whether the session's speech goes to people with nothing in its way. A child's goes to its parent.
+func (s *session) speaksUnreviewed() bool {
+	return s.row.Parent == "" && review.All(s.Reviewer, review.Build(s.profile.Review, nil)) == nil
+}
+
 // findFiles looks up the files to send. It trusts no path, as a cell can go round the checks in its kernel.
 func (h *callHandler) findFiles(ctx context.Context, paths []string) (files []store.File, _ error) {
 	room := int64(maxSentBytes)

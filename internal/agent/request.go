@@ -62,6 +62,7 @@ func (s *session) ask(ctx context.Context, request modelRequest) ([]store.Event,
 		MessageCount:  len(request.Messages),
 		Route:         store.Route{URL: provider.URL(), Model: model},
 	}}
+	draft.Unreviewed = request.streamed && s.speaksUnreviewed()
 	if err := s.Store.StartDraft(ctx, s.fence(), draft); err != nil {
 		return nil, fenced(err)
 	}

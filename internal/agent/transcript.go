@@ -109,9 +109,7 @@ type modelCall struct {
 	index    int
 }
 
-// executionID names a cell by its response and its position there. The model's own call id would not do, as models
-// reuse those.
-func executionID(response string, index int) string { return fmt.Sprintf("%s.%d", response, index) }
+func executionID(response string, index int) string { return store.ExecutionID(response, index) }
 
 func (c modelCall) executionID() string { return executionID(c.response, c.index) }
 

@@ -2,9 +2,9 @@ package render
 
 import (
 	"encoding/json"
-	"regexp"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/text/partial"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -73,7 +73,7 @@ func (d *draft) add(chunk store.Chunk) {
 	p.text.WriteString(chunk.Text)
 	text := p.text.String()
 	if p.code != nil {
-		d.showUpTo(p, p.code.read(text))
+		d.showUpTo(p, p.code.read(chunk.Text))
 	} else {
 		d.showUpTo(p, text[:stablePrefix(text)])
 	}
@@ -169,46 +169,27 @@ func codeOf(call store.ToolCall) (string, bool) {
 	return code, ok
 }
 
-var codeOpening = regexp.MustCompile(`^\s*\{\s*"code"\s*:\s*"`)
-
-// codeReader takes whole lines of code out of arguments that are still arriving. It reads only the
-// usual shape, {"code": "…. Any other is shown once it is whole.
+// codeReader takes whole lines of code out of arguments that are still arriving.
 type codeReader struct {
-	code strings.Builder
-	// Offsets into the arguments: of the line that is not whole yet, and of the next byte to look
-	// at. They are 0 until the string has opened.
-	line, next int
-	done       bool
+	decoder partial.Code
+	code    strings.Builder
+	// line is the one that is not whole yet.
+	line string
 }
 
-// read takes all the arguments so far, and returns all the code so far.
+// read takes more of the arguments, and returns all the whole lines so far.
 func (r *codeReader) read(arguments string) string {
-	if r.line == 0 {
-		r.line = len(codeOpening.FindString(arguments))
-		r.next = r.line
-	}
-	for r.line > 0 && !r.done && r.next < len(arguments) {
-		switch rest := arguments[r.next:]; {
-		case rest == `\`:
-			return r.code.String()
-		case rest[0] == '"':
-			r.decodeLine(arguments)
-			r.done = true
-		case rest[0] == '\\':
-			r.next += 2
-			if rest[1] == 'n' {
-				r.decodeLine(arguments)
-			}
-		default:
-			r.next++
-		}
+	more := r.decoder.Add(arguments)
+	r.line += more
+	if end := strings.LastIndexByte(more, '\n'); r.decoder.Ended() {
+		r.take(len(r.line))
+	} else if end >= 0 {
+		r.take(len(r.line) - len(more) + end + 1)
 	}
 	return r.code.String()
 }
 
-func (r *codeReader) decodeLine(arguments string) {
-	var line string
-	r.done = json.Unmarshal([]byte(`"`+arguments[r.line:r.next]+`"`), &line) != nil
-	r.code.WriteString(line)
-	r.line = r.next
+func (r *codeReader) take(n int) {
+	r.code.WriteString(r.line[:n])
+	r.line = r.line[n:]
 }

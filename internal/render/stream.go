@@ -66,6 +66,9 @@ type Stream struct {
 	page  *page
 	draft *draft
 	step  int // of the last response
+	// footer shows drafts of speech on a terminal. Anywhere else, drafting is the one that was written last.
+	footer   footer
+	drafting string
 	// context is the last that was shown.
 	context api.Context
 }
@@ -75,7 +78,9 @@ func NewStream(w io.Writer) *Stream {
 	return newStream(w, &page{palette: paletteFor(w), columns: func() int { return columns(w) }})
 }
 
-func newStream(w io.Writer, p *page) *Stream { return &Stream{w: w, page: p} }
+func newStream(w io.Writer, p *page) *Stream {
+	return &Stream{w: w, page: p, footer: footer{palette: p.palette, size: func() (int, int) { return terminalSize(w) }}}
+}
 
 // Chunk shows a piece of the response that is streaming in.
 func (s *Stream) Chunk(chunk store.Chunk) {
@@ -146,12 +151,13 @@ func (s *Stream) Close() error {
 		s.draft.abandon()
 		s.draft = nil
 	}
+	s.footer.drafts = nil
 	s.send()
 	return s.err
 }
 
 func (s *Stream) send() {
-	if text := s.page.take(); text != "" && s.err == nil {
+	if text := s.footer.around(s.page.take()); text != "" && s.err == nil {
 		_, s.err = io.WriteString(s.w, text)
 	}
 }

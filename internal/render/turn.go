@@ -45,6 +45,8 @@ func (t *Turn) Show(update starter.Update) {
 		t.Steps.Discard()
 	case update.Chunk != nil:
 		t.Steps.Chunk(*update.Chunk)
+	case update.Draft != nil:
+		t.Steps.Draft(*update.Draft)
 	case update.Progress != "":
 		t.Steps.Progress(update.Progress)
 	default:

@@ -55,7 +55,12 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 	defer end()
 	keepingAlive.Go(func() { s.keepAlive(ctx, h.keepAlive) })
 
-	err = h.client.Watch(ctx, row.Name, after, func(update starter.Update) {
+	client := h.client
+	if filter.drafts {
+		client = client.WithDrafts()
+		s.send("", typeDraftReset, struct{}{}) // Whatever became of the drafts of an earlier connection, this one has none yet.
+	}
+	err = client.Watch(ctx, row.Name, after, func(update starter.Update) {
 		if filter.passes(update) {
 			s.show(update)
 		}
@@ -85,6 +90,8 @@ func (s *stream) show(update starter.Update) {
 		s.send("", typeStatus, update.State)
 	case update.Chunk != nil:
 		s.send("", typeDelta, update.Chunk)
+	case update.Draft != nil:
+		s.send("", draftTypes[update.Draft.Status], update.Draft)
 	case update.Progress != "":
 		s.send("", typeProgress, map[string]string{"text": update.Progress})
 	case update.Discard:
@@ -133,7 +140,11 @@ const (
 	typeDiscard  = "discard"
 	typeProgress = "progress"
 	typeError    = "error"
+
+	typeDraftReset = "draft_reset"
 )
+
+var draftTypes = map[starter.DraftStatus]string{starter.DraftWriting: "draft", starter.DraftSent: "draft_sent", starter.DraftWithdrawn: "draft_withdrawn"}
 
 // typeUnconfirmed picks speech that is held or rejected, so that "speech" picks what may be shown.
 const typeUnconfirmed = "unconfirmed_speech"
@@ -150,6 +161,7 @@ var knownTypes = []string{
 type filter struct {
 	types  []string // none for all
 	deltas bool
+	drafts bool
 }
 
 func readFilter(query url.Values) (f filter, err error) {
@@ -162,10 +174,17 @@ func readFilter(query url.Values) (f filter, err error) {
 		}
 	}
 	f.deltas, err = isOn(query, "deltas")
+	if err != nil {
+		return f, err
+	}
+	f.drafts, err = isOn(query, "drafts")
 	return f, err
 }
 
 func (f filter) passes(update starter.Update) bool {
+	if update.Draft != nil {
+		return f.drafts
+	}
 	name := typeStatus
 	if update.Event != nil {
 		name = update.Event.Body.Type()

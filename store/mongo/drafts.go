@@ -12,9 +12,10 @@ import (
 )
 
 type draft struct {
-	ID      string `bson:"id"`
-	Request value  `bson:"request"`
-	Chunks  stream `bson:"chunks"`
+	ID         string `bson:"id"`
+	Request    value  `bson:"request"`
+	Chunks     stream `bson:"chunks"`
+	Unreviewed bool   `bson:"unreviewed,omitempty"`
 }
 
 // batch is the body of an entry of chunks. It is BSON, as JSON would spoil a character cut in two.
@@ -32,7 +33,7 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, started store
 			return nil, fmt.Errorf("session %q has another draft: %w", fence.Session, store.ErrConflict)
 		}
 		v.closeDraft()
-		v.Draft = &draft{ID: started.ID, Chunks: newStream()}
+		v.Draft = &draft{ID: started.ID, Chunks: newStream(), Unreviewed: started.Unreviewed}
 		return nil, v.set(&v.Draft.Request, started.Request)
 	})
 	return err

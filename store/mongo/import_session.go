@@ -135,7 +135,7 @@ func (h *sessionImport) writeDraft() error {
 	if open == nil {
 		return nil
 	}
-	d := &draft{ID: open.ID, Chunks: newStream()}
+	d := &draft{ID: open.ID, Chunks: newStream(), Unreviewed: open.Unreviewed}
 	h.v.Draft = d
 	chunks, err := h.from.Chunks(h.ctx, h.name, open.ID, 0)
 	if err != nil {

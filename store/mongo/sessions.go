@@ -138,7 +138,7 @@ func (v *view) session() (store.Session, error) {
 	}
 	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State), v.get(v.Settings, &session.Settings))
 	if err == nil && v.Draft != nil {
-		session.Draft = &store.Draft{ID: v.Draft.ID}
+		session.Draft = &store.Draft{ID: v.Draft.ID, Unreviewed: v.Draft.Unreviewed}
 		err = v.get(v.Draft.Request, &session.Draft.Request)
 	}
 	session.WakeAt = session.WakeAt.UTC()

@@ -27,8 +27,8 @@ func (s *Store) StartDraft(ctx context.Context, fence store.Fence, draft store.D
 				return err
 			}
 		}
-		return c.exec(`INSERT INTO drafts (session, id, request) VALUES (?, ?, ?)`,
-			fence.Session, draft.ID, asJSON{draft.Request})
+		return c.exec(`INSERT INTO drafts (session, id, request, unreviewed) VALUES (?, ?, ?, ?)`,
+			fence.Session, draft.ID, asJSON{draft.Request}, draft.Unreviewed)
 	})
 }
 

@@ -22,7 +22,7 @@ var sessionTables = []string{
 
 const selectSessions = `
 	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, context, state, usage, head, owner, kernel,
-	       drafts.id, drafts.request, terms, created_at, updated_at
+	       drafts.id, drafts.request, drafts.unreviewed, terms, created_at, updated_at
 	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session) LEFT JOIN terms USING (session)`
 
 // Claim implements [store.Sessions].
@@ -117,15 +117,16 @@ func scanSession(row scanner) (store.Session, error) {
 		s                store.Session
 		draftID          sql.NullString
 		request          store.RequestUsage
+		unreviewed       sql.NullBool
 		created, updated int64
 	)
 	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, &s.Context, asJSON{&s.State},
-		asJSON{&s.Usage}, &s.Head, &s.Owner, &s.Kernel, &draftID, asJSON{&request}, asJSON{&s.Settings}, &created, &updated)
+		asJSON{&s.Usage}, &s.Head, &s.Owner, &s.Kernel, &draftID, asJSON{&request}, &unreviewed, asJSON{&s.Settings}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err
 	}
 	if draftID.Valid {
-		s.Draft = &store.Draft{ID: draftID.String, Request: request}
+		s.Draft = &store.Draft{ID: draftID.String, Request: request, Unreviewed: unreviewed.Bool}
 	}
 	s.WakeAt = s.WakeAt.UTC()
 	s.CreatedAt, s.UpdatedAt = time.Unix(0, created).UTC(), time.Unix(0, updated).UTC()
