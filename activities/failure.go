@@ -18,6 +18,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job/budget"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
+	"github.com/dormouse/dormouse/internal/toolbox/program"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -35,6 +36,7 @@ func failure(ctx context.Context, err error) error {
 		result     *chain.ResultError
 		elsewhere  *agent.ElsewhereError
 		spent      *budget.SpentError
+		down       *program.DownError
 	)
 	switch {
 	case err == nil:
@@ -61,6 +63,8 @@ func failure(ctx context.Context, err error) error {
 		return retry("this host's lease had run out", errorDetached, 500*time.Millisecond)
 	case errors.Is(err, store.ErrConflict):
 		return retry(err.Error(), errorDetached, 100*time.Millisecond)
+	case errors.As(err, &down):
+		return programFailure(ctx, down)
 	case errors.As(err, &model):
 		return modelFailure(ctx, model)
 	case errors.As(err, &dependency):
@@ -90,6 +94,19 @@ func dependencyFailure(ctx context.Context, err *job.DependencyError) error {
 		return final(err.Error(), api.ErrorDependency)
 	}
 	return retry(err.Error(), api.ErrorDependency, time.Duration(err.Count)*time.Second)
+}
+
+// A wait for a program is a retry, and so costs no history. Each delay is a little longer than the last.
+const (
+	programDelayStep = 250 * time.Millisecond
+	maxProgramDelay  = 30 * time.Second
+)
+
+func programFailure(ctx context.Context, err *program.DownError) error {
+	return temporal.NewApplicationErrorWithOptions(err.Error(), api.ErrorProgramDown, temporal.ApplicationErrorOptions{
+		NextRetryDelay: min(time.Duration(activity.GetInfo(ctx).Attempt)*programDelayStep, maxProgramDelay),
+		Category:       temporal.ApplicationErrorCategoryBenign,
+	})
 }
 
 // checkOpen fails with superseded unless the activity's workflow is open. A worker that was paused

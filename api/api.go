@@ -50,6 +50,8 @@ const (
 	ErrorResult = "InvalidResult"
 	// ErrorDependency means that a prompt provider, an MCP server or a finalizer kept failing.
 	ErrorDependency = "DependencyError"
+	// ErrorProgramDown means that the program that has an agent's tools is not connected. The activity is retried until it is.
+	ErrorProgramDown = "ProgramDown"
 	// ErrorRows means that a batch ended with rows that did not complete.
 	ErrorRows = "RowsIncomplete"
 	// ErrorSuperseded means that another run has taken the session or the chain over.

@@ -10,6 +10,7 @@ import (
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/failure/v1"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflow/v1"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -32,6 +33,7 @@ const (
 	AwaitsCell         Awaited = "cell"          // a cell is running
 	AwaitsStep         Awaited = "step"          // a worker is between those
 	AwaitsInstall      Awaited = "install"       // its packages are being installed
+	AwaitsProgram      Awaited = "program"       // the one that has its tools is not connected
 	AwaitsProvider     Awaited = "provider"      // it failed a request, which will be made again
 	AwaitsRetry        Awaited = "retry"         // something else failed, and will be tried again
 	AwaitsWorkflowTask Awaited = "workflow_task" // the workflow's own code fails
@@ -45,7 +47,7 @@ const (
 
 // Stall reports whether something is wrong, and so blocks a turn that would go on.
 func (a Awaited) Stall() bool {
-	return slices.Contains([]Awaited{AwaitsProvider, AwaitsRetry, AwaitsWorkflowTask, AwaitsWorker}, a)
+	return slices.Contains([]Awaited{AwaitsProgram, AwaitsProvider, AwaitsRetry, AwaitsWorkflowTask, AwaitsWorker}, a)
 }
 
 // Explanation says what a session waits for. Where that is several things, WaitingFor is the one that
@@ -54,6 +56,8 @@ type Explanation struct {
 	Session string `json:"session"`
 	api.State
 	WaitingFor Awaited `json:"waiting_for"`
+	// Agent is the session's profile, if it has one.
+	Agent string `json:"agent,omitempty"`
 	// TaskQueue is the open turn's.
 	TaskQueue string `json:"task_queue,omitempty"`
 	// OtherStore means that a worker has taken the turn, and does not write to this client's store.
@@ -74,6 +78,9 @@ type Explanation struct {
 	Budget     *Allowance `json:"budget,omitempty"`
 	// Delivery is the oldest one that has failed and is being tried again.
 	Delivery *store.Delivery `json:"delivery,omitempty"`
+
+	// approved are the ids of the calls that a person has approved, and that have yet to end.
+	approved []string
 }
 
 // Failure is the last failure of work that Temporal tries again.
@@ -99,7 +106,7 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 	if err != nil && (!isRunning(turn) || !errors.Is(err, store.ErrNotFound)) {
 		return Explanation{}, err
 	}
-	why := Explanation{Session: session, State: row.State}
+	why := Explanation{Session: session, State: row.State, Agent: row.Agent}
 	if err := c.addFollowUps(ctx, &why); err != nil {
 		return why, err
 	}
@@ -123,7 +130,40 @@ func (c *Client) Why(ctx context.Context, session string) (Explanation, error) {
 	default: // A turn has begun this moment.
 		why.WaitingFor = AwaitsStep
 	}
+	if err == nil && !why.WaitingFor.Stall() {
+		err = c.explainApproved(ctx, &why)
+	}
 	return why, err
+}
+
+// explainApproved looks for an approved call that waits for its program. Its turn may have completed.
+func (c *Client) explainApproved(ctx context.Context, why *Explanation) error {
+	if c.temporal == nil {
+		return nil
+	}
+	for _, id := range why.approved {
+		hold, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+		if err != nil && !errors.As(err, new(*serviceerror.NotFound)) {
+			return fmt.Errorf("look up hold %s: %w", id, err)
+		}
+		if slices.ContainsFunc(hold.GetPendingActivities(), awaitsProgram) {
+			why.WaitingFor = AwaitsProgram
+			return nil
+		}
+	}
+	return nil
+}
+
+// attemptGrace outlasts an attempt that only finds a program still down.
+const attemptGrace = time.Second
+
+func awaitsProgram(activity *workflow.PendingActivityInfo) bool {
+	working := activity.GetState() != enums.PENDING_ACTIVITY_STATE_SCHEDULED && time.Since(timeOf(activity.GetLastStartedTime())) > attemptGrace
+	return failureType(activity) == api.ErrorProgramDown && !working
+}
+
+func failureType(activity *workflow.PendingActivityInfo) string {
+	return activity.GetLastFailure().GetApplicationFailureInfo().GetType()
 }
 
 func (c *Client) addFollowUps(ctx context.Context, why *Explanation) error {
@@ -136,6 +176,8 @@ func (c *Client) addFollowUps(ctx context.Context, why *Explanation) error {
 		case followUp.Outcome != nil:
 		case followUp.IsHold() && followUp.Verdict == nil:
 			why.Holds = append(why.Holds, followUp.ID)
+		case followUp.Call != nil && followUp.Verdict.Approved:
+			why.approved = append(why.approved, followUp.ID)
 		case slices.Contains(childKinds, followUp.Kind):
 			why.Children = append(why.Children, followUp.ID)
 		case followUp.Delivery != nil && followUp.Delivery.LastError != "" && why.Delivery == nil:
@@ -292,8 +334,12 @@ func (c *Client) explainWork(ctx context.Context, why *Explanation, turn *descri
 }
 
 func (why *Explanation) explainActivity(activity *workflow.PendingActivityInfo) {
+	if awaitsProgram(activity) {
+		why.WaitingFor = AwaitsProgram
+		return
+	}
 	last, started := activity.GetLastFailure(), activity.GetState() != enums.PENDING_ACTIVITY_STATE_SCHEDULED
-	if last != nil {
+	if last != nil && failureType(activity) != api.ErrorProgramDown {
 		why.Failure = &Failure{Error: last.GetMessage(), Attempts: int(activity.GetAttempt()) - 1}
 	}
 	switch {
@@ -301,7 +347,7 @@ func (why *Explanation) explainActivity(activity *workflow.PendingActivityInfo) 
 		why.WaitingFor = activityWaits[activity.GetActivityType().GetName()]
 		why.Since = timeOf(cmp.Or(activity.GetLastStartedTime(), activity.GetScheduledTime()))
 		return
-	case last.GetApplicationFailureInfo().GetType() == api.ErrorModel:
+	case failureType(activity) == api.ErrorModel:
 		why.WaitingFor = AwaitsProvider
 	default:
 		why.WaitingFor = AwaitsRetry

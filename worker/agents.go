@@ -85,7 +85,7 @@ func (w *Worker) agentConfig(g *generation) (agent.Config, error) {
 	}
 	profiles := agent.Profiles{}
 	for _, name := range slices.Sorted(maps.Keys(g.profiles)) {
-		profiles[name], err = g.newProfile(name, g.profiles[name], g.toolbox)
+		profiles[name], err = g.newProfile(name, g.profiles[name])
 		if err != nil {
 			return agent.Config{}, err
 		}
@@ -96,6 +96,7 @@ func (w *Worker) agentConfig(g *generation) (agent.Config, error) {
 		Providers:       g.providers,
 		Model:           g.config.Model,
 		Profiles:        profiles,
+		FindStored:      g.findStored(w.store),
 		Reviewer:        g.reviewer,
 		FollowUps:       g.followUps,
 		Toolbox:         g.toolbox,
@@ -109,13 +110,12 @@ func (w *Worker) agentConfig(g *generation) (agent.Config, error) {
 	}, nil
 }
 
-// newProfile checks a profile whose tools are in box, and gives it the workbench for how its cells are confined.
-func (g *generation) newProfile(name string, given Agent, box *toolbox.Box) (profile agent.Profile, err error) {
+// newProfile checks a profile, and gives it the workbench for how its cells are confined.
+func (g *generation) newProfile(name string, given Agent) (profile agent.Profile, err error) {
 	profile = agent.Profile{
 		System: given.System, Model: given.Model, Review: given.Review, Budget: given.Budget,
 		Options: given.Options, Nudge: given.Nudge, NoNudge: given.NoNudge,
 		Packages: given.Packages, Install: given.Install,
-		Toolbox:  box,
 		Grant:    toolbox.Grant{Tools: given.Tools, Approval: given.Approval},
 		Defaults: agent.Defaults{MaxSteps: given.MaxSteps, CellBudget: api.Duration(given.CellBudget)},
 		Spawn:    given.Spawn, MaxChildren: given.MaxChildren, MaxDepth: given.MaxDepth,
@@ -168,7 +168,7 @@ func (g *generation) checkProfile(profile agent.Profile) error {
 			return fmt.Errorf("spawn: there is no profile %q: add it, or take it off the list", name)
 		}
 	}
-	return profile.Toolbox.Check(profile.Grant)
+	return g.toolbox.Check(profile.Grant)
 }
 
 // confine returns the worker's settings as the profile changes them.

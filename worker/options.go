@@ -29,6 +29,7 @@ type parts struct {
 	profiles  map[string]Agent
 	models    map[string]llm.Facts
 	webhooks  map[string]delivery.Webhook
+	programs  *Programs // nil if only profiles serves
 	reviewer  delivery.Reviewer
 	telemetry telemetry.Config
 

@@ -83,6 +83,7 @@ type generation struct {
 
 	toolbox   *toolbox.Box
 	benches   workbenches
+	built     programProfiles
 	followUps *followup.Manager
 	agent     *agent.Agent
 	chains    *chain.Runner

@@ -21,7 +21,7 @@ func consoleCommand(c *cli) *cobra.Command {
 With --json, no browser is opened. An engine starts if none runs, and stays while the page is open.
 With an outside Temporal, this command serves the console itself, until Ctrl-C.`,
 		Example:           "  dormouse console\n  dormouse console alice",
-		Annotations:       about{startsEngine | opensConsole, "`url`"}.annotations(),
+		Annotations:       about{startsEngine | opensConsole, "`url`, and the `owner_token` that lets a program set its agent's sandbox"}.annotations(),
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: c.completeSession,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -29,7 +29,8 @@ With an outside Temporal, this command serves the console itself, until Ctrl-C.`
 				if !c.settings.JSON {
 					browse(c, url)
 				}
-				return c.report(url, map[string]string{"url": url})
+				token, _ := c.app.Folder().OwnerToken() // With an outside Temporal there may be no folder.
+				return c.report(url, map[string]string{"url": url, "owner_token": token})
 			})
 		},
 	}

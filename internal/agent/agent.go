@@ -44,6 +44,8 @@ type Config struct {
 	// Model is for the sessions that name none. It may be empty.
 	Model    string
 	Profiles Profiles
+	// FindStored returns the profile that a program has defined, or [store.ErrNotFound]. It may be nil.
+	FindStored func(ctx context.Context, name string) (Profile, error)
 	// Reviewer sees all speech, ahead of the profile's own review. It may be nil.
 	Reviewer  delivery.Reviewer
 	FollowUps *followup.Manager

@@ -36,7 +36,7 @@ var usualBriefing = limits{}.describe()
 // recordBriefing records what the profile, its tools and the turn add to the system prompt, if that has changed.
 // Requests are made from the record, so their start stays the same from one worker to the next.
 func (s *session) recordBriefing(ctx context.Context, in GenerateInput) error {
-	tools, err := s.profile.Toolbox.Describe(ctx, s.profile.Grant)
+	tools, err := s.Toolbox.Describe(ctx, s.profile.Grant)
 	switch {
 	case errors.As(err, new(*job.DependencyError)) && s.briefing.Tools != "":
 		tools = s.briefing.Tools // A server that is down must not end a session that knows its tools.

@@ -40,6 +40,8 @@ type toolReply struct {
 	Error   string          `json:"error,omitempty"`
 	Unknown string          `json:"unknown,omitempty"`
 	Handle  string          `json:"handle,omitempty"`
+	// Down has the cell wait for the tool's program, and call again.
+	Down bool `json:"down,omitempty"`
 }
 
 func replyOf(outcome store.Outcome) toolReply {
@@ -70,7 +72,7 @@ func (h *callHandler) callTool(ctx context.Context, request kernel.Call, args to
 	awaited, cancel := request.WhileAwaited(ctx)
 	defer cancel()
 	acting := tools.WithContext(awaited, h.actsFor().Values())
-	call, refusal := latest.profile.Toolbox.Prepare(acting, h.run.Session, latest.profile.Grant, args.Name, args.Args, args.Kwargs)
+	call, refusal := latest.Toolbox.Prepare(acting, h.run.Session, latest.profile.Grant, args.Name, args.Args, args.Kwargs)
 	if refusal != nil {
 		call = &toolbox.Call{Name: args.Name, Arguments: args.Kwargs, Refusal: refusal}
 	}
@@ -206,9 +208,13 @@ func (c *runningCall) record(ctx context.Context, made toolbox.Outcome, cutOff b
 	entry.HTTPStatus = made.HTTPStatus
 	entry.Pictures = outcome.Attachments
 	entry.TextNote = c.textNote(outcome.Notes)
+	entry.NoEffect = entry.NoEffect || made.ProgramDown
 
 	var kept json.RawMessage
 	c.reply = encode(replyOf(outcome))
+	if made.ProgramDown {
+		c.reply = encode(toolReply{Down: true})
+	}
 	if !entry.Repeatable {
 		kept = c.reply
 	}

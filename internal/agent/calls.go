@@ -33,17 +33,18 @@ import (
 //   - If it acts on the world at once, it must be marked as started first, or a crash would repeat it. Make it
 //     through toolbox.Call.Make, as [callHandler.callTool] does.
 var methods = map[string]method{
-	kernel.MethodInspect: {answer: (*callHandler).inspect, inStop: true, inCheck: true},
-	kernel.MethodSearch:  {answer: withArgs((*callHandler).search), inStop: true, inCheck: true},
-	kernel.MethodResult:  {answer: withArgs((*callHandler).result), inStop: true, inCheck: true},
-	kernel.MethodTools:   {answer: (*callHandler).describeTools, inStop: true, inCheck: true},
-	kernel.MethodTool:    {answer: withArgs((*callHandler).callTool), inStop: true, inCheck: true}, // It decides for each tool.
-	kernel.MethodSend:    {answer: withArgs((*callHandler).send), inStop: true},
-	kernel.MethodSkill:   {answer: withArgs((*callHandler).readSkill), inStop: true},
-	kernel.MethodInstall: {answer: withArgs((*callHandler).install)},
-	kernel.MethodSpawn:   {answer: withArgs((*callHandler).spawn)},
-	kernel.MethodChain:   {answer: withArgs((*callHandler).startChain)},
-	kernel.MethodFinish:  {answer: withArgs((*callHandler).finish)},
+	kernel.MethodInspect:   {answer: (*callHandler).inspect, inStop: true, inCheck: true},
+	kernel.MethodSearch:    {answer: withArgs((*callHandler).search), inStop: true, inCheck: true},
+	kernel.MethodResult:    {answer: withArgs((*callHandler).result), inStop: true, inCheck: true},
+	kernel.MethodTools:     {answer: (*callHandler).describeTools, inStop: true, inCheck: true},
+	kernel.MethodTool:      {answer: withArgs((*callHandler).callTool), inStop: true, inCheck: true}, // It decides for each tool.
+	kernel.MethodToolsWait: {answer: (*callHandler).awaitProgram},
+	kernel.MethodSend:      {answer: withArgs((*callHandler).send), inStop: true},
+	kernel.MethodSkill:     {answer: withArgs((*callHandler).readSkill), inStop: true},
+	kernel.MethodInstall:   {answer: withArgs((*callHandler).install)},
+	kernel.MethodSpawn:     {answer: withArgs((*callHandler).spawn)},
+	kernel.MethodChain:     {answer: withArgs((*callHandler).startChain)},
+	kernel.MethodFinish:    {answer: withArgs((*callHandler).finish)},
 }
 
 type method struct {

@@ -51,6 +51,9 @@ func (a *Agent) Check(ctx context.Context, run Run, in CheckInput) (CheckResult,
 	case s.profileErr != nil:
 		return CheckResult{}, s.profileErr
 	}
+	if err := s.checkProgram(); err != nil && len(s.jobs.Running) == 0 { // The ends of jobs cannot wait.
+		return CheckResult{}, err
+	}
 	text, err := s.check(ctx, in)
 	return CheckResult{WakeText: text, JobsEndWait: s.jobs.endWait(s.sleep), HasJobs: len(s.jobs.Running) > 0}, err
 }

@@ -157,6 +157,9 @@ func (s *session) step(ctx context.Context, in GenerateInput) ([]store.Event, er
 	if !s.owesResponse() {
 		return s.Store.Committed(ctx, s.run.Session, commit.Op)
 	}
+	if err := s.checkProgram(); err != nil {
+		return nil, err
+	}
 	if host := s.likelyHost(); (host == "" || host == s.Member.Host) && !s.bench.Lives(s.row.Kernel) {
 		s.bench.Warm() // Python starts while the model thinks.
 	}

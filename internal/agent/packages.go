@@ -23,10 +23,13 @@ import (
 // Install installs what the session's next step would. It is for a step with a step_timeout, which an install must not use up.
 func (a *Agent) Install(ctx context.Context, run Run, _ struct{}) (struct{}, error) {
 	s, err := a.load(ctx, run)
-	if err == nil {
-		err = s.preparePackages(ctx)
+	if err != nil {
+		return struct{}{}, err
 	}
-	return struct{}{}, err
+	if err := s.checkProgram(); err != nil { // That wait must not use the timeout up, either.
+		return struct{}{}, err
+	}
+	return struct{}{}, s.preparePackages(ctx)
 }
 
 // addPendingPackages stores the packages of a turn's input, for the session's next step to install.

@@ -27,9 +27,8 @@ const defaultProfile = "default"
 // Profile is what an agent is and may do. Package worker documents the fields.
 type Profile struct {
 	System, Model string
-	// Workbench and Toolbox may be nil, for the worker's.
+	// Workbench may be nil, for the worker's.
 	Workbench      *kernel.Workbench
-	Toolbox        *toolbox.Box
 	Skills         *skill.Set
 	Grant          toolbox.Grant
 	Packages       []string
@@ -62,24 +61,33 @@ func (p Profiles) name(asked string) string {
 	return asked
 }
 
-// findProfile is the one place where a profile is looked up by its name. The result always has a Workbench and a
-// Toolbox. If there is no such profile, the error is one that [noProfile] knows, and the result has no tools and holds
-// all speech: a session must not escape its review by reaching a worker that lacks its profile.
-func (a *Agent) findProfile(_ context.Context, name string) (profile Profile, err error) {
-	profile, found := a.Profiles[a.Profiles.name(name)]
-	switch {
-	case found:
-	case name == "":
-		profile.Grant.AllFuncs = true
-	default:
-		profile.Review.Person = true
+// findProfile is the one place where a profile is looked up by its name. The result always has a Workbench. If there
+// is no such profile, the error is one that [noProfile] knows. Beside any error, the result has no tools and holds all
+// speech: a session must not escape its review by reaching a worker that lacks its profile.
+func (a *Agent) findProfile(ctx context.Context, name string) (Profile, error) {
+	profile, err := a.lookUpProfile(ctx, name)
+	if errors.Is(err, store.ErrNotFound) {
 		err = &job.InputError{Key: "agent", Problem: fmt.Sprintf(
 			"the worker has no profile %.80q (it has: %s): add it under agents in the worker's config",
 			name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(a.Profiles)), ", "), "none"))}
 	}
+	if err != nil {
+		profile = Profile{Review: delivery.Policy{Person: true}}
+	}
 	profile.Workbench = cmp.Or(profile.Workbench, a.Workbench)
-	profile.Toolbox = cmp.Or(profile.Toolbox, a.Toolbox)
 	return profile, err
+}
+
+func (a *Agent) lookUpProfile(ctx context.Context, name string) (Profile, error) {
+	switch profile, found := a.Profiles[a.Profiles.name(name)]; {
+	case found:
+		return profile, nil
+	case name == "":
+		return Profile{Grant: toolbox.Grant{AllFuncs: true}}, nil
+	case a.FindStored == nil:
+		return Profile{}, store.ErrNotFound
+	}
+	return a.FindStored(ctx, name)
 }
 
 // noProfile reports whether an error of [Agent.findProfile] says that there is no such profile. Any other is worth a retry.
@@ -91,7 +99,7 @@ func (a *Agent) toolsOf(ctx context.Context, name string) (*toolbox.Box, toolbox
 	if noProfile(err) {
 		err = nil
 	}
-	return profile.Toolbox, profile.Grant, err
+	return a.Toolbox, profile.Grant, err
 }
 
 // A Nudge says which turns are reminded to speak, if their input leaves that open.

@@ -46,7 +46,7 @@ func (a *App) prepareTurn(ctx context.Context, c *Conn, row store.Session, f Loc
 	if in.Budget.Per != 0 && in.Budget.Tokens == 0 && in.Budget.USD == 0 {
 		return Invalidf("%s has nothing to renew: add --budget-tokens or --budget-usd", a.Settings.Source("budget-per"))
 	}
-	p, known, err := a.findProfile(c, cmp.Or(in.Agent, row.Agent))
+	p, known, err := a.findProfile(ctx, c, cmp.Or(in.Agent, row.Agent))
 	if err != nil {
 		return err
 	}
@@ -102,12 +102,17 @@ func (a *App) fillModel(ctx context.Context, row store.Session, f LocalFlags, pr
 
 // admit refuses a turn that would fail on this process's own worker. Its errors are for the HTTP API, so
 // they name keys of the request and no flags.
-func (a *App) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
+func (p *process) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
+	return p.Quiet().admit(ctx, p.conn.Store, row, in)
+}
+
+func (a *App) admit(ctx context.Context, s store.Store, row store.Session, in api.TurnInput) error {
 	own := a.newConn()
+	own.Store = s
 	name := cmp.Or(in.Agent, row.Agent)
-	p, known, _ := a.findProfile(own, name)
+	p, known, _ := a.findProfile(ctx, own, name)
 	if !known {
-		return Invalidf("agent: there is no profile %.80q: name one that is under agents in the server's config file", name)
+		return Invalidf("agent: there is no profile %.80q: name one that GET /v1/agents lists", name)
 	}
 	settings := p.settings(in, row, a.Settings.Model)
 	if settings.Model == "" {
@@ -204,12 +209,15 @@ func (a *App) warnOfUnset(summary workerSummary) {
 
 // findProfile returns the profile that a turn would run under, and whether that is known: an outside
 // worker may have profiles that this command's config file does not.
-func (a *App) findProfile(c *Conn, name string) (_ profile, known bool, _ error) {
+func (a *App) findProfile(ctx context.Context, c *Conn, name string) (_ profile, known bool, _ error) {
 	profiles := a.summary(c).Profiles
-	p, found := profiles[cmp.Or(name, config.DefaultAgent)]
-	switch _, listed := a.Settings.Agents[name]; {
-	case found || name == "":
+	if p, found := profiles[cmp.Or(name, config.DefaultAgent)]; found || name == "" {
 		return p, true, nil
+	}
+	p, found, err := a.storedProfile(ctx, c.Store, name)
+	switch _, listed := a.Settings.Agents[name]; {
+	case found || err != nil:
+		return p, found, err
 	case !a.embedded():
 		return p, false, nil
 	case listed:

@@ -120,8 +120,12 @@ const (
 
 	// MethodTool has the Args {"name": "crm.lookup", "args": […], "kwargs": {…}}. Its reply is one of
 	// {"value": …}, {"error": "…"}, {"unknown": "…"} when nobody saw the call end, and
-	// {"handle": "…"} when it needs approval.
+	// {"handle": "…"} when it needs approval. After {"down": true} the cell calls MethodToolsWait, and tries again.
 	MethodTool = "tools.call"
+
+	// MethodToolsWait has the Args {}. Its reply is null, and comes when the agent's program is connected. The
+	// cell's budget stands still until then, for up to an hour.
+	MethodToolsWait = "tools.wait"
 
 	// MethodTools has the Args {}. Its reply is a string, the signatures of the tools.
 	MethodTools = "tools.describe"

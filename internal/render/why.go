@@ -52,6 +52,8 @@ func (s sentence) main() string {
 		return fmt.Sprintf("is installing packages: `dormouse follow %s` shows how far that is", s.name)
 	case starter.AwaitsStep:
 		return fmt.Sprintf("is working, between a model call and a cell%s: `dormouse follow %s` shows its steps", s.earlierFailure(), s.name)
+	case starter.AwaitsProgram:
+		return fmt.Sprintf("waits for the program that has the tools of agent %s, which is not connected: start that program, and it goes on by itself", phrase.Quote(s.Agent))
 	case starter.AwaitsProvider:
 		return fmt.Sprintf("waits to retry%s, as the model's provider %s: wait, or `dormouse cancel %s` and go on with another --model", s.retry(), s.failed(), s.name)
 	case starter.AwaitsRetry:

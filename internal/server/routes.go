@@ -64,6 +64,28 @@ func (h *Handler) routes() []route {
 			id: "rejectHold", summary: "Reject a hold",
 			takes: api.Verdict{}, gives: answers{200: store.FollowUp{}, 409: problem{}},
 		},
+
+		{
+			method: "GET", path: "/v1/agents", serve: h.getAgents,
+			id: "listAgents", summary: "List the profiles, and the agents that programs have defined",
+			gives: answers{200: []Agent{}},
+		},
+		{
+			method: "PUT", path: "/v1/agents/{agent}", serve: h.putAgent,
+			id: "defineAgent", summary: "Define a program's agent, by the keys of a profile and a list of functions",
+			params: []param{inHeader(ownerHeader, "The owner_token of `dormouse console --json`, for the keys that set the sandbox.")},
+			takes:  map[string]any{}, gives: answers{204: nil, 409: problem{}},
+		},
+		{
+			method: "DELETE", path: "/v1/agents/{agent}", serve: h.deleteAgent,
+			id: "removeAgent", summary: "Remove a program's agent",
+			gives: answers{204: nil},
+		},
+		{
+			method: "GET", path: "/v1/agents/{agent}/functions", serve: h.connectProgram, long: true,
+			id: "connectProgram", summary: "Answer calls of an agent's functions, as an MCP server on a WebSocket",
+			gives: answers{101: nil},
+		},
 	}
 }
 

@@ -50,6 +50,7 @@ type Config struct {
 	// Admit says why the worker could not run a turn of the session with this input, such as an unknown
 	// model. The session is zero if it is new.
 	Admit  func(context.Context, store.Session, api.TurnInput) error
+	Agents Agents
 	Logger *slog.Logger
 }
 
@@ -58,6 +59,7 @@ type Handler struct {
 	client *starter.Client
 	token  [sha256.Size]byte
 	admit  func(context.Context, store.Session, api.TurnInput) error
+	agents Agents
 	logger *slog.Logger
 	mux    *http.ServeMux
 
@@ -83,7 +85,7 @@ func New(cfg Config) (*Handler, error) {
 		return nil, err
 	}
 	h := &Handler{
-		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, logger: cfg.Logger,
+		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, agents: cfg.Agents, logger: cfg.Logger,
 		streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
 	}
 	h.mux = h.newMux()

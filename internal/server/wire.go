@@ -57,6 +57,8 @@ func (h *Handler) explain(r *http.Request, err error) (int, problem) {
 		return http.StatusBadRequest, problem{err.Error()}
 	case errors.Is(err, store.ErrNotFound) && r.PathValue("id") != "":
 		return http.StatusNotFound, problem{fmt.Sprintf("there is no hold %.80q: GET /v1/held lists them", r.PathValue("id"))}
+	case errors.Is(err, store.ErrNotFound) && r.PathValue("agent") != "":
+		return http.StatusNotFound, problem{fmt.Sprintf("no program has defined an agent %.80q: a PUT to /v1/agents/NAME does", r.PathValue("agent"))}
 	case errors.Is(err, store.ErrNotFound):
 		return http.StatusNotFound, problem{fmt.Sprintf("there is no session %.80q: a POST to its /turns or /wake starts it", r.PathValue("session"))}
 	}

@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job"
+	"github.com/dormouse/dormouse/internal/toolbox/program"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 )
@@ -38,6 +40,7 @@ type Call struct {
 
 	owner    any
 	function *function
+	program  *Program // if the function is one of its
 	// context is whom the call is for.
 	context map[string]string
 }
@@ -46,6 +49,11 @@ type Call struct {
 // schema. Kwargs is an object, or empty. Nothing is sent, and an error is worded for the model. The call is for
 // [tools.ContextOf] ctx, wherever it is made later.
 func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name string, args []json.RawMessage, kwargs json.RawMessage) (*Call, error) {
+	if f := find(grant.Program.list(), name); f != nil {
+		call := f.call(session, tools.ContextOf(ctx), f.own, args, kwargs)
+		call.program = grant.Program
+		return call, call.Refusal
+	}
 	r, err := b.read(grant)
 	if err != nil {
 		return nil, err
@@ -58,6 +66,9 @@ func (b *Box) Prepare(ctx context.Context, session string, grant Grant, name str
 	call.Approval = r.needsApproval(g, f)
 	return call, call.Refusal
 }
+
+// CheckProgram fails while the call would find its program down.
+func (c *Call) CheckProgram() error { return c.program.Check() }
 
 // Context returns whom the call is for.
 func (c *Call) Context() api.Context {
@@ -120,7 +131,7 @@ func (b *Box) resolve(ctx context.Context, r rights, name string) (*group, *func
 	if err != nil {
 		return nil, nil, err
 	}
-	names := pythonNames(plain)
+	names := pythonNames(slices.Concat(r.program.list(), plain))
 	for _, g := range b.groups {
 		if len(r.tools.functions[g]) > 0 {
 			names = append(names, g.python)
@@ -169,6 +180,8 @@ type Outcome struct {
 	Error string
 	// Unsent means that the call failed before it could reach its tool, and that a later try may get through.
 	Unsent bool
+	// ProgramDown means that it was unsent as the tool's program is not connected.
+	ProgramDown bool
 }
 
 // Lost is the outcome of a call that a ledger has as started, and no more.
@@ -243,6 +256,7 @@ func (c *Call) run(ctx context.Context) Outcome {
 		return Outcome{Status: store.CallCompleted, Value: result.value, Text: result.text, HTTPStatus: result.httpStatus}
 	}
 	outcome := Outcome{Status: store.CallError, Error: job.Clip(err.Error(), maxErrorBytes), Unsent: errors.As(err, new(unsentError))}
+	outcome.ProgramDown = errors.As(err, new(*program.DownError))
 	if errors.As(err, new(unknownError)) && !c.Repeatable { // A repeatable call that was lost has merely failed.
 		outcome.Status = store.CallUnknown
 	}

@@ -28,6 +28,16 @@ const approvalMark = "  # needs a person's approval: returns a handle"
 // The error is a [*job.InputError] for a name that matches nothing. It is a [*job.DependencyError]
 // if an MCP server cannot list its tools, and then the text still has all the others.
 func (b *Box) Describe(ctx context.Context, grant Grant) (string, error) {
+	var lines []string
+	for _, f := range grant.Program.list() {
+		lines = append(lines, f.describe(f.approval))
+	}
+	text, err := b.describeOwn(ctx, grant)
+	return strings.TrimSuffix(strings.Join(append(lines, text), "\n"), "\n"), err
+}
+
+// describeOwn leaves out the functions of the grant's program.
+func (b *Box) describeOwn(ctx context.Context, grant Grant) (string, error) {
 	key := fmt.Sprintf("%q %q %t", grant.Tools, grant.Approval, grant.AllFuncs)
 	if text, ok := b.described.Load(key); ok {
 		return text.(string), nil
@@ -50,11 +60,7 @@ func (b *Box) Describe(ctx context.Context, grant Grant) (string, error) {
 			lines = append(lines, "# tools."+g.python+" "+g.about)
 		}
 		for _, f := range functions {
-			line := "await " + f.signature.Written
-			if r.needsApproval(g, f) {
-				line += approvalMark
-			}
-			lines = append(lines, line+f.notes)
+			lines = append(lines, f.describe(r.needsApproval(g, f)))
 		}
 	}
 	text := strings.Join(lines, "\n")
@@ -62,6 +68,13 @@ func (b *Box) Describe(ctx context.Context, grant Grant) (string, error) {
 		b.described.Store(key, text)
 	}
 	return text, missing
+}
+
+func (f *function) describe(needsApproval bool) string {
+	if needsApproval {
+		return "await " + f.signature.Written + approvalMark + f.notes
+	}
+	return "await " + f.signature.Written + f.notes
 }
 
 // writeSignature works out a function's signature, and the notes under it.

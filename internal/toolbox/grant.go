@@ -17,6 +17,8 @@ type Grant struct {
 	Approval []string
 	// AllFuncs grants every Go function, for sessions with no profile.
 	AllFuncs bool
+	// Program has more functions, if a program has defined the profile.
+	Program *Program
 }
 
 // Check reports a name that the worker does not have, as a [*job.InputError]. It connects to
@@ -58,7 +60,10 @@ func (b *Box) AllowsWithoutApproval(grant Grant, name string) bool {
 }
 
 // rights are a grant whose names have been looked up. Always is what needs approval under any grant.
-type rights struct{ tools, approval, always selection }
+type rights struct {
+	tools, approval, always selection
+	program                 *Program
+}
 
 func (b *Box) read(grant Grant) (rights, error) {
 	tools, err := b.pick("tools", grant.Tools)
@@ -71,7 +76,7 @@ func (b *Box) read(grant Grant) (rights, error) {
 		}
 	}
 	approval, err := b.pick("approval", grant.Approval)
-	return rights{tools: tools, approval: approval, always: b.approval}, err
+	return rights{tools: tools, approval: approval, always: b.approval, program: grant.Program}, err
 }
 
 // pick looks up the names of one list of a grant. The key names that list in an error.

@@ -36,8 +36,12 @@ type connection struct {
 	busy   sync.RWMutex // Each call takes the read lock.
 }
 
+func newConnection(name string, server Server) *connection {
+	return &connection{name: name, timeout: cmp.Or(server.Timeout, defaultTimeout), redactor: redactor(server)}
+}
+
 func connect(ctx context.Context, name string, server Server) (*connection, error) {
-	c := &connection{name: name, timeout: cmp.Or(server.Timeout, defaultTimeout), redactor: redactor(server)}
+	c := newConnection(name, server)
 	var transport sdk.Transport
 	var err error
 	if server.Command != "" {
@@ -49,8 +53,12 @@ func connect(ctx context.Context, name string, server Server) (*connection, erro
 	if err != nil {
 		return nil, fmt.Errorf("MCP server %q: %w", name, err)
 	}
-	c.open, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	return c, c.begin(ctx, transport)
+}
 
+// begin opens the session, or else closes the connection.
+func (c *connection) begin(ctx context.Context, transport sdk.Transport) (err error) {
+	c.open, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	client := sdk.NewClient(&sdk.Implementation{Name: "dormouse", Version: "1"}, &sdk.ClientOptions{
 		Capabilities:   &sdk.ClientCapabilities{},
 		MultiRoundTrip: &sdk.MultiRoundTripOptions{Disabled: true}, // It would send a call again.
@@ -60,9 +68,9 @@ func connect(ctx context.Context, name string, server Server) (*connection, erro
 	if err != nil {
 		// Close first, so that the error has all that the server printed.
 		closeErr := c.close()
-		return nil, errors.Join(c.openError(ctx, "connect", sent, err), closeErr)
+		return errors.Join(c.openError(ctx, "connect", sent, err), closeErr)
 	}
-	return c, nil
+	return nil
 }
 
 // listTools lists the server's tools by name.
@@ -163,11 +171,21 @@ func (c *connection) call(ctx context.Context, tool string, arguments json.RawMe
 
 // metaOf tells a server whom a call is for. That goes beside the arguments, where a model cannot write.
 func metaOf(ctx context.Context) sdk.Meta {
-	values := tools.ContextOf(ctx)
-	if len(values) == 0 {
-		return nil
+	meta := sdk.Meta{}
+	if values := tools.ContextOf(ctx); len(values) > 0 {
+		meta["context"] = values
 	}
-	return sdk.Meta{"context": values}
+	if session, ok := ctx.Value(sessionKey{}).(string); ok {
+		meta["session"] = session
+	}
+	return meta
+}
+
+type sessionKey struct{}
+
+// WithSession returns a context under which a call has the name of an agent's session as _meta.session.
+func WithSession(ctx context.Context, session string) context.Context {
+	return context.WithValue(ctx, sessionKey{}, session)
 }
 
 // errorReply is the JSON-RPC error that the server answered with, if err holds one. The SDK gives

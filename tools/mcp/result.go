@@ -102,6 +102,9 @@ func (c *connection) answerOf(reply *sdk.CallToolResult, attach attacher) Answer
 	value := unwrap(structured, texts)
 	answer := Answer{Text: capped(text), Value: c.redactor.JSON(encode(value))}
 	repeated := shows(texts, value)
+	if len(texts) == 1 && isContainer(texts[0]) && value != texts[0] && says(texts[0], value) { // Only the text has an object's keys in order.
+		answer.Value = c.redactor.JSON(encode(json.RawMessage(texts[0])))
+	}
 	if !repeated || len(parts) > len(texts) {
 		answer.Aside = text
 	}

@@ -59,6 +59,9 @@ func (m *Manager) makeApproved(ctx context.Context, row store.Session, hold stor
 	if err != nil {
 		return store.Outcome{}, err
 	}
+	if err := call.CheckProgram(); err != nil && hold.Call.StartedBy == "" {
+		return store.Outcome{}, err
+	}
 	call.Approval = false
 	var collected attachment.Collector
 	_, err = MakeCall(collected.Watch(ctx), call, toolbox.Ledger{

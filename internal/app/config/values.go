@@ -148,6 +148,9 @@ func anchoredModel(text, dir string) (string, error) {
 	return "scripted/" + script, err
 }
 
+// noFolder is the folder of a value that is in no file, as in a program's [Definition].
+const noFolder = "."
+
 // absolute makes a path mean the same to a background engine. It expands ~, which no shell does in a
 // config file or after "--flag=".
 func absolute(path, dir string) (string, error) {
@@ -159,6 +162,8 @@ func absolute(path, dir string) (string, error) {
 		return filepath.Join(home, path[1:]), err
 	case filepath.IsAbs(path):
 		return filepath.Clean(path), nil
+	case dir == noFolder:
+		return "", fmt.Errorf("%q is relative, and the worker has another working folder: give the whole path", path)
 	}
 	return filepath.Abs(filepath.Join(dir, path))
 }

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import json_values, wire
+from . import json_values, limits, wire
 from .early_exit import CellExit, EarlyExit
 
 
@@ -69,7 +69,7 @@ class Channel:
         with self._lock:
             asked = time.monotonic()
             answer = self._early_exit.defer(lambda: self._ask(method, args))
-            if method == "runtime.install":  # RunningCell leaves its time out of the budget.
+            if method in limits.UNCOUNTED_SECONDS:
                 self.deadline += time.monotonic() - asked
         if answer.get("stopped"):
             raise CellExit

@@ -25,6 +25,9 @@ EVERY_SECONDS = (0.01, 366 * 24 * 3600)
 CHECKS_REMEMBERED = 1000
 WAIT_SECONDS = 10 * 365 * 24 * 3600
 INSTALL_SECONDS = 7260.0  # beside the cell's budget: over twice packages.Timeout in Go
+PROGRAM_SECONDS = 3600.0  # beside the cell's budget, while a tool's program is down
+# The calls during which a cell's budget stands still, and for how long.
+UNCOUNTED_SECONDS = {"runtime.install": INSTALL_SECONDS, "tools.wait": PROGRAM_SECONDS}
 REASON_CHARS = 1000
 NOTES = 10
 NOTE_CHARS = 1000

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 # Their arguments are whatever JSON the cell gave, and it is for the worker to judge them.
 JSON_METHODS = frozenset(
-    {"tools.call", "tools.describe", "runtime.install", "runtime.skill"}
+    {"tools.call", "tools.describe", "tools.wait", "runtime.install", "runtime.skill"}
     | {"runtime.spawn", "runtime.chain", "runtime.result", "runtime.search", "runtime.finish"}
 )
 

@@ -33,7 +33,7 @@ class RunningCell:
         )  # such as a server from an earlier cell
         self._started = time.monotonic()
         self.next_stop: float = self._started + request["budget"]
-        self._budget_left: float | None = None  # while it waits for an install
+        self._budget_left: float | None = None  # while the budget stands still
         runner.send(request | {"op": "check" if self.is_check else "run"})
 
     def attach(self, worker: Peer) -> None:
@@ -58,9 +58,9 @@ class RunningCell:
         if error:
             self.answer({"op": "answer", "seq": call.seq, "error": error})
             return
-        if call.method == "runtime.install" and not (self._stopped_as or self.is_check):
+        if call.method in limits.UNCOUNTED_SECONDS and not (self._stopped_as or self.is_check):
             self._budget_left = self.next_stop - time.monotonic()
-            self.next_stop += limits.INSTALL_SECONDS
+            self.next_stop += limits.UNCOUNTED_SECONDS[call.method]
         self.broadcast({"op": "call", "call": vars(call)})
 
     def answer(self, answer: Message) -> None:

@@ -77,14 +77,18 @@ class Tools(_Names, api.Builtin):
             "kwargs": {key: converter.convert(v, key) for key, v in kwargs.items()},
         }
         converter.require_fit(call)
-        match self._channel.call("tools.call", **call):
+        reply = self._channel.call("tools.call", **call)
+        while reply.get("down"):  # The tool's program was sent nothing.
+            self._channel.call("tools.wait")
+            reply = self._channel.call("tools.call", **call)
+        match reply:
             case {"error": why}:
                 raise Error(why)
             case {"unknown": why}:
                 raise Unknown(why)
             case {"handle": handle}:
                 return api.Handle(handle)
-            case reply:
+            case _:
                 return reply.get("value")
 
 
