@@ -184,6 +184,7 @@ func (a *App) toolOptions() ([]worker.Option, error) {
 			Dir:     entry.Dir,
 			URL:     entry.URL,
 			Headers: entry.Headers.Expand(),
+			Needs:   entry.Needs,
 			Timeout: entry.Timeout,
 		}))
 	}

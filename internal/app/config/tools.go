@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/delivery"
 	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 	"github.com/dormouse/dormouse/tools/service"
@@ -35,6 +37,8 @@ type MCPServer struct {
 	URL string `yaml:"url" is:"url"`
 	// Headers for each request. They may hold `${NAME}`.
 	Headers Interpolated `yaml:"headers" is:"template"`
+	// The keys of the context that its tools read from `_meta`. No call is made without them.
+	Needs []string `yaml:"needs"`
 	// How long one call may take. Default: `5m`
 	Timeout time.Duration `yaml:"timeout"`
 	// `required`, or a list of the tools whose calls wait for a person. Chains and ReAct loops are refused those.
@@ -52,9 +56,16 @@ func (m MCPServer) Fingerprint() string {
 }
 
 func (m MCPServer) complete(name string, at *place) (MCPServer, error) {
+	for _, key := range m.Needs {
+		if err := api.CheckContextKey(key); err != nil {
+			return m, at.child("needs").errorf("%w", err)
+		}
+	}
 	switch hasCommand := m.Words.words != nil; {
 	case name == "" || strings.ContainsAny(name, "/,"):
 		return m, at.errorf("tools are listed as SERVER/TOOL,SERVER, so a server needs a name with no slash or comma: rename it")
+	case slices.ContainsFunc(slices.Concat(m.Words.words, m.Args, []string{m.URL}), httpclient.MentionsContext):
+		return m, at.errorf("%w", httpclient.ErrContextElsewhere)
 	case !hasCommand && m.URL == "":
 		return m, at.errorf("it names no server: add a command or a url")
 	case m.URL != "" && (hasCommand || m.Args != nil || m.Env != nil || m.Dir != ""):
@@ -114,8 +125,8 @@ type Service struct {
 	URL string `yaml:"url" is:"url"`
 	// Any of `GET`, `HEAD`, `POST`, `PUT`, `PATCH` and `DELETE`. Default: `GET`
 	Methods filter `yaml:"methods"`
-	// Headers for each request. They may hold `${NAME}`.
-	Headers Interpolated `yaml:"headers" is:"template"`
+	// Headers for each request. They may hold `${NAME}`, and `${context.KEY}` for a key of the turn's context.
+	Headers Interpolated `yaml:"headers"`
 	// What the model is told. List the paths here.
 	Description string `yaml:"description"`
 	// How long one call may take. Default: `30s`
@@ -141,8 +152,16 @@ func (s Service) complete(name string, at *place) (Service, error) {
 		return s, at.errorf("tools are listed as NAME/FUNCTION, so a service needs a name with no slash or comma: rename it")
 	case (s.BaseURL == "") == (s.URL == ""):
 		return s, at.errorf("it needs one address: give a base_url, and no url beside it")
+	case httpclient.MentionsContext(written.BaseURL + s.Description):
+		return s, at.errorf("%w", httpclient.ErrContextElsewhere)
 	case strings.Contains(written.BaseURL, "${"):
 		return s, at.errorf("only its headers may hold a variable: write the base_url out")
+	}
+	for _, header := range slices.Sorted(maps.Keys(s.Headers)) {
+		// The worker fills in the context at each call, and Validate checks its keys.
+		if strings.Contains(strings.ReplaceAll(reference.ReplaceAllString(s.Headers[header], ""), "${context.", ""), "${") {
+			return s, at.child("headers").child(header).errorf("only a variable's name may follow ${: write it like ${MY_API_KEY}, or ${context.KEY} for a key of the context")
+		}
 	}
 	if err := httpclient.Validate(written); err != nil {
 		return s, at.errorf("%w", err)
