@@ -1,4 +1,4 @@
-# .ci/release builds and tries these archives. docs/development.md says how a release is cut.
+# .ci/release builds and tries these archives and wheels. docs/development.md says how a release is cut.
 version: 2
 project_name: dormouse
 dist: .cache/dist
@@ -12,6 +12,10 @@ builds:
     flags: [-trimpath, -buildvcs=true]
     ldflags: [-s -w]
     mod_timestamp: "{{ .CommitTimestamp }}"
+    hooks:
+      post: # Each binary also goes into a wheel, which takes its platform from the binary.
+        - cmd: python3 -m pip wheel --no-deps --wheel-dir .cache/dist ./python
+          env: ["DORMOUSE_BINARY={{ .Path }}"]
 
 archives:
   - formats: [tar.gz]
@@ -20,7 +24,9 @@ archives:
 
 checksum:
   name_template: checksums.txt
+  extra_files: [{ glob: .cache/dist/*.whl }]
 
 release:
   github: { owner: dormouse, name: dormouse }
   draft: true
+  extra_files: [{ glob: .cache/dist/*.whl }]

@@ -164,10 +164,10 @@ class Tool:
         for p in self._parameters:
             if p.name in self._context:
                 continue
-            notes = [pydantic.Field(alias=p.name)]
+            parts = [hints[p.name], pydantic.Field(alias=p.name)]
             if p.name in described:
-                notes.append(pydantic.Field(description=described[p.name]))
-            hint = cast(Any, Annotated)[(hints[p.name], *notes)]
+                parts.append(pydantic.Field(description=described[p.name]))
+            hint = cast(Any, Annotated)[tuple(parts)]
             # The prefix lets a parameter have a name that a model may not, such as `schema`.
             fields["p_" + p.name] = (hint, ... if p.default is p.empty else p.default)
         config = pydantic.ConfigDict(extra="forbid")
@@ -195,7 +195,7 @@ def _is_context(hint: Any) -> bool:
 
 
 def _describe(docstring: docstring_parser.Docstring) -> str:
-    returns = docstring.returns.description if docstring.returns else None
-    return " ".join(
-        filter(None, [docstring.description, returns and "Returns: " + returns])
-    ).strip()
+    text = docstring.description or ""
+    if docstring.returns and docstring.returns.description:
+        text += " Returns: " + docstring.returns.description
+    return " ".join(text.split())

@@ -34,6 +34,8 @@ async def follow(
                     opened = True
                     if kind == "error":  # If it lasts, the next request raises it.
                         break
+                    if kind == "draft_reset":  # The drafts of the last stream are withdrawn below.
+                        continue
                     event = events._read(connection, session, {**_json.loads(data), "type": kind})
                     after = max(after, event.seq)
                     if isinstance(event, Draft):
