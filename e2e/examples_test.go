@@ -43,9 +43,14 @@ type example struct {
 
 func newExample(t *testing.T, name, session string, secrets ...string) *example {
 	t.Helper()
+	return newExampleFrom(t, filepath.Join(testenv.Root(t), "examples", name), session, secrets...)
+}
+
+func newExampleFrom(t *testing.T, folder, session string, secrets ...string) *example {
+	t.Helper()
 	testenv.NeedPickler(t) // The examples' cells define functions.
 	e := &example{user: user{t: t, session: session}, dir: t.TempDir(), secrets: append(secrets, "OPENAI_API_KEY=sk-for-the-model")}
-	require.NoError(t, os.CopyFS(e.dir, os.DirFS(filepath.Join(testenv.Root(t), "examples", name))))
+	require.NoError(t, os.CopyFS(e.dir, os.DirFS(folder)))
 	e.model = modeltest.New(t, e.respond)
 	return e
 }
@@ -227,13 +232,12 @@ func TestExampleWatcherRestartsTheShopOnceAPersonAgrees(t *testing.T) {
 	e.assertSecretsKept()
 }
 
-func TestExampleSupportAgentSendsOnlyWhatAPersonApproved(t *testing.T) {
+func TestAgentWithAnMCPServerAndAWebhookSendsOnlyWhatAPersonApproved(t *testing.T) {
 	t.Parallel()
 	secret := base64.StdEncoding.EncodeToString([]byte("a key of twenty-four bytes or more"))
-	e := newExample(t, "support", "ticket-7", "CRM_KEY=key-to-the-crm", "INBOX_SECRET=whsec_"+secret)
+	e := newExampleFrom(t, "testdata/crm", "ticket-7", "CRM_KEY=key-to-the-crm", "INBOX_SECRET=whsec_"+secret)
 	inbox, address := e.standIn("inbox.py")
 	e.secrets = append(e.secrets, "INBOX_URL=http://"+address+"/replies")
-	require.NoError(t, os.RemoveAll(e.path("refunds.jsonl"))) // Whoever has tried the example has one.
 	e.serve()
 
 	e.expect(0, "run", "--agent", "support", "--session", "ticket-7", "--detach", "My order 1234 arrived broken.")

@@ -1,4 +1,4 @@
-# A support agent whose replies a person approves. README.md has the commands.
+# A support agent with an MCP server, a webhook, and replies that a person approves.
 model: scripted/replies.yaml # Needs no key. DORMOUSE_MODEL names a real one.
 
 mcp:
