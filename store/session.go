@@ -19,10 +19,12 @@ type Session struct {
 	ID string `json:"id"`
 	Profile
 	api.State
-	// Usage sums the transcript's [RequestUsage] events.
+	// Usage sums the transcript's [RequestUsage] events, the pruned ones too.
 	Usage api.Usage `json:"usage"`
 	// Head is the Seq of the last event, or 0.
 	Head int64 `json:"head"`
+	// Pruned is the Seq of the last event that has been pruned, or 0. It is the Through of a [Compaction] that remains.
+	Pruned int64 `json:"pruned_through,omitempty"`
 	// Owner is the id of the only run that may write.
 	Owner string `json:"run_id"`
 	// Kernel is the kernel that ran the last cell. Any other has missed one, and must not be used.

@@ -66,7 +66,7 @@ type Sessions interface {
 	DeleteSession(ctx context.Context, session string) error
 }
 
-// Transcripts keeps each session's events, which are only ever appended.
+// Transcripts keeps each session's events, which are only ever appended, until a [Collector] prunes the oldest.
 type Transcripts interface {
 	// Append applies the whole commit or none of it, and returns its events with Seq set. If the
 	// commit's operation was committed before, Append changes nothing and returns the events of
@@ -76,7 +76,7 @@ type Transcripts interface {
 	// Committed returns the events of an operation, or none if it has not been committed.
 	Committed(ctx context.Context, session, op string) ([]Event, error)
 	// Events returns, in order, up to limit events whose Seq is above after. A session that does
-	// not exist has none.
+	// not exist has none. Pruned events are passed over, so the first may be further on than after+1.
 	Events(ctx context.Context, session string, after int64, limit int) ([]Event, error)
 }
 
@@ -149,6 +149,18 @@ type Snapshots interface {
 	SnapshotAt(ctx context.Context, session string, seq int64) (Snapshot, error)
 }
 
+// Cut says what [Collector.PruneEvents] deletes.
+type Cut struct {
+	// Session and ID are the session's name and [Session.ID].
+	Session, ID string
+	// Through becomes its [Session.Pruned], unless that is higher. It is at most its Head.
+	Through int64
+	// Blobs are those that only the events needed. Each is released, unless it has been put since PutBefore: it goes at
+	// once or, if a snapshot may need it, when the snapshots do.
+	Blobs     []string
+	PutBefore time.Time
+}
+
 // Collector is what a [Store] must be as well, to be pruned. Both back ends are.
 //
 // Each Expire method deletes a thing unless it has been written to since a time, and reports whether it
@@ -162,6 +174,10 @@ type Collector interface {
 	ExpireRun(ctx context.Context, id string, before time.Time) (bool, error)
 	// ExpireTrajectory is [Trajectories.DeleteTrajectory].
 	ExpireTrajectory(ctx context.Context, id string, before time.Time) (bool, error)
+	// PruneEvents deletes the start of a transcript, and the operations that made it. All else of the session stays, and
+	// its writers need not stop. A transcript with no events goes on after the cut, as a fork of a pruned one must. A
+	// crash may leave only the blobs released, or space for Tidy to free. It returns ErrNotFound if there is no such session.
+	PruneEvents(ctx context.Context, cut Cut) error
 	// Unclaimed lists the names that have an inbox or blobs and no session, and were last written to
 	// before a time. Those of [RunBlobs] are among them.
 	Unclaimed(ctx context.Context, before time.Time) ([]string, error)

@@ -2,7 +2,9 @@ package mongo
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	driver "go.mongodb.org/mongo-driver/v2/mongo"
@@ -12,6 +14,9 @@ import (
 
 // A piece is part of a blob. Whoever writes a blob writes the same pieces, so the blob is there
 // whenever all of them are.
+//
+// For pruning, its document also has "put_at", in Unix nanoseconds, and "staged", which is false only if no snapshot has
+// ever had it. One that an earlier format or an import wrote may lack both.
 type piece struct {
 	Hash   string `bson:"hash"`
 	Pieces int    `bson:"pieces"`
@@ -33,7 +38,10 @@ func (s *Store) PutBlob(ctx context.Context, session string, data []byte) (strin
 		return "", err
 	}
 	hash := store.BlobHash(data)
-	err = v.putBlobs(map[string][]byte{hash: data}, true)
+	err = v.putBlobs(map[string][]byte{hash: data}, bson.M{
+		"$max":         bson.M{"kept": true, "put_at": time.Now().UnixNano()},
+		"$setOnInsert": bson.M{"staged": false},
+	})
 	if err == nil {
 		err = v.purgeIfDeleted()
 	}
@@ -64,17 +72,18 @@ func (s *Store) Blob(ctx context.Context, session, hash string) ([]byte, error) 
 	})
 }
 
-func (v *view) putBlobs(blobs map[string][]byte, kept bool) error {
+// forSnapshot is the update of [view.putBlobs] for a blob that is staged.
+var forSnapshot = bson.M{"$max": bson.M{"kept": false, "staged": true}}
+
+// putBlobs writes blobs, and applies more of an update to each piece.
+func (v *view) putBlobs(blobs map[string][]byte, more bson.M) error {
 	var writes []driver.WriteModel
 	for hash, data := range blobs {
 		group, pieces := bson.NewObjectID().Hex(), max(1, (len(data)+partBytes-1)/partBytes)
 		for n := range pieces {
-			writes = append(writes, driver.NewUpdateOneModel().SetUpsert(true).
-				SetFilter(bson.M{"space": v.Space, "hash": hash, "n": n}).
-				SetUpdate(bson.M{
-					"$set": bson.M{"pieces": pieces, "group": group, "data": data[n*partBytes : min((n+1)*partBytes, len(data))]},
-					"$max": bson.M{"kept": kept},
-				}))
+			update := maps.Clone(more)
+			update["$set"] = bson.M{"pieces": pieces, "group": group, "data": data[n*partBytes : min((n+1)*partBytes, len(data))]}
+			writes = append(writes, driver.NewUpdateOneModel().SetUpsert(true).SetFilter(bson.M{"space": v.Space, "hash": hash, "n": n}).SetUpdate(update))
 		}
 	}
 	if len(writes) == 0 {

@@ -63,14 +63,16 @@ func (s *Store) OwnsRun(ctx context.Context, id string) (owned bool, _ error) {
 }
 
 // Tidy deletes what killed writers left, if they wrote it before a time: the rest of a deleted
-// session, and the entries, blobs and parts that no document refers to. It alters only the collections
+// session or of a pruned transcript, and the entries, blobs and parts that no document refers to. It alters only the collections
 // that are dormouse's alone.
 func (s *Store) Tidy(ctx context.Context, before time.Time) error {
 	old := bson.M{"$lt": firstID(before)}
 	names := map[string]string{} // by space
-	for r, err := range find[root](ctx, s.sessions, bson.M{}, options.Find().SetProjection(bson.M{"space": 1, "deleted": 1})) {
+	for r, err := range find[root](ctx, s.sessions, bson.M{}, options.Find().SetProjection(bson.M{"space": 1, "deleted": 1, "pruned": 1, "transcript": 1})) {
 		if err == nil && r.Deleted {
 			err = s.purge(ctx, r.Name, r.Space)
+		} else if err == nil && r.Pruned > 0 {
+			err = s.deletePruned(ctx, r)
 		}
 		if err != nil {
 			return s.explain(err)

@@ -94,6 +94,7 @@ func (h *sessionImport) writeSession() error {
 	v.Claimed = true
 	v.Owner = s.Owner
 	v.Kernel = s.Kernel
+	v.Pruned, v.Transcript.Last = s.Pruned, s.Pruned
 	v.Usage = usageOf(s.Usage)
 	v.CreatedAt, v.UpdatedAt = s.CreatedAt.UnixNano(), s.UpdatedAt.UnixNano()
 	return cmp.Or(v.set(&v.Profile, s.Profile), v.set(&v.State, s.State), v.set(&v.Settings, s.Settings))
@@ -101,7 +102,7 @@ func (h *sessionImport) writeSession() error {
 
 // commits returns the operations, with nameless ones for the events that none of them made.
 func (h *sessionImport) commits() (all []transfer.Operation) {
-	var head int64
+	head := h.session.Pruned
 	fillTo := func(goal int64) {
 		for ; head < goal; head = min(head+eventsAtOnce, goal) {
 			all = append(all, transfer.Operation{After: head, Events: min(eventsAtOnce, goal-head)})
@@ -212,13 +213,13 @@ func (h *sessionImport) writeBlobs() error {
 			page[blob.Hash] = data
 			size += len(data)
 			if size >= pageBytes {
-				if err := h.v.putBlobs(page, !staged); err != nil {
+				if err := h.v.putBlobs(page, bson.M{"$max": bson.M{"kept": !staged}}); err != nil {
 					return err
 				}
 				page, size = map[string][]byte{}, 0
 			}
 		}
-		if err := h.v.putBlobs(page, !staged); err != nil {
+		if err := h.v.putBlobs(page, bson.M{"$max": bson.M{"kept": !staged}}); err != nil {
 			return err
 		}
 	}

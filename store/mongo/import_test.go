@@ -50,7 +50,7 @@ func TestAnImportThatIsCutShortAgainAndAgainEndsWhole(t *testing.T) {
 				continue
 			}
 			assert.Greater(t, inserts, int64(3))
-			assert.Equal(t, Imported{Sessions: 2, Templates: 1, Chains: 1, Runs: 1, Rows: 2, Trajectories: 1}, got)
+			assert.Equal(t, Imported{Sessions: 3, Templates: 1, Chains: 1, Runs: 1, Rows: 2, Trajectories: 1}, got)
 			return openAt(t, url)
 		}
 	})

@@ -43,6 +43,7 @@ type root struct {
 
 	Transcript  stream      `bson:"transcript"`
 	Inbox       stream      `bson:"inbox"`
+	Pruned      int64       `bson:"pruned,omitempty"`
 	ReadThrough int64       `bson:"read_through"`
 	Draft       *draft      `bson:"draft,omitempty"`
 	Executions  []execution `bson:"executions,omitempty"`

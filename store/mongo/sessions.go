@@ -133,7 +133,7 @@ func (v *view) session() (store.Session, error) {
 		return store.Session{}, notFound("session", v.Name)
 	}
 	session := store.Session{
-		Name: v.Name, ID: v.Space, Usage: v.Usage.sum(), Head: v.Transcript.Last, Owner: v.Owner, Kernel: v.Kernel,
+		Name: v.Name, ID: v.Space, Usage: v.Usage.sum(), Head: v.Transcript.Last, Pruned: v.Pruned, Owner: v.Owner, Kernel: v.Kernel,
 		CreatedAt: time.Unix(0, v.CreatedAt).UTC(), UpdatedAt: time.Unix(0, v.UpdatedAt).UTC(),
 	}
 	err := cmp.Or(v.get(v.Profile, &session.Profile), v.get(v.State, &session.State), v.get(v.Settings, &session.Settings))

@@ -35,7 +35,7 @@ func (s *Store) StageBlobs(ctx context.Context, fence store.Fence, blobs [][]byt
 		if err := v.check(fence); err != nil {
 			return nil, err
 		}
-		return nil, v.putBlobs(hashed, false)
+		return nil, v.putBlobs(hashed, forSnapshot)
 	})
 	return err
 }
@@ -66,7 +66,7 @@ func (s *Store) SaveSnapshot(ctx context.Context, fence store.Fence, snapshot st
 		if err := v.collectBlobs(needed, earlier.Earlier.Floor()); err != nil {
 			return nil, err
 		}
-		if err := v.putBlobs(fresh, false); err != nil {
+		if err := v.putBlobs(fresh, forSnapshot); err != nil {
 			return nil, err
 		}
 		v.Snapshot, err = v.spill("", encoded) // However short: few who read the root want it.

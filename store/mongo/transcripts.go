@@ -44,8 +44,8 @@ func (s *Store) Committed(ctx context.Context, session, op string) ([]store.Even
 
 // Events implements [store.Transcripts].
 func (s *Store) Events(ctx context.Context, session string, after int64, limit int) ([]store.Event, error) {
-	after = max(after, 0)
 	return read(ctx, s, session, func(v *view) (all []store.Event, _ error) {
+		after := max(after, v.Pruned)
 		entries, err := v.span(v.Transcript, after, int64(limit))
 		if err != nil {
 			return nil, err
@@ -106,7 +106,7 @@ func (v *view) committed(op string) (events []store.Event, done bool, err error)
 		return nil, false, nil
 	}
 	e, err := v.keyed(v.Transcript, op)
-	if e == nil {
+	if e == nil || e.After < v.Pruned {
 		return nil, false, err
 	}
 	events, err = v.events(*e)

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"time"
 
 	"github.com/dormouse/dormouse/store"
 )
@@ -11,6 +12,9 @@ func (s *Store) PutBlob(ctx context.Context, session string, data []byte) (strin
 	hash := store.BlobHash(data)
 	err := s.write(ctx, survivesPowerCut, func(c *conn) error {
 		if err := c.touch(session); err != nil {
+			return err
+		}
+		if err := c.exec(`REPLACE INTO blob_puts (session, hash, at) VALUES (?, ?, ?)`, session, hash, time.Now().UnixNano()); err != nil {
 			return err
 		}
 		return c.exec(`

@@ -76,6 +76,9 @@ func (s *Store) OwnsRun(context.Context, string) (bool, error) { return true, ni
 // Tidy gives the space of what was deleted back to the disk, some megabytes at a time so that writers
 // hardly wait. It does nothing for a file that has yet to see [Store.Vacuum] and needs to.
 func (s *Store) Tidy(ctx context.Context, _ time.Time) error {
+	if err := s.finishPruning(ctx); err != nil {
+		return err
+	}
 	for shrunk := true; shrunk; {
 		err := s.write(ctx, survivesCrash, func(c *conn) error {
 			before, err := c.pragma("page_count")

@@ -27,7 +27,7 @@ func (s *Store) Inventory(ctx context.Context, name string) (transfer.Inventory,
 		in.Operations, errs[0] = collect(c, func(row scanner) (o transfer.Operation, err error) {
 			err = row.Scan(&o.Op, &o.After, &o.Events)
 			return o, err
-		}, `SELECT op, after, events FROM operations WHERE session = ? ORDER BY after, events`, name)
+		}, `SELECT op, after, events FROM operations JOIN sessions USING (session) WHERE session = ? AND after >= pruned ORDER BY after, events`, name)
 		in.Blobs, errs[1] = collect(c, func(row scanner) (b transfer.Blob, err error) {
 			err = row.Scan(&b.Hash, &b.Staged, &b.Mark)
 			return b, err

@@ -17,11 +17,11 @@ import (
 var sessionTables = []string{
 	"sessions", "profiles", "events", "operations", "drafts", "chunks",
 	"letters", "letter_keys", "executions", "calls", "blobs", "snapshots", "terms", "charges", "errands",
-	"earlier_snapshots", "shelves", "blob_marks", "touches",
+	"earlier_snapshots", "shelves", "blob_marks", "blob_puts", "touches",
 }
 
 const selectSessions = `
-	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, context, state, usage, head, owner, kernel,
+	SELECT session, sessions.id, model, model_source, system, sandboxed, agent, parent, context, state, usage, head, pruned, owner, kernel,
 	       drafts.id, drafts.request, drafts.unreviewed, terms, created_at, updated_at
 	FROM sessions JOIN profiles USING (session) LEFT JOIN drafts USING (session) LEFT JOIN terms USING (session)`
 
@@ -121,7 +121,7 @@ func scanSession(row scanner) (store.Session, error) {
 		created, updated int64
 	)
 	err := row.Scan(&s.Name, &s.ID, &s.Model, &s.ModelSource, &s.System, &s.Sandboxed, &s.Agent, &s.Parent, &s.Context, asJSON{&s.State},
-		asJSON{&s.Usage}, &s.Head, &s.Owner, &s.Kernel, &draftID, asJSON{&request}, &unreviewed, asJSON{&s.Settings}, &created, &updated)
+		asJSON{&s.Usage}, &s.Head, &s.Pruned, &s.Owner, &s.Kernel, &draftID, asJSON{&request}, &unreviewed, asJSON{&s.Settings}, &created, &updated)
 	if err != nil {
 		return store.Session{}, err
 	}

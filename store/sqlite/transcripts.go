@@ -118,7 +118,9 @@ func (c *conn) committed(session, op string) (events []store.Event, done bool, e
 		after int64
 		count int
 	)
-	err = c.row(`SELECT after, events FROM operations WHERE session = ? AND op = ?`, session, op).Scan(&after, &count)
+	err = c.row(`
+		SELECT after, events FROM operations CROSS JOIN sessions USING (session)
+		WHERE session = ? AND op = ? AND after >= pruned`, session, op).Scan(&after, &count)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, false, nil
 	}
@@ -132,8 +134,10 @@ func (c *conn) committed(session, op string) (events []store.Event, done bool, e
 func (c *conn) events(session string, after int64, limit int) ([]store.Event, error) {
 	// A bound LIMIT would make SQLite plan the statement again at each call. Seq has no gaps, so a
 	// range does as well.
-	return collect(c, scanEvent, `SELECT event FROM events WHERE session = ?1 AND seq > ?2 AND seq <= ?2 + ?3 ORDER BY seq`,
-		session, max(after, 0), limit)
+	return collect(c, scanEvent, `
+		SELECT event FROM sessions CROSS JOIN events USING (session)
+		WHERE session = ?1 AND seq > max(?2, pruned) AND seq <= max(?2, pruned) + ?3 ORDER BY seq`,
+		session, after, limit)
 }
 
 func scanEvent(row scanner) (store.Event, error) {

@@ -26,6 +26,10 @@ func RunCopy(t *testing.T, from store.Store, transfer func() store.Store) {
 	a.commit(&idle, store.Commit{Events: messages(strings.Split(strings.Repeat("nameless ", 70), " ")...)})
 	a.commit(&idle, store.Commit{Op: "long", Events: messages(long, "short")})
 	a.deliver("alice", "third")
+	watcher := a.claim("watcher", "run")
+	a.commit(&watcher, store.Commit{Op: "old", Events: messages("1", "2")})
+	a.commit(&watcher, store.Commit{Op: "new", Events: messages("3")})
+	a.prune("watcher", store.Cut{Through: 1})
 	save := func(s fixture, seq int64) {
 		data := fmt.Append(nil, "variables ", seq)
 		snapshot := store.Snapshot{Variables: store.Variables{Seq: seq, Blobs: []string{store.BlobHash(data)}}, KeepEarlier: true}
@@ -46,7 +50,7 @@ func RunCopy(t *testing.T, from store.Store, transfer func() store.Store) {
 	require.NoError(t, err)
 
 	b := fixture{Store: transfer(), t: t, ctx: t.Context()}
-	for _, name := range []string{"alice", "idle", "no session"} {
+	for _, name := range []string{"alice", "idle", "watcher", "no session"} {
 		assert.Equal(t, survey(a, name), survey(b, name), name)
 	}
 	assert.Equal(t, records(a), records(b))

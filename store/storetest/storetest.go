@@ -5,6 +5,7 @@ package storetest
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -69,7 +70,7 @@ func RunShared(t *testing.T, open func(t *testing.T) (store.Store, store.Store))
 // RunCollector tests a back end that is a [store.Collector] too. It calls open as [Run] does.
 func RunCollector(t *testing.T, open func(t *testing.T) store.Store) {
 	t.Helper()
-	for _, test := range collectorTests {
+	for _, test := range slices.Concat(collectorTests, pruneTests) {
 		t.Run(test.name, func(t *testing.T) {
 			s := open(t)
 			t.Cleanup(func() { require.NoError(t, s.Close()) })
