@@ -77,6 +77,7 @@ func TestInputPastEachLimitIsRefusedUnderACapOnMemory(t *testing.T) {
 		"line of chat":      {line: `$dormouse chat <huge.txt`, want: "limit of 32 MiB: send less"},
 		"session name":      {line: `$dormouse run -s "$(head -c 100000 huge.txt)" hi`, want: "1 to 200 bytes"},
 		"model":             {line: `$dormouse run --model "openai/$(head -c 100000 /dev/zero | tr '\0' a)" hi`, want: "at most 1024 bytes"},
+		"context":           {line: `$dormouse run --context "k=$(head -c 100000 /dev/zero | tr '\0' a)" hi`, want: "limit of 16384"},
 		"cell's budget":     {line: `$dormouse run --cell-budget 366d hi`, want: "at most 365d"},
 		"step's time":       {line: `$dormouse run --step-timeout 366d hi`, want: "at most 365d"},
 		"folder":            {line: `$dormouse run --dir . hi`, want: "limit of 16 GiB"},

@@ -43,6 +43,7 @@ func (h *Handler) routes() []route {
 			params: []param{
 				afterSeq, eventTypes,
 				inQuery[bool]("deltas", "Also send the model's tokens as they come. No reviewer has seen them."),
+				inQuery[bool]("drafts", "Also send speech as the model writes it, where no reviewer could stop it: `draft`, and then `draft_sent` or `draft_withdrawn`."),
 				inHeader("Last-Event-ID", "The same as after, which it overrides."),
 			},
 			gives: answers{200: eventStream{}, 409: problem{}},

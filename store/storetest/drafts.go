@@ -12,7 +12,7 @@ import (
 
 var draftTests = []test{
 	{"TheSessionShowsItsDraft", func(t *testing.T, s fixture) {
-		draft := store.Draft{ID: "d", Request: store.RequestUsage{Purpose: "test", Step: 2, Route: store.Route{URL: "u", Model: "m"}}}
+		draft := store.Draft{ID: "d", Unreviewed: true, Request: store.RequestUsage{Purpose: "test", Step: 2, Route: store.Route{URL: "u", Model: "m"}}}
 		require.NoError(t, s.StartDraft(s.ctx, s.claim("alice", "run"), draft))
 		assert.Equal(t, &draft, s.session("alice").Draft)
 		assert.Zero(t, s.session("alice").Usage, "a draft is not a request yet")

@@ -69,6 +69,17 @@ var sessionTests = []test{
 		}
 	}},
 
+	{"AClaimOrACommitThatHasAContextReplacesTheSessions", func(t *testing.T, s fixture) {
+		ana, bob := api.NewContext(map[string]string{"customer": "ana"}), api.NewContext(map[string]string{"$a.b": "bob"})
+		for _, step := range []struct{ claimed, committed, want api.Context }{{ana, "", ana}, {"", "", ana}, {"", bob, bob}, {api.NoContext, "", api.NoContext}} {
+			_, err := s.Claim(s.ctx, "alice", "run", store.Profile{Model: "a", Context: step.claimed})
+			require.NoError(t, err)
+			_, err = s.Append(s.ctx, store.Commit{Fence: store.Fence{Session: "alice", Run: "run"}, Context: step.committed})
+			require.NoError(t, err)
+			assert.Equal(t, store.Profile{Model: "a", Context: step.want}, s.session("alice").Profile)
+		}
+	}},
+
 	{"AMissingSessionIsNotFound", func(t *testing.T, s fixture) {
 		s.deliver("alice", "an inbox is not a session")
 		_, err := s.Session(s.ctx, "alice")

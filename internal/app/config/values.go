@@ -24,6 +24,7 @@ import (
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/internal/toolbox/httpclient"
 )
 
 var (
@@ -82,6 +83,9 @@ var kinds = map[string]func(text, dir string) (any, error){
 		return text, unless(variablePattern.MatchString(text), "it is not a variable's name: name the variable that holds the key, such as MY_API_KEY")
 	},
 	"template": func(text, _ string) (any, error) {
+		if httpclient.MentionsContext(text) {
+			return text, httpclient.ErrContextElsewhere
+		}
 		return text, unless(!strings.Contains(reference.ReplaceAllString(text, ""), "${"), "only a variable's name may follow ${: write it like ${MY_API_KEY}")
 	},
 	"encoding":      func(text, _ string) (any, error) { return textfile.ParseEncoding(text) },

@@ -72,7 +72,7 @@ func New(s service.Service) (*Client, error) {
 		return nil, err
 	}
 	base, _ := url.Parse(s.BaseURL) // It is valid.
-	c := &Client{scope: scope{*base, secret.NewRedactor(s.BaseURL, ownText(s.Headers))}, user: base.User, service: s}
+	c := &Client{scope: scope{*base, secret.NewRedactor(s.BaseURL, secretText(s))}, user: base.User, service: s}
 	c.base.User = nil
 	return c, nil
 }

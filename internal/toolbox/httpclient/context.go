@@ -56,33 +56,24 @@ func validateReferences(s service.Service) error {
 	return nil
 }
 
-// ownText returns the headers without their references. What is left may be secret, and the context is not.
-func ownText(headers map[string]string) map[string]string {
-	own := map[string]string{}
+// labelled is a reference with what only sets it off from the rest of a header, as in user="${context.user}".
+var labelled = regexp.MustCompile(`(?:\b[A-Za-z_-]+=)?[":/._-]*` + contextReference.String() + `[":/._-]*`)
+
+// secretText returns what may be secret in a service's headers. The context is not, and nor are the names of its keys:
+// to hide "customer" would spoil every answer.
+func secretText(s service.Service) map[string]string {
+	isKey := func(word string) bool {
+		return slices.ContainsFunc(Needs(s), func(key string) bool { return strings.EqualFold(key, word) })
+	}
+	headers := maps.Clone(s.Headers)
 	for name, value := range headers {
-		own[name] = value
 		if MentionsContext(value) {
-			own[name] = withoutLabels(value)
+			words := strings.Fields(labelled.ReplaceAllString(value, " * ")) // With a word after it, Bearer is still read as a scheme.
+			headers[name] = strings.Join(slices.DeleteFunc(words, isKey), " ")
 		}
 	}
-	return own
+	return headers
 }
-
-// label is a reference with the name that comes before it, as in "user=${context.user}".
-var label = regexp.MustCompile(`(?:[\w-]+=)?"?` + contextReference.String() + `"?`)
-
-// withoutLabels takes out each reference, and the words that only label one: hiding "customer" would spoil every answer.
-func withoutLabels(value string) string {
-	words := strings.Fields(label.ReplaceAllString(value, " "))
-	isLabel := func(word string) bool {
-		word = strings.Trim(word, "-_:/;,")
-		return len(word) <= longestLabel && !strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsLower(r) })
-	}
-	return strings.Join(slices.DeleteFunc(words, isLabel), " ")
-}
-
-// longestLabel is the length past which even a word in lower case is taken for a key.
-const longestLabel = 12
 
 // fillHeaders puts the context's values into the headers, in one pass, so that a value is never read as a reference.
 // It refuses a value that would not arrive as it is. Its errors are for the model, and so quote none.
