@@ -36,10 +36,13 @@ func Accept(ctx context.Context, name string, messages Messages) (*Toolset, erro
 	return &Toolset{connections: []*connection{c}, tools: tools}, nil
 }
 
-// Ping returns once each server has answered.
+// Ping returns once each server has answered. If one answers with an error, that is a [ToolError].
 func (t *Toolset) Ping(ctx context.Context) error {
 	for _, c := range t.connections {
-		if err := c.session.Ping(ctx, nil); err != nil && errorReply(err) == nil { // A refusal is an answer too.
+		err := c.session.Ping(ctx, nil)
+		if refusal := errorReply(err); refusal != nil {
+			return ToolError(capped(refusal.Message))
+		} else if err != nil {
 			return fmt.Errorf("MCP server %q: %w", c.name, err)
 		}
 	}

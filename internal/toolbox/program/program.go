@@ -51,14 +51,15 @@ type connection struct {
 	tools *mcp.Toolset
 	// calls counts those under way. [Connections.mu] guards it.
 	calls int
+	idle  sync.WaitGroup
 }
 
 func (c *connection) has(function string) bool {
 	return slices.ContainsFunc(c.tools.Tools(), func(tool mcp.Tool) bool { return tool.Name == function })
 }
 
-// Serve sends calls of an agent's functions to the program at the other end of messages, until that is gone or ctx
-// ends. It closes messages.
+// Serve sends calls of an agent's functions to the program at the other end of messages, until that is gone, or until
+// ctx ends and the calls under way have too. It closes messages.
 func (p *Connections) Serve(ctx context.Context, agent string, messages mcp.Messages) error {
 	tools, err := mcp.Accept(ctx, agent, messages)
 	if err != nil {
@@ -69,16 +70,26 @@ func (p *Connections) Serve(ctx context.Context, agent string, messages mcp.Mess
 	p.open = append(p.open, c)
 	p.mu.Unlock()
 
-	ctx, hangUp := context.WithCancel(ctx)
-	var waiting sync.WaitGroup
-	defer waiting.Wait()
-	waiting.Go(func() {
+	connected, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() {
 		defer hangUp()
 		tools.Wait()
 	})
-	keepAlive(ctx, tools)
+	watching.Go(func() {
+		keepAlive(connected, tools)
+		_ = messages.Close() // This ends the pings under way, for which the set would wait.
+		_ = tools.Close()    // Only a process can fail to end.
+	})
+	select {
+	case <-ctx.Done():
+	case <-connected.Done():
+	}
 	p.drop(c)
-	return tools.Close()
+	c.idle.Wait()
+	hangUp()
+	return nil
 }
 
 // keepAlive returns when ctx ends, or the program does not answer.
@@ -92,12 +103,13 @@ func keepAlive(ctx context.Context, tools *mcp.Toolset) {
 		pinging, cancel := context.WithTimeout(ctx, pingTimeout)
 		err := tools.Ping(pinging)
 		cancel()
-		if err != nil {
+		if err != nil && !errors.As(err, new(mcp.ToolError)) {
 			return
 		}
 	}
 }
 
+// drop sends a connection no more calls.
 func (p *Connections) drop(c *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,15 +139,14 @@ func (p *Connections) Call(ctx context.Context, agent, function string, argument
 			return answer, err
 		}
 		p.drop(c)
-		_ = c.tools.Close() // Only a process can fail to end.
 	}
 }
 
 // call pings first. A program whose machine has gone leaves its connection open, and the outcome of a call that was
-// written to that would be unknown.
+// written to that would be unknown. A program that is about to exit refuses the ping.
 func (c *connection) call(ctx context.Context, function string, arguments json.RawMessage) (mcp.Answer, error) {
 	if err := c.tools.Ping(ctx); err != nil {
-		return mcp.Answer{}, fmt.Errorf("%w: %w", mcp.ErrNotSent, err)
+		return mcp.Answer{}, fmt.Errorf("%w: %s", mcp.ErrNotSent, err.Error())
 	}
 	return c.tools.Answer(ctx, function, arguments)
 }
@@ -159,6 +170,7 @@ func (p *Connections) take(agent, function string) (*connection, error) {
 		return nil, missing
 	}
 	best.calls++
+	best.idle.Add(1)
 	return best, nil
 }
 
@@ -166,4 +178,5 @@ func (p *Connections) giveBack(c *connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.calls--
+	c.idle.Done()
 }
