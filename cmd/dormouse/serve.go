@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/internal/engine"
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/server/link"
 )
 
 const readyKeys = "`status` (`ready`), `pid`, `address`, `namespace`, `task_queue`, `ui_url`, `console_url`, `listen_url`"
@@ -68,6 +69,7 @@ func bindServeOptions(c *cli, cmd *cobra.Command, options *app.ServeOptions) {
 	flags := new(pflag.FlagSet)
 	flags.StringVar(&options.Listen, "listen", "", "serve the HTTP API on HOST:PORT, or on a PORT of loopback; needs "+app.TokenVariable)
 	flags.StringVar(&options.TokenFile, "listen-token-file", "", "a file that holds the HTTP API's token, in place of "+app.TokenVariable)
+	flags.Var(config.URL(&options.PublicURL), "public-url", "where people reach the HTTP API, for the link in a held webhook (default the address of --listen)")
 	bindTemporalUI(flags, options)
 	flags.StringVar(&options.MetricsListen, "metrics-listen", "", "serve /metrics, /healthz and /readyz on HOST:PORT, or on a PORT of loopback")
 	flags.BoolVar(&options.TraceContent, "trace-content", false, "put prompts, code and outputs in traces")
@@ -84,8 +86,9 @@ func bindTemporalUI(flags *pflag.FlagSet, options *app.ServeOptions) {
 func embeddedEngine(a *app.App) app.Embedded {
 	s := a.Settings
 	cfg := engine.Config{DataDir: s.DataDir, Port: s.Port, UIPort: s.UIPort, Namespace: s.Namespace, Overrides: s.Engine, Logger: a.Logger}
-	start := func(ctx context.Context, users loopback.Users) (app.Engine, error) {
+	start := func(ctx context.Context, users loopback.Users, consoleURL string) (app.Engine, error) {
 		cfg.Users = users
+		cfg.ConsolePage = func(workflowType, id string) string { return link.Workflow(consoleURL, workflowType, id) }
 		started, err := engine.Start(ctx, cfg)
 		if errors.As(err, new(*engine.OverrideError)) {
 			err = app.Invalid(err)

@@ -16,6 +16,7 @@ import (
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/server/monitor"
+	"github.com/dormouse/dormouse/internal/server/token"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/worker"
 )
@@ -29,6 +30,8 @@ type ServeOptions struct {
 	Listen string
 	// TokenFile holds the API's token, in place of [TokenVariable].
 	TokenFile string
+	// PublicURL is where people reach the HTTP API's port, for the links to holds.
+	PublicURL string
 	// TemporalUIURL is the Web UI of an outside Temporal, for the console to link to.
 	TemporalUIURL string
 	// MetricsListen is the PORT or HOST:PORT for metrics and health, if any.
@@ -52,8 +55,8 @@ type Ready struct {
 // Embedded is a Temporal server that can be started in this process.
 type Embedded struct {
 	Address, UIURL string
-	// Start returns once the server listens. The users may connect to it.
-	Start func(context.Context, loopback.Users) (Engine, error)
+	// Start returns once the server listens. The users may connect to it, and its Web UI links to the console.
+	Start func(ctx context.Context, users loopback.Users, consoleURL string) (Engine, error)
 }
 
 // Engine is a Temporal server that runs in this process.
@@ -68,7 +71,7 @@ type Engine interface {
 // Serve runs the embedded engine and a worker until ctx ends. With an outside Temporal it is [App.Work].
 func (a *App) Serve(ctx context.Context, embedded Embedded, options ServeOptions) error {
 	if options.Background { // Variables that were meant for serve must not have `run` open a port.
-		options.Listen, options.TokenFile, options.MetricsListen = "", "", ""
+		options.Listen, options.TokenFile, options.PublicURL, options.MetricsListen = "", "", "", ""
 		a.Settings.Encoding = textfile.UTF8 // It was one command's, and is not that of later ones' prompts.
 	}
 	if !a.embedded() {
@@ -95,6 +98,7 @@ type process struct {
 	worker   *worker.Worker
 
 	token    string
+	key      *token.Key   // nil without a token
 	listener net.Listener // the HTTP API's, or nil
 	console  *consolePort // nil in a worker that was given no port for it
 
@@ -147,7 +151,7 @@ func (p *process) serve(ctx context.Context, embedded Embedded) error {
 		return err
 	}
 
-	engine, err := embedded.Start(ctx, p.allowedUsers())
+	engine, err := embedded.Start(ctx, p.allowedUsers(), p.console.url())
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Config struct {
 	Port, UIPort int
 	// Users may connect to the engine's ports.
 	Users loopback.Users
+	// ConsolePage, if set, returns the console's page for a workflow, or "" if it has none. The Web UI links to it.
+	ConsolePage func(workflowType, id string) string
 	// Namespace is created if it is missing.
 	Namespace string
 	// Overrides are Temporal dynamic config values, by key. They beat the engine's own tuning.

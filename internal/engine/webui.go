@@ -11,6 +11,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
+	uiapi "github.com/temporalio/ui-server/v2/server/api"
 	uiconfig "github.com/temporalio/ui-server/v2/server/config"
 	"github.com/temporalio/ui-server/v2/server/csrf"
 	"github.com/temporalio/ui-server/v2/server/route"
@@ -56,7 +57,7 @@ func newWebUI(cfg Config) (*webUI, error) {
 	)
 	route.SetHealthRoute(routes)
 	route.SetRenderRoute(routes, "")
-	return w, errors.Join(route.SetAPIRoutes(routes, settings, nil), route.SetUIRoutes(routes, "", assets))
+	return w, errors.Join(route.SetAPIRoutes(routes, settings, []uiapi.Middleware{linkToConsole(cfg)}), route.SetUIRoutes(routes, "", assets))
 }
 
 func (w *webUI) noteVisit(next echo.HandlerFunc) echo.HandlerFunc {

@@ -6,6 +6,8 @@ package link
 import (
 	"net/url"
 	"strings"
+
+	"github.com/dormouse/dormouse/api"
 )
 
 // Session is a session's page, or with no name the console's first.
@@ -24,8 +26,18 @@ func Inbox(base, id string) string {
 	return base + "/#/inbox/" + escape(id)
 }
 
-// Batch is a batch's page.
-func Batch(base, id string) string { return base + "/#/batches/" + escape(id) }
+// Workflow is the page of a session's, a hold's or a batch's workflow, or "" for any other.
+func Workflow(base, workflowType, id string) string {
+	switch workflowType {
+	case api.WorkflowAgentTurn:
+		return Session(base, id)
+	case api.WorkflowHold:
+		return Inbox(base, id)
+	case api.WorkflowBatch:
+		return base + "/#/batches/" + escape(id)
+	}
+	return ""
+}
 
 // Hold is the page that shows one hold and nothing else. On the console's port it needs no token.
 func Hold(base, id, token string) string {
