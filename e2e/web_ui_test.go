@@ -2,12 +2,16 @@ package e2e_test
 
 import (
 	"context"
+	"net/url"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
@@ -85,4 +89,27 @@ func TestWebUIShowsATurnsCodeObservationAndWait(t *testing.T) {
 	// Only the observation has the number without its comma.
 	browser.do(chromedp.Click(`//*[contains(text(), "step 1: total")]`))
 	browser.find("338350")
+}
+
+func TestWebUILinksAWorkflowToTheConsole(t *testing.T) {
+	t.Parallel()
+	browser := openBrowser(t)
+	u := newUser(t, ends)
+	u.session += " (a) [b]"
+	temporalCLI{t, shared.engine.Address, u.session}.workflow("execute", "--task-queue", "dormouse", "--type", "AgentTurn",
+		"--input", `{"prompt": "hello", "model": "`+u.env.Get("DORMOUSE_MODEL")+`"}`)
+	want := u.consoleURL(u.session)
+
+	browser.do(chromedp.Navigate(shared.engine.UIURL+"/namespaces/default/workflows/"+url.PathEscape(u.session)),
+		chromedp.Click(`//a[contains(., "User Metadata")]`))
+	opened := chromedp.WaitNewTarget(browser.ctx, func(tab *target.Info) bool { return tab.URL == want && tab.Title == "dormouse" })
+	until(t, "the link is clicked", func() bool {
+		clicked, err := chromedp.Run(browser.ctx, chromedp.Evaluate[bool](`[...document.querySelectorAll("iframe")]
+			.flatMap(frame => [...frame.contentDocument?.links ?? []])
+			.filter(link => link.text == "Open in the dormouse console")
+			.map(link => link.click()).length > 0`, func(p *runtime.EvaluateParams) { p.UserGesture = new(true) }))
+		require.NoError(t, err)
+		return clicked
+	})
+	assert.NotEmpty(t, <-opened, "the console opens at %s", want)
 }

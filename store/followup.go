@@ -155,6 +155,11 @@ type Delivery struct {
 	// By is who approved the speech, if it was held.
 	By string `json:"by,omitempty"`
 
+	// Link opens the hold that a "held" event is about. It is kept only while the delivery is tried.
+	// NeedsLink is set until the first attempt has stored it.
+	Link      string `json:"link,omitempty"`
+	NeedsLink bool   `json:"needs_link,omitempty"`
+
 	// Attempts counts those that are known to have ended, and LastError is why the last one failed.
 	Attempts  int    `json:"attempts"`
 	LastError string `json:"last_error,omitempty"`

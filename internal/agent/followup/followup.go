@@ -67,6 +67,8 @@ type Manager struct {
 	// Queue is the task queue that new follow-ups are for.
 	Queue    string
 	Webhooks map[string]delivery.Webhook
+	// HoldLink, if set, returns the address of a page on which a person can decide a hold.
+	HoldLink func(ctx context.Context, id string) (string, error)
 	// Tools returns a profile's toolbox, and what it may use of that. An error is worth a retry.
 	Tools func(ctx context.Context, agent string) (*toolbox.Box, toolbox.Grant, error)
 	// PrepareInstall prepares a session's call of runtime.install. An error is worth a retry.

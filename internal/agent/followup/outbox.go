@@ -50,6 +50,7 @@ func (m *Manager) HoldAndDeliveries(row store.Session, hold store.FollowUp, expi
 		hold.ExpiresAt = hold.CreatedAt.Add(expire)
 	}
 	event := store.Delivery{Event: delivery.EventHeld, About: hold.ID, Context: hold.Context, Text: heldText(hold), Files: hold.Files, Reason: hold.Reason}
+	event.NeedsLink = m.HoldLink != nil
 	return append([]store.FollowUp{hold}, m.Deliveries(row, hold.ID, event)...)
 }
 
@@ -103,6 +104,9 @@ func (m *Manager) Post(ctx context.Context, outbox Outbox) (Posting, error) {
 			return false
 		}
 		m.recordAttempt(f, failure)
+		if f.Outcome != nil { // The link can approve, and is of no more use here.
+			f.Delivery.Link = ""
+		}
 		return true
 	})
 	if err != nil {
@@ -125,6 +129,10 @@ func (m *Manager) post(ctx context.Context, f store.FollowUp) *webhook.Error {
 	if !known {
 		return &webhook.Error{Message: fmt.Sprintf("this worker has no webhook %q: add it to the config", f.Delivery.Webhook)}
 	}
+	f, err := m.withLink(ctx, f)
+	if err != nil {
+		return &webhook.Error{Message: "nothing was sent: make the hold's link: " + err.Error()}
+	}
 	var files []delivery.File
 	for _, file := range webhook.Carries(hook, f.Delivery.Files) {
 		var data bytes.Buffer
@@ -135,11 +143,34 @@ func (m *Manager) post(ctx context.Context, f store.FollowUp) *webhook.Error {
 		}
 		files = append(files, delivery.File{Path: file.Path, Data: data.Bytes()})
 	}
-	err := webhook.Post(ctx, hook, f, files...)
+	err = webhook.Post(ctx, hook, f, files...)
 	if failure, ok := errors.AsType[*webhook.Error](err); ok || err == nil {
 		return failure
 	}
 	return &webhook.Error{Message: err.Error()}
+}
+
+// withLink stores a delivery's link before its first attempt, so that every attempt has the same body,
+// whichever worker makes it.
+func (m *Manager) withLink(ctx context.Context, f store.FollowUp) (_ store.FollowUp, err error) {
+	if !f.Delivery.NeedsLink {
+		return f, nil
+	}
+	var link string
+	if m.HoldLink != nil {
+		link, err = m.HoldLink(ctx, f.Delivery.About)
+		if err != nil {
+			return f, err
+		}
+	}
+	return m.update(ctx, f.ID, func(f *store.FollowUp) bool {
+		first := f.Delivery.NeedsLink
+		if first {
+			f.Delivery.Link = link
+			f.Delivery.NeedsLink = false
+		}
+		return first
+	})
 }
 
 func (m *Manager) recordAttempt(f *store.FollowUp, failure *webhook.Error) {

@@ -52,13 +52,20 @@ func slackText(session string, d *store.Delivery) string {
 	case delivery.EventSpeech:
 		return who + ": " + d.Text + slackFiles(d.Files) + slackFetch(session, d)
 	case delivery.EventHeld:
-		return fmt.Sprintf("%s waits for a person.\nApprove: dormouse approve %[2]s\nReject: dormouse reject %[2]s\nWhy: %s%s\n\n%s",
-			who, d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
+		return fmt.Sprintf("%s waits for a person.%s\nApprove: dormouse approve %[3]s\nReject: dormouse reject %[3]s\nWhy: %s%s\n\n%s",
+			who, slackLink(d.Link), d.About, d.Reason, slackFetch(session, d), d.Text+slackFiles(d.Files))
 	case delivery.EventExhausted:
 		return who + " is exhausted: " + d.Reason
 	default:
 		return who + " failed: " + d.Reason
 	}
+}
+
+func slackLink(link string) string {
+	if link == "" {
+		return ""
+	}
+	return "\nRead and decide: " + link
 }
 
 // slackFiles names a message's files, which an incoming webhook cannot upload.

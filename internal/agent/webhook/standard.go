@@ -29,6 +29,7 @@ type standardData struct {
 	Text    string         `json:"text,omitempty"`
 	Reason  string         `json:"reason,omitempty"`
 	By      string         `json:"by,omitempty"`
+	Link    string         `json:"link,omitempty"`
 	Files   []standardFile `json:"files,omitempty"`
 }
 
@@ -41,7 +42,7 @@ type standardFile struct {
 
 func standardBody(followUp store.FollowUp, carried []delivery.File) standardPayload {
 	d := followUp.Delivery
-	data := standardData{ID: d.About, Session: followUp.Session, Agent: d.Agent, Context: d.Context, Text: d.Text, Reason: d.Reason, By: d.By}
+	data := standardData{ID: d.About, Session: followUp.Session, Agent: d.Agent, Context: d.Context, Text: d.Text, Reason: d.Reason, By: d.By, Link: d.Link}
 	for _, file := range d.Files {
 		listed := standardFile{Path: file.Path, Size: file.Size}
 		if i := slices.IndexFunc(carried, func(f delivery.File) bool { return f.Path == file.Path }); i >= 0 {
