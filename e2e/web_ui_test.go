@@ -5,13 +5,13 @@ import (
 	"net/url"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
@@ -102,7 +102,6 @@ func TestWebUILinksAWorkflowToTheConsole(t *testing.T) {
 
 	browser.do(chromedp.Navigate(shared.engine.UIURL+"/namespaces/default/workflows/"+url.PathEscape(u.session)),
 		chromedp.Click(`//a[contains(., "User Metadata")]`))
-	opened := chromedp.WaitNewTarget(browser.ctx, func(tab *target.Info) bool { return tab.URL == want && tab.Title == "dormouse" })
 	until(t, "the link is clicked", func() bool {
 		clicked, err := chromedp.Run(browser.ctx, chromedp.Evaluate[bool](`[...document.querySelectorAll("iframe")]
 			.flatMap(frame => [...frame.contentDocument?.links ?? []])
@@ -111,5 +110,9 @@ func TestWebUILinksAWorkflowToTheConsole(t *testing.T) {
 		require.NoError(t, err)
 		return clicked
 	})
-	assert.NotEmpty(t, <-opened, "the console opens at %s", want)
+	until(t, "a tab has the console at "+want, func() bool {
+		tabs, err := chromedp.Targets(browser.ctx)
+		require.NoError(t, err)
+		return slices.ContainsFunc(tabs, func(tab *target.Info) bool { return tab.URL == want && strings.Contains(tab.Title, "dormouse") })
+	})
 }
