@@ -66,7 +66,7 @@ func files(t *testing.T, extensions ...string) []string {
 		}
 		name := entry.Name()
 		hidden := strings.HasPrefix(name, ".") && !slices.Contains([]string{".", ".ci", ".github"}, name)
-		if entry.IsDir() && (hidden || name == "testdata" || file == "cluster" || file == "dist") {
+		if entry.IsDir() && (hidden || name == "testdata" || name == "node_modules" || file == "cluster" || file == "dist") {
 			return fs.SkipDir
 		}
 		if entry.Type().IsRegular() && file != "dormouse" && slices.Contains(extensions, path.Ext(name)) {

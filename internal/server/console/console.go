@@ -19,17 +19,18 @@ import (
 var dist embed.FS
 
 // policy lets a page run our script and call our origin, and nothing else. Trusted Types with no policy make the browser
-// refuse every way of turning a string into markup. A blob is a picture that the script has fetched and given a type.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; " +
+// refuse every way of turning a string into markup. A data URL is a picture that the script has fetched.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // mediaTypes is fixed, since package mime believes the machine's own tables, and some of those call a script plain text.
 var mediaTypes = map[string]string{
-	".css":  "text/css; charset=utf-8",
-	".html": "text/html; charset=utf-8",
-	".js":   "text/javascript; charset=utf-8",
-	".svg":  "image/svg+xml",
-	".txt":  "text/plain; charset=utf-8",
+	".css":   "text/css; charset=utf-8",
+	".html":  "text/html; charset=utf-8",
+	".js":    "text/javascript; charset=utf-8",
+	".svg":   "image/svg+xml",
+	".txt":   "text/plain; charset=utf-8",
+	".woff2": "font/woff2",
 }
 
 // Handler serves the console at /, the page for one hold at /hold, and what they load under /assets/. None of these
