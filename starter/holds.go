@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -22,7 +21,6 @@ import (
 var ErrDecided = errors.New("it is decided already")
 
 var (
-	holdKinds  = []store.FollowUpKind{store.FollowUpSpeech, store.FollowUpCall}
 	childKinds = []store.FollowUpKind{store.FollowUpAgent, store.FollowUpChain}
 	openStages = []store.Stage{store.StageFiled, store.StageStarted}
 )
@@ -35,11 +33,10 @@ func (c *Client) FollowUps(ctx context.Context, session string) ([]store.FollowU
 	return c.store.FollowUps(ctx, store.FollowUpFilter{Session: session})
 }
 
-// Held returns the speech and the tool calls that wait for a person, oldest first: one session's,
-// or with "" those of all.
+// Held returns the speech and the tool calls that wait for a person, oldest first: those of one session and
+// its descendants, or with "" those of all.
 func (c *Client) Held(ctx context.Context, session string) ([]store.FollowUp, error) {
-	holds, err := c.store.FollowUps(ctx, store.FollowUpFilter{Session: session, Kinds: holdKinds, Stages: openStages})
-	return slices.DeleteFunc(holds, func(hold store.FollowUp) bool { return hold.Verdict != nil }), err
+	return approval.Waiting(ctx, c.store, session)
 }
 
 // Approve lets the hold with the verdict's ID go ahead, as the verdict's Text if that is set. It
@@ -65,7 +62,7 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	if err := verdict.Validate(); err != nil {
 		return store.FollowUp{}, invalid(err)
 	}
-	hold, err := c.hold(ctx, verdict.ID)
+	hold, err := c.Hold(ctx, verdict.ID)
 	switch {
 	case err != nil:
 		return hold, err
@@ -88,7 +85,8 @@ func (c *Client) decide(ctx context.Context, signal string, verdict api.Verdict)
 	return hold, err
 }
 
-func (c *Client) hold(ctx context.Context, id string) (store.FollowUp, error) {
+// Hold returns a hold, whether or not it is decided, or an error that wraps [store.ErrNotFound].
+func (c *Client) Hold(ctx context.Context, id string) (store.FollowUp, error) {
 	followUp, err := c.store.FollowUp(ctx, id)
 	if err == nil && !followUp.IsHold() {
 		err = store.ErrNotFound
@@ -104,7 +102,7 @@ func (c *Client) awaitVerdict(ctx context.Context, id, token string) (store.Foll
 		if err := sleep(ctx, pause); err != nil {
 			return store.FollowUp{}, fmt.Errorf("the verdict on hold %s is sent, and no worker has recorded it yet: %w", id, err)
 		}
-		switch hold, err := c.hold(ctx, id); {
+		switch hold, err := c.Hold(ctx, id); {
 		case err == nil && hold.Verdict != nil, err != nil && ctx.Err() == nil:
 			return hold, err
 		case hold.Call != nil && hold.Call.Refused == token:

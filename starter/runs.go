@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.temporal.io/api/enums/v1"
+
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/chain/staging"
 	"github.com/dormouse/dormouse/internal/job/limits"
@@ -150,21 +152,40 @@ func markCancelled(chain *api.Chain, why string) {
 
 // Runs lists every run and batch, the newest first.
 func (c *Client) Runs(ctx context.Context) ([]store.RunSummary, error) {
-	runs, err := c.store.Runs(ctx, "", 0)
-	if err != nil || c.temporal == nil {
-		return runs, err
+	runs, _, err := c.ListRuns(ctx, store.RunsAll, store.Page{})
+	return runs, err
+}
+
+// LookupRun is [Client.Run] for a caller that has just started one. A run that no worker has opened yet is pending, and one
+// that a worker has refused has failed. Either has only its id, status and error, and a Concurrency of 1 if it is a batch.
+func (c *Client) LookupRun(ctx context.Context, id string) (store.Run, error) {
+	if c.temporal == nil {
+		return c.Run(ctx, id)
 	}
-	for i, summary := range runs {
-		if summary.Status != api.StatusRunning {
-			continue
-		}
-		if run, err := c.Run(ctx, summary.ID); err == nil {
-			runs[i] = run.Summary()
-		} else if !errors.Is(err, store.ErrNotFound) {
-			return nil, err
+	// Temporal is asked first, so that a quick run cannot fall between the two looks.
+	latest, err := c.temporal.DescribeWorkflowExecution(ctx, id, "")
+	if err != nil && !notFound(err) {
+		return store.Run{}, fmt.Errorf("look up run %q: %w", id, explainID(err))
+	}
+	run, err := c.Run(ctx, id)
+	info := latest.GetWorkflowExecutionInfo()
+	e := &execution{client: c, id: id, kind: info.GetType().GetName(), run: info.GetExecution().GetRunId()}
+	unopened := store.Run{RunKey: store.RunKey{ID: id}, Chain: api.Chain{ID: id, Status: api.StatusPending}, CreatedAt: info.GetStartTime().AsTime()}
+	if e.kind == api.WorkflowBatch {
+		unopened.Concurrency = 1
+	}
+	switch absent := errors.Is(err, store.ErrNotFound); {
+	case !e.isRun() || err != nil && !absent:
+	case isRunning(latest) && (absent || run.Chain.Status.Ended() && run.UpdatedAt.Before(unopened.CreatedAt)):
+		return unopened, nil
+	case absent && info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_FAILED:
+		var refusal *RunError
+		if _, ending := e.wait(ctx, new(any)); errors.As(ending, &refusal) && refusal.Type == api.ErrorInvalidInput {
+			unopened.Chain.Status, unopened.Chain.Error = api.StatusFailed, refusal.Message
+			return unopened, nil
 		}
 	}
-	return runs, nil
+	return run, err
 }
 
 // CancelRun cancels a run or a batch, pending or running, and waits until it has ended. It returns

@@ -21,6 +21,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/temporal/cron"
+	"github.com/dormouse/dormouse/store"
 )
 
 const (
@@ -274,27 +275,9 @@ func (c *Client) awaitListed(ctx context.Context, s Schedule) error {
 
 // Schedules returns the session's schedules, or with "" those of all sessions, by session and id.
 func (c *Client) Schedules(ctx context.Context, session string) ([]Schedule, error) {
-	ids, err := c.scheduleIDs(ctx, session)
-	if err != nil {
-		return nil, err
-	}
-	found := []Schedule{}
-	for _, id := range ids {
-		switch s, err := c.schedule(ctx, id); {
-		case errors.Is(err, ErrNoSchedule): // The list lags behind a removal.
-		case err != nil:
-			return nil, err
-		case session == "" || s.Session == session:
-			row, err := orZero(c.Session(ctx, s.Session))
-			if err != nil {
-				return nil, err
-			}
-			s.LastTurn = row.State
-			found = append(found, s)
-		}
-	}
+	found, _, err := c.ListSchedules(ctx, session, store.Page{})
 	slices.SortFunc(found, func(a, b Schedule) int { return cmp.Or(cmp.Compare(a.Session, b.Session), cmp.Compare(a.ID, b.ID)) })
-	return found, nil
+	return found, err
 }
 
 // RemoveSchedule removes one schedule, or returns [ErrNoSchedule]. A wake that it has sent stays.

@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
@@ -132,6 +134,10 @@ type Receipt struct {
 	Session string `json:"session"`
 	// WakeID is the message's id in the workflow's history. The same key always has the same one.
 	WakeID string `json:"wake_id"`
+	// RunID is the Temporal run of the turn that was told.
+	RunID string `json:"run_id"`
+	// After is the Seq of an event that came before the message, so a follower who starts there misses nothing of it.
+	After int64 `json:"after"`
 	// Repeat means that an earlier call had sent the message, and this one changed nothing.
 	Repeat bool `json:"-"`
 }
@@ -139,12 +145,13 @@ type Receipt struct {
 // StartOnce is [Client.Start] that is safe to call again. A session remembers each key until it is
 // removed. With an empty key, every call counts.
 func (c *Client) StartOnce(ctx context.Context, session, key string, in api.TurnInput) (Receipt, error) {
-	if _, err := c.prepare(ctx, session, &in); err != nil {
+	turn, err := c.prepare(ctx, session, &in)
+	if err != nil {
 		return Receipt{}, err
 	}
 	key = cmp.Or(key, in.PromptID)
 	in.PromptID = ""
-	return c.sendOnce(ctx, session, key, outgoing{wake: api.Wake{Turn: &in}})
+	return c.sendOnce(ctx, turn, key, outgoing{wake: api.Wake{Turn: &in}})
 }
 
 // WakeOnce is [Client.Wake] with a key like that of [Client.StartOnce]. The settings are for a turn
@@ -153,22 +160,25 @@ func (c *Client) WakeOnce(ctx context.Context, session, key string, wake api.Wak
 	if err := (api.WakeInput{Session: session, Turn: settings}).Validate(); err != nil {
 		return Receipt{}, invalid(err)
 	}
-	if _, err := c.prepare(ctx, session, &settings); err != nil {
+	turn, err := c.prepare(ctx, session, &settings)
+	if err != nil {
 		return Receipt{}, err
 	}
 	if err := c.prepareWake(ctx, session, &wake, &settings); err != nil {
 		return Receipt{}, err
 	}
-	return c.sendOnce(ctx, session, key, outgoing{wake, settings})
+	return c.sendOnce(ctx, turn, key, outgoing{wake, settings})
 }
 
 // sendOnce sends a message unless its key has been sent. It leaves three marks among the inbox's keys: the key has
 // come with this message, the key is taken, and the message is sent. The inbox would drop a repeat without them, but
-// the repeat would first have started a turn, and so resumed one that was exhausted.
-func (c *Client) sendOnce(ctx context.Context, session, key string, out outgoing) (Receipt, error) {
+// the repeat would first have started a turn, and so resumed one that was exhausted. The last two marks end with the
+// receipt's After and RunID, so that a repeat gets the same.
+func (c *Client) sendOnce(ctx context.Context, turn *Turn, key string, out outgoing) (Receipt, error) {
+	session := turn.session
 	if key == "" {
-		_, err := c.send(ctx, session, &out)
-		return Receipt{Session: session, WakeID: out.wake.ID}, err
+		run, err := c.send(ctx, session, &out)
+		return Receipt{Session: session, WakeID: out.wake.ID, RunID: run, After: turn.seen}, err
 	}
 	sum := sha256.Sum256([]byte(session + "\x00" + key))
 	out.wake.ID = fmt.Sprintf("key_%x", sum[:16])
@@ -183,32 +193,38 @@ func (c *Client) sendOnce(ctx context.Context, session, key string, out outgoing
 	defer lock.Unlock()
 
 	var (
-		receipt            = Receipt{Session: session, WakeID: out.wake.ID}
+		receipt            = Receipt{Session: session, WakeID: out.wake.ID, After: turn.seen}
 		marks              = marks{inboxes: c.store, session: session}
 		bound, taken, sent = out.wake.ID + " is " + message, out.wake.ID + " is taken", out.wake.ID + " is sent"
-		tried              = marks.has(ctx, taken)
+		after, tried       = marks.find(ctx, taken)
 	)
-	switch {
-	case !tried:
+	if tried {
+		if _, same := marks.find(ctx, bound); !same && marks.err == nil {
+			return Receipt{}, ErrKeyReused
+		}
+		receipt.After, _ = strconv.ParseInt(after, 10, 64) // Without a number, 0 is safe.
+		receipt.RunID, receipt.Repeat = marks.find(ctx, sent)
+	} else {
 		marks.put(ctx, bound)
-		marks.put(ctx, taken)
-	case !marks.has(ctx, bound) && marks.err == nil:
-		return Receipt{}, ErrKeyReused
-	case marks.has(ctx, sent):
-		receipt.Repeat = true
-		return receipt, nil
+		marks.put(ctx, fmt.Sprint(taken, " ", receipt.After))
 	}
-	if marks.err != nil {
-		return Receipt{}, marks.err
+	if marks.err != nil || receipt.Repeat {
+		return receipt, marks.err
 	}
 	receipt.Repeat, err = c.arrived(ctx, session, out.wake, tried)
-	if err == nil && !receipt.Repeat {
-		_, err = c.send(ctx, session, &out)
+	switch {
+	case err != nil:
+	case receipt.Repeat:
+		var latest *description
+		latest, err = c.latestTurn(ctx, session)
+		receipt.RunID = latest.GetWorkflowExecutionInfo().GetExecution().GetRunId()
+	default:
+		receipt.RunID, err = c.send(ctx, session, &out)
 	}
 	if err != nil {
 		return Receipt{}, err
 	}
-	marks.put(ctx, sent)
+	marks.put(ctx, sent+" "+receipt.RunID)
 	return receipt, marks.err
 }
 
@@ -256,11 +272,14 @@ type marks struct {
 	err     error
 }
 
-func (m *marks) has(ctx context.Context, mark string) (has bool) {
+// find looks for a mark by its start, and returns the rest of it.
+func (m *marks) find(ctx context.Context, start string) (rest string, found bool) {
+	var mark string
 	if m.err == nil {
-		has, m.err = m.inboxes.HasKey(ctx, m.session, mark)
+		mark, m.err = m.inboxes.FindKey(ctx, m.session, start)
 	}
-	return has
+	rest, found = strings.CutPrefix(mark, start)
+	return strings.TrimSpace(rest), found
 }
 
 func (m *marks) put(ctx context.Context, mark string) {

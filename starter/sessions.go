@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -10,7 +11,6 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job/limits"
-	"github.com/dormouse/dormouse/internal/temporal/visibility"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
 	"github.com/dormouse/dormouse/store"
 )
@@ -30,27 +30,9 @@ func (c *Client) Session(ctx context.Context, session string) (store.Session, er
 
 // Sessions returns every session, the most recently updated first.
 func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
-	rows, err := c.store.Sessions(ctx)
-	if err != nil || c.temporal == nil {
-		return rows, err
-	}
-	open := map[string]bool{} // The list may lag, so a session that it lacks is looked up.
-	running := "WorkflowType = '" + api.WorkflowAgentTurn + "' AND ExecutionStatus = 'Running'"
-	for turn, err := range visibility.List(ctx, c.temporal, visibility.Query{Attribute: visibility.WorkflowID, Prefix: true, And: running}) {
-		if err != nil {
-			return nil, err
-		}
-		open[turn.GetExecution().GetWorkflowId()] = true
-	}
-	for i := range rows {
-		if open[rows[i].Name] {
-			continue
-		}
-		if err := c.reconcile(ctx, &rows[i]); err != nil {
-			return nil, err
-		}
-	}
-	return rows, nil
+	rows, _, err := c.ListSessions(ctx, store.SessionFilter{}, store.Page{})
+	slices.SortFunc(rows, func(a, b store.Session) int { return cmp.Or(b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Name, b.Name)) })
+	return rows, err
 }
 
 // reconcile corrects the status of a turn that Temporal ended without letting it settle.

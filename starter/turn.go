@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/dormouse/dormouse/api"
@@ -46,6 +47,29 @@ func (c *Client) Attach(ctx context.Context, session string) (*Turn, error) {
 	}
 	turn.run = latest.GetWorkflowExecutionInfo().GetExecution().GetRunId()
 	return turn, nil
+}
+
+// FindTurn returns the session's turn that a run belongs to, or with "" its latest, and reports whether that is
+// open. It returns [ErrNoTurn] if Temporal knows of none.
+func (c *Client) FindTurn(ctx context.Context, session, runID string) (_ *Turn, open bool, _ error) {
+	latest, err := c.latestTurn(ctx, session)
+	if err != nil {
+		return nil, false, err
+	}
+	found := latest
+	if latest != nil && runID != "" {
+		found, err = c.temporal.DescribeWorkflowExecution(ctx, session, runID)
+	}
+	switch {
+	case latest == nil || notFound(err) || errors.As(err, new(*serviceerror.InvalidArgument)):
+		return nil, false, fmt.Errorf("session %q: %w", session, ErrNoTurn)
+	case err != nil:
+		return nil, false, fmt.Errorf("look up session %q: %w", session, err)
+	}
+	// A long turn continues as new, and all its runs have the same first.
+	continued := found.GetWorkflowExecutionInfo().GetFirstRunId() == latest.GetWorkflowExecutionInfo().GetFirstRunId()
+	turn := &Turn{client: c, session: session, run: found.GetWorkflowExecutionInfo().GetExecution().GetRunId()}
+	return turn, isRunning(found) || continued && isRunning(latest), nil
 }
 
 // description is what Temporal says of a workflow's latest run.

@@ -49,9 +49,7 @@ func (c *cli) diff(ctx context.Context, conn *app.Conn, args []string) error {
 	}
 	changes.Unknown = append(changes.Unknown, omitted...)
 	if c.settings.JSON {
-		document := changesDocument(args[0], changes)
-		document["patch"] = patch.String()
-		err = render.JSONLine(c.stdout, document)
+		err = render.JSONLine(c.stdout, folder.Diff{Report: changes.Report(args[0]), Patch: patch.String()})
 	}
 	c.nameUnlisted(changes)
 	switch {
@@ -96,8 +94,10 @@ func (c *cli) apply(ctx context.Context, conn *app.Conn, args []string) error {
 	}
 	c.nameUnlisted(applied.Changes)
 	c.nameFiles("cannot change", applied.Conflicts)
-	document := changesDocument(args[0], applied.Changes)
-	document["conflicts"] = append([]string{}, applied.Conflicts...)
+	document := struct {
+		folder.Report
+		Conflicts []string `json:"conflicts"`
+	}{applied.Report(args[0]), append([]string{}, applied.Conflicts...)}
 	switch {
 	case err == nil:
 		return c.report(appliedLines(applied), document)
@@ -121,15 +121,4 @@ func appliedLines(applied folder.Applied) string {
 func (c *cli) nameUnlisted(changes folder.Changes) {
 	c.nameFiles("left out", changes.Skipped)
 	c.nameFiles("could not read", changes.Unknown)
-}
-
-func changesDocument(session string, changes folder.Changes) map[string]any {
-	files := []map[string]string{}
-	for _, change := range changes.List {
-		files = append(files, map[string]string{"path": change.Path, "change": change.Kind()})
-	}
-	return map[string]any{
-		"session": session, "folder": changes.Folder, "files": files,
-		"skipped": append([]string{}, changes.Skipped...), "unknown": append([]string{}, changes.Unknown...),
-	}
 }

@@ -42,7 +42,16 @@ func chainLayout(path []string) yamltext.Place {
 
 // ReadChain returns the valid chain in a file of up to 256 MiB. One with no name takes the file's.
 func ReadChain(path string, encoding textfile.Encoding) (api.Chain, error) {
-	return read(path, encoding, chainLayout, func(documents []document) (chain api.Chain, err error) {
+	return read(path, encoding, chainLayout, decodeChain(baseName(path)))
+}
+
+// ParseChain is [ReadChain] for a file's text. A chain with no name takes the one given.
+func ParseChain(name string, text []byte) (api.Chain, error) {
+	return parse("", text, chainLayout, decodeChain(name))
+}
+
+func decodeChain(defaultName string) func([]document) (api.Chain, error) {
+	return func(documents []document) (chain api.Chain, err error) {
 		switch first := documents[0]; {
 		case first.isTemplate() || len(first.items()) > 0 && first.items()[0].isTemplate():
 			return chain, errors.New("it holds templates, not a chain: add them with `dormouse template add`, and name them in a chain's tasks")
@@ -54,15 +63,24 @@ func ReadChain(path string, encoding textfile.Encoding) (api.Chain, error) {
 		if err := chain.UnmarshalJSON(documents[0]); err != nil {
 			return api.Chain{}, err
 		}
-		chain.Name = cmp.Or(chain.Name, baseName(path))
+		chain.Name = cmp.Or(chain.Name, defaultName)
 		return chain, chain.Validate()
-	})
+	}
 }
 
 // ReadTemplates returns the valid templates in a file of up to 256 MiB: one, a list, or several
 // documents. If there is only one and it has no name, it takes the file's.
 func ReadTemplates(path string, encoding textfile.Encoding) ([]api.Template, error) {
-	return read(path, encoding, chainLayout, func(documents []document) ([]api.Template, error) {
+	return read(path, encoding, chainLayout, decodeTemplates(baseName(path)))
+}
+
+// ParseTemplates is [ReadTemplates] for a file's text. A lone template with no name takes the one given.
+func ParseTemplates(name string, text []byte) ([]api.Template, error) {
+	return parse("", text, chainLayout, decodeTemplates(name))
+}
+
+func decodeTemplates(defaultName string) func([]document) ([]api.Template, error) {
+	return func(documents []document) ([]api.Template, error) {
 		var all []document
 		for _, d := range documents {
 			if items := d.items(); items != nil {
@@ -75,7 +93,7 @@ func ReadTemplates(path string, encoding textfile.Encoding) ([]api.Template, err
 		case 0:
 			return nil, errors.New("its list is empty: write a template in it")
 		case 1:
-			template, err := all[0].template(baseName(path))
+			template, err := all[0].template(defaultName)
 			return []api.Template{template}, err
 		}
 		templates, names := make([]api.Template, len(all)), map[string]bool{}
@@ -91,7 +109,7 @@ func ReadTemplates(path string, encoding textfile.Encoding) ([]api.Template, err
 			names[template.Name] = true
 		}
 		return templates, nil
-	})
+	}
 }
 
 // read gives the file's documents, of which there is at least one, to decode.
@@ -104,18 +122,23 @@ func read[T any](path string, encoding textfile.Encoding, layout yamltext.Layout
 	if err != nil {
 		return none, err
 	}
-	raw, err := yamltext.Documents(path, text, layout)
-	if err == nil && len(raw) == 0 {
-		err = errors.New("it is empty: check that it was saved")
-	}
-	if err != nil {
-		return none, fmt.Errorf("%s: %w", textfile.Name(path), err)
-	}
-	value, err := decode(documentsOf(raw))
+	value, err := parse(path, text, layout, decode)
 	if err != nil {
 		return none, fmt.Errorf("%s: %w", textfile.Name(path), err)
 	}
 	return value, nil
+}
+
+// parse takes only the extension from path.
+func parse[T any](path string, text []byte, layout yamltext.Layout, decode func([]document) (T, error)) (none T, _ error) {
+	raw, err := yamltext.Documents(path, text, layout)
+	switch {
+	case err != nil:
+		return none, err
+	case len(raw) == 0:
+		return none, errors.New("it is empty: check that it was saved")
+	}
+	return decode(documentsOf(raw))
 }
 
 func baseName(path string) string {

@@ -6,6 +6,7 @@ package sessions
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -46,14 +47,7 @@ func ParseStatus(text string) (api.Status, error) {
 }
 
 // A Filter picks sessions. Its zero value picks them all.
-type Filter struct {
-	Statuses []api.Status
-	Agent    string
-}
-
-func (f Filter) hides(row store.Session) bool {
-	return len(f.Statuses) > 0 && !slices.Contains(f.Statuses, row.Status) || f.Agent != "" && row.Agent != f.Agent
-}
+type Filter = store.SessionFilter
 
 // A Listing is a session with all that it and its children have spent.
 type Listing struct {
@@ -63,15 +57,39 @@ type Listing struct {
 	Budget *starter.Allowance `json:"budget"`
 }
 
-// List returns the sessions that the filter picks, the latest first, and how many sessions there are in all.
-func (c Client) List(ctx context.Context, filter Filter) (picked []Listing, total int, _ error) {
-	rows, err := c.starter.Sessions(ctx)
+// Page returns a page of the sessions that the filter picks, and the next page's cursor.
+func (c Client) Page(ctx context.Context, filter Filter, page store.Page) ([]Listing, string, error) {
+	rows, next, err := c.starter.ListSessions(ctx, filter, page)
 	if err != nil {
-		return nil, 0, err
+		return nil, "", err
 	}
-	total = len(rows)
-	picked, err = c.withSpend(ctx, slices.DeleteFunc(rows, filter.hides)...)
-	return picked, total, err
+	listings, err := c.withSpend(ctx, rows...)
+	return listings, next, err
+}
+
+// List returns every session that the filter picks, the most recently updated first, and how many sessions there are in
+// all. It sorts them itself, as a list in that order could miss one that is at work.
+func (c Client) List(ctx context.Context, filter Filter) (picked []Listing, total int, _ error) {
+	picked, _, err := c.Page(ctx, filter, store.Page{})
+	slices.SortStableFunc(picked, func(a, b Listing) int { return b.UpdatedAt.Compare(a.UpdatedAt) })
+	if err != nil || reflect.ValueOf(filter).IsZero() {
+		return picked, len(picked), err
+	}
+	all, err := c.store.Sessions(ctx)
+	return picked, len(all), err
+}
+
+// Lookup is [starter.Client.Lookup] with the session's spend.
+func (c Client) Lookup(ctx context.Context, session string) (Listing, error) {
+	row, err := c.starter.Lookup(ctx, session)
+	if err != nil {
+		return Listing{}, err
+	}
+	listings, err := c.withSpend(ctx, row)
+	if err != nil {
+		return Listing{}, err
+	}
+	return listings[0], nil
 }
 
 func (c Client) withSpend(ctx context.Context, rows ...store.Session) ([]Listing, error) {

@@ -33,7 +33,7 @@ type listWithFolder struct {
 // It returns the blob that lists them and the folder, which may be nil, or "" if there is nothing to list.
 func PutLocal(ctx context.Context, blobs store.Blobs, session string, folder *store.Folder, paths ...string) (string, error) {
 	found, err := listLocal(paths)
-	if err != nil || len(found) == 0 && folder == nil {
+	if err != nil {
 		return "", err
 	}
 	var files []store.File
@@ -44,6 +44,13 @@ func PutLocal(ctx context.Context, blobs store.Blobs, session string, folder *st
 		}
 		files = append(files, file)
 	}
+	return putList(ctx, Session{blobs, session}, files, folder)
+}
+
+func putList(ctx context.Context, to Session, files []store.File, folder *store.Folder) (string, error) {
+	if len(files) == 0 && folder == nil {
+		return "", nil
+	}
 	var list any = files
 	if folder != nil {
 		list = listWithFolder{files, folder}
@@ -52,7 +59,7 @@ func PutLocal(ctx context.Context, blobs store.Blobs, session string, folder *st
 	if err != nil {
 		return "", fmt.Errorf("list the files: %w", err)
 	}
-	return blobs.PutBlob(ctx, session, data)
+	return to.Put(ctx, data)
 }
 
 // ParseList reads the blob that [PutLocal] returned.

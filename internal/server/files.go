@@ -1,0 +1,229 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/files"
+	"github.com/dormouse/dormouse/internal/data/folder"
+	"github.com/dormouse/dormouse/internal/job/attachment"
+	"github.com/dormouse/dormouse/internal/job/blobfile"
+	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/llm"
+	"github.com/dormouse/dormouse/store"
+)
+
+const octetStream = "application/octet-stream"
+
+// pictureTypes are all that is served as itself. None can hold a script.
+var pictureTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+
+// listedFile is a file without the names of its blobs, and with its kind in a word.
+type listedFile struct {
+	store.File
+	Type fileType `json:"type"`
+}
+
+type fileType string
+
+var fileTypes = map[fs.FileMode]fileType{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "link"}
+
+func (h *Handler) getFiles(w http.ResponseWriter, r *http.Request) error {
+	return answerList(w, r, func(page store.Page) (listed []listedFile, next string, _ error) {
+		row, err := h.lookup(r.Context(), r.PathValue("session"))
+		if err != nil || row.ID == "" { // With no id, no worker has opened it yet.
+			return nil, "", err
+		}
+		all, err := h.Folders.List(r.Context(), row.Name)
+		all, next = pageOf(all, page, func(file store.File) string { return file.Path })
+		for _, f := range all {
+			brief := store.File{Path: f.Path, Mode: f.Mode, Size: f.Size, ModTime: f.ModTime, Link: f.Link}
+			listed = append(listed, listedFile{brief, fileTypes[f.Mode.Type()]})
+		}
+		return listed, next, err
+	})
+}
+
+func (h *Handler) getFile(w http.ResponseWriter, r *http.Request) error {
+	content, err := h.Folders.Open(r.Context(), r.PathValue("session"), r.PathValue("path"))
+	return h.download(w, r, content, err)
+}
+
+func (h *Handler) getSentFile(w http.ResponseWriter, r *http.Request) error {
+	content, err := h.Folders.OpenSent(r.Context(), r.PathValue("session"), r.PathValue("id"), r.PathValue("path"))
+	return h.download(w, r, content, err)
+}
+
+func (h *Handler) getHeldFile(w http.ResponseWriter, r *http.Request) error {
+	hold, err := h.client.Hold(r.Context(), r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	content, err := h.Folders.OpenHeld(hold, r.PathValue("path"))
+	return h.download(w, r, content, err)
+}
+
+// download answers with a file, or with the error that came in its place.
+func (h *Handler) download(w http.ResponseWriter, r *http.Request, content files.Content, err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return refuse(http.StatusNotFound, "there is no file %.80q there, and folders and links are not served: give the path of a listed file", r.PathValue("path"))
+	} else if err != nil {
+		return err
+	}
+	body := &fileBody{w: w, file: content.File, mediaType: octetStream}
+	switch err := content.Copy(r.Context(), body); {
+	case err == nil:
+		body.begin()
+	case !body.begun:
+		return err
+	case r.Context().Err() == nil: // The body is shorter than its Content-Length, so the client sees that it is cut.
+		h.logger.Warn("a download was cut short", "route", r.Pattern, "error", err)
+	}
+	return nil
+}
+
+// getAttachment judges a blob by its content alone, so nothing that a cell wrote chooses its type.
+func (h *Handler) getAttachment(w http.ResponseWriter, r *http.Request) error {
+	hash := r.PathValue("hash")
+	data, err := h.Store.Blob(r.Context(), r.PathValue("session"), hash)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	mediaType := attachment.Sniff(data)
+	body := &fileBody{w: w, file: blobfile.Shown(llm.Attachment{SHA256: hash, MediaType: mediaType, Size: int64(len(data))}), mediaType: mediaType}
+	if mediaType == llm.PDF {
+		body.mediaType = octetStream
+	} else if !slices.Contains(pictureTypes, mediaType) {
+		return refuse(http.StatusNotFound, "the session has no attachment %.80q: give the sha256 of one that an event has", hash)
+	}
+	_, _ = body.Write(data) // If the client has gone, there is nobody to tell.
+	return nil
+}
+
+// A fileBody is an answer that no browser takes for a page. Its headers wait for the first write, so that a file
+// which cannot be read at all gets an error.
+type fileBody struct {
+	w         http.ResponseWriter
+	file      store.File
+	mediaType string
+	begun     bool
+}
+
+func (b *fileBody) Write(data []byte) (int, error) {
+	b.begin()
+	return patientWriter{b.w}.Write(data)
+}
+
+func (b *fileBody) begin() {
+	if b.begun {
+		return
+	}
+	b.begun = true
+	disposition := "inline"
+	if b.mediaType == octetStream {
+		disposition = "attachment"
+	}
+	header := b.w.Header()
+	header.Set("Content-Type", b.mediaType)
+	header.Set("Content-Length", strconv.FormatInt(b.file.Size, 10))
+	header.Set("Content-Disposition", cmp.Or(mime.FormatMediaType(disposition, map[string]string{"filename": path.Base(b.file.Path)}), disposition))
+	header.Set("Content-Security-Policy", "default-src 'none'; sandbox")
+	header.Set("X-Content-Type-Options", "nosniff")
+}
+
+func (h *Handler) getDiff(w http.ResponseWriter, r *http.Request) error {
+	session := r.PathValue("session")
+	changes, err := h.Folders.Changes(r.Context(), session)
+	if err != nil {
+		return err
+	}
+	var patch strings.Builder
+	omitted, err := changes.Patch(r.Context(), &patch, true)
+	if err != nil {
+		return err
+	}
+	changes.Unknown = append(changes.Unknown, omitted...)
+	return answer(w, http.StatusOK, folder.Diff{Report: changes.Report(session), Patch: patch.String()})
+}
+
+// readTurnForm reads multipart/form-data, whose files go to the store as they arrive. It has check look at the input as
+// soon as that is there, so that a mistake in it costs no upload.
+func (h *Handler) readTurnForm(w http.ResponseWriter, r *http.Request, check func(api.TurnInput) error) (in api.TurnInput, err error) {
+	if err := checkEncoding(r); err != nil {
+		return in, err
+	}
+	bePatient(w, r)
+	defer drain(r)
+	form, err := r.MultipartReader()
+	if err != nil {
+		return in, brokenForm(err)
+	}
+	upload, hasInput := blobfile.NewUpload(h.Store, r.PathValue("session")), false
+	for {
+		part, err := form.NextPart()
+		switch {
+		case err == io.EOF: //nolint:errorlint // A form that is cut short gives a wrapped one.
+			in.FilesBlob, err = upload.Finish(r.Context())
+			return in, err
+		case err != nil:
+			return in, brokenForm(err)
+		case part.FormName() == "files":
+			err = upload.Add(r.Context(), pathOf(part), formPart{part})
+		case part.FormName() == "input" && !hasInput:
+			hasInput = true
+			in, err = readFormInput(formPart{part}, check)
+		default:
+			err = badRequest("unknown or repeated field %.40q: a turn has one input, and any number of files", part.FormName())
+		}
+		if errors.Is(err, blobfile.ErrTooMuch) {
+			return in, refusal{err, http.StatusRequestEntityTooLarge}
+		} else if err != nil {
+			return in, err
+		}
+	}
+}
+
+func readFormInput(part io.Reader, check func(api.TurnInput) error) (in api.TurnInput, _ error) {
+	text, err := io.ReadAll(io.LimitReader(part, limits.MaxTextBytes+1))
+	switch {
+	case err != nil:
+		return in, err
+	case len(text) > limits.MaxTextBytes:
+		return in, refuse(http.StatusRequestEntityTooLarge, "input is over the limit of %d bytes: send the text as a file", limits.MaxTextBytes)
+	}
+	if err := decodeJSON("input", text, &in); err != nil {
+		return in, err
+	}
+	return in, check(in)
+}
+
+// pathOf is [multipart.Part.FileName] that keeps the folders.
+func pathOf(part *multipart.Part) string {
+	_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // It has given the part's name.
+	return strings.TrimPrefix(parameters["filename"], "./")
+}
+
+// A formPart tells the client's failures from the store's.
+type formPart struct{ io.Reader }
+
+func (p formPart) Read(into []byte) (int, error) {
+	n, err := p.Reader.Read(into)
+	if err != nil && err != io.EOF {
+		return n, brokenForm(err)
+	}
+	return n, err
+}
+
+func brokenForm(err error) error {
+	return badRequest("the form is not whole, or stood still for %s, so no message is sent: %.200w: send it again", clientTimeout, err)
+}
