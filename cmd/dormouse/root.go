@@ -86,7 +86,7 @@ The exit status is 0 when the work is done, 1 when it is not, and 2 for wrong us
 	root.SetUsageFunc(printUsage)
 	root.SetFlagErrorFunc(explainFlag)
 	c.settings.Bind(root.PersistentFlags())
-	c.app = &app.App{Settings: &c.settings, Version: version(), Logger: c.logger(), Notify: func(text string) { c.notef("%s", text) }}
+	c.app = &app.App{Settings: &c.settings, Version: version(), Logger: c.logger(), Why: render.Why, Notify: func(text string) { c.notef("%s", text) }}
 
 	cobra.EnableCommandSorting = false
 	group := func(title string, commands ...*cobra.Command) {

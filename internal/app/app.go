@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/job/limits"
+	"github.com/dormouse/dormouse/starter"
 )
 
 // App acts on one process's settings. All its fields are required.
@@ -25,6 +27,8 @@ type App struct {
 	Logger *slog.Logger
 	// Notify takes a line for the user that is no result and no failure, such as a warning.
 	Notify func(text string)
+	// Why says in a sentence what a session waits for, given the command that starts a worker. Only the HTTP API calls it.
+	Why func(why starter.Explanation, worker string, now time.Time) string
 
 	peersChecked bool // A command may connect more than once, and warns only once.
 }

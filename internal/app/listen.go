@@ -26,6 +26,7 @@ const (
 func (p *process) newHandler() (*server.Handler, error) {
 	return server.New(server.Config{
 		Client:      p.conn.Starter(),
+		Data:        p.httpData(),
 		Token:       p.token,
 		ConsoleOnly: p.listener == nil,
 		Admit:       p.admit,

@@ -43,11 +43,11 @@ type Agent struct {
 const ownerHeader = "Dormouse-Owner"
 
 func (h *Handler) getAgents(w http.ResponseWriter, r *http.Request) error {
-	agents, err := h.agents.List(r.Context())
-	if err != nil {
-		return err
-	}
-	return answer(w, http.StatusOK, agents)
+	return answerList(w, r, func(page store.Page) ([]Agent, string, error) {
+		all, err := h.agents.List(r.Context())
+		agents, next := pageOf(all, page, func(agent Agent) string { return agent.Name })
+		return agents, next, err
+	})
 }
 
 func (h *Handler) putAgent(w http.ResponseWriter, r *http.Request) error {

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 
 	"github.com/dormouse/dormouse/api"
@@ -11,11 +12,25 @@ import (
 )
 
 func (h *Handler) getHeld(w http.ResponseWriter, r *http.Request) error {
-	holds, err := h.client.Held(r.Context(), r.URL.Query().Get("session"))
+	query := r.URL.Query()
+	return answerList(w, r, func(page store.Page) ([]store.FollowUp, string, error) {
+		if !query.Has("limit") { // A client that knows nothing of pages must miss no hold.
+			page.Limit = 0
+		}
+		all, err := h.client.Held(r.Context(), query.Get("session"))
+		holds, next := pageOf(all, page, func(hold store.FollowUp) string {
+			return fmt.Sprintf("%020d %020d %s", hold.CreatedAt.UnixNano(), hold.Seq, hold.ID)
+		})
+		return holds, next, err
+	})
+}
+
+func (h *Handler) getHold(w http.ResponseWriter, r *http.Request) error {
+	hold, err := h.client.Hold(r.Context(), r.PathValue("id"))
 	if err != nil {
 		return err
 	}
-	return answer(w, http.StatusOK, append([]store.FollowUp{}, holds...))
+	return answer(w, http.StatusOK, hold)
 }
 
 // decide returns the endpoint that approves, or the one that rejects.

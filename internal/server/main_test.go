@@ -21,6 +21,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
@@ -92,7 +93,7 @@ func newCaller(t *testing.T, replies ...modeltest.Reply) *caller {
 // serve starts a server that knows nothing of any earlier one.
 func (c *caller) serve(s store.Store) {
 	c.client = starter.New(temporal, s, starter.Options{})
-	handler, err := New(Config{Client: c.client, Token: token, Logger: testenv.Silent, Admit: func(_ context.Context, _ store.Session, in api.TurnInput) error {
+	handler, err := New(Config{Client: c.client, Data: Data{Store: s, Sessions: sessions.New(temporal, s, "")}, Token: token, Logger: testenv.Silent, Admit: func(_ context.Context, _ store.Session, in api.TurnInput) error {
 		if in.Agent == "nobody" {
 			return errors.New("there is no such profile")
 		}

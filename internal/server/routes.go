@@ -1,13 +1,17 @@
 package server
 
 import (
-	"context"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/chain/results"
+	"github.com/dormouse/dormouse/internal/data/chains"
+	"github.com/dormouse/dormouse/internal/data/folder"
+	"github.com/dormouse/dormouse/internal/data/sessions"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -16,15 +20,38 @@ import (
 func (h *Handler) routes() []route {
 	return []route{
 		{
-			method: "GET", path: "/v1/sessions/{session}", serve: h.getSession,
-			id: "getSession", summary: "Get a session",
-			gives: answers{200: store.Session{}},
+			method: "GET", path: "/v1/info", serve: h.getInfo,
+			id: "getInfo", summary: "Describe the server",
+			gives: answers{200: Info{}},
+		},
+
+		{
+			method: "GET", path: "/v1/sessions", serve: h.getSessions,
+			id: "listSessions", summary: "List the sessions, the newest first",
+			params: paged(
+				inQuery[string]("q", "A part of the name, the agent, the model, the reason or a value of the context, in any case."),
+				anyStatus,
+				inQuery[string]("agent", "Only the sessions of this profile."),
+				inQuery[string]("parent", "Only the children of this session."),
+				inQuery[sessionOrder]("order", "By default created. With updated, a session that moves to the first page meanwhile is missed."),
+			),
+			gives: answers{200: []listedSession{}},
 		},
 		{
-			method: "POST", path: "/v1/sessions/{session}/turns", serve: h.postTurn,
+			method: "GET", path: "/v1/sessions/{session}", serve: h.getSession,
+			id: "getSession", summary: "Get a session",
+			gives: answers{200: listedSession{}},
+		},
+		{
+			method: "DELETE", path: "/v1/sessions/{session}", serve: slow(h.deleteSession), long: true,
+			id: "removeSession", summary: "End a session, and delete it with its children",
+			gives: answers{200: removed{}},
+		},
+		{
+			method: "POST", path: "/v1/sessions/{session}/turns", serve: h.postTurn, long: true,
 			id: "startTurn", summary: "Start a turn, or send a prompt to the open one",
 			params: []param{idempotencyKey},
-			takes:  api.TurnInput{}, gives: answers{202: starter.Receipt{}, 422: problem{}},
+			takes:  turnBody{}, gives: answers{202: starter.Receipt{}, 422: problem{}},
 		},
 		{
 			method: "POST", path: "/v1/sessions/{session}/wake", serve: h.postWake,
@@ -48,12 +75,84 @@ func (h *Handler) routes() []route {
 			},
 			gives: answers{200: eventStream{}, 409: problem{}},
 		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/result", serve: waiting(h.getResult), long: true,
+			id: "getResult", summary: "Get a turn's result, or where it stands if it is open",
+			params: []param{
+				inQuery[string]("run_id", "The run_id of a receipt. By default, the session's latest turn."),
+				waitFor,
+				inQuery[bool]("until_asleep", "Stop waiting as soon as the turn is asleep, as for a person or a timer."),
+			},
+			gives: answers{200: sessions.Outcome{}, 202: api.State{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/transcript", serve: h.getTranscript,
+			id: "listEvents", summary: "List a session's events, in order",
+			params: paged(
+				afterSeq, eventTypes,
+				inQuery[eventSeq]("before", "Only the last events before this seq. The next page has earlier ones."),
+				inQuery[bool]("tail", "Only the last events. The next page has earlier ones."),
+			),
+			gives: answers{200: []store.Event{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/why", serve: h.getWhy,
+			id: "explainSession", summary: "Say what a session waits for",
+			gives: answers{200: explanation{}},
+		},
+		{
+			method: "POST", path: "/v1/sessions/{session}/cancel", serve: slow(h.postCancel), long: true,
+			id: "cancelSession", summary: "End a session's turn and its children, and reject their holds",
+			gives: answers{200: sessions.Cancellation{}},
+		},
+		{
+			method: "POST", path: "/v1/sessions/{session}/fork", serve: slow(h.postFork), long: true,
+			id: "forkSession", summary: "Copy a session, at its end or at an earlier step",
+			takes: forkRequest{}, gives: answers{201: starter.Fork{}},
+		},
+
+		{
+			method: "GET", path: "/v1/sessions/{session}/files", serve: h.getFiles,
+			id: "listFiles", summary: "List a session's workspace, in order of path",
+			params: paged(),
+			gives:  answers{200: []listedFile{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/files/{path...}", serve: h.getFile, long: true,
+			id: "getFile", summary: "Download a file of the workspace",
+			gives: answers{200: download{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/speech/{id}/files/{path...}", serve: h.getSentFile, long: true,
+			id: "getSentFile", summary: "Download a file as a message had it",
+			gives: answers{200: download{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/attachments/{hash}", serve: h.getAttachment,
+			id: "getAttachment", summary: "Get a picture or a PDF that the model was shown",
+			gives: answers{200: picture{}},
+		},
+		{
+			method: "GET", path: "/v1/sessions/{session}/diff", serve: slow(h.getDiff), long: true,
+			id: "getDiff", summary: "Show what an agent has changed in its copy of a folder",
+			gives: answers{200: folder.Diff{}},
+		},
 
 		{
 			method: "GET", path: "/v1/held", serve: h.getHeld,
-			id: "listHolds", summary: "List what waits for a person",
-			params: []param{inQuery[string]("session", "Only this session's.")},
+			id: "listHolds", summary: "List what waits for a person, the oldest first",
+			params: paged(inQuery[string]("session", "Only those of this session and its descendants.")),
 			gives:  answers{200: []store.FollowUp{}},
+		},
+		{
+			method: "GET", path: "/v1/held/{id}", serve: h.getHold,
+			id: "getHold", summary: "Get a hold, whether or not it is decided",
+			gives: answers{200: store.FollowUp{}},
+		},
+		{
+			method: "GET", path: "/v1/held/{id}/files/{path...}", serve: h.getHeldFile, long: true,
+			id: "getHeldFile", summary: "Download a file that a hold would send",
+			gives: answers{200: download{}},
 		},
 		{
 			method: "POST", path: "/v1/held/{id}/approve", serve: h.decide((*starter.Client).Approve),
@@ -67,9 +166,133 @@ func (h *Handler) routes() []route {
 		},
 
 		{
+			method: "GET", path: "/v1/schedules", serve: h.getSchedules,
+			id: "listSchedules", summary: "List the schedules, in order of id",
+			params: paged(inQuery[string]("session", "Only this session's.")),
+			gives:  answers{200: []starter.Schedule{}},
+		},
+		{
+			method: "POST", path: "/v1/schedules", serve: h.postSchedule,
+			id: "addSchedule", summary: "Add a schedule, or replace the one of its id",
+			takes: scheduleRequest{}, gives: answers{201: starter.Schedule{}},
+		},
+		{
+			method: "DELETE", path: "/v1/schedules/{id}", serve: h.deleteSchedule,
+			id: "removeSchedule", summary: "Remove a schedule",
+			gives: answers{200: removed{}},
+		},
+
+		{
+			method: "GET", path: "/v1/chains", serve: listSaved(h, store.Store.Chains, func(c api.Chain) string { return c.Name }),
+			id: "listChains", summary: "List the saved chains, in order of name",
+			params: paged(),
+			gives:  answers{200: []api.Chain{}},
+		},
+		{
+			method: "GET", path: "/v1/chains/{name}", serve: getSaved(h, store.Store.Chain),
+			id: "getChain", summary: "Get a saved chain",
+			gives: answers{200: api.Chain{}},
+		},
+		{
+			method: "PUT", path: "/v1/chains/{name}", serve: slow(putSaved(h, chains.Client.Save)), long: true,
+			id: "saveChain", summary: "Save a chain, from JSON or YAML as in a file",
+			takes: api.Chain{}, gives: answers{200: api.Chain{}},
+		},
+		{
+			method: "DELETE", path: "/v1/chains/{name}", serve: deleteSaved(h, store.Store.DeleteChain),
+			id: "removeChain", summary: "Remove a saved chain",
+			gives: answers{200: removed{}},
+		},
+
+		{
+			method: "GET", path: "/v1/templates", serve: listSaved(h, store.Store.Templates, func(t api.Template) string { return t.Name }),
+			id: "listTemplates", summary: "List the saved templates, in order of name",
+			params: paged(),
+			gives:  answers{200: []api.Template{}},
+		},
+		{
+			method: "GET", path: "/v1/templates/{name}", serve: getSaved(h, store.Store.Template),
+			id: "getTemplate", summary: "Get a saved template",
+			gives: answers{200: api.Template{}},
+		},
+		{
+			method: "PUT", path: "/v1/templates/{name}", serve: slow(putSaved(h, chains.Client.SaveTemplate)), long: true,
+			id: "saveTemplate", summary: "Save a template, from JSON or YAML as in a file",
+			takes: api.Template{}, gives: answers{200: api.Template{}},
+		},
+		{
+			method: "DELETE", path: "/v1/templates/{name}", serve: deleteSaved(h, store.Store.DeleteTemplate),
+			id: "removeTemplate", summary: "Remove a saved template",
+			gives: answers{200: removed{}},
+		},
+
+		{
+			method: "POST", path: "/v1/runs", serve: slow(startRun(h, chains.Client.Start)), long: true,
+			id: "startRun", summary: "Run a chain",
+			takes: chains.Request{}, gives: answers{202: started{}, 409: problem{}},
+		},
+		{
+			method: "GET", path: "/v1/runs", serve: h.getRuns,
+			id: "listRuns", summary: "List the runs, the newest first",
+			params: paged(),
+			gives:  answers{200: []store.RunSummary{}},
+		},
+		{
+			method: "GET", path: "/v1/runs/{id}", serve: waiting(h.getRun), long: true,
+			id: "getRun", summary: "Get a run, with its output and its tasks",
+			params: []param{waitFor},
+			gives:  answers{200: api.Chain{}},
+		},
+		{
+			method: "POST", path: "/v1/runs/{id}/cancel", serve: slow(h.cancelRun(store.RunsSingle)), long: true,
+			id: "cancelRun", summary: "Cancel a run",
+			gives: answers{200: cancelledRun{}},
+		},
+		{
+			method: "DELETE", path: "/v1/runs/{id}", serve: slow(h.deleteRun(store.RunsSingle)), long: true,
+			id: "removeRun", summary: "End a run, and delete it",
+			gives: answers{200: removed{}},
+		},
+
+		{
+			method: "POST", path: "/v1/batches", serve: slow(startRun(h, chains.Client.StartBatch)), long: true,
+			id: "startBatch", summary: "Run a chain for each of some rows",
+			takes: chains.BatchRequest{}, gives: answers{202: started{}, 409: problem{}},
+		},
+		{
+			method: "GET", path: "/v1/batches", serve: h.getBatches,
+			id: "listBatches", summary: "List the batches, the newest first",
+			params: paged(),
+			gives:  answers{200: []results.Batch{}},
+		},
+		{
+			method: "GET", path: "/v1/batches/{id}", serve: waiting(h.getBatch), long: true,
+			id: "getBatch", summary: "Get a batch, with its tally",
+			params: []param{waitFor},
+			gives:  answers{200: results.Batch{}},
+		},
+		{
+			method: "GET", path: "/v1/batches/{id}/rows", serve: h.getRows,
+			id: "listRows", summary: "List a batch's rows, in order",
+			params: paged(anyStatus),
+			gives:  answers{200: []results.Row{}},
+		},
+		{
+			method: "POST", path: "/v1/batches/{id}/cancel", serve: slow(h.cancelRun(store.RunsBatches)), long: true,
+			id: "cancelBatch", summary: "Cancel a batch",
+			gives: answers{200: cancelledRun{}},
+		},
+		{
+			method: "DELETE", path: "/v1/batches/{id}", serve: slow(h.deleteRun(store.RunsBatches)), long: true,
+			id: "removeBatch", summary: "End a batch, and delete it",
+			gives: answers{200: removed{}},
+		},
+
+		{
 			method: "GET", path: "/v1/agents", serve: h.getAgents,
 			id: "listAgents", summary: "List the profiles, and the agents that programs have defined",
-			gives: answers{200: []Agent{}},
+			params: paged(),
+			gives:  answers{200: []Agent{}},
 		},
 		{
 			method: "PUT", path: "/v1/agents/{agent}", serve: h.putAgent,
@@ -93,8 +316,10 @@ func (h *Handler) routes() []route {
 // The parameters that several routes take.
 var (
 	idempotencyKey = inHeader("Idempotency-Key", "Makes the request safe to repeat.")
-	afterSeq       = inQuery[int64]("after", "Only the events after this seq.")
+	afterSeq       = inQuery[eventSeq]("after", "Only the events after this seq.")
 	eventTypes     = inQuery[string]("types", "Only events of these types, with commas between them.")
+	anyStatus      = inQuery[string]("status", "Only those with one of these statuses, with commas between them.")
+	waitFor        = inQuery[waitSeconds]("wait", "How many seconds to wait for its end. More than 300 count as 300.")
 )
 
 // A route is one method of one path.
@@ -125,6 +350,10 @@ type answers map[int]any
 type (
 	anyBody     struct{}
 	eventStream struct{}
+	download    struct{}
+	picture     struct{}
+	// turnBody is a turn's input, as JSON or in a form with files.
+	turnBody struct{}
 )
 
 // A param is a parameter of the query, or a header.
@@ -175,17 +404,13 @@ func (h *Handler) call(route route, w http.ResponseWriter, r *http.Request) erro
 	if err := checkQuery(r, route.params); err != nil {
 		return err
 	}
+	if session := r.PathValue("session"); session != "" { // The store keeps other things under names that no session can have.
+		if err := limits.CheckName(session); err != nil {
+			return err
+		}
+	}
 	if route.long {
 		return route.serve(w, r)
 	}
 	return bounded(route.serve)(w, r)
-}
-
-// bounded limits the time of an endpoint's work, and lets it finish if the client hangs up or the server stops.
-func bounded(serve endpoint) endpoint {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), workTimeout)
-		defer cancel()
-		return serve(w, r.WithContext(ctx))
-	}
 }

@@ -43,6 +43,7 @@ const (
 // own rules as functions, such as Admit, since this package may not import it.
 type Config struct {
 	Client *starter.Client
+	Data
 	// Token is what a request to the API's port must bear. See [CheckToken].
 	Token string
 	// ConsoleOnly is for a process that has no port for the API. It may then have no Token.
@@ -56,6 +57,7 @@ type Config struct {
 
 // Handler answers the API's requests.
 type Handler struct {
+	Data
 	client *starter.Client
 	token  [sha256.Size]byte
 	admit  func(context.Context, store.Session, api.TurnInput) error
@@ -85,6 +87,7 @@ func New(cfg Config) (*Handler, error) {
 		return nil, err
 	}
 	h := &Handler{
+		Data:   cfg.Data,
 		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, agents: cfg.Agents, logger: cfg.Logger,
 		streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
 	}

@@ -2,133 +2,113 @@ package server
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
-	"strings"
-	"unicode/utf8"
 
-	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/limits"
-	"github.com/dormouse/dormouse/internal/schema"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
 
-func (h *Handler) getSession(w http.ResponseWriter, r *http.Request) error {
-	row, err := h.lookup(r.Context(), r.PathValue("session"))
-	if err != nil {
-		return err
-	}
-	return answer(w, http.StatusOK, row)
+// sessionOrder is the type of the parameter "order".
+type sessionOrder string
+
+// listedSession is a session with what it has spent and what it has held.
+type listedSession struct {
+	sessions.Listing
+	// Holds counts its own that wait for a person.
+	Holds int `json:"holds"`
 }
 
-func (h *Handler) postTurn(w http.ResponseWriter, r *http.Request) error {
-	var in api.TurnInput
-	if err := readJSON(r, &in); err != nil {
-		return err
-	}
-	if in.PromptBlob != "" || in.FilesBlob != "" {
-		return badRequest("prompt_blob and files_blob name what is in the store, and are not taken over HTTP: send the text as prompt")
-	}
-	return h.send(w, r, in, func(session, key string) (starter.Receipt, error) {
-		return h.client.StartOnce(r.Context(), session, key, in)
-	})
-}
-
-func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
+func (h *Handler) getSessions(w http.ResponseWriter, r *http.Request) error {
 	query := r.URL.Query()
-	interrupt, err := isOn(query, "interrupt")
+	statuses, err := readStatuses(r, sessions.Statuses)
 	if err != nil {
 		return err
 	}
-	body, err := readBody(r)
-	if err != nil {
-		return err
+	order := query.Get("order")
+	if query.Has("order") && order != "created" && order != "updated" {
+		return badRequest("order: got %.20q, want created or updated", order)
 	}
-	if text, err := asUTF8(r, body); err == nil {
-		body = text
-	}
-	settings := api.TurnInput{Agent: query.Get("agent"), Model: query.Get("model")}
-	wake := readWake(body)
-	wake.Interrupt = wake.Interrupt || interrupt
-	return h.send(w, r, settings, func(session, key string) (starter.Receipt, error) {
-		return h.client.WakeOnce(r.Context(), session, key, wake, settings)
+	filter := sessions.Filter{Statuses: statuses, Agent: query.Get("agent"), Parent: query.Get("parent"), Search: query.Get("q"), ByUpdate: order == "updated"}
+	return answerList(w, r, func(page store.Page) ([]listedSession, string, error) {
+		listings, next, err := h.Sessions.Page(r.Context(), filter, page)
+		if err != nil {
+			return nil, "", err
+		}
+		holds, err := h.client.Held(r.Context(), "")
+		return withHolds(holds, listings...), next, err
 	})
 }
 
-// readWake is not [inbox.ParseWake]: the body may be a third party's, and must not set a turn's
-// settings or pass for a follow-up's outcome.
-func readWake(body []byte) api.Wake {
-	if !utf8.Valid(body) { // To refuse it would lose an alert, whose sender may never look at the answer.
-		return api.Wake{Text: escapeBytes(body)}
-	}
-	var wake api.Wake
-	if json.Unmarshal(body, &wake.Text) == nil {
-		return wake
-	}
-	var object map[string]json.RawMessage
-	if json.Unmarshal(body, &object) == nil {
-		delete(object, "text")
-		delete(object, "interrupt")
-		if len(object) == 0 && json.Unmarshal(body, &wake) == nil {
-			return wake
-		}
-	}
-	return api.Wake{Text: string(body)}
-}
-
-// escapeBytes writes each byte that is not UTF-8 as Python does, so that the rest can still be read.
-func escapeBytes(data []byte) string {
-	var text []byte
-	for len(data) > 0 {
-		r, size := utf8.DecodeRune(data)
-		if r == utf8.RuneError && size == 1 {
-			text = fmt.Appendf(text, `\x%02x`, data[0])
-		} else {
-			text = append(text, data[:size]...)
-		}
-		data = data[size:]
-	}
-	return string(text)
-}
-
-// send is what a turn and a wake have in common: the checks before, and the answer after.
-func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.TurnInput, deliver func(session, key string) (starter.Receipt, error)) error {
-	session, keys := r.PathValue("session"), r.Header.Values("Idempotency-Key")
-	key := strings.Join(keys, "")
-	if len(keys) > 1 || len(keys) == 1 && key == "" || len(key) > maxKeyBytes {
-		return badRequest("Idempotency-Key: want one value of 1 to %d bytes", maxKeyBytes)
-	}
-	if err := settings.Validate(); err != nil {
-		return badRequest("%w", err)
-	}
-	if settings.ResultSchema != "" {
-		if err := schema.Validate([]byte(settings.ResultSchema)); err != nil {
-			return badRequest("result_schema: %w", err)
-		}
-	}
-	row, err := h.lookup(r.Context(), session)
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	// Left to the workflow, a mistyped name would fail a turn that is asleep.
-	if !row.Status.Open() || settings.Agent != "" || settings.Model != "" || settings.Budget.USD > 0 && row.ID != "" {
-		if err := h.admit(r.Context(), row, settings); err != nil {
-			return badRequest("%w", err)
-		}
-	}
-	receipt, err := deliver(session, key)
+func (h *Handler) getSession(w http.ResponseWriter, r *http.Request) error {
+	listing, err := h.Sessions.Lookup(r.Context(), r.PathValue("session"))
 	if err != nil {
 		return err
 	}
-	if receipt.Repeat {
-		w.Header().Set("Idempotent-Replayed", "true")
+	holds, err := h.client.Held(r.Context(), listing.Name)
+	if err != nil {
+		return err
 	}
-	w.Header().Set("Location", "/v1/sessions/"+url.PathEscape(session))
-	return answer(w, http.StatusAccepted, receipt)
+	return answer(w, http.StatusOK, withHolds(holds, listing)[0])
+}
+
+func withHolds(holds []store.FollowUp, listings ...sessions.Listing) (all []listedSession) {
+	counts := map[string]int{}
+	for _, hold := range holds {
+		counts[hold.Session]++
+	}
+	for _, listing := range listings {
+		all = append(all, listedSession{listing, counts[listing.Name]})
+	}
+	return all
+}
+
+// explanation has the sentence that `dormouse why` prints.
+type explanation struct {
+	starter.Explanation
+	Text string `json:"text"`
+}
+
+func (h *Handler) getWhy(w http.ResponseWriter, r *http.Request) error {
+	why, err := h.client.Why(r.Context(), r.PathValue("session"))
+	if err != nil {
+		return err
+	}
+	return answer(w, http.StatusOK, explanation{why, h.Why(why)})
+}
+
+func (h *Handler) postCancel(w http.ResponseWriter, r *http.Request) error {
+	done, err := h.Sessions.Cancel(r.Context(), r.PathValue("session"))
+	if err != nil {
+		return err
+	}
+	return answer(w, http.StatusOK, done)
+}
+
+type forkRequest struct {
+	Name    string `json:"name"`
+	Step    int    `json:"step,omitempty"`
+	At      int64  `json:"at,omitempty"`
+	Nearest bool   `json:"nearest,omitempty"`
+}
+
+func (h *Handler) postFork(w http.ResponseWriter, r *http.Request) error {
+	var req forkRequest
+	if err := readJSON(r, &req); err != nil {
+		return err
+	}
+	fork, err := h.client.Fork(r.Context(), r.PathValue("session"), req.Name, starter.ForkOptions{Step: req.Step, At: req.At, Nearest: req.Nearest})
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", "/v1/sessions/"+url.PathEscape(fork.Session))
+	return answer(w, http.StatusCreated, fork)
+}
+
+func (h *Handler) deleteSession(w http.ResponseWriter, r *http.Request) error {
+	return answerRemoved(w, r.PathValue("session"), h.RemoveSession(r.Context(), r.PathValue("session")))
 }
 
 func (h *Handler) lookup(ctx context.Context, session string) (store.Session, error) {

@@ -2,9 +2,9 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"mime"
@@ -16,63 +16,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/dormouse/dormouse/internal/text/textfile"
-	"github.com/dormouse/dormouse/starter"
-	"github.com/dormouse/dormouse/store"
 )
 
 // maxDrainBytes is how much of a body that is too large is read, and dropped, before it is refused.
 const maxDrainBytes = 128 << 20
 
-// refusal is an error with its HTTP status.
-type refusal struct {
-	error
-	status int
-}
-
-func refuse(status int, format string, args ...any) error {
-	return refusal{fmt.Errorf(format, args...), status}
-}
-
-func badRequest(format string, args ...any) error {
-	return refuse(http.StatusBadRequest, format, args...)
-}
-
-// problem is the body of every answer that is an error.
-type problem struct {
-	Error string `json:"error"`
-}
-
-// explain returns an error's status and message. An error that is not the client's fault goes to the log
-// alone, as it may name paths and hosts.
-func (h *Handler) explain(r *http.Request, err error) (int, problem) {
-	if refused, ok := errors.AsType[refusal](err); ok {
-		return refused.status, problem{err.Error()}
-	}
-	switch {
-	case errors.Is(err, starter.ErrKeyReused):
-		return http.StatusUnprocessableEntity, problem{"Idempotency-Key: " + err.Error()}
-	case errors.Is(err, starter.ErrDecided):
-		return http.StatusConflict, problem{err.Error()}
-	case errors.Is(err, starter.ErrInvalid):
-		return http.StatusBadRequest, problem{err.Error()}
-	case errors.Is(err, store.ErrNotFound) && r.PathValue("id") != "":
-		return http.StatusNotFound, problem{fmt.Sprintf("there is no hold %.80q: GET /v1/held lists them", r.PathValue("id"))}
-	case errors.Is(err, store.ErrNotFound) && r.PathValue("agent") != "":
-		return http.StatusNotFound, problem{fmt.Sprintf("no program has defined an agent %.80q: a PUT to /v1/agents/NAME does", r.PathValue("agent"))}
-	case errors.Is(err, store.ErrNotFound):
-		return http.StatusNotFound, problem{fmt.Sprintf("there is no session %.80q: a POST to its /turns or /wake starts it", r.PathValue("session"))}
-	}
-	h.logger.Warn("an HTTP request failed", "route", r.Pattern, "error", err)
-	return http.StatusServiceUnavailable, problem{"Temporal or the store did not answer, and the server's log says why: try again, with the same Idempotency-Key"}
-}
-
-func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
-	status, body := h.explain(r, err)
-	if status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "5")
-	}
-	_ = answer(w, status, body) // Any string can be marshalled.
-}
+// maxLargeBodyBytes is the limit on a chain, a run or a batch.
+const maxLargeBodyBytes = 64 << 20
 
 func answer(w http.ResponseWriter, status int, body any) error {
 	data, err := json.Marshal(body)
@@ -81,25 +31,51 @@ func answer(w http.ResponseWriter, status int, body any) error {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(append(data, '\n')) // If the client has gone, there is nobody to tell.
+	_, _ = patientWriter{w}.Write(append(data, '\n')) // If the client has gone, there is nobody to tell.
 	return nil
 }
 
-func readBody(r *http.Request) ([]byte, error) {
-	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return nil, refuse(http.StatusUnsupportedMediaType, "the body is encoded as %.20q: send it uncompressed", encoding)
+// removed is the answer to a DELETE.
+type removed struct {
+	// ID is the name or the id that the path has.
+	ID      string `json:"id"`
+	Removed bool   `json:"removed"`
+}
+
+// answerRemoved answers a DELETE, unless that has failed.
+func answerRemoved(w http.ResponseWriter, id string, failure error) error {
+	if failure != nil {
+		return failure
 	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
+	return answer(w, http.StatusOK, removed{id, true})
+}
+
+func checkEncoding(r *http.Request) error {
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return refuse(http.StatusUnsupportedMediaType, "the body is encoded as %.20q: send it uncompressed", encoding)
+	}
+	return nil
+}
+
+func readBody(r *http.Request) ([]byte, error) { return readUpTo(r, maxBodyBytes) }
+
+func readUpTo(r *http.Request, limit int) ([]byte, error) {
+	if err := checkEncoding(r); err != nil {
+		return nil, err
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
 	if err != nil {
 		return nil, badRequest("the body did not arrive whole within %s: send it again", clientTimeout)
 	}
-	if len(body) > maxBodyBytes {
-		// A client that is cut off while it still sends sees a reset, and never the answer.
-		_, _ = io.CopyN(io.Discard, r.Body, maxDrainBytes)
-		return nil, refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes: send less", maxBodyBytes)
+	if len(body) > limit {
+		drain(r)
+		return nil, refuse(http.StatusRequestEntityTooLarge, "the body is over the limit of %d bytes: send less", limit)
 	}
 	return body, nil
 }
+
+// drain drops the rest of a body. A client that is cut off while it still sends sees a reset, and never the answer.
+func drain(r *http.Request) { _, _ = io.CopyN(io.Discard, r.Body, maxDrainBytes) }
 
 // asUTF8 decodes a body by its byte order mark, or the charset of its Content-Type. One that is UTF-8
 // already stays, as clients often name a default that they do not use.
@@ -111,20 +87,50 @@ func asUTF8(r *http.Request, body []byte) ([]byte, error) {
 	return textfile.Encoding(parameters["charset"]).ReadAll(bytes.NewReader(body), utf8.UTFMax*len(body))
 }
 
+func readText(r *http.Request, limit int) ([]byte, error) {
+	body, err := readUpTo(r, limit)
+	if err != nil {
+		return nil, err
+	}
+	text, err := asUTF8(r, body)
+	if err != nil {
+		return nil, badRequest("the body is not UTF-8: send that, or name its encoding in Content-Type, as in charset=windows-1252")
+	}
+	return text, nil
+}
+
+// readLargeText is for the body of a long route that may hold a batch's rows or a long text.
+func readLargeText(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	bePatient(w, r)
+	return readText(r, maxLargeBodyBytes)
+}
+
 // readJSON leaves value as it is if the body is empty.
 func readJSON(r *http.Request, value any) error {
-	body, err := readBody(r)
-	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+	text, err := readText(r, maxBodyBytes)
+	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return err
 	}
-	body, err = asUTF8(r, body)
-	if err != nil {
-		return badRequest("the body is not UTF-8: send that, or name its encoding in Content-Type, as in charset=windows-1252")
+	return decodeJSON("the body", text, value)
+}
+
+// decodeJSON refuses a key that value does not have. What names the text in errors.
+func decodeJSON(what string, text []byte, value any) error {
+	if !utf8.Valid(text) {
+		return badRequest("%s is not UTF-8: send that", what)
 	}
-	if err := json.Unmarshal(body, value); errors.As(err, new(*json.SyntaxError)) {
-		return badRequest("the body is not JSON: %w: send one object", err)
-	} else if err != nil {
-		return badRequest("%w", err)
+	if !json.Valid(text) {
+		return badRequest("%s is not JSON: %w: send one object", what, json.Unmarshal(text, new(any)))
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(value)
+	wrong, isWrongType := errors.AsType[*json.UnmarshalTypeError](err)
+	switch {
+	case isWrongType: // Its own text has the names of Go's types.
+		return badRequest("%s: got a JSON %s, which is of the wrong type: GET /v1/openapi.json has the types", cmp.Or(wrong.Field, what), wrong.Value)
+	case err != nil:
+		return badRequest("%s", strings.Replace(err.Error(), "json: unknown field", "unknown key", 1))
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/chain"
+	"github.com/dormouse/dormouse/internal/data/chains"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/providers"
@@ -106,13 +107,7 @@ func Cancel(ctx context.Context, a *app.App, id string) (api.Status, error) {
 		return "", err
 	}
 	defer conn.Close()
-	ctx, stop := context.WithTimeout(ctx, sessions.CancelTimeout)
-	defer stop()
-	status, err := conn.Starter().CancelRun(ctx, id)
-	if errors.Is(err, context.DeadlineExceeded) {
-		return "", sessions.ErrCancelUnseen
-	}
-	return status, err
+	return chains.Client{Starter: conn.Starter(), Store: conn.Store}.Cancel(ctx, id)
 }
 
 // Answers reports whether Temporal answers a health check in time.
@@ -199,30 +194,16 @@ func (r *Run) AwaitOutage(ctx context.Context) error {
 
 // Detach returns once a worker has accepted or refused the run's input, or has had some seconds to.
 func (r *Run) Detach(ctx context.Context) error {
-	const pollInterval = 100 * time.Millisecond
-	for deadline := time.Now().Add(workerWait); time.Now().Before(deadline); {
-		briefly, stop := context.WithTimeout(ctx, pollInterval)
-		err := r.wait(briefly)
-		ended := briefly.Err() == nil
-		stop()
-		if ended && errors.As(err, new(*starter.RunError)) {
-			return r.forgetRefused(ctx, err)
-		}
-		if begun, err := r.Begun(ctx); begun || ended || err != nil {
-			return err
-		}
+	answered, err := chains.Accepted(ctx, r.client.Store, r.handle, r.wait)
+	if !answered {
+		r.client.noteIfUntaken(ctx, r.Begun)
 	}
-	r.client.noteIfUntaken(ctx, r.Begun)
-	return nil
+	return err
 }
 
-// forgetRefused returns why a run ended before it began. The rows and the blobs that were stored for
-// it would show in no list, so it deletes them, unless they belong to an earlier run.
+// forgetRefused is [chains.ForgetRefused], and returns why the run ended before it began.
 func (r *Run) forgetRefused(ctx context.Context, why error) error {
-	ctx = context.WithoutCancel(ctx)
-	if _, err := r.client.Store.Run(ctx, store.RunKey{ID: r.ID()}); errors.Is(err, store.ErrNotFound) {
-		_ = r.client.Store.DeleteRun(ctx, r.ID()) // Most often there is nothing to delete.
-	}
+	chains.ForgetRefused(ctx, r.client.Store, r.ID())
 	return why
 }
 

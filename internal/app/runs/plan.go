@@ -8,8 +8,6 @@ package runs
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
 	"io"
 	"iter"
 	"os"
@@ -19,6 +17,7 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/data/chains"
 	"github.com/dormouse/dormouse/internal/chain/results"
 	"github.com/dormouse/dormouse/internal/text/outfile"
 	"github.com/dormouse/dormouse/internal/text/records"
@@ -90,7 +89,7 @@ func Plan(ctx context.Context, a *app.App, req Request) (Work, error) {
 	if err != nil {
 		return work, err
 	}
-	work.ID = cmp.Or(work.ID, newID(definition.Name))
+	work.ID = cmp.Or(work.ID, chains.NewID(definition.Name))
 	work.Input.Chain = &definition
 	if req.Fresh || work.Batch {
 		for i := range definition.Tasks {
@@ -101,7 +100,7 @@ func Plan(ctx context.Context, a *app.App, req Request) (Work, error) {
 	if work.Batch {
 		vars = nil // Each row brings more, so none can be called missing yet.
 	}
-	if err := checkChain(ctx, conn.Store, definition, vars); err != nil {
+	if err := chains.Check(ctx, conn.Store, definition, vars); err != nil {
 		return work, err
 	}
 	work.Input.Model, err = overridingModel(ctx, a, conn, req.Local)
@@ -179,14 +178,6 @@ func newWork(a *app.App, req Request) (Work, error) {
 		Budget:      req.Budget,
 		Limit:       req.Limit,
 	}, app.Invalid(err)
-}
-
-// newID returns an id that says which chain it runs, and needs no quotes in a shell.
-func newID(chainName string) string {
-	words := strings.FieldsFunc(strings.ToLower(chainName), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '_'
-	})
-	return fmt.Sprintf("%.32s-%s", cmp.Or(strings.Join(words, "-"), "chain"), strings.ToLower(rand.Text()[:6]))
 }
 
 // overridingModel returns the model that replaces every task's, or "". Only a flag names one.

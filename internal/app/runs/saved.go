@@ -13,8 +13,8 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
-	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/chain/chainfile"
+	"github.com/dormouse/dormouse/internal/data/chains"
 	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/schema/pydantic"
 	"github.com/dormouse/dormouse/internal/text/phrase"
@@ -65,7 +65,7 @@ func AddChain(ctx context.Context, a *app.App, path string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	if err := checkChain(ctx, conn.Store, definition, nil); err != nil {
+	if err := chains.Check(ctx, conn.Store, definition, nil); err != nil {
 		return "", err
 	}
 	return definition.Name, conn.Store.PutChain(ctx, definition)
@@ -140,10 +140,6 @@ func anchorScript(t *api.Template, folder string) {
 		path = filepath.Join(folder, path)
 	}
 	t.Strategy, t.Model, _ = strings.Cut(app.AnchorScript("scripted/"+path), "/")
-}
-
-func checkChain(ctx context.Context, library store.Library, definition api.Chain, vars api.Vars) error {
-	return app.Invalid(chain.Check(definition, vars, func(name string) (api.Template, error) { return library.Template(ctx, name) }))
 }
 
 // Find returns the run or the batch with an id. Failing that, it returns the saved chain of that name, as a

@@ -69,20 +69,29 @@ func (r *Rows) All() iter.Seq2[Row, error] {
 }
 
 func (r *Rows) read(record records.Record) (Row, error) {
-	vars, err := RowVars(record)
+	input, err := ParseRow(record)
 	if err != nil {
 		return Row{}, err
 	}
-	files, err := r.attach(vars)
+	files, err := r.attach(input.Vars)
 	if err != nil {
 		return Row{}, fmt.Errorf("%s: %w", record.Place(), err)
+	}
+	return Row{input, files}, nil
+}
+
+// ParseRow returns a row's variables and its id. It reads no file that a value names.
+func ParseRow(record records.Record) (staging.RowInput, error) {
+	vars, err := RowVars(record)
+	if err != nil {
+		return staging.RowInput{}, err
 	}
 	// Variables are text, and a program that joins the output to the input needs a number back as one.
 	var own struct{ ID json.RawMessage } // The key may be in any case.
 	if json.Unmarshal(record.JSON, &own) != nil || string(own.ID) == "null" || string(own.ID) == `""` {
 		own.ID = nil
 	}
-	return Row{staging.RowInput{Vars: vars, Label: own.ID}, files}, nil
+	return staging.RowInput{Vars: vars, Label: own.ID}, nil
 }
 
 // RowVars returns the variables in a row of a batch. A null is empty, as a table's cell would be. The error,

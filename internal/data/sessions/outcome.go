@@ -3,6 +3,7 @@ package sessions
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/dormouse/dormouse/api"
@@ -16,28 +17,59 @@ type Outcome struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Outcome waits so long for the turn of a run to end, or with "" for the session's latest. It returns nil if that
-// is still open, and [starter.ErrNoTurn] if Temporal does not have it.
-func (c Client) Outcome(ctx context.Context, session, run string, wait time.Duration) (*Outcome, error) {
+// Patience says how long to wait for a turn to end.
+type Patience struct {
+	Wait time.Duration
+	// UntilAsleep ends the wait as soon as the turn is asleep, with no message to read.
+	UntilAsleep bool
+}
+
+// sleepPoll is how often a turn is looked at, to see it fall asleep.
+const sleepPoll = 100 * time.Millisecond
+
+// Outcome returns how the turn of a run has ended, or with "" the session's latest. It returns nil if that is still
+// open after the wait, and [starter.ErrNoTurn] if Temporal does not have it.
+func (c Client) Outcome(ctx context.Context, session, run string, patience Patience) (*Outcome, error) {
 	turn, open, err := c.starter.FindTurn(ctx, session, run)
-	if err != nil {
+	if err != nil || open && patience.Wait == 0 {
 		return nil, err
 	}
-	waiting := ctx
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	if open {
-		var cancel context.CancelFunc
-		waiting, cancel = context.WithTimeout(ctx, wait)
-		defer cancel()
+		defer time.AfterFunc(patience.Wait, giveUp).Stop()
 	}
-	result, err := turn.Result(waiting)
-	deadline, _ := waiting.Deadline()
-	switch {
+	if open && patience.UntilAsleep {
+		watcher.Go(func() {
+			c.awaitSleep(waiting, session)
+			giveUp()
+		})
+	}
+	switch result, err := turn.Result(waiting); {
 	case err == nil:
 		return &Outcome{TurnResult: result}, nil
 	case errors.As(err, new(*starter.TurnError)):
 		return &Outcome{TurnResult: result, Error: err.Error()}, nil
-	case open && ctx.Err() == nil && time.Until(deadline) < time.Second: // Temporal may give up a moment before the deadline.
-		return nil, nil
+	case waiting.Err() != nil:
+		return nil, ctx.Err()
+	default:
+		return nil, err
 	}
-	return nil, err
+}
+
+// awaitSleep returns when the session is asleep, or ctx ends. A look that fails is made again.
+func (c Client) awaitSleep(ctx context.Context, session string) {
+	for ctx.Err() == nil {
+		unread, failure := c.store.Inbox(ctx, session) // It is read first, since to read a message wakes the session.
+		row, err := c.store.Session(ctx, session)
+		if errors.Join(failure, err) == nil && len(unread) == 0 && row.Status == api.StatusYielded {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(sleepPoll):
+		}
+	}
 }
