@@ -103,9 +103,12 @@ func fileName(id string) string {
 	return name + ".json"
 }
 
-func (g *generation) chainConfig() chain.Config {
+// chainRunner returns the one that has the newest options.
+func (w *Worker) chainRunner() *chain.Runner { return w.latest.Load().chains }
+
+func (w *Worker) chainConfig(g *generation) chain.Config {
 	return chain.Config{
-		Store:         g.followUps.Store,
+		Store:         w.store,
 		Repository:    g.repository,
 		Prompts:       g.prompts,
 		Contexts:      g.contexts,
@@ -120,5 +123,6 @@ func (g *generation) chainConfig() chain.Config {
 		ResultPath:    g.config.ResultPath,
 		Permits:       pydantic.Permits(g.config.DataDir),
 		Limits:        *cmp.Or(g.config.Scheduler, new(api.SchedulerInput)),
+		Latest:        w.chainRunner,
 	}
 }

@@ -52,8 +52,16 @@ func (w *Worker) Reconfigure(cfg Config, options ...Option) error {
 		return err
 	}
 	w.latest.Store(next)
+	next.toolbox.DropOtherServers()
 	next.benches.retireUnused()
 	return nil
+}
+
+// warnOnce logs a warning that each reconfiguration would otherwise repeat.
+func (w *Worker) warnOnce(text string) {
+	if _, repeated := w.warned.LoadOrStore(text, true); !repeated {
+		w.config.Logger.Warn(text)
+	}
 }
 
 // fixedChange names a field that differs, of those that a worker keeps for life.
@@ -80,6 +88,7 @@ func fixedChange(old, cfg Config) string {
 type generation struct {
 	config Config
 	parts
+	warnOnce func(text string)
 
 	toolbox   *toolbox.Box
 	benches   workbenches
@@ -105,10 +114,10 @@ func (w *Worker) newGeneration(cfg Config, p parts, previous *generation) (_ *ge
 		p.providers[name] = provider
 	}
 
-	g := &generation{config: cfg, parts: p}
+	g := &generation{config: cfg, parts: p, warnOnce: w.warnOnce}
 	newToolbox, newAgent, newRunner := toolbox.New, agent.New, chain.New
 	if previous != nil {
-		newToolbox, newAgent, newRunner = toolbox.New, previous.agent.With, previous.chains.With
+		newToolbox, newAgent, newRunner = previous.toolbox.With, previous.agent.With, previous.chains.With
 		g.benches.inherited = previous.benches.all()
 	}
 	g.toolbox, err = newToolbox(p.tools)
@@ -127,7 +136,7 @@ func (w *Worker) newGeneration(cfg Config, p parts, previous *generation) (_ *ge
 		agentConfig.Member, agentConfig.StoreID = previous.agent.Member, previous.agent.StoreID
 	}
 	g.agent = newAgent(agentConfig)
-	g.chains = newRunner(g.chainConfig())
+	g.chains = newRunner(w.chainConfig(g))
 	g.loop = &react.Loop{Config: react.Config{Store: w.store, Providers: p.providers, Model: cfg.Model, Knowledge: w.knowledge, Toolbox: g.toolbox}}
 	return g, nil
 }
@@ -149,7 +158,7 @@ func (g *generation) workbench(cfg Config, skills *skill.Set) (*kernel.Workbench
 	bench := cmp.Or(b.used[key], b.inherited[key])
 	if bench == nil {
 		var err error
-		bench, err = newWorkbench(cfg, skills)
+		bench, err = g.newWorkbench(cfg, skills)
 		if err != nil {
 			return nil, err
 		}
@@ -161,7 +170,7 @@ func (g *generation) workbench(cfg Config, skills *skill.Set) (*kernel.Workbench
 	return bench, bench.CheckSkills()
 }
 
-func newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
+func (g *generation) newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
 	bench, err := kernel.New(kernel.Config{
 		Dir: cfg.DataDir, Python: cfg.Python, Sandbox: cfg.Sandbox, Skills: skills, Logger: cfg.Logger,
 		MaxKernels: cfg.MaxKernels, MinFreeMemory: cfg.MinFreeMemory, MaxJobTime: cfg.MaxJobTime,
@@ -174,7 +183,7 @@ func newWorkbench(cfg Config, skills *skill.Set) (*kernel.Workbench, error) {
 		return nil, err
 	}
 	for _, warning := range sandbox.Warnings {
-		cfg.Logger.Warn(warning)
+		g.warnOnce(warning)
 	}
 	return bench, nil
 }

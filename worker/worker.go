@@ -25,7 +25,6 @@ import (
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
 	"github.com/dormouse/dormouse/internal/agent/followup"
-	"github.com/dormouse/dormouse/internal/chain"
 	"github.com/dormouse/dormouse/internal/job/providers"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/react"
@@ -110,6 +109,7 @@ type Worker struct {
 	latest        atomic.Pointer[generation]
 	reconfiguring sync.Mutex
 	stopped       bool
+	warned        sync.Map // the set of texts that warnOnce has logged
 
 	builtin   map[string]llm.Provider
 	turns     *activities.Agent
@@ -193,7 +193,7 @@ func (w *Worker) register() (err error) {
 	workflows.Register(w.temporal)
 	w.temporal.RegisterActivity(w.turns)
 	w.temporal.RegisterActivity(activities.NewFollowUps(func() *followup.Manager { return w.latest.Load().followUps }))
-	w.temporal.RegisterActivity(activities.NewChain(func() *chain.Runner { return w.latest.Load().chains }))
+	w.temporal.RegisterActivity(activities.NewChain(w.chainRunner))
 	w.temporal.RegisterActivity(activities.NewReAct(func() *react.Loop { return w.latest.Load().loop }))
 	return nil
 }

@@ -79,6 +79,8 @@ type Config struct {
 	Permits pydantic.Permits
 	// Limits are those of a scheduler whose input sets none.
 	Limits api.SchedulerInput
+	// Latest returns the runner that has the worker's newest options.
+	Latest func() *Runner
 }
 
 // Runner does the work of any number of runs.

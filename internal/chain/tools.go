@@ -39,6 +39,18 @@ func (a *attempt) openTools(ctx context.Context) error {
 	return err
 }
 
+// followOptions opens the task's tools again if the worker has new options, which may take one away or have it need
+// approval. The connection stays, unless a server's settings have changed.
+func (a *attempt) followOptions(ctx context.Context) error {
+	latest := a.Latest()
+	if latest == a.Runner || a.tools == nil {
+		return nil
+	}
+	a.Runner = latest
+	a.tools.KeepOpen()
+	return a.openTools(ctx)
+}
+
 // closeTools keeps the connection if another attempt is to follow, as a server may hold state in it.
 func (a *attempt) closeTools(again bool) {
 	switch {
@@ -77,6 +89,9 @@ func (a *attempt) callTools(ctx context.Context) error {
 		i := slices.IndexFunc(calls, func(use store.ToolUse) bool { return use.Status == "" })
 		if i < 0 {
 			break
+		}
+		if err := a.followOptions(ctx); err != nil {
+			return err
 		}
 		if err := a.call(ctx, last, i); err != nil {
 			return err

@@ -43,6 +43,8 @@ const (
 const (
 	alive = "alive"
 	ready = "ready"
+	// ReadyWithOldConfig does not quote the fault, which could show a secret to whoever asks.
+	ReadyWithOldConfig = "ready, with its old config: the log says what is wrong with the new one"
 )
 
 // A Check is something that must work for the process to be ready.
@@ -56,9 +58,10 @@ type Monitor struct {
 	// Metrics is the provider whose metrics are served.
 	Metrics metric.MeterProvider
 
-	draining <-chan struct{}
-	checks   atomic.Pointer[[]Check]
-	server   *http.Server
+	draining  <-chan struct{}
+	checks    atomic.Pointer[[]Check]
+	oldConfig atomic.Bool
+	server    *http.Server
 }
 
 // Serve answers on a listener until [Monitor.Close]. The process is not ready before [Monitor.Watch],
@@ -77,6 +80,15 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 		sdkmetric.WithReader(reader), sdkmetric.WithView(seconds), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter),
 	)}
 
+	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "dormouse_config_error", Help: "1 while the latest edit of the config file is refused.",
+	}, func() float64 {
+		if m.oldConfig.Load() {
+			return 1
+		}
+		return 0
+	}))
+
 	errorLog := slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
 	mux.Handle("GET "+MetricsPath, promhttp.HandlerFor(registry, promhttp.HandlerOpts{
@@ -86,6 +98,10 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 	mux.HandleFunc("GET "+ReadyPath, func(w http.ResponseWriter, r *http.Request) {
 		if err := m.ready(r.Context()); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		if m.oldConfig.Load() {
+			fmt.Fprintln(w, ReadyWithOldConfig)
 			return
 		}
 		fmt.Fprintln(w, ready)
@@ -104,6 +120,9 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 
 // Watch says that the process has started, and is ready whenever all the checks pass.
 func (m *Monitor) Watch(checks ...Check) { m.checks.Store(&checks) }
+
+// SetOldConfig says whether the process has refused the latest edit of its config file. It is ready all the same.
+func (m *Monitor) SetOldConfig(old bool) { m.oldConfig.Store(old) }
 
 // Close hangs up, and closes the listener.
 func (m *Monitor) Close() { _ = m.server.Close() } // Its error is the listener's, which is done with.
