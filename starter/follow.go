@@ -20,10 +20,12 @@ const (
 
 func slower(pause time.Duration) time.Duration { return min(pause+pause/4, idlePoll) }
 
-// Update is one thing that a follower sees. Exactly one of its fields is set.
+// Update is one thing that a follower sees. Exactly one of its fields is set, but for Pruned.
 type Update struct {
 	// Event is the transcript's next event.
 	Event *store.Event
+	// Pruned, beside Event, means that events before that one were passed over, as they have been pruned.
+	Pruned bool
 	// Chunk is more of the response that is streaming in. The chunks may stop short: the whole
 	// response always follows, as an event, unless it is discarded.
 	Chunk *store.Chunk
@@ -118,7 +120,7 @@ func (f *follower) catchUp(ctx context.Context, row store.Session) (moved bool, 
 		}
 		f.speech.readEvent(event)
 		f.discard()
-		f.see(Update{Event: &event})
+		f.see(Update{Event: &event, Pruned: event.Seq > f.seen+1})
 		f.seen = event.Seq
 		moved = true
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/internal/job/blobfile"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
@@ -65,6 +66,7 @@ type Fork struct {
 // step. It needs no Temporal, and source may be running. The fork does nothing until it is started or woken.
 // It has spent nothing, and has none of source's holds, children, deliveries, inbox or schedules.
 //
+// A fork of a pruned session lacks the same events.
 // If the name is taken, or there is no such step or no snapshot of it, the error wraps [ErrInvalid].
 // What a Fork that was interrupted left under the name is replaced.
 func (c *Client) Fork(ctx context.Context, source, name string, options ForkOptions) (Fork, error) {
@@ -211,6 +213,8 @@ type pointSearch struct {
 	found, pending bool
 	// lastSaved is the latest point whose last cell has a snapshot, if only of its files.
 	lastSaved forkPoint
+	// earliest is the Seq of the compaction that stands for the pruned events, if there are any. No fork can part before it.
+	earliest int64
 	// saved holds, for each snapshot that ends a step, that step's point.
 	saved []forkPoint
 }
@@ -225,7 +229,7 @@ func (c *Client) findPoints(ctx context.Context, row store.Session, options Fork
 		here forkPoint
 		open int // how many of the step's calls have no result yet
 	)
-	for page, err := range c.pages(ctx, row.Name, row.Head) {
+	for page, err := range c.pages(ctx, row, row.Head) {
 		if err != nil {
 			return nil, err
 		}
@@ -249,8 +253,13 @@ func (c *Client) findPoints(ctx context.Context, row store.Session, options Fork
 					here.cell = event.Seq
 				}
 			}
+			if _, replaces := carried.Replaces(event, row.Pruned); replaces && found.earliest == 0 {
+				found.earliest = event.Seq
+			}
 			found.pending = found.pending || event.Seq == options.At || found.atEnd()
-			if open <= 0 {
+			if row.Pruned > 0 && found.earliest == 0 {
+				found.pending = false
+			} else if open <= 0 {
 				found.add(here)
 			}
 		}
@@ -285,12 +294,17 @@ func (f *pointSearch) choose(row store.Session) (forkPoint, error) {
 		place = fmt.Sprint("event ", f.At)
 	}
 	switch {
+	case f.atEnd() && row.Status.Open() && !f.Nearest && f.lastSaved.seq < f.earliest:
+		return forkPoint{}, limits.Invalidf("the steps of %q that have a snapshot were pruned: pass --nearest to go on with older variables and files", row.Name)
 	case f.atEnd() && row.Status.Open() && !f.Nearest:
 		return f.lastSaved, nil
 	case f.atEnd(): // The fork gets all that the source itself would go on from.
 		return f.chosen, nil
 	case f.pending:
 		return forkPoint{}, limits.Invalidf("%s of %q has a cell with no result yet: wait for it, or name no place, to fork before it", place, row.Name)
+	case !f.found && row.Pruned > 0 && f.At < f.earliest:
+		return forkPoint{}, limits.Invalidf("%q has no %s that can be forked, as its first %d events were pruned: pick a step after event %d that `dormouse show` prints",
+			row.Name, place, row.Pruned, f.earliest)
 	case !f.found:
 		return forkPoint{}, limits.Invalidf("%q has no %s: pick one that `dormouse show` prints", row.Name, place)
 	case !f.Nearest && !f.chosen.savedBy(f.chosen.nearest(f.kept)):
@@ -312,13 +326,15 @@ func (f *pointSearch) savedSteps() string {
 	return "only of these steps: " + strings.Join(names, ", ") + ": pick one"
 }
 
-// pages yields the session's events, up to and including through.
-func (c *Client) pages(ctx context.Context, session string, through int64) iter.Seq2[[]store.Event, error] {
+// pages yields the events that a session's row says it has, up to and including through.
+func (c *Client) pages(ctx context.Context, row store.Session, through int64) iter.Seq2[[]store.Event, error] {
 	return func(yield func([]store.Event, error) bool) {
-		for seen := int64(0); seen < through; {
-			page, err := c.store.Events(ctx, session, seen, int(min(through-seen, forkPage)))
+		for seen := row.Pruned; seen < through; {
+			page, err := c.store.Events(ctx, row.Name, seen, int(min(through-seen, forkPage)))
 			if err == nil && len(page) == 0 {
-				err = sourceRemoved(session)
+				err = sourceRemoved(row.Name)
+			} else if err == nil && page[0].Seq > seen+1 {
+				err = fmt.Errorf("session %q was pruned while it was being forked: try again", row.Name)
 			}
 			if !yield(page, err) || err != nil {
 				return
@@ -427,8 +443,11 @@ func orSnapshotGone(err error) error {
 
 // copyEvents copies the transcript. Each event keeps its id and Seq, by which other events and the snapshot name it.
 func (f *forker) copyEvents(ctx context.Context, through int64) error {
-	first := true
-	for page, err := range f.pages(ctx, f.source.Name, through) {
+	if err := f.skipPruned(ctx); err != nil {
+		return err
+	}
+	first := f.source.Pruned == 0
+	for page, err := range f.pages(ctx, f.source, through) {
 		if err != nil {
 			return err
 		}
@@ -460,6 +479,39 @@ func (f *forker) copyEvents(ctx context.Context, through int64) error {
 		}
 	}
 	return nil
+}
+
+// skipPruned has the fork's transcript begin where its source's does, and copies what is kept of the events before that.
+func (f *forker) skipPruned(ctx context.Context) error {
+	if f.source.Pruned == 0 {
+		return nil
+	}
+	collector, ok := f.store.(store.Collector)
+	if !ok {
+		return fmt.Errorf("a %T cannot hold a pruned session", f.store)
+	}
+	own, err := f.store.Session(ctx, f.fence.Session)
+	if err != nil {
+		return err
+	}
+	if own.Owner != f.fence.Run {
+		return store.ErrNotOwner
+	}
+	if err := collector.PruneEvents(ctx, store.Cut{Session: own.Name, ID: own.ID, Through: f.source.Pruned}); err != nil {
+		return err
+	}
+	f.fence.Head = f.source.Pruned
+	kept, err := carried.Pruned(ctx, f.store, f.source)
+	if err != nil {
+		return err
+	}
+	if kept.Context.Equal(f.source.Context) { // Otherwise it may be that of a message which set none for the session.
+		f.context = kept.Context
+	}
+	if err := f.copyFolder(ctx, kept.Folder); err != nil {
+		return err
+	}
+	return f.copyFiles(ctx, kept.Files())
 }
 
 // copyFiles copies what was handed in, shown or sent. If the source has lost a piece, the fork's model is told so

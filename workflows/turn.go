@@ -53,9 +53,11 @@ type turn struct {
 // progress is what a run hands to the next when it continues as new.
 type progress struct {
 	// Start is the transcript's head when the turn began. It is nil until the session is open.
-	Start     *int64 `json:"start"`
-	Steps     int    `json:"steps"`
-	StepsLeft int    `json:"steps_left"`
+	Start *int64 `json:"start"`
+	// Used is the session's usage at Start.
+	Used      *api.Usage `json:"used,omitempty"`
+	Steps     int        `json:"steps"`
+	StepsLeft int        `json:"steps_left"`
 	// ResultPending means that the model has a cell's result to answer.
 	ResultPending bool `json:"unfinished"`
 	// Spoke means that the turn has said something, and ToldToSpeak that the model was told to.
@@ -205,7 +207,9 @@ func (t *turn) open() error {
 	}
 	t.inherited = false
 	t.opened = true
-	t.Start = cmp.Or(t.Start, &session.Head)
+	if t.Start == nil {
+		t.Start, t.Used = &session.Head, session.Used
+	}
 	t.ResultPending = session.Unfinished
 	t.unread = session.Unread
 	t.wait = session.Sleep
@@ -265,7 +269,7 @@ func (t *turn) settle(status api.Status, cause error) api.TurnResult {
 func (t *turn) recordEnd(result *api.TurnResult) error {
 	for {
 		err := t.stoppingKernel(agent.StopAndSaveInput{TurnEnds: true}, func(stopped bool) error {
-			in := agent.SettleInput{State: t.reported, Start: *t.Start, Saved: stopped}
+			in := agent.SettleInput{State: t.reported, Start: *t.Start, Used: t.Used, Saved: stopped}
 			return runLocal(t.disconnected, result, agentActivities.Settle, in)
 		})
 		if !t.mayTakeOver(err) {

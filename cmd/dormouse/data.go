@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -73,39 +74,67 @@ backup was made can run again.`,
 
 type pruneCmd struct {
 	*cli
-	olderThan string
-	dryRun    bool
+	olderThan   string
+	dryRun      bool
+	transcripts bool
 }
 
 func pruneCommand(c *cli) *cobra.Command {
 	p := &pruneCmd{cli: c}
 	cmd := &cobra.Command{
-		Use:   "prune --older-than DURATION",
+		Use:   "prune --older-than DURATION [--transcripts [SESSION...]]",
 		Short: "Delete what ended long ago",
 		Long: `Delete the sessions and runs that ended longer ago than DURATION, and what nothing refers to.
 A session stays while it has anything open, an unread message or a schedule. Packages that
-were not used for that long go too, and are installed again if a session needs them.`,
-		Example:     "  dormouse prune --older-than 30d --dry-run",
-		Annotations: about{startsEngine, "the names under `sessions`, `runs`, `react_runs`, `leftovers` and `workspaces`; `dry_run`, and perhaps a `note`"}.annotations(),
-		Args:        cobra.NoArgs,
-		RunE:        p.run,
+were not used for that long go too, and are installed again if a session needs them.
+
+With --transcripts no session or run is deleted. Instead the named sessions, or all, lose their events
+that are older than DURATION and that a summary has replaced for the model, with the pictures and sent
+files that only those had. A session may be running, and goes on as before.`,
+		Example: `  dormouse prune --older-than 30d --dry-run
+  dormouse prune --older-than 30d --transcripts watcher`,
+		Annotations: about{startsEngine, "the names under `sessions`, `runs`, `react_runs`, `leftovers` and `workspaces`; `dry_run`, and perhaps a `note`. " +
+			"With `--transcripts`: `transcripts` (`session`, `events`, `pruned_through`, `bytes`), the names under `uncompacted`, and `dry_run`"}.annotations(),
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: c.completeSession,
+		RunE:              p.run,
 	}
 	cmd.Flags().StringVar(&p.olderThan, "older-than", "", "keep what has changed within this `duration`, such as 30d")
+	cmd.Flags().BoolVar(&p.transcripts, "transcripts", false, "prune only the old events of sessions, which themselves stay")
 	cmd.Flags().BoolVar(&p.dryRun, "dry-run", false, "list what would go, and delete nothing")
 	return cmd
 }
 
-func (p *pruneCmd) run(cmd *cobra.Command, _ []string) error {
+func (p *pruneCmd) run(cmd *cobra.Command, sessions []string) error {
 	age, err := api.ParseDuration(p.olderThan)
 	if err != nil || age <= 0 {
 		return app.Invalidf("--older-than needs a duration above zero, such as 30d or 12h")
 	}
-	report, err := p.app.Prune(cmd.Context(), retention.Policy{OlderThan: time.Duration(age), Now: time.Now(), DryRun: p.dryRun})
+	policy := retention.Policy{OlderThan: time.Duration(age), Now: time.Now(), DryRun: p.dryRun}
+	switch {
+	case p.transcripts:
+		return p.pruneTranscripts(cmd.Context(), policy, sessions)
+	case len(sessions) > 0:
+		return app.Invalidf("prune takes sessions only with --transcripts: add that to shorten them, or delete them with `dormouse rm`")
+	}
+	report, err := p.app.Prune(cmd.Context(), policy)
 	if err != nil {
 		return err
 	}
 	return p.report(render.Pruned(report, p.dryRun), struct {
 		retention.Report
+		DryRun bool `json:"dry_run"`
+	}{report, p.dryRun})
+}
+
+func (p *pruneCmd) pruneTranscripts(ctx context.Context, policy retention.Policy, sessions []string) error {
+	report, err := p.app.PruneTranscripts(ctx, policy, sessions...)
+	if err != nil {
+		return err
+	}
+	render.Uncompacted(p.stderr, report.Uncompacted)
+	return p.report(render.PrunedTranscripts(report, p.dryRun), struct {
+		retention.TranscriptReport
 		DryRun bool `json:"dry_run"`
 	}{report, p.dryRun})
 }

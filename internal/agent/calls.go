@@ -282,14 +282,15 @@ type hit struct {
 }
 
 // search answers runtime.search with the events that hold every word of a query in any letter case, newest first.
-// It reads the whole transcript, compacted or not, except the response that is asking.
+// It reads the whole transcript, compacted or not, except the response that is asking. A search that reaches pruned
+// events ends with a hit that says so.
 func (h *callHandler) search(ctx context.Context, _ kernel.Call, args searchArgs) (json.RawMessage, error) {
 	words := strings.Fields(strings.ToLower(args.Query))
 	if len(words) == 0 || args.Limit < 1 || args.Limit > maxHits {
 		return nil, refusef("runtime.search: give some words to look for, and a limit from 1 to %d", maxHits)
 	}
 	hits := []hit{}
-	for through := h.head; through > 0 && len(hits) < args.Limit; through -= eventsPerPage {
+	for through := h.head; through > h.row.Pruned && len(hits) < args.Limit; through -= eventsPerPage {
 		var page []hit
 		err := h.eachEvent(ctx, h.run.Session, max(0, through-eventsPerPage), through, func(event store.Event) {
 			if text, found := match(searchable(event.Body), words); found && event.ID != h.responseID {
@@ -301,6 +302,9 @@ func (h *callHandler) search(ctx context.Context, _ kernel.Call, args searchArgs
 		}
 		slices.Reverse(page)
 		hits = append(hits, page...)
+	}
+	if h.row.Pruned > 0 {
+		hits = append(hits, hit{Seq: h.row.Pruned, Type: "pruned", Text: "The events up to this one have been deleted, and were not searched."})
 	}
 	return encode(hits[:min(len(hits), args.Limit)]), nil
 }

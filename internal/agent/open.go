@@ -61,6 +61,8 @@ type OpenResult struct {
 	Agent    string   `json:"agent,omitempty"`
 	Defaults Defaults `json:"defaults,omitzero"`
 	Nudge    Nudge    `json:"nudge,omitempty"`
+	// Used is the session's usage as of Head.
+	Used *api.Usage `json:"used,omitempty"`
 	// Typed means that the turn is to end with an output.
 	Typed bool `json:"typed,omitempty"`
 	// Children means that some have yet to end.
@@ -117,7 +119,7 @@ func (a *Agent) Open(ctx context.Context, run Run, in OpenInput) (OpenResult, er
 		err = s.setState(ctx, api.State{Status: api.StatusRunning, Step: in.Step})
 	}
 	return OpenResult{
-		Head: before.Head, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
+		Head: before.Head, Used: &before.Usage, Unread: unread, Unfinished: s.owesResponse(), Sleep: s.sleep,
 		Agent: s.row.Agent, Defaults: s.profile.Defaults, Nudge: s.nudge(),
 		Typed: s.row.Settings.ResultSchema != "", Children: len(children) > 0, AwaitsHolds: s.awaitsHolds(),
 		Packages: s.wantsPackages(),

@@ -34,6 +34,8 @@ type SettleInput struct {
 	api.State
 	// Start is the transcript's head when the turn began.
 	Start int64 `json:"start"`
+	// Used is the session's usage at that time. It is nil in a turn that an earlier release began.
+	Used *api.Usage `json:"used,omitempty"`
 	// Saved means that [Agent.StopAndSave] has just run on the host that has the session's kernel.
 	Saved bool `json:"tended,omitempty"`
 }
@@ -67,6 +69,9 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 	if err := a.eachEvent(ctx, run.Session, in.Start, s.head, turn.add); err != nil {
 		return api.TurnResult{}, err
 	}
+	if turn.events < s.head-in.Start {
+		turn.addPruned(in, s.row.Usage)
+	}
 	saved, err := workspace.Salvage(ctx, snapshot.Workspace, &snapshotBlobs{session: s})
 	if err != nil {
 		return api.TurnResult{}, err
@@ -85,6 +90,7 @@ func (a *Agent) Settle(ctx context.Context, run Run, in SettleInput) (api.TurnRe
 // turnSummary is what the events of one turn add up to.
 type turnSummary struct {
 	isChild bool
+	events  int64
 
 	said speechLog
 	// allSaid is kept only for a child, whose parent gets it whole.
@@ -96,6 +102,7 @@ type turnSummary struct {
 }
 
 func (t *turnSummary) add(event store.Event) {
+	t.events++
 	switch body := event.Body.(type) {
 	case store.UserMessage:
 		t.warnings = append(t.warnings, body.Unshown...)
@@ -121,6 +128,33 @@ func (t *turnSummary) add(event store.Event) {
 			t.sent = append(t.sent, file.Path)
 		}
 	}
+}
+
+// addPruned makes up for the turn's first events, which have been pruned, given all that the session has used.
+func (t *turnSummary) addPruned(in SettleInput, total api.Usage) {
+	lacking := "what it said in them"
+	switch {
+	case in.Used != nil:
+		t.usage = usageSince(*in.Used, total)
+	case in.Start == 0:
+		t.usage = total
+	default:
+		lacking += ", and their usage"
+	}
+	t.warnings = slices.Insert(t.warnings, 0, "The turn's first steps were pruned, so its result lacks "+lacking+".")
+}
+
+func usageSince(before, now api.Usage) api.Usage {
+	now.InputTokens -= before.InputTokens
+	now.OutputTokens -= before.OutputTokens
+	now.CachedTokens -= before.CachedTokens
+	now.CacheWriteTokens -= before.CacheWriteTokens
+	now.ReasoningTokens -= before.ReasoningTokens
+	now.Requests -= before.Requests
+	now.Unreported -= before.Unreported
+	now.EstimatedTokens -= before.EstimatedTokens
+	now.USD -= before.USD
+	return now
 }
 
 // result cuts the summary down to what one of Temporal's payloads can hold.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/internal/job"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/tokens"
@@ -52,7 +53,7 @@ type transcript struct {
 	packages store.Packages
 	approved []string
 	// handedIn lists the files that came with messages.
-	handedIn []handedInFiles
+	handedIn []carried.HandedIn
 	// folder is what the workspace began as a copy of, or nil. It came with the message whose Seq is folderSeq.
 	folder    *store.Folder
 	folderSeq int64
@@ -93,12 +94,6 @@ type messageInfo struct {
 	// has answered it, or a large one would be summarised before it was ever seen.
 	tokens int
 	prompt bool
-}
-
-// handedInFiles came with the message whose Seq this is.
-type handedInFiles struct {
-	Seq   int64        `json:"seq"`
-	Files []store.File `json:"files"`
 }
 
 // modelCall is the model's call of the python tool, and its place in the transcript.
@@ -191,7 +186,7 @@ func (t *transcript) applyMessage(message store.UserMessage) {
 		t.folder, t.folderSeq = message.Folder, t.head
 	}
 	if len(message.Files) > 0 {
-		t.handedIn = append(t.handedIn, handedInFiles{t.head, message.Files})
+		t.handedIn = append(t.handedIn, carried.HandedIn{Seq: t.head, Files: message.Files})
 	}
 }
 
@@ -389,18 +384,43 @@ func (a *Agent) readTranscript(ctx context.Context, row store.Session) (transcri
 	if entry.head > row.Head {
 		return transcript{}, store.ErrConflict
 	}
-	if checkpoint := row.Settings.Checkpoint; entry.head == 0 && checkpoint > 0 && checkpoint <= row.Head {
-		err := a.eachEvent(ctx, row.Name, checkpoint-1, checkpoint, func(event store.Event) {
-			if compaction, ok := event.Body.(store.Compaction); ok {
-				entry.head = compaction.Through
-			}
-		})
+	if entry.head == 0 || entry.head < row.Pruned {
+		start, err := a.startOf(ctx, row)
 		if err != nil {
 			return transcript{}, err
 		}
+		entry.transcript = transcript{head: start}
 	}
-	err := a.eachEvent(ctx, row.Name, entry.head, row.Head, entry.apply)
-	return entry.transcript, err
+	start := entry.head
+	if err := a.eachEvent(ctx, row.Name, start, row.Head, entry.extend); err != nil {
+		return transcript{}, err
+	}
+	if entry.head < row.Head {
+		entry.transcript = transcript{} // It may have stopped short of the compaction that completes it.
+		return transcript{}, fmt.Errorf("the events after %d have been pruned meanwhile: %w", start, store.ErrConflict)
+	}
+	return entry.transcript, nil
+}
+
+// startOf returns the Seq of the last event that a worker need not read.
+func (a *Agent) startOf(ctx context.Context, row store.Session) (int64, error) {
+	start, checkpoint := row.Pruned, row.Settings.Checkpoint
+	if checkpoint == 0 || checkpoint > row.Head {
+		return start, nil
+	}
+	err := a.eachEvent(ctx, row.Name, checkpoint-1, checkpoint, func(event store.Event) {
+		if compaction, ok := event.Body.(store.Compaction); ok {
+			start = max(start, compaction.Through)
+		}
+	})
+	return start, err
+}
+
+// extend applies an event if it is the next.
+func (t *transcript) extend(event store.Event) {
+	if event.Seq == t.head+1 {
+		t.apply(event)
+	}
 }
 
 // extendTranscript applies events that were just committed, to save reading them back.
@@ -412,13 +432,11 @@ func (a *Agent) extendTranscript(sessionID string, events []store.Event) {
 	entry.mu.Lock()
 	defer entry.mu.Unlock()
 	for _, event := range events {
-		if event.Seq == entry.head+1 {
-			entry.apply(event)
-		}
+		entry.extend(event)
 	}
 }
 
-// eachEvent visits the events above after, up to and including through.
+// eachEvent visits the events above after, up to and including through, that have not been pruned.
 func (a *Agent) eachEvent(ctx context.Context, session string, after, through int64, visit func(store.Event)) error {
 	for after < through {
 		page, err := a.Store.Events(ctx, session, after, int(min(through-after, eventsPerPage)))
@@ -429,7 +447,9 @@ func (a *Agent) eachEvent(ctx context.Context, session string, after, through in
 			return fmt.Errorf("the transcript ends at event %d of %d: %w", after, through, store.ErrConflict)
 		}
 		for _, event := range page {
-			visit(event)
+			if event.Seq <= through {
+				visit(event)
+			}
 		}
 		after = page[len(page)-1].Seq
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dormouse/dormouse/internal/app/backend"
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/data/retention"
 )
@@ -69,10 +70,16 @@ func (a *App) guardStore(ctx context.Context, c *Conn, wait time.Duration) error
 }
 
 // startRetention ties the data folder to the store, which must come before the worker's first cell.
-// With --retention it then prunes now and then, until the process ends.
+// With --retention or --transcript-retention it then prunes now and then, until the process ends.
 func (p *process) startRetention(ctx context.Context) error {
 	if err := p.Deleter(p.conn).RegisterStore(ctx); err != nil {
 		return fmt.Errorf("note the store in the data folder: %w", err)
+	}
+	if age := p.Settings.TranscriptRetention; age > 0 {
+		p.pruneRepeatedly(ctx, age, func(ctx context.Context, policy retention.Policy) (string, error) {
+			_, err := p.Deleter(p.conn).PruneTranscripts(ctx, policy)
+			return "", err
+		})
 	}
 	if p.Settings.Retention == 0 {
 		return nil
@@ -80,31 +87,54 @@ func (p *process) startRetention(ctx context.Context) error {
 	if err := p.guardStore(ctx, p.conn, rejoinWait); err != nil {
 		return fmt.Errorf("%s: %w", p.Settings.Source("retention"), err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var pruning sync.WaitGroup
-	pruning.Go(func() { p.pruneRepeatedly(ctx, p.Settings.Retention) })
-	p.cleanups.addFunc(func() {
-		cancel()
-		pruning.Wait()
+	p.pruneRepeatedly(ctx, p.Settings.Retention, func(ctx context.Context, policy retention.Policy) (string, error) {
+		report, err := p.Deleter(p.conn).Prune(ctx, policy)
+		return report.Note, err
 	})
 	return nil
 }
 
-func (p *process) pruneRepeatedly(ctx context.Context, age time.Duration) {
-	every := min(max(age/4, time.Second), time.Hour)
-	var lastNote string
-	for pause := min(every, 10*time.Second); ; pause = every { // The first comes soon, as a background engine may not live long.
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
+// pruneRepeatedly calls prune in the background, until the process ends, and logs each new note that it returns.
+func (p *process) pruneRepeatedly(ctx context.Context, age time.Duration, prune func(context.Context, retention.Policy) (note string, _ error)) {
+	ctx, cancel := context.WithCancel(ctx)
+	var pruning sync.WaitGroup
+	pruning.Go(func() {
+		every := min(max(age/4, time.Second), time.Hour)
+		var lastNote string
+		for pause := min(every, 10*time.Second); ; pause = every { // The first comes soon, as a background engine may not live long.
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(pause):
+			}
+			note, err := prune(ctx, retention.Policy{OlderThan: age, Now: time.Now()})
+			if err != nil && ctx.Err() == nil {
+				p.Logger.Warn("could not prune, and will try again", "error", err)
+			} else if note != "" && note != lastNote {
+				lastNote = note
+				p.Logger.Warn(note)
+			}
 		}
-		report, err := p.Deleter(p.conn).Prune(ctx, retention.Policy{OlderThan: age, Now: time.Now()})
-		if err != nil && ctx.Err() == nil {
-			p.Logger.Warn("could not prune, and will try again", "error", err)
-		} else if report.Note != "" && report.Note != lastNote {
-			lastNote = report.Note
-			p.Logger.Warn(lastNote)
+	})
+	p.cleanups.addFunc(func() {
+		cancel()
+		pruning.Wait()
+	})
+}
+
+// PruneTranscripts is [retention.Deleter.PruneTranscripts] for a command. It starts no engine.
+func (a *App) PruneTranscripts(ctx context.Context, policy retention.Policy, sessions ...string) (report retention.TranscriptReport, err error) {
+	err = a.WithDiskReserve(func() error {
+		c, err := a.Look(ctx)
+		if err != nil {
+			return err
 		}
-	}
+		defer c.Close()
+		report, err = a.Deleter(c).PruneTranscripts(ctx, policy, sessions...)
+		if err != nil || len(report.Transcripts) == 0 || policy.DryRun {
+			return err
+		}
+		return backend.Vacuum(ctx, c.Store)
+	})
+	return report, err
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/dormouse/dormouse/internal/data/backup"
 	"github.com/dormouse/dormouse/internal/data/export"
 	"github.com/dormouse/dormouse/internal/data/retention"
@@ -36,6 +38,8 @@ func Exported(w io.Writer, tally export.Tally) {
 	}
 	add(tally.LeftOut[export.Open], "still open")
 	add(tally.LeftOut[export.Incomplete], "unfinished or with no answer (--incomplete adds them)")
+	add(tally.LeftOut[export.Pruned], "whose first steps were pruned (--incomplete adds them)")
+	add(tally.Pruned, "of the sessions' beginnings, which were pruned (a record has the model's summary in their place)")
 	add(tally.LeftOut[export.Evaluation], "from an evaluation (--evals adds them)")
 	add(tally.LeftOut[export.Empty], "with no reply from the model")
 	add(tally.Pictures, "of the pictures and PDFs that a model saw (a record holds only text)")
@@ -58,11 +62,41 @@ func Pruned(r retention.Report, dryRun bool) string {
 	add("ReAct run", r.Trajectories)
 	add("leftover", r.Leftovers)
 	add("workspace", r.Workspaces)
-	verb := "pruned "
-	if dryRun {
-		verb = "would prune "
+	return strings.Join(append(lines, prunedVerb(dryRun)+strings.Join(counts, ", ")), "\n")
+}
+
+// PrunedTranscripts returns a line for each transcript that a prune has shortened, and a last one that sums them up.
+func PrunedTranscripts(r retention.TranscriptReport, dryRun bool) string {
+	var (
+		lines         []string
+		events, bytes int64
+	)
+	for _, t := range r.Transcripts {
+		lines = append(lines, fmt.Sprintf("session %s: %s, %s", phrase.Quote(t.Session), phrase.Count(int(t.Events), "event"), humanize.Bytes(uint64(t.Bytes))))
+		events += t.Events
+		bytes += t.Bytes
 	}
-	return strings.Join(append(lines, verb+strings.Join(counts, ", ")), "\n")
+	total := fmt.Sprintf("%s of %s, %s", phrase.Count(int(events), "event"), phrase.Count(len(r.Transcripts), "session"), humanize.Bytes(uint64(bytes)))
+	return strings.Join(append(lines, prunedVerb(dryRun)+total), "\n")
+}
+
+func prunedVerb(dryRun bool) string {
+	if dryRun {
+		return "would prune "
+	}
+	return "pruned "
+}
+
+// Uncompacted says why nothing could be pruned of some sessions.
+func Uncompacted(w io.Writer, sessions []string) {
+	if len(sessions) > 0 {
+		Note(w, "the model still reads every step of %s, so none can go: give it a smaller context_window under models in the config file, "+
+			"and the old steps are summarised at the next one", names(sessions, 0, namesShown))
+	}
+}
+
+func prunedNote(through int64) string {
+	return fmt.Sprintf("the session's earlier events, up to seq %d, have been pruned", through)
 }
 
 // Archived names the files of a backup.

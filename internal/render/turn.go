@@ -50,6 +50,9 @@ func (t *Turn) Show(update starter.Update) {
 	case update.Progress != "":
 		t.Steps.Progress(update.Progress)
 	default:
+		if update.Pruned {
+			t.Steps.Warn(prunedNote(update.Event.Seq - 1))
+		}
 		t.Seen = update.Event.Seq
 		t.Steps.Event(*update.Event)
 		if speech, ok := update.Event.Body.(store.Speech); ok && t.Steps.HideSpeech && speech.Status == store.SpeechConfirmed {

@@ -61,6 +61,9 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 		s.send("", typeDraftReset, struct{}{}) // Whatever became of the drafts of an earlier connection, this one has none yet.
 	}
 	err = client.Watch(ctx, row.Name, after, func(update starter.Update) {
+		if update.Pruned { // Whatever the filter, the client must know that it has missed events.
+			s.send(fmt.Sprintf("id: %d\n", update.Event.Seq-1), typePruned, map[string]int64{"through": update.Event.Seq - 1})
+		}
 		if filter.passes(update) {
 			s.show(update)
 		}
@@ -139,6 +142,7 @@ const (
 	typeDelta    = "delta"
 	typeDiscard  = "discard"
 	typeProgress = "progress"
+	typePruned   = "pruned"
 	typeError    = "error"
 
 	typeDraftReset = "draft_reset"

@@ -53,8 +53,10 @@ type Settings struct {
 	MinFreeMemory int64
 	Drain         time.Duration
 	Retention     time.Duration // 0 keeps everything
-	LocalPython   string        // "" to have the packages installed in the data folder
-	LocalIdle     time.Duration
+	// TranscriptRetention is [Settings.Retention] for the old events of sessions that stay.
+	TranscriptRetention time.Duration
+	LocalPython         string // "" to have the packages installed in the data folder
+	LocalIdle           time.Duration
 
 	Sections
 	Models      map[string]llm.Facts // by provider/name
@@ -154,6 +156,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 		f.Var(flagOf((*size)(&s.MinFreeMemory), kernel.DefaultMinFreeMemory, "size"), "min-free-memory", "memory that must be left for another kernel to start; Linux only")
 		f.Var(flagOf(&s.Drain, 5*time.Second, "duration"), "drain", "how long a worker that is stopping lets steps finish")
 		f.Var(flagOf(&s.Retention, 0, "duration"), "retention", "prune what ended longer ago than this, such as 30d; without it, everything is kept")
+		f.Var(flagOf(&s.TranscriptRetention, 0, "duration"), "transcript-retention", "prune the events of living sessions that are older than this and summarised; without it, all are kept")
 		f.Var(flagOf(&s.LocalPython, "", "program"), "local-python", "an interpreter that has the packages for local models (default one that dormouse sets up)")
 		f.Var(flagOf(&s.LocalIdle, local.DefaultIdleTimeout, "duration"), "local-idle", "how long a local model stays loaded with nothing to do")
 	})

@@ -31,6 +31,7 @@ type Reason string
 const (
 	Open       Reason = "open"
 	Incomplete Reason = "incomplete"
+	Pruned     Reason = "pruned" // its first steps are gone
 	Evaluation Reason = "evaluation"
 	Empty      Reason = "empty" // the model never replied
 )
@@ -49,7 +50,7 @@ type Options struct {
 	Format Format
 	// Reasoning keeps what the model thought before it wrote.
 	Reasoning bool
-	// Incomplete adds what ended without an answer, and Evals what an evaluation ran.
+	// Incomplete adds what ended without an answer or has been pruned, and Evals what an evaluation ran.
 	Incomplete, Evals bool
 }
 
@@ -70,6 +71,8 @@ type Tally struct {
 	LeftOut  map[Reason]int `json:"left_out"`
 	// Pictures counts the pictures and PDFs that a model was shown, and that the records lack.
 	Pictures int `json:"pictures_left_out,omitempty"`
+	// Pruned counts the sessions whose records have a summary in place of their pruned steps.
+	Pruned int `json:"pruned,omitempty"`
 }
 
 // RefusalError is why a name cannot be exported.
@@ -100,6 +103,7 @@ type outcome struct {
 	isRun   bool
 	// pictures counts those that the records lack.
 	pictures int
+	pruned   bool
 }
 
 func leftOut(reason Reason) outcome { return outcome{leftOut: []Reason{reason}} }
@@ -171,6 +175,9 @@ func (e Exporter) emit(o outcome, tally *Tally) error {
 		tally.Records++
 	}
 	tally.Pictures += o.pictures
+	if o.pruned {
+		tally.Pruned++
+	}
 	switch {
 	case len(o.records) == 0:
 	case o.isRun:

@@ -3,11 +3,13 @@ package export
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/agent"
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
@@ -37,6 +39,8 @@ func (e Exporter) session(ctx context.Context, row store.Session) (outcome, erro
 		return leftOut(Open), nil
 	case row.Status != api.StatusCompleted && !e.Incomplete:
 		return leftOut(Incomplete), nil
+	case row.Pruned > 0 && !e.Incomplete:
+		return leftOut(Pruned), nil
 	}
 	events, err := e.transcript(ctx, row)
 	switch {
@@ -59,11 +63,11 @@ func (e Exporter) session(ctx context.Context, row store.Session) (outcome, erro
 	}
 	if e.Format == Replay {
 		o := e.replaySession(row, events)
-		o.pictures = pictures
+		o.pictures, o.pruned = pictures, row.Pruned > 0
 		return o, nil
 	}
 	request := agent.Request(briefing(events), row.Profile, messages)
-	return outcome{records: []any{e.chat(request.Messages, request.Tools)}, pictures: pictures}, nil
+	return outcome{records: []any{e.chat(request.Messages, request.Tools)}, pictures: pictures, pruned: row.Pruned > 0}, nil
 }
 
 // transcript stops where the row does, since another turn may have begun.
@@ -77,10 +81,27 @@ func (e Exporter) transcript(ctx context.Context, row store.Session) (events []s
 		}
 		events = append(events, event)
 	}
-	if int64(len(events)) < row.Head {
+	if int64(len(events)) < row.Head-row.Pruned {
+		if now, err := e.Sessions.Session(ctx, row.Name); err == nil && now.ID == row.ID {
+			return nil, fmt.Errorf("session %q was pruned while it was being read: try again", row.Name)
+		}
 		return nil, store.ErrNotFound // It was removed while it was being read.
 	}
-	return events, nil
+	return append(inPlaceOfPruned(events, row.Pruned), events...), nil
+}
+
+// inPlaceOfPruned returns what the model read in place of the pruned events, given those that remain.
+func inPlaceOfPruned(events []store.Event, pruned int64) (start []store.Event) {
+	for _, event := range events {
+		if c, ok := carried.Replaces(event, pruned); ok {
+			start = append(start, store.Event{Body: carried.Of(c).Briefing})
+			for _, text := range carried.Messages(c) {
+				start = append(start, store.Event{Body: store.UserMessage{Text: text, Source: store.SourcePrompt}})
+			}
+			break
+		}
+	}
+	return start
 }
 
 // briefing returns the latest, as a record has one system prompt. A compaction changes nothing: the record

@@ -59,6 +59,9 @@ func (r Reader) Find(ctx context.Context, session, name string) (Found, error) {
 	}
 	found, err := r.find(ctx, session, name)
 	switch {
+	case errors.Is(err, errMayBePruned):
+		return found, limits.Invalidf("%s has no %s, and what its pruned steps showed or sent is gone: `dormouse cp %s DIR` copies all that it has",
+			phrase.Quote(session), phrase.Quote(name), phrase.Quote(session+":."))
 	case errors.Is(err, fs.ErrNotExist):
 		return found, limits.Invalidf("%s has no %s: `dormouse cp %s DIR` copies all that it has", phrase.Quote(session), phrase.Quote(name), phrase.Quote(session+":."))
 	case err != nil:
@@ -68,6 +71,8 @@ func (r Reader) Find(ctx context.Context, session, name string) (Found, error) {
 	}
 	return found, nil
 }
+
+var errMayBePruned = fmt.Errorf("%w, or was pruned", fs.ErrNotExist)
 
 func (r Reader) find(ctx context.Context, session, name string) (Found, error) {
 	row, err := r.Store.Session(ctx, session)
@@ -92,6 +97,9 @@ func (r Reader) find(ctx context.Context, session, name string) (Found, error) {
 		if kept, err := transcript.List(ctx, name); !errors.Is(err, fs.ErrNotExist) {
 			return Found{name: name, listed: kept, source: transcript}, err
 		}
+	}
+	if errors.Is(err, fs.ErrNotExist) && row.Pruned > 0 {
+		err = errMayBePruned
 	}
 	return Found{name: name, listed: listed, source: from, hasFolder: original != nil}, err
 }
@@ -125,7 +133,7 @@ func (r Reader) WorkspaceOf(row store.Session) (_ workspace.Folder, here bool, _
 // in the store, until the next cell needs them.
 func (r Reader) hasNewUploads(ctx context.Context, row store.Session) bool {
 	const page = 50
-	for head := row.Head; head > 0; head -= page {
+	for head := row.Head; head > row.Pruned; head -= page {
 		events, _ := r.Store.Events(ctx, row.Name, max(0, head-page), int(min(head, page))) // If the store fails, the workspace is read.
 		for _, event := range slices.Backward(events) {
 			switch body := event.Body.(type) {

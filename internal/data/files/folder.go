@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -16,12 +17,18 @@ func (r Reader) FolderOf(ctx context.Context, session string) (_ *store.Folder, 
 	if err != nil {
 		return nil, false, err
 	}
+	var seen int64
 	for event, err := range r.stored(session).client.Events(ctx, session, 0) {
 		if errors.Is(err, store.ErrNotFound) {
 			break
 		} else if err != nil {
 			return nil, false, err
 		}
+		if event.Seq > seen+1 {
+			kept, err := carried.Pruned(ctx, r.Store, store.Session{Name: session, Pruned: event.Seq - 1})
+			return kept.Folder, kept.Folder == nil, err
+		}
+		seen = event.Seq
 		if message, ok := event.Body.(store.UserMessage); ok && message.Folder != nil {
 			return message.Folder, false, nil
 		}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/kernel/workspace"
 	"github.com/dormouse/dormouse/internal/text/phrase"
@@ -142,6 +143,11 @@ func (f Folders) readMessages(ctx context.Context, c *sessionCopy) error {
 	for _, message := range unread {
 		note(message.UserMessage)
 	}
+	pruned, err := carried.Pruned(ctx, f.Store, c.row)
+	if err != nil {
+		return err
+	}
+	note(store.UserMessage{Files: pruned.Files()})
 	for event, err := range f.client().Events(ctx, c.row.Name, 0) {
 		if err != nil {
 			return err

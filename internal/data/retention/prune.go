@@ -54,9 +54,9 @@ type pruning struct {
 // refers to. It ends no workflow. Several hosts may prune at once. With an error, the report says how
 // far it came.
 func (d Deleter) Prune(ctx context.Context, policy Policy) (Report, error) {
-	collector, ok := d.Store.(store.Collector)
-	if !ok {
-		return Report{}, fmt.Errorf("a %T cannot be pruned", d.Store)
+	collector, err := d.collector()
+	if err != nil {
+		return Report{}, err
 	}
 	p := &pruning{
 		Deleter: d, collector: collector, dryRun: policy.DryRun, scheduled: map[string]bool{},
@@ -75,6 +75,14 @@ func (d Deleter) Prune(ctx context.Context, policy Policy) (Report, error) {
 		return p.Report, fmt.Errorf("prune packages: %w", err)
 	}
 	return p.Report, collector.Tidy(ctx, policy.Now.Add(-grace))
+}
+
+func (d Deleter) collector() (store.Collector, error) {
+	collector, ok := d.Store.(store.Collector)
+	if !ok {
+		return nil, fmt.Errorf("a %T cannot be pruned", d.Store)
+	}
+	return collector, nil
 }
 
 func (p *pruning) readSchedules(ctx context.Context) error {
