@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,10 +58,12 @@ func TestProfilePicksTheModelAndBadSettingsNeverReachAnOpenTurn(t *testing.T) {
 	assert.Contains(t, u.expect(0, "run", "hi", "-d", "-s=c", "--agent=plain").Stderr, "own ports")
 	assert.Equal(t, "variable", model.Await(t, 3).Model)
 
-	u.env.WriteConfig(t, "agents: {plain: {network: all}, support: {model: openai/own, nudge: true}, fresh: }")
+	// The engine follows its own config file, and not this one.
+	other := "agents: {plain: {network: all}, support: {model: openai/own, nudge: true}, fresh: }"
+	u = u.with("DORMOUSE_CONFIG=" + saveLines(t, filepath.Join(t.TempDir(), "other.yaml"), other))
 	for flag, want := range map[string]string{
 		"--agent=suport":             "no profile",
-		"--agent=fresh":              "started without agents.fresh",
+		"--agent=fresh":              "lacks agents.fresh",
 		"--budget-usd=1":             "price of openai/own",
 		"--budget-per=1d":            "nothing to renew",
 		`--result-schema={"type":1}`: "--result-schema: ",
@@ -91,7 +94,6 @@ func TestSessionsFollowTheirProfilesModelUnlessTheyNamedOne(t *testing.T) {
 	assert.Equal(t, "old", asks("-s=named", "--agent=support", "--model=openai/old"))
 	assert.Equal(t, "file", asks("-s=plain", "--agent=plain"))
 
-	u.expect(0, "stop")
 	u.env.WriteConfig(t, "model: openai/file\nagents: {support: {model: openai/new}, plain: {model: openai/first}}")
 	assert.Equal(t, "new", asks("-s=follows"))
 	assert.Equal(t, "old", asks("-s=named"))

@@ -112,12 +112,10 @@ func TestRunningEngineNeverIgnoresASettingInSilence(t *testing.T) {
 	assert.NoFileExists(t, filepath.Join(e.DataDir, "store.db"))
 }
 
-func TestProviderNamedAfterTheEngineStartedAsksForAStop(t *testing.T) {
+func TestProviderNamedAfterTheEngineStartedIsUsedAtOnce(t *testing.T) {
 	t.Parallel()
 	u := user{t: t, env: testenv.Serve(t, testenv.Options{}).Env}
 	url := modeltest.New(t, modeltest.Script(says("hello"))).URL
 	u.env.WriteConfig(t, "providers:\n  late:\n    type: openai\n    base_url: "+url+"\n")
-	assert.Contains(t, u.expect(2, "run", "--model", "late/m", "hi").Stderr, "dormouse stop")
-	u.expect(0, "stop")
 	assert.Equal(t, "hello\n", u.expect(0, "run", "--model", "late/m", "hi").Stdout)
 }

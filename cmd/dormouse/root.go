@@ -124,7 +124,7 @@ func (c *cli) prepare(cmd *cobra.Command, _ []string) error {
 		c.parsed = true
 		return nil
 	}
-	if err := c.settings.Load(cmd.Flags()); err != nil {
+	if err := c.loadSettings(cmd); err != nil {
 		c.parsed = true
 		return app.Invalid(err)
 	}
@@ -138,6 +138,18 @@ func (c *cli) prepare(cmd *cobra.Command, _ []string) error {
 	err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
 	c.parsed = err == nil
 	return err
+}
+
+// loadSettings does without a broken config file where a command can.
+func (c *cli) loadSettings(cmd *cobra.Command) error {
+	err := c.settings.Load(cmd.Flags())
+	switch {
+	case err == nil || runsWorker.by(cmd):
+		return err
+	case cmd.Name() == "health" && c.settings.LoadAround() == nil: // An orchestrator would restart a worker that is well.
+		return nil
+	}
+	return c.app.GoAround(cmd.Context(), err)
 }
 
 // explainFlag words a flag's bad value as a variable's is. That also keeps a URL's password out of the message.

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -26,7 +29,7 @@ func serveCommand(c *cli) *cobra.Command {
 		Short: "Run the embedded engine, its Web UI, the console and a worker",
 		Long: `Run the embedded Temporal, its Web UI, the console and a worker, until Ctrl-C or
 ` + "`dormouse stop`" + `. Once all of them listen, it prints one line that begins with "ready". With
---address nothing is embedded, and serve is the same as worker.`,
+--address nothing is embedded, and serve is the same as worker. It reads the config file again when that changes, and at SIGHUP.`,
 		Example:     "  dormouse serve --model ollama/qwen3 --listen 8080",
 		Annotations: about{takes: takesStore | takesModel | takesEncoding | runsWorker | runsEngine, json: readyKeys}.annotations(),
 		Args:        cobra.NoArgs,
@@ -35,7 +38,8 @@ func serveCommand(c *cli) *cobra.Command {
 				c.logging.format = "text"
 			}
 			c.gatherLogs()
-			return c.app.Serve(cmd.Context(), embeddedEngine(c.app), options)
+			ctx := rereadOnHangup(cmd.Context(), c, &options)
+			return c.app.Serve(ctx, embeddedEngine(c.app), options)
 		},
 	}
 	bindServeOptions(c, cmd, &options)
@@ -57,7 +61,8 @@ namespace, and then prints one line that begins with "ready".`,
 		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c.gatherLogs()
-			return c.app.Work(cmd.Context(), options)
+			ctx := rereadOnHangup(cmd.Context(), c, &options)
+			return c.app.Work(ctx, options)
 		},
 	}
 	bindServeOptions(c, cmd, &options)
@@ -80,6 +85,29 @@ func bindServeOptions(c *cli, cmd *cobra.Command, options *app.ServeOptions) {
 
 func bindTemporalUI(flags *pflag.FlagSet, options *app.ServeOptions) {
 	flags.Var(config.URL(&options.TemporalUIURL), "temporal-ui-url", "the Web UI of an outside Temporal, for the console to link to")
+}
+
+// rereadOnHangup has SIGHUP ask for the config file to be read again. The context ends instead if the signal means that
+// the process's terminal has closed.
+func rereadOnHangup(ctx context.Context, c *cli, options *app.ServeOptions) context.Context {
+	hangups, reread := make(chan os.Signal, 1), make(chan struct{}, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	options.Reread = reread
+	ctx, end := context.WithCancel(ctx)
+	hadTerminal := render.IsTerminal(c.stderr)
+	go func() {
+		defer end()
+		for range hangups {
+			if hadTerminal && !render.IsTerminal(c.stderr) {
+				return
+			}
+			select {
+			case reread <- struct{}{}:
+			default: // One is due already.
+			}
+		}
+	}()
+	return ctx
 }
 
 // embeddedEngine is here because package app may not import the Temporal server.
@@ -152,14 +180,14 @@ func healthCommand(c *cli) *cobra.Command {
 		Long: `Ask a running serve or worker whether it is ready. The exit status is 0 if it is, and 1 if it is not
 or does not answer.`,
 		Example:     "  dormouse health --metrics-listen 9090",
-		Annotations: about{json: "`status`"}.annotations(),
+		Annotations: about{json: "`status`, `config_error`"}.annotations(),
 		Args:        cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answer, err := c.app.Health(cmd.Context(), address, live)
 			if err != nil {
 				return err
 			}
-			return c.report(render.Clean(answer), map[string]string{"status": answer})
+			return c.report(strings.TrimSpace(answer.Status+"\n"+answer.ConfigError), answer)
 		},
 	}
 	cmd.Flags().StringVar(&address, "metrics-listen", "", "the HOST:PORT or PORT that serve or worker was given")

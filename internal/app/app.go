@@ -31,6 +31,7 @@ type App struct {
 	Why func(why starter.Explanation, worker string, now time.Time) string
 
 	peersChecked bool // A command may connect more than once, and warns only once.
+	configWarned bool // Likewise, of an edit that the engine has not taken.
 }
 
 // Notef tells the user something.

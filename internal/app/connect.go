@@ -220,6 +220,7 @@ func (a *App) findEngine(ctx context.Context, c *Conn) error {
 // a store keeps its own, which may differ from the engine's in credentials and options.
 func (a *App) adoptEngine(ctx context.Context, c *Conn, engine *daemon.Handle) error {
 	c.cleanups.add(engine.Close)
+	a.awaitConfig(ctx, engine)
 	c.Engine = engine.State
 	c.Started = engine.Started
 	c.Address = engine.Address

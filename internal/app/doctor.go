@@ -159,6 +159,7 @@ func (a *App) examineSandbox(context.Context) Check {
 }
 
 func (a *App) examineEngine(ctx context.Context) Check {
+	a.configWarned = true // This check says it.
 	c, err := a.build(ctx, a.findEngine, a.dialEngine)
 	if err != nil {
 		return failed(err)
@@ -170,6 +171,12 @@ func (a *App) examineEngine(ctx context.Context) Check {
 	case c.Embedded():
 		if err := a.checkEngineKeys(c.Engine); err != nil {
 			return failed(err)
+		}
+		switch read := c.Engine.Config; {
+		case read.Error != "":
+			return failed(errors.New(keepsConfig + read.Error))
+		case len(read.Restart) > 0:
+			return warned(needsRestart(read.File, read.Restart), "run `dormouse stop`")
 		}
 		return passed("running at %s, Web UI at %s, console at %s", c.Address, c.Engine.UIURL, cmp.Or(c.Engine.ConsoleURL, "no port"))
 	}

@@ -17,7 +17,7 @@ func (p *process) httpData() server.Data {
 		Sessions: p.conn.Sessions(),
 		Folders:  p.Folders(p.conn),
 		Info: func() server.Info {
-			return server.Info{Version: p.Version, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue, TemporalUIURL: p.TemporalUIURL}
+			return server.Info{Version: p.Version, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue, TemporalUIURL: p.TemporalUIURL, ConfigError: p.configError()}
 		},
 		Why: func(why starter.Explanation) string {
 			return p.Why(why, p.conn.WorkerCommand(why.TaskQueue), time.Now())

@@ -63,7 +63,6 @@ func (p *process) listenURL() string {
 
 // checkListen completes the HTTP API's address and reads its token, before anything has started.
 func (p *process) checkListen() error {
-	p.telemetry = append(p.telemetry, p.programOption())
 	p.token = strings.TrimSpace(os.Getenv(TokenVariable))
 	_ = os.Unsetenv(TokenVariable) // No child process is to inherit it. This fails only for a bad name.
 	if p.Listen == "" {

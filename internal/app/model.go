@@ -164,6 +164,19 @@ func markModelError(err error) error {
 // this process would. A model's process ends with this one, so nothing needs closing.
 func (a *App) LocalProvider(c *Conn) *local.Provider {
 	s := a.Settings
+	return local.New(local.Config{
+		Dir:         filepath.Join(s.DataDir, "local"),
+		Models:      a.localModels(c),
+		Python:      cmp.Or(s.LocalPython, c.Engine.Settings["local-python"]),
+		SetupPython: s.Python,
+		IdleTimeout: s.LocalIdle,
+		Note:        a.Notify,
+	})
+}
+
+// localModels returns those that a request to [App.LocalProvider] may name.
+func (a *App) localModels(c *Conn) map[string]local.Model {
+	s := a.Settings
 	models := map[string]local.Model{}
 	workerModel := c.Engine.Model
 	if !c.Embedded() {
@@ -182,14 +195,7 @@ func (a *App) LocalProvider(c *Conn) *local.Provider {
 			models[name] = local.Model{Path: name}
 		}
 	}
-	return local.New(local.Config{
-		Dir:         filepath.Join(s.DataDir, "local"),
-		Models:      models,
-		Python:      cmp.Or(s.LocalPython, c.Engine.Settings["local-python"]),
-		SetupPython: s.Python,
-		IdleTimeout: s.LocalIdle,
-		Note:        a.Notify,
-	})
+	return models
 }
 
 // CheckModel refuses a model that the embedded worker could not use. Left to the workflow, a typing
@@ -203,7 +209,7 @@ func (a *App) CheckModel(ctx context.Context, c *Conn, model string) error {
 	case c.hasProvider(provider):
 		return nil
 	case named && c.Embedded():
-		return Invalidf("the running engine was started without providers.%s: run `dormouse stop`, and the next one will have it", provider)
+		return a.engineLacks(c.Engine, providerPrefix+provider)
 	case provider == config.Local && !named:
 		return Invalid(a.LocalProvider(c).Admit(name))
 	case provider == "scripted":

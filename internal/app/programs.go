@@ -20,7 +20,7 @@ import (
 // programOption lets the process's worker run the agents that programs define.
 func (p *process) programOption() worker.Option {
 	return worker.WithPrograms(worker.Programs{
-		Connections: &programs,
+		Connections: &p.programs,
 		Read: func(stored store.Agent) (worker.Agent, []program.Function, error) {
 			definition, err := config.ReadDefinition(stored)
 			return definition.Agent, definition.Functions, err
@@ -34,7 +34,7 @@ type agents struct{ *process }
 var errNoWorker = Invalidf("this console has no worker, so no program can join it: use a worker's --listen or --console-port")
 
 func (a agents) Define(ctx context.Context, stored store.Agent, ownerToken string) error {
-	_, taken := a.Settings.Agents[stored.Name]
+	_, taken := a.latest().Settings.Agents[stored.Name]
 	switch {
 	case a.worker == nil:
 		return errNoWorker
@@ -79,7 +79,7 @@ func (a agents) Serve(ctx context.Context, name string, accept func() (mcp.Messa
 	if err != nil {
 		return err
 	}
-	return programs.Serve(ctx, name, messages)
+	return a.programs.Serve(ctx, name, messages)
 }
 
 func (a agents) List(ctx context.Context) ([]server.Agent, error) {
@@ -88,15 +88,16 @@ func (a agents) List(ctx context.Context) ([]server.Agent, error) {
 		return nil, err
 	}
 	listed := []server.Agent{}
-	for name, profile := range a.Settings.Agents {
+	configured := a.latest().Settings.Agents
+	for name, profile := range configured {
 		listed = append(listed, server.Agent{Name: name, Model: profile.Model, Source: "config"})
 	}
 	for _, agent := range stored {
-		if _, hidden := a.Settings.Agents[agent.Name]; hidden {
+		if _, hidden := configured[agent.Name]; hidden {
 			continue
 		}
 		definition, _ := config.ReadDefinition(agent) // Its turns say what is wrong with it.
-		entry := server.Agent{Name: agent.Name, Model: definition.Model, Source: "program", Connected: programs.Check(agent.Name) == nil}
+		entry := server.Agent{Name: agent.Name, Model: definition.Model, Source: "program", Connected: a.programs.Check(agent.Name) == nil}
 		for _, function := range definition.Functions {
 			entry.Functions = append(entry.Functions, function.Name)
 		}
@@ -117,5 +118,3 @@ func (a *App) storedProfile(ctx context.Context, library store.Library, name str
 	definition, _ := config.ReadDefinition(stored) // Its turn says what is wrong with it.
 	return a.summarizeProfile(name, definition.Agent), true, nil
 }
-
-var programs program.Connections

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"go.temporal.io/api/workflowservice/v1"
@@ -18,6 +19,7 @@ import (
 	"github.com/dormouse/dormouse/internal/server/monitor"
 	"github.com/dormouse/dormouse/internal/server/token"
 	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/internal/toolbox/program"
 	"github.com/dormouse/dormouse/worker"
 )
 
@@ -38,6 +40,8 @@ type ServeOptions struct {
 	MetricsListen string
 	// TraceContent puts prompts, code and outputs in traces.
 	TraceContent bool
+	// Reread, which may be nil, has the config file read again at once, and taken even if it looks cut short.
+	Reread <-chan struct{}
 	// OnReady is called once, when the worker polls and all ports listen.
 	OnReady func(Ready) error
 }
@@ -96,6 +100,10 @@ type process struct {
 	conn     *Conn
 	identity string // what the worker polls Temporal as
 	worker   *worker.Worker
+	programs program.Connections
+
+	claim   *daemon.Claim           // nil unless the process has the embedded engine
+	reading atomic.Pointer[reading] // of the config file; nil until there is a worker
 
 	token    string
 	key      *token.Key   // nil without a token
@@ -130,6 +138,7 @@ func (p *process) serve(ctx context.Context, embedded Embedded) error {
 	if err != nil {
 		return err
 	}
+	p.claim = claim
 	p.cleanups.add(claim.Release)
 	if err := p.listen(ctx); err != nil {
 		return err
@@ -236,8 +245,7 @@ func (p *process) startWorker(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.worker, err = p.newWorker(temporal, p.conn.Store, p.telemetry...)
-	if err != nil {
+	if err := p.newWorker(temporal); err != nil {
 		return err
 	}
 	p.watchReadiness(temporal)
@@ -252,6 +260,9 @@ func (p *process) runUntil(ctx context.Context, waits ...func(context.Context) e
 		return err
 	}
 	waits = append(waits, servers...)
+	if p.worker != nil {
+		waits = append(waits, p.watchConfig)
+	}
 	ready := Ready{
 		Address: p.conn.Address, Namespace: p.conn.Namespace, TaskQueue: p.conn.TaskQueue,
 		UIURL: p.TemporalUIURL, ConsoleURL: p.console.url(), ListenURL: p.listenURL(),

@@ -118,15 +118,22 @@ func (p *process) watchReadiness(temporal client.Client) {
 	)
 }
 
+// HealthReport is a process's good answer to [App.Health].
+type HealthReport struct {
+	Status string `json:"status"`
+	// ConfigError is set while the process has refused the latest edit of its config file.
+	ConfigError string `json:"config_error,omitempty"`
+}
+
 // Health asks the process that serves metrics at an address whether it is ready, or only whether it
 // lives. It returns that process's answer, or an error if the answer is no.
-func (a *App) Health(ctx context.Context, metricsListen string, onlyLive bool) (string, error) {
+func (a *App) Health(ctx context.Context, metricsListen string, onlyLive bool) (HealthReport, error) {
 	if metricsListen == "" {
-		return "", Invalidf("there is nobody to ask: give the --metrics-listen that serve or worker has, such as 9090")
+		return HealthReport{}, Invalidf("there is nobody to ask: give the --metrics-listen that serve or worker has, such as 9090")
 	}
 	address, err := a.metricsAddress(metricsListen)
 	if err != nil {
-		return "", err
+		return HealthReport{}, err
 	}
 	path := monitor.ReadyPath
 	if onlyLive {
@@ -134,10 +141,11 @@ func (a *App) Health(ctx context.Context, metricsListen string, onlyLive bool) (
 	}
 	switch answer, good, err := monitor.Ask(ctx, address, path); {
 	case err != nil:
-		return "", fmt.Errorf("no answer: %w: check that serve or worker runs with this --metrics-listen", err)
+		return HealthReport{}, fmt.Errorf("no answer: %w: check that serve or worker runs with this --metrics-listen", err)
 	case !good:
-		return "", fmt.Errorf("not ready: %s", answer)
+		return HealthReport{}, fmt.Errorf("not ready: %s", answer)
 	default:
-		return answer, nil
+		status, configError, _ := strings.Cut(answer, "\n")
+		return HealthReport{status, configError}, nil
 	}
 }

@@ -103,7 +103,7 @@ func (a *App) fillModel(ctx context.Context, row store.Session, f LocalFlags, pr
 // admit refuses a turn that would fail on this process's own worker. Its errors are for the HTTP API, so
 // they name keys of the request and no flags.
 func (p *process) admit(ctx context.Context, row store.Session, in api.TurnInput) error {
-	return p.Quiet().admit(ctx, p.conn.Store, row, in)
+	return p.latest().Quiet().admit(ctx, p.conn.Store, row, in)
 }
 
 func (a *App) admit(ctx context.Context, s store.Store, row store.Session, in api.TurnInput) error {
@@ -221,7 +221,7 @@ func (a *App) findProfile(ctx context.Context, c *Conn, name string) (_ profile,
 	case !a.embedded():
 		return p, false, nil
 	case listed:
-		return p, false, Invalidf("the running engine was started without agents.%s: run `dormouse stop`, and the next one will have it", name)
+		return p, false, a.engineLacks(c.Engine, "agents."+name)
 	case len(profiles) == 0:
 		return p, false, Invalidf("there is no profile %q: add it under agents in the config file, which `dormouse init` writes", name)
 	}
@@ -244,7 +244,7 @@ func (a *App) checkPrice(c *Conn, model string, budget api.Budget) error {
 	case budget.USD == 0 || slices.Contains(a.summary(c).Priced, model):
 		return nil
 	case a.Settings.Models[model].Price != nil:
-		return Invalidf("the running engine was started without a price for %s: run `dormouse stop`, and the next one will have it", model)
+		return a.engineLacks(c.Engine, "a price for "+model)
 	}
 	return Invalidf("a budget in dollars needs the price of %s: add models.%[1]q.price to the config file, or use --budget-tokens", model)
 }

@@ -21,21 +21,45 @@ import (
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/prompt"
 	"github.com/dormouse/dormouse/prompt/mlflow"
-	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools/mcp"
 	"github.com/dormouse/dormouse/worker"
 )
 
-// newWorker builds a worker with all that the settings, the config file and the environment name.
-func (a *App) newWorker(c client.Client, s store.Store, more ...worker.Option) (*worker.Worker, error) {
-	options := slices.Clone(more)
-	for _, section := range []func() ([]worker.Option, error){a.providerOptions, a.chainOptions, a.agentOptions, a.toolOptions} {
+// newWorker gives the process a worker with all that the settings, the config file and the environment name.
+func (p *process) newWorker(c client.Client) error {
+	own, err := p.ownProviders()
+	if err != nil {
+		return err
+	}
+	options, err := p.workerOptions(p.App, own)
+	if err != nil {
+		return err
+	}
+	p.worker, err = worker.New(c, p.conn.Store, p.workerConfig(), options...)
+	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*kernel.SandboxError)) {
+		return Invalid(err)
+	}
+	p.reading.Store(&reading{app: p.App, providers: own, stamps: p.Settings.Stamps()})
+	return err
+}
+
+// workerOptions returns the process's own options, those of an App's settings, and one for each provider.
+func (p *process) workerOptions(a *App, own map[string]llm.Provider) ([]worker.Option, error) {
+	options := append(slices.Clone(p.telemetry), p.programOption())
+	for name, provider := range own {
+		options = append(options, worker.WithProvider(name, provider))
+	}
+	for _, section := range []func() ([]worker.Option, error){a.chainOptions, a.agentOptions, a.toolOptions} {
 		some, err := section()
 		if err != nil {
 			return nil, err
 		}
 		options = append(options, some...)
 	}
+	return options, nil
+}
+
+func (a *App) workerConfig() worker.Config {
 	settings := a.Settings
 	cfg := worker.Config{
 		DataDir:       settings.DataDir,
@@ -55,20 +79,7 @@ func (a *App) newWorker(c client.Client, s store.Store, more ...worker.Option) (
 	if settings.Config != "" { // The modules of result classes are looked for beside the config file first.
 		cfg.ResultPath = []string{filepath.Dir(settings.Config)}
 	}
-	w, err := worker.New(c, s, cfg, options...)
-	if errors.As(err, new(*job.InputError)) || errors.As(err, new(*kernel.SandboxError)) {
-		return nil, Invalid(err)
-	}
-	return w, err
-}
-
-// providerOptions gives a worker the provider of local models, and those that the config file names.
-func (a *App) providerOptions() (options []worker.Option, _ error) {
-	own, err := a.ownProviders()
-	for name, provider := range own {
-		options = append(options, worker.WithProvider(name, provider))
-	}
-	return options, err
+	return cfg
 }
 
 // resolveModel returns the provider that a worker with these settings would ask for a model, and its name for the model.

@@ -81,7 +81,7 @@ func (c Client) checkStrategies(ctx context.Context, in api.ChainInput) error {
 		}
 		if strategy := template.Provider(); strategy != "" && !c.mayHave(strategy) {
 			return app.Invalidf("task %s: strategy %.60q is not a provider of the running engine: correct it, "+
-				"or name it under providers in the config file and run `dormouse stop`", task.Name(), strategy)
+				"or name it under providers in its config file", task.Name(), strategy)
 		}
 	}
 	return nil

@@ -40,7 +40,7 @@ func Ask(ctx context.Context, address, path string) (answer string, good bool, _
 	switch {
 	case response.StatusCode == http.StatusServiceUnavailable:
 		return answer, false, nil
-	case response.StatusCode == http.StatusOK && (answer == alive || answer == ready || answer == ReadyWithOldConfig):
+	case response.StatusCode == http.StatusOK && (answer == alive || answer == ready || answer == readyWithOldConfig):
 		return answer, true, nil
 	}
 	return "", false, fmt.Errorf("some other server listens at %s", address)

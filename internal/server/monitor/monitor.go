@@ -43,8 +43,8 @@ const (
 const (
 	alive = "alive"
 	ready = "ready"
-	// ReadyWithOldConfig does not quote the fault, which could show a secret to whoever asks.
-	ReadyWithOldConfig = "ready, with its old config: the log says what is wrong with the new one"
+	// readyWithOldConfig does not quote the fault, which could show a secret to whoever asks.
+	readyWithOldConfig = ready + "\nit keeps its old config: its log says what is wrong with the new one"
 )
 
 // A Check is something that must work for the process to be ready.
@@ -101,7 +101,7 @@ func Serve(listener net.Listener, draining <-chan struct{}, logger *slog.Logger)
 			return
 		}
 		if m.oldConfig.Load() {
-			fmt.Fprintln(w, ReadyWithOldConfig)
+			fmt.Fprintln(w, readyWithOldConfig)
 			return
 		}
 		fmt.Fprintln(w, ready)
