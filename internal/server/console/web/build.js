@@ -10,7 +10,7 @@ const bundle = await build({
   entryPoints: { console: "src/console.tsx", hold: "src/hold.tsx", style: "src/styles/index.css" },
   outdir: join(dist, "assets"),
   assetNames: "[name]",
-  loader: { ".woff2": "file" },
+  loader: { ".woff2": "file", ".svg": "dataurl" },
   banner: { js: "/*! Generated from ../../web. The licences of the libraries in it are in licenses.txt. */" },
   target: ["chrome123", "firefox124", "safari17.5"],
   bundle: true,

@@ -84,10 +84,18 @@ export interface Why extends State {
 
 export interface StoredFile {
   path: string;
-  mode: number;
+  type?: "file" | "folder" | "link";
   size?: number;
   mod_time?: string;
   link?: string;
+}
+
+export interface Diff {
+  folder: string;
+  /** What changed and is not in the patch. */
+  skipped: string[];
+  unknown: string[];
+  patch: string;
 }
 
 export interface Attachment {

@@ -20,7 +20,7 @@ export function BatchesScreen() {
               <Empty icon="batches" title="No batches yet">
                 <p>
                   A batch runs a chain once for each row of a file. Start one with{" "}
-                  <code>dormouse chain run CHAIN --rows FILE</code>, and follow it here.
+                  <code>dormouse chain run CHAIN --each FILE</code>, and follow it here.
                 </p>
               </Empty>
             ) : (

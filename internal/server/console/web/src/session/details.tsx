@@ -11,7 +11,7 @@ import { Fact } from "../ui/controls";
 import { compact, dollars, duration, number, tokensOf } from "../ui/format";
 import { ContextTags } from "../ui/status";
 import { Relative, Sentence, Text } from "../ui/text";
-import { SessionBadge } from "./why";
+import { SessionBadge, WhyLine, waitOf } from "./why";
 
 const mostChildren = 20;
 
@@ -27,9 +27,13 @@ export function Details({ session, why }: { session: Session; why?: Why }) {
       {why && (
         <section>
           <h2>Why</h2>
-          <p class="why">
-            <Sentence>{why.text}</Sentence>
+          <p class={`why ${waitOf(why).tone}`}>
+            <WhyLine why={why} />
           </p>
+          <details class="why" open={waitOf(why).tone === "bad"}>
+            <summary>What moves it</summary>
+            <Sentence>{why.text}</Sentence>
+          </details>
         </section>
       )}
       <section>

@@ -154,7 +154,7 @@ export function Remove({ session, onClose }: SessionDialogProps) {
         <strong>
           <Text>{session}</Text>
         </strong>{" "}
-        with its transcript, variables and files. It cannot be undone.
+        with its transcript, variables, files and schedules. An open turn is ended. It cannot be undone.
       </p>
     </FormDialog>
   );

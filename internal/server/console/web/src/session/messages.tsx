@@ -42,7 +42,7 @@ export function MessageView({ session, message }: { session: string; message: Us
     <Incoming
       meta={
         <>
-          <h3>{senders[message.source]}</h3>
+          <h2>{senders[message.source]}</h2>
           <Clock at={message.at} />
         </>
       }
@@ -67,7 +67,7 @@ export function SpeechView({ session, speech }: { session: string; speech: Speec
     <div class={`speech ${status === "confirmed" ? "" : "unsent"}`}>
       <header class="meta">
         <Logo />
-        <h3>{{ confirmed: "Said", held: "Held for review", rejected: "Not sent" }[status]}</h3>
+        <h2>{{ confirmed: "Said", held: "Held for review", rejected: "Not sent" }[status]}</h2>
         <Clock at={speech.at} />
         {(by || status === "rejected") && (
           <Badge tone={status === "rejected" ? "bad" : "good"}>
@@ -93,7 +93,7 @@ export function DraftView({ text }: { text: string }) {
     <div class="speech unsent">
       <header class="meta">
         <Logo />
-        <h3>Draft</h3>
+        <h2>Draft</h2>
         <span>Not sent yet</span>
       </header>
       <Prose>{text}</Prose>

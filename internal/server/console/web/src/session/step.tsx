@@ -28,7 +28,7 @@ export function StepView({ session, step: { response, usage, cells }, onFork }: 
     <div class="step">
       {response && (
         <header class="meta">
-          <h3>Step {response.step}</h3>
+          <h2>Step {response.step}</h2>
           <Clock at={response.at} />
           {usage?.usage && <span>{compact(tokensOf(usage.usage))} tokens</span>}
           {!!usage?.usd && <span>{dollars(usage.usd)}</span>}
@@ -62,7 +62,7 @@ export function StepBeingWritten({ writing: { reasoning, content, calls } }: { w
   return (
     <div class="step writing">
       <header class="meta">
-        <h3>Being written</h3>
+        <h2>Being written</h2>
       </header>
       <Scratchpad text={content || reasoning} tail />
       {calls.map((args, i) => (
@@ -98,10 +98,21 @@ const endings: Partial<Record<ToolResult["status"], Tone>> = {
   skipped: "plain",
 };
 
+/** Splits what the model was told: a line such as "[2027-01-02T05:48:24Z · ran 12ms]", the output, and dormouse's notes. */
+function readObservation(content: string) {
+  const lines = content.split("\n");
+  const facts = /^\[.*\]$/.test(lines[0] ?? "") ? lines.shift() : undefined;
+  const notes = lines.splice(lines.findLastIndex((line) => !/^(Note|Yielded|Finished): /.test(line)) + 1);
+  const output = lines.join("\n");
+  return {
+    ran: facts?.match(/ran (.*)\]/)?.[1],
+    output: output === "(executed with no output)" ? "" : output,
+    notes: notes.join("\n"),
+  };
+}
+
 function CellView({ session, cell: { call, result, calls } }: { session: string; cell: Cell }) {
-  // An observation begins with a line such as "[2027-01-02T05:48:24Z · ran 12ms]".
-  const [, ran, printed = ""] = result?.content.match(/^(?:\[[^\n]*?(?:ran ([^\]\n]+))?\]\n)?(.*)$/s) ?? [];
-  const output = printed === "(executed with no output)" ? "" : printed;
+  const { ran, output, notes } = readObservation(result?.content ?? "");
   const tone = result && endings[result.status];
   return (
     <div class={`cell ${tone ?? ""}`}>
@@ -121,6 +132,13 @@ function CellView({ session, cell: { call, result, calls } }: { session: string;
         <div class="cell-part result">
           {output && <Output tail={result?.status === "error"}>{output}</Output>}
           <Pictures session={session} attachments={result?.attachments} />
+        </div>
+      )}
+      {notes && (
+        <div class="cell-part value hint">
+          <Folded text={notes} lines={6}>
+            {(shown) => <Prose>{shown}</Prose>}
+          </Folded>
         </div>
       )}
       {result?.output && (
@@ -190,9 +208,9 @@ export function CallView({ call }: { call: HostCall }) {
   return (
     <>
       <Disclosure icon="call" summary={summary}>
-        <h4>Arguments</h4>
+        <h3>Arguments</h3>
         <Json text={call.arguments} />
-        {call.result && <h4>{call.status === "error" ? "Error" : "Result"}</h4>}
+        {call.result && <h3>{call.status === "error" ? "Error" : "Result"}</h3>}
         {call.result && <Json text={call.result} />}
       </Disclosure>
       {child && (

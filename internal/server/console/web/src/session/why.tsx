@@ -57,6 +57,8 @@ export function WhyLine({ why }: { why: Why }) {
 export function RowReason({ session }: { session: Session }) {
   if (session.holds > 0) return <>{count(session.holds, "hold")} to decide</>;
   if (session.status === "running") return session.step > 0 ? <>Step {session.step}</> : null;
+  if (session.status === "completed" && session.step > 0)
+    return <>Its turn ended after {count(session.step, "step")}</>;
   if (session.status === "exhausted" && !session.reason) return <>It has spent its max_steps</>;
   return <Detail text={session.reason} until={session.wake_at} />;
 }

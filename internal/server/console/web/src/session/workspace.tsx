@@ -1,16 +1,13 @@
 // A session's files, and what it has changed in the folder that it began as a copy of.
 
-import { getBytes, route } from "../api/client";
-import { usePaged, useResource } from "../api/resource";
-import type { StoredFile } from "../api/shapes";
+import { route } from "../api/client";
+import { useGet, usePaged } from "../api/resource";
+import type { Diff, StoredFile } from "../api/shapes";
 import { Button, Pager } from "../ui/controls";
 import { Download, FileName, fileRoute } from "../ui/files";
-import { bytes } from "../ui/format";
+import { bytes, count } from "../ui/format";
 import { Empty, Loaded } from "../ui/states";
 import { Relative, reveal, Text } from "../ui/text";
-
-/** The bit of Go's fs.FileMode that marks a folder. */
-const folderBit = 2 ** 31;
 
 export function Files({ session }: { session: string }) {
   const list = usePaged<StoredFile>(["sessions", session, "files"], {}, { every: 3000 });
@@ -49,7 +46,7 @@ export function Files({ session }: { session: string }) {
 }
 
 function FileRow({ file, url }: { file: StoredFile; url: string }) {
-  const regular = !file.link && file.mode < folderBit;
+  const regular = file.type === "file";
   return (
     <tr>
       <td>
@@ -66,35 +63,44 @@ function FileRow({ file, url }: { file: StoredFile; url: string }) {
   );
 }
 
-const mostDiffBytes = 500_000;
+const mostLines = 5000;
 
 export function Changes({ session }: { session: string }) {
-  const url = route(["sessions", session, "diff"]);
-  const diff = useResource(url, async (signal) => {
-    const { bytes: content, cut } = await getBytes(url, mostDiffBytes, signal);
-    return { text: await content.text(), cut };
-  });
+  const diff = useGet<Diff>(route(["sessions", session, "diff"]));
   return (
     <div class="scroller">
-      <div class="column changes">
-        <div class="buttons end">
-          <Button onClick={diff.reload}>Refresh</Button>
-          <a class="button" href={url} download="changes.patch">
-            Download the patch
-          </a>
-        </div>
-        <Loaded resource={diff}>
-          {({ text, cut }) => (
-            <>
-              {cut && (
-                <p class="callout">These are its first {bytes(mostDiffBytes)}. Download the patch to see the rest.</p>
+      <Loaded resource={diff}>
+        {({ folder, patch, skipped, unknown }) => {
+          const lines = patch.split("\n");
+          const shown = lines.slice(0, mostLines).join("\n");
+          return (
+            <div class="column changes">
+              <div class="buttons">
+                <p class="muted">
+                  Against <Text>{folder}</Text>, which only <code>dormouse apply</code> changes
+                </p>
+                <Button onClick={diff.reload}>Refresh</Button>
+              </div>
+              {skipped.length + unknown.length > 0 && (
+                <p class="callout">
+                  <span>
+                    Not shown: <Text>{[...skipped, ...unknown].join(", ")}</Text>
+                  </span>
+                </p>
               )}
-              {text === "" && <Empty icon="file" title="Nothing has changed" />}
-              {text.split(/^(?=diff --git )/m).map((patch) => patch && <Patch key={patch} patch={patch} />)}
-            </>
-          )}
-        </Loaded>
-      </div>
+              {lines.length > mostLines && (
+                <p class="callout">
+                  <span>
+                    These are its first {count(mostLines, "line")}. <code>dormouse diff</code> prints all of it.
+                  </span>
+                </p>
+              )}
+              {patch === "" && <Empty icon="file" title="Nothing has changed" />}
+              {shown.split(/(?<=\n)(?=diff --git )/).map((part) => part && <Patch key={part} patch={part} />)}
+            </div>
+          );
+        }}
+      </Loaded>
     </div>
   );
 }

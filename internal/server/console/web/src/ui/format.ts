@@ -18,7 +18,7 @@ export const count = (n: number, noun: string) => `${number(n)} ${noun}${n === 1
 export const tokensOf = (tokens: Tokens) => tokens.input_tokens + tokens.output_tokens;
 
 /** Writes a cost. That of a model with no price is not known, and so is never written as zero. */
-export const dollars = (usd: number | undefined) => (usd ? (usd < 0.01 ? fractionOfCents : cents).format(usd) : "–");
+export const dollars = (usd: number | undefined) => (usd ? (usd < 0.1 ? fractionOfCents : cents).format(usd) : "–");
 
 export function bytes(size: number): string {
   const units = ["B", "kB", "MB", "GB", "TB"];
