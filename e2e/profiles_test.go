@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"

@@ -104,6 +104,31 @@ func TestRunningWorkersOtherSettingsAreRefusedOrWarnedOf(t *testing.T) {
 	}
 }
 
+func TestEditThatNeedsARestartIsWarnedOfUnlessWorkWouldGoAstray(t *testing.T) {
+	for edit, refusal := range map[string]string{
+		"port: 1234":      "",
+		"sandbox: off":    "asks for off, but the running engine has --sandbox on",
+		"store: other.db": "but the running engine has --store",
+	} {
+		t.Run(edit, func(t *testing.T) {
+			engine, _ := withConfig(t, "max_kernels: 3", "")
+			apptest.Save(t, engine.Settings.Config, edit)
+			var err error
+			engine.Settings, err = engine.Settings.Reread(false)
+			require.NoError(t, err)
+
+			a, notes := apptest.New(t, "--config", engine.Settings.Config, "--data-dir", engine.Settings.DataDir)
+			err = app.CheckEngineWorker(a, app.EngineState(engine, app.Embedded{}, true))
+			if refusal != "" {
+				refused(t, err, refusal)
+				return
+			}
+			require.NoError(t, err)
+			assert.Contains(t, strings.Join(*notes, "\n"), "the change to max-kernels and port in "+a.Settings.Config+" needs a restart")
+		})
+	}
+}
+
 func TestWorkersFlagIsRefusedForAnOutsideWorker(t *testing.T) {
 	a, _ := apptest.New(t, "--address", "127.0.0.1:1", "--max-kernels", "2")
 	_, err := a.Connect(t.Context())

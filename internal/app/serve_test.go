@@ -18,7 +18,7 @@ import (
 
 var errBroken = errors.New("the server does not start")
 
-var brokenEngine = app.Embedded{Start: func(context.Context, loopback.Users) (app.Engine, error) { return nil, errBroken }}
+var brokenEngine = app.Embedded{Start: func(context.Context, loopback.Users, string) (app.Engine, error) { return nil, errBroken }}
 
 func TestServeRefusesBadOptionsBeforeItMakesAnything(t *testing.T) {
 	for want, options := range map[string]app.ServeOptions{

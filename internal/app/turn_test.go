@@ -52,8 +52,11 @@ func TestTurnThatTheWorkerWouldFailIsRefusedBeforeAnEngineStarts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, _ := withConfig(t, tt.file, "")
 			tt.in.Prompt = "hi"
-			refused(t, app.Admit(a, t.Context(), store.Session{}, tt.in), tt.http)
-			refused(t, app.PrepareTurn(a, t.Context(), new(app.Conn), store.Session{}, app.LocalFlags{}, &tt.in), tt.want)
+			c, err := a.Look(t.Context())
+			require.NoError(t, err)
+			defer c.Close()
+			refused(t, app.Admit(a, t.Context(), c.Store, store.Session{}, tt.in), tt.http)
+			refused(t, app.PrepareTurn(a, t.Context(), c, store.Session{}, app.LocalFlags{}, &tt.in), tt.want)
 		})
 	}
 }

@@ -317,7 +317,10 @@ func TestSandboxThatCannotHoldIsRefused(t *testing.T) {
 	root := t.TempDir()
 	data := filepath.Dir(plant(t, filepath.Join(root, "data", "store.db"), ""))
 	python := sharedFixture(t).python
+	link := filepath.Join(t.TempDir(), "config.yaml")
+	require.NoError(t, os.Symlink(plant(t, filepath.Join(root, "config.yaml"), ""), link))
 	for want, sandbox := range map[string]kernel.Sandbox{
+		"holds a link on the way":          {AllowWrite: []string{filepath.Dir(link)}, Hide: []string{link}},
 		"only a whole host can be allowed": {Network: "https://example.com/docs"},
 		"use none, web or all":             {Network: "lan"},
 		"give a path that exists":          {AllowRead: []string{filepath.Join(root, "absent")}},
