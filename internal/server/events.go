@@ -154,12 +154,12 @@ var draftTypes = map[starter.DraftStatus]string{starter.DraftWriting: "draft", s
 const typeUnconfirmed = "unconfirmed_speech"
 
 // knownTypes are what the parameter "types" can name.
-var knownTypes = []string{
-	store.Speech{}.Type(), typeUnconfirmed, typeStatus,
-	store.UserMessage{}.Type(), store.ModelResponse{}.Type(), store.RequestUsage{}.Type(), store.ToolResult{}.Type(),
-	store.HostCall{}.Type(), store.Briefing{}.Type(), store.Packages{}.Type(), store.Notice{}.Type(),
-	store.Jobs{}.Type(), store.Compaction{}.Type(),
-}
+var knownTypes = func() (names []string) {
+	for _, body := range eventBodies {
+		names = append(names, body.Type())
+	}
+	return append(names, typeUnconfirmed, typeStatus)
+}()
 
 // filter is what a stream's client has asked to see.
 type filter struct {

@@ -35,6 +35,8 @@ const token = "a-token-for-the-tests"
 var (
 	temporal client.Client
 	db       store.Store
+	// consoleURL is that of the engine's own server, which has all of the product's rules.
+	consoleURL string
 	// scripts maps a model's name to the function that answers for it.
 	scripts sync.Map
 )
@@ -60,6 +62,7 @@ func TestMain(m *testing.M) {
 		log.Panic(err)
 	}
 	defer db.Close()
+	consoleURL = engine.ConsoleURL
 	m.Run()
 }
 
@@ -87,6 +90,14 @@ func newCaller(t *testing.T, replies ...modeltest.Reply) *caller {
 		scripts.Store(name, modeltest.Script(replies...))
 	}
 	c.serve(db)
+	return c
+}
+
+// newUser is [newCaller] for the engine's own server.
+func newUser(t *testing.T, replies ...modeltest.Reply) *caller {
+	t.Helper()
+	c := newCaller(t, replies...)
+	c.url = consoleURL
 	return c
 }
 
@@ -136,7 +147,10 @@ func (c *caller) call(method, path, body string, headers ...string) reply {
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
 	require.NoError(c, err)
-	assert.True(c, json.Valid(data), "%s", data)
+	assert.True(c, json.Valid(data) || len(data) == 0 || response.Header.Get("Content-Disposition") != "", "%s", data)
+	if response.Request.Header.Get("Authorization") == "Bearer "+token { // Other tokens get less than the document says.
+		served().check(c.T, response, body, data)
+	}
 	return reply{response.StatusCode, response.Header, string(data)}
 }
 

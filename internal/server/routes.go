@@ -24,6 +24,11 @@ func (h *Handler) routes() []route {
 			id: "getInfo", summary: "Describe the server",
 			gives: answers{200: Info{}},
 		},
+		{
+			method: "GET", path: "/v1/openapi.json", serve: h.getOpenAPI,
+			id: "getOpenAPI", summary: "Get this document",
+			gives: answers{200: object{}},
+		},
 
 		{
 			method: "GET", path: "/v1/sessions", serve: h.getSessions,
