@@ -17,6 +17,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/bench/internal/harness"
+	"github.com/dormouse/dormouse/internal/data/retention"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/store"
 )
@@ -88,8 +89,33 @@ func measureMonth(ctx context.Context) error {
 		w.report()
 		fmt.Printf("the longest history of one run had %d events, in %d runs\n", history.Longest, history.Runs)
 		fmt.Printf("serve held %.0f MB after the first %d steps, and %.0f MB after the last\n", memory[0], steps, memory[1])
-		return nil
+		return r.measurePruning(ctx)
 	}, "--config", config)
+}
+
+// measurePruning prunes all that it can of the watcher's transcript, while its engine runs.
+func (r *rig) measurePruning(ctx context.Context) error {
+	deleter := retention.Deleter{Store: r.Store}
+	policy := retention.Policy{OlderThan: time.Hour, Now: time.Now()}
+	var megabytes [2]float64
+	for i := range megabytes { // The first time nothing is old, and the file is only tidied.
+		began := time.Now()
+		report, err := deleter.PruneTranscripts(ctx, policy)
+		if err != nil {
+			return err
+		}
+		for _, pruned := range report.Transcripts {
+			fmt.Printf("pruning %d events took %.1f s\n", pruned.Events, time.Since(began).Seconds())
+		}
+		file, err := os.Stat(filepath.Join(r.Engine.DataDir, "store.db"))
+		if err != nil {
+			return err
+		}
+		megabytes[i] = float64(file.Size()) / 1e6
+		policy.OlderThan = 0
+	}
+	fmt.Printf("the store had %.1f MB before that, and %.1f MB after\n", megabytes[0], megabytes[1])
+	return nil
 }
 
 // watcher is the model, and notes when each step starts.

@@ -13,25 +13,17 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-// fill writes files under a folder, by their paths.
-func fill(t *testing.T, dir string, files map[string]string) {
-	t.Helper()
-	for name, content := range files {
-		path := filepath.Join(dir, name)
-		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		require.NoError(t, os.WriteFile(path, []byte(content), 0o644))
-	}
-}
-
 func TestFolderGivesARowForEachFileAndMatchesThemByName(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)
-	dir := t.TempDir()
-	out := filepath.Join(dir, "out.jsonl")
-	fill(t, dir, map[string]string{
+	dir := files{
 		"b.txt": "b\r\n", "c-empty.txt": " \n", "d-latin.txt": "caf\xe9", "e/f.md": "f", "g.png": "no picture",
 		".DS_Store": "x", "Thumbs.db": "x", "~$b.docx": "x", ".git/config": "x",
-	})
+	}.write(t)
+	out := filepath.Join(dir, "out.jsonl")
+	save := func(name, text string) {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
 	require.NoError(t, os.Symlink(u.save("secret.txt", "secret"), filepath.Join(dir, "h-link.txt")))
 	command := u.runTwo("--each", dir, "--out", out)
 	written := func(key string) []any {
@@ -49,7 +41,8 @@ func TestFolderGivesARowForEachFileAndMatchesThemByName(t *testing.T) {
 	for _, name := range []string{"b.txt", "c-empty.txt", "g.png", "h-link.txt"} {
 		require.NoError(t, os.Remove(filepath.Join(dir, name)))
 	}
-	fill(t, dir, map[string]string{"a.txt": "a", "d-latin.txt": "d"})
+	save("a.txt", "a")
+	save("d-latin.txt", "d")
 	u.expect(0, command...)
 	assert.Equal(t, []any{"b.txt", "d-latin.txt", "e/f.md", "a.txt"}, written("id"), "a result outlasts its file, and a failure does not")
 	assert.Equal(t, []any{"SECOND FIRST B", "SECOND FIRST D", "SECOND FIRST F", "SECOND FIRST A"}, written("output"))
@@ -57,7 +50,7 @@ func TestFolderGivesARowForEachFileAndMatchesThemByName(t *testing.T) {
 
 	assert.Contains(t, u.expect(2, u.runTwo("--each", dir, "--out", filepath.Join(dir, "a.txt"))...).Stderr, "one of the files of this run")
 	assert.Contains(t, u.expect(2, u.runTwo("--each", t.TempDir())...).Stderr, "has no files")
-	fill(t, dir, map[string]string{"a.txt": ""})
+	save("a.txt", "")
 	assert.Contains(t, u.expect(2, command...).Stderr, "row 4 has completed, and cannot be read here")
 }
 
@@ -88,11 +81,11 @@ func TestBatchBudgetCountsTheRequestThatACrashLost(t *testing.T) {
 	t.Parallel()
 	model := modeltest.New(t, modeltest.Sequence(ends, hangs))
 	e := testenv.Serve(t, testenv.Options{Env: []string{"DORMOUSE_MODEL=openai/stand-in", "OPENAI_BASE_URL=" + model.URL}})
-	u, dir := user{t, e.Env, "crash"}, t.TempDir()
-	fill(t, dir, map[string]string{
+	u := user{t, e.Env, "crash"}
+	dir := files{
 		"chain.yaml": "{name: one, tasks: [{template: {name: one, user_prompt_default: '{text}'}}]}",
 		"a.txt":      "a", "b.txt": strings.Repeat("word ", 200), "c.txt": "c",
-	})
+	}.write(t)
 	command := []string{"chain", "run", filepath.Join(dir, "chain.yaml"), "--each", dir, "--id", u.session, "--concurrency", "1", "--budget-tokens", "100"}
 	u.expect(0, append(command, "--detach")...)
 	model.Await(t, 2)

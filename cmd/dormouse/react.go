@@ -18,6 +18,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job/defaults"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/store"
 )
 
@@ -200,10 +201,13 @@ func listTrajectories(ctx context.Context, c *cli, conn *app.Conn) error {
 }
 
 // showTrajectory is show, for the id of a ReAct run.
-func showTrajectory(ctx context.Context, c *cli, conn *app.Conn, id string) error {
+func showTrajectory(ctx context.Context, c *cli, conn *app.Conn, id string, tail int) error {
 	run, err := conn.Store.Trajectory(ctx, id)
 	if err != nil {
 		return err
+	}
+	if tail > 0 {
+		return app.Invalidf("--tail is for sessions, and %s is a ReAct run: drop it", phrase.Quote(id))
 	}
 	if !c.settings.JSON {
 		return render.Trajectory(c.stdout, run, time.Now())

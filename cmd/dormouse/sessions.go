@@ -107,21 +107,33 @@ func (ls *lsCmd) run(ctx context.Context, conn *app.Conn, _ []string) error {
 }
 
 func showCommand(c *cli) *cobra.Command {
-	return &cobra.Command{
+	var tail int
+	cmd := &cobra.Command{
 		Use:   "show SESSION|ID",
 		Short: "Print a session's transcript, or a ReAct run",
 		Long: `Print a session's whole transcript, what it has open and what it has spent, or print a ReAct run.
-Each cell's result is labelled with the step and the seq that fork --step and --at take.`,
-		Example: "  dormouse show alice",
-		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, any `packages` and `jobs`, and `inbox` if messages wait. " +
+Each cell's result is labelled with the step and the seq that fork --step and --at take.
+
+--tail counts steps, also with --json. A step is one reply of the model, with the messages that it
+answers and the results of its cells. Only the end of the transcript is read, so of the holds, children
+and deliveries only the open ones are given, and packages and jobs only if those steps changed them.`,
+		Example: `  dormouse show alice
+  dormouse show watcher --tail 3`,
+		Annotations: about{takesStore, "the keys of `ls`, `events`, `holds`, `children`, `deliveries`, any `packages` and `jobs`, `inbox` if messages wait, and with `--tail` any `events_left_out`. " +
 			"For a ReAct run: `id`, `status`, `input`, `usage` and its result's keys"}.annotations(),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: c.completeSession,
 		RunE: lookAtSession(c, func(ctx context.Context, conn *app.Conn, args []string) error {
-			transcript, err := conn.Sessions().Transcript(ctx, args[0])
+			read := conn.Sessions().Transcript
+			if tail > 0 {
+				read = func(ctx context.Context, session string) (sessions.Transcript, error) {
+					return conn.Sessions().Tail(ctx, session, tail)
+				}
+			}
+			transcript, err := read(ctx, args[0])
 			switch {
 			case errors.Is(err, store.ErrNotFound):
-				return showTrajectory(ctx, c, conn, args[0])
+				return showTrajectory(ctx, c, conn, args[0], tail)
 			case err != nil:
 				return err
 			case c.settings.JSON:
@@ -132,6 +144,8 @@ Each cell's result is labelled with the step and the seq that fork --step and --
 			return render.Transcript(c.stdout, transcript, time.Now())
 		}),
 	}
+	cmd.Flags().Var(countFlag(&tail, 3), "tail", "print only this many steps, the last")
+	return cmd
 }
 
 func whyCommand(c *cli) *cobra.Command {

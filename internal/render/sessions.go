@@ -99,6 +99,12 @@ func spendLine(own api.Usage, spend starter.Spend, now time.Time) string {
 
 // Transcript writes a whole session, and then what its events do not tell: what is still open, and what it has spent.
 func Transcript(w io.Writer, t sessions.Transcript, now time.Time) error {
+	if t.Pruned > 0 {
+		Note(w, "%s", prunedNote(t.Pruned))
+	}
+	if t.LeftOut > 0 {
+		Note(w, "--tail leaves out %s", phrase.Count(int(t.LeftOut), "earlier event"))
+	}
 	stream := NewStream(w)
 	stream.Full, stream.Number, stream.Session = true, true, t.Name
 	for _, event := range t.Events {

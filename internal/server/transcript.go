@@ -40,6 +40,9 @@ func (h *Handler) getTranscript(w http.ResponseWriter, r *http.Request) error {
 		if err != nil || row.Head == 0 {
 			return nil, "", err
 		}
+		if row.Pruned > 0 {
+			w.Header().Set("Dormouse-Pruned-Through", strconv.FormatInt(row.Pruned, 10))
+		}
 		source := h.client.Events(r.Context(), row.Name, from.seq)
 		if from.back {
 			source = sessions.Backward(r.Context(), h.Store, row.Name, min(from.seq, row.Head+1))

@@ -35,3 +35,31 @@ func Backward(ctx context.Context, from store.Transcripts, session string, befor
 		}
 	}
 }
+
+// lastSteps returns, in order, the events of a transcript's last steps. A step is a response of the model, with the
+// messages that it answers and all that has followed from it.
+func lastSteps(backward iter.Seq2[store.Event, error], steps int) ([]store.Event, error) {
+	var events []store.Event
+	kept := 0 // how many of them it takes to reach the start of the earliest step so far
+	for event, err := range backward {
+		if err != nil {
+			return nil, err
+		}
+		_, isMessage := event.Body.(store.UserMessage)
+		_, isResponse := event.Body.(store.ModelResponse)
+		_, isResult := event.Body.(store.ToolResult)
+		if steps == 0 && (isResponse || isResult) {
+			events = events[:kept]
+			break
+		}
+		events = append(events, event)
+		if isResponse {
+			steps--
+		}
+		if isResponse || isMessage {
+			kept = len(events)
+		}
+	}
+	slices.Reverse(events)
+	return events, nil
+}

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/carried"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
@@ -109,6 +110,8 @@ func (c Client) withSpend(ctx context.Context, rows ...store.Session) ([]Listing
 type Transcript struct {
 	Listing
 	Events []store.Event `json:"events"`
+	// LeftOut counts the earlier events that are stored, and that a tail lacks.
+	LeftOut int64 `json:"events_left_out,omitempty"`
 	// Packages are the versions that the session has now, each as NAME==VERSION.
 	Packages []string `json:"packages,omitempty"`
 	// Inbox has the prompts and wakes that the model has yet to see.
@@ -123,9 +126,62 @@ type Transcript struct {
 
 // Transcript reads a whole session. Its error wraps [store.ErrNotFound] if there is none.
 func (c Client) Transcript(ctx context.Context, session string) (Transcript, error) {
+	t, err := c.withoutEvents(ctx, store.FollowUpFilter{Session: session})
+	if err != nil {
+		return t, err
+	}
+	pruned, err := carried.Pruned(ctx, c.store, t.Session)
+	if err != nil {
+		return t, err
+	}
+	t.Packages = pruned.Packages.Versions
+	for event, err := range c.starter.Events(ctx, session, 0) {
+		if err != nil {
+			return t, err
+		}
+		if event.Seq > t.Pruned+int64(len(t.Events))+1 { // More has been pruned meanwhile.
+			t.Pruned, t.Events = event.Seq-1, nil
+		}
+		t.add(event)
+	}
+	t.Inbox, err = c.store.Inbox(ctx, session)
+	return t, err
+}
+
+// Tail is [Client.Transcript] for a session's last steps, and costs no more in a long one. So it has only the follow-ups
+// that are open, and has packages and jobs only if those steps changed them.
+func (c Client) Tail(ctx context.Context, session string, steps int) (Transcript, error) {
+	t, err := c.withoutEvents(ctx, store.FollowUpFilter{Session: session, Stages: []store.Stage{store.StageFiled, store.StageStarted}})
+	if err != nil {
+		return t, err
+	}
+	events, err := lastSteps(Backward(ctx, c.store, session, t.Head+1), steps)
+	if err != nil {
+		return t, err
+	}
+	for _, event := range events {
+		t.add(event)
+	}
+	t.LeftOut = t.Head - t.Pruned - int64(len(events))
+	t.Inbox, err = c.store.Inbox(ctx, session)
+	return t, err
+}
+
+func (t *Transcript) add(event store.Event) {
+	t.Events = append(t.Events, event)
+	if jobs, ok := event.Body.(store.Jobs); ok && t.Status.Open() {
+		t.Jobs = jobs.Running
+	}
+	if packages, ok := event.Body.(store.Packages); ok {
+		t.Packages = packages.Versions
+	}
+}
+
+// withoutEvents reads the row of the filter's session, and the follow-ups that the filter picks.
+func (c Client) withoutEvents(ctx context.Context, filter store.FollowUpFilter) (Transcript, error) {
 	none := []store.FollowUp{} // JSON is to have [], never null.
 	t := Transcript{Events: []store.Event{}, Holds: none, Children: none, Deliveries: none}
-	row, err := c.starter.Session(ctx, session)
+	row, err := c.starter.Session(ctx, filter.Session)
 	if err != nil {
 		return t, err
 	}
@@ -134,7 +190,7 @@ func (c Client) Transcript(ctx context.Context, session string) (Transcript, err
 		return t, err
 	}
 	t.Listing = listings[0]
-	followUps, err := c.starter.FollowUps(ctx, session)
+	followUps, err := c.store.FollowUps(ctx, filter)
 	if err != nil {
 		return t, err
 	}
@@ -148,20 +204,7 @@ func (c Client) Transcript(ctx context.Context, session string) (Transcript, err
 			t.Children = append(t.Children, followUp)
 		}
 	}
-	for event, err := range c.starter.Events(ctx, session, 0) {
-		if err != nil {
-			return t, err
-		}
-		t.Events = append(t.Events, event)
-		if jobs, ok := event.Body.(store.Jobs); ok && row.Status.Open() {
-			t.Jobs = jobs.Running
-		}
-		if packages, ok := event.Body.(store.Packages); ok {
-			t.Packages = packages.Versions
-		}
-	}
-	t.Inbox, err = c.store.Inbox(ctx, session)
-	return t, err
+	return t, nil
 }
 
 // FindHold returns the one hold whose id is, or starts with, prefix. Holds that are decided count too,
