@@ -597,10 +597,25 @@ func (f *forker) finish(ctx context.Context, plan forkPlan) error {
 		state.Status, state.Reason = api.StatusCancelled, fmt.Sprintf("forked from %q in mid-turn", f.source.Name)
 	}
 	notice := store.Event{ID: "fork-" + rand.Text(), At: now, Body: forkNotice(f.fence.Session, plan)}
-	if plan.point.seq == f.source.Head { // A turn with no prompt may have given a later one.
-		f.context = f.source.Context
+	if err := f.settleContext(ctx, plan.point.seq); err != nil {
+		return err
 	}
 	return f.commit(ctx, store.Commit{Events: []store.Event{notice}, State: &state, Context: f.context, CloseExecution: execution.ID})
+}
+
+// settleContext gives the fork its source's context where the copied messages cannot tell it: a turn with no prompt may
+// have given a later one, or the message that gave it may be pruned. It never takes one that a message left out has set.
+func (f *forker) settleContext(ctx context.Context, through int64) error {
+	if through < f.source.Head && (f.context != "" || f.source.Pruned == 0) {
+		return nil
+	}
+	for event, err := range f.events(ctx, f.source.Name, through, f.source.Head) {
+		if message, _ := event.Body.(store.UserMessage); err != nil || message.SetsContext(false) {
+			return err
+		}
+	}
+	f.context = f.source.Context
+	return nil
 }
 
 func forkNotice(name string, plan forkPlan) store.Notice {

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -263,6 +265,36 @@ func TestTheContextOutlastsContinuingAsNewAndAForkHasThatOfItsStep(t *testing.T)
 		s.completes(turn)
 		assert.Equal(t, "cake for "+name, s.made()[len(s.made())-1])
 	}
+}
+
+func TestWorkKeepsItsContextThroughACompactionAndANewWorker(t *testing.T) {
+	var summarised, restarted atomic.Bool
+	last := Sequence(orders("tea"))
+	s := newShop(t, func(request Request) Reply {
+		switch {
+		case restarted.Load():
+			return last(request)
+		case len(request.Tools) == 0:
+			summarised.Store(true)
+			return Text("So far so good.")
+		case summarised.Load():
+			return Code(`await runtime.wait(until=lambda: __import__("os").path.exists("go"), every=1, reason="later")`)
+		}
+		return Code(`print("word " * 600)`)
+	})
+	s.options = append(s.options, worker.WithModel("openai/stand-in", llm.Facts{ContextWindow: 5000}))
+	s.restartWorker()
+	turn := s.start(api.TurnInput{Prompt: "first", Context: customer("ana")})
+	s.asleep(turn, "later")
+	require.NotEmpty(t, bodies[store.Compaction](s.rig))
+	s.start(api.TurnInput{Context: customer("bob")})
+	s.eventually("the session has its new context", func() bool { return s.kept() == customer("bob") })
+
+	s.restartWorker()
+	restarted.Store(true)
+	require.NoError(t, os.WriteFile(s.file("go"), nil, 0o600))
+	s.completes(turn)
+	assert.Equal(t, []string{"tea for ana"}, s.made())
 }
 
 func TestRunsGiveTheirContextToToolsAndKeepNothingOfAnothers(t *testing.T) {

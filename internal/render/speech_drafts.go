@@ -14,8 +14,8 @@ import (
 
 var draftLane = lane{label: "draft", gutter: "┆", margin: green}
 
-// Draft shows speech as it is written. A terminal has it under all else, until it is sent or withdrawn, and then keeps
-// no trace of it. Anything else gets it as it comes, and is told if it was withdrawn.
+// Draft shows speech as it is written. A terminal has it under all else, and erases it when it is sent or withdrawn.
+// Anything else gets it as it comes. Both are told of one that is withdrawn, as a person may have read it.
 func (s *Stream) Draft(news starter.Draft) {
 	defer s.send()
 	switch {
@@ -27,8 +27,9 @@ func (s *Stream) Draft(news starter.Draft) {
 		}
 		s.drafting = news.ID
 		s.page.write(news.Text)
-	case news.Status == starter.DraftWithdrawn:
-		s.page.show(warningLane, "a draft above was withdrawn: it was not said")
+	}
+	if news.Status == starter.DraftWithdrawn {
+		s.page.show(warningLane, "a draft was withdrawn: it was not said")
 	}
 }
 

@@ -40,7 +40,7 @@ func TestATerminalKeepsNoTraceOfADraft(t *testing.T) {
 }
 
 func TestAPipeGetsDraftsAsLinesAndHearsOfOneThatIsWithdrawn(t *testing.T) {
-	assert.Equal(t, "   draft ┆ Hello\n   draft ┆ Bye␛\n warning ! a draft above was withdrawn: it was not said\n", newScreen(false, 0).since(
+	assert.Equal(t, "   draft ┆ Hello\n   draft ┆ Bye␛\n warning ! a draft was withdrawn: it was not said\n", newScreen(false, 0).since(
 		writes("a", "Hel"), writes("a", "lo"), writes("b", "Bye\x1b"),
 		starter.Draft{ID: "a", Status: starter.DraftSent}, starter.Draft{ID: "b", Status: starter.DraftWithdrawn},
 	))

@@ -9,7 +9,7 @@ import (
 
 // fill keeps one of everything under a session's name, and returns its owner's fence.
 func fill(s fixture, session string) store.Fence {
-	_, err := s.Claim(s.ctx, session, "run", store.Profile{Model: "openai/gpt", System: "Be brief."})
+	_, err := s.Claim(s.ctx, session, "run", store.Profile{Model: "openai/gpt", System: "Be brief.", Context: `{"customer":"ana"}`})
 	require.NoError(s.t, err)
 	fence := store.Fence{Session: session, Run: "run"}
 	s.commit(&fence, store.Commit{
