@@ -82,7 +82,7 @@ type pruneCmd struct {
 func pruneCommand(c *cli) *cobra.Command {
 	p := &pruneCmd{cli: c}
 	cmd := &cobra.Command{
-		Use:   "prune --older-than DURATION [--transcripts [SESSION...]]",
+		Use:   "prune --older-than DURATION [SESSION...]",
 		Short: "Delete what ended long ago",
 		Long: `Delete the sessions and runs that ended longer ago than DURATION, and what nothing refers to.
 A session stays while it has anything open, an unread message or a schedule. Packages that
