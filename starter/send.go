@@ -322,6 +322,10 @@ func (c *Client) prepareWake(ctx context.Context, session string, wake *api.Wake
 	if err := wake.Context.Validate(); err != nil {
 		return invalid(err)
 	}
+	if wake.Turn != nil {
+		wake.Turn = new(*wake.Turn) // The caller's own stays as it is.
+		return c.storeIfLong(ctx, session, &wake.Turn.Prompt, &wake.Turn.PromptBlob)
+	}
 	return c.storeIfLong(ctx, session, &wake.Text, &wake.TextBlob)
 }
 

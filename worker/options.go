@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"context"
 	"maps"
 	"slices"
 
@@ -30,6 +31,7 @@ type parts struct {
 	models    map[string]llm.Facts
 	webhooks  map[string]delivery.Webhook
 	programs  *Programs // nil if only profiles serves
+	holdLink  func(context.Context, string) (string, error)
 	reviewer  delivery.Reviewer
 	telemetry telemetry.Config
 
@@ -48,6 +50,12 @@ func WithProvider(name string, provider llm.Provider) Option {
 // WithReviewer has reviewer see all speech first. Without one, only a profile's Review does.
 func WithReviewer(reviewer delivery.Reviewer) Option {
 	return Option{func(p *parts) { p.reviewer = reviewer }}
+}
+
+// WithHoldLink puts in each "held" webhook the address of a page on which a person decides that hold. Without
+// it, there is none. A delivery's link is made once. If link fails, so does that attempt, and it is tried again.
+func WithHoldLink(link func(ctx context.Context, holdID string) (string, error)) Option {
+	return Option{func(p *parts) { p.holdLink = link }}
 }
 
 // WithTool adds a Go function, for the profiles that name it and for every ReAct loop, where it replaces

@@ -125,7 +125,7 @@ func (w *Worker) newGeneration(cfg Config, p parts, previous *generation) (_ *ge
 		return nil, &job.InputError{Key: "tools", Problem: err.Error()}
 	}
 	g.followUps = &followup.Manager{
-		Store: w.store, Workflows: activities.Workflows{Client: w.client}, Queue: cfg.TaskQueue, Webhooks: p.webhooks,
+		Store: w.store, Workflows: activities.Workflows{Client: w.client}, Queue: cfg.TaskQueue, Webhooks: p.webhooks, HoldLink: p.holdLink,
 		Meter: &budget.Meter{Store: w.store, Models: p.models, Now: time.Now}, Now: time.Now, Logger: cfg.Logger,
 	}
 	agentConfig, err := w.agentConfig(g)

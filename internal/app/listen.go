@@ -8,10 +8,14 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/server"
+	"github.com/dormouse/dormouse/internal/server/link"
+	"github.com/dormouse/dormouse/internal/server/scoped"
 	"github.com/dormouse/dormouse/internal/text/textfile"
+	"github.com/dormouse/dormouse/worker"
 )
 
 const (
@@ -28,6 +32,7 @@ func (p *process) newHandler() (*server.Handler, error) {
 		Client:      p.conn.Starter(),
 		Data:        p.httpData(),
 		Token:       p.token,
+		PublicURL:   p.publicURL(),
 		ConsoleOnly: p.listener == nil,
 		Admit:       p.admit,
 		Agents:      agents{p},
@@ -61,22 +66,54 @@ func (p *process) listenURL() string {
 	return "http://" + p.listener.Addr().String()
 }
 
+// publicURL is where people reach the HTTP API's port, or "" if there is none.
+func (p *process) publicURL() string {
+	if p.PublicURL != "" || p.listener == nil {
+		return p.PublicURL
+	}
+	address := p.listener.Addr().(*net.TCPAddr)
+	if host, err := os.Hostname(); err == nil && address.IP.IsUnspecified() { // 0.0.0.0 leads nowhere.
+		return "http://" + net.JoinHostPort(host, strconv.Itoa(address.Port))
+	}
+	return p.listenURL()
+}
+
+// linkOptions have a held webhook link to the API's port, with a token, or else to the console's.
+func (p *process) linkOptions() []worker.Option {
+	public := p.publicURL()
+	if public == "" && p.console == nil {
+		return nil
+	}
+	key := scoped.NewKey(p.token)
+	return []worker.Option{worker.WithHoldLink(func(_ context.Context, id string) (string, error) {
+		if public == "" {
+			return link.Hold(p.console.url(), id, ""), nil
+		}
+		token, err := key.Seal(scoped.Scope{Hold: id, ExpiresAt: time.Now().Add(scoped.LinkLife)})
+		return link.Hold(public, id, token), err
+	})}
+}
+
 // checkListen completes the HTTP API's address and reads its token, before anything has started.
 func (p *process) checkListen() error {
 	p.token = strings.TrimSpace(os.Getenv(TokenVariable))
 	_ = os.Unsetenv(TokenVariable) // No child process is to inherit it. This fails only for a bad name.
-	if p.Listen == "" {
-		if p.Settings.GivenAsFlag("listen") || p.Settings.GivenAsFlag("listen-token-file") {
-			return Invalidf("there is no address to listen on: give one, such as --listen 8080")
+	needs := "--listen"
+	switch {
+	case p.Listen != "":
+		address, err := p.listenAddress("listen", p.Listen, 8080)
+		if err != nil {
+			return err
 		}
+		p.Listen = address
+	case p.Settings.GivenAsFlag("listen"), p.Settings.GivenAsFlag("listen-token-file") && p.PublicURL == "":
+		return Invalidf("there is no address to listen on: give one, such as --listen 8080")
+	case p.PublicURL != "": // This worker makes links, and another answers them.
+		needs = "--public-url"
+	default:
 		p.token = ""
 		return nil
 	}
-	address, err := p.listenAddress("listen", p.Listen, 8080)
-	if err != nil {
-		return err
-	}
-	p.Listen = address
 
 	if p.TokenFile != "" {
 		data, err := textfile.Read(p.TokenFile, maxTokenFile)
@@ -87,7 +124,7 @@ func (p *process) checkListen() error {
 		p.Settings.Secrets = append(p.Settings.Secrets, p.TokenFile)
 	}
 	if p.token == "" {
-		return Invalidf("--listen needs a token: %s", tokenAdvice)
+		return Invalidf("%s needs a token: %s", needs, tokenAdvice)
 	}
 	if err := server.CheckToken(p.token); err != nil {
 		return Invalidf("%w: %s", err, tokenAdvice)

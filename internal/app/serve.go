@@ -17,7 +17,6 @@ import (
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/server/monitor"
-	"github.com/dormouse/dormouse/internal/server/token"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 	"github.com/dormouse/dormouse/internal/toolbox/program"
 	"github.com/dormouse/dormouse/worker"
@@ -106,7 +105,6 @@ type process struct {
 	reading atomic.Pointer[reading] // of the config file; nil until there is a worker
 
 	token    string
-	key      *token.Key   // nil without a token
 	listener net.Listener // the HTTP API's, or nil
 	console  *consolePort // nil in a worker that was given no port for it
 

@@ -45,7 +45,7 @@ func (p *process) newWorker(c client.Client) error {
 
 // workerOptions returns the process's own options, those of an App's settings, and one for each provider.
 func (p *process) workerOptions(a *App, own map[string]llm.Provider) ([]worker.Option, error) {
-	options := append(slices.Clone(p.telemetry), p.programOption())
+	options := append(slices.Concat(p.telemetry, p.linkOptions()), p.programOption())
 	for name, provider := range own {
 		options = append(options, worker.WithProvider(name, provider))
 	}

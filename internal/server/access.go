@@ -10,6 +10,7 @@ import (
 
 	"github.com/dormouse/dormouse/internal/engine/loopback"
 	"github.com/dormouse/dormouse/internal/server/console"
+	"github.com/dormouse/dormouse/internal/server/scoped"
 )
 
 // pages are the console's own files, which hold no user's data.
@@ -19,19 +20,41 @@ var pages = console.Handler()
 // are, except for the page that a hold's link opens.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	protect(w)
+	if h.hasAPIToken(r) {
+		h.mux.ServeHTTP(w, r)
+		return
+	}
+	w.Header().Set("Connection", "close") // Only the API's own token may keep one of the connections.
 	if r.URL.Path == "/hold" || strings.HasPrefix(r.URL.Path, "/assets/") {
 		pages.ServeHTTP(w, r)
 		return
 	}
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given := sha256.Sum256([]byte(strings.TrimSpace(token))) // Hashes have one length, so the token's stays unknown.
-	if subtle.ConstantTimeCompare(given[:], h.token[:]) != 1 || !strings.EqualFold(scheme, "Bearer") || strings.TrimSpace(token) == "" {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
-		w.Header().Set("Connection", "close") // A client with no token must not use up the connections.
-		h.fail(w, r, refuse(http.StatusUnauthorized, "the token is missing or wrong: send the header Authorization: Bearer TOKEN"))
+
+	// Any site may try a scoped token, since a browser never adds one by itself, as it would a cookie.
+	w.Header().Set("Access-Control-Allow-Origin", "*")
+	w.Header().Set("Access-Control-Expose-Headers", "Content-Disposition, Idempotent-Replayed, Link, Retry-After")
+	if r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "" {
+		w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, Idempotency-Key, Last-Event-ID")
+		w.Header().Set("Access-Control-Max-Age", "7200")
+		w.WriteHeader(http.StatusNoContent)
 		return
 	}
-	h.mux.ServeHTTP(w, r)
+	h.answerScoped(w, r)
+}
+
+func (h *Handler) hasAPIToken(r *http.Request) bool {
+	given := bearer(r)
+	sum := sha256.Sum256([]byte(given)) // Hashes have one length, so the token's stays unknown.
+	return subtle.ConstantTimeCompare(sum[:], h.token[:]) == 1 && given != ""
+}
+
+// bearer returns the token in a request's header, or "".
+func bearer(r *http.Request) string {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(given)
 }
 
 // ServeConsole is [Handler.Serve] for the console's port, which has the web app and asks for no token. So
@@ -47,6 +70,8 @@ func (h *Handler) answerConsole(w http.ResponseWriter, r *http.Request) {
 		pages.ServeHTTP(w, r)
 	case site == "cross-site" || site == "same-site": // Another site may link to a page, but not start a download.
 		h.fail(w, r, refuse(http.StatusForbidden, "this port's API does not answer other sites' links: open the console"))
+	case scoped.Resembles(scopedToken(r)) && !h.hasAPIToken(r): // Whoever passes one on to this port means it to count.
+		h.answerScoped(w, r)
 	default:
 		h.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), consoleKey{}, true)))
 	}

@@ -146,7 +146,9 @@ func (d describer) responses(row route) object {
 
 func (d describer) headers(row route, status int) object {
 	header := func(name, about string) object { return object{name: object{"description": about, "schema": d.Of("")}} }
-	takes := func(name string) bool { return slices.ContainsFunc(row.params, func(p param) bool { return p.name == name }) }
+	takes := func(name string) bool {
+		return slices.ContainsFunc(row.params, func(p param) bool { return p.name == name })
+	}
 	switch {
 	case status == http.StatusServiceUnavailable:
 		return header("Retry-After", "Seconds to wait.")

@@ -18,6 +18,8 @@ type refusal struct {
 	status int
 }
 
+func (r refusal) Unwrap() error { return r.error }
+
 func refuse(status int, format string, args ...any) error {
 	return refusal{fmt.Errorf(format, args...), status}
 }
@@ -81,7 +83,10 @@ func (h *Handler) explain(r *http.Request, err error) (int, problem) {
 
 func (h *Handler) fail(w http.ResponseWriter, r *http.Request, err error) {
 	status, body := h.explain(r, err)
-	if status == http.StatusServiceUnavailable {
+	switch status {
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", `Bearer realm="dormouse"`)
+	case http.StatusServiceUnavailable, http.StatusTooManyRequests:
 		w.Header().Set("Retry-After", "5")
 	}
 	_ = answer(w, status, body) // Any string can be marshalled.

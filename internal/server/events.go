@@ -20,16 +20,9 @@ import (
 
 // getEvents follows a session as server-sent events, until the client, the server or the session goes.
 func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
-	query := r.URL.Query()
-	filter, err := readFilter(query)
+	filter, after, err := readFollow(r)
 	if err != nil {
 		return err
-	}
-	// A client that reconnects keeps its URL, so the header is newer than the parameter.
-	last := cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after"), "0")
-	after, err := strconv.ParseInt(last, 10, 64)
-	if err != nil || after < 0 {
-		return badRequest("Last-Event-ID or after: got %.40q, want an event's seq, which is a whole number", last)
 	}
 	select {
 	case h.streams <- struct{}{}:
@@ -41,10 +34,39 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if err := checkResume(row, after); err != nil {
+		return err
+	}
+	h.stream(w, r, func(ctx context.Context, s *stream) error { return h.watch(ctx, s, row.Name, after, filter, s.show) })
+	return nil
+}
+
+// readFollow returns what a stream's client asks to see, and the seq of the last event that it has.
+func readFollow(r *http.Request) (_ filter, after int64, _ error) {
+	query := r.URL.Query()
+	filter, err := readFilter(query)
+	if err != nil {
+		return filter, 0, err
+	}
+	// A client that reconnects keeps its URL, so the header is newer than the parameter.
+	last := cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("after"), "0")
+	after, err = strconv.ParseInt(last, 10, 64)
+	if err != nil || after < 0 {
+		return filter, 0, badRequest("Last-Event-ID or after: got %.40q, want an event's seq, which is a whole number", last)
+	}
+	return filter, after, nil
+}
+
+func checkResume(row store.Session, after int64) error {
 	if after > row.Head {
 		return refuse(http.StatusConflict, "the session has %d events, and none numbered %d, so it may have been removed and made again: start from 0", row.Head, after)
 	}
+	return nil
+}
 
+// stream answers with the events that fill sends. If fill ends before the client or the server does, its
+// error is the last.
+func (h *Handler) stream(w http.ResponseWriter, r *http.Request, fill func(context.Context, *stream) error) {
 	ctx, end := context.WithCancel(r.Context())
 	s := &stream{w: w, end: end}
 	w.Header().Set("Content-Type", "text/event-stream")
@@ -55,25 +77,30 @@ func (h *Handler) getEvents(w http.ResponseWriter, r *http.Request) error {
 	defer end()
 	keepingAlive.Go(func() { s.keepAlive(ctx, h.keepAlive) })
 
+	if err := fill(ctx, s); ctx.Err() == nil {
+		_, body := h.explain(r, err)
+		s.send("", typeError, body)
+	}
+}
+
+// watch calls show with each of a session's updates that the filter passes, until ctx ends or the session goes.
+func (h *Handler) watch(ctx context.Context, s *stream, session string, after int64, filter filter, show func(starter.Update)) error {
 	client := h.client
 	if filter.drafts {
 		client = client.WithDrafts()
 		s.send("", typeDraftReset, struct{}{}) // Whatever became of the drafts of an earlier connection, this one has none yet.
 	}
-	err = client.Watch(ctx, row.Name, after, func(update starter.Update) {
+	return client.Watch(ctx, session, after, func(update starter.Update) {
 		if update.Pruned { // Whatever the filter, the client must know that it has missed events.
-			s.send(fmt.Sprintf("id: %d\n", update.Event.Seq-1), typePruned, map[string]int64{"through": update.Event.Seq - 1})
+			s.send(idLine(update.Event.Seq-1), typePruned, map[string]int64{"through": update.Event.Seq - 1})
 		}
 		if filter.passes(update) {
-			s.show(update)
+			show(update)
 		}
 	})
-	if ctx.Err() == nil {
-		_, body := h.explain(r, err)
-		s.send("", typeError, body)
-	}
-	return nil
 }
+
+func idLine(seq int64) string { return fmt.Sprintf("id: %d\n", seq) }
 
 // stream writes server-sent events. The first write that fails is its last, so it never leaves a gap.
 type stream struct {
@@ -88,7 +115,7 @@ type stream struct {
 func (s *stream) show(update starter.Update) {
 	switch {
 	case update.Event != nil:
-		s.send(fmt.Sprintf("id: %d\n", update.Event.Seq), update.Event.Body.Type(), update.Event)
+		s.send(idLine(update.Event.Seq), update.Event.Body.Type(), update.Event)
 	case update.State != nil:
 		s.send("", typeStatus, update.State)
 	case update.Chunk != nil:

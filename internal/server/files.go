@@ -158,7 +158,7 @@ func (h *Handler) getDiff(w http.ResponseWriter, r *http.Request) error {
 
 // readTurnForm reads multipart/form-data, whose files go to the store as they arrive. It has check look at the input as
 // soon as that is there, so that a mistake in it costs no upload.
-func (h *Handler) readTurnForm(w http.ResponseWriter, r *http.Request, check func(api.TurnInput) error) (in api.TurnInput, err error) {
+func (h *Handler) readTurnForm(w http.ResponseWriter, r *http.Request, into string, check func(api.TurnInput) error) (in api.TurnInput, err error) {
 	if err := checkEncoding(r); err != nil {
 		return in, err
 	}
@@ -178,7 +178,7 @@ func (h *Handler) readTurnForm(w http.ResponseWriter, r *http.Request, check fun
 		case err != nil:
 			return in, brokenForm(err)
 		case part.FormName() == "files":
-			err = upload.Add(r.Context(), pathOf(part), formPart{part})
+			err = upload.Add(r.Context(), into+pathOf(part), formPart{part})
 		case part.FormName() == "input" && !hasInput:
 			hasInput = true
 			in, err = readFormInput(formPart{part}, check)

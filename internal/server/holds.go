@@ -36,19 +36,28 @@ func (h *Handler) getHold(w http.ResponseWriter, r *http.Request) error {
 // decide returns the endpoint that approves, or the one that rejects.
 func (h *Handler) decide(give func(*starter.Client, context.Context, api.Verdict) (store.FollowUp, error)) endpoint {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		var verdict api.Verdict
-		if err := readJSON(r, &verdict); err != nil {
+		verdict, err := readVerdict(r)
+		if err != nil {
 			return err
 		}
-		id := r.PathValue("id")
-		if verdict.ID != "" && verdict.ID != id {
-			return badRequest(`the body names another hold than the path: send an object such as {"by": "…"}, with no id`)
-		}
-		verdict.ID, verdict.By = id, cmp.Or(verdict.By, "http")
+		verdict.By = cmp.Or(verdict.By, "http")
 		hold, err := give(h.client, r.Context(), verdict)
 		if err != nil {
 			return err
 		}
 		return answer(w, http.StatusOK, hold)
 	}
+}
+
+// readVerdict returns a verdict on the hold that the path names.
+func readVerdict(r *http.Request) (verdict api.Verdict, _ error) {
+	if err := readJSON(r, &verdict); err != nil {
+		return verdict, err
+	}
+	id := r.PathValue("id")
+	if verdict.ID != "" && verdict.ID != id {
+		return verdict, badRequest(`the body names another hold than the path: send an object such as {"by": "…"}, with no id`)
+	}
+	verdict.ID = id
+	return verdict, nil
 }

@@ -171,6 +171,12 @@ func (h *Handler) routes() []route {
 		},
 
 		{
+			method: "POST", path: "/v1/tokens", serve: h.postToken,
+			id: "makeToken", summary: "Make a short-lived token for one session or one hold, which is safe in a browser",
+			takes: tokenRequest{}, gives: answers{201: madeToken{}, 404: problem{}, 409: problem{}},
+		},
+
+		{
 			method: "GET", path: "/v1/schedules", serve: h.getSchedules,
 			id: "listSchedules", summary: "List the schedules, in order of id",
 			params: paged(inQuery[string]("session", "Only this session's.")),
@@ -377,9 +383,9 @@ func inHeader(name, about string) param {
 }
 
 // newMux checks methods itself, as the mux would not refuse one in JSON.
-func (h *Handler) newMux() *http.ServeMux {
+func (h *Handler) newMux(routes []route) *http.ServeMux {
 	byPath := map[string]map[string]route{}
-	for _, row := range h.routes() {
+	for _, row := range routes {
 		if byPath[row.path] == nil {
 			byPath[row.path] = map[string]route{}
 		}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/server/scoped"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -46,6 +47,8 @@ type Config struct {
 	Data
 	// Token is what a request to the API's port must bear. See [CheckToken].
 	Token string
+	// PublicURL is where people reach the API's port, with no last slash.
+	PublicURL string
 	// ConsoleOnly is for a process that has no port for the API. It may then have no Token.
 	ConsoleOnly bool
 	// Admit says why the worker could not run a turn of the session with this input, such as an unknown
@@ -64,6 +67,12 @@ type Handler struct {
 	agents Agents
 	logger *slog.Logger
 	mux    *http.ServeMux
+
+	// key is that of the scoped tokens, or nil if there is no token to make it from.
+	key            *scoped.Key
+	publicURL      string
+	scopedMux      *http.ServeMux
+	scopedRequests openRequests
 
 	// streams holds one value for each open stream.
 	streams   chan struct{}
@@ -89,9 +98,13 @@ func New(cfg Config) (*Handler, error) {
 	h := &Handler{
 		Data:   cfg.Data,
 		client: cfg.Client, token: sha256.Sum256([]byte(cfg.Token)), admit: cfg.Admit, agents: cfg.Agents, logger: cfg.Logger,
-		streams: make(chan struct{}, maxStreams), keepAlive: keepAlive,
+		streams: make(chan struct{}, maxStreams), keepAlive: keepAlive, publicURL: cfg.PublicURL,
 	}
-	h.mux = h.newMux()
+	if cfg.Token != "" {
+		h.key = scoped.NewKey(cfg.Token)
+	}
+	h.mux = h.newMux(h.routes())
+	h.scopedMux = h.newMux(h.scopedRoutes())
 	return h, nil
 }
 

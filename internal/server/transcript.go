@@ -27,11 +27,16 @@ type position struct {
 const positionFormat = "%t %d"
 
 func (h *Handler) getTranscript(w http.ResponseWriter, r *http.Request) error {
+	return listEvents(h, w, r, func(event store.Event) (store.Event, bool) { return event, true })
+}
+
+// listEvents answers with a page of the events that the request asks for and view shows, as view shows them.
+func listEvents[T any](h *Handler, w http.ResponseWriter, r *http.Request, view func(store.Event) (_ T, shown bool)) error {
 	filter, err := readFilter(r.URL.Query())
 	if err != nil {
 		return err
 	}
-	return answerList(w, r, func(page store.Page) (events []store.Event, next string, _ error) {
+	return answerList(w, r, func(page store.Page) (events []T, next string, _ error) {
 		from, err := readPosition(r.URL.Query(), page.Cursor)
 		if err != nil {
 			return nil, "", err
@@ -47,18 +52,21 @@ func (h *Handler) getTranscript(w http.ResponseWriter, r *http.Request) error {
 		if from.back {
 			source = sessions.Backward(r.Context(), h.Store, row.Name, min(from.seq, row.Head+1))
 		}
+		var last int64
 		for event, err := range source {
 			if err != nil {
 				return nil, "", err
 			}
-			if !filter.passes(starter.Update{Event: &event}) {
+			item, shown := view(event)
+			if !shown || !filter.passes(starter.Update{Event: &event}) {
 				continue
 			}
 			if len(events) == page.Limit {
-				next = fmt.Sprintf(positionFormat, from.back, events[len(events)-1].Seq)
+				next = fmt.Sprintf(positionFormat, from.back, last)
 				break
 			}
-			events = append(events, event)
+			events = append(events, item)
+			last = event.Seq
 		}
 		if from.back {
 			slices.Reverse(events)

@@ -21,21 +21,21 @@ import (
 )
 
 func (h *Handler) postTurn(w http.ResponseWriter, r *http.Request) error {
-	in, err := h.readTurn(w, r, func(in api.TurnInput) error { return h.checkTurn(r.Context(), r.PathValue("session"), in) })
+	in, err := h.readTurn(w, r, "", func(in api.TurnInput) error { return h.checkTurn(r.Context(), r.PathValue("session"), in) })
 	if err != nil {
 		return err
 	}
 	return h.startTurn(w, r, in)
 }
 
-// readTurn reads a turn's input from JSON, or from a form that has files too. In a form, an input that check refuses
-// ends the upload. The route must be long.
-func (h *Handler) readTurn(w http.ResponseWriter, r *http.Request, check func(api.TurnInput) error) (in api.TurnInput, _ error) {
+// readTurn reads a turn's input from JSON, or from a form that has files too, whose paths then start with
+// folder. In a form, an input that check refuses ends the upload. The route must be long.
+func (h *Handler) readTurn(w http.ResponseWriter, r *http.Request, folder string, check func(api.TurnInput) error) (in api.TurnInput, _ error) {
 	if err := limits.CheckName(r.PathValue("session")); err != nil {
 		return in, err
 	}
 	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType == "multipart/form-data" {
-		return h.readTurnForm(w, r, func(in api.TurnInput) error {
+		return h.readTurnForm(w, r, folder, func(in api.TurnInput) error {
 			if err := refuseBlobs(in); err != nil {
 				return err
 			}
@@ -65,24 +65,31 @@ func (h *Handler) startTurn(w http.ResponseWriter, r *http.Request, in api.TurnI
 }
 
 func (h *Handler) postWake(w http.ResponseWriter, r *http.Request) error {
-	query := r.URL.Query()
-	interrupt, err := isOn(query, "interrupt")
+	wake, err := readWakeRequest(r)
 	if err != nil {
 		return err
 	}
+	settings := api.TurnInput{Agent: r.URL.Query().Get("agent"), Model: r.URL.Query().Get("model")}
+	return h.send(w, r, settings, func(session, key string) (starter.Receipt, error) {
+		return h.client.WakeOnce(r.Context(), session, key, wake, settings)
+	})
+}
+
+func readWakeRequest(r *http.Request) (api.Wake, error) {
+	interrupt, err := isOn(r.URL.Query(), "interrupt")
+	if err != nil {
+		return api.Wake{}, err
+	}
 	body, err := readBody(r)
 	if err != nil {
-		return err
+		return api.Wake{}, err
 	}
 	if text, err := asUTF8(r, body); err == nil {
 		body = text
 	}
-	settings := api.TurnInput{Agent: query.Get("agent"), Model: query.Get("model")}
 	wake := readWake(body)
 	wake.Interrupt = wake.Interrupt || interrupt
-	return h.send(w, r, settings, func(session, key string) (starter.Receipt, error) {
-		return h.client.WakeOnce(r.Context(), session, key, wake, settings)
-	})
+	return wake, nil
 }
 
 // readWake is not [inbox.ParseWake]: the body may be a third party's, and must not set a turn's
@@ -123,13 +130,17 @@ func escapeBytes(data []byte) string {
 
 // send is what a turn and a wake have in common: the checks before, and the answer after.
 func (h *Handler) send(w http.ResponseWriter, r *http.Request, settings api.TurnInput, deliver func(session, key string) (starter.Receipt, error)) error {
+	if err := h.checkTurn(r.Context(), r.PathValue("session"), settings); err != nil {
+		return err
+	}
+	return sendChecked(w, r, deliver)
+}
+
+func sendChecked(w http.ResponseWriter, r *http.Request, deliver func(session, key string) (starter.Receipt, error)) error {
 	session, keys := r.PathValue("session"), r.Header.Values("Idempotency-Key")
 	key := strings.Join(keys, "")
 	if len(keys) > 1 || len(keys) == 1 && key == "" || len(key) > maxKeyBytes {
 		return badRequest("Idempotency-Key: want one value of 1 to %d bytes", maxKeyBytes)
-	}
-	if err := h.checkTurn(r.Context(), session, settings); err != nil {
-		return err
 	}
 	receipt, err := deliver(session, key)
 	if err != nil {

@@ -1,15 +1,16 @@
-// Package token makes and reads the short-lived tokens that open one session or one hold. It keeps nothing,
+// Package scoped makes and reads the short-lived tokens that open one session or one hold. It keeps nothing,
 // and does not know what a token's holder may do.
 //
 // A token is a JWT that is encrypted as well as authenticated, since it holds a context that its holder may
 // not read. Its key comes from the API's token, so every worker accepts it until that one is changed.
-package token
+package scoped
 
 import (
 	"crypto/pbkdf2"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +22,9 @@ import (
 
 // LinkLife is how long the token in a webhook's link lasts, and the longest that any does.
 const LinkLife = 7 * 24 * time.Hour
+
+// prefix begins each token.
+const prefix = "dormouse_"
 
 // stretching is how many rounds of PBKDF2 make the key. Whoever holds a token can test guesses at the
 // API's token against it, and this makes each guess slow.
@@ -65,13 +69,20 @@ func (k *Key) Seal(scope Scope) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("make a token: %w", err)
 	}
-	return jwt.Encrypted(encrypter).Claims(scope).Claims(jwt.Claims{Expiry: jwt.NewNumericDate(scope.ExpiresAt)}).Serialize()
+	sealed, err := jwt.Encrypted(encrypter).Claims(scope).Claims(jwt.Claims{Expiry: jwt.NewNumericDate(scope.ExpiresAt)}).Serialize()
+	if err != nil {
+		return "", fmt.Errorf("make a token: %w", err)
+	}
+	return prefix + sealed, nil
 }
+
+// Resembles reports whether a text is meant as such a token, be it a good one or not.
+func Resembles(text string) bool { return strings.HasPrefix(text, prefix) }
 
 // Open returns a token's scope, or [ErrWrong] or [ErrExpired].
 func (k *Key) Open(token string, now time.Time) (Scope, error) {
-	sealed, err := jwt.ParseEncrypted(token, []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
-	if err != nil {
+	sealed, err := jwt.ParseEncrypted(strings.TrimPrefix(token, prefix), []jose.KeyAlgorithm{jose.DIRECT}, []jose.ContentEncryption{jose.A256GCM})
+	if err != nil || !Resembles(token) {
 		return Scope{}, ErrWrong
 	}
 	var (

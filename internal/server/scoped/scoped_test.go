@@ -1,4 +1,4 @@
-package token_test
+package scoped_test
 
 import (
 	"encoding/base64"
@@ -11,13 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/dormouse/dormouse/api"
-	"github.com/dormouse/dormouse/internal/server/token"
+	"github.com/dormouse/dormouse/internal/server/scoped"
 )
 
 var (
-	key   = token.NewKey("the-token-of-the-API")
+	key   = scoped.NewKey("the-token-of-the-API")
 	now   = time.Unix(1_800_000_000, 0)
-	scope = token.Scope{
+	scope = scoped.Scope{
 		Session: "ana's/é", Mark: "m", Agent: "shop", Context: api.NewContext(map[string]string{"customer": "<number 7>"}),
 		ExpiresAt: now.Add(time.Minute),
 	}
@@ -28,20 +28,20 @@ func TestTokenOpensWithTheSameSecretUntilItExpires(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, url.QueryEscape(sealed), sealed)
 
-	opened, err := token.NewKey("the-token-of-the-API").Open(sealed, now)
+	opened, err := scoped.NewKey("the-token-of-the-API").Open(sealed, now)
 	require.NoError(t, err)
 	assert.Equal(t, scope, opened)
 
 	_, err = key.Open(sealed, scope.ExpiresAt)
-	assert.ErrorIs(t, err, token.ErrExpired)
-	_, err = token.NewKey("the-next-token-of-the-API").Open(sealed, now)
-	assert.ErrorIs(t, err, token.ErrWrong)
+	assert.ErrorIs(t, err, scoped.ErrExpired)
+	_, err = scoped.NewKey("the-next-token-of-the-API").Open(sealed, now)
+	assert.ErrorIs(t, err, scoped.ErrWrong)
 }
 
 func TestTokenCanBeNeitherReadNorChanged(t *testing.T) {
 	sealed, err := key.Seal(scope)
 	require.NoError(t, err)
-	parts := strings.Split(sealed, ".")
+	parts := strings.Split(strings.TrimPrefix(sealed, "dormouse_"), ".")
 	for i, part := range parts {
 		data, err := base64.RawURLEncoding.DecodeString(part)
 		require.NoError(t, err)
@@ -49,14 +49,14 @@ func TestTokenCanBeNeitherReadNorChanged(t *testing.T) {
 		for at := range data {
 			data[at] ^= 1
 			parts[i] = base64.RawURLEncoding.EncodeToString(data)
-			_, err := key.Open(strings.Join(parts, "."), now)
-			assert.ErrorIs(t, err, token.ErrWrong, "byte %d of part %d", at, i)
+			_, err := key.Open("dormouse_"+strings.Join(parts, "."), now)
+			assert.ErrorIs(t, err, scoped.ErrWrong, "byte %d of part %d", at, i)
 			data[at] ^= 1
 		}
 		parts[i] = part
 	}
-	for _, wrong := range []string{"", "....", sealed[:len(sealed)/2], "eyJhbGciOiJub25lIn0.eyJzZXNzaW9uIjoiYSJ9."} {
+	for _, wrong := range []string{"", "dormouse_....", sealed[:len(sealed)/2], "dormouse_eyJhbGciOiJub25lIn0.eyJzZXNzaW9uIjoiYSJ9."} {
 		_, err := key.Open(wrong, now)
-		assert.ErrorIs(t, err, token.ErrWrong, wrong)
+		assert.ErrorIs(t, err, scoped.ErrWrong, wrong)
 	}
 }
