@@ -35,6 +35,7 @@ var measurements = []measurement{
 	{"flood", measureFlood},
 	{"folder", measureFolder},
 	{"batch", measureBatch},
+	{"console", measureConsole},
 	{"kb", measureKB},
 	{"local", measureLocal},
 }

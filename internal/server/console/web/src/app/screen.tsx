@@ -3,6 +3,7 @@ import { useTitle } from "../ui/browser";
 import { Icon } from "../ui/icons";
 import { Text } from "../ui/text";
 import { spellOut } from "../ui/unseen";
+import { link } from "./links";
 
 interface HeaderProps {
   title: string;
@@ -40,6 +41,14 @@ export function TemporalLink({ href, children }: { href?: string; children: Comp
     <a class="button quiet" href={href} target="_blank" rel="noreferrer">
       <Icon name="external" />
       <span>{children}</span>
+    </a>
+  );
+}
+
+export function SessionLink({ name }: { name: string }) {
+  return (
+    <a href={link("sessions", name)}>
+      <Text exact>{name}</Text>
     </a>
   );
 }

@@ -19,7 +19,7 @@ export const callName = ({ name, builtin }: NonNullable<Hold["call"]>) => (built
 
 interface HoldCardProps {
   hold: Hold;
-  /** What the card says of the hold's session. The notebook gives nothing. */
+  /** What the card says of the hold's session, where that is not plain from the page. */
   session?: ComponentChildren;
   onDecided?(): void;
 }

@@ -7,7 +7,7 @@ import { useGet, usePaged } from "../api/resource";
 import type { Hold, Speech, UserMessage } from "../api/shapes";
 import { Engine } from "../app/engine";
 import { link, replace } from "../app/links";
-import { ScreenHeader } from "../app/screen";
+import { ScreenHeader, SessionLink } from "../app/screen";
 import { callName, HoldCard } from "../holds/card";
 import { rawInHolds } from "../holds/decide";
 import { isWritten, MessageView, SpeechView } from "../session/messages";
@@ -90,11 +90,7 @@ function Reading({ id, next, onDecided }: { id: string; next?: string; onDecided
               <>
                 <HoldCard
                   hold={read}
-                  session={
-                    <a href={link("sessions", read.session)}>
-                      <Text exact>{read.session}</Text>
-                    </a>
-                  }
+                  session={<SessionLink name={read.session} />}
                   onDecided={() => {
                     hold.reload();
                     onDecided();

@@ -21,8 +21,9 @@ export function SessionsScreen({ query }: { query: URLSearchParams }) {
     agent: query.get("agent") ?? "",
     parent: query.get("parent") ?? "",
   };
-  const change = (part: Partial<typeof filter>) => replace(link("sessions", undefined, { ...filter, ...part }));
-  const list = usePaged<Session>(["sessions"], filter, { every: 2000 });
+  const order = query.get("order") ?? "";
+  const change = (part: Record<string, string>) => replace(link("sessions", undefined, { ...filter, order, ...part }));
+  const list = usePaged<Session>(["sessions"], { ...filter, order }, { every: 2000 });
   const agents = useGet<Agent[]>(route(["agents"])).data?.map(({ name }) => name) ?? [];
   const stalls = useStalls(list.data);
   const [starting, setStarting] = useState(false);
@@ -76,6 +77,10 @@ export function SessionsScreen({ query }: { query: URLSearchParams }) {
               {spellOut(name)}
             </option>
           ))}
+        </select>
+        <select aria-label="Order" value={order} onChange={(event) => change({ order: event.currentTarget.value })}>
+          <option value="">Newest</option>
+          <option value="updated">Last active</option>
         </select>
         {filter.parent && (
           <Button icon="close" onClick={() => change({ parent: "" })}>

@@ -6,7 +6,7 @@ import { useGet } from "../api/resource";
 import type { Allowance, Session, Why } from "../api/shapes";
 import { Engine } from "../app/engine";
 import { link, temporalLink } from "../app/links";
-import { TemporalLink } from "../app/screen";
+import { SessionLink, TemporalLink } from "../app/screen";
 import { Fact } from "../ui/controls";
 import { compact, dollars, duration, number, tokensOf } from "../ui/format";
 import { ContextTags } from "../ui/status";
@@ -69,9 +69,7 @@ export function Details({ session, why }: { session: Session; why?: Why }) {
           </Fact>
           {session.parent && (
             <Fact name="Parent">
-              <a href={link("sessions", session.parent)}>
-                <Text>{session.parent}</Text>
-              </a>
+              <SessionLink name={session.parent} />
             </Fact>
           )}
           {session.id && (

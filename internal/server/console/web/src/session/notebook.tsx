@@ -3,7 +3,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Hold, Session, TranscriptEvent, Why } from "../api/shapes";
-import { link } from "../app/links";
+import { SessionLink } from "../app/screen";
 import { HoldCard } from "../holds/card";
 import { Button } from "../ui/controls";
 import { count } from "../ui/format";
@@ -52,7 +52,8 @@ export function Notebook({ session, why, holds, conversation, onFork, onNews }: 
     const decided = new Set(events?.flatMap((event) => (event.type === "speech" && event.hold_id) || []));
     const rows: [id: string, ComponentChildren][] = [];
     const addHold = (hold: Hold) => {
-      rows.push([`hold ${hold.id}`, <HoldCard key={hold.id} hold={hold} onDecided={onNews} />]);
+      const child = hold.session !== name && <SessionLink name={hold.session} />;
+      rows.push([`hold ${hold.id}`, <HoldCard key={hold.id} hold={hold} session={child} onDecided={onNews} />]);
       waiting.delete(hold.id);
     };
     for (const entry of shown) {
@@ -80,9 +81,7 @@ export function Notebook({ session, why, holds, conversation, onFork, onNews }: 
             {({ earlier, later }) => (
               <>
                 {earlier && <More transcript={transcript} to="earlier" />}
-                {!earlier && !!session.pruned_through && (
-                  <p class="more muted">What came before this has been pruned.</p>
-                )}
+                {!earlier && !!session.pruned_through && <p class="more muted">Earlier events were pruned.</p>}
                 {entries.length + unread.length === 0 && session.status !== "running" && (
                   <Empty icon="speech" title="Nothing has been said yet" />
                 )}
@@ -170,7 +169,6 @@ function More({ transcript, to }: { transcript: Transcript; to: "earlier" | "lat
 /** The notebook's last line: what the session is doing now. */
 function Now({ why, progress }: { why?: Why; progress: string }) {
   const wait = why && why.waiting_for !== "nothing" && waitOf(why);
-  const childHold = why?.child_holds?.[0];
   return (
     <p class={`now ${wait ? wait.tone : ""}`} role="status">
       {wait && (
@@ -178,7 +176,6 @@ function Now({ why, progress }: { why?: Why; progress: string }) {
           <Icon name={wait.icon} />
           <span>
             <WhyLine why={why} /> {progress && <Text>{progress}</Text>}
-            {childHold && <a href={link("inbox", childHold)}>A child of it waits for a person</a>}
           </span>
         </>
       )}

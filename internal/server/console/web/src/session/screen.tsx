@@ -43,7 +43,8 @@ export function SessionScreen({ name, view }: { name: string; view: string }) {
 function SessionView({ session, view, reload }: { session: Session; view: string; reload(): void }) {
   const name = session.session;
   const why = useGet<Why>(route(["sessions", name, "why"]), { every: 4000 });
-  const holds = useGet<Hold[]>(session.holds > 0 ? route(["held"], { session: name }) : undefined, {
+  const hasHolds = session.holds > 0 || why.data?.child_holds !== undefined;
+  const holds = useGet<Hold[]>(hasHolds ? route(["held"], { session: name }) : undefined, {
     every: 3000,
     raw: rawInHolds,
   });

@@ -102,7 +102,11 @@ const endings: Partial<Record<ToolResult["status"], Tone>> = {
 function readObservation(content: string) {
   const lines = content.split("\n");
   const facts = /^\[.*\]$/.test(lines[0] ?? "") ? lines.shift() : undefined;
-  const notes = lines.splice(lines.findLastIndex((line) => !/^(Note|Yielded|Finished): /.test(line)) + 1);
+  let from = lines.length;
+  for (let i = from - 1; /^((Note|Yielded|Finished): |- )/.test(lines[i] ?? ""); i--) {
+    if (!lines[i]?.startsWith("- ")) from = i; // A note may end in a list.
+  }
+  const notes = lines.splice(from);
   const output = lines.join("\n");
   return {
     ran: facts?.match(/ran (.*)\]/)?.[1],
