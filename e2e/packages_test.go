@@ -34,6 +34,11 @@ func TestRunningEngineTakesAPackageWhichChildrenAndForksKeep(t *testing.T) {
 	fork := u.fork("-fork")
 	assert.Equal(t, "1.0\n", fork.expect(0, "run", "-s", fork.session, dictate("await local.send(jam.__version__)")).Stdout)
 	assert.Equal(t, []any{"jam==1.0"}, parse[object](t, fork.expect(0, "show", fork.session, "--json").Stdout)["packages"])
+
+	u.session = "scheduled"
+	u.expect(0, "schedule", "add", u.session, "--id", u.session, "--every", "1d", "--package", "jam", dictate("import jam; await local.send(jam.__version__)"))
+	u.fire(engineClient(t, u.env.Address()))
+	assert.Equal(t, []any{"2.0"}, u.show().values("speech", "text"))
 }
 
 func TestPackageOfATurnOutlastsACancelAndAKill(t *testing.T) {

@@ -80,9 +80,9 @@ func TestBackgroundEngineFollowsEachEditAndOutlastsABadOne(t *testing.T) {
 	assert.NotContains(t, notes, "dormouse stop")
 
 	for fault, text := range map[string]string{
-		"line 2":           "model: openai/bad\nagents: [",
-		`no tool "crm"`:    "agents: {default: {system: Be bad., tools: [crm]}}",
-		"name a Python":    "agents: {default: {system: Be bad., python: /no/such/python}}",
+		"line 3":           "model: openai/bad\nagents: [",
+		`no tool "crm"`:    "agents: {default: {system: Be bad., tools: [crm]}}\n",
+		"name a Python":    "agents: {default: {system: Be bad., python: /no/such/python}}\n",
 		"is empty":         "",
 		"looks cut short,": strings.TrimSuffix(good, "    review: person\n"),
 	} {
@@ -128,7 +128,7 @@ func TestWorkerFollowsAMountedConfigAndHeedsAHangup(t *testing.T) {
 	mount("2", "agents: [")
 	worker.WaitFor(t, "the config stays as it was")
 	assert.Regexp(t, `^\{"status":"ready","config_error":"it keeps its old config`, e.expect(0, "health", "--json").Stdout)
-	assert.InDelta(t, 1, scrape(t, metrics)["dormouse_config_error"], 0)
+	assert.InDelta(t, 1, scrape(t, metrics)["dormouse_config_error{}"], 0)
 
 	// A file whose writer has not finished waits, however well it parses.
 	writing, err := os.Create(e.file)

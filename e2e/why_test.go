@@ -85,3 +85,11 @@ func TestWhySeesThatNoWorkerPolls(t *testing.T) {
 	u.expect(0, "rm", u.session)
 	run.Wait(t)
 }
+
+func TestLsSaysThatASessionWaitsForItsJob(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, modeltest.Code(`await runtime.wait(until=workspace.start("sleep 600"), reason="the build")`))
+	u.sleep()
+	assert.Regexp(t, `(?m)^`+u.session+` .* the build \(until its job ends\)$`, u.expect(0, "ls").Stdout)
+	u.expect(0, "cancel", u.session)
+}

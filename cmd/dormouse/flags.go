@@ -38,10 +38,7 @@ func (f *turnFlags) bind(c *cli, cmd *cobra.Command) {
 	flags.Var(c.textFlag("system", &f.input.System), "system", "more instructions for the system prompt; the session remembers them")
 	flags.StringArrayVarP(&f.files, "file", "f", nil, "the `path` of a file or folder to copy into the workspace; repeatable")
 	flags.StringVar(&f.dir, "dir", "", "a `folder`, such as a repository, that the workspace starts as a copy of; see diff and apply")
-	flags.Var(setter{"spec", func(text string) error {
-		f.input.Packages += api.Packages(text + "\n")
-		return requirement.Check(strings.TrimSpace(text))
-	}}, "package", "a Python package, such as pandas or 'httpx>=0.27'; repeatable, and the session keeps it")
+	addPackageFlag(flags, &f.input.Packages)
 	flags.IntVar(&f.input.MaxSteps, "max-steps", 0, fmt.Sprintf("model calls allowed between two sleeps (default %d)", defaults.MaxSteps))
 	flags.Var((*durationFlag)(&f.input.CellBudget), "cell-budget", fmt.Sprintf("how long one cell may run (default %s)", defaults.CellBudget))
 	flags.Var((*durationFlag)(&f.input.StepTimeout), "step-timeout", "how long one model call may take, with its retries (default: no limit)")
@@ -50,6 +47,13 @@ func (f *turnFlags) bind(c *cli, cmd *cobra.Command) {
 	completeFlag(cmd, "session", c.completeAnySession)
 	addAgentFlags(c, cmd, &f.input)
 	addLocalFlags(cmd, &f.local)
+}
+
+func addPackageFlag(flags *pflag.FlagSet, packages *api.Packages) {
+	flags.Var(setter{"spec", func(text string) error {
+		*packages += api.Packages(text + "\n")
+		return requirement.Check(strings.TrimSpace(text))
+	}}, "package", "a Python package, such as pandas or 'httpx>=0.27'; repeatable, and the session keeps it")
 }
 
 // check refuses flags that are wrong, and names the session if the user did not.

@@ -144,7 +144,7 @@ func (c *cli) prepare(cmd *cobra.Command, _ []string) error {
 func (c *cli) loadSettings(cmd *cobra.Command) error {
 	err := c.settings.Load(cmd.Flags())
 	switch {
-	case err == nil || runsWorker.by(cmd):
+	case err == nil, cmd.Name() == "serve", cmd.Name() == "worker":
 		return err
 	case cmd.Name() == "health" && c.settings.LoadAround() == nil: // An orchestrator would restart a worker that is well.
 		return nil

@@ -24,8 +24,8 @@ func scheduleAddCommand(c *cli) *cobra.Command {
 		Use:   "add SESSION (--every DURATION | --cron LINE) [TEXT]",
 		Short: "Add a schedule that wakes a session",
 		Long: `Send a session TEXT at each of the times, and start a turn if none is open. After downtime there is
-one wake for all that were missed. The agent flags and --model serve the turns that it starts.
-Each wake is answered under the schedule's --context, or without one under the session's.`,
+one wake for all that were missed. The agent flags, --model and --package serve the turns that it
+starts. Each wake is answered under the schedule's --context, or without one under the session's.`,
 		Example: `  dormouse schedule add watcher --every 15m "Check the dashboards"
   dormouse schedule add digest --cron "30 9 * * mon-fri" --tz Europe/Berlin "Write the digest"`,
 		Annotations:       about{startsEngine | takesModel | takesEncoding, "`id`, `session`, `every` or `cron` and `tz`, `text`, `turn_input`, `next`"}.annotations(),
@@ -49,6 +49,7 @@ Each wake is answered under the schedule's --context, or without one under the s
 	flags.StringVar(&s.Cron, "cron", "", `minute, hour, day, month and weekday, such as "30 9 * * mon-fri"`)
 	flags.StringVar(&s.Zone, "tz", "", "the `zone` of --cron, such as Europe/Berlin (default: this machine's)")
 	flags.StringVar(&s.ID, "id", "", "the schedule's id; the same one again replaces it (default: made from the session, times, text and context)")
+	addPackageFlag(flags, &s.Turn.Packages)
 	addAgentFlags(c, cmd, &s.Turn)
 	cmd.MarkFlagsOneRequired("every", "cron")
 	cmd.MarkFlagsMutuallyExclusive("every", "cron")

@@ -98,6 +98,9 @@ func (ls *lsCmd) run(ctx context.Context, conn *app.Conn, _ []string) error {
 	case len(listings) == 0:
 		render.Note(ls.stderr, "no session matches, out of %d", total)
 	default:
+		if err := conn.Sessions().MarkJobs(ctx, listings); err != nil {
+			return err
+		}
 		render.Sessions(ls.stdout, listings, time.Now())
 		if conn.Temporal == nil && slices.ContainsFunc(listings, func(l sessions.Listing) bool { return l.Status.Open() }) {
 			render.Note(ls.stderr, noEngineNote)

@@ -48,7 +48,7 @@ func Sessions(w io.Writer, listings []sessions.Listing, now time.Time) {
 			{spentTokens(usage), plain},
 			{cost, plain},
 			{relative(s.UpdatedAt, now), plain},
-			{waitingFor(s.State, now), plain},
+			{waitingFor(s, now), plain},
 		})
 	}
 	dropIfBlank(rows, "AGENT")
@@ -56,11 +56,14 @@ func Sessions(w io.Writer, listings []sessions.Listing, now time.Time) {
 	writeTable(w, rows)
 }
 
-func waitingFor(state api.State, now time.Time) string {
+func waitingFor(s sessions.Listing, now time.Time) string {
+	state := s.State
 	reason := Line(cmp.Or(state.Reason, "wait"), 40)
 	switch {
 	case state.Status != api.StatusYielded:
 		return ""
+	case s.ForJobs:
+		return reason + " (until its job ends)"
 	case state.WakeAt.IsZero():
 		return reason + " (until woken)"
 	case state.WakeAt.After(now):

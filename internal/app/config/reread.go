@@ -100,7 +100,7 @@ func (s *Settings) checkWhole(before *Settings) error {
 		return nil
 	}
 	endIsGone := len(text) < len(old) && bytes.HasPrefix(old, text)
-	endsInLine := bytes.HasSuffix(before.text, []byte("\n")) && !bytes.HasSuffix(s.text, []byte("\n"))
+	endsInLine := len(text) < len(old) && bytes.HasSuffix(before.text, []byte("\n")) && !bytes.HasSuffix(s.text, []byte("\n"))
 	const advice = "if it is whole, add a line with a comment at its end"
 	switch guard := s.droppedGuard(before); {
 	case guard != "" && (endIsGone || endsInLine):

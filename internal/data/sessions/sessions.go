@@ -56,6 +56,8 @@ type Listing struct {
 	Spend starter.Spend `json:"spend"`
 	// Budget is null if the session has none.
 	Budget *starter.Allowance `json:"budget"`
+	// ForJobs means that the session sleeps until its jobs end. Only [Client.MarkJobs] sets it.
+	ForJobs bool `json:"-"`
 }
 
 // Page returns a page of the sessions that the filter picks, and the next page's cursor.
@@ -80,6 +82,28 @@ func (c Client) List(ctx context.Context, filter Filter) (picked []Listing, tota
 	return picked, len(all), err
 }
 
+// waitEvents is how many events a sleeper's wait is looked for in. Few follow it, and there may be thousands of sleepers.
+const waitEvents = 4
+
+// MarkJobs sets ForJobs on the listings that sleep with no timer.
+func (c Client) MarkJobs(ctx context.Context, listings []Listing) error {
+	for i, l := range listings {
+		if l.Status != api.StatusYielded || !l.WakeAt.IsZero() {
+			continue
+		}
+		events, err := c.store.Events(ctx, l.Name, max(0, l.Head-waitEvents), waitEvents)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		for _, event := range events {
+			if result, _ := event.Body.(store.ToolResult); result.Wait != nil {
+				listings[i].ForJobs = result.Wait.ForJobs
+			}
+		}
+	}
+	return nil
+}
+
 // Lookup is [starter.Client.Lookup] with the session's spend.
 func (c Client) Lookup(ctx context.Context, session string) (Listing, error) {
 	row, err := c.starter.Lookup(ctx, session)
@@ -101,7 +125,7 @@ func (c Client) withSpend(ctx context.Context, rows ...store.Session) ([]Listing
 	listings := make([]Listing, len(rows))
 	for i, row := range rows {
 		spend := spends[row.Name]
-		listings[i] = Listing{row, spend, spend.Budget}
+		listings[i] = Listing{Session: row, Spend: spend, Budget: spend.Budget}
 	}
 	return listings, nil
 }
