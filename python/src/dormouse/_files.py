@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote
 
 from ._http import Connection, route
 from ._loops import blocking
@@ -26,6 +27,22 @@ def read_uploads(files: Files) -> list[tuple[str, bytes]]:
                 raise Invalid(f"two files are named {path}: give files as {{name: Path(...)}}")
             uploads[path] = content
     return list(uploads.items())
+
+
+def as_form(given: str, uploads: Iterable[tuple[str, bytes]]) -> tuple[str, bytes]:
+    """Returns the type and the body of a form. In httpx's, a name with a quote would change."""
+    boundary = uuid.uuid4().hex
+    parts = [('name="input"', given.encode())]
+    parts += [
+        (f"name=\"files\"; filename*=UTF-8''{quote(p, safe='')}", data) for p, data in uploads
+    ]
+    pieces = []
+    for names, data in parts:
+        head = f"--{boundary}\r\nContent-Disposition: form-data; {names}\r\n\r\n"
+        pieces += [head.encode(), data, b"\r\n"]
+    return f"multipart/form-data; boundary={boundary}", b"".join(
+        [*pieces, f"--{boundary}--".encode()]
+    )
 
 
 def _name_each(files: Files) -> Iterable[tuple[str, object]]:

@@ -65,6 +65,10 @@ def _durations(value: Any) -> Any:
     return f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value
 
 
+def as_json(text: str) -> tuple[str, bytes]:
+    return "application/json", text.encode()
+
+
 def refusal(status: int, content: bytes) -> RequestError:
     try:
         message = str(_json.loads(content)["error"])
@@ -131,7 +135,7 @@ class Connection:
     async def send(
         self, method: str, path: str, value: object = None, *, repeatable: bool = True
     ) -> Any:
-        content = None if value is None else _json.dumps(value)
+        content = None if value is None else as_json(_json.dumps(value))
         response = await self.request(method, path, content=content, repeatable=repeatable)
         return _json.loads(response.content or b"null")
 
@@ -170,21 +174,21 @@ class Connection:
         *,
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        content: tuple[str, bytes] | None = None,
         repeatable: bool = True,
         stream: bool = False,
-        **content: Any,
     ) -> httpx.Response:
         """Returns a good answer. A request that is not repeatable arrives at most once."""
 
         async def attempt(url: str) -> httpx.Response:
             pool = _direct() if is_loopback(url) else _proxied()
-            kind = {"Content-Type": "application/json"} if content.get("content") else {}
+            kind = {"Content-Type": content[0]} if content else {}
             request = pool.build_request(
                 method,
                 url + "/v1" + path,
                 params=body(**(query or {})),
                 headers={**self.headers(), **kind, **(headers or {})},
-                **content,
+                content=content[1] if content else None,
             )
             response = await pool.send(request, stream=stream)
             if not response.is_success:

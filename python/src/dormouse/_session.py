@@ -187,7 +187,7 @@ class Session:
     async def afiles(self) -> dict[str, File]:
         """Returns the workspace's files, by path."""
         listed = await self._connection.items(self._route + "/files")
-        paths = (file["path"] for file in listed if not file.get("mode", 0) & _NOT_REGULAR)
+        paths = (file["path"] for file in listed if file["type"] == "file")
         return files_of(self._connection, self._route, paths)
 
     async def atranscript(self, *, after: int = 0) -> list[Event]:
@@ -274,7 +274,3 @@ class Session:
                 with contextlib.suppress(DormouseError, asyncio.TimeoutError):
                     await asyncio.wait_for(self.acancel(), _loops.CLEAN_UP_SECONDS)
             raise
-
-
-# These are the bits of Go's fs.FileMode that are set for a folder, a link and the like.
-_NOT_REGULAR = 0x8F280000

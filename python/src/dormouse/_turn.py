@@ -14,8 +14,8 @@ import pydantic
 from typing_extensions import TypeVar
 
 from . import _json, _transcript
-from ._files import File, files_of
-from ._http import Backoff, Connection, Duration, body, route
+from ._files import File, as_form, files_of
+from ._http import Backoff, Connection, Duration, as_json, body, route
 from ._loops import Stream, blocking, in_thread
 from ._records import OPEN, Record, Remote, SessionInfo, Token, TurnStatus, Usage, Why
 from .errors import Conflict, DormouseError, Timeout, TurnError
@@ -101,15 +101,14 @@ async def prompt(
 ) -> Message:
     """Sends a turn's input. However often the request is repeated, the model sees it once."""
     text = _json.dumps(given)
-    form = {"data": {"input": text}, "files": [("files", upload) for upload in uploads]}
-    content: dict[str, Any] = form if uploads else {"content": text}
-    return await _send(connection, session, "turns", given.get("prompt", ""), key, **content)
+    content = as_form(text, uploads) if uploads else as_json(text)
+    return await _send(connection, session, "turns", given["prompt"], key, content=content)
 
 
 async def wake(
     connection: Connection, session: str, text: str, key: str | None, **query: Any
 ) -> Message:
-    content = _json.dumps({"text": text})
+    content = as_json(_json.dumps({"text": text}))
     return await _send(connection, session, "wake", text, key, content=content, query=query)
 
 
