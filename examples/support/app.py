@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import sqlite3
 import threading
 from contextlib import closing, suppress
@@ -17,6 +16,7 @@ from pydantic import BaseModel, Field
 import dormouse
 
 HERE = Path(__file__).parent
+ENGINE = os.environ.get("DORMOUSE_URL", "http://127.0.0.1:8705")
 CUSTOMERS = ("ana", "bo")
 REFUNDING = threading.Lock()  # Calls run side by side, each in a thread.
 
@@ -77,6 +77,8 @@ agent = dormouse.Agent(
     tools=[orders, order, refund],
     review={"rules": [{"reject": r"\b(\d[ -]?){15}\d\b", "reason": "it holds a card number"}]},
     budget={"tokens": 200_000, "per": "1d"},
+    url=ENGINE,
+    token=os.environ["DORMOUSE_LISTEN_TOKEN"],
 )
 
 
@@ -92,7 +94,7 @@ class Shop(BaseHTTPRequestHandler):
             return
         session = agent.session(f"chat-{customer}")
         token = session.token("1h", context={"customer": customer}).token
-        url = f"http://127.0.0.1:{os.environ['DORMOUSE_LISTEN']}/v1/sessions/{session.name}"
+        url = f"{ENGINE}/v1/sessions/{session.name}"
         self.answer("application/json", json.dumps({"url": url, "token": token}))
 
     def answer(self, kind: str, text: str) -> None:
@@ -108,12 +110,8 @@ def main() -> None:
         "insert or ignore into orders values "
         "(1234, 'ana', 'teapot', '40.00', '0'), (5678, 'bo', 'lamp', '75.50', '0')"
     )
-    # The local engine opens this port for browsers. They get only tokens for one session.
-    os.environ.setdefault("DORMOUSE_LISTEN", "8705")
-    os.environ.setdefault("DORMOUSE_LISTEN_TOKEN", secrets.token_hex(32))
     address = ("127.0.0.1", int(os.environ.get("PORT", "8704")))
     with agent, ThreadingHTTPServer(address, Shop) as server:
-        print(f"The console is at {agent.client.url()}/#/inbox")
         print(f"The shop is at http://127.0.0.1:{server.server_port}/", flush=True)
         with suppress(KeyboardInterrupt):
             server.serve_forever()

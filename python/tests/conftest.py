@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from rig import TOKEN, Programs, cli, free_port
+from rig import TOKEN, Programs, cli, free_port, line
 
+import _dormouse_binary
 import dormouse
 
 
@@ -28,9 +29,8 @@ def home() -> Iterator[Path]:
         (folder / "config.yaml").write_text("agents: {configured: {system: Be brief.}}")
         patch.setenv("DORMOUSE_CONFIG", str(folder / "config.yaml"))
         patch.setenv("DORMOUSE_DATA_DIR", str(folder / "data"))
-        for name in ("PORT", "UI_PORT", "LISTEN"):
-            patch.setenv(f"DORMOUSE_{name}", str(free_port()))
-        patch.setenv("DORMOUSE_LISTEN_TOKEN", TOKEN)
+        patch.setenv("DORMOUSE_PORT", str(free_port()))
+        patch.setenv("DORMOUSE_UI_PORT", str(free_port()))
         yield folder
         cli("stop")
     shutil.rmtree(folder)
@@ -41,6 +41,19 @@ def quiet_engine(recwarn: pytest.WarningsRecorder) -> Iterator[None]:
     """Fails on any warning but the engine's, which depend on this machine's sandbox."""
     yield
     assert [str(w.message) for w in recwarn if w.category is not dormouse.EngineWarning] == []
+
+
+@pytest.fixture
+def url() -> Iterator[str]:
+    """Replaces the engine with one that listens at this URL, for TOKEN."""
+    cli("stop")
+    port = free_port()
+    command = [_dormouse_binary.path(), "serve", "--listen", str(port)]
+    env = {**os.environ, "DORMOUSE_LISTEN_TOKEN": TOKEN}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as engine:
+        assert line(engine).startswith("ready")
+        yield f"http://localhost:{port}"
+        engine.terminate()
 
 
 @pytest.fixture

@@ -25,6 +25,13 @@ from rig import (
 import dormouse
 from dormouse import events
 
+RETRIES = """
+try:
+    await local.send(await tools.look())
+except tools.Error:
+    await local.send(await tools.look())
+"""
+
 SHOP = """
 import dormouse, os, threading
 
@@ -54,7 +61,7 @@ def test_a_program_that_dies_in_a_tool_is_waited_for_and_repeats_only_what_is_sa
     model = script(
         {"when": "Charge", "code": "await tools.charge()"},
         {"when": "Charge", "code": "await local.send('I will not charge again.')"},
-        {"when": "Look", "code": "await local.send(await tools.look())"},
+        {"when": "Look", "code": RETRIES},
     )
     shop = SHOP.format(name=name, model=model) + "agent.connect(); print('up'); agent.serve()"
     client = dormouse.Client()
@@ -207,34 +214,6 @@ def test_a_run_and_a_stream_ride_through_the_engines_kill(name: str) -> None:
     assert stored == [event.seq for event in session.transcript()]
 
 
-def test_a_remote_engine_is_reached_by_any_of_its_urls(
-    name: str, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    dormouse.Client().url()
-    url, down = (
-        f"http://localhost:{os.environ['DORMOUSE_LISTEN']}",
-        f"http://127.0.0.1:{free_port()}",
-    )
-    echo = dormouse.tool(lambda text: text, name="echo")
-    model = script("await local.send(await tools.echo('far'))")
-
-    with pytest.raises(dormouse.Unauthorized):
-        dormouse.Client(url, "another-token-altogether").sessions()
-    with pytest.raises(dormouse.EngineError, match="check the URL"):
-        dormouse.Client(down, TOKEN).sessions()
-    with pytest.raises(dormouse.RequestError, match="network"):
-        dormouse.Agent(name, model=model, url=url, token=TOKEN, network="all").connect()
-    agent = dormouse.Agent(name, model=model, tools=[echo])
-    monkeypatch.setenv("DORMOUSE_URL", f"{down},{url}/")
-    monkeypatch.setenv("DORMOUSE_TOKEN", TOKEN)
-    with agent:
-        assert agent.run("Go", session=name).said == "far"
-        token = agent.session(name).token("5m").token
-    assert dormouse.Client(url, token).session(name).info().status == "completed"
-    with pytest.raises(dormouse.Unauthorized):
-        dormouse.Client(url, token).sessions()
-
-
 def test_a_proxy_does_not_capture_loopback(
     name: str, programs: Programs, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -262,3 +241,27 @@ def test_the_clis_warnings_and_errors_are_passed_on(monkeypatch: pytest.MonkeyPa
     monkeypatch.setenv("DORMOUSE_MAX_KERNELS", "many")
     with pytest.raises(dormouse.EngineError, match="DORMOUSE_MAX_KERNELS"):
         dormouse.Client().url()
+
+
+def test_a_remote_engine_is_reached_by_any_of_its_urls(
+    name: str, url: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    down = f"http://127.0.0.1:{free_port()}"
+    echo = dormouse.tool(lambda text: text, name="echo")
+    model = script("await local.send(await tools.echo('far'))")
+
+    with pytest.raises(dormouse.Unauthorized):
+        dormouse.Client(url, "another-token-altogether").sessions()
+    with pytest.raises(dormouse.EngineError, match="check the URL"):
+        dormouse.Client(down, TOKEN).sessions()
+    with pytest.raises(dormouse.RequestError, match="network"):
+        dormouse.Agent(name, model=model, url=url, token=TOKEN, network="all").connect()
+    agent = dormouse.Agent(name, model=model, tools=[echo])
+    monkeypatch.setenv("DORMOUSE_URL", f"{down},{url}/")
+    monkeypatch.setenv("DORMOUSE_TOKEN", TOKEN)
+    with agent:
+        assert agent.run("Go", session=name).said == "far"
+        token = agent.session(name).token("5m").token
+    assert dormouse.Client(url, token).session(name).info().status == "completed"
+    with pytest.raises(dormouse.Unauthorized):
+        dormouse.Client(url, token).sessions()

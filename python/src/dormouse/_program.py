@@ -27,6 +27,7 @@ logger = logging.getLogger("dormouse")
 DRAIN_SECONDS = 30
 _CONNECT_SECONDS = 15
 _NO_SUCH_METHOD = json.dumps({"code": -32601, "message": "the program has no such method"})
+_CLOSING = json.dumps({"code": -32000, "message": "the program is ending"})
 _FAILURES = (OSError, asyncio.TimeoutError, WebSocketException, RequestError)
 
 _servers: Callable[[], list[ToolServer]] = _loops.per_process(list)
@@ -180,9 +181,10 @@ class ToolServer:
                 self._failure = None
                 self._ready.add(socket)
                 self._any_ready.set()
+            case "ping" if self._closing:  # A worker pings before each call, so it now sends none.
+                await _reply(socket, request, _CLOSING, key="error")
             case "ping":
-                if not self._closing:  # A worker pings before each call, so it now sends none.
-                    await _reply(socket, request, "{}")
+                await _reply(socket, request, "{}")
             case "tools/call":
                 call = Call(params, self._tools, self.loops)
                 answering = asyncio.create_task(self._answer(socket, request, call))

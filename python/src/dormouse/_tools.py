@@ -71,7 +71,7 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         name: What cells call it, in place of the function's name.
         description: What the model is told, in place of the docstring.
         approval: Each call waits for a person.
-        repeatable: It is safe to call twice, so a call that a crash cut short is made again.
+        repeatable: It is safe to call twice, so a call that a crash cuts short merely fails.
         needs: Keys of the context, without which it is not called.
     """
     for key in options.keys() - ToolOptions.__annotations__.keys():

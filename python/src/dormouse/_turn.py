@@ -27,6 +27,9 @@ Lending = Callable[[], contextlib.AbstractContextManager[object]]
 
 # OUTPUT_ATTEMPTS is how many outputs a model may give before one passes the type's validators.
 OUTPUT_ATTEMPTS = 3
+_WAIT_SECONDS = 20
+# A turn that waits for one of these does not go on by itself.
+_OUTSIDERS = ("wake", "person")
 
 
 @dataclass(frozen=True, repr=False)
@@ -307,40 +310,38 @@ class _Waiter:
     async def stop(self, until_end: bool) -> _Stop:
         if self._message.hold:
             await self._await_outcome()
-        seconds = 1
-        while True:
-            answer = await self._get("result", run_id=self._message.run_id or None, wait=seconds)
-            if answer["status"] not in OPEN:
-                break
-            seconds = min(seconds * 2, 8) if answer["status"] == "yielded" else 1
-            # Until it has read the message, a turn is still in the sleep that the message ends.
-            if answer["status"] == "yielded" and not until_end and await self._is_read():
+        nap = 1
+        answer = await self._result(_WAIT_SECONDS, until_asleep=not until_end)
+        while answer["status"] in OPEN:
+            if answer["status"] == "yielded" and not until_end:
                 answer = await self._get("why")
                 why = Why.model_validate(answer)
                 if why.status == "yielded" and (why.child_holds or why.waiting_for in _OUTSIDERS):
                     break
+                await self._result(nap)  # This sleep will end by itself.
+                nap = min(nap * 2, 8)
+            answer = await self._result(_WAIT_SECONDS, until_asleep=not until_end)
         await self._catch_up()
         return self._sum(answer)
+
+    async def _result(self, wait: int, *, until_asleep: bool = False) -> Any:
+        run = self._message.run_id or None
+        return await self._get("result", run_id=run, wait=wait, until_asleep=until_asleep)
 
     async def _await_outcome(self) -> None:
         """Waits until the agent has heard of a verdict. An approved call is made before that."""
         backoff = Backoff(1)
-        while not await self._is_read():
+        while not any(map(self._message.is_shown_by, await self._catch_up())):
             now = SessionInfo.model_validate(await self._get())
             if now.status not in (*OPEN, "completed") and now.run_id != self._message.ended_run:
                 return  # A turn has stopped short of reading it.
             await backoff.pause()
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self) -> list[Event]:
         after = self._events[-1].seq if self._events else self._message.after
         types = "user_message,model_response,request_usage,speech"
         self._events += await _transcript.stored(self._connection, self._session, after, types)
-
-    async def _is_read(self) -> bool:
-        await self._catch_up()
-        if self._message.hold or self._message.text:
-            return any(map(self._message.is_shown_by, self._events))
-        return bool(self._events)
+        return self._events
 
     def _sum(self, answer: Mapping[str, Any]) -> _Stop:
         """Counts from the message on, as the turn's own result has what came before it too."""
@@ -360,9 +361,6 @@ class _Waiter:
             elif event.type == "request_usage":
                 usage += _usage_of(event)
         return _Stop(answer, speech, usage)
-
-
-_OUTSIDERS = ("wake", "person")
 
 
 def _usage_of(request: Event) -> Usage:
