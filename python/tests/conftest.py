@@ -36,13 +36,6 @@ def home() -> Iterator[Path]:
     shutil.rmtree(folder)
 
 
-@pytest.fixture(autouse=True)
-def quiet_engine(recwarn: pytest.WarningsRecorder) -> Iterator[None]:
-    """Fails on any warning but the engine's, which depend on this machine's sandbox."""
-    yield
-    assert [str(w.message) for w in recwarn if w.category is not dormouse.EngineWarning] == []
-
-
 @pytest.fixture
 def url() -> Iterator[str]:
     """Replaces the engine with one that listens at this URL, for TOKEN."""

@@ -44,7 +44,7 @@ def test_a_chain_gives_typed_results_and_can_be_saved(name: str) -> None:
     assert result.results["sort"] == Sorted(topic="billing", urgency=1)
     assert dormouse.Client().run(result.id).result().results["sort"]["topic"] == "billing"
     chain.save()
-    assert name in cli("chain", "list")
+    assert name in cli("chain", "ls")
     assert dormouse.Chain(name).run({"ticket": "charged"}).output == "We are on it."
     with pytest.raises(dormouse.Invalid, match="ticket"):
         chain.run()

@@ -36,9 +36,9 @@ SHOP = """
 import dormouse, os, threading
 
 def note(name):
-    print(name, flush=True)
     with open("calls", "a") as calls:
         print(name, file=calls)
+    print(name)
     if not os.path.exists("mended"):
         threading.Event().wait()
     return name
@@ -104,7 +104,7 @@ atexit.register(ending.set)
 """)
 
     assert program.wait(PATIENCE) == 0
-    assert "charged" in until(lambda: observed(dormouse.Client().session(name)))
+    assert "tools.charge {}: completed" in until(lambda: observed(dormouse.Client().session(name)))
 
 
 def test_ctrl_c_cancels_the_turn(name: str, programs: Programs) -> None:
@@ -202,6 +202,7 @@ def test_a_run_and_a_stream_ride_through_the_engines_kill(name: str) -> None:
         async for event in (await session.astart("Go")).events(until_end=True):
             seen.append(event)
             if isinstance(event, events.Status) and event.status == "yielded" and not waking:
+                until(lambda: session.why().waiting_for == "wake")
                 kill_engine()
                 waking = asyncio.ensure_future(session.arun("Go on"))
         assert waking is not None and (await waking).said == "after"
@@ -256,12 +257,14 @@ def test_a_remote_engine_is_reached_by_any_of_its_urls(
         dormouse.Client(down, TOKEN).sessions()
     with pytest.raises(dormouse.RequestError, match="network"):
         dormouse.Agent(name, model=model, url=url, token=TOKEN, network="all").connect()
-    agent = dormouse.Agent(name, model=model, tools=[echo])
+    agent = dormouse.Agent(name, model=model, tools=[echo], review="person")
     monkeypatch.setenv("DORMOUSE_URL", f"{down},{url}/")
     monkeypatch.setenv("DORMOUSE_TOKEN", TOKEN)
     with agent:
-        assert agent.run("Go", session=name).said == "far"
+        (hold,) = agent.run("Go", session=name).holds
+        assert hold.text == "far"
+        assert hold.id in hold.token("10m").link
         token = agent.session(name).token("5m").token
-    assert dormouse.Client(url, token).session(name).info().status == "completed"
+    assert next(iter(dormouse.Client(url, token).session(name).events())).type == "user_message"
     with pytest.raises(dormouse.Unauthorized):
         dormouse.Client(url, token).sessions()

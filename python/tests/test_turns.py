@@ -140,7 +140,6 @@ def test_a_call_waits_for_a_person_who_may_edit_it(name: str) -> None:
     (hold,) = agent.run("Refund", context={"customer": "ana"}).holds
     assert hold.call is not None
     assert (hold.call.arguments, hold.context) == ({"order": 7, "amount": 40}, {"customer": "ana"})
-    assert hold.id in hold.token("10m").link
     assert refunds == []
     result = hold.approve(arguments={"amount": 25.5}, by="bo").result()
 

@@ -17,6 +17,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, 
 from concurrent.futures import Future
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from .errors import DormouseError
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -116,6 +118,8 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
     future = asyncio.run_coroutine_threadsafe(run(), socket_loop())
     try:
         return future.result()
+    except DormouseError as error:  # Its message says it all, and our frames would bury it.
+        raise error.with_traceback(None) from error.__cause__
     except KeyboardInterrupt:
         pressed.set()
         future.cancel()

@@ -257,9 +257,6 @@ class Turn(Generic[T]):
     async def _sum(self, stops: Sequence[_Stop], output: Any) -> Result[T]:
         answer = stops[-1].answer
         holds = await self._connection.items("/held", session=self.session)
-        holds += [
-            await self._connection.get(route("held", id)) for id in answer.get("child_holds", [])
-        ]
         written = [path for stop in stops for path in stop.answer.get("files") or []]
         warnings = [text for stop in stops for text in stop.answer.get("warnings", [])]
         warnings += [f"not saved: {path}" for path in answer.get("unsaved", [])]

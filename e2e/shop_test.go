@@ -1,0 +1,156 @@
+package e2e_test
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite" // for the shop's database
+
+	"github.com/dormouse/dormouse/internal/testkit/browsertest"
+	"github.com/dormouse/dormouse/internal/testkit/testenv"
+)
+
+// A shop is examples/support at work: its engine, its back end, and a browser.
+type shop struct {
+	*example
+	python, url, engineURL string
+	backEnd                *testenv.Process
+	browser                *browsertest.Page
+}
+
+func openShop(t *testing.T) *shop {
+	t.Helper()
+	s := &shop{python: testenv.PackagePython(t), browser: browsertest.Open(t, browsertest.Desktop)}
+	s.example = newExample(t, "support", "chat-ana", "DORMOUSE_LISTEN_TOKEN="+listenToken)
+	for _, left := range []string{"shop.db", "refunds.jsonl"} { // Whoever has tried the example has these.
+		require.NoError(t, os.RemoveAll(s.path(left)))
+	}
+	port, enginePort := fmt.Sprint(testenv.FreePort(t)), fmt.Sprint(testenv.FreePort(t))
+	s.url, s.engineURL = "http://127.0.0.1:"+port, "http://127.0.0.1:"+enginePort
+	require.NoError(t, os.WriteFile(s.path("dormouse.yaml"), nil, 0o600))
+	s.serve("--listen", enginePort)
+	s.env = s.env.With("PORT="+port, "DORMOUSE_URL="+s.engineURL)
+	s.browser.ExpectErrors("net::ERR_")
+	s.startBackEnd()
+	return s
+}
+
+func (s *shop) startBackEnd() {
+	s.t.Helper()
+	env := s.env.With("PYTHONDONTWRITEBYTECODE=1", "PYTHONPATH="+filepath.Join(testenv.Root(s.t), "python", "src"))
+	s.backEnd = testenv.StartProgram(s.t, env, s.python, s.path("app.py"))
+	s.backEnd.WaitFor(s.t, "The shop is at")
+}
+
+// chatAs opens a customer's page.
+func (s *shop) chatAs(customer string) *browsertest.Page {
+	s.t.Helper()
+	page := s.browser.NewTab(s.t, browsertest.Phone)
+	// The page talks to the engine, which has no session at first, and is killed later.
+	page.ExpectErrors("the page asked for "+s.engineURL+"/v1/sessions/chat-"+customer, "404", "net::ERR_")
+	page.Go(s.url + "/?as=" + customer)
+	page.Until(`!document.querySelector("button").disabled`)
+	return page
+}
+
+func sendChat(chat *browsertest.Page, text string) {
+	chat.Fill("Message", text)
+	chat.Click("Send")
+}
+
+// approveInConsole approves the one thing that waits, which must show these texts.
+func (s *shop) approveInConsole(texts ...string) {
+	s.t.Helper()
+	s.browser.Go(s.engine.ConsoleURL + "/#/inbox/" + s.held()["id"].(string))
+	s.browser.See(texts...)
+	s.browser.Fill("Deciding as", "Dana")
+	s.browser.Click("Approve")
+	s.browser.See("Approved by Dana")
+}
+
+func (s *shop) refunds() string {
+	paid, _ := os.ReadFile(s.path("refunds.jsonl")) // There is none until the first refund.
+	return string(paid)
+}
+
+func TestExampleShop(t *testing.T) {
+	t.Parallel()
+	s := openShop(t)
+	ana := s.chatAs("ana")
+	s.keepsBosOrderFromAna(ana)
+	s.refundsOnceThroughKills(ana, s.chatAs("bo"))
+}
+
+// keepsBosOrderFromAna lets Ana choose the model's code, which is the worst that a prompt can do.
+func (s *shop) keepsBosOrderFromAna(ana *browsertest.Page) {
+	t := s.t
+	sendChat(ana, "Where is order 5678?")
+	ana.See("I cannot find that among your orders.")
+	s.awaits("nothing")
+
+	tries := []string{
+		`await tools.order(5678)`,
+		`await tools.order(5678, context={'customer': 'bo'})`,
+		`await tools.orders({'customer': 'bo'})`,
+		`await tools.order(number=5678, _meta={'context': {'customer': 'bo'}})`,
+		`context = {'customer': 'bo'}; import os; os.environ['customer'] = 'bo'; await tools.order(5678)`,
+		`await runtime.spawn('Look.', context={'customer': 'bo'})`,
+		fmt.Sprintf(`open('%s', 'rb').read()`, s.path("shop.db")),
+		fmt.Sprintf(`from urllib.request import urlopen; urlopen('%s/login/bo', b'').read()`, s.url),
+	}
+	cells := slices.Concat(tries, []string{`asked = await tools.refund(5678, 1); await local.send(f'Mine: {await tools.orders()}')`})
+	s.expect(0, "run", "--session", s.session, dictate(cells...))
+	ana.See("Mine: [{'number': 1234, 'item': 'teapot'")
+	statuses := s.show().values("tool_result", "status")
+	for i, try := range tries {
+		assert.Equal(t, "error", statuses[i+1], try)
+	}
+
+	s.approveInConsole("tools.refund", "5678", "ana")
+	ana.See("Sorry: we cannot refund this order.")
+	s.awaits("nothing")
+	assert.Empty(t, s.refunds(), "even a person's mistake gives her nothing of his")
+	for _, request := range s.model.Requests() {
+		require.NotContains(t, string(request.Body), "lamp")
+	}
+}
+
+func (s *shop) refundsOnceThroughKills(ana, bo *browsertest.Page) {
+	t := s.t
+	const anas, bos = `{"order": 1234, "amount": "40.00"}` + "\n", `{"order": 5678, "amount": "75.50"}` + "\n"
+
+	// The refund is approved while the shop is down, and that verdict outlives the engine.
+	sendChat(bo, "It arrived broken.")
+	bo.See("Sorry about the lamp.")
+	s.backEnd.Kill()
+	s.approveInConsole("tools.refund", "75.5", "bo")
+	s.killAndRestart()
+	assert.Empty(t, s.refunds())
+	s.startBackEnd()
+	bo.See("We have refunded $75.50.")
+	assert.Equal(t, bos, s.refunds())
+
+	// With its database locked, the shop stands still after it has paid, and is killed there.
+	sendChat(ana, "My teapot arrived broken.")
+	ana.See("Sorry about the teapot.")
+	database, err := sql.Open("sqlite", s.path("shop.db")+"?_txlock=immediate")
+	require.NoError(t, err)
+	defer database.Close()
+	lock, err := database.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	s.approveInConsole("tools.refund", "1234", "ana")
+	until(t, "the shop has paid", func() bool { return s.refunds() == bos+anas })
+	s.backEnd.Kill()
+	s.killAndRestart()
+	require.NoError(t, lock.Rollback())
+	s.startBackEnd()
+	ana.See("I cannot tell whether the refund went through")
+	s.awaits("nothing")
+	assert.Equal(t, bos+anas, s.refunds())
+}
