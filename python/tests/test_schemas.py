@@ -84,6 +84,10 @@ def untyped(order, context):  # type: ignore[no-untyped-def]
     pass
 
 
+def mistyped(context: dict[str, str]) -> None:
+    pass
+
+
 def variadic(*orders: int) -> None:
     pass
 
@@ -100,6 +104,7 @@ def unknown(share: Fraction) -> None:
     ("function", "advice"),
     [
         (untyped, "write `context: dormouse.Context`"),
+        (mistyped, "write `context: dormouse.Context`"),
         (variadic, "take a list or a dict"),
         (opaque, "cannot be JSON.*sqlite3.Connection"),
         (unknown, "'Fraction' is not defined"),

@@ -5,11 +5,12 @@ import dataclasses
 import datetime
 import enum
 import threading
+from collections.abc import Awaitable
 from decimal import Decimal
 
 import pydantic
 import pytest
-from rig import END, PATIENCE, observed, script
+from rig import END, PATIENCE, observed, script, until
 
 import dormouse
 
@@ -129,17 +130,21 @@ def test_a_slow_tool_holds_up_no_other(name: str) -> None:
         name, model=script(*cells), tools=[meet, hog], cell_budget=PATIENCE
     ) as agent:
         hogging = agent.start("hog")
-        while both.n_waiting == 0:
-            agent.session(hogging.session).info()
+        until(lambda: both.n_waiting)
         turns = [hogging, agent.start("meet")]
         assert {turn.result().output for turn in turns} == {0, 1}
 
 
 def test_an_async_tool_runs_on_its_callers_loop_unless_that_stands_still(name: str) -> None:
-    loops = []
+    loops, arrived = [], threading.Semaphore(0)
 
-    async def where() -> None:
+    async def note_loop() -> None:
         loops.append(asyncio.get_running_loop())
+
+    def where() -> Awaitable[None]:
+        if len(loops) == 2:
+            arrived.release()
+        return note_loop()
 
     agent = dormouse.Agent(
         name, model=script("await runtime.finish(await tools.where())"), tools=[where]
@@ -149,11 +154,14 @@ def test_an_async_tool_runs_on_its_callers_loop_unless_that_stands_still(name: s
         async with agent:
             await agent.arun("Go")
             agent.run("Go", timeout=PATIENCE)
+            turn = agent.start("Go")
+            assert arrived.acquire(timeout=PATIENCE)  # The loop is busy, though not in our methods.
+            turn.result(PATIENCE)
         return asyncio.get_running_loop()
 
     callers = asyncio.run(main())
 
-    assert [loop is callers for loop in loops] == [True, False]
+    assert [loop is callers for loop in loops] == [True, False, False]
 
 
 def test_an_async_tool_whose_loop_ends_has_an_unknown_outcome(name: str) -> None:

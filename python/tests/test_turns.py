@@ -118,6 +118,9 @@ def test_a_key_gives_the_same_turn_again_and_no_later_one(name: str) -> None:
     said = [session.run("yes", key=key).said for key in ("é 1", "é 2", "é 3", "é 2", "é 1")]
 
     assert said == ["one", "two", "three", "two", "one"]
+    again = session.stream("yes", key="é 2")
+    assert [event.text for event in again if isinstance(event, events.Speech)] == ["two"]
+    assert session.run("yes", key="é 1").usage.requests == 2
     with pytest.raises(dormouse.Invalid, match="another message"):
         session.run("no", key="é 1")
 
@@ -252,6 +255,8 @@ def test_bad_input_is_refused_at_once(name: str) -> None:
         agent.run("Go", context={"customer": 7})  # type: ignore[dict-item]
     with pytest.raises(TypeError, match="no option 'contxt'"):
         agent.run("Go", contxt={})  # type: ignore[call-arg]
+    with pytest.raises(TypeError, match="give session= too"):
+        agent.run("Go", key="k")
     with pytest.raises(dormouse.Invalid, match="nobody"):
         dormouse.Agent(name, model="nobody/model").run("Go")
     with pytest.raises(dormouse.Conflict, match="config"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import shutil
@@ -57,7 +58,7 @@ class Agent:
     """An agent whose tools are functions of this program.
 
     Making one does nothing yet. Its first turn stores it in the engine and connects its tools,
-    which stay connected until `close` or the program's end. Meanwhile its turns wait.
+    which stay connected until `close` or the program's end. While they are not, its turns wait.
 
     Args:
         name: What the engine knows it by. A later Agent of the same name replaces it.
@@ -133,7 +134,7 @@ class Agent:
         Raises:
             TurnError: The turn failed, was cancelled or stopped short, or gave no valid output.
         """
-        return await self.session(session).arun(
+        return await self._session_for(session, options).arun(
             prompt, result_type=result_type, timeout=timeout, **options
         )
 
@@ -146,7 +147,9 @@ class Agent:
         **options: Unpack[TurnOptions],
     ) -> Turn[T]:
         """Like `run`, but returns as soon as the engine has stored the prompt."""
-        return await self.session(session).astart(prompt, result_type=result_type, **options)
+        return await self._session_for(session, options).astart(
+            prompt, result_type=result_type, **options
+        )
 
     def stream(
         self,
@@ -161,7 +164,7 @@ class Agent:
 
         Loop over it with `for` or `async for`. `drafts` adds speech as it is written.
         """
-        handle = self.session(session)
+        handle = self._session_for(session, options)
         return handle.stream(prompt, result_type=result_type, drafts=drafts, **options)
 
     async def asessions(
@@ -200,9 +203,8 @@ class Agent:
         if takes_sigterm:
             signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            _loops.block_on(self.aserve())
-        except KeyboardInterrupt:
-            pass
+            with self, contextlib.suppress(KeyboardInterrupt):
+                threading.Event().wait()
         finally:
             if takes_sigterm:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -227,6 +229,11 @@ class Agent:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _session_for(self, name: str | None, options: TurnOptions) -> Session:
+        if name is None and options.get("key"):
+            raise TypeError("a key holds within one session: give session= too")
+        return self.session(name)
 
     async def _open(self) -> ToolServer:
         if self._definition is None:

@@ -8,7 +8,9 @@ import contextlib
 import inspect
 import json
 import logging
+import threading
 from collections.abc import Awaitable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from . import _json, _loops
@@ -48,9 +50,11 @@ class Loops:
     def pick(self, session: str) -> asyncio.AbstractEventLoop | None:
         """Returns the nearest loop that is free to run a tool."""
         lent = [loop for name, loop in list(self._lent) if name == session]
-        running = [loop for loop in [*lent, self.home] if loop and loop.is_running()]
-        blocked = _loops.blocked_loops()
-        return next((loop for loop in [*running, _loops.tool_loop()] if loop not in blocked), None)
+        return next(filter(_is_free, [*lent, self.home, _loops.tool_loop()]), None)
+
+
+def _is_free(loop: asyncio.AbstractEventLoop | None) -> bool:
+    return loop is not None and loop.is_running() and loop not in _loops.blocked_loops()
 
 
 class Call:
@@ -62,7 +66,7 @@ class Call:
         self._arguments = params.get("arguments") or {}
         self._context = Context(meta.get("context"), session=meta.get("session", ""))
         self._tool, self._loops = tools.get(self._name), loops
-        self._awaited: concurrent.futures.Future[Any] | None = None
+        self._awaited: Future[Any] | None = None
         self._repeatable = self._tool is not None and self._tool.repeatable
 
     def cancel(self) -> None:
@@ -94,21 +98,30 @@ class Call:
             raise CutShort from error
 
     def _await(self, work: Awaitable[Any]) -> Any:
-        async def run() -> Any:
-            try:
-                return await work
-            except SystemExit as error:  # It would stop the loop.
-                raise CutShort from error
+        while loop := self._loops.pick(self._context.session):
+            if (ended := self._await_on(loop, work)) is not None:
+                return ended.result()
+        return asyncio.run(_contain(work))
 
-        loop = self._loops.pick(self._context.session)
-        if loop is None:
-            return asyncio.run(run())
+    def _await_on(
+        self, loop: asyncio.AbstractEventLoop, work: Awaitable[Any]
+    ) -> Future[Any] | None:
+        """Returns the tool's outcome, or None if the loop came to a stand before it began."""
+        taken = threading.Lock()
+
+        async def run() -> Any:
+            return await _contain(work) if taken.acquire(blocking=False) else None
+
         self._awaited = asyncio.run_coroutine_threadsafe(run(), loop)
-        while not self._awaited.done() and not loop.is_closed():
-            concurrent.futures.wait([self._awaited], timeout=1)
-        if self._awaited.cancel():  # This is true unless it has ended by itself.
+        while not self._awaited.done():
+            if not _is_free(loop) and taken.acquire(blocking=False):
+                return None
+            if loop.is_closed():
+                raise CutShort
+            concurrent.futures.wait([self._awaited], timeout=0.1)
+        if self._awaited.cancelled():
             raise CutShort
-        return self._awaited.result()
+        return self._awaited
 
     def _success(self, value: object) -> str:
         try:
@@ -120,6 +133,13 @@ class Call:
         text = written if written.startswith('"') else json.dumps(written, ensure_ascii=False)
         content = f'[{{"type":"text","text":{text}}}]'
         return f'{{"content":{content},"structuredContent":{{"result":{written}}}}}'
+
+
+async def _contain(work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except SystemExit as error:  # It would stop the loop.
+        raise CutShort from error
 
 
 def _failure(text: str) -> str:

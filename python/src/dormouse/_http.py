@@ -78,6 +78,10 @@ def refusal(status: int, content: bytes) -> RequestError:
     return _REFUSALS.get(status, usual)(message, status)
 
 
+class BrokenOff(EngineError):
+    """An answer began, and did not arrive whole."""
+
+
 class Backoff:
     """Pauses that double, up to a limit."""
 
@@ -152,7 +156,7 @@ class Connection:
         return items
 
     async def chunks(self, path: str, **query: Any) -> AsyncGenerator[bytes, None]:
-        """Reads an answer as it arrives. It raises EngineError if the answer breaks off."""
+        """Reads an answer as it arrives. It may raise BrokenOff."""
         response = await self.request("GET", path, query=query, stream=True)
         arriving = response.aiter_bytes()
 
@@ -163,7 +167,7 @@ class Connection:
             while chunk := await on_socket_loop(read()):
                 yield chunk
         except httpx.TransportError as error:
-            raise EngineError(f"the answer from {self!r} broke off: {_cause(error)}") from error
+            raise BrokenOff(f"the answer from {self!r} broke off: {_cause(error)}") from error
         finally:
             await on_socket_loop(response.aclose())
 

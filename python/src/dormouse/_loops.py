@@ -52,7 +52,10 @@ def per_process(make: Callable[[], T]) -> Callable[[], T]:
 
 def _start_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.SelectorEventLoop()  # Not the policy's: uvloop's do not survive a fork.
+    running = threading.Event()
+    loop.call_soon(running.set)
     threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
+    running.wait()
     return loop
 
 

@@ -110,6 +110,7 @@ class ToolServer:
         self._closing = True
         try:
             if self._calls:
+                logger.warning("%s is letting its tools' calls finish", self._name)
                 await asyncio.wait([t for _, t in self._calls.values()], timeout=DRAIN_SECONDS)
         finally:
             keepers, self._keepers = self._keepers, []
@@ -214,7 +215,7 @@ async def _reply(
 @atexit.register
 def _close_all() -> None:
     async def close() -> None:
-        await asyncio.gather(*(ToolServer.close(server._tools) for server in _servers()))
+        await asyncio.gather(*(server._hang_up() for server in _servers()))
 
     if _servers():
         _loops.block_on(close())

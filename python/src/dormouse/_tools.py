@@ -143,18 +143,22 @@ class Tool:
         where = f"tool {self.name}: parameter {parameter.name}"
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"{where}: the model must see each by name, so take a list or a dict")
-        if parameter.annotation is parameter.empty:
-            if parameter.name in ("context", "ctx"):  # The model would get to say whom it acts for.
-                raise TypeError(f"{where} has no type: write `{parameter.name}: dormouse.Context`")
-            return Any
+        written = Any if parameter.annotation is parameter.empty else parameter.annotation
         # Each is read alone, as the return type may be imported only for type checkers.
-        alone = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+        alone = types.SimpleNamespace(__annotations__={"hint": written})
         module = sys.modules.get(getattr(function, "__module__", ""))
         names = getattr(function, "__globals__", None) or getattr(module, "__dict__", {})
         try:
-            return typing.get_type_hints(alone, names, include_extras=True)["hint"]
+            hint = typing.get_type_hints(alone, names, include_extras=True)["hint"]
         except NameError as error:
             raise TypeError(f"{where}: {error}: define it at the top of the module") from None
+        is_open = (typing.get_origin(hint) or hint) in (Any, dict, Mapping)
+        if is_open and parameter.name in ("context", "ctx"):
+            raise TypeError(
+                f"{where}: the model would get to say whom it acts for: "
+                f"write `{parameter.name}: dormouse.Context`, or give it another name"
+            )
+        return hint
 
     def _model(
         self, hints: dict[str, Any], docstring: docstring_parser.Docstring

@@ -6,8 +6,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from . import _json, events
-from ._http import Backoff, Connection, route
-from .errors import EngineError
+from ._http import Backoff, BrokenOff, Connection, route
 from .events import Draft, DraftSent, DraftWithdrawn, Event
 
 
@@ -26,12 +25,10 @@ async def follow(
     path, backoff = route("sessions", session, "events"), Backoff(2)
     open_drafts: dict[str, None] = {}
     while True:
-        opened = False
         chunks = connection.chunks(path, after=after, drafts=drafts or None)
-        try:
+        with contextlib.suppress(BrokenOff):
             async with contextlib.aclosing(chunks):
                 async for kind, data in parse(chunks):
-                    opened = True
                     if kind == "error":  # If it lasts, the next request raises it.
                         break
                     if kind == "draft_reset":  # The drafts of the last stream are withdrawn below.
@@ -43,9 +40,6 @@ async def follow(
                     elif isinstance(event, DraftSent | DraftWithdrawn):
                         open_drafts.pop(event.id, None)
                     yield event
-        except EngineError:
-            if not opened:
-                raise
         for draft in open_drafts:  # A new stream begins each again, if it is still being written.
             yield events._read(connection, session, {"type": "draft_withdrawn", "id": draft})
         open_drafts.clear()

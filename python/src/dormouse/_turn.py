@@ -151,6 +151,8 @@ class Turn(Generic[T]):
     _lending: Lending = contextlib.nullcontext
     # These are the messages that have told the model of an output that failed validation.
     _corrections: dict[int, Message] = field(default_factory=dict)
+    # This is the seq of its last event, if a later turn's have been seen to follow.
+    _through: int | None = None
 
     def __repr__(self) -> str:
         return f"Turn(session={self.session!r})"
@@ -195,18 +197,21 @@ class Turn(Generic[T]):
         following = asyncio.ensure_future(anext(live))
         last: int | None = None
         try:
+            if await _Waiter(self._connection, self.session, self._message).has_ended():
+                await asyncio.wait([ending])  # Later turns' events may follow its own.
             while last is None or seen < last:
-                awaited = [following] if last is not None else [following, ending]
-                await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
-                if following.done():
+                if last is None and ending.done():
+                    if not isinstance(ending.exception(), TurnError | None):
+                        break
+                    last = self._through or (await self._info()).head
+                elif following.done():
                     event = following.result()
                     seen = max(seen, event.seq)
                     yield event
                     following = asyncio.ensure_future(anext(live))
-                elif isinstance(ending.exception(), TurnError | None):
-                    last = (await self._info()).head
                 else:
-                    break
+                    awaited = [following, ending] if last is None else [following]
+                    await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
             yield await ending
         finally:
             ending.cancel()
@@ -230,6 +235,7 @@ class Turn(Generic[T]):
             if not fault or "output" not in answer or len(stops) == OUTPUT_ATTEMPTS:
                 break
             message = await self._correct(len(stops), fault)
+        self._through = stops[-1].through
         result = await self._sum(stops, output)
         if fault or result.status not in ("completed", "yielded"):
             how = "gave no valid output" if fault else f"ended as {result.status}"
@@ -292,6 +298,7 @@ class _Stop:
     answer: Mapping[str, Any]
     speech: list[Speech]
     usage: Usage
+    through: int | None
 
 
 class _Waiter:
@@ -321,6 +328,9 @@ class _Waiter:
         await self._catch_up()
         return self._sum(answer)
 
+    async def has_ended(self) -> bool:
+        return bool(self._message.run_id) and (await self._result(0))["status"] not in OPEN
+
     async def _result(self, wait: int, *, until_asleep: bool = False) -> Any:
         run = self._message.run_id or None
         return await self._get("result", run_id=run, wait=wait, until_asleep=until_asleep)
@@ -347,17 +357,24 @@ class _Waiter:
         hold = self._message.hold
         earlier = self._events[:first] if hold else []
         speech = [e for e in earlier if isinstance(e, Speech) and e.hold_id == hold]
-        usage, step = Usage(), 0
-        for event in self._events[first:]:
-            if isinstance(event, ModelResponse):
-                if event.step <= step or event.step > answer.get("steps", event.step):
-                    break  # A later turn has begun.
-                step = event.step
-            elif isinstance(event, Speech):
-                speech.append(event)
-            elif event.type == "request_usage":
-                usage += _usage_of(event)
-        return _Stop(answer, speech, usage)
+        own = self._events[first:]
+        end = _find_next_turn(own, answer.get("steps"))
+        speech += [event for event in own[:end] if isinstance(event, Speech)]
+        usage = sum((_usage_of(e) for e in own[:end] if e.type == "request_usage"), Usage())
+        return _Stop(answer, speech, usage, None if end is None else own[end].seq - 1)
+
+
+def _find_next_turn(events: Sequence[Event], steps: int | None) -> int | None:
+    """Returns where a later turn begins, among events that begin in one of so many steps."""
+    step = None
+    for i, event in enumerate(events):
+        if isinstance(event, UserMessage) and step is not None and step == steps:
+            return i
+        if isinstance(event, ModelResponse):
+            if event.step <= (step or 0) or (steps is not None and event.step > steps):
+                return i
+            step = event.step
+    return None
 
 
 def _usage_of(request: Event) -> Usage:
