@@ -22,7 +22,7 @@ from .errors import DormouseError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-CLEAN_UP_SECONDS = 5
+_UNDO_SECONDS = 5
 
 # A forked child keeps its parent's objects for ever. To free a loop would take the parent's
 # sockets out of the epoll set that the two share.
@@ -65,13 +65,13 @@ tool_loop = per_process(lambda: _start_loop("dormouse-tools"))
 # These loops stand still inside a sync method, as a notebook's does during `agent.run`.
 blocked_loops: Callable[[], set[asyncio.AbstractEventLoop]] = per_process(set)
 
-_ctrl_c: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("ctrl_c")
+Undo = Callable[[], Coroutine[Any, Any, None]]
+_undos: contextvars.ContextVar[list[Undo]] = contextvars.ContextVar("undos")
 
 
-def interrupted() -> bool:
-    """Reports whether Ctrl-C, in a sync method, is why this coroutine is being cancelled."""
-    pressed = _ctrl_c.get(None)
-    return pressed is not None and pressed.is_set()
+def on_ctrl_c(undo: Undo) -> None:
+    """Has something done if Ctrl-C ends the sync method that this coroutine runs for."""
+    _undos.get([]).append(undo)
 
 
 def callers_loop() -> asyncio.AbstractEventLoop | None:
@@ -104,16 +104,12 @@ async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine for sync code. Ctrl-C cancels it, and waits while it cleans up."""
-    pressed, ended = threading.Event(), threading.Event()
+def block_on(work: Coroutine[Any, Any, T], undos: list[Undo] | None = None) -> T:
+    """Runs a coroutine for sync code, and cancels it if that code leaves."""
 
     async def run() -> T:
-        _ctrl_c.set(pressed)
-        try:
-            return await work
-        finally:
-            ended.set()
+        _undos.set([] if undos is None else undos)
+        return await work
 
     blocked = callers_loop()
     if blocked is not None:
@@ -123,15 +119,22 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     except DormouseError as error:  # Its message says it all, and our frames would bury it.
         raise error.with_traceback(None) from error.__cause__
-    except KeyboardInterrupt:
-        pressed.set()
-        future.cancel()
-        ended.wait(CLEAN_UP_SECONDS)
-        raise
     finally:
-        future.cancel()  # A signal's handler may have raised something else.
+        future.cancel()
         if blocked is not None:
             blocked_loops().discard(blocked)
+
+
+@contextlib.contextmanager
+def _undoing_at_ctrl_c() -> Iterator[list[Undo]]:
+    undos: list[Undo] = []
+    try:
+        yield undos
+    except KeyboardInterrupt:
+        for undo in undos:
+            with contextlib.suppress(DormouseError, asyncio.TimeoutError):
+                block_on(asyncio.wait_for(undo(), _UNDO_SECONDS))
+        raise
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
@@ -139,7 +142,8 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
 
     @functools.wraps(method)
     def twin(*args: P.args, **kwargs: P.kwargs) -> T:
-        return block_on(method(*args, **kwargs))
+        with _undoing_at_ctrl_c() as undos:
+            return block_on(method(*args, **kwargs), undos)
 
     twin.__name__ = method.__name__.removeprefix("a")
     twin.__qualname__ = method.__qualname__.removesuffix(method.__name__) + twin.__name__
@@ -168,7 +172,8 @@ class Stream(Generic[T]):
                 await self._items.aclose()
 
         try:
-            while found := block_on(step()):
-                yield found[0]
+            with _undoing_at_ctrl_c() as undos:
+                while found := block_on(step(), undos):
+                    yield found[0]
         finally:  # This must not wait: the garbage collector may run it on any thread.
             asyncio.run_coroutine_threadsafe(close(), socket_loop())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import os
@@ -20,7 +19,6 @@ from ._loops import Stream, blocking
 from ._program import ToolServer
 from ._records import Schedule, SessionInfo, Token, Why
 from ._turn import Hold, Result, T, Turn
-from .errors import DormouseError
 from .events import Event
 
 
@@ -102,7 +100,8 @@ class Session:
             result_type: The type of `result.output`, such as a Pydantic model.
             timeout: Seconds after which to raise `Timeout`. The turn goes on.
         """
-        async with self._cancelling_at_ctrl_c(), self._serving():
+        async with self._serving():
+            _loops.on_ctrl_c(self.acancel)
             turn = await self.astart(prompt, result_type=result_type, **options)
             return await turn.aresult(timeout)
 
@@ -138,7 +137,8 @@ class Session:
         """
 
         async def items() -> AsyncGenerator[Event | Result[T], None]:
-            async with self._cancelling_at_ctrl_c(), self._serving():
+            async with self._serving():
+                _loops.on_ctrl_c(self.acancel)
                 turn = await self.astart(prompt, result_type=result_type, **options)
                 async with contextlib.aclosing(turn._events(drafts, until_end=False)) as events:
                     async for event in events:
@@ -264,13 +264,3 @@ class Session:
             lending = functools.partial((await self._connect()).loops.lend, self.name)
         with lending():
             yield lending
-
-    @contextlib.asynccontextmanager
-    async def _cancelling_at_ctrl_c(self) -> AsyncGenerator[None, None]:
-        try:
-            yield
-        except asyncio.CancelledError:
-            if _loops.interrupted():
-                with contextlib.suppress(DormouseError, asyncio.TimeoutError):
-                    await asyncio.wait_for(self.acancel(), _loops.CLEAN_UP_SECONDS)
-            raise
