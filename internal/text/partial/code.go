@@ -6,6 +6,7 @@ package partial
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -98,7 +99,7 @@ func characterSize(text string) int {
 	switch {
 	case lowSurrogate.MatchString(next):
 		return 2 * escape
-	case strings.HasPrefix(`\ud`, strings.ToLower(next)): // The other half may be on its way.
+	case slices.Contains([]string{"", `\`, `\u`, `\ud`, `\uD`}, next): // The other half may be on its way.
 		return 0
 	}
 	return escape

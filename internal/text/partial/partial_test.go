@@ -96,10 +96,11 @@ func drawString(t *rapid.T) string {
 }
 
 func drawStatement(t *rapid.T) string {
-	text := drawString(t)
+	adjacent := []string{drawString(t)}
 	for rapid.IntRange(0, 3).Draw(t, "more") == 0 {
-		text += oneOf(t, " ", "\n  ", " # local.send('no')\n") + drawString(t)
+		adjacent = append(adjacent, drawString(t))
 	}
+	text := strings.Join(adjacent, oneOf(t, " ", "\n  ", " # local.send('no')\n"))
 	argument := fmt.Sprintf(oneOf(t, "%s", "%s", "\n  %s,\n", "text = %s", "(%s)", "(%s).upper()", "%s + x", "%s.strip()", "%s, files=['a']", "x + %s", "g(%s)", "b'a', %s"), text)
 	return fmt.Sprintf(oneOf(t,
 		"await local.send(%s)", "await local.send(%s)", "if x: r = await local . send (%s)", "await local.\\\nsend(%s)",

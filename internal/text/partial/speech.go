@@ -163,9 +163,9 @@ func (s *Speech) takeFieldToken(token string) {
 		s.close()
 	case token == ":" && field.brackets == 0:
 		field.inSpec = true
-	case strings.Contains("([{", token):
+	case strings.ContainsAny(token, "([{"):
 		field.brackets++
-	case strings.Contains(")]}", token):
+	case strings.ContainsAny(token, ")]}"):
 		field.brackets--
 	}
 }

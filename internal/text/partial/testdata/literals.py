@@ -1,4 +1,4 @@
-"""Reads a cell from each line of JSON, and writes the literals that its local.send calls begin with."""
+"""Reads cells as lines of JSON, and writes the literals that their local.send calls begin with."""
 
 import ast
 import json
