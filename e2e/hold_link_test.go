@@ -75,7 +75,8 @@ func TestHeldWebhookLinksToAPageThatDecidesThatHold(t *testing.T) {
 	engine.Kill()
 	app.last.Store(nil)
 	app.accepts.Store(true)
-	u.start("serve", "--listen", listen).WaitReady(t)
+	engine = u.start("serve", "--listen", listen)
+	engine.WaitReady(t)
 	assert.Equal(t, body, app.next(t), "a repeat has the first link, even from a worker with other settings")
 
 	phone.Go(data.Link)
@@ -86,6 +87,22 @@ func TestHeldWebhookLinksToAPageThatDecidesThatHold(t *testing.T) {
 	until(t, "the store no longer has the links", func() bool {
 		return !strings.Contains(u.expect(0, "show", u.session, "--json").Stdout, "token=")
 	})
+
+	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>A shop.") }))
+	defer shop.Close()
+	_, made := post(t, engine, "/v1/tokens", `{"session": "alice"}`)
+	phone.Go(shop.URL)
+	browsertest.Eval[bool](phone, fmt.Sprintf(`{
+		const session = "http://%s/v1/sessions/alice", token = %q;
+		const show = (event) => document.body.append(JSON.parse(event.data).text);
+		window.events = new EventSource(session + "/events?token=" + token);
+		events.addEventListener("speech", show);
+		events.addEventListener("user_message", show);
+		const headers = {Authorization: "Bearer " + token, "Content-Type": "application/json"};
+		fetch(session + "/turns", {method: "POST", headers, body: '{"prompt": "Thanks!"}'}).then((answer) => document.body.append(answer.status));
+		true }`, listen, parse[object](t, made)["token"]))
+	phone.See("Your refund is on its way.", "Thanks!", "202")
+	browsertest.Eval[bool](phone, "events.close(), true")
 
 	u.expect(0, "stop")
 	u.session = "bob"

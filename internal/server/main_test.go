@@ -37,6 +37,8 @@ var (
 	db       store.Store
 	// consoleURL is that of the engine's own server, which has all of the product's rules.
 	consoleURL string
+	// listenURL is the same server's port that asks for a token.
+	listenURL string
 	// scripts maps a model's name to the function that answers for it.
 	scripts sync.Map
 )
@@ -47,8 +49,11 @@ func TestMain(m *testing.M) {
 		return script.(func(modeltest.Request) modeltest.Reply)(r)
 	})
 	defer model.Close()
+	scripts.Store("shop", func(modeltest.Request) modeltest.Reply { return modeltest.Text("Noted.") })
 	engine, err := testenv.StartEngine(testenv.Options{
-		Env: []string{"OPENAI_BASE_URL=" + model.URL}, Config: "agents: {support: {review: person}}",
+		Args: []string{"--listen", "0"}, Env: []string{"OPENAI_BASE_URL=" + model.URL, "DORMOUSE_LISTEN_TOKEN=" + token},
+		Config: `agents: {support: {review: person},
+  shop: {model: openai/shop, review: {rules: [{hold: "^hold"}, {reject: "^reject", reason: SECRET}]}}}`,
 	})
 	if err != nil {
 		log.Panic(err)
@@ -63,6 +68,8 @@ func TestMain(m *testing.M) {
 	}
 	defer db.Close()
 	consoleURL = engine.ConsoleURL
+	ready, _ := engine.Process.Output()
+	_, listenURL, _ = strings.Cut(strings.TrimSpace(ready), "HTTP API at ")
 	m.Run()
 }
 
