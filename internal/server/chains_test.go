@@ -95,7 +95,9 @@ func TestABatchsRowsArePagedAndNameNoFile(t *testing.T) {
 	c, chain := newEcho(t)
 	named := filepath.Join(t.TempDir(), "a.pdf")
 	require.NoError(t, os.WriteFile(named, []byte("%PDF-1.4"), 0o600))
-	start := func(id, rows string) string { return fmt.Sprintf(`{"id": %q, "chain": %s, "rows": [%s]}`, id, chain, rows) }
+	start := func(id, rows string) string {
+		return fmt.Sprintf(`{"id": %q, "chain": %s, "rows": [%s]}`, id, chain, rows)
+	}
 	path := "/v1/batches/" + c.session
 	ask[started](c, 202, "POST", "/v1/batches", start(c.session, fmt.Sprintf(`{"id": 70, "text": "@%s"}, {"text": "bad"}, {"text": null}, {"text": "bad"}`, named)))
 
@@ -124,7 +126,7 @@ func TestALargeBatchIsTakenAndCancelled(t *testing.T) {
 	c, chain := newEcho(t)
 	rows := strings.Repeat(fmt.Sprintf(`{"text": "slow", "unused": %q}, `, strings.Repeat("x", maxBodyBytes/8)), 9) + `{"text": "slow"}`
 	path := "/v1/batches/" + ask[started](c, 202, "POST", "/v1/batches", fmt.Sprintf(`{"chain": %s, "concurrency": 1, "rows": [%s]}`, chain, rows)).ID
-	assert.Equal(t, 10, get[results.Batch](c, path).Tally.Rows)
+	c.eventually(func() bool { return get[results.Batch](c, path).Tally.Running == 1 })
 	assert.Equal(t, api.StatusCancelled, ask[cancelledRun](c, 200, "POST", path+"/cancel", "").Status)
 	assert.Len(t, get[[]results.Row](c, path+"/rows?status=pending,cancelled"), 10)
 }

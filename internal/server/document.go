@@ -31,6 +31,7 @@ var statusMeanings = map[int]string{
 	http.StatusRequestEntityTooLarge: "The body is too large.",
 	http.StatusUnsupportedMediaType:  "The body is compressed.",
 	http.StatusUnprocessableEntity:   "The Idempotency-Key came with another message.",
+	http.StatusTooManyRequests:       "Too many requests with the tokens of one session or hold are open.",
 	http.StatusServiceUnavailable:    "Temporal, the store or a worker did not answer. Try again after Retry-After.",
 }
 
@@ -121,7 +122,7 @@ func (d describer) request(body any) object {
 func (d describer) responses(row route) object {
 	gives := answers{400: problem{}, 401: problem{}, 403: problem{}, 503: problem{}}
 	if wildcard.MatchString(row.path) {
-		gives[404] = problem{}
+		gives[404], gives[429] = problem{}, problem{}
 	}
 	if row.takes != nil {
 		gives[413], gives[415] = problem{}, problem{}
@@ -153,7 +154,11 @@ func (d describer) headers(row route, status int) object {
 	case status == http.StatusServiceUnavailable:
 		return header("Retry-After", "Seconds to wait.")
 	case status == http.StatusOK && takes("cursor"):
-		return header("Link", `<?…cursor=…>; rel="next" while there is more. The reference is relative to the request's URL.`)
+		headers := header("Link", `<?…cursor=…>; rel="next" while there is more. The reference is relative to the request's URL.`)
+		if takes(afterSeq.name) {
+			maps.Copy(headers, header("Dormouse-Pruned-Through", "The seq up to which events have been pruned, if any have."))
+		}
+		return headers
 	case status == http.StatusAccepted && takes(idempotencyKey.name):
 		return header("Idempotent-Replayed", "true if an earlier request had sent the message.")
 	}

@@ -3,22 +3,18 @@ package server
 import (
 	"cmp"
 	"errors"
-	"io"
 	"io/fs"
 	"mime"
-	"mime/multipart"
 	"net/http"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/files"
 	"github.com/dormouse/dormouse/internal/data/folder"
 	"github.com/dormouse/dormouse/internal/job/attachment"
 	"github.com/dormouse/dormouse/internal/job/blobfile"
-	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/llm"
 	"github.com/dormouse/dormouse/store"
 )
@@ -75,19 +71,23 @@ func (h *Handler) getHeldFile(w http.ResponseWriter, r *http.Request) error {
 
 // download answers with a file, or with the error that came in its place.
 func (h *Handler) download(w http.ResponseWriter, r *http.Request, content files.Content, err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return refuse(http.StatusNotFound, "there is no file %.80q there, and folders and links are not served: give the path of a listed file", r.PathValue("path"))
-	} else if err != nil {
-		return err
-	}
 	body := &fileBody{w: w, file: content.File, mediaType: octetStream}
-	switch err := content.Copy(r.Context(), body); {
+	if err == nil {
+		err = content.Copy(r.Context(), body)
+	}
+	switch name := r.PathValue("path"); {
 	case err == nil:
 		body.begin()
-	case !body.begun:
+	case body.begun: // The body is shorter than its Content-Length, so the client sees that it is cut.
+		h.logger.Debug("a download was cut short", "route", r.Pattern, "error", err)
+	case errors.Is(err, fs.ErrNotExist):
+		return refuse(http.StatusNotFound, "there is no file %.80q there, and folders and links are not served: give the path of a listed file", name)
+	case errors.Is(err, files.ErrLeftOut):
+		return refuse(http.StatusNotFound, "there is no file %.80q here: %w: ask the host that ran the session's last cell", name, err)
+	case errors.Is(err, fs.ErrPermission):
+		return refuse(http.StatusForbidden, "the mode of %.80q lets nobody read it: have the agent change that", name)
+	default:
 		return err
-	case r.Context().Err() == nil: // The body is shorter than its Content-Length, so the client sees that it is cut.
-		h.logger.Warn("a download was cut short", "route", r.Pattern, "error", err)
 	}
 	return nil
 }
@@ -154,76 +154,4 @@ func (h *Handler) getDiff(w http.ResponseWriter, r *http.Request) error {
 	}
 	changes.Unknown = append(changes.Unknown, omitted...)
 	return answer(w, http.StatusOK, folder.Diff{Report: changes.Report(session), Patch: patch.String()})
-}
-
-// readTurnForm reads multipart/form-data, whose files go to the store as they arrive. It has check look at the input as
-// soon as that is there, so that a mistake in it costs no upload.
-func (h *Handler) readTurnForm(w http.ResponseWriter, r *http.Request, into string, check func(api.TurnInput) error) (in api.TurnInput, err error) {
-	if err := checkEncoding(r); err != nil {
-		return in, err
-	}
-	bePatient(w, r)
-	defer drain(r)
-	form, err := r.MultipartReader()
-	if err != nil {
-		return in, brokenForm(err)
-	}
-	upload, hasInput := blobfile.NewUpload(h.Store, r.PathValue("session")), false
-	for {
-		part, err := form.NextPart()
-		switch {
-		case err == io.EOF: //nolint:errorlint // A form that is cut short gives a wrapped one.
-			in.FilesBlob, err = upload.Finish(r.Context())
-			return in, err
-		case err != nil:
-			return in, brokenForm(err)
-		case part.FormName() == "files":
-			err = upload.Add(r.Context(), into+pathOf(part), formPart{part})
-		case part.FormName() == "input" && !hasInput:
-			hasInput = true
-			in, err = readFormInput(formPart{part}, check)
-		default:
-			err = badRequest("unknown or repeated field %.40q: a turn has one input, and any number of files", part.FormName())
-		}
-		if errors.Is(err, blobfile.ErrTooMuch) {
-			return in, refusal{err, http.StatusRequestEntityTooLarge}
-		} else if err != nil {
-			return in, err
-		}
-	}
-}
-
-func readFormInput(part io.Reader, check func(api.TurnInput) error) (in api.TurnInput, _ error) {
-	text, err := io.ReadAll(io.LimitReader(part, limits.MaxTextBytes+1))
-	switch {
-	case err != nil:
-		return in, err
-	case len(text) > limits.MaxTextBytes:
-		return in, refuse(http.StatusRequestEntityTooLarge, "input is over the limit of %d bytes: send the text as a file", limits.MaxTextBytes)
-	}
-	if err := decodeJSON("input", text, &in); err != nil {
-		return in, err
-	}
-	return in, check(in)
-}
-
-// pathOf is [multipart.Part.FileName] that keeps the folders.
-func pathOf(part *multipart.Part) string {
-	_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // It has given the part's name.
-	return strings.TrimPrefix(parameters["filename"], "./")
-}
-
-// A formPart tells the client's failures from the store's.
-type formPart struct{ io.Reader }
-
-func (p formPart) Read(into []byte) (int, error) {
-	n, err := p.Reader.Read(into)
-	if err != nil && err != io.EOF {
-		return n, brokenForm(err)
-	}
-	return n, err
-}
-
-func brokenForm(err error) error {
-	return badRequest("the form is not whole, or stood still for %s, so no message is sent: %.200w: send it again", clientTimeout, err)
 }

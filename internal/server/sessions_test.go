@@ -202,12 +202,12 @@ func TestAParentsHoldsIncludeItsChildrens(t *testing.T) {
 	c := newUser(t)
 	scripts.Store(c.session, func(r modeltest.Request) modeltest.Reply {
 		if strings.Contains(string(r.Body), "be the parent") {
-			return modeltest.Code("await runtime.spawn('speak', agent='support')\nawait runtime.wait()")
+			return modeltest.Code("await runtime.spawn('speak')\nawait runtime.wait()")
 		}
 		return modeltest.Code("open('a.txt', 'w').write('as sent')\nawait local.send('one', files=['a.txt'])\nawait local.send('two')\n" +
 			"open('a.txt', 'w').write('changed')\nawait runtime.wait()")
 	})
-	c.post("/turns", fmt.Sprintf(`{"prompt": "be the parent", "model": %q}`, c.model))
+	c.post("/turns", fmt.Sprintf(`{"prompt": "be the parent", "agent": "support", "model": %q}`, c.model))
 	var children []listedSession
 	c.eventually(func() bool {
 		children = get[[]listedSession](c, "/v1/sessions?status=yielded&parent="+c.session)

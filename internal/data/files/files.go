@@ -21,6 +21,9 @@ import (
 	"github.com/dormouse/dormouse/store"
 )
 
+// ErrLeftOut means that a snapshot lacks a file, and some that the workspace had.
+var ErrLeftOut = errors.New("it is not in the snapshot")
+
 // A Reader knows the places where sessions' files are: a store, and the workspaces in one host's data folder.
 type Reader struct {
 	Store   store.Store
@@ -178,7 +181,7 @@ func (s storedFiles) List(ctx context.Context, name string) (store.Workspace, er
 	case len(w.Files) > 0:
 		return w, nil
 	case len(w.LeftOut) > 0:
-		return w, fmt.Errorf("it is not in the snapshot, which leaves out %s", w.LeftOut[0])
+		return w, fmt.Errorf("%w, which leaves out %s", ErrLeftOut, w.LeftOut[0])
 	}
 	return w, fs.ErrNotExist
 }

@@ -30,7 +30,7 @@ func (r Reader) List(ctx context.Context, session string) ([]store.File, error) 
 // Open is [Reader.Find] for one regular file. For a folder, a link or a path outside the workspace, its error wraps
 // [fs.ErrNotExist] too.
 func (r Reader) Open(ctx context.Context, session, name string) (Content, error) {
-	if !fs.ValidPath(name) || name == "." {
+	if !blobfile.IsPath(name) {
 		return Content{}, fs.ErrNotExist
 	}
 	found, err := r.find(ctx, session, name)

@@ -20,6 +20,12 @@ const maxNameBytes = 255
 // ErrTooMuch means that a message's files are past the limits. It is a [limits.ErrInvalid] too.
 var ErrTooMuch = limits.Invalidf("a message takes up to %d files and folders, and %d GiB in all: hand in fewer, or an archive", MaxFiles, workspace.MaxBytes>>30)
 
+// IsPath reports whether a workspace could have a file with this path.
+func IsPath(name string) bool {
+	tooLong := slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > maxNameBytes })
+	return workspace.Check(store.File{Path: name}) == nil && !tooLong && !strings.ContainsRune(name, 0)
+}
+
 // An Upload is [PutLocal] for files that arrive as streams, whose size is known only at their end. They get no time,
 // so that the same files sent again make the same list.
 type Upload struct {
@@ -37,8 +43,7 @@ func NewUpload(blobs store.Blobs, session string) *Upload {
 // Add stores all of r as the file with this path in the workspace. A path that cannot be used is a [limits.ErrInvalid].
 func (u *Upload) Add(ctx context.Context, name string, r io.Reader) error {
 	file := store.File{Path: name, Mode: 0o644}
-	tooLong := slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > maxNameBytes })
-	if workspace.Check(file) != nil || tooLong || strings.ContainsFunc(name, unicode.IsControl) {
+	if !IsPath(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return limits.Invalidf(`%.80q cannot be a path in the workspace: give a relative one such as data/orders.csv, with no ".." and no name over %d bytes`, name, maxNameBytes)
 	}
 	if err := u.reserve(file); err != nil {
