@@ -48,6 +48,8 @@ func TestFolderGivesARowForEachFileAndMatchesThemByName(t *testing.T) {
 	assert.Equal(t, []any{"SECOND FIRST B", "SECOND FIRST D", "SECOND FIRST F", "SECOND FIRST A"}, written("output"))
 	assert.ElementsMatch(t, []string{"first a", "second FIRST A", "first d", "second FIRST D"}, u.asked()[4:])
 
+	assert.Len(t, column(t, u.expect(0, u.runTwo("--each", dir)...).Stdout, "id"), 4, "the earlier output is no row")
+
 	assert.Contains(t, u.expect(2, u.runTwo("--each", dir, "--out", filepath.Join(dir, "a.txt"))...).Stderr, "one of the files of this run")
 	assert.Contains(t, u.expect(2, u.runTwo("--each", t.TempDir())...).Stderr, "has no files")
 	save("a.txt", "")

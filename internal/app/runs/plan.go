@@ -6,6 +6,7 @@
 package runs
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -128,7 +129,7 @@ func folderRows(a *app.App, req Request) (iter.Seq2[chainfile.Row, error], error
 		return nil, app.Invalidf("--sheet is for a workbook, and %s is a folder: drop it", req.Each)
 	}
 	if req.Out.Inside(req.Each) {
-		if old, err := req.Out.Contents(); err == nil && len(old) > 0 && !results.AreLines(old) {
+		if old, err := req.Out.Contents(); err == nil && len(old) > 0 && !results.AreLines(bytes.NewReader(old)) {
 			return nil, app.Invalidf("--out: %s is one of the files of this run: name another file", req.Out)
 		}
 	}
@@ -138,7 +139,14 @@ func folderRows(a *app.App, req Request) (iter.Seq2[chainfile.Row, error], error
 			folder.Own = append(folder.Own, info)
 		}
 	}
-	return folder.All(), nil
+	return func(yield func(chainfile.Row, error) bool) {
+		for row, err := range folder.All() {
+			isOutput := results.AreLines(strings.NewReader(row.Vars["text"])) // An earlier run may have had another --out.
+			if !isOutput && !yield(row, err) {
+				return
+			}
+		}
+	}, nil
 }
 
 // PlanResume makes the work that goes on with the stored run or batch of the request's id.

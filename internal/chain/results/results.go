@@ -88,9 +88,9 @@ type Line struct {
 }
 
 // AreLines reports whether a file's content starts as a batch's output does.
-func AreLines(content []byte) bool {
+func AreLines(content io.Reader) bool {
 	var first Line
-	return json.NewDecoder(bytes.NewReader(content)).Decode(&first) == nil && first.Row > 0 && first.Status != ""
+	return json.NewDecoder(content).Decode(&first) == nil && first.Row > 0 && first.Status != "" && first.Output != nil
 }
 
 // Lines writes a batch's rows in order, each once: a call goes on where the last one stopped. Past the rows of a
