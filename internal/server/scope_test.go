@@ -237,12 +237,13 @@ func TestSessionsTokenSendsPromptsAndSetsNothing(t *testing.T) {
 
 func TestSessionsTokenInterrupts(t *testing.T) {
 	hangs := modeltest.Reply{Content: "Let me think", Hang: true}
-	c := newBackEnd(t, hangs, hangs, modeltest.Code(`await local.send("Stopped.")`), modeltest.Text("Done."))
+	c := newBackEnd(t)
+	scripts.Store(c.session, modeltest.Sequence(hangs, hangs, modeltest.Code(`await local.send("Stopped.")`), modeltest.Text("Done.")))
 	h := c.mint(`{"session": %q, "context": {"customer": "ana"}}`, c.session)
 	c.post("/turns", `{"prompt": "Go.", "model": "`+c.model+`"}`)
 	tokens, long := c.follow("?deltas=true&types=status"), strings.Repeat("Stop. ", 100_000)
 	for _, text := range []string{"", long} {
-		tokens.until("think")
+		tokens.until("event: delta")
 		assert.Equal(t, http.StatusAccepted, h.call("POST", c.path+"/wake?interrupt=true", text).status)
 	}
 	h.follow("&types=speech").until("Stopped.")
