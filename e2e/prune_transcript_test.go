@@ -132,3 +132,35 @@ func TestWatcherGoesOnAsBeforeWhenItsOldTranscriptIsPruned(t *testing.T) {
 	restored.expect(0, "restore", archive)
 	assert.Equal(t, u.show(), restored.show())
 }
+
+func TestWorkerPrunesTheTranscriptOfASessionThatIsRunning(t *testing.T) {
+	t.Parallel()
+	var pruned atomic.Bool
+	var looks atomic.Int32
+	model := modeltest.New(t, func(r modeltest.Request) modeltest.Reply {
+		switch {
+		case len(r.Tools) == 0:
+			return modeltest.Text("All has been well.")
+		case pruned.Load():
+			return modeltest.Code("await runtime.finish(n)")
+		}
+		looks.Add(1)
+		return modeltest.Code("n = globals().get('n', 0) + 1\nprint('healthy ' * 400)")
+	})
+	e := testenv.Serve(t, testenv.Options{
+		Env:    []string{"DORMOUSE_MODEL=openai/stand-in", "OPENAI_BASE_URL=" + model.URL},
+		Config: "{transcript_retention: 1ms, models: {openai/stand-in: {context_window: 6000}}}",
+	})
+	u := user{t, e.Env, "watcher"}
+	run := u.start("run", "-s", u.session, "--max-steps", "1000", "--result-schema", `{"type": "integer"}`, "--json", "watch")
+	until(t, "the transcript is pruned", func() bool {
+		return strings.Contains(testenv.Run(t, u.env, "show", u.session, "--tail", "1", "--json").Stdout, `"pruned_through"`)
+	})
+	pruned.Store(true)
+
+	ended := run.Wait(t)
+	require.Zero(t, ended.Code, ended)
+	result := parse[object](t, ended.Stdout)
+	assert.EqualValues(t, looks.Load(), result["output"], "each cell ran once")
+	assert.EqualValues(t, len(model.Requests()), result["usage"].(object)["requests"])
+}
