@@ -12,6 +12,7 @@ import (
 	"github.com/dormouse/dormouse/internal/app/demo"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/server/link"
 )
 
 func demoCommand(c *cli) *cobra.Command {
@@ -48,7 +49,8 @@ func runDemo(cmd *cobra.Command, c *cli) (err error) {
 		return err
 	}
 	if c.atKeyboard() && render.IsTerminal(c.stderr) && tour.Conn.Started {
-		fmt.Fprintf(c.stderr, "\nRead each step in the Temporal Web UI:\n  %s\nPress Enter to end the demo. ", tour.Conn.TimelineURL(tour.Turn.Session(), tour.Turn.RunID()))
+		fmt.Fprintf(c.stderr, "\nRead the session in the console, and each step in the Temporal Web UI:\n  %s\n  %s\nPress Enter to end the demo. ",
+			link.Session(tour.Conn.Engine.ConsoleURL, tour.Turn.Session()), tour.Conn.TimelineURL(tour.Turn.Session(), tour.Turn.RunID()))
 		waitForEnter(ctx, c.stdin)
 	}
 	return nil

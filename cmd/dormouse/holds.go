@@ -62,7 +62,7 @@ func listHolds(ctx context.Context, c *cli, session string) error {
 		render.Note(c.stderr, "nothing waits for a person")
 	default:
 		render.Holds(c.stdout, holds, time.Now())
-		render.Note(c.stderr, "to decide: dormouse approve ID [--text …], or dormouse reject ID [--reason …]")
+		render.Note(c.stderr, "to decide: dormouse approve ID [--text …], or dormouse reject ID [--reason …], or in a browser: dormouse console")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/dormouse/dormouse/internal/data/files"
 	"github.com/dormouse/dormouse/internal/data/sessions"
 	"github.com/dormouse/dormouse/internal/render"
+	"github.com/dormouse/dormouse/internal/server/link"
 	"github.com/dormouse/dormouse/internal/text/phrase"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
@@ -254,6 +255,9 @@ func (f follower) announce(turn *starter.Turn) {
 		render.Note(f.stderr, "session %s · %s", turn.Session(), f.conn.TimelineURL(turn.Session(), turn.RunID()))
 	} else {
 		render.Note(f.stderr, "session %s", turn.Session())
+	}
+	if console := f.conn.Engine.ConsoleURL; console != "" {
+		render.Note(f.stderr, "console · %s", link.Session(console, turn.Session()))
 	}
 }
 
