@@ -64,7 +64,7 @@ func (e *example) respond(r modeltest.Request) modeltest.Reply {
 		return hangs
 	case strings.HasPrefix(r.Messages[0].Content, "You write the memory"):
 		return modeltest.Text("All has been quiet.")
-	case strings.Contains(r.Last().Content, cellMark):
+	case isDictated(r):
 		return takesDictation(r)
 	}
 	response, err := scripted.New().Generate(e.t.Context(), llm.Request{Model: e.path("replies.yaml"), Messages: r.Messages}, nil)
@@ -76,6 +76,16 @@ func (e *example) respond(r modeltest.Request) modeltest.Reply {
 		reply.Calls = append(reply.Calls, modeltest.Call{ID: call.ID, Name: call.Name, Arguments: call.Arguments})
 	}
 	return reply
+}
+
+// isDictated reports whether the latest message from outside has cells for the model to run.
+func isDictated(r modeltest.Request) bool {
+	for _, message := range slices.Backward(r.Messages) {
+		if message.Role == llm.RoleUser {
+			return strings.Contains(message.Content, cellMark)
+		}
+	}
+	return false
 }
 
 // standIn starts one of the example's servers on a free port.

@@ -52,8 +52,8 @@ func (s *shop) startBackEnd() {
 func (s *shop) chatAs(customer string) *browsertest.Page {
 	s.t.Helper()
 	page := s.browser.NewTab(s.t, browsertest.Phone)
-	// The page talks to the engine, which has no session at first, and is killed later.
-	page.ExpectErrors("the page asked for "+s.engineURL+"/v1/sessions/chat-"+customer, "404", "net::ERR_")
+	// The page talks to the engine, which is killed later.
+	page.ExpectErrors("the page asked for "+s.engineURL+"/v1/sessions/chat-"+customer, "net::ERR_")
 	page.Go(s.url + "/?as=" + customer)
 	page.Until(`!document.querySelector("button").disabled`)
 	return page

@@ -78,6 +78,7 @@ def test_a_program_that_dies_in_a_tool_is_waited_for_and_repeats_only_what_is_sa
     for turn in (charging, later):
         until(lambda: client.session(turn.session).why().waiting_for == "program")  # noqa: B023
     assert name in cli("why", later.session)
+    assert name in str(client.session(later.session).why())
     (tmp_path / "mended").touch()
     program = programs(shop)
     assert charging.result().said == "I will not charge again."
