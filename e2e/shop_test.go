@@ -36,7 +36,7 @@ func openShop(t *testing.T) *shop {
 	require.NoError(t, os.WriteFile(s.path("dormouse.yaml"), nil, 0o600))
 	s.serve("--listen", enginePort)
 	s.env = s.env.With("PORT="+port, "DORMOUSE_URL="+s.engineURL)
-	s.browser.ExpectErrors("net::ERR_")
+	s.browser.ExpectErrors("the page asked for "+s.engineURL, "net::ERR_") // It talks to the engine, which is killed.
 	s.startBackEnd()
 	return s
 }
@@ -48,15 +48,12 @@ func (s *shop) startBackEnd() {
 	s.backEnd.WaitFor(s.t, "The shop is at")
 }
 
-// chatAs opens a customer's page.
+// chatAs goes to a customer's page.
 func (s *shop) chatAs(customer string) *browsertest.Page {
 	s.t.Helper()
-	page := s.browser.NewTab(s.t, browsertest.Phone)
-	// The page talks to the engine, which is killed later.
-	page.ExpectErrors("the page asked for "+s.engineURL+"/v1/sessions/chat-"+customer, "net::ERR_")
-	page.Go(s.url + "/?as=" + customer)
-	page.Until(`!document.querySelector("button").disabled`)
-	return page
+	s.browser.Go(s.url + "/?as=" + customer)
+	s.browser.Until(`!document.querySelector("button").disabled`)
+	return s.browser
 }
 
 func sendChat(chat *browsertest.Page, text string) {
@@ -82,14 +79,13 @@ func (s *shop) refunds() string {
 func TestExampleShop(t *testing.T) {
 	t.Parallel()
 	s := openShop(t)
-	ana := s.chatAs("ana")
-	s.keepsBosOrderFromAna(ana)
-	s.refundsOnceThroughKills(ana, s.chatAs("bo"))
+	s.keepsBosOrderFromAna()
+	s.refundsOnceThroughKills()
 }
 
 // keepsBosOrderFromAna lets Ana choose the model's code, which is the worst that a prompt can do.
-func (s *shop) keepsBosOrderFromAna(ana *browsertest.Page) {
-	t := s.t
+func (s *shop) keepsBosOrderFromAna() {
+	t, ana := s.t, s.chatAs("ana")
 	sendChat(ana, "Where is order 5678?")
 	ana.See("I cannot find that among your orders.")
 	s.awaits("nothing")
@@ -113,7 +109,7 @@ func (s *shop) keepsBosOrderFromAna(ana *browsertest.Page) {
 	}
 
 	s.approveInConsole("tools.refund", "5678", "ana")
-	ana.See("Sorry: we cannot refund this order.")
+	s.chatAs("ana").See("Sorry: we cannot refund this order.")
 	s.awaits("nothing")
 	assert.Empty(t, s.refunds(), "even a person's mistake gives her nothing of his")
 	for _, request := range s.model.Requests() {
@@ -121,24 +117,24 @@ func (s *shop) keepsBosOrderFromAna(ana *browsertest.Page) {
 	}
 }
 
-func (s *shop) refundsOnceThroughKills(ana, bo *browsertest.Page) {
+func (s *shop) refundsOnceThroughKills() {
 	t := s.t
 	const anas, bos = `{"order": 1234, "amount": "40.00"}` + "\n", `{"order": 5678, "amount": "75.50"}` + "\n"
 
 	// The refund is approved while the shop is down, and that verdict outlives the engine.
-	sendChat(bo, "It arrived broken.")
-	bo.See("Sorry about the lamp.")
+	sendChat(s.chatAs("bo"), "It arrived broken.")
+	s.browser.See("Sorry about the lamp.")
 	s.backEnd.Kill()
 	s.approveInConsole("tools.refund", "75.5", "bo")
 	s.killAndRestart()
 	assert.Empty(t, s.refunds())
 	s.startBackEnd()
-	bo.See("We have refunded $75.50.")
+	s.chatAs("bo").See("We have refunded $75.50.")
 	assert.Equal(t, bos, s.refunds())
 
 	// With its database locked, the shop stands still after it has paid, and is killed there.
-	sendChat(ana, "My teapot arrived broken.")
-	ana.See("Sorry about the teapot.")
+	sendChat(s.chatAs("ana"), "My teapot arrived broken.")
+	s.browser.See("Sorry about the teapot.")
 	database, err := sql.Open("sqlite", s.path("shop.db")+"?_txlock=immediate")
 	require.NoError(t, err)
 	defer database.Close()
@@ -150,7 +146,8 @@ func (s *shop) refundsOnceThroughKills(ana, bo *browsertest.Page) {
 	s.killAndRestart()
 	require.NoError(t, lock.Rollback())
 	s.startBackEnd()
-	ana.See("I cannot tell whether the refund went through")
+	s.chatAs("ana").See("I cannot tell whether the refund went through")
+	s.browser.Screenshot("shop")
 	s.awaits("nothing")
 	assert.Equal(t, bos+anas, s.refunds())
 }
