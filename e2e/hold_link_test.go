@@ -82,8 +82,9 @@ func TestHeldWebhookLinksToAPageThatDecidesThatHold(t *testing.T) {
 	phone.Go(data.Link)
 	phone.See("Your refund is on its way.")
 	assert.Len(t, parse[[]object](t, u.expect(0, "held", "--json").Stdout), 1, "opening the link decides nothing")
+	phone.Fill("Deciding as", "Dana")
 	phone.Click("Approve")
-	assert.Equal(t, []string{"confirmed Your refund is on its way. link"}, verdicts(u, 1))
+	assert.Equal(t, []string{"confirmed Your refund is on its way. Dana (link)"}, verdicts(u, 1))
 	until(t, "the store no longer has the links", func() bool {
 		return !strings.Contains(u.expect(0, "show", u.session, "--json").Stdout, "token=")
 	})
@@ -118,10 +119,13 @@ func TestHeldWebhookLinksToAPageThatDecidesThatHold(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, code, "a new API token revokes the links")
 }
 
-func TestPublicURLNeedsATokenAndABareAddress(t *testing.T) {
+func TestAddressThatLinksCouldNotUseIsRefused(t *testing.T) {
 	t.Parallel()
 	u := user{t: t, env: testenv.NewEnv(t)}
 	assert.Contains(t, u.expect(2, "serve", "--public-url", "https://agents.example").Stderr, "--public-url needs a token")
 	assert.Contains(t, u.expect(2, "serve", "--public-url", "agents.example").Stderr, "starts with http")
 	assert.Contains(t, u.expect(2, "serve", "--public-url", "https://agents.example/?a=b").Stderr, "a query")
+	for _, command := range []string{"serve", "console"} {
+		assert.Contains(t, u.expect(2, command, "--temporal-ui-url", "https://temporal.example").Stderr, "is for an outside Temporal")
+	}
 }

@@ -20,6 +20,9 @@ import (
 // Console calls show with the address of the console, or of a session's page in it. It starts an engine if
 // none runs. An outside Temporal has no engine, so this process then serves the console until ctx ends.
 func (a *App) Console(ctx context.Context, session string, options ServeOptions, show func(url string) error) error {
+	if err := a.checkTemporalUI(); err != nil {
+		return err
+	}
 	if session != "" {
 		if err := limits.CheckName(session); err != nil {
 			return err
@@ -50,6 +53,14 @@ func (a *App) Console(ctx context.Context, session string, options ServeOptions,
 		return show(link.Session(ready.ConsoleURL, session))
 	}
 	return p.runUntil(ctx)
+}
+
+// checkTemporalUI refuses a flag that the embedded engine could only ignore. A variable may be meant for workers.
+func (a *App) checkTemporalUI() error {
+	if a.embedded() && a.Settings.GivenAsFlag("temporal-ui-url") {
+		return Invalidf("--temporal-ui-url is for an outside Temporal, and the embedded one has its own Web UI: drop it, or give --address")
+	}
+	return nil
 }
 
 // openConsole takes the console's port. Requests wait there until [process.runUntil].

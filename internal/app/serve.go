@@ -80,6 +80,9 @@ func (a *App) Serve(ctx context.Context, embedded Embedded, options ServeOptions
 	if !a.embedded() {
 		return a.Work(ctx, options)
 	}
+	if err := a.checkTemporalUI(); err != nil {
+		return err
+	}
 	return a.runProcess(ctx, options, func(p *process) error { return p.serve(ctx, embedded) })
 }
 
