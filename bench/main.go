@@ -36,6 +36,7 @@ var measurements = []measurement{
 	{"folder", measureFolder},
 	{"batch", measureBatch},
 	{"console", measureConsole},
+	{"lists", measureLists},
 	{"kb", measureKB},
 	{"local", measureLocal},
 }

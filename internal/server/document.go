@@ -99,7 +99,10 @@ func (d describer) parameters(row route) []object {
 func (d describer) request(body any) object {
 	switch body.(type) {
 	case anyBody:
-		return object{"content": object{"text/plain": object{"schema": d.Of("")}}, "description": "Any body, of any type, is the message's text."}
+		return object{
+			"content":     object{"application/json": object{"schema": object{}}},
+			"description": `A string, or {"text": …, "interrupt": …}. Any other body, of any media type, is the message's text as it is.`,
+		}
 	case turnBody:
 		form := object{"type": "object", "title": "TurnForm", "additionalProperties": false, "properties": object{
 			"input": d.Of(api.TurnInput{}),

@@ -45,7 +45,9 @@ type contract struct {
 }
 
 var served = sync.OnceValue(func() *contract {
-	c := &contract{mux: http.NewServeMux(), compiler: jsonschema.NewCompiler(), succeeded: map[string]bool{"getOpenAPI": true}}
+	c := &contract{mux: http.NewServeMux(), compiler: jsonschema.NewCompiler(), succeeded: map[string]bool{}}
+	c.succeeded["getOpenAPI"] = true
+	c.succeeded["connectProgram"] = true // A WebSocket has no body to describe.
 	response, err := http.Get(consoleURL + "/v1/openapi.json") //nolint:noctx // It is for all tests.
 	if err != nil {
 		log.Panic(err)
@@ -114,10 +116,14 @@ func (c *contract) check(t *testing.T, response *http.Response, sent string, rec
 	}
 	if response.StatusCode < 400 {
 		c.checkRequest(t, op, request, sent)
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.succeeded[op.ID] = true
+		c.succeed(op.ID)
 	}
+}
+
+func (c *contract) succeed(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.succeeded[id] = true
 }
 
 func (c *contract) checkRequest(t *testing.T, op *operation, request *http.Request, sent string) {
@@ -135,6 +141,7 @@ func (c *contract) checkEvent(t *testing.T, name, data string) {
 	t.Helper()
 	stream := c.Paths["/v1/sessions/{session}/events"]["get"].pointer + "/responses/200/content/text~1event-stream"
 	assert.NoError(t, c.validate(stream+"/x-events/"+name, []byte(data)))
+	c.succeed("followSession")
 }
 
 // requireAllTried is for after the tests. If all of them have run, each operation must have been seen to succeed.

@@ -70,7 +70,9 @@ func TestMain(m *testing.M) {
 	consoleURL = engine.ConsoleURL
 	ready, _ := engine.Process.Output()
 	_, listenURL, _ = strings.Cut(strings.TrimSpace(ready), "HTTP API at ")
-	m.Run()
+	if m.Run() == 0 {
+		served().requireAllTried()
+	}
 }
 
 // caller has a server, a session and a model of its own.
@@ -202,6 +204,8 @@ type feed struct {
 	*testing.T
 	io.Closer
 	lines *bufio.Scanner
+	// whole means that the stream has the server's own token, and so is as the document says.
+	whole bool
 }
 
 func (c *caller) follow(query string, headers ...string) feed {
@@ -209,7 +213,7 @@ func (c *caller) follow(query string, headers ...string) feed {
 	response := c.do("GET", c.path+"/events"+query, nil, headers...)
 	c.Cleanup(func() { response.Body.Close() })
 	require.Equal(c, "text/event-stream", response.Header.Get("Content-Type"))
-	return feed{c.T, response.Body, bufio.NewScanner(response.Body)}
+	return feed{c.T, response.Body, bufio.NewScanner(response.Body), response.Request.Header.Get("Authorization") == "Bearer "+token}
 }
 
 // until returns the events up to and including the first frame whose lines hold text. With "", it
@@ -222,6 +226,9 @@ func (f feed) until(text string) (frames []frame) {
 			name, value, _ := strings.Cut(line, ": ")
 			fields[name], found = value, found || text != "" && strings.Contains(line, text)
 			continue
+		}
+		if fields["event"] != "" && f.whole {
+			served().checkEvent(f.T, fields["event"], fields["data"])
 		}
 		if fields["event"] != "" {
 			frames = append(frames, frame{id: fields["id"], event: fields["event"], data: fields["data"]})

@@ -11,7 +11,6 @@ import (
 	"github.com/dormouse/dormouse/internal/data/chains"
 	"github.com/dormouse/dormouse/internal/data/folder"
 	"github.com/dormouse/dormouse/internal/data/sessions"
-	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
 )
@@ -415,10 +414,8 @@ func (h *Handler) call(route route, w http.ResponseWriter, r *http.Request) erro
 	if err := checkQuery(r, route.params); err != nil {
 		return err
 	}
-	if session := r.PathValue("session"); session != "" { // The store keeps other things under names that no session can have.
-		if err := limits.CheckName(session); err != nil {
-			return err
-		}
+	if err := checkNames(r, route.path); err != nil {
+		return err
 	}
 	if route.long {
 		return route.serve(w, r)

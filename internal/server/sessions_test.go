@@ -114,7 +114,7 @@ func TestSessionsAreSearchedAndPaged(t *testing.T) {
 
 	for query, want := range map[string]string{
 		"limit=0": "1 to 1000", "limit=1001": "1 to 1000", "cursor=!": "page before", "cursor=abcd": "page before",
-		"status=done": "want some of running", "order=name": "created or updated", "search=x": "the parameters are",
+		"status=done": "want some of running", "order=name": "created or updated", "search=x": "the parameters are", "q=%ff": "not UTF-8",
 	} {
 		c.refused(400, want, "GET", "/v1/sessions?"+query, "")
 	}
@@ -253,6 +253,7 @@ func TestEachKindOfThingIsMissedInItsOwnWords(t *testing.T) {
 		message := ask[problem](c, 404, row.method, wildcard.ReplaceAllString(row.path, c.session), body).Error
 		assert.Contains(t, message, want, row.id)
 		assert.Contains(t, message, c.session, row.id)
+		c.refused(400, "plain text", row.method, wildcard.ReplaceAllString(row.path, "%ff"), body)
 	}
 }
 

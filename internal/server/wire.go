@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/text/textfile"
 )
 
@@ -135,6 +136,16 @@ func decodeJSON(what string, text []byte, value any) error {
 	return nil
 }
 
+// checkNames refuses a name in the path that nothing can have. The store keeps records of its own under some of those.
+func checkNames(r *http.Request, path string) error {
+	for _, match := range wildcard.FindAllStringSubmatch(path, -1) {
+		if name := r.PathValue(match[1]); match[1] != "path" && !limits.IsName(name) {
+			return badRequest("%s: got %.60q, want 1 to %d bytes of plain text", match[1], name, limits.MaxNameBytes)
+		}
+	}
+	return nil
+}
+
 // checkQuery refuses a parameter that it would ignore: a misspelt filter must not let everything through.
 func checkQuery(r *http.Request, params []param) error {
 	var known []string
@@ -153,6 +164,8 @@ func checkQuery(r *http.Request, params []param) error {
 			return badRequest("unknown parameter %.40q: this route takes none", name)
 		case !slices.Contains(known, name):
 			return badRequest("unknown parameter %.40q: the parameters are %s", name, strings.Join(known, ", "))
+		case !utf8.ValidString(strings.Join(query[name], " ")):
+			return badRequest("%s: it is not UTF-8: percent-encode that", name)
 		}
 	}
 	return nil

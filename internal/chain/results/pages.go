@@ -20,6 +20,9 @@ type Batch struct {
 	CreatedAt time.Time   `json:"created_at"`
 	UpdatedAt time.Time   `json:"updated_at,omitzero"`
 	Tally     api.Tally   `json:"tally"`
+	// Budget bounds what it spends, and Limit is how many rows it runs if it is a trial.
+	Budget api.Budget `json:"budget,omitzero"`
+	Limit  int        `json:"limit,omitempty"`
 }
 
 // BatchOf counts the rows of a batch.
@@ -27,7 +30,7 @@ func BatchOf(ctx context.Context, source Source, run store.Run) (Batch, error) {
 	tally, err := source.Tally(ctx, run.ID)
 	return Batch{
 		ID: run.ID, Name: run.Chain.Name, Status: run.Chain.Status, Reason: run.Chain.Error, Context: run.Context,
-		CreatedAt: run.CreatedAt, UpdatedAt: run.UpdatedAt, Tally: tally,
+		CreatedAt: run.CreatedAt, UpdatedAt: run.UpdatedAt, Tally: tally, Budget: run.Budget, Limit: run.Limit,
 	}, err
 }
 
