@@ -104,13 +104,9 @@ func (d describer) request(body any) object {
 			"description": `A string, or {"text": …, "interrupt": …}. Any other body, of any media type, is the message's text as it is.`,
 		}
 	case turnBody:
-		form := object{"type": "object", "title": "TurnForm", "additionalProperties": false, "properties": object{
-			"input": d.Of(api.TurnInput{}),
-			"files": object{"type": "array", "items": binary(), "description": "Each has its path in the workspace for its filename."},
-		}}
 		return object{"content": object{
 			"application/json":    object{"schema": d.Of(api.TurnInput{})},
-			"multipart/form-data": object{"schema": form, "encoding": object{"input": object{"contentType": "application/json"}}},
+			"multipart/form-data": object{"schema": d.Of(turnForm{}), "encoding": object{"input": object{"contentType": "application/json"}}},
 		}}
 	case api.Verdict:
 		return object{"content": d.content(body)}

@@ -47,7 +47,7 @@ type contract struct {
 var served = sync.OnceValue(func() *contract {
 	c := &contract{mux: http.NewServeMux(), compiler: jsonschema.NewCompiler(), succeeded: map[string]bool{}}
 	c.succeeded["getOpenAPI"] = true
-	c.succeeded["connectProgram"] = true // A WebSocket has no body to describe.
+	c.succeeded["connectProgram"] = true                       // A WebSocket has no body to describe.
 	response, err := http.Get(consoleURL + "/v1/openapi.json") //nolint:noctx // It is for all tests.
 	if err != nil {
 		log.Panic(err)

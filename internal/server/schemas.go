@@ -19,6 +19,9 @@ var eventBodies = []store.Body{
 	store.Briefing{}, store.Packages{}, store.Notice{}, store.Jobs{}, store.Compaction{},
 }
 
+// turnForm stands for the fields that [Handler.readTurnForm] reads.
+type turnForm struct{}
+
 // schemaNames become the names of a generated client's classes, so none may change. Other types have their own.
 var schemaNames = map[reflect.Type]string{
 	reflect.TypeFor[listedSession]():       "Session",
@@ -60,6 +63,7 @@ func newSchemas() *openapi.Schemas {
 
 		reflect.TypeFor[store.Event]():         func() object { return anyEventSchema(s) },
 		reflect.TypeFor[api.TurnInput]():       func() object { return turnSchema(s) },
+		reflect.TypeFor[turnForm]():            func() object { return formSchema(s) },
 		reflect.TypeFor[chains.Request]():      func() object { return runSchema(s, reflect.TypeFor[chains.Request]()) },
 		reflect.TypeFor[chains.BatchRequest](): func() object { return runSchema(s, reflect.TypeFor[chains.BatchRequest]()) },
 	}
@@ -76,6 +80,13 @@ func turnSchema(s *openapi.Schemas) object {
 	properties["nudge"] = s.Of(false)
 	properties["max_steps"] = object{"type": "integer", "minimum": 1}
 	return schema
+}
+
+func formSchema(s *openapi.Schemas) object {
+	return object{"type": "object", "additionalProperties": false, "properties": object{
+		"input": s.Of(api.TurnInput{}),
+		"files": object{"type": "array", "items": binary(), "description": "Each has its path in the workspace for its filename."},
+	}}
 }
 
 func runSchema(s *openapi.Schemas, t reflect.Type) object {
