@@ -14,6 +14,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
+	"github.com/dormouse/dormouse/internal/testkit/browsertest"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
@@ -26,21 +27,9 @@ type page struct {
 
 func openBrowser(t *testing.T) page {
 	t.Helper()
-	options := []chromedp.ExecAllocatorOption{chromedp.ExecPath(testenv.Program(t, "chromium"))}
-	for _, flag := range []string{
-		"headless", "disable-gpu", "disable-quic", "no-first-run", "hide-scrollbars", "disable-dev-shm-usage",
-		"disable-background-networking", "disable-component-update", "disable-sync",
-	} {
-		options = append(options, chromedp.Flag(flag, true))
-	}
-	// As root, Chromium does not start with its sandbox.
-	options = append(options, chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-
 	ctx, stop := context.WithTimeout(context.Background(), testenv.Timeout)
 	t.Cleanup(stop)
-	ctx, stop = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(stop)
-	ctx, stop = chromedp.NewContext(ctx)
+	ctx, stop = browsertest.Launch(ctx, testenv.Program(t, "chromium"))
 	t.Cleanup(stop)
 	return page{t, ctx}
 }

@@ -6,8 +6,6 @@ import { Shared } from "../ui/shared";
 import { get, getPage, type Page, reachable, route } from "./client";
 
 const retryAfter = 2000;
-/** The least time between two reads of one thing, however often a reload is asked for. */
-const leastPause = 250;
 
 export interface Resource<T> {
   /** What was last read. It outlasts an error, so that a lost connection does not blank the page. */
@@ -17,10 +15,10 @@ export interface Resource<T> {
 }
 
 interface Options {
-  /** Milliseconds between reads. By default there is one. */
+  /** Milliseconds between reads. By default there is one. A hidden tab makes none. */
   every?: number;
-  /** Milliseconds between reads while the tab is hidden. By default there are none. */
-  hidden?: number;
+  /** The least time between two reads, however often a reload is asked for. */
+  rest?: number;
 }
 
 export const asError = (thrown: unknown) => (thrown instanceof Error ? thrown : new Error(String(thrown)));
@@ -45,7 +43,7 @@ export function pause(ms: number | undefined, signal: AbortSignal, ...values: Pi
 export function useResource<T>(
   key: string | undefined,
   load: (signal: AbortSignal) => Promise<T>,
-  { every, hidden }: Options = {},
+  { every, rest = 300 }: Options = {},
 ): Resource<T> {
   const [state, setState] = useState<{ key?: string; data?: T; error?: Error }>({});
   const [reloads] = useState(() => new Shared(0));
@@ -68,15 +66,15 @@ export function useResource<T>(
           if (!signal.aborted) setState((old) => ({ key, data: old.key === key ? old.data : undefined, error }));
           if (!reachable.value) interval = retryAfter;
         }
-        await pause(leastPause, signal);
+        await pause(rest, signal);
         if (reloads.value !== asked) continue;
         if (interval === undefined) await pause(undefined, signal, reloads);
-        else await pause(visible.value ? interval : hidden, signal, reloads, visible, reachable);
+        else await pause(visible.value ? interval : undefined, signal, reloads, visible, reachable);
       }
     };
     poll();
     return () => abort.abort();
-  }, [key, every, hidden, reloads]);
+  }, [key, every, rest, reloads]);
 
   const reload = useCallback(() => reloads.set(reloads.value + 1), [reloads]);
   return state.key === key ? { data: state.data, error: state.error, reload } : { reload };

@@ -65,8 +65,14 @@ export interface Session extends State {
   updated_at: string;
 }
 
+export interface Budget {
+  tokens?: number;
+  usd?: number;
+  per?: string;
+}
+
 export interface Allowance {
-  limit: { tokens?: number; usd?: number; per?: string };
+  limit: Budget;
   spent_tokens: number;
   spent_usd: number;
   renews_at?: string;
@@ -254,10 +260,16 @@ export interface Batch {
   reason?: string;
   created_at: string;
   tally: Tally;
+  context?: Context;
+  budget?: Budget;
+  /** How many rows it runs, if it is a trial. */
+  limit?: number;
 }
 
 export interface Row {
   row: number;
+  /** The row's own id or its file's name, or else its number. */
+  id?: RawJson;
   status: Status;
   vars?: RawJson;
   output?: RawJson;

@@ -23,6 +23,8 @@ export function useKeys() {
       const { key, target } = event;
       const typing = target instanceof HTMLElement && target.matches("input, textarea, select");
       if (typing && key === "Escape" && !target.closest("dialog")) target.blur();
+      if (/^(Arrow|Page|Home|End| $)/.test(key) && target instanceof HTMLElement && target.matches("main, body"))
+        focusContent();
       // AltGr, which some layouts need for "[" and "]", is reported as Control with Alt.
       const modified = event.metaKey || (event.ctrlKey && !event.altKey);
       if (typing || modified || shortcuts.value !== "on" || document.querySelector("dialog[open]")) return;
@@ -35,6 +37,13 @@ export function useKeys() {
     addEventListener("keydown", listen);
     return () => removeEventListener("keydown", listen);
   }, []);
+}
+
+/** The keys that scroll go to what has the focus, and a new screen has it as a whole. */
+function focusContent() {
+  const scroller = shown("main .scroller").at(-1);
+  if (scroller && !scroller.hasAttribute("tabindex")) scroller.tabIndex = -1;
+  scroller?.focus();
 }
 
 /** A button that submits only takes the focus, so that no single key approves anything. */

@@ -97,8 +97,8 @@ export function Decide({ hold, onDecided }: DecideProps) {
             autocomplete="name"
             maxLength={200}
             onInput={(event) => reviewer.set(event.currentTarget.value)}
-            // Enter in a form's only field would submit it, and so approve.
-            onKeyDown={(event) => event.key === "Enter" && event.preventDefault()}
+            // It belongs to no form, or Enter in it would approve.
+            form="none"
           />
         </label>
         {mode === "approve" ? (

@@ -7,10 +7,10 @@ import { Engine } from "../app/engine";
 import { go, link, replace, temporalLink } from "../app/links";
 import { ScreenHeader, TemporalLink } from "../app/screen";
 import { Button, Choice, Dialog, Fact, FormDialog, Pager } from "../ui/controls";
-import { compact, dollars, number, tokensOf } from "../ui/format";
+import { budget, compact, dollars, number, tokensOf } from "../ui/format";
 import { Json } from "../ui/json";
 import { Empty, Loaded } from "../ui/states";
-import { StatusBadge } from "../ui/status";
+import { ContextTags, StatusBadge } from "../ui/status";
 import { Prose, Relative, Sentence, Text } from "../ui/text";
 import { Progress } from "./batches";
 
@@ -78,14 +78,17 @@ export function BatchScreen({ id, status }: { id: string; status: string }) {
   );
 }
 
-function Summary({ batch: { name, tally, reason, created_at: createdAt } }: { batch: Batch }) {
+function Summary({ batch }: { batch: Batch }) {
+  const { name, tally, reason, limit, context, created_at: createdAt } = batch;
   return (
     <section class="summary" aria-label="Summary">
       <dl class="figures">
         <Fact name="Rows">{number(tally.rows)}</Fact>
+        {limit && <Fact name="A trial of">{number(limit)}</Fact>}
         <Fact name="Failed">{number(tally.failed)}</Fact>
         <Fact name="Tokens">{compact(tokensOf(tally.usage))}</Fact>
         <Fact name="Cost">{dollars(tally.usage.usd)}</Fact>
+        {batch.budget && <Fact name="Budget">{budget(batch.budget)}</Fact>}
         <Fact name="Started">
           <Relative at={createdAt} />
         </Fact>
@@ -93,6 +96,11 @@ function Summary({ batch: { name, tally, reason, created_at: createdAt } }: { ba
           <Text>{name}</Text>
         </Fact>
       </dl>
+      {context && (
+        <p>
+          <ContextTags context={context} />
+        </p>
+      )}
       <Progress tally={tally} />
       {reason && (
         <p class="callout">
@@ -105,7 +113,7 @@ function Summary({ batch: { name, tally, reason, created_at: createdAt } }: { ba
   );
 }
 
-const rawInRows = ["vars", "output"];
+const rawInRows = ["id", "vars", "output"];
 
 function Rows({ batch, status }: { batch: Batch; status: string }) {
   const list = usePaged<Row>(
@@ -150,6 +158,11 @@ function Rows({ batch, status }: { batch: Batch; status: string }) {
                       <button type="button" class="row-link" data-row onClick={() => setOpen(row)}>
                         Row {number(row.row)}
                       </button>
+                      {gist(row.id) !== String(row.row) && (
+                        <div class="one-line hint">
+                          <Text>{gist(row.id)}</Text>
+                        </div>
+                      )}
                     </td>
                     <td class="state">
                       <StatusBadge status={row.status} />

@@ -1,7 +1,7 @@
 // Writes to a session. What is typed outlives a failure, a reload and a visit to another screen.
 
 import { useMemo, useRef, useState } from "preact/hooks";
-import { post, route } from "../api/client";
+import { hasStatus, post, route } from "../api/client";
 import { useAction } from "../api/resource";
 import { isOpen, type Session } from "../api/shapes";
 import { randomName } from "../ui/browser";
@@ -62,10 +62,15 @@ export function Composer({ session, onSent }: { session: Session; onSent(sent: S
     action.run(async () => {
       // A wake leaves an open turn's settings as they are, but cannot carry files.
       const wakes = isOpen(session.status) && files.length === 0;
-      const { after } = wakes
-        ? await post<Receipt>(route(["sessions", name, "wake"]), { text, interrupt }, { key })
-        : await postTurn(name, { prompt: text }, files, key);
-      onSent({ key, text, files: files.length, after });
+      try {
+        const { after } = wakes
+          ? await post<Receipt>(route(["sessions", name, "wake"]), { text, interrupt }, { key })
+          : await postTurn(name, { prompt: text }, files, key);
+        onSent({ key, text, files: files.length, after });
+      } catch (error) {
+        // The key is taken, so an attempt whose answer was lost has arrived by the other route.
+        if (!hasStatus(error, 422)) throw error;
+      }
       setText("");
       setFiles([]);
       field.current?.focus();
@@ -91,7 +96,7 @@ export function Composer({ session, onSent }: { session: Session; onSent(sent: S
         <FilePicker files={files} onChange={setFiles} />
         <textarea
           ref={field}
-          rows={1}
+          rows={Math.min(text.split("\n").length, 8)}
           dir="auto"
           aria-label="Message"
           aria-keyshortcuts="m"

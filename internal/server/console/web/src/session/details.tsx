@@ -8,7 +8,7 @@ import { Engine } from "../app/engine";
 import { link, temporalLink } from "../app/links";
 import { SessionLink, TemporalLink } from "../app/screen";
 import { Fact } from "../ui/controls";
-import { compact, dollars, duration, number, tokensOf } from "../ui/format";
+import { budget, compact, dollars, duration, number, tokensOf } from "../ui/format";
 import { ContextTags } from "../ui/status";
 import { Relative, Sentence, Text } from "../ui/text";
 import { SessionBadge, WhyLine, waitOf } from "./why";
@@ -103,14 +103,14 @@ export function Details({ session, why }: { session: Session; why?: Why }) {
 function Budget({ allowance }: { allowance: Allowance }) {
   const { limit, spent_tokens: tokens, spent_usd: usd, renews_at: renewsAt } = allowance;
   const used = Math.max(limit.usd ? usd / limit.usd : 0, limit.tokens ? tokens / limit.tokens : 0);
-  const limits = [limit.usd && dollars(limit.usd), limit.tokens && `${compact(limit.tokens)} tokens`].filter(Boolean);
+
   return (
     <div class="budget">
       <div class="bar" aria-hidden="true">
         <span class={used >= 1 ? "bad" : "plain"} style={{ width: `${Math.min(used, 1) * 100}%` }} />
       </div>
       <p class="hint">
-        {Math.floor(used * 100)}% of {limits.join(" or ")} {limit.per ? `per ${duration(limit.per)}` : "for this turn"}
+        {Math.floor(used * 100)}% of {budget(limit)} {limit.per ? `per ${duration(limit.per)}` : "for this turn"}
         {renewsAt && (
           <>
             , renews <Relative at={renewsAt} />

@@ -64,3 +64,7 @@ export function holdsOf(entry: Entry): string[] {
     entry.type === "step" ? entry.cells.flatMap((cell) => cell.calls) : entry.type === "host_call" ? [entry] : [];
   return calls.flatMap((call) => (call.status === "held" && call.errand_id ? [call.errand_id] : []));
 }
+
+/** Counts the events that a step is made of. */
+export const countParts = ({ response, usage, cells }: Step) =>
+  [response, usage, ...cells.flatMap(({ result, calls }) => [result, ...calls])].filter(Boolean).length;

@@ -12,7 +12,7 @@ import { Contained, Empty, Loaded, Problem } from "../ui/states";
 import { Prose, Text } from "../ui/text";
 import { Composer, type Sent } from "./composer";
 import type { ForkPoint } from "./dialogs";
-import { type Entry, entriesOf, holdsOf } from "./entries";
+import { countParts, type Entry, entriesOf, holdsOf } from "./entries";
 import { DraftView, Incoming, isWritten, MessageView, SpeechView } from "./messages";
 import { NoteView } from "./notes";
 import { useScroll } from "./scroll";
@@ -71,7 +71,7 @@ export function Notebook({ session, why, holds, conversation, onFork, onNews }: 
     ));
   }, [events, holds, live, conversation, name, onFork, onNews]);
 
-  const toEnd = () => (live ? scroll.setAtEnd(true) : transcript.page("end"));
+  const toEnd = () => (live ? scroll.setAtEnd(true) : transcript.jump("end"));
   return (
     <div class="notebook">
       {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it. */}
@@ -111,7 +111,7 @@ export function Notebook({ session, why, holds, conversation, onFork, onNews }: 
       <div class="column dock">
         {excerpt && (scroll.away || !live) && (
           <div class="jumps">
-            {excerpt.earlier && <Button icon="up" label="Jump to the start" onClick={() => transcript.page("start")} />}
+            {excerpt.earlier && <Button icon="up" label="Jump to the start" onClick={() => transcript.jump("start")} />}
             <Button icon="down" shortcut="l" onClick={toEnd}>
               Jump to the latest
             </Button>
@@ -134,6 +134,13 @@ const isRecordOf = (event: TranscriptEvent, sent: Sent) =>
   event.type === "user_message" && event.seq > sent.after && isWritten(event) && event.text.includes(sent.text.trim());
 
 function EntryView({ session, entry, onFork }: { session: string; entry: Entry; onFork(at: ForkPoint): void }) {
+  // An event never changes, and a step only gains parts. So most of a long excerpt is not drawn again at each event.
+  const parts = entry.type === "step" ? countParts(entry) : 1;
+  // biome-ignore lint/correctness/useExhaustiveDependencies: the id and the parts stand for the entry.
+  return useMemo(() => draw(session, entry, onFork), [session, entry.id, parts, onFork]);
+}
+
+function draw(session: string, entry: Entry, onFork: (at: ForkPoint) => void) {
   if (entry.type === "step") return <StepView session={session} step={entry} onFork={onFork} />;
   if (entry.type === "speech") return <SpeechView session={session} speech={entry} />;
   if (entry.type === "user_message" && isWritten(entry)) return <MessageView session={session} message={entry} />;

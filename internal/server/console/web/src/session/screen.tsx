@@ -1,4 +1,4 @@
-import { useCallback, useContext, useState } from "preact/hooks";
+import { useCallback, useContext, useEffect, useState } from "preact/hooks";
 import { hasStatus, route } from "../api/client";
 import { useGet } from "../api/resource";
 import { type Hold, isOpen, type Session, type UserMessage, type Why } from "../api/shapes";
@@ -42,7 +42,7 @@ export function SessionScreen({ name, view }: { name: string; view: string }) {
 
 function SessionView({ session, view, reload }: { session: Session; view: string; reload(): void }) {
   const name = session.session;
-  const why = useGet<Why>(route(["sessions", name, "why"]), { every: 4000 });
+  const why = useGet<Why>(route(["sessions", name, "why"]), { every: 3000, rest: 1000 });
   const hasHolds = session.holds > 0 || why.data?.child_holds !== undefined;
   const holds = useGet<Hold[]>(hasHolds ? route(["held"], { session: name }) : undefined, {
     every: 3000,
@@ -50,8 +50,10 @@ function SessionView({ session, view, reload }: { session: Session; view: string
   });
   const { recount } = useContext(Engine);
   const onNews = useCallback(() => {
-    for (const again of [reload, why.reload, holds.reload, recount]) again();
-  }, [reload, why.reload, holds.reload, recount]);
+    for (const again of [reload, why.reload, holds.reload]) again();
+  }, [reload, why.reload, holds.reload]);
+  // biome-ignore lint/correctness/useExhaustiveDependencies: the inbox's count follows this one.
+  useEffect(recount, [session.holds]);
 
   const [fork, setFork] = useState<ForkPoint>();
   const [ending, setEnding] = useState<"cancel" | "remove">();

@@ -64,7 +64,8 @@ function write(writing: Writing, update: Update): Writing {
 export interface Transcript extends Resource<Excerpt<TranscriptEvent>> {
   writing: Writing;
   paging: Action;
-  page(to: "start" | "earlier" | "later" | "end"): void;
+  page(to: "earlier" | "later"): void;
+  jump(to: "start" | "end"): void;
 }
 
 interface Options {
@@ -84,6 +85,10 @@ export function useTranscript(session: string, types: string | undefined, option
       signal,
       rawInEvents,
     );
+  const readStart = async () => {
+    const { items, next } = await read({ after: 0 });
+    return { events: items, earlier: false, later: next !== undefined };
+  };
   const readEnd = async (signal?: AbortSignal) => {
     const { items, next } = await read({ tail: true }, signal);
     return { events: items, earlier: next !== undefined, later: false };
@@ -131,18 +136,17 @@ export function useTranscript(session: string, types: string | undefined, option
   const paging = useAction();
   const page: Transcript["page"] = (to) =>
     paging.run(async () => {
-      if (to === "end") return change(await readEnd(), to);
-      if (to === "start") {
-        const { items, next } = await read({ after: 0 });
-        return change({ events: items, earlier: false, later: next !== undefined }, to);
-      }
       const edge = () => latest.current.excerpt?.events.at(to === "earlier" ? 0 : -1)?.seq ?? 0;
       const from = edge();
       const { items, next } = await read(to === "earlier" ? { before: from } : { after: from });
       const { excerpt } = latest.current;
-      if (!excerpt || edge() !== from) return; // Live events have moved the edge, so the page would leave a gap.
+      if (!excerpt || edge() !== from) return; // A jump or live events have moved the edge, so the page would leave a gap.
       change((to === "earlier" ? withEarlier : withLater)(excerpt, items, next !== undefined));
     });
 
-  return { ...opened, data: excerpt, writing, paging, page };
+  const jumping = useAction();
+  const jump: Transcript["jump"] = (to) =>
+    jumping.run(async () => change(await (to === "end" ? readEnd() : readStart()), to));
+
+  return { ...opened, data: excerpt, error: jumping.error ?? opened.error, writing, paging, page, jump };
 }

@@ -1,4 +1,4 @@
-import type { Tokens } from "../api/shapes";
+import type { Budget, Tokens } from "../api/shapes";
 
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -19,6 +19,9 @@ export const tokensOf = (tokens: Tokens) => tokens.input_tokens + tokens.output_
 
 /** Writes a cost. That of a model with no price is not known, and so is never written as zero. */
 export const dollars = (usd: number | undefined) => (usd ? (usd < 0.1 ? fractionOfCents : cents).format(usd) : "–");
+
+export const budget = ({ usd, tokens }: Budget) =>
+  [usd && dollars(usd), tokens && `${compact(tokens)} tokens`].filter(Boolean).join(" or ");
 
 export function bytes(size: number): string {
   const units = ["B", "kB", "MB", "GB", "TB"];
