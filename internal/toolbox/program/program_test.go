@@ -60,7 +60,9 @@ func (p *peer) Write(message []byte) error {
 	if err := json.Unmarshal(message, &request); err != nil || request.ID == nil || p.silent.Load() {
 		return err
 	}
-	reply := func(rest string) { p.replies <- []byte(`{"jsonrpc":"2.0","id":` + string(request.ID) + `,` + rest + `}`) }
+	reply := func(rest string) {
+		p.replies <- []byte(`{"jsonrpc":"2.0","id":` + string(request.ID) + `,` + rest + `}`)
+	}
 	switch {
 	case request.Method == "initialize":
 		reply(`"result":{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"p","version":"1"}}`)
