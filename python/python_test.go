@@ -72,6 +72,9 @@ func TestWheelRunsItsReadmesProgramWithNoGo(t *testing.T) {
 	require.NoError(t, err)
 	program := regexp.MustCompile("(?s)```python\n(.*?)```").FindSubmatch(readme)
 	require.NotNil(t, program)
+	quickStart, err := os.ReadFile("../README.md")
+	require.NoError(t, err)
+	assert.Contains(t, string(quickStart), string(program[0]))
 	model := modeltest.New(t, modeltest.Script(modeltest.Code("await local.send(await tools.owner(order=7))")))
 	env := testenv.NewEnv(t).With("PATH="+t.TempDir(), "PYTHONPATH=", "OPENAI_BASE_URL="+model.URL+"/responses")
 
