@@ -39,14 +39,14 @@ def owner(order: int, context: dormouse.Context) -> str:
 def test_a_tool_gets_the_context_and_a_cell_cannot_pass_one(name: str) -> None:
     model = script(
         "await tools.owner(order=7, context={'customer': 'bo'})",
-        "await local.send(await tools.owner(order=7)); await local.send(tools.help() or 'ok')",
+        "await local.send(await tools.owner(order=7)); await local.send('Bye.')",
     )
     with dormouse.Agent(name, model=model, tools=[owner]) as agent:
         result = agent.run("Who?", session=name, context={"customer": "ana"})
 
     assert result.speech[0].text == f"ana owns 7 in {name}"
     assert "ana owns" in result.said
-    assert result.said == "\n".join(speech.text for speech in result.speech)
+    assert result.said == f"ana owns 7 in {name}\nBye."
     assert "do not fit tools.owner(order: int)" in observed(agent.session(name))
 
 
@@ -96,19 +96,22 @@ def test_a_failure_reaches_the_cell_and_only_a_surprise_is_logged(
     def fail(how: str) -> object:
         if how == "politely":
             raise dormouse.ToolError("there is no such order")
+        if how == "hugely":
+            return "x" * (70 << 20)
         return 1 / 0 if how == "badly" else threading.Lock()
 
     model = script(
-        "for how in 'politely', 'badly', 'late':\n"
+        "for how in 'politely', 'badly', 'late', 'hugely':\n"
         "    try: await tools.fail(how)\n"
         "    except tools.Error as error: await local.send(str(error))"
     )
     with dormouse.Agent(name, model=model, tools=[fail]) as agent:
-        polite, bad, late = (speech.text for speech in agent.run("Go").speech)
+        polite, bad, late, huge = (speech.text for speech in agent.run("Go").speech)
 
     assert polite.endswith("there is no such order")
     assert bad.endswith("ZeroDivisionError: division by zero")
     assert "fail has run, but what it returned cannot be sent" in late
+    assert "over the limit" in huge
     assert "ZeroDivisionError" in caplog.text
     assert "no such order" not in caplog.text
 

@@ -1,6 +1,7 @@
 """Turns: their results, sleeps, holds, files and events."""
 
 import asyncio
+import site
 import struct
 import sys
 import zlib
@@ -270,3 +271,14 @@ def test_a_profile_of_the_config_file_runs_through_a_client(name: str) -> None:
 
     assert session.info().agent == "configured"
     assert "42" in observed(session)
+
+
+def test_cells_do_not_get_an_environment_that_leads_to_the_project(
+    name: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    (tmp_path / "shop.pth").write_text(str(tmp_path))  # An editable install leaves such a file.
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(tmp_path)])
+    model = script("import sys; await runtime.finish(sys.prefix)")
+
+    assert dormouse.Agent(name, model=model).run("Go").output == sys.base_prefix
+    assert dormouse.Agent(name, model=model, python=sys.executable).run("Go").output == sys.prefix

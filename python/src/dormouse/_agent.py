@@ -273,13 +273,19 @@ def _python_for_cells() -> str:
     Cells may read whatever their Python imports from. A project that is installed as editable
     is such a place, and may hold its database or its keys.
     """
-    prefix = Path(sys.prefix).resolve()
-    for hook in (p for folder in site.getsitepackages() for p in Path(folder).glob("*.pth")):
-        lines = hook.read_text(errors="replace").splitlines()
-        folders = [(hook.parent / line).resolve() for line in lines if line.startswith(("/", "."))]
-        if hook.name.startswith("__editable__") or any(
-            not f.is_relative_to(prefix) for f in folders
-        ):
-            logger.info("cells do not get this environment, as %s leads out of it", hook.name)
-            return str(getattr(sys, "_base_executable", sys.executable))
-    return sys.executable
+    hooks = (hook for folder in site.getsitepackages() for hook in Path(folder).glob("*.pth"))
+    hook = next(filter(_leads_outside, hooks), None)
+    if hook is None:
+        return sys.executable
+    if sys.prefix == sys.base_prefix:
+        logger.warning("cells can read the folder that %s names: give Agent another python", hook)
+        return sys.executable
+    logger.info("cells do not get this environment, as %s leads out of it", hook)
+    return str(Path(sys.base_prefix, "bin", f"python3.{sys.version_info.minor}"))
+
+
+def _leads_outside(hook: Path) -> bool:
+    lines = hook.read_text(errors="replace").splitlines()
+    folders = [(hook.parent / line).resolve() for line in lines if line.startswith(("/", "."))]
+    inside = all(folder.is_relative_to(Path(sys.prefix).resolve()) for folder in folders)
+    return hook.name.startswith("__editable__") or not inside

@@ -19,6 +19,9 @@ from .errors import ToolError
 
 logger = logging.getLogger("dormouse")
 
+# The worker has a lower limit of its own. A message that is far over it would end the socket.
+_MAX_RESULT_BYTES = 8 << 20
+
 
 class CutShort(BaseException):
     """A tool was stopped part way, as when its loop ends, so nobody knows what it did."""
@@ -126,7 +129,8 @@ class Call:
     def _success(self, value: object) -> str:
         try:
             written = _json.dumps(value)
-            written.encode()
+            if len(written.encode()) > _MAX_RESULT_BYTES:
+                raise ValueError("it is far over the limit on a result's size")
         except (TypeError, ValueError) as error:
             logger.error("tool %s returned what cannot be sent: %s", self._name, error)
             return _failure(f"{self._name} has run, but what it returned cannot be sent: {error}")

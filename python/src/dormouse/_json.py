@@ -40,12 +40,14 @@ def dumps(value: object) -> str:
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "columns") and hasattr(value, "to_dict"):  # a data frame
-        return value.to_dict("records")
+    if hasattr(value, "columns") and hasattr(value, "notna"):  # pandas' data frames
+        return value.astype(object).where(value.notna(), None).to_dict("records")
+    if type(value).__name__ == "NAType":
+        return None
+    if hasattr(value, "keys"):  # any mapping, pandas' series and sqlite3's rows
+        return dict(value)
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         return value.tolist()
-    if hasattr(value, "keys"):  # any mapping, and sqlite3's rows
-        return dict(value)
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
