@@ -8,6 +8,7 @@ import re
 import shutil
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ def find_binary() -> Path:
     if shutil.which("go") is None:
         raise SystemExit(f"go is not on PATH: get Go from https://go.dev/dl, {instead}")
     # These are the place and the flags of the tests' binary, so neither is built twice.
-    binary = REPOSITORY / ".cache" / "dormouse"
+    cache = REPOSITORY / ".cache" if os.access(REPOSITORY, os.W_OK) else Path(tempfile.mkdtemp())
+    binary = cache / "dormouse"
     flags = ["-buildvcs=false", "-ldflags=-s -w", "-o", str(binary)]
     if subprocess.run(["go", "build", *flags, "./cmd/dormouse"], cwd=REPOSITORY).returncode != 0:
         raise SystemExit(f"go build failed, and says why above: mend that, {instead}")

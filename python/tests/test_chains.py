@@ -62,3 +62,6 @@ def test_a_batch_keeps_its_order_and_raises_if_a_row_fails(name: str) -> None:
     with pytest.raises(dormouse.RunError, match=r"row 3: urgency") as raised:
         chain.batch(rows, id=name).result()
     assert [row.status for row in raised.value.result.rows] == ["completed", "completed", "failed"]
+
+    with pytest.raises(dormouse.RunError, match="budget"):
+        chain.batch(rows[:2] * 2, budget={"tokens": 1}, concurrency=1).result()
