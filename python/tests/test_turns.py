@@ -212,9 +212,29 @@ def test_files_go_in_and_come_out(name: str, tmp_path: Path) -> None:
         session.run("Go", files=[__file__, __file__])
 
 
-def test_a_stream_gives_drafts_and_every_event_and_then_the_result(name: str) -> None:
+def test_a_draft_that_is_never_said_is_withdrawn(name: str) -> None:
+    words = "and on " * 1000
+    session = dormouse.Agent(
+        name, model=script(f"await local.send('{words}')", pace="50ms")
+    ).session()
+    drafts: list[events.Draft] = []
+    withdrawn = []
+
+    with pytest.raises(dormouse.TurnError, match="cancelled"):
+        for event in session.stream("Go", drafts=True):
+            if isinstance(event, events.Draft):
+                drafts.append(event)
+                session.cancel()
+            elif isinstance(event, events.DraftWithdrawn):
+                withdrawn.append(event.id)
+
+    assert words.startswith("".join(draft.text for draft in drafts))
+    assert withdrawn == [drafts[0].id]
+
+
+def test_a_stream_gives_every_event_and_then_the_result(name: str) -> None:
     words = "one two three four five six"
-    agent = dormouse.Agent(name, model=script(f"await local.send('{words}')", pace="40ms"))
+    agent = dormouse.Agent(name, model=script(f"await local.send('{words}')"))
 
     async def main() -> list[events.Event | dormouse.Result]:
         return [event async for event in agent.stream("Go", session=name, drafts=True)]
@@ -222,8 +242,6 @@ def test_a_stream_gives_drafts_and_every_event_and_then_the_result(name: str) ->
     *seen, result = asyncio.run(main())
 
     assert isinstance(result, dormouse.Result) and result.said == words
-    drafted = "".join(event.text for event in seen if isinstance(event, events.Draft))
-    assert drafted and words.startswith(drafted)
     stored = [event.seq for event in seen if isinstance(event, events.Event) and event.seq]
     assert stored == [event.seq for event in agent.session(name).transcript()]
     assert repr(result) == f"Result(session='{name}', status='completed', said='{words}')"

@@ -18,12 +18,34 @@ async def stored(
     return [events._read(connection, session, data) for data in found]
 
 
+class OpenDrafts:
+    """The drafts that a reader has on show, so that none is left there when a stream ends."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Draft] = {}
+
+    def note(self, event: Event) -> None:
+        if isinstance(event, Draft):
+            self._open[event.id] = event
+        elif isinstance(event, DraftSent | DraftWithdrawn):
+            self._open.pop(event.id, None)
+
+    def withdraw(self) -> list[Event]:
+        drafts, self._open = self._open.values(), {}
+        return [
+            events._read(
+                draft._connection, draft._session, {"type": "draft_withdrawn", "id": draft.id}
+            )
+            for draft in drafts
+        ]
+
+
 async def follow(
     connection: Connection, session: str, after: int, *, drafts: bool
 ) -> AsyncGenerator[Event, None]:
     """Gives each event once and in order, however often the stream breaks."""
     path, backoff = route("sessions", session, "events"), Backoff(2)
-    open_drafts: dict[str, None] = {}
+    open_drafts = OpenDrafts()
     while True:
         chunks = connection.chunks(path, after=after, drafts=drafts or None)
         with contextlib.suppress(BrokenOff):
@@ -35,14 +57,10 @@ async def follow(
                         continue
                     event = events._read(connection, session, {**_json.loads(data), "type": kind})
                     after = max(after, event.seq)
-                    if isinstance(event, Draft):
-                        open_drafts[event.id] = None
-                    elif isinstance(event, DraftSent | DraftWithdrawn):
-                        open_drafts.pop(event.id, None)
+                    open_drafts.note(event)
                     yield event
-        for draft in open_drafts:  # A new stream begins each again, if it is still being written.
-            yield events._read(connection, session, {"type": "draft_withdrawn", "id": draft})
-        open_drafts.clear()
+        for event in open_drafts.withdraw():  # A new stream begins again any that goes on.
+            yield event
         await backoff.pause()
 
 

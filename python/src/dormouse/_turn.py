@@ -196,6 +196,7 @@ class Turn(Generic[T]):
         ending = asyncio.ensure_future(self.aresult(until_end=until_end))
         following = asyncio.ensure_future(anext(live))
         last: int | None = None
+        open_drafts = _transcript.OpenDrafts()
         try:
             if await _Waiter(self._connection, self.session, self._message).has_ended():
                 await asyncio.wait([ending])  # Later turns' events may follow its own.
@@ -207,11 +208,14 @@ class Turn(Generic[T]):
                 elif following.done():
                     event = following.result()
                     seen = max(seen, event.seq)
+                    open_drafts.note(event)
                     yield event
                     following = asyncio.ensure_future(anext(live))
                 else:
                     awaited = [following, ending] if last is None else [following]
                     await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+            for event in open_drafts.withdraw():
+                yield event
             yield await ending
         finally:
             ending.cancel()
