@@ -92,6 +92,7 @@ func TestHeldWebhookLinksToAPageThatDecidesThatHold(t *testing.T) {
 	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><body>A shop.") }))
 	defer shop.Close()
 	_, made := post(t, engine, "/v1/tokens", `{"session": "alice"}`)
+	phone.ExpectErrors("the page asked for http://" + listen) // To call another origin is this page's job.
 	phone.Go(shop.URL)
 	browsertest.Eval[bool](phone, fmt.Sprintf(`{
 		const session = "http://%s/v1/sessions/alice", token = %q;

@@ -73,15 +73,9 @@ func (h *Handler) answerConsole(w http.ResponseWriter, r *http.Request) {
 	case scoped.Resembles(scopedToken(r)) && !h.hasAPIToken(r): // Whoever passes one on to this port means it to count.
 		h.answerScoped(w, r)
 	default:
-		h.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), consoleKey{}, true)))
+		h.mux.ServeHTTP(w, r)
 	}
 }
-
-type consoleKey struct{}
-
-// fromConsole reports whether a request came through the console's port, and so from a user of this
-// machine whom the engine admits.
-func fromConsole(r *http.Request) bool { return r.Context().Value(consoleKey{}) != nil }
 
 // protect keeps an answer out of caches and of other sites' frames, and of the type that it says it is.
 func protect(w http.ResponseWriter) {

@@ -18,21 +18,13 @@ func Session(base, name string) string {
 	return base + "/#/sessions/" + escape(name)
 }
 
-// Inbox is the list of all that waits for a person, opened at one hold if there is an id.
-func Inbox(base, id string) string {
-	if id == "" {
-		return base + "/#/inbox"
-	}
-	return base + "/#/inbox/" + escape(id)
-}
-
 // Workflow is the page of a session's, a hold's or a batch's workflow, or "" for any other.
 func Workflow(base, workflowType, id string) string {
 	switch workflowType {
 	case api.WorkflowAgentTurn:
 		return Session(base, id)
 	case api.WorkflowHold:
-		return Inbox(base, id)
+		return base + "/#/inbox/" + escape(id)
 	case api.WorkflowBatch:
 		return base + "/#/batches/" + escape(id)
 	}
