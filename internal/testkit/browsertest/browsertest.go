@@ -23,6 +23,7 @@ import (
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -35,6 +36,8 @@ func Launch(ctx context.Context, chromium string) (_ context.Context, stop func(
 	for _, flag := range []string{
 		"headless", "disable-gpu", "disable-quic", "no-first-run", "hide-scrollbars", "disable-dev-shm-usage",
 		"disable-background-networking", "disable-component-update", "disable-sync", "force-prefers-reduced-motion",
+		"disable-background-timer-throttling", "disable-backgrounding-occluded-windows", "disable-renderer-backgrounding",
+		"disable-extensions", "disable-default-apps", "disable-breakpad", "process-per-site",
 	} {
 		options = append(options, chromedp.Flag(flag, true))
 	}
@@ -191,12 +194,17 @@ func Eval[T any](p *Page, expression string) T {
 // Go loads an address afresh, even if only its fragment is new.
 func (p *Page) Go(address string) {
 	p.t.Helper()
-	parsed, err := url.Parse(address)
+	sent, _, _ := strings.Cut(address, "#")
+	parsed, err := url.Parse(sent)
 	require.NoError(p.t, err)
 	p.mu.Lock()
+	first := p.hosts == nil
 	p.hosts = append(p.hosts, parsed.Host)
 	p.mu.Unlock()
-	p.do(chromedp.Navigate("about:blank"), chromedp.Navigate(address))
+	if !first {
+		p.do(chromedp.Navigate("about:blank"))
+	}
+	p.do(chromedp.Navigate(address))
 }
 
 // Text returns all that the page shows.
@@ -213,7 +221,7 @@ func (p *Page) Until(expression string) {
 
 func (p *Page) await(what string, done func() bool) {
 	p.t.Helper()
-	for deadline := time.Now().Add(testenv.Timeout); !done(); time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(testenv.Timeout); !done(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			require.FailNow(p.t, "gave up waiting for "+what, "The page shows:\n%s", p.Text())
 		}
@@ -273,7 +281,14 @@ func (p *Page) Pick(name, option string) {
 // Press types keys. Package kb of chromedp names those that are not characters.
 func (p *Page) Press(keys string) {
 	p.t.Helper()
-	p.do(chromedp.KeyEvent(keys))
+	for _, key := range keys {
+		// A key's text goes with its keyDown, as from a keyboard. Sent apart, a page could not prevent it.
+		events := kb.Encode(key)
+		down, up := *events[0], *events[len(events)-1]
+		down.Text = events[1].Text
+		call(p, input.DispatchKeyEvent, down)
+		call(p, input.DispatchKeyEvent, up)
+	}
 }
 
 // Attach picks files in the page's last field for them.

@@ -21,7 +21,7 @@ const reach = async (name) => {
   };
   if (!control.contains(document.elementFromPoint(...middle()))) control.scrollIntoView({ block: "center" });
   const before = middle();
-  await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
+  await new Promise((resolve) => requestAnimationFrame(resolve));
   const at = middle();
   return `${at}` === `${before}` && control.contains(document.elementFromPoint(...at)) ? at : null;
 };
