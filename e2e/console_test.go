@@ -20,6 +20,7 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/mcptest"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
+	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/store/sqlite"
 )
 
@@ -153,6 +154,14 @@ func (v visitor) file(name, content string) string {
 	return path
 }
 
+func (v visitor) store() store.Store {
+	v.t.Helper()
+	db, err := sqlite.Open(v.t.Context(), filepath.Join(v.engine.DataDir, "store.db"))
+	require.NoError(v.t, err)
+	v.t.Cleanup(func() { assert.NoError(v.t, db.Close()) })
+	return db
+}
+
 // With DORMOUSE_TEST_SCREENSHOTS=folder, this test also saves each screen.
 func TestConsole(t *testing.T) {
 	t.Parallel()
@@ -182,6 +191,7 @@ func TestConsole(t *testing.T) {
 		})
 	}
 	alone("keyboard", useTheKeyboard)
+	alone("rare", seeRareEventsAndAStall)
 	alone("tabs", followInManyTabs)
 	alone("restart", outlastTheEngine)
 }
@@ -374,8 +384,15 @@ await runtime.wait(reason="the verdicts")`, ledger, hostile)), sleeps, sleeps, s
 	assert.Equal(v.t, "Pay U+202E001U+202C to me. "+hostile, browsertest.Eval[string](v.Page, `document.querySelector(".payload").textContent`))
 	v.sawOnlyText()
 	v.Screenshot("inbox-unseen")
-	v.expect(0, "reject", ids[2], "--by", "Eli", "--reason", "It hides something.")
-	v.See("Rejected by Eli", "It hides something.")
+	// Another verdict comes just ahead of the click, before the page can have heard of it.
+	v.ExpectErrors("409")
+	browsertest.Eval[bool](v.Page, fmt.Sprintf(`{
+		const other = new XMLHttpRequest();
+		other.open("POST", "v1/held/%s/reject", false);
+		other.send('{"by": "Eli", "reason": "It hides something."}');
+		document.querySelector(".hold [type=submit]").click();
+		true }`, ids[2]))
+	v.See("your verdict changed nothing", "Rejected by Eli", "It hides something.")
 
 	v.move("inbox/" + ids[3])
 	v.SeeNo("Rejected by Eli")
@@ -500,10 +517,7 @@ func followABatch(v visitor) {
 }
 
 func pageALongSession(v visitor) {
-	db, err := sqlite.Open(v.t.Context(), filepath.Join(v.engine.DataDir, "store.db"))
-	require.NoError(v.t, err)
-	defer db.Close()
-	require.NoError(v.t, longsession.Write(v.t.Context(), db, v.session, 1000))
+	require.NoError(v.t, longsession.Write(v.t.Context(), v.store(), v.session, 1000))
 	steps := func() []int {
 		return browsertest.Eval[[]int](v.Page, `[...document.querySelectorAll(".step h2")].map((h) => Number(h.textContent.slice(5)))`)
 	}
@@ -512,12 +526,11 @@ func pageALongSession(v visitor) {
 	v.See("shelf 1000 is counted")
 	require.Less(v.t, len(steps()), 100)
 	for first := steps()[0]; first > 600; first = steps()[0] {
-		moved := browsertest.Eval[float64](v.Page, `new Promise((resolve) => {
-			document.querySelector(".notebook .scroller").scrollTop = 0;
-			const step = document.querySelectorAll(".step h2")[1], top = step.getBoundingClientRect().top;
-			const look = () => step === document.querySelectorAll(".step h2")[1] ? setTimeout(look, 10) : resolve(step.getBoundingClientRect().top - top);
-			look();
-		})`)
+		top := browsertest.Eval[float64](v.Page, `document.querySelector(".notebook .scroller").scrollTop = 0;
+			window.reading = document.querySelectorAll(".step h2")[1];
+			reading.getBoundingClientRect().top`)
+		v.Until(`reading !== document.querySelectorAll(".step h2")[1]`)
+		moved := browsertest.Eval[float64](v.Page, "reading.getBoundingClientRect().top") - top
 		assert.InDelta(v.t, 0, moved, 2, "what was being read has moved, as earlier steps were loaded")
 	}
 	shown := steps()
@@ -574,6 +587,38 @@ func useTheKeyboard(v visitor) {
 	v.openSession()
 	v.See("Heard.")
 	assert.Equal(v.t, light, background(), "the choice did not outlast the page")
+}
+
+func seeRareEventsAndAStall(v visitor) {
+	db := v.store()
+	for n := range 51 {
+		require.NoError(v.t, longsession.Write(v.t.Context(), db, fmt.Sprintf("paged-%02d", n), 1))
+	}
+	row, err := db.Session(v.t.Context(), "paged-00")
+	require.NoError(v.t, err)
+	commit := store.Commit{Fence: store.Fence{Session: row.Name, Run: row.Owner, Head: row.Head}}
+	for _, body := range []store.Body{
+		store.Packages{Requested: []string{"pandas"}, Versions: []string{"pandas==3.1.2"}},
+		store.Notice{Connections: []store.Connection{{Host: "example.com", Port: 443, Status: "refused"}}},
+		store.Compaction{Through: row.Head, Summary: "One shelf is done."},
+	} {
+		commit.Events = append(commit.Events, store.Event{ID: body.Type(), At: row.UpdatedAt, Body: body})
+	}
+	_, err = db.Append(v.t.Context(), commit)
+	require.NoError(v.t, err)
+
+	v.open("sessions?q=paged-")
+	v.See("paged-50", "paged-01", "Page 1")
+	v.Click("Next")
+	v.Click("paged-00")
+	v.Click("Packages pandas")
+	v.Click("Notice 1 connection")
+	v.See("pandas==3.1.2", "example.com:443", "Refused", "Earlier steps were summarised One shelf is done.")
+
+	v.ask("PUT", "agents/shop", `{"functions": [{"name": "owner", "description": "Who owns it.", "parameters": {"type": "object"}}]}`)
+	v.begin([]string{"--agent", "shop"})
+	v.move("sessions/" + url.PathEscape(v.session))
+	v.See("Stalled", "Waits for its program to connect")
 }
 
 // A browser has six connections to a host. If each tab kept one, the seventh would never load.

@@ -122,6 +122,8 @@ export function Decide({ hold, onDecided }: DecideProps) {
           icon={mode === "reject" ? "stop" : "check"}
           shortcut={mode === "approve" ? "a" : undefined}
           busy={action.busy}
+          // The first click of a double one may be what opened this hold.
+          onClick={(event) => event.detail > 1 && event.preventDefault()}
         >
           {verbs[mode]}
         </Button>

@@ -5,12 +5,12 @@ import type { Agent, Session, Why } from "../api/shapes";
 import { link, replace } from "../app/links";
 import { ScreenHeader } from "../app/screen";
 import { NewSession } from "../session/dialogs";
-import { RowReason, SessionBadge, WhyLine, waitOf } from "../session/why";
+import { RowReason, SessionBadge, WhyLine } from "../session/why";
 import { Button, Pager } from "../ui/controls";
 import { compact, dollars } from "../ui/format";
 import { Icon } from "../ui/icons";
 import { Empty, Loaded } from "../ui/states";
-import { Badge, ContextTags, statuses } from "../ui/status";
+import { ContextTags, statuses } from "../ui/status";
 import { Relative, Text } from "../ui/text";
 import { spellOut } from "../ui/unseen";
 
@@ -161,13 +161,7 @@ function SessionTable({ sessions, stalls }: { sessions: Session[]; stalls?: Map<
                 </div>
               </td>
               <td class="state">
-                {why && waitOf(why).tone === "bad" ? (
-                  <Badge tone="bad" icon="alert">
-                    Stalled
-                  </Badge>
-                ) : (
-                  <SessionBadge session={session} />
-                )}
+                <SessionBadge session={session} why={why} />
               </td>
               <td class="whole muted">
                 <div class="two-lines">{why ? <WhyLine why={why} /> : <RowReason session={session} />}</div>

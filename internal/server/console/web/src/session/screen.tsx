@@ -65,7 +65,7 @@ function SessionView({ session, view, reload }: { session: Session; view: string
   const views = ["notebook", "conversation", "files", ...(useHasFolder(session) ? ["changes"] : []), "details"];
   return (
     <>
-      <ScreenHeader title={name} parent={parent} badge={<SessionBadge session={session} />}>
+      <ScreenHeader title={name} parent={parent} badge={<SessionBadge session={session} why={why.data} />}>
         <Button icon="fork" label="Fork this session" shortcut="f" onClick={() => setFork({})}>
           Fork
         </Button>

@@ -6,10 +6,12 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 /** Within this many pixels of the end, a reader follows it. */
 const nearEnd = 48;
 
+const isAtEnd = (view: HTMLElement) => view.scrollHeight - view.scrollTop - view.clientHeight < nearEnd;
+
 export function useScroll() {
   const scroller = useRef<HTMLDivElement>(null);
   const [away, setAway] = useState(false);
-  const place = useRef({ atEnd: true, top: 0, toStart: false, anchors: [] as [Element, number][] }).current;
+  const place = useRef({ atEnd: true, top: 0, jump: "", anchors: [] as [Element, number][] }).current;
 
   const setAtEnd = (atEnd: boolean) => {
     place.atEnd = atEnd;
@@ -19,13 +21,15 @@ export function useScroll() {
   const settle = () => {
     const view = scroller.current;
     if (!view) return;
+    // A scroll is reported only with the next frame, and must not be undone before then.
+    if (place.atEnd && !place.jump && view.scrollTop < place.top && !isAtEnd(view)) setAtEnd(false);
     const [anchor, top] = place.anchors.find(([entry]) => entry.isConnected) ?? [];
     // A verdict's buttons must not slide from under a pointer, and leave another hold's there.
     const deciding = view.querySelector(".hold-decide:hover");
-    if (place.toStart) view.scrollTop = 0;
+    if (place.jump === "start") view.scrollTop = 0;
     else if (place.atEnd && !deciding) view.scrollTop = view.scrollHeight;
     else if (anchor && top !== undefined) view.scrollTop += anchor.getBoundingClientRect().top - top;
-    Object.assign(place, { top: view.scrollTop, toStart: false, anchors: [] });
+    Object.assign(place, { top: view.scrollTop, jump: "", anchors: [] });
   };
   useLayoutEffect(settle);
 
@@ -45,7 +49,7 @@ export function useScroll() {
     setAtEnd,
 
     onScroll({ currentTarget: view }: { currentTarget: HTMLElement }, live: boolean) {
-      const atEnd = view.scrollHeight - view.scrollTop - view.clientHeight < nearEnd;
+      const atEnd = isAtEnd(view);
       // Growth below the reader also puts the end out of sight, and is no reason to stop following it.
       if (atEnd || view.scrollTop < place.top) setAtEnd(atEnd && live);
       place.top = view.scrollTop;
@@ -53,7 +57,7 @@ export function useScroll() {
 
     beforeChange(jump?: "start" | "end") {
       if (jump) {
-        place.toStart = jump === "start";
+        place.jump = jump;
         setAtEnd(jump === "end");
         return;
       }

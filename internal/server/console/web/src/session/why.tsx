@@ -1,4 +1,4 @@
-import type { Session, Why } from "../api/shapes";
+import { isOpen, type Session, type Why } from "../api/shapes";
 import { count, duration } from "../ui/format";
 import type { IconName } from "../ui/icons";
 import { Badge, StatusBadge, type Tone } from "../ui/status";
@@ -42,7 +42,7 @@ export const waitOf = (why: Why): Wait => waits[why.waiting_for] ?? asleep(`Wait
 
 /** One line on what a session waits for. */
 export function WhyLine({ why }: { why: Why }) {
-  const detail = why.failure?.error ?? why.reason;
+  const detail = why.failure ? `last failure: ${why.failure.error}` : why.reason;
   const until = why.failure?.retry_at ?? why.wake_at;
   return (
     <>
@@ -78,7 +78,14 @@ function Detail({ text, until, lead }: { text?: string; until?: string; lead?: b
   );
 }
 
-export function SessionBadge({ session }: { session: Session }) {
+export function SessionBadge({ session, why }: { session: Session; why?: Why }) {
+  if (why && isOpen(session.status) && isOpen(why.status) && waitOf(why).tone === "bad") {
+    return (
+      <Badge tone="bad" icon="alert">
+        Stalled
+      </Badge>
+    );
+  }
   if (session.holds === 0 || session.status === "running") return <StatusBadge status={session.status} />;
   return (
     <Badge tone="person" icon="person">
