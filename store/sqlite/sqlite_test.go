@@ -23,6 +23,10 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, writeForever(path, os.Args[1]))
 		os.Exit(1)
 	}
+	if os.Getenv(prunerVariable) != "" {
+		fmt.Fprintln(os.Stderr, pruneAndDie(os.Getenv(prunerVariable), os.Args[1], os.Args[2]))
+		os.Exit(1)
+	}
 	goleak.VerifyTestMain(m)
 }
 
