@@ -245,6 +245,47 @@ func TestAScheduleWakesUnderItsOwnContextAndLeavesTheSessions(t *testing.T) {
 	}, s.made())
 }
 
+func TestAPromptWithNoContextDoesNotInheritASchedules(t *testing.T) {
+	s := newShop(t, byLastMessage(map[string][]Reply{"tick": {orders("digest")}, "stranger": {orders("tea")}}))
+	s.completes(s.start(api.TurnInput{Prompt: "hello"}))
+	s.completes(s.wake(api.Wake{Text: "tick", Schedule: "daily", Context: customer("staff")}))
+	s.completes(s.start(api.TurnInput{Prompt: "stranger"}))
+
+	assert.Contains(t, s.observation(2), `needs "customer"`)
+	assert.Equal(t, []string{"digest for staff"}, s.made())
+}
+
+func TestWorkThatHadNoContextDoesNotGetTheSessionsNewOne(t *testing.T) {
+	s := newShop(t, byLastMessage(map[string][]Reply{
+		"stranger":  {Code(`await runtime.wait(until=lambda: __import__("os").path.exists("go"), every=1, reason="later")`)},
+		"condition": {orders("milk")},
+	}))
+	turn := s.start(api.TurnInput{Prompt: "stranger"})
+	s.asleep(turn, "later")
+	s.start(api.TurnInput{Context: customer("bob")})
+	s.eventually("the session has its new context", func() bool { return s.kept() == customer("bob") })
+	require.NoError(t, os.WriteFile(s.file("go"), nil, 0o600))
+
+	s.completes(turn)
+	assert.Contains(t, s.observation(2), `needs "customer"`)
+	assert.Empty(t, s.made())
+}
+
+func TestAWakeOfEarlierWorkNeitherBlocksNorJoinsAnothersMessage(t *testing.T) {
+	s := newShop(t, byLastMessage(map[string][]Reply{"second": {orders("beer")}}))
+	s.completes(s.start(api.TurnInput{Prompt: "first", Context: customer("ana")}))
+	_, err := s.store.Deliver(s.ctx, s.name, []store.InboxMessage{
+		{Key: "1", UserMessage: store.UserMessage{Source: store.SourceJob}}, // The model has heard of that job already.
+		{Key: "2", UserMessage: store.UserMessage{Source: store.SourcePrompt, Text: "second", Context: customer("bob")}},
+		{Key: "3", UserMessage: store.UserMessage{Source: store.SourceReminder, Text: "Send what you wrote for ana."}},
+	})
+	require.NoError(t, err)
+
+	assert.False(t, s.completes(s.start(api.TurnInput{})).Unread)
+	assert.Equal(t, []string{"first", "second"}, s.heard())
+	assert.Equal(t, []string{"beer for bob"}, s.made())
+}
+
 func TestTheContextOutlastsContinuingAsNewAndAForkHasThatOfItsStep(t *testing.T) {
 	const steps = 16
 	s := newShop(t, byLastMessage(map[string][]Reply{"first": slices.Repeat([]Reply{orders("tea")}, steps), "again": {orders("cake")}}))

@@ -12,7 +12,7 @@ import (
 // in which the model reads that message. So it never changes under a cell, nor between a reply and its cells.
 
 // actsFor returns the context of the session's calls, holds and children: that of the message being answered.
-func (s *session) actsFor() api.Context { return cmp.Or(s.messageContext, s.row.Context) }
+func (s *session) actsFor() api.Context { return s.messageContext }
 
 // otherContextNote comes ahead of a message that cuts into work which was asked under another context.
 const otherContextNote = "Note: the next message comes with another context, so tools may now act for someone else. " +
@@ -35,6 +35,10 @@ func (s *session) planReading(unread []store.InboxMessage, busy bool) reading {
 	r := reading{context: s.actsFor()}
 	bySeq := func(a, b store.InboxMessage) int { return cmp.Compare(a.Seq, b.Seq) }
 	for _, message := range slices.SortedFunc(slices.Values(unread), bySeq) {
+		if continuesWork(message.Source) {
+			r.through = message.Seq
+			continue
+		}
 		context := s.contextOf(message.UserMessage, cmp.Or(r.kept, s.row.Context))
 		if (busy || r.through > 0) && !context.Equal(r.context) {
 			r.more = true
@@ -48,19 +52,21 @@ func (s *session) planReading(unread []store.InboxMessage, busy bool) reading {
 	return r
 }
 
+// continuesWork reports whether a message from this source belongs to the work under way, and has no context of its own.
+func continuesWork(source store.Source) bool {
+	return slices.Contains([]store.Source{store.SourceTimer, store.SourceCondition, store.SourceJob, store.SourceReminder}, source)
+}
+
 // contextOf returns the context under which a message is answered, when the session's own is kept.
 func (s *session) contextOf(message store.UserMessage, kept api.Context) api.Context {
-	switch message.Source {
-	case store.SourcePrompt, store.SourceSignal, store.SourceSchedule:
-		return cmp.Or(message.Context, kept)
-	case store.SourceFollowUp:
-		if cmp.Or(kept, s.messageContext) == "" {
-			return message.Context
-		}
-		return cmp.Or(message.Context, api.NoContext) // What was asked for nobody does not go on as somebody.
-	default: // A timer, a condition, a job or a reminder goes on with the work under way.
-		return s.actsFor()
+	context := message.Context
+	if message.Source != store.SourceFollowUp { // What was asked for nobody does not go on as somebody.
+		context = cmp.Or(context, kept)
 	}
+	if context == "" && s.actsFor() != "" { // In the transcript, the zero value leaves the last context in force.
+		return api.NoContext
+	}
+	return context
 }
 
 // busy reports whether the model is in the middle of answering something, and has not been told to drop that.

@@ -71,13 +71,16 @@ func (s *session) readInbox(ctx context.Context, in GenerateInput, state api.Sta
 	}
 	read := s.planReading(messages, s.busy(in))
 	s.leftUnread = read.more
-	messages = slices.DeleteFunc(messages, func(m store.InboxMessage) bool { return m.Seq > read.through })
+	switched := !read.context.Equal(s.actsFor()) // What would go on with the earlier work has then come too late.
+	messages = slices.DeleteFunc(messages, func(m store.InboxMessage) bool {
+		return m.Seq > read.through || switched && continuesWork(m.Source)
+	})
 
 	commit := store.Commit{State: &state, Context: read.kept, ReadThrough: read.through}
 	if len(s.jobs.Ended) > 0 {
 		commit.Events = append(commit.Events, s.jobsEvent())
 	}
-	if s.owesResponse() && !s.actsFor().IsEmpty() && !read.context.Equal(s.actsFor()) {
+	if switched && s.owesResponse() && !s.actsFor().IsEmpty() {
 		note := store.UserMessage{Source: store.SourceReminder, Text: otherContextNote}
 		commit.Events = append(commit.Events, store.Event{ID: job.DerivedID("msg", s.row.ID, "context", s.head), At: s.Now(), Body: note})
 	}
@@ -104,7 +107,7 @@ func (s *session) readInbox(ctx context.Context, in GenerateInput, state api.Sta
 		id := job.DerivedID("msg", s.row.ID, message.Key)
 		commit.Events = append(commit.Events, store.Event{ID: id, At: message.At, Body: message.UserMessage})
 	}
-	if len(commit.Events) == 0 {
+	if len(commit.Events) == 0 && (read.through == 0 || !read.more) { // A job's wake with no news must not block the next message.
 		return nil
 	}
 	if err := s.forbidLateWakes(ctx, messages); err != nil {
