@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -36,6 +37,8 @@ type till struct {
 	t     *testing.T
 	conn  *websocket.Conn
 	calls chan object
+	// leaving has it refuse pings, as a program does that is about to exit.
+	leaving atomic.Bool
 }
 
 const tillFunctions = `[
@@ -62,7 +65,7 @@ func (u user) prompt(body string) {
 func openTill(u user) *till {
 	conn, _, err := websocket.Dial(u.t.Context(), shared.engine.ConsoleURL+"/v1/agents/"+u.session+"/functions", nil) //nolint:bodyclose // The library does.
 	require.NoError(u.t, err)
-	program := &till{u.t, conn, make(chan object, 10)}
+	program := &till{t: u.t, conn: conn, calls: make(chan object, 10)}
 	u.t.Cleanup(program.die)
 	go func() {
 		for {
@@ -76,12 +79,16 @@ func openTill(u user) *till {
 			case "tools/list":
 				program.answer(request, `{"tools": [{"name": "charge", "inputSchema": {}}, {"name": "refund", "inputSchema": {}}]}`)
 			case "ping":
-				program.answer(request, `{}`)
+				if program.leaving.Load() {
+					program.refuse(request)
+				} else {
+					program.answer(request, `{}`)
+				}
 			case "tools/call":
 				program.calls <- request
 			default:
 				if request["id"] != nil {
-					_ = wsjson.Write(context.Background(), conn, object{"jsonrpc": "2.0", "id": request["id"], "error": object{"code": -32601, "message": "no"}})
+					program.refuse(request)
 				}
 			}
 		}
@@ -91,6 +98,10 @@ func openTill(u user) *till {
 
 func (p *till) answer(request object, result string) {
 	_ = wsjson.Write(context.Background(), p.conn, object{"jsonrpc": "2.0", "id": request["id"], "result": json.RawMessage(result)})
+}
+
+func (p *till) refuse(request object) {
+	_ = wsjson.Write(context.Background(), p.conn, object{"jsonrpc": "2.0", "id": request["id"], "error": object{"code": -32601, "message": "no"}})
 }
 
 // give answers the next call with a value, and returns its parameters.
@@ -166,14 +177,14 @@ func TestAnApprovedCallWaitsForItsProgram(t *testing.T) {
 	first := openTill(u)
 	u.expect(0, "run", "--session", u.session, "--agent", u.session, "go")
 	assert.Contains(t, u.observations(), `needs "customer"`)
-	assert.Empty(t, first.calls)
-	require.NoError(t, first.conn.Close(websocket.StatusNormalClosure, ""))
+	first.leaving.Store(true) // The worker finds that out only when it is about to call.
 
 	u.expect(0, "approve", u.awaits("person")["holds"].([]any)[0].(string))
 	u.awaits("program")
 	assert.Equal(t, "refund", openTill(u).give("true")["name"])
 	until(t, "the agent hears of it", func() bool { return len(u.show().values("speech", "text")) == 2 })
 	assert.Equal(t, []any{"held", "error", "completed"}, u.show().values("host_call", "status"))
+	assert.Empty(t, first.calls)
 }
 
 func TestADefinitionIsChecked(t *testing.T) {

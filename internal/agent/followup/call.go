@@ -14,6 +14,7 @@ import (
 	"github.com/dormouse/dormouse/internal/job/crashpoint"
 	"github.com/dormouse/dormouse/internal/telemetry"
 	"github.com/dormouse/dormouse/internal/toolbox"
+	"github.com/dormouse/dormouse/internal/toolbox/program"
 	"github.com/dormouse/dormouse/store"
 	"github.com/dormouse/dormouse/tools"
 )
@@ -81,6 +82,9 @@ func (m *Manager) makeApproved(ctx context.Context, row store.Session, hold stor
 		},
 		Record: func(ctx context.Context, made toolbox.Outcome) (err error) {
 			crashpoint.Pass(crashpoint.ApprovedEnded, row.Name)
+			if made.ProgramDown {
+				return cmp.Or[error](m.unmark(ctx, hold.ID), &program.DownError{Agent: row.Agent})
+			}
 			outcome := CallOutcome(made)
 			outcome.Attachments = collected.Keep(ctx, m.Store, row.Name)
 			outcome.Files = m.keepOriginals(ctx, row.Name, collected)
@@ -92,6 +96,15 @@ func (m *Manager) makeApproved(ctx context.Context, row store.Session, hold stor
 		return store.Outcome{}, err
 	}
 	return *hold.Outcome, nil
+}
+
+// unmark takes back the mark of an approved call that was not sent after all, so that a later attempt may make it.
+func (m *Manager) unmark(ctx context.Context, id string) error {
+	_, err := m.update(ctx, id, func(f *store.FollowUp) bool {
+		f.Call.StartedBy = ""
+		return f.Outcome == nil
+	})
+	return err
 }
 
 // keepOriginals stores a tool's pictures for the workspace. A failure is only logged, since the call has run and its
