@@ -71,6 +71,7 @@ func TestBatchIsTriedAndThenRunWithinABudget(t *testing.T) {
 	spent := u.expect(1, each("--budget-tokens", "60")...)
 	assert.Equal(t, []any{"completed", "completed", "pending", "pending"}, column(t, spent.Stdout, "status"))
 	assert.Regexp(t, `(?s)spent its budget of 60 tokens.*higher`, spent.Stderr)
+	assert.Contains(t, u.expect(0, "chain", "show", u.session).Stderr, "give a higher --budget")
 
 	u.expect(0, "chain", "resume", u.session, "--budget-tokens", "1_000")
 	assert.Len(t, u.asked(), 8)

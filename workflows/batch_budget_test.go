@@ -108,6 +108,10 @@ func TestTrialOfAChangedChainLosesNoOtherResult(t *testing.T) {
 	assert.Equal(t, []api.Status{completed, completed, completed, failed, pending}, r.rowStatuses())
 	assert.JSONEq(t, `"re: a3"`, string(r.stored(store.RunKey{ID: r.name, Row: 3}).Chain.Output))
 
+	other := trial
+	other.Context = customer("bob")
+	assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, other), api.ErrorInvalidInput), "row 3 has a result that was for another context")
+
 	trial.Fresh, trial.Rows = true, nil
 	assert.Contains(t, r.fails(r.launch(api.WorkflowBatch, trial), api.ErrorInvalidInput), "would discard the result of row 3")
 

@@ -176,7 +176,7 @@ func (s *chainShowCmd) run(ctx context.Context, conn *app.Conn, args []string) e
 	switch status := run.Chain.Status; {
 	case err != nil || run.ID == "" || s.settings.JSON:
 	case status == api.StatusFailed || status == api.StatusCancelled:
-		render.Note(s.stderr, "to go on: dormouse chain resume %s", phrase.Quote(run.ID))
+		render.Note(s.stderr, "%s", runs.ResumeHint(run.ID, run.Budget.SpentBy(run.Spent)))
 	case conn.Temporal == nil && !status.Ended():
 		render.Note(s.stderr, noEngineForRuns)
 	}

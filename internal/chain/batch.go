@@ -48,7 +48,7 @@ func (r *Runner) OpenBatch(ctx context.Context, own Ownership, in api.BatchInput
 			return err
 		}
 		batch.RunKey, batch.Limit = own.RunKey, in.Limit
-		if err := cmp.Or(r.checkTrial(ctx, own.ID, in), r.openBudget(ctx, batch, earlier, in)); err != nil {
+		if err := cmp.Or(r.checkTrial(ctx, *batch, earlier, in.Fresh), r.openBudget(ctx, batch, earlier, in)); err != nil {
 			return err
 		}
 		if err := r.storeRows(ctx, own.ID, rows, in.Fresh, !earlier.CreatedAt.IsZero()); err != nil {

@@ -10,17 +10,25 @@ import (
 
 // A trial is a run of a batch with a limit. It stores all the rows, runs the first, and touches no result of the others.
 
-// checkTrial refuses a trial that would discard the results of rows which it does not run.
-func (r *Runner) checkTrial(ctx context.Context, id string, in api.BatchInput) error {
-	if !in.Fresh || in.Limit == 0 {
+// checkTrial refuses a trial that may keep no result, if rows that it does not run have some.
+func (r *Runner) checkTrial(ctx context.Context, batch, earlier store.Run, fresh bool) error {
+	var problem string
+	switch {
+	case batch.Limit == 0:
+		return nil
+	case fresh:
+		problem = "a fresh trial would discard the result of row %d, which it does not run: drop --fresh, or pick another id"
+	case !batch.Context.Equal(earlier.Context):
+		problem = "row %d has a result that was for another context, and this trial does not run it: drop --limit, or pick another id"
+	default:
 		return nil
 	}
-	for row, err := range r.rowsBetween(ctx, id, in.Limit+1, 0) {
+	for row, err := range r.rowsBetween(ctx, batch.ID, batch.Limit+1, 0) {
 		if err != nil {
 			return err
 		}
 		if row.Chain.Status == api.StatusCompleted {
-			return invalid("limit", "a fresh trial would discard the result of row %d, which it does not run: drop --fresh, or pick another id", row.Row)
+			return invalid("limit", problem, row.Row)
 		}
 	}
 	return nil

@@ -238,7 +238,15 @@ func (r *Run) withResume(ending error) error {
 	if ending == nil {
 		return nil
 	}
-	return fmt.Errorf("%w\n  to go on: dormouse chain resume %s", ending, phrase.Quote(r.ID()))
+	return fmt.Errorf("%w\n  %s", ending, ResumeHint(r.ID(), false))
+}
+
+// ResumeHint says how to go on with a run or a batch that has stopped short.
+func ResumeHint(id string, budgetSpent bool) string {
+	if budgetSpent {
+		return "to go on, give a higher --budget-usd or --budget-tokens to: dormouse chain resume " + phrase.Quote(id)
+	}
+	return "to go on: dormouse chain resume " + phrase.Quote(id)
 }
 
 // Chain is a single run of a chain.
@@ -349,7 +357,7 @@ func (b Batch) Follow(ctx context.Context, view BatchView) (api.BatchResult, err
 	case !begun && ending != nil:
 		return api.BatchResult{}, b.forgetRefused(ctx, ending)
 	case result.BudgetSpent:
-		return result, errors.Join(showKept(), fmt.Errorf("%w\n  to go on, give a higher --budget-usd or --budget-tokens to: dormouse chain resume %s", ending, phrase.Quote(b.ID())))
+		return result, errors.Join(showKept(), fmt.Errorf("%w\n  %s", ending, ResumeHint(b.ID(), true)))
 	}
 	return result, errors.Join(showKept(), b.withResume(ending))
 }
