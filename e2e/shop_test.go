@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -71,9 +72,10 @@ func (s *shop) approveInConsole(texts ...string) {
 	s.browser.See("Approved by Dana")
 }
 
-func (s *shop) refunds() string {
+// refunds returns each payment that the shop has made.
+func (s *shop) refunds() []string {
 	paid, _ := os.ReadFile(s.path("refunds.jsonl")) // There is none until the first refund.
-	return string(paid)
+	return slices.Collect(strings.Lines(string(paid)))
 }
 
 func TestExampleShop(t *testing.T) {
@@ -130,7 +132,7 @@ func (s *shop) refundsOnceThroughKills() {
 	assert.Empty(t, s.refunds())
 	s.startBackEnd()
 	s.chatAs("bo").See("We have refunded $75.50.")
-	assert.Equal(t, bos, s.refunds())
+	assert.Equal(t, []string{bos}, s.refunds())
 
 	// With its database locked, the shop stands still after it has paid, and is killed there.
 	sendChat(s.chatAs("ana"), "My teapot arrived broken.")
@@ -141,7 +143,7 @@ func (s *shop) refundsOnceThroughKills() {
 	lock, err := database.BeginTx(t.Context(), nil)
 	require.NoError(t, err)
 	s.approveInConsole("tools.refund", "1234", "ana")
-	until(t, "the shop has paid", func() bool { return s.refunds() == bos+anas })
+	until(t, "the shop has paid", func() bool { return slices.Contains(s.refunds(), anas) })
 	s.backEnd.Kill()
 	s.killAndRestart()
 	require.NoError(t, lock.Rollback())
@@ -149,5 +151,5 @@ func (s *shop) refundsOnceThroughKills() {
 	s.chatAs("ana").See("I cannot tell whether the refund went through")
 	s.browser.Screenshot("shop")
 	s.awaits("nothing")
-	assert.Equal(t, bos+anas, s.refunds())
+	assert.Equal(t, []string{bos, anas}, s.refunds())
 }
