@@ -38,7 +38,7 @@ func measureLists(ctx context.Context) error {
 				}
 				page.Add(time.Since(began))
 			}
-			page.Report("GET "+path, "ms", 1000)
+			page.Report("GET "+path, "ms", 0)
 		}
 		return nil
 	})

@@ -31,7 +31,9 @@ func (c *Client) Session(ctx context.Context, session string) (store.Session, er
 // Sessions returns every session, the most recently updated first.
 func (c *Client) Sessions(ctx context.Context) ([]store.Session, error) {
 	rows, _, err := c.ListSessions(ctx, store.SessionFilter{}, store.Page{})
-	slices.SortFunc(rows, func(a, b store.Session) int { return cmp.Or(b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(rows, func(a, b store.Session) int {
+		return cmp.Or(b.UpdatedAt.Compare(a.UpdatedAt), cmp.Compare(a.Name, b.Name))
+	})
 	return rows, err
 }
 

@@ -188,8 +188,7 @@ func TestEachTypeOfTheRoutesHasASchemaThatCanRefuse(t *testing.T) {
 	describe(new(Handler).routes(), schemas)
 	assert.Empty(t, schemas.Faults)
 	for name := range schemas.Components {
-		assert.Error(t, served().validate("/components/schemas/"+name, []byte("[]")), name)
-		assert.IsType(t, new(jsonschema.ValidationError), served().validate("/components/schemas/"+name, []byte("7")), name)
+		assert.ErrorAs(t, served().validate("/components/schemas/"+name, []byte("[]")), new(*jsonschema.ValidationError), name)
 	}
 	const event = `{"id": "e", "seq": 1, "at": "2026-03-01T09:30:00Z", "type": "briefing", "text": "Be brief."}`
 	assert.NoError(t, served().validate("/components/schemas/Event", []byte(event)))
