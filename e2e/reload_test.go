@@ -80,11 +80,10 @@ func TestBackgroundEngineFollowsEachEditAndOutlastsABadOne(t *testing.T) {
 	assert.NotContains(t, notes, "dormouse stop")
 
 	for fault, text := range map[string]string{
-		"line 3":           "model: openai/bad\nagents: [",
-		`no tool "crm"`:    "agents: {default: {system: Be bad., tools: [crm]}}\n",
-		"name a Python":    "agents: {default: {system: Be bad., python: /no/such/python}}\n",
-		"is empty":         "",
-		"looks cut short,": strings.TrimSuffix(good, "    review: person\n"),
+		"line 3":        "model: openai/bad\nagents: [",
+		`no tool "crm"`: "agents: {default: {system: Be bad., tools: [crm]}}\n",
+		"name a Python": "agents: {default: {system: Be bad., python: /no/such/python}}\n",
+		"is empty":      "",
 	} {
 		e.save(text)
 		request, notes = e.ask()

@@ -47,7 +47,7 @@ func (s *Settings) values() map[string]string {
 // Reread returns the settings of a running worker as its config file now gives them, and leaves s as it is. Flags and
 // variables still beat the file. Beside an error, the result has only its [Settings.Stamps].
 //
-// An edit that looks like an accident is an error too, unless the user has insisted.
+// A file that is now gone or empty is an error too, unless the user has insisted.
 func (s *Settings) Reread(insisted bool) (*Settings, error) {
 	if s.stamps[s.File()] == notAFile { // A pipe can be read only once.
 		return s, nil
@@ -56,7 +56,7 @@ func (s *Settings) Reread(insisted bool) (*Settings, error) {
 	fresh.beforeFile = s.beforeFile
 	err := fresh.complete()
 	if err == nil && !insisted {
-		err = fresh.checkWhole(s)
+		err = fresh.checkNotLost(s)
 	}
 	if err != nil {
 		return &Settings{stamps: fresh.stamps}, err
@@ -85,52 +85,18 @@ func (s *Settings) Reread(insisted bool) (*Settings, error) {
 	return next, nil
 }
 
-// checkWhole refuses a config file that parses, and yet looks as if its writer had not finished.
-func (s *Settings) checkWhole(before *Settings) error {
-	name := s.File()
-	old, text := bytes.TrimSpace(before.text), bytes.TrimSpace(s.text)
+// checkNotLost refuses a config file that had settings, and is gone or empty, as a crash or a full disk leaves it. Any
+// other file that parses is an edit: one that was cut short cannot be told from one whose last lines were deleted.
+func (s *Settings) checkNotLost(before *Settings) error {
 	switch {
-	case len(old) == 0:
+	case len(bytes.TrimSpace(before.text)) == 0:
 		return nil
 	case s.Config == "":
-		return fmt.Errorf("config file %s is gone: put it back, or to do without it, write only a comment in it", name)
-	case len(text) == 0:
-		return fmt.Errorf("config file %s is empty: if that is meant, write a comment in it", name)
-	case !sameFile(before.stamps[name], s.stamps[name]): // One that was renamed into place is whole.
-		return nil
-	}
-	endIsGone := len(text) < len(old) && bytes.HasPrefix(old, text)
-	endsInLine := len(text) < len(old) && bytes.HasSuffix(before.text, []byte("\n")) && !bytes.HasSuffix(s.text, []byte("\n"))
-	const advice = "if it is whole, add a line with a comment at its end"
-	switch guard := s.droppedGuard(before); {
-	case guard != "" && (endIsGone || endsInLine):
-		return fmt.Errorf("config file %s looks cut short, and drops some of %s: %s", name, guard, advice)
-	case endIsGone && endsInLine && old[len(text)] != '\n':
-		return fmt.Errorf("config file %s looks cut short, in the middle of a line: %s", name, advice)
+		return fmt.Errorf("config file %s is gone: put it back, or to do without it, write only a comment in it", s.File())
+	case len(bytes.TrimSpace(s.text)) == 0:
+		return fmt.Errorf("config file %s is empty: if that is meant, write a comment in it", s.File())
 	}
 	return nil
-}
-
-// droppedGuard names a review or an approval that s has less of than before, or returns "".
-func (s *Settings) droppedGuard(before *Settings) string {
-	lacksOne := func(now, old []string) bool {
-		return slices.ContainsFunc(old, func(name string) bool { return !slices.Contains(now, name) })
-	}
-	for _, name := range slices.Sorted(maps.Keys(before.Agents)) {
-		old := before.Agents[name]
-		now, kept := s.Agents[name]
-		switch {
-		case !kept && name != DefaultAgent: // Its sessions can do nothing, while those that name no profile could do anything.
-		case len(now.Review.Rules) < len(old.Review.Rules), old.Review.Person && !now.Review.Person, old.Review.Model != nil && now.Review.Model == nil:
-			return "agents." + name + ".review"
-		case lacksOne(now.Approval, old.Approval):
-			return "the approvals of agents." + name
-		}
-	}
-	if lacksOne(s.Approval(), before.Approval()) {
-		return "the approvals under mcp and http"
-	}
-	return ""
 }
 
 // LoadAround follows a [Settings.Load] that has failed. It leaves the config file out, but for the lines that a command

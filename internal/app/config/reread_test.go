@@ -76,49 +76,40 @@ agents:
       person: true
 `
 
-func TestNoStartOfAConfigFilePassesForAnEditThatDropsItsReview(t *testing.T) {
-	newHome(t)
-	old := given{file: guarded}.settings(t)
-	for length := range len(strings.TrimSpace(guarded)) {
-		save(t, old.File(), guarded[:length])
-		_, err := old.Reread(false)
-		require.Error(t, err, guarded[:length])
+func TestEditThatRemovesAReviewIsTakenHoweverItIsSaved(t *testing.T) {
+	unreviewed, _, _ := strings.Cut(guarded, "    review:")
+	unapproved, _, _ := strings.Cut(guarded, "        approval:")
+	for _, text := range []string{unreviewed, strings.TrimSpace(unreviewed), unapproved, strings.TrimSpace(unapproved)} {
+		for _, suffix := range []string{"", ".new"} { // in place, and by a rename
+			newHome(t)
+			old := given{file: guarded}.settings(t)
+			save(t, old.File()+suffix, text)
+			require.NoError(t, os.Rename(old.File()+suffix, old.File()))
+
+			next, err := old.Reread(false)
+			require.NoError(t, err, text)
+			assert.Equal(t, "Be kind.", next.Agents["default"].System)
+			assert.Zero(t, next.Agents["default"].Review, text)
+			assert.Equal(t, strings.Contains(text, "approval"), len(next.Agents["default"].Approval) > 0, text)
+		}
 	}
 }
 
-func TestEditThatLooksLikeAnAccidentIsTakenOnceItIsConfirmed(t *testing.T) {
-	unreviewed, _, _ := strings.Cut(guarded, "    review:")
-	for name, tt := range map[string]struct {
-		text    string
-		renamed bool
-		refusal string
-	}{
-		"empty":                 {text: "\n", renamed: true, refusal: "is empty"},
-		"its end is gone":       {text: unreviewed, refusal: "drops some of agents.default.review"},
-		"changed, and then cut": {text: strings.TrimSpace(strings.Replace(unreviewed, "kind", "curt", 1)), refusal: "looks cut short"},
-		"only a comment":        {text: "# nothing\n"},
-		"ended with a comment":  {text: unreviewed + "# no review\n"},
-		"renamed into place":    {text: unreviewed, renamed: true},
-		"cut from its middle":   {text: strings.Replace(guarded, "        - {hold: secret}\n", "", 1)},
-	} {
-		t.Run(name, func(t *testing.T) {
-			newHome(t)
-			old := given{file: guarded}.settings(t)
-			if tt.renamed {
-				save(t, old.File()+".new", tt.text)
-				require.NoError(t, os.Rename(old.File()+".new", old.File()))
-			} else {
-				save(t, old.File(), tt.text)
-			}
-			if _, err := old.Reread(false); tt.refusal == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, tt.refusal)
-			}
-			_, err := old.Reread(true)
-			assert.NoError(t, err)
-		})
-	}
+func TestEmptiedConfigFileIsTakenOnceItIsConfirmed(t *testing.T) {
+	newHome(t)
+	old := given{file: guarded}.settings(t)
+	save(t, old.File(), "\n")
+	_, err := old.Reread(false)
+	require.ErrorContains(t, err, "is empty")
+
+	insisted, err := old.Reread(true)
+	require.NoError(t, err)
+	assert.Empty(t, insisted.Agents)
+
+	save(t, old.File(), "# nothing\n")
+	commented, err := old.Reread(false)
+	require.NoError(t, err)
+	assert.Empty(t, commented.Agents)
 }
 
 func TestRefusedEditStillNamesTheFilesToWatch(t *testing.T) {

@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 )
 
@@ -34,12 +33,6 @@ func (s Stamps) add(path string) {
 	default:
 		s[path] = fmt.Sprint(info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano(), info.Mode())
 	}
-}
-
-// sameFile reports whether two stamps are of one file, which was then written in place.
-func sameFile(one, other string) bool {
-	inode, _, _ := strings.Cut(one, " ")
-	return strings.HasPrefix(other, inode+" ")
 }
 
 // BeingWritten returns the path of a file that some program has open for writing, or "" if none is known to be.
