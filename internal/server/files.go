@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/dormouse/dormouse/internal/data/files"
 	"github.com/dormouse/dormouse/internal/data/folder"
@@ -24,10 +25,14 @@ const octetStream = "application/octet-stream"
 // pictureTypes are all that is served as itself. None can hold a script.
 var pictureTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
-// listedFile is a file without the names of its blobs, and with its kind in a word.
+// listedFile is what a [store.File] says of the file itself, and not of where it is stored.
 type listedFile struct {
-	store.File
-	Type fileType `json:"type"`
+	Path    string      `json:"path"`
+	Type    fileType    `json:"type"`
+	Size    int64       `json:"size"`
+	Mode    fs.FileMode `json:"mode"`
+	ModTime time.Time   `json:"mod_time,omitzero"`
+	Link    string      `json:"link,omitempty"`
 }
 
 type fileType string
@@ -43,8 +48,7 @@ func (h *Handler) getFiles(w http.ResponseWriter, r *http.Request) error {
 		all, err := h.Folders.List(r.Context(), row.Name)
 		all, next = pageOf(all, page, func(file store.File) string { return file.Path })
 		for _, f := range all {
-			brief := store.File{Path: f.Path, Mode: f.Mode, Size: f.Size, ModTime: f.ModTime, Link: f.Link}
-			listed = append(listed, listedFile{brief, fileTypes[f.Mode.Type()]})
+			listed = append(listed, listedFile{f.Path, fileTypes[f.Mode.Type()], f.Size, f.Mode, f.ModTime, f.Link})
 		}
 		return listed, next, err
 	})

@@ -68,6 +68,7 @@ os.symlink(%q, "door")`, outside, filepath.Dir(outside))), modeltest.Text("Done.
 
 	speech := get[[]store.Event](c, c.path+"/transcript?types=speech")[0].ID
 	assert.Equal(t, "file folder file folder file | link file link file folder | file file", c.pagesOf("type", c.path+"/files?limit=5"))
+	assert.Contains(t, c.call("GET", c.path+"/files", "").body, `"path":"data/empty","type":"file","size":0,`)
 	for path, want := range map[string]string{
 		"/files/copy.bin": string(big), "/files/data%2Fin%2Fbig.bin": string(big), "/files/data/empty": "", "/files/dot.png": dot.String(),
 		"/files/page.html": page + "<p>later", "/files/%C3%A9%20%221%22.svg": page, "/speech/" + speech + "/files/page.html": page,
