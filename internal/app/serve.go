@@ -39,7 +39,7 @@ type ServeOptions struct {
 	MetricsListen string
 	// TraceContent puts prompts, code and outputs in traces.
 	TraceContent bool
-	// Reread, which may be nil, has the config file read again at once, and taken even if it looks cut short.
+	// Reread, which may be nil, has the config file read again at once, and taken even if it is empty or open for writing.
 	Reread <-chan struct{}
 	// OnReady is called once, when the worker polls and all ports listen.
 	OnReady func(Ready) error
