@@ -42,7 +42,7 @@ func TestPagesLoadOnlyTheirOwnAssetsByRelativeURLs(t *testing.T) {
 			queue = append(queue, path.Join(path.Dir(queue[0]), match[1]))
 		}
 	}
-	assert.Equal(t, 12, served, "each page, with its icon, script, style sheet and two fonts")
+	assert.Equal(t, 14, served, "each page, with its icon, script, style sheet and two fonts, which the first also preloads")
 }
 
 func TestAnAssetThatHasNotChangedIsNotSentAgain(t *testing.T) {

@@ -1,6 +1,6 @@
 // Hooks that read from the API and keep what they read up to date, and that write to it.
 
-import { useCallback, useEffect, useRef, useState } from "preact/hooks";
+import { useCallback, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { visible } from "../ui/browser";
 import { Shared } from "../ui/shared";
 import { get, getPage, type Page, reachable, route } from "./client";
@@ -50,7 +50,8 @@ export function useResource<T>(
   const latest = useRef(load);
   latest.current = load;
 
-  useEffect(() => {
+  // A plain effect would wait for a frame before it asked.
+  useLayoutEffect(() => {
     if (key === undefined) return;
     const abort = new AbortController();
     const { signal } = abort;

@@ -10,6 +10,8 @@ import { useShared } from "../ui/shared";
 import { type Excerpt, withEarlier, withLater, withLive } from "./excerpt";
 
 const pageSize = 150;
+/** The first page is a few screens, so that a session of any length opens as fast as a short one. */
+const firstPageSize = 50;
 /** Updates are drawn together, at most this often, so that a flood of them cannot stall the page. */
 const drawEvery = 50;
 
@@ -81,7 +83,7 @@ interface Options {
 export function useTranscript(session: string, types: string | undefined, options: Options): Transcript {
   const read = (query: Record<string, number | boolean>, signal = new AbortController().signal) =>
     getPage<TranscriptEvent>(
-      route(["sessions", session, "transcript"], { ...query, types, limit: pageSize }),
+      route(["sessions", session, "transcript"], { limit: pageSize, types, ...query }),
       signal,
       rawInEvents,
     );
@@ -90,7 +92,7 @@ export function useTranscript(session: string, types: string | undefined, option
     return { events: items, earlier: false, later: next !== undefined };
   };
   const readEnd = async (signal?: AbortSignal) => {
-    const { items, next } = await read({ tail: true }, signal);
+    const { items, next } = await read({ tail: true, limit: firstPageSize }, signal);
     return { events: items, earlier: next !== undefined, later: false };
   };
 
