@@ -21,16 +21,15 @@ func consoleCommand(c *cli) *cobra.Command {
 With --json, no browser is opened. An engine starts if none runs, and stays while the page is open.
 With an outside Temporal, this command serves the console itself, until Ctrl-C.`,
 		Example:           "  dormouse console\n  dormouse console alice",
-		Annotations:       about{startsEngine | opensConsole, "`url`, and the `owner_token` that lets a program set its agent's sandbox"}.annotations(),
+		Annotations:       about{startsEngine | opensConsole, "`url`, the engine's `pid`, its `python` if one was named, and the `owner_token` that lets a program set its agent's sandbox"}.annotations(),
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: c.completeSession,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return c.app.Console(cmd.Context(), strings.Join(args, ""), options, func(url string) error {
+			return c.app.Console(cmd.Context(), strings.Join(args, ""), options, func(console app.ConsoleInfo) error {
 				if !c.settings.JSON {
-					browse(c, url)
+					browse(c, console.URL)
 				}
-				token, _ := c.app.Folder().OwnerToken() // With an outside Temporal there may be no folder.
-				return c.report(url, map[string]string{"url": url, "owner_token": token})
+				return c.report(console.URL, console)
 			})
 		},
 	}

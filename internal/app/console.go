@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -13,13 +14,33 @@ import (
 
 	"github.com/dormouse/dormouse/internal/app/config"
 	"github.com/dormouse/dormouse/internal/data/sessions"
+	"github.com/dormouse/dormouse/internal/engine/daemon"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/server/link"
 )
 
+// ConsoleInfo is what a person or a program needs to use the console.
+type ConsoleInfo struct {
+	URL        string `json:"url"`
+	OwnerToken string `json:"owner_token"`
+	// PID is the process that has the port. Once that is gone, any user's program may take the port.
+	PID int `json:"pid"`
+	// Python is the engine's interpreter for cells, if a setting has named one.
+	Python string `json:"python,omitempty"`
+}
+
+func (a *App) consoleInfo(engine daemon.State, session string) ConsoleInfo {
+	info := ConsoleInfo{URL: link.Session(engine.ConsoleURL, session), PID: engine.PID}
+	info.OwnerToken, _ = a.Folder().OwnerToken() // With an outside Temporal there may be no folder.
+	if engine.Settings[pythonGivenKey] != "" {
+		info.Python = engine.Settings["python"]
+	}
+	return info
+}
+
 // Console calls show with the address of the console, or of a session's page in it. It starts an engine if
 // none runs. An outside Temporal has no engine, so this process then serves the console until ctx ends.
-func (a *App) Console(ctx context.Context, session string, options ServeOptions, show func(url string) error) error {
+func (a *App) Console(ctx context.Context, session string, options ServeOptions, show func(ConsoleInfo) error) error {
 	if err := a.checkTemporalUI(); err != nil {
 		return err
 	}
@@ -40,7 +61,7 @@ func (a *App) Console(ctx context.Context, session string, options ServeOptions,
 		if c.Engine.ConsoleURL == "" {
 			return fmt.Errorf("the running engine is dormouse %s, which has no console: end it with `dormouse stop`, and try again", c.Engine.Version)
 		}
-		return show(link.Session(c.Engine.ConsoleURL, session))
+		return show(a.consoleInfo(c.Engine, session))
 	}
 
 	p := &process{App: a, ServeOptions: options, conn: c}
@@ -50,7 +71,7 @@ func (a *App) Console(ctx context.Context, session string, options ServeOptions,
 	}
 	p.OnReady = func(ready Ready) error {
 		a.Notef("serving the console of %s until Ctrl-C", c.Address)
-		return show(link.Session(ready.ConsoleURL, session))
+		return show(a.consoleInfo(daemon.State{ConsoleURL: ready.ConsoleURL, PID: os.Getpid()}, session))
 	}
 	return p.runUntil(ctx)
 }

@@ -27,6 +27,7 @@ const configTimeout = 10 * time.Second
 // Beside the flags' names, these are the keys of [daemon.State.Settings].
 const (
 	payloadKeysKey   = "payload-key-ids"
+	pythonGivenKey   = "python-given"
 	summaryKey       = "roster"
 	providerPrefix   = "providers."
 	localModelPrefix = "local_models."
@@ -54,6 +55,9 @@ func (a *App) describeWorker(state *daemon.State) {
 	}
 	if ids := a.Settings.PayloadKeys.IDs(); len(ids) > 0 {
 		settings[payloadKeysKey] = strings.Join(ids, ",")
+	}
+	if a.Settings.Given("python") {
+		settings[pythonGivenKey] = "true"
 	}
 	settings[summaryKey] = asJSON(a.ownSummary())
 	state.Model, state.Settings = a.Settings.Model, settings

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import socket
+import sys
 import threading
 from pathlib import Path
 
@@ -269,3 +271,24 @@ def test_a_remote_engine_is_reached_by_any_of_its_urls(
     assert next(iter(dormouse.Client(url, token).session(name).events())).type == "user_message"
     with pytest.raises(dormouse.Unauthorized):
         dormouse.Client(url, token).sessions()
+
+
+def test_a_dead_engines_port_is_sent_nothing_and_the_next_keeps_its_own_python(
+    name: str, home: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    model = script("import sys; await runtime.finish(sys.prefix)")
+    agent = dormouse.Agent(name, model=model, tools=[dormouse.tool(lambda: 1, name="one")])
+    agent.start("Go").result()
+    port = int(agent.client.url().rpartition(":")[2])
+    cli("stop")
+    (home / "python.yaml").write_text(f"python: {sys.base_prefix}/bin/python3")
+    monkeypatch.setenv("DORMOUSE_CONFIG", str(home / "python.yaml"))
+
+    with socket.create_server(("127.0.0.1", port)) as stranger:
+        assert agent.run("Go").status == "completed"
+        stranger.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()
+
+    assert dormouse.Agent(name, model=model).run("Go").output == sys.base_prefix
+    cli("stop")

@@ -246,7 +246,7 @@ class Agent:
         local = self._connection.local
         model = self._profile.get("model") or os.environ.get("DORMOUSE_MODEL") or None
         definition = {**self._profile, "model": locate_model(model, self._connection)}
-        if local is not None and local.owner_token and not os.environ.get("DORMOUSE_PYTHON"):
+        if local is not None and local.owner_token and not local.python:
             definition.setdefault("python", _python_for_cells())
         return {**body(**definition), "functions": [t.definition for t in self._tools.values()]}
 

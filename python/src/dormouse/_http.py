@@ -112,10 +112,17 @@ class Connection:
         shown = (str(httpx.URL(url).copy_with(userinfo=b"")) for url in self._urls)
         return ", ".join(shown) or "the local engine"
 
+    def is_like(self, other: Connection) -> bool:
+        """Reports whether two connections that have been used lead to one engine."""
+        if self.local is not None and other.local is not None and self.local.owner_token:
+            return self.local.owner_token == other.local.owner_token
+        return set(self._urls) == set(other._urls)
+
     async def urls(self) -> list[str]:
+        """Returns where to send a request. It starts the local engine if that is not running."""
         if not self._urls and os.environ.get("DORMOUSE_URL"):
             self._urls = _parse(os.environ["DORMOUSE_URL"])
-        elif not self._urls:
+        elif not self._urls or (self.local is not None and self.local.is_gone()):
             await self.find_local()
         return self._urls
 

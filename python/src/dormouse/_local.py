@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import _dormouse_binary
@@ -28,6 +29,21 @@ class Engine:
     url: str
     # The owner's token lets an agent's settings reach the host, as `python` and `network` do.
     owner_token: str = field(repr=False)
+    pid: int
+    python: str
+    """Its interpreter for cells, if the user has named one."""
+
+    def is_gone(self) -> bool:
+        """Reports whether its port is free for anybody, and so must be sent nothing."""
+        try:
+            os.kill(self.pid, 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:  # Another user has the pid now, or runs an engine that allows us.
+            return bool(self.owner_token)
+        with contextlib.suppress(OSError):  # Nobody has collected it, as is common in containers.
+            return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b") ")[2][:1] == b"Z"
+        return False
 
 
 _lock = per_process(asyncio.Lock)
@@ -40,7 +56,7 @@ async def find(gone: Engine | None = None) -> Engine:
     async with _lock():
         variables = hash(frozenset(os.environ.items()))
         engine = _found().get(variables, gone)
-        if engine is None or engine is gone:
+        if engine is None or engine is gone or engine.is_gone():
             engine = await in_thread(_ask)
             _found()[variables] = engine
         return engine
@@ -67,7 +83,9 @@ def _ask() -> Engine:
     for note in notes:
         if note.startswith(_WARNING):
             warnings.warn(note.removeprefix(_WARNING), EngineWarning, stacklevel=1)
-    return Engine(answer["url"].rstrip("/"), answer.get("owner_token", ""))
+    return Engine(
+        answer["url"].rstrip("/"), answer["owner_token"], answer["pid"], answer.get("python", "")
+    )
 
 
 def _read_answer(command: subprocess.Popen[str]) -> dict[str, Any]:

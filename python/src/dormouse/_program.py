@@ -63,7 +63,9 @@ class ToolServer:
     ) -> ToolServer:
         """Stores the agent's definition if it is new, and returns once a worker has its tools."""
         async with _opening():
-            server = await cls._find(connection, name) or cls(connection, name)
+            await connection.urls()
+            same = (s for s in _servers() if s._name == name and s._connection.is_like(connection))
+            server = next(same, None) or cls(connection, name)
             if server._definition != definition or not server._ready:
                 await connection.send("PUT", route("agents", name), definition)
             if server._tools.keys() != tools.keys():  # A worker lists a socket's tools once.
@@ -84,14 +86,6 @@ class ToolServer:
             closing = [server for server in _servers() if server._tools is tools]
             _servers()[:] = [server for server in _servers() if server not in closing]
         await asyncio.gather(*(server._hang_up() for server in closing))
-
-    @staticmethod
-    async def _find(connection: Connection, name: str) -> ToolServer | None:
-        urls = set(await connection.urls())
-        for server in _servers():
-            if server._name == name and set(await server._connection.urls()) == urls:
-                return server
-        return None
 
     async def _await_ready(self) -> None:
         if self._ready:
@@ -123,6 +117,10 @@ class ToolServer:
         """Keeps a socket open to one worker, or with no URL to wherever the local engine is."""
         backoff = Backoff(2)
         while True:
+            local = self._connection.local
+            if local is not None and local.is_gone() and not self.keeps_engine:
+                await backoff.pause(unless=self._hurry)  # The next request will start one.
+                continue
             try:
                 async with self._dial(url or (await self._connection.urls())[0]) as socket:
                     backoff = Backoff(2)
@@ -152,12 +150,6 @@ class ToolServer:
         self._failure = error
         if isinstance(error, NotFound):  # The engine has a new store, or the agent was removed.
             await self._connection.send("PUT", route("agents", self._name), self._definition)
-        if (
-            isinstance(error, ConnectionRefusedError)
-            and self._connection.local
-            and self.keeps_engine
-        ):
-            await self._connection.find_local()
 
     async def _serve(self, socket: ClientConnection) -> None:
         _sockets.add(socket)
