@@ -56,7 +56,7 @@ func (c Context) Equal(other Context) bool { return maps.Equal(c.Values(), other
 func (c Context) String() string {
 	var pairs []string
 	values := c.Values()
-	for _, key := range slices.Sorted(maps.Keys(values)) {
+	for _, key := range sortedKeys(values) {
 		value := values[key]
 		if !plainValue.MatchString(value) {
 			value = strconv.Quote(value)
@@ -79,7 +79,7 @@ func (c *Context) UnmarshalJSON(data []byte) error {
 		return nil
 	}
 	values := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(object)) {
+	for _, key := range sortedKeys(object) {
 		var value string
 		if isNull(object[key]) || json.Unmarshal(object[key], &value) != nil {
 			return fmt.Errorf("%.60q: want a string: put its value in quotes", key)
@@ -99,7 +99,7 @@ func (c Context) Validate() error {
 		return fmt.Errorf("context: %w", err)
 	}
 	size, values := 0, c.Values()
-	for _, key := range slices.Sorted(maps.Keys(values)) {
+	for _, key := range sortedKeys(values) {
 		if err := CheckContextKey(key); err != nil {
 			return fmt.Errorf("context: %w", err)
 		}
@@ -121,4 +121,9 @@ func CheckContextKey(key string) error {
 		return fmt.Errorf("%.60q cannot be a key: use up to 100 ASCII letters, digits, underscores, hyphens and dots, and start with a letter", key)
 	}
 	return nil
+}
+
+func sortedKeys[V any](values map[string]V) []string {
+	//workflowcheck:ignore The map's own order does not outlast the sort.
+	return slices.Sorted(maps.Keys(values))
 }

@@ -107,7 +107,7 @@ func (r *rig) measurePruning(ctx context.Context) error {
 		for _, pruned := range report.Transcripts {
 			fmt.Printf("pruning %d events took %.1f s\n", pruned.Events, time.Since(began).Seconds())
 		}
-		file, err := os.Stat(filepath.Join(r.Engine.DataDir, "store.db"))
+		file, err := os.Stat(filepath.Join(r.DataDir, "store.db"))
 		if err != nil {
 			return err
 		}
