@@ -61,7 +61,7 @@ function LinkedHold({ id }: { id: string }) {
     );
   }
   return (
-    <Loaded resource={hold.data?.verdict ? { ...hold, error: undefined } : hold}>
+    <Loaded steady resource={hold.data?.verdict ? { ...hold, error: undefined } : hold}>
       {(read) => (
         <HoldCard key={read.id} hold={read} session={<Text exact>{read.session}</Text>} onDecided={hold.reload} />
       )}

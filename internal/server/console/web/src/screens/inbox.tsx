@@ -85,7 +85,7 @@ function Reading({ id, next, onDecided }: { id: string; next?: string; onDecided
             <p>Its session may have been removed.</p>
           </Empty>
         ) : (
-          <Loaded resource={hold}>
+          <Loaded steady resource={hold}>
             {(read) => (
               <>
                 <HoldCard

@@ -39,14 +39,23 @@ export function Problem({ error }: { error?: Error }) {
   );
 }
 
+interface LoadedProps<T> {
+  resource: Resource<T>;
+  /** Puts a later read's error below the content, whose buttons then stay where they are. */
+  steady?: boolean;
+  children(data: T): ComponentChildren;
+}
+
 /** Shows a resource once it has been read. A lost connection is left to the banner. */
-export function Loaded<T>({ resource, children }: { resource: Resource<T>; children(data: T): ComponentChildren }) {
+export function Loaded<T>({ resource, steady, children }: LoadedProps<T>) {
   const { data, error, reload } = resource;
   if (data !== undefined) {
+    const problem = <Problem error={hasStatus(error, 0) ? undefined : error} />;
     return (
       <>
-        <Problem error={hasStatus(error, 0) ? undefined : error} />
+        {!steady && problem}
         {children(data)}
+        {steady && problem}
       </>
     );
   }
