@@ -73,7 +73,7 @@ agent = dormouse.Agent(
     "support",
     model=os.environ.get("DORMOUSE_MODEL") or f"scripted/{HERE / 'replies.yaml'}",
     system="You answer the customers of a shop. Look the order up first. Refund one that arrived "
-    "broken, and say that it is refunded only once that has gone through.",
+    "damaged, and say that it is refunded only once that has gone through.",
     tools=[orders, order, refund],
     review={"rules": [{"reject": r"\b(\d[ -]?){15}\d\b", "reason": "it holds a card number"}]},
     budget={"tokens": 200_000, "per": "1d"},
