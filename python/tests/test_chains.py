@@ -65,3 +65,10 @@ def test_a_batch_keeps_its_order_and_raises_if_a_row_fails(name: str) -> None:
 
     with pytest.raises(dormouse.RunError, match="budget"):
         chain.batch(rows[:2] * 2, budget={"tokens": 1}, concurrency=1).result()
+
+
+def test_a_failed_batch_names_the_cause_of_its_first_failure(name: str) -> None:
+    chain = dormouse.Chain(name, [SORT], model=model())
+
+    with pytest.raises(dormouse.RunError, match=r"1 of 2 rows .*; row 2: .*holds no JSON"):
+        chain.batch([{"ticket": "charged"}, {"ticket": "unheard of"}]).result()

@@ -118,6 +118,12 @@ def test_a_function_that_cannot_be_a_tool_is_refused(
         dormouse.Agent("a", tools=[function])
 
 
+@pytest.mark.parametrize("tool", [print, "crm", {"name": "crm"}])
+def test_a_tool_outside_a_list_is_refused(tool: Any) -> None:
+    with pytest.raises(TypeError, match="takes a list"):
+        dormouse.Agent("a", tools=tool)
+
+
 def test_a_misspelt_option_is_refused() -> None:
     with pytest.raises(TypeError, match="no option 'aproval'"):
         dormouse.tool(aproval=True)  # type: ignore[call-overload]

@@ -83,6 +83,8 @@ class Agent:
         for key in profile.keys() - Profile.__annotations__.keys():
             known = ", ".join(["model", "system", "tools", *Profile.__annotations__])
             raise TypeError(f"an Agent has no setting {key!r}: the settings are {known}")
+        if isinstance(tools, str | Mapping) or callable(tools):
+            raise TypeError("tools takes a list: put the one tool in brackets")
         self.name = name
         self.client = Client(url, token)
         """The engine that it runs on."""

@@ -320,9 +320,8 @@ class Batch(_Handle):
         status: RunStatus = answer["status"]
         if failed and status == "completed":  # A validator of the last task's type has refused one.
             status = "failed"
-        reason = answer.get("reason") or (
-            f"row {failed[0].row}: {failed[0].error}" if failed else ""
-        )
+        causes = [answer.get("reason"), *(f"row {row.row}: {row.error}" for row in failed[:1])]
+        reason = "; ".join(filter(None, causes))
         result = BatchResult(self.id, status, reason, rows, Usage(**answer["tally"]["usage"]))
         if status != "completed":
             raise self._error(result, reason)
