@@ -193,6 +193,7 @@ func TestConsole(t *testing.T) {
 	alone("keyboard", useTheKeyboard)
 	alone("rare", seeRareEventsAndAStall)
 	alone("tabs", followInManyTabs)
+	alone("banner", keepApproveStill)
 	alone("restart", outlastTheEngine)
 }
 
@@ -661,4 +662,19 @@ func outlastTheEngine(v visitor) {
 	v.See("Said", "Completed")
 	assert.Equal(v.t, 1, strings.Count(v.Text(), "Are you back?"))
 	assert.Equal(v.t, 1, strings.Count(v.Text(), v.prompt))
+}
+
+// keepApproveStill checks that a banner cannot put Approve where a person was aiming at something else.
+func keepApproveStill(v visitor) {
+	const top = `document.querySelector(".hold-decide [type=submit]").getBoundingClientRect().top`
+	v.begin([]string{"--agent", "reviewed"}, says("Under a banner."), ends)
+	v.open("inbox/" + v.holds(1)[0])
+	v.See("Deciding as")
+	before := browsertest.Eval[float64](v.Page, top)
+
+	v.env.WriteConfig(v.t, v.engine.config+"  broken: {max_stepz: 1}\n")
+	v.See("The config file has a fault")
+	assert.InDelta(v.t, before, browsertest.Eval[float64](v.Page, top), 5) // A font may arrive meanwhile.
+	v.env.WriteConfig(v.t, v.engine.config)
+	v.SeeNo("The config file has a fault")
 }
