@@ -253,13 +253,14 @@ func inPage(function string, args ...string) string {
 	return fmt.Sprintf("{\n%s\n%s(...%s) }", script, function, list)
 }
 
-// Click waits for a control with the name, which nothing covers, and clicks it.
+// Click waits for a control with the name, which nothing covers and which has stopped moving, and clicks it.
 func (p *Page) Click(name string) {
 	p.t.Helper()
 	var at []float64
 	p.await(fmt.Sprintf("a control named %q", name), func() bool {
+		before := at
 		at = Eval[[]float64](p, inPage("reach", name))
-		return at != nil
+		return at != nil && slices.Equal(at, before)
 	})
 	p.do(chromedp.MouseClickXY(at[0], at[1]))
 }

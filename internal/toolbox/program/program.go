@@ -72,15 +72,13 @@ func (p *Connections) Serve(ctx context.Context, agent string, messages mcp.Mess
 
 	connected, hangUp := context.WithCancel(context.WithoutCancel(ctx))
 	var watching sync.WaitGroup
-	defer watching.Wait()
 	watching.Go(func() {
 		defer hangUp()
 		tools.Wait()
 	})
 	watching.Go(func() {
 		keepAlive(connected, tools)
-		_ = messages.Close() // This ends the pings under way, for which the set would wait.
-		_ = tools.Close()    // Only a process can fail to end.
+		_ = messages.Close() // This ends the pings and the calls under way.
 	})
 	select {
 	case <-ctx.Done():
@@ -89,7 +87,8 @@ func (p *Connections) Serve(ctx context.Context, agent string, messages mcp.Mess
 	p.drop(c)
 	c.idle.Wait()
 	hangUp()
-	return nil
+	watching.Wait()
+	return tools.Close()
 }
 
 // keepAlive returns when ctx ends, or the program does not answer.
