@@ -56,8 +56,10 @@ func (l *Library) read(ctx context.Context, base string, look func(*database) er
 	if err := l.Check(base); err != nil {
 		return err
 	}
-	// Each call starts with an empty cache, which mapping the file saves it from filling.
-	db, err := openDatabase(ctx, l.path(base), url.Values{"mode": {"ro"}, "immutable": {"1"}, "_pragma": {"mmap_size(2000000000)"}})
+	db, err := openToRead(ctx, l.path(base))
+	if errors.Is(err, fs.ErrNotExist) { // It has just been removed.
+		return l.read(ctx, base, look)
+	}
 	if err == nil {
 		defer db.close()
 		err = db.checkFormat(ctx)
@@ -72,6 +74,25 @@ func (l *Library) read(ctx context.Context, base string, look func(*database) er
 		return gone
 	}
 	return fmt.Errorf("read knowledge base %q: %w: remove it with `dormouse kb rm %s`, and add its files again", base, err, base)
+}
+
+// openToRead tries again if the file was removed just as it was opened, and another has its name by now.
+func openToRead(ctx context.Context, path string) (*database, error) {
+	for {
+		before, missing := os.Stat(path)
+		// Each call starts with an empty cache, which mapping the file saves it from filling.
+		db, err := openDatabase(ctx, path, url.Values{"mode": {"ro"}, "immutable": {"1"}, "_pragma": {"mmap_size(2000000000)"}})
+		if err == nil {
+			return db, nil
+		}
+		now, gone := os.Stat(path)
+		if gone != nil {
+			return nil, gone
+		}
+		if missing == nil && os.SameFile(before, now) && before.ModTime().Equal(now.ModTime()) {
+			return nil, err
+		}
+	}
 }
 
 // rewrite runs change on a copy of the base, or on an empty one, which becomes the base if all goes

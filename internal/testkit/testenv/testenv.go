@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -97,11 +98,25 @@ func freePort() (int, error) {
 			continue
 		}
 		reserved.Store(port, socket)
-		if l, err := net.Listen("tcp", loopback(port)); err == nil {
-			return port, l.Close()
+		if canBind(port) {
+			return port, nil
 		}
 	}
 	return 0, errors.New("found no free port on loopback")
+}
+
+// canBind holds off forks, and does not listen. A process that another test is starting has a copy of each socket until
+// its exec, and the copy of one that listened would keep the port.
+func canBind(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(socket)
+	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
+		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
 func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
