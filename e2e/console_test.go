@@ -568,7 +568,7 @@ func useTheKeyboard(v visitor) {
 	v.See("Approved by")
 
 	v.Press("gs")
-	v.See(v.session)
+	v.See("New session", v.session) // The inbox has its name too.
 	v.Press("/keyboard")
 	v.Until(`document.querySelectorAll("tbody tr").length === 1`)
 	v.Press(kb.Escape + "j" + kb.Enter)

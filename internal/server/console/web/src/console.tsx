@@ -1,6 +1,6 @@
 // The console: its navigation, its banners, and the screen that the address names.
 
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { getPage, route } from "./api/client";
 import { useGet, useResource } from "./api/resource";
 import type { Info } from "./api/shapes";
@@ -45,7 +45,7 @@ function Console() {
   const screenKey = place.screen === "inbox" ? place.screen : link(place.screen, place.name);
   const main = useRef<HTMLElement>(null);
   // biome-ignore lint/correctness/useExhaustiveDependencies: a new screen takes the focus, as a new page would.
-  useEffect(() => main.current?.focus(), [screenKey]);
+  useLayoutEffect(() => main.current?.focus(), [screenKey]); // Any later, it could take it from a field in use.
 
   return (
     <Engine.Provider value={engine}>
