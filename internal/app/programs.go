@@ -1,11 +1,9 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/dormouse/dormouse/internal/app/config"
@@ -103,7 +101,6 @@ func (a agents) List(ctx context.Context) ([]server.Agent, error) {
 		}
 		listed = append(listed, entry)
 	}
-	slices.SortFunc(listed, func(a, b server.Agent) int { return cmp.Compare(a.Name, b.Name) })
 	return listed, nil
 }
 
