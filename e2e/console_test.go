@@ -523,7 +523,12 @@ func pageALongSession(v visitor) {
 		return browsertest.Eval[[]int](v.Page, `[...document.querySelectorAll(".step h2")].map((h) => Number(h.textContent.slice(5)))`)
 	}
 
-	v.openSession()
+	// A busy browser reports several changes of what is in sight at once, the oldest first. This one always does.
+	v.open("batches")
+	browsertest.Eval[bool](v.Page, `window.IntersectionObserver = class extends IntersectionObserver {
+		constructor(report, options) { super((changes) => report([{ isIntersecting: false }, ...changes]), options) }
+	}; true`)
+	v.move("sessions/" + url.PathEscape(v.session))
 	v.See("shelf 1000 is counted")
 	require.Less(v.t, len(steps()), 100)
 	for first := steps()[0]; first > 600; first = steps()[0] {

@@ -156,7 +156,8 @@ function More({ transcript, to }: { transcript: Transcript; to: "earlier" | "lat
   useEffect(() => {
     const element = edge.current;
     if (!element || paging.busy || failed) return;
-    const observer = new IntersectionObserver(([seen]) => seen?.isIntersecting && page(to), {
+    // A busy browser reports several changes at once, and only the last still holds.
+    const observer = new IntersectionObserver((changes) => changes.at(-1)?.isIntersecting && page(to), {
       root: element.closest(".scroller"),
       rootMargin: "600px",
     });
