@@ -110,7 +110,10 @@ func (a *App) admit(ctx context.Context, s store.Store, row store.Session, in ap
 	own := a.newConn()
 	own.Store = s
 	name := cmp.Or(in.Agent, row.Agent)
-	p, known, _ := a.findProfile(ctx, own, name)
+	p, known, err := a.findProfile(ctx, own, name)
+	if err != nil && !errors.Is(err, limits.ErrInvalid) {
+		return err
+	}
 	if !known {
 		return Invalidf("agent: there is no profile %.80q: name one that GET /v1/agents lists", name)
 	}

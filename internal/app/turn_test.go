@@ -1,6 +1,7 @@
 package app_test
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/app"
+	"github.com/dormouse/dormouse/starter"
 	"github.com/dormouse/dormouse/store"
+	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 func TestOnlyAModelThatBeatsTheProfileAndTheSessionGoesInTheInput(t *testing.T) {
@@ -59,4 +62,15 @@ func TestTurnThatTheWorkerWouldFailIsRefusedBeforeAnEngineStarts(t *testing.T) {
 			refused(t, app.PrepareTurn(a, t.Context(), c, store.Session{}, app.LocalFlags{}, &tt.in), tt.want)
 		})
 	}
+}
+
+func TestStoreThatFailsIsNotTakenForAMissingProfile(t *testing.T) {
+	a, _ := withConfig(t, "model: ollama/x", "")
+	db, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "store.db"))
+	require.NoError(t, err)
+	require.NoError(t, db.Close())
+
+	err = app.Admit(a, t.Context(), db, store.Session{}, api.TurnInput{Prompt: "hi", Agent: "shop"})
+	require.ErrorContains(t, err, "closed")
+	assert.NotErrorIs(t, err, starter.ErrInvalid)
 }

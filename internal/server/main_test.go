@@ -22,6 +22,7 @@ import (
 
 	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/data/sessions"
+	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
@@ -114,8 +115,11 @@ func newUser(t *testing.T, replies ...modeltest.Reply) *caller {
 func (c *caller) serve(s store.Store) {
 	c.client = starter.New(temporal, s, starter.Options{})
 	handler, err := New(Config{Client: c.client, Data: Data{Store: s, Sessions: sessions.New(temporal, s, "")}, Token: token, Logger: testenv.Silent, Admit: func(_ context.Context, _ store.Session, in api.TurnInput) error {
-		if in.Agent == "nobody" {
-			return errors.New("there is no such profile")
+		switch in.Agent {
+		case "nobody":
+			return limits.Invalidf("there is no such profile")
+		case "unreadable":
+			return errors.New("the store at /private is locked")
 		}
 		return nil
 	}})

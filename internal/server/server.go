@@ -52,7 +52,7 @@ type Config struct {
 	// ConsoleOnly is for a process that has no port for the API. It may then have no Token.
 	ConsoleOnly bool
 	// Admit says why the worker could not run a turn of the session with this input, such as an unknown
-	// model. The session is zero if it is new.
+	// model. A refusal is a [starter.ErrInvalid]. The session is zero if it is new.
 	Admit  func(context.Context, store.Session, api.TurnInput) error
 	Agents Agents
 	Logger *slog.Logger

@@ -53,6 +53,7 @@ func TestBadRequestsAreRefusedWithAdvice(t *testing.T) {
 		{"POST", c.path + "/turns", `{"prompt_blob": "x"}`, nil, 400, "send the text as prompt"},
 		{"POST", c.path + "/turns", `{"files_blob": "x"}`, nil, 400, "not taken over HTTP"},
 		{"POST", c.path + "/turns", `{"agent": "nobody"}`, nil, 400, "no such profile"},
+		{"POST", c.path + "/turns", `{"agent": "unreadable"}`, nil, 503, "try again"},
 		{"POST", c.path + "/turns?agent=support", `"go"`, nil, 400, "takes none"},
 		{"POST", c.path + "/turns", `"go"`, []string{"Idempotency-Key", strings.Repeat("k", 256)}, 400, "1 to 255"},
 		{"POST", c.path + "/wake?agent=nobody", ``, nil, 400, "no such profile"},

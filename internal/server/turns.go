@@ -169,9 +169,7 @@ func (h *Handler) checkTurn(ctx context.Context, session string, settings api.Tu
 	}
 	// Left to the workflow, a mistyped name would fail a turn that is asleep.
 	if !row.Status.Open() || settings.Agent != "" || settings.Model != "" || settings.Budget.USD > 0 && row.ID != "" {
-		if err := h.admit(ctx, row, settings); err != nil {
-			return badRequest("%w", err)
-		}
+		return h.admit(ctx, row, settings)
 	}
 	return nil
 }
