@@ -27,13 +27,17 @@ func paged(own ...param) []param {
 // pageLimit is the type of the parameter "limit".
 type pageLimit int
 
+// cursorPrefix ties a cursor to its route. Another list would take it for a place of its own, and leave items out.
+func cursorPrefix(r *http.Request) string { return r.Pattern + " " }
+
 func readPage(r *http.Request) (store.Page, error) {
 	query := r.URL.Query()
 	cursor, err := base64.RawURLEncoding.DecodeString(query.Get("cursor"))
-	if err != nil {
+	place, ours := strings.CutPrefix(string(cursor), cursorPrefix(r))
+	if err != nil || len(cursor) > 0 && !ours {
 		return store.Page{}, limits.ErrCursor
 	}
-	page := store.Page{Cursor: string(cursor), Limit: defaultPage}
+	page := store.Page{Cursor: place, Limit: defaultPage}
 	if query.Has("limit") {
 		page.Limit, err = strconv.Atoi(query.Get("limit"))
 	}
@@ -55,7 +59,7 @@ func answerList[T any](w http.ResponseWriter, r *http.Request, list func(store.P
 	}
 	if next != "" { // The reference is relative, so it holds behind a proxy that adds a prefix.
 		query := r.URL.Query()
-		query.Set("cursor", base64.RawURLEncoding.EncodeToString([]byte(next)))
+		query.Set("cursor", base64.RawURLEncoding.EncodeToString([]byte(cursorPrefix(r)+next)))
 		w.Header().Set("Link", "<?"+query.Encode()+`>; rel="next"`)
 	}
 	return answer(w, http.StatusOK, append([]T{}, items...))

@@ -118,6 +118,11 @@ func TestSessionsAreSearchedAndPaged(t *testing.T) {
 	} {
 		c.refused(400, want, "GET", "/v1/sessions?"+query, "")
 	}
+	next, err := url.Parse(nextLink.FindStringSubmatch(c.call("GET", mine+"&limit=1", "").header.Get("Link"))[1])
+	require.NoError(t, err)
+	for _, list := range []string{"held", "schedules", "agents", "chains", "batches"} {
+		c.refused(400, "page before", "GET", "/v1/"+list+"?cursor="+next.Query().Get("cursor"), "")
+	}
 }
 
 func TestATranscriptIsPagedFromEitherEnd(t *testing.T) {
