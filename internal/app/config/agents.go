@@ -131,7 +131,7 @@ func (s *Settings) checkProfileNames(top *place) error {
 	check := func(at *place, names []string, allowed ...string) error {
 		for _, name := range names {
 			if _, known := s.Agents[name]; !known && !slices.Contains(allowed, name) {
-				return at.errorf("there is no profile %q: add it under agents, or take it off this list", name)
+				return at.errorf("there is no profile %q: add it under agents, or take it off this list, which cannot name a program's agent", name)
 			}
 		}
 		return nil

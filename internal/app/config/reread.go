@@ -55,6 +55,9 @@ func (s *Settings) Reread(insisted bool) (*Settings, error) {
 	fresh := s.beforeFile.clone()
 	fresh.beforeFile = s.beforeFile
 	err := fresh.complete()
+	if s.beforeFile.Config != "" && fresh.stamps[s.File()] == missing { // The advice to name a file is for a command that is starting.
+		err = s.goneError()
+	}
 	if err == nil && !insisted {
 		err = fresh.checkNotLost(s)
 	}
@@ -92,11 +95,15 @@ func (s *Settings) checkNotLost(before *Settings) error {
 	case len(bytes.TrimSpace(before.text)) == 0:
 		return nil
 	case s.Config == "":
-		return fmt.Errorf("config file %s is gone: put it back, or to do without it, write only a comment in it", s.File())
+		return s.goneError()
 	case len(bytes.TrimSpace(s.text)) == 0:
 		return fmt.Errorf("config file %s is empty: if that is meant, write a comment in it", s.File())
 	}
 	return nil
+}
+
+func (s *Settings) goneError() error {
+	return fmt.Errorf("config file %s is gone: put it back, or to do without it, write only a comment in it", s.File())
 }
 
 // LoadAround follows a [Settings.Load] that has failed. It leaves the config file out, but for the lines that a command

@@ -127,6 +127,17 @@ func TestRefusedEditStillNamesTheFilesToWatch(t *testing.T) {
 	assert.NotEqual(t, refused.Stamps(), refused.Stamps().Now())
 }
 
+func TestNamedFileThatIsGoneIsToBePutBack(t *testing.T) {
+	file := filepath.Join(newHome(t), "named.yaml")
+	save(t, file, "agents: {a: {}}")
+	old := given{args: []string{"--config", file}}.settings(t)
+	require.NoError(t, os.Remove(file))
+	for _, insisted := range []bool{false, true} {
+		_, err := old.Reread(insisted)
+		require.ErrorContains(t, err, "named.yaml is gone: put it back")
+	}
+}
+
 func TestFileThatIsOpenForWritingIsKnownToBe(t *testing.T) {
 	newHome(t)
 	s := given{file: guarded}.settings(t)
