@@ -166,6 +166,9 @@ func (e *execution) wait(ctx context.Context, result any) (api.Status, error) {
 // runNoun for what has ended.
 func awaitEnd(ctx context.Context, run client.WorkflowRun, idNoun, runNoun string, result any) (api.Status, error) {
 	err := run.Get(ctx, result)
+	if deadline, has := ctx.Deadline(); has && !time.Now().Before(deadline) {
+		<-ctx.Done() // gRPC can give up a moment before the context's own timer fires.
+	}
 	ended, ok := errors.AsType[*temporal.WorkflowExecutionError](err)
 	switch {
 	case err == nil:

@@ -1,10 +1,12 @@
 package starter_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -71,6 +73,28 @@ func TestCancelRunEndsWhatNoWorkflowHas(t *testing.T) {
 	}
 	_, err := client.CancelRun(t.Context(), "absent")
 	assert.ErrorIs(t, err, store.ErrNotFound)
+}
+
+// lagging is a context whose timer fires well after its deadline, as on a busy machine.
+type lagging struct {
+	context.Context //nolint:containedctx // It is one.
+}
+
+func (l lagging) Deadline() (time.Time, bool) {
+	deadline, ok := l.Context.Deadline()
+	return deadline.Add(-time.Second), ok
+}
+
+func TestAWaitThatRunsOutOfTimeGivesItsContextsError(t *testing.T) {
+	client, _ := unattended(t)
+	run, err := client.StartChain(t.Context(), t.Name(), hello)
+	require.NoError(t, err)
+	ctx, stop := context.WithTimeout(t.Context(), time.Second+50*time.Millisecond)
+	defer stop()
+
+	_, err = run.Result(lagging{ctx})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.Error(t, ctx.Err())
 }
 
 func TestAnIDThatIsTakenIsRefused(t *testing.T) {

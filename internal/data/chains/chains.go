@@ -176,9 +176,12 @@ func Accepted(ctx context.Context, s store.Runs, run Handle, wait func(context.C
 	for deadline := time.Now().Add(AcceptTimeout); time.Now().Before(deadline); {
 		briefly, stop := context.WithTimeout(ctx, pollInterval)
 		err := wait(briefly)
-		ended := briefly.Err() == nil
+		ended := err == nil || errors.As(err, new(*starter.RunError))
+		if !ended { // A wait that has failed says nothing of the run.
+			<-briefly.Done()
+		}
 		stop()
-		if ended && errors.As(err, new(*starter.RunError)) {
+		if ended && err != nil {
 			ForgetRefused(ctx, s, run.ID())
 			return true, err
 		}
