@@ -298,9 +298,14 @@ func (p *Page) Attach(paths ...string) {
 	p.do(chromedp.SetUploadFiles(chromedp.JSPath(`[...document.querySelectorAll("input[type=file]")].at(-1)`), paths))
 }
 
+// downloading is held for each download, since all tabs of a browser save to the folder that was set last.
+var downloading sync.Mutex
+
 // Download clicks a control, and returns the content of the file that the browser then saves under the name.
 func (p *Page) Download(control, name string) (content []byte) {
 	p.t.Helper()
+	downloading.Lock()
+	defer downloading.Unlock()
 	dir := p.t.TempDir()
 	_, err := chromedp.CallBrowser(p.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir})
 	require.NoError(p.t, err)
