@@ -62,14 +62,14 @@ func sendChat(chat *browsertest.Page, text string) {
 	chat.Click("Send")
 }
 
-// approveInConsole approves, by keyboard, the one thing that waits, which must show these texts.
+// approveInConsole approves the one thing that waits, which must show these texts.
 func (s *shop) approveInConsole(texts ...string) {
 	s.t.Helper()
 	s.browser.Go(s.engine.ConsoleURL + "/#/inbox/" + s.held()["id"].(string))
 	s.browser.See(texts...)
-	s.browser.Until(`[...document.querySelectorAll("button")].some((b) => b.innerText.startsWith("Approve") && !b.focus())`)
-	s.browser.Press("\r")
-	s.browser.See("Approved by")
+	s.browser.Fill("Deciding as", "Dana")
+	s.browser.Click("Approve")
+	s.browser.See("Approved by Dana")
 }
 
 // refunds returns each payment that the shop has made.
