@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -408,7 +407,7 @@ func (in *SchedulerInput) UnmarshalJSON(data []byte) error {
 	if err != nil {
 		return err
 	}
-	for _, strategy := range slices.Sorted(maps.Keys(in.PerStrategy)) {
+	for _, strategy := range sortedKeys(in.PerStrategy) {
 		if limit := in.PerStrategy[strategy]; limit <= 0 {
 			return fmt.Errorf("per_strategy: %.60s: got %d, want %s", strategy, limit, wantCount)
 		}

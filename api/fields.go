@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -32,10 +30,10 @@ func (f fields) readSpelt(data []byte, want string, spell func(string) string) e
 		return mismatch(data, want)
 	}
 	seen := map[string]string{}
-	for _, written := range slices.Sorted(maps.Keys(object)) {
+	for _, written := range sortedKeys(object) {
 		key, known := f.find(written, spell)
 		if !known {
-			return fmt.Errorf("unknown key %.60q: the keys are %s", written, strings.Join(slices.Sorted(maps.Keys(f)), ", "))
+			return fmt.Errorf("unknown key %.60q: the keys are %s", written, strings.Join(sortedKeys(f), ", "))
 		}
 		if other, twice := seen[key]; twice {
 			return fmt.Errorf("%.60q and %.60q are the same key: keep one of them", other, written)
