@@ -31,6 +31,8 @@ const (
 	catchUpWindow = 10 * 365 * 24 * time.Hour
 	// listLag is how long AddSchedule waits for Temporal's list to show a new schedule.
 	listLag = 10 * time.Second
+	// firingGrace is how long RemoveSchedule lets a firing go on. One takes milliseconds, unless no worker takes it.
+	firingGrace = 10 * time.Second
 
 	// memoSession is in a schedule's memo, so that a list can pass over those of other sessions.
 	memoSession = "session"
@@ -280,13 +282,41 @@ func (c *Client) Schedules(ctx context.Context, session string) ([]Schedule, err
 	return found, err
 }
 
-// RemoveSchedule removes one schedule, or returns [ErrNoSchedule]. A wake that it has sent stays.
+// RemoveSchedule removes one schedule, or returns [ErrNoSchedule]. A wake that it has sent stays, and none follows.
 func (c *Client) RemoveSchedule(ctx context.Context, id string) error {
 	if _, err := c.schedule(ctx, id); err != nil {
 		return err
 	}
-	if err := c.temporal.ScheduleClient().GetHandle(ctx, id).Delete(ctx); err != nil && !notFound(err) {
+	handle := c.temporal.ScheduleClient().GetHandle(ctx, id)
+	err := c.endFirings(ctx, handle)
+	if err == nil {
+		err = handle.Delete(ctx)
+	}
+	if err != nil && !notFound(err) {
 		return fmt.Errorf("remove schedule %q: %w", id, err)
+	}
+	return nil
+}
+
+// endFirings pauses a schedule, and returns once none of its firings is open. They would outlive it.
+func (c *Client) endFirings(ctx context.Context, schedule client.ScheduleHandle) error {
+	if err := schedule.Pause(ctx, client.SchedulePauseOptions{Note: "It is being removed."}); err != nil {
+		return err
+	}
+	description, err := schedule.Describe(ctx)
+	if err != nil {
+		return err
+	}
+	grace, stop := context.WithTimeout(ctx, firingGrace)
+	defer stop()
+	for _, firing := range description.Info.RunningWorkflows {
+		// Terminating one that a worker has begun would not stop it from waking the session.
+		if c.temporal.GetWorkflow(grace, firing.WorkflowID, firing.FirstExecutionRunID).Get(grace, nil) == nil {
+			continue
+		}
+		if err := ignoreNotFound(c.temporal.TerminateWorkflow(ctx, firing.WorkflowID, "", "the schedule was removed")); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package starter_test
 import (
 	"crypto/rand"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -21,6 +23,7 @@ import (
 	"github.com/dormouse/dormouse/internal/testkit/seeded"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 	"github.com/dormouse/dormouse/starter"
+	"github.com/dormouse/dormouse/store/sqlite"
 )
 
 const hourly = api.Duration(time.Hour)
@@ -60,6 +63,24 @@ func TestScheduleIsAddedOnceReplacedAndRemoved(t *testing.T) {
 	assert.Equal(t, first.ID, add(starter.Schedule{Every: hourly, Text: "look"}).ID)
 	require.NoError(t, c.RemoveSchedules(ctx, session))
 	assert.Empty(t, must(c.Schedules(ctx, session)))
+}
+
+func TestAFiringThatNoWorkerHasTakenEndsWithItsSchedule(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	db := must(sqlite.Open(ctx, filepath.Join(t.TempDir(), "store.db")))
+	defer db.Close()
+	c := starter.New(temporalClient, db, starter.Options{TaskQueue: rand.Text()})
+	schedule := must(c.AddSchedule(ctx, starter.Schedule{Session: rand.Text(), Every: hourly}))
+	handle := temporalClient.ScheduleClient().GetHandle(ctx, schedule.ID)
+	require.NoError(t, handle.Trigger(ctx, client.ScheduleTriggerOptions{}))
+	firings := must(handle.Describe(ctx)).Info.RunningWorkflows
+	require.Len(t, firings, 1)
+
+	require.NoError(t, c.RemoveSchedule(ctx, schedule.ID))
+
+	firing := must(temporalClient.DescribeWorkflowExecution(ctx, firings[0].WorkflowID, ""))
+	assert.Equal(t, enums.WORKFLOW_EXECUTION_STATUS_TERMINATED, firing.GetWorkflowExecutionInfo().GetStatus())
 }
 
 func TestBadScheduleIsRefusedWithWhatToDo(t *testing.T) {
