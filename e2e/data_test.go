@@ -1,14 +1,12 @@
 package e2e_test
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
@@ -56,12 +54,6 @@ func TestAnAgentOutlivesABackupAPruneAndAMigration(t *testing.T) {
 	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
 	require.NoError(t, err)
 	defer temporal.Close()
-	forgotten := func(id string) {
-		until(t, "the history of "+id+" is gone", func() bool {
-			_, err := temporal.DescribeWorkflowExecution(t.Context(), id, "")
-			return errors.As(err, new(*serviceerror.NotFound))
-		})
-	}
 	terminated := u.fork("-terminated")
 	terminated.expect(0, "run", "-s", terminated.session, "--detach", dictate("await runtime.wait()"))
 	sleepsAfter(terminated, 3)
@@ -77,8 +69,7 @@ func TestAnAgentOutlivesABackupAPruneAndAMigration(t *testing.T) {
 	workspaces, err := os.ReadDir(filepath.Join(u.env.DataDir(), "workspaces"))
 	require.NoError(t, err)
 	assert.Len(t, workspaces, 1, "only the sleeper's is left")
-	forgotten(`o'brien`)
-	forgotten("scheduled")
+	u.awaitDeleted(`o'brien`, "scheduled")
 
 	// A Temporal that shares the store, and has never heard of the sleeper, does not take it for terminated.
 	u.expect(0, "stop")

@@ -106,7 +106,7 @@ func TestAPersonDecidesWhatIsHeld(t *testing.T) {
 		})
 
 		u.expect(0, "rm", u.session)
-		assert.Contains(t, temporalCLI{t, engine.Address, ids[2]}.workflow("describe", "--output", "json"), "TERMINATED")
+		u.awaitDeleted(ids[2]) // Only a closed workflow's history is deleted.
 	})
 }
 

@@ -2,7 +2,6 @@ package e2e_test
 
 import (
 	"archive/zip"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -15,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.temporal.io/api/common/v1"
-	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
@@ -187,11 +185,5 @@ func forgetClosed(u user, ids ...string) {
 		})
 		require.NoError(u.t, err)
 	}
-	for _, id := range ids {
-		until(u.t, id+" is forgotten", func() bool {
-			_, err := temporal.DescribeWorkflowExecution(u.t.Context(), id, "")
-			_, gone := errors.AsType[*serviceerror.NotFound](err)
-			return gone
-		})
-	}
+	u.awaitDeleted(ids...)
 }

@@ -1,19 +1,75 @@
 package e2e_test
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/worker"
+	"go.temporal.io/sdk/workflow"
 
+	"github.com/dormouse/dormouse/api"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
 )
 
-// One test has all the cases, as Temporal takes up to a minute to delete.
+// awaitDeleted waits until Temporal, which deletes in the background, has no history under any of the ids.
+func (u user) awaitDeleted(ids ...string) {
+	u.t.Helper()
+	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
+	require.NoError(u.t, err)
+	defer temporal.Close()
+	for _, id := range ids {
+		until(u.t, "the history of "+id+" is deleted", func() bool {
+			_, err := temporal.DescribeWorkflowExecution(u.t.Context(), id, "")
+			return errors.As(err, new(*serviceerror.NotFound))
+		})
+	}
+}
+
+func TestOneRemovalHoldsBackNoOther(t *testing.T) {
+	t.Parallel()
+	u := newChainUser(t)
+	var names []string
+	for n := range 20 { // Each turn closes after the last one's deletion was asked for.
+		name := fmt.Sprint(u.session, "-", n)
+		u.expect(0, "run", "-s", name, "--nudge=false", "hello")
+		u.expect(0, "rm", name)
+		names = append(names, name)
+	}
+	u.awaitDeleted(names...)
+}
+
+func TestAParentOfTheUsersOwnHearsThatItsChildWasRemoved(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, sleeps)
+	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
+	require.NoError(t, err)
+	defer temporal.Close()
+	theirs := worker.New(temporal, u.session, worker.Options{})
+	theirs.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
+		ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{WorkflowID: u.session, TaskQueue: "dormouse"})
+		return workflow.ExecuteChildWorkflow(ctx, api.WorkflowAgentTurn, api.TurnInput{Prompt: "go", Model: u.env.Get("DORMOUSE_MODEL")}).Get(ctx, nil)
+	}, workflow.RegisterOptions{Name: "Parent"})
+	require.NoError(t, theirs.Start())
+	defer theirs.Stop()
+	options := client.StartWorkflowOptions{TaskQueue: u.session, WorkflowExecutionTimeout: testenv.Timeout}
+	parent, err := temporal.ExecuteWorkflow(t.Context(), options, "Parent")
+	require.NoError(t, err)
+	u.awaitAsleep()
+
+	u.expect(0, "rm", u.session)
+
+	assert.ErrorContains(t, parent.Get(t.Context(), nil), "terminated")
+	u.awaitDeleted(u.session)
+}
+
 func TestRemovingDeletesEveryHistoryOfANameAndNoOthers(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)

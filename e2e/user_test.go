@@ -139,6 +139,11 @@ func (tr transcript) values(eventType, key string) (values []any) {
 func (u user) sleep() {
 	u.t.Helper()
 	u.expect(0, "run", "--session", u.session, "--detach", "go")
+	u.awaitAsleep()
+}
+
+func (u user) awaitAsleep() {
+	u.t.Helper()
 	until(u.t, "the agent sleeps", func() bool {
 		show := testenv.Run(u.t, u.env, "show", u.session, "--json") // It fails until the worker has opened the session.
 		return show.Code == 0 && parse[transcript](u.t, show.Stdout).Status == "yielded"

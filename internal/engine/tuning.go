@@ -47,9 +47,10 @@ var embeddedTuning = map[string]any{
 	"worker.taskQueueScannerEnabled":       false,
 	"worker.historyScannerEnabled":         false,
 	"system.enableParentClosePolicyWorker": false,
-	// Temporal deletes a history only after its next note of which tasks are done, and each deletion that waits
-	// holds the later ones back. At the default of 30 seconds, removed histories would stay for minutes.
-	"history.transferProcessorUpdateAckInterval": "3s",
+	// By default a deletion waits until the shard has done all that was queued before its run closed. That includes
+	// earlier deletions, whose retries are up to 3 minutes apart, so on our one shard each would wait for the last.
+	// Package retention waits for the close of the one run instead.
+	"history.transferProcessorEnsureCloseBeforeDelete": false,
 	// The default of 10 lists a second is less than the Web UI and a script ask for together.
 	"frontend.namespaceRPS.visibility": 1000,
 }

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"time"
 
 	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
@@ -22,6 +23,17 @@ import (
 	"github.com/dormouse/dormouse/internal/temporal/visibility"
 	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
+
+// Temporal passes on the close of a run in the background, to its list and to the run's parent.
+const (
+	// closeLag is how long after a close a deletion may wait for that.
+	closeLag = 30 * time.Second
+	// closePoll is the pause between two looks.
+	closePoll = 20 * time.Millisecond
+)
+
+// anyDivision lets a query find a schedule's own workflow, which lists show only to one that names the attribute.
+const anyDivision = "(TemporalNamespaceDivision IS NULL OR TemporalNamespaceDivision IS NOT NULL)"
 
 // DeleteRunHistories deletes the closed histories of a chain's run, a batch or a ReAct run.
 func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
@@ -41,21 +53,22 @@ func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
 
 // deleteScheduleHistories deletes the histories of a schedule that is gone, and of its firings. They contain its text.
 func (d Deleter) deleteScheduleHistories(ctx context.Context, id string) error {
-	if err := d.deleteListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake}); err != nil {
+	// The schedule's own run closed last, so the list has the others once it has that.
+	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: anyDivision}
+	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil); err != nil {
 		return err
 	}
-	// Lists show a schedule's own workflow only to a query that names its division.
-	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: "TemporalNamespaceDivision = 'TemporalScheduler'"}
 	if err := d.deleteListed(ctx, own, nil); err != nil {
 		return err
 	}
-	return d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil)
+	return d.deleteListed(ctx, visibility.Query{Attribute: visibility.ScheduledBy, Text: id}, []string{api.WorkflowWake})
 }
 
 // deleteHistories deletes each closed run of a workflow id that is of one of the types. Other programs may share
 // the namespace, and have used the id.
 func (d Deleter) deleteHistories(ctx context.Context, id string, types ...string) error {
-	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil { // The list may lack the latest.
+	// The latest run goes first. Once the list has its close, it has the earlier runs too.
+	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil {
 		return err
 	}
 	return d.deleteListed(ctx, visibility.Query{Attribute: visibility.WorkflowID, Text: id}, types)
@@ -80,27 +93,24 @@ func (d Deleter) eachListed(ctx context.Context, query visibility.Query, do func
 	return nil
 }
 
-// openLanes returns the ids of a batch's lanes that have started and not ended.
+// openLanes returns the ids of a batch's lanes that had started and not ended, when it closed if it has.
 func (d Deleter) openLanes(ctx context.Context, id string) (lanes []string, _ error) {
-	if d.Temporal == nil || id == "" {
-		return nil, nil
-	}
-	description, err := d.Temporal.DescribeWorkflowExecution(ctx, id, "")
-	if err != nil && !notFound(err) {
-		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
-	}
+	description, err := d.description(ctx, id, "")
 	for _, child := range description.GetPendingChildren() {
 		if child.GetWorkflowTypeName() == wire.WorkflowLane {
 			lanes = append(lanes, child.GetWorkflowId())
 		}
 	}
-	return lanes, nil
+	return lanes, err
 }
 
 // deleteHistory asks Temporal to delete a closed run, which it does in the background. With no types, a run of any type is deleted.
 func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecution, types []string) error {
 	info, err := d.describe(ctx, run.GetWorkflowId(), run.GetRunId())
 	if info == nil || isOpen(info) || types != nil && !slices.Contains(types, info.GetType().GetName()) {
+		return err
+	}
+	if err := d.awaitClosePassedOn(ctx, info); err != nil {
 		return err
 	}
 	_, err = d.Temporal.WorkflowService().DeleteWorkflowExecution(ctx, &workflowservice.DeleteWorkflowExecutionRequest{
@@ -110,6 +120,40 @@ func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecutio
 		return fmt.Errorf("delete the history of %q: %w", run.GetWorkflowId(), err)
 	}
 	return nil
+}
+
+// awaitClosePassedOn waits until a closed run can be deleted. If it went sooner, its parent might never hear that
+// it has ended, and the list might get its close after its deletion, and show it for ever.
+func (d Deleter) awaitClosePassedOn(ctx context.Context, info *workflow.WorkflowExecutionInfo) error {
+	deadline := time.Now().Add(min(closeLag, closeLag-time.Since(info.GetCloseTime().AsTime()))) // Temporal's clock may be ahead.
+	for time.Now().Before(deadline) {
+		if done, err := d.closePassedOn(ctx, info.GetExecution()); done || err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(closePoll):
+		}
+	}
+	return nil
+}
+
+// closePassedOn reports whether the list and the parent of a run know that it has closed, or the run is gone.
+func (d Deleter) closePassedOn(ctx context.Context, run *common.WorkflowExecution) (bool, error) {
+	info, err := d.describe(ctx, run.GetWorkflowId(), run.GetRunId())
+	if info == nil {
+		return true, err
+	}
+	parent, err := d.description(ctx, info.GetParentExecution().GetWorkflowId(), info.GetParentExecution().GetRunId())
+	isRun := func(child *workflow.PendingChildExecutionInfo) bool { return child.GetRunId() == info.GetFirstRunId() }
+	if err != nil || isOpen(parent.GetWorkflowExecutionInfo()) && slices.ContainsFunc(parent.GetPendingChildren(), isRun) {
+		return false, err
+	}
+	for listed, err := range visibility.List(ctx, d.Temporal, visibility.Query{Attribute: visibility.RunID, Text: run.GetRunId(), And: anyDivision}) {
+		return !isOpen(listed), err
+	}
+	return false, nil
 }
 
 // terminate ends the open run of a workflow id, if it is of that type.
@@ -126,6 +170,12 @@ func (d Deleter) terminate(ctx context.Context, id, workflowType, reason string)
 
 // describe returns nil for a run that Temporal does not have.
 func (d Deleter) describe(ctx context.Context, id, run string) (*workflow.WorkflowExecutionInfo, error) {
+	description, err := d.description(ctx, id, run)
+	return description.GetWorkflowExecutionInfo(), err
+}
+
+// description is [Deleter.describe] with what the run has pending.
+func (d Deleter) description(ctx context.Context, id, run string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
 	if d.Temporal == nil || id == "" {
 		return nil, nil
 	}
@@ -133,7 +183,7 @@ func (d Deleter) describe(ctx context.Context, id, run string) (*workflow.Workfl
 	if err != nil && !notFound(err) {
 		return nil, fmt.Errorf("look up workflow %q: %w", id, err)
 	}
-	return description.GetWorkflowExecutionInfo(), nil
+	return description, nil
 }
 
 func isOpen(info *workflow.WorkflowExecutionInfo) bool {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dormouse/dormouse/api"
+	"github.com/dormouse/dormouse/internal/agent/inbox"
 	"github.com/dormouse/dormouse/internal/job/limits"
 	"github.com/dormouse/dormouse/internal/kernel"
 	"github.com/dormouse/dormouse/internal/kernel/disk"
@@ -20,7 +21,11 @@ import (
 // and their folders on this host. Its forks share nothing with it. It returns [store.ErrNotFound] if
 // the store keeps nothing under the name.
 func (d Deleter) RemoveSession(ctx context.Context, name string) error {
-	if err := d.terminate(ctx, name, api.WorkflowAgentTurn, "the session was removed"); err != nil { // After this, the turn can add no follow-up.
+	schedules, err := d.removeSchedules(ctx, name) // After this, no firing starts another turn.
+	if err != nil {
+		return err
+	}
+	if err := d.terminate(ctx, name, api.WorkflowAgentTurn, inbox.Removed); err != nil { // After this, the turn can add no follow-up.
 		return err
 	}
 	row, err := d.Store.Session(ctx, name)
@@ -33,13 +38,6 @@ func (d Deleter) RemoveSession(ctx context.Context, name string) error {
 	followUps, err := d.Store.FollowUps(ctx, store.FollowUpFilter{Session: name})
 	if err != nil {
 		return err
-	}
-	var schedules []starter.Schedule
-	if d.Temporal != nil && limits.CheckName(name) == nil {
-		schedules, err = d.starter().Schedules(ctx, name)
-		if err != nil {
-			return err
-		}
 	}
 	missing := d.starter().Remove(ctx, name)
 	if ignoreNotFound(missing) != nil {
@@ -59,18 +57,27 @@ func (d Deleter) RemoveSession(ctx context.Context, name string) error {
 	return missing
 }
 
+// removeSchedules removes a session's schedules, and returns them.
+func (d Deleter) removeSchedules(ctx context.Context, session string) ([]starter.Schedule, error) {
+	if d.Temporal == nil || limits.CheckName(session) != nil {
+		return nil, nil //nolint:nilerr // Another client can give a session such a name, but not a schedule of ours.
+	}
+	schedules, err := d.starter().Schedules(ctx, session)
+	if err != nil || len(schedules) == 0 {
+		return nil, err
+	}
+	return schedules, d.starter().RemoveSchedules(ctx, session)
+}
+
 // RemoveRun ends a chain's run or a batch, and deletes it with its histories. It returns
 // [store.ErrNotFound] if there is none.
 func (d Deleter) RemoveRun(ctx context.Context, id string) error {
-	lanes, err := d.openLanes(ctx, id)
-	if err != nil {
-		return err
-	}
 	if err := d.starter().RemoveRun(ctx, id); err != nil {
 		return err
 	}
+	lanes, err := d.openLanes(ctx, id) // Now that the batch has closed, it starts no more.
 	// Temporal would end the lanes only in a moment, and an open workflow's history is left alone.
-	var errs []error
+	errs := []error{err}
 	for _, lane := range lanes {
 		errs = append(errs, d.terminate(ctx, lane, wire.WorkflowLane, "the run was removed"), d.deleteHistories(ctx, lane, wire.WorkflowLane))
 	}

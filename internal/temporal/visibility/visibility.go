@@ -30,6 +30,9 @@ const (
 	ScheduledBy Attribute = "TemporalScheduledById"
 )
 
+// RunID picks one run.
+const RunID Attribute = "RunId"
+
 // A Query picks the workflows whose attribute is a text.
 type Query struct {
 	Attribute Attribute
@@ -99,6 +102,8 @@ func (a Attribute) of(run *workflow.WorkflowExecutionInfo) (value string) {
 	switch a {
 	case WorkflowID:
 		return run.GetExecution().GetWorkflowId()
+	case RunID:
+		return run.GetExecution().GetRunId()
 	case TaskQueue:
 		return run.GetTaskQueue()
 	}
