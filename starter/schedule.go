@@ -282,20 +282,25 @@ func (c *Client) Schedules(ctx context.Context, session string) ([]Schedule, err
 	return found, err
 }
 
-// RemoveSchedule removes one schedule, or returns [ErrNoSchedule]. A wake that it has sent stays, and none follows.
+// RemoveSchedule removes one schedule, or returns [ErrNoSchedule]. A wake that it has sent stays. A firing that is
+// under way gets 10 seconds to send its wake, and is then terminated.
 func (c *Client) RemoveSchedule(ctx context.Context, id string) error {
-	if _, err := c.schedule(ctx, id); err != nil {
+	s, err := c.schedule(ctx, id)
+	if err != nil {
 		return err
 	}
 	handle := c.temporal.ScheduleClient().GetHandle(ctx, id)
-	err := c.endFirings(ctx, handle)
+	err = c.endFirings(ctx, handle)
 	if err == nil {
 		err = handle.Delete(ctx)
 	}
-	if err != nil && !notFound(err) {
-		return fmt.Errorf("remove schedule %q: %w", id, err)
+	if err == nil || notFound(err) {
+		return nil
 	}
-	return nil
+	if !s.Paused { // The schedule stays, so it must go on firing.
+		err = errors.Join(err, handle.Unpause(context.WithoutCancel(ctx), client.ScheduleUnpauseOptions{}))
+	}
+	return fmt.Errorf("remove schedule %q: %w", id, err)
 }
 
 // endFirings pauses a schedule, and returns once none of its firings is open. They would outlive it.

@@ -1,6 +1,7 @@
 package starter_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"path/filepath"
@@ -77,8 +78,16 @@ func TestAFiringThatNoWorkerHasTakenEndsWithItsSchedule(t *testing.T) {
 	firings := must(handle.Describe(ctx)).Info.RunningWorkflows
 	require.Len(t, firings, 1)
 
-	require.NoError(t, c.RemoveSchedule(ctx, schedule.ID))
+	interrupted, interrupt := context.WithCancel(ctx)
+	removal := make(chan error)
+	go func() { removal <- c.RemoveSchedule(interrupted, schedule.ID) }()
+	isPaused := func() bool { return must(handle.Describe(ctx)).Schedule.State.Paused }
+	require.Eventually(t, isPaused, testenv.Timeout, 10*time.Millisecond)
+	interrupt()
+	require.Error(t, <-removal)
+	assert.False(t, isPaused(), "a removal that is cut short leaves the schedule as it was")
 
+	require.NoError(t, c.RemoveSchedule(ctx, schedule.ID))
 	firing := must(temporalClient.DescribeWorkflowExecution(ctx, firings[0].WorkflowID, ""))
 	assert.Equal(t, enums.WORKFLOW_EXECUTION_STATUS_TERMINATED, firing.GetWorkflowExecutionInfo().GetStatus())
 }
