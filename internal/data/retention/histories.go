@@ -24,13 +24,8 @@ import (
 	"github.com/dormouse/dormouse/internal/temporal/wire"
 )
 
-// Temporal passes on the close of a run in the background, to its list and to the run's parent.
-const (
-	// closeLag is how long after a close a deletion may wait for that.
-	closeLag = 30 * time.Second
-	// closePoll is the pause between two looks.
-	closePoll = 20 * time.Millisecond
-)
+// closeLag is how long Temporal is given to pass on the close of a run, to its list and to the run's parent.
+const closeLag = 30 * time.Second
 
 // anyDivision lets a query find a schedule's own workflow, which lists show only to one that names the attribute.
 const anyDivision = "(TemporalNamespaceDivision IS NULL OR TemporalNamespaceDivision IS NOT NULL)"
@@ -53,7 +48,7 @@ func (d Deleter) DeleteRunHistories(ctx context.Context, id string) error {
 
 // deleteScheduleHistories deletes the histories of a schedule that is gone, and of its firings. They contain its text.
 func (d Deleter) deleteScheduleHistories(ctx context.Context, id string) error {
-	// The schedule's own run closed last, so the list has the others once it has that.
+	// The schedule's own run closed last. Waiting for that gives the list time to show the firings.
 	own := visibility.Query{Attribute: visibility.WorkflowID, Text: "temporal-sys-scheduler:" + id, And: anyDivision}
 	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: own.Text}, nil); err != nil {
 		return err
@@ -67,7 +62,7 @@ func (d Deleter) deleteScheduleHistories(ctx context.Context, id string) error {
 // deleteHistories deletes each closed run of a workflow id that is of one of the types. Other programs may share
 // the namespace, and have used the id.
 func (d Deleter) deleteHistories(ctx context.Context, id string, types ...string) error {
-	// The latest run goes first. Once the list has its close, it has the earlier runs too.
+	// The latest run goes first. Waiting for its close gives the list time to show the earlier ones.
 	if err := d.deleteHistory(ctx, &common.WorkflowExecution{WorkflowId: id}, types); err != nil {
 		return err
 	}
@@ -110,9 +105,7 @@ func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecutio
 	if info == nil || isOpen(info) || types != nil && !slices.Contains(types, info.GetType().GetName()) {
 		return err
 	}
-	if err := d.awaitClosePassedOn(ctx, info); err != nil {
-		return err
-	}
+	d.awaitClosePassedOn(ctx, info.GetExecution())
 	_, err = d.Temporal.WorkflowService().DeleteWorkflowExecution(ctx, &workflowservice.DeleteWorkflowExecutionRequest{
 		Namespace: d.Namespace, WorkflowExecution: info.GetExecution(),
 	})
@@ -123,23 +116,24 @@ func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecutio
 }
 
 // awaitClosePassedOn waits until a closed run can be deleted. If it went sooner, its parent might never hear that
-// it has ended, and the list might get its close after its deletion, and show it for ever.
-func (d Deleter) awaitClosePassedOn(ctx context.Context, info *workflow.WorkflowExecutionInfo) error {
-	deadline := time.Now().Add(min(closeLag, closeLag-time.Since(info.GetCloseTime().AsTime()))) // Temporal's clock may be ahead.
-	for time.Now().Before(deadline) {
-		if done, err := d.closePassedOn(ctx, info.GetExecution()); done || err != nil {
-			return err
+// it has ended, and the list might get its close after its deletion, and show it for ever. If Temporal does not
+// say, or takes too long, the run is deleted all the same.
+func (d Deleter) awaitClosePassedOn(ctx context.Context, run *common.WorkflowExecution) {
+	ctx, cancel := context.WithTimeout(ctx, closeLag)
+	defer cancel()
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) { // A cluster allows 10 lists a second.
+		if done, err := d.closePassedOn(ctx, run); done || err != nil {
+			return
 		}
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(closePoll):
+			return
+		case <-time.After(pause):
 		}
 	}
-	return nil
 }
 
-// closePassedOn reports whether the list and the parent of a run know that it has closed, or the run is gone.
+// closePassedOn reports whether the parent and the list know that a run has closed, or the run is gone.
 func (d Deleter) closePassedOn(ctx context.Context, run *common.WorkflowExecution) (bool, error) {
 	info, err := d.describe(ctx, run.GetWorkflowId(), run.GetRunId())
 	if info == nil {
@@ -149,6 +143,9 @@ func (d Deleter) closePassedOn(ctx context.Context, run *common.WorkflowExecutio
 	isRun := func(child *workflow.PendingChildExecutionInfo) bool { return child.GetRunId() == info.GetFirstRunId() }
 	if err != nil || isOpen(parent.GetWorkflowExecutionInfo()) && slices.ContainsFunc(parent.GetPendingChildren(), isRun) {
 		return false, err
+	}
+	if time.Since(info.GetCloseTime().AsTime()) > closeLag { // So pruning needs no list for each run.
+		return true, nil
 	}
 	for listed, err := range visibility.List(ctx, d.Temporal, visibility.Query{Attribute: visibility.RunID, Text: run.GetRunId(), And: anyDivision}) {
 		return !isOpen(listed), err

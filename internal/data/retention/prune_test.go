@@ -175,3 +175,16 @@ func TestRemovingASessionTakesItsDescendantsAndTellsItsParent(t *testing.T) {
 	assert.Equal(t, "it was removed", followUp.Outcome.Error)
 	assert.ErrorIs(t, f.RemoveSession(ctx, "middle"), store.ErrNotFound)
 }
+
+func TestRemovingAChildChainTellsItsParent(t *testing.T) {
+	t.Parallel()
+	f, ctx := onSQLite(t), t.Context()
+	f.session("top", "", api.StatusYielded, store.FollowUp{ID: "chain_1", Kind: store.FollowUpChain, Stage: store.StageStarted})
+	f.run("chain_1", api.StatusRunning)
+
+	require.NoError(t, f.RemoveRun(ctx, "chain_1"))
+	followUp, err := f.Store.FollowUp(ctx, "chain_1")
+	require.NoError(t, err)
+	require.NotNil(t, followUp.Outcome)
+	assert.Equal(t, "it was removed", followUp.Outcome.Error)
+}

@@ -32,7 +32,7 @@ func (d Deleter) RemoveSession(ctx context.Context, name string) error {
 	if ignoreNotFound(err) != nil { // An inbox can be there without a row.
 		return err
 	}
-	if err := d.recordChildOutcome(ctx, name); err != nil {
+	if err := d.recordChildOutcome(ctx, name, store.FollowUpAgent); err != nil {
 		return err
 	}
 	followUps, err := d.Store.FollowUps(ctx, store.FollowUpFilter{Session: name})
@@ -75,6 +75,9 @@ func (d Deleter) RemoveRun(ctx context.Context, id string) error {
 	if err := d.starter().RemoveRun(ctx, id); err != nil {
 		return err
 	}
+	if err := d.recordChildOutcome(ctx, id, store.FollowUpChain); err != nil {
+		return err
+	}
 	lanes, err := d.openLanes(ctx, id) // Now that the batch has closed, it starts no more.
 	// Temporal would end the lanes only in a moment, and an open workflow's history is left alone.
 	errs := []error{err}
@@ -86,9 +89,9 @@ func (d Deleter) RemoveRun(ctx context.Context, id string) error {
 
 // recordChildOutcome gives a child that is being removed its outcome, which a worker passes on. The history that
 // the worker would learn it from is about to go.
-func (d Deleter) recordChildOutcome(ctx context.Context, name string) error {
+func (d Deleter) recordChildOutcome(ctx context.Context, name string, kind store.FollowUpKind) error {
 	followUp, err := d.Store.FollowUp(ctx, name)
-	if err != nil || followUp.Kind != store.FollowUpAgent || followUp.Outcome != nil {
+	if err != nil || followUp.Kind != kind || followUp.Outcome != nil {
 		return ignoreNotFound(err)
 	}
 	_, err = d.Store.UpdateFollowUp(ctx, name, func(child *store.FollowUp) error {
