@@ -114,7 +114,11 @@ func (c *Client) checkStart(ctx context.Context, id string, in api.ChainInput) (
 	} else if !errors.Is(err, store.ErrNotFound) {
 		return store.Run{}, err
 	}
-	return orZero(c.store.Run(ctx, store.RunKey{ID: id}))
+	before, err := orZero(c.store.Run(ctx, store.RunKey{ID: id}))
+	if before.Chain.Status.Ended() {
+		c.awaitClose(ctx, before)
+	}
+	return before, err
 }
 
 // State asks the workflow where the run stands. It needs a worker to answer.

@@ -26,6 +26,8 @@ const (
 
 	// lookInterval is the shortest pause between two looks at a run that is being followed.
 	lookInterval = 100 * time.Millisecond
+	// closeTimeout is how long a new run waits for the workflow of an ended one to close.
+	closeTimeout = 10 * time.Second
 )
 
 // ErrBusy means that a run's id is taken by other work, which is pending or running. It is an
@@ -101,6 +103,17 @@ func (c *Client) findOpen(ctx context.Context, id string) (*execution, error) {
 	// A workflow that somebody else started has no digest, and so matches none.
 	e.work = fromPayload[string](info.GetMemo().GetFields()[memoWork])
 	return e, nil
+}
+
+// awaitClose waits for the workflow of a run that has ended, which records its end a moment before it closes.
+// Whoever has seen that end, and starts the id again, must neither join that workflow nor be told that it is busy.
+func (c *Client) awaitClose(ctx context.Context, ended store.Run) {
+	ctx, stop := context.WithTimeout(ctx, closeTimeout)
+	defer stop()
+	open, _ := c.findOpen(ctx, ended.ID) // The caller looks again, and reports what it finds.
+	if open != nil && (ended.Owner == open.run || ended.Owner == open.first) {
+		_, _ = open.wait(ctx, nil)
+	}
 }
 
 // isRun reports whether there is a workflow, and it runs a chain or a batch.

@@ -2,6 +2,7 @@ package starter_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
@@ -167,6 +168,20 @@ func TestResultsAreDiscardedOnlyIfFreshSaysSo(t *testing.T) {
 			assert.NoError(t, err)
 			assert.NoError(t, client.Submit(ctx, ended("fresh submit"), fresh))
 		})
+	}
+}
+
+func TestARunThatHasEndedIsStartedAgainThoughItsWorkflowHasYetToClose(t *testing.T) {
+	client, s := unattended(t)
+	for name, in := range map[string]api.ChainInput{"other work": hello, "a resume": {Resume: true}} {
+		ctx, id := t.Context(), rand.Text()
+		options := temporal.StartWorkflowOptions{ID: id, TaskQueue: "unattended", WorkflowRunTimeout: time.Second}
+		closing := must(temporalClient.ExecuteWorkflow(ctx, options, api.WorkflowChain, hello))
+		put(t, s, store.Run{RunKey: store.RunKey{ID: id}, Owner: closing.GetRunID(), Chain: api.Chain{Name: "hello", Status: api.StatusFailed}})
+
+		run, err := client.StartChain(ctx, id, in)
+		require.NoError(t, err, name)
+		assert.NotEqual(t, closing.GetRunID(), run.RunID(), name)
 	}
 }
 
