@@ -173,8 +173,9 @@ func accepted[T any](ctx context.Context, s store.Runs, run Handle, result func(
 // Accepted waits until a worker has taken or refused a run's input, for up to [AcceptTimeout], and reports whether one
 // has. The function wait returns a [*starter.RunError] if the run ends badly before its context does, and so does Accepted.
 func Accepted(ctx context.Context, s store.Runs, run Handle, wait func(context.Context) error) (answered bool, _ error) {
-	for deadline := time.Now().Add(AcceptTimeout); time.Now().Before(deadline); {
-		briefly, stop := context.WithTimeout(ctx, pollInterval)
+	deadline := time.Now().Add(AcceptTimeout)
+	for patience := pollInterval; time.Now().Before(deadline); patience *= 2 { // Temporal may be slow to answer at all.
+		briefly, stop := context.WithTimeout(ctx, min(patience, time.Until(deadline)))
 		err := wait(briefly)
 		ended := err == nil || errors.As(err, new(*starter.RunError))
 		if !ended { // A wait that has failed says nothing of the run.

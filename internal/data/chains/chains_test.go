@@ -5,6 +5,7 @@ import (
 	"errors"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -33,4 +34,19 @@ func TestAWaitThatFailsDoesNotMakeARefusedRunAccepted(t *testing.T) {
 	})
 	require.ErrorIs(t, err, refusal)
 	assert.True(t, answered)
+}
+
+func TestARefusalIsSeenThroughASlowTemporal(t *testing.T) {
+	db, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "store.db"))
+	require.NoError(t, err)
+	defer db.Close()
+	refusal := &starter.RunError{Message: "there is no such template"}
+
+	_, err = chains.Accepted(t.Context(), db, unopened{}, func(ctx context.Context) error {
+		if deadline, _ := ctx.Deadline(); time.Until(deadline) < 150*time.Millisecond {
+			return context.DeadlineExceeded
+		}
+		return refusal
+	})
+	require.ErrorIs(t, err, refusal)
 }
