@@ -310,11 +310,13 @@ func (c *Client) explainWork(ctx context.Context, why *Explanation, turn *descri
 		why.WaitingFor = AwaitsWorker
 		return err
 	}
-	// The watch on a sleeping session's jobs is no work, and its retries after a restart are no stall.
-	activities := slices.DeleteFunc(slices.Clone(turn.GetPendingActivities()), func(a *workflow.PendingActivityInfo) bool {
-		return a.GetActivityType().GetName() == "WatchJobs"
-	})
 	task, asleep := turn.GetPendingWorkflowTask(), why.Status == api.StatusYielded
+	// The watch on a sleeping session's jobs is no work, and its retries after a restart are no stall.
+	// A cell that has put its session to sleep is over, a moment before Temporal hears of that.
+	activities := slices.DeleteFunc(slices.Clone(turn.GetPendingActivities()), func(a *workflow.PendingActivityInfo) bool {
+		name := a.GetActivityType().GetName()
+		return name == "WatchJobs" || name == "RunCell" && asleep && a.GetLastFailure() == nil
+	})
 	if task.GetAttempt() > 1 || len(activities) == 0 && (task != nil || !asleep) {
 		why.WaitingFor, why.Failure, err = c.lastFailure(ctx, why.Session)
 		if err != nil || why.Failure != nil {
