@@ -55,9 +55,12 @@ func TestConsoleKeepsItsPortAndItsEngine(t *testing.T) {
 	u.expect(0, "stop")
 
 	background := u.start("serve", "--background", "--idle-exit", "1s")
+	var visitor net.Conn
+	until(t, "the console has its last port", func() bool { // It opens before the idle time begins.
+		visitor, _ = net.Dial("tcp", address)
+		return visitor != nil
+	})
 	background.WaitReady(t)
-	visitor, err := net.Dial("tcp", address)
-	require.NoError(t, err, "the console has its last port")
 	// That it does not leave is no event, so this has to watch for a while.
 	require.Never(t, func() bool {
 		_, err := os.Stat(filepath.Join(u.env.DataDir(), "engine.json"))

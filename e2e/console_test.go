@@ -403,6 +403,8 @@ await runtime.wait(reason="the verdicts")`, ledger, hostile)), sleeps, sleeps, s
 	v.See("Rejected by Dana", "Nothing was sent.")
 	assert.Equal(v.t, "Be kind.", v.verdict(ids[3])["reason"])
 
+	verdicts(v.user, 2) // The step that reads them would move the notebook under the click.
+	v.awaitAsleep()
 	v.move("sessions/" + url.PathEscape(v.session))
 	v.See("Notebook", "Rejected by Dana")
 	v.Until(`document.querySelectorAll(".hold").length === 1`)
@@ -442,6 +444,7 @@ func decideByALink(v visitor) {
 	v.Fill("Message", "Your bill, with thanks.")
 	v.Click("Approve the edit")
 	v.See("Edited and approved", "The message was sent.")
+	verdicts(v.user, 1)
 	assert.Contains(v.t, v.show().values("speech", "text"), "Your bill, with thanks.")
 	v.Go(page + "&token=" + token)
 	v.See("Edited and approved", "Your bill, with thanks.")

@@ -126,6 +126,7 @@ func (s *shop) refundsOnceThroughKills() {
 	// The refund is approved while the shop is down, and that verdict outlives the engine.
 	sendChat(s.chatAs("bo"), "It arrived broken.")
 	s.browser.See("Sorry about the lamp.")
+	user{t, s.env, "chat-bo"}.awaits("person") // Its variables are saved by then.
 	s.backEnd.Kill()
 	s.approveInConsole("tools.refund", "75.5", "bo")
 	s.killAndRestart()
@@ -137,6 +138,7 @@ func (s *shop) refundsOnceThroughKills() {
 	// With its database locked, the shop stands still after it has paid, and is killed there.
 	sendChat(s.chatAs("ana"), "My teapot arrived broken.")
 	s.browser.See("Sorry about the teapot.")
+	s.awaits("person")
 	database, err := sql.Open("sqlite", s.path("shop.db")+"?_txlock=immediate")
 	require.NoError(t, err)
 	defer database.Close()

@@ -85,7 +85,7 @@ func TestADefinitionImportsNoModule(t *testing.T) {
 	c, chain := newEcho(t)
 	chain = strings.Replace(chain, `"id": "say"`, `"id": "say", "result_module_name": "json", "result_class_name": "JSONDecoder"`, 1)
 	c.refused(400, "may not import", "POST", "/v1/runs", fmt.Sprintf(`{"id": %q, "chain": %s, "vars": {"text": "hi"}}`, c.session, chain))
-	assert.Contains(t, get[api.Chain](c, "/v1/runs/"+c.session).Error, "may not import", "for a client that was answered before a worker came")
+	assert.Contains(t, get[api.Chain](c, "/v1/runs/"+c.session+"?wait=300").Error, "may not import", "for a client that was answered before a worker came")
 
 	saved := ask[api.Chain](c, 200, "PUT", "/v1/chains/"+c.session, strings.Replace(chain, "echo", c.session, 1))
 	assert.Empty(t, saved.Tasks[0].ResultClassKey, "the worker has been given no permit")

@@ -245,6 +245,7 @@ func TestSessionsTokenInterrupts(t *testing.T) {
 	for _, text := range []string{"", long} {
 		tokens.until("event: delta")
 		assert.Equal(t, http.StatusAccepted, h.call("POST", c.path+"/wake?interrupt=true", text).status)
+		tokens.until("event: discard") // So the next delta is the next request's.
 	}
 	h.follow("&types=speech").until("Stopped.")
 	assert.Equal(t, []string{"Go.", "", long}, c.heard())
