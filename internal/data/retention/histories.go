@@ -88,7 +88,7 @@ func (d Deleter) eachListed(ctx context.Context, query visibility.Query, do func
 	return nil
 }
 
-// openLanes returns the ids of a batch's lanes that had started and not ended, when it closed if it has.
+// openLanes returns the ids of the lanes that were open when a batch closed.
 func (d Deleter) openLanes(ctx context.Context, id string) (lanes []string, _ error) {
 	description, err := d.description(ctx, id, "")
 	for _, child := range description.GetPendingChildren() {
