@@ -21,7 +21,7 @@ func consoleCommand(c *cli) *cobra.Command {
 With --json, no browser is opened. An engine starts if none runs, and stays while the page is open.
 With an outside Temporal, this command serves the console itself, until Ctrl-C.`,
 		Example:           "  dormouse console\n  dormouse console alice",
-		Annotations:       about{startsEngine | opensConsole, "`url`, the engine's `pid`, its `python` if one was named, and the `owner_token` that lets a program set its agent's sandbox"}.annotations(),
+		Annotations:       about{startsEngine | opensConsole, "`url`, the engine's `pid` and `state_file`, its `python` if one was named, and the `owner_token` that lets a program set its agent's sandbox"}.annotations(),
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: c.completeSession,
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -25,6 +25,9 @@ type ConsoleInfo struct {
 	OwnerToken string `json:"owner_token"`
 	// PID is the process that has the port. Once that is gone, any user's program may take the port.
 	PID int `json:"pid"`
+	// StateFile has that PID and the phase "ready" until the engine is about to free the port, which it does
+	// before it exits. With an outside Temporal there is none.
+	StateFile string `json:"state_file,omitempty"`
 	// Python is the engine's interpreter for cells, if a setting has named one.
 	Python string `json:"python,omitempty"`
 }
@@ -32,6 +35,9 @@ type ConsoleInfo struct {
 func (a *App) consoleInfo(engine daemon.State, session string) ConsoleInfo {
 	info := ConsoleInfo{URL: link.Session(engine.ConsoleURL, session), PID: engine.PID}
 	info.OwnerToken, _ = a.Folder().OwnerToken() // With an outside Temporal there may be no folder.
+	if a.embedded() {
+		info.StateFile = a.Folder().StateFile()
+	}
 	if engine.Settings[pythonGivenKey] != "" {
 		info.Python = engine.Settings["python"]
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -272,8 +273,15 @@ func (p *process) runUntil(ctx context.Context, waits ...func(context.Context) e
 		return err
 	}
 
-	running, end := context.WithCancel(ctx)
+	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	end := sync.OnceFunc(func() {
+		if p.claim != nil { // Programs must stop sending to the console's port before it is free for anybody to take.
+			_ = p.claim.Publish(daemon.Stopping) // The clean-up tries again, and reports a failure.
+		}
+		cancel()
+	})
 	defer end()
+	defer context.AfterFunc(ctx, end)()
 	ended := make(chan error)
 	for _, wait := range waits {
 		go func() { ended <- wait(running) }()

@@ -1,6 +1,7 @@
 """Programs and engines that are killed, forked, interrupted, remote or inside a notebook."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import socket
@@ -292,3 +293,31 @@ def test_a_dead_engines_port_is_sent_nothing_and_the_next_keeps_its_own_python(
 
     assert dormouse.Agent(name, model=model).run("Go").output == sys.base_prefix
     cli("stop")
+
+
+def test_a_stopping_engines_port_is_sent_nothing(name: str) -> None:
+    client = dormouse.Client()
+    port = int(client.url().rpartition(":")[2])
+    engine = client._connection.local
+    assert engine is not None
+
+    def take_port() -> list[socket.socket]:
+        with contextlib.suppress(OSError):
+            return [socket.create_server(("127.0.0.1", port))]
+        return []
+
+    # The engine frees its port, and does not exit while this request waits for its body.
+    with socket.create_connection(("127.0.0.1", port)) as slow:
+        head = f"POST /v1/runs HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nContent-Length: 2\r\n"
+        slow.sendall(head.encode() + b"Expect: 100-continue\r\n\r\n")
+        assert b"100 Continue" in slow.recv(1024)
+        os.kill(engine.pid, signal.SIGTERM)
+        (stranger,) = until(take_port)
+        was_gone = engine.is_gone()
+
+    with stranger:
+        assert was_gone
+        assert client.sessions(agent=name) == []
+        stranger.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            stranger.accept()

@@ -25,6 +25,9 @@ const (
 	Stopping Phase = "stopping"
 )
 
+// StateFile returns the path of the file that holds the engine's [State].
+func (f Folder) StateFile() string { return f.path(stateFile) }
+
 // State is what an engine tells commands about itself.
 type State struct {
 	PID        int    `json:"pid"`

@@ -32,9 +32,25 @@ class Engine:
     pid: int
     python: str
     """Its interpreter for cells, if the user has named one."""
+    state_file: str
+    """Where it says that it is stopping. With an outside Temporal there is none."""
 
     def is_gone(self) -> bool:
-        """Reports whether its port is free for anybody, and so must be sent nothing."""
+        """Reports whether its port may be free for anybody, and so must be sent nothing."""
+        return self._has_stopped() or self._has_exited()
+
+    def _has_stopped(self) -> bool:
+        if not self.state_file:
+            return False
+        try:
+            state = json.loads(Path(self.state_file).read_bytes())
+        except FileNotFoundError:
+            return True
+        except PermissionError:  # It is another user's, so there is no owner's token to lose.
+            return False
+        return (state["pid"], state["phase"]) != (self.pid, "ready")
+
+    def _has_exited(self) -> bool:
         try:
             os.kill(self.pid, 0)
         except ProcessLookupError:
@@ -84,7 +100,11 @@ def _ask() -> Engine:
         if note.startswith(_WARNING):
             warnings.warn(note.removeprefix(_WARNING), EngineWarning, stacklevel=1)
     return Engine(
-        answer["url"].rstrip("/"), answer["owner_token"], answer["pid"], answer.get("python", "")
+        answer["url"].rstrip("/"),
+        answer["owner_token"],
+        answer["pid"],
+        answer.get("python", ""),
+        answer.get("state_file", ""),
     )
 
 
