@@ -105,7 +105,7 @@ func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecutio
 	if info == nil || isOpen(info) || types != nil && !slices.Contains(types, info.GetType().GetName()) {
 		return err
 	}
-	d.awaitClosePassedOn(ctx, info.GetExecution())
+	d.awaitClosePassedOn(ctx, info)
 	_, err = d.Temporal.WorkflowService().DeleteWorkflowExecution(ctx, &workflowservice.DeleteWorkflowExecutionRequest{
 		Namespace: d.Namespace, WorkflowExecution: info.GetExecution(),
 	})
@@ -118,11 +118,11 @@ func (d Deleter) deleteHistory(ctx context.Context, run *common.WorkflowExecutio
 // awaitClosePassedOn waits until a closed run can be deleted. If it went sooner, its parent might never hear that
 // it has ended, and the list might get its close after its deletion, and show it for ever. If Temporal does not
 // say, or takes too long, the run is deleted all the same.
-func (d Deleter) awaitClosePassedOn(ctx context.Context, run *common.WorkflowExecution) {
+func (d Deleter) awaitClosePassedOn(ctx context.Context, info *workflow.WorkflowExecutionInfo) {
 	ctx, cancel := context.WithTimeout(ctx, closeLag)
 	defer cancel()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) { // A cluster allows 10 lists a second.
-		if done, err := d.closePassedOn(ctx, run); done || err != nil {
+		if done, err := d.closePassedOn(ctx, info); done || err != nil {
 			return
 		}
 		select {
@@ -130,15 +130,14 @@ func (d Deleter) awaitClosePassedOn(ctx context.Context, run *common.WorkflowExe
 			return
 		case <-time.After(pause):
 		}
+		if still, _ := d.describe(ctx, info.GetExecution().GetWorkflowId(), info.GetExecution().GetRunId()); still == nil {
+			return // It is gone, so the list will never have it.
+		}
 	}
 }
 
-// closePassedOn reports whether the parent and the list know that a run has closed, or the run is gone.
-func (d Deleter) closePassedOn(ctx context.Context, run *common.WorkflowExecution) (bool, error) {
-	info, err := d.describe(ctx, run.GetWorkflowId(), run.GetRunId())
-	if info == nil {
-		return true, err
-	}
+// closePassedOn reports whether the parent and the list know that a run has closed.
+func (d Deleter) closePassedOn(ctx context.Context, info *workflow.WorkflowExecutionInfo) (bool, error) {
 	parent, err := d.description(ctx, info.GetParentExecution().GetWorkflowId(), info.GetParentExecution().GetRunId())
 	isRun := func(child *workflow.PendingChildExecutionInfo) bool { return child.GetRunId() == info.GetFirstRunId() }
 	if err != nil || isOpen(parent.GetWorkflowExecutionInfo()) && slices.ContainsFunc(parent.GetPendingChildren(), isRun) {
@@ -147,7 +146,8 @@ func (d Deleter) closePassedOn(ctx context.Context, run *common.WorkflowExecutio
 	if time.Since(info.GetCloseTime().AsTime()) > closeLag { // So pruning needs no list for each run.
 		return true, nil
 	}
-	for listed, err := range visibility.List(ctx, d.Temporal, visibility.Query{Attribute: visibility.RunID, Text: run.GetRunId(), And: anyDivision}) {
+	query := visibility.Query{Attribute: visibility.RunID, Text: info.GetExecution().GetRunId(), And: anyDivision}
+	for listed, err := range visibility.List(ctx, d.Temporal, query) {
 		return !isOpen(listed), err
 	}
 	return false, nil
