@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.temporal.io/sdk/client"
 
 	"github.com/dormouse/dormouse/internal/testkit/modeltest"
 	"github.com/dormouse/dormouse/internal/testkit/testenv"
@@ -51,9 +50,7 @@ func TestAnAgentOutlivesABackupAPruneAndAMigration(t *testing.T) {
 	require.Equal(t, []any{"2 hazelnuts"}, u.show().values("speech", "text"))
 
 	// Pruning takes what has ended or was terminated, with its history.
-	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
-	require.NoError(t, err)
-	defer temporal.Close()
+	temporal := engineClient(t, u.env.Address())
 	terminated := u.fork("-terminated")
 	terminated.expect(0, "run", "-s", terminated.session, "--detach", dictate("await runtime.wait()"))
 	sleepsAfter(terminated, 3)

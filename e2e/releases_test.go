@@ -175,9 +175,7 @@ func keepThisRelease(t *testing.T) {
 // forgetClosed does now what Temporal would do after 30 days, so that a fixture is the same at any age.
 func forgetClosed(u user, ids ...string) {
 	u.t.Helper()
-	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
-	require.NoError(u.t, err)
-	defer temporal.Close()
+	temporal := engineClient(u.t, u.env.Address())
 	for _, id := range ids {
 		require.NoError(u.t, temporal.GetWorkflow(u.t.Context(), id, "").Get(u.t.Context(), nil))
 		_, err := temporal.WorkflowService().DeleteWorkflowExecution(u.t.Context(), &workflowservice.DeleteWorkflowExecutionRequest{

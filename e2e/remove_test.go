@@ -22,9 +22,7 @@ import (
 // awaitDeleted waits until Temporal, which deletes in the background, has no history under any of the ids.
 func (u user) awaitDeleted(ids ...string) {
 	u.t.Helper()
-	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
-	require.NoError(u.t, err)
-	defer temporal.Close()
+	temporal := engineClient(u.t, u.env.Address())
 	for _, id := range ids {
 		until(u.t, "the history of "+id+" is deleted", func() bool {
 			_, err := temporal.DescribeWorkflowExecution(u.t.Context(), id, "")
@@ -49,9 +47,7 @@ func TestOneRemovalHoldsBackNoOther(t *testing.T) {
 func TestAParentOfTheUsersOwnHearsThatItsChildWasRemoved(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, sleeps)
-	temporal, err := client.Dial(client.Options{HostPort: u.env.Address(), Logger: testenv.Silent})
-	require.NoError(t, err)
-	defer temporal.Close()
+	temporal := engineClient(t, u.env.Address())
 	theirs := worker.New(temporal, u.session, worker.Options{})
 	theirs.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
 		ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{WorkflowID: u.session, TaskQueue: "dormouse"})
@@ -73,9 +69,7 @@ func TestAParentOfTheUsersOwnHearsThatItsChildWasRemoved(t *testing.T) {
 func TestRemovingDeletesEveryHistoryOfANameAndNoOthers(t *testing.T) {
 	t.Parallel()
 	u := newChainUser(t)
-	temporal, err := client.Dial(client.Options{HostPort: shared.engine.Address, Logger: testenv.Silent})
-	require.NoError(t, err)
-	defer temporal.Close()
+	temporal := engineClient(t, shared.engine.Address)
 	listed := func() (ids []string) {
 		for _, query := range []string{"", "TemporalNamespaceDivision IS NOT NULL"} { // The second has the schedules.
 			page, err := temporal.ListWorkflow(t.Context(), &workflowservice.ListWorkflowExecutionsRequest{Query: query, PageSize: 1000})

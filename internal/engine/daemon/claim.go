@@ -90,7 +90,7 @@ func (c *Claim) Release() error {
 	if c.secretListener != nil {
 		c.secretListener.Close()
 	}
-	err := errors.Join(os.Remove(c.folder.path(stateFile)), c.lock.Close())
+	err := errors.Join(os.Remove(c.folder.StateFile()), c.lock.Close())
 	for _, file := range c.files {
 		err = errors.Join(err, file.Close())
 	}

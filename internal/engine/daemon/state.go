@@ -95,7 +95,7 @@ func (f Folder) writeState(state State) (*os.File, error) {
 	}
 	err = errors.Join(json.NewEncoder(file).Encode(state), syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
 	if err == nil {
-		err = os.Rename(file.Name(), f.path(stateFile))
+		err = os.Rename(file.Name(), f.StateFile())
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
@@ -106,7 +106,7 @@ func (f Folder) writeState(state State) (*os.File, error) {
 // openState returns a live engine's state, and its file for asking [isLocked] again later.
 func (f Folder) openState() (State, *os.File, error) {
 	var state State
-	file, err := os.Open(f.path(stateFile))
+	file, err := os.Open(f.StateFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return state, nil, ErrNoEngine
 	} else if err != nil {

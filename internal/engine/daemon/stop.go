@@ -61,7 +61,7 @@ func (f Folder) end(ctx context.Context, first os.Signal) (State, error) {
 
 // Abandoned reports whether the folder's last engine died before it could release its claim.
 func (f Folder) Abandoned() bool {
-	file, err := os.Open(f.path(stateFile))
+	file, err := os.Open(f.StateFile())
 	if err != nil {
 		return false
 	}
